@@ -1,0 +1,17 @@
+find_package(Threads REQUIRED)
+find_package(Eigen3 3.4 NO_MODULE)
+find_package(gflags)
+find_package(glog)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+
+# The protoc beside the library: another one on PATH would generate code that does not match it.
+find_path(protobuf_headers google/protobuf/message_lite.h)
+find_program(Protobuf_PROTOC_EXECUTABLE protoc HINTS ${protobuf_headers}/../bin NO_DEFAULT_PATH)
+find_package(Protobuf)
+
+if(NOT (Eigen3_FOUND AND gflags_FOUND AND glog_FOUND AND XXHASH_INCLUDE_DIR AND Protobuf_FOUND
+        AND Protobuf_PROTOC_EXECUTABLE))
+  message(FATAL_ERROR "sparsefluid needs some system packages. On Debian or Ubuntu:\n"
+    "  apt-get install libeigen3-dev libgflags-dev libgoogle-glog-dev libprotobuf-dev"
+    " libxxhash-dev protobuf-compiler")
+endif()

@@ -1,0 +1,41 @@
+# The library is a core that knows nothing of the CUDA toolkit, plus one of three GPU back ends:
+# the real one, one that only says it is missing, or the tests' emulation.
+
+add_cpu_kernels(cpu_kernels
+  kernels/cpu_backend.cc kernels/dense_kernels.cc kernels/key_index.cc kernels/matrix_product.cc
+  kernels/merge_kernels.cc kernels/pool_kernels.cc kernels/row_kernels.cc kernels/sorted_rows.cc)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
+  base/*.cc platform/*.cc framework/*.cc io/*.cc operators/*.cc passes/*.cc executor/*.cc)
+list(FILTER core_sources EXCLUDE REGEX "platform/(no_gpu|gpu_[a-z_]+)\\.cc$")
+add_library(core STATIC ${core_sources} kernels/backend.cc ${cpu_kernels})
+target_include_directories(core PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads)
+# The time goes in the kernels; this halves the build of everything else.
+target_compile_options(core PRIVATE $<$<AND:$<CONFIG:Release>,$<STREQUAL:${SPARSEFLUID_SANITIZE},>>:-O2>)
+
+function(add_sparsefluid_library target)
+  add_library(${target} SHARED ${ARGN})
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME sparsefluid LINK_DEPENDS ${exports}
+                                             LINKER_LANGUAGE CXX)
+  target_link_libraries(${target} PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,core>)
+  target_link_options(${target} PRIVATE
+    LINKER:--version-script=${exports},-Bsymbolic-functions,--no-undefined)
+endfunction()
+
+file(GLOB cuda_kernels CONFIGURE_DEPENDS kernels/*.cu)
+set(cuda_kernels ${cuda_kernels} PARENT_SCOPE)
+if(with_cuda)
+  add_sparsefluid_library(sparsefluid ${cuda_kernels}
+    platform/gpu_blas.cc platform/gpu_growing_memory.cc platform/gpu_runtime.cc)
+  target_compile_definitions(sparsefluid PRIVATE
+    SPARSEFLUID_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  target_link_libraries(sparsefluid PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+else()
+  add_sparsefluid_library(sparsefluid platform/no_gpu.cc kernels/no_cuda_backend.cc)
+endif()
+
+if(SPARSEFLUID_PYTHON)
+  add_subdirectory(pybind)
+endif()

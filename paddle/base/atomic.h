@@ -1,0 +1,32 @@
+// Relaxed integer atomics that host and device code share. Each returns the value it found.
+#pragma once
+
+#include <cstdint>
+
+#include "paddle/base/host_device.h"
+
+namespace sparsefluid {
+
+SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicCompareAndSwap(uint64_t& word, uint64_t expected,
+                                                             uint64_t desired) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(reinterpret_cast<unsigned long long*>(&word), expected, desired);
+#else
+  __atomic_compare_exchange_n(&word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+#endif
+}
+
+SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicMin(uint64_t& word, uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicMin(reinterpret_cast<unsigned long long*>(&word), value);
+#else
+  uint64_t found = __atomic_load_n(&word, __ATOMIC_RELAXED);
+  while (value < found && !__atomic_compare_exchange_n(&word, &found, value, true, __ATOMIC_RELAXED,
+                                                       __ATOMIC_RELAXED)) {
+  }
+  return found;
+#endif
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,8 @@
+#include "paddle/base/error.h"
+
+namespace sparsefluid {
+
+// Out of line, so that every library that catches an Error shares one type.
+Error::~Error() = default;
+
+}  // namespace sparsefluid

@@ -1,0 +1,63 @@
+// Random numbers as pure functions of their coordinates, so that no result depends on the order
+// of work. New table rows come from here: docs/formats.md fixes every constant.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "paddle/base/host_device.h"
+
+namespace sparsefluid {
+
+// SplitMix64's finalizer: a bijection in which every input bit moves every output bit.
+SPARSEFLUID_HOST_DEVICE constexpr uint64_t Mix(uint64_t z) {
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+  return z ^ (z >> 31);
+}
+
+class RandomStream {
+ public:
+  SPARSEFLUID_HOST_DEVICE RandomStream(int64_t seed, int64_t key)
+      : state_(Mix(Mix(static_cast<uint64_t>(seed) + kStep) ^ static_cast<uint64_t>(key))) {}
+
+  // Draw number `index`: a multiple of 2^-24 in [0, 1).
+  SPARSEFLUID_HOST_DEVICE double Unit(int64_t index) const {
+    const uint64_t bits = Mix(state_ + static_cast<uint64_t>(index + 1) * kStep);
+    return static_cast<int32_t>(bits >> 40) * 0x1p-24;
+  }
+
+ private:
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+  uint64_t state_;
+};
+
+// Uniform in [min, max), or the constant `min` where the two are equal.
+struct Uniform {
+  double min = 0;
+  double max = 0;
+  int64_t seed = 0;
+
+  // Both factors have 24 bits, so the product is exact and a fused multiply-add changes nothing.
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Draw(const RandomStream& stream, int64_t index) const {
+    const auto value = static_cast<T>(min + stream.Unit(index) * static_cast<float>(max - min));
+    return value < static_cast<T>(max) ? value : static_cast<T>(min);
+  }
+};
+
+struct Normal {
+  double mean = 0;
+  double deviation = 1;
+  int64_t seed = 0;
+
+  // Box and Muller's transform.
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Draw(const RandomStream& stream, int64_t index) const {
+    const double radius = std::sqrt(-2 * std::log(1 - stream.Unit(2 * index)));
+    const double angle = 6.283185307179586 * stream.Unit(2 * index + 1);
+    return static_cast<T>(mean + deviation * radius * std::cos(angle));
+  }
+};
+
+}  // namespace sparsefluid

@@ -1,0 +1,161 @@
+#include "paddle/executor/plan.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <set>
+
+#include "paddle/executor/feed.h"
+#include "paddle/framework/op_registry.h"
+#include "paddle/passes/schedule.h"
+
+namespace sparsefluid {
+namespace {
+
+// A gradient may still ask for the shape, or for a SelectedRows' ids.
+void ReleaseValues(Variable& variable) {
+  if (LoDTensor* dense = variable.tensor()) dense->ReleaseMemory();
+  if (SelectedRows* sparse = variable.selected_rows()) sparse->value.ReleaseMemory();
+}
+
+}  // namespace
+
+Plan::Plan(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
+           const std::vector<std::string>& fetches)
+    : program_revision_(program.revision()) {
+  std::set<std::string> available;
+  for (const Feed& feed : feeds) {
+    feeds_.push_back(Bind(program.Var(feed.name), scope));
+    available.insert(feed.name);
+  }
+  std::vector<std::string> missing;
+  const auto read = [&](const std::string& name) {
+    Binding binding = Bind(program.Var(name), scope);
+    if (!available.insert(name).second) return binding;
+    if (binding.declared.persistable) {
+      initialized_elsewhere_.push_back(binding);
+    } else {
+      missing.push_back(Str("\"", name, "\""));
+    }
+    return binding;
+  };
+  const auto resolve = [&](const Argument& argument, bool is_output) {
+    if (is_output) available.insert(argument.name);
+    return read(argument.name).variable;
+  };
+
+  const std::vector<OpDesc> ops =
+      DeferUpdates(Prune(program, {available.begin(), available.end()}, fetches));
+  for (const OpDesc& op : ops) {
+    const std::vector<std::string> outputs = NamesIn(op.outputs);
+    const bool lasting = std::any_of(outputs.begin(), outputs.end(), [&](const std::string& name) {
+      return program.Var(name).persistable;
+    });
+    stages_.emplace_back(op, resolve, lasting);
+  }
+  for (const std::string& name : fetches) fetches_.push_back(read(name));
+  if (!missing.empty()) {
+    Fail("missing feed: this run needs ", Join(missing), ", which no op in it computes");
+  }
+  FindLifetimes(ops);
+  scope_revision_ = scope.revision();
+  VLOG(1) << "prepared " << ops.size() << " of a program's " << program.ops().size() << " ops";
+}
+
+bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
+                 const std::vector<std::string>& fetches) const {
+  return program.revision() == program_revision_ && scope.revision() == scope_revision_ &&
+         std::equal(feeds.begin(), feeds.end(), feeds_.begin(), feeds_.end(),
+                    [](auto& feed, auto& bound) { return feed.name == bound.declared.name; }) &&
+         std::equal(fetches.begin(), fetches.end(), fetches_.begin(), fetches_.end(),
+                    [](auto& name, auto& bound) { return name == bound.declared.name; });
+}
+
+std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step) {
+  for (const auto& [declared, variable] : initialized_elsewhere_) {
+    Require(variable->has_value(), "\"", declared.name,
+            "\" has no value in this scope: run the startup program first");
+  }
+  struct Cleanup {
+    Plan* plan;
+    ~Cleanup() { plan->ClearLocals(); }
+  } cleanup{this};
+
+  TakeFeeds(feeds, step.place());
+  step.Begin();
+  for (Stage& stage : stages_) {
+    stage.op.Run(step);
+    for (Variable* variable : stage.last_to_read) ReleaseValues(*variable);
+  }
+  step.Finish();
+
+  std::vector<Variable> results;
+  results.reserve(fetches_.size());
+  for (const Binding& fetch : fetches_) results.push_back(HandOver(fetch));
+  return results;
+}
+
+Plan::Binding Plan::Bind(const VarDesc& declared, const Scope& scope) {
+  Variable* variable = nullptr;
+  if (declared.persistable) {
+    const std::shared_ptr<Variable> found = scope.FindVar(declared.name);
+    variable = persistables_[declared.name] = (found ? found : scope.Root().Var(declared.name)).get();
+  } else {
+    variable = &locals_[declared.name];
+  }
+  Require(variable->empty() || variable->kind() == declared.kind, "\"", declared.name, "\" is a ",
+          declared.kind, " in the program, but a ", variable->kind(), " in the scope");
+  variable->Declare(declared.kind);
+  return {declared, variable};
+}
+
+void Plan::FindLifetimes(const std::vector<OpDesc>& ops) {
+  std::set<std::string> needed_later;
+  for (const Binding& fetch : fetches_) needed_later.insert(fetch.declared.name);
+  for (auto i = std::ssize(ops) - 1; i >= 0; --i) {
+    SlotMap read = ops[i].inputs;
+    for (const InputSchema& input : OpRegistry::Global().Get(ops[i].type).inputs) {
+      if (input.rules.shape_only) read.erase(input.name);
+    }
+    for (const auto& names : {NamesIn(read), NamesIn(ops[i].outputs)}) {
+      for (const std::string& name : names) {
+        if (needed_later.insert(name).second && locals_.contains(name)) {
+          stages_[i].last_to_read.push_back(&locals_[name]);
+        }
+      }
+    }
+  }
+}
+
+void Plan::TakeFeeds(const std::vector<Feed>& feeds, Place place) {
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    Variable value = CheckedFeed(feeds_[i].declared, feeds[i].value);
+    value.MoveTo(place);
+    if (feeds_[i].declared.persistable) {
+      Require(value.tensor() != nullptr, "the table \"", feeds[i].name, "\" cannot be fed");
+      value.tensor()->MakeExclusive();
+    }
+    *feeds_[i].variable = std::move(value);
+  }
+}
+
+// The caller may write to what it fetches, so memory that a feed or the scope also uses is copied.
+Variable Plan::HandOver(const Binding& fetch) {
+  if (fetch.variable->table()) return fetch.variable->ReadSelectedRows();
+  Variable result = *fetch.variable;
+  result.ForEachTensor([&](Tensor& tensor) {
+    bool is_shared = tensor.borrowed();
+    const auto compare = [&](const Tensor& other) { is_shared |= tensor.SharesMemoryWith(other); };
+    for (const auto& [name, variable] : persistables_) variable->ForEachTensor(compare);
+    if (is_shared) tensor = tensor.CopyTo(tensor.place());
+  });
+  return result;
+}
+
+void Plan::ClearLocals() {
+  for (auto& [name, variable] : locals_) {
+    variable.ForEachTensor([](Tensor& tensor) { tensor.ReleaseMemory(); });
+  }
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,56 @@
+// A program made ready for one scope and one choice of feeds and fetches: pruned, ordered, and
+// with every name resolved.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "paddle/executor/executor.h"
+#include "paddle/framework/operator.h"
+
+namespace sparsefluid {
+
+class Plan {
+ public:
+  Plan(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
+       const std::vector<std::string>& fetches);
+
+  // A plan points into its scope without keeping it alive, so ask before every run.
+  bool IsFor(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
+             const std::vector<std::string>& fetches) const;
+
+  std::vector<Variable> Run(const std::vector<Feed>& feeds, Step& step);
+
+ private:
+  struct Binding {
+    VarDesc declared;
+    Variable* variable;
+  };
+
+  struct Stage {
+    Stage(const OpDesc& desc, BoundOp::Resolver resolve, bool lasting) : op(desc, resolve, lasting) {}
+
+    BoundOp op;
+    std::vector<Variable*> last_to_read;  // Their memory goes back for the next op to use.
+  };
+
+  Binding Bind(const VarDesc& declared, const Scope& scope);
+  void FindLifetimes(const std::vector<OpDesc>& ops);
+  void TakeFeeds(const std::vector<Feed>& feeds, Place place);
+  Variable HandOver(const Binding& fetch);
+  void ClearLocals();
+
+  uint64_t program_revision_;
+  Scope::Revision scope_revision_;
+
+  std::map<std::string, Variable> locals_;
+  std::map<std::string, Variable*> persistables_;
+  std::vector<Binding> feeds_;
+  std::vector<Binding> fetches_;
+  std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.
+  std::deque<Stage> stages_;
+};
+
+}  // namespace sparsefluid

@@ -1,0 +1,60 @@
+// What a kernel sees of its op: checked inputs on its own place, and inferred outputs to fill.
+// An output reaches its variable only once the kernel has returned, so it may also be an input.
+#pragma once
+
+#include "paddle/framework/op_frame.h"
+#include "paddle/framework/step.h"
+
+namespace sparsefluid {
+
+class KernelContext : public OpContext {
+ public:
+  KernelContext(OpFrame& frame, Step& step) : OpContext(frame), step_(step) {}
+
+  Place place() const { return step_.place(); }
+  const kernels::RowKernels& row_kernels() const { return *step_.backend().rows; }
+  template <class T>
+  const kernels::FloatKernels<T>& kernels() const {
+    return step_.backend().of<T>();
+  }
+
+  // A LoDTensor, or the value of a SelectedRows with one row for each of its ids.
+  static const Tensor& Values(const Argument& input);
+  const Tensor& Values(Key slot) const { return Values(In(slot)); }
+
+  // A tensor of ids of any type, or the rows of a SelectedRows, as int64.
+  Tensor Ids(const Argument& input) const;
+  Tensor Ids(Key slot) const { return Ids(In(slot)); }
+
+  // Null if the input is dense.
+  Table* TableIn(Key slot) const { return In(slot).held.table().get(); }
+
+  // Fails the step at the first of `ids`, padding aside, whose entry in `rows` is outside
+  // [0, limit). On CUDA the kernel goes on, so it must tolerate such ids.
+  void CheckIds(const Argument& source, Span<const int64_t> ids, kernels::Padding padding,
+                const int64_t* rows, IdCheck::Meaning meaning, const Argument& container,
+                int64_t limit) const;
+  // In-place updates must do nothing once this has tripped.
+  const kernels::FaultSlot* gate() const { return step_.gate(); }
+
+  // Gives an output these values, in its inferred shape and with its inferred LoD or rows.
+  static void Set(Argument& output, const Tensor& values);
+  void Set(Key slot, const Tensor& values) const { Set(Out(slot), values); }
+  // For a SelectedRows whose rows depend on the data.
+  static void SetRows(Argument& output, const Tensor& rows, const Tensor& values);
+
+  // Sets an output to new, uninitialized memory, and returns that.
+  Tensor Allocate(Argument& output) const;
+  Tensor Allocate(Key slot) const { return Allocate(Out(slot)); }
+
+  // The dense variable of an output that `updates` an input, with that input's value, to write to.
+  Tensor& Updated(Key slot) const;
+
+ private:
+  Step& step_;
+};
+
+// The shape of the values of a variable whose rows are known.
+Dims ValueDims(const VarMeta& meta);
+
+}  // namespace sparsefluid

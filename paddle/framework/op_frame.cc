@@ -1,0 +1,138 @@
+#include "paddle/framework/op_frame.h"
+
+#include <utility>
+
+#include "paddle/framework/op_registry.h"
+
+namespace sparsefluid {
+namespace {
+
+template <class Slot>
+std::vector<std::vector<Argument>> LayOut(const std::vector<Slot>& declared, const SlotMap& given) {
+  std::vector<std::vector<Argument>> slots;
+  for (const Slot& slot : declared) {
+    std::vector<Argument>& arguments = slots.emplace_back();
+    const auto names = given.find(slot.name);
+    if (names == given.end()) continue;
+    for (const std::string& name : names->second) {
+      arguments.push_back(
+          {name, slot.rules.list ? Str(slot.name, "[", arguments.size(), "]") : slot.name});
+    }
+  }
+  return slots;
+}
+
+void CheckRules(const Argument& input, const InputRules& rules) {
+  const VarMeta& meta = input.meta;
+  const bool needs_sparse = rules.form == Form::kSparse || rules.form == Form::kTable;
+  Require(meta.is_sparse() ? rules.form != Form::kDense : !needs_sparse, input, " is a ", meta.kind,
+          ", but must be a ", needs_sparse ? VarKind::kSelectedRows : VarKind::kLoDTensor);
+  Require(meta.dims.rank() > 0, input, " has no shape: no op has written it");
+  if (rules.elements == Elements::kIds) {
+    Require(meta.is_sparse() || !IsFloat(meta.dtype), input,
+            " must be int64, int32 or uint64, not ", meta.dtype);
+  }
+  Require(rules.rank == 0 || rules.rank == meta.dims.rank(), input, " must have ", rules.rank,
+          " dimensions, but its shape is ", meta.dims);
+}
+
+void CheckIsLike(const Argument& given, const VarMeta& expected) {
+  const VarMeta& meta = given.meta;
+  Require(meta.kind == expected.kind, given, " must be a ", expected.kind);
+  Require(SizesFit(meta.row_count(), expected.row_count()), given, " has ", meta.row_count(),
+          " rows, but must have ", expected.row_count());
+  if (meta.has_no_rows()) return;
+  const Dims dims = meta.is_sparse() ? expected.dims.With(0, kUnknown) : expected.dims;
+  Require(meta.dims.Fits(dims), given, " has shape ", meta.dims, ", but must have ", dims);
+}
+
+}  // namespace
+
+std::string ToString(const Argument& argument) {
+  return Str(argument.slot, " (\"", argument.name, "\")");
+}
+
+OpFrame::OpFrame(OpDesc desc) : op(std::move(desc)), schema(OpRegistry::Global().Get(op.type)) {
+  schema.Normalize(op);
+  inputs = LayOut(schema.inputs, op.inputs);
+  outputs = LayOut(schema.outputs, op.outputs);
+  for (const AttrSchema& attr : schema.attrs) attrs.push_back(&op.attrs.at(attr.name));
+  if (schema.forward == nullptr) return;
+
+  for (size_t in = 0; in < inputs.size(); ++in) {
+    const std::string& name = schema.inputs[in].name;
+    for (size_t out = 0; out < schema.forward->outputs.size(); ++out) {
+      const std::string& result = schema.forward->outputs[out].name;
+      if (name == result || name == GradName(result)) checks.emplace_back(out, in);
+    }
+    for (size_t out = 0; out < outputs.size(); ++out) {
+      if (schema.outputs[out].name != GradName(name) || outputs[out].empty()) continue;
+      if (outputs[out].size() != inputs[in].size()) {
+        FailIn(op, Str(GradName(name), " must list as many variables as ", name));
+      }
+      mirrors.emplace_back(out, in);
+    }
+  }
+}
+
+void OpFrame::Infer() {
+  const Argument* typed = nullptr;
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    const InputRules& rules = schema.inputs[slot].rules;
+    for (const Argument& input : inputs[slot]) {
+      CheckRules(input, rules);
+      if (rules.elements != Elements::kFloat || input.meta.has_no_rows()) continue;
+      Require(IsFloat(input.meta.dtype), input, " must be float32 or float64, not ",
+              input.meta.dtype);
+      if (typed == nullptr) typed = &input;
+      Require(input.meta.dtype == typed->meta.dtype, input, " is ", input.meta.dtype, ", but ",
+              *typed, " is ", typed->meta.dtype);
+    }
+  }
+
+  if (schema.forward != nullptr) {
+    InferContext context(*this, /*for_gradient=*/true);
+    schema.forward->infer(context);
+    for (const auto& [out, in] : mirrors) {
+      for (size_t i = 0; i < outputs[out].size(); ++i) outputs[out][i].meta = inputs[in][i].meta;
+    }
+  }
+  if (schema.infer != nullptr) {
+    InferContext context(*this, /*for_gradient=*/false);
+    schema.infer(context);
+  }
+
+  if (typed != nullptr) {
+    dtype = typed->meta.dtype;
+  } else if (!outputs.empty() && !outputs[0].empty()) {
+    dtype = outputs[0][0].meta.dtype;
+  }
+}
+
+const std::vector<Argument>& InferContext::Standing(Key slot) const {
+  if (!for_gradient_) return Outputs(slot);
+  const size_t wanted = IndexOf(frame_.schema.forward->outputs, slot);
+  for (const auto& [out, in] : frame_.checks) {
+    if (out == wanted) return frame_.inputs[in];
+  }
+  static const std::vector<Argument> none;
+  return none;
+}
+
+int64_t InferContext::OutputCount(Key slot) const { return std::ssize(Standing(slot)); }
+
+VarKind InferContext::DeclaredKind(Key slot) const { return Standing(slot).at(0).meta.kind; }
+
+void InferContext::SetOutput(Key slot, const VarMeta& meta, int64_t index) {
+  if (!for_gradient_) {
+    std::vector<Argument>& outputs = Outputs(slot);
+    if (!outputs.empty()) outputs.at(index).meta = meta;
+    return;
+  }
+  const size_t wanted = IndexOf(frame_.schema.forward->outputs, slot);
+  for (const auto& [out, in] : frame_.checks) {
+    if (out == wanted) CheckIsLike(frame_.inputs[in].at(index), meta);
+  }
+}
+
+}  // namespace sparsefluid

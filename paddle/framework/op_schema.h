@@ -1,0 +1,149 @@
+// An op's one declaration. Checks of its arguments, shape inference, its gradient, Python's call
+// and the reference manual all come from here.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "paddle/framework/op_desc.h"
+
+namespace sparsefluid {
+
+class GradBuilder;
+class InferContext;
+class KernelContext;
+
+// Shared by every use of the op, on any thread, so it holds no state.
+class OpKernel {
+ public:
+  virtual ~OpKernel() = default;
+  virtual void Compute(KernelContext& c) const = 0;
+};
+
+// The name of a slot or an attribute. A literal's hash folds at compile time, so that a running
+// op compares integers rather than text.
+class Key {
+ public:
+  constexpr Key(const char* text) : Key(std::string_view(text)) {}
+  explicit constexpr Key(std::string_view text) : text_(text) {
+#pragma GCC unroll 32
+    for (const char letter : text) hash_ = (hash_ ^ static_cast<uint8_t>(letter)) * 0x100000001B3;
+  }
+
+  constexpr std::string_view text() const { return text_; }
+  constexpr uint64_t hash() const { return hash_; }
+
+ private:
+  std::string_view text_;
+  uint64_t hash_ = 0xCBF29CE484222325;
+};
+
+enum class Elements {
+  kFloat,  // float32 or float64, the same in all such inputs. It picks the kernel.
+  kIds,    // int32, int64 or uint64. A SelectedRows stands for its rows.
+  kAny,
+};
+
+enum class Form {
+  kDense,
+  kSparse,        // SelectedRows.
+  kEither,        // A table is read as a copy of its rows.
+  kDenseOrTable,  // A SelectedRows is searched by key.
+  kTable,
+};
+
+struct InputRules {
+  Form form = Form::kDense;
+  Elements elements = Elements::kFloat;
+  int rank = 0;  // 0 for any.
+  bool list = false;
+  bool optional = false;
+  bool changed = false;     // The op writes to it, unless its `is_test` is set.
+  bool shape_only = false;  // The op does not read its values, so they need not be kept.
+};
+
+struct OutputRules {
+  bool list = false;
+  bool optional = false;
+  std::string updates;  // The input that this output is the new value of, computed in place.
+};
+
+template <class Rules>
+struct SlotSchema {
+  std::string name;
+  std::string doc;
+  Rules rules;
+  uint64_t key = Key(name).hash();
+};
+using InputSchema = SlotSchema<InputRules>;
+using OutputSchema = SlotSchema<OutputRules>;
+
+struct AttrSchema {
+  std::string name;
+  std::string doc;
+  Attribute default_value;
+  uint64_t key = Key(name).hash();
+};
+
+struct OpSchema {
+  // Runs when the program is built, where a size may be kUnknown, and again when it runs.
+  using InferFunction = void (*)(InferContext&);
+  using GradFunction = void (*)(GradBuilder&);
+
+  OpSchema& Input(std::string name, std::string text, InputRules rules = {});
+  OpSchema& Output(std::string name, std::string text, OutputRules rules = {});
+  OpSchema& Attr(std::string name, Attribute default_value, std::string text);
+  // Attributes of Fluid's that change nothing here: accepted, and dropped.
+  OpSchema& Ignores(const std::vector<std::string>& names);
+  OpSchema& Infer(InferFunction function);
+
+  // Every op calls one of these two, or has OpRegistry::AddGradient call the first for it.
+  OpSchema& Grad(GradFunction function);
+  OpSchema& NoGrad();
+
+  OpSchema& Kernel(DeviceKind device, DType dtype, std::shared_ptr<const OpKernel> kernel);
+
+  // A kernel written against kernels::Backend serves the CPU and CUDA alike.
+  template <template <class> class K>
+  OpSchema& FloatKernels() {
+    return OnEveryDevice({DType::kFloat32}, std::make_shared<K<float>>())
+        .OnEveryDevice({DType::kFloat64}, std::make_shared<K<double>>());
+  }
+  template <class K>
+  OpSchema& KernelForAnyType() {
+    return OnEveryDevice(
+        {DType::kFloat32, DType::kFloat64, DType::kInt32, DType::kInt64, DType::kUInt64},
+        std::make_shared<K>());
+  }
+
+  const AttrSchema* FindAttr(std::string_view name) const;
+  bool IsIgnored(std::string_view attr) const;
+  // Whether every output is an in-place update, as an optimizer's are.
+  bool OnlyUpdates() const;
+  const OpKernel& KernelFor(DeviceKind device, DType dtype) const;
+
+  // Checks `op`'s slots and attributes, and fills in the defaults. An unknown name is an error.
+  void Normalize(OpDesc& op) const;
+  // The variables that a normalized op writes or changes.
+  std::vector<std::string> Writes(const OpDesc& op) const;
+
+  std::string type;
+  std::string doc;
+  std::vector<InputSchema> inputs;
+  std::vector<OutputSchema> outputs;
+  std::vector<AttrSchema> attrs;
+  std::vector<std::string> ignored_attrs;
+  InferFunction infer = nullptr;
+  GradFunction grad = nullptr;
+  bool gradient_is_stated = false;
+  const OpSchema* forward = nullptr;  // Of an op that AddGradient derived.
+  std::array<std::array<std::shared_ptr<const OpKernel>, kDTypeCount>, 2> kernels;
+
+ private:
+  OpSchema& OnEveryDevice(const std::vector<DType>& dtypes,
+                          const std::shared_ptr<const OpKernel>& kernel);
+};
+
+}  // namespace sparsefluid

@@ -1,0 +1,153 @@
+#include "paddle/framework/operator.h"
+
+#include <utility>
+
+#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/table.h"
+
+namespace sparsefluid {
+namespace {
+
+void ReadDense(Argument& input, const InputRules& rules) {
+  const LoDTensor* tensor = input.variable->tensor();
+  Require(tensor != nullptr && (rules.shape_only ? tensor->dims().rank() > 0 : tensor->defined()),
+          input, " has no value");
+  if (!tensor->lod_fits()) {
+    Fail("the LoD of ", input, " ends at ", tensor->lod().row_count(), ", but it has ",
+         tensor->dims()[0], " rows");
+  }
+  input.meta = {VarKind::kLoDTensor, tensor->dtype(), tensor->dims(), tensor->lod().depth(),
+                &tensor->lod()};
+}
+
+// Holds a form with no spare or missing parts, so that kernels need not think of them.
+void ReadSparse(Argument& input, const InputRules& rules, Place place) {
+  SelectedRows sparse = input.variable->ReadSelectedRows();
+  const int64_t count = sparse.count();
+  if (!sparse.rows.defined()) sparse.rows = Tensor(place, DType::kInt64, {0});
+  const bool is_shaped = sparse.value.dims().rank() > (count == 0 ? 1 : 0);
+  const Dims dims = is_shaped ? sparse.value.dims() : Dims{0, kUnknown};
+  if (rules.elements != Elements::kIds) {
+    Require(sparse.value_rows() >= count, input, " has ", count, " ids, but only ",
+            sparse.value_rows(), " rows of values");
+    if (!is_shaped) sparse.value = Tensor(place, sparse.value.dtype(), {0, 0});
+    if (!rules.shape_only) sparse.value = sparse.value.SliceRows(0, count);
+  }
+  input.meta = {VarKind::kSelectedRows, sparse.value.dtype(), dims.With(0, sparse.height)};
+  input.held = std::move(sparse);
+  input.meta.rows = &input.held.selected_rows()->rows;
+}
+
+// A plain SelectedRows is indexed for this run, and becomes a table for good if the op changes it.
+void ReadTable(Argument& input, const InputRules& rules, Place place) {
+  std::shared_ptr<Table> table = input.variable->table();
+  if (!table) {
+    ReadSparse(input, rules, place);
+    input.meta.rows = nullptr;
+    if (rules.shape_only) return;
+    Require(input.meta.dims.back() != kUnknown, input,
+            " has no width: run the startup program, or give it a value of shape [0, width]");
+    table = std::make_shared<Table>(place, *input.held.selected_rows(), Uniform{-0.01, 0.01});
+    if (rules.changed) *input.variable = table;
+  }
+  input.meta = {VarKind::kSelectedRows, table->dtype(), {table->height(), table->width()}};
+  input.held = std::move(table);
+}
+
+}  // namespace
+
+BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
+    : frame_(std::move(op)), lasting_(lasting && !frame_.schema.OnlyUpdates()) {
+  try {
+    for (auto& slot : frame_.inputs) {
+      for (Argument& input : slot) input.variable = resolve(input, false);
+    }
+    for (auto& slot : frame_.outputs) {
+      for (Argument& output : slot) {
+        if (output.wanted()) output.variable = resolve(output, true);
+      }
+    }
+  } catch (const Error& error) {
+    FailIn(frame_.op, error.what());
+  }
+}
+
+void BoundOp::Run(Step& step) {
+  struct Cleanup {
+    BoundOp* op;
+    ~Cleanup() { op->DropHeldValues(); }
+  } cleanup{this};
+
+  try {
+    ReadInputs(step.place());
+    frame_.Infer();
+    KernelContext context(frame_, step);
+    frame_.schema.KernelFor(step.place().kind, frame_.dtype).Compute(context);
+  } catch (const Error& error) {
+    step.Settle();  // A bad id that came before is the likelier cause.
+    FailIn(frame_.op, error.what());
+  }
+  if (step.place().is_cpu() || lasting_ || step.crowded()) step.Settle();
+  WriteOutputs();
+}
+
+void BoundOp::ReadInputs(Place place) {
+  for (size_t slot = 0; slot < frame_.inputs.size(); ++slot) {
+    const InputRules& rules = frame_.schema.inputs[slot].rules;
+    for (Argument& input : frame_.inputs[slot]) {
+      input.variable->MoveTo(place);
+      if (input.variable->kind() == VarKind::kLoDTensor) {
+        ReadDense(input, rules);
+      } else if (rules.form == Form::kTable || rules.form == Form::kDenseOrTable) {
+        ReadTable(input, rules, place);
+      } else {
+        ReadSparse(input, rules, place);
+      }
+    }
+  }
+  for (auto& slot : frame_.outputs) {
+    for (Argument& output : slot) {
+      if (output.wanted()) output.meta.kind = output.variable->kind();
+    }
+  }
+}
+
+void BoundOp::WriteOutputs() {
+  for (auto& slot : frame_.outputs) {
+    for (Argument& output : slot) {
+      if (!output.wanted() || output.held.empty()) continue;
+      if (lasting_) {
+        output.held.ForEachTensor([](Tensor& tensor) {
+          if (tensor.borrowed()) tensor.MakeExclusive();
+        });
+      }
+      *output.variable = std::move(output.held);
+    }
+  }
+}
+
+void BoundOp::DropHeldValues() {
+  for (auto* slots : {&frame_.inputs, &frame_.outputs}) {
+    for (auto& slot : *slots) {
+      for (Argument& argument : slot) {
+        if (!argument.held.empty()) argument.held = {};
+      }
+    }
+  }
+}
+
+void RunOp(const OpDesc& op, const Scope& scope, Place place) {
+  const auto resolve = [&](const Argument& argument, bool is_output) {
+    const std::shared_ptr<Variable> found = scope.FindVar(argument.name);
+    Require(found || is_output, argument, " is not in the scope");
+    return found ? found.get() : scope.Var(argument.name).get();
+  };
+  BoundOp bound(op, resolve, /*lasting=*/true);
+  const PlaceGuard guard(place);
+  Step step(place);
+  step.Begin();
+  bound.Run(step);
+  step.Finish();
+}
+
+}  // namespace sparsefluid

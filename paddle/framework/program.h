@@ -1,0 +1,52 @@
+// Variables, and the ops that compute them, in order. A value type: a copy is independent.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "paddle/framework/op_desc.h"
+#include "paddle/framework/stamp.h"
+
+namespace sparsefluid {
+
+class Program {
+ public:
+  const std::vector<VarDesc>& vars() const { return vars_; }
+  const std::vector<OpDesc>& ops() const { return ops_; }
+
+  // These references last until a variable is added.
+  const VarDesc* FindVar(const std::string& name) const;
+  const VarDesc& Var(const std::string& name) const;
+  VarDesc& MutableVar(const std::string& name);
+
+  // Throws if the name is taken.
+  void AddVar(VarDesc var);
+
+  // Checks the op and infers its outputs, declaring those that are new. On error, no change.
+  void AppendOp(OpDesc op);
+  // For ops that were checked when the program was first built, or that may be unknown here.
+  void AppendUncheckedOp(OpDesc op);
+
+  // Counts of variables and ops, to which RollBack returns by dropping what was added since.
+  using Mark = std::pair<size_t, size_t>;
+  Mark mark() const { return {vars_.size(), ops_.size()}; }
+  void RollBack(Mark mark);
+
+  // Only the forward ops, set to `is_test`: tables do not grow and nothing is trained.
+  Program ForTest() const;
+
+  // Programs with equal revisions are equal.
+  uint64_t revision() const { return revision_; }
+
+ private:
+  std::vector<VarDesc> vars_;
+  std::map<std::string, size_t> var_numbers_;
+  std::vector<OpDesc> ops_;
+  uint64_t revision_ = NewStamp();
+};
+
+std::string ToString(const Program& program);
+
+}  // namespace sparsefluid

@@ -1,0 +1,81 @@
+#include "paddle/framework/scope.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "paddle/framework/stamp.h"
+
+namespace sparsefluid {
+
+struct Scope::State {
+  const uint64_t created = NewStamp();
+  std::atomic<uint64_t> changed = created;
+  std::shared_ptr<State> parent;
+
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<Variable>> variables;
+  std::vector<std::weak_ptr<State>> kids;
+};
+
+Scope::Scope() : state_(std::make_shared<State>()) {}
+
+std::shared_ptr<Variable> Scope::Var(const std::string& name) const {
+  const std::lock_guard lock(state_->mutex);
+  std::shared_ptr<Variable>& variable = state_->variables[name];
+  if (!variable) {
+    variable = std::make_shared<Variable>();
+    state_->changed = NewStamp();
+  }
+  return variable;
+}
+
+std::shared_ptr<Variable> Scope::FindVar(const std::string& name) const {
+  for (State* state = state_.get(); state != nullptr; state = state->parent.get()) {
+    const std::lock_guard lock(state->mutex);
+    if (const auto found = state->variables.find(name); found != state->variables.end()) {
+      return found->second;
+    }
+  }
+  return nullptr;
+}
+
+std::vector<std::string> Scope::LocalNames() const {
+  const std::lock_guard lock(state_->mutex);
+  std::vector<std::string> names;
+  for (const auto& [name, variable] : state_->variables) names.push_back(name);
+  return names;
+}
+
+Scope Scope::NewScope() const {
+  Scope kid;
+  kid.state_->parent = state_;
+  const std::lock_guard lock(state_->mutex);
+  std::erase_if(state_->kids, [](const auto& other) { return other.expired(); });
+  state_->kids.push_back(kid.state_);
+  return kid;
+}
+
+void Scope::DropKids() const {
+  const std::lock_guard lock(state_->mutex);
+  for (const std::weak_ptr<State>& link : std::exchange(state_->kids, {})) {
+    const std::shared_ptr<State> kid = link.lock();
+    if (!kid) continue;
+    Scope(kid).DropKids();
+    const std::lock_guard kid_lock(kid->mutex);
+    kid->variables.clear();
+    kid->changed = NewStamp();
+  }
+}
+
+Scope Scope::Root() const { return state_->parent ? Scope(state_->parent).Root() : *this; }
+
+Scope::Revision Scope::revision() const {
+  uint64_t changed = 0;
+  for (State* state = state_.get(); state != nullptr; state = state->parent.get()) {
+    changed = std::max(changed, state->changed.load());
+  }
+  return {state_->created, changed};
+}
+
+}  // namespace sparsefluid

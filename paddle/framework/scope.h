@@ -1,0 +1,40 @@
+// Variables by name. A scope also sees the variables of the scopes above it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "paddle/framework/variable.h"
+
+namespace sparsefluid {
+
+// A handle: copies name the same scope. Threads may find and add variables at the same time.
+class Scope {
+ public:
+  Scope();
+
+  // This scope's own variable of that name, created empty if need be.
+  std::shared_ptr<Variable> Var(const std::string& name) const;
+  // The nearest variable of that name, or null.
+  std::shared_ptr<Variable> FindVar(const std::string& name) const;
+  std::vector<std::string> LocalNames() const;
+
+  Scope NewScope() const;
+  // Empties every scope below this one.
+  void DropKids() const;
+  Scope Root() const;
+
+  // While this stays equal, every name means the same live Variable. No two scopes share a value.
+  using Revision = std::pair<uint64_t, uint64_t>;
+  Revision revision() const;
+
+ private:
+  struct State;
+  explicit Scope(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace sparsefluid

@@ -1,0 +1,73 @@
+// A named value's storage: a LoDTensor, a SelectedRows, a growing table, or nothing yet.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <variant>
+
+#include "paddle/framework/lod_tensor.h"
+#include "paddle/framework/selected_rows.h"
+
+namespace sparsefluid {
+
+class Table;
+
+// What a program declares a variable to be. A table is one way of holding SelectedRows.
+enum class VarKind : uint8_t { kLoDTensor, kSelectedRows };
+
+inline std::string ToString(VarKind kind) {
+  return kind == VarKind::kLoDTensor ? "LoDTensor" : "SelectedRows";
+}
+
+class Variable {
+ public:
+  Variable() = default;
+  Variable(LoDTensor tensor) : value_(std::move(tensor)) {}
+  Variable(SelectedRows rows) : value_(std::move(rows)) {}
+  Variable(std::shared_ptr<Table> table) : value_(std::move(table)) {}
+
+  bool empty() const { return std::holds_alternative<std::monostate>(value_); }
+  VarKind kind() const { return empty() || tensor() ? VarKind::kLoDTensor : VarKind::kSelectedRows; }
+
+  // Gives an empty variable that kind, still without a value. Throws if it has the other kind.
+  void Declare(VarKind kind);
+  // Whether anything has been stored since then.
+  bool has_value() const;
+
+  // Null unless the variable holds just that.
+  LoDTensor* tensor() { return std::get_if<LoDTensor>(&value_); }
+  const LoDTensor* tensor() const { return std::get_if<LoDTensor>(&value_); }
+  SelectedRows* selected_rows() { return std::get_if<SelectedRows>(&value_); }
+  const SelectedRows* selected_rows() const { return std::get_if<SelectedRows>(&value_); }
+  std::shared_ptr<Table> table() const;
+
+  // The SelectedRows, or a copy of the table's keys and rows.
+  SelectedRows ReadSelectedRows() const;
+
+  // The same for one part. Values are a LoDTensor's too. On a table, reads copy and setters write
+  // through, under its lock.
+  Tensor ReadValues() const;
+  void SetValues(const Tensor& values);
+  Tensor ReadRows() const;
+  void SetRows(const Tensor& rows);
+  int64_t height() const;
+  void SetHeight(int64_t height);
+
+  void MoveTo(Place place);
+
+  // Calls visit(Tensor&) for each tensor held. A table shows none.
+  template <class Visit>
+  void ForEachTensor(Visit visit) {
+    if (LoDTensor* dense = tensor()) visit(*dense);
+    if (SelectedRows* sparse = selected_rows()) {
+      visit(sparse->rows);
+      visit(sparse->value);
+    }
+  }
+
+ private:
+  std::variant<std::monostate, LoDTensor, SelectedRows, std::shared_ptr<Table>> value_;
+};
+
+}  // namespace sparsefluid

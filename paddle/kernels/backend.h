@@ -1,0 +1,48 @@
+// All the kernels of one target: CUDA, or the CPU with one instruction set. Operators are written
+// against these interfaces, so each is written and compiled once.
+#pragma once
+
+#include <memory>
+
+#include "paddle/kernels/dense_kernels.h"
+#include "paddle/kernels/key_index.h"
+#include "paddle/kernels/merge_kernels.h"
+#include "paddle/kernels/pool_kernels.h"
+#include "paddle/kernels/row_kernels.h"
+#include "paddle/platform/isa.h"
+#include "paddle/platform/place.h"
+
+namespace sparsefluid::kernels {
+
+template <class T>
+struct FloatKernels {
+  std::unique_ptr<const DenseKernels<T>> dense;
+  std::unique_ptr<const MergeKernels<T>> merge;
+  std::unique_ptr<const PoolKernels<T>> pool;
+};
+
+struct Backend {
+  std::unique_ptr<const RowKernels> rows;
+  std::unique_ptr<KeyIndex> (*new_key_index)();
+  FloatKernels<float> float32;
+  FloatKernels<double> float64;
+
+  template <class T>
+  const FloatKernels<T>& of() const {
+    if constexpr (std::is_same_v<T, float>) {
+      return float32;
+    } else {
+      return float64;
+    }
+  }
+};
+
+// CUDA kernels run on the current device: hold a PlaceGuard.
+const Backend& BackendFor(Place place);
+
+// What BackendFor chooses among. Only those that the build includes are defined.
+template <Isa>
+const Backend& CpuBackend();
+const Backend& CudaBackend();
+
+}  // namespace sparsefluid::kernels

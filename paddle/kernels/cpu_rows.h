@@ -1,0 +1,102 @@
+// How CPU kernels fetch and write rows.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "paddle/base/views.h"
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+namespace sparsefluid::kernels::cpu {
+
+inline constexpr int64_t kLineBytes = 64;
+
+// Asks for rows a fixed number of cache lines before they are needed.
+class RowPrefetcher {
+ public:
+  explicit RowPrefetcher(int64_t row_bytes)
+      : bytes_(std::clamp<int64_t>(row_bytes, 1, kLongestPrefix)),
+        distance_(std::max<int64_t>(kLinesAhead / CeilDiv(bytes_, kLineBytes), 4)) {}
+
+  int64_t distance() const { return distance_; }
+
+  void operator()(const void* row) const {
+    const char* first = static_cast<const char*>(row);
+    for (int64_t offset = 0; offset < bytes_; offset += kLineBytes) {
+      __builtin_prefetch(first + offset);
+    }
+    if (bytes_ % kLineBytes != 0) __builtin_prefetch(first + bytes_ - 1);
+  }
+
+ private:
+  static constexpr int64_t kLinesAhead = 64;
+  static constexpr int64_t kLongestPrefix = 1024;  // The hardware follows a longer row itself.
+
+  int64_t bytes_;
+  int64_t distance_;
+};
+
+// Writes the rows of one output from one thread. An output too large to stay in the cache
+// bypasses it, which saves reading every line before overwriting it.
+class RowWriter {
+ public:
+  explicit RowWriter(RawRows out)
+      : out_(out),
+        streams_(out.rows * out.width >= kStreamFromBytes && out.width % kLineBytes == 0 &&
+                 reinterpret_cast<uintptr_t>(out.data) % kLineBytes == 0) {}
+  RowWriter(const RowWriter&) = delete;
+  RowWriter& operator=(const RowWriter&) = delete;
+  ~RowWriter() {
+#ifdef __SSE2__
+    if (streams_) _mm_sfence();
+#endif
+  }
+
+  void Write(int64_t index, const void* row) const {
+    std::byte* to = out_.row(index);
+    const auto* from = static_cast<const std::byte*>(row);
+    const int64_t bytes = out_.width;
+    if (streams_) {
+      for (int64_t at = 0; at < bytes; at += kLineBytes) StreamLine(to + at, from + at);
+    } else if (bytes >= kLineBytes) {
+      CopyInSteps<kLineBytes>(to, from, bytes);
+    } else if (bytes >= 16) {
+      CopyInSteps<16>(to, from, bytes);
+    } else if (bytes > 0) {
+      CopyInSteps<4>(to, from, bytes);
+    }
+  }
+
+  void WriteZeros(int64_t index) const { std::memset(out_.row(index), 0, out_.width); }
+
+ private:
+  static constexpr int64_t kStreamFromBytes = 8 << 20;
+
+  // The last step overlaps the one before it, so no width needs a slow tail.
+  template <int64_t Step>
+  static void CopyInSteps(std::byte* to, const std::byte* from, int64_t bytes) {
+    for (int64_t at = 0; at < bytes - Step; at += Step) std::memcpy(to + at, from + at, Step);
+    std::memcpy(to + bytes - Step, from + bytes - Step, Step);
+  }
+
+  static void StreamLine(std::byte* to, const std::byte* from) {
+#if defined(__AVX512F__)
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+#elif defined(__SSE2__)
+    for (int i = 0; i < 4; ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
+    }
+#else
+    std::memcpy(to, from, kLineBytes);
+#endif
+  }
+
+  RawRows out_;
+  bool streams_;
+};
+
+}  // namespace sparsefluid::kernels::cpu

@@ -1,0 +1,142 @@
+#include "paddle/kernels/dense_kernels.h"
+
+#include <algorithm>
+#include <array>
+
+#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/matrix_product.h"
+#include "paddle/platform/memory.h"
+#include "paddle/platform/parallel.h"
+
+namespace sparsefluid::kernels::cpu {
+namespace {
+
+// Calls body(i) for i in [0, count), which must be independent, so that the loop vectorizes.
+template <class Body>
+void ForEach(int64_t count, int64_t bytes_each, const Body& shared_body) {
+  ParallelFor(count, PieceFor(bytes_each), [&](int64_t begin, int64_t end) {
+    const Body body = shared_body;  // A private copy cannot alias what the loop writes.
+#pragma GCC ivdep
+    for (int64_t i = begin; i < end; ++i) body(i);
+  });
+}
+
+template <int XStride, int YStride, class T, class Formula>
+void ZipRun(Formula formula, const T* x, const T* y, T* out, int64_t count) {
+#pragma GCC ivdep
+  for (int64_t j = 0; j < count; ++j) out[j] = formula(x[j * XStride], y[j * YStride]);
+}
+
+template <class T, class Formula>
+void ZipWith(Formula formula, const Broadcast& layout, const T* x, const T* y, T* out) {
+  const Broadcast::Axis inner = layout.axes[0];
+  ParallelFor(layout.count, PieceFor(sizeof(T)), [&](int64_t begin, int64_t end) {
+    for (int64_t room = inner.size - begin % inner.size; begin < end; room = inner.size) {
+      const int64_t count = std::min(room, end - begin);
+      const Broadcast::Offsets at = layout.At(begin);
+      if (inner.x_stride == 1 && inner.y_stride == 1) {
+        ZipRun<1, 1>(formula, x + at.x, y + at.y, out + begin, count);
+      } else if (inner.x_stride == 1) {
+        ZipRun<1, 0>(formula, x + at.x, y + at.y, out + begin, count);
+      } else if (inner.y_stride == 1) {
+        ZipRun<0, 1>(formula, x + at.x, y + at.y, out + begin, count);
+      } else {
+        std::fill_n(out + begin, count, formula(x[at.x], y[at.y]));
+      }
+      begin += count;
+    }
+  });
+}
+
+template <class T, class Fold>
+void FoldRows(Fold fold, Matrix<const T> rows, T* out) {
+  std::copy_n(rows.data, rows.width, out);
+  for (int64_t i = 1; i < rows.rows; ++i) ZipRun<1, 1>(fold, out, rows.row(i), out, rows.width);
+}
+
+// A long list is first folded as rows of kLanes, which vectorizes.
+template <class T, class Fold>
+T FoldList(Fold fold, Span<const T> list) {
+  constexpr int64_t kLanes = 16;
+  T result = list[0];
+  int64_t done = 1;
+  if (list.size >= 2 * kLanes) {
+    std::array<T, kLanes> lanes;
+    FoldRows<T>(fold, {list.data, list.size / kLanes, kLanes}, lanes.data());
+    result = FoldList<T>(fold, SpanOf(lanes));
+    done = list.size / kLanes * kLanes;
+  }
+  for (; done < list.size; ++done) result = fold(result, list[done]);
+  return result;
+}
+
+// Folds pieces of the axis side by side, then their results: parallel, and more accurate too.
+template <class T, class Fold>
+void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
+  const int64_t piece = std::min<int64_t>(shape.inner == 1 ? 4096 : 128, shape.length);
+  const int64_t pieces = CeilDiv(shape.length, piece);
+  const Scratch<T> partial(CPUPlace(), pieces > 1 ? shape.outer * pieces * shape.inner : 0);
+  T* const results = pieces > 1 ? partial.data() : out;
+  ForEach(shape.outer * pieces, piece * shape.inner * sizeof(T), [=](int64_t task) {
+    const int64_t first = task % pieces * piece;
+    const Matrix<const T> rows{x + (task / pieces * shape.length + first) * shape.inner,
+                               std::min(piece, shape.length - first), shape.inner};
+    if (shape.inner == 1) {
+      results[task] = FoldList(fold, rows.flat());
+    } else {
+      FoldRows(fold, rows, results + task * shape.inner);
+    }
+  });
+  if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
+}
+
+template <class T>
+class CpuDenseKernels final : public DenseKernels<T> {
+ public:
+  void Map(const UnaryFormula& formula, Span<const T> x, T* out) const override {
+    const auto map = [&](auto f) {
+      ForEach(x.size, sizeof(T), [=](int64_t i) { out[i] = f(x[i]); });
+    };
+    std::visit(map, formula);
+  }
+
+  void Zip(const BinaryFormula& formula, const Broadcast& layout, const T* x, const T* y,
+           T* out) const override {
+    std::visit([&](auto f) { ZipWith(f, layout, x, y, out); }, formula);
+  }
+
+  void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const override {
+    std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
+  }
+
+  void MatrixProduct(Factor<T> x, Factor<T> y, Matrix<T> out) const override {
+    TiledProduct(x, y, out);
+  }
+
+  void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const override {
+    std::visit([&](const auto& body) { ForEach(rows, width * sizeof(T), body); }, task);
+  }
+
+  void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
+                 const UpdateTarget<T>& target) const override {
+    if (target.gate->tripped()) return;
+    const auto update = [&]<class Rule>(const Rule& chosen) {
+      ForEach(target.rows * target.width, (Rule::kStates + 2) * sizeof(T),
+              [=, step = chosen.Read()](int64_t i) {
+                target.template Apply<Rule>(step, i, gradient[i]);
+              });
+    };
+    std::visit(update, rule);
+  }
+};
+
+}  // namespace
+
+template <class T>
+std::unique_ptr<DenseKernels<T>> NewDenseKernels() {
+  return std::make_unique<CpuDenseKernels<T>>();
+}
+template std::unique_ptr<DenseKernels<float>> NewDenseKernels();
+template std::unique_ptr<DenseKernels<double>> NewDenseKernels();
+
+}  // namespace sparsefluid::kernels::cpu

@@ -1,0 +1,86 @@
+#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/dense_kernels.h"
+#include "paddle/kernels/launch.cuh"
+
+namespace sparsefluid::kernels::cuda {
+namespace {
+
+template <class T, class Formula>
+void MapWith(Formula formula, Span<const T> x, T* out) {
+  Launch(x.size, [=] SPARSEFLUID_DEVICE(int64_t i) { out[i] = formula(x[i]); });
+}
+
+template <class T, class Formula>
+void ZipWith(Formula formula, Broadcast layout, const T* x, const T* y, T* out) {
+  Launch(layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    const Broadcast::Offsets at = layout.At(i);
+    out[i] = formula(x[at.x], y[at.y]);
+  });
+}
+
+// Each pass shortens the axis 32 times. A thread takes entries far apart, so that neighbouring
+// threads read neighbouring memory.
+template <class T, class Fold>
+void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
+  const int64_t pieces = CeilDiv(shape.length, 32);
+  const int64_t per_outer = pieces * shape.inner;
+  const auto partial = DeviceScratch<T>(pieces > 1 ? shape.outer * per_outer : 0);
+  T* const results = pieces > 1 ? partial.data() : out;
+  Launch(shape.outer * per_outer, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t size = shape.length * shape.inner;
+    const T* const block = x + thread / per_outer * size;
+    int64_t at = thread % per_outer;
+    T result = block[at];
+    for (at += per_outer; at < size; at += per_outer) result = fold(result, block[at]);
+    results[thread] = result;
+  });
+  if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
+}
+
+template <class T, class Rule>
+void UpdateWith(Rule rule, const T* gradient, UpdateTarget<T> target) {
+  Launch(target.rows * target.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    if (!target.gate->tripped()) target.template Apply<Rule>(rule.Read(), i, gradient[i]);
+  });
+}
+
+template <class T>
+class CudaDenseKernels final : public DenseKernels<T> {
+ public:
+  void Map(const UnaryFormula& formula, Span<const T> x, T* out) const override {
+    std::visit([&](auto f) { MapWith(f, x, out); }, formula);
+  }
+
+  void Zip(const BinaryFormula& formula, const Broadcast& layout, const T* x, const T* y,
+           T* out) const override {
+    std::visit([&](auto f) { ZipWith(f, layout, x, y, out); }, formula);
+  }
+
+  void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const override {
+    std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
+  }
+
+  void MatrixProduct(Factor<T> x, Factor<T> y, Matrix<T> out) const override {
+    gpu::MatrixProduct(x.matrix, x.transposed, y.matrix, y.transposed, out);
+  }
+
+  void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t /*width*/) const override {
+    std::visit([&](const auto& body) { Launch(rows, body); }, task);
+  }
+
+  void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
+                 const UpdateTarget<T>& target) const override {
+    std::visit([&](const auto& chosen) { UpdateWith(chosen, gradient, target); }, rule);
+  }
+};
+
+}  // namespace
+
+template <class T>
+std::unique_ptr<DenseKernels<T>> NewDenseKernels() {
+  return std::make_unique<CudaDenseKernels<T>>();
+}
+template std::unique_ptr<DenseKernels<float>> NewDenseKernels();
+template std::unique_ptr<DenseKernels<double>> NewDenseKernels();
+
+}  // namespace sparsefluid::kernels::cuda

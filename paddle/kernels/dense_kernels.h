@@ -1,0 +1,51 @@
+// The traversals of dense tensors. Each takes its arithmetic as a formula that all devices share.
+#pragma once
+
+#include "paddle/base/views.h"
+#include "paddle/kernels/broadcast.h"
+#include "paddle/kernels/formulas.h"
+#include "paddle/kernels/row_tasks.h"
+#include "paddle/kernels/update_rules.h"
+
+namespace sparsefluid::kernels {
+
+// A tensor seen as [outer, length, inner].
+struct AroundAxis {
+  int64_t outer, length, inner;
+};
+
+template <class T>
+struct Factor {
+  Matrix<const T> matrix;
+  bool transposed = false;
+
+  int64_t rows() const { return transposed ? matrix.width : matrix.rows; }
+  int64_t columns() const { return transposed ? matrix.rows : matrix.width; }
+};
+
+template <class T>
+class DenseKernels {
+ public:
+  virtual ~DenseKernels() = default;
+
+  virtual void Map(const UnaryFormula& formula, Span<const T> x, T* out) const = 0;
+
+  // `out` may be an operand that is not broadcast.
+  virtual void Zip(const BinaryFormula& formula, const Broadcast& layout, const T* x, const T* y,
+                   T* out) const = 0;
+
+  // Folds the middle axis away, in an order that depends only on the shape. No size may be zero.
+  virtual void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const = 0;
+
+  // out = x * y. No size may be zero.
+  virtual void MatrixProduct(Factor<T> x, Factor<T> y, Matrix<T> out) const = 0;
+
+  // Runs task(i) for i in [0, rows), each of which touches about `width` numbers.
+  virtual void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const = 0;
+
+  // Applies `rule` to every weight of `target`.
+  virtual void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
+                         const UpdateTarget<T>& target) const = 0;
+};
+
+}  // namespace sparsefluid::kernels

@@ -1,0 +1,33 @@
+// What kernels need to know about a single id.
+#pragma once
+
+#include <cstdint>
+
+#include "paddle/base/host_device.h"
+
+namespace sparsefluid::kernels {
+
+SPARSEFLUID_HOST_DEVICE constexpr bool InRange(int64_t id, int64_t limit) {
+  return static_cast<uint64_t>(id) < static_cast<uint64_t>(limit);
+}
+
+// An id that stands for "nothing here". No value is reserved, so having none is a separate flag.
+struct Padding {
+  bool enabled = false;
+  int64_t id = 0;
+
+  SPARSEFLUID_HOST_DEVICE bool Is(int64_t other) const { return enabled & (other == id); }
+};
+
+// The section whose range holds `id`, given each section's end. Strays go to the nearest one.
+SPARSEFLUID_HOST_DEVICE inline int64_t SectionOf(int64_t id, const int64_t* ends, int64_t count) {
+  int64_t first = 0;
+  while (count > 1) {
+    const int64_t half = count / 2;
+    first += ends[first + half - 1] <= id ? half : 0;
+    count -= half;
+  }
+  return first;
+}
+
+}  // namespace sparsefluid::kernels

@@ -1,0 +1,172 @@
+// Open addressing over buckets of one cache line, so that a search usually costs one miss, which
+// a prefetch hides.
+#include "paddle/kernels/key_index.h"
+
+#include <array>
+#include <atomic>
+#include <bit>
+
+#include "paddle/base/random.h"
+#include "paddle/kernels/cpu_backend.h"
+#include "paddle/platform/growing_memory.h"
+#include "paddle/platform/parallel.h"
+
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
+namespace sparsefluid::kernels::cpu {
+namespace {
+
+// Zeroed memory is an empty bucket. Counting the cells in use leaves every key free for users.
+struct alignas(64) Bucket {
+  static constexpr uint32_t kCells = 5;
+
+  std::array<int64_t, kCells> keys;
+  std::array<uint32_t, kCells> slots;
+  uint32_t used;
+
+  bool full() const { return used == kCells; }
+
+  // A bit for the cell that holds `key`, if one does.
+  uint32_t Match(int64_t key) const {
+#ifdef __AVX512F__
+    const uint32_t equal = _mm512_cmpeq_epi64_mask(_mm512_load_si512(this), _mm512_set1_epi64(key));
+#else
+    uint32_t equal = 0;
+    for (uint32_t cell = 0; cell < kCells; ++cell) equal |= uint32_t{keys[cell] == key} << cell;
+#endif
+    return equal & ((1U << used) - 1);
+  }
+
+  void Add(int64_t key, int64_t slot) {
+    keys[used] = key;
+    slots[used++] = slot;
+  }
+};
+
+// A power of two of buckets. A key's home is the top of its hash, so doubling keeps keys in order
+// and a rehash streams through memory.
+struct Buckets {
+  Bucket* data = nullptr;
+  int bits = 0;
+
+  int64_t count() const { return int64_t{1} << bits; }
+  int64_t capacity() const { return count() * Bucket::kCells * 7 / 10; }
+  int64_t Home(int64_t key) const { return static_cast<int64_t>(Mix(key) >> (64 - bits)); }
+
+  struct Stop {
+    int64_t bucket;
+    int64_t slot;  // kNoSlot if the search ended at a bucket with room.
+  };
+  Stop Search(int64_t key, int64_t at) const {
+    for (;; at = (at + 1) & (count() - 1)) {
+      const Bucket& bucket = data[at];
+      if (const uint32_t match = bucket.Match(key)) {
+        return {at, bucket.slots[std::countr_zero(match)]};
+      }
+      if (!bucket.full()) return {at, kNoSlot};
+    }
+  }
+
+  // Calls visit(i, home) for the wanted positions of [begin, end), with the home on its way.
+  template <class Wanted, class Visit>
+  void ForEachHome(const int64_t* keys, int64_t begin, int64_t end, Wanted wanted,
+                   Visit visit) const {
+    constexpr int64_t kBlock = 1024;
+    constexpr int64_t kAhead = 32;
+    std::array<int64_t, kBlock + kAhead> homes;
+    for (int64_t block = begin; block < end; block += kBlock) {
+      const int64_t hashed = std::min(kBlock + kAhead, end - block);
+      for (int64_t j = 0; j < hashed; ++j) homes[j] = Home(keys[block + j]);
+      for (int64_t j = block == begin ? -kAhead : 0; j < std::min(kBlock, hashed); ++j) {
+        if (j + kAhead < hashed && wanted(block + j + kAhead)) {
+          __builtin_prefetch(&data[homes[j + kAhead]]);
+        }
+        if (j >= 0 && wanted(block + j)) visit(block + j, homes[j]);
+      }
+    }
+  }
+};
+
+class CpuKeyIndex final : public KeyIndex {
+ public:
+  CpuKeyIndex() { Rehash(4); }
+
+  void Reserve(int64_t count) override {
+    Buckets larger = buckets_;
+    while (larger.capacity() < count) ++larger.bits;
+    if (larger.bits > buckets_.bits) Rehash(larger.bits);
+  }
+
+  int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const override {
+    std::atomic<int64_t> absent = 0;
+    ParallelFor(keys.size, 2 * PieceFor(sizeof(Bucket)), [&](int64_t begin, int64_t end) {
+      absent += FindPiece(buckets_, keys.Slice(begin, end), padding, slots + begin);
+    });
+    return absent;
+  }
+
+  int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots, int64_t* key_by_slot,
+                 SlotRange* latest) override {
+    const Buckets buckets = buckets_;
+    int64_t size = latest->end;
+    const auto absent = [=](int64_t i) { return slots[i] == kNoSlot && !padding.Is(keys[i]); };
+    buckets.ForEachHome(keys.data, 0, keys.size, absent, [&](int64_t i, int64_t home) {
+      Buckets::Stop stop = buckets.Search(keys[i], home);
+      if (stop.slot == kNoSlot) {
+        stop.slot = size++;
+        buckets.data[stop.bucket].Add(keys[i], stop.slot);
+        key_by_slot[stop.slot] = keys[i];
+      }
+      slots[i] = stop.slot;
+    });
+    *latest = {latest->end, size};
+    return latest->end - latest->begin;
+  }
+
+  void CountProbes(Span<const int64_t> keys, int64_t* probes) const override {
+    for (int64_t i = 0; i < keys.size; ++i) {
+      const int64_t home = buckets_.Home(keys[i]);
+      probes[i] = 1 + ((buckets_.Search(keys[i], home).bucket - home) & (buckets_.count() - 1));
+    }
+  }
+
+ private:
+  static int64_t FindPiece(Buckets buckets, Span<const int64_t> keys, Padding padding,
+                           int64_t* slots) {
+    int64_t absent = 0;
+    const auto all = [](int64_t /*i*/) { return true; };
+    buckets.ForEachHome(keys.data, 0, keys.size, all, [&](int64_t i, int64_t home) {
+      const int64_t slot = buckets.Search(keys[i], home).slot;
+      const bool skipped = padding.Is(keys[i]);
+      slots[i] = skipped ? kNoSlot : slot;
+      absent += slot == kNoSlot && !skipped ? 1 : 0;
+    });
+    return absent;
+  }
+
+  void Rehash(int bits) {
+    auto memory = GrowingMemory::On(CPUPlace());
+    memory->Reserve(int64_t{sizeof(Bucket)} << bits);
+    const Buckets larger{memory->as<Bucket>(), bits};
+    for (const Bucket& old : Span<const Bucket>{buckets_.data, memory_ ? buckets_.count() : 0}) {
+      for (uint32_t cell = 0; cell < old.used; ++cell) {
+        int64_t at = larger.Home(old.keys[cell]);
+        while (larger.data[at].full()) at = (at + 1) & (larger.count() - 1);
+        larger.data[at].Add(old.keys[cell], old.slots[cell]);
+      }
+    }
+    memory_ = std::move(memory);
+    buckets_ = larger;
+  }
+
+  std::unique_ptr<GrowingMemory> memory_;
+  Buckets buckets_;
+};
+
+}  // namespace
+
+std::unique_ptr<KeyIndex> NewKeyIndex() { return std::make_unique<CpuKeyIndex>(); }
+
+}  // namespace sparsefluid::kernels::cpu

@@ -1,0 +1,40 @@
+// The hash index of a table: from any 64-bit key to its slot, a batch at a time. It lives in the
+// memory of one place, as do the views passed to it. Callers do the locking.
+#pragma once
+
+#include "paddle/base/views.h"
+#include "paddle/kernels/ids.h"
+
+namespace sparsefluid::kernels {
+
+inline constexpr int64_t kNoSlot = -1;
+
+// The slots that the latest insertion filled, so `end` is also the number of keys.
+struct SlotRange {
+  int64_t begin;
+  int64_t end;
+};
+
+class KeyIndex {
+ public:
+  static constexpr int64_t kMaxKeys = UINT32_MAX;
+
+  virtual ~KeyIndex() = default;
+
+  // Makes room for `count` keys in all. Throws, with nothing lost, if memory runs out.
+  virtual void Reserve(int64_t count) = 0;
+
+  // Writes each key's slot, or kNoSlot for padding and for an absent key. Returns an upper bound
+  // on the number absent, since CUDA does not wait to count them.
+  virtual int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const = 0;
+
+  // Completes Find's `slots`: absent keys take the next slots in order of first appearance, and
+  // are written to `key_by_slot`. Room must be reserved. Returns an upper bound on the number added.
+  virtual int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots,
+                         int64_t* key_by_slot, SlotRange* latest) = 0;
+
+  // How many places a search for each key visits: the measure of the hash's quality.
+  virtual void CountProbes(Span<const int64_t> keys, int64_t* probes) const = 0;
+};
+
+}  // namespace sparsefluid::kernels

@@ -1,0 +1,96 @@
+// Starts CUDA kernels. A kernel is a function of its thread's index that shares no memory with its
+// neighbours, so the tests can compile the same source for the host and run it in any order.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "paddle/base/function_ref.h"
+#include "paddle/base/views.h"
+#include "paddle/platform/gpu.h"
+#include "paddle/platform/memory.h"
+
+#ifdef __CUDACC__
+#include "paddle/platform/gpu_check.h"
+#endif
+
+namespace sparsefluid::kernels::cuda {
+
+#ifdef __CUDACC__
+
+#define SPARSEFLUID_DEVICE __device__
+
+template <class Body>
+__global__ void RunThreads(int64_t count, Body body) {
+  const int64_t stride = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) body(i);
+}
+
+// Queues body(i) for every i in [0, count).
+template <class Body>
+void Launch(int64_t count, const Body& body) {
+  constexpr int kBlock = 256;
+  if (count == 0) return;
+  const auto blocks = static_cast<unsigned>(std::min<int64_t>(CeilDiv(count, kBlock), 1 << 30));
+  RunThreads<<<blocks, kBlock>>>(count, body);
+  gpu::Check(cudaGetLastError(), "to launch a kernel");
+}
+
+#else
+
+#define SPARSEFLUID_DEVICE
+void Launch(int64_t count, FunctionRef<void(int64_t)> body);
+
+#endif
+
+inline Place CurrentPlace() { return {DeviceKind::kCuda, gpu::CurrentDevice()}; }
+
+template <class T>
+Scratch<T> DeviceScratch(int64_t size) {
+  return Scratch<T>(CurrentPlace(), size);
+}
+
+// What one thread loads or stores in one instruction.
+template <class T, int Count>
+struct alignas(sizeof(T) * Count) Pack {
+  T values[Count];
+};
+
+// The widest access, of 16, 8 or 4 bytes, that every one of these addresses and sizes allows.
+class AccessWidth {
+ public:
+  AccessWidth& Allow(int64_t bytes) {
+    bits_ |= static_cast<uint64_t>(bytes);
+    return *this;
+  }
+  AccessWidth& Allow(const void* address) { return Allow(reinterpret_cast<intptr_t>(address)); }
+
+  // Calls `body` with an empty Pack of that width, for its type.
+  template <class T, class Body>
+  void Dispatch(const Body& body) const {
+    if (bits_ % 16 == 0) {
+      body(Pack<T, 16 / sizeof(T)>{});
+    } else if (bits_ % 8 == 0) {
+      body(Pack<T, 8 / sizeof(T)>{});
+    } else {
+      body(Pack<T, 1>{});
+    }
+  }
+
+ private:
+  uint64_t bits_ = 0;
+};
+
+// The same rows, seen as packs.
+template <class P, class T>
+Matrix<P> Packed(Matrix<T> rows) {
+  return {reinterpret_cast<P*>(rows.data), rows.rows,
+          rows.width * int64_t{sizeof(T)} / int64_t{sizeof(P)}};
+}
+
+template <class T, int Count>
+SPARSEFLUID_HOST_DEVICE void operator+=(Pack<T, Count>& sum, const Pack<T, Count>& addend) {
+  for (int k = 0; k < Count; ++k) sum.values[k] += addend.values[k];
+}
+
+}  // namespace sparsefluid::kernels::cuda

@@ -1,0 +1,128 @@
+#include "paddle/kernels/merge_kernels.h"
+
+#include <numeric>
+#include <vector>
+
+#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/cpu_rows.h"
+#include "paddle/kernels/sorted_rows.h"
+#include "paddle/platform/parallel.h"
+
+namespace sparsefluid::kernels::cpu {
+namespace {
+
+template <class T>
+SortedRows SortById(SparseParts<T> parts, int64_t width) {
+  std::vector<RowList> lists;
+  for (const SparseRows<T>& part : parts) {
+    lists.push_back(
+        {part.ids, reinterpret_cast<const std::byte*>(part.values), width * int64_t{sizeof(T)}});
+  }
+  return SortedRows(lists);
+}
+
+// Calls visit(group) for every group, on several threads if the rows are worth it.
+template <class Visit>
+void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
+  const int64_t groups = sorted.group_count();
+  ParallelFor(groups, PieceFor(bytes / std::max<int64_t>(groups, 1)), [&](int64_t begin, int64_t end) {
+    for (int64_t group = begin; group < end; ++group) visit(group);
+  });
+}
+
+// Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some entries
+// earlier, it calls expect(id), so that the consumer can prefetch too.
+template <class T, class Expect, class Consume>
+void ForEachSum(Span<const Entry> entries, int64_t width, Expect expect, Consume consume) {
+  const RowPrefetcher prefetch(width * sizeof(T));
+  const auto announce = [&](int64_t i) {
+    if (i >= entries.size) return;
+    prefetch(entries[i].row);
+    expect(entries[i].id);
+  };
+  const auto take = [&](int64_t i) {
+    announce(i + prefetch.distance());
+    return static_cast<const T*>(entries[i].row);
+  };
+  for (int64_t i = 0; i < prefetch.distance(); ++i) announce(i);
+
+  const Scratch<T> buffer(CPUPlace(), width);
+  T* const total = buffer.data();
+  for (int64_t i = 0; i < entries.size;) {
+    const int64_t id = entries[i].id;
+    const T* sum = take(i);
+    for (++i; i < entries.size && entries[i].id == id; ++i) {
+      const T* const row = take(i);
+#pragma GCC ivdep
+      for (int64_t j = 0; j < width; ++j) total[j] = sum[j] + row[j];
+      sum = total;
+    }
+    consume(id, sum);
+  }
+}
+
+int64_t CountDistinct(Span<const Entry> entries) {
+  int64_t count = entries.size > 0 ? 1 : 0;
+  for (int64_t i = 1; i < entries.size; ++i) count += entries[i].id != entries[i - 1].id ? 1 : 0;
+  return count;
+}
+
+template <class T, class Rule>
+void UpdateGroup(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
+  const auto step = rule.Read();
+  const int64_t width = target.width;
+  const RowPrefetcher prefetch(width * sizeof(T));
+  const auto expect = [&](int64_t row) {
+    prefetch(target.weights + row * width);
+    for (int s = 0; s < Rule::kStates; ++s) prefetch(target.states[s] + row * width);
+  };
+  ForEachSum<T>(entries, width, expect, [&](int64_t row, const T* sum) {
+#pragma GCC ivdep
+    for (int64_t j = 0; j < width; ++j) target.template Apply<Rule>(step, row * width + j, sum[j]);
+  });
+}
+
+template <class T>
+class CpuMergeKernels final : public MergeKernels<T> {
+ public:
+  int64_t Merge(SparseParts<T> parts, int64_t* ids, Matrix<T> sums) const override {
+    const SortedRows sorted = SortById(parts, sums.width);
+    std::vector<int64_t> first_out(sorted.group_count() + 1);
+    ForEachGroup(sorted, sums.rows * sizeof(Entry),
+                 [&](int64_t group) { first_out[group + 1] = CountDistinct(sorted.group(group)); });
+    std::partial_sum(first_out.begin(), first_out.end(), first_out.begin());
+
+    const int64_t row_bytes = sums.width * sizeof(T);
+    ForEachGroup(sorted, sums.rows * row_bytes, [&](int64_t group) {
+      const RowWriter writer({reinterpret_cast<std::byte*>(sums.data), first_out.back(), row_bytes});
+      int64_t out = first_out[group];
+      const auto write = [&](int64_t id, const T* sum) {
+        ids[out] = id;
+        writer.Write(out++, sum);
+      };
+      ForEachSum<T>(sorted.group(group), sums.width, [](int64_t /*id*/) {}, write);
+    });
+    return first_out.back();
+  }
+
+  void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
+                  const UpdateTarget<T>& target) const override {
+    if (target.gate->tripped()) return;
+    const SortedRows sorted = SortById(gradient, target.width);
+    ForEachGroup(sorted, 2 * CountRows(gradient) * target.width * sizeof(T), [&](int64_t group) {
+      std::visit([&](const auto& chosen) { UpdateGroup(sorted.group(group), chosen, target); },
+                 rule);
+    });
+  }
+};
+
+}  // namespace
+
+template <class T>
+std::unique_ptr<MergeKernels<T>> NewMergeKernels() {
+  return std::make_unique<CpuMergeKernels<T>>();
+}
+template std::unique_ptr<MergeKernels<float>> NewMergeKernels();
+template std::unique_ptr<MergeKernels<double>> NewMergeKernels();
+
+}  // namespace sparsefluid::kernels::cpu

@@ -1,0 +1,232 @@
+// Rows are sorted by id, so that each id is one run. A long run is cut into pieces that are added
+// side by side and then in order: work stays balanced under skew, and nothing needs a float atomic.
+#include <bit>
+
+#include "paddle/base/atomic.h"
+#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/launch.cuh"
+#include "paddle/kernels/merge_kernels.h"
+#include "paddle/kernels/ranks.cuh"
+#include "paddle/kernels/sort_scan.cuh"
+
+namespace sparsefluid::kernels::cuda {
+namespace {
+
+constexpr int64_t kPieceRows = 128;
+constexpr uint64_t kSignBit = uint64_t{1} << 63;
+
+// Ids are sorted by their distance from `low`, which takes `bits` bits.
+struct IdRange {
+  uint64_t low;
+  int bits;
+};
+
+// With the sign flipped, and the highest inverted, both are unsigned minima.
+struct Extremes {
+  uint64_t lowest, inverted_highest;
+};
+
+// Waits for the device.
+template <class T>
+IdRange MeasureRange(SparseParts<T> parts) {
+  const auto memory = DeviceScratch<Extremes>(1);
+  Extremes* const found = memory.data();
+  gpu::SetBytes(found, 0xFF, sizeof(Extremes));
+  for (const SparseRows<T>& part : parts) {
+    const Span<const int64_t> ids = part.ids;
+    const int64_t threads = CeilDiv(ids.size, 64);
+    Launch(threads, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+      Extremes mine{~uint64_t{0}, ~uint64_t{0}};
+      for (int64_t i = thread; i < ids.size; i += threads) {
+        const uint64_t ordered = static_cast<uint64_t>(ids[i]) ^ kSignBit;
+        mine = {std::min(mine.lowest, ordered), std::min(mine.inverted_highest, ~ordered)};
+      }
+      AtomicMin(found->lowest, mine.lowest);
+      AtomicMin(found->inverted_highest, mine.inverted_highest);
+    });
+  }
+  const Extremes all = ReadBack(CurrentPlace(), found);
+  return {all.lowest ^ kSignBit, static_cast<int>(std::bit_width(~all.inverted_highest - all.lowest))};
+}
+
+// The sorted rows, as kernels see them.
+struct Runs {
+  int64_t size;
+  const uint64_t* keys;
+  const uint64_t* addresses;
+  const int64_t* runs_before;  // By position, with the number of runs at [size].
+  const int64_t* starts;       // By run, with `size` after the last.
+
+  SPARSEFLUID_HOST_DEVICE int64_t count() const { return runs_before[size]; }
+  SPARSEFLUID_HOST_DEVICE int64_t RunAt(int64_t i) const { return runs_before[i + 1] - 1; }
+
+  template <class P>
+  SPARSEFLUID_HOST_DEVICE P Sum(int64_t begin, int64_t end, int64_t lane) const {
+    const auto* const rows = reinterpret_cast<const P* const*>(addresses);
+    P sum = rows[begin][lane];
+    for (int64_t i = begin + 1; i < end; ++i) sum += rows[i][lane];
+    return sum;
+  }
+};
+
+class SortedRuns {
+ public:
+  explicit SortedRuns(int64_t size)
+      : size_(size),
+        pairs_(DeviceScratch<uint64_t>(4 * size)),
+        starts_(DeviceScratch<int64_t>(size + 1)),
+        heads_(size) {}
+
+  template <class T>
+  Runs Sort(SparseParts<T> parts, int64_t width, IdRange range) {
+    const int64_t size = size_;
+    uint64_t* const keys = pairs_.data();
+    uint64_t* const addresses = keys + size;
+    int64_t first = 0;
+    for (const SparseRows<T> part : parts) {
+      Launch(part.ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+        keys[first + i] = static_cast<uint64_t>(part.ids[i]) - range.low;
+        addresses[first + i] = reinterpret_cast<uint64_t>(part.values + i * width);
+      });
+      first += part.ids.size;
+    }
+    uint64_t* const sorted = addresses + size;
+    SortPairs(keys, addresses, size, range.bits, sorted, sorted + size);
+
+    const int64_t* const runs_before = heads_.Of(
+        [=] SPARSEFLUID_DEVICE(int64_t i) { return i == 0 || sorted[i] != sorted[i - 1]; });
+    int64_t* const starts = starts_.data();
+    Launch(size + 1, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      if (i == size || runs_before[i] != runs_before[i + 1]) starts[runs_before[i]] = i;
+    });
+    return {size, sorted, sorted + size, runs_before, starts};
+  }
+
+ private:
+  int64_t size_;
+  Scratch<uint64_t> pairs_;
+  Scratch<int64_t> starts_;
+  Ranks heads_;
+};
+
+// Pieces count from the start of their run. So in each aligned block of kPieceRows positions, at
+// most one long run begins and at most one later piece does: two cells a block hold all their sums.
+SPARSEFLUID_HOST_DEVICE int64_t CellOfPiece(int64_t position, bool begins_run) {
+  return 2 * (position / kPieceRows) + (begins_run ? 1 : 0);
+}
+
+template <class P>
+void SumPieces(Runs runs, Matrix<P> cells) {
+  Launch(cells.rows * cells.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t cell = thread / cells.width;
+    const int64_t block = cell / 2 * kPieceRows;
+    const bool begins_run = cell % 2 == 1;
+    const int64_t run = runs.RunAt(begins_run ? std::min(block + kPieceRows, runs.size) - 1 : block);
+    const int64_t start = runs.starts[run];
+    const int64_t end = runs.starts[run + 1];
+    const int64_t piece = begins_run ? start : start + RoundUp(block - start, kPieceRows);
+    const bool exists = begins_run ? start >= block : piece > start && piece < end;
+    if (!exists || end - start <= kPieceRows) return;
+    cells.data[thread] = runs.Sum<P>(piece, std::min(piece + kPieceRows, end), thread % cells.width);
+  });
+}
+
+// Calls consume(run, key, lane, sum) for each pack of each run's sum.
+template <class P, class Consume>
+void ForEachSum(Runs runs, int64_t lanes, Consume consume) {
+  const int64_t cell_count = 2 * CeilDiv(runs.size, kPieceRows);
+  const auto memory = DeviceScratch<P>(cell_count * lanes);
+  const Matrix<P> cells{memory.data(), cell_count, lanes};
+  SumPieces(runs, cells);
+  Launch(runs.size * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t run = thread / lanes;
+    const int64_t lane = thread % lanes;
+    if (run >= runs.count()) return;
+    const int64_t start = runs.starts[run];
+    const int64_t end = runs.starts[run + 1];
+    P sum = end - start <= kPieceRows ? runs.Sum<P>(start, end, lane)
+                                      : cells.row(CellOfPiece(start, true))[lane];
+    for (int64_t piece = start + kPieceRows; piece < end; piece += kPieceRows) {
+      sum += cells.row(CellOfPiece(piece, false))[lane];
+    }
+    consume(run, runs.keys[start], lane, sum);
+  });
+}
+
+template <class P>
+void WriteSums(Runs runs, IdRange range, int64_t* ids, Matrix<P> sums) {
+  Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t run) {
+    if (run < runs.count()) ids[run] = static_cast<int64_t>(runs.keys[runs.starts[run]] + range.low);
+  });
+  ForEachSum<P>(runs, sums.width,
+                [=] SPARSEFLUID_DEVICE(int64_t run, uint64_t /*key*/, int64_t lane, const P& sum) {
+                  sums.row(run)[lane] = sum;
+                });
+}
+
+template <class P, class T, class Rule>
+void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
+  constexpr int kCount = sizeof(P) / sizeof(T);
+  const int64_t lanes = target.width / kCount;
+  ForEachSum<P>(runs, lanes, [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t row, int64_t lane, const P& sum) {
+    if (target.gate->tripped()) return;
+    const uint64_t at = row * lanes + lane;
+    P weights = reinterpret_cast<P*>(target.weights)[at];
+    P states[kMaxStates];
+    UpdateTarget<T> registers{weights.values};
+    for (int s = 0; s != Rule::kStates; ++s) {
+      states[s] = reinterpret_cast<P*>(target.states[s])[at];
+      registers.states[s] = states[s].values;
+    }
+    const auto step = rule.Read();
+    for (int k = 0; k < kCount; ++k) registers.template Apply<Rule>(step, k, sum.values[k]);
+    reinterpret_cast<P*>(target.weights)[at] = weights;
+    for (int s = 0; s != Rule::kStates; ++s) reinterpret_cast<P*>(target.states[s])[at] = states[s];
+  });
+}
+
+template <class T>
+AccessWidth AccessWidthOf(SparseParts<T> parts, int64_t width) {
+  AccessWidth access;
+  for (const SparseRows<T>& part : parts) access.Allow(part.values);
+  return access.Allow(width * int64_t{sizeof(T)});
+}
+
+template <class T>
+class CudaMergeKernels final : public MergeKernels<T> {
+ public:
+  int64_t Merge(SparseParts<T> parts, int64_t* ids, Matrix<T> sums) const override {
+    if (CountRows(parts) == 0) return 0;
+    const IdRange range = MeasureRange(parts);
+    SortedRuns sorted(CountRows(parts));
+    const Runs runs = sorted.Sort(parts, sums.width, range);
+    AccessWidthOf(parts, sums.width).Allow(sums.data).template Dispatch<T>([&]<class P>(P) {
+      WriteSums(runs, range, ids, Packed<P>(sums));
+    });
+    return ReadBack(CurrentPlace(), runs.runs_before + runs.size);
+  }
+
+  void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
+                  const UpdateTarget<T>& target) const override {
+    if (CountRows(gradient) == 0) return;
+    const IdRange range{0, static_cast<int>(std::bit_width<uint64_t>(target.rows - 1))};
+    SortedRuns sorted(CountRows(gradient));
+    const Runs runs = sorted.Sort(gradient, target.width, range);
+    AccessWidth access = AccessWidthOf(gradient, target.width).Allow(target.weights);
+    for (const T* state : target.states) access.Allow(state);
+    access.Dispatch<T>([&]<class P>(P) {
+      std::visit([&](const auto& chosen) { ApplySums<P>(runs, chosen, target); }, rule);
+    });
+  }
+};
+
+}  // namespace
+
+template <class T>
+std::unique_ptr<MergeKernels<T>> NewMergeKernels() {
+  return std::make_unique<CudaMergeKernels<T>>();
+}
+template std::unique_ptr<MergeKernels<float>> NewMergeKernels();
+template std::unique_ptr<MergeKernels<double>> NewMergeKernels();
+
+}  // namespace sparsefluid::kernels::cuda

@@ -1,0 +1,43 @@
+// Kernels that add up the rows which share an id. Both go through one routine, whose order of
+// addition depends only on the order of the rows: not on threads, nor on the other ids present.
+#pragma once
+
+#include "paddle/base/views.h"
+#include "paddle/kernels/update_rules.h"
+
+namespace sparsefluid::kernels {
+
+// Row i of `values` belongs to ids[i].
+template <class T>
+struct SparseRows {
+  Span<const int64_t> ids;
+  const T* values;
+};
+
+// Lists of rows of one width, taken one after another. The list of lists is on the host.
+template <class T>
+using SparseParts = Span<const SparseRows<T>>;
+
+template <class T>
+int64_t CountRows(SparseParts<T> parts) {
+  int64_t count = 0;
+  for (const SparseRows<T>& part : parts) count += part.ids.size;
+  return count;
+}
+
+template <class T>
+class MergeKernels {
+ public:
+  virtual ~MergeKernels() = default;
+
+  // Writes the distinct ids, ascending, with their sums, and returns how many there are. The
+  // outputs must have room for every input row. Waits on CUDA.
+  virtual int64_t Merge(SparseParts<T> parts, int64_t* ids, Matrix<T> sums) const = 0;
+
+  // Applies `rule` once to each row of `target` that is named, with the sum of its gradients.
+  // Every id must be a row of `target`, unless its gate has tripped.
+  virtual void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
+                          const UpdateTarget<T>& target) const = 0;
+};
+
+}  // namespace sparsefluid::kernels

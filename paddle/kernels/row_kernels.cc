@@ -1,0 +1,118 @@
+#include "paddle/kernels/row_kernels.h"
+
+#include <utility>
+#include <vector>
+
+#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/cpu_rows.h"
+#include "paddle/platform/parallel.h"
+
+namespace sparsefluid::kernels::cpu {
+namespace {
+
+constexpr int64_t kIdsPerPiece = PieceFor(sizeof(int64_t));
+
+template <class Word>
+void FillWords(RawRows out, Word word) {
+  ParallelFor(out.rows, PieceFor(sizeof word), [&](int64_t begin, int64_t end) {
+    std::byte* const data = out.data;
+    for (int64_t i = begin; i < end; ++i) std::memcpy(data + i * sizeof word, &word, sizeof word);
+  });
+}
+
+void GatherPiece(ConstRawRows table, Span<const int64_t> ids, Padding padding, RawRows out,
+                 int64_t begin, int64_t end) {
+  const RowPrefetcher prefetch(table.width);
+  const RowWriter writer(out);
+  for (int64_t i = begin - prefetch.distance(); i < end; ++i) {
+    const int64_t ahead = i + prefetch.distance();
+    if (ahead < end && InRange(ids[ahead], table.rows)) prefetch(table.row(ids[ahead]));
+    if (i < begin) continue;
+    if (InRange(ids[i], table.rows) && !padding.Is(ids[i])) {
+      writer.Write(i, table.row(ids[i]));
+    } else {
+      writer.WriteZeros(i);
+    }
+  }
+}
+
+class CpuRowKernels final : public RowKernels {
+ public:
+  void CheckRange(Span<const int64_t> ids, Padding padding, const int64_t* rows, int64_t limit,
+                  FaultSink sink) const override {
+    ParallelFor(ids.size, 4 * kIdsPerPiece, [&](int64_t begin, int64_t end) {
+      int64_t strays = 0;  // Counting vectorizes, and searching does not.
+      for (int64_t i = begin; i < end; ++i) strays += InRange(rows[i], limit) ? 0 : 1;
+      for (int64_t i = begin; strays > 0 && i < end; ++i) {
+        if (!InRange(rows[i], limit) && !padding.Is(ids[i])) return sink.Report(i, ids[i]);
+      }
+    });
+  }
+
+  void Gather(ConstRawRows table, Span<const int64_t> ids, Padding padding,
+              RawRows out) const override {
+    ParallelFor(ids.size, PieceFor(out.width), [&](int64_t begin, int64_t end) {
+      GatherPiece(table, ids, padding, out, begin, end);
+    });
+  }
+
+  int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < ids.size; ++i) {
+      positions[kept] = i;
+      kept += padding.Is(ids[i]) ? 0 : 1;
+    }
+    return kept;
+  }
+
+  // A counting sort, in which each piece of the input has its own cursor into each section.
+  void GroupBySection(Span<const int64_t> ids, Span<const int64_t> ends, int64_t* positions,
+                      int64_t* rebased, int64_t* counts) const override {
+    std::vector<std::vector<int64_t>> cursors(CeilDiv(ids.size, kIdsPerPiece));
+    ParallelFor(ids.size, kIdsPerPiece, [&](int64_t begin, int64_t end) {
+      std::vector<int64_t> tally(ends.size);
+      for (const int64_t id : ids.Slice(begin, end)) ++tally[SectionOf(id, ends.data, ends.size)];
+      cursors[begin / kIdsPerPiece] = std::move(tally);
+    });
+    for (int64_t section = 0, next = 0; section < ends.size; ++section) {
+      const int64_t start = next;
+      for (auto& cursor : cursors) next += std::exchange(cursor[section], next);
+      counts[section] = next - start;
+    }
+    ParallelFor(ids.size, kIdsPerPiece, [&](int64_t begin, int64_t end) {
+      std::vector<int64_t> cursor = cursors[begin / kIdsPerPiece];
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t section = SectionOf(ids[i], ends.data, ends.size);
+        const int64_t to = cursor[section]++;
+        positions[to] = i;
+        rebased[to] = ids[i] - (section > 0 ? ends[section - 1] : 0);
+      }
+    });
+  }
+
+  void CopyColumns(ConstRawRows from, int64_t from_offset, RawRows to, int64_t to_offset,
+                   int64_t bytes) const override {
+    ParallelFor(from.rows, PieceFor(bytes), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        std::memcpy(to.row(i) + to_offset, from.row(i) + from_offset, bytes);
+      }
+    });
+  }
+
+  void Fill(RawRows out, uint64_t bits) const override {
+    if (out.width == sizeof bits) return FillWords(out, bits);
+    FillWords(out, static_cast<uint32_t>(bits));
+  }
+
+  void Widen(Span<const int32_t> ids, int64_t* out) const override {
+    ParallelFor(ids.size, kIdsPerPiece, [&](int64_t begin, int64_t end) {
+      std::copy(ids.data + begin, ids.data + end, out + begin);
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<RowKernels> NewRowKernels() { return std::make_unique<CpuRowKernels>(); }
+
+}  // namespace sparsefluid::kernels::cpu

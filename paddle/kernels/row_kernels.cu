@@ -1,0 +1,140 @@
+#include <bit>
+#include <numeric>
+
+#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/launch.cuh"
+#include "paddle/kernels/ranks.cuh"
+#include "paddle/kernels/row_kernels.h"
+#include "paddle/kernels/sort_scan.cuh"
+
+namespace sparsefluid::kernels::cuda {
+namespace {
+
+// A thread moves one pack of several rows, and loads them all before it stores any.
+template <class P>
+void GatherPacks(Matrix<const P> table, Span<const int64_t> ids, Padding padding, Matrix<P> out) {
+  constexpr int kInFlight = 4;
+  const int64_t groups = CeilDiv(ids.size, kInFlight);
+  Launch(groups * out.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t group = thread / out.width;
+    const int64_t lane = thread % out.width;
+    P packs[kInFlight] = {};
+    for (int k = 0; k < kInFlight; ++k) {
+      const int64_t i = group + k * groups;
+      const int64_t id = i < ids.size ? ids[i] : -1;
+      if (InRange(id, table.rows) && !padding.Is(id)) packs[k] = table.row(id)[lane];
+    }
+    for (int k = 0; k < kInFlight; ++k) {
+      const int64_t i = group + k * groups;
+      if (i < ids.size) out.row(i)[lane] = packs[k];
+    }
+  });
+}
+
+template <class P>
+void CopyPacks(Matrix<const P> from, Matrix<P> to, int64_t lanes) {
+  Launch(from.rows * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    to.row(thread / lanes)[thread % lanes] = from.row(thread / lanes)[thread % lanes];
+  });
+}
+
+template <class Word>
+void FillWords(RawRows out, Word word) {
+  auto* const words = reinterpret_cast<Word*>(out.data);
+  Launch(out.rows, [=] SPARSEFLUID_DEVICE(int64_t i) { words[i] = word; });
+}
+
+// Where each section ends in a list sorted by section.
+void FindSectionEnds(Span<const uint64_t> sections, Span<int64_t> ends) {
+  Launch(ends.size, [=] SPARSEFLUID_DEVICE(int64_t section) {
+    int64_t low = 0;
+    for (int64_t high = sections.size; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      if (sections[middle] <= static_cast<uint64_t>(section)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    ends[section] = low;
+  });
+}
+
+class CudaRowKernels final : public RowKernels {
+ public:
+  void CheckRange(Span<const int64_t> ids, Padding padding, const int64_t* rows, int64_t limit,
+                  FaultSink sink) const override {
+    Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      if (!InRange(rows[i], limit) && !padding.Is(ids[i])) sink.Report(i, ids[i]);
+    });
+  }
+
+  void Gather(ConstRawRows table, Span<const int64_t> ids, Padding padding,
+              RawRows out) const override {
+    AccessWidth().Allow(table.data).Allow(out.data).Allow(out.width).Dispatch<uint32_t>(
+        [&]<class P>(P) { GatherPacks(Packed<const P>(table), ids, padding, Packed<P>(out)); });
+  }
+
+  int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {
+    Ranks kept(ids.size);
+    const int64_t* const rank =
+        kept.Of([=] SPARSEFLUID_DEVICE(int64_t i) { return !padding.Is(ids[i]); });
+    Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      if (rank[i] != rank[i + 1]) positions[rank[i]] = i;
+    });
+    return ReadBack(CurrentPlace(), rank + ids.size);
+  }
+
+  void GroupBySection(Span<const int64_t> ids, Span<const int64_t> host_ends, int64_t* positions,
+                      int64_t* rebased, int64_t* host_counts) const override {
+    const int64_t bytes = host_ends.size * int64_t{sizeof(int64_t)};
+    const auto ends_memory = DeviceScratch<int64_t>(host_ends.size);
+    const Span<int64_t> ends = ends_memory.span();
+    gpu::Copy(ends.data, host_ends.data, bytes);
+
+    const auto work = DeviceScratch<uint64_t>(3 * ids.size);
+    uint64_t* const sections = work.data();
+    uint64_t* const origins = sections + ids.size;
+    uint64_t* const sorted = origins + ids.size;
+    Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      sections[i] = SectionOf(ids[i], ends.data, ends.size);
+      origins[i] = i;
+    });
+    SortPairs(sections, origins, ids.size, std::bit_width<uint64_t>(ends.size - 1), sorted,
+              reinterpret_cast<uint64_t*>(positions));
+    Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      const auto section = static_cast<int64_t>(sorted[i]);
+      rebased[i] = ids[positions[i]] - (section > 0 ? ends[section - 1] : 0);
+    });
+
+    FindSectionEnds({sorted, ids.size}, ends);
+    gpu::Copy(host_counts, ends.data, bytes);
+    std::adjacent_difference(host_counts, host_counts + ends.size, host_counts);
+  }
+
+  void CopyColumns(ConstRawRows from, int64_t from_offset, RawRows to, int64_t to_offset,
+                   int64_t bytes) const override {
+    from.data += from_offset;
+    to.data += to_offset;
+    AccessWidth access;
+    access.Allow(from.data).Allow(from.width).Allow(to.data).Allow(to.width).Allow(bytes);
+    access.Dispatch<uint32_t>([&]<class P>(P) {
+      CopyPacks(Packed<const P>(from), Packed<P>(to), bytes / int64_t{sizeof(P)});
+    });
+  }
+
+  void Fill(RawRows out, uint64_t bits) const override {
+    if (out.width == sizeof bits) return FillWords(out, bits);
+    FillWords(out, static_cast<uint32_t>(bits));
+  }
+
+  void Widen(Span<const int32_t> ids, int64_t* out) const override {
+    Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) { out[i] = ids[i]; });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<RowKernels> NewRowKernels() { return std::make_unique<CudaRowKernels>(); }
+
+}  // namespace sparsefluid::kernels::cuda

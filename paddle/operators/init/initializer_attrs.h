@@ -1,0 +1,46 @@
+// The attributes that initializers share.
+#pragma once
+
+#include <cmath>
+
+#include "paddle/base/random.h"
+#include "paddle/operators/op.h"
+
+namespace sparsefluid::operators {
+
+inline OpSchema& AddSeedAttr(OpSchema& schema) {
+  return schema.Attr("seed", int32_t{0}, "With a row's key and a column, decides the value there.");
+}
+
+inline OpSchema& AddUniformAttrs(OpSchema& schema) {
+  return AddSeedAttr(schema.Attr("min", -1.0, "The lowest value drawn.")
+                         .Attr("max", 1.0, "Values are below this, unless it equals `min`."));
+}
+
+inline Uniform UniformOf(const OpContext& c) {
+  const Uniform uniform{c.Attr<double>("min"), c.Attr<double>("max"), c.Attr<int32_t>("seed")};
+  Require(uniform.min <= uniform.max && std::isfinite(static_cast<float>(uniform.max - uniform.min)),
+          "cannot draw from min ", uniform.min, " to max ", uniform.max);
+  return uniform;
+}
+
+inline OpSchema& AddDTypeAttr(OpSchema& schema) {
+  return schema.Attr("dtype", FluidCodeOf(DType::kFloat32),
+                     "5 for float32, 6 for float64, 2 for int32 or 3 for int64.");
+}
+
+inline DType DTypeAttr(const OpContext& c) { return DTypeWithFluidCode(c.Attr<int32_t>("dtype")); }
+
+// For an op that makes a tensor from nothing.
+inline OpSchema& AddSourceOp(OpRegistry& ops, const char* type, const char* doc) {
+  const auto infer = [](InferContext& c) {
+    const Dims dims(c.Attr<std::vector<int64_t>>("shape"));
+    Require(dims.rank() > 0 && dims.numel() != kUnknown, "needs a full shape, not ", dims);
+    c.SetOutput("Out", {.dtype = DTypeAttr(c), .dims = dims});
+  };
+  OpSchema& schema =
+      ops.Add(type, doc).Output("Out", "").Attr("shape", std::vector<int64_t>(), "Out's shape.");
+  return AddDTypeAttr(schema).Infer(infer).NoGrad();
+}
+
+}  // namespace sparsefluid::operators

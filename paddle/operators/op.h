@@ -1,0 +1,36 @@
+// What the file of any op needs.
+#pragma once
+
+#include "paddle/framework/grad_builder.h"
+#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/op_registry.h"
+
+namespace sparsefluid::operators {
+
+inline void InferLikeX(InferContext& c) { c.SetOutput("Out", c.Meta("X")); }
+
+// For an op that changes only the form of X, and copies nothing.
+struct SameValuesKernel final : OpKernel {
+  void Compute(KernelContext& c) const override { c.Set("Out", c.Values("X")); }
+};
+
+struct SameValuesGradKernel final : OpKernel {
+  void Compute(KernelContext& c) const override { c.Set("X@GRAD", c.Values("Out@GRAD")); }
+};
+
+inline void RequireSameShape(const Argument& a, const Argument& b) {
+  Require(a.meta.dims.Fits(b.meta.dims), a, " has shape ", a.meta.dims, ", but ", b, " has shape ",
+          b.meta.dims);
+}
+
+// A SelectedRows that an op adds to a dense matrix must stand for one of that shape.
+inline void RequireRowsOf(const Argument& sparse, const Argument& whole) {
+  const Dims& dims = sparse.meta.dims;
+  const bool any_height = dims[0] == 0 || whole.meta.is_sparse();
+  Require(sparse.meta.has_no_rows() ||
+              whole.meta.dims.Fits(any_height ? dims.With(0, kUnknown) : dims),
+          sparse, " holds rows of a ", dims, " matrix, but ", whole, " has shape ",
+          whole.meta.dims);
+}
+
+}  // namespace sparsefluid::operators

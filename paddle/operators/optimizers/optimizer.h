@@ -1,0 +1,33 @@
+// What every optimizer shares: its slots, and how its rule reaches a dense parameter, the rows of
+// a sparse gradient or a growing table.
+#pragma once
+
+#include <initializer_list>
+
+#include "paddle/operators/op.h"
+
+namespace sparsefluid::operators {
+
+// A number kept for each weight: in a variable for a dense parameter, and in a column for a table.
+struct WeightState {
+  Key input;
+  Key output;
+  const char* column;
+};
+using WeightStates = std::initializer_list<WeightState>;
+
+// Declares Param, Grad, LearningRate, ParamOut and the states' slots.
+OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, WeightStates states);
+// Declares a further input of shape [1], and an optional output that updates it.
+OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* doc);
+
+struct UpdateOptions {
+  double initial_state = 0;  // For a table's columns.
+  bool every_row = false;    // Of a dense parameter, even those that a sparse gradient leaves out.
+};
+
+template <class T>
+void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightStates states,
+            UpdateOptions options = {});
+
+}  // namespace sparsefluid::operators

@@ -1,0 +1,63 @@
+// Picking and joining rows, for the ops that work on SelectedRows and tables.
+#pragma once
+
+#include <vector>
+
+#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/table.h"
+
+namespace sparsefluid::operators {
+
+// Row i is row `positions[i]` of `values`.
+Tensor Pick(const KernelContext& c, const Tensor& values, const Tensor& positions);
+
+// The rows of each part in turn. They must be alike in type and row size, and there must be one.
+Tensor Stack(const KernelContext& c, const std::vector<Tensor>& parts);
+
+struct Query {
+  const Argument& source;  // Where the ids came from, for messages.
+  Tensor ids;
+  kernels::Padding padding = {};
+  bool absent_is_zero = false;
+};
+
+// The slots of a table's keys. An absent one fails the step unless the query allows it. The caller
+// holds the table's lock.
+Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& table,
+                 const Query& query);
+
+// [ids, width]: rows of `owner` by number if `table` is null, or else of `table` by key.
+Tensor LookUp(const KernelContext& c, const Argument& owner, const Table* table, const Query& query);
+
+// A SelectedRows input, as the merging kernels take it.
+template <class T>
+kernels::SparseRows<T> SparseRowsOf(const Argument& input) {
+  if (input.meta.has_no_rows()) return {};
+  return {input.meta.rows->span<const int64_t>(), KernelContext::Values(input).data<T>()};
+}
+
+// Adds rows into a dense tensor. Their ids must have been checked.
+template <class T>
+void AddRowsInto(const KernelContext& c, const std::vector<kernels::SparseRows<T>>& parts,
+                 const Tensor& dense) {
+  c.kernels<T>().merge->UpdateRows(
+      SpanOf(parts), kernels::Accumulate<T>{},
+      {dense.data<T>(), {}, dense.dims()[0], dense.dims().row_size(), c.gate()});
+}
+
+// Fails the step unless every id of a SelectedRows input is a row of `whole`.
+void CheckRowsOf(const KernelContext& c, const Argument& sparse, const Argument& whole);
+
+// The distinct ids, ascending, and their sums.
+template <class T>
+SelectedRows Merged(const KernelContext& c, const std::vector<kernels::SparseRows<T>>& parts,
+                    int64_t width) {
+  const int64_t total = kernels::CountRows<T>(SpanOf(parts));
+  const Tensor ids(c.place(), DType::kInt64, {total});
+  const Tensor sums(c.place(), DTypeOf<T>(), {total, std::max<int64_t>(width, 0)});
+  const int64_t count =
+      c.kernels<T>().merge->Merge(SpanOf(parts), ids.data<int64_t>(), sums.matrix<T>());
+  return {ids.SliceRows(0, count), sums.SliceRows(0, count)};
+}
+
+}  // namespace sparsefluid::operators

@@ -1,0 +1,66 @@
+#include "paddle/operators/op.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+int AxisOf(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
+
+void Infer(InferContext& c) {
+  const Argument& first = c.In("X");
+  const int axis = AxisOf(c);
+  Dims dims = first.meta.dims.With(axis, 0);
+  for (const Argument& x : c.Inputs("X")) {
+    const Dims& part = x.meta.dims;
+    Require(x.meta.dtype == first.meta.dtype, x, " is ", x.meta.dtype, ", but ", first, " is ",
+            first.meta.dtype);
+    Require(dims.With(axis, kUnknown).Fits(part), x, " has shape ", part, ", but ", first,
+            " has shape ", first.meta.dims, ", and they may differ only along axis ", axis);
+    dims[axis] = dims[axis] == kUnknown || part[axis] == kUnknown ? kUnknown : dims[axis] + part[axis];
+  }
+  c.SetOutput("Out", axis > 0 ? first.meta.WithDims(dims) : VarMeta{.dtype = first.meta.dtype, .dims = dims});
+}
+
+struct ConcatKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const int axis = AxisOf(c);
+    const RawRows whole = c.Allocate("Out").raw_rows(axis);
+    int64_t offset = 0;
+    for (const Argument& x : c.Inputs("X")) {
+      const ConstRawRows part = c.Values(x).raw_rows(axis);
+      c.row_kernels().CopyColumns(part, 0, whole, offset, part.width);
+      offset += part.width;
+    }
+  }
+};
+
+struct ConcatGradKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const int axis = AxisOf(c);
+    const Tensor& upstream = c.Values("Out@GRAD");
+    int64_t offset = 0;
+    for (Argument& grad : c.Outputs("X@GRAD")) {
+      Require(grad.meta.dtype == upstream.dtype(), c.In("Out@GRAD"), " must be ", grad.meta.dtype);
+      const Dims& dims = grad.meta.dims;
+      const int64_t bytes = dims.Product(axis, dims.rank()) * SizeOf(upstream.dtype());
+      if (grad.wanted()) {
+        c.row_kernels().CopyColumns(upstream.raw_rows(axis), offset, c.Allocate(grad).raw_rows(axis),
+                                    0, bytes);
+      }
+      offset += bytes;
+    }
+  }
+};
+
+}  // namespace
+
+void RegisterConcat(OpRegistry& ops) {
+  ops.Add("concat", "Joins tensors along an axis.")
+      .Input("X", "", {.elements = Elements::kAny, .list = true})
+      .Output("Out", "Keeps the first input's LoD, unless the axis is 0.")
+      .Attr("axis", int32_t{0}, "")
+      .Infer(Infer)
+      .KernelForAnyType<ConcatKernel>();
+  ops.AddGradient("concat", {.of = {"X"}}).KernelForAnyType<ConcatGradKernel>();
+}
+
+}  // namespace sparsefluid::operators

@@ -1,0 +1,209 @@
+// `sum`, and `merge_selected_rows`, which is the sum of one SelectedRows.
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "paddle/operators/op.h"
+#include "paddle/operators/row_moves.h"
+#include "paddle/operators/tensor_math.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+bool IsSkipped(const Argument& x) {
+  return x.meta.is_sparse() ? x.meta.has_no_rows() : x.meta.dims.numel() == 0;
+}
+
+// The input that the others must be like: one that counts, a dense one, and one with a width,
+// in that order of importance.
+const Argument& Leader(const std::vector<Argument>& inputs) {
+  const auto standing = [](const Argument& x) {
+    return std::tuple(!IsSkipped(x), !x.meta.is_sparse(), x.meta.dims.row_size() != kUnknown);
+  };
+  return *std::max_element(inputs.begin(), inputs.end(), [&](const auto& a, const auto& b) {
+    return standing(a) < standing(b);
+  });
+}
+
+bool AllSparse(const std::vector<Argument>& inputs) {
+  return std::all_of(inputs.begin(), inputs.end(), [](auto& x) { return x.meta.is_sparse(); });
+}
+
+void Infer(InferContext& c) {
+  const std::vector<Argument>& inputs = c.Inputs("X");
+  const Argument& leader = Leader(inputs);
+  const int64_t height = c.Attr<int64_t>("height");
+  for (const Argument& x : inputs) {
+    if (c.Attr<bool>("by_position")) {
+      Require(x.meta.is_sparse() && SizesFit(x.meta.row_count(), leader.meta.row_count()),
+              "by_position needs SelectedRows with equally many rows, but ", x, " differs");
+    }
+    if (IsSkipped(x)) continue;
+    if (x.meta.is_sparse() && (!leader.meta.is_sparse() || height >= 0)) {
+      RequireRowsOf(x, leader);
+    } else {
+      RequireSameShape(x, leader);
+    }
+  }
+  VarMeta out = leader.meta;
+  if (!AllSparse(inputs)) out.kind = VarKind::kLoDTensor;
+  if (out.is_sparse() && height >= 0) out.dims[0] = height;
+  if (!c.Attr<bool>("by_position")) out.rows = nullptr;
+  c.SetOutput("Out", out);
+}
+
+void InferMerge(InferContext& c) {
+  const VarMeta& x = c.Meta("X");
+  c.SetOutput("Out", {x.kind, x.dtype, x.dims});
+}
+
+template <class T>
+std::vector<kernels::SparseRows<T>> SparseParts(const KernelContext& c) {
+  std::vector<kernels::SparseRows<T>> parts;
+  for (const Argument& x : c.Inputs("X")) {
+    if (x.meta.is_sparse() && !IsSkipped(x)) parts.push_back(SparseRowsOf<T>(x));
+  }
+  return parts;
+}
+
+template <class T>
+struct MergeKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    Argument& out = c.Out("Out");
+    const SelectedRows merged = Merged(c, SparseParts<T>(c), out.meta.dims.row_size());
+    c.SetRows(out, merged.rows, merged.value);
+  }
+};
+
+template <class T>
+struct SumKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const VarMeta& out = c.Out("Out").meta;
+    if (!out.is_sparse()) return SumDensely(c);
+    if (c.Attr<bool>("by_position")) return c.Set("Out", AddValues(c, VarKind::kSelectedRows));
+    if (c.Attr<bool>("merge") || SparseParts<T>(c).empty()) return MergeKernel<T>().Compute(c);
+
+    std::vector<Tensor> rows;
+    std::vector<Tensor> values;
+    for (const Argument& x : c.Inputs("X")) {
+      if (IsSkipped(x)) continue;
+      rows.push_back(*x.meta.rows);
+      values.push_back(c.Values(x));
+    }
+    c.SetRows(c.Out("Out"), Stack(c, rows), Stack(c, values));
+  }
+
+  // Adds the inputs of that kind, from first to last.
+  static Tensor AddValues(const KernelContext& c, VarKind kind) {
+    Tensor total;
+    for (const Argument& x : c.Inputs("X")) {
+      if (x.meta.kind != kind || IsSkipped(x)) continue;
+      total = total.defined() ? TensorMath<T>(c).Zip(kernels::Add{}, total, c.Values(x)) : c.Values(x);
+    }
+    if (total.defined()) return total;
+    return Tensor::Zeros(c.place(), DTypeOf<T>(), ValueDims(c.Out("Out").meta));
+  }
+
+  static void SumDensely(const KernelContext& c) {
+    const auto parts = SparseParts<T>(c);
+    Tensor total = AddValues(c, VarKind::kLoDTensor);
+    if (parts.empty()) return c.Set("Out", total);
+
+    const Argument& out = c.Out("Out");
+    for (const Argument& x : c.Inputs("X")) {
+      if (x.meta.is_sparse()) CheckRowsOf(c, x, out);
+    }
+    // Where Out is the one dense input, rows are added to it in place: it may be a whole table.
+    LoDTensor* const old = out.variable->tensor();
+    const bool in_place = IsInput(c, out) && total.SharesMemoryWith(*old);
+    if (in_place) total = {};
+    Tensor& target = in_place ? *old : total;
+    target.MakeExclusive();
+    AddRowsInto(c, parts, target);
+    c.Set("Out", target);
+  }
+
+  static bool IsInput(const KernelContext& c, const Argument& out) {
+    const std::vector<Argument>& inputs = c.Inputs("X");
+    return std::any_of(inputs.begin(), inputs.end(), [&](const Argument& x) {
+      return x.variable == out.variable && !x.meta.is_sparse();
+    });
+  }
+};
+
+// The rows of Out's gradient, dense or merged, that a SelectedRows input was added into.
+class UpstreamRows {
+ public:
+  explicit UpstreamRows(const KernelContext& c) : c_(c), grad_(c.In("Out@GRAD")) {
+    if (!grad_.meta.is_sparse() || grad_.meta.has_no_rows()) return;
+    const Tensor& values = c.Values(grad_);
+    const Tensor flat = values.Reshaped({values.dims()[0], values.dims().row_size()});
+    by_key_ = std::make_unique<Table>(c.place(), SelectedRows{*grad_.meta.rows, flat}, Uniform{});
+  }
+
+  Tensor For(const Argument& x) const { return LookUp(c_, grad_, by_key_.get(), {x, *x.meta.rows}); }
+
+ private:
+  const KernelContext& c_;
+  const Argument& grad_;
+  std::unique_ptr<Table> by_key_;
+};
+
+struct SumGradKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const Argument& upstream = c.In("Out@GRAD");
+    const bool aligned = c.Attr<bool>("by_position");
+    const bool stacked = upstream.meta.is_sparse() && !c.Attr<bool>("merge");
+    std::optional<UpstreamRows> rows;
+    int64_t next = 0;
+    for (size_t i = 0; i < c.Outputs("X@GRAD").size(); ++i) {
+      const Argument& x = c.Inputs("X")[i];
+      Argument& grad = c.Outputs("X@GRAD")[i];
+      const int64_t first = std::exchange(next, next + x.meta.row_count());
+      if (!grad.wanted()) continue;
+      if (IsSkipped(x)) {
+        c.Allocate(grad);
+      } else if (!x.meta.is_sparse() || aligned) {
+        c.Set(grad, c.Values(upstream));
+      } else if (stacked) {
+        c.Set(grad, c.Values(upstream).SliceRows(first, next));
+      } else {
+        if (!rows) rows.emplace(c);
+        c.Set(grad, rows->For(x));
+      }
+    }
+  }
+};
+
+struct MergeGradKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    c.Set("X@GRAD", UpstreamRows(c).For(c.In("X")));
+  }
+};
+
+}  // namespace
+
+void RegisterSum(OpRegistry& ops) {
+  ops.Add("sum",
+          "Adds its inputs, skipping empty ones. The result is a SelectedRows only if they all are.")
+      .Input("X", "Of one shape; a SelectedRows counts as [height, width].",
+             {.form = Form::kEither, .list = true})
+      .Output("Out", "May be one of the inputs.")
+      .Attr("merge", true,
+            "For a SelectedRows result: distinct, ascending ids. If false, the inputs' rows in turn.")
+      .Attr("height", int64_t{-1}, "That result's height, if the inputs' heights may differ.")
+      .Attr("by_position", false, "Adds the values of SelectedRows that have the same rows.")
+      .Infer(Infer)
+      .FloatKernels<SumKernel>();
+  ops.AddGradient("sum", {.of = {"X"}}).KernelForAnyType<SumGradKernel>();
+
+  ops.Add("merge_selected_rows", "Adds up the rows that share an id.")
+      .Input("X", "", {.form = Form::kSparse})
+      .Output("Out", "With distinct, ascending ids.")
+      .Infer(InferMerge)
+      .FloatKernels<MergeKernel>();
+  ops.AddGradient("merge_selected_rows", {.of = {"X"}}).KernelForAnyType<MergeGradKernel>();
+}
+
+}  // namespace sparsefluid::operators

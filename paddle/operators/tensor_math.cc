@@ -1,0 +1,63 @@
+#include "paddle/operators/tensor_math.h"
+
+namespace sparsefluid::operators {
+
+template <class T>
+Tensor TensorMath<T>::Map(const kernels::UnaryFormula& formula, const Tensor& x) const {
+  Tensor out = New(x.dims());
+  dense_.Map(formula, x.span<const T>(), out.data<T>());
+  return out;
+}
+
+template <class T>
+Tensor TensorMath<T>::Zip(const kernels::BinaryFormula& formula, const Tensor& x,
+                          const Tensor& y) const {
+  Dims dims = x.dims();
+  for (int axis = 0; axis < dims.rank(); ++axis) {
+    if (dims[axis] == 1) dims[axis] = y.dims()[axis];
+  }
+  Tensor out = New(dims);
+  dense_.Zip(formula, {dims, x.dims(), y.dims()}, x.data<T>(), y.data<T>(), out.data<T>());
+  return out;
+}
+
+template <class T>
+Tensor TensorMath<T>::Expand(const Tensor& x, const Dims& larger) const {
+  if (x.dims() == larger) return x;
+  Tensor out = New(larger);
+  dense_.Zip(kernels::First{}, {larger, x.dims(), x.dims()}, x.data<T>(), x.data<T>(),
+             out.data<T>());
+  return out;
+}
+
+template <class T>
+Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduction& fold) const {
+  if (x.numel() == 0) return Tensor::Zeros(place_, DTypeOf<T>(), smaller);
+  // One pass for each stretch of neighbouring axes that go.
+  for (int first = 0, last = 0; first < smaller.rank(); first = std::max(last, first + 1)) {
+    Dims dims = x.dims();
+    for (last = first; last < dims.rank() && smaller[last] == 1; ++last) dims[last] = 1;
+    if (dims == x.dims()) continue;
+    const Tensor out = New(dims);
+    dense_.Reduce(fold,
+                  {dims.Product(0, first), x.dims().Product(first, last),
+                   dims.Product(last, dims.rank())},
+                  x.data<T>(), out.data<T>());
+    x = out;
+  }
+  return x;
+}
+
+template <class T>
+Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y) const {
+  const Dims dims = {x.rows(), y.columns()};
+  if (x.columns() == 0 || dims.numel() == 0) return Tensor::Zeros(place_, DTypeOf<T>(), dims);
+  Tensor out = New(dims);
+  dense_.MatrixProduct(x, y, out.matrix<T>());
+  return out;
+}
+
+template class TensorMath<float>;
+template class TensorMath<double>;
+
+}  // namespace sparsefluid::operators

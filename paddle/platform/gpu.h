@@ -1,0 +1,45 @@
+// All that the library asks of the CUDA runtime, driver and cuBLAS. A build links one of three
+// implementations: gpu_*.cc, no_gpu.cc, or the tests' emulation on the host.
+//
+// Calls act on the current device and throw Error on failure. Work is queued on the device's
+// default stream, which orders it with any library that hands us an array.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "paddle/base/views.h"
+#include "paddle/platform/growing_memory.h"
+
+namespace sparsefluid::gpu {
+
+struct Inventory {
+  std::vector<std::string> names;
+  std::string why_none;
+};
+Inventory FindDevices();
+
+int CurrentDevice();
+void SetDevice(int index);
+
+// Null when the device is full. Aligned to 256 bytes.
+std::byte* TryAllocate(int64_t bytes);
+void Free(std::byte* data, int64_t bytes) noexcept;
+std::unique_ptr<GrowingMemory> NewGrowingMemory();
+
+// Either side may be pageable host memory, which is free to be used again on return.
+void Copy(void* to, const void* from, int64_t bytes);
+void SetBytes(void* data, int value, int64_t bytes);
+
+// Returns once the queued work is done.
+void Wait();
+
+// out = x * y, with either factor transposed first. No size may be zero.
+template <class T>
+void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,
+                   Matrix<T> out);
+
+}  // namespace sparsefluid::gpu

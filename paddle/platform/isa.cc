@@ -1,0 +1,40 @@
+#include "paddle/platform/isa.h"
+
+#include "paddle/base/error.h"
+#include "paddle/platform/flags.h"
+
+namespace sparsefluid {
+
+std::string ToString(Isa isa) {
+  return isa == Isa::kAvx512 ? "avx512" : isa == Isa::kAvx2 ? "avx2" : "baseline";
+}
+
+const std::vector<Isa>& SupportedIsas() {
+  static const std::vector<Isa> supported = [] {
+    std::vector<Isa> found = {Isa::kBaseline};
+#ifdef __x86_64__
+    // These are the features that cmake/instruction_sets.cmake turns on.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2")) {
+      found.push_back(Isa::kAvx2);
+      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+          __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+        found.push_back(Isa::kAvx512);
+      }
+    }
+#endif
+    return found;
+  }();
+  return supported;
+}
+
+Isa ActiveIsa() {
+  const std::string& wanted = flags::isa();
+  if (wanted.empty()) return SupportedIsas().back();
+  for (const Isa isa : SupportedIsas()) {
+    if (ToString(isa) == wanted) return isa;
+  }
+  Fail("FLAGS_sparsefluid_isa is \"", wanted, "\", but this CPU runs only ", Join(SupportedIsas()));
+}
+
+}  // namespace sparsefluid

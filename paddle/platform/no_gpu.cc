@@ -1,0 +1,22 @@
+// gpu.h for a build without the CUDA toolkit.
+#include "paddle/base/error.h"
+#include "paddle/platform/gpu.h"
+
+namespace sparsefluid::gpu {
+namespace {
+
+constexpr const char* kWhy = "sparsefluid was built without the CUDA toolkit";
+
+}  // namespace
+
+Inventory FindDevices() { return {.why_none = kWhy}; }
+int CurrentDevice() { Fail(kWhy); }
+void SetDevice(int /*index*/) { Fail(kWhy); }
+std::byte* TryAllocate(int64_t /*bytes*/) { Fail(kWhy); }
+void Free(std::byte* /*data*/, int64_t /*bytes*/) noexcept {}
+std::unique_ptr<GrowingMemory> NewGrowingMemory() { Fail(kWhy); }
+void Copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) { Fail(kWhy); }
+void SetBytes(void* /*data*/, int /*value*/, int64_t /*bytes*/) { Fail(kWhy); }
+void Wait() { Fail(kWhy); }
+
+}  // namespace sparsefluid::gpu

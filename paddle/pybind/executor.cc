@@ -1,0 +1,66 @@
+#include "paddle/executor/executor.h"
+
+#include <atomic>
+
+#include "paddle/framework/operator.h"
+#include "paddle/pybind/arrays.h"
+
+namespace sparsefluid::pybind {
+namespace {
+
+// A run lets go of the GIL, so a second Python thread could otherwise walk into it.
+struct GuardedExecutor {
+  explicit GuardedExecutor(Place place) : executor(place) {}
+
+  Executor executor;
+  std::atomic<bool> busy = false;
+};
+
+std::vector<Feed> ToFeeds(const nb::dict& values) {
+  std::vector<Feed> feeds;
+  feeds.reserve(values.size());
+  for (const auto [key, value] : values) {
+    Feed& feed = feeds.emplace_back(Feed{nb::cast<std::string>(key)});
+    try {
+      feed.value = nb::isinstance<Variable>(value) ? nb::cast<const Variable&>(value)
+                                                   : Variable(LoDTensor(BorrowArray(value)));
+    } catch (const Error& error) {
+      Fail("the feed \"", feed.name, "\": ", error.what());
+    }
+  }
+  return feeds;
+}
+
+nb::list Run(GuardedExecutor& self, const Program& program, const Scope& scope,
+             const nb::dict& values, const std::vector<std::string>& fetches, bool as_numpy) {
+  Require(!self.busy.exchange(true), "this Executor is already running; give each thread its own");
+  struct Done {
+    std::atomic<bool>& busy;
+    ~Done() { busy = false; }
+  } done{self.busy};
+
+  const std::vector<Feed> feeds = ToFeeds(values);
+  Plan& plan = self.executor.Prepare(program, scope, feeds, fetches);
+  std::vector<Variable> results = [&] {
+    const nb::gil_scoped_release release;
+    return self.executor.Run(plan, feeds);
+  }();
+
+  nb::list fetched;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const LoDTensor* dense = as_numpy ? results[i].tensor() : nullptr;
+    Require(dense == nullptr || dense->lod().depth() == 0, "\"", fetches[i],
+            "\" has a LoD, which a NumPy array would lose; run with return_numpy=False");
+    fetched.append(dense != nullptr ? ToNumpy(*dense) : nb::cast(std::move(results[i])));
+  }
+  return fetched;
+}
+
+}  // namespace
+
+void BindExecutor(nb::module_& m) {
+  nb::class_<GuardedExecutor>(m, "Executor").def(nb::init<Place>()).def("run", Run);
+  m.def("run_op", RunOp, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace sparsefluid::pybind

@@ -1,0 +1,61 @@
+#include "paddle/base/hash_keys.h"
+#include "paddle/platform/flags.h"
+#include "paddle/platform/gpu.h"
+#include "paddle/platform/isa.h"
+#include "paddle/platform/parallel.h"
+#include "paddle/pybind/arrays.h"
+
+namespace sparsefluid::pybind {
+namespace {
+
+template <class T>
+using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// Text i is bytes [offsets[i], offsets[i + 1]), as in an Arrow array.
+nb::object HashPacked(const std::string& name_space, const List<int64_t>& offsets,
+                      const List<uint8_t>& bytes) {
+  const KeyHasher hash(name_space);
+  const Tensor out(CPUPlace(), DType::kInt64, {static_cast<int64_t>(offsets.size()) - 1});
+  const Span<int64_t> keys = out.span<int64_t>();
+  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  for (int64_t i = 0; i < keys.size; ++i) {
+    keys[i] = hash(all.substr(offsets(i), offsets(i + 1) - offsets(i)));
+  }
+  return ToNumpy(out);
+}
+
+void BindMachine(nb::module_& m) {
+  m.def("set_flag", flags::Set);
+  m.def("thread_count", ThreadCount);
+  m.def("active_isa", [] { return ToString(ActiveIsa()); });
+  m.def("supported_isas", [] {
+    std::vector<std::string> names;
+    for (const Isa isa : SupportedIsas()) names.push_back(ToString(isa));
+    return names;
+  });
+  m.def("find_gpus", [] {
+    const gpu::Inventory found = gpu::FindDevices();
+    return std::pair(found.names, found.why_none);
+  });
+  nb::class_<MemoryCounts>(m, "MemoryCounts")
+      .def_ro("bytes_handed_out", &MemoryCounts::bytes_handed_out)
+      .def_ro("system_allocations", &MemoryCounts::system_allocations)
+      .def_ro("overruns", &MemoryCounts::overruns);
+  m.def("memory_counts", CountsSoFar);
+}
+
+}  // namespace
+
+NB_MODULE(_native, m) {
+  // Programs and scopes in module globals may well outlive the extension at exit.
+  nb::set_leak_warnings(false);
+  const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
+  m.attr("version") = SPARSEFLUID_VERSION;
+  m.def("hash_packed", HashPacked);
+  BindMachine(m);
+  BindValues(m);
+  BindProgram(m);
+  BindExecutor(m);
+}
+
+}  // namespace sparsefluid::pybind

@@ -1,0 +1,51 @@
+"""Trains models whose weights are mostly embedding tables, in the style of PaddlePaddle Fluid."""
+
+from . import _native, backward, core, initializer, layers, op, optimizer, unique_name
+from ._data_feeder import DataFeeder, create_lod_tensor
+from ._executor import Executor, global_scope, scope_guard
+from ._keys import hash_keys
+from ._native import Error
+from ._parameters import ParamAttr
+from ._program import (
+    Program,
+    Variable,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
+from .backward import append_backward
+from .core import CPUPlace, CUDAPlace, LoDTensor, Scope
+from .layers._embedding import embedding_v2 as embedding
+from .layers._inputs import data_v2 as data
+
+__version__: str = _native.version
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "DataFeeder",
+    "Error",
+    "Executor",
+    "LoDTensor",
+    "ParamAttr",
+    "Program",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "backward",
+    "core",
+    "create_lod_tensor",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "embedding",
+    "global_scope",
+    "hash_keys",
+    "initializer",
+    "layers",
+    "op",
+    "optimizer",
+    "program_guard",
+    "scope_guard",
+    "unique_name",
+]

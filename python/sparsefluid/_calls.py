@@ -1,0 +1,40 @@
+"""Errors that speak of the user's own call."""
+
+import difflib
+import functools
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def user_line() -> str:
+    """The nearest line on the call stack that is outside this package."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    source = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+    return (f"{place}: {source}" if source else place).encode(errors="replace").decode()
+
+
+def suggests_keywords(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Makes the error for an unknown keyword name the nearest known one."""
+    known = inspect.signature(function).parameters.keys() - {"self"}
+
+    @functools.wraps(function)
+    def checked(*args: _P.args, **keywords: _P.kwargs) -> _R:
+        if not known.issuperset(keywords):
+            unknown = min(keywords.keys() - known)
+            nearest = difflib.get_close_matches(unknown, known, n=1, cutoff=0)
+            name = function.__qualname__.removesuffix(".__init__").removesuffix("_v2")
+            raise TypeError(f"{name}() has no argument {unknown!r}; did you mean {nearest[0]!r}?")
+        return function(*args, **keywords)
+
+    return checked

@@ -1,0 +1,87 @@
+"""Builds feeds from Python's lists."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._calls import suggests_keywords
+from ._op_desc import name_of
+from ._program import Program, Variable, default_main_program
+from ._types import from_python
+from .core import LoDTensor
+
+
+@suggests_keywords
+def create_lod_tensor(
+    data: Any, recursive_seq_lens: Sequence[Sequence[int]], place: _native.Place
+) -> LoDTensor:
+    """A copy of `data` on `place`, with sequences of these lengths (not offsets).
+
+    `data` is an array, a LoDTensor, or a list with one list of numbers for each sequence, which
+    becomes [total, 1] of int64 or float32.
+    """
+    lengths = [list(level) for level in recursive_seq_lens]
+    if isinstance(data, list):
+        found = [len(sequence) for sequence in data]
+        if lengths[-1:] != [found]:
+            raise _native.Error(f"the sequences have lengths {found}, but the LoD says {lengths}")
+        items = list(itertools.chain.from_iterable(data))
+        is_float = any(isinstance(x, float | np.floating) for x in np.asarray(items, object).flat)
+        data = from_python(items, np.dtype(np.float32 if is_float else np.int64))
+        data = data[:, None] if data.ndim == 1 else data
+    tensor = LoDTensor()
+    tensor.set(data, place)
+    tensor.set_recursive_sequence_lengths(lengths)
+    if lengths and sum(lengths[-1]) != tensor.shape()[0]:
+        raise _native.Error(
+            f"the LoD's lengths add up to {sum(lengths[-1])}, "
+            f"but the data has {tensor.shape()[0]} rows"
+        )
+    return tensor
+
+
+class DataFeeder:
+    """Turns a batch of samples into the `feed` of `Executor.run`."""
+
+    @suggests_keywords
+    def __init__(
+        self,
+        feed_list: Sequence[Variable | str],
+        place: _native.Place,
+        program: Program | None = None,
+    ) -> None:
+        block = (program or default_main_program()).global_block()
+        self._variables = [v if isinstance(v, Variable) else block.var(name_of(v)) for v in feed_list]
+        self._place = place
+
+    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, LoDTensor]:
+        """Each sample has one field for each variable, nested as deep as its `lod_level`."""
+        samples = list(iterable)
+        for position, sample in enumerate(samples):
+            if len(sample) != len(self._variables):
+                raise _native.Error(
+                    f"sample {position} has {len(sample)} fields, "
+                    f"but the feeder has {len(self._variables)} variables"
+                )
+        return {
+            variable.name: self._tensor(variable, [sample[field] for sample in samples])
+            for field, variable in enumerate(self._variables)
+        }
+
+    def _tensor(self, variable: Variable, rows: list[Any]) -> LoDTensor:
+        try:
+            lengths = []
+            for _ in range(variable.lod_level):
+                lengths.append([len(sequence) for sequence in rows])
+                rows = list(itertools.chain.from_iterable(rows))
+            values = from_python(rows, variable.dtype)
+            row_shape = variable.shape[1:]
+            if -1 not in row_shape and values.size == len(rows) * math.prod(row_shape):
+                values = values.reshape(len(rows), *row_shape)
+        except (TypeError, ValueError) as error:
+            raise _native.Error(f"the samples do not fit {variable}: {error}") from None
+        return create_lod_tensor(values, lengths, self._place)

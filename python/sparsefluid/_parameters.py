@@ -1,0 +1,124 @@
+"""Declares persistable variables in the main program, and initializes them in the startup one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from . import _native
+from ._calls import suggests_keywords
+from ._keys import hash_keys
+from ._program import Variable, default_main_program, default_startup_program
+from ._types import DTypeLike, dtype_code, dtype_name
+from .initializer import Uniform, _Initializer
+
+
+class ParamAttr:
+    """Options for a layer's parameter. Layers that are given one name share one parameter."""
+
+    @suggests_keywords
+    def __init__(
+        self,
+        name: str | None = None,
+        initializer: _Initializer | None = None,
+        learning_rate: float = 1.0,
+        regularizer: None = None,
+        trainable: bool = True,
+        do_model_average: bool = True,
+    ) -> None:
+        """`learning_rate` multiplies the optimizer's."""
+        if regularizer is not None:
+            raise ValueError("regularizers are not supported; add the penalty to the loss")
+        self.name = name
+        self.initializer = initializer
+        self.learning_rate = learning_rate
+        self.trainable = trainable
+
+
+ParamAttrLike: TypeAlias = ParamAttr | str | _Initializer | None
+
+
+def create_state(
+    name: str, shape: Sequence[int], dtype: DTypeLike, initializer: _Initializer
+) -> Variable:
+    """A persistable tensor that is not trained."""
+    desc = _native.VarDesc(
+        name, _native.VarKind.LOD_TENSOR, dtype_name(dtype), shape, 0, True, False, True
+    )
+    return _declare(desc, *_tensor_op(desc, initializer))
+
+
+def create_parameter(
+    attr: ParamAttrLike, key: str, shape: Sequence[int], dtype: DTypeLike, default: _Initializer
+) -> Variable:
+    """`key` is the stem of the default name, and `default` the default initializer."""
+    attr = _as_attr(attr)
+    if not shape or min(shape) <= 0:
+        raise ValueError(f"a parameter's sizes must be known and positive, not {list(shape)}")
+    desc = _parameter_desc(attr, key, _native.VarKind.LOD_TENSOR, shape, dtype)
+    return _declare_parameter(attr, desc, *_tensor_op(desc, attr.initializer or default))
+
+
+def create_table(
+    attr: ParamAttrLike, key: str, width: int, dtype: DTypeLike
+) -> tuple[Variable, dict[str, Any]]:
+    """A growing table, and the attributes with which every lookup on it must draw new rows."""
+    attr = _as_attr(attr)
+    desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, [0, width], dtype)
+    draw = (attr.initializer or Uniform(-0.01, 0.01))._table_attrs(_derived_seed(desc.name))
+    attrs = {"width": width, "dtype": dtype_code(dtype), **draw}
+    table = _declare_parameter(attr, desc, "create_table", attrs)
+    # Of a shared table, the layer that came first decides.
+    for op in default_startup_program().global_block().ops:
+        if op.type == "create_table" and op.output("Out") == [table.name]:
+            draw = {name: op.attr(name) for name in ("min", "max", "seed")}
+    return table, draw
+
+
+def _as_attr(attr: ParamAttrLike) -> ParamAttr:
+    if isinstance(attr, ParamAttr):
+        return attr
+    if isinstance(attr, _Initializer):
+        return ParamAttr(initializer=attr)
+    if attr is None or isinstance(attr, str):
+        return ParamAttr(name=attr)
+    raise TypeError(f"expected a ParamAttr, a name or an initializer, not {attr!r}")
+
+
+def _derived_seed(name: str) -> int:
+    seeds = f"{default_main_program().random_seed} {default_startup_program().random_seed}"
+    return int(hash_keys(seeds, [name])[0]) % 2**31
+
+
+def _tensor_op(desc: _native.VarDesc, initializer: _Initializer) -> tuple[str, dict[str, Any]]:
+    type, attrs = initializer._op(desc.shape, _derived_seed(desc.name))
+    return type, {"shape": desc.shape, "dtype": dtype_code(desc.dtype), **attrs}
+
+
+def _parameter_desc(
+    attr: ParamAttr, key: str, kind: _native.VarKind, shape: Sequence[int], dtype: DTypeLike
+) -> _native.VarDesc:
+    name = attr.name or default_main_program()._fresh_name(key)
+    return _native.VarDesc(name, kind, dtype_name(dtype), shape, 0, True, True, not attr.trainable)
+
+
+def _declare_parameter(
+    attr: ParamAttr, desc: _native.VarDesc, type: str, attrs: Mapping[str, Any]
+) -> Variable:
+    main = default_main_program()
+    if not main._native.has_var(desc.name):
+        main._rate_factors[desc.name] = attr.learning_rate
+    return _declare(desc, type, attrs)
+
+
+def _declare(desc: _native.VarDesc, type: str, attrs: Mapping[str, Any]) -> Variable:
+    main, startup = default_main_program(), default_startup_program()
+    needs_op = not startup._native.has_var(desc.name)
+    for program in (main, startup):
+        if not program._native.has_var(desc.name):
+            program._native.add_var(desc)
+        elif str(earlier := program._native.var(desc.name)) != str(desc):
+            raise _native.Error(f"cannot share a name: {earlier} is not {desc}")
+    if needs_op:
+        startup._append(type, {"Out": desc.name, **attrs})
+    return Variable(main, desc.name)

@@ -1,0 +1,252 @@
+"""Programs and their variables, and the pair of programs that layers add to."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native, _op_desc, unique_name
+from ._calls import suggests_keywords
+from ._types import DTypeLike, VarType, dtype_name
+
+
+class Variable:
+    """A variable of a program. Layers make them; their values exist only in a run or a scope."""
+
+    def __init__(self, program: Program, name: str) -> None:
+        self._program = program
+        self._name = name
+
+    @property
+    def _desc(self) -> _native.VarDesc:
+        return self._program._native.var(self._name)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def block(self) -> Block:
+        return self._program.global_block()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """With -1 for a size that only a run knows. A SelectedRows has its height first."""
+        return tuple(self._desc.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._desc.dtype)
+
+    @property
+    def type(self) -> VarType:
+        return VarType[self._desc.kind.name]
+
+    @property
+    def lod_level(self) -> int:
+        return self._desc.lod_level
+
+    @property
+    def persistable(self) -> bool:
+        """Whether it lives in the scope, from one run to the next."""
+        return self._desc.persistable
+
+    @persistable.setter
+    def persistable(self, value: bool) -> None:
+        self._program._native.set_persistable(self._name, value)
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether the backward pass treats it as a constant."""
+        return self._desc.stop_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, value: bool) -> None:
+        self._program._native.set_stop_gradient(self._name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Variable)
+            and self._program is other._program
+            and self._name == other._name
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __repr__(self) -> str:
+        return str(self._desc)
+
+
+class Op:
+    """An op of a program, to look at."""
+
+    def __init__(self, desc: _native.OpDesc) -> None:
+        self._desc = desc
+
+    @property
+    def type(self) -> str:
+        return self._desc.type
+
+    def input(self, slot: str) -> list[str]:
+        return self._desc.inputs.get(slot, [])
+
+    def output(self, slot: str) -> list[str]:
+        return self._desc.outputs.get(slot, [])
+
+    def attr(self, name: str) -> Any:
+        return self._desc.attrs[name]
+
+    def __repr__(self) -> str:
+        return str(self._desc)
+
+
+class Block:
+    """A program's variables and ops. There is no control flow, so a program has one block."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @property
+    def ops(self) -> list[Op]:
+        return [Op(desc) for desc in self.program._native.ops()]
+
+    @property
+    def vars(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.program.list_vars()}
+
+    def has_var(self, name: str) -> bool:
+        return self.program._native.has_var(name)
+
+    def var(self, name: str) -> Variable:
+        return Variable(self.program, self.program._native.var(name).name)
+
+    def all_parameters(self) -> list[Variable]:
+        return self.program.all_parameters()
+
+    @suggests_keywords
+    def create_var(
+        self,
+        name: str | None = None,
+        shape: Sequence[int | None] = (),
+        dtype: DTypeLike = "float32",
+        lod_level: int = 0,
+        type: VarType = VarType.LOD_TENSOR,
+        persistable: bool = False,
+        stop_gradient: bool = False,
+    ) -> Variable:
+        """Without a shape, the variable takes its shape and dtype from the op that writes it."""
+        name = name or self.program._fresh_name("tmp")
+        kind = _native.VarKind[VarType(type).name]
+        sizes = [-1 if size is None else size for size in shape]
+        self.program._native.add_var(
+            _native.VarDesc(
+                name, kind, dtype_name(dtype), sizes, lod_level, persistable, False, stop_gradient
+            )
+        )
+        return Variable(self.program, name)
+
+    @suggests_keywords
+    def append_op(
+        self,
+        type: str,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Op:
+        """Checks the op and infers its outputs, declaring those that are new."""
+        return self.program._append(type, {**(inputs or {}), **(outputs or {}), **(attrs or {})})
+
+
+class Program:
+    """Variables, and the ops that compute them. `print` shows both."""
+
+    def __init__(self) -> None:
+        self._native = _native.Program()
+        self._rate_factors: dict[str, float] = {}
+        self.random_seed = 0
+        """With a variable's name, seeds its initializer. Set it before calling the layers."""
+
+    def global_block(self) -> Block:
+        return Block(self)
+
+    def list_vars(self) -> list[Variable]:
+        return [Variable(self, desc.name) for desc in self._native.vars()]
+
+    def all_parameters(self) -> list[Variable]:
+        return [Variable(self, desc.name) for desc in self._native.vars() if desc.is_parameter]
+
+    @suggests_keywords
+    def clone(self, for_test: bool = False) -> Program:
+        """An independent copy. One for test has only the forward ops, and grows no table."""
+        copy = Program()
+        copy._native = self._native.for_test() if for_test else self._native.copy()
+        copy._rate_factors = dict(self._rate_factors)
+        copy.random_seed = self.random_seed
+        return copy
+
+    def serialize_to_string(self) -> bytes:
+        """The program in the wire format of Fluid's ProgramDesc."""
+        return self._native.serialize()
+
+    @staticmethod
+    def parse_from_string(binary_str: bytes) -> Program:
+        program = Program()
+        program._native = _native.Program.parse(binary_str)
+        return program
+
+    def __str__(self) -> str:
+        return str(self._native)
+
+    def _append(
+        self, type: str, arguments: Mapping[str, Any], role: _native.OpRole = _native.OpRole.FORWARD
+    ) -> Op:
+        desc = _op_desc.describe(type, arguments, role)
+        self._native.append_op(desc)
+        return Op(desc)
+
+    def _fresh_name(self, key: str) -> str:
+        """A parsed program has names that this process never generated."""
+        while self._native.has_var(name := unique_name.generate(key)):
+            pass
+        return name
+
+
+_main, _startup = Program(), Program()
+
+
+def default_main_program() -> Program:
+    """The program that layers add their ops to."""
+    return _main
+
+
+def default_startup_program() -> Program:
+    """The program that initializes parameters, tables and optimizer state. Run it once."""
+    return _startup
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Makes these the default programs inside the block."""
+    global _main, _startup
+    outer = _main, _startup
+    _main, _startup = main_program, startup_program or _startup
+    try:
+        yield
+    finally:
+        _main, _startup = outer
+
+
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """If the block raises, takes back what it added to the default programs."""
+    marks = [(program, program._native.mark()) for program in (_main, _startup)]
+    try:
+        yield
+    except BaseException:
+        for program, mark in marks:
+            program._native.roll_back(mark)
+        raise

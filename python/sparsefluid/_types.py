@@ -1,0 +1,57 @@
+"""Element types, in the forms that users give them."""
+
+import enum
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _native
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+class VarType(enum.IntEnum):
+    """Fluid's numbers for element types and for kinds of variable."""
+
+    INT32 = 2
+    INT64 = 3
+    FP32 = 5
+    FP64 = 6
+    LOD_TENSOR = 7
+    SELECTED_ROWS = 8
+
+
+DTypeLike: TypeAlias = npt.DTypeLike | VarType
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    if isinstance(dtype, VarType):
+        return dtype.name.lower().replace("fp", "float")
+    return np.dtype(dtype).name
+
+
+def dtype_code(dtype: DTypeLike) -> int:
+    """The value of an op's `dtype` attribute."""
+    return _native.fluid_code_of(dtype_name(dtype))
+
+
+def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:
+    """Whole numbers as a flat host array. Unsigned ones are taken bit for bit."""
+    if isinstance(values, list | tuple | range):
+        if not all(isinstance(v, int | np.integer) and -(2**63) <= v < 2**64 for v in values):
+            raise TypeError(f"{what} must be integers of at most 64 bits")
+        # NumPy would make floats of a list that mixes negative and unsigned values.
+        return np.array([int(v) % 2**64 for v in values], np.uint64).view(np.int64)
+    array = values if isinstance(values, np.ndarray) else _native.Tensor.borrow(values).numpy()
+    if array.ndim != 1 or (array.size > 0 and array.dtype.kind not in "iu"):
+        raise TypeError(f"{what} must be a flat list of integers, not {array.dtype}{array.shape}")
+    return np.ascontiguousarray(array, np.int64)
+
+
+def from_python(values: Any, dtype: np.dtype[Any]) -> Array:
+    """Nested lists of numbers as an array. An id never passes through a float."""
+    if dtype.kind == "f":
+        return np.asarray(values).astype(dtype, casting="same_kind")
+    items = np.asarray(values, dtype=object)
+    return as_int64(list(items.flat), "ids").reshape(items.shape)

@@ -1,0 +1,105 @@
+"""Layers that look rows up in a table."""
+
+from collections.abc import Sequence
+
+from .. import unique_name
+from .._parameters import ParamAttrLike, create_parameter, create_table
+from .._program import Variable
+from .._types import DTypeLike, as_int64
+from ..initializer import Xavier
+from ._building import call_op, layer
+
+
+@layer
+def sparse_embedding(
+    input: Variable,
+    size: int | Sequence[int],
+    *,
+    param_attr: ParamAttrLike = None,
+    padding_idx: int | None = None,
+    dtype: DTypeLike = "float32",
+) -> Variable:
+    """Looks keys up in a table that grows as they appear. Every 64-bit value is a key.
+
+    `size` is the width, or Fluid's `[anything, width]`. The result has the shape of `input`, less a
+    final 1, and then the width. Rows start uniform in ±0.01, unless `param_attr` has a Constant or
+    Uniform initializer. `padding_idx` is a literal key, -1 included, that reads as zeros. In a
+    program cloned for test, an unseen key reads as zeros and is not added.
+    """
+    if isinstance(size, Sequence) and len(size) != 2:
+        raise ValueError(f"size must be the width or [anything, width], not {size}")
+    prefix = unique_name.generate("sparse_embedding")
+    width = size[1] if isinstance(size, Sequence) else size
+    table, draw = create_table(param_attr, f"{prefix}.w", width, dtype)
+    return call_op(
+        "lookup_sparse_table",
+        prefix,
+        W=table,
+        Ids=input,
+        padding_idx=None if padding_idx is None else as_int64([padding_idx], "padding_idx")[0],
+        literal_padding=padding_idx is not None,
+        keep_ids_shape=input.shape[-1] != 1,
+        **draw,
+    )
+
+
+@layer
+def embedding(
+    input: Variable,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: ParamAttrLike = None,
+    dtype: DTypeLike = "float32",
+) -> Variable:
+    """Looks ids up in a fixed table of `size`, [rows, width]. The width replaces their final 1.
+
+    `is_sparse` makes the table's gradient a SelectedRows. `padding_idx` is a row that reads as
+    zeros, counted from the end if negative.
+    """
+    return _fixed_lookup(
+        "lookup_table", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype
+    )
+
+
+@layer
+def embedding_v2(
+    input: Variable,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: ParamAttrLike = None,
+    dtype: DTypeLike = "float32",
+) -> Variable:
+    """Like `layers.embedding`, for ids of any shape, to which the width is appended."""
+    return _fixed_lookup(
+        "lookup_table_v2", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype
+    )
+
+
+def _fixed_lookup(
+    type: str,
+    ids: Variable,
+    size: Sequence[int],
+    is_sparse: bool,
+    is_distributed: bool,
+    padding_idx: int | None,
+    param_attr: ParamAttrLike,
+    dtype: DTypeLike,
+) -> Variable:
+    if not isinstance(size, Sequence) or len(size) != 2:
+        raise ValueError(f"size must be [rows, width], not {size}; sparse_embedding needs no rows")
+    if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
+        raise ValueError(f"padding_idx is {padding_idx}, but the table has {size[0]} rows")
+    prefix = unique_name.generate("embedding")
+    return call_op(
+        type,
+        prefix,
+        W=create_parameter(param_attr, f"{prefix}.w", size, dtype, Xavier()),
+        Ids=ids,
+        is_sparse=is_sparse,
+        is_distributed=is_distributed,
+        padding_idx=None if padding_idx is None else padding_idx % size[0],
+    )

@@ -1,0 +1,82 @@
+"""Variables that no other variable computes."""
+
+from collections.abc import Sequence
+
+from .. import _parameters, unique_name
+from .._parameters import ParamAttr, ParamAttrLike
+from .._program import Variable, default_main_program
+from .._types import DTypeLike, VarType, dtype_code
+from ..initializer import Constant, Xavier, _Initializer
+from ._building import call_op, layer
+
+
+@layer
+def data(
+    name: str,
+    shape: Sequence[int | None],
+    append_batch_size: bool = True,
+    dtype: DTypeLike = "float32",
+    lod_level: int = 0,
+    type: VarType = VarType.LOD_TENSOR,
+    stop_gradient: bool = True,
+) -> Variable:
+    """A variable to feed. A batch size is put before `shape`, unless that has a -1 or None."""
+    if append_batch_size and all(size is not None and size >= 0 for size in shape):
+        shape = [-1, *shape]
+    if not shape:
+        raise ValueError(f"{name!r} needs a shape")
+    block = default_main_program().global_block()
+    return block.create_var(name, shape, dtype, lod_level, type, stop_gradient=stop_gradient)
+
+
+@layer
+def data_v2(
+    name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32", lod_level: int = 0
+) -> Variable:
+    """A variable to feed, of just this shape. None or -1 stands for any size."""
+    return data(name, shape, False, dtype, lod_level)
+
+
+@layer
+def fill_constant(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    value: float,
+    force_cpu: bool = False,
+    out: Variable | None = None,
+) -> Variable:
+    """A tensor of one value."""
+    type, attrs = Constant(value)._op(shape, 0)
+    return call_op(type, Out=out, shape=shape, dtype=dtype_code(dtype), **attrs)
+
+
+@layer
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    name: str | None = None,
+    attr: ParamAttrLike = None,
+    is_bias: bool = False,
+    default_initializer: _Initializer | None = None,
+) -> Variable:
+    """A trained tensor. It starts from Xavier's distribution, or from zero if it is a bias."""
+    key = f"{unique_name.generate('create_parameter')}.{'b' if is_bias else 'w'}"
+    default = default_initializer or (Constant() if is_bias else Xavier())
+    return _parameters.create_parameter(attr or ParamAttr(name), key, shape, dtype, default)
+
+
+@layer
+def create_global_var(
+    shape: Sequence[int],
+    value: float,
+    dtype: DTypeLike,
+    persistable: bool = False,
+    force_cpu: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """A tensor that is not trained. A persistable one keeps what is last set, fed or written."""
+    main = default_main_program()
+    name = name or main._fresh_name("global_var")
+    if persistable:
+        return _parameters.create_state(name, shape, dtype, Constant(value))
+    return fill_constant(shape, dtype, value, out=main.global_block().create_var(name))

@@ -1,0 +1,84 @@
+// platform/gpu.h on the host.
+#include <cstring>
+
+#include "paddle/base/error.h"
+#include "paddle/platform/gpu.h"
+#include "tests/emulated_cuda/device_memory.h"
+
+namespace sparsefluid::gpu {
+namespace {
+
+using emulated::DeviceAccess;
+
+// Moves on every growth, which the real one may do, so that a stale pointer shows.
+class MovingMemory final : public GrowingMemory {
+ public:
+  MovingMemory() = default;
+  MovingMemory(const MovingMemory&) = delete;
+  MovingMemory& operator=(const MovingMemory&) = delete;
+  ~MovingMemory() override { Release(); }
+
+  std::byte* data() const override { return data_; }
+
+  void Reserve(int64_t bytes) override {
+    if (bytes <= bytes_) return;
+    std::byte* larger = TryAllocate(bytes);
+    Require(larger != nullptr, "out of GPU memory while growing a table");
+    if (data_ != nullptr) Copy(larger, data_, bytes_);
+    Release();
+    data_ = larger;
+    bytes_ = bytes;
+  }
+
+ private:
+  void Release() {
+    if (data_ != nullptr) Free(data_, bytes_);
+  }
+
+  std::byte* data_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace
+
+Inventory FindDevices() { return {.names = {"host emulation"}}; }
+int CurrentDevice() { return 0; }
+void SetDevice(int index) { Require(index == 0, "there is one emulated GPU"); }
+
+std::byte* TryAllocate(int64_t bytes) { return emulated::AllocateOnDevice(bytes); }
+void Free(std::byte* data, int64_t bytes) noexcept { emulated::FreeOnDevice(data, bytes); }
+std::unique_ptr<GrowingMemory> NewGrowingMemory() { return std::make_unique<MovingMemory>(); }
+
+void Copy(void* to, const void* from, int64_t bytes) {
+  Require(emulated::IsOnDevice(to) || emulated::IsOnDevice(from), "a copy that skips the device");
+  const DeviceAccess access;
+  std::memcpy(to, from, bytes);
+}
+
+void SetBytes(void* data, int value, int64_t bytes) {
+  Require(emulated::IsOnDevice(data), "filling host memory through the device");
+  const DeviceAccess access;
+  std::memset(data, value, bytes);
+}
+
+void Wait() {}
+
+template <class T>
+void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,
+                   Matrix<T> out) {
+  const DeviceAccess access;
+  for (int64_t i = 0; i < out.rows; ++i) {
+    for (int64_t j = 0; j < out.width; ++j) {
+      T sum = 0;
+      for (int64_t k = 0; k < (transpose_x ? x.rows : x.width); ++k) {
+        sum += (transpose_x ? x.row(k)[i] : x.row(i)[k]) * (transpose_y ? y.row(j)[k] : y.row(k)[j]);
+      }
+      out.row(i)[j] = sum;
+    }
+  }
+}
+
+template void MatrixProduct(Matrix<const float>, bool, Matrix<const float>, bool, Matrix<float>);
+template void MatrixProduct(Matrix<const double>, bool, Matrix<const double>, bool, Matrix<double>);
+
+}  // namespace sparsefluid::gpu

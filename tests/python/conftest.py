@@ -1,0 +1,71 @@
+import pytest
+
+import sparsefluid as fluid
+from sparsefluid import _native
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without CUDA")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_programs_and_scope():
+    with (
+        fluid.program_guard(fluid.Program(), fluid.Program()),
+        fluid.scope_guard(fluid.Scope()),
+        fluid.unique_name.guard(),
+    ):
+        yield
+
+
+@pytest.fixture
+def set_flag():
+    defaults = {"isa": "", "threads": "0", "check_memory": "false"}
+    yield lambda name, value: _native.set_flag(name, str(value))
+    for name, value in defaults.items():
+        _native.set_flag(name, value)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    """The name of each kind of place."""
+    return _available(request)
+
+
+@pytest.fixture
+def place(device):
+    return fluid.CUDAPlace(0) if device == "cuda" else fluid.CPUPlace()
+
+
+@pytest.fixture(params=["baseline", "avx2", "avx512", pytest.param("cuda", marks=pytest.mark.cuda)])
+def target(request, set_flag):
+    """A place for each set of kernels, with new memory poisoned and guarded."""
+    name = _available(request)
+    set_flag("check_memory", "true")
+    if name != "cuda":
+        set_flag("isa", name)
+    overruns = _native.memory_counts().overruns
+    yield fluid.CUDAPlace(0) if name == "cuda" else fluid.CPUPlace()
+    assert _native.memory_counts().overruns == overruns, "a kernel wrote outside its buffer"
+
+
+@pytest.fixture
+def schedules(set_flag, monkeypatch):
+    """Iterating it changes the CPU's threads, and the order of the emulated GPU's."""
+
+    def each():
+        for order, threads in enumerate([1, 3]):
+            set_flag("threads", threads)
+            monkeypatch.setenv("SPARSEFLUID_THREAD_ORDER", str(order))
+            yield
+
+    return each
+
+
+def _available(request):
+    name = request.param
+    if name == "cuda" and (why := fluid.core.machine_info()["why_no_gpu"]):
+        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(why)
+    if name not in ("cpu", "cuda", *_native.supported_isas()):
+        pytest.skip(f"this CPU has no {name}")
+    return name

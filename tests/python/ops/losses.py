@@ -1,0 +1,68 @@
+import numpy as np
+from values import Dense
+
+from .case import WIDTHS, OpCase, floats, ids
+
+
+def chances(*shape):
+    return abs(floats(*shape))
+
+
+def cross_entropy(X, Label, soft_label=False, ignore_index=-100):
+    weights = Label.values
+    if not soft_label:
+        classes = weights.reshape(*X.values.shape[:-1], 1)
+        weights = (classes == np.arange(X.values.shape[-1])) & (classes != ignore_index)
+    return Dense(-(weights * np.log(X.values)).sum(-1, keepdims=True), X.lod)
+
+
+def logistic(X, Label, ignore_index=-100, normalize=False):
+    counts = Label.values != ignore_index
+    loss = (np.logaddexp(0, X.values) - X.values * Label.values) * counts
+    return Dense(loss / (max(counts.sum(), 1) if normalize else 1), X.lod)
+
+
+CASES = [
+    OpCase(
+        "cross_entropy",
+        [
+            *({"X": chances(4, w), "Label": np.array([[0], [w - 1], [0], [w // 2]])} for w in WIDTHS),
+            {"X": Dense(chances(3, 2, 4), [[0, 3]]), "Label": ids(4, 3, 2, 1).astype(np.int32)},
+            {"X": chances(3, 4), "Label": np.array([1, -100, 3])},
+            {"X": chances(3, 4), "Label": np.array([[1], [2], [3]]), "ignore_index": 2},
+            {"X": chances(3, 4), "Label": chances(3, 4), "soft_label": True},
+            {"X": chances(0, 4), "Label": ids(4, 0, 1)},
+        ],
+        cross_entropy,
+        wrt=("X",),
+        errors=[
+            ({"X": chances(2, 4), "Label": np.array([[0], [4]])}, r"Label\[1\] is 4 .* 4 classes"),
+            ({"X": chances(2, 4), "Label": chances(2, 1)}, "must be int64, or soft_label"),
+            ({"X": chances(2, 4), "Label": ids(4, 3, 1)}, r"must have shape \[2, 1\]"),
+            ({"X": chances(2, 4), "Label": ids(2, 2, 4), "soft_label": True}, "with soft_label"),
+        ],
+    ),
+    OpCase(
+        "sigmoid_cross_entropy_with_logits",
+        [
+            *({"X": floats(4, w), "Label": chances(4, w)} for w in WIDTHS),
+            {"X": Dense([[-200.0], [200.0]], [[0, 2]]), "Label": np.array([[1.0], [0.0]])},
+            {"X": floats(3, 1), "Label": np.array([[1.0], [-100], [0]]), "normalize": True},
+            {"X": floats(2), "Label": np.array([-1.0, -1]), "ignore_index": -1, "normalize": True},
+            {"X": floats(0, 1), "Label": floats(0, 1), "normalize": True},
+        ],
+        logistic,
+        wrt=("X",),
+        errors=[
+            ({"X": floats(2, 1), "Label": floats(2)}, "has shape"),
+            ({"X": floats(2, 1), "Label": ids(2, 2, 1)}, "Label .* must be float32 or float64"),
+        ],
+    ),
+    OpCase(
+        "square_error_cost",
+        [{"X": floats(rows, w), "Y": floats(rows, w)} for w in WIDTHS for rows in (0, 4)],
+        lambda X, Y: (X.values - Y.values) ** 2,
+        wrt=("X", "Y"),
+        errors=[({"X": floats(2, 1), "Y": floats(1, 1)}, r"has shape \[1, 1\]")],
+    ),
+]

@@ -1,0 +1,127 @@
+import numpy as np
+from values import INT64_MAX, INT64_MIN, Dense, Rows
+
+from .case import WIDTHS, OpCase, floats, ids, skewed_ids
+
+
+def rows(ids, width=2, height=10):
+    return Rows(ids, floats(len(ids), width), height)
+
+
+def stacked(parts, height):
+    values = [part.values[: len(part.ids)] for part in parts]
+    return Rows(np.concatenate([part.ids for part in parts]), np.concatenate(values), height)
+
+
+def add(X, merge=True, height=-1, by_position=False):
+    dense = [x for x in X if isinstance(x, Dense) and x.values.size] or [
+        x for x in X if isinstance(x, Dense)
+    ]
+    sparse = [x for x in X if isinstance(x, Rows)]
+    if dense:
+        total = sum(x.values for x in dense)
+        for x in sparse:
+            total = x.added_into(total)
+        return Dense(total, dense[0].lod)
+    if by_position:
+        return Rows(X[0].ids, sum(x.values for x in X), X[0].height)
+    joined = stacked(sparse, X[0].height if height < 0 else height)
+    return joined.merged() if merge else joined
+
+
+def split(X, Out, rows_sections=(), height_sections=()):
+    heights = height_sections or [X.height] * Out
+    sizes = rows_sections or height_sections
+    coordinate = np.arange(len(X.ids)) if rows_sections else X.ids
+    parts = []
+    for start, size, height in zip(np.cumsum([0, *sizes]), sizes, heights, strict=False):
+        inside = (start <= coordinate) & (coordinate < start + size)
+        parts.append(Rows(X.ids[inside] - (0 if rows_sections else start), X.values[inside], height))
+    return parts
+
+
+WIDE_KEYS = np.concatenate([[INT64_MAX, -1, INT64_MIN, 0], ids(2**63, 3000) - ids(2**63, 3000)])
+CLUSTERED_KEYS = (ids(3, 9000) << 60) + (ids(4, 9000) << 30) + ids(50, 9000)
+
+CASES = [
+    OpCase(
+        "sum",
+        [
+            *({"X": [rows([3, 9, 3], w), rows([0, 3], w)]} for w in WIDTHS),
+            *({"X": [rows([3, 9, 3], w), floats(10, w), rows([0, 3], w)]} for w in WIDTHS),
+            {"X": [floats(2, 3)]},
+            {"X": [Dense(floats(4, 3), [[0, 1, 4]]), floats(4, 3), floats(4, 3)]},
+            {"X": [floats(0, 3), floats(2, 3)]},
+            {"X": [floats(0, 3), floats(0, 3)]},
+            {"X": [floats(10, 2), rows([]), floats(10, 2), rows([4], height=0)]},
+            {"X": [rows([5, 1])]},
+            {"X": [rows([]), rows([2, 2])]},
+            {"X": [rows([]), rows([])]},
+            {"X": [rows([4] * 129), rows([4] * 256), rows([7] * 128)]},
+            {"X": [Rows([3, 1, 3], floats(3, 2, 2), 5), floats(5, 2, 2)]},
+            {"X": [Rows([3, 1, 3], floats(3, 2, 2), 5)]},
+            {"X": [rows(np.tile(WIDE_KEYS, 2), height=0)]},
+            {"X": [rows(CLUSTERED_KEYS, 1, height=0)]},
+            {"X": [rows(skewed_ids(5000, n), 16, 5000) for n in (20000, 3, 17000)]},
+            {"X": [floats(5000, 4), rows(skewed_ids(5000, 40000), 4, 5000)]},
+            {"X": [rows([3, 1]), rows([]), rows([1, 1])], "merge": False},
+            {"X": [rows([]), rows([])], "merge": False},
+            {"X": [rows([3], height=4), rows([1], height=6)], "merge": False, "height": 10},
+            {"X": [rows([3, 1, 3]), rows([3, 1, 3])], "by_position": True},
+        ],
+        add,
+        wrt=("X",),
+        errors=[
+            ({"X": [floats(2, 3), floats(3, 2)]}, r"X\[1\] .* has shape \[(3|-1), 2\]"),
+            ({"X": [floats(2, 3), floats(1, 3)]}, r"has shape \[1, 3\]"),
+            ({"X": [rows([1], 2), rows([1], 3)]}, r"has shape \[10, 3\]"),
+            ({"X": [rows([1], height=4), rows([1], height=5)]}, r"has shape \[5, 2\]"),
+            ({"X": [floats(4, 2), rows([1], height=5)]}, r"rows of a \[5, 2\] matrix"),
+            ({"X": [floats(10, 2), rows([1, 10])]}, r"X\[1\].rows\[1\] is 10 .* has 10 rows"),
+            ({"X": [floats(10, 2), rows([-1])]}, r"rows\[0\] is -1 "),
+            ({"X": [Rows([1, 2], floats(1, 2), 5)]}, "2 ids, but only 1 rows"),
+            ({"X": [floats(2), ids(5, 2)]}, "must be float32 or float64"),
+            ({"X": [rows([1]), rows([1, 2])], "by_position": True}, "equally many rows"),
+        ],
+        tolerance=2e-4,
+    ),
+    OpCase(
+        "merge_selected_rows",
+        [{"X": rows([7, 1, 7, 0], w)} for w in WIDTHS] + [{"X": rows([])}],
+        lambda X: X.merged(),
+        wrt=("X",),
+        errors=[({"X": floats(2, 2)}, "must be a SelectedRows")],
+    ),
+    OpCase(
+        "split_selected_rows",
+        [
+            *({"X": rows([7, 1, 4, 7], w), "height_sections": [4, 2, 1, 3], "Out": 4} for w in WIDTHS),
+            {"X": rows([9, 0]), "height_sections": [0, 5, 0, 20], "Out": 4},
+            {"X": rows([9, 0]), "height_sections": [10], "Out": 1},
+            {"X": rows([]), "height_sections": [5, 5], "Out": 2},
+            {"X": rows([2**40, 3, 2**31], 2, 2**41), "height_sections": [2**31, 2**41], "Out": 2},
+            {"X": rows(skewed_ids(700, 40000), 3, 700), "height_sections": [100] * 7, "Out": 7},
+            {"X": rows([7, 1, 4, 7]), "rows_sections": [1, 0, 3], "Out": 3},
+            {"X": rows([7, 1, 4]), "rows_sections": [2, 1], "height_sections": [8, 9], "Out": 2},
+            {"X": rows([]), "rows_sections": [0, 0], "Out": 2},
+        ],
+        split,
+        wrt=("X",),
+        errors=[
+            ({"X": rows([1, 8]), "height_sections": [4, 4], "Out": 2}, r"\[1\] is 8 .*\[0, 8\)"),
+            ({"X": rows([10]), "height_sections": [9, 9], "Out": 2}, r"\[0\] is 10 .*\[0, 10\)"),
+            ({"X": rows([3, -2]), "height_sections": [5, 5], "Out": 2}, r"rows\[1\] is -2 "),
+            ({"X": rows([1]), "height_sections": [5, 5], "Out": 3}, "2 entries, but there are 3"),
+            ({"X": rows([1, 2]), "rows_sections": [1, 2], "Out": 2}, "adds up to 3, but .* 2 rows"),
+            ({"X": rows([1]), "rows_sections": [2, -1], "Out": 2}, "cannot hold the size -1"),
+            ({"X": rows([1]), "Out": 2}, "needs rows_sections or height_sections"),
+        ],
+    ),
+    OpCase(
+        "get_tensor_from_selected_rows",
+        [{"X": rows([4, 4, 1])}, {"X": rows([])}],
+        lambda X: X.values,
+        wrt=("X",),
+        errors=[({"X": floats(2, 2)}, "must be a SelectedRows")],
+    ),
+]
