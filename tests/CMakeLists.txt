@@ -6,3 +6,15 @@ add_sparsefluid_library(sparsefluid_emulated ${cuda_kernels}
   emulated_cuda/algorithms.cc emulated_cuda/device_memory.cc emulated_cuda/runtime.cc)
 set_target_properties(sparsefluid_emulated PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulated_cuda)
+
+find_package(GTest CONFIG REQUIRED)
+file(GLOB test_sources CONFIGURE_DEPENDS cpp/*_test.cc)
+add_executable(sparsefluid_tests ${test_sources})
+target_compile_options(sparsefluid_tests PRIVATE -O1)
+target_link_libraries(sparsefluid_tests PRIVATE sparsefluid GTest::gmock_main)
+add_dependencies(sparsefluid_tests sparsefluid_emulated)
+
+add_test(NAME native COMMAND sparsefluid_tests --gtest_brief=1)
+add_test(NAME emulated_cuda COMMAND sparsefluid_tests --gtest_brief=1 --gtest_filter=*/cuda)
+set_tests_properties(emulated_cuda PROPERTIES ENVIRONMENT_MODIFICATION
+  "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulated_cuda;SPARSEFLUID_REQUIRE_GPU=set:1")

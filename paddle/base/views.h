@@ -50,6 +50,8 @@ using RawRows = Matrix<std::byte>;
 using ConstRawRows = Matrix<const std::byte>;
 
 SPARSEFLUID_HOST_DEVICE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-SPARSEFLUID_HOST_DEVICE constexpr int64_t RoundUp(int64_t size, int64_t step) { return CeilDiv(size, step) * step; }
+SPARSEFLUID_HOST_DEVICE constexpr int64_t RoundUp(int64_t size, int64_t step) {
+  return CeilDiv(size, step) * step;
+}
 
 }  // namespace sparsefluid

@@ -99,7 +99,8 @@ Plan::Binding Plan::Bind(const VarDesc& declared, const Scope& scope) {
   Variable* variable = nullptr;
   if (declared.persistable) {
     const std::shared_ptr<Variable> found = scope.FindVar(declared.name);
-    variable = persistables_[declared.name] = (found ? found : scope.Root().Var(declared.name)).get();
+    variable = persistables_[declared.name] =
+        (found ? found : scope.Root().Var(declared.name)).get();
   } else {
     variable = &locals_[declared.name];
   }

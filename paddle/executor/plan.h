@@ -30,7 +30,8 @@ class Plan {
   };
 
   struct Stage {
-    Stage(const OpDesc& desc, BoundOp::Resolver resolve, bool lasting) : op(desc, resolve, lasting) {}
+    Stage(const OpDesc& desc, BoundOp::Resolver resolve, bool lasting)
+        : op(desc, resolve, lasting) {}
 
     BoundOp op;
     std::vector<Variable*> last_to_read;  // Their memory goes back for the next op to use.

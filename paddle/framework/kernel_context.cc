@@ -60,7 +60,8 @@ Tensor KernelContext::Allocate(Argument& output) const {
 }
 
 Tensor& KernelContext::Updated(Key slot) const {
-  const std::string& source = frame_.schema.outputs[IndexOf(frame_.schema.outputs, slot)].rules.updates;
+  const std::string& source =
+      frame_.schema.outputs[IndexOf(frame_.schema.outputs, slot)].rules.updates;
   const Variable* from = In(Key(source)).variable;
   Variable* to = Out(slot).variable;
   if (to != from) *to = *from;

@@ -82,7 +82,7 @@ class Table {
   std::unique_ptr<GrowingMemory> rows_;
   std::map<std::string, StateColumn> states_;
 
-  Tensor latest_;            // The index's SlotRange. It stays on the device, so growth need not wait.
+  Tensor latest_;  // The index's SlotRange. It stays on the device, so growth need not wait.
   int64_t size_bound_ = 0;   // What the host knows: there are at most this many keys.
   int64_t capacity_ = 0;     // Of every column, in slots.
   int64_t spare_until_ = 0;  // Slots before this hold rows from ReplaceRows, even without a key.

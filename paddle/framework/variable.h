@@ -28,7 +28,9 @@ class Variable {
   Variable(std::shared_ptr<Table> table) : value_(std::move(table)) {}
 
   bool empty() const { return std::holds_alternative<std::monostate>(value_); }
-  VarKind kind() const { return empty() || tensor() ? VarKind::kLoDTensor : VarKind::kSelectedRows; }
+  VarKind kind() const {
+    return empty() || tensor() ? VarKind::kLoDTensor : VarKind::kSelectedRows;
+  }
 
   // Gives an empty variable that kind, still without a value. Throws if it has the other kind.
   void Declare(VarKind kind);

@@ -32,7 +32,8 @@ void Encode(const VarDesc& var, proto::VarDesc& wire) {
   const bool dense = var.kind == VarKind::kLoDTensor;
   type.set_type(dense ? kLoDTensorCode : kSelectedRowsCode);
   if (dense) type.mutable_lod_tensor()->set_lod_level(var.lod_level);
-  auto& tensor = dense ? *type.mutable_lod_tensor()->mutable_tensor() : *type.mutable_selected_rows();
+  auto& tensor =
+      dense ? *type.mutable_lod_tensor()->mutable_tensor() : *type.mutable_selected_rows();
   tensor.set_data_type(FluidCodeOf(var.dtype));
   tensor.mutable_dims()->Add(var.dims.begin(), var.dims.end());
 }

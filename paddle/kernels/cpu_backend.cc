@@ -5,11 +5,11 @@ namespace sparsefluid::kernels {
 template <>
 const Backend& CpuBackend<Isa::SPARSEFLUID_ISA>() {
   using namespace cpu;
-  static const auto* const backend = new Backend{
-      NewRowKernels(),
-      NewKeyIndex,
-      {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
-      {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()}};
+  static const auto* const backend =
+      new Backend{NewRowKernels(),
+                  NewKeyIndex,
+                  {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
+                  {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()}};
   return *backend;
 }
 

@@ -155,10 +155,9 @@ struct LogLossSlope {
   }
 };
 
-using BinaryFormula =
-    std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First, SquaredDifference,
-                 ExpOfDifference, ReluGrad, SigmoidGrad, LogisticLoss, LogisticLossSlope, LogLoss,
-                 LogLossSlope>;
+using BinaryFormula = std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First,
+                                   SquaredDifference, ExpOfDifference, ReluGrad, SigmoidGrad,
+                                   LogisticLoss, LogisticLossSlope, LogLoss, LogLossSlope>;
 
 using Reduction = std::variant<Add, Larger>;
 

@@ -29,7 +29,8 @@ class KeyIndex {
   virtual int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const = 0;
 
   // Completes Find's `slots`: absent keys take the next slots in order of first appearance, and
-  // are written to `key_by_slot`. Room must be reserved. Returns an upper bound on the number added.
+  // are written to `key_by_slot`. Room must be reserved. Returns an upper bound on the number
+  // added.
   virtual int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots,
                          int64_t* key_by_slot, SlotRange* latest) = 0;
 

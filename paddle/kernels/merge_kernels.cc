@@ -25,9 +25,10 @@ SortedRows SortById(SparseParts<T> parts, int64_t width) {
 template <class Visit>
 void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
   const int64_t groups = sorted.group_count();
-  ParallelFor(groups, PieceFor(bytes / std::max<int64_t>(groups, 1)), [&](int64_t begin, int64_t end) {
-    for (int64_t group = begin; group < end; ++group) visit(group);
-  });
+  ParallelFor(groups, PieceFor(bytes / std::max<int64_t>(groups, 1)),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t group = begin; group < end; ++group) visit(group);
+              });
 }
 
 // Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some entries
@@ -94,13 +95,15 @@ class CpuMergeKernels final : public MergeKernels<T> {
 
     const int64_t row_bytes = sums.width * sizeof(T);
     ForEachGroup(sorted, sums.rows * row_bytes, [&](int64_t group) {
-      const RowWriter writer({reinterpret_cast<std::byte*>(sums.data), first_out.back(), row_bytes});
+      const RowWriter writer(
+          {reinterpret_cast<std::byte*>(sums.data), first_out.back(), row_bytes});
       int64_t out = first_out[group];
       const auto write = [&](int64_t id, const T* sum) {
         ids[out] = id;
         writer.Write(out++, sum);
       };
-      ForEachSum<T>(sorted.group(group), sums.width, [](int64_t /*id*/) {}, write);
+      ForEachSum<T>(
+          sorted.group(group), sums.width, [](int64_t /*id*/) {}, write);
     });
     return first_out.back();
   }

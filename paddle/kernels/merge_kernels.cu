@@ -46,7 +46,8 @@ IdRange MeasureRange(SparseParts<T> parts) {
     });
   }
   const Extremes all = ReadBack(CurrentPlace(), found);
-  return {all.lowest ^ kSignBit, static_cast<int>(std::bit_width(~all.inverted_highest - all.lowest))};
+  return {all.lowest ^ kSignBit,
+          static_cast<int>(std::bit_width(~all.inverted_highest - all.lowest))};
 }
 
 // The sorted rows, as kernels see them.
@@ -121,13 +122,15 @@ void SumPieces(Runs runs, Matrix<P> cells) {
     const int64_t cell = thread / cells.width;
     const int64_t block = cell / 2 * kPieceRows;
     const bool begins_run = cell % 2 == 1;
-    const int64_t run = runs.RunAt(begins_run ? std::min(block + kPieceRows, runs.size) - 1 : block);
+    const int64_t run =
+        runs.RunAt(begins_run ? std::min(block + kPieceRows, runs.size) - 1 : block);
     const int64_t start = runs.starts[run];
     const int64_t end = runs.starts[run + 1];
     const int64_t piece = begins_run ? start : start + RoundUp(block - start, kPieceRows);
     const bool exists = begins_run ? start >= block : piece > start && piece < end;
     if (!exists || end - start <= kPieceRows) return;
-    cells.data[thread] = runs.Sum<P>(piece, std::min(piece + kPieceRows, end), thread % cells.width);
+    cells.data[thread] =
+        runs.Sum<P>(piece, std::min(piece + kPieceRows, end), thread % cells.width);
   });
 }
 
@@ -156,7 +159,8 @@ void ForEachSum(Runs runs, int64_t lanes, Consume consume) {
 template <class P>
 void WriteSums(Runs runs, IdRange range, int64_t* ids, Matrix<P> sums) {
   Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t run) {
-    if (run < runs.count()) ids[run] = static_cast<int64_t>(runs.keys[runs.starts[run]] + range.low);
+    if (run < runs.count())
+      ids[run] = static_cast<int64_t>(runs.keys[runs.starts[run]] + range.low);
   });
   ForEachSum<P>(runs, sums.width,
                 [=] SPARSEFLUID_DEVICE(int64_t run, uint64_t /*key*/, int64_t lane, const P& sum) {
@@ -168,21 +172,24 @@ template <class P, class T, class Rule>
 void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
   constexpr int kCount = sizeof(P) / sizeof(T);
   const int64_t lanes = target.width / kCount;
-  ForEachSum<P>(runs, lanes, [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t row, int64_t lane, const P& sum) {
-    if (target.gate->tripped()) return;
-    const uint64_t at = row * lanes + lane;
-    P weights = reinterpret_cast<P*>(target.weights)[at];
-    P states[kMaxStates];
-    UpdateTarget<T> registers{weights.values};
-    for (int s = 0; s != Rule::kStates; ++s) {
-      states[s] = reinterpret_cast<P*>(target.states[s])[at];
-      registers.states[s] = states[s].values;
-    }
-    const auto step = rule.Read();
-    for (int k = 0; k < kCount; ++k) registers.template Apply<Rule>(step, k, sum.values[k]);
-    reinterpret_cast<P*>(target.weights)[at] = weights;
-    for (int s = 0; s != Rule::kStates; ++s) reinterpret_cast<P*>(target.states[s])[at] = states[s];
-  });
+  ForEachSum<P>(runs, lanes,
+                [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t row, int64_t lane, const P& sum) {
+                  if (target.gate->tripped()) return;
+                  const uint64_t at = row * lanes + lane;
+                  P weights = reinterpret_cast<P*>(target.weights)[at];
+                  P states[kMaxStates];
+                  UpdateTarget<T> registers{weights.values};
+                  for (int s = 0; s != Rule::kStates; ++s) {
+                    states[s] = reinterpret_cast<P*>(target.states[s])[at];
+                    registers.states[s] = states[s].values;
+                  }
+                  const auto step = rule.Read();
+                  for (int k = 0; k < kCount; ++k)
+                    registers.template Apply<Rule>(step, k, sum.values[k]);
+                  reinterpret_cast<P*>(target.weights)[at] = weights;
+                  for (int s = 0; s != Rule::kStates; ++s)
+                    reinterpret_cast<P*>(target.states[s])[at] = states[s];
+                });
 }
 
 template <class T>

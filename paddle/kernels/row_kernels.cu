@@ -71,8 +71,12 @@ class CudaRowKernels final : public RowKernels {
 
   void Gather(ConstRawRows table, Span<const int64_t> ids, Padding padding,
               RawRows out) const override {
-    AccessWidth().Allow(table.data).Allow(out.data).Allow(out.width).Dispatch<uint32_t>(
-        [&]<class P>(P) { GatherPacks(Packed<const P>(table), ids, padding, Packed<P>(out)); });
+    AccessWidth()
+        .Allow(table.data)
+        .Allow(out.data)
+        .Allow(out.width)
+        .Dispatch<uint32_t>(
+            [&]<class P>(P) { GatherPacks(Packed<const P>(table), ids, padding, Packed<P>(out)); });
   }
 
   int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {

@@ -25,7 +25,8 @@ class RowKernels {
                               int64_t* positions) const = 0;
 
   // Groups positions by the section of their id, keeping their order within each. Section s owns
-  // the ids in [host_ends[s - 1], host_ends[s]), and `rebased` counts from its start. Waits on CUDA.
+  // the ids in [host_ends[s - 1], host_ends[s]), and `rebased` counts from its start. Waits on
+  // CUDA.
   virtual void GroupBySection(Span<const int64_t> ids, Span<const int64_t> host_ends,
                               int64_t* positions, int64_t* rebased, int64_t* host_counts) const = 0;
 

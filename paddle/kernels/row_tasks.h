@@ -20,7 +20,8 @@ struct DrawRows {
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const RandomStream stream(distribution.seed, i);
-    for (int64_t j = 0; j < out.width; ++j) out.row(i)[j] = distribution.template Draw<T>(stream, j);
+    for (int64_t j = 0; j < out.width; ++j)
+      out.row(i)[j] = distribution.template Draw<T>(stream, j);
   }
 };
 

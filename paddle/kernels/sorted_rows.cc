@@ -151,13 +151,14 @@ int64_t CountIds(const std::vector<RowList>& lists) {
 SortedRows::SortedRows(const std::vector<RowList>& lists)
     : entries_(CPUPlace(), CountIds(lists)), starts_(Deal(lists, entries_.span())) {
   const Scratch<Entry> spare(CPUPlace(), starts_.back());
-  ParallelFor(group_count(), starts_.back() < kIdsPerGroup ? 2 : 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      // A group of the usual size sorts through the stack, which is already in the cache.
-      std::array<Entry, kIdsPerGroup> nearby;
-      Sort(group(i), group(i).size <= kIdsPerGroup ? nearby.data() : spare.data() + starts_[i]);
-    }
-  });
+  ParallelFor(
+      group_count(), starts_.back() < kIdsPerGroup ? 2 : 1, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          // A group of the usual size sorts through the stack, which is already in the cache.
+          std::array<Entry, kIdsPerGroup> nearby;
+          Sort(group(i), group(i).size <= kIdsPerGroup ? nearby.data() : spare.data() + starts_[i]);
+        }
+      });
 }
 
 }  // namespace sparsefluid::kernels::cpu

@@ -4,7 +4,13 @@ namespace sparsefluid {
 namespace operators {
 
 using Registration = void(OpRegistry&);
-Registration RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterConcat, RegisterConcatRows, RegisterCreateTable, RegisterCrossEntropy, RegisterElementwiseOps, RegisterFillConstant, RegisterFillZerosLike, RegisterGetTensorFromSelectedRows, RegisterLookupSparseTable, RegisterLookupTable, RegisterMean, RegisterMul, RegisterRandomOps, RegisterReduceSum, RegisterReshape2, RegisterScale, RegisterSequencePool, RegisterSgd, RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax, RegisterSplitSelectedRows, RegisterSquareErrorCost, RegisterSum;
+Registration RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterConcat,
+    RegisterConcatRows, RegisterCreateTable, RegisterCrossEntropy, RegisterElementwiseOps,
+    RegisterFillConstant, RegisterFillZerosLike, RegisterGetTensorFromSelectedRows,
+    RegisterLookupSparseTable, RegisterLookupTable, RegisterMean, RegisterMul, RegisterRandomOps,
+    RegisterReduceSum, RegisterReshape2, RegisterScale, RegisterSequencePool, RegisterSgd,
+    RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax, RegisterSplitSelectedRows,
+    RegisterSquareErrorCost, RegisterSum;
 
 }  // namespace operators
 

@@ -27,10 +27,9 @@ inline void RequireSameShape(const Argument& a, const Argument& b) {
 inline void RequireRowsOf(const Argument& sparse, const Argument& whole) {
   const Dims& dims = sparse.meta.dims;
   const bool any_height = dims[0] == 0 || whole.meta.is_sparse();
-  Require(sparse.meta.has_no_rows() ||
-              whole.meta.dims.Fits(any_height ? dims.With(0, kUnknown) : dims),
-          sparse, " holds rows of a ", dims, " matrix, but ", whole, " has shape ",
-          whole.meta.dims);
+  Require(
+      sparse.meta.has_no_rows() || whole.meta.dims.Fits(any_height ? dims.With(0, kUnknown) : dims),
+      sparse, " holds rows of a ", dims, " matrix, but ", whole, " has shape ", whole.meta.dims);
 }
 
 }  // namespace sparsefluid::operators

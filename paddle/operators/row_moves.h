@@ -27,7 +27,8 @@ Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& tab
                  const Query& query);
 
 // [ids, width]: rows of `owner` by number if `table` is null, or else of `table` by key.
-Tensor LookUp(const KernelContext& c, const Argument& owner, const Table* table, const Query& query);
+Tensor LookUp(const KernelContext& c, const Argument& owner, const Table* table,
+              const Query& query);
 
 // A SelectedRows input, as the merging kernels take it.
 template <class T>

@@ -39,10 +39,10 @@ Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduc
     for (last = first; last < dims.rank() && smaller[last] == 1; ++last) dims[last] = 1;
     if (dims == x.dims()) continue;
     const Tensor out = New(dims);
-    dense_.Reduce(fold,
-                  {dims.Product(0, first), x.dims().Product(first, last),
-                   dims.Product(last, dims.rank())},
-                  x.data<T>(), out.data<T>());
+    dense_.Reduce(
+        fold,
+        {dims.Product(0, first), x.dims().Product(first, last), dims.Product(last, dims.rank())},
+        x.data<T>(), out.data<T>());
     x = out;
   }
   return x;

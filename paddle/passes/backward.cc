@@ -32,7 +32,8 @@ class Backward final : public GradBuilder {
     const VarDesc& var = forward_.Var(loss);
     Require(var.kind == VarKind::kLoDTensor && IsFloat(var.dtype) && var.dims.numel() == 1,
             "the loss must be one number, but it is ", var, "; take its mean first");
-    Require(varying_.contains(loss), "the loss \"", loss, "\" depends on nothing that can be trained");
+    Require(varying_.contains(loss), "the loss \"", loss,
+            "\" depends on nothing that can be trained");
     const std::vector<const OpDesc*> path = PathTo(loss);
     op_ = path.empty() ? nullptr : path.front();
     Add({"fill_constant",
@@ -134,7 +135,8 @@ class Backward final : public GradBuilder {
                                 const std::set<std::string>& written_later) {
     for (const std::string& name : names) {
       if (!written_later.contains(name)) continue;
-      FailIn(op, Str("its gradient needs \"", name, "\", which is overwritten; use a new variable"));
+      FailIn(op,
+             Str("its gradient needs \"", name, "\", which is overwritten; use a new variable"));
     }
   }
 

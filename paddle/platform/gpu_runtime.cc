@@ -28,7 +28,8 @@ Inventory FindDevices() {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     cudaGetLastError();
-    return {.why_none = Str("no usable GPU and driver were found (", cudaGetErrorString(status), ")")};
+    return {.why_none =
+                Str("no usable GPU and driver were found (", cudaGetErrorString(status), ")")};
   }
   Inventory found{.why_none = "none is visible"};
   for (int index = 0; index < count; ++index) {

@@ -13,7 +13,8 @@ constexpr std::array<nb::dlpack::dtype, kDTypeCount> kDLPackTypes = {
 [[noreturn]] void FailOnArray(nb::handle array) {
   const nb::object dtype = nb::getattr(array, "dtype", nb::none());
   Fail("expected a dense array of float32, float64, int32, int64 or uint64, not ",
-       nb::type_name(array.type()).c_str(), dtype.is_none() ? "" : Str(" of ", nb::str(dtype).c_str()));
+       nb::type_name(array.type()).c_str(),
+       dtype.is_none() ? "" : Str(" of ", nb::str(dtype).c_str()));
 }
 
 template <class Framework>
@@ -40,17 +41,22 @@ Tensor BorrowArray(nb::handle array) {
   if (type == kDLPackTypes.end()) FailOnArray(array);
 
   const int device = held->device_type();
-  const bool on_gpu = device == nb::device::cuda::value || device == nb::device::cuda_managed::value;
+  const bool on_gpu =
+      device == nb::device::cuda::value || device == nb::device::cuda_managed::value;
   Require(on_gpu || device == nb::device::cpu::value || device == nb::device::cuda_host::value,
           "the array is on a device that is neither the CPU nor CUDA");
-  const Dims dims = held->ndim() > 0 ? Dims(held->shape_ptr(), held->shape_ptr() + held->ndim()) : Dims{1};
+  const Dims dims =
+      held->ndim() > 0 ? Dims(held->shape_ptr(), held->shape_ptr() + held->ndim()) : Dims{1};
   return Tensor::Borrow(held, held->data(),
                         on_gpu ? Place{DeviceKind::kCuda, held->device_id()} : CPUPlace(),
                         static_cast<DType>(type - kDLPackTypes.begin()), dims);
 }
 
 nb::object ToNumpy(const Tensor& tensor) {
-  return Export<nb::numpy>(tensor.place().is_cpu() ? tensor : tensor.CopyTo(CPUPlace()));
+  nb::object array =
+      Export<nb::numpy>(tensor.place().is_cpu() ? tensor : tensor.CopyTo(CPUPlace()));
+  // 64-bit integers arrive as `longlong`, whose scalars are not instances of numpy.int64.
+  return IsFloat(tensor.dtype()) ? array : array.attr("view")(ToString(tensor.dtype()));
 }
 
 nb::object ToDLPack(const Tensor& tensor) { return Export<nb::array_api>(tensor); }

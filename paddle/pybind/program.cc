@@ -15,7 +15,8 @@ void ConstructOp(OpDesc* op, const std::string& type, const SlotMap& inputs, con
   const OpSchema& schema = OpRegistry::Global().Get(type);
   for (const auto& [name, value] : attrs) {
     if (schema.IsIgnored(name) || nb::try_cast(value, desc.attrs[name])) continue;
-    if (schema.FindAttr(name) != nullptr) FailIn(desc, Str(name, " cannot be ", nb::repr(value).c_str()));
+    if (schema.FindAttr(name) != nullptr)
+      FailIn(desc, Str(name, " cannot be ", nb::repr(value).c_str()));
   }
   schema.Normalize(desc);
   new (op) OpDesc(std::move(desc));
@@ -51,8 +52,9 @@ void BindSchemas(nb::module_& m) {
       .def_ro("attrs", &OpSchema::attrs, nb::rv_policy::copy)
       .def_prop_ro("has_gradient", [](const OpSchema& op) { return op.grad != nullptr; })
       .def_prop_ro("is_gradient", [](const OpSchema& op) { return op.forward != nullptr; });
-  m.def("schema", [](const std::string& type) { return &OpRegistry::Global().Get(type); },
-        nb::rv_policy::reference);
+  m.def(
+      "schema", [](const std::string& type) { return &OpRegistry::Global().Get(type); },
+      nb::rv_policy::reference);
   m.def("op_types", [] { return OpRegistry::Global().Types(); });
   m.def("fluid_code_of", [](const std::string& dtype) { return FluidCodeOf(DTypeNamed(dtype)); });
 }
@@ -77,7 +79,8 @@ void BindDescriptions(nb::module_& m) {
       .def_ro("name", &VarDesc::name)
       .def_ro("kind", &VarDesc::kind)
       .def_prop_ro("dtype", [](const VarDesc& var) { return ToString(var.dtype); })
-      .def_prop_ro("shape", [](const VarDesc& var) { return std::vector(var.dims.begin(), var.dims.end()); })
+      .def_prop_ro("shape",
+                   [](const VarDesc& var) { return std::vector(var.dims.begin(), var.dims.end()); })
       .def_ro("lod_level", &VarDesc::lod_level)
       .def_ro("persistable", &VarDesc::persistable)
       .def_ro("is_parameter", &VarDesc::is_parameter)
@@ -97,30 +100,29 @@ void BindProgram(nb::module_& m) {
       .def("vars", &Program::vars, nb::rv_policy::copy)
       .def("ops", &Program::ops, nb::rv_policy::copy)
       .def("var", &Program::Var, nb::rv_policy::copy)
-      .def("has_var", [](const Program& program, const std::string& name) {
-        return program.FindVar(name) != nullptr;
-      })
+      .def("has_var", [](const Program& program,
+                         const std::string& name) { return program.FindVar(name) != nullptr; })
       .def("add_var", &Program::AddVar)
-      .def("set_persistable", [](Program& program, const std::string& name, bool value) {
-        program.MutableVar(name).persistable = value;
-      })
-      .def("set_stop_gradient", [](Program& program, const std::string& name, bool value) {
-        program.MutableVar(name).stop_gradient = value;
-      })
+      .def("set_persistable", [](Program& program, const std::string& name,
+                                 bool value) { program.MutableVar(name).persistable = value; })
+      .def("set_stop_gradient", [](Program& program, const std::string& name,
+                                   bool value) { program.MutableVar(name).stop_gradient = value; })
       .def("append_op", &Program::AppendOp)
       .def("mark", &Program::mark)
       .def("roll_back", &Program::RollBack)
-      .def("append_backward",
-           [](Program& program, const std::string& loss,
-              const std::optional<std::vector<std::string>>& parameters,
-              const std::set<std::string>& constants) {
-             return AppendBackward(program, loss, {parameters, constants});
-           },
-           nb::arg("loss"), nb::arg("parameters").none(), nb::arg("constants"))
-      .def("serialize", [](const Program& program) {
-        const std::string bytes = SerializeProgram(program);
-        return nb::bytes(bytes.data(), bytes.size());
-      })
+      .def(
+          "append_backward",
+          [](Program& program, const std::string& loss,
+             const std::optional<std::vector<std::string>>& parameters,
+             const std::set<std::string>& constants) {
+            return AppendBackward(program, loss, {parameters, constants});
+          },
+          nb::arg("loss"), nb::arg("parameters").none(), nb::arg("constants"))
+      .def("serialize",
+           [](const Program& program) {
+             const std::string bytes = SerializeProgram(program);
+             return nb::bytes(bytes.data(), bytes.size());
+           })
       .def_static("parse", [](const nb::bytes& bytes) {
         return ParseProgram({bytes.c_str(), bytes.size()});
       });

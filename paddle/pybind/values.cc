@@ -16,7 +16,8 @@ struct OnCuda : Place {
 
 LoD::Levels LevelsOf(const std::vector<Offsets>& arrays) {
   LoD::Levels levels;
-  for (const Offsets& level : arrays) levels.emplace_back(level.data(), level.data() + level.size());
+  for (const Offsets& level : arrays)
+    levels.emplace_back(level.data(), level.data() + level.size());
   return levels;
 }
 
@@ -28,8 +29,9 @@ LoDTensor& Dense(Variable& variable) {
 void BindPlaces(nb::module_& m) {
   nb::class_<Place>(m, "Place")
       .def("__repr__", [](const Place& place) { return ToString(place); })
-      .def("__eq__", [](const Place& a, const Place& b) { return a == b; }, nb::is_operator(),
-           nb::sig("def __eq__(self, other: object, /) -> bool"))
+      .def(
+          "__eq__", [](const Place& a, const Place& b) { return a == b; }, nb::is_operator(),
+          nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__", [](const Place& place) { return place.is_cpu() ? 0 : place.index + 1; });
   nb::class_<OnCpu, Place>(m, "CPUPlace", "The host's processors and memory.").def(nb::init<>());
   nb::class_<OnCuda, Place>(m, "CUDAPlace", "One GPU. Raises, saying why, if it cannot be used.")
@@ -66,9 +68,10 @@ void BindValues(nb::module_& m) {
       .def("set_height", &Variable::SetHeight)
       .def("offsets", [](Variable& variable) { return Dense(variable).lod().offsets(); })
       .def("lengths", [](Variable& variable) { return Dense(variable).lod().lengths(); })
-      .def("set_offsets", [](Variable& variable, const std::vector<Offsets>& levels) {
-        Dense(variable).set_lod(LoD(LevelsOf(levels)));
-      })
+      .def("set_offsets",
+           [](Variable& variable, const std::vector<Offsets>& levels) {
+             Dense(variable).set_lod(LoD(LevelsOf(levels)));
+           })
       .def("set_lengths", [](Variable& variable, const std::vector<Offsets>& levels) {
         Dense(variable).set_lod(LoD::FromLengths(LevelsOf(levels)));
       });
@@ -76,10 +79,11 @@ void BindValues(nb::module_& m) {
   nb::class_<Scope>(m, "Scope")
       .def(nb::init<>())
       .def("var", &Scope::Var)
-      .def("find_var", [](const Scope& scope, const std::string& name) {
-        const std::shared_ptr<Variable> found = scope.FindVar(name);
-        return found ? std::optional(found) : std::nullopt;
-      })
+      .def("find_var",
+           [](const Scope& scope, const std::string& name) {
+             const std::shared_ptr<Variable> found = scope.FindVar(name);
+             return found ? std::optional(found) : std::nullopt;
+           })
       .def("local_names", &Scope::LocalNames)
       .def("new_scope", &Scope::NewScope)
       .def("drop_kids", &Scope::DropKids);

@@ -55,7 +55,9 @@ class DataFeeder:
         program: Program | None = None,
     ) -> None:
         block = (program or default_main_program()).global_block()
-        self._variables = [v if isinstance(v, Variable) else block.var(name_of(v)) for v in feed_list]
+        self._variables = [
+            v if isinstance(v, Variable) else block.var(name_of(v)) for v in feed_list
+        ]
         self._place = place
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, LoDTensor]:

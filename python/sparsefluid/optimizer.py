@@ -41,7 +41,7 @@ class _Optimizer(abc.ABC):
         parameter_list: Sequence[Variable | str] | None = None,
         no_grad_set: Collection[Variable | str] | None = None,
     ) -> tuple[list[Op], list[tuple[Variable, Variable]]]:
-        """Adds the backward pass and the updates. Returns those, and (parameter, gradient) pairs."""
+        """Adds the backward pass. Returns the update ops, and (parameter, gradient) pairs."""
         program = loss.block.program
         with program_guard(program, startup_program), all_or_nothing():
             pairs = append_backward(loss, parameter_list, no_grad_set)

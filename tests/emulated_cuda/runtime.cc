@@ -71,7 +71,8 @@ void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool 
     for (int64_t j = 0; j < out.width; ++j) {
       T sum = 0;
       for (int64_t k = 0; k < (transpose_x ? x.rows : x.width); ++k) {
-        sum += (transpose_x ? x.row(k)[i] : x.row(i)[k]) * (transpose_y ? y.row(j)[k] : y.row(k)[j]);
+        sum +=
+            (transpose_x ? x.row(k)[i] : x.row(i)[k]) * (transpose_y ? y.row(j)[k] : y.row(k)[j]);
       }
       out.row(i)[j] = sum;
     }

@@ -6,6 +6,7 @@ from sparsefluid import _native
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without CUDA")
+    parser.addoption("--no-guards", action="store_true", help="leave buffers' ends to a sanitizer")
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +42,7 @@ def place(device):
 def target(request, set_flag):
     """A place for each set of kernels, with new memory poisoned and guarded."""
     name = _available(request)
-    set_flag("check_memory", "true")
+    set_flag("check_memory", not request.config.getoption("--no-guards"))
     if name != "cuda":
         set_flag("isa", name)
     overruns = _native.memory_counts().overruns

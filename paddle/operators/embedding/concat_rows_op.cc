@@ -18,7 +18,8 @@ void RegisterConcatRows(OpRegistry& ops) {
                  {.form = Form::kDenseOrTable, .rank = 2})
           .Input("Ids", "Its rows are the ids; its value is not read.",
                  {.form = Form::kSparse, .elements = Elements::kIds})
-          .Output("Out", "[ids, width]. If declared as SelectedRows, it gets Ids' rows and W's height.")
+          .Output("Out",
+                  "[ids, width]. If declared as SelectedRows, it gets Ids' rows and W's height.")
           .Attr("is_sparse", true, "Whether a dense W's gradient is a SelectedRows.")
           .Infer(Infer)
           .KernelForAnyType<ConcatRowsKernel>();

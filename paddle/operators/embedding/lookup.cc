@@ -9,8 +9,9 @@ void MakeGrad(GradBuilder& g) {
   // Its gradient would have to be positional, and a lookup's is by key.
   const VarDesc& w = g.Input("W");
   if (w.kind == VarKind::kSelectedRows && !w.persistable && !w.stop_gradient) {
-    FailIn(g.forward(), Str("W (\"", w.name, "\") is a SelectedRows that is not a persistable table, ",
-                            "so it cannot take a gradient; set its stop_gradient"));
+    FailIn(g.forward(),
+           Str("W (\"", w.name, "\") is a SelectedRows that is not a persistable table, ",
+               "so it cannot take a gradient; set its stop_gradient"));
   }
   g.AddDerivedOp();
 }
@@ -56,7 +57,8 @@ struct LookupGradKernel final : OpKernel {
 
 OpSchema& AddPaddingAttrs(OpSchema& schema) {
   return schema
-      .Attr("padding_idx", int64_t{-1}, "An id that reads as zeros and gets no gradient; -1 for none.")
+      .Attr("padding_idx", int64_t{-1},
+            "An id that reads as zeros and gets no gradient; -1 for none.")
       .Attr("literal_padding", false, "Makes `padding_idx` an id even when it is -1.");
 }
 
@@ -74,7 +76,9 @@ void InferLookup(InferContext& c, bool drop_final_one) {
     const Dims dims = ids.dims.First(drop ? rank - 1 : rank).Append(w.dims[1]);
     c.SetOutput("Out", {VarKind::kLoDTensor, w.dtype, dims, ids.lod_level, ids.lod});
   } else if (c.DeclaredKind("Out") == VarKind::kSelectedRows) {
-    c.SetOutput("Out", {.kind = VarKind::kSelectedRows, .dtype = w.dtype, .dims = w.dims, .rows = ids.rows});
+    c.SetOutput(
+        "Out",
+        {.kind = VarKind::kSelectedRows, .dtype = w.dtype, .dims = w.dims, .rows = ids.rows});
   } else {
     c.SetOutput("Out", {VarKind::kLoDTensor, w.dtype, {ids.row_count(), w.dims[1]}});
   }

@@ -38,7 +38,8 @@ void Register(OpRegistry& ops, const char* type, OpSchema::InferFunction infer, 
 }  // namespace
 
 void RegisterLookupTable(OpRegistry& ops) {
-  Register(ops, "lookup_table", Infer, "Ids' shape and LoD, with the width in place of its final 1.");
+  Register(ops, "lookup_table", Infer,
+           "Ids' shape and LoD, with the width in place of its final 1.");
   Register(ops, "lookup_table_v2", InferV2, "Ids' shape and LoD, with the width appended.");
 }
 

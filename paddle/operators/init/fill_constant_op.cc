@@ -53,7 +53,8 @@ struct FillConstantKernel final : OpKernel {
 void RegisterFillConstant(OpRegistry& ops) {
   AddSourceOp(ops, "fill_constant", "Makes a tensor of one value.")
       .Attr("value", 0.0, "The value.")
-      .Attr("str_value", std::string(), "The value in decimal, if it needs more digits than a float32.")
+      .Attr("str_value", std::string(),
+            "The value in decimal, if it needs more digits than a float32.")
       .Ignores({"force_cpu"})
       .KernelForAnyType<FillConstantKernel>();
 }

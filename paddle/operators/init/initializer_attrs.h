@@ -19,8 +19,9 @@ inline OpSchema& AddUniformAttrs(OpSchema& schema) {
 
 inline Uniform UniformOf(const OpContext& c) {
   const Uniform uniform{c.Attr<double>("min"), c.Attr<double>("max"), c.Attr<int32_t>("seed")};
-  Require(uniform.min <= uniform.max && std::isfinite(static_cast<float>(uniform.max - uniform.min)),
-          "cannot draw from min ", uniform.min, " to max ", uniform.max);
+  Require(
+      uniform.min <= uniform.max && std::isfinite(static_cast<float>(uniform.max - uniform.min)),
+      "cannot draw from min ", uniform.min, " to max ", uniform.max);
   return uniform;
 }
 

@@ -13,8 +13,8 @@ void Infer(InferContext& c) {
             label.meta.dtype);
     RequireSameShape(c.In("X"), label);
   } else {
-    Require(!IsFloat(label.meta.dtype), label, " must be int64, or soft_label must be set, but it is ",
-            label.meta.dtype);
+    Require(!IsFloat(label.meta.dtype), label,
+            " must be int64, or soft_label must be set, but it is ", label.meta.dtype);
     Require(label.meta.dims.Fits(x.dims.With(last, 1)) || label.meta.dims.Fits(x.dims.First(last)),
             label, " must have shape ", x.dims.With(last, 1), ", not ", label.meta.dims);
   }

@@ -22,7 +22,11 @@ struct Activation {
   };
 
   static void Register(OpRegistry& ops, const char* type, const char* doc) {
-    ops.Add(type, doc).Input("X", "").Output("Out", "").Infer(InferLikeX).template FloatKernels<Kernel>();
+    ops.Add(type, doc)
+        .Input("X", "")
+        .Output("Out", "")
+        .Infer(InferLikeX)
+        .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X"}, .reads = {"Out"}}).template FloatKernels<GradKernel>();
   }
 };
@@ -31,7 +35,8 @@ struct Activation {
 
 void RegisterActivationOps(OpRegistry& ops) {
   Activation<kernels::Relu, kernels::ReluGrad>::Register(ops, "relu", "max(X, 0).");
-  Activation<kernels::Sigmoid, kernels::SigmoidGrad>::Register(ops, "sigmoid", "1 / (1 + exp(-X)).");
+  Activation<kernels::Sigmoid, kernels::SigmoidGrad>::Register(ops, "sigmoid",
+                                                               "1 / (1 + exp(-X)).");
 }
 
 }  // namespace sparsefluid::operators

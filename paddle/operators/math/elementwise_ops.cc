@@ -38,7 +38,8 @@ void Infer(InferContext& c) {
   }
   VarMeta out{.dtype = c.Meta("X").dtype, .dims = dims};
   for (const VarMeta* operand : {&c.Meta("Y"), &c.Meta("X")}) {
-    const bool has_the_rows = operand->dims.rank() == dims.rank() && SizesFit(operand->dims[0], dims[0]);
+    const bool has_the_rows =
+        operand->dims.rank() == dims.rank() && SizesFit(operand->dims[0], dims[0]);
     if (has_the_rows && operand->lod_level > 0) out = operand->WithDims(dims);
   }
   c.SetOutput("Out", out);
@@ -64,7 +65,8 @@ struct Elementwise {
       if (c.Wants("X@GRAD")) c.Set("X@GRAD", GradientOf(c, "X", "Y"));
       if (!c.Wants("Y@GRAD")) return;
       const Tensor grad = GradientOf(c, "Y", "X");
-      c.Set("Y@GRAD", std::is_same_v<Formula, kernels::Subtract> ? TensorMath<T>(c).Scale(grad, -1) : grad);
+      c.Set("Y@GRAD",
+            std::is_same_v<Formula, kernels::Subtract> ? TensorMath<T>(c).Scale(grad, -1) : grad);
     }
 
     static Tensor GradientOf(const KernelContext& c, Key slot, Key other) {

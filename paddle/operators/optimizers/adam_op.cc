@@ -10,8 +10,8 @@ template <class T>
 struct AdamKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const kernels::Adam<T> rule{
-        c.Values("LearningRate").data<T>(),     c.Values("Beta1Pow").data<T>(),
-        c.Values("Beta2Pow").data<T>(),         static_cast<T>(c.Attr<double>("beta1")),
+        c.Values("LearningRate").data<T>(),      c.Values("Beta1Pow").data<T>(),
+        c.Values("Beta2Pow").data<T>(),          static_cast<T>(c.Attr<double>("beta1")),
         static_cast<T>(c.Attr<double>("beta2")), static_cast<T>(c.Attr<double>("epsilon"))};
     Update<T>(c, rule, {kMoment1, kMoment2}, {.every_row = !c.Attr<bool>("lazy_mode")});
     Advance(c, "Beta1PowOut", rule.beta1);

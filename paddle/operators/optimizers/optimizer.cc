@@ -64,14 +64,15 @@ void UpdateTable(const KernelContext& c, Table& table, const kernels::UpdateRule
 }  // namespace
 
 OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, WeightStates states) {
-  OpSchema& schema =
-      ops.Add(type, doc)
-          .Input("Param", "A tensor or a growing table.", {.form = Form::kDenseOrTable, .changed = true})
-          .Input("Grad", "Of a SelectedRows, repeated ids are added up first.", {.form = Form::kEither})
-          .Input("LearningRate", "Of shape [1].")
-          .Output("ParamOut", "Normally Param itself.", {.updates = "Param"})
-          .Infer(Infer)
-          .NoGrad();
+  OpSchema& schema = ops.Add(type, doc)
+                         .Input("Param", "A tensor or a growing table.",
+                                {.form = Form::kDenseOrTable, .changed = true})
+                         .Input("Grad", "Of a SelectedRows, repeated ids are added up first.",
+                                {.form = Form::kEither})
+                         .Input("LearningRate", "Of shape [1].")
+                         .Output("ParamOut", "Normally Param itself.", {.updates = "Param"})
+                         .Infer(Infer)
+                         .NoGrad();
   for (const WeightState& state : states) {
     const std::string input(state.input.text());
     schema.Input(input, "Of Param's shape. A table keeps its own.", {.optional = true})
@@ -91,7 +92,8 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
     return UpdateTable(c, *table, rule, states, options.initial_state);
   }
   const Tensor& param = c.Updated("ParamOut");
-  kernels::UpdateTarget<T> target{param.data<T>(), {}, param.dims()[0], param.dims().row_size(), c.gate()};
+  kernels::UpdateTarget<T> target{
+      param.data<T>(), {}, param.dims()[0], param.dims().row_size(), c.gate()};
   T** next_state = target.states;
   for (const WeightState& state : states) *next_state++ = c.Updated(state.output).data<T>();
 
@@ -106,7 +108,9 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
   math.dense->UpdateAll(dense.data<T>(), rule, target);
 }
 
-template void Update(const KernelContext&, const kernels::UpdateRule<float>&, WeightStates, UpdateOptions);
-template void Update(const KernelContext&, const kernels::UpdateRule<double>&, WeightStates, UpdateOptions);
+template void Update(const KernelContext&, const kernels::UpdateRule<float>&, WeightStates,
+                     UpdateOptions);
+template void Update(const KernelContext&, const kernels::UpdateRule<double>&, WeightStates,
+                     UpdateOptions);
 
 }  // namespace sparsefluid::operators

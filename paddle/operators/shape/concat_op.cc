@@ -15,9 +15,11 @@ void Infer(InferContext& c) {
             first.meta.dtype);
     Require(dims.With(axis, kUnknown).Fits(part), x, " has shape ", part, ", but ", first,
             " has shape ", first.meta.dims, ", and they may differ only along axis ", axis);
-    dims[axis] = dims[axis] == kUnknown || part[axis] == kUnknown ? kUnknown : dims[axis] + part[axis];
+    dims[axis] =
+        dims[axis] == kUnknown || part[axis] == kUnknown ? kUnknown : dims[axis] + part[axis];
   }
-  c.SetOutput("Out", axis > 0 ? first.meta.WithDims(dims) : VarMeta{.dtype = first.meta.dtype, .dims = dims});
+  c.SetOutput("Out", axis > 0 ? first.meta.WithDims(dims)
+                              : VarMeta{.dtype = first.meta.dtype, .dims = dims});
 }
 
 struct ConcatKernel final : OpKernel {
@@ -43,8 +45,8 @@ struct ConcatGradKernel final : OpKernel {
       const Dims& dims = grad.meta.dims;
       const int64_t bytes = dims.Product(axis, dims.rank()) * SizeOf(upstream.dtype());
       if (grad.wanted()) {
-        c.row_kernels().CopyColumns(upstream.raw_rows(axis), offset, c.Allocate(grad).raw_rows(axis),
-                                    0, bytes);
+        c.row_kernels().CopyColumns(upstream.raw_rows(axis), offset,
+                                    c.Allocate(grad).raw_rows(axis), 0, bytes);
       }
       offset += bytes;
     }

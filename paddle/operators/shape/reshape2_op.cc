@@ -54,7 +54,8 @@ void RegisterReshape2(OpRegistry& ops) {
       .Input("X", "", {.elements = Elements::kAny})
       .Output("Out", "Keeps X's LoD if it keeps X's rows.")
       .Output("XShape", "Empty, of shape 0 followed by X's.", {.optional = true})
-      .Attr("shape", std::vector<int32_t>(), "A 0 copies X's size there, and one -1 takes what is left.")
+      .Attr("shape", std::vector<int32_t>(),
+            "A 0 copies X's size there, and one -1 takes what is left.")
       .Infer(Infer)
       .KernelForAnyType<ReshapeKernel>();
   ops.AddGradient("reshape2", {.of = {"X"}}).KernelForAnyType<SameValuesGradKernel>();

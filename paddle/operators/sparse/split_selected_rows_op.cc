@@ -70,7 +70,8 @@ struct SplitKernel final : OpKernel {
     int64_t begin = 0;
     for (size_t i = 0; i < sections.counts.size(); ++i) {
       const int64_t end = begin + sections.counts[i];
-      c.SetRows(c.Outputs("Out")[i], sections.ids.SliceRows(begin, end), values.SliceRows(begin, end));
+      c.SetRows(c.Outputs("Out")[i], sections.ids.SliceRows(begin, end),
+                values.SliceRows(begin, end));
       begin = end;
     }
   }
@@ -111,7 +112,8 @@ void RegisterSplitSelectedRows(OpRegistry& ops) {
       .Output("Out", "One SelectedRows for each section.", {.list = true})
       .Attr("rows_sections", Sizes(), "Cuts by position: how many rows each output takes.")
       .Attr("height_sections", Sizes(),
-            "The outputs' heights. Alone, it cuts by id range, and ids count from their range's start.")
+            "The outputs' heights. Alone, it cuts by id range, and ids count from their range's "
+            "start.")
       .Infer(Infer)
       .Grad(MakeGrad)
       .KernelForAnyType<SplitKernel>();

@@ -21,9 +21,8 @@ const Argument& Leader(const std::vector<Argument>& inputs) {
   const auto standing = [](const Argument& x) {
     return std::tuple(!IsSkipped(x), !x.meta.is_sparse(), x.meta.dims.row_size() != kUnknown);
   };
-  return *std::max_element(inputs.begin(), inputs.end(), [&](const auto& a, const auto& b) {
-    return standing(a) < standing(b);
-  });
+  return *std::max_element(inputs.begin(), inputs.end(),
+                           [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
 }
 
 bool AllSparse(const std::vector<Argument>& inputs) {
@@ -99,7 +98,8 @@ struct SumKernel final : OpKernel {
     Tensor total;
     for (const Argument& x : c.Inputs("X")) {
       if (x.meta.kind != kind || IsSkipped(x)) continue;
-      total = total.defined() ? TensorMath<T>(c).Zip(kernels::Add{}, total, c.Values(x)) : c.Values(x);
+      total =
+          total.defined() ? TensorMath<T>(c).Zip(kernels::Add{}, total, c.Values(x)) : c.Values(x);
     }
     if (total.defined()) return total;
     return Tensor::Zeros(c.place(), DTypeOf<T>(), ValueDims(c.Out("Out").meta));
@@ -142,7 +142,9 @@ class UpstreamRows {
     by_key_ = std::make_unique<Table>(c.place(), SelectedRows{*grad_.meta.rows, flat}, Uniform{});
   }
 
-  Tensor For(const Argument& x) const { return LookUp(c_, grad_, by_key_.get(), {x, *x.meta.rows}); }
+  Tensor For(const Argument& x) const {
+    return LookUp(c_, grad_, by_key_.get(), {x, *x.meta.rows});
+  }
 
  private:
   const KernelContext& c_;
@@ -177,21 +179,21 @@ struct SumGradKernel final : OpKernel {
 };
 
 struct MergeGradKernel final : OpKernel {
-  void Compute(KernelContext& c) const override {
-    c.Set("X@GRAD", UpstreamRows(c).For(c.In("X")));
-  }
+  void Compute(KernelContext& c) const override { c.Set("X@GRAD", UpstreamRows(c).For(c.In("X"))); }
 };
 
 }  // namespace
 
 void RegisterSum(OpRegistry& ops) {
-  ops.Add("sum",
-          "Adds its inputs, skipping empty ones. The result is a SelectedRows only if they all are.")
+  ops.Add(
+         "sum",
+         "Adds its inputs, skipping empty ones. The result is a SelectedRows only if they all are.")
       .Input("X", "Of one shape; a SelectedRows counts as [height, width].",
              {.form = Form::kEither, .list = true})
       .Output("Out", "May be one of the inputs.")
-      .Attr("merge", true,
-            "For a SelectedRows result: distinct, ascending ids. If false, the inputs' rows in turn.")
+      .Attr(
+          "merge", true,
+          "For a SelectedRows result: distinct, ascending ids. If false, the inputs' rows in turn.")
       .Attr("height", int64_t{-1}, "That result's height, if the inputs' heights may differ.")
       .Attr("by_position", false, "Adds the values of SelectedRows that have the same rows.")
       .Infer(Infer)

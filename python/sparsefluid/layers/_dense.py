@@ -23,8 +23,8 @@ def fc(
 ) -> Variable:
     """A fully connected layer, with one weight matrix for each input.
 
-    An input's dimensions after the first `num_flatten_dims` are flattened into one. `bias_attr=False`
-    leaves the bias out.
+    An input's dimensions after the first `num_flatten_dims` are flattened into one.
+    `bias_attr=False` leaves the bias out.
     """
     prefix = name or unique_name.generate("fc")
     inputs = input if isinstance(input, Sequence) else [input]
@@ -36,7 +36,9 @@ def fc(
         features = x.shape[num_flatten_dims:]
         if not features or -1 in features:
             raise ValueError(f"fc needs known sizes after the first {num_flatten_dims} of {x}")
-        weight = create_parameter(attr, f"{prefix}.w", [math.prod(features), size], x.dtype, Xavier())
+        weight = create_parameter(
+            attr, f"{prefix}.w", [math.prod(features), size], x.dtype, Xavier()
+        )
         products.append(call_op("mul", prefix, X=x, Y=weight, x_num_col_dims=num_flatten_dims))
     out = products[0] if len(products) == 1 else call_op("sum", prefix, X=products)
     if bias_attr is not False:
@@ -140,7 +142,7 @@ def mean(x: Variable, name: str | None = None) -> Variable:
 def sequence_pool(
     input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0
 ) -> Variable:
-    """One row for each sequence: its "sum", "average" or "sqrt" (the sum over the length's root)."""
+    """One row for each sequence: its "sum", "average" or "sqrt" (sum / sqrt(length))."""
     return call_op("sequence_pool", X=input, pooltype=pool_type.upper(), pad_value=pad_value)
 
 

@@ -37,7 +37,7 @@ EpochsOption = Annotated[
     int | None,
     typer.Option(
         min=1,
-        help=f"Passes over the data. By default, while the held-out loss falls, up to {MOST_EPOCHS}.",
+        help=f"By default, as many as lower the held-out loss, up to {MOST_EPOCHS}.",
     ),
 ]
 
@@ -115,19 +115,23 @@ def _train(
     training = Training(data, Settings.for_task(data.is_binary), place)
     task = "two classes" if data.is_binary else "regression"
     console.print(f"Predicting {data.label_name!r} ({task}) from {data.id_names}")
-    console.print(f"{len(training.trained_on):,} rows to train on, {len(training.held_out):,} held out")
+    console.print(
+        f"{len(training.trained_on):,} rows to train on, {len(training.held_out):,} held out"
+    )
     with ProgressDisplay() as display:
         report = training.run(epochs, display)
     if as_json:
         print(json.dumps(dataclasses.asdict(report)))
         return
     print(f"{report.rows:,} rows, {report.keys:,} keys, {report.samples_per_second:,.0f} samples/s")
-    print(f"validation {show_metrics(report.valid)}" if report.valid else "too few rows to validate")
+    print(
+        f"validation {show_metrics(report.valid)}" if report.valid else "too few rows to validate"
+    )
 
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="sparsefluid")
     except (InputError, fluid.Error) as error:
         console.print(f"error: {error}")
         sys.exit(1)

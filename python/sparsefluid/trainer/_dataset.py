@@ -44,6 +44,7 @@ def load(source: Source, label: str, ids: Sequence[str] | None) -> Dataset:
     if not columns:
         raise InputError("there is no column of ids to learn from")
 
+    columns.sort(key=lambda column: _namespace(source, column))  # So their order changes nothing.
     _tidy(source)
     labels = _read_labels(source, target)
     classes = set(np.unique(labels))
@@ -76,9 +77,12 @@ def _find_column(source: Source, wanted: str) -> int:
 
 
 def _tidy(source: Source) -> None:
-    """Makes `rows`: the cells without padding, and without lines in which every field is empty."""
+    """Makes `rows`, without padding or blank lines, and with text that looks alike made equal."""
     names = [f"c{i}" for i in range(len(source.names))]
-    trimmed = ", ".join(f"nullif(trim({name}, ' \t\xa0'), '') AS {name}" for name in names)
+    trimmed = ", ".join(
+        f"nullif(trim(nfc_normalize(replace({name}, '\xa0', ' ')), ' \t'), '') AS {name}"
+        for name in names
+    )
     source.connection.execute(
         f"""CREATE TABLE rows AS FROM (SELECT {trimmed} FROM cells)
             WHERE coalesce({", ".join(names)}) IS NOT NULL; DROP TABLE cells"""
@@ -108,7 +112,7 @@ def _read_labels(source: Source, column: int) -> npt.NDArray[np.float64]:
         row = int(np.argmax(may_group))
         raise InputError(
             f"the label {name!r} in data row {row + 1} is {table['text'][row].as_py()!r}, whose "
-            "comma could mark decimals or thousands; write labels with a decimal point and no groups"
+            "comma could mark decimals or thousands; use a decimal point and no grouping"
         )
     return labels
 
@@ -118,7 +122,10 @@ def _read_keys(source: Source, column: int) -> tuple[Rows, npt.NDArray[np.bool_]
     ids = source.connection.sql(
         rf"SELECT regexp_replace(c{column}, '^(-?\d+)\.0$', '\1') FROM rows"
     ).to_arrow_table()[0]
-    name = source.names[column]
-    repeats = source.names[:column].count(name)
-    namespace = f"{name}#{repeats}" if repeats else name
-    return fluid.hash_keys(namespace, ids.fill_null("")), np.asarray(ids.is_valid())
+    keys = fluid.hash_keys(_namespace(source, column), ids.fill_null(""))
+    return keys, np.asarray(ids.is_valid())
+
+
+def _namespace(source: Source, column: int) -> str:
+    *earlier, name = (name.casefold() for name in source.names[: column + 1])
+    return f"{name}#{earlier.count(name)}" if name in earlier else name

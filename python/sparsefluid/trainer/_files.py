@@ -13,6 +13,8 @@ from ._errors import InputError
 
 _HEAD_LINES = 100
 _UNUSED = "\x1f"  # A control character, which stands in where DuckDB or csv wants a separator.
+_READ = """FROM read_csv($path, encoding = $encoding, sep = $sep, columns = $columns, skip = $skip,
+    header = $header, quote = '"', escape = '"', auto_detect = false, hive_partitioning = false"""
 
 
 @dataclass(frozen=True)
@@ -69,24 +71,48 @@ def _from_text(
     file = {"path": path, "encoding": options.encoding}
     head = connection.execute(
         f"""SELECT coalesce(line, '') FROM read_csv($path, encoding = $encoding, sep = $sep,
-              columns = {{'line': 'VARCHAR'}}, header = false, quote = '', auto_detect = false,
-              strict_mode = false, hive_partitioning = false) LIMIT {_HEAD_LINES}""",
+              columns = {{'line': 'VARCHAR'}}, header = false, quote = '', escape = '',
+              auto_detect = false, strict_mode = false, hive_partitioning = false)
+            LIMIT {_HEAD_LINES}""",
         file | {"sep": _UNUSED},
     ).fetchall()
     lines = [line for (line,) in head]
     sep = options.sep or _find_separator(connection, file, lines)
     skipped, first = _first_row(lines, sep)
     has_header = _is_header(first, label) if options.header is None else options.header
-    columns = {f"c{i}": "VARCHAR" for i in range(len(first))}
-    connection.execute(
-        """CREATE TABLE cells AS FROM read_csv($path, encoding = $encoding, sep = $sep,
-             columns = $columns, header = $header, skip = $skip, quote = '"', escape = '"',
-             auto_detect = false, hive_partitioning = false)""",
-        # Only a header has a title above it. Without one, every line is data.
-        file | {"sep": sep, "columns": columns, "header": has_header, "skip": skipped * has_header},
-    )
+    # Only a header has a title above it. Without one, every line is data.
+    layout = file | {"sep": sep, "header": has_header, "skip": skipped * has_header}
+    try:
+        connection.execute(f"CREATE TABLE cells AS {_READ})", layout | _columns(len(first)))
+    except duckdb.InvalidInputException:
+        if not _read_untidy_lines(connection, layout, len(first)):
+            raise
     names = first if has_header else [str(i) for i in range(len(first))]
     return Source(connection, names)
+
+
+def _columns(count: int) -> dict[str, dict[str, str]]:
+    return {"columns": {f"c{i}": "VARCHAR" for i in range(count)}}
+
+
+def _read_untidy_lines(
+    connection: duckdb.DuckDBPyConnection, layout: dict[str, Any], width: int
+) -> bool:
+    """Allows mixed line ends and lines of spaces. Returns whether those were the only flaws.
+
+    Only padding reads as NULL here, so a short row shows, and a spare column shows a long one.
+    """
+    connection.execute(
+        f"""CREATE TABLE cells AS {_READ}, strict_mode = false, null_padding = true,
+              nullstr = $unused, parallel = false)""",
+        layout | _columns(width + 1) | {"unused": _UNUSED},
+    )
+    [(flawed,)] = connection.execute(
+        f"""SELECT count(*) FROM (SELECT *, concat(*COLUMNS(*)) AS text FROM cells)
+             WHERE trim(text, ' \t') != ''
+               AND (c{width - 1} IS NULL OR c{width} IS NOT NULL OR contains(text, chr(10)))"""
+    ).fetchall()
+    return not flawed
 
 
 def _find_separator(

@@ -82,7 +82,9 @@ class Training:
         total = 0.0
         for rows in _batches(self._random.permutation(self.trained_on), self._batch_size):
             feed = {"keys": self._data.bags(rows), "label": self._targets[rows]}
-            [loss] = self._executor.run(self._model.train, feed, [self._model.loss], scope=self._scope)
+            [loss] = self._executor.run(
+                self._model.train, feed, [self._model.loss], scope=self._scope
+            )
             total += loss.item() * len(rows)
             watcher.advance(len(rows))
         return float(total / len(self.trained_on) * self._unit**2)
@@ -90,7 +92,10 @@ class Training:
     def _validate(self) -> Metrics:
         scores = [
             self._executor.run(
-                self._model.test, {"keys": self._data.bags(rows)}, [self._model.score], scope=self._scope
+                self._model.test,
+                {"keys": self._data.bags(rows)},
+                [self._model.score],
+                scope=self._scope,
             )[0]
             for rows in _batches(self.held_out, _SCORING_BATCH)
         ]

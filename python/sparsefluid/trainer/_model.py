@@ -39,7 +39,9 @@ def factorization_machine(settings: Settings, is_binary: bool, initial_bias: flo
     with fluid.program_guard(train, startup), fluid.unique_name.guard():
         keys = layers.data("keys", [1], dtype="int64", lod_level=1)
         label = layers.data("label", [1])
-        weights = layers.sparse_embedding(keys, 1, param_attr=fluid.ParamAttr("weights", Constant()))
+        weights = layers.sparse_embedding(
+            keys, 1, param_attr=fluid.ParamAttr("weights", Constant())
+        )
         vectors = layers.sparse_embedding(keys, settings.width, param_attr="vectors")
         bias = layers.create_parameter([1], "float32", "bias", None, True, Constant(initial_bias))
 

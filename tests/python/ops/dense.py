@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+
 from values import Dense, Rows
 
 from .case import WIDTHS, OpCase, floats, ids

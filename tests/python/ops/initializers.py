@@ -2,6 +2,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+
 from values import Dense, Rows, drawn, new_rows
 
 from .case import WIDTHS, OpCase, floats

@@ -1,4 +1,5 @@
 import numpy as np
+
 from values import INT64_MAX, INT64_MIN, Dense, Rows, Table, new_rows
 
 from .case import WIDTHS, OpCase, floats, ids, skewed_ids

@@ -1,4 +1,5 @@
 import numpy as np
+
 from values import Dense
 
 from .case import WIDTHS, OpCase, floats, ids
@@ -26,7 +27,10 @@ CASES = [
     OpCase(
         "cross_entropy",
         [
-            *({"X": chances(4, w), "Label": np.array([[0], [w - 1], [0], [w // 2]])} for w in WIDTHS),
+            *(
+                {"X": chances(4, w), "Label": np.array([[0], [w - 1], [0], [w // 2]])}
+                for w in WIDTHS
+            ),
             {"X": Dense(chances(3, 2, 4), [[0, 3]]), "Label": ids(4, 3, 2, 1).astype(np.int32)},
             {"X": chances(3, 4), "Label": np.array([1, -100, 3])},
             {"X": chances(3, 4), "Label": np.array([[1], [2], [3]]), "ignore_index": 2},

@@ -1,4 +1,5 @@
 import numpy as np
+
 from values import INT64_MAX, INT64_MIN, Dense, Rows
 
 from .case import WIDTHS, OpCase, floats, ids, skewed_ids
@@ -36,7 +37,9 @@ def split(X, Out, rows_sections=(), height_sections=()):
     parts = []
     for start, size, height in zip(np.cumsum([0, *sizes]), sizes, heights, strict=False):
         inside = (start <= coordinate) & (coordinate < start + size)
-        parts.append(Rows(X.ids[inside] - (0 if rows_sections else start), X.values[inside], height))
+        parts.append(
+            Rows(X.ids[inside] - (0 if rows_sections else start), X.values[inside], height)
+        )
     return parts
 
 
@@ -95,7 +98,10 @@ CASES = [
     OpCase(
         "split_selected_rows",
         [
-            *({"X": rows([7, 1, 4, 7], w), "height_sections": [4, 2, 1, 3], "Out": 4} for w in WIDTHS),
+            *(
+                {"X": rows([7, 1, 4, 7], w), "height_sections": [4, 2, 1, 3], "Out": 4}
+                for w in WIDTHS
+            ),
             {"X": rows([9, 0]), "height_sections": [0, 5, 0, 20], "Out": 4},
             {"X": rows([9, 0]), "height_sections": [10], "Out": 1},
             {"X": rows([]), "height_sections": [5, 5], "Out": 2},

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from values import Dense, Rows, Table, as_feed, as_value, assert_close, put, read, with_dtype
 
 import sparsefluid as fluid
 from sparsefluid import _native, layers
+from values import Dense, Rows, Table, as_feed, as_value, assert_close, put, read, with_dtype
 
 from . import dense, initializers, lookups, losses, sparse
 from .test_optimizers import RULES
@@ -70,7 +70,9 @@ class Trial:
     def run(self, fetches):
         scope = fluid.Scope()
         put(scope, self.place, **{n: v for n, v in self.given.items() if isinstance(v, Table)})
-        feed = {n: as_feed(v, self.place) for n, v in self.given.items() if not isinstance(v, Table)}
+        feed = {
+            n: as_feed(v, self.place) for n, v in self.given.items() if not isinstance(v, Table)
+        }
         exe = fluid.Executor(self.place)
         results = exe.run(self.program, feed, fetches, scope=scope, return_numpy=False)
         for name, fed in feed.items():
@@ -103,7 +105,9 @@ def test_forward_matches_numpy(case, dtype, target, schedules):
     for sample in case.samples:
         trial = Trial(case, sample, target, dtype)
         results = trial.run_repeatably(trial.outputs, schedules)
-        for declared, actual, expected in zip(trial.outputs, results, trial.expected(), strict=True):
+        for declared, actual, expected in zip(
+            trial.outputs, results, trial.expected(), strict=True
+        ):
             assert_close(actual, expected, tolerance_for(case, actual))
             assert declared.dtype == actual.values.dtype
             assert (declared.type == VarType.SELECTED_ROWS) == isinstance(actual, Rows)

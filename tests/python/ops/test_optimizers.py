@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from values import INT64_MIN, Rows, assert_close, put, read_rows, read_tensor
 
 import sparsefluid as fluid
 from sparsefluid.op import Operator
+from values import INT64_MIN, Rows, assert_close, put, read_rows, read_tensor
 
 from .case import WIDTHS, floats, skewed_ids
 

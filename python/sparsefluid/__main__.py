@@ -1,0 +1,3 @@
+from .trainer._cli import main
+
+main()

@@ -1,0 +1,163 @@
+#include "paddle/framework/table.h"
+
+#include <numeric>
+#include <random>
+#include <unordered_map>
+
+#include "tests/cpp/targets.h"
+
+namespace sparsefluid {
+namespace {
+
+using Keys = std::vector<int64_t>;
+constexpr Uniform kInitializer{-1, 1, 42};
+
+class TableTest : public OnTarget {
+ protected:
+  // Runs a kernel that writes one number for each key.
+  template <class Kernel>
+  Keys ForEach(const Keys& keys, Kernel kernel) {
+    const Tensor placed = Tensor::FromVector(keys).CopyTo(place);
+    const Tensor results(place, DType::kInt64, placed.dims());
+    kernel(placed.span<const int64_t>(), results.data<int64_t>());
+    return results.ToVector<int64_t>();
+  }
+  Keys Insert(Table& table, const Keys& keys, kernels::Padding padding = {}) {
+    return ForEach(keys,
+                   [&](auto in, auto out) { table.FindOrInsert(in, padding, kInitializer, out); });
+  }
+  Keys Find(const Table& table, const Keys& keys) {
+    return ForEach(keys, [&](auto in, auto out) { table.index().Find(in, {}, out); });
+  }
+
+  template <class KeyOf>
+  double MeanProbes(KeyOf key_of) {
+    Keys keys(340'000);  // Just short of a doubling, where probes are at their longest on the CPU.
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = static_cast<int64_t>(key_of(i));
+    Table table(place, DType::kFloat32, 1, kInitializer);
+    Insert(table, keys);
+    const Keys probes =
+        ForEach(keys, [&](auto in, auto out) { table.index().CountProbes(in, out); });
+    return std::accumulate(probes.begin(), probes.end(), 0.0) / static_cast<double>(keys.size());
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, TableTest, EveryTarget(), TargetName);
+
+// The plain map that a table must agree with.
+struct Model {
+  int64_t Find(int64_t key) const { return slots.contains(key) ? slots.at(key) : kernels::kNoSlot; }
+  int64_t Insert(int64_t key) {
+    if (slots.emplace(key, keys.size()).second) keys.push_back(key);
+    return slots[key];
+  }
+
+  std::unordered_map<int64_t, int64_t> slots;
+  Keys keys;
+};
+
+Keys RandomBatch(std::mt19937_64& random, const Model& model) {
+  const Keys special = {0, -1, INT64_MIN, INT64_MAX, 1, INT64_MIN + 1};
+  Keys batch(random() % (size_t{2} << random() % 13));
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const uint64_t draw = random();
+    const Keys choices = {special[draw % special.size()],
+                          model.keys.empty() ? 0 : model.keys[draw % model.keys.size()],
+                          batch[draw % (i + 1)],
+                          static_cast<int64_t>(draw % 5000),
+                          static_cast<int64_t>(draw << 48),
+                          static_cast<int64_t>(draw)};
+    batch[i] = choices[random() % choices.size()];
+  }
+  return batch;
+}
+
+TEST_P(TableTest, AgreesWithAPlainMapThroughManyGrowths) {
+  constexpr int64_t kWidth = 3;
+  for (int seed = 0; seed < 4; ++seed) {
+    SCOPED_TRACE(seed);
+    setenv("SPARSEFLUID_THREAD_ORDER", std::to_string(seed).c_str(), 1);
+    std::mt19937_64 random(seed);
+    Table table(place, DType::kFloat32, kWidth, kInitializer);
+    Model model;
+    for (int round = 0; round < 200; ++round) {
+      const Keys batch = RandomBatch(random, model);
+      const kernels::Padding padding{round % 5 == 0, batch.empty() ? 0 : batch[0]};
+      Keys expected;
+      for (const int64_t key : batch) expected.push_back(model.Find(key));
+      ASSERT_EQ(Find(table, batch), expected);
+
+      expected.clear();
+      for (const int64_t key : batch) {
+        expected.push_back(padding.Is(key) ? kernels::kNoSlot : model.Insert(key));
+      }
+      ASSERT_EQ(Insert(table, batch, padding), expected);
+      ASSERT_EQ(table.size(), std::ssize(model.keys));
+    }
+    ASSERT_GT(table.size(), 10'000);
+    ASSERT_EQ(table.CopyKeys().ToVector<int64_t>(), model.keys);
+
+    std::vector<float> rows;
+    for (const int64_t key : model.keys) {
+      for (int64_t column = 0; column < kWidth; ++column) {
+        rows.push_back(kInitializer.Draw<float>(RandomStream(kInitializer.seed, key), column));
+      }
+    }
+    ASSERT_EQ(table.CopyRows().ToVector<float>(), rows);
+  }
+}
+
+TEST_P(TableTest, PatternedKeysProbeLikeRandomOnes) {
+  std::mt19937_64 random(1);
+  const double usual = MeanProbes([&](uint64_t /*i*/) { return random(); });
+  const double sequential = MeanProbes([](uint64_t i) { return i; });
+  const double high_bits = MeanProbes([](uint64_t i) { return i << 45; });
+  RecordProperty("probes",
+                 Str(usual, " random, ", sequential, " sequential, ", high_bits, " high"));
+  EXPECT_GT(usual, 1.01);
+  EXPECT_LE(sequential, 1.5 * usual);
+  EXPECT_LE(high_bits, 1.5 * usual);
+}
+
+TEST_P(TableTest, KeysAndRowsCanBeReplacedInEitherOrder) {
+  const Tensor values = Tensor::FromVector<float>({1, 2}, {2, 1});
+  for (const bool keys_first : {true, false}) {
+    Table table(place, DType::kFloat32, 1, {9, 9});
+    if (!keys_first) table.ReplaceRows(values);
+    table.ReplaceKeys(Tensor::FromVector(Keys{70, -1}));
+    if (keys_first) table.ReplaceRows(values);
+    table.ReplaceKeys(Tensor::FromVector(Keys{-1, 5, 70}));
+    EXPECT_EQ(Find(table, {70, 5, -1, 6}), Keys({2, 1, 0, kernels::kNoSlot}));
+    EXPECT_THAT(table.CopyRows().ToVector<float>(), testing::ElementsAre(1, 2, 9));
+
+    EXPECT_THAT(
+        [&] {
+          table.ReplaceKeys(Tensor::FromVector(Keys{4, 4}));
+        },
+        FailsWith("must differ"));
+    EXPECT_THAT([&] { table.ReplaceRows(values); }, FailsWith("has 3 keys"));
+    EXPECT_EQ(table.CopyKeys().ToVector<int64_t>(), Keys({-1, 5, 70}));
+  }
+}
+
+class LargeTable : public TableTest {};
+INSTANTIATE_TEST_SUITE_P(On, LargeTable, EachDevice(), TargetName);
+
+TEST_P(LargeTable, FindsAllOfTenMillionKeys) {
+  constexpr int64_t kBatch = 250'000;
+  constexpr int64_t kTotal = 10'000'000;
+  Table table(place, DType::kFloat32, 1, kInitializer);
+  for (const bool inserting : {true, false}) {
+    for (int64_t first = 0; first < kTotal; first += kBatch) {
+      Keys slots(kBatch);
+      std::iota(slots.begin(), slots.end(), first);
+      Keys keys;
+      for (const uint64_t slot : slots)
+        keys.push_back(static_cast<int64_t>(slot * 0x2545F4914F6CDD1D));
+      ASSERT_TRUE((inserting ? Insert(table, keys) : Find(table, keys)) == slots) << first;
+    }
+  }
+  EXPECT_EQ(table.size(), kTotal);
+}
+
+}  // namespace
+}  // namespace sparsefluid

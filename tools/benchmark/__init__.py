@@ -1,0 +1,1 @@
+"""The benchmark that tools/bench runs."""
