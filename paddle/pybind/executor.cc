@@ -31,8 +31,9 @@ std::vector<Feed> ToFeeds(const nb::dict& values) {
   return feeds;
 }
 
-nb::list Run(GuardedExecutor& self, const Program& program, const Scope& scope,
-             const nb::dict& values, const std::vector<std::string>& fetches, bool as_numpy) {
+nb::typed<nb::list, nb::any> Run(GuardedExecutor& self, const Program& program, const Scope& scope,
+                                 const nb::typed<nb::dict, nb::str, nb::any>& values,
+                                 const std::vector<std::string>& fetches, bool as_numpy) {
   Require(!self.busy.exchange(true), "this Executor is already running; give each thread its own");
   struct Done {
     std::atomic<bool>& busy;

@@ -50,8 +50,8 @@ void BindValues(nb::module_& m) {
   nb::class_<Tensor>(m, "Tensor")
       .def_static("borrow", BorrowArray, nb::arg("array").none())
       .def("copy_to", &Tensor::CopyTo)
-      .def("numpy", ToNumpy)
-      .def("dlpack", ToDLPack)
+      .def("numpy", ToNumpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"))
+      .def("dlpack", ToDLPack, nb::sig("def dlpack(self) -> typing.Any"))
       .def_prop_ro("shape", [](const Tensor& tensor) {
         return std::vector(tensor.dims().begin(), tensor.dims().end());
       });

@@ -48,7 +48,8 @@ class Training:
 
         # A regression's labels are standardized, so that one set of defaults suits any unit.
         seen = data.labels[self.trained_on]
-        self._center, self._unit = (0, 1) if data.is_binary else (seen.mean(), seen.std() or 1)
+        self._center = 0.0 if data.is_binary else float(seen.mean())
+        self._unit = 1.0 if data.is_binary else float(seen.std()) or 1.0
         self._targets = ((data.labels - self._center) / self._unit).astype(np.float32)
         base_odds = (seen.sum() + 1) / (len(seen) - seen.sum() + 1) if data.is_binary else 1
         self._model = factorization_machine(settings, data.is_binary, math.log(base_odds))
