@@ -28,5 +28,6 @@ def describe(type: str, schema: _native.OpSchema) -> Iterator[str]:
 
 print(INTRODUCTION)
 for type in _native.op_types():
-    if not (schema := _native.schema(type)).is_gradient:
+    schema = _native.schema(type)
+    if not (schema.is_gradient or schema.internal):
         print(*describe(type, schema), sep="\n")

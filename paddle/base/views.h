@@ -24,6 +24,11 @@ struct Span {
   }
 };
 
+template <class T>
+Span<T> JustOne(T& item) {
+  return {&item, 1};
+}
+
 template <class Container>
 auto SpanOf(Container& items) {
   using Item = std::remove_pointer_t<decltype(items.data())>;
@@ -48,6 +53,18 @@ struct Matrix {
 // For kernels that only move rows. The width, in bytes, is a multiple of four.
 using RawRows = Matrix<std::byte>;
 using ConstRawRows = Matrix<const std::byte>;
+
+template <class T>
+auto AsRaw(Matrix<T> rows) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
+  return Matrix<Byte>{reinterpret_cast<Byte*>(rows.data), rows.rows,
+                      rows.width * int64_t{sizeof(T)}};
+}
+
+template <class T>
+Matrix<T> AsTyped(RawRows rows) {
+  return {reinterpret_cast<T*>(rows.data), rows.rows, rows.width / int64_t{sizeof(T)}};
+}
 
 SPARSEFLUID_HOST_DEVICE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 SPARSEFLUID_HOST_DEVICE constexpr int64_t RoundUp(int64_t size, int64_t step) {

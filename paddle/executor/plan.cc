@@ -7,7 +7,9 @@
 
 #include "paddle/executor/feed.h"
 #include "paddle/framework/op_registry.h"
+#include "paddle/passes/fuse.h"
 #include "paddle/passes/schedule.h"
+#include "paddle/platform/flags.h"
 
 namespace sparsefluid {
 namespace {
@@ -20,9 +22,15 @@ void ReleaseValues(Variable& variable) {
 
 }  // namespace
 
-Plan::Plan(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
+Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
            const std::vector<std::string>& fetches)
-    : program_revision_(program.revision()) {
+    : program_revision_(whole.revision()), fused_(flags::fuse()) {
+  Boundary boundary{{}, fetches};
+  for (const Feed& feed : feeds) boundary.feeds.push_back(feed.name);
+  Program program = DeferUpdates(Prune(whole, boundary));
+  if (fused_) program = Fuse(program, boundary);
+  VLOG(1) << "prepared a plan:\n" << ToString(program);
+
   std::set<std::string> available;
   for (const Feed& feed : feeds) {
     feeds_.push_back(Bind(program.Var(feed.name), scope));
@@ -44,9 +52,7 @@ Plan::Plan(const Program& program, const Scope& scope, const std::vector<Feed>& 
     return read(argument.name).variable;
   };
 
-  const std::vector<OpDesc> ops =
-      DeferUpdates(Prune(program, {available.begin(), available.end()}, fetches));
-  for (const OpDesc& op : ops) {
+  for (const OpDesc& op : program.ops()) {
     const std::vector<std::string> outputs = NamesIn(op.outputs);
     const bool lasting = std::any_of(outputs.begin(), outputs.end(), [&](const std::string& name) {
       return program.Var(name).persistable;
@@ -57,14 +63,14 @@ Plan::Plan(const Program& program, const Scope& scope, const std::vector<Feed>& 
   if (!missing.empty()) {
     Fail("missing feed: this run needs ", Join(missing), ", which no op in it computes");
   }
-  FindLifetimes(ops);
+  FindLifetimes(program.ops());
   scope_revision_ = scope.revision();
-  VLOG(1) << "prepared " << ops.size() << " of a program's " << program.ops().size() << " ops";
 }
 
 bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
                  const std::vector<std::string>& fetches) const {
-  return program.revision() == program_revision_ && scope.revision() == scope_revision_ &&
+  return flags::fuse() == fused_ && program.revision() == program_revision_ &&
+         scope.revision() == scope_revision_ &&
          std::equal(feeds.begin(), feeds.end(), feeds_.begin(), feeds_.end(),
                     [](auto& feed, auto& bound) { return feed.name == bound.declared.name; }) &&
          std::equal(fetches.begin(), fetches.end(), fetches_.begin(), fetches_.end(),

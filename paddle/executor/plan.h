@@ -1,5 +1,5 @@
-// A program made ready for one scope and one choice of feeds and fetches: pruned, ordered, and
-// with every name resolved.
+// A program made ready for one scope and one choice of feeds and fetches: pruned, ordered,
+// fused, and with every name resolved.
 #pragma once
 
 #include <deque>
@@ -14,7 +14,7 @@ namespace sparsefluid {
 
 class Plan {
  public:
-  Plan(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
+  Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
        const std::vector<std::string>& fetches);
 
   // A plan points into its scope without keeping it alive, so ask before every run.
@@ -44,6 +44,7 @@ class Plan {
   void ClearLocals();
 
   uint64_t program_revision_;
+  bool fused_;
   Scope::Revision scope_revision_;
 
   std::map<std::string, Variable> locals_;

@@ -36,6 +36,10 @@ std::optional<Attribute> Convert(const From& from) {
     if (std::all_of(from.begin(), from.end(), Holds<typename To::value_type>)) {
       return To(from.begin(), from.end());
     }
+  } else if constexpr (std::is_same_v<To, std::vector<double>> && std::is_same_v<To, From>) {
+    To rounded(from.size());
+    std::transform(from.begin(), from.end(), rounded.begin(), WithFloat32Digits);
+    return rounded;
   } else if constexpr (std::is_same_v<To, From>) {
     return from;
   }
@@ -50,8 +54,8 @@ std::optional<Attribute> Converted(const Attribute& value, const Attribute& like
 }
 
 std::string TypeNameOf(const Attribute& value) {
-  constexpr std::array kNames = {"bool",   "int32",         "int64",        "float",
-                                 "string", "list of int32", "list of int64"};
+  constexpr std::array kNames = {"bool",   "int32",         "int64",         "float",
+                                 "string", "list of int32", "list of int64", "list of floats"};
   static_assert(kNames.size() == std::variant_size_v<Attribute>);
   return kNames[value.index()];
 }

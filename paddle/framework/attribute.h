@@ -11,7 +11,7 @@
 namespace sparsefluid {
 
 using Attribute = std::variant<bool, int32_t, int64_t, double, std::string, std::vector<int32_t>,
-                               std::vector<int64_t>>;
+                               std::vector<int64_t>, std::vector<double>>;
 using AttributeMap = std::map<std::string, Attribute>;
 
 // `value` in the type of `like`, if it can be one without loss: 1 may be true, or 1.0.

@@ -9,6 +9,12 @@ Dims WithRowCount(Dims dims, int64_t count) {
   return dims.With(0, count);
 }
 
+LoD LoDOf(const VarMeta& meta) {
+  LoD lod = meta.lod != nullptr ? *meta.lod : LoD();
+  while (lod.depth() > meta.lod_level) lod = lod.WithoutInnermost();
+  return lod;
+}
+
 }  // namespace
 
 Dims ValueDims(const VarMeta& meta) {
@@ -31,20 +37,23 @@ Tensor KernelContext::Ids(const Argument& input) const {
   return wide;
 }
 
-void KernelContext::CheckIds(const Argument& source, Span<const int64_t> ids,
+void KernelContext::CheckIds(Span<const Argument> sources, Span<const int64_t> ids,
                              kernels::Padding padding, const int64_t* rows,
                              IdCheck::Meaning meaning, const Argument& container,
                              int64_t limit) const {
   row_kernels().CheckRange(ids, padding, rows, limit,
-                           step_.Watch({&frame_.op, &source, meaning, &container, limit}));
+                           step_.Watch({&frame_.op, sources, meaning, &container, limit}));
 }
 
 void KernelContext::Set(Argument& output, const Tensor& values) {
   const VarMeta& meta = output.meta;
   if (meta.is_sparse()) return SetRows(output, *meta.rows, values);
-  LoD lod = meta.lod != nullptr ? *meta.lod : LoD();
-  while (lod.depth() > meta.lod_level) lod = lod.WithoutInnermost();
-  output.held = LoDTensor(values.Reshaped(meta.dims), std::move(lod));
+  output.held = LoDTensor(values.Reshaped(meta.dims), LoDOf(meta));
+}
+
+void KernelContext::SetShapeOnly(Argument& output) {
+  output.held =
+      LoDTensor(Tensor::ShapeOnly(output.meta.dtype, output.meta.dims), LoDOf(output.meta));
 }
 
 void KernelContext::SetRows(Argument& output, const Tensor& rows, const Tensor& values) {

@@ -31,7 +31,7 @@ class KernelContext : public OpContext {
 
   // Fails the step at the first of `ids`, padding aside, whose entry in `rows` is outside
   // [0, limit). On CUDA the kernel goes on, so it must tolerate such ids.
-  void CheckIds(const Argument& source, Span<const int64_t> ids, kernels::Padding padding,
+  void CheckIds(Span<const Argument> sources, Span<const int64_t> ids, kernels::Padding padding,
                 const int64_t* rows, IdCheck::Meaning meaning, const Argument& container,
                 int64_t limit) const;
   // In-place updates must do nothing once this has tripped.
@@ -40,6 +40,8 @@ class KernelContext : public OpContext {
   // Gives an output these values, in its inferred shape and with its inferred LoD or rows.
   static void Set(Argument& output, const Tensor& values);
   void Set(Key slot, const Tensor& values) const { Set(Out(slot), values); }
+  // Gives a dense output its shape and LoD, but no memory: enough for inputs that are `shape_only`.
+  static void SetShapeOnly(Argument& output);
   // For a SelectedRows whose rows depend on the data.
   static void SetRows(Argument& output, const Tensor& rows, const Tensor& values);
 

@@ -41,7 +41,8 @@ std::string ToString(const OpDesc& op) {
   return Str(Join(NamesIn(op.outputs)), " = ", op.type, "(", Join(arguments), ")");
 }
 
-void FailIn(const OpDesc& op, std::string_view problem) {
+void FailIn(const OpDesc& op, std::string_view problem, size_t part) {
+  if (!op.parts.empty()) FailIn(op.parts.at(part), problem);
   Fail(op.type, ": ", problem, op.origin.empty() ? "" : "\n  added at ", op.origin);
 }
 

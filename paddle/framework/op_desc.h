@@ -36,6 +36,9 @@ struct OpDesc {
   AttributeMap attrs;
   OpRole role = OpRole::kForward;
   std::string origin;  // The user's line that added the op, for error messages.
+  // Of a fused op: the user's ops that it stands for, which its errors name. Part i is the one that
+  // entry i of each list of arguments came from.
+  std::vector<OpDesc> parts;
 };
 
 inline std::string GradName(const std::string& name) { return name + "@GRAD"; }
@@ -47,7 +50,13 @@ std::string ToString(const VarDesc& var);
 // Leaves out the attributes that have their default values.
 std::string ToString(const OpDesc& op);
 
-// Throws `problem` as an error of this op, with the line that it came from.
-[[noreturn]] void FailIn(const OpDesc& op, std::string_view problem);
+// Throws `problem` as an error of this op, or of one of its parts, with the line that it came from.
+[[noreturn]] void FailIn(const OpDesc& op, std::string_view problem, size_t part = 0);
+
+// What a fused op throws for a problem of a part other than the first.
+struct PartError : Error {
+  PartError(size_t number, const std::string& problem) : Error(problem), part(number) {}
+  size_t part;
+};
 
 }  // namespace sparsefluid

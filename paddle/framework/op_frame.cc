@@ -8,15 +8,17 @@ namespace sparsefluid {
 namespace {
 
 template <class Slot>
-std::vector<std::vector<Argument>> LayOut(const std::vector<Slot>& declared, const SlotMap& given) {
+std::vector<std::vector<Argument>> LayOut(const std::vector<Slot>& declared, const SlotMap& given,
+                                          bool is_fused) {
   std::vector<std::vector<Argument>> slots;
   for (const Slot& slot : declared) {
     std::vector<Argument>& arguments = slots.emplace_back();
     const auto names = given.find(slot.name);
     if (names == given.end()) continue;
     for (const std::string& name : names->second) {
-      arguments.push_back(
-          {name, slot.rules.list ? Str(slot.name, "[", arguments.size(), "]") : slot.name});
+      arguments.push_back({name, slot.rules.list && !is_fused
+                                     ? Str(slot.name, "[", arguments.size(), "]")
+                                     : slot.name});
     }
   }
   return slots;
@@ -54,8 +56,8 @@ std::string ToString(const Argument& argument) {
 
 OpFrame::OpFrame(OpDesc desc) : op(std::move(desc)), schema(OpRegistry::Global().Get(op.type)) {
   schema.Normalize(op);
-  inputs = LayOut(schema.inputs, op.inputs);
-  outputs = LayOut(schema.outputs, op.outputs);
+  inputs = LayOut(schema.inputs, op.inputs, !op.parts.empty());
+  outputs = LayOut(schema.outputs, op.outputs, !op.parts.empty());
   for (const AttrSchema& attr : schema.attrs) attrs.push_back(&op.attrs.at(attr.name));
   if (schema.forward == nullptr) return;
 

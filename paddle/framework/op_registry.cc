@@ -51,6 +51,12 @@ OpSchema& OpRegistry::AddGradient(const std::string& type, const GradientRules& 
   return gradient;
 }
 
+OpSchema& OpRegistry::AddFusedTwin(const std::string& type) {
+  OpSchema& twin = Add("fused_" + type, "") = Get(type);
+  twin.type = "fused_" + type;
+  return twin.Internal();
+}
+
 const OpSchema* OpRegistry::Find(const std::string& type) const {
   const auto found = schemas_.find(type);
   return found != schemas_.end() ? &found->second : nullptr;

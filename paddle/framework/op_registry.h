@@ -27,6 +27,9 @@ class OpRegistry {
   // "<input>@GRAD" like each input in `rules.of`. The caller adds only the kernels.
   OpSchema& AddGradient(const std::string& type, const GradientRules& rules);
 
+  // Adds "fused_<type>": an internal copy of a finished schema, for the caller to adapt.
+  OpSchema& AddFusedTwin(const std::string& type);
+
   const OpSchema* Find(const std::string& type) const;
   const OpSchema& Get(const std::string& type) const;
   std::vector<std::string> Types() const;

@@ -80,6 +80,11 @@ OpSchema& OpSchema::Grad(GradFunction function) {
 
 OpSchema& OpSchema::NoGrad() { return Grad(nullptr); }
 
+OpSchema& OpSchema::Internal() {
+  internal = true;
+  return NoGrad();
+}
+
 OpSchema& OpSchema::Kernel(DeviceKind device, DType dtype, std::shared_ptr<const OpKernel> kernel) {
   kernels[static_cast<int>(device)][static_cast<int>(dtype)] = std::move(kernel);
   return *this;

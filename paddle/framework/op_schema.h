@@ -102,6 +102,7 @@ struct OpSchema {
   // Every op calls one of these two, or has OpRegistry::AddGradient call the first for it.
   OpSchema& Grad(GradFunction function);
   OpSchema& NoGrad();
+  OpSchema& Internal();
 
   OpSchema& Kernel(DeviceKind device, DType dtype, std::shared_ptr<const OpKernel> kernel);
 
@@ -138,6 +139,7 @@ struct OpSchema {
   InferFunction infer = nullptr;
   GradFunction grad = nullptr;
   bool gradient_is_stated = false;
+  bool internal = false;              // Made only by passes, and so left out of the manual.
   const OpSchema* forward = nullptr;  // Of an op that AddGradient derived.
   std::array<std::array<std::shared_ptr<const OpKernel>, kDTypeCount>, 2> kernels;
 

@@ -4,6 +4,7 @@
 
 #include "paddle/framework/kernel_context.h"
 #include "paddle/framework/table.h"
+#include "paddle/platform/profiler.h"
 
 namespace sparsefluid {
 namespace {
@@ -73,6 +74,7 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
 }
 
 void BoundOp::Run(Step& step) {
+  const profiler::Range range(frame_.op.type, step.place());
   struct Cleanup {
     BoundOp* op;
     ~Cleanup() { op->DropHeldValues(); }
@@ -85,7 +87,8 @@ void BoundOp::Run(Step& step) {
     frame_.schema.KernelFor(step.place().kind, frame_.dtype).Compute(context);
   } catch (const Error& error) {
     step.Settle();  // A bad id that came before is the likelier cause.
-    FailIn(frame_.op, error.what());
+    const auto* of_part = dynamic_cast<const PartError*>(&error);
+    FailIn(frame_.op, error.what(), of_part != nullptr ? of_part->part : 0);
   }
   if (step.place().is_cpu() || lasting_ || step.crowded()) step.Settle();
   WriteOutputs();

@@ -91,6 +91,11 @@ void Program::AppendUncheckedOp(OpDesc op) {
   revision_ = NewStamp();
 }
 
+void Program::ReplaceOps(std::vector<OpDesc> ops) {
+  ops_ = std::move(ops);
+  revision_ = NewStamp();
+}
+
 void Program::RollBack(Mark mark) {
   for (; vars_.size() > mark.first; vars_.pop_back()) var_numbers_.erase(vars_.back().name);
   ops_.resize(std::min(ops_.size(), mark.second));

@@ -28,6 +28,7 @@ class Program {
   void AppendOp(OpDesc op);
   // For ops that were checked when the program was first built, or that may be unknown here.
   void AppendUncheckedOp(OpDesc op);
+  void ReplaceOps(std::vector<OpDesc> ops);
 
   // Counts of variables and ops, to which RollBack returns by dropping what was added since.
   using Mark = std::pair<size_t, size_t>;

@@ -5,8 +5,7 @@
 namespace sparsefluid {
 namespace {
 
-std::string Explain(const IdCheck& check, const kernels::Fault& fault) {
-  const Argument& ids = *check.ids;
+std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fault& fault) {
   const bool is_unsigned = !ids.meta.is_sparse() && ids.meta.dtype == DType::kUInt64;
   const std::string found =
       Str(ids.slot, ids.meta.is_sparse() ? ".rows[" : "[", fault.position, "] is ",
@@ -42,7 +41,12 @@ void Step::Settle() {
   const IdCheck check = checks_.at(slot.fault().check);
   checks_.clear();
   ClearSlot();
-  FailIn(*check.op, Explain(check, slot.fault()));
+  kernels::Fault fault = slot.fault();
+  int64_t part = 0;
+  for (; part + 1 < check.ids.size && fault.position >= check.ids[part].meta.dims.numel(); ++part) {
+    fault.position -= check.ids[part].meta.dims.numel();
+  }
+  FailIn(*check.op, Explain(check, check.ids[part], fault), part);
 }
 
 void Step::Finish() {

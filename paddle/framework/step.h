@@ -14,7 +14,7 @@ struct IdCheck {
   enum Meaning { kRowOf, kKeyOf, kClassOf, kSectionOf };
 
   const OpDesc* op;
-  const Argument* ids;
+  Span<const Argument> ids;  // Checked as one list. Several are the parts of a fused op.
   Meaning meaning;
   const Argument* container;
   int64_t limit;

@@ -25,15 +25,20 @@ Tensor Tensor::Zeros(Place place, DType dtype, const Dims& dims) {
   return zeros;
 }
 
-Tensor Tensor::Borrow(std::shared_ptr<void> owner, const void* data, Place place, DType dtype,
-                      const Dims& dims) {
+Tensor Tensor::ShapeOnly(DType dtype, const Dims& dims) {
   Tensor tensor;
   tensor.numel_ = CountElements(dims);
+  tensor.dims_ = dims;
+  tensor.dtype_ = dtype;
+  return tensor;
+}
+
+Tensor Tensor::Borrow(std::shared_ptr<void> owner, const void* data, Place place, DType dtype,
+                      const Dims& dims) {
+  Tensor tensor = ShapeOnly(dtype, dims);
   if (tensor.numel_ == 0) return {place, dtype, dims};  // Its pointer may be null.
   tensor.memory_ = {std::move(owner), static_cast<std::byte*>(const_cast<void*>(data))};
-  tensor.dims_ = dims;
   tensor.place_ = place;
-  tensor.dtype_ = dtype;
   tensor.borrowed_ = true;
   const bool aligned = reinterpret_cast<intptr_t>(data) % SizeOf(dtype) == 0;
   return aligned ? tensor : tensor.CopyTo(place);

@@ -21,6 +21,8 @@ class Tensor {
   // Uninitialized.
   Tensor(Place place, DType dtype, const Dims& dims);
   static Tensor Zeros(Place place, DType dtype, const Dims& dims);
+  // As after ReleaseMemory.
+  static Tensor ShapeOnly(DType dtype, const Dims& dims);
 
   // Reads someone else's memory, which `owner` keeps alive and the library never writes.
   static Tensor Borrow(std::shared_ptr<void> owner, const void* data, Place place, DType dtype,

@@ -66,6 +66,9 @@ void Encode(const std::string& name, const Attribute& value, proto::Attr& wire) 
       },
       [&](const std::vector<int64_t>& held) {
         return wire.mutable_longs()->Add(held.begin(), held.end()), proto::Attr::LONGS;
+      },
+      [&](const std::vector<double>& held) {
+        return wire.mutable_floats()->Add(held.begin(), held.end()), proto::Attr::FLOATS;
       }};
   wire.set_name(name);
   wire.set_type(std::visit(store, value));
@@ -87,6 +90,8 @@ std::optional<Attribute> Decode(const proto::Attr& wire) {
       return std::vector<int32_t>(wire.ints().begin(), wire.ints().end());
     case proto::Attr::LONGS:
       return std::vector<int64_t>(wire.longs().begin(), wire.longs().end());
+    case proto::Attr::FLOATS:
+      return std::vector<double>(wire.floats().begin(), wire.floats().end());
     default:
       return std::nullopt;
   }

@@ -1,10 +1,13 @@
-// How CPU kernels fetch and write rows.
+// How CPU kernels fetch, add and write rows.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "paddle/base/views.h"
+#include "paddle/kernels/ids.h"
+#include "paddle/platform/parallel.h"
 
 #ifdef __SSE2__
 #include <immintrin.h>
@@ -13,6 +16,35 @@
 namespace sparsefluid::kernels::cpu {
 
 inline constexpr int64_t kLineBytes = 64;
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
+// Long enough that starting to prefetch is a small part of it.
+constexpr int64_t RowsPerPiece(int64_t row_bytes) {
+  return 2 * PieceFor(std::max(row_bytes, kLineBytes));
+}
+
+// The last step overlaps the one before it, so no width needs a slow tail.
+template <int64_t Step>
+void CopyInSteps(std::byte* to, const std::byte* from, int64_t bytes) {
+  for (int64_t at = 0; at < bytes - Step; at += Step) std::memcpy(to + at, from + at, Step);
+  std::memcpy(to + bytes - Step, from + bytes - Step, Step);
+}
+
+inline void CopyRow(std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes >= kLineBytes) {
+    CopyInSteps<kLineBytes>(to, from, bytes);
+  } else if (bytes >= 16) {
+    CopyInSteps<16>(to, from, bytes);
+  } else if (bytes > 0) {
+    CopyInSteps<4>(to, from, bytes);
+  }
+}
 
 // Asks for rows a fixed number of cache lines before they are needed.
 class RowPrefetcher {
@@ -61,12 +93,8 @@ class RowWriter {
     const int64_t bytes = out_.width;
     if (streams_) {
       for (int64_t at = 0; at < bytes; at += kLineBytes) StreamLine(to + at, from + at);
-    } else if (bytes >= kLineBytes) {
-      CopyInSteps<kLineBytes>(to, from, bytes);
-    } else if (bytes >= 16) {
-      CopyInSteps<16>(to, from, bytes);
-    } else if (bytes > 0) {
-      CopyInSteps<4>(to, from, bytes);
+    } else {
+      CopyRow(to, from, bytes);
     }
   }
 
@@ -74,13 +102,6 @@ class RowWriter {
 
  private:
   static constexpr int64_t kStreamFromBytes = 8 << 20;
-
-  // The last step overlaps the one before it, so no width needs a slow tail.
-  template <int64_t Step>
-  static void CopyInSteps(std::byte* to, const std::byte* from, int64_t bytes) {
-    for (int64_t at = 0; at < bytes - Step; at += Step) std::memcpy(to + at, from + at, Step);
-    std::memcpy(to + bytes - Step, from + bytes - Step, Step);
-  }
 
   static void StreamLine(std::byte* to, const std::byte* from) {
 #if defined(__AVX512F__)
@@ -97,6 +118,69 @@ class RowWriter {
 
   RawRows out_;
   bool streams_;
+};
+
+// Rows [begin, end) of a gather.
+inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int64_t begin,
+                       int64_t end) {
+  const RowPrefetcher prefetch(table.width);
+  const RowWriter writer(out);
+  for (int64_t i = begin - prefetch.distance(); i < end; ++i) {
+    const int64_t ahead = i + prefetch.distance();
+    if (ahead < end && InRange(rows[ahead], table.rows)) prefetch(table.row(rows[ahead]));
+    if (i < begin) continue;
+    if (InRange(rows[i], table.rows)) {
+      writer.Write(i, table.row(rows[i]));
+    } else {
+      writer.WriteZeros(i);
+    }
+  }
+}
+
+// Adds rows to zero, from first to last. It takes them a few at a time, so that each stretch of
+// the sum stays in registers while they are added.
+template <class T>
+class RowSum {
+ public:
+  RowSum(T* out, int64_t width) : out_(out), width_(width) {}
+
+  void Add(const T* row) {
+    if (waiting_ == std::ssize(rows_)) Finish();
+    rows_[waiting_++] = row;
+  }
+
+  // Brings `out` up to date.
+  void Finish() {
+    int64_t column = AddColumns<kVectorBytes, 4>(0);
+    column = AddColumns<kVectorBytes, 1>(column);
+    AddColumns<sizeof(T), 1>(AddColumns<16, 1>(column));
+    waiting_ = 0;
+    is_first_ = false;
+  }
+
+ private:
+  template <int Bytes, int Count>
+  int64_t AddColumns(int64_t column) const {
+    using Vector [[gnu::vector_size(Bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
+    for (constexpr int64_t kStep = Count * Bytes / sizeof(T); column + kStep <= width_;
+         column += kStep) {
+      auto* const out = reinterpret_cast<Vector*>(out_ + column);
+      Vector sums[Count];
+      for (int v = 0; v < Count; ++v) sums[v] = is_first_ ? Vector{} : out[v];
+      for (int64_t i = 0; i < waiting_; ++i) {
+        for (int v = 0; v < Count; ++v)
+          sums[v] += reinterpret_cast<const Vector*>(rows_[i] + column)[v];
+      }
+      for (int v = 0; v < Count; ++v) out[v] = sums[v];
+    }
+    return column;
+  }
+
+  T* out_;
+  int64_t width_;
+  std::array<const T*, 8> rows_;
+  int64_t waiting_ = 0;
+  bool is_first_ = true;
 };
 
 }  // namespace sparsefluid::kernels::cpu

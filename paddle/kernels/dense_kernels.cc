@@ -109,8 +109,9 @@ class CpuDenseKernels final : public DenseKernels<T> {
     std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
   }
 
-  void MatrixProduct(Factor<T> x, Factor<T> y, Matrix<T> out) const override {
-    TiledProduct(x, y, out);
+  void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then,
+                     Matrix<T> out) const override {
+    TiledProduct(x, y, then, out);
   }
 
   void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const override {

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "paddle/kernels/cuda_backend.cuh"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/kernels/launch.cuh"
@@ -37,6 +39,13 @@ void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
   if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
 }
 
+template <class T, class Formula>
+void Finish(const T* bias, Formula activation, Matrix<T> out) {
+  Launch(out.rows * out.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    out.data[i] = activation(bias != nullptr ? out.data[i] + bias[i % out.width] : out.data[i]);
+  });
+}
+
 template <class T, class Rule>
 void UpdateWith(Rule rule, const T* gradient, UpdateTarget<T> target) {
   Launch(target.rows * target.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
@@ -60,8 +69,18 @@ class CudaDenseKernels final : public DenseKernels<T> {
     std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
   }
 
-  void MatrixProduct(Factor<T> x, Factor<T> y, Matrix<T> out) const override {
-    gpu::MatrixProduct(x.matrix, x.transposed, y.matrix, y.transposed, out);
+  void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then,
+                     Matrix<T> out) const override {
+    if (x.columns() > 0) {
+      gpu::MatrixProduct(x.matrix, x.transposed, y.matrix, y.transposed, out);
+    } else {
+      gpu::SetBytes(out.data, 0, out.rows * out.width * int64_t{sizeof(T)});
+    }
+    if (then.activation) {
+      std::visit([&](auto f) { Finish(then.bias, f, out); }, *then.activation);
+    } else if (then.bias != nullptr) {
+      Finish(then.bias, std::identity(), out);
+    }
   }
 
   void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t /*width*/) const override {

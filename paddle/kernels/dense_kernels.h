@@ -1,6 +1,8 @@
 // The traversals of dense tensors. Each takes its arithmetic as a formula that all devices share.
 #pragma once
 
+#include <optional>
+
 #include "paddle/base/views.h"
 #include "paddle/kernels/broadcast.h"
 #include "paddle/kernels/formulas.h"
@@ -23,6 +25,13 @@ struct Factor {
   int64_t columns() const { return transposed ? matrix.rows : matrix.width; }
 };
 
+// What is done to a product while it is still in the cache.
+template <class T>
+struct Epilogue {
+  const T* bias = nullptr;  // Added to every row.
+  std::optional<UnaryFormula> activation;
+};
+
 template <class T>
 class DenseKernels {
  public:
@@ -37,8 +46,9 @@ class DenseKernels {
   // Folds the middle axis away, in an order that depends only on the shape. No size may be zero.
   virtual void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const = 0;
 
-  // out = x * y. No size may be zero.
-  virtual void MatrixProduct(Factor<T> x, Factor<T> y, Matrix<T> out) const = 0;
+  // out = x * y, then the epilogue. `out` may not be empty.
+  virtual void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then,
+                             Matrix<T> out) const = 0;
 
   // Runs task(i) for i in [0, rows), each of which touches about `width` numbers.
   virtual void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const = 0;

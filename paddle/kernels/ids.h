@@ -11,6 +11,9 @@ SPARSEFLUID_HOST_DEVICE constexpr bool InRange(int64_t id, int64_t limit) {
   return static_cast<uint64_t>(id) < static_cast<uint64_t>(limit);
 }
 
+// The row of an id that has none: out of every range.
+inline constexpr int64_t kNoSlot = -1;
+
 // An id that stands for "nothing here". No value is reserved, so having none is a separate flag.
 struct Padding {
   bool enabled = false;

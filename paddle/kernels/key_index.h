@@ -7,8 +7,6 @@
 
 namespace sparsefluid::kernels {
 
-inline constexpr int64_t kNoSlot = -1;
-
 // The slots that the latest insertion filled, so `end` is also the number of keys.
 struct SlotRange {
   int64_t begin;

@@ -21,7 +21,7 @@ namespace sparsefluid::kernels::cuda {
 #define SPARSEFLUID_DEVICE __device__
 
 template <class Body>
-__global__ void RunThreads(int64_t count, Body body) {
+__global__ void RunThreads(int64_t count, const __grid_constant__ Body body) {
   const int64_t stride = int64_t{gridDim.x} * blockDim.x;
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) body(i);
 }
@@ -64,6 +64,10 @@ class AccessWidth {
     return *this;
   }
   AccessWidth& Allow(const void* address) { return Allow(reinterpret_cast<intptr_t>(address)); }
+  template <class T>
+  AccessWidth& Allow(Matrix<T> rows) {
+    return Allow(rows.data).Allow(rows.width * int64_t{sizeof(T)});
+  }
 
   // Calls `body` with an empty Pack of that width, for its type.
   template <class T, class Body>

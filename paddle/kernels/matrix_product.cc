@@ -16,9 +16,17 @@ int64_t TileSide(int64_t size) {
   return RoundUp(CeilDiv(size, CeilDiv(size, kLongestSide)), 16);
 }
 
+template <class T>
+void Finish(const Epilogue<T>& then, T* row, int64_t begin, int64_t end) {
+  for (int64_t j = begin; then.bias != nullptr && j < end; ++j) row[j] += then.bias[j];
+  if (!then.activation) return;
+  std::visit([&](auto f) { std::transform(row + begin, row + end, row + begin, f); },
+             *then.activation);
+}
+
 // The tiles depend on the shapes alone, so the result does not depend on the threads.
 template <class T, class X, class Y>
-void MultiplyTiles(const X& x, const Y& y, Matrix<T> out) {
+void MultiplyTiles(const X& x, const Y& y, const Epilogue<T>& then, Matrix<T> out) {
   Eigen::Map<RowMajor<T>> product(out.data, out.rows, out.width);
   const int64_t height = TileSide(out.rows);
   const int64_t width = TileSide(out.width);
@@ -30,6 +38,7 @@ void MultiplyTiles(const X& x, const Y& y, Matrix<T> out) {
     const int64_t columns = std::min(width, out.width - left);
     product.block(top, left, rows, columns).noalias() =
         x.middleRows(top, rows) * y.middleCols(left, columns);
+    for (int64_t i = top; i < top + rows; ++i) Finish(then, out.row(i), left, left + columns);
   });
 }
 
@@ -47,13 +56,13 @@ void WithMatrix(Factor<T> factor, Use use) {
 }  // namespace
 
 template <class T>
-void TiledProduct(Factor<T> x, Factor<T> y, Matrix<T> out) {
+void TiledProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then, Matrix<T> out) {
   WithMatrix(x, [&](const auto& left) {
-    WithMatrix(y, [&](const auto& right) { MultiplyTiles(left, right, out); });
+    WithMatrix(y, [&](const auto& right) { MultiplyTiles(left, right, then, out); });
   });
 }
 
-template void TiledProduct(Factor<float>, Factor<float>, Matrix<float>);
-template void TiledProduct(Factor<double>, Factor<double>, Matrix<double>);
+template void TiledProduct(Factor<float>, Factor<float>, const Epilogue<float>&, Matrix<float>);
+template void TiledProduct(Factor<double>, Factor<double>, const Epilogue<double>&, Matrix<double>);
 
 }  // namespace sparsefluid::kernels::cpu

@@ -6,6 +6,6 @@
 namespace sparsefluid::kernels::cpu {
 
 template <class T>
-void TiledProduct(Factor<T> x, Factor<T> y, Matrix<T> out);
+void TiledProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then, Matrix<T> out);
 
 }  // namespace sparsefluid::kernels::cpu

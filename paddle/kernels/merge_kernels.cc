@@ -15,8 +15,8 @@ template <class T>
 SortedRows SortById(SparseParts<T> parts, int64_t width) {
   std::vector<RowList> lists;
   for (const SparseRows<T>& part : parts) {
-    lists.push_back(
-        {part.ids, reinterpret_cast<const std::byte*>(part.values), width * int64_t{sizeof(T)}});
+    lists.push_back({part.ids, reinterpret_cast<const std::byte*>(part.values),
+                     width * int64_t{sizeof(T)}, part.bags});
   }
   return SortedRows(lists);
 }
@@ -48,18 +48,23 @@ void ForEachSum(Span<const Entry> entries, int64_t width, Expect expect, Consume
   for (int64_t i = 0; i < prefetch.distance(); ++i) announce(i);
 
   const Scratch<T> buffer(CPUPlace(), width);
-  T* const total = buffer.data();
   for (int64_t i = 0; i < entries.size;) {
     const int64_t id = entries[i].id;
-    const T* sum = take(i);
-    for (++i; i < entries.size && entries[i].id == id; ++i) {
-      const T* const row = take(i);
-#pragma GCC ivdep
-      for (int64_t j = 0; j < width; ++j) total[j] = sum[j] + row[j];
-      sum = total;
+    const T* row = take(i++);
+    if (i < entries.size && entries[i].id == id) {
+      RowSum<T> sum(buffer.data(), width);
+      for (sum.Add(row); i < entries.size && entries[i].id == id; ++i) sum.Add(take(i));
+      sum.Finish();
+      row = buffer.data();
     }
-    consume(id, sum);
+    consume(id, row);
   }
+}
+
+Span<const Entry> WithinRows(Span<const Entry> sorted, int64_t rows) {
+  const auto below = [](const Entry& entry, int64_t id) { return entry.id < id; };
+  const Entry* const begin = std::lower_bound(sorted.begin(), sorted.end(), 0, below);
+  return {begin, std::lower_bound(begin, sorted.end(), rows, below) - begin};
 }
 
 int64_t CountDistinct(Span<const Entry> entries) {
@@ -77,7 +82,7 @@ void UpdateGroup(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> ta
     prefetch(target.weights + row * width);
     for (int s = 0; s < Rule::kStates; ++s) prefetch(target.states[s] + row * width);
   };
-  ForEachSum<T>(entries, width, expect, [&](int64_t row, const T* sum) {
+  ForEachSum<T>(WithinRows(entries, target.rows), width, expect, [&](int64_t row, const T* sum) {
 #pragma GCC ivdep
     for (int64_t j = 0; j < width; ++j) target.template Apply<Rule>(step, row * width + j, sum[j]);
   });
@@ -95,8 +100,7 @@ class CpuMergeKernels final : public MergeKernels<T> {
 
     const int64_t row_bytes = sums.width * sizeof(T);
     ForEachGroup(sorted, sums.rows * row_bytes, [&](int64_t group) {
-      const RowWriter writer(
-          {reinterpret_cast<std::byte*>(sums.data), first_out.back(), row_bytes});
+      const RowWriter writer(AsRaw(Matrix<T>{sums.data, first_out.back(), sums.width}));
       int64_t out = first_out[group];
       const auto write = [&](int64_t id, const T* sum) {
         ids[out] = id;

@@ -4,8 +4,8 @@
 
 #include "paddle/base/atomic.h"
 #include "paddle/kernels/cuda_backend.cuh"
-#include "paddle/kernels/launch.cuh"
 #include "paddle/kernels/merge_kernels.h"
+#include "paddle/kernels/parts.cuh"
 #include "paddle/kernels/ranks.cuh"
 #include "paddle/kernels/sort_scan.cuh"
 
@@ -15,10 +15,10 @@ namespace {
 constexpr int64_t kPieceRows = 128;
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
 
-// Ids are sorted by their distance from `low`, which takes `bits` bits.
+// Ids are sorted by their distance from `low`. Those beyond `farthest` all count as that far.
 struct IdRange {
   uint64_t low;
-  int bits;
+  uint64_t farthest;
 };
 
 // With the sign flipped, and the highest inverted, both are unsigned minima.
@@ -46,8 +46,7 @@ IdRange MeasureRange(SparseParts<T> parts) {
     });
   }
   const Extremes all = ReadBack(CurrentPlace(), found);
-  return {all.lowest ^ kSignBit,
-          static_cast<int>(std::bit_width(~all.inverted_highest - all.lowest))};
+  return {all.lowest ^ kSignBit, ~all.inverted_highest - all.lowest};
 }
 
 // The sorted rows, as kernels see them.
@@ -83,16 +82,14 @@ class SortedRuns {
     const int64_t size = size_;
     uint64_t* const keys = pairs_.data();
     uint64_t* const addresses = keys + size;
-    int64_t first = 0;
-    for (const SparseRows<T> part : parts) {
-      Launch(part.ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
-        keys[first + i] = static_cast<uint64_t>(part.ids[i]) - range.low;
-        addresses[first + i] = reinterpret_cast<uint64_t>(part.values + i * width);
-      });
-      first += part.ids.size;
-    }
+    LaunchOverParts(
+        parts, [](const SparseRows<T>& part) { return part.ids.size; },
+        [=] SPARSEFLUID_DEVICE(const SparseRows<T>& part, int64_t i, int64_t all) {
+          keys[all] = std::min(static_cast<uint64_t>(part.ids[i]) - range.low, range.farthest);
+          addresses[all] = reinterpret_cast<uint64_t>(part.values + part.bags.BagOf(i) * width);
+        });
     uint64_t* const sorted = addresses + size;
-    SortPairs(keys, addresses, size, range.bits, sorted, sorted + size);
+    SortPairs(keys, addresses, size, std::bit_width(range.farthest), sorted, sorted + size);
 
     const int64_t* const runs_before = heads_.Of(
         [=] SPARSEFLUID_DEVICE(int64_t i) { return i == 0 || sorted[i] != sorted[i - 1]; });
@@ -174,7 +171,7 @@ void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
   const int64_t lanes = target.width / kCount;
   ForEachSum<P>(runs, lanes,
                 [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t row, int64_t lane, const P& sum) {
-                  if (target.gate->tripped()) return;
+                  if (row == static_cast<uint64_t>(target.rows) || target.gate->tripped()) return;
                   const uint64_t at = row * lanes + lane;
                   P weights = reinterpret_cast<P*>(target.weights)[at];
                   P states[kMaxStates];
@@ -216,7 +213,7 @@ class CudaMergeKernels final : public MergeKernels<T> {
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                   const UpdateTarget<T>& target) const override {
     if (CountRows(gradient) == 0) return;
-    const IdRange range{0, static_cast<int>(std::bit_width<uint64_t>(target.rows - 1))};
+    const IdRange range{0, static_cast<uint64_t>(target.rows)};
     SortedRuns sorted(CountRows(gradient));
     const Runs runs = sorted.Sort(gradient, target.width, range);
     AccessWidth access = AccessWidthOf(gradient, target.width).Allow(target.weights);

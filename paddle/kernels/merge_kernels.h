@@ -2,16 +2,17 @@
 // addition depends only on the order of the rows: not on threads, nor on the other ids present.
 #pragma once
 
-#include "paddle/base/views.h"
+#include "paddle/kernels/bags.h"
 #include "paddle/kernels/update_rules.h"
 
 namespace sparsefluid::kernels {
 
-// Row i of `values` belongs to ids[i].
+// Row i of `values` belongs to ids[i]. With bags, row b belongs to every id in bag b, unweighed.
 template <class T>
 struct SparseRows {
   Span<const int64_t> ids;
   const T* values;
+  Bags bags = {};
 };
 
 // Lists of rows of one width, taken one after another. The list of lists is on the host.
@@ -35,7 +36,7 @@ class MergeKernels {
   virtual int64_t Merge(SparseParts<T> parts, int64_t* ids, Matrix<T> sums) const = 0;
 
   // Applies `rule` once to each row of `target` that is named, with the sum of its gradients.
-  // Every id must be a row of `target`, unless its gate has tripped.
+  // An id that is not a row of `target` is skipped.
   virtual void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                           const UpdateTarget<T>& target) const = 0;
 };

@@ -1,27 +1,22 @@
-// Kernels over bags: consecutive rows that belong together.
+// Kernels that pool bags of rows, and undo that for gradients.
 #pragma once
 
-#include <cmath>
-
-#include "paddle/base/views.h"
+#include "paddle/kernels/bags.h"
 
 namespace sparsefluid::kernels {
 
-enum class Pooling { kSum, kAverage, kSqrt };
+// Rows to read from a table, and where the result goes.
+template <class T>
+struct Lookup {
+  // Row numbers, of which any out of range reads as zeros. With no data, the table's rows in turn.
+  Span<const int64_t> rows;
+  Bags bags;
+  T if_empty;  // What an empty bag gives.
+  T* out;      // One row for each bag, or without pooling for each entry of `rows`.
 
-// Bag b is rows [offsets[b], offsets[b + 1]).
-struct Bags {
-  Span<const int64_t> offsets;
-  Pooling pooling;
-
-  SPARSEFLUID_HOST_DEVICE int64_t count() const { return offsets.size - 1; }
-
-  // What the bag's sum is multiplied by. The bag must not be empty.
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T Weight(int64_t bag) const {
-    if (pooling == Pooling::kSum) return 1;
-    const auto length = static_cast<T>(offsets[bag + 1] - offsets[bag]);
-    return 1 / (pooling == Pooling::kSqrt ? std::sqrt(length) : length);
+  SPARSEFLUID_HOST_DEVICE int64_t RowAt(int64_t i) const { return rows.data ? rows[i] : i; }
+  SPARSEFLUID_HOST_DEVICE int64_t out_rows() const {
+    return bags.pooled() ? bags.count() : rows.size;
   }
 };
 
@@ -30,11 +25,13 @@ class PoolKernels {
  public:
   virtual ~PoolKernels() = default;
 
-  // Adds each bag's rows from first to last and weighs the sum. An empty bag gives `if_empty`.
-  virtual void Pool(Bags bags, Matrix<const T> rows, T if_empty, Matrix<T> pooled) const = 0;
+  // Adds each bag's rows from first to last, and weighs the sum. The list itself is on the host.
+  virtual void LookUp(Matrix<const T> table, Span<const Lookup<T>> lookups) const = 0;
 
-  // The gradient of Pool: every row of a bag is the bag's row, weighed.
+  // The gradient of pooling: every row of a bag is the bag's row, weighed.
   virtual void Spread(Bags bags, Matrix<const T> pooled, Matrix<T> rows) const = 0;
+  // The same, but written once for each bag.
+  virtual void Weigh(Bags bags, Matrix<const T> pooled, T* weighed) const = 0;
 };
 
 }  // namespace sparsefluid::kernels

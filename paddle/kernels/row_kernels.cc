@@ -5,6 +5,7 @@
 
 #include "paddle/kernels/cpu_backend.h"
 #include "paddle/kernels/cpu_rows.h"
+#include "paddle/platform/memory.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {
@@ -20,22 +21,6 @@ void FillWords(RawRows out, Word word) {
   });
 }
 
-void GatherPiece(ConstRawRows table, Span<const int64_t> ids, Padding padding, RawRows out,
-                 int64_t begin, int64_t end) {
-  const RowPrefetcher prefetch(table.width);
-  const RowWriter writer(out);
-  for (int64_t i = begin - prefetch.distance(); i < end; ++i) {
-    const int64_t ahead = i + prefetch.distance();
-    if (ahead < end && InRange(ids[ahead], table.rows)) prefetch(table.row(ids[ahead]));
-    if (i < begin) continue;
-    if (InRange(ids[i], table.rows) && !padding.Is(ids[i])) {
-      writer.Write(i, table.row(ids[i]));
-    } else {
-      writer.WriteZeros(i);
-    }
-  }
-}
-
 class CpuRowKernels final : public RowKernels {
  public:
   void CheckRange(Span<const int64_t> ids, Padding padding, const int64_t* rows, int64_t limit,
@@ -49,11 +34,16 @@ class CpuRowKernels final : public RowKernels {
     });
   }
 
-  void Gather(ConstRawRows table, Span<const int64_t> ids, Padding padding,
-              RawRows out) const override {
-    ParallelFor(ids.size, PieceFor(out.width), [&](int64_t begin, int64_t end) {
-      GatherPiece(table, ids, padding, out, begin, end);
-    });
+  void JoinIds(Span<const Span<const int64_t>> lists, Padding padding,
+               int64_t* out) const override {
+    for (const Span<const int64_t> ids : lists) {
+      for (const int64_t id : ids) *out++ = padding.Is(id) ? kNoSlot : id;
+    }
+  }
+
+  void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
+    ParallelFor(rows.size, RowsPerPiece(out.width),
+                [&](int64_t begin, int64_t end) { GatherRows(table, rows.data, out, begin, end); });
   }
 
   int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {
@@ -92,9 +82,12 @@ class CpuRowKernels final : public RowKernels {
 
   void CopyColumns(ConstRawRows from, int64_t from_offset, RawRows to, int64_t to_offset,
                    int64_t bytes) const override {
+    if (from.rows == 1) {
+      return CopyBytes(CPUPlace(), to.data + to_offset, CPUPlace(), from.data + from_offset, bytes);
+    }
     ParallelFor(from.rows, PieceFor(bytes), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        std::memcpy(to.row(i) + to_offset, from.row(i) + from_offset, bytes);
+        CopyRow(to.row(i) + to_offset, from.row(i) + from_offset, bytes);
       }
     });
   }

@@ -1,8 +1,10 @@
 #include <bit>
+#include <functional>
 #include <numeric>
 
 #include "paddle/kernels/cuda_backend.cuh"
-#include "paddle/kernels/launch.cuh"
+#include "paddle/kernels/gather.cuh"
+#include "paddle/kernels/parts.cuh"
 #include "paddle/kernels/ranks.cuh"
 #include "paddle/kernels/row_kernels.h"
 #include "paddle/kernels/sort_scan.cuh"
@@ -10,25 +12,10 @@
 namespace sparsefluid::kernels::cuda {
 namespace {
 
-// A thread moves one pack of several rows, and loads them all before it stores any.
 template <class P>
-void GatherPacks(Matrix<const P> table, Span<const int64_t> ids, Padding padding, Matrix<P> out) {
-  constexpr int kInFlight = 4;
-  const int64_t groups = CeilDiv(ids.size, kInFlight);
-  Launch(groups * out.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    const int64_t group = thread / out.width;
-    const int64_t lane = thread % out.width;
-    P packs[kInFlight] = {};
-    for (int k = 0; k < kInFlight; ++k) {
-      const int64_t i = group + k * groups;
-      const int64_t id = i < ids.size ? ids[i] : -1;
-      if (InRange(id, table.rows) && !padding.Is(id)) packs[k] = table.row(id)[lane];
-    }
-    for (int k = 0; k < kInFlight; ++k) {
-      const int64_t i = group + k * groups;
-      if (i < ids.size) out.row(i)[lane] = packs[k];
-    }
-  });
+void GatherPacks(Matrix<const P> table, Span<const int64_t> rows, P* out) {
+  Launch(GatherThreads(rows.size, table.width),
+         [=] SPARSEFLUID_DEVICE(int64_t thread) { GatherShare(table, rows, out, thread); });
 }
 
 template <class P>
@@ -69,14 +56,18 @@ class CudaRowKernels final : public RowKernels {
     });
   }
 
-  void Gather(ConstRawRows table, Span<const int64_t> ids, Padding padding,
-              RawRows out) const override {
-    AccessWidth()
-        .Allow(table.data)
-        .Allow(out.data)
-        .Allow(out.width)
-        .Dispatch<uint32_t>(
-            [&]<class P>(P) { GatherPacks(Packed<const P>(table), ids, padding, Packed<P>(out)); });
+  void JoinIds(Span<const Span<const int64_t>> lists, Padding padding,
+               int64_t* out) const override {
+    using Ids = Span<const int64_t>;
+    LaunchOverParts(lists, std::mem_fn(&Ids::size),
+                    [=] SPARSEFLUID_DEVICE(Ids ids, int64_t i, int64_t all) {
+                      out[all] = padding.Is(ids[i]) ? kNoSlot : ids[i];
+                    });
+  }
+
+  void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
+    AccessWidth().Allow(table).Allow(out).Dispatch<uint32_t>(
+        [&]<class P>(P) { GatherPacks(Packed<const P>(table), rows, Packed<P>(out).data); });
   }
 
   int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {
@@ -120,9 +111,7 @@ class CudaRowKernels final : public RowKernels {
                    int64_t bytes) const override {
     from.data += from_offset;
     to.data += to_offset;
-    AccessWidth access;
-    access.Allow(from.data).Allow(from.width).Allow(to.data).Allow(to.width).Allow(bytes);
-    access.Dispatch<uint32_t>([&]<class P>(P) {
+    AccessWidth().Allow(from).Allow(to).Allow(bytes).Dispatch<uint32_t>([&]<class P>(P) {
       CopyPacks(Packed<const P>(from), Packed<P>(to), bytes / int64_t{sizeof(P)});
     });
   }

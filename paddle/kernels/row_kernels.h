@@ -16,9 +16,12 @@ class RowKernels {
   virtual void CheckRange(Span<const int64_t> ids, Padding padding, const int64_t* rows,
                           int64_t limit, FaultSink sink) const = 0;
 
-  // Row i of `out` is row ids[i] of `table`: zeros for padding or an id that is out of range.
-  virtual void Gather(ConstRawRows table, Span<const int64_t> ids, Padding padding,
-                      RawRows out) const = 0;
+  // Copies lists of ids into one, with kNoSlot for padding. The list of lists is on the host.
+  virtual void JoinIds(Span<const Span<const int64_t>> lists, Padding padding,
+                       int64_t* out) const = 0;
+
+  // Row i of `out` is row rows[i] of `table`, or zeros if that is out of range.
+  virtual void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const = 0;
 
   // Lists the positions that do not hold padding, and returns how many. Waits on CUDA.
   virtual int64_t SkipPadding(Span<const int64_t> ids, Padding padding,

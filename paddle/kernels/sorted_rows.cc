@@ -76,8 +76,27 @@ void Sort(Span<Entry> entries, Entry* spare) {
   }
 }
 
+struct Stretch {
+  const RowList* list;
+  int64_t begin, end;
+};
+
 // Consecutive rows, perhaps of several short lists, that one thread deals.
-using Chunk = std::vector<RowList>;
+using Chunk = std::vector<Stretch>;
+
+template <class Visit>
+void ForEachEntry(Stretch stretch, Visit visit) {
+  const RowList list = *stretch.list;
+  int64_t i = stretch.begin;
+  if (!list.bags.pooled()) {
+    for (; i < stretch.end; ++i) visit(Entry{list.ids[i], list.first_row + i * list.row_bytes});
+  }
+  for (int64_t bag = list.bags.BagOf(i); i < stretch.end; ++bag) {
+    for (const int64_t end = std::min(stretch.end, list.bags.offsets[bag + 1]); i < end; ++i) {
+      visit(Entry{list.ids[i], list.first_row + bag * list.row_bytes});
+    }
+  }
+}
 
 std::vector<Chunk> CutIntoChunks(const std::vector<RowList>& lists) {
   std::vector<Chunk> chunks;
@@ -90,8 +109,7 @@ std::vector<Chunk> CutIntoChunks(const std::vector<RowList>& lists) {
       }
       end = std::min(list.ids.size, begin + room);
       room -= end - begin;
-      chunks.back().push_back(
-          {list.ids.Slice(begin, end), list.first_row + begin * list.row_bytes, list.row_bytes});
+      chunks.back().push_back({&list, begin, end});
     }
   }
   return chunks;
@@ -116,8 +134,9 @@ std::vector<int64_t> Deal(const std::vector<RowList>& lists, Span<Entry> entries
     int64_t* const tally = by_chunk.data()[chunk].data();
     std::fill_n(tally, groups, 0);
     const auto group = group_of;
-    for (const RowList& list : chunks[chunk]) {
-      for (const int64_t id : list.ids) ++tally[group(id)];
+    for (const Stretch& stretch : chunks[chunk]) {
+      for (const int64_t id : stretch.list->ids.Slice(stretch.begin, stretch.end))
+        ++tally[group(id)];
     }
   });
 
@@ -129,12 +148,8 @@ std::vector<int64_t> Deal(const std::vector<RowList>& lists, Span<Entry> entries
 
   ParallelFor(std::ssize(chunks), 1, [&](int64_t chunk, int64_t /*end*/) {
     int64_t* const cursors = by_chunk.data()[chunk].data();
-    const auto group = group_of;
-    for (const RowList list : chunks[chunk]) {
-      for (int64_t i = 0; i < list.ids.size; ++i) {
-        const int64_t id = list.ids[i];
-        entries[cursors[group(id)]++] = {id, list.first_row + i * list.row_bytes};
-      }
+    for (const Stretch& stretch : chunks[chunk]) {
+      ForEachEntry(stretch, [=](Entry entry) { entries[cursors[group_of(entry.id)]++] = entry; });
     }
   });
   return starts;

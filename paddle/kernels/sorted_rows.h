@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "paddle/base/views.h"
+#include "paddle/kernels/bags.h"
 #include "paddle/platform/memory.h"
 
 namespace sparsefluid::kernels::cpu {
@@ -12,6 +12,7 @@ struct RowList {
   Span<const int64_t> ids;
   const std::byte* first_row;
   int64_t row_bytes;
+  Bags bags;  // If pooled, the ids of a bag share one row.
 };
 
 struct Entry {

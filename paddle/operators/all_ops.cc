@@ -6,11 +6,11 @@ namespace operators {
 using Registration = void(OpRegistry&);
 Registration RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterConcat,
     RegisterConcatRows, RegisterCreateTable, RegisterCrossEntropy, RegisterElementwiseOps,
-    RegisterFillConstant, RegisterFillZerosLike, RegisterGetTensorFromSelectedRows,
-    RegisterLookupSparseTable, RegisterLookupTable, RegisterMean, RegisterMul, RegisterRandomOps,
-    RegisterReduceSum, RegisterReshape2, RegisterScale, RegisterSequencePool, RegisterSgd,
-    RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax, RegisterSplitSelectedRows,
-    RegisterSquareErrorCost, RegisterSum;
+    RegisterFillConstant, RegisterFillZerosLike, RegisterFusedLookup,
+    RegisterGetTensorFromSelectedRows, RegisterLookupSparseTable, RegisterLookupTable, RegisterMean,
+    RegisterMul, RegisterRandomOps, RegisterReduceSum, RegisterReshape2, RegisterScale,
+    RegisterSequencePool, RegisterSgd, RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax,
+    RegisterSplitSelectedRows, RegisterSquareErrorCost, RegisterSum;
 
 }  // namespace operators
 
@@ -25,6 +25,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterElementwiseOps(ops);
   operators::RegisterFillConstant(ops);
   operators::RegisterFillZerosLike(ops);
+  operators::RegisterFusedLookup(ops);
   operators::RegisterGetTensorFromSelectedRows(ops);
   operators::RegisterLookupSparseTable(ops);
   operators::RegisterLookupTable(ops);

@@ -1,10 +1,9 @@
-// Picking and joining rows, for the ops that work on SelectedRows and tables.
+// Picking, joining and adding rows, for the ops that work on SelectedRows.
 #pragma once
 
 #include <vector>
 
 #include "paddle/framework/kernel_context.h"
-#include "paddle/framework/table.h"
 
 namespace sparsefluid::operators {
 
@@ -13,22 +12,6 @@ Tensor Pick(const KernelContext& c, const Tensor& values, const Tensor& position
 
 // The rows of each part in turn. They must be alike in type and row size, and there must be one.
 Tensor Stack(const KernelContext& c, const std::vector<Tensor>& parts);
-
-struct Query {
-  const Argument& source;  // Where the ids came from, for messages.
-  Tensor ids;
-  kernels::Padding padding = {};
-  bool absent_is_zero = false;
-};
-
-// The slots of a table's keys. An absent one fails the step unless the query allows it. The caller
-// holds the table's lock.
-Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& table,
-                 const Query& query);
-
-// [ids, width]: rows of `owner` by number if `table` is null, or else of `table` by key.
-Tensor LookUp(const KernelContext& c, const Argument& owner, const Table* table,
-              const Query& query);
 
 // A SelectedRows input, as the merging kernels take it.
 template <class T>

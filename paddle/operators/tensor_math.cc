@@ -49,11 +49,10 @@ Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduc
 }
 
 template <class T>
-Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y) const {
-  const Dims dims = {x.rows(), y.columns()};
-  if (x.columns() == 0 || dims.numel() == 0) return Tensor::Zeros(place_, DTypeOf<T>(), dims);
-  Tensor out = New(dims);
-  dense_.MatrixProduct(x, y, out.matrix<T>());
+Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y,
+                              const kernels::Epilogue<T>& then) const {
+  Tensor out = New({x.rows(), y.columns()});
+  if (out.numel() > 0) dense_.MatrixProduct(x, y, then, out.matrix<T>());
   return out;
 }
 

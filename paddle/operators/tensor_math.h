@@ -25,7 +25,8 @@ class TensorMath {
   // Of shape [1].
   Tensor Total(const Tensor& x) const { return Reduce(x.Reshaped({x.numel()}), {1}); }
 
-  Tensor Product(kernels::Factor<T> x, kernels::Factor<T> y) const;
+  Tensor Product(kernels::Factor<T> x, kernels::Factor<T> y,
+                 const kernels::Epilogue<T>& then = {}) const;
 
  private:
   Tensor New(const Dims& dims) const { return {place_, DTypeOf<T>(), dims}; }

@@ -28,17 +28,16 @@ void RequireKnownOps(const Program& program) {
 
 }  // namespace
 
-std::vector<OpDesc> Prune(const Program& program, const std::vector<std::string>& feeds,
-                          const std::vector<std::string>& fetches) {
+Program Prune(Program program, const Boundary& boundary) {
   RequireKnownOps(program);
-  const Names fed(feeds.begin(), feeds.end());
+  const Names fed(boundary.feeds.begin(), boundary.feeds.end());
   Names needed;
   const auto need = [&](const std::vector<std::string>& names) {
     for (const std::string& name : names) {
       if (!fed.contains(name)) needed.insert(name);
     }
   };
-  need(fetches);
+  need(boundary.fetches);
   for (const VarDesc& var : program.vars()) {
     if (var.persistable) needed.insert(var.name);
   }
@@ -49,11 +48,12 @@ std::vector<OpDesc> Prune(const Program& program, const std::vector<std::string>
     kept.push_back(*op);
     need(NamesIn(op->inputs));
   }
-  std::reverse(kept.begin(), kept.end());
-  return kept;
+  program.ReplaceOps({kept.rbegin(), kept.rend()});
+  return program;
 }
 
-std::vector<OpDesc> DeferUpdates(std::vector<OpDesc> ops) {
+Program DeferUpdates(Program program) {
+  std::vector<OpDesc> ops = program.ops();
   std::vector<OpDesc> staying;  // Both from last to first.
   std::vector<OpDesc> deferred;
   Names read_later;
@@ -72,7 +72,8 @@ std::vector<OpDesc> DeferUpdates(std::vector<OpDesc> ops) {
   }
   std::vector<OpDesc> ordered(staying.rbegin(), staying.rend());
   ordered.insert(ordered.end(), deferred.rbegin(), deferred.rend());
-  return ordered;
+  program.ReplaceOps(std::move(ordered));
+  return program;
 }
 
 }  // namespace sparsefluid

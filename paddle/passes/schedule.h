@@ -8,13 +8,18 @@
 
 namespace sparsefluid {
 
-// The ops that the fetches need, and those that write a persistable variable. Throws, naming them
-// all, if any op is unknown.
-std::vector<OpDesc> Prune(const Program& program, const std::vector<std::string>& feeds,
-                          const std::vector<std::string>& fetches);
+// Where one run meets its caller.
+struct Boundary {
+  std::vector<std::string> feeds;
+  std::vector<std::string> fetches;
+};
+
+// Keeps the ops that the fetches need, and those that write a persistable variable. Throws, naming
+// them all, if any op is unknown.
+Program Prune(Program program, const Boundary& boundary);
 
 // Moves each in-place update after the ops that do not depend on it, so that an op which rejects
 // its input does so before any weight has changed.
-std::vector<OpDesc> DeferUpdates(std::vector<OpDesc> ops);
+Program DeferUpdates(Program program);
 
 }  // namespace sparsefluid

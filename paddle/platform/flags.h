@@ -11,6 +11,7 @@ int threads();
 const std::string& isa();
 int64_t cache_bytes();
 bool check_memory();
+bool fuse();
 
 // `name` has no prefix. Not to be called while a program runs.
 void Set(const std::string& name, const std::string& value);

@@ -37,6 +37,10 @@ void SetBytes(void* data, int value, int64_t bytes);
 // Returns once the queued work is done.
 void Wait();
 
+// Names what is queued between the two, for NVIDIA's profilers.
+void PushRange(const char* name);
+void PopRange();
+
 // out = x * y, with either factor transposed first. No size may be zero.
 template <class T>
 void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,

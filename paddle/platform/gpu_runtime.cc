@@ -1,3 +1,4 @@
+#include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
 #include "paddle/base/error.h"
@@ -72,5 +73,8 @@ void SetBytes(void* data, int value, int64_t bytes) {
 }
 
 void Wait() { Check(cudaStreamSynchronize(nullptr), "while running kernels"); }
+
+void PushRange(const char* name) { nvtxRangePushA(name); }
+void PopRange() { nvtxRangePop(); }
 
 }  // namespace sparsefluid::gpu

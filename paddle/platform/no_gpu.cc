@@ -18,5 +18,7 @@ std::unique_ptr<GrowingMemory> NewGrowingMemory() { Fail(kWhy); }
 void Copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) { Fail(kWhy); }
 void SetBytes(void* /*data*/, int /*value*/, int64_t /*bytes*/) { Fail(kWhy); }
 void Wait() { Fail(kWhy); }
+void PushRange(const char* /*name*/) {}
+void PopRange() {}
 
 }  // namespace sparsefluid::gpu

@@ -3,6 +3,7 @@
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/isa.h"
 #include "paddle/platform/parallel.h"
+#include "paddle/platform/profiler.h"
 #include "paddle/pybind/arrays.h"
 
 namespace sparsefluid::pybind {
@@ -44,6 +45,16 @@ void BindMachine(nb::module_& m) {
   m.def("memory_counts", CountsSoFar);
 }
 
+void BindProfiler(nb::module_& m) {
+  nb::class_<profiler::Event>(m, "ProfilerEvent")
+      .def_ro("name", &profiler::Event::name)
+      .def_ro("thread", &profiler::Event::thread)
+      .def_ro("start_ns", &profiler::Event::start_ns)
+      .def_ro("duration_ns", &profiler::Event::duration_ns);
+  m.def("start_profiler", profiler::Start);
+  m.def("stop_profiler", profiler::Stop);
+}
+
 }  // namespace
 
 NB_MODULE(_native, m) {
@@ -53,6 +64,7 @@ NB_MODULE(_native, m) {
   m.attr("version") = SPARSEFLUID_VERSION;
   m.def("hash_packed", HashPacked);
   BindMachine(m);
+  BindProfiler(m);
   BindValues(m);
   BindProgram(m);
   BindExecutor(m);

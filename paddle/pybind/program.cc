@@ -51,6 +51,7 @@ void BindSchemas(nb::module_& m) {
       .def_ro("outputs", &OpSchema::outputs, nb::rv_policy::copy)
       .def_ro("attrs", &OpSchema::attrs, nb::rv_policy::copy)
       .def_prop_ro("has_gradient", [](const OpSchema& op) { return op.grad != nullptr; })
+      .def_ro("internal", &OpSchema::internal)
       .def_prop_ro("is_gradient", [](const OpSchema& op) { return op.forward != nullptr; });
   m.def(
       "schema", [](const std::string& type) { return &OpRegistry::Global().Get(type); },

@@ -42,13 +42,20 @@ class _Optimizer(abc.ABC):
         no_grad_set: Collection[Variable | str] | None = None,
     ) -> tuple[list[Op], list[tuple[Variable, Variable]]]:
         """Adds the backward pass. Returns the update ops, and (parameter, gradient) pairs."""
-        program = loss.block.program
-        with program_guard(program, startup_program), all_or_nothing():
+        with program_guard(loss.block.program, startup_program), all_or_nothing():
             pairs = append_backward(loss, parameter_list, no_grad_set)
-            dtypes = sorted({parameter.dtype.name for parameter, _ in pairs})
+            return self.apply_gradients(pairs), pairs
+
+    @suggests_keywords
+    def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable]]) -> list[Op]:
+        """Adds the updates for pairs from `append_backward`, which optimizers may share out."""
+        if not params_grads:
+            return []
+        program = params_grads[0][0].block.program
+        with program_guard(program), all_or_nothing():
+            dtypes = sorted({parameter.dtype.name for parameter, _ in params_grads})
             rates = {dtype: self._rate_variable(program, dtype) for dtype in dtypes}
-            ops = [self._update(p, gradient, rates[p.dtype.name]) for p, gradient in pairs]
-        return ops, pairs
+            return [self._update(p, grad, rates[p.dtype.name]) for p, grad in params_grads]
 
     def _rate_variable(self, program: Program, dtype: str) -> Variable:
         if isinstance(self._learning_rate, Variable):

@@ -62,6 +62,8 @@ void SetBytes(void* data, int value, int64_t bytes) {
 }
 
 void Wait() {}
+void PushRange(const char* /*name*/) {}
+void PopRange() {}
 
 template <class T>
 void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,

@@ -21,7 +21,7 @@ def _fresh_programs_and_scope():
 
 @pytest.fixture
 def set_flag():
-    defaults = {"isa": "", "threads": "0", "check_memory": "false"}
+    defaults = {"isa": "", "threads": "0", "check_memory": "false", "fuse": "true"}
     yield lambda name, value: _native.set_flag(name, str(value))
     for name, value in defaults.items():
         _native.set_flag(name, value)
@@ -52,11 +52,12 @@ def target(request, set_flag):
 
 @pytest.fixture
 def schedules(set_flag, monkeypatch):
-    """Iterating it changes the CPU's threads, and the order of the emulated GPU's."""
+    """Iterating it changes what no result may depend on: threads, their order, and fusion."""
 
     def each():
         for order, threads in enumerate([1, 3]):
             set_flag("threads", threads)
+            set_flag("fuse", order)
             monkeypatch.setenv("SPARSEFLUID_THREAD_ORDER", str(order))
             yield
 

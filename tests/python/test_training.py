@@ -110,6 +110,14 @@ def test_the_learning_rate_is_a_variable_times_each_parameters_factor(place):
     assert [read_tensor(w.name)[0] for w in weights] == [-21, -5.25, 0]
 
 
+def test_two_optimizers_share_one_backward_pass(place):
+    weights = [layers.create_parameter([1], "float32", name, is_bias=True) for name in "ab"]
+    first, second = fluid.append_backward(layers.scale(layers.sum(weights), 4))
+    fluid.optimizer.SGD(1).apply_gradients([first])
+    fluid.optimizer.Adagrad(1, epsilon=0).apply_gradients([second])
+    assert models.started(place).run(fetch_list=weights) == [-4, -1]
+
+
 def test_setters_on_a_table_write_through(place):
     keys = layers.data("keys", [1], dtype="int64")
     rows = layers.sparse_embedding(keys, [1000, 2], param_attr=fluid.ParamAttr("w", Constant(9)))

@@ -1,60 +1,90 @@
 """The sizes and inputs of the workloads."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 SETS = 8  # Inputs rotate through this many sets, so that the cache cannot serve a repeat.
+RATE = 0.01
+SECTIONS = 8
+CTR_SLOTS, CTR_NUMBERS, CTR_HIDDEN = 26, 13, (400, 400, 400)
 
 Ids = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Contender:
-    """`step(i)` is timed on input set i. `answer()` runs set 0, for comparing with the others."""
-
-    step: Callable[[int], object]
-    answer: Callable[[], list[Any]]
-
-
-@dataclass(frozen=True)
 class Cell:
     device: str
     width: int
-    distribution: str
+    distribution: str  # uniform, skewed or same
     rows: int
-    count: int
-
-    @staticmethod
-    def standard(device: str, width: int, distribution: str) -> "Cell":
-        rows, count = (1 << 22, 1 << 18) if device == "cpu" else (1 << 24, 1 << 20)
-        return Cell(device, width, distribution, rows, count)
+    count: int  # Of ids in a call.
+    bag_lengths: tuple[int, ...] = (16,)  # Repeated until the ids run out.
 
     @cached_property
     def ids(self) -> list[Ids]:
         return [draw_ids(self.count, self.rows, self.distribution, seed) for seed in range(SETS)]
 
     @cached_property
-    def table(self) -> Floats:
-        return _uniform(self.rows, self.width, SETS)
+    def offsets(self) -> Ids:
+        ends = np.cumsum(np.resize(self.bag_lengths, self.count * len(self.bag_lengths)))
+        return np.concatenate([[0], ends[ends < self.count], [self.count]])
 
-    @cached_property
-    def gradients(self) -> list[Floats]:
-        return [_uniform(self.count, self.width, seed) for seed in range(SETS)]
+    def table(self) -> Floats:
+        return floats(self.rows, self.width, SETS)
+
+    def gradients(self, pooled: bool = False) -> list[Floats]:
+        count = len(self.offsets) - 1 if pooled else self.count
+        return [floats(count, self.width, seed) for seed in range(SETS)]
+
+
+def standard_cells(device: str, workload: str) -> list[Cell]:
+    rows, count, batch = (1 << 22, 1 << 18, 1024) if device == "cpu" else (1 << 24, 1 << 20, 8192)
+    if workload == "ctr":
+        return [Cell(device, 16, "skewed", rows, batch * CTR_SLOTS)]
+    return [Cell(device, w, d, rows, count) for w in (16, 64, 128) for d in ("uniform", "skewed")]
 
 
 def draw_ids(count: int, rows: int, distribution: str, seed: int) -> Ids:
-    """Uniform, or skewed by a power law of exponent 1.05 with the hot rows far apart."""
+    """Skewed is a power law of exponent 1.05, with the hot rows far apart."""
     u = np.random.default_rng(seed).random(count)
-    rank = ((rows**-0.05 - 1) * u + 1) ** -20 - 1 if distribution == "skewed" else u * rows
-    ids: Ids = rank.astype(np.int64) * 2654435761 % rows
+    ranks = {
+        "uniform": u * rows,
+        "skewed": ((rows**-0.05 - 1) * u + 1) ** -20 - 1,
+        "same": 0 * u + 1,
+    }
+    ids: Ids = ranks[distribution].astype(np.int64) * 2654435761 % rows
     return ids
 
 
-def _uniform(rows: int, width: int, seed: int) -> Floats:
-    return np.random.default_rng(seed).random((rows, width), np.float32)
+def keys_of(ids: Ids) -> Ids:
+    """Spreads ids over all 64 bits, one to one, for a growing table."""
+    z = (ids.astype(np.uint64) + np.uint64(1)) * np.uint64(0xBF58476D1CE4E5B9)
+    return ((z ^ (z >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)).view(np.int64)
+
+
+def floats(rows: int, width: int, seed: int) -> Floats:
+    """In [0, 1). They repeat after a prime number of them, which is quicker than drawing all."""
+    return np.resize(np.random.default_rng(seed).random(1_000_003, np.float32), (rows, width))
+
+
+@dataclass(frozen=True)
+class CtrData:
+    """The click model's starting weights, and for each set its numbers and labels."""
+
+    weights: list[Floats]
+    numbers: list[Floats]
+    labels: list[Floats]
+
+    @staticmethod
+    def of(cell: Cell) -> "CtrData":
+        sizes = (CTR_SLOTS * cell.width + CTR_NUMBERS, *CTR_HIDDEN, 1)
+        batch = cell.count // CTR_SLOTS
+        return CtrData(
+            [(floats(sizes[i], sizes[i + 1], i) - 0.5) / 10 for i in range(len(sizes) - 1)],
+            [floats(batch, CTR_NUMBERS, seed) for seed in range(SETS)],
+            [(floats(batch, 1, SETS + seed) < 0.25).astype(np.float32) for seed in range(SETS)],
+        )

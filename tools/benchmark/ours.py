@@ -1,86 +1,142 @@
-"""Each workload through sparsefluid's public API."""
+"""Each workload through sparsefluid's public API, on feeds that are already in place."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import sparsefluid as fluid
 from sparsefluid import layers
+from sparsefluid.initializer import Constant
 
-from .cells import SETS, Cell, Contender
+from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, keys_of
+from .timing import Contender
+
+_TABLE = fluid.ParamAttr("table", Constant())
 
 
-class _Session:
-    """Builds a program in its block, then runs it on feeds that are already in place."""
-
-    def __init__(self, cell: Cell) -> None:
-        self.cell = cell
+class _Builder:
+    def __init__(self, cell: Cell, grows: bool) -> None:
+        self.cell, self.grows = cell, grows
         self.place = fluid.CUDAPlace(0) if cell.device == "cuda" else fluid.CPUPlace()
-        self.main, self.startup, self.scope = fluid.Program(), fluid.Program(), fluid.Scope()
-        self.executor = fluid.Executor(self.place)
+        self.scope, self.executor = fluid.Scope(), fluid.Executor(self.place)
+        self.feeds: list[dict[str, Any]] = [{} for _ in range(SETS)]
 
-    def tensor(self, values: Any) -> fluid.LoDTensor:
-        return fluid.create_lod_tensor(values, [], self.place)
+    def feed(self, name: str, arrays: list[Any], lod: list[Ids] | None = None) -> None:
+        for feed, array in zip(self.feeds, arrays, strict=True):
+            feed[name] = fluid.create_lod_tensor(array, [], self.place)
+            feed[name].set_lod(lod or [])
 
-    def table(self) -> fluid.Variable:
-        self.scope.var("table").get_tensor().set(self.cell.table, self.place)
-        return self.main.global_block().create_var("table", self.cell.table.shape, persistable=True)
+    def data(self, name: str, arrays: list[Any], lod: list[Ids] | None = None) -> fluid.Variable:
+        self.feed(name, arrays, lod)
+        return layers.data(name, arrays[0].shape[1:], dtype=arrays[0].dtype)
 
-    def sparse_input(self) -> tuple[fluid.Variable, list[dict[str, Any]]]:
-        feeds = []
-        for ids, values in zip(self.cell.ids, self.cell.gradients, strict=True):
-            rows = fluid.core.SelectedRows(ids, self.cell.rows)
-            rows.get_tensor().set(values, self.place)
-            feeds.append({"rows": rows})
+    def look_up(self, name: str, ids: list[Ids], lod: list[Ids] | None = None) -> fluid.Variable:
+        fed = self.data(name, [(keys_of(i) if self.grows else i)[:, None] for i in ids], lod)
+        if self.grows:
+            return layers.sparse_embedding(fed, self.cell.width, param_attr=_TABLE)
+        return layers.embedding(fed, [self.cell.rows, self.cell.width], True, param_attr=_TABLE)
+
+    def selected_rows(self) -> fluid.Variable:
+        for feed, ids, values in zip(self.feeds, self.cell.ids, self.cell.gradients(), strict=True):
+            feed["rows"] = fluid.core.SelectedRows(ids, self.cell.rows)
+            feed["rows"].get_tensor().set(values, self.place)
         kind = fluid.core.VarDesc.VarType.SELECTED_ROWS
-        return layers.data("rows", self.cell.table.shape, False, type=kind), feeds
+        return layers.data("rows", [self.cell.rows, self.cell.width], False, type=kind)
 
-    def stepper(
-        self, feeds: list[dict[str, Any]], fetches: list[fluid.Variable]
-    ) -> Callable[[int], list[Any]]:
-        return lambda i: self.executor.run(
-            self.main, feeds[i], fetches, scope=self.scope, return_numpy=False
+    def finish(self, *fetches: fluid.Variable) -> Contender:
+        self.executor.run(fluid.default_startup_program(), scope=self.scope)
+        if table := self.scope.find_var("table"):
+            if self.grows:
+                table.get_selected_rows().set_rows(keys_of(np.arange(self.cell.rows)))
+            values = table.get_selected_rows().get_tensor() if self.grows else table.get_tensor()
+            values.set(self.cell.table(), self.place)
+        main = fluid.default_main_program()
+        return Contender(
+            lambda i: self.executor.run(
+                main, self.feeds[i], fetches, scope=self.scope, return_numpy=False
+            ),
+            lambda results: [array for result in results for array in _arrays_of(result)],
         )
 
 
-def _ids_and_values(parts: list[fluid.core.SelectedRows]) -> list[Any]:
-    return [array for part in parts for array in (part.rows(), np.array(part.get_tensor()))]
+def _arrays_of(result: fluid.LoDTensor | fluid.core.SelectedRows) -> list[Any]:
+    return [result] if isinstance(result, fluid.LoDTensor) else [result.rows(), result.get_tensor()]
 
 
-def _lookup(session: _Session) -> Contender:
-    ids = layers.data("ids", [1], dtype="int64")
-    session.main.global_block().append_op(
-        "lookup_table", {"W": session.table(), "Ids": ids}, {"Out": "out"}
-    )
-    feeds = [{"ids": session.tensor(session.cell.ids[i][:, None])} for i in range(SETS)]
-    step = session.stepper(feeds, [session.main.global_block().var("out")])
-    return Contender(step, lambda: step(0))
+def _copy(b: _Builder) -> Contender:
+    return b.finish(layers.concat([b.data("x", b.cell.gradients())]))
 
 
-def _merge(session: _Session) -> Contender:
-    rows, feeds = session.sparse_input()
-    step = session.stepper(feeds, [layers.sum(rows)])
-    return Contender(step, lambda: _ids_and_values(step(0)))
+def _lookup(b: _Builder) -> Contender:
+    return b.finish(b.look_up("ids", b.cell.ids))
 
 
-def _scatter(session: _Session) -> Contender:
-    rows, feeds = session.sparse_input()
-    table = session.table()
-    layers.sums([table, rows], out=table)
-    return Contender(session.stepper(feeds, []), lambda: session.stepper(feeds, [table])(0))
+def _bags(b: _Builder) -> fluid.Variable:
+    return layers.sequence_pool(b.look_up("ids", b.cell.ids, [b.cell.offsets]), "sum")
 
 
-def _split(session: _Session) -> Contender:
-    rows, feeds = session.sparse_input()
-    step = session.stepper(feeds, layers.split_selected_rows(rows, [session.cell.rows // 8] * 8))
-    return Contender(step, lambda: _ids_and_values(step(0)))
+def _merge(b: _Builder) -> Contender:
+    return b.finish(layers.sum(b.selected_rows()))
 
 
-WORKLOADS = {"lookup": _lookup, "merge": _merge, "scatter": _scatter, "split": _split}
+def _scatter(b: _Builder) -> Contender:
+    table = layers.create_parameter([b.cell.rows, b.cell.width], "float32", attr=_TABLE)
+    layers.sums([table, b.selected_rows()], out=table)
+    return Contender(b.finish().step, lambda _: [b.scope.var("table").get_tensor()])
+
+
+def _split(b: _Builder) -> Contender:
+    heights = [b.cell.rows // SECTIONS] * SECTIONS
+    return b.finish(*layers.split_selected_rows(b.selected_rows(), heights))
+
+
+def _train(b: _Builder) -> Contender:
+    pooled = _bags(b)
+    fluid.optimizer.Adagrad(RATE).minimize(layers.mean(pooled))
+    b.feed(f"{pooled.name}@GRAD", b.cell.gradients(pooled=True))  # As the peers' backward takes it.
+    return b.finish(pooled)
+
+
+def _sequence(b: _Builder) -> Contender:
+    rows = b.look_up("ids", b.cell.ids)
+    fluid.optimizer.SGD(RATE).minimize(layers.mean(rows))
+    b.feed(f"{rows.name}@GRAD", b.cell.gradients())
+    return b.finish(rows)
+
+
+def _ctr(b: _Builder) -> Contender:
+    data = CtrData.of(b.cell)
+    slots = [
+        b.look_up(f"slot{s}", [ids[s::CTR_SLOTS] for ids in b.cell.ids]) for s in range(CTR_SLOTS)
+    ]
+    x = layers.concat([*slots, b.data("numbers", data.numbers)], axis=1)
+    for i, weight in enumerate(data.weights):
+        x = layers.fc(
+            x, weight.shape[1], param_attr=f"w{i}", act="relu" if weight.shape[1] > 1 else None
+        )
+    loss = layers.mean(layers.sigmoid_cross_entropy_with_logits(x, b.data("label", data.labels)))
+
+    # One backward pass serves two optimizers: Adagrad for the table and Adam for the rest.
+    pairs = fluid.append_backward(loss)
+    fluid.optimizer.Adagrad(RATE).apply_gradients([p for p in pairs if p[0].name == "table"])
+    fluid.optimizer.Adam().apply_gradients([p for p in pairs if p[0].name != "table"])
+    contender = b.finish(loss)
+    for i, weight in enumerate(data.weights):
+        b.scope.var(f"w{i}").get_tensor().set(weight, b.place)
+    return contender
 
 
 def contender(workload: str, cell: Cell) -> Contender:
-    session = _Session(cell)
-    with fluid.program_guard(session.main, session.startup):
-        return WORKLOADS[workload](session)
+    build = {
+        "copy": _copy,
+        "lookup": _lookup,
+        "pooled": lambda b: b.finish(_bags(b)),
+        "merge": _merge,
+        "scatter": _scatter,
+        "split": _split,
+        "train": _train,
+        "sequence": _sequence,
+        "ctr": _ctr,
+    }[workload.removeprefix("growing ")]
+    with fluid.program_guard(fluid.Program(), fluid.Program()):
+        return build(_Builder(cell, workload.startswith("growing ")))

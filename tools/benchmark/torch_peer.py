@@ -4,44 +4,137 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn import functional
 
-from .cells import Cell, Contender
+from .cells import CTR_SLOTS, RATE, SECTIONS, Cell, CtrData
+from .timing import Contender
 
 torch.set_flush_denormal(True)
 torch.sparse.check_sparse_tensor_invariants.disable()
 
+Step = Callable[[int], list[Any]]
 
-def contender(workload: str, cell: Cell) -> Contender:
-    def own(array: Any) -> Any:
-        return torch.from_numpy(array).to(cell.device, copy=True)
 
-    ids, gradients = [*map(own, cell.ids)], [*map(own, cell.gradients)]
-    table, out = own(cell.table), torch.empty_like(gradients[0])
+def tensors(cell: Cell, arrays: list[Any]) -> list[Any]:
+    """Copies, so that they are in PyTorch's own memory, on huge pages."""
+    return [torch.from_numpy(array).to(cell.device, copy=True) for array in arrays]
 
-    def merge(i: int) -> list[Any]:
-        merged = torch.sparse_coo_tensor(ids[i][None], gradients[i], table.shape).coalesce()
-        return [merged.indices()[0], merged.values()]
 
-    def split(i: int) -> list[Any]:
-        height = cell.rows // 8
-        sections = (ids[i] // height).to(torch.uint8)
-        order = torch.argsort(sections, stable=True)
-        sizes = torch.bincount(sections, minlength=8).tolist()
-        torch.index_select(gradients[i], 0, order, out=out)
-        parts = zip((ids[i][order] % height).split(sizes), out.split(sizes), strict=True)
-        return [array for part in parts for array in part]
-
-    steps: dict[str, Callable[[int], list[Any]]] = {
-        "lookup": lambda i: [torch.index_select(table, 0, ids[i], out=out)],
-        "merge": merge,
-        "scatter": lambda i: [table.index_add_(0, ids[i], gradients[i])],
-        "split": split,
-    }
-
-    def step(i: int) -> list[Any]:
-        results = steps[workload](i)
+def from_step(cell: Cell, step: Step) -> Contender:
+    def finished(i: int) -> list[Any]:
+        results = step(i)
         if cell.device == "cuda":
             torch.cuda.synchronize()  # As our own run does.
         return results
 
-    return Contender(step, lambda: [result.cpu().numpy() for result in step(0)])
+    return Contender(finished, lambda results: [r.detach().cpu().numpy() for r in results])
+
+
+def _copy(cell: Cell) -> Step:
+    out, *sources = tensors(cell, [cell.gradients()[0], *cell.gradients()])
+    return lambda i: [out.copy_(sources[i])]
+
+
+def _lookup(cell: Cell) -> Step:
+    table, *ids = tensors(cell, [cell.table(), *cell.ids])
+    out = table.new_empty(cell.count, cell.width)
+    return lambda i: [torch.index_select(table, 0, ids[i], out=out)]
+
+
+def _pooled(cell: Cell) -> Step:
+    table, starts, *ids = tensors(cell, [cell.table(), cell.offsets[:-1], *cell.ids])
+    return lambda i: [functional.embedding_bag(ids[i], table, starts, mode="sum")]
+
+
+def _merge(cell: Cell) -> Step:
+    ids, values = tensors(cell, cell.ids), tensors(cell, cell.gradients())
+
+    def step(i: int) -> list[Any]:
+        merged = torch.sparse_coo_tensor(
+            ids[i][None], values[i], (cell.rows, cell.width)
+        ).coalesce()
+        return [merged.indices(), merged.values()]
+
+    return step
+
+
+def _scatter(cell: Cell) -> Step:
+    table, *ids = tensors(cell, [cell.table(), *cell.ids])
+    values = tensors(cell, cell.gradients())
+    return lambda i: [table.index_add_(0, ids[i], values[i])]
+
+
+def _split(cell: Cell) -> Step:
+    ids, values = tensors(cell, cell.ids), tensors(cell, cell.gradients())
+    out, height = torch.empty_like(values[0]), cell.rows // SECTIONS
+
+    def step(i: int) -> list[Any]:
+        sections = (ids[i] // height).to(torch.uint8)
+        order = torch.argsort(sections, stable=True)
+        sizes = torch.bincount(sections, minlength=SECTIONS).tolist()
+        torch.index_select(values[i], 0, order, out=out)
+        parts = zip((ids[i][order] % height).split(sizes), out.split(sizes), strict=True)
+        return [array for part in parts for array in part]
+
+    return step
+
+
+def _trained(cell: Cell, pooled: bool) -> Step:
+    table, starts, *ids = tensors(cell, [cell.table(), cell.offsets[:-1], *cell.ids])
+    weight, gradients = torch.nn.Parameter(table), tensors(cell, cell.gradients(pooled))
+    optimizer = (
+        torch.optim.Adagrad([weight], RATE, eps=1e-6) if pooled else torch.optim.SGD([weight], RATE)
+    )
+
+    def step(i: int) -> list[Any]:
+        weight.grad = None
+        if pooled:
+            out = functional.embedding_bag(ids[i], weight, starts, mode="sum", sparse=True)
+        else:
+            out = functional.embedding(ids[i], weight, sparse=True)
+        out.backward(gradients[i])
+        optimizer.step()
+        return [out]
+
+    return step
+
+
+def _ctr(cell: Cell) -> Step:
+    data = CtrData.of(cell)
+    table, *weights = map(torch.nn.Parameter, tensors(cell, [cell.table(), *data.weights]))
+    biases = [torch.nn.Parameter(weight.new_zeros(weight.shape[1])) for weight in weights]
+    ids = tensors(cell, [batch.reshape(-1, CTR_SLOTS) for batch in cell.ids])
+    numbers, labels = tensors(cell, data.numbers), tensors(cell, data.labels)
+    optimizers = [
+        torch.optim.Adagrad([table], RATE, eps=1e-6),
+        torch.optim.Adam([*weights, *biases], fused=True),
+    ]
+
+    def step(i: int) -> list[Any]:
+        x = torch.cat([functional.embedding(ids[i], table, sparse=True).flatten(1), numbers[i]], 1)
+        for weight, bias in zip(weights, biases, strict=True):
+            x = torch.addmm(bias, x, weight)
+            x = x if weight is weights[-1] else x.relu_()
+        loss = functional.binary_cross_entropy_with_logits(x, labels[i])
+        loss.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        return [loss]
+
+    return step
+
+
+def contender(workload: str, cell: Cell) -> Contender:
+    builders: dict[str, Callable[[Cell], Step]] = {
+        "copy": _copy,
+        "lookup": _lookup,
+        "pooled": _pooled,
+        "merge": _merge,
+        "scatter": _scatter,
+        "split": _split,
+        "train": lambda cell: _trained(cell, pooled=True),
+        "sequence": lambda cell: _trained(cell, pooled=False),
+        "ctr": _ctr,
+    }
+    return from_step(cell, builders[workload.removeprefix("growing ")](cell))

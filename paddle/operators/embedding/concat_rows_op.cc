@@ -6,7 +6,7 @@ namespace {
 void Infer(InferContext& c) { InferLookup(c, /*drop_final_one=*/false); }
 
 struct ConcatRowsKernel final : OpKernel {
-  void Compute(KernelContext& c) const override { RunLookup(c, /*absent_is_zero=*/false); }
+  void Compute(KernelContext& c) const override { RunLookup(c, QueryOf(c, Absent::kError)); }
 };
 
 }  // namespace

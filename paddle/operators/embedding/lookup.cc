@@ -1,9 +1,15 @@
 #include "paddle/operators/embedding/lookup.h"
 
+#include "paddle/operators/init/initializer_attrs.h"
 #include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
 namespace {
+
+kernels::Padding PaddingOf(const OpContext& c) {
+  const int64_t id = c.Attr<int64_t>("padding_idx");
+  return {id != -1 || c.Attr<bool>("literal_padding"), id};
+}
 
 void MakeGrad(GradBuilder& g) {
   // Its gradient would have to be positional, and a lookup's is by key.
@@ -31,7 +37,7 @@ struct LookupGradKernel final : OpKernel {
     ids = ids.Reshaped({ids.numel()});
     Tensor grads = c.Values("Out@GRAD").Reshaped({ids.numel(), out.meta.dims[1]});
     if (!out.meta.is_sparse()) {
-      c.CheckIds(c.In("Ids"), ids.span<const int64_t>(), padding, ids.data<int64_t>(),
+      c.CheckIds(JustOne(c.In("Ids")), ids.span<const int64_t>(), padding, ids.data<int64_t>(),
                  IdCheck::kRowOf, c.In("W"), out.meta.dims[0]);
     }
     if (padding.enabled) DropPadding(c, padding, ids, grads);
@@ -62,19 +68,35 @@ OpSchema& AddPaddingAttrs(OpSchema& schema) {
       .Attr("literal_padding", false, "Makes `padding_idx` an id even when it is -1.");
 }
 
-kernels::Padding PaddingOf(const OpContext& c) {
-  const int64_t id = c.Attr<int64_t>("padding_idx");
-  return {id != -1 || c.Attr<bool>("literal_padding"), id};
+OpSchema& AddAbsentKeyAttrs(OpSchema& schema) {
+  return AddUniformAttrs(
+      schema.Attr("auto_grown_table", true, "If false, an absent key is an error.")
+          .Attr("is_test", false, "If true, an absent key reads as zeros and W does not change."));
+}
+
+Query QueryOf(const OpContext& c, Absent absent) {
+  return {SpanOf(c.Inputs("Ids")), PaddingOf(c), absent};
+}
+
+Query QueryOf(const OpContext& c) {
+  if (c.Attr<bool>("is_test")) return QueryOf(c, Absent::kZeros);
+  Query query = QueryOf(c, c.Attr<bool>("auto_grown_table") ? Absent::kInserted : Absent::kError);
+  query.initializer = UniformOf(c);
+  return query;
+}
+
+VarMeta LookupMeta(const VarMeta& w, const VarMeta& ids, bool drop_final_one) {
+  const int rank = ids.dims.rank();
+  const bool drop = drop_final_one && rank > 1 && SizesFit(ids.dims.back(), 1);
+  const Dims dims = ids.dims.First(drop ? rank - 1 : rank).Append(w.dims[1]);
+  return {VarKind::kLoDTensor, w.dtype, dims, ids.lod_level, ids.lod};
 }
 
 void InferLookup(InferContext& c, bool drop_final_one) {
   const VarMeta& w = c.Meta("W");
   const VarMeta& ids = c.Meta("Ids");
   if (!ids.is_sparse()) {
-    const int rank = ids.dims.rank();
-    const bool drop = drop_final_one && rank > 1 && SizesFit(ids.dims.back(), 1);
-    const Dims dims = ids.dims.First(drop ? rank - 1 : rank).Append(w.dims[1]);
-    c.SetOutput("Out", {VarKind::kLoDTensor, w.dtype, dims, ids.lod_level, ids.lod});
+    c.SetOutput("Out", LookupMeta(w, ids, drop_final_one));
   } else if (c.DeclaredKind("Out") == VarKind::kSelectedRows) {
     c.SetOutput(
         "Out",
@@ -84,9 +106,8 @@ void InferLookup(InferContext& c, bool drop_final_one) {
   }
 }
 
-void RunLookup(KernelContext& c, bool absent_is_zero) {
-  c.Set("Out", LookUp(c, c.In("W"), c.TableIn("W"),
-                      {c.In("Ids"), c.Ids("Ids"), PaddingOf(c), absent_is_zero}));
+void RunLookup(KernelContext& c, const Query& query) {
+  c.Set("Out", FoundRows(c, c.In("W"), c.TableIn("W"), query).Gather());
 }
 
 void AddLookupGradient(OpRegistry& ops, OpSchema& schema) {

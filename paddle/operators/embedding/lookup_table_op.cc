@@ -14,7 +14,9 @@ void Infer(InferContext& c) {
 void InferV2(InferContext& c) { InferLookup(c, /*drop_final_one=*/false); }
 
 struct LookupKernel final : OpKernel {
-  void Compute(KernelContext& c) const override { RunLookup(c, c.Attr<bool>("is_test")); }
+  void Compute(KernelContext& c) const override {
+    RunLookup(c, QueryOf(c, c.Attr<bool>("is_test") ? Absent::kZeros : Absent::kError));
+  }
 };
 
 void Register(OpRegistry& ops, const char* type, OpSchema::InferFunction infer, const char* out) {

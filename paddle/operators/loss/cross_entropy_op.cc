@@ -27,8 +27,8 @@ struct HardLabels {
       : classes(c.Ids("Label")),
         labels{classes.data<int64_t>(), {true, c.Attr<int32_t>("ignore_index")}},
         probabilities(c.Values("X").matrix<const T>(c.Meta("X").dims.rank() - 1)) {
-    c.CheckIds(c.In("Label"), classes.span<const int64_t>(), labels.ignored, labels.classes,
-               IdCheck::kClassOf, c.In("X"), probabilities.width);
+    c.CheckIds(JustOne(c.In("Label")), classes.span<const int64_t>(), labels.ignored,
+               labels.classes, IdCheck::kClassOf, c.In("X"), probabilities.width);
   }
 
   Tensor classes;

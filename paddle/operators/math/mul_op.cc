@@ -1,3 +1,4 @@
+// `mul`, and `fused_mul`, which also adds a bias and applies an activation.
 #include "paddle/operators/op.h"
 #include "paddle/operators/tensor_math.h"
 
@@ -41,6 +42,30 @@ struct MulKernel final : OpKernel {
   }
 };
 
+std::optional<kernels::UnaryFormula> ActivationOf(const OpContext& c) {
+  const std::string& name = c.Attr<std::string>("activation");
+  if (name == "relu") return kernels::Relu{};
+  if (name == "sigmoid") return kernels::Sigmoid{};
+  Require(name.empty(), "there is no activation \"", name, "\"");
+  return std::nullopt;
+}
+
+void InferFused(InferContext& c) {
+  Infer(c);
+  const Dims& y = c.Meta("Y").dims;
+  const Dims row = {y.Product(c.Attr<int32_t>("y_num_col_dims"), y.rank())};
+  Require(!c.Has("Bias") || c.Meta("Bias").dims.Fits(row), "its bias must have shape ", row);
+}
+
+template <class T>
+struct FusedMulKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const auto [x, y] = Factors<T>(c);
+    const T* bias = c.Has("Bias") ? c.Values("Bias").data<T>() : nullptr;
+    c.Set("Out", TensorMath<T>(c).Product({x}, {y}, {bias, ActivationOf(c)}));
+  }
+};
+
 template <class T>
 struct MulGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
@@ -65,6 +90,11 @@ void RegisterMul(OpRegistry& ops) {
       .Infer(Infer)
       .FloatKernels<MulKernel>();
   ops.AddGradient("mul", {.of = {"X", "Y"}, .reads = {"X", "Y"}}).FloatKernels<MulGradKernel>();
+  ops.AddFusedTwin("mul")
+      .Input("Bias", "Added to every row.", {.optional = true})
+      .Attr("activation", std::string(), "relu, sigmoid or nothing.")
+      .Infer(InferFused)
+      .FloatKernels<FusedMulKernel>();
 }
 
 }  // namespace sparsefluid::operators

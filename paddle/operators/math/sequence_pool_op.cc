@@ -1,39 +1,31 @@
-#include <algorithm>
-
 #include "paddle/operators/op.h"
+#include "paddle/operators/pooling.h"
 
 namespace sparsefluid::operators {
 namespace {
 
 kernels::Pooling PoolingOf(const OpContext& c) {
-  const std::string& name = c.Attr<std::string>("pooltype");
-  if (name == "SUM") return kernels::Pooling::kSum;
-  if (name == "AVERAGE") return kernels::Pooling::kAverage;
-  Require(name == "SQRT", "pooltype must be SUM, AVERAGE or SQRT, not \"", name, "\"");
-  return kernels::Pooling::kSqrt;
+  return kernels::PoolingNamed(c.Attr<std::string>("pooltype"));
 }
 
 void Infer(InferContext& c) {
   PoolingOf(c);
-  VarMeta out = c.Meta("X");
-  // A feed may bring a LoD that its variable does not declare, so only a run can miss one.
-  Require(out.lod == nullptr || out.lod_level > 0, c.In("X"),
-          " has no LoD; feed its ids as a LoDTensor or a (values, offsets) pair");
-  out.dims[0] = out.lod != nullptr ? out.lod->sequence_count() : kUnknown;
-  out.lod_level = std::max(out.lod_level - 1, 0);
-  c.SetOutput("Out", out);
+  c.SetOutput("Out", PooledMeta(c.Meta("X"), c.In("X")));
 }
 
 kernels::Bags BagsOf(const KernelContext& c) {
-  return {c.Meta("X").lod->placed_innermost(), PoolingOf(c)};
+  return operators::BagsOf(c.Meta("X"), PoolingOf(c));
 }
 
 template <class T>
 struct SequencePoolKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    c.kernels<T>().pool->Pool(BagsOf(c), c.Values("X").matrix<const T>(),
-                              static_cast<T>(c.Attr<double>("pad_value")),
-                              c.Allocate("Out").matrix<T>());
+    const Matrix<const T> x = c.Values("X").matrix<const T>();
+    const kernels::Lookup<T> in_turn{{nullptr, x.rows},
+                                     BagsOf(c),
+                                     static_cast<T>(c.Attr<double>("pad_value")),
+                                     c.Allocate("Out").data<T>()};
+    c.kernels<T>().pool->LookUp(x, JustOne(in_turn));
   }
 };
 

@@ -22,6 +22,7 @@ void RegisterAdagrad(OpRegistry& ops) {
       .Attr("epsilon", 1e-6, "")
       .Attr("initial_accumulator_value", 0.0, "Where a table's moments start.")
       .FloatKernels<AdagradKernel>();
+  AddFusedOptimizer(ops, "adagrad");
 }
 
 }  // namespace sparsefluid::operators

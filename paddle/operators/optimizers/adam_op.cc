@@ -41,6 +41,7 @@ void RegisterAdam(OpRegistry& ops) {
       .Attr("lazy_mode", false, "Moves only the rows that Grad names, as on a table.")
       .Ignores({"min_row_size_to_use_multithread"})
       .FloatKernels<AdamKernel>();
+  AddFusedOptimizer(ops, "adam");
 }
 
 }  // namespace sparsefluid::operators

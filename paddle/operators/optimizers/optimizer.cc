@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "paddle/operators/found_rows.h"
+#include "paddle/operators/pooling.h"
 #include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
@@ -25,14 +27,30 @@ void CheckWeightState(const InferContext& c, const OutputSchema& output) {
   RequireSameShape(c.In(Key(slot)), param);
 }
 
-// The optional inputs are the weights' states, and the rest after Param and Grad are scalars.
+void CheckLookupGradients(const InferContext& c) {
+  const std::vector<Argument>& slots = c.Inputs("Slots");
+  const std::vector<Argument>& grads = c.Inputs("Grads");
+  Require(grads.size() == slots.size() && c.Meta("Param").dims.rank() == 2,
+          "needs a matrix, and a gradient for each lookup");
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const VarMeta& found = slots[i].meta;
+    const Dims dims = PoolingAt(c, i, found) == kernels::Pooling::kNone
+                          ? found.dims
+                          : PooledMeta(found, slots[i]).dims;
+    const int64_t expected = dims.numel() * c.Meta("Param").dims[1];
+    Require(dims.numel() == kUnknown || SizesFit(grads[i].meta.dims.numel(), expected), grads[i],
+            " has shape ", grads[i].meta.dims, ", but must have ", expected, " numbers");
+  }
+}
+
+// The optional inputs are the weights' states, and the other single dense ones are scalars.
 void Infer(InferContext& c) {
   const Argument& param = c.In("Param");
-  CheckGradient(c.In("Grad"), param);
+  c.schema().internal ? CheckLookupGradients(c) : CheckGradient(c.In("Grad"), param);
   Require(!param.meta.is_sparse() || c.Out("ParamOut").name == param.name, param,
           " is a table, so it must also be ParamOut");
   for (const InputSchema& input : c.schema().inputs) {
-    if (input.rules.optional || input.rules.form != Form::kDense) continue;
+    if (input.rules.optional || input.rules.list || input.rules.form != Form::kDense) continue;
     const Argument& scalar = c.In(Key(input.name));
     Require(SizesFit(scalar.meta.dims.numel(), 1), scalar, " must be one number, but has shape ",
             scalar.meta.dims);
@@ -44,21 +62,63 @@ void Infer(InferContext& c) {
   }
 }
 
+// A sparse gradient whose ids are rows of the parameter's memory, and the tensors that it views.
+template <class T>
+struct RowGradient {
+  std::vector<kernels::SparseRows<T>> parts;
+  std::vector<Tensor> held;
+};
+
+template <class T>
+RowGradient<T> FromSelectedRows(const KernelContext& c, const Table* table) {
+  const Argument& grad = c.In("Grad");
+  kernels::SparseRows<T> rows = SparseRowsOf<T>(grad);
+  if (table == nullptr) {
+    CheckRowsOf(c, grad, c.In("Param"));
+    return {{rows}};
+  }
+  const Tensor slots = FindSlots(c, c.In("Param"), *table, *grad.meta.rows, {JustOne(grad)});
+  rows.ids = slots.span<const int64_t>();
+  return {{rows}, {slots}};
+}
+
+template <class T>
+RowGradient<T> FromLookups(const KernelContext& c) {
+  RowGradient<T> gradient;
+  for (const Argument& slots : c.Inputs("Slots")) {
+    const size_t i = gradient.parts.size();
+    const Span<const int64_t> rows = c.Values(slots).span<const int64_t>();
+    const kernels::Bags bags = BagsOf(slots.meta, PoolingAt(c, i, slots.meta));
+    const Tensor& values = c.Values(c.Inputs("Grads")[i]);
+    const T* first = values.data<T>();
+    if (bags.pooled() && bags.pooling != kernels::Pooling::kSum) {
+      first =
+          gradient.held.emplace_back(c.place(), values.dtype(), values.dims()).template data<T>();
+      c.kernels<T>().pool->Weigh(bags, values.matrix<const T>(),
+                                 gradient.held.back().template data<T>());
+    }
+    gradient.parts.push_back({rows, first, bags});
+  }
+  return gradient;
+}
+
+template <class T>
+RowGradient<T> GradientOf(const KernelContext& c, const Table* table) {
+  return c.schema().internal ? FromLookups<T>(c) : FromSelectedRows<T>(c, table);
+}
+
 template <class T>
 void UpdateTable(const KernelContext& c, Table& table, const kernels::UpdateRule<T>& rule,
                  WeightStates states, double initial_state) {
-  const Argument& grad = c.In("Grad");
-  if (grad.meta.has_no_rows()) return;
   const std::unique_lock lock(table.mutex());
-  const Tensor slots = FindSlots(c, c.In("Param"), table, {grad, *grad.meta.rows});
-  kernels::UpdateTarget<T> target{
-      reinterpret_cast<T*>(table.rows().data), {}, table.rows().rows, table.width(), c.gate()};
+  const RowGradient<T> gradient = GradientOf<T>(c, &table);
+  const Matrix<T> rows = AsTyped<T>(table.rows());
+  kernels::UpdateTarget<T> target{rows.data, {}, rows.rows, rows.width, c.gate()};
   T** next_state = target.states;
   for (const WeightState& state : states) {
-    *next_state++ = reinterpret_cast<T*>(table.State(state.column, initial_state).data);
+    *next_state++ = AsTyped<T>(table.State(state.column, initial_state)).data;
   }
-  const kernels::SparseRows<T> by_slot{slots.span<const int64_t>(), c.Values(grad).data<T>()};
-  c.kernels<T>().merge->UpdateRows({&by_slot, 1}, rule, target);
+  c.kernels<T>().merge->UpdateRows(SpanOf(gradient.parts), rule, target);
 }
 
 }  // namespace
@@ -85,6 +145,14 @@ OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* 
   return schema.Input(name, doc).Output(name + "Out", "", {.optional = true, .updates = name});
 }
 
+void AddFusedOptimizer(OpRegistry& ops, const char* type) {
+  OpSchema& schema = ops.AddFusedTwin(type);
+  std::erase_if(schema.inputs, [](const InputSchema& input) { return input.name == "Grad"; });
+  AddPoolingAttr(schema)
+      .Input("Slots", "From `fused_lookup`.", {.elements = Elements::kIds, .list = true})
+      .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
+}
+
 template <class T>
 void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightStates states,
             UpdateOptions options) {
@@ -97,14 +165,14 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
   T** next_state = target.states;
   for (const WeightState& state : states) *next_state++ = c.Updated(state.output).data<T>();
 
-  const Argument& grad = c.In("Grad");
   const kernels::FloatKernels<T>& math = c.kernels<T>();
-  if (!grad.meta.is_sparse()) return math.dense->UpdateAll(c.Values(grad).data<T>(), rule, target);
-  CheckRowsOf(c, grad, c.In("Param"));
-  const kernels::SparseRows<T> rows = SparseRowsOf<T>(grad);
-  if (!options.every_row) return math.merge->UpdateRows({&rows, 1}, rule, target);
+  if (!c.schema().internal && !c.Meta("Grad").is_sparse()) {
+    return math.dense->UpdateAll(c.Values("Grad").data<T>(), rule, target);
+  }
+  const RowGradient<T> gradient = GradientOf<T>(c, nullptr);
+  if (!options.every_row) return math.merge->UpdateRows(SpanOf(gradient.parts), rule, target);
   const Tensor dense = Tensor::Zeros(c.place(), param.dtype(), param.dims());
-  AddRowsInto<T>(c, {rows}, dense);
+  AddRowsInto(c, gradient.parts, dense);
   math.dense->UpdateAll(dense.data<T>(), rule, target);
 }
 

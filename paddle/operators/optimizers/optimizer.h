@@ -21,6 +21,10 @@ OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, Weigh
 // Declares a further input of shape [1], and an optional output that updates it.
 OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* doc);
 
+// Adds "fused_<type>" for a finished optimizer. In place of Grad, it takes what that would have
+// been made from: the slots that lookups found, and the gradients of their results.
+void AddFusedOptimizer(OpRegistry& ops, const char* type);
+
 struct UpdateOptions {
   double initial_state = 0;  // For a table's columns.
   bool every_row = false;    // Of a dense parameter, even those that a sparse gradient leaves out.

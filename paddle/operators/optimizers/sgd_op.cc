@@ -14,6 +14,7 @@ struct SgdKernel final : OpKernel {
 
 void RegisterSgd(OpRegistry& ops) {
   AddOptimizer(ops, "sgd", "Param -= rate * Grad.", {}).FloatKernels<SgdKernel>();
+  AddFusedOptimizer(ops, "sgd");
 }
 
 }  // namespace sparsefluid::operators

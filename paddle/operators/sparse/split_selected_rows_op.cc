@@ -52,7 +52,7 @@ Sections FindSections(const KernelContext& c) {
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   const int64_t height = x.meta.dims[0];
   const Span<const int64_t> ids = x.meta.rows->span<const int64_t>();
-  c.CheckIds(x, ids, {}, ids.data, IdCheck::kSectionOf, x,
+  c.CheckIds(JustOne(x), ids, {}, ids.data, IdCheck::kSectionOf, x,
              height > 0 ? std::min(height, ends.back()) : ends.back());
 
   Sections sections{Tensor(c.place(), DType::kInt64, {ids.size}),

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "paddle/operators/found_rows.h"
 #include "paddle/operators/op.h"
 #include "paddle/operators/row_moves.h"
 #include "paddle/operators/tensor_math.h"
@@ -143,7 +144,7 @@ class UpstreamRows {
   }
 
   Tensor For(const Argument& x) const {
-    return LookUp(c_, grad_, by_key_.get(), {x, *x.meta.rows});
+    return FoundRows(c_, grad_, by_key_.get(), {JustOne(x)}).Gather();
   }
 
  private:

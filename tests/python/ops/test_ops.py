@@ -196,7 +196,9 @@ def test_bad_input_names_the_op_the_cause_and_the_line(case, target):
 
 
 def test_every_op_has_a_case_and_every_gradient_is_checked():
+    """Internal ops are held to the ones that they replace, in test_fusion.py."""
     schemas = {type: _native.schema(type) for type in _native.op_types()}
+    schemas = {type: schema for type, schema in schemas.items() if not schema.internal}
     forward_ops = {type for type, schema in schemas.items() if not schema.is_gradient}
     assert forward_ops == {case.op for case in CASES} | set(RULES)
     differentiable = {type for type, schema in schemas.items() if schema.has_gradient}

@@ -1,0 +1,37 @@
+// One thread's share of a gather: a pack of each of several rows, all loaded before any is stored.
+#pragma once
+
+#include "paddle/kernels/ids.h"
+#include "paddle/kernels/launch.cuh"
+
+namespace sparsefluid::kernels::cuda {
+
+inline constexpr int kRowsInFlight = 4;
+
+inline int64_t GatherThreads(int64_t rows, int64_t lanes) {
+  return CeilDiv(rows, kRowsInFlight) * lanes;
+}
+
+template <class P>
+SPARSEFLUID_HOST_DEVICE P PackOrZeros(Matrix<const P> table, int64_t row, int64_t lane) {
+  return InRange(row, table.rows) ? table.row(row)[lane] : P{};
+}
+
+template <class P>
+SPARSEFLUID_HOST_DEVICE void GatherShare(Matrix<const P> table, Span<const int64_t> rows, P* out,
+                                         int64_t thread) {
+  const int64_t stride = CeilDiv(rows.size, kRowsInFlight);
+  const int64_t first = thread / table.width;
+  const int64_t lane = thread % table.width;
+  P packs[kRowsInFlight];
+  for (int k = 0; k < kRowsInFlight; ++k) {
+    const int64_t i = first + k * stride;
+    packs[k] = PackOrZeros(table, i < rows.size ? rows[i] : -1, lane);
+  }
+  for (int k = 0; k < kRowsInFlight; ++k) {
+    const int64_t i = first + k * stride;
+    if (i < rows.size) out[i * table.width + lane] = packs[k];
+  }
+}
+
+}  // namespace sparsefluid::kernels::cuda

@@ -1,0 +1,68 @@
+#include "paddle/operators/embedding/lookup.h"
+#include "paddle/operators/pooling.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+void Infer(InferContext& c) {
+  const std::vector<Argument>& lists = c.Inputs("Ids");
+  const auto& drops = c.Attr<std::vector<int32_t>>("drops_final_one");
+  for (const size_t count :
+       {drops.size(), c.Attr<std::vector<double>>("pad_values").size(), c.Outputs("Out").size(),
+        c.Outputs("Rows").size(), c.Outputs("Slots").size()}) {
+    Require(count == lists.size(), "each list must have one entry for each lookup");
+  }
+  for (size_t i = 0; i < lists.size(); ++i) {
+    try {
+      const VarMeta& ids = lists[i].meta;
+      const VarMeta rows = LookupMeta(c.Meta("W"), ids, drops[i] != 0);
+      const bool pooled = PoolingAt(c, i, ids) != kernels::Pooling::kNone;
+      c.Outputs("Out")[i].meta = pooled ? PooledMeta(rows, lists[i]) : rows;
+      c.Outputs("Rows")[i].meta = rows;
+      (c.Outputs("Slots")[i].meta = ids).dtype = DType::kInt64;
+    } catch (const Error& error) {
+      throw PartError(i, error.what());
+    }
+  }
+}
+
+template <class T>
+struct FusedLookupKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const FoundRows found(c, c.In("W"), c.TableIn("W"), QueryOf(c));
+    std::vector<kernels::Lookup<T>> lookups;
+    int64_t first = 0;
+    for (const Argument& ids : c.Inputs("Ids")) {
+      const size_t i = lookups.size();
+      const Tensor slots = found.slots().SliceRows(first, first + ids.meta.dims.numel());
+      first += slots.numel();
+      lookups.push_back({slots.span<const int64_t>(), BagsOf(ids.meta, PoolingAt(c, i, ids.meta)),
+                         static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
+                         c.Allocate(c.Outputs("Out")[i]).data<T>()});
+      if (Argument& rows = c.Outputs("Rows")[i]; rows.wanted()) c.SetShapeOnly(rows);
+      if (Argument& kept = c.Outputs("Slots")[i]; kept.wanted()) c.Set(kept, slots);
+    }
+    c.kernels<T>().pool->LookUp(AsTyped<const T>(found.memory()), SpanOf(lookups));
+  }
+};
+
+}  // namespace
+
+void RegisterFusedLookup(OpRegistry& ops) {
+  OpSchema& schema =
+      ops.Add("fused_lookup", "Many lookups in one table, each perhaps pooled, in one call.")
+          .Input("W", "", {.form = Form::kDenseOrTable, .rank = 2, .changed = true})
+          .Input("Ids", "", {.elements = Elements::kIds, .list = true})
+          .Output("Out", "Each lookup's rows, or its pooled bags.", {.list = true})
+          .Output("Rows", "The shape of each lookup's rows, with no values.",
+                  {.list = true, .optional = true})
+          .Output("Slots", "Where in W each id was found.", {.list = true, .optional = true})
+          .Attr("drops_final_one", std::vector<int32_t>(), "Of each lookup's ids.")
+          .Attr("pad_values", std::vector<double>(), "What each lookup's empty bags give.")
+          .Infer(Infer)
+          .Internal()
+          .FloatKernels<FusedLookupKernel>();
+  AddPoolingAttr(AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
+}
+
+}  // namespace sparsefluid::operators

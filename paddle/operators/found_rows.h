@@ -1,0 +1,50 @@
+// From ids to rows of a fixed or growing table: the first half of every lookup.
+#pragma once
+
+#include <mutex>
+#include <shared_mutex>
+
+#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/table.h"
+
+namespace sparsefluid::operators {
+
+// What a key that a growing table lacks becomes.
+enum class Absent { kError, kZeros, kInserted };
+
+struct Query {
+  Span<const Argument> ids;  // Taken as one list.
+  kernels::Padding padding = {};
+  Absent absent = Absent::kError;
+  Uniform initializer = {};
+};
+
+// The slots of `keys`, the query's ids, without inserting any. The caller holds the table's lock.
+Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& table,
+                 const Tensor& keys, const Query& query);
+
+// Holds the table's lock while it lives.
+class FoundRows {
+ public:
+  // Rows of the dense `owner` by number if `table` is null, or else of `table` by key.
+  FoundRows(const KernelContext& c, const Argument& owner, Table* table, const Query& query);
+
+  RawRows memory() const { return memory_; }
+  // For each id, its row of `memory()`, or kNoSlot for one that reads as zeros.
+  const Tensor& slots() const { return slots_; }
+
+  // [ids, width].
+  Tensor Gather() const;
+
+ private:
+  Tensor Joined(const std::vector<Tensor>& lists, kernels::Padding blanked) const;
+
+  const KernelContext& c_;
+  std::shared_lock<std::shared_mutex> reading_;
+  std::unique_lock<std::shared_mutex> growing_;
+  DType dtype_;
+  RawRows memory_;
+  Tensor slots_;
+};
+
+}  // namespace sparsefluid::operators

@@ -1,0 +1,81 @@
+// A program being rewritten, with who reads and writes each variable. Ops are known by position.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "paddle/passes/schedule.h"
+
+namespace sparsefluid {
+
+// The questions are about the program as it was when this was made. Edits show in Finish's result.
+class Dataflow {
+ public:
+  using Position = int64_t;
+
+  Dataflow(Program program, const Boundary& boundary);
+
+  Position size() const { return std::ssize(program_.ops()); }
+  const OpDesc& op(Position at) const { return program_.ops()[at]; }
+  const VarDesc& var(const std::string& name) const { return program_.Var(name); }
+
+  // Whether any op in [begin, end) writes or changes the variable.
+  bool IsWrittenIn(const std::string& name, Position begin, Position end) const;
+  // Whether the variable has one value for the whole run, and none after it.
+  bool IsAssignedOnce(const std::string& name) const;
+  // Whether it is fetched, or any op reads it or its shape.
+  bool IsRead(const std::string& name) const { return uses(name).is_read; }
+
+  // Of a variable that passes from one op to another and is seen by no one else, except for its
+  // shape: those two ops.
+  struct Link {
+    Position writer, reader;
+  };
+  std::optional<Link> LinkOf(const std::string& name) const;
+  const std::vector<Position>& ShapeReaders(const std::string& name) const {
+    return uses(name).shape_readers;
+  }
+
+  void AddVar(VarDesc var) { program_.AddVar(std::move(var)); }
+  OpDesc& Edit(Position at) { return edited_[at]; }
+  void Erase(Position at) { edited_[at] = {}; }
+  Program Finish() &&;
+
+ private:
+  struct Uses {
+    std::vector<Position> writers, value_readers, shape_readers;
+    bool is_fed = false;
+    bool is_fetched = false;
+    bool is_read = false;
+  };
+  const Uses& uses(const std::string& name) const;
+
+  Program program_;
+  std::vector<OpDesc> edited_;
+  std::map<std::string, Uses> uses_;
+};
+
+// The variable in a slot that takes one.
+inline const std::string& InputOf(const OpDesc& op, const std::string& slot) {
+  return op.inputs.at(slot).at(0);
+}
+inline const std::string& OutputOf(const OpDesc& op, const std::string& slot) {
+  return op.outputs.at(slot).at(0);
+}
+
+template <class T>
+const T& AttrOf(const OpDesc& op, const std::string& name) {
+  return std::get<T>(op.attrs.at(name));
+}
+
+// Adds an entry to an attribute that is a list.
+template <class T>
+void AppendTo(OpDesc& op, const std::string& name, T entry) {
+  std::get<std::vector<T>>(op.attrs.try_emplace(name, std::vector<T>()).first->second)
+      .push_back(entry);
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,21 @@
+// Replaces groups of ops by single ones that give the same bits and the same errors, but write less
+// to memory. A variable that is fetched, kept or read by any other op is still computed.
+#pragma once
+
+#include "paddle/passes/schedule.h"
+
+namespace sparsefluid {
+
+class Dataflow;
+
+// For a program that is already pruned and ordered for this boundary.
+Program Fuse(Program program, const Boundary& boundary);
+
+// All lookups in one table, with the pooling that follows each, become one `fused_lookup`.
+void FuseLookups(Dataflow& flow);
+// Those lookups' gradients, their `sum` and the optimizer become one `fused_<optimizer>`.
+void FuseUpdates(Dataflow& flow);
+// A `mul`, its bias and its activation become one `fused_mul`.
+void FuseProducts(Dataflow& flow);
+
+}  // namespace sparsefluid

@@ -1,0 +1,51 @@
+// Records how long each op takes, on every thread. While it is off, an op pays for one load.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "paddle/platform/place.h"
+
+namespace sparsefluid::profiler {
+
+struct Event {
+  std::string name;
+  int64_t thread;
+  int64_t start_ns;
+  int64_t duration_ns;
+};
+
+// Throws if it is already on.
+void Start();
+std::vector<Event> Stop();
+
+// Times its own life. On CUDA it is also an NVTX range, and ends by waiting for the device, so that
+// the time is the kernels' and not just that of queueing them.
+class Range {
+ public:
+  Range(const std::string& name, Place place) : name_(name), place_(place) {
+    if (recording.load(std::memory_order_relaxed)) Begin();
+  }
+  ~Range() {
+    if (start_ns_ != kNotTimed) End();
+  }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+
+ private:
+  friend void Start();
+  friend std::vector<Event> Stop();
+  static constexpr int64_t kNotTimed = -1;
+  static std::atomic<bool> recording;
+
+  void Begin();
+  void End() noexcept;
+
+  const std::string& name_;
+  Place place_;
+  int64_t start_ns_ = kNotTimed;
+};
+
+}  // namespace sparsefluid::profiler

@@ -1,0 +1,204 @@
+"""Fusion changes which ops run, and nothing else."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import models
+import sparsefluid as fluid
+from sparsefluid import _native, layers
+from values import read
+
+OPTIMIZERS = {
+    "sgd": lambda: fluid.optimizer.SGD(0.5),
+    "adagrad": lambda: fluid.optimizer.Adagrad(0.1, initial_accumulator_value=0.1),
+    "adam": lambda: fluid.optimizer.Adam(0.05),
+    "lazy adam": lambda: fluid.optimizer.Adam(0.05, lazy_mode=True),
+}
+POOLINGS = ["sum", "average", "sqrt", None]
+ROWS = 300
+
+
+def look_up(kind, ids, width=4, dtype="float32", **options):
+    if kind == "growing":
+        return layers.sparse_embedding(ids, width, param_attr="table", dtype=dtype, **options)
+    is_sparse = kind == "fixed"
+    return layers.embedding(
+        ids, [ROWS, width], is_sparse, param_attr="table", dtype=dtype, **options
+    )
+
+
+def build(kind, optimizer="sgd", slots=4, width=4, dtype="float32"):
+    """Slots that share one table, pooled in every way, under two fully connected layers."""
+    features = []
+    for slot in range(slots):
+        pooling = POOLINGS[slot % 4]
+        ids = layers.data(f"ids{slot}", [1], dtype="int64", lod_level=bool(pooling))
+        rows = look_up(kind, ids, width, dtype, padding_idx=3)
+        features.append(layers.sequence_pool(rows, pooling, pad_value=0.1) if pooling else rows)
+    hidden = layers.fc(layers.concat(features, axis=1), 7, act="relu")
+    loss = layers.mean(layers.fc(hidden, 2, act="sigmoid"))
+    OPTIMIZERS[optimizer]().minimize(loss)
+    return loss
+
+
+def batch(seed, size=50, slots=4):
+    """With padding, empty bags, one long bag, and ids that repeat up to hundreds of times."""
+    random, feed = np.random.default_rng(seed), {}
+    for slot in range(slots):
+        lengths = random.integers(0, 4, size) + 300 * (np.arange(size) == 1)
+        count = lengths.sum() if POOLINGS[slot % 4] else size
+        ids = (random.zipf(1.4, count) % ROWS).astype([np.int64, np.int32][slot == 1])
+        feed[f"ids{slot}"] = (ids, np.cumsum([0, *lengths])) if POOLINGS[slot % 4] else ids
+    return feed
+
+
+@pytest.fixture
+def ops_run(tmp_path, capsys):
+    def run(exe, *arguments, **options):
+        with fluid.profiler.profile(tmp_path / "trace.json"):
+            exe.run(*arguments, **options)
+        events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        return Counter(event["name"] for event in events)
+
+    return run
+
+
+@pytest.fixture
+def same_either_way(set_flag, monkeypatch):
+    """Checks that training gives one result, fused or not, on one thread or several."""
+
+    def outcome(place, feeds, fetches):
+        exe = models.started(place)
+        results = [exe.run(None, feed, fetches, return_numpy=False) for feed in feeds]
+        return [read(value).values.tobytes() for step in results for value in step], models.state()
+
+    def check(*arguments):
+        outcomes = []
+        for order, (fuse, threads) in enumerate([(False, 1), (True, 1), (True, 3)]):
+            set_flag("fuse", fuse)
+            set_flag("threads", threads)
+            monkeypatch.setenv("SPARSEFLUID_THREAD_ORDER", str(order))
+            outcomes.append(outcome(*arguments))
+        assert outcomes[0] == outcomes[1] == outcomes[2]
+
+    return check
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("kind", ["growing", "fixed", "dense gradient"])
+def test_fused_and_unfused_give_the_same_bits(target, kind, optimizer, same_either_way):
+    loss = build(kind, optimizer)
+    same_either_way(target, [batch(0), batch(1, 0), batch(2, 6000), batch(3)], [loss])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [1, 10, 100])
+def test_at_any_width_and_dtype(target, width, dtype, same_either_way):
+    loss = build("growing", "adam", width=width, dtype=dtype)
+    same_either_way(target, [batch(0), batch(1, 700)], [loss])
+
+
+def test_hundreds_of_slots_are_one_call_each_way(place, same_either_way, ops_run):
+    loss = build("growing", "adagrad", slots=200)
+    same_either_way(place, [batch(0, 3, 200), batch(1, 9, 200)], [loss])
+    ops = ops_run(models.started(place), feed=batch(0, 3, 200))
+    assert {op: count for op, count in ops.items() if "fused" in op} == {
+        "fused_lookup": 1,
+        "fused_mul": 2,
+        "fused_adagrad": 1,
+    }
+    assert not [op for op in ops if op.startswith(("lookup", "sequence_pool", "sum"))]
+
+
+def test_a_fused_step_takes_no_memory_for_the_unpooled_rows(place, set_flag):
+    ids = layers.data("ids", [1], dtype="int64", lod_level=1)
+    fluid.optimizer.SGD(1).minimize(
+        layers.mean(layers.sequence_pool(look_up("fixed", ids, 256), "sum"))
+    )
+    exe, count, taken = models.started(place), 10_000, {}
+    for fuse in (True, False):
+        set_flag("fuse", fuse)
+        before = _native.memory_counts().bytes_handed_out
+        exe.run(feed={"ids": (np.arange(count) % ROWS, np.arange(0, count + 1, 100))})
+        taken[fuse] = (_native.memory_counts().bytes_handed_out - before) / (count * 256 * 4)
+    assert taken[True] < 0.25 < 2 < taken[False]
+
+
+@pytest.mark.parametrize(
+    ("fetch", "explicit"),
+    [
+        ("table@GRAD", "sum"),
+        ("table@GRAD@RENAME@1", "lookup_sparse_table_grad"),
+        ("sparse_embedding_0.tmp_0", "sequence_pool"),
+        ("sparse_embedding_0.tmp_0@GRAD", "sequence_pool_grad"),
+        ("fc_0.tmp_0", "elementwise_add"),
+        ("fc_0.tmp_1", "relu"),
+    ],
+)
+def test_what_is_fetched_stays_explicit(place, fetch, explicit, same_either_way, ops_run):
+    build("growing")
+    same_either_way(place, [batch(0), batch(1)], [fetch])
+    exe = models.started(place)
+    assert explicit not in ops_run(exe, feed=batch(0))
+    assert explicit in ops_run(exe, feed=batch(0), fetch_list=[fetch], return_numpy=False)
+
+
+def test_a_gradient_that_another_op_reads_stays_explicit(place, same_either_way, ops_run):
+    build("fixed")
+    gradient = fluid.default_main_program().global_block().var("table@GRAD")
+    size = layers.reduce_sum(layers.get_tensor_from_selected_rows(gradient))
+    same_either_way(place, [batch(0), batch(1)], [size])
+    assert "fused_sgd" not in ops_run(models.started(place), feed=batch(0), fetch_list=[size])
+
+
+def test_lookups_of_different_kinds_keep_the_order_of_keys(place, same_either_way, ops_run):
+    a, b = (layers.data(name, [2], dtype="int64") for name in "ab")
+    rows = [
+        look_up("growing", layers.reshape(a, [-1, 1])),
+        look_up("growing", layers.reshape(b, [-1, 1])),
+        look_up("growing", a, padding_idx=5),
+        look_up("growing", layers.concat([b, a], axis=1)),
+    ]
+    pooled = layers.sequence_pool(rows[2], "sqrt")  # Two ids in each row, so it stays apart.
+    loss = layers.sum([layers.mean(layers.sigmoid(x)) for x in (*rows, pooled)])
+    fluid.optimizer.Adagrad(0.1).minimize(loss)
+    feed = {"a": ([[5, 9], [1, 5]], [0, 2]), "b": [[7, 1], [-2, 8]]}
+    same_either_way(place, [feed, feed], [loss])
+    ops = ops_run(models.started(place), feed=feed)
+    assert (ops["fused_lookup"], ops["fused_adagrad"]) == (3, 1)
+
+
+def test_a_lookup_after_an_update_sees_it(place, same_either_way):
+    ids = layers.data("ids", [1], dtype="int64")
+    before = look_up("fixed", ids)
+    fluid.optimizer.SGD(1).minimize(layers.reduce_sum(before))
+    after = look_up("fixed", ids)
+    same_either_way(place, [{"ids": [2]}], [before, after])
+    old, new = models.started(place).run(None, {"ids": [2]}, [before, after])
+    np.testing.assert_array_equal(new, old - 1)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_bad_id_in_the_last_lookup_changes_no_weight(place, optimizer, set_flag):
+    build("fixed", optimizer)
+    exe = models.started(place)
+    exe.run(feed=batch(0))
+    before, bad, messages = models.state(), batch(1), []
+    bad["ids3"][-1] = ROWS
+    for fuse in (True, False):
+        set_flag("fuse", fuse)
+        with pytest.raises(fluid.Error, match=rf'Ids\[49\] is {ROWS} \(in "ids3"\)') as raised:
+            exe.run(feed=bad)
+        messages.append(str(raised.value))
+        assert models.state() == before
+    assert messages[0] == messages[1]
+
+
+def test_a_fed_gradient_of_the_wrong_size_is_refused(place):
+    rows = look_up("fixed", layers.data("ids", [1], dtype="int64"))
+    fluid.optimizer.SGD(1).minimize(layers.mean(rows))
+    with pytest.raises(fluid.Error, match=r"has shape \[1, 4\]"):
+        models.started(place).run(feed={"ids": [1, 2], f"{rows.name}@GRAD": [[1, 2, 3, 4]]})

@@ -1,0 +1,81 @@
+"""Times contenders in turns, after checking that they agree."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .cells import SETS
+
+ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`step(i)` runs input set i. `read` turns what it returns into arrays on the host."""
+
+    step: Callable[[int], Any]
+    read: Callable[[Any], list[Any]]
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: str
+    width: int
+    ids: str
+    peer: str
+    ours_ms: float
+    peer_ms: float
+    speedup: float
+
+
+def result(
+    workload: str, width: int, ids: str, peer: str, ours_ms: float, peer_ms: float
+) -> Result:
+    say(
+        f"{workload:17}{width:4} {ids:22}{ours_ms:9.3f} ms   {peer:8}{peer_ms:9.3f} ms"
+        f"{peer_ms / ours_ms:7.2f}x"
+    )
+    return Result(workload, width, ids, peer, ours_ms, peer_ms, peer_ms / ours_ms)
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def check_agreement(contenders: dict[str, Contender]) -> None:
+    """Set 0 comes round again, so that what a workload trains shows in what it returns."""
+
+    def answer(contender: Contender) -> list[Any]:
+        contender.step(0)
+        contender.step(1)
+        return [np.array(array) for array in contender.read(contender.step(0))]
+
+    (_, ours), *peers = contenders.items()
+    mine = answer(ours)
+    for name, peer in peers:
+        for actual, expected in zip(mine, answer(peer), strict=True):
+            if actual.size != expected.size or not np.allclose(
+                actual.ravel(),
+                expected.ravel(),
+                rtol=1e-3 if actual.dtype.kind == "f" else 0,
+                atol=1e-3,
+            ):
+                raise SystemExit(f"our answer differs from that of {name}")
+
+
+def median_ms(steps: dict[str, Callable[[int], object]], calls: int = SETS) -> dict[str, float]:
+    """Turns are short and alternate, so that a noisy moment hits every contender alike."""
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(1 + ROUNDS):
+        for name, step in steps.items():
+            time.sleep(0.01)  # The last contender's threads may still be spinning.
+            start = time.perf_counter()
+            for i in range(calls):
+                step(i % SETS)
+            times[name].append((time.perf_counter() - start) / calls * 1e3)
+    return {name: statistics.median(samples[1:]) for name, samples in times.items()}

@@ -1,0 +1,103 @@
+"""The standard workloads, each beside its peers."""
+
+import gc
+import json
+import os
+import statistics
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import ours, torch_peer
+from .cells import Cell, standard_cells
+from .timing import ROUNDS, Result, check_agreement, median_ms, result, say
+
+IN_PYTHON = [
+    *("copy", "lookup", "pooled", "merge", "scatter", "split", "train", "sequence", "ctr"),
+    *("growing lookup", "growing train", "growing sequence"),
+]
+
+
+def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> dict[str, float]:
+    """Milliseconds by contender. A growing table is also set beside our own fixed one."""
+    gc.collect()
+    contenders = {
+        "ours": ours.contender(workload, cell),
+        "torch": torch_peer.contender(workload, cell),
+    }
+    if workload.startswith("growing "):
+        contenders["fixed"] = ours.contender(workload.removeprefix("growing "), cell)
+    if workload in ("pooled", "train") and cell.device == "cpu" and with_fbgemm:
+        from . import fbgemm_peer
+
+        contenders["fbgemm"] = fbgemm_peer.contender(workload, cell)
+    check_agreement(contenders)
+    return median_ms({name: contender.step for name, contender in contenders.items()})
+
+
+def standard(workload: str, device: str) -> Iterator[Result]:
+    for cell in standard_cells(device, workload):
+        times = compare(workload, cell)
+        mine = times.pop("ours")
+        for peer, theirs in times.items():
+            yield result(workload, cell.width, cell.distribution, peer, mine, theirs)
+
+
+def beside_maps(workload: str, device: str) -> Iterator[Result]:
+    """Runs map_benchmark.cc, with huge pages for the maps' memory."""
+    if device != "cpu":
+        return say(f"{workload}: its peers run only on the CPU")
+    command = [
+        "build/release/tools/benchmark/map_benchmark",
+        f"--benchmark_filter=^{workload}/",
+        f"--benchmark_repetitions={ROUNDS}",
+        "--benchmark_enable_random_interleaving",
+        "--benchmark_format=json",
+    ]
+    env = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    times: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
+    checksums = defaultdict(set)
+    for run in json.loads(subprocess.check_output(command, env=env))["benchmarks"]:
+        if run.get("aggregate_name") == "median":
+            _, width, ids, contender, _ = run["run_name"].split("/")
+            times[int(width), ids][contender] = run["real_time"] / 1e6
+            checksums[width, ids].add(run["checksum"])
+    if any(len(found) > 1 for found in checksums.values()):
+        raise SystemExit(f"our answer to {workload} differs from a map's")
+    for (width, ids), ms in sorted(times.items()):
+        for peer in ("absl", "boost"):
+            yield result(workload, width, ids, peer, ms["ours"], ms[peer])
+
+
+def rows_moved(workload: str, cell: Cell) -> float | None:
+    """The least traffic with memory, in rows. A row that repeats is counted once."""
+    ids, distinct, bags = cell.count, len(np.unique(cell.ids[0])), len(cell.offsets) - 1
+    return {
+        "copy": 2 * ids,
+        "lookup": distinct + ids,
+        "pooled": distinct + bags,
+        "merge": ids + distinct,
+        "scatter": ids + 2 * distinct,
+        "split": 2 * ids,
+        "train": 5 * distinct + 2 * bags,
+        "sequence": 3 * distinct + 2 * ids,
+    }.get(workload.removeprefix("growing "))
+
+
+def say_share_of_copy(results: list[Result], device: str) -> None:
+    """Each workload's traffic per second, over that of the faster copy of its width."""
+    copy_ms: dict[int, float] = {}
+    for r in results:
+        if r.workload == "copy":
+            copy_ms[r.width] = min(r.ours_ms, r.peer_ms, copy_ms.get(r.width, r.ours_ms))
+    cells = {(c.width, c.distribution): c for c in standard_cells(device, "copy")}
+    shares = defaultdict(list)
+    for r in results:
+        cell = cells.get((r.width, r.ids))
+        if r.peer == "torch" and cell and copy_ms and (moved := rows_moved(r.workload, cell)):
+            shares[r.workload].append(moved / r.ours_ms / (2 * cell.count / copy_ms[r.width]))
+    for workload, found in shares.items():
+        each = " ".join(f"{share:4.0%}" for share in found)
+        say(f"{workload:17} {statistics.geometric_mean(found):4.0%} of copy's bandwidth ({each})")
