@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "paddle/base/views.h"
@@ -46,6 +45,13 @@ inline void CopyRow(std::byte* to, const std::byte* from, int64_t bytes) {
   }
 }
 
+// GCC takes a function that only prefetches to have no effect, and drops calls to it. The empty
+// assembly statement is an effect.
+inline void Prefetch(const void* address) {
+  __builtin_prefetch(address, 0, 3);
+  asm volatile("");
+}
+
 // Asks for rows a fixed number of cache lines before they are needed.
 class RowPrefetcher {
  public:
@@ -57,10 +63,12 @@ class RowPrefetcher {
 
   void operator()(const void* row) const {
     const char* first = static_cast<const char*>(row);
-    for (int64_t offset = 0; offset < bytes_; offset += kLineBytes) {
-      __builtin_prefetch(first + offset);
-    }
-    if (bytes_ % kLineBytes != 0) __builtin_prefetch(first + bytes_ - 1);
+    Prefetch(first);
+    if (bytes_ == kLineBytes) return;
+#pragma GCC unroll 1
+    for (int64_t offset = kLineBytes; offset < bytes_; offset += kLineBytes)
+      Prefetch(first + offset);
+    if (bytes_ % kLineBytes != 0) Prefetch(first + bytes_ - 1);
   }
 
  private:
@@ -137,50 +145,45 @@ inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int
   }
 }
 
-// Adds rows to zero, from first to last. It takes them a few at a time, so that each stretch of
-// the sum stays in registers while they are added.
-template <class T>
-class RowSum {
- public:
-  RowSum(T* out, int64_t width) : out_(out), width_(width) {}
-
-  void Add(const T* row) {
-    if (waiting_ == std::ssize(rows_)) Finish();
-    rows_[waiting_++] = row;
-  }
-
-  // Brings `out` up to date.
-  void Finish() {
-    int64_t column = AddColumns<kVectorBytes, 4>(0);
-    column = AddColumns<kVectorBytes, 1>(column);
-    AddColumns<sizeof(T), 1>(AddColumns<16, 1>(column));
-    waiting_ = 0;
-    is_first_ = false;
-  }
-
- private:
-  template <int Bytes, int Count>
-  int64_t AddColumns(int64_t column) const {
-    using Vector [[gnu::vector_size(Bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
-    for (constexpr int64_t kStep = Count * Bytes / sizeof(T); column + kStep <= width_;
-         column += kStep) {
-      auto* const out = reinterpret_cast<Vector*>(out_ + column);
-      Vector sums[Count];
-      for (int v = 0; v < Count; ++v) sums[v] = is_first_ ? Vector{} : out[v];
-      for (int64_t i = 0; i < waiting_; ++i) {
-        for (int v = 0; v < Count; ++v)
-          sums[v] += reinterpret_cast<const Vector*>(rows_[i] + column)[v];
-      }
-      for (int v = 0; v < Count; ++v) out[v] = sums[v];
+// Adds rows [begin, end) to `out`, or to zero, in as many steps of `Count` vectors as fit from
+// `column` on. Returns the column where it stopped.
+template <int Bytes, int Count, class T, class RowAt>
+[[gnu::always_inline]] inline int64_t AddColumns(Span<T> out, int64_t column, int64_t begin,
+                                                 int64_t end, bool from_zero, RowAt row_at) {
+  using Vector [[gnu::vector_size(Bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
+  constexpr int64_t kStep = Count * Bytes / sizeof(T);
+  for (; column + kStep <= out.size; column += kStep) {
+    auto* const stored = reinterpret_cast<Vector*>(out.data + column);
+    Vector sums[Count];
+    for (int v = 0; v < Count; ++v) sums[v] = from_zero ? Vector{} : stored[v];
+#pragma GCC unroll 1
+    for (int64_t i = begin; i < end; ++i) {
+      const auto* const row = reinterpret_cast<const Vector*>(row_at(i, column) + column);
+      for (int v = 0; v < Count; ++v) sums[v] += row[v];
     }
-    return column;
+    for (int v = 0; v < Count; ++v) stored[v] = sums[v];
   }
+  return column;
+}
 
-  T* out_;
-  int64_t width_;
-  std::array<const T*, 8> rows_;
-  int64_t waiting_ = 0;
-  bool is_first_ = true;
-};
+// Sets `out` to zero plus row_at(i) for each i in [begin, end), in that order, and calls
+// announce(i) once for each. It takes a few rows at a time, so that sums stay in registers and rows
+// in cache.
+template <class T, class RowAt, class Announce>
+[[gnu::always_inline]] inline void SumRows(Span<T> out, int64_t begin, int64_t end, RowAt row_at,
+                                           Announce announce) {
+  constexpr int64_t kRowsAtOnce = 16;
+  const auto take = [=](int64_t i, int64_t column) {
+    if (column == 0) announce(i);
+    return row_at(i);
+  };
+  for (int64_t first = begin; first < end; first += kRowsAtOnce) {
+    const int64_t last = std::min(end, first + kRowsAtOnce);
+    int64_t column = AddColumns<kVectorBytes, 4>(out, 0, first, last, first == begin, take);
+    column = AddColumns<kVectorBytes, 1>(out, column, first, last, first == begin, take);
+    column = AddColumns<16, 1>(out, column, first, last, first == begin, take);
+    AddColumns<sizeof(T), 1>(out, column, first, last, first == begin, take);
+  }
+}
 
 }  // namespace sparsefluid::kernels::cpu

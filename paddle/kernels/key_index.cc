@@ -8,6 +8,7 @@
 
 #include "paddle/base/random.h"
 #include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/cpu_rows.h"
 #include "paddle/platform/growing_memory.h"
 #include "paddle/platform/parallel.h"
 
@@ -81,7 +82,7 @@ struct Buckets {
       for (int64_t j = 0; j < hashed; ++j) homes[j] = Home(keys[block + j]);
       for (int64_t j = block == begin ? -kAhead : 0; j < std::min(kBlock, hashed); ++j) {
         if (j + kAhead < hashed && wanted(block + j + kAhead)) {
-          __builtin_prefetch(&data[homes[j + kAhead]]);
+          Prefetch(&data[homes[j + kAhead]]);
         }
         if (j >= 0 && wanted(block + j)) visit(block + j, homes[j]);
       }

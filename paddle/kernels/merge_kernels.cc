@@ -34,30 +34,28 @@ void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
 // Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some entries
 // earlier, it calls expect(id), so that the consumer can prefetch too.
 template <class T, class Expect, class Consume>
-void ForEachSum(Span<const Entry> entries, int64_t width, Expect expect, Consume consume) {
+[[gnu::noinline, gnu::flatten]] void ForEachSum(Span<const Entry> entries, int64_t width,
+                                                Expect expect, Consume consume) {
   const RowPrefetcher prefetch(width * sizeof(T));
-  const auto announce = [&](int64_t i) {
-    if (i >= entries.size) return;
-    prefetch(entries[i].row);
-    expect(entries[i].id);
+  const auto announce = [=, last = entries.size - prefetch.distance()](int64_t i) {
+    if (i >= last) return;
+    prefetch(entries[i + prefetch.distance()].row);
+    expect(entries[i + prefetch.distance()].id);
   };
-  const auto take = [&](int64_t i) {
-    announce(i + prefetch.distance());
-    return static_cast<const T*>(entries[i].row);
-  };
-  for (int64_t i = 0; i < prefetch.distance(); ++i) announce(i);
+  const auto row_at = [=](int64_t i) { return static_cast<const T*>(entries[i].row); };
+  for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(i);
 
-  const Scratch<T> buffer(CPUPlace(), width);
-  for (int64_t i = 0; i < entries.size;) {
-    const int64_t id = entries[i].id;
-    const T* row = take(i++);
-    if (i < entries.size && entries[i].id == id) {
-      RowSum<T> sum(buffer.data(), width);
-      for (sum.Add(row); i < entries.size && entries[i].id == id; ++i) sum.Add(take(i));
-      sum.Finish();
-      row = buffer.data();
+  const Scratch<T> sum(CPUPlace(), width);
+  for (int64_t begin = 0, end = 0; begin < entries.size; begin = end) {
+    const int64_t id = entries[begin].id;
+    while (++end < entries.size && entries[end].id == id) {
     }
-    consume(id, row);
+    if (end - begin == 1) {
+      announce(begin);
+    } else {
+      SumRows(sum.span(), begin, end, row_at, announce);
+    }
+    consume(id, end - begin == 1 ? row_at(begin) : sum.data());
   }
 }
 
@@ -78,11 +76,11 @@ void UpdateGroup(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> ta
   const auto step = rule.Read();
   const int64_t width = target.width;
   const RowPrefetcher prefetch(width * sizeof(T));
-  const auto expect = [&](int64_t row) {
+  const auto expect = [=](int64_t row) {
     prefetch(target.weights + row * width);
     for (int s = 0; s < Rule::kStates; ++s) prefetch(target.states[s] + row * width);
   };
-  ForEachSum<T>(WithinRows(entries, target.rows), width, expect, [&](int64_t row, const T* sum) {
+  ForEachSum<T>(WithinRows(entries, target.rows), width, expect, [=](int64_t row, const T* sum) {
 #pragma GCC ivdep
     for (int64_t j = 0; j < width; ++j) target.template Apply<Rule>(step, row * width + j, sum[j]);
   });

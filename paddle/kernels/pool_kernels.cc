@@ -1,7 +1,6 @@
 #include "paddle/kernels/pool_kernels.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "paddle/kernels/cpu_backend.h"
@@ -11,29 +10,26 @@
 namespace sparsefluid::kernels::cpu {
 namespace {
 
-template <class T>
-void PoolBags(Matrix<const T> table, Lookup<T> lookup, int64_t begin, int64_t end) {
+// row_at(i) is the row at position i of the lookup.
+template <class T, class RowAt>
+[[gnu::noinline]] void PoolBags(Lookup<T> lookup, int64_t width, int64_t begin, int64_t end,
+                                RowAt row_at) {
   const Span<const int64_t> offsets = lookup.bags.offsets;
-  const RowPrefetcher prefetch(table.width * sizeof(T));
-  const auto announce = [&, last = offsets[end]](int64_t i) {
-    if (i < last && InRange(lookup.RowAt(i), table.rows)) prefetch(table.row(lookup.RowAt(i)));
+  const RowPrefetcher prefetch(width * sizeof(T));
+  const auto announce = [=, last = offsets[end] - prefetch.distance()](int64_t i) {
+    if (i < last) prefetch(row_at(i + prefetch.distance()));
   };
-  for (int64_t i = 0; i < prefetch.distance(); ++i) announce(offsets[begin] + i);
+  for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(offsets[begin] + i);
 
   for (int64_t bag = begin; bag < end; ++bag) {
-    T* const out = lookup.out + bag * table.width;
+    T* const out = lookup.out + bag * width;
     if (offsets[bag] == offsets[bag + 1]) {
-      std::fill_n(out, table.width, lookup.if_empty);
+      std::fill_n(out, width, lookup.if_empty);
       continue;
     }
-    RowSum<T> sum(out, table.width);
-    for (int64_t i = offsets[bag]; i < offsets[bag + 1]; ++i) {
-      announce(i + prefetch.distance());
-      if (InRange(lookup.RowAt(i), table.rows)) sum.Add(table.row(lookup.RowAt(i)));
-    }
-    sum.Finish();
+    SumRows(Span<T>{out, width}, offsets[bag], offsets[bag + 1], row_at, announce);
     if (const T weight = lookup.bags.template Weight<T>(bag); weight != 1) {
-      for (int64_t j = 0; j < table.width; ++j) out[j] *= weight;
+      for (int64_t j = 0; j < width; ++j) out[j] *= weight;
     }
   }
 }
@@ -59,6 +55,20 @@ std::vector<Piece> CutIntoPieces(Span<const Lookup<T>> lookups, int64_t rows_per
 }
 
 template <class T>
+void Run(Matrix<const T> table, const Lookup<T>& lookup, Piece piece, const T* zeros) {
+  const int64_t* const rows = lookup.rows.data;
+  if (!lookup.bags.pooled()) {
+    const Matrix<T> out{lookup.out, lookup.rows.size, table.width};
+    GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end);
+  } else if (rows == nullptr) {
+    PoolBags(lookup, table.width, piece.begin, piece.end, [=](int64_t i) { return table.row(i); });
+  } else {
+    PoolBags(lookup, table.width, piece.begin, piece.end,
+             [=](int64_t i) { return InRange(rows[i], table.rows) ? table.row(rows[i]) : zeros; });
+  }
+}
+
+template <class T>
 class CpuPoolKernels final : public PoolKernels<T> {
  public:
   void LookUp(Matrix<const T> table, Span<const Lookup<T>> lookups) const override {
@@ -67,16 +77,10 @@ class CpuPoolKernels final : public PoolKernels<T> {
     int64_t rows = 0;
     for (const Lookup<T>& lookup : lookups) rows += lookup.rows.size;
     const int64_t bytes_each = rows * row_bytes / std::max<int64_t>(std::ssize(pieces), 1);
+    const std::vector<T> zeros(table.width);
     ParallelFor(std::ssize(pieces), PieceFor(bytes_each), [&](int64_t first, int64_t last) {
       for (const Piece& piece : SpanOf(pieces).Slice(first, last)) {
-        const Lookup<T>& lookup = lookups[piece.lookup];
-        if (lookup.bags.pooled()) {
-          PoolBags(table, lookup, piece.begin, piece.end);
-        } else {
-          GatherRows(AsRaw(table), lookup.rows.data,
-                     AsRaw(Matrix<T>{lookup.out, lookup.rows.size, table.width}), piece.begin,
-                     piece.end);
-        }
+        Run(table, lookups[piece.lookup], piece, zeros.data());
       }
     });
   }

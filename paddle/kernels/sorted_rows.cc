@@ -8,6 +8,7 @@
 #include <numeric>
 #include <utility>
 
+#include "paddle/kernels/cpu_rows.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {
@@ -149,7 +150,11 @@ std::vector<int64_t> Deal(const std::vector<RowList>& lists, Span<Entry> entries
   ParallelFor(std::ssize(chunks), 1, [&](int64_t chunk, int64_t /*end*/) {
     int64_t* const cursors = by_chunk.data()[chunk].data();
     for (const Stretch& stretch : chunks[chunk]) {
-      ForEachEntry(stretch, [=](Entry entry) { entries[cursors[group_of(entry.id)]++] = entry; });
+      ForEachEntry(stretch, [=](Entry entry) {
+        Entry* const to = &entries[cursors[group_of(entry.id)]++];
+        *to = entry;
+        Prefetch(to + kLineBytes / sizeof(Entry));  // There are too many streams for the hardware.
+      });
     }
   });
   return starts;

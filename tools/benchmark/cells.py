@@ -63,7 +63,8 @@ def draw_ids(count: int, rows: int, distribution: str, seed: int) -> Ids:
 def keys_of(ids: Ids) -> Ids:
     """Spreads ids over all 64 bits, one to one, for a growing table."""
     z = (ids.astype(np.uint64) + np.uint64(1)) * np.uint64(0xBF58476D1CE4E5B9)
-    return ((z ^ (z >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)).view(np.int64)
+    keys: Ids = ((z ^ (z >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)).view(np.int64)
+    return keys
 
 
 def floats(rows: int, width: int, seed: int) -> Floats:

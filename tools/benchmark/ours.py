@@ -1,5 +1,6 @@
 """Each workload through sparsefluid's public API, on feeds that are already in place."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ def _ctr(b: _Builder) -> Contender:
 
 
 def contender(workload: str, cell: Cell) -> Contender:
-    build = {
+    builders: dict[str, Callable[[_Builder], Contender]] = {
         "copy": _copy,
         "lookup": _lookup,
         "pooled": lambda b: b.finish(_bags(b)),
@@ -137,6 +138,7 @@ def contender(workload: str, cell: Cell) -> Contender:
         "train": _train,
         "sequence": _sequence,
         "ctr": _ctr,
-    }[workload.removeprefix("growing ")]
+    }
+    build = builders[workload.removeprefix("growing ")]
     with fluid.program_guard(fluid.Program(), fluid.Program()):
         return build(_Builder(cell, workload.startswith("growing ")))
