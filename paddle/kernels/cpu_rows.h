@@ -166,6 +166,13 @@ template <int Bytes, int Count, class T, class RowAt>
   return column;
 }
 
+// The columns that fill no whole vector, in ever narrower steps.
+template <int Bytes, class T, class... Rest>
+[[gnu::always_inline]] inline void AddTail(Span<T> out, int64_t column, const Rest&... rest) {
+  column = AddColumns<Bytes, 1>(out, column, rest...);
+  if constexpr (Bytes > sizeof(T)) AddTail<Bytes / 2>(out, column, rest...);
+}
+
 // Sets `out` to zero plus row_at(i) for each i in [begin, end), in that order, and calls
 // announce(i) once for each. It takes a few rows at a time, so that sums stay in registers and rows
 // in cache.
@@ -181,8 +188,8 @@ template <class T, class RowAt, class Announce>
     const int64_t last = std::min(end, first + kRowsAtOnce);
     int64_t column = AddColumns<kVectorBytes, 4>(out, 0, first, last, first == begin, take);
     column = AddColumns<kVectorBytes, 1>(out, column, first, last, first == begin, take);
-    column = AddColumns<16, 1>(out, column, first, last, first == begin, take);
-    AddColumns<sizeof(T), 1>(out, column, first, last, first == begin, take);
+    if (column < out.size)
+      AddTail<kVectorBytes / 2>(out, column, first, last, first == begin, take);
   }
 }
 

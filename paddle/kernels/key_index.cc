@@ -5,11 +5,14 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <utility>
+#include <vector>
 
 #include "paddle/base/random.h"
 #include "paddle/kernels/cpu_backend.h"
 #include "paddle/kernels/cpu_rows.h"
 #include "paddle/platform/growing_memory.h"
+#include "paddle/platform/memory.h"
 #include "paddle/platform/parallel.h"
 
 #ifdef __AVX512F__
@@ -70,25 +73,57 @@ struct Buckets {
     }
   }
 
-  // Calls visit(i, home) for the wanted positions of [begin, end), with the home on its way.
-  template <class Wanted, class Visit>
-  void ForEachHome(const int64_t* keys, int64_t begin, int64_t end, Wanted wanted,
-                   Visit visit) const {
+  // Calls visit(i, home) for the wanted positions of [begin, end), with the home on its way. A
+  // search for an absent key often goes on to the next bucket, so that can be sent for as well.
+  template <class Wanted, class ExpectAbsent, class Visit>
+  [[gnu::always_inline]] void ForEachHome(const int64_t* keys, int64_t begin, int64_t end,
+                                          Wanted wanted, ExpectAbsent expect_absent,
+                                          Visit visit) const {
     constexpr int64_t kBlock = 1024;
-    constexpr int64_t kAhead = 32;
+    constexpr int64_t kAhead = 48;
     std::array<int64_t, kBlock + kAhead> homes;
     for (int64_t block = begin; block < end; block += kBlock) {
       const int64_t hashed = std::min(kBlock + kAhead, end - block);
       for (int64_t j = 0; j < hashed; ++j) homes[j] = Home(keys[block + j]);
       for (int64_t j = block == begin ? -kAhead : 0; j < std::min(kBlock, hashed); ++j) {
         if (j + kAhead < hashed && wanted(block + j + kAhead)) {
-          Prefetch(&data[homes[j + kAhead]]);
+          Prefetch(data + homes[j + kAhead]);
+          if (expect_absent(block + j)) Prefetch(data + homes[j + kAhead] + 1);
         }
         if (j >= 0 && wanted(block + j)) visit(block + j, homes[j]);
       }
     }
   }
 };
+
+// Each thread fills the new buckets that its old ones turn into. The few keys that belong outside
+// them, having spilled over an edge or being about to, wait until the threads are done.
+void MoveKeys(Buckets from, Buckets to) {
+  constexpr int64_t kPiece = 8 * PieceFor(sizeof(Bucket));
+  const int growth = to.bits - from.bits;
+  std::vector<std::vector<std::pair<int64_t, uint32_t>>> strays(CeilDiv(from.count(), kPiece));
+  ParallelFor(from.count(), kPiece, [=, &strays](int64_t begin, int64_t end) {
+    const int64_t first = begin << growth;
+    const int64_t last = end << growth;
+    for (const Bucket& old : Span<const Bucket>{from.data + begin, end - begin}) {
+      for (uint32_t cell = 0; cell < old.used; ++cell) {
+        int64_t at = to.Home(old.keys[cell]);
+        while (first <= at && at < last && to.data[at].full()) ++at;
+        if (first <= at && at < last) {
+          to.data[at].Add(old.keys[cell], old.slots[cell]);
+        } else {
+          strays[begin / kPiece].emplace_back(old.keys[cell], old.slots[cell]);
+        }
+      }
+    }
+  });
+  for (const auto& piece : strays) {
+    for (const auto& [key, slot] : piece)
+      to.data[to.Search(key, to.Home(key)).bucket].Add(key, slot);
+  }
+}
+
+constexpr auto kAlways = [](int64_t /*i*/) { return true; };
 
 class CpuKeyIndex final : public KeyIndex {
  public:
@@ -113,7 +148,7 @@ class CpuKeyIndex final : public KeyIndex {
     const Buckets buckets = buckets_;
     int64_t size = latest->end;
     const auto absent = [=](int64_t i) { return slots[i] == kNoSlot && !padding.Is(keys[i]); };
-    buckets.ForEachHome(keys.data, 0, keys.size, absent, [&](int64_t i, int64_t home) {
+    buckets.ForEachHome(keys.data, 0, keys.size, absent, kAlways, [&](int64_t i, int64_t home) {
       Buckets::Stop stop = buckets.Search(keys[i], home);
       if (stop.slot == kNoSlot) {
         stop.slot = size++;
@@ -137,13 +172,14 @@ class CpuKeyIndex final : public KeyIndex {
   static int64_t FindPiece(Buckets buckets, Span<const int64_t> keys, Padding padding,
                            int64_t* slots) {
     int64_t absent = 0;
-    const auto all = [](int64_t /*i*/) { return true; };
-    buckets.ForEachHome(keys.data, 0, keys.size, all, [&](int64_t i, int64_t home) {
-      const int64_t slot = buckets.Search(keys[i], home).slot;
-      const bool skipped = padding.Is(keys[i]);
-      slots[i] = skipped ? kNoSlot : slot;
-      absent += slot == kNoSlot && !skipped ? 1 : 0;
-    });
+    const auto often_absent = [&](int64_t i) { return 4 * absent > i; };
+    buckets.ForEachHome(keys.data, 0, keys.size, kAlways, often_absent,
+                        [&](int64_t i, int64_t home) {
+                          const int64_t slot = buckets.Search(keys[i], home).slot;
+                          const bool skipped = padding.Is(keys[i]);
+                          slots[i] = skipped ? kNoSlot : slot;
+                          absent += slot == kNoSlot && !skipped ? 1 : 0;
+                        });
     return absent;
   }
 
@@ -151,13 +187,9 @@ class CpuKeyIndex final : public KeyIndex {
     auto memory = GrowingMemory::On(CPUPlace());
     memory->Reserve(int64_t{sizeof(Bucket)} << bits);
     const Buckets larger{memory->as<Bucket>(), bits};
-    for (const Bucket& old : Span<const Bucket>{buckets_.data, memory_ ? buckets_.count() : 0}) {
-      for (uint32_t cell = 0; cell < old.used; ++cell) {
-        int64_t at = larger.Home(old.keys[cell]);
-        while (larger.data[at].full()) at = (at + 1) & (larger.count() - 1);
-        larger.data[at].Add(old.keys[cell], old.slots[cell]);
-      }
-    }
+    // Already zero, but written first, each page faults once, and on several threads.
+    SetBytes(CPUPlace(), larger.data, 0, larger.count() * int64_t{sizeof(Bucket)});
+    if (memory_) MoveKeys(buckets_, larger);
     memory_ = std::move(memory);
     buckets_ = larger;
   }
