@@ -11,8 +11,9 @@ list(FILTER core_sources EXCLUDE REGEX "platform/(no_gpu|gpu_[a-z_]+)\\.cc$")
 add_library(core STATIC ${core_sources} kernels/backend.cc ${cpu_kernels})
 target_include_directories(core PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads)
-# The time goes in the kernels; this halves the build of everything else.
-target_compile_options(core PRIVATE $<$<AND:$<CONFIG:Release>,$<STREQUAL:${SPARSEFLUID_SANITIZE},>>:-O2>)
+if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT SPARSEFLUID_SANITIZE)
+  target_compile_options(core PRIVATE -O2)  # It builds sooner, and the time goes in the kernels.
+endif()
 
 function(add_sparsefluid_library target)
   add_library(${target} SHARED ${ARGN})
@@ -29,7 +30,7 @@ set(cuda_kernels ${cuda_kernels} PARENT_SCOPE)
 if(with_cuda)
   add_sparsefluid_library(sparsefluid ${cuda_kernels}
     platform/gpu_blas.cc platform/gpu_growing_memory.cc platform/gpu_runtime.cc)
-  target_compile_definitions(sparsefluid PRIVATE
+  target_compile_definitions(sparsefluid PRIVATE SPARSEFLUID_BACKEND=cuda
     SPARSEFLUID_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
   target_link_libraries(sparsefluid PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 else()

@@ -18,7 +18,7 @@ Executor::~Executor() = default;
 std::vector<Variable> Executor::Run(const Program& program, const Scope& scope,
                                     const std::vector<Feed>& feeds,
                                     const std::vector<std::string>& fetches) {
-  return Run(Prepare(program, scope, feeds, fetches), feeds);
+  return Run(Prepare(program, scope, feeds, fetches), feeds, FetchedLoD::kAllowed);
 }
 
 Plan& Executor::Prepare(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
@@ -35,9 +35,9 @@ Plan& Executor::Prepare(const Program& program, const Scope& scope, const std::v
   return plans_.front();
 }
 
-std::vector<Variable> Executor::Run(Plan& plan, const std::vector<Feed>& feeds) {
+std::vector<Variable> Executor::Run(Plan& plan, const std::vector<Feed>& feeds, FetchedLoD lods) {
   const PlaceGuard guard(step_.place());
-  return plan.Run(feeds, step_);
+  return plan.Run(feeds, step_, lods);
 }
 
 }  // namespace sparsefluid

@@ -19,6 +19,9 @@ struct Feed {
   Variable value;  // Read where it is if it is on the executor's place, and never written.
 };
 
+// A caller that cannot take a LoD learns so before any weight has changed.
+enum class FetchedLoD { kAllowed, kRefused };
+
 // One Executor serves one thread at a time.
 class Executor {
  public:
@@ -36,7 +39,7 @@ class Executor {
   // the scope's variables or the names are new. The plan lasts until the next Prepare.
   Plan& Prepare(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
                 const std::vector<std::string>& fetches);
-  std::vector<Variable> Run(Plan& plan, const std::vector<Feed>& feeds);
+  std::vector<Variable> Run(Plan& plan, const std::vector<Feed>& feeds, FetchedLoD lods);
 
  private:
   Step step_;

@@ -52,18 +52,14 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
     return read(argument.name).variable;
   };
 
-  for (const OpDesc& op : program.ops()) {
-    const std::vector<std::string> outputs = NamesIn(op.outputs);
-    const bool lasting = std::any_of(outputs.begin(), outputs.end(), [&](const std::string& name) {
-      return program.Var(name).persistable;
-    });
-    stages_.emplace_back(op, resolve, lasting);
-  }
+  for (const OpDesc& op : program.ops())
+    stages_.emplace_back(op, resolve, WritesState(program, op));
   for (const std::string& name : fetches) fetches_.push_back(read(name));
   if (!missing.empty()) {
     Fail("missing feed: this run needs ", Join(missing), ", which no op in it computes");
   }
   FindLifetimes(program.ops());
+  FindFinalUpdates(program);
   scope_revision_ = scope.revision();
 }
 
@@ -77,7 +73,7 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
                     [](auto& name, auto& bound) { return name == bound.declared.name; });
 }
 
-std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step) {
+std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods) {
   for (const auto& [declared, variable] : initialized_elsewhere_) {
     Require(variable->has_value(), "\"", declared.name,
             "\" has no value in this scope: run the startup program first");
@@ -87,18 +83,44 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step) {
     ~Cleanup() { plan->ClearLocals(); }
   } cleanup{this};
 
-  TakeFeeds(feeds, step.place());
-  step.Begin();
-  for (Stage& stage : stages_) {
-    stage.op.Run(step);
-    for (Variable* variable : stage.last_to_read) ReleaseValues(*variable);
+  std::vector<std::pair<Variable*, Variable>> before_feeding;
+  for (const auto& [declared, variable] : feeds_) {
+    if (declared.persistable) before_feeding.emplace_back(variable, *variable);
   }
-  step.Finish();
+  try {
+    TakeFeeds(feeds, step.place());
+    RunStages(step, lods);
+  } catch (...) {
+    for (auto& [variable, value] : before_feeding) *variable = std::move(value);
+    throw;
+  }
 
   std::vector<Variable> results;
   results.reserve(fetches_.size());
   for (const Binding& fetch : fetches_) results.push_back(HandOver(fetch));
   return results;
+}
+
+void Plan::RunStages(Step& step, FetchedLoD lods) {
+  const auto run = [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) {
+      stages_[i].op.Run(step);
+      for (Variable* variable : stages_[i].last_to_read) ReleaseValues(*variable);
+    }
+    if (lods == FetchedLoD::kAllowed) return;
+    for (const auto& [declared, variable] : fetches_) {
+      const LoDTensor* dense = variable->tensor();
+      if (dense == nullptr || !dense->defined() || dense->lod().depth() == 0) continue;
+      step.Settle();
+      Fail("\"", declared.name,
+           "\" has a LoD, which a plain array would lose; run with return_numpy=False");
+    }
+  };
+  step.Begin();
+  run(0, first_update_);
+  for (const size_t stage : checked_first_) stages_[stage].op.Check(step);
+  run(first_update_, stages_.size());
+  step.Finish();
 }
 
 Plan::Binding Plan::Bind(const VarDesc& declared, const Scope& scope) {
@@ -131,6 +153,21 @@ void Plan::FindLifetimes(const std::vector<OpDesc>& ops) {
         }
       }
     }
+  }
+}
+
+void Plan::FindFinalUpdates(const Program& program) {
+  const std::vector<OpDesc>& ops = program.ops();
+  first_update_ = ops.size();
+  while (first_update_ > 0 && WritesState(program, ops[first_update_ - 1])) --first_update_;
+  // The first checks itself in time, and one that needs another's result cannot be checked sooner.
+  std::set<std::string> written;
+  for (size_t i = first_update_; i < ops.size(); ++i) {
+    const std::vector<std::string> inputs = NamesIn(ops[i].inputs);
+    const bool is_ready = std::none_of(inputs.begin(), inputs.end(),
+                                       [&](auto& name) { return written.contains(name); });
+    if (i > first_update_ && is_ready) checked_first_.push_back(i);
+    for (const std::string& name : NamesIn(ops[i].outputs)) written.insert(name);
   }
 }
 

@@ -21,7 +21,7 @@ class Plan {
   bool IsFor(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
              const std::vector<std::string>& fetches) const;
 
-  std::vector<Variable> Run(const std::vector<Feed>& feeds, Step& step);
+  std::vector<Variable> Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods);
 
  private:
   struct Binding {
@@ -39,6 +39,8 @@ class Plan {
 
   Binding Bind(const VarDesc& declared, const Scope& scope);
   void FindLifetimes(const std::vector<OpDesc>& ops);
+  void FindFinalUpdates(const Program& program);
+  void RunStages(Step& step, FetchedLoD lods);
   void TakeFeeds(const std::vector<Feed>& feeds, Place place);
   Variable HandOver(const Binding& fetch);
   void ClearLocals();
@@ -53,6 +55,8 @@ class Plan {
   std::vector<Binding> fetches_;
   std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.
   std::deque<Stage> stages_;
+  size_t first_update_ = 0;            // From here on, every stage writes a persistable variable.
+  std::vector<size_t> checked_first_;  // Of those, the ones to check before any runs.
 };
 
 }  // namespace sparsefluid

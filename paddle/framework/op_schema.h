@@ -20,6 +20,10 @@ class OpKernel {
  public:
   virtual ~OpKernel() = default;
   virtual void Compute(KernelContext& c) const = 0;
+
+  // For a kernel that writes persistable variables: only the checks on ids that Compute makes. The
+  // executor runs those of all a step's updates before it runs the first.
+  virtual void Check(const KernelContext& /*c*/) const {}
 };
 
 // The name of a slot or an attribute. A literal's hash folds at compile time, so that a running

@@ -75,6 +75,14 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
 
 void BoundOp::Run(Step& step) {
   const profiler::Range range(frame_.op.type, step.place());
+  WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); });
+}
+
+void BoundOp::Check(Step& step) {
+  WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.Check(c); });
+}
+
+void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use) {
   struct Cleanup {
     BoundOp* op;
     ~Cleanup() { op->DropHeldValues(); }
@@ -84,7 +92,7 @@ void BoundOp::Run(Step& step) {
     ReadInputs(step.place());
     frame_.Infer();
     KernelContext context(frame_, step);
-    frame_.schema.KernelFor(step.place().kind, frame_.dtype).Compute(context);
+    use(frame_.schema.KernelFor(step.place().kind, frame_.dtype), context);
   } catch (const Error& error) {
     step.Settle();  // A bad id that came before is the likelier cause.
     const auto* of_part = dynamic_cast<const PartError*>(&error);

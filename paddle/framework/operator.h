@@ -19,8 +19,11 @@ class BoundOp {
 
   // On CUDA a bad id may surface only in a later Step::Settle.
   void Run(Step& step);
+  // Fails as Run would for bad input, but computes nothing.
+  void Check(Step& step);
 
  private:
+  void WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use);
   void ReadInputs(Place place);
   void WriteOutputs();
   void DropHeldValues();

@@ -1,15 +1,7 @@
-#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/backend_parts.h"
 
 namespace sparsefluid::kernels {
 
-const Backend& CudaBackend() {
-  using namespace cuda;
-  static const auto* const backend =
-      new Backend{NewRowKernels(),
-                  NewKeyIndex,
-                  {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
-                  {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()}};
-  return *backend;
-}
+const Backend& CudaBackend() { return cuda::Assembled(); }
 
 }  // namespace sparsefluid::kernels

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/matrix_product.h"
 #include "paddle/platform/memory.h"
 #include "paddle/platform/parallel.h"

@@ -1,6 +1,6 @@
 #include <functional>
 
-#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/kernels/launch.cuh"
 

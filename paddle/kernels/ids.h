@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "paddle/base/host_device.h"
+#include "paddle/base/views.h"
 
 namespace sparsefluid::kernels {
 
@@ -31,6 +31,12 @@ SPARSEFLUID_HOST_DEVICE inline int64_t SectionOf(int64_t id, const int64_t* ends
     count -= half;
   }
   return first;
+}
+
+SPARSEFLUID_HOST_DEVICE inline int64_t PositionAmong(int64_t id, Span<const int64_t> ascending) {
+  if (ascending.size == 0) return kNoSlot;
+  const int64_t at = SectionOf(id, ascending.data + 1, ascending.size);
+  return ascending[at] == id ? at : kNoSlot;
 }
 
 }  // namespace sparsefluid::kernels

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "paddle/base/random.h"
-#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cpu_rows.h"
 #include "paddle/platform/growing_memory.h"
 #include "paddle/platform/memory.h"

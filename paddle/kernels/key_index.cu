@@ -2,7 +2,7 @@
 // slot, so no key is reserved.
 #include "paddle/base/atomic.h"
 #include "paddle/base/random.h"
-#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/key_index.h"
 #include "paddle/kernels/launch.cuh"
 #include "paddle/kernels/ranks.cuh"

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <vector>
 
-#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cpu_rows.h"
 #include "paddle/kernels/sorted_rows.h"
 #include "paddle/platform/parallel.h"

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "paddle/base/atomic.h"
-#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/merge_kernels.h"
 #include "paddle/kernels/parts.cuh"
 #include "paddle/kernels/ranks.cuh"

@@ -1,4 +1,4 @@
-#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/gather.cuh"
 #include "paddle/kernels/parts.cuh"
 #include "paddle/kernels/pool_kernels.h"

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "paddle/kernels/cpu_backend.h"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cpu_rows.h"
 #include "paddle/platform/memory.h"
 #include "paddle/platform/parallel.h"
@@ -44,6 +44,13 @@ class CpuRowKernels final : public RowKernels {
   void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
     ParallelFor(rows.size, RowsPerPiece(out.width),
                 [&](int64_t begin, int64_t end) { GatherRows(table, rows.data, out, begin, end); });
+  }
+
+  void FindSorted(Span<const int64_t> ascending, Span<const int64_t> ids,
+                  int64_t* positions) const override {
+    ParallelFor(ids.size, PieceFor(kLineBytes), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) positions[i] = PositionAmong(ids[i], ascending);
+    });
   }
 
   int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {

@@ -2,7 +2,7 @@
 #include <functional>
 #include <numeric>
 
-#include "paddle/kernels/cuda_backend.cuh"
+#include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/gather.cuh"
 #include "paddle/kernels/parts.cuh"
 #include "paddle/kernels/ranks.cuh"
@@ -68,6 +68,12 @@ class CudaRowKernels final : public RowKernels {
   void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
     AccessWidth().Allow(table).Allow(out).Dispatch<uint32_t>(
         [&]<class P>(P) { GatherPacks(Packed<const P>(table), rows, Packed<P>(out).data); });
+  }
+
+  void FindSorted(Span<const int64_t> ascending, Span<const int64_t> ids,
+                  int64_t* positions) const override {
+    Launch(ids.size,
+           [=] SPARSEFLUID_DEVICE(int64_t i) { positions[i] = PositionAmong(ids[i], ascending); });
   }
 
   int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {

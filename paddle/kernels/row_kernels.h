@@ -23,6 +23,10 @@ class RowKernels {
   // Row i of `out` is row rows[i] of `table`, or zeros if that is out of range.
   virtual void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const = 0;
 
+  // The position of each id among `ascending`, or kNoSlot.
+  virtual void FindSorted(Span<const int64_t> ascending, Span<const int64_t> ids,
+                          int64_t* positions) const = 0;
+
   // Lists the positions that do not hold padding, and returns how many. Waits on CUDA.
   virtual int64_t SkipPadding(Span<const int64_t> ids, Padding padding,
                               int64_t* positions) const = 0;

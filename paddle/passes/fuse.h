@@ -11,8 +11,9 @@ class Dataflow;
 // For a program that is already pruned and ordered for this boundary.
 Program Fuse(Program program, const Boundary& boundary);
 
-// All lookups in one table, with the pooling that follows each, become one `fused_lookup`.
+// All lookups in one table, with the pooling that follows each, become one op.
 void FuseLookups(Dataflow& flow);
+inline bool IsFusedLookup(const OpDesc& op) { return op.type.starts_with("fused_lookup_"); }
 // Those lookups' gradients, their `sum` and the optimizer become one `fused_<optimizer>`.
 void FuseUpdates(Dataflow& flow);
 // A `mul`, its bias and its activation become one `fused_mul`.

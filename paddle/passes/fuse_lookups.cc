@@ -37,11 +37,15 @@ bool IsFusableLookup(const Dataflow& flow, const OpDesc& op) {
          (w.persistable || w.kind == VarKind::kLoDTensor);
 }
 
+std::string FusedType(const OpDesc& lookup) {
+  return lookup.type == "lookup_sparse_table" ? "fused_lookup_sparse_table" : "fused_lookup_table";
+}
+
 // The attributes that lookups must agree on to share a call.
 AttributeMap SharedAttrs(const OpDesc& lookup) {
   AttributeMap attrs = {{"auto_grown_table", false}};
   for (const auto& [name, value] : lookup.attrs) {
-    if (OpRegistry::Global().Get("fused_lookup").FindAttr(name) != nullptr) attrs[name] = value;
+    if (OpRegistry::Global().Get(FusedType(lookup)).FindAttr(name) != nullptr) attrs[name] = value;
   }
   return attrs;
 }
@@ -82,7 +86,7 @@ class UpdateFuser {
     for (Position at = 0; at < flow.size(); ++at) {
       const OpDesc& op = flow.op(at);
       // A gradient for a key that is_test left absent must reach the optimizer, to be refused.
-      if (op.type != "fused_lookup" || AttrOf<bool>(op, "is_test")) continue;
+      if (!IsFusedLookup(op) || AttrOf<bool>(op, "is_test")) continue;
       for (size_t i = 0; i < op.parts.size(); ++i) {
         slots_.emplace(KeyOf(op.parts[i], op.parts[i].type + "_grad"), op.outputs.at("Slots")[i]);
       }
@@ -176,7 +180,7 @@ void FuseLookups(Dataflow& flow) {
       call = at;
     }
     flow.Erase(at);
-    if (call == at) flow.Edit(at) = {"fused_lookup", {{"W", {table}}}, {}, SharedAttrs(op)};
+    if (call == at) flow.Edit(at) = {FusedType(op), {{"W", {table}}}, {}, SharedAttrs(op)};
     AddLookup(flow, op, flow.Edit(call));
   }
 }

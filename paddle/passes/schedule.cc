@@ -26,18 +26,39 @@ void RequireKnownOps(const Program& program) {
   if (!unknown.empty()) Fail("the program uses ops that sparsefluid lacks: ", Join(unknown));
 }
 
+// A fed variable that an op would compute keeps the fed value, even if that op must run for some
+// other reason. One that is read first is only the starting value of what ops then write.
+Program LetFeedsStandIn(Program program, const Boundary& boundary) {
+  Names untouched(boundary.feeds.begin(), boundary.feeds.end());
+  std::vector<OpDesc> ops = program.ops();
+  for (OpDesc& op : ops) {
+    for (const std::string& name : NamesIn(op.inputs)) untouched.erase(name);
+    for (auto& [slot, names] : op.outputs) {
+      for (std::string& name : names) {
+        if (untouched.erase(name) == 0) continue;
+        VarDesc unused = program.Var(name);
+        unused.name = name += "@REPLACED";
+        unused.persistable = false;
+        program.AddVar(std::move(unused));
+      }
+    }
+  }
+  program.ReplaceOps(std::move(ops));
+  return program;
+}
+
 }  // namespace
+
+bool WritesState(const Program& program, const OpDesc& op) {
+  const std::vector<std::string> outputs = NamesIn(op.outputs);
+  return std::any_of(outputs.begin(), outputs.end(),
+                     [&](const std::string& name) { return program.Var(name).persistable; });
+}
 
 Program Prune(Program program, const Boundary& boundary) {
   RequireKnownOps(program);
-  const Names fed(boundary.feeds.begin(), boundary.feeds.end());
-  Names needed;
-  const auto need = [&](const std::vector<std::string>& names) {
-    for (const std::string& name : names) {
-      if (!fed.contains(name)) needed.insert(name);
-    }
-  };
-  need(boundary.fetches);
+  program = LetFeedsStandIn(std::move(program), boundary);
+  Names needed(boundary.fetches.begin(), boundary.fetches.end());
   for (const VarDesc& var : program.vars()) {
     if (var.persistable) needed.insert(var.name);
   }
@@ -46,7 +67,7 @@ Program Prune(Program program, const Boundary& boundary) {
   for (auto op = program.ops().rbegin(); op != program.ops().rend(); ++op) {
     if (!AnyIn(WritesOf(*op), needed)) continue;
     kept.push_back(*op);
-    need(NamesIn(op->inputs));
+    for (const std::string& name : NamesIn(op->inputs)) needed.insert(name);
   }
   program.ReplaceOps({kept.rbegin(), kept.rend()});
   return program;
@@ -61,8 +82,8 @@ Program DeferUpdates(Program program) {
   for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
     const std::vector<std::string> reads = NamesIn(op->inputs);
     const std::vector<std::string> writes = WritesOf(*op);
-    if (OpRegistry::Global().Get(op->type).OnlyUpdates() && !AnyIn(writes, read_later) &&
-        !AnyIn(writes, written_later) && !AnyIn(reads, written_later)) {
+    if (WritesState(program, *op) && !AnyIn(writes, read_later) && !AnyIn(writes, written_later) &&
+        !AnyIn(reads, written_later)) {
       deferred.push_back(std::move(*op));
       continue;
     }

@@ -18,8 +18,11 @@ struct Boundary {
 // them all, if any op is unknown.
 Program Prune(Program program, const Boundary& boundary);
 
-// Moves each in-place update after the ops that do not depend on it, so that an op which rejects
-// its input does so before any weight has changed.
+// Whether one of the op's outputs is persistable.
+bool WritesState(const Program& program, const OpDesc& op);
+
+// Moves each such op after the ops that do not depend on it, so that an op which rejects its input
+// does so before any weight has changed.
 Program DeferUpdates(Program program);
 
 }  // namespace sparsefluid

@@ -111,13 +111,20 @@ class MappedMemory final : public GrowingMemory {
     page_bytes_ = static_cast<int64_t>(granularity);
   }
   // Unlike cudaFree, unmapping does not wait for the kernels that use the memory.
-  ~MappedMemory() override { cudaStreamSynchronize(nullptr); }
+  ~MappedMemory() override {
+    int current = 0;
+    cudaGetDevice(&current);
+    cudaSetDevice(properties_.location.id);
+    cudaStreamSynchronize(nullptr);
+    cudaSetDevice(current);
+  }
 
   std::byte* data() const override { return range_ ? range_->data() : nullptr; }
 
-  void Reserve(int64_t bytes) override {
+  void Grow(int64_t bytes) override {
     const int64_t mapped = range_ ? range_->mapped() : 0;
     if (bytes <= mapped) return;
+    const PlaceGuard guard({DeviceKind::kCuda, properties_.location.id});
     bytes = RoundUp(bytes, page_bytes_);
     if (!range_ || bytes > range_->reserved()) MoveToRangeOf(8 * bytes);
     auto added = std::make_unique<Pages>(bytes - mapped, properties_);

@@ -3,6 +3,7 @@
 #include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/host_pages.h"
+#include "paddle/platform/memory.h"
 
 namespace sparsefluid {
 namespace {
@@ -16,7 +17,7 @@ class HostMemory final : public GrowingMemory {
     if (data_ != nullptr) UnmapPages(data_, bytes_);
   }
 
-  void Reserve(int64_t bytes) override {
+  void Grow(int64_t bytes) override {
     if (bytes <= bytes_) return;
     // A small table stays on small pages, since a model may have hundreds.
     bytes = RoundUp(bytes, bytes < kHugePageBytes / 4 ? 64 << 10 : kHugePageBytes);
@@ -39,6 +40,15 @@ std::unique_ptr<GrowingMemory> GrowingMemory::On(Place place) {
   if (place.is_cpu()) return std::make_unique<HostMemory>();
   const PlaceGuard guard(place);
   return gpu::NewGrowingMemory();
+}
+
+void GrowingMemory::Reserve(int64_t bytes) {
+  try {
+    Grow(bytes);
+  } catch (const Error&) {
+    ReleaseCachedMemory();
+    Grow(bytes);
+  }
 }
 
 }  // namespace sparsefluid

@@ -17,13 +17,16 @@ class GrowingMemory {
 
   // Keeps the content, but may change data(). On the CPU, new bytes are zero. Throws, with nothing
   // lost, if memory runs out.
-  virtual void Reserve(int64_t bytes) = 0;
+  void Reserve(int64_t bytes);
   virtual std::byte* data() const = 0;
 
   template <class T>
   T* as() const {
     return reinterpret_cast<T*>(data());
   }
+
+ protected:
+  virtual void Grow(int64_t bytes) = 0;
 };
 
 }  // namespace sparsefluid

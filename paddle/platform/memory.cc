@@ -101,6 +101,11 @@ class BlockCache {
     kept_bytes_ += block.bytes;
   }
 
+  void Release() {
+    const std::lock_guard lock(mutex_);
+    Empty();
+  }
+
  private:
   std::vector<Block>& ShelfFor(Place place, int64_t bytes) {
     return shelves_[{bytes, place.kind, place.index}];
@@ -178,6 +183,8 @@ void SetBytes(Place place, void* data, int value, int64_t bytes) {
     std::memset(static_cast<char*>(data) + begin, value, end - begin);
   });
 }
+
+void ReleaseCachedMemory() { BlockCache::Get().Release(); }
 
 MemoryCounts CountsSoFar() { return {bytes_handed_out, system_allocations, overruns}; }
 

@@ -26,6 +26,9 @@ T ReadBack(Place place, const T* value) {
   return copy;
 }
 
+// Gives the kept blocks back to the system.
+void ReleaseCachedMemory();
+
 struct MemoryCounts {
   int64_t bytes_handed_out = 0;
   int64_t system_allocations = 0;  // Blocks that the cache could not supply.

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "paddle/platform/gpu.h"
+
 namespace sparsefluid::pybind {
 namespace {
 
@@ -59,6 +61,11 @@ nb::object ToNumpy(const Tensor& tensor) {
   return IsFloat(tensor.dtype()) ? array : array.attr("view")(ToString(tensor.dtype()));
 }
 
-nb::object ToDLPack(const Tensor& tensor) { return Export<nb::array_api>(tensor); }
+nb::object ToDLPack(const Tensor& tensor) {
+  // A copy into it may still be queued, and the reader's stream need not wait for ours.
+  const PlaceGuard guard(tensor.place());
+  if (!tensor.place().is_cpu()) gpu::Wait();
+  return Export<nb::array_api>(tensor);
+}
 
 }  // namespace sparsefluid::pybind

@@ -44,15 +44,13 @@ nb::typed<nb::list, nb::any> Run(GuardedExecutor& self, const Program& program, 
   Plan& plan = self.executor.Prepare(program, scope, feeds, fetches);
   std::vector<Variable> results = [&] {
     const nb::gil_scoped_release release;
-    return self.executor.Run(plan, feeds);
+    return self.executor.Run(plan, feeds, as_numpy ? FetchedLoD::kRefused : FetchedLoD::kAllowed);
   }();
 
   nb::list fetched;
-  for (size_t i = 0; i < results.size(); ++i) {
-    const LoDTensor* dense = as_numpy ? results[i].tensor() : nullptr;
-    Require(dense == nullptr || dense->lod().depth() == 0, "\"", fetches[i],
-            "\" has a LoD, which a NumPy array would lose; run with return_numpy=False");
-    fetched.append(dense != nullptr ? ToNumpy(*dense) : nb::cast(std::move(results[i])));
+  for (Variable& result : results) {
+    const LoDTensor* dense = as_numpy ? result.tensor() : nullptr;
+    fetched.append(dense != nullptr ? ToNumpy(*dense) : nb::cast(std::move(result)));
   }
   return fetched;
 }

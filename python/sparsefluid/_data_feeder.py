@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from . import _native
 from ._calls import suggests_keywords
 from ._op_desc import name_of
 from ._program import Program, Variable, default_main_program
-from ._types import from_python
+from ._types import as_int64, from_python
 from .core import LoDTensor
 
 
@@ -24,7 +24,7 @@ def create_lod_tensor(
     `data` is an array, a LoDTensor, or a list with one list of numbers for each sequence, which
     becomes [total, 1] of int64 or float32.
     """
-    lengths = [list(level) for level in recursive_seq_lens]
+    lengths = [as_int64(level, "each level of lengths").tolist() for level in recursive_seq_lens]
     if isinstance(data, list):
         found = [len(sequence) for sequence in data]
         if lengths[-1:] != [found]:
@@ -64,6 +64,8 @@ class DataFeeder:
         """Each sample has one field for each variable, nested as deep as its `lod_level`."""
         samples = list(iterable)
         for position, sample in enumerate(samples):
+            if not isinstance(sample, Sized):
+                raise _native.Error(f"sample {position} must be a tuple of fields, not {sample!r}")
             if len(sample) != len(self._variables):
                 raise _native.Error(
                     f"sample {position} has {len(sample)} fields, "

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _arrow, _native
 from ._calls import suggests_keywords
-from ._op_desc import names_of
+from ._op_desc import name_of, names_of
 from ._program import Program, Variable, default_main_program
 from ._types import from_python
 from .core import LoDTensor, Scope, SelectedRows, _Tensor
@@ -36,6 +36,8 @@ class Executor:
     """Runs programs on one place, for one thread at a time."""
 
     def __init__(self, place: _native.Place) -> None:
+        if not isinstance(place, _native.Place):
+            raise TypeError(f"expected CPUPlace() or CUDAPlace(index), not {place!r}")
         self.place = place
         self._native = _native.Executor(place)
 
@@ -62,9 +64,15 @@ class Executor:
         `fetch_var_name` and `use_program_cache` are Fluid's, and have no effect.
         """
         program = program or default_main_program()
+        if not isinstance(program, Program):
+            raise TypeError(f"expected a Program, not {program!r}")
+        if not isinstance(feed, Mapping | None):
+            raise TypeError(f"feed must map names to values, not be a {type(feed).__name__}")
         feeds = {
-            name: value if type(value) is np.ndarray else _native_feed(program, name, value)
-            for name, value in (feed or {}).items()
+            name_of(key): value
+            if type(value) is np.ndarray
+            else _native_feed(program, name_of(key), value)
+            for key, value in (feed or {}).items()
         }
         results = self._native.run(
             program._native, (scope or _scope)._scope, feeds, names_of(fetch_list), return_numpy
@@ -99,7 +107,7 @@ def _native_feed(program: Program, name: str, value: Any) -> Any:
 
 def _borrow(values: Any, dtype: str) -> _native.Tensor:
     if isinstance(values, _Tensor):
-        return values._variable.values()
+        return values._checked().values()
     if not hasattr(values, "__dlpack__"):
         has_dtype = hasattr(values, "__array__")
         values = np.asarray(values) if has_dtype else from_python(values, np.dtype(dtype))

@@ -9,7 +9,7 @@ from . import _native
 from ._calls import suggests_keywords
 from ._keys import hash_keys
 from ._program import Variable, default_main_program, default_startup_program
-from ._types import DTypeLike, dtype_code, dtype_name
+from ._types import DTypeLike, as_shape, dtype_code, dtype_name
 from .initializer import Uniform, _Initializer
 
 
@@ -29,6 +29,8 @@ class ParamAttr:
         """`learning_rate` multiplies the optimizer's."""
         if regularizer is not None:
             raise ValueError("regularizers are not supported; add the penalty to the loss")
+        if not isinstance(initializer, _Initializer | None):
+            raise TypeError(f"initializer must be one such as Constant(0), not {initializer!r}")
         self.name = name
         self.initializer = initializer
         self.learning_rate = learning_rate
@@ -53,6 +55,7 @@ def create_parameter(
 ) -> Variable:
     """`key` is the stem of the default name, and `default` the default initializer."""
     attr = _as_attr(attr)
+    shape = as_shape(shape)
     if not shape or min(shape) <= 0:
         raise ValueError(f"a parameter's sizes must be known and positive, not {list(shape)}")
     desc = _parameter_desc(attr, key, _native.VarKind.LOD_TENSOR, shape, dtype)
@@ -64,7 +67,7 @@ def create_table(
 ) -> tuple[Variable, dict[str, Any]]:
     """A growing table, and the attributes with which every lookup on it must draw new rows."""
     attr = _as_attr(attr)
-    desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, [0, width], dtype)
+    desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, as_shape([0, width]), dtype)
     draw = (attr.initializer or Uniform(-0.01, 0.01))._table_attrs(_derived_seed(desc.name))
     attrs = {"width": width, "dtype": dtype_code(dtype), **draw}
     table = _declare_parameter(attr, desc, "create_table", attrs)
@@ -113,6 +116,7 @@ def _declare_parameter(
 
 def _declare(desc: _native.VarDesc, type: str, attrs: Mapping[str, Any]) -> Variable:
     main, startup = default_main_program(), default_startup_program()
+    main._startup = startup
     needs_op = not startup._native.has_var(desc.name)
     for program in (main, startup):
         if not program._native.has_var(desc.name):

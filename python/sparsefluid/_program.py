@@ -10,11 +10,13 @@ import numpy as np
 
 from . import _native, _op_desc, unique_name
 from ._calls import suggests_keywords
-from ._types import DTypeLike, VarType, dtype_name
+from ._types import DTypeLike, VarType, as_shape, dtype_name
 
 
 class Variable:
     """A variable of a program. Layers make them; their values exist only in a run or a scope."""
+
+    __slots__ = ("_name", "_program")  # So that setting an unknown attribute is an error.
 
     def __init__(self, program: Program, name: str) -> None:
         self._program = program
@@ -66,6 +68,15 @@ class Variable:
     @stop_gradient.setter
     def stop_gradient(self, value: bool) -> None:
         self._program._native.set_stop_gradient(self._name, value)
+
+    @property
+    def trainable(self) -> bool:
+        """Of a parameter: whether optimizers update it. The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.stop_gradient = not value
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -141,7 +152,7 @@ class Block:
         """Without a shape, the variable takes its shape and dtype from the op that writes it."""
         name = name or self.program._fresh_name("tmp")
         kind = _native.VarKind[VarType(type).name]
-        sizes = [-1 if size is None else size for size in shape]
+        sizes = as_shape(shape)
         self.program._native.add_var(
             _native.VarDesc(
                 name, kind, dtype_name(dtype), sizes, lod_level, persistable, False, stop_gradient
@@ -167,6 +178,7 @@ class Program:
     def __init__(self) -> None:
         self._native = _native.Program()
         self._rate_factors: dict[str, float] = {}
+        self._startup: Program | None = None  # The one that initializes its parameters.
         self.random_seed = 0
         """With a variable's name, seeds its initializer. Set it before calling the layers."""
 
@@ -185,6 +197,7 @@ class Program:
         copy = Program()
         copy._native = self._native.for_test() if for_test else self._native.copy()
         copy._rate_factors = dict(self._rate_factors)
+        copy._startup = self._startup
         copy.random_seed = self.random_seed
         return copy
 
@@ -197,6 +210,12 @@ class Program:
         program = Program()
         program._native = _native.Program.parse(binary_str)
         return program
+
+    def __copy__(self) -> Program:
+        return self.clone()
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self.clone()
 
     def __str__(self) -> str:
         return str(self._native)

@@ -1,6 +1,7 @@
 """Element types, in the forms that users give them."""
 
 import enum
+import operator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,14 +37,30 @@ def dtype_code(dtype: DTypeLike) -> int:
     return _native.fluid_code_of(dtype_name(dtype))
 
 
+def as_shape(sizes: Any) -> list[int]:
+    """With -1 for None."""
+    try:
+        return [-1 if size is None else operator.index(size) for size in sizes]
+    except TypeError:
+        raise TypeError(f"a shape must be a list of integers, not {sizes!r}") from None
+
+
 def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:
     """Whole numbers as a flat host array. Unsigned ones are taken bit for bit."""
     if isinstance(values, list | tuple | range):
-        if not all(isinstance(v, int | np.integer) and -(2**63) <= v < 2**64 for v in values):
-            raise TypeError(f"{what} must be integers of at most 64 bits")
+        try:
+            exact = [operator.index(v) for v in values]
+        except TypeError as error:
+            raise TypeError(f"{what} must be integers: {error}") from None
+        if exact and not -(2**63) <= min(exact) <= max(exact) < 2**64:
+            raise ValueError(f"{what} must fit in 64 bits")
         # NumPy would make floats of a list that mixes negative and unsigned values.
-        return np.array([int(v) % 2**64 for v in values], np.uint64).view(np.int64)
-    array = values if isinstance(values, np.ndarray) else _native.Tensor.borrow(values).numpy()
+        return np.array([v % 2**64 for v in exact], np.uint64).view(np.int64)
+    array = (
+        np.asarray(values)
+        if isinstance(values, np.ndarray | int)
+        else _native.Tensor.borrow(values).numpy()
+    )
     if array.ndim != 1 or (array.size > 0 and array.dtype.kind not in "iu"):
         raise TypeError(f"{what} must be a flat list of integers, not {array.dtype}{array.shape}")
     return np.ascontiguousarray(array, np.int64)
@@ -51,7 +68,13 @@ def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:
 
 def from_python(values: Any, dtype: np.dtype[Any]) -> Array:
     """Nested lists of numbers as an array. An id never passes through a float."""
-    if dtype.kind == "f":
-        return np.asarray(values).astype(dtype, casting="same_kind")
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(
+            "the lists differ in length; feed ragged ones as (values, offsets)"
+        ) from None
+    if dtype.kind == "f" or array.dtype.kind in "biu":
+        return array.astype(dtype if dtype.kind == "f" else np.int64, casting="same_kind")
     items = np.asarray(values, dtype=object)
     return as_int64(list(items.flat), "ids").reshape(items.shape)

@@ -32,36 +32,45 @@ class VarDesc:
 class _Tensor:
     """The values of a variable. `numpy.array(tensor)` reads them, and so does DLPack."""
 
+    _kind = _native.VarKind.SELECTED_ROWS
+
     def __init__(self, variable: _native.Variable) -> None:
         self._variable = variable
+        self._checked()
+
+    def _checked(self) -> _native.Variable:
+        """An op may have put another kind of value in the variable since the handle was taken."""
+        self._variable.declare(self._kind)
+        return self._variable
 
     def set(self, array: Any, place: _native.Place) -> None:
         """Stores a copy of `array` on `place`."""
         if not hasattr(array, "__dlpack__"):
             array = np.asarray(array)
-        self._variable.set_values(_native.Tensor.borrow(array).copy_to(place))
+        self._checked().set_values(_native.Tensor.borrow(array).copy_to(place))
 
     def shape(self) -> list[int]:
-        return self._variable.values().shape
+        return self._checked().values().shape
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
-        view = self._variable.values().numpy()
+        view = self._checked().values().numpy()
         view.flags.writeable = False  # Other variables may share the memory.
         return np.array(view, dtype) if copy else np.asarray(view, dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._variable.values().dlpack().__dlpack__(**options)
+        return self._checked().values().dlpack().__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self._variable.values().dlpack().__dlpack_device__()
+        return self._checked().values().dlpack().__dlpack_device__()
 
 
 class LoDTensor(_Tensor):
     """A tensor whose rows may be grouped into sequences."""
 
+    _kind = _native.VarKind.LOD_TENSOR
+
     def __init__(self, _variable: _native.Variable | None = None) -> None:
         super().__init__(_variable or _native.Variable())
-        self._variable.declare(_native.VarKind.LOD_TENSOR)
 
     def lod(self) -> list[list[int]]:
         """Offsets, the outermost level first."""

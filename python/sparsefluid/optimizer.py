@@ -41,8 +41,13 @@ class _Optimizer(abc.ABC):
         parameter_list: Sequence[Variable | str] | None = None,
         no_grad_set: Collection[Variable | str] | None = None,
     ) -> tuple[list[Op], list[tuple[Variable, Variable]]]:
-        """Adds the backward pass. Returns the update ops, and (parameter, gradient) pairs."""
-        with program_guard(loss.block.program, startup_program), all_or_nothing():
+        """Adds the backward pass. Returns the update ops, and (parameter, gradient) pairs.
+
+        By default, the optimizer's state is initialized by the same program as the parameters.
+        """
+        program = loss.block.program
+        program._startup = startup_program or program._startup
+        with program_guard(program), all_or_nothing():
             pairs = append_backward(loss, parameter_list, no_grad_set)
             return self.apply_gradients(pairs), pairs
 
@@ -52,7 +57,7 @@ class _Optimizer(abc.ABC):
         if not params_grads:
             return []
         program = params_grads[0][0].block.program
-        with program_guard(program), all_or_nothing():
+        with program_guard(program, program._startup), all_or_nothing():
             dtypes = sorted({parameter.dtype.name for parameter, _ in params_grads})
             rates = {dtype: self._rate_variable(program, dtype) for dtype in dtypes}
             return [self._update(p, grad, rates[p.dtype.name]) for p, grad in params_grads]

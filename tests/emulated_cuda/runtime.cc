@@ -20,7 +20,7 @@ class MovingMemory final : public GrowingMemory {
 
   std::byte* data() const override { return data_; }
 
-  void Reserve(int64_t bytes) override {
+  void Grow(int64_t bytes) override {
     if (bytes <= bytes_) return;
     std::byte* larger = TryAllocate(bytes);
     Require(larger != nullptr, "out of GPU memory while growing a table");

@@ -79,6 +79,8 @@ def test_constants_get_no_gradient():
     assert trained() == ["a", "b"]
     assert trained(no_grad_set={"a"}) == ["b"]
     assert trained(parameter_list=[a, unused]) == ["a"]
+    a.trainable = False
+    assert trained() == ["b"]
 
 
 def test_what_cannot_be_differentiated_is_refused_and_changes_nothing():

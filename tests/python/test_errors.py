@@ -11,6 +11,7 @@ import pytest
 import models
 import sparsefluid as fluid
 from sparsefluid import layers
+from values import Rows, as_feed, put
 
 GOOD = models.batch(0)
 KEYS, OFFSETS = GOOD["keys"]
@@ -35,6 +36,8 @@ MISTAKES = {
     "long LoD": ({"keys": (KEYS[:3], OFFSETS)}, '"keys" has 3 rows, but its LoD ends'),
     "lengths for offsets": ({"keys": (KEYS, [2, 3])}, '"keys": .* must start with 0'),
     "falling LoD": ({"keys": (KEYS, [0, 5, 4, len(KEYS)])}, "goes from 5 to 4"),
+    "ragged lists": ({"keys": [[1, 2], [3]]}, r'"keys": the lists differ .* \(values, offsets\)'),
+    "fed state": ({"fixed": np.zeros((50, 4), np.float32), "item": GOOD["item"] + 50}, "50 rows"),
     "no LoD": ({"keys": KEYS}, '"keys" has a LoD of 0 levels'),
     "missing feed": ({"label": ..., "item": ...}, 'missing feed: .* "item", "label"'),
     "misspelt feed": ({"label": ..., "lable": GOOD["label"]}, 'did you mean "label"'),
@@ -77,6 +80,47 @@ def test_a_bad_id_does_not_reach_a_persistable_output(place):
     with pytest.raises(fluid.Error, match=r"Ids\[1\] is 9"):
         exe.run(feed={"ids": [[1], [9]]})
     assert models.state() == before
+
+
+@pytest.mark.parametrize("kind", ["sgd", "table", "sum"])
+def test_every_update_is_checked_before_the_first_writes(place, kind):
+    counter = layers.create_global_var([1], 0, "float32", persistable=True)
+    layers.sums([counter, layers.fill_constant([1], "float32", 1)], out=counter)
+    rows = layers.data("rows", [0, 1], False, type=fluid.core.VarDesc.VarType.SELECTED_ROWS)
+    if kind == "table":
+        layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), 1, param_attr="w")
+    else:
+        layers.create_parameter([4, 1], "float32", "w")
+    weight = fluid.default_main_program().global_block().var("w")
+    if kind == "sum":
+        layers.sums([weight, rows], out=weight)
+    else:
+        fluid.optimizer.SGD(1).apply_gradients([(weight, rows)])
+    exe = models.started(place)
+    before = models.state()
+    feed = {"rows": as_feed(Rows([9], np.float32([[1]])), place)}
+    with pytest.raises(fluid.Error, match=r"rows\[0\] is 9"):
+        exe.run(feed=feed | ({"keys": []} if kind == "table" else {}))
+    assert models.state() == before
+
+
+def test_a_fetch_that_numpy_cannot_hold_fails_before_any_update(place):
+    models.build()
+    exe = models.started(place)
+    exe.run(feed=GOOD)
+    before = models.state()
+    with pytest.raises(fluid.Error, match="return_numpy=False"):
+        exe.run(feed=GOOD, fetch_list=["sparse_embedding_0.tmp_0"])
+    assert models.state() == before
+
+
+def test_a_handle_notices_that_its_variable_changed_kind():
+    scope, place = fluid.Scope(), fluid.CPUPlace()
+    put(scope, place, a=Rows([1], [[1.0]]))
+    handle = scope.var("out").get_tensor()
+    fluid.op.Operator("sum", X=["a"], Out="out").run(scope, place)
+    with pytest.raises(fluid.Error, match="holds a SelectedRows"):
+        np.array(handle)
 
 
 def test_the_startup_program_must_run_first(place):
@@ -133,6 +177,11 @@ def test_a_layer_fails_on_the_users_line_and_can_be_called_again():
         (lambda x: fluid.op.Operator("scale", X="a", Out="b", scale={}), "scale cannot be {}"),
         (lambda x: layers.relu(np.zeros(3)), "expected a Variable or its name, not ndarray"),
         (lambda x: layers.data("y", [1], dtype="float16"), "float16 is not supported"),
+        (lambda x: layers.data("y", 3), "a shape must be a list of integers"),
+        (lambda x: layers.fc(x, 2.0), r"list of integers, not \[1, 2.0\]"),
+        (lambda x: fluid.Executor(fluid.CPUPlace), r"expected CPUPlace\(\)"),
+        (lambda x: fluid.ParamAttr(initializer=fluid.initializer.Constant), "such as Constant"),
+        (lambda x: fluid.create_lod_tensor(np.zeros(3), [2, 1], fluid.CPUPlace()), "each level"),
         (lambda x: layers.data("x", [1]), 'already has a variable "x"'),
         (lambda x: layers.embedding(x, [9, 2], padding_idx=9), "the table has 9 rows"),
         (lambda x: layers.sparse_embedding(x, 0), "width must be positive"),

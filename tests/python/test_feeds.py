@@ -172,6 +172,13 @@ def test_fetches_and_the_scope_never_alias_each_other_or_a_feed(place):
     assert read_tensor("kept") == 1
 
 
+def test_a_feed_replaces_a_result_but_only_starts_a_variable_that_is_updated(place):
+    rows = layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), 1)
+    x = layers.data("x", [1])
+    layers.sums([x, rows], out=x)
+    assert models.started(place).run(None, {"keys": [1], rows: [4], x: [10]}, [x]) == [14]
+
+
 def test_a_lod_is_not_lost_in_silence():
     x = layers.data("x", [1], lod_level=1)
     with pytest.raises(RuntimeError, match="return_numpy=False"):

@@ -9,7 +9,7 @@ import pytest
 import models
 import sparsefluid as fluid
 from sparsefluid import _native, layers
-from values import read
+from values import Rows, assert_close, put, read, read_rows
 
 OPTIMIZERS = {
     "sgd": lambda: fluid.optimizer.SGD(0.5),
@@ -106,7 +106,7 @@ def test_hundreds_of_slots_are_one_call_each_way(place, same_either_way, ops_run
     same_either_way(place, [batch(0, 3, 200), batch(1, 9, 200)], [loss])
     ops = ops_run(models.started(place), feed=batch(0, 3, 200))
     assert {op: count for op, count in ops.items() if "fused" in op} == {
-        "fused_lookup": 1,
+        "fused_lookup_sparse_table": 1,
         "fused_mul": 2,
         "fused_adagrad": 1,
     }
@@ -168,7 +168,7 @@ def test_lookups_of_different_kinds_keep_the_order_of_keys(place, same_either_wa
     feed = {"a": ([[5, 9], [1, 5]], [0, 2]), "b": [[7, 1], [-2, 8]]}
     same_either_way(place, [feed, feed], [loss])
     ops = ops_run(models.started(place), feed=feed)
-    assert (ops["fused_lookup"], ops["fused_adagrad"]) == (3, 1)
+    assert (ops["fused_lookup_sparse_table"], ops["fused_adagrad"]) == (3, 1)
 
 
 def test_a_lookup_after_an_update_sees_it(place, same_either_way):
@@ -195,6 +195,20 @@ def test_a_bad_id_in_the_last_lookup_changes_no_weight(place, optimizer, set_fla
         messages.append(str(raised.value))
         assert models.state() == before
     assert messages[0] == messages[1]
+
+
+def test_a_lookup_that_only_reads_leaves_a_plain_selected_rows_plain(place):
+    block = fluid.default_main_program().global_block()
+    kind = fluid.core.VarDesc.VarType.SELECTED_ROWS
+    inputs = {
+        "W": block.create_var("w", [0, 1], type=kind, persistable=True),
+        "Ids": layers.data("ids", [1], dtype="int64"),
+    }
+    block.append_op("lookup_table", inputs, {"Out": "rows"})
+    stored = Rows([7], np.float32([[1], [2]]))  # A table would drop the spare row.
+    put(fluid.global_scope(), place, w=stored)
+    assert fluid.Executor(place).run(None, {"ids": [7]}, ["rows"]) == [1]
+    assert_close(read_rows("w"), stored)
 
 
 def test_a_fed_gradient_of_the_wrong_size_is_refused(place):

@@ -16,7 +16,7 @@ def test_a_profile_prints_time_by_op_and_writes_a_trace(place, tmp_path, capsys)
 
     header, *rows = (line.split() for line in capsys.readouterr().out.splitlines())
     assert header[:2] == ["op", "calls"]
-    assert ["fused_lookup", "6"] in [row[:2] for row in rows]
+    assert ["fused_mul", "3"] in [row[:2] for row in rows]
     assert sum(float(row[-1].rstrip("%")) for row in rows) == pytest.approx(100, abs=1)
 
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

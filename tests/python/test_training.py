@@ -118,6 +118,15 @@ def test_two_optimizers_share_one_backward_pass(place):
     assert models.started(place).run(fetch_list=weights) == [-4, -1]
 
 
+def test_minimize_outside_the_guard_uses_the_parameters_startup_program():
+    with fluid.program_guard(main := fluid.Program(), startup := fluid.Program()):
+        weight = layers.create_parameter([1], "float32", is_bias=True)
+    fluid.optimizer.SGD(1).minimize(weight)
+    exe = fluid.Executor(fluid.CPUPlace())
+    exe.run(startup)
+    assert exe.run(main, fetch_list=[weight]) == [-1]
+
+
 def test_setters_on_a_table_write_through(place):
     keys = layers.data("keys", [1], dtype="int64")
     rows = layers.sparse_embedding(keys, [1000, 2], param_attr=fluid.ParamAttr("w", Constant(9)))

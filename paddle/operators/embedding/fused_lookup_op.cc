@@ -46,12 +46,10 @@ struct FusedLookupKernel final : OpKernel {
   }
 };
 
-}  // namespace
-
-void RegisterFusedLookup(OpRegistry& ops) {
+void Register(OpRegistry& ops, const char* type, bool changes_table) {
   OpSchema& schema =
-      ops.Add("fused_lookup", "Many lookups in one table, each perhaps pooled, in one call.")
-          .Input("W", "", {.form = Form::kDenseOrTable, .rank = 2, .changed = true})
+      ops.Add(type, "Many lookups in one table, each perhaps pooled, in one call.")
+          .Input("W", "", {.form = Form::kDenseOrTable, .rank = 2, .changed = changes_table})
           .Input("Ids", "", {.elements = Elements::kIds, .list = true})
           .Output("Out", "Each lookup's rows, or its pooled bags.", {.list = true})
           .Output("Rows", "The shape of each lookup's rows, with no values.",
@@ -63,6 +61,13 @@ void RegisterFusedLookup(OpRegistry& ops) {
           .Internal()
           .FloatKernels<FusedLookupKernel>();
   AddPoolingAttr(AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
+}
+
+}  // namespace
+
+void RegisterFusedLookup(OpRegistry& ops) {
+  Register(ops, "fused_lookup_table", /*changes_table=*/false);
+  Register(ops, "fused_lookup_sparse_table", /*changes_table=*/true);
 }
 
 }  // namespace sparsefluid::operators

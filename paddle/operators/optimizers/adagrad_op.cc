@@ -6,7 +6,7 @@ namespace {
 constexpr WeightState kMoment{"Moment", "MomentOut", "moment"};
 
 template <class T>
-struct AdagradKernel final : OpKernel {
+struct AdagradKernel final : OptimizerKernel {
   void Compute(KernelContext& c) const override {
     const kernels::Adagrad<T> rule{c.Values("LearningRate").data<T>(),
                                    static_cast<T>(c.Attr<double>("epsilon"))};

@@ -7,7 +7,7 @@ constexpr WeightState kMoment1{"Moment1", "Moment1Out", "moment1"};
 constexpr WeightState kMoment2{"Moment2", "Moment2Out", "moment2"};
 
 template <class T>
-struct AdamKernel final : OpKernel {
+struct AdamKernel final : OptimizerKernel {
   void Compute(KernelContext& c) const override {
     const kernels::Adam<T> rule{
         c.Values("LearningRate").data<T>(),      c.Values("Beta1Pow").data<T>(),

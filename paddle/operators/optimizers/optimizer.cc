@@ -149,8 +149,13 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   OpSchema& schema = ops.AddFusedTwin(type);
   std::erase_if(schema.inputs, [](const InputSchema& input) { return input.name == "Grad"; });
   AddPoolingAttr(schema)
-      .Input("Slots", "From `fused_lookup`.", {.elements = Elements::kIds, .list = true})
+      .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
+}
+
+void OptimizerKernel::Check(const KernelContext& c) const {
+  if (c.schema().internal || !c.Meta("Grad").is_sparse()) return;
+  const FoundRows checked(c, c.In("Param"), c.TableIn("Param"), {JustOne(c.In("Grad"))});
 }
 
 template <class T>

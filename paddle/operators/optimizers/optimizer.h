@@ -25,6 +25,10 @@ OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* 
 // been made from: the slots that lookups found, and the gradients of their results.
 void AddFusedOptimizer(OpRegistry& ops, const char* type);
 
+struct OptimizerKernel : OpKernel {
+  void Check(const KernelContext& c) const override;
+};
+
 struct UpdateOptions {
   double initial_state = 0;  // For a table's columns.
   bool every_row = false;    // Of a dense parameter, even those that a sparse gradient leaves out.

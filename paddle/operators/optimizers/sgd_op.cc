@@ -4,7 +4,7 @@ namespace sparsefluid::operators {
 namespace {
 
 template <class T>
-struct SgdKernel final : OpKernel {
+struct SgdKernel final : OptimizerKernel {
   void Compute(KernelContext& c) const override {
     Update<T>(c, kernels::Sgd<T>{c.Values("LearningRate").data<T>()}, {});
   }

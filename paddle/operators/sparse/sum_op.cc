@@ -1,6 +1,5 @@
 // `sum`, and `merge_selected_rows`, which is the sum of one SelectedRows.
 #include <algorithm>
-#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -80,6 +79,7 @@ template <class T>
 struct SumKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const VarMeta& out = c.Out("Out").meta;
+    Check(c);
     if (!out.is_sparse()) return SumDensely(c);
     if (c.Attr<bool>("by_position")) return c.Set("Out", AddValues(c, VarKind::kSelectedRows));
     if (c.Attr<bool>("merge") || SparseParts<T>(c).empty()) return MergeKernel<T>().Compute(c);
@@ -92,6 +92,12 @@ struct SumKernel final : OpKernel {
       values.push_back(c.Values(x));
     }
     c.SetRows(c.Out("Out"), Stack(c, rows), Stack(c, values));
+  }
+
+  void Check(const KernelContext& c) const override {
+    for (const Argument& x : c.Inputs("X")) {
+      if (x.meta.is_sparse() && !c.Out("Out").meta.is_sparse()) CheckRowsOf(c, x, c.Out("Out"));
+    }
   }
 
   // Adds the inputs of that kind, from first to last.
@@ -112,9 +118,6 @@ struct SumKernel final : OpKernel {
     if (parts.empty()) return c.Set("Out", total);
 
     const Argument& out = c.Out("Out");
-    for (const Argument& x : c.Inputs("X")) {
-      if (x.meta.is_sparse()) CheckRowsOf(c, x, out);
-    }
     // Where Out is the one dense input, rows are added to it in place: it may be a whole table.
     LoDTensor* const old = out.variable->tensor();
     const bool in_place = IsInput(c, out) && total.SharesMemoryWith(*old);
@@ -134,31 +137,21 @@ struct SumKernel final : OpKernel {
 };
 
 // The rows of Out's gradient, dense or merged, that a SelectedRows input was added into.
-class UpstreamRows {
- public:
-  explicit UpstreamRows(const KernelContext& c) : c_(c), grad_(c.In("Out@GRAD")) {
-    if (!grad_.meta.is_sparse() || grad_.meta.has_no_rows()) return;
-    const Tensor& values = c.Values(grad_);
-    const Tensor flat = values.Reshaped({values.dims()[0], values.dims().row_size()});
-    by_key_ = std::make_unique<Table>(c.place(), SelectedRows{*grad_.meta.rows, flat}, Uniform{});
-  }
-
-  Tensor For(const Argument& x) const {
-    return FoundRows(c_, grad_, by_key_.get(), {JustOne(x)}).Gather();
-  }
-
- private:
-  const KernelContext& c_;
-  const Argument& grad_;
-  std::unique_ptr<Table> by_key_;
-};
+Tensor UpstreamRows(const KernelContext& c, const Argument& x) {
+  const Argument& grad = c.In("Out@GRAD");
+  if (!grad.meta.is_sparse()) return FoundRows(c, grad, nullptr, {JustOne(x)}).Gather();
+  const Span<const int64_t> ids = x.meta.rows->span<const int64_t>();
+  const Tensor positions(c.place(), DType::kInt64, {ids.size});
+  c.row_kernels().FindSorted(grad.meta.rows->span<const int64_t>(), ids, positions.data<int64_t>());
+  c.CheckIds(JustOne(x), ids, {}, positions.data<int64_t>(), IdCheck::kKeyOf, grad, INT64_MAX);
+  return Pick(c, c.Values(grad), positions);
+}
 
 struct SumGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const Argument& upstream = c.In("Out@GRAD");
     const bool aligned = c.Attr<bool>("by_position");
     const bool stacked = upstream.meta.is_sparse() && !c.Attr<bool>("merge");
-    std::optional<UpstreamRows> rows;
     int64_t next = 0;
     for (size_t i = 0; i < c.Outputs("X@GRAD").size(); ++i) {
       const Argument& x = c.Inputs("X")[i];
@@ -172,15 +165,14 @@ struct SumGradKernel final : OpKernel {
       } else if (stacked) {
         c.Set(grad, c.Values(upstream).SliceRows(first, next));
       } else {
-        if (!rows) rows.emplace(c);
-        c.Set(grad, rows->For(x));
+        c.Set(grad, UpstreamRows(c, x));
       }
     }
   }
 };
 
 struct MergeGradKernel final : OpKernel {
-  void Compute(KernelContext& c) const override { c.Set("X@GRAD", UpstreamRows(c).For(c.In("X"))); }
+  void Compute(KernelContext& c) const override { c.Set("X@GRAD", UpstreamRows(c, c.In("X"))); }
 };
 
 }  // namespace

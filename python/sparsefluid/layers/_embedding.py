@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .. import unique_name
 from .._parameters import ParamAttrLike, create_parameter, create_table
 from .._program import Variable
-from .._types import DTypeLike, as_int64
+from .._types import DTypeLike, as_int64, as_shape
 from ..initializer import Xavier
 from ._building import call_op, layer
 
@@ -26,10 +28,10 @@ def sparse_embedding(
     Uniform initializer. `padding_idx` is a literal key, -1 included, that reads as zeros. In a
     program cloned for test, an unseen key reads as zeros and is not added.
     """
-    if isinstance(size, Sequence) and len(size) != 2:
+    if np.shape(size) not in ((), (2,)):
         raise ValueError(f"size must be the width or [anything, width], not {size}")
     prefix = unique_name.generate("sparse_embedding")
-    width = size[1] if isinstance(size, Sequence) else size
+    [width] = as_shape(np.ravel(size)[-1:])
     table, draw = create_table(param_attr, f"{prefix}.w", width, dtype)
     return call_op(
         "lookup_sparse_table",
@@ -89,7 +91,7 @@ def _fixed_lookup(
     param_attr: ParamAttrLike,
     dtype: DTypeLike,
 ) -> Variable:
-    if not isinstance(size, Sequence) or len(size) != 2:
+    if np.shape(size) != (2,):
         raise ValueError(f"size must be [rows, width], not {size}; sparse_embedding needs no rows")
     if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
         raise ValueError(f"padding_idx is {padding_idx}, but the table has {size[0]} rows")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import _parameters, unique_name
 from .._parameters import ParamAttr, ParamAttrLike
 from .._program import Variable, default_main_program
-from .._types import DTypeLike, VarType, dtype_code
+from .._types import DTypeLike, VarType, as_shape, dtype_code
 from ..initializer import Constant, Xavier, _Initializer
 from ._building import call_op, layer
 
@@ -21,12 +21,13 @@ def data(
     stop_gradient: bool = True,
 ) -> Variable:
     """A variable to feed. A batch size is put before `shape`, unless that has a -1 or None."""
-    if append_batch_size and all(size is not None and size >= 0 for size in shape):
-        shape = [-1, *shape]
-    if not shape:
+    sizes = as_shape(shape)
+    if append_batch_size and all(size >= 0 for size in sizes):
+        sizes.insert(0, -1)
+    if not sizes:
         raise ValueError(f"{name!r} needs a shape")
     block = default_main_program().global_block()
-    return block.create_var(name, shape, dtype, lod_level, type, stop_gradient=stop_gradient)
+    return block.create_var(name, sizes, dtype, lod_level, type, stop_gradient=stop_gradient)
 
 
 @layer

@@ -12,6 +12,7 @@ from ._errors import InputError
 from ._files import Source
 
 Rows = npt.NDArray[np.int64]
+_LARGEST_LABEL = 1e100  # Its square must still be a number.
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ def _read_labels(source: Source, column: int) -> npt.NDArray[np.float64]:
         rf"""SELECT c{column} AS text,
                CASE lower(text) WHEN 'true' THEN 1 WHEN 'false' THEN 0
                  ELSE coalesce(TRY_CAST(replace(text, ',', '.') AS DOUBLE), 'nan') END AS number,
+               coalesce(lower(text) IN ('true', 'false'), false) AS is_word,
                coalesce(contains(text, ','), false) AS has_comma,
                coalesce(regexp_full_match(text, '[-+]?[1-9]\d{{0,2}},\d{{3}}'), false) AS may_group
              FROM rows"""
@@ -107,6 +109,13 @@ def _read_labels(source: Source, column: int) -> npt.NDArray[np.float64]:
         text = table["text"][row].as_py()
         problem = "is missing" if text is None else f"is {text!r}, not a number, true or false"
         raise InputError(f"the label {name!r} in data row {row + 1} {problem}")
+    if np.abs(labels).max() > _LARGEST_LABEL:
+        raise InputError(f"the label {name!r} exceeds the limit of {_LARGEST_LABEL:g}")
+    if np.any(table["is_word"]) and not np.isin(labels, (0, 1)).all():
+        row = int(np.argmin(np.isin(labels, (0, 1))))
+        raise InputError(
+            f"the label {name!r} is true or false, but {labels[row]:g} in data row {row + 1}"
+        )
     may_group = np.asarray(table["may_group"])
     if may_group.any() and np.array_equal(may_group, table["has_comma"]):
         row = int(np.argmax(may_group))

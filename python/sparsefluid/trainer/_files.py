@@ -11,6 +11,7 @@ import duckdb
 
 from ._errors import InputError
 
+_ENCODINGS = ("utf-8", "utf-16", "latin-1")
 _HEAD_LINES = 100
 _UNUSED = "\x1f"  # A control character, which stands in where DuckDB or csv wants a separator.
 _READ = """FROM read_csv($path, encoding = $encoding, sep = $sep, columns = $columns, skip = $skip,
@@ -46,6 +47,8 @@ def open_file(path: Path, label: str, options: TextOptions) -> Source:
         raise InputError(f"there is no file {path}")
     if path.stat().st_size == 0:
         raise InputError(f"{path} is empty")
+    if options.encoding.lower() not in _ENCODINGS:
+        raise InputError(f"--encoding must be one of {', '.join(_ENCODINGS)}")
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET enable_progress_bar = false")
     literal_path = glob.escape(str(path.absolute()))
@@ -148,6 +151,11 @@ def _first_row(lines: list[str], sep: str) -> tuple[int, list[str]]:
 
 def _is_header(first: list[str], label: str) -> bool:
     """A label given by name needs a header. One given by number must be a label from the start."""
+    numbered = [name for name in first if name]
+    if len(numbered) > 2 and numbered == [str(i) for i in range(len(numbered))]:
+        raise InputError(
+            "the first row could be data or column numbers; pass --header or --no-header"
+        )
     if not label.isdecimal() or int(label) >= len(first):
         return not label.isdecimal()
     return re.fullmatch(r"true|false|[-+.,\d]*(\de[-+]?\d+)?", first[int(label)].lower()) is None
@@ -159,4 +167,5 @@ def _in_one_line(message: str) -> str:
         return "it is not UTF-8; name its encoding, as in --encoding latin-1 or --encoding utf-16"
     account = re.split(r"Possible (?:fixes|Solution)|\n\s*file = ", message)[0]
     account = re.sub(r"^.*?Error: (CSV Error on Line: )?", lambda m: "line " * bool(m[1]), account)
-    return "; ".join(line.strip()[:200] for line in account.splitlines() if line.strip())
+    lines = [line.strip()[:200] for line in account.splitlines() if line.strip()]
+    return "; ".join(lines[:2] + lines[2:][-1:])  # An open quote drags in the rest of the file.

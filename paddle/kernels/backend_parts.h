@@ -1,0 +1,28 @@
+// The parts that a backend is assembled from. The files that define them are compiled with
+// SPARSEFLUID_BACKEND set to their namespace, `cpu` or `cuda`. The CPU's are compiled once for each
+// instruction set, and each copy keeps its symbols to itself: see cmake/instruction_sets.cmake.
+#pragma once
+
+#include "paddle/kernels/backend.h"
+
+namespace sparsefluid::kernels::SPARSEFLUID_BACKEND {
+
+std::unique_ptr<RowKernels> NewRowKernels();
+std::unique_ptr<KeyIndex> NewKeyIndex();
+template <class T>
+std::unique_ptr<DenseKernels<T>> NewDenseKernels();
+template <class T>
+std::unique_ptr<MergeKernels<T>> NewMergeKernels();
+template <class T>
+std::unique_ptr<PoolKernels<T>> NewPoolKernels();
+
+inline const Backend& Assembled() {
+  static const auto* const backend =
+      new Backend{NewRowKernels(),
+                  NewKeyIndex,
+                  {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
+                  {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()}};
+  return *backend;
+}
+
+}  // namespace sparsefluid::kernels::SPARSEFLUID_BACKEND
