@@ -21,7 +21,7 @@ function(add_cpu_kernels result)
     target_compile_definitions(${target} PRIVATE SPARSEFLUID_BACKEND=cpu SPARSEFLUID_ISA=k${isa})
     # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
     target_compile_options(${target} PRIVATE ${${isa}_options}
-      $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-maybe-uninitialized>)
+      $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-maybe-uninitialized -Wno-uninitialized>)
     target_link_libraries(${target} PRIVATE Eigen3::Eigen)
     if(NOT isa STREQUAL Baseline)  # Tools need to see each source only once.
       set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -53,19 +53,22 @@ def check_agreement(contenders: dict[str, Contender]) -> None:
     def answer(contender: Contender) -> list[Any]:
         contender.step(0)
         contender.step(1)
-        return [np.array(array) for array in contender.read(contender.step(0))]
+        return [np.asarray(array).ravel() for array in contender.read(contender.step(0))]
 
     (_, ours), *peers = contenders.items()
     mine = answer(ours)
     for name, peer in peers:
-        for actual, expected in zip(mine, answer(peer), strict=True):
-            if actual.size != expected.size or not np.allclose(
-                actual.ravel(),
-                expected.ravel(),
-                rtol=1e-3 if actual.dtype.kind == "f" else 0,
-                atol=1e-3,
-            ):
-                raise SystemExit(f"our answer differs from that of {name}")
+        if not all(_agree(*pair) for pair in zip(mine, answer(peer), strict=True)):
+            raise RuntimeError(f"our answer differs from that of {name}")
+
+
+def _agree(actual: Any, expected: Any) -> bool:
+    """A piece at a time, since the answer may be a whole table."""
+    rtol, piece = 1e-3 if actual.dtype.kind == "f" else 0, 1 << 16
+    return actual.size == expected.size and all(
+        np.allclose(actual[at : at + piece], expected[at : at + piece], rtol, atol=1e-3)
+        for at in range(0, actual.size, piece)
+    )
 
 
 def median_ms(steps: dict[str, Callable[[int], object]], calls: int = SETS) -> dict[str, float]:

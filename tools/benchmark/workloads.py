@@ -1,12 +1,13 @@
 """The standard workloads, each beside its peers."""
 
-import gc
 import json
+import multiprocessing
 import os
 import statistics
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -21,8 +22,13 @@ IN_PYTHON = [
 
 
 def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> dict[str, float]:
-    """Milliseconds by contender. A growing table is also set beside our own fixed one."""
-    gc.collect()
+    """Milliseconds by contender, from a process of their own: PyTorch's heap never shrinks."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(_compare, workload, cell, with_fbgemm).result()
+
+
+def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> dict[str, float]:
+    """A growing table is also set beside our own fixed one."""
     contenders = {
         "ours": ours.contender(workload, cell),
         "torch": torch_peer.contender(workload, cell),
