@@ -45,10 +45,11 @@ inline void CopyRow(std::byte* to, const std::byte* from, int64_t bytes) {
   }
 }
 
-// GCC takes a function that only prefetches to have no effect, and drops calls to it. The empty
-// assembly statement is an effect.
+// Into the second-level cache, which can have more misses under way than the first. GCC takes a
+// function that only prefetches to have no effect, and drops calls to it. The empty assembly
+// statement is an effect.
 inline void Prefetch(const void* address) {
-  __builtin_prefetch(address, 0, 3);
+  __builtin_prefetch(address, 0, 2);
   asm volatile("");
 }
 
@@ -57,7 +58,7 @@ class RowPrefetcher {
  public:
   explicit RowPrefetcher(int64_t row_bytes)
       : bytes_(std::clamp<int64_t>(row_bytes, 1, kLongestPrefix)),
-        distance_(std::max<int64_t>(kLinesAhead / CeilDiv(bytes_, kLineBytes), 4)) {}
+        distance_(std::max<int64_t>(kLinesAhead / CeilDiv(bytes_, kLineBytes), 16)) {}
 
   int64_t distance() const { return distance_; }
 
@@ -65,14 +66,16 @@ class RowPrefetcher {
     const char* first = static_cast<const char*>(row);
     Prefetch(first);
     if (bytes_ == kLineBytes) return;
-#pragma GCC unroll 1
-    for (int64_t offset = kLineBytes; offset < bytes_; offset += kLineBytes)
+#pragma GCC unroll 16
+    for (int64_t offset = kLineBytes; offset < kLongestPrefix; offset += kLineBytes) {
+      if (offset >= bytes_) break;
       Prefetch(first + offset);
+    }
     if (bytes_ % kLineBytes != 0) Prefetch(first + bytes_ - 1);
   }
 
  private:
-  static constexpr int64_t kLinesAhead = 64;
+  static constexpr int64_t kLinesAhead = 96;
   static constexpr int64_t kLongestPrefix = 1024;  // The hardware follows a longer row itself.
 
   int64_t bytes_;
@@ -186,7 +189,8 @@ template <class T, class RowAt, class Announce>
   };
   for (int64_t first = begin; first < end; first += kRowsAtOnce) {
     const int64_t last = std::min(end, first + kRowsAtOnce);
-    int64_t column = AddColumns<kVectorBytes, 4>(out, 0, first, last, first == begin, take);
+    int64_t column = AddColumns<kVectorBytes, 8>(out, 0, first, last, first == begin, take);
+    column = AddColumns<kVectorBytes, 4>(out, column, first, last, first == begin, take);
     column = AddColumns<kVectorBytes, 1>(out, column, first, last, first == begin, take);
     if (column < out.size)
       AddTail<kVectorBytes / 2>(out, column, first, last, first == begin, take);
