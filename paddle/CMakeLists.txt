@@ -3,7 +3,8 @@
 
 add_cpu_kernels(cpu_kernels
   kernels/cpu_backend.cc kernels/dense_kernels.cc kernels/key_index.cc kernels/matrix_product.cc
-  kernels/merge_kernels.cc kernels/pool_kernels.cc kernels/row_kernels.cc kernels/sorted_rows.cc)
+  kernels/merge_kernels.cc kernels/pool_kernels.cc kernels/row_kernels.cc kernels/sorted_rows.cc
+  kernels/table_kernels.cc)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   base/*.cc platform/*.cc framework/*.cc io/*.cc operators/*.cc passes/*.cc executor/*.cc)
@@ -21,8 +22,10 @@ function(add_sparsefluid_library target)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME sparsefluid LINK_DEPENDS ${exports}
                                              LINKER_LANGUAGE CXX)
   target_link_libraries(${target} PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,core>)
-  target_link_options(${target} PRIVATE
-    LINKER:--version-script=${exports},-Bsymbolic-functions,--no-undefined)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},-Bsymbolic-functions)
+  if(NOT SPARSEFLUID_SANITIZE)  # Clang leaves a sanitizer's runtime to the program.
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()
 
 file(GLOB cuda_kernels CONFIGURE_DEPENDS kernels/*.cu)

@@ -19,3 +19,5 @@ add_test(NAME native COMMAND sparsefluid_tests --gtest_brief=1)
 add_test(NAME emulated_cuda COMMAND sparsefluid_tests --gtest_brief=1 --gtest_filter=*/cuda)
 set_tests_properties(emulated_cuda PROPERTIES ENVIRONMENT_MODIFICATION
   "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulated_cuda;SPARSEFLUID_REQUIRE_GPU=set:1")
+
+add_subdirectory(fuzz)

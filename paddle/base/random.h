@@ -21,10 +21,13 @@ class RandomStream {
   SPARSEFLUID_HOST_DEVICE RandomStream(int64_t seed, int64_t key)
       : state_(Mix(Mix(static_cast<uint64_t>(seed) + kStep) ^ static_cast<uint64_t>(key))) {}
 
+  SPARSEFLUID_HOST_DEVICE uint64_t Bits(int64_t index) const {
+    return Mix(state_ + static_cast<uint64_t>(index + 1) * kStep);
+  }
+
   // Draw number `index`: a multiple of 2^-24 in [0, 1).
   SPARSEFLUID_HOST_DEVICE double Unit(int64_t index) const {
-    const uint64_t bits = Mix(state_ + static_cast<uint64_t>(index + 1) * kStep);
-    return static_cast<int32_t>(bits >> 40) * 0x1p-24;
+    return static_cast<int32_t>(Bits(index) >> 40) * 0x1p-24;
   }
 
  private:

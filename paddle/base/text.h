@@ -32,12 +32,12 @@ std::string Str(const Parts&... parts) {
 }
 
 template <class Range>
-std::string Join(const Range& values) {
+std::string Join(const Range& values, const char* between = ", ") {
   std::string text;
   const char* separator = "";
   for (const auto& value : values) {
     text += Str(separator, value);
-    separator = ", ";
+    separator = between;
   }
   return text;
 }

@@ -24,7 +24,7 @@ void ReleaseValues(Variable& variable) {
 
 Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
            const std::vector<std::string>& fetches)
-    : program_revision_(whole.revision()), fused_(flags::fuse()) {
+    : program_revision_(whole.revision()), fused_(flags::fuse()), locks_(scope.locks()) {
   Boundary boundary{{}, fetches};
   for (const Feed& feed : feeds) boundary.feeds.push_back(feed.name);
   Program program = DeferUpdates(Prune(whole, boundary));
@@ -58,6 +58,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   if (!missing.empty()) {
     Fail("missing feed: this run needs ", Join(missing), ", which no op in it computes");
   }
+  FindChanged(program.ops());
   FindLifetimes(program.ops());
   FindFinalUpdates(program);
   scope_revision_ = scope.revision();
@@ -74,6 +75,7 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
 }
 
 std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods) {
+  const ScopeHold hold(locks_, changed_.empty() ? Purpose::kServing : Purpose::kTraining, changed_);
   for (const auto& [declared, variable] : initialized_elsewhere_) {
     Require(variable->has_value(), "\"", declared.name,
             "\" has no value in this scope: run the startup program first");
@@ -94,6 +96,7 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
     for (auto& [variable, value] : before_feeding) *variable = std::move(value);
     throw;
   }
+  hold.FinishStep();
 
   std::vector<Variable> results;
   results.reserve(fetches_.size());
@@ -126,9 +129,7 @@ void Plan::RunStages(Step& step, FetchedLoD lods) {
 Plan::Binding Plan::Bind(const VarDesc& declared, const Scope& scope) {
   Variable* variable = nullptr;
   if (declared.persistable) {
-    const std::shared_ptr<Variable> found = scope.FindVar(declared.name);
-    variable = persistables_[declared.name] =
-        (found ? found : scope.Root().Var(declared.name)).get();
+    variable = persistables_[declared.name] = scope.PersistentVar(declared.name).get();
   } else {
     variable = &locals_[declared.name];
   }
@@ -136,6 +137,17 @@ Plan::Binding Plan::Bind(const VarDesc& declared, const Scope& scope) {
           declared.kind, " in the program, but a ", variable->kind(), " in the scope");
   variable->Declare(declared.kind);
   return {declared, variable};
+}
+
+void Plan::FindChanged(const std::vector<OpDesc>& ops) {
+  std::set<std::string> names;
+  for (const Binding& feed : feeds_) names.insert(feed.declared.name);
+  for (const OpDesc& op : ops) {
+    for (const std::string& name : OpRegistry::Global().Get(op.type).Writes(op)) names.insert(name);
+  }
+  for (const auto& [name, variable] : persistables_) {
+    if (names.contains(name)) changed_.push_back(variable);
+  }
 }
 
 void Plan::FindLifetimes(const std::vector<OpDesc>& ops) {

@@ -38,6 +38,7 @@ class Plan {
   };
 
   Binding Bind(const VarDesc& declared, const Scope& scope);
+  void FindChanged(const std::vector<OpDesc>& ops);
   void FindLifetimes(const std::vector<OpDesc>& ops);
   void FindFinalUpdates(const Program& program);
   void RunStages(Step& step, FetchedLoD lods);
@@ -48,9 +49,11 @@ class Plan {
   uint64_t program_revision_;
   bool fused_;
   Scope::Revision scope_revision_;
+  std::shared_ptr<ScopeLocks> locks_;
 
   std::map<std::string, Variable> locals_;
   std::map<std::string, Variable*> persistables_;
+  std::vector<Variable*> changed_;  // Those that a run feeds, writes or changes.
   std::vector<Binding> feeds_;
   std::vector<Binding> fetches_;
   std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.

@@ -67,6 +67,11 @@ OpSchema& OpSchema::Ignores(const std::vector<std::string>& names) {
   return *this;
 }
 
+OpSchema& OpSchema::IgnoresOutput(std::string name) {
+  ignored_outputs.push_back(std::move(name));
+  return *this;
+}
+
 OpSchema& OpSchema::Infer(InferFunction function) {
   infer = function;
   return *this;
@@ -129,6 +134,7 @@ void OpSchema::Normalize(OpDesc& op) const try {
     value = *converted;
   }
   for (const AttrSchema& attr : attrs) op.attrs.emplace(attr.name, attr.default_value);
+  for (const std::string& name : ignored_outputs) op.outputs.erase(name);
   NormalizeSlots(*this, inputs, "input", op.inputs);
   NormalizeSlots(*this, outputs, "output", op.outputs);
   Require(!NamesIn(op.outputs).empty(), "needs an output");

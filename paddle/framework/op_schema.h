@@ -101,6 +101,8 @@ struct OpSchema {
   OpSchema& Attr(std::string name, Attribute default_value, std::string text);
   // Attributes of Fluid's that change nothing here: accepted, and dropped.
   OpSchema& Ignores(const std::vector<std::string>& names);
+  // An output that Fluid's op demands and ours lacks: dropped, and put back in a saved model.
+  OpSchema& IgnoresOutput(std::string name);
   OpSchema& Infer(InferFunction function);
 
   // Every op calls one of these two, or has OpRegistry::AddGradient call the first for it.
@@ -140,6 +142,7 @@ struct OpSchema {
   std::vector<OutputSchema> outputs;
   std::vector<AttrSchema> attrs;
   std::vector<std::string> ignored_attrs;
+  std::vector<std::string> ignored_outputs;
   InferFunction infer = nullptr;
   GradFunction grad = nullptr;
   bool gradient_is_stated = false;

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "paddle/framework/kernel_context.h"
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/table.h"
 #include "paddle/platform/profiler.h"
 
 namespace sparsefluid {
@@ -48,10 +48,11 @@ void ReadTable(Argument& input, const InputRules& rules, Place place) {
     if (rules.shape_only) return;
     Require(input.meta.dims.back() != kUnknown, input,
             " has no width: run the startup program, or give it a value of shape [0, width]");
-    table = std::make_shared<Table>(place, *input.held.selected_rows(), Uniform{-0.01, 0.01});
+    table = std::make_shared<Table>(place, *input.held.selected_rows());
     if (rules.changed) *input.variable = table;
   }
-  input.meta = {VarKind::kSelectedRows, table->dtype(), {table->height(), table->width()}};
+  input.meta = {
+      VarKind::kSelectedRows, table->spec().dtype, {table->height(), table->spec().width}};
   input.held = std::move(table);
 }
 
@@ -97,6 +98,9 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
     step.Settle();  // A bad id that came before is the likelier cause.
     const auto* of_part = dynamic_cast<const PartError*>(&error);
     FailIn(frame_.op, error.what(), of_part != nullptr ? of_part->part : 0);
+  } catch (const std::bad_alloc&) {
+    step.Settle();
+    FailIn(frame_.op, "out of memory");
   }
   if (step.place().is_cpu() || lasting_ || step.crowded()) step.Settle();
   WriteOutputs();
@@ -154,11 +158,15 @@ void RunOp(const OpDesc& op, const Scope& scope, Place place) {
     return found ? found.get() : scope.Var(argument.name).get();
   };
   BoundOp bound(op, resolve, /*lasting=*/true);
+  std::vector<Variable*> changed;
+  for (const std::string& name : bound.Writes()) changed.push_back(scope.FindVar(name).get());
+  const ScopeHold hold(scope.locks(), Purpose::kTraining, changed);
   const PlaceGuard guard(place);
   Step step(place);
   step.Begin();
   bound.Run(step);
   step.Finish();
+  hold.FinishStep();
 }
 
 }  // namespace sparsefluid

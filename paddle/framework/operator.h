@@ -22,6 +22,8 @@ class BoundOp {
   // Fails as Run would for bad input, but computes nothing.
   void Check(Step& step);
 
+  std::vector<std::string> Writes() const { return frame_.schema.Writes(frame_.op); }
+
  private:
   void WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use);
   void ReadInputs(Place place);

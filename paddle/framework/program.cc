@@ -1,8 +1,10 @@
 #include "paddle/framework/program.h"
 
+#include <set>
 #include <utility>
 
 #include "paddle/framework/op_frame.h"
+#include "paddle/framework/op_registry.h"
 
 namespace sparsefluid {
 namespace {
@@ -126,6 +128,14 @@ std::string ToString(const Program& program) {
     previous = &op;
   }
   return text;
+}
+
+std::string DescribeUnknownOps(const Program& program) {
+  std::set<std::string> unknown;
+  for (const OpDesc& op : program.ops()) {
+    if (OpRegistry::Global().Find(op.type) == nullptr) unknown.insert(op.type);
+  }
+  return unknown.empty() ? "" : Str("the program uses ops that sparsefluid lacks: ", Join(unknown));
 }
 
 }  // namespace sparsefluid

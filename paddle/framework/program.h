@@ -50,4 +50,7 @@ class Program {
 
 std::string ToString(const Program& program);
 
+// A sentence that names every op of the program that this library lacks; empty if there is none.
+std::string DescribeUnknownOps(const Program& program);
+
 }  // namespace sparsefluid

@@ -12,6 +12,7 @@ struct Scope::State {
   const uint64_t created = NewStamp();
   std::atomic<uint64_t> changed = created;
   std::shared_ptr<State> parent;
+  std::shared_ptr<ScopeLocks> locks = std::make_shared<ScopeLocks>();
 
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<Variable>> variables;
@@ -40,6 +41,11 @@ std::shared_ptr<Variable> Scope::FindVar(const std::string& name) const {
   return nullptr;
 }
 
+std::shared_ptr<Variable> Scope::PersistentVar(const std::string& name) const {
+  if (std::shared_ptr<Variable> found = FindVar(name)) return found;
+  return state_->parent ? Scope(state_->parent).PersistentVar(name) : Var(name);
+}
+
 std::vector<std::string> Scope::LocalNames() const {
   const std::lock_guard lock(state_->mutex);
   std::vector<std::string> names;
@@ -50,6 +56,7 @@ std::vector<std::string> Scope::LocalNames() const {
 Scope Scope::NewScope() const {
   Scope kid;
   kid.state_->parent = state_;
+  kid.state_->locks = state_->locks;
   const std::lock_guard lock(state_->mutex);
   std::erase_if(state_->kids, [](const auto& other) { return other.expired(); });
   state_->kids.push_back(kid.state_);
@@ -68,7 +75,7 @@ void Scope::DropKids() const {
   }
 }
 
-Scope Scope::Root() const { return state_->parent ? Scope(state_->parent).Root() : *this; }
+const std::shared_ptr<ScopeLocks>& Scope::locks() const { return state_->locks; }
 
 Scope::Revision Scope::revision() const {
   uint64_t changed = 0;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "paddle/framework/scope_hold.h"
 #include "paddle/framework/variable.h"
 
 namespace sparsefluid {
@@ -19,12 +20,14 @@ class Scope {
   std::shared_ptr<Variable> Var(const std::string& name) const;
   // The nearest variable of that name, or null.
   std::shared_ptr<Variable> FindVar(const std::string& name) const;
+  // Where a persistable variable lives: the nearest of that name, or else a new one in the root.
+  std::shared_ptr<Variable> PersistentVar(const std::string& name) const;
   std::vector<std::string> LocalNames() const;
 
   Scope NewScope() const;
   // Empties every scope below this one.
   void DropKids() const;
-  Scope Root() const;
+  const std::shared_ptr<ScopeLocks>& locks() const;
 
   // While this stays equal, every name means the same live Variable. No two scopes share a value.
   using Revision = std::pair<uint64_t, uint64_t>;

@@ -1,21 +1,9 @@
 #include "paddle/framework/variable.h"
 
-#include <mutex>
-
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/handle.h"
+#include "paddle/framework/table/table.h"
 
 namespace sparsefluid {
-namespace {
-
-template <template <class> class Lock, class Use>
-auto WithTable(const Variable& variable, Use use) {
-  const std::shared_ptr<Table> table = variable.table();
-  Require(table != nullptr, "the variable holds no SelectedRows");
-  const Lock<std::shared_mutex> lock(table->mutex());
-  return use(*table);
-}
-
-}  // namespace
 
 void Variable::Declare(VarKind kind) {
   if (empty()) *this = kind == VarKind::kLoDTensor ? Variable(LoDTensor()) : SelectedRows();
@@ -37,15 +25,13 @@ std::shared_ptr<Table> Variable::table() const {
 
 SelectedRows Variable::ReadSelectedRows() const {
   if (const SelectedRows* sparse = selected_rows()) return *sparse;
-  return WithTable<std::shared_lock>(*this, [](const Table& held) {
-    return SelectedRows{held.CopyKeys(), held.CopyRows(), held.height()};
-  });
+  return TableHandle(table()).Content();
 }
 
 Tensor Variable::ReadValues() const {
   if (const LoDTensor* dense = tensor()) return *dense;
   if (const SelectedRows* sparse = selected_rows()) return sparse->value;
-  return WithTable<std::shared_lock>(*this, [](const Table& held) { return held.CopyRows(); });
+  return TableHandle(table()).Rows();
 }
 
 void Variable::SetValues(const Tensor& values) {
@@ -55,7 +41,7 @@ void Variable::SetValues(const Tensor& values) {
   } else if (SelectedRows* sparse = selected_rows()) {
     sparse->value = values;
   } else {
-    WithTable<std::unique_lock>(*this, [&](Table& held) { held.ReplaceRows(values); });
+    TableHandle(table()).ReplaceRows(values);
   }
 }
 
@@ -63,7 +49,7 @@ Tensor Variable::ReadRows() const {
   if (const SelectedRows* sparse = selected_rows()) {
     return sparse->rows.defined() ? sparse->rows : Tensor(CPUPlace(), DType::kInt64, {0});
   }
-  return WithTable<std::shared_lock>(*this, [](const Table& held) { return held.CopyKeys(); });
+  return TableHandle(table()).Keys();
 }
 
 void Variable::SetRows(const Tensor& rows) {
@@ -73,13 +59,13 @@ void Variable::SetRows(const Tensor& rows) {
   if (SelectedRows* sparse = selected_rows()) {
     sparse->rows = rows;
   } else {
-    WithTable<std::unique_lock>(*this, [&](Table& held) { held.ReplaceKeys(rows); });
+    TableHandle(table()).ReplaceKeys(rows);
   }
 }
 
 int64_t Variable::height() const {
   if (const SelectedRows* sparse = selected_rows()) return sparse->height;
-  return WithTable<std::shared_lock>(*this, [](const Table& held) { return held.height(); });
+  return TableHandle(table()).height();
 }
 
 void Variable::SetHeight(int64_t height) {
@@ -88,7 +74,7 @@ void Variable::SetHeight(int64_t height) {
   if (SelectedRows* sparse = selected_rows()) {
     sparse->height = height;
   } else {
-    WithTable<std::unique_lock>(*this, [&](Table& held) { held.set_height(height); });
+    TableHandle(table()).SetHeight(height);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <optional>
+#include <set>
 
 #include "paddle/framework/op_registry.h"
 #include "sparsefluid_program.pb.h"
@@ -13,8 +14,18 @@ namespace {
 
 using google::protobuf::RepeatedPtrField;
 
+constexpr int kFormatVersion = 1;
 constexpr int kLoDTensorCode = 7;
 constexpr int kSelectedRowsCode = 8;
+
+// Fluid passes feeds and fetches through a list. The list's variable is named like its ops.
+struct Port {
+  const char* name;
+  int list_code;
+  bool is_feed;
+};
+constexpr Port kFeed{"feed", 9, true};
+constexpr Port kFetch{"fetch", 10, false};
 
 template <class... Cases>
 struct Overloaded : Cases... {
@@ -41,17 +52,18 @@ void Encode(const VarDesc& var, proto::VarDesc& wire) {
 VarDesc Decode(const proto::VarDesc& wire) {
   const proto::VarType& type = wire.type();
   const bool dense = type.type() == kLoDTensorCode;
-  Require(dense || type.type() == kSelectedRowsCode, "variable \"", wire.name(), "\" is of kind ",
-          type.type(), ", which is neither a LoDTensor nor a SelectedRows");
+  Require(dense || type.type() == kSelectedRowsCode, "it is of kind ", type.type(),
+          ", which is neither a LoDTensor nor a SelectedRows");
   const proto::TensorDesc& tensor = dense ? type.lod_tensor().tensor() : type.selected_rows();
-  return {wire.name(),
-          dense ? VarKind::kLoDTensor : VarKind::kSelectedRows,
-          DTypeWithFluidCode(tensor.data_type()),
-          Dims(tensor.dims().data(), tensor.dims().data() + tensor.dims_size()),
-          type.lod_tensor().lod_level(),
-          wire.persistable(),
-          wire.is_parameter(),
-          wire.stop_gradient()};
+  return {
+      wire.name(),
+      dense ? VarKind::kLoDTensor : VarKind::kSelectedRows,
+      DTypeWithFluidCode(tensor.data_type()),
+      Dims(tensor.dims().data(), tensor.dims().data() + tensor.dims_size()),
+      type.lod_tensor().lod_level(),
+      wire.persistable(),
+      wire.has_is_parameter() ? wire.is_parameter() : wire.persistable(),  // Fluid 1.x has none.
+      wire.stop_gradient()};
 }
 
 void Encode(const std::string& name, const Attribute& value, proto::Attr& wire) {
@@ -133,51 +145,143 @@ OpRole RoleFromBits(int32_t bits) {
   return has(OpRole::kBackward) ? OpRole::kBackward : OpRole::kForward;
 }
 
-OpDesc Decode(const proto::OpDesc& wire) {
-  OpDesc op{wire.type(), Decode(wire.inputs()), Decode(wire.outputs())};
-  const OpSchema* schema = OpRegistry::Global().Find(op.type);
-  for (const proto::Attr& attr : wire.attrs()) {
-    const std::optional<Attribute> value = Decode(attr);
-    if (attr.name() == "op_role") {
-      op.role = RoleFromBits(attr.i());
-    } else if (attr.name() == "op_callstack") {
-      if (attr.strings_size() == 1) op.origin = attr.strings(0);
-    } else if (schema != nullptr && schema->FindAttr(attr.name()) != nullptr) {
-      Require(value.has_value(), op.type, ": ", attr.name(), " has the wrong type");
-      op.attrs[attr.name()] = *value;
-    } else {
-      VLOG(1) << "ignoring the attribute " << attr.name() << " of " << op.type;
+void Encode(Port port, const std::vector<std::string>& names, proto::BlockDesc& block) {
+  if (names.empty()) return;
+  proto::VarDesc& list = *block.add_vars();
+  list.set_name(port.name);
+  list.set_persistable(true);
+  list.mutable_type()->set_type(port.list_code);
+  for (int32_t column = 0; const std::string& name : names) {
+    const OpDesc op{port.name,
+                    {{"X", {port.is_feed ? port.name : name}}},
+                    {{"Out", {port.is_feed ? name : port.name}}},
+                    {{"col", column++}}};
+    Encode(op, *block.add_ops());
+  }
+}
+
+class Decoder {
+ public:
+  Model Decoded(const proto::ProgramDesc& wire) && {
+    if (wire.blocks_size() > 1) problems_.insert("control flow is not supported");
+    for (const proto::VarDesc& var : wire.blocks(0).vars()) AddVar(var);
+    for (const proto::OpDesc& op : wire.blocks(0).ops()) AddOp(op);
+    for (const auto& [column, name] : feeds_) model_.feeds.push_back(name);
+    for (const auto& [column, name] : fetches_) model_.fetches.push_back(name);
+    for (const proto::Checksum& checksum : wire.sparsefluid().checksums()) {
+      model_.checksums[checksum.file()] = checksum.xxh3();
+    }
+    if (!problems_.empty()) {
+      if (const std::string unknown = DescribeUnknownOps(model_.program); !unknown.empty()) {
+        problems_.insert(unknown);
+      }
+      Fail(Join(problems_, "\n"));
+    }
+    if (!ignored_.empty()) LOG(INFO) << "ignoring attributes of the program: " << Join(ignored_);
+    return std::move(model_);
+  }
+
+ private:
+  // Fluid's programs declare much that no op uses, so a bad declaration counts only when one does.
+  void AddVar(const proto::VarDesc& wire) try {
+    model_.program.AddVar(Decode(wire));
+  } catch (const Error& error) {
+    bad_vars_[wire.name()] = error.what();
+  }
+
+  void Use(const std::string& name) {
+    if (const auto bad = bad_vars_.find(name); bad != bad_vars_.end()) {
+      problems_.insert(Str("the variable \"", name, "\": ", bad->second));
+    } else if (model_.program.FindVar(name) == nullptr) {
+      problems_.insert(Str("the variable \"", name, "\" is not declared"));
     }
   }
-  if (schema != nullptr) schema->Normalize(op);
-  return op;
-}
+
+  void AddOp(const proto::OpDesc& wire) try {
+    OpDesc op{wire.type(), Decode(wire.inputs()), Decode(wire.outputs())};
+    if (op.type == kFeed.name) return AddPort(wire, NamesIn(op.outputs), feeds_);
+    if (op.type == kFetch.name) return AddPort(wire, NamesIn(op.inputs), fetches_);
+    const OpSchema* schema = OpRegistry::Global().Find(op.type);
+    for (const proto::Attr& attr : wire.attrs()) AddAttr(attr, schema, op);
+    if (schema != nullptr) {
+      Require(!schema->internal, op.type, " cannot be part of a stored program");
+      schema->Normalize(op);
+      for (const std::string& name : NamesIn(op.inputs)) Use(name);
+      for (const std::string& name : NamesIn(op.outputs)) Use(name);
+    }
+    model_.program.AppendUncheckedOp(std::move(op));
+  } catch (const Error& error) {
+    problems_.insert(error.what());
+  }
+
+  void AddPort(const proto::OpDesc& wire, const std::vector<std::string>& names,
+               std::map<int32_t, std::string>& by_column) {
+    int32_t column = 0;
+    for (const proto::Attr& attr : wire.attrs()) column = attr.name() == "col" ? attr.i() : column;
+    Require(names.size() == 1 && by_column.emplace(column, names[0]).second, wire.type(),
+            ": column ", column, " must have one variable");
+    Use(names[0]);
+  }
+
+  void AddAttr(const proto::Attr& attr, const OpSchema* schema, OpDesc& op) {
+    const std::string& name = attr.name();
+    if (name == "op_role") {
+      op.role = RoleFromBits(attr.i());
+    } else if (name == "op_callstack") {
+      if (attr.strings_size() == 1) op.origin = attr.strings(0);
+    } else if (schema == nullptr) {
+      return;
+    } else if (schema->FindAttr(name) != nullptr) {
+      const std::optional<Attribute> value = Decode(attr);
+      Require(value.has_value(), op.type, ": ", name, " has the wrong type");
+      op.attrs[name] = *value;
+    } else if (name == "epmap" && attr.strings_size() > 0) {
+      Fail(op.type, ": its table is on the parameter server ", attr.strings(0));
+    } else if (!schema->IsIgnored(name)) {
+      ignored_.insert(Str(op.type, ".", name));
+    }
+  }
+
+  Model model_;
+  std::map<int32_t, std::string> feeds_;
+  std::map<int32_t, std::string> fetches_;
+  std::map<std::string, std::string> bad_vars_;
+  std::set<std::string> problems_;
+  std::set<std::string> ignored_;
+};
 
 }  // namespace
 
-std::string SerializeProgram(const Program& program) {
+std::string SerializeModel(const Model& model) {
   proto::ProgramDesc wire;
   wire.mutable_version()->set_version(0);
   proto::BlockDesc& block = *wire.add_blocks();
   block.set_idx(0);
   block.set_parent_idx(-1);
-  for (const VarDesc& var : program.vars()) Encode(var, *block.add_vars());
-  for (const OpDesc& op : program.ops()) Encode(op, *block.add_ops());
+  for (const VarDesc& var : model.program.vars()) Encode(var, *block.add_vars());
+  Encode(kFeed, model.feeds, block);
+  for (const OpDesc& op : model.program.ops()) Encode(op, *block.add_ops());
+  Encode(kFetch, model.fetches, block);
+
+  proto::Saved& saved = *wire.mutable_sparsefluid();
+  saved.set_format_version(kFormatVersion);
+  for (const auto& [file, digits] : model.checksums) {
+    proto::Checksum& checksum = *saved.add_checksums();
+    checksum.set_file(file);
+    checksum.set_xxh3(digits);
+  }
   return wire.SerializeAsString();
 }
 
-Program ParseProgram(std::string_view bytes) {
+Model ParseModel(std::string_view bytes) {
   proto::ProgramDesc wire;
   Require(bytes.size() <= INT_MAX &&
               wire.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
               wire.IsInitialized() && wire.blocks_size() > 0,
           "these bytes are not a serialized program, or are cut short");
-  Require(wire.blocks_size() == 1, "the program has ", wire.blocks_size(),
-          " blocks, but control flow is not supported");
-  Program program;
-  for (const proto::VarDesc& var : wire.blocks(0).vars()) program.AddVar(Decode(var));
-  for (const proto::OpDesc& op : wire.blocks(0).ops()) program.AppendUncheckedOp(Decode(op));
-  return program;
+  Require(wire.sparsefluid().format_version() <= kFormatVersion, "the program has format version ",
+          wire.sparsefluid().format_version(), ", which needs a newer sparsefluid");
+  return Decoder().Decoded(wire);
 }
 
 }  // namespace sparsefluid

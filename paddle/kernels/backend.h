@@ -9,6 +9,7 @@
 #include "paddle/kernels/merge_kernels.h"
 #include "paddle/kernels/pool_kernels.h"
 #include "paddle/kernels/row_kernels.h"
+#include "paddle/kernels/table_kernels.h"
 #include "paddle/platform/isa.h"
 #include "paddle/platform/place.h"
 
@@ -23,6 +24,7 @@ struct FloatKernels {
 
 struct Backend {
   std::unique_ptr<const RowKernels> rows;
+  std::unique_ptr<const TableKernels> table;
   std::unique_ptr<KeyIndex> (*new_key_index)();
   FloatKernels<float> float32;
   FloatKernels<double> float64;

@@ -8,6 +8,7 @@
 namespace sparsefluid::kernels::SPARSEFLUID_BACKEND {
 
 std::unique_ptr<RowKernels> NewRowKernels();
+std::unique_ptr<TableKernels> NewTableKernels();
 std::unique_ptr<KeyIndex> NewKeyIndex();
 template <class T>
 std::unique_ptr<DenseKernels<T>> NewDenseKernels();
@@ -19,6 +20,7 @@ std::unique_ptr<PoolKernels<T>> NewPoolKernels();
 inline const Backend& Assembled() {
   static const auto* const backend =
       new Backend{NewRowKernels(),
+                  NewTableKernels(),
                   NewKeyIndex,
                   {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
                   {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()}};

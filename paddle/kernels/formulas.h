@@ -43,7 +43,16 @@ struct DiffersFrom {
   }
 };
 
-using UnaryFormula = std::variant<Affine, Relu, Sigmoid, DiffersFrom>;
+struct Clip {
+  double low, high;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return x < T(low) ? T(low) : (x > T(high) ? T(high) : x);
+  }
+};
+
+using UnaryFormula = std::variant<Affine, Relu, Sigmoid, DiffersFrom, Clip>;
 
 struct Add {
   template <class T>
@@ -117,6 +126,15 @@ struct SigmoidGrad {
   }
 };
 
+struct ClipGrad {
+  Clip clip;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
+    return T(clip.low) < x && x < T(clip.high) ? grad : 0;
+  }
+};
+
 // In the form that cannot overflow.
 struct LogisticLoss {
   double ignored_label;
@@ -155,9 +173,10 @@ struct LogLossSlope {
   }
 };
 
-using BinaryFormula = std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First,
-                                   SquaredDifference, ExpOfDifference, ReluGrad, SigmoidGrad,
-                                   LogisticLoss, LogisticLossSlope, LogLoss, LogLossSlope>;
+using BinaryFormula =
+    std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First, SquaredDifference,
+                 ExpOfDifference, ReluGrad, SigmoidGrad, ClipGrad, LogisticLoss, LogisticLossSlope,
+                 LogLoss, LogLossSlope>;
 
 using Reduction = std::variant<Add, Larger>;
 

@@ -47,6 +47,11 @@ struct alignas(64) Bucket {
     keys[used] = key;
     slots[used++] = slot;
   }
+  void Remove(uint32_t cell) {
+    --used;
+    keys[cell] = keys[used];
+    slots[cell] = slots[used];
+  }
 };
 
 // A power of two of buckets. A key's home is the top of its hash, so doubling keeps keys in order
@@ -58,18 +63,46 @@ struct Buckets {
   int64_t count() const { return int64_t{1} << bits; }
   int64_t capacity() const { return count() * Bucket::kCells * 7 / 10; }
   int64_t Home(int64_t key) const { return static_cast<int64_t>(Mix(key) >> (64 - bits)); }
+  int64_t Next(int64_t at) const { return (at + 1) & (count() - 1); }
+  int64_t Distance(int64_t from, int64_t to) const { return (to - from) & (count() - 1); }
 
   struct Stop {
     int64_t bucket;
     int64_t slot;  // kNoSlot if the search ended at a bucket with room.
   };
   Stop Search(int64_t key, int64_t at) const {
-    for (;; at = (at + 1) & (count() - 1)) {
+    for (;; at = Next(at)) {
       const Bucket& bucket = data[at];
       if (const uint32_t match = bucket.Match(key)) {
         return {at, bucket.slots[std::countr_zero(match)]};
       }
       if (!bucket.full()) return {at, kNoSlot};
+    }
+  }
+
+  struct Cell {
+    int64_t bucket;
+    uint32_t cell;
+  };
+  Cell Locate(int64_t present_key, int64_t at) const {
+    while (data[at].Match(present_key) == 0) at = Next(at);
+    return {at, static_cast<uint32_t>(std::countr_zero(data[at].Match(present_key)))};
+  }
+
+  // A search stops at a bucket with room, so a key that spilled past this one must move back.
+  void Vacate(Cell hole) const {
+    bool was_full = data[hole.bucket].full();
+    data[hole.bucket].Remove(hole.cell);
+    for (int64_t at = Next(hole.bucket); was_full; at = Next(at)) {
+      Bucket& bucket = data[at];
+      was_full = bucket.full();
+      for (uint32_t cell = 0; cell < bucket.used; ++cell) {
+        if (Distance(Home(bucket.keys[cell]), at) < Distance(hole.bucket, at)) continue;
+        data[hole.bucket].Add(bucket.keys[cell], bucket.slots[cell]);
+        bucket.Remove(cell);
+        hole.bucket = at;
+        break;
+      }
     }
   }
 
@@ -124,6 +157,7 @@ void MoveKeys(Buckets from, Buckets to) {
 }
 
 constexpr auto kAlways = [](int64_t /*i*/) { return true; };
+constexpr auto kNever = [](int64_t /*i*/) { return false; };
 
 class CpuKeyIndex final : public KeyIndex {
  public:
@@ -161,10 +195,28 @@ class CpuKeyIndex final : public KeyIndex {
     return latest->end - latest->begin;
   }
 
+  void Erase(Span<const int64_t> keys) override {
+    const Buckets buckets = buckets_;
+    buckets.ForEachHome(keys.data, 0, keys.size, kAlways, kAlways, [&](int64_t i, int64_t home) {
+      buckets.Vacate(buckets.Locate(keys[i], home));
+    });
+  }
+
+  void Renumber(Span<const int64_t> keys, const int64_t* slots) override {
+    const Buckets buckets = buckets_;
+    buckets.ForEachHome(keys.data, 0, keys.size, kAlways, kNever, [&](int64_t i, int64_t home) {
+      const auto [bucket, cell] = buckets.Locate(keys[i], home);
+      buckets.data[bucket].slots[cell] = slots[i];
+    });
+  }
+
+  void Clear() override { SetBytes(CPUPlace(), buckets_.data, 0, bytes()); }
+  int64_t bytes() const override { return buckets_.count() * int64_t{sizeof(Bucket)}; }
+
   void CountProbes(Span<const int64_t> keys, int64_t* probes) const override {
     for (int64_t i = 0; i < keys.size; ++i) {
       const int64_t home = buckets_.Home(keys[i]);
-      probes[i] = 1 + ((buckets_.Search(keys[i], home).bucket - home) & (buckets_.count() - 1));
+      probes[i] = 1 + buckets_.Distance(home, buckets_.Search(keys[i], home).bucket);
     }
   }
 

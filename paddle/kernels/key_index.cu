@@ -1,5 +1,6 @@
-// Linear probing over 16-byte cells, at most half full. Whether a cell is in use shows in its
-// slot, so no key is reserved.
+// Linear probing over 16-byte cells, at most half of which hold keys. Whether a cell is in use
+// shows in its slot, so no key is reserved. An erased key's cell stays in the way until the next
+// rehash.
 #include "paddle/base/atomic.h"
 #include "paddle/base/random.h"
 #include "paddle/kernels/backend_parts.h"
@@ -12,6 +13,7 @@ namespace {
 
 constexpr uint64_t kEmpty = ~uint64_t{0};  // As a slot, it reads as kNoSlot.
 constexpr uint64_t kClaimed = uint64_t{1} << 62;
+constexpr uint64_t kErased = kClaimed - 1;
 constexpr int64_t kNoCell = -1;
 
 struct alignas(16) Cell {
@@ -36,7 +38,9 @@ struct Cells {
   SPARSEFLUID_HOST_DEVICE Stop Search(int64_t key) const {
     for (int64_t at = Home(key);; at = Wrap(at + 1)) {
       const Cell cell = data[at];
-      if (cell.slot == kEmpty || cell.key == key) return {at, static_cast<int64_t>(cell.slot)};
+      if (cell.slot == kEmpty || (cell.key == key && cell.slot != kErased)) {
+        return {at, static_cast<int64_t>(cell.slot)};
+      }
     }
   }
 
@@ -56,7 +60,7 @@ struct Cells {
 void MoveCells(Cells from, Cells to) {
   Launch(from.count(), [=] SPARSEFLUID_DEVICE(int64_t i) {
     const Cell cell = from.data[i];
-    if (cell.slot == kEmpty) return;
+    if (cell.slot == kEmpty || cell.slot == kErased) return;
     int64_t at = to.Home(cell.key);
     while (AtomicCompareAndSwap(to.data[at].slot, kEmpty, cell.slot) != kEmpty) {
       at = to.Wrap(at + 1);
@@ -72,7 +76,8 @@ class CudaKeyIndex final : public KeyIndex {
   void Reserve(int64_t count) override {
     Cells larger = cells_;
     while (larger.count() < 2 * count) ++larger.bits;
-    if (larger.bits > cells_.bits) Rehash(larger.bits);
+    if (larger.bits > cells_.bits || 4 * (count + erased_) > 3 * cells_.count())
+      Rehash(larger.bits);
   }
 
   int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const override {
@@ -109,6 +114,27 @@ class CudaKeyIndex final : public KeyIndex {
     return keys.size;
   }
 
+  void Erase(Span<const int64_t> keys) override {
+    const Cells cells = cells_;
+    Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      cells.data[cells.Search(keys[i]).cell].slot = kErased;
+    });
+    erased_ += keys.size;
+  }
+
+  void Renumber(Span<const int64_t> keys, const int64_t* slots) override {
+    const Cells cells = cells_;
+    Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      cells.data[cells.Search(keys[i]).cell].slot = slots[i];
+    });
+  }
+
+  void Clear() override {
+    gpu::SetBytes(cells_.data, 0xFF, bytes());
+    erased_ = 0;
+  }
+  int64_t bytes() const override { return cells_.count() * int64_t{sizeof(Cell)}; }
+
   void CountProbes(Span<const int64_t> keys, int64_t* probes) const override {
     const Cells cells = cells_;
     Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
@@ -126,10 +152,12 @@ class CudaKeyIndex final : public KeyIndex {
     if (memory_) MoveCells(cells_, larger);
     memory_ = std::move(memory);
     cells_ = larger;
+    erased_ = 0;
   }
 
   std::unique_ptr<GrowingMemory> memory_;
   Cells cells_;
+  int64_t erased_ = 0;
 };
 
 }  // namespace

@@ -32,6 +32,14 @@ class KeyIndex {
   virtual int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots,
                          int64_t* key_by_slot, SlotRange* latest) = 0;
 
+  // These keys must be present, and differ. Neither call takes memory.
+  virtual void Erase(Span<const int64_t> keys) = 0;
+  virtual void Renumber(Span<const int64_t> keys, const int64_t* slots) = 0;
+
+  // Keeps the room that was reserved.
+  virtual void Clear() = 0;
+  virtual int64_t bytes() const = 0;
+
   // How many places a search for each key visits: the measure of the hash's quality.
   virtual void CountProbes(Span<const int64_t> keys, int64_t* probes) const = 0;
 };

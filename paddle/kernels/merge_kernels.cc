@@ -71,8 +71,32 @@ int64_t CountDistinct(Span<const Entry> entries) {
   return count;
 }
 
+template <class Rule>
+void UpdateHalves(Span<const Entry> entries, const Rule& rule, UpdateTarget<float> target) {
+  const auto step = rule.Read();
+  const int64_t width = target.width;
+  const RowPrefetcher prefetch_halves(width * sizeof(uint16_t));
+  const RowPrefetcher prefetch_state(width * sizeof(float));
+  const auto expect = [=](int64_t row) {
+    Prefetch(target.halves.key_by_slot + row);
+    prefetch_halves(target.halves.data + row * width);
+    for (int s = 0; s < Rule::kStates; ++s) prefetch_state(target.states[s] + row * width);
+  };
+  const auto update = [=](int64_t row, const float* sum) {
+    const RandomStream noise = target.halves.NoiseFor(row);
+#pragma GCC ivdep
+    for (int64_t j = 0; j < width; ++j) {
+      target.ApplyToHalf<Rule>(step, row * width + j, sum[j], noise.Bits(j));
+    }
+  };
+  ForEachSum<float>(WithinRows(entries, target.rows), width, expect, update);
+}
+
 template <class T, class Rule>
 void UpdateGroup(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (target.halves.data != nullptr) return UpdateHalves(entries, rule, target);
+  }
   const auto step = rule.Read();
   const int64_t width = target.width;
   const RowPrefetcher prefetch(width * sizeof(T));

@@ -189,6 +189,18 @@ void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
                 });
 }
 
+template <class Rule>
+void ApplySumsToHalves(Runs runs, Rule rule, UpdateTarget<float> target) {
+  using P = Pack<float, 1>;
+  ForEachSum<P>(runs, target.width,
+                [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t key, int64_t j, const P& sum) {
+                  const auto row = static_cast<int64_t>(key);
+                  if (row == target.rows || target.gate->tripped()) return;
+                  target.ApplyToHalf<Rule>(rule.Read(), row * target.width + j, sum.values[0],
+                                           target.halves.NoiseFor(row).Bits(j));
+                });
+}
+
 template <class T>
 AccessWidth AccessWidthOf(SparseParts<T> parts, int64_t width) {
   AccessWidth access;
@@ -216,6 +228,12 @@ class CudaMergeKernels final : public MergeKernels<T> {
     const IdRange range{0, static_cast<uint64_t>(target.rows)};
     SortedRuns sorted(CountRows(gradient));
     const Runs runs = sorted.Sort(gradient, target.width, range);
+    if constexpr (std::is_same_v<T, float>) {
+      if (target.halves.data != nullptr) {
+        return std::visit([&](const auto& chosen) { ApplySumsToHalves(runs, chosen, target); },
+                          rule);
+      }
+    }
     AccessWidth access = AccessWidthOf(gradient, target.width).Allow(target.weights);
     for (const T* state : target.states) access.Allow(state);
     access.Dispatch<T>([&]<class P>(P) {

@@ -8,7 +8,8 @@
 #include <cmath>
 #include <variant>
 
-#include "paddle/base/host_device.h"
+#include "paddle/base/halves.h"
+#include "paddle/base/random.h"
 #include "paddle/kernels/fault.h"
 
 namespace sparsefluid::kernels {
@@ -78,6 +79,18 @@ using UpdateRule = std::variant<Accumulate<T>, Sgd<T>, Adagrad<T>, Adam<T>>;
 
 inline constexpr int kMaxStates = 2;
 
+// A table's weights, if it stores 16 bits of each.
+struct HalfWeights {
+  uint16_t* data = nullptr;
+  Half format = Half::kNone;
+  const int64_t* key_by_slot = nullptr;
+  int64_t seed = 0;  // Of this step's rounding.
+
+  SPARSEFLUID_HOST_DEVICE RandomStream NoiseFor(int64_t slot) const {
+    return {seed, key_by_slot[slot]};
+  }
+};
+
 // What an update changes: weights and their state, all [rows, width].
 template <class T>
 struct UpdateTarget {
@@ -86,12 +99,26 @@ struct UpdateTarget {
   int64_t rows = 0;
   int64_t width = 0;
   const FaultSlot* gate = nullptr;  // Once it has tripped, the update does nothing.
+  HalfWeights halves = {};          // In place of `weights`, for MergeKernels::UpdateRows.
 
   template <class Rule, class Step>
   SPARSEFLUID_HOST_DEVICE void Apply(const Step& step, int64_t index, T grad) const {
+    ApplyTo<Rule>(weights[index], step, index, grad);
+  }
+
+  template <class Rule, class Step>
+  SPARSEFLUID_HOST_DEVICE void ApplyToHalf(const Step& step, int64_t index, T grad,
+                                           uint64_t noise) const {
+    T weight = FromHalf(halves.data[index], halves.format);
+    ApplyTo<Rule>(weight, step, index, grad);
+    halves.data[index] = ToHalf(static_cast<float>(weight), halves.format, noise >> 48);
+  }
+
+  template <class Rule, class Step>
+  SPARSEFLUID_HOST_DEVICE void ApplyTo(T& weight, const Step& step, int64_t index, T grad) const {
     T state[kMaxStates] = {};
     for (int s = 0; s != Rule::kStates; ++s) state[s] = states[s][index];
-    step(weights[index], state, grad);
+    step(weight, state, grad);
     for (int s = 0; s != Rule::kStates; ++s) states[s][index] = state[s];
   }
 };

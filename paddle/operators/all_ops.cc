@@ -4,13 +4,14 @@ namespace sparsefluid {
 namespace operators {
 
 using Registration = void(OpRegistry&);
-Registration RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterConcat,
+Registration RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterClip, RegisterConcat,
     RegisterConcatRows, RegisterCreateTable, RegisterCrossEntropy, RegisterElementwiseOps,
     RegisterFillConstant, RegisterFillZerosLike, RegisterFusedLookup,
-    RegisterGetTensorFromSelectedRows, RegisterLookupSparseTable, RegisterLookupTable, RegisterMean,
-    RegisterMul, RegisterRandomOps, RegisterReduceSum, RegisterReshape2, RegisterScale,
-    RegisterSequencePool, RegisterSgd, RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax,
-    RegisterSplitSelectedRows, RegisterSquareErrorCost, RegisterSum;
+    RegisterGetTensorFromSelectedRows, RegisterLookupSparseTable, RegisterLookupTable,
+    RegisterMatmul, RegisterMean, RegisterMul, RegisterRandomOps, RegisterReduceSum,
+    RegisterReshape2, RegisterScale, RegisterSequencePool, RegisterSgd,
+    RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax, RegisterSplitSelectedRows,
+    RegisterSquareErrorCost, RegisterSum;
 
 }  // namespace operators
 
@@ -18,6 +19,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterActivationOps(ops);
   operators::RegisterAdagrad(ops);
   operators::RegisterAdam(ops);
+  operators::RegisterClip(ops);
   operators::RegisterConcat(ops);
   operators::RegisterConcatRows(ops);
   operators::RegisterCreateTable(ops);
@@ -29,6 +31,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterGetTensorFromSelectedRows(ops);
   operators::RegisterLookupSparseTable(ops);
   operators::RegisterLookupTable(ops);
+  operators::RegisterMatmul(ops);
   operators::RegisterMean(ops);
   operators::RegisterMul(ops);
   operators::RegisterRandomOps(ops);

@@ -5,8 +5,8 @@ namespace sparsefluid::operators {
 Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& table,
                  const Tensor& keys, const Query& query) {
   Tensor slots(c.place(), DType::kInt64, {keys.numel()});
-  const int64_t absent =
-      table.index().Find(keys.span<const int64_t>(), query.padding, slots.data<int64_t>());
+  const int64_t absent = table.columns().index().Find(keys.span<const int64_t>(), query.padding,
+                                                      slots.data<int64_t>());
   if (absent > 0 && query.absent == Absent::kError) {
     c.CheckIds(query.ids, keys.span<const int64_t>(), query.padding, slots.data<int64_t>(),
                IdCheck::kKeyOf, owner, INT64_MAX);
@@ -16,7 +16,7 @@ Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& tab
 
 FoundRows::FoundRows(const KernelContext& c, const Argument& owner, Table* table,
                      const Query& query)
-    : c_(c), dtype_(owner.meta.dtype) {
+    : c_(c), table_(table) {
   std::vector<Tensor> lists;
   lists.reserve(query.ids.size);
   for (const Argument& list : query.ids) lists.push_back(c.Ids(list));
@@ -24,25 +24,34 @@ FoundRows::FoundRows(const KernelContext& c, const Argument& owner, Table* table
   const Span<const int64_t> all = ids.span<const int64_t>();
 
   if (table == nullptr) {
-    memory_ = c.Values(owner).raw_rows();
-    c.CheckIds(query.ids, all, query.padding, all.data, IdCheck::kRowOf, owner, memory_.rows);
+    dense_ = c.Values(owner);
+    c.CheckIds(query.ids, all, query.padding, all.data, IdCheck::kRowOf, owner, dense_.dims()[0]);
     slots_ = Joined({ids}, query.padding);
-    return;
-  }
-  if (query.absent == Absent::kInserted) {
+  } else if (query.absent == Absent::kInserted) {
     growing_ = std::unique_lock(table->mutex());
     slots_ = Tensor(c.place(), DType::kInt64, ids.dims());
-    table->FindOrInsert(all, query.padding, query.initializer, slots_.data<int64_t>());
+    // Whether a key has been seen often enough depends on which lookups came before.
+    int64_t* next = slots_.data<int64_t>();
+    for (const Tensor& list : table->spec().policy.counts() ? lists : std::vector{ids}) {
+      table->FindOrInsert(list.span<const int64_t>(), query.padding, query.initializer, next);
+      next += list.numel();
+    }
   } else {
     reading_ = std::shared_lock(table->mutex());
     slots_ = FindSlots(c, owner, *table, ids, query);
   }
-  memory_ = table->rows();
 }
 
-Tensor FoundRows::Gather() const {
-  Tensor out(c_.place(), dtype_, {slots_.numel(), memory_.width / SizeOf(dtype_)});
-  c_.row_kernels().Gather(memory_, slots_.span<const int64_t>(), out.raw_rows());
+std::optional<RawRows> FoundRows::memory() const {
+  if (table_ == nullptr) return dense_.raw_rows();
+  if (table_->spec().half != Half::kNone) return std::nullopt;
+  return table_->columns()[Table::kRows];
+}
+
+Tensor FoundRows::Gather(Span<const int64_t> slots) const {
+  if (table_ != nullptr) return table_->RowsAt(slots);
+  Tensor out(c_.place(), dense_.dtype(), {slots.size, dense_.dims().row_size()});
+  c_.row_kernels().Gather(dense_.raw_rows(), slots, out.raw_rows());
   return out;
 }
 

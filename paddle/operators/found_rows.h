@@ -2,10 +2,10 @@
 #pragma once
 
 #include <mutex>
-#include <shared_mutex>
+#include <optional>
 
 #include "paddle/framework/kernel_context.h"
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/table.h"
 
 namespace sparsefluid::operators {
 
@@ -29,21 +29,23 @@ class FoundRows {
   // Rows of the dense `owner` by number if `table` is null, or else of `table` by key.
   FoundRows(const KernelContext& c, const Argument& owner, Table* table, const Query& query);
 
-  RawRows memory() const { return memory_; }
+  // The rows, unless the table stores them as halves.
+  std::optional<RawRows> memory() const;
   // For each id, its row of `memory()`, or kNoSlot for one that reads as zeros.
   const Tensor& slots() const { return slots_; }
 
-  // [ids, width].
-  Tensor Gather() const;
+  // [ids, width], for all the slots or for some.
+  Tensor Gather() const { return Gather(slots_.span<const int64_t>()); }
+  Tensor Gather(Span<const int64_t> slots) const;
 
  private:
   Tensor Joined(const std::vector<Tensor>& lists, kernels::Padding blanked) const;
 
   const KernelContext& c_;
-  std::shared_lock<std::shared_mutex> reading_;
-  std::unique_lock<std::shared_mutex> growing_;
-  DType dtype_;
-  RawRows memory_;
+  std::shared_lock<FairLock> reading_;
+  std::unique_lock<FairLock> growing_;
+  const Table* table_;
+  Tensor dense_;
   Tensor slots_;
 };
 

@@ -72,10 +72,18 @@ void AddLookup(Dataflow& flow, const OpDesc& lookup, OpDesc& fused) {
   fused.parts.push_back(lookup);
 }
 
+void AddIds(const OpDesc& lookup, OpDesc& update) {
+  const auto padding = AttrOf<int64_t>(lookup, "padding_idx");
+  update.inputs["Ids"].push_back(InputOf(lookup, "Ids"));
+  AppendTo(update, "padding_ids", padding);
+  AppendTo<int32_t>(update, "is_padded", padding != -1 || AttrOf<bool>(lookup, "literal_padding"));
+}
+
 // One lookup's share of a table's gradient, and the ops that fusing it makes needless.
 struct Contribution {
   std::string slots;
   std::string grad;
+  const OpDesc* lookup_grad;
   const OpDesc* pool_grad;
   std::vector<Position> ops;
 };
@@ -112,6 +120,7 @@ class UpdateFuser {
     for (const std::string& partial : partials) {
       const std::optional<Contribution> share = ContributionOf(partial, InputOf(update, "Param"));
       if (!share) return;
+      AddIds(*share->lookup_grad, fused);
       fused.inputs["Slots"].push_back(share->slots);
       fused.inputs["Grads"].push_back(share->grad);
       AppendTo(fused, "pooling", PoolingCode(share->pool_grad));
@@ -144,7 +153,7 @@ class UpdateFuser {
     const auto slots = slots_.find(KeyOf(op, op.type));
     if (slots == slots_.end()) return std::nullopt;
 
-    Contribution share{slots->second, InputOf(op, "Out@GRAD"), nullptr, {*source}};
+    Contribution share{slots->second, InputOf(op, "Out@GRAD"), &op, nullptr, {*source}};
     const std::optional<Position> spread = OnlySource(share.grad);
     if (spread && flow_.op(*spread).type == "sequence_pool_grad" && CanBePooled(flow_, op)) {
       share.pool_grad = &flow_.op(*spread);

@@ -19,11 +19,8 @@ bool AnyIn(const std::vector<std::string>& names, const Names& set) {
 }
 
 void RequireKnownOps(const Program& program) {
-  Names unknown;
-  for (const OpDesc& op : program.ops()) {
-    if (OpRegistry::Global().Find(op.type) == nullptr) unknown.insert(op.type);
-  }
-  if (!unknown.empty()) Fail("the program uses ops that sparsefluid lacks: ", Join(unknown));
+  const std::string unknown = DescribeUnknownOps(program);
+  Require(unknown.empty(), unknown);
 }
 
 // A fed variable that an op would compute keeps the fed value, even if that op must run for some

@@ -84,11 +84,13 @@ void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t
     return;
   }
   const auto job = std::make_shared<Job>(count, piece, body);
-  if (const int workers = ThreadCount() - 1; workers > 0) {
-    const auto pool = PoolOf(workers);
-    const int64_t helpers = std::min<int64_t>(workers, CeilDiv(count, piece) - 1);
-    for (int64_t i = 0; i < helpers; ++i) pool->Schedule([job] { job->Work(); });
-  }
+  if (const int workers = ThreadCount() - 1; workers > 0) try {
+      const auto pool = PoolOf(workers);
+      const int64_t helpers = std::min<int64_t>(workers, CeilDiv(count, piece) - 1);
+      for (int64_t i = 0; i < helpers; ++i) pool->Schedule([job] { job->Work(); });
+    } catch (const std::exception&) {
+      // With no memory for helpers, the caller does it all: a half-done loop could corrupt a table.
+    }
   job->Work();
   job->Finish();
 }

@@ -15,8 +15,13 @@ namespace sparsefluid::pybind {
 
 namespace nb = nanobind;
 
+// For calls that take long or may wait for a lock, whose holder may be waiting for the GIL.
+inline const nb::call_guard<nb::gil_scoped_release> kWithoutGil;
+
 void BindValues(nb::module_& m);
 void BindProgram(nb::module_& m);
 void BindExecutor(nb::module_& m);
+void BindTables(nb::module_& m);
+void BindFiles(nb::module_& m);
 
 }  // namespace sparsefluid::pybind

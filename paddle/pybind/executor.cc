@@ -59,7 +59,7 @@ nb::typed<nb::list, nb::any> Run(GuardedExecutor& self, const Program& program, 
 
 void BindExecutor(nb::module_& m) {
   nb::class_<GuardedExecutor>(m, "Executor").def(nb::init<Place>()).def("run", Run);
-  m.def("run_op", RunOp, nb::call_guard<nb::gil_scoped_release>());
+  m.def("run_op", RunOp, kWithoutGil);
 }
 
 }  // namespace sparsefluid::pybind

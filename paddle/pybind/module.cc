@@ -25,6 +25,13 @@ nb::object HashPacked(const std::string& name_space, const List<int64_t>& offset
   return ToNumpy(out);
 }
 
+// A message may quote a damaged file, and so need not be UTF-8.
+void Translate(const std::exception_ptr& thrown, void* type) try {
+  std::rethrow_exception(thrown);
+} catch (const Error& error) {
+  PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
+}
+
 void BindMachine(nb::module_& m) {
   m.def("set_flag", flags::Set);
   m.def("thread_count", ThreadCount);
@@ -61,6 +68,7 @@ NB_MODULE(_native, m) {
   // Programs and scopes in module globals may well outlive the extension at exit.
   nb::set_leak_warnings(false);
   const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
+  nb::register_exception_translator(Translate, error.ptr());
   m.attr("version") = SPARSEFLUID_VERSION;
   m.def("hash_packed", HashPacked);
   BindMachine(m);
@@ -68,6 +76,8 @@ NB_MODULE(_native, m) {
   BindValues(m);
   BindProgram(m);
   BindExecutor(m);
+  BindTables(m);
+  BindFiles(m);
 }
 
 }  // namespace sparsefluid::pybind

@@ -1,6 +1,6 @@
 """Trains models whose weights are mostly embedding tables, in the style of PaddlePaddle Fluid."""
 
-from . import _native, backward, core, initializer, layers, op, optimizer, profiler, unique_name
+from . import _native, backward, core, initializer, io, layers, op, optimizer, profiler, unique_name
 from ._data_feeder import DataFeeder, create_lod_tensor
 from ._executor import Executor, global_scope, scope_guard
 from ._keys import hash_keys
@@ -42,6 +42,7 @@ __all__ = [
     "global_scope",
     "hash_keys",
     "initializer",
+    "io",
     "layers",
     "op",
     "optimizer",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -63,18 +64,27 @@ def create_parameter(
 
 
 def create_table(
-    attr: ParamAttrLike, key: str, width: int, dtype: DTypeLike
+    attr: ParamAttrLike, key: str, width: int, dtype: DTypeLike, limits: Mapping[str, int | None]
 ) -> tuple[Variable, dict[str, Any]]:
     """A growing table, and the attributes with which every lookup on it must draw new rows."""
     attr = _as_attr(attr)
+    options: dict[str, Any] = {name: limit for name, limit in limits.items() if limit is not None}
+    for name, limit in options.items():
+        if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or limit < 1:
+            raise ValueError(f"{name} must be a positive integer or None, not {limit!r}")
+    if (stored_as := dtype_name(dtype)) in ("float16", "bfloat16"):
+        options["stored_as"], dtype = stored_as, "float32"
     desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, as_shape([0, width]), dtype)
     draw = (attr.initializer or Uniform(-0.01, 0.01))._table_attrs(_derived_seed(desc.name))
-    attrs = {"width": width, "dtype": dtype_code(dtype), **draw}
+    attrs = {"width": width, "dtype": dtype_code(dtype), **draw, **options}
     table = _declare_parameter(attr, desc, "create_table", attrs)
     # Of a shared table, the layer that came first decides.
     for op in default_startup_program().global_block().ops:
         if op.type == "create_table" and op.output("Out") == [table.name]:
             draw = {name: op.attr(name) for name in ("min", "max", "seed")}
+            if differing := [name for name, value in options.items() if op.attr(name) != value]:
+                name = differing[0].replace("stored_as", "dtype")
+                raise ValueError(f'the first layer on "{table.name}" gave it another {name}')
     return table, draw
 
 

@@ -17,6 +17,7 @@ class VarType(enum.IntEnum):
 
     INT32 = 2
     INT64 = 3
+    FP16 = 4
     FP32 = 5
     FP64 = 6
     LOD_TENSOR = 7
@@ -29,7 +30,7 @@ DTypeLike: TypeAlias = npt.DTypeLike | VarType
 def dtype_name(dtype: DTypeLike) -> str:
     if isinstance(dtype, VarType):
         return dtype.name.lower().replace("fp", "float")
-    return np.dtype(dtype).name
+    return "bfloat16" if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
 
 
 def dtype_code(dtype: DTypeLike) -> int:

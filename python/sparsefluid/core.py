@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ __all__ = [
     "LoDTensor",
     "Scope",
     "SelectedRows",
+    "Table",
     "VarDesc",
     "machine_info",
 ]
@@ -91,11 +93,7 @@ class LoDTensor(_Tensor):
 
 
 class SelectedRows:
-    """Some rows of a tall matrix, or a handle on a growing table.
-
-    On a table, reads copy the live rows. Setters write through, and new keys drop the optimizer's
-    state.
-    """
+    """Some rows of a tall matrix."""
 
     def __init__(self, rows: Any = None, height: int = 0) -> None:
         self._variable = _native.Variable()
@@ -103,10 +101,10 @@ class SelectedRows:
         if rows is not None:
             self.set_rows(rows)
 
-    @classmethod
-    def _of(cls, variable: _native.Variable) -> SelectedRows:
+    @staticmethod
+    def _of(variable: _native.Variable) -> SelectedRows:
         variable.declare(_native.VarKind.SELECTED_ROWS)
-        handle = cls()
+        handle = object.__new__(Table if variable.is_table else SelectedRows)
         handle._variable = variable
         return handle
 
@@ -140,6 +138,104 @@ class SelectedRows:
         return f"SelectedRows({self._variable.rows().shape[0]} rows, height={self.height()})"
 
 
+class Table(SelectedRows):
+    """A handle on a growing table, from a scope variable's `get_selected_rows()`.
+
+    Reads are copies, on the host. Keys are integers, and unsigned ones are taken bit for bit.
+    `set_rows` and `get_tensor().set` replace the whole content, and new keys drop the optimizer's
+    state.
+    """
+
+    def __init__(self) -> None:
+        raise TypeError("a table is made by layers.sparse_embedding and the startup program")
+
+    @property
+    def _table(self) -> _native.TableHandle:
+        return _native.TableHandle(self._variable)
+
+    def __len__(self) -> int:
+        return self._table.size()
+
+    def __contains__(self, key: int) -> bool:
+        return bool(self.contains([key])[0])
+
+    def __iter__(self) -> Iterator[int]:
+        """The keys."""
+        return map(int, self._variable.rows().numpy())
+
+    def contains(self, keys: Any) -> npt.NDArray[np.bool_]:
+        listed = _key_list(keys)
+        found = np.zeros(listed.shape, bool)
+        found[self._table.present(listed).numpy()] = True
+        return found
+
+    def lookup(self, keys: Any) -> _types.Array:
+        """[keys, width], with zeros for an absent key. Nothing is added, counted or refreshed."""
+        return self._table.look_up(_key_list(keys)).numpy()
+
+    def assign(self, keys: Any, rows: Any) -> None:
+        """Adds keys, which must differ, or overwrites their rows. Optimizer state is not reset.
+
+        They need no `min_count`, and count as used: under `max_keys`, older keys may go.
+        """
+        table = self._table
+        if isinstance(rows, np.ndarray) or not hasattr(rows, "__dlpack__"):
+            rows = np.asarray(rows).astype(table.dtype, casting="same_kind", copy=False)
+            rows = rows.reshape(0, table.width) if rows.shape == (0,) else rows
+        table.assign(_key_list(keys), _native.Tensor.borrow(rows))
+
+    def erase(self, keys: Any) -> int:
+        """Removes those of the keys that are there, with their state. Returns how many were."""
+        return self._table.erase(_key_list(keys))
+
+    def chunks(self, size: int = 65536) -> Iterator[tuple[_types.Array, _types.Array]]:
+        """Yields (keys, rows), up to `size` at a time, for the keys that the table has now.
+
+        The table may change meanwhile: each key comes once, unless it has gone by then.
+        """
+        chunks = _native.TableChunks(self._table, operator.index(size))
+        return ((keys.numpy(), rows.numpy()) for keys, rows in iter(chunks.next, None))
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table` with the columns "key" and "row", a list of fixed size."""
+        import pyarrow as pa
+
+        table = self._table
+        row = pa.list_(pa.from_numpy_dtype(table.dtype), table.width)
+        schema = pa.schema({"key": pa.int64(), "row": row})
+        batches = (
+            pa.record_batch(
+                [keys, pa.FixedSizeListArray.from_arrays(rows.ravel(), type=row)], schema
+            )
+            for keys, rows in self.chunks()
+        )
+        return pa.Table.from_batches(batches, schema)
+
+    def stats(self) -> dict[str, int]:
+        """The "keys" and "bytes" in use, and counts since the table was made.
+
+        Those are of keys "inserted", "evicted" and "erased", of sightings "refused" for want of
+        `min_count`, and of training "steps".
+        """
+        stats = self._table.stats()
+        names = ("keys", "bytes", "inserted", "refused", "evicted", "erased", "steps")
+        return {name: getattr(stats, name) for name in names}
+
+    def __repr__(self) -> str:
+        return f"Table({len(self)} keys, width={self._table.width})"
+
+
+def _key_list(keys: Any) -> _native.Tensor:
+    """A column of keys, as a feed has them, serves as a list."""
+    if isinstance(keys, set | frozenset):
+        keys = list(keys)
+    elif hasattr(keys, "__array__") and not hasattr(keys, "__dlpack__"):
+        keys = np.asarray(keys)
+    if isinstance(keys, np.ndarray) and keys.shape[1:] == (1,):
+        keys = keys[:, 0]
+    return _native.Tensor.borrow(_types.as_int64(keys, "keys"))
+
+
 class _ScopeVariable:
     """A scope's variable. An empty one takes the kind that is first asked of it."""
 
@@ -149,7 +245,8 @@ class _ScopeVariable:
     def get_tensor(self) -> LoDTensor:
         return LoDTensor(self._variable)
 
-    def get_selected_rows(self) -> SelectedRows:
+    def get_selected_rows(self) -> Any:
+        """A `SelectedRows`, which for a growing table is a `Table`."""
         return SelectedRows._of(self._variable)
 
 

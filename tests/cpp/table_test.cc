@@ -1,9 +1,12 @@
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/table.h"
 
+#include <map>
 #include <numeric>
 #include <random>
 #include <unordered_map>
 
+#include "paddle/framework/table/handle.h"
+#include "paddle/framework/table/pieces.h"
 #include "tests/cpp/targets.h"
 
 namespace sparsefluid {
@@ -27,17 +30,17 @@ class TableTest : public OnTarget {
                    [&](auto in, auto out) { table.FindOrInsert(in, padding, kInitializer, out); });
   }
   Keys Find(const Table& table, const Keys& keys) {
-    return ForEach(keys, [&](auto in, auto out) { table.index().Find(in, {}, out); });
+    return ForEach(keys, [&](auto in, auto out) { table.columns().index().Find(in, {}, out); });
   }
 
   template <class KeyOf>
   double MeanProbes(KeyOf key_of) {
     Keys keys(340'000);  // Just short of a doubling, where probes are at their longest on the CPU.
     for (size_t i = 0; i < keys.size(); ++i) keys[i] = static_cast<int64_t>(key_of(i));
-    Table table(place, DType::kFloat32, 1, kInitializer);
+    Table table(place, TableSpec{DType::kFloat32, 1, kInitializer});
     Insert(table, keys);
     const Keys probes =
-        ForEach(keys, [&](auto in, auto out) { table.index().CountProbes(in, out); });
+        ForEach(keys, [&](auto in, auto out) { table.columns().index().CountProbes(in, out); });
     return std::accumulate(probes.begin(), probes.end(), 0.0) / static_cast<double>(keys.size());
   }
 };
@@ -77,7 +80,7 @@ TEST_P(TableTest, AgreesWithAPlainMapThroughManyGrowths) {
     SCOPED_TRACE(seed);
     setenv("SPARSEFLUID_THREAD_ORDER", std::to_string(seed).c_str(), 1);
     std::mt19937_64 random(seed);
-    Table table(place, DType::kFloat32, kWidth, kInitializer);
+    Table table(place, TableSpec{DType::kFloat32, kWidth, kInitializer});
     Model model;
     for (int round = 0; round < 200; ++round) {
       const Keys batch = RandomBatch(random, model);
@@ -106,6 +109,83 @@ TEST_P(TableTest, AgreesWithAPlainMapThroughManyGrowths) {
   }
 }
 
+TEST_P(TableTest, ErasingAnyKeysLeavesTheOthersTheirRows) {
+  const TableHandle table(std::make_shared<Table>(place, TableSpec{DType::kFloat64, 1}));
+  std::mt19937_64 random(7);
+  std::map<int64_t, double> expected;
+  for (int round = 0; round < 150; ++round) {
+    std::map<int64_t, double> added;
+    for (const int64_t key : RandomBatch(random, {})) added[key] = round;
+    Keys keys;
+    for (const auto& [key, value] : added) expected[keys.emplace_back(key)] = value;
+    table.Assign(
+        Tensor::FromVector(keys),
+        Tensor::FromVector(std::vector<double>(keys.size(), round), {std::ssize(keys), 1}));
+
+    const Keys doomed = RandomBatch(random, {.keys = table.Keys().ToVector<int64_t>()});
+    int64_t erased = 0;
+    for (const int64_t key : doomed) erased += static_cast<int64_t>(expected.erase(key));
+    ASSERT_EQ(table.Erase(Tensor::FromVector(doomed)), erased);
+    ASSERT_EQ(table.Present(Tensor::FromVector(doomed)).numel(), 0);
+  }
+  ASSERT_GT(expected.size(), 1000);
+  std::map<int64_t, double> found;
+  TableHandle::Chunks chunks(table, 999);
+  for (SelectedRows chunk; (chunk = chunks.Next()).count() > 0;) {
+    const std::vector<double> values = chunk.value.ToVector<double>();
+    for (size_t i = 0; const int64_t key : chunk.rows.ToVector<int64_t>()) found[key] = values[i++];
+  }
+  EXPECT_EQ(found, expected);
+  EXPECT_TRUE(table.Contains(expected.begin()->first));
+}
+
+TEST_P(TableTest, PiecesKeepAMirrorEqualToABoundedTable) {
+  const TableSpec spec{DType::kFloat32, 3, kInitializer, {2, 8192, 5, 900}, Half::kBFloat16};
+  const auto table = std::make_shared<Table>(place, spec);
+  const auto mirror = std::make_shared<Table>(place, spec);
+  std::mt19937_64 random(3);
+  const auto step = [&](Table& trained, const Keys& keys) {
+    Insert(trained, keys);
+    trained.State("moment", 1);
+    trained.FinishStep();
+  };
+  std::vector<TablePiece> chain;
+  for (int round = 0; round < 40; ++round) {
+    step(*table, RandomBatch(random, {}));
+    TableSaver saver(table);
+    saver.ForEachPiece(round > 0, [&](const TablePiece& piece) { chain.push_back(piece); });
+    saver.MarkSaved("any");
+  }
+  {
+    TableLoader loader(mirror, TableSaver(table).head(), spec.policy.max_keys);
+    loader.Start();
+    for (const TablePiece& piece : chain) {
+      Table::Content content;
+      for (const auto& [name, array] : piece.arrays) {
+        content[name] = {array.memory.get(), piece.rows, array.row_bytes};
+      }
+      loader.Add(content);
+    }
+  }
+  for (int round = 0; round < 10; ++round) {
+    const Keys batch = RandomBatch(random, {});
+    for (const auto& each : {table, mirror}) step(*each, batch);
+    const Tensor keys = table->CopyKeys();
+    ASSERT_EQ(mirror->size(), keys.numel());
+    ASSERT_EQ(TableHandle(mirror).LookUp(keys).ToVector<float>(),
+              table->CopyRows().ToVector<float>());
+  }
+  EXPECT_GT(table->counters().evicted, 1000);
+  EXPECT_EQ(mirror->counters().refused, table->counters().refused);
+}
+
+// Stored tables are laid out by it.
+TEST(Partitions, MatchTheirGoldenValues) {
+  EXPECT_EQ(PartitionHash(0), 0xE220A8397B1DCDAF);  // SplitMix64's first output from a seed of 0.
+  EXPECT_EQ(PartitionOf(0), 904);
+  EXPECT_EQ(PartitionOf(-1), 915);
+}
+
 TEST_P(TableTest, PatternedKeysProbeLikeRandomOnes) {
   std::mt19937_64 random(1);
   const double usual = MeanProbes([&](uint64_t /*i*/) { return random(); });
@@ -121,7 +201,7 @@ TEST_P(TableTest, PatternedKeysProbeLikeRandomOnes) {
 TEST_P(TableTest, KeysAndRowsCanBeReplacedInEitherOrder) {
   const Tensor values = Tensor::FromVector<float>({1, 2}, {2, 1});
   for (const bool keys_first : {true, false}) {
-    Table table(place, DType::kFloat32, 1, {9, 9});
+    Table table(place, TableSpec{DType::kFloat32, 1, {9, 9}});
     if (!keys_first) table.ReplaceRows(values);
     table.ReplaceKeys(Tensor::FromVector(Keys{70, -1}));
     if (keys_first) table.ReplaceRows(values);
@@ -145,7 +225,7 @@ INSTANTIATE_TEST_SUITE_P(On, LargeTable, EachDevice(), TargetName);
 TEST_P(LargeTable, FindsAllOfTenMillionKeys) {
   constexpr int64_t kBatch = 250'000;
   constexpr int64_t kTotal = 10'000'000;
-  Table table(place, DType::kFloat32, 1, kInitializer);
+  Table table(place, TableSpec{DType::kFloat32, 1, kInitializer});
   for (const bool inserting : {true, false}) {
     for (int64_t first = 0; first < kTotal; first += kBatch) {
       Keys slots(kBatch);

@@ -3,7 +3,8 @@
 #include <thread>
 
 #include "paddle/executor/executor.h"
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/handle.h"
+#include "paddle/framework/table/pieces.h"
 #include "paddle/io/program_codec.h"
 #include "paddle/passes/backward.h"
 #include "tests/cpp/targets.h"
@@ -14,13 +15,14 @@ namespace {
 using Sizes = std::vector<int64_t>;
 
 // Predicts a number as the sum of a growing table's rows for a bag of keys.
-struct Model {
-  Model() {
+struct Regression {
+  explicit Regression(AttributeMap table_attrs = {}) {
+    table_attrs["width"] = 1;
     for (Program* program : {&startup, &main}) {
       program->AddVar({"w", VarKind::kSelectedRows, DType::kFloat32, {0, 1}, 0, true, true});
       program->AddVar({.name = "rate", .dims = {1}, .persistable = true, .stop_gradient = true});
     }
-    startup.AppendOp({"create_table", {}, {{"Out", {"w"}}}, {{"width", 1}}});
+    startup.AppendOp({"create_table", {}, {{"Out", {"w"}}}, table_attrs});
     startup.AppendOp(
         {"fill_constant", {}, {{"Out", {"rate"}}}, {{"shape", Sizes{1}}, {"value", 0.7}}});
 
@@ -70,7 +72,7 @@ class Training : public OnTarget {
 INSTANTIATE_TEST_SUITE_P(On, Training, EachDevice(), TargetName);
 
 TEST_P(Training, AProgramReadFromBytesLearnsWithTheSameBits) {
-  const Model model;
+  const Regression model;
   const std::vector<float> losses = Losses(ParseProgram(SerializeProgram(model.startup)),
                                            ParseProgram(SerializeProgram(model.main)));
   EXPECT_GT(losses.front(), 1);
@@ -80,7 +82,7 @@ TEST_P(Training, AProgramReadFromBytesLearnsWithTheSameBits) {
 
 TEST_P(Training, ASteadyStepTakesNoMemoryFromTheSystem) {
   if (flags::cache_bytes() == 0) GTEST_SKIP() << "the cache of freed memory is turned off";
-  const Model model;
+  const Regression model;
   const Scope scope;
   Executor executor(place);
   executor.Run(model.startup, scope);
@@ -91,7 +93,7 @@ TEST_P(Training, ASteadyStepTakesNoMemoryFromTheSystem) {
 }
 
 TEST(Serving, AThreadReadsATableWhileAnotherGrowsAndTrainsIt) {
-  const Model model;
+  const Regression model;
   const Program test = model.main.ForTest();
   const Scope scope;
   Executor trainer(CPUPlace());
@@ -112,15 +114,67 @@ TEST(Serving, AThreadReadsATableWhileAnotherGrowsAndTrainsIt) {
   EXPECT_EQ(scope.Var("w")->table()->size(), 20'002);
 }
 
-TEST(ProgramCodec, EveryTruncationIsRefusedOrLosesOnlyTheVersion) {
-  const Model model;
+// Each thread calls its job at least once, and until the training is over.
+TEST(Serving, ThreadsReadEditAndSaveATableThatEvictsAsItTrains) {
+  const Regression model({{"min_count", 2}, {"max_keys", 50}, {"ttl_steps", 400}});
+  const Program test = model.main.ForTest();
+  const Scope scope;
+  Executor trainer(CPUPlace());
+  trainer.Run(model.startup, scope);
+  const std::shared_ptr<Variable> w = scope.Var("w");
+  const TableHandle table(w->table());
+  std::atomic<bool> done = false;
+  const auto repeat = [&](auto job) {
+    return std::jthread([&done, job] {
+      do {
+        job();
+        std::this_thread::yield();
+      } while (!done);
+    });
+  };
+
+  const Tensor marked = Tensor::FromVector<int64_t>({-7});
+  Executor server(CPUPlace());
+  const std::jthread threads[] = {
+      repeat([&] { server.Run(test, scope, Batch(), {"score"}); }), repeat([&] {
+        TableHandle::Chunks chunks(table, 8);
+        while (chunks.Next().count() > 0) EXPECT_LE(table.Stats().keys, 53);
+        EXPECT_THAT(table.LookUp(marked).ToVector<float>()[0], testing::AnyOf(0, 42));
+      }),
+      repeat([&] {
+        table.Assign(marked, Tensor::FromVector<float>({42}, {1, 1}));
+        table.Erase(marked);
+      }),
+      repeat([&] {
+        const ScopeHold hold(scope.locks(), Purpose::kSaving, {w.get()});
+        TableSaver saver(w->table());
+        int64_t keys = 0;
+        saver.ForEachPiece(false, [&](const TablePiece& piece) {
+          keys += piece.arrays.contains("keys") ? piece.rows : 0;
+        });
+        EXPECT_EQ(keys, saver.head().keys);
+        EXPECT_LE(keys, 50);
+        saver.MarkSaved("any");
+      })};
+  for (int64_t step = 0; step < 1000; ++step) trainer.Run(model.main, scope, Batch(step / 2));
+  done = true;
+  EXPECT_GE(table.Stats().evicted, 450);
+  EXPECT_NEAR(table.LookUp(Tensor::FromVector<int64_t>({-1})).ToVector<float>()[0], 1, 1e-2);
+}
+
+TEST(ProgramCodec, EveryTruncationIsRefusedOrLosesOnlyTheVersions) {
+  const Regression model;
   const std::string bytes = SerializeProgram(model.main);
-  const size_t version_bytes = 4;
-  for (size_t size = 0; size < bytes.size() - version_bytes; ++size) {
-    EXPECT_THROW(ParseProgram(std::string_view(bytes).substr(0, size)), Error) << size;
+  std::vector<size_t> bytes_lost;
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    try {
+      EXPECT_EQ(ToString(ParseProgram(bytes.substr(0, size))), ToString(model.main));
+    } catch (const Error&) {
+      continue;
+    }
+    bytes_lost.push_back(bytes.size() - size);
   }
-  EXPECT_EQ(ToString(ParseProgram(bytes.substr(0, bytes.size() - version_bytes))),
-            ToString(model.main));
+  EXPECT_THAT(bytes_lost, testing::ElementsAre(9, 5));  // Fluid's version, and then ours.
 }
 
 }  // namespace

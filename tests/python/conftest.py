@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 import sparsefluid as fluid
@@ -7,6 +9,13 @@ from sparsefluid import _native
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without CUDA")
     parser.addoption("--no-guards", action="store_true", help="leave buffers' ends to a sanitizer")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where `-rs` would print one for each test."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} {reason}", yellow=True)
 
 
 @pytest.fixture(autouse=True)

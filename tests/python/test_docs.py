@@ -13,8 +13,11 @@ def test_the_operator_reference_is_current():
     assert (ROOT / "docs/operators.md").read_bytes() == generated
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_a_pages_code_prints_what_its_comments_say(page, capsys):
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/saving.md", "docs/tables.md"]
+)
+def test_a_pages_code_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     exec(code, {})
     promised = re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)

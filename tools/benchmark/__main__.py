@@ -6,7 +6,7 @@ import json
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, workloads
+from . import chart, extras, long_runs, workloads
 from .timing import say
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
@@ -19,6 +19,8 @@ EXTRA = {
     "fill": partial(extras.fill),
     "memory": partial(extras.memory),
     "overhead": partial(extras.overhead),
+    "bounded": partial(long_runs.bounded),
+    "checkpoint": partial(long_runs.checkpoint),
 }
 
 

@@ -72,7 +72,7 @@ def fill(device: str) -> Iterator[Result]:
     yield result("fill", 16, "slowest step", "median", max(steps), statistics.median(steps))
 
 
-def _resident(field: str) -> int:
+def resident(field: str) -> int:
     found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert found
     return int(found[1]) << 10
@@ -83,12 +83,12 @@ def memory(device: str) -> Iterator[Result]:
     cell = Cell("cpu", 64, "uniform", 1 << 24, 1 << 13)
     list(_fill(replace(cell, rows=4 * cell.count)))  # So that a step's own buffers exist already.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, overheads, peaks = _resident("VmRSS"), [], []
+    before, overheads, peaks = resident("VmRSS"), [], []
     for step, _ in enumerate(_fill(cell), start=1):
         if (keys := step * cell.count) > 1_000_000:
-            held = _resident("VmRSS") - before
+            held = resident("VmRSS") - before
             overheads.append(held / keys - 4 * cell.width)
-            peaks.append((_resident("VmHWM") - before) / held)
+            peaks.append((resident("VmHWM") - before) / held)
     say(f"memory: {min(overheads):.1f} to {max(overheads):.1f} bytes a key beyond its row")
     say(f"memory: the peak is at most {max(peaks):.3f} times the final size, wherever growth stops")
     yield from ()

@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "paddle/executor/executor.h"
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/table.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid {
@@ -40,7 +40,8 @@ std::vector<Keys> Batches(Draw draw, int64_t count) {
 class OurTable {
  public:
   explicit OurTable(int64_t width) : executor_(CPUPlace()) {
-    *scope_.Var("w") = std::make_shared<Table>(CPUPlace(), DType::kFloat32, width, kInitializer);
+    *scope_.Var("w") =
+        std::make_shared<Table>(CPUPlace(), TableSpec{DType::kFloat32, width, kInitializer});
     program_.AddVar({"w", VarKind::kSelectedRows, DType::kFloat32, {0, width}, 0, true});
     program_.AddVar({.name = "keys", .dtype = DType::kInt64, .dims = {kUnknown}});
     program_.AppendOp(
@@ -53,7 +54,7 @@ class OurTable {
     return *executor_.Run(program_, scope_, {{"keys", feed}}, {"rows"})[0].tensor();
   }
   void Find(const Keys& keys, Keys& slots) const {
-    scope_.Var("w")->table()->index().Find(SpanOf(keys), {}, slots.data());
+    scope_.Var("w")->table()->columns().index().Find(SpanOf(keys), {}, slots.data());
   }
 
  private:

@@ -30,19 +30,33 @@ template <class T>
 struct FusedLookupKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const FoundRows found(c, c.In("W"), c.TableIn("W"), QueryOf(c));
+    const std::optional<RawRows> memory = found.memory();
+    const kernels::PoolKernels<T>& pool = *c.kernels<T>().pool;
     std::vector<kernels::Lookup<T>> lookups;
     int64_t first = 0;
-    for (const Argument& ids : c.Inputs("Ids")) {
-      const size_t i = lookups.size();
-      const Tensor slots = found.slots().SliceRows(first, first + ids.meta.dims.numel());
+    for (size_t i = 0; i < c.Inputs("Ids").size(); ++i) {
+      const VarMeta& ids = c.Inputs("Ids")[i].meta;
+      const Tensor slots = found.slots().SliceRows(first, first + ids.dims.numel());
       first += slots.numel();
-      lookups.push_back({slots.span<const int64_t>(), BagsOf(ids.meta, PoolingAt(c, i, ids.meta)),
-                         static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
-                         c.Allocate(c.Outputs("Out")[i]).data<T>()});
       if (Argument& rows = c.Outputs("Rows")[i]; rows.wanted()) c.SetShapeOnly(rows);
       if (Argument& kept = c.Outputs("Slots")[i]; kept.wanted()) c.Set(kept, slots);
+
+      Argument& out = c.Outputs("Out")[i];
+      const kernels::Bags bags = BagsOf(ids, PoolingAt(c, i, ids));
+      const auto lookup = [&](Span<const int64_t> rows) -> kernels::Lookup<T> {
+        return {rows, bags, static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
+                c.Allocate(out).data<T>()};
+      };
+      if (memory) {
+        lookups.push_back(lookup(slots.span<const int64_t>()));
+      } else if (const Tensor widened = found.Gather(slots.span<const int64_t>()); bags.pooled()) {
+        const kernels::Lookup<T> in_order = lookup({nullptr, slots.numel()});
+        pool.LookUp(widened.matrix<const T>(), JustOne(in_order));
+      } else {
+        c.Set(out, widened);
+      }
     }
-    c.kernels<T>().pool->LookUp(AsTyped<const T>(found.memory()), SpanOf(lookups));
+    if (memory) pool.LookUp(AsTyped<const T>(*memory), SpanOf(lookups));
   }
 };
 

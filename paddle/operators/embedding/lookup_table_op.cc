@@ -31,7 +31,7 @@ void Register(OpRegistry& ops, const char* type, OpSchema::InferFunction infer, 
           .Attr("is_test", false, "Whether an absent key reads as zeros.")
           .Attr("is_distributed", false, "Marks W for sharding. No effect in one process.")
           .Ignores({"remote_prefetch", "grad_inplace", "trainer_id", "height_sections", "epmap",
-                    "table_names", "entry", "table_class", "slot"})
+                    "table_names", "entry", "entry_config", "table_class", "slot"})
           .Infer(infer)
           .KernelForAnyType<LookupKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(schema));

@@ -1,30 +1,44 @@
-#include "paddle/framework/table.h"
+#include "paddle/framework/table/table.h"
 #include "paddle/operators/init/initializer_attrs.h"
 
 namespace sparsefluid::operators {
 namespace {
 
+TableSpec SpecOf(const OpContext& c) {
+  const TablePolicy policy{c.Attr<int64_t>("min_count"), c.Attr<int64_t>("max_waiting"),
+                           c.Attr<int64_t>("ttl_steps"), c.Attr<int64_t>("max_keys")};
+  return Checked({DTypeAttr(c), c.Attr<int64_t>("width"), UniformOf(c), policy,
+                  HalfNamed(c.Attr<std::string>("stored_as"))});
+}
+
 void Infer(InferContext& c) {
-  UniformOf(c);
-  const int64_t width = c.Attr<int64_t>("width");
-  Require(width > 0, "width must be positive, not ", width);
-  c.SetOutput("Out", {VarKind::kSelectedRows, DTypeAttr(c), {0, width}});
+  const TableSpec spec = SpecOf(c);
+  c.SetOutput("Out", {VarKind::kSelectedRows, spec.dtype, {0, spec.width}});
 }
 
 template <class T>
 struct CreateTableKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    c.Out("Out").held =
-        std::make_shared<Table>(c.place(), DTypeOf<T>(), c.Attr<int64_t>("width"), UniformOf(c));
+    c.Out("Out").held = std::make_shared<Table>(c.place(), SpecOf(c));
   }
 };
 
 }  // namespace
 
 void RegisterCreateTable(OpRegistry& ops) {
-  OpSchema& schema = ops.Add("create_table", "Makes a growing table with no keys.")
-                         .Output("Out", "")
-                         .Attr("width", int64_t{0}, "The numbers in each row.");
+  OpSchema& schema =
+      ops.Add("create_table", "Makes a growing table with no keys.")
+          .Output("Out", "")
+          .Attr("width", int64_t{0}, "The numbers in each row.")
+          .Attr("min_count", TablePolicy().min_count,
+                "The sightings after which a key gets its row.")
+          .Attr("max_waiting", TablePolicy().max_waiting,
+                "The keys whose sightings can be counted at once; a power of two.")
+          .Attr("ttl_steps", int64_t{0}, "The steps after which an unused key goes; 0 for never.")
+          .Attr("max_keys", int64_t{0},
+                "Beyond it, the least recently used keys go; 0 for no limit.")
+          .Attr("stored_as", std::string(),
+                "`float16` or `bfloat16`, to halve a float32 table's rows.");
   AddUniformAttrs(AddDTypeAttr(schema)).Infer(Infer).NoGrad().FloatKernels<CreateTableKernel>();
 }
 

@@ -47,6 +47,7 @@ void RegisterSequencePool(OpRegistry& ops) {
             "SUM, AVERAGE, or SQRT for the sum over the root of the length.")
       .Attr("pad_value", 0.0, "What an empty sequence gives.")
       .Ignores({"is_test"})
+      .IgnoresOutput("MaxIndex")
       .Infer(Infer)
       .FloatKernels<SequencePoolKernel>();
   ops.AddGradient("sequence_pool", {.of = {"X"}}).FloatKernels<SequencePoolGradKernel>();

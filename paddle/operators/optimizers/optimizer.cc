@@ -69,6 +69,12 @@ struct RowGradient {
   std::vector<Tensor> held;
 };
 
+// A key that is still waiting for its row takes no gradient. Any other absent key is an error.
+Query GradientQuery(const KernelContext& c, const Table* table) {
+  const bool counts = table != nullptr && table->spec().policy.counts();
+  return {JustOne(c.In("Grad")), {}, counts ? Absent::kZeros : Absent::kError};
+}
+
 template <class T>
 RowGradient<T> FromSelectedRows(const KernelContext& c, const Table* table) {
   const Argument& grad = c.In("Grad");
@@ -77,17 +83,28 @@ RowGradient<T> FromSelectedRows(const KernelContext& c, const Table* table) {
     CheckRowsOf(c, grad, c.In("Param"));
     return {{rows}};
   }
-  const Tensor slots = FindSlots(c, c.In("Param"), *table, *grad.meta.rows, {JustOne(grad)});
+  const Tensor slots =
+      FindSlots(c, c.In("Param"), *table, *grad.meta.rows, GradientQuery(c, table));
   rows.ids = slots.span<const int64_t>();
   return {{rows}, {slots}};
 }
 
+// A key that one lookup refused may have been admitted by a later one, as an explicit gradient
+// would find.
+Tensor SlotsNow(const KernelContext& c, const Table& table, size_t i) {
+  const kernels::Padding padding{c.Attr<std::vector<int32_t>>("is_padded").at(i) != 0,
+                                 c.Attr<std::vector<int64_t>>("padding_ids").at(i)};
+  return table.columns().SlotsOf(Items(c.Ids(c.Inputs("Ids").at(i))), padding);
+}
+
 template <class T>
-RowGradient<T> FromLookups(const KernelContext& c) {
+RowGradient<T> FromLookups(const KernelContext& c, const Table* table) {
   RowGradient<T> gradient;
   for (const Argument& slots : c.Inputs("Slots")) {
     const size_t i = gradient.parts.size();
-    const Span<const int64_t> rows = c.Values(slots).span<const int64_t>();
+    const Span<const int64_t> rows = Items(table != nullptr && table->spec().policy.counts()
+                                               ? gradient.held.emplace_back(SlotsNow(c, *table, i))
+                                               : c.Values(slots));
     const kernels::Bags bags = BagsOf(slots.meta, PoolingAt(c, i, slots.meta));
     const Tensor& values = c.Values(c.Inputs("Grads")[i]);
     const T* first = values.data<T>();
@@ -104,7 +121,7 @@ RowGradient<T> FromLookups(const KernelContext& c) {
 
 template <class T>
 RowGradient<T> GradientOf(const KernelContext& c, const Table* table) {
-  return c.schema().internal ? FromLookups<T>(c) : FromSelectedRows<T>(c, table);
+  return c.schema().internal ? FromLookups<T>(c, table) : FromSelectedRows<T>(c, table);
 }
 
 template <class T>
@@ -112,12 +129,16 @@ void UpdateTable(const KernelContext& c, Table& table, const kernels::UpdateRule
                  WeightStates states, double initial_state) {
   const std::unique_lock lock(table.mutex());
   const RowGradient<T> gradient = GradientOf<T>(c, &table);
-  const Matrix<T> rows = AsTyped<T>(table.rows());
-  kernels::UpdateTarget<T> target{rows.data, {}, rows.rows, rows.width, c.gate()};
+  const Matrix<T> rows = AsTyped<T>(table.columns()[Table::kRows]);
+  kernels::UpdateTarget<T> target{rows.data,          {},       rows.rows,
+                                  table.spec().width, c.gate(), table.half_weights()};
   T** next_state = target.states;
   for (const WeightState& state : states) {
     *next_state++ = AsTyped<T>(table.State(state.column, initial_state)).data;
   }
+  std::vector<Span<const int64_t>> slots;
+  for (const kernels::SparseRows<T>& part : gradient.parts) slots.push_back(part.ids);
+  table.NoteUpdates(slots);
   c.kernels<T>().merge->UpdateRows(SpanOf(gradient.parts), rule, target);
 }
 
@@ -149,13 +170,17 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   OpSchema& schema = ops.AddFusedTwin(type);
   std::erase_if(schema.inputs, [](const InputSchema& input) { return input.name == "Grad"; });
   AddPoolingAttr(schema)
+      .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
+      .Attr("padding_ids", std::vector<int64_t>(), "")
+      .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
       .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
 }
 
 void OptimizerKernel::Check(const KernelContext& c) const {
   if (c.schema().internal || !c.Meta("Grad").is_sparse()) return;
-  const FoundRows checked(c, c.In("Param"), c.TableIn("Param"), {JustOne(c.In("Grad"))});
+  Table* const table = c.TableIn("Param");
+  const FoundRows checked(c, c.In("Param"), table, GradientQuery(c, table));
 }
 
 template <class T>

@@ -19,7 +19,11 @@ def sparse_embedding(
     *,
     param_attr: ParamAttrLike = None,
     padding_idx: int | None = None,
+    min_count: int | None = None,
+    ttl_steps: int | None = None,
+    max_keys: int | None = None,
     dtype: DTypeLike = "float32",
+    max_waiting: int | None = None,
 ) -> Variable:
     """Looks keys up in a table that grows as they appear. Every 64-bit value is a key.
 
@@ -27,12 +31,23 @@ def sparse_embedding(
     final 1, and then the width. Rows start uniform in ±0.01, unless `param_attr` has a Constant or
     Uniform initializer. `padding_idx` is a literal key, -1 included, that reads as zeros. In a
     program cloned for test, an unseen key reads as zeros and is not added.
+
+    A key gets its row once it has been seen `min_count` times; `max_waiting` keys, by default 2^22,
+    can be counted at once. It is dropped after `ttl_steps` steps without it, or as the least
+    recently used of more than `max_keys`. With a `dtype` of "float16" or "bfloat16" the rows are
+    stored so, and the result is float32. docs/tables.md has the details.
     """
     if np.shape(size) not in ((), (2,)):
         raise ValueError(f"size must be the width or [anything, width], not {size}")
     prefix = unique_name.generate("sparse_embedding")
     [width] = as_shape(np.ravel(size)[-1:])
-    table, draw = create_table(param_attr, f"{prefix}.w", width, dtype)
+    limits = {
+        "min_count": min_count or None,
+        "ttl_steps": ttl_steps,
+        "max_keys": max_keys,
+        "max_waiting": max_waiting,
+    }
+    table, draw = create_table(param_attr, f"{prefix}.w", width, dtype, limits)
     return call_op(
         "lookup_sparse_table",
         prefix,

@@ -64,6 +64,11 @@ def mul(X, Y, x_num_col_dims=1, y_num_col_dims=1):
     return Dense(product.reshape(rows + columns), X.lod)
 
 
+def matmul(X, Y, trans_x=False, trans_y=False):
+    product = (X.values.T if trans_x else X.values) @ (Y.values.T if trans_y else Y.values)
+    return Dense(product, [] if trans_x else X.lod)
+
+
 def reduce_sum(X, dim=(0,), keep_dim=False, reduce_all=False):
     axes = tuple(range(X.values.ndim) if reduce_all else (d % X.values.ndim for d in dim))
     return Dense(np.atleast_1d(X.values.sum(axes, keepdims=keep_dim)), [] if 0 in axes else X.lod)
@@ -104,6 +109,28 @@ CASES = [
     elementwise("elementwise_add", np.add),
     elementwise("elementwise_sub", np.subtract),
     elementwise("elementwise_mul", np.multiply),
+    pointwise(
+        "clip",
+        lambda x, min=-np.inf, max=np.inf: np.clip(x, min, max),
+        [{"X": floats(6, 7), "min": -0.3001, "max": 0.4001}],
+    ),
+    OpCase(
+        "matmul_v2",
+        [
+            *({"X": ragged(4, w), "Y": floats(w, 3)} for w in WIDTHS),
+            {"X": floats(2, 3, 4), "Y": floats(5, 4), "trans_y": True},
+            {"X": ragged(4, 3), "Y": floats(4, 2), "trans_x": True},
+            {"X": floats(4, 3), "Y": floats(2, 4), "trans_x": True, "trans_y": True},
+            {"X": floats(0, 3), "Y": floats(3, 2)},
+        ],
+        matmul,
+        wrt=("X", "Y"),
+        errors=[
+            ({"X": floats(2, 3), "Y": floats(2, 3)}, "gives 3 columns"),
+            ({"X": floats(2, 3, 4), "Y": floats(3, 3), "trans_x": True}, "two dimensions"),
+        ],
+        tolerance=1e-4,
+    ),
     pointwise("relu", lambda x: np.maximum(x, 0)),
     pointwise("sigmoid", lambda x: (1 + np.tanh(x / 2)) / 2, [{"X": np.array([-1e3, 1e3])}]),
     pointwise(

@@ -75,6 +75,6 @@ CASES = [
         "create_table",
         [{"width": w} for w in WIDTHS],
         lambda width: Rows([], np.zeros((0, width))),
-        errors=[({"width": 0}, "must be positive"), ({"width": 2**40}, "width must be from 1 to")],
+        errors=[({"width": width}, "width must be from 1 to") for width in (0, 2**40)],
     ),
 ]

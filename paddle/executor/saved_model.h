@@ -1,0 +1,28 @@
+// Fluid's inference model: a folder with a program and the variables that it reads.
+#pragma once
+
+#include "paddle/io/program_codec.h"
+#include "paddle/io/var_files.h"
+#include "paddle/passes/schedule.h"
+
+namespace sparsefluid {
+
+struct ModelFiles {
+  std::filesystem::path folder;
+  std::string program = "__model__";
+  std::string combined;  // As in VarFiles.
+};
+
+// Saves what leads from the feeds to the fetches. Without a scope, only the program.
+void SaveModel(const ModelFiles& files, const Program& program, const Boundary& boundary,
+               const Scope* scope);
+
+// Reads the program alone.
+Model ReadModel(const ModelFiles& files);
+// Every reason that can be seen, without reading its variables, why the model cannot be loaded.
+std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files);
+
+// All or nothing. Throws with all of those reasons at once.
+Model LoadModel(const ModelFiles& files, const Scope& scope, Place place);
+
+}  // namespace sparsefluid

@@ -1,0 +1,82 @@
+// A table as its users see it. Any thread may use a handle while others train the table: a read
+// waits for a kernel at most, and a change waits for the end of a step.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "paddle/framework/selected_rows.h"
+
+namespace sparsefluid {
+
+class Table;
+
+struct TableStats {
+  int64_t keys;
+  int64_t bytes;     // In use by rows, optimizer state, the index and the policies.
+  int64_t inserted;  // This and the rest count from the table's creation.
+  int64_t refused;   // Sightings that read as zeros, for want of `min_count`.
+  int64_t evicted;
+  int64_t erased;
+  int64_t steps;
+};
+
+// Keys are lists of int64, and tensors may be on any place. Results are copies, on the table's.
+class TableHandle {
+ public:
+  // Throws if `table` is null, as it is for a variable that holds none.
+  explicit TableHandle(std::shared_ptr<Table> table);
+
+  int64_t size() const;
+  int64_t width() const;
+  DType dtype() const;
+  TableStats Stats() const;
+
+  // The positions of the keys that the table has.
+  Tensor Present(const Tensor& keys) const;
+  bool Contains(int64_t key) const;
+  // An absent key reads as zeros. Nothing is added, counted or noted as used.
+  Tensor LookUp(const Tensor& keys) const;
+  // Those of the keys that the table has, with their rows.
+  SelectedRows Find(const Tensor& keys) const;
+
+  // Adds keys or overwrites their rows, and leaves optimizer state as it is. The keys must differ.
+  // They are admitted at once and count as used, so under `max_keys` older ones may go.
+  void Assign(const Tensor& keys, const Tensor& rows) const;
+  // Returns how many of the keys there were.
+  int64_t Erase(const Tensor& keys) const;
+
+  // The whole content, in one order.
+  Tensor Keys() const;
+  Tensor Rows() const;
+  SelectedRows Content() const;
+  void ReplaceKeys(const Tensor& keys) const;
+  void ReplaceRows(const Tensor& rows) const;
+  int64_t height() const;
+  void SetHeight(int64_t height) const;
+
+  // Visits the keys that the table has now, a few at a time, and skips those that have gone since.
+  class Chunks {
+   public:
+    Chunks(const TableHandle& table, int64_t keys_each);
+    // Has no rows once all have been visited.
+    SelectedRows Next();
+
+   private:
+    std::shared_ptr<Table> table_;
+    Tensor keys_;
+    int64_t keys_each_;
+    int64_t next_ = 0;
+  };
+
+ private:
+  template <class Use>
+  auto Reading(Use use) const;
+  template <class Use>
+  auto Changing(Use use) const;
+
+  std::shared_ptr<Table> table_;
+};
+
+}  // namespace sparsefluid

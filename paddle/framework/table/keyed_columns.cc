@@ -1,0 +1,149 @@
+#include "paddle/framework/table/keyed_columns.h"
+
+#include <glog/logging.h>
+
+#include <utility>
+
+namespace sparsefluid {
+namespace {
+
+[[noreturn]] void FailOnRepeat(const Tensor& keys, const Tensor& slots) {
+  const std::vector<int64_t> slot_of = slots.ToVector<int64_t>();
+  int64_t i = 0;
+  while (slot_of[i] == i) ++i;
+  Fail("the keys of a table must differ, but ", keys.ToVector<int64_t>()[i], " is at positions ",
+       slot_of[i], " and ", i);
+}
+
+}  // namespace
+
+KeyedColumns::KeyedColumns(Place place) : place_(place) {
+  const PlaceGuard guard(place);
+  index_ = kernels::BackendFor(place).new_key_index();
+  added_ = Tensor::Zeros(place, DType::kInt64, {2});
+  Add(kKeys, sizeof(int64_t));
+}
+
+KeyedColumns KeyedColumns::CopyTo(Place place) const {
+  const int64_t count = size();
+  const PlaceGuard guard(place);
+  KeyedColumns copy(place);
+  copy.ReplaceKeys(Tensor::Borrow(nullptr, keys(), place_, DType::kInt64, {count}));
+  for (const auto& [name, column] : columns_) {
+    if (name == kKeys) continue;
+    copy.Add(name, column.row_bytes);
+    CopyBytes(place, copy[name].data, place_, column.memory->data(), count * column.row_bytes);
+  }
+  return copy;
+}
+
+int64_t KeyedColumns::size() const { return ReadBack(place_, added()).end; }
+
+int64_t KeyedColumns::bytes() const {
+  int64_t slot_bytes = 0;
+  for (const auto& [name, column] : columns_) slot_bytes += column.row_bytes;
+  return index_->bytes() + size() * slot_bytes;
+}
+
+Tensor KeyedColumns::SlotsOf(Span<const int64_t> keys, kernels::Padding padding) const {
+  Tensor slots(place_, DType::kInt64, {keys.size});
+  index_->Find(keys, padding, slots.data<int64_t>());
+  return slots;
+}
+
+RawRows KeyedColumns::operator[](std::string_view name) const {
+  const auto found = columns_.find(name);
+  if (found == columns_.end()) return {};
+  return {found->second.memory->data(), size_bound_, found->second.row_bytes};
+}
+
+void KeyedColumns::Add(std::string_view name, int64_t row_bytes) {
+  auto memory = GrowingMemory::On(place_);
+  memory->Reserve(capacity_ * row_bytes);
+  columns_.emplace(name, Column{std::move(memory), row_bytes});
+}
+
+void KeyedColumns::ReserveSlots(int64_t count) {
+  if (count <= capacity_) return;
+  Require(count <= kernels::KeyIndex::kMaxKeys, "a table holds at most ",
+          kernels::KeyIndex::kMaxKeys, " keys in one process");
+  VLOG(1) << "a table grows to " << count << " slots";
+  for (const auto& [name, column] : columns_) column.memory->Reserve(count * column.row_bytes);
+  capacity_ = count;
+}
+
+void KeyedColumns::Reserve(int64_t count) {
+  ReserveSlots(count);
+  index_->Reserve(count);
+}
+
+void KeyedColumns::MakeRoomFor(int64_t more) {
+  if (size_bound_ + more > capacity_) {
+    size_bound_ = size();
+    // Room for a few batches, so that CUDA seldom has to wait for the true size.
+    const int64_t needed = size_bound_ + more;
+    const int64_t ample = std::min(needed + needed / 8 + 3 * more, kernels::KeyIndex::kMaxKeys);
+    if (needed + more > capacity_) ReserveSlots(std::max(needed, ample));
+  }
+  index_->Reserve(size_bound_ + more);
+}
+
+int64_t KeyedColumns::Insert(Span<const int64_t> keys, kernels::Padding padding, int64_t absent,
+                             int64_t* slots) {
+  MakeRoomFor(absent);
+  const int64_t at_most = index_->Insert(keys, padding, slots, As<int64_t>(kKeys), range());
+  size_bound_ += at_most;
+  return at_most;
+}
+
+void KeyedColumns::Remove(const Tensor& slots) {
+  const Lists lists(place_);
+  const int64_t count = slots.numel();
+  const int64_t kept = size() - count;
+  const Tensor gaps = lists.Within(slots, 0, kept - 1);
+  const Tensor leaving = Tensor::Zeros(place_, DType::kInt64, {count});  // Of the last slots.
+  lists->ForEach(kernels::FlagSlots{Items(slots).data, kept, leaving.data<int64_t>()}, count,
+                 sizeof(int64_t));
+  const Tensor movers =
+      lists.Where(kernels::IsBetween<int64_t>{Items(leaving).data, 0, 0}, 0, count);
+  const Tensor removed_keys = lists.Take(keys(), slots);
+  const Tensor moved_keys = lists.Take(keys() + kept, movers);
+
+  index_->Erase(Items(removed_keys));
+  index_->Renumber(Items(moved_keys), Items(gaps).data);
+  for (const auto& [name, column] : columns_) {
+    const RawRows rows = (*this)[name];
+    lists->CopyRows({rows.row(kept), count, rows.width}, Items(movers).data, rows, Items(gaps).data,
+                    gaps.numel());
+  }
+  SetSize(kept);
+}
+
+void KeyedColumns::Clear() {
+  index_->Clear();
+  SetSize(0);
+}
+
+Tensor KeyedColumns::ReplaceKeys(Tensor keys) {
+  const int64_t count = keys.numel();
+  keys = count > 0 ? keys : Tensor(place_, DType::kInt64, {0});
+  keys.MoveTo(place_);
+  ReserveSlots(count);
+  KeyedColumns fresh(place_);
+  fresh.ReserveSlots(capacity_);
+  Tensor slots = fresh.SlotsOf(Items(keys));
+  if (count > 0) fresh.Insert(Items(keys), {}, count, slots.data<int64_t>());
+  if (fresh.size() < count) FailOnRepeat(keys, slots);
+  index_ = std::move(fresh.index_);
+  columns_.find(kKeys)->second = std::move(fresh.columns_.begin()->second);
+  SetSize(count);
+  return slots;
+}
+
+void KeyedColumns::SetSize(int64_t size) {
+  const kernels::SlotRange none{size, size};
+  CopyBytes(place_, range(), CPUPlace(), &none, sizeof none);
+  size_bound_ = size;
+}
+
+}  // namespace sparsefluid

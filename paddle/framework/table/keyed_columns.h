@@ -1,0 +1,83 @@
+// A table's storage: an index from key to slot, and named columns by slot. The slots in use are
+// always the first ones. Growth maps more pages for the columns, and rehashes only the index.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "paddle/framework/table/lists.h"
+#include "paddle/platform/growing_memory.h"
+
+namespace sparsefluid {
+
+// Views and lists are on `place()`, which must be the current one. A call that runs out of memory
+// throws, and has changed no key and no column's content.
+class KeyedColumns {
+ public:
+  static constexpr std::string_view kKeys = "keys";  // The column that is always there.
+  static constexpr int kSlotBits = 32;
+
+  explicit KeyedColumns(Place place);
+  KeyedColumns CopyTo(Place place) const;
+
+  Place place() const { return place_; }
+  int64_t size() const;  // Waits on CUDA.
+  // What the host knows without waiting: there are at most this many keys.
+  int64_t size_bound() const { return size_bound_; }
+  int64_t bytes() const;
+
+  const kernels::KeyIndex& index() const { return *index_; }
+  Tensor SlotsOf(Span<const int64_t> keys, kernels::Padding padding = {}) const;
+
+  // A view of `size_bound()` rows, valid until the columns grow. Null if there is no such column.
+  RawRows operator[](std::string_view name) const;
+  template <class T>
+  T* As(std::string_view name) const {
+    return reinterpret_cast<T*>((*this)[name].data);
+  }
+  const int64_t* keys() const { return As<int64_t>(kKeys); }
+
+  bool Has(std::string_view name) const { return columns_.contains(name); }
+  // Its content is the caller's to fill.
+  void Add(std::string_view name, int64_t row_bytes);
+  void Drop(const std::string& name) { columns_.erase(name); }
+
+  // Room in the columns alone, and in the index too.
+  void ReserveSlots(int64_t count);
+  void Reserve(int64_t count);
+  void MakeRoomFor(int64_t more);
+
+  // Completes `slots`, from a search that found at most `absent` keys missing. The new slots are
+  // `*added()`, for the caller to fill. Returns a bound on their number.
+  int64_t Insert(Span<const int64_t> keys, kernels::Padding padding, int64_t absent,
+                 int64_t* slots);
+  const kernels::SlotRange* added() const { return range(); }
+
+  // The slots must differ. The last rows move into the gaps, so other keys' slots change.
+  void Remove(const Tensor& slots);
+  void Clear();
+
+  // Gives the slots these keys, in order, and leaves the other columns alone. Returns the slots.
+  // Throws if a key repeats.
+  Tensor ReplaceKeys(Tensor keys);
+
+ private:
+  struct Column {
+    std::unique_ptr<GrowingMemory> memory;
+    int64_t row_bytes;
+  };
+
+  kernels::SlotRange* range() const { return reinterpret_cast<kernels::SlotRange*>(added_.raw()); }
+  void SetSize(int64_t size);
+
+  Place place_;
+  std::unique_ptr<kernels::KeyIndex> index_;
+  std::map<std::string, Column, std::less<>> columns_;
+  Tensor added_;  // A SlotRange. It stays on the device, so growth need not wait.
+  int64_t size_bound_ = 0;
+  int64_t capacity_ = 0;  // Of every column, in slots.
+};
+
+}  // namespace sparsefluid

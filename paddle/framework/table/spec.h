@@ -1,0 +1,42 @@
+// What is fixed when a table is made.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "paddle/base/dtype.h"
+#include "paddle/base/halves.h"
+#include "paddle/base/random.h"
+
+namespace sparsefluid {
+
+// By default, a table takes every key and keeps it.
+struct TablePolicy {
+  int64_t min_count = 1;          // The sightings after which a key gets its row.
+  int64_t max_waiting = 1 << 22;  // The keys whose sightings can be counted at once.
+  int64_t ttl_steps = 0;          // The steps after which an unused key goes; 0 for never.
+  int64_t max_keys = 0;           // Beyond it, the least recently used go; 0 for no limit.
+
+  bool counts() const { return min_count > 1; }
+  bool evicts() const { return ttl_steps > 0 || max_keys > 0; }
+};
+
+struct TableSpec {
+  DType dtype = DType::kFloat32;  // Of what is read and written, and of the optimizer's state.
+  int64_t width = 0;
+  Uniform initializer = {-0.01, 0.01};  // For rows that no lookup draws. Also seeds the rounding.
+  TablePolicy policy;
+  Half half = Half::kNone;  // A float32 table may store its rows in 16 bits.
+
+  int64_t wide_row_bytes() const { return width * SizeOf(dtype); }
+  int64_t row_bytes() const { return half == Half::kNone ? wide_row_bytes() : width * 2; }
+};
+
+// Returns `spec`, or throws if no table can have it.
+const TableSpec& Checked(const TableSpec& spec);
+
+// "float16", "bfloat16", or empty for neither.
+std::string ToString(Half half);
+Half HalfNamed(std::string_view name);
+
+}  // namespace sparsefluid

@@ -1,0 +1,19 @@
+// A table as Fluid's SelectedRows records, a few rows at a time. The caller holds its lock.
+#pragma once
+
+#include <string>
+
+#include "paddle/framework/table/table.h"
+#include "paddle/io/tensor_codec.h"
+
+namespace sparsefluid {
+
+void WriteTable(Output& output, const Table& table);
+// Into an empty table, after the record's head has been read.
+void ReadTable(Input& input, const SelectedRows& head, Table& table);
+
+// One kind of optimizer state. The record has a spare row, which holds a new key's state.
+void WriteTableState(Output& output, const Table& table, const std::string& state);
+void ReadTableState(Input& input, Table& table, const std::string& state);
+
+}  // namespace sparsefluid

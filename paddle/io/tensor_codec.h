@@ -1,0 +1,23 @@
+// Fluid's records for a LoDTensor and a SelectedRows, which docs/formats.md lays out. What is read
+// is on the host; what is written may be anywhere.
+#pragma once
+
+#include "paddle/framework/lod_tensor.h"
+#include "paddle/framework/selected_rows.h"
+#include "paddle/io/input.h"
+#include "paddle/io/output.h"
+
+namespace sparsefluid {
+
+LoDTensor ReadLoDTensor(Input& input);
+SelectedRows ReadSelectedRows(Input& input);
+void WriteLoDTensor(Output& output, const LoDTensor& tensor);
+
+// A SelectedRows in two parts, so that a large one's values can follow a few rows at a time. The
+// head's `value` has a shape and no memory.
+SelectedRows ReadSelectedRowsHead(Input& input);
+Tensor ReadValues(Input& input, DType dtype, const Dims& dims);
+void WriteSelectedRowsHead(Output& output, const SelectedRows& head);
+void WriteValues(Output& output, const Tensor& values);
+
+}  // namespace sparsefluid

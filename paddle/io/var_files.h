@@ -1,0 +1,35 @@
+// Variables in Fluid's files: one file each, or all the dense ones in one. A SelectedRows always
+// has its own file, since Fluid's combined ones cannot hold it.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "paddle/framework/op_desc.h"
+#include "paddle/framework/scope.h"
+#include "paddle/io/output.h"
+
+namespace sparsefluid {
+
+struct VarFiles {
+  std::filesystem::path folder;
+  std::string combined;  // The name of the file for all dense variables, if there is to be one.
+  std::vector<VarDesc> vars;
+  bool with_table_state = false;  // Whether a table's optimizer state goes with it.
+};
+
+using Checksums = std::map<std::string, std::string>;  // By file name.
+
+// Adds one instant of the variables to a batch for `files.folder`.
+Checksums AddVars(FileBatch& batch, const VarFiles& files, const Scope& scope);
+void SaveVars(const VarFiles& files, const Scope& scope);
+
+// A sentence that names every file that LoadVars would miss; empty if there is none.
+std::string DescribeMissingFiles(const VarFiles& files);
+
+// All or nothing. A table keeps the policy and storage of the one that it replaces.
+void LoadVars(const VarFiles& files, const Scope& scope, Place place);
+
+}  // namespace sparsefluid

@@ -1,0 +1,125 @@
+#include "paddle/kernels/table_kernels.h"
+
+#include <numeric>
+#include <vector>
+
+#include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu_rows.h"
+#include "paddle/kernels/sorted_rows.h"
+
+namespace sparsefluid::kernels::cpu {
+namespace {
+
+int64_t RowAt(const int64_t* rows, int64_t i) { return rows != nullptr ? rows[i] : i; }
+
+template <class Task>
+void RunAll(const Task& shared_task, int64_t count, int64_t bytes_each) {
+  constexpr bool kSerial = requires { Task::kOnOneHostThread; };
+  ParallelFor(count, kSerial ? count : PieceFor(bytes_each), [&](int64_t begin, int64_t end) {
+    const Task task = shared_task;  // A private copy cannot alias what the loop writes.
+    for (int64_t i = begin; i < end; ++i) task(i);
+  });
+}
+
+// Counts first, so that a long search for a few positions needs no long list.
+template <class Test>
+void SelectBy(const Test& shared_test, int64_t first, int64_t count,
+              FunctionRef<int64_t*(int64_t)> room_for) {
+  constexpr int64_t kPiece = PieceFor(sizeof(int64_t));
+  std::vector<int64_t> starts(CeilDiv(count, kPiece) + 1);
+  ParallelFor(count, kPiece, [&](int64_t begin, int64_t end) {
+    const Test test = shared_test;
+    int64_t passed = 0;
+    for (int64_t i = first + begin; i < first + end; ++i) passed += test(i) ? 1 : 0;
+    starts[begin / kPiece + 1] = passed;
+  });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  int64_t* const out = room_for(starts.back());
+  ParallelFor(count, kPiece, [&](int64_t begin, int64_t /*end*/) {
+    const Test test = shared_test;
+    int64_t* const last = out + starts[begin / kPiece + 1];
+    int64_t i = first + begin;
+    for (int64_t* next = out + starts[begin / kPiece]; next < last; ++i) {
+      *next = i;
+      next += test(i) ? 1 : 0;
+    }
+  });
+}
+
+void CopyPiece(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,
+               int64_t begin, int64_t end) {
+  const RowPrefetcher prefetch(from.width);
+  for (int64_t i = begin; i < end; ++i) {
+    if (const int64_t ahead = i + prefetch.distance(); ahead < end) {
+      if (from_rows != nullptr) prefetch(from.row(from_rows[ahead]));
+      if (to_rows != nullptr) prefetch(to.row(to_rows[ahead]));
+    }
+    std::byte* const target = to.row(RowAt(to_rows, i));
+    const std::byte* const source = from.row(RowAt(from_rows, i));
+    if (from.width >= 4) {
+      CopyRow(target, source, from.width);
+    } else {
+      CopyInSteps<1>(target, source, from.width);
+    }
+  }
+}
+
+template <Half Format>
+void WidenPiece(Matrix<const uint16_t> table, const int64_t* rows, float* out, int64_t begin,
+                int64_t end) {
+  const RowPrefetcher prefetch(table.width * sizeof(uint16_t));
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t ahead = RowAt(rows, std::min(i + prefetch.distance(), end - 1));
+    if (InRange(ahead, table.rows)) prefetch(table.row(ahead));
+    float* const wide = out + i * table.width;
+    if (const int64_t row = RowAt(rows, i); InRange(row, table.rows)) {
+      std::transform(table.row(row), table.row(row + 1), wide,
+                     [](uint16_t half) { return FromHalf(half, Format); });
+    } else {
+      std::fill_n(wide, table.width, 0);
+    }
+  }
+}
+
+class CpuTableKernels final : public TableKernels {
+ public:
+  void ForEach(const TableTask& task, int64_t count, int64_t bytes_each) const override {
+    std::visit([&](const auto& chosen) { RunAll(chosen, count, bytes_each); }, task);
+  }
+
+  void Select(const TableTest& test, int64_t begin, int64_t end,
+              FunctionRef<int64_t*(int64_t)> room_for) const override {
+    std::visit([&](const auto& chosen) { SelectBy(chosen, begin, end - begin, room_for); }, test);
+  }
+
+  void Order(Span<const int64_t> values, int /*bits*/, int64_t* positions) const override {
+    const auto* const first = reinterpret_cast<const std::byte*>(values.data);
+    const SortedRows sorted(std::vector<RowList>{{values, first, sizeof(int64_t)}});
+    for (int64_t group = 0; group < sorted.group_count(); ++group) {
+      for (const Entry& entry : sorted.group(group)) {
+        *positions++ = static_cast<const int64_t*>(entry.row) - values.data;
+      }
+    }
+  }
+
+  void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,
+                int64_t count) const override {
+    ParallelFor(count, RowsPerPiece(from.width), [&](int64_t begin, int64_t end) {
+      CopyPiece(from, from_rows, to, to_rows, begin, end);
+    });
+  }
+
+  void Widen(Matrix<const uint16_t> table, Half format, Span<const int64_t> rows,
+             float* out) const override {
+    const auto widen =
+        format == Half::kFloat16 ? WidenPiece<Half::kFloat16> : WidenPiece<Half::kBFloat16>;
+    ParallelFor(rows.size, RowsPerPiece(table.width * sizeof(float)),
+                [&](int64_t begin, int64_t end) { widen(table, rows.data, out, begin, end); });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<TableKernels> NewTableKernels() { return std::make_unique<CpuTableKernels>(); }
+
+}  // namespace sparsefluid::kernels::cpu

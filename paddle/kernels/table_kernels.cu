@@ -1,0 +1,75 @@
+#include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/ranks.cuh"
+#include "paddle/kernels/table_kernels.h"
+
+namespace sparsefluid::kernels::cuda {
+namespace {
+
+SPARSEFLUID_HOST_DEVICE int64_t RowAt(const int64_t* rows, int64_t i) {
+  return rows != nullptr ? rows[i] : i;
+}
+
+template <class Test>
+void SelectBy(Test test, int64_t first, int64_t count, FunctionRef<int64_t*(int64_t)> room_for) {
+  Ranks passed(count);
+  const int64_t* const rank =
+      passed.Of([=] SPARSEFLUID_DEVICE(int64_t i) { return test(first + i); });
+  int64_t* const out = room_for(ReadBack(CurrentPlace(), rank + count));
+  Launch(count, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    if (rank[i] != rank[i + 1]) out[rank[i]] = first + i;
+  });
+}
+
+template <class P>
+void CopyPacks(Matrix<const P> from, const int64_t* from_rows, Matrix<P> to, const int64_t* to_rows,
+               int64_t count) {
+  Launch(count * from.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t i = thread / from.width;
+    const int64_t lane = thread % from.width;
+    to.row(RowAt(to_rows, i))[lane] = from.row(RowAt(from_rows, i))[lane];
+  });
+}
+
+class CudaTableKernels final : public TableKernels {
+ public:
+  void ForEach(const TableTask& task, int64_t count, int64_t /*bytes_each*/) const override {
+    std::visit([&](const auto& chosen) { Launch(count, chosen); }, task);
+  }
+
+  void Select(const TableTest& test, int64_t begin, int64_t end,
+              FunctionRef<int64_t*(int64_t)> room_for) const override {
+    std::visit([&](const auto& chosen) { SelectBy(chosen, begin, end - begin, room_for); }, test);
+  }
+
+  void Order(Span<const int64_t> values, int bits, int64_t* positions) const override {
+    if (values.size == 0) return;
+    const auto work = DeviceScratch<uint64_t>(2 * values.size);
+    uint64_t* const origins = work.data();
+    Launch(values.size, [=] SPARSEFLUID_DEVICE(int64_t i) { origins[i] = i; });
+    SortPairs(reinterpret_cast<const uint64_t*>(values.data), origins, values.size, bits,
+              origins + values.size, reinterpret_cast<uint64_t*>(positions));
+  }
+
+  void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,
+                int64_t count) const override {
+    if (from.width % 4 != 0) return CopyPacks(from, from_rows, to, to_rows, count);
+    AccessWidth().Allow(from).Allow(to).Dispatch<uint32_t>([&]<class P>(P) {
+      CopyPacks(Packed<const P>(from), from_rows, Packed<P>(to), to_rows, count);
+    });
+  }
+
+  void Widen(Matrix<const uint16_t> table, Half format, Span<const int64_t> rows,
+             float* out) const override {
+    Launch(rows.size * table.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+      const int64_t row = RowAt(rows.data, thread / table.width);
+      out[thread] =
+          InRange(row, table.rows) ? FromHalf(table.row(row)[thread % table.width], format) : 0;
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<TableKernels> NewTableKernels() { return std::make_unique<CudaTableKernels>(); }
+
+}  // namespace sparsefluid::kernels::cuda

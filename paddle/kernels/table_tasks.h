@@ -1,0 +1,210 @@
+// A table's bookkeeping, as functions of a position that are the same on every device.
+// TableKernels runs them.
+#pragma once
+
+#include <variant>
+
+#include "paddle/base/halves.h"
+#include "paddle/base/partitions.h"
+#include "paddle/kernels/ids.h"
+#include "paddle/kernels/key_index.h"
+
+namespace sparsefluid::kernels {
+
+// How a slot stands to the latest checkpoint.
+enum Change : uint8_t { kSaved = 0, kChanged = 1, kNeverSaved = 2 };
+
+// Columns by slot. Each is null where the table does not need it.
+struct SlotNotes {
+  int64_t* last_use;
+  Change* changes;
+};
+
+// It may be run for more positions than there are new slots.
+struct StartNotes {
+  const SlotRange* added;
+  SlotNotes notes;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = added->begin + i;
+    if (slot >= added->end) return;
+    if (notes.last_use != nullptr) notes.last_use[slot] = 0;
+    if (notes.changes != nullptr) notes.changes[slot] = kNeverSaved;
+  }
+};
+
+// Position i is a use at the time `first + i`, or at `last` if that is earlier.
+struct NoteUses {
+  static constexpr bool kOnOneHostThread = true;  // Cores would fight over a hot key's notes.
+
+  const int64_t* slots;
+  SlotNotes notes;
+  int64_t first, last;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = slots[i];
+    if (slot == kNoSlot) return;
+    if (notes.changes != nullptr && notes.changes[slot] == kSaved) notes.changes[slot] = kChanged;
+    if (notes.last_use == nullptr) return;
+    const int64_t time = i < last - first ? first + i : last;
+#ifdef __CUDA_ARCH__
+    atomicMax(reinterpret_cast<long long*>(notes.last_use + slot), time);
+#else
+    notes.last_use[slot] = notes.last_use[slot] < time ? time : notes.last_use[slot];
+#endif
+  }
+};
+
+// The top bits of each key's partition hash.
+struct HashPrefixes {
+  const int64_t* keys;
+  int bits;
+  int64_t* out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    out[i] = static_cast<int64_t>(PartitionHash(keys[i]) >> (64 - bits));
+  }
+};
+
+// Sets flags[slot - first] for each slot from `first` on.
+struct FlagSlots {
+  const int64_t* slots;
+  int64_t first;
+  int64_t* flags;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (slots[i] >= first) flags[slots[i] - first] = 1;
+  }
+};
+
+// Counts the sightings of keys that have no row yet, the latest seen first. An entry is a key's
+// fingerprint above its count, or zero.
+struct alignas(64) WaitingBucket {
+  static constexpr int kEntries = 8;
+  static constexpr int kCountBits = 16;
+  static constexpr int64_t kMaxCount = (1 << kCountBits) - 1;
+
+  uint64_t entries[kEntries];
+
+  // Returns the count, which stops at `most`. A new key pushes out the one seen longest ago.
+  SPARSEFLUID_HOST_DEVICE int64_t See(int64_t key, int64_t most) {
+    const int64_t before = Take(key);
+    const int64_t count = before < most ? before + 1 : most;
+    for (int at = kEntries - 1; at > 0; --at) entries[at] = entries[at - 1];
+    entries[0] = PartitionHash(key) << kCountBits | count;
+    return count;
+  }
+
+  // Forgets the key, and returns the count that it had.
+  SPARSEFLUID_HOST_DEVICE int64_t Take(int64_t key) {
+    for (int at = 0; at < kEntries && entries[at] != 0; ++at) {
+      const uint64_t count = entries[at] ^ PartitionHash(key) << kCountBits;
+      if (count > kMaxCount) continue;
+      for (; at < kEntries - 1; ++at) entries[at] = entries[at + 1];
+      entries[kEntries - 1] = 0;
+      return static_cast<int64_t>(count);
+    }
+    return 0;
+  }
+};
+
+// The first position of each bucket takes all of that bucket's keys in turn, so the result is that
+// of counting the whole batch in order.
+struct CountSightings {
+  Span<const int64_t> sorted_buckets;
+  const int64_t* order;  // For each of those, its key's position.
+  const int64_t* keys;
+  WaitingBucket* buckets;
+  Change* bucket_changes;
+  int64_t min_count;
+  int64_t* admitted;  // By position: 1 where the count was reached, else 0.
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t first) const {
+    const int64_t number = sorted_buckets[first];
+    if (first > 0 && sorted_buckets[first - 1] == number) return;
+    WaitingBucket& bucket = buckets[number];
+    int64_t end = first;
+    for (; end < sorted_buckets.size && sorted_buckets[end] == number; ++end) {
+      admitted[order[end]] = bucket.See(keys[order[end]], min_count) == min_count ? 1 : 0;
+    }
+    for (int64_t i = first; i < end; ++i) {
+      if (admitted[order[i]] != 0) bucket.Take(keys[order[i]]);
+    }
+    bucket_changes[number] = kChanged;
+  }
+};
+
+// As DrawNewSlots does for floats.
+struct DrawNewHalves {
+  Uniform distribution;
+  const SlotRange* added;
+  const int64_t* key_by_slot;
+  Matrix<uint16_t> column;
+  Half format;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = added->begin + i;
+    if (slot >= added->end) return;
+    const RandomStream stream(distribution.seed, key_by_slot[slot]);
+    for (int64_t j = 0; j < column.width; ++j) {
+      column.row(slot)[j] = ToNearestHalf(distribution.Draw<float>(stream, j), format);
+    }
+  }
+};
+
+struct RoundToHalves {
+  const float* values;
+  Half format;
+  uint16_t* out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    out[i] = ToNearestHalf(values[i], format);
+  }
+};
+
+using TableTask = std::variant<StartNotes, NoteUses, HashPrefixes, FlagSlots, CountSightings,
+                               DrawNewHalves, RoundToHalves>;
+
+// The tests by which TableKernels::Select chooses positions.
+
+// Whether values[i], or with slots values[slots[i]], is in [low, high].
+template <class T>
+struct IsBetween {
+  const T* values;
+  T low, high;
+  const int64_t* slots = nullptr;
+
+  SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
+    const int64_t at = slots != nullptr ? slots[i] : i;
+    return at != kNoSlot && (low <= values[at]) & (values[at] <= high);
+  }
+};
+
+struct IsAbsent {
+  const int64_t* keys;
+  Padding padding;
+  const int64_t* slots;
+
+  SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
+    return slots[i] == kNoSlot && !padding.Is(keys[i]);
+  }
+};
+
+struct DiffersFromPrevious {
+  const int64_t* values;
+
+  SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
+    return i == 0 || values[i] != values[i - 1];
+  }
+};
+
+struct HasWaitingKeys {
+  const WaitingBucket* buckets;
+
+  SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const { return buckets[i].entries[0] != 0; }
+};
+
+using TableTest = std::variant<IsBetween<int64_t>, IsBetween<Change>, IsAbsent, DiffersFromPrevious,
+                               HasWaitingKeys>;
+
+}  // namespace sparsefluid::kernels

@@ -1,0 +1,29 @@
+"""Checkpoints, which resume training to the bit, and Fluid's files, which Paddle reads too."""
+
+from ._checkpoint_load import load_checkpoint
+from ._checkpoint_save import save_checkpoint
+from ._fluid_files import (
+    load_inference_model,
+    load_params,
+    load_persistables,
+    load_vars,
+    save_inference_model,
+    save_params,
+    save_persistables,
+    save_vars,
+)
+from ._inspect import inspect
+
+__all__ = [
+    "inspect",
+    "load_checkpoint",
+    "load_inference_model",
+    "load_params",
+    "load_persistables",
+    "load_vars",
+    "save_checkpoint",
+    "save_inference_model",
+    "save_params",
+    "save_persistables",
+    "save_vars",
+]

@@ -1,0 +1,31 @@
+"""The arguments that every call here takes, checked."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from .. import _native
+from .._executor import Executor
+from .._program import Program, default_main_program
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def place_of(executor: Executor) -> _native.Place:
+    if not isinstance(executor, Executor):
+        raise TypeError(f"expected an Executor, not {executor!r}")
+    return executor.place
+
+
+def program_or_default(program: Program | None) -> Program:
+    if not isinstance(program, Program | None):
+        raise TypeError(f"expected a Program, not {program!r}")
+    return program or default_main_program()
+
+
+def folder_of(dirname: PathLike | None) -> Path:
+    return Path(dirname or ".").expanduser()
+
+
+def persistables(program: Program | None) -> list[_native.VarDesc]:
+    return [var for var in program_or_default(program)._native.vars() if var.persistable]

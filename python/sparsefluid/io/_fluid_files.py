@@ -1,0 +1,181 @@
+"""Fluid's calls for variables and inference models. All use the global scope."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .. import _native
+from .._calls import suggests_keywords
+from .._executor import Executor, global_scope
+from .._op_desc import names_of
+from .._program import Program, Variable
+from ._arguments import PathLike, folder_of, place_of, program_or_default
+
+Predicate = Callable[[Variable], bool]
+
+
+@suggests_keywords
+def save_vars(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Sequence[Variable | str] | None = None,
+    predicate: Predicate | None = None,
+    filename: PathLike | None = None,
+) -> None:
+    """Saves `vars`, or else the persistable variables that pass `predicate`.
+
+    Each gets a file named after it. With `filename`, all but the tables share that one.
+    """
+    place_of(executor)
+    _var_files(dirname, main_program, vars, predicate, filename).save(global_scope()._scope)
+
+
+@suggests_keywords
+def load_vars(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Sequence[Variable | str] | None = None,
+    predicate: Predicate | None = None,
+    filename: PathLike | None = None,
+) -> None:
+    """Loads what `save_vars` saved: all of it, or on an error none.
+
+    Run the startup program first if a table has a policy or is stored in 16 bits.
+    """
+    files = _var_files(dirname, main_program, vars, predicate, filename)
+    files.load(global_scope()._scope, place_of(executor))
+
+
+@suggests_keywords
+def save_params(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: PathLike | None = None,
+) -> None:
+    """As `save_vars`, for the parameters."""
+    save_vars(executor, dirname, main_program, None, _is_parameter, filename)
+
+
+@suggests_keywords
+def load_params(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: PathLike | None = None,
+) -> None:
+    """As `load_vars`, for the parameters. A table's optimizer state starts afresh."""
+    load_vars(executor, dirname, main_program, None, _is_parameter, filename)
+
+
+@suggests_keywords
+def save_persistables(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: PathLike | None = None,
+) -> None:
+    """Saves the parameters and the optimizer's state. Only a checkpoint has the policies' too."""
+    place_of(executor)
+    files = _var_files(dirname, main_program, None, None, filename, with_table_state=True)
+    files.save(global_scope()._scope)
+
+
+@suggests_keywords
+def load_persistables(
+    executor: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    filename: PathLike | None = None,
+) -> None:
+    """As `load_vars`, for what `save_persistables` saved."""
+    files = _var_files(dirname, main_program, None, None, filename, with_table_state=True)
+    files.load(global_scope()._scope, place_of(executor))
+
+
+@suggests_keywords
+def save_inference_model(
+    dirname: PathLike,
+    feeded_var_names: Sequence[Variable | str] | str,
+    target_vars: Sequence[Variable | str] | Variable,
+    executor: Executor,
+    main_program: Program | None = None,
+    model_filename: PathLike | None = None,
+    params_filename: PathLike | None = None,
+    export_for_deployment: bool = True,
+    program_only: bool = False,
+) -> list[str]:
+    """Saves the ops that lead from the feeds to the targets, set for test, and what they read.
+
+    Returns the targets' names.
+    """
+    place_of(executor)
+    if not export_for_deployment:
+        raise ValueError("export_for_deployment must be True; save a checkpoint to train on")
+    targets = names_of(target_vars)
+    model_files(dirname, model_filename, params_filename).save(
+        program_or_default(main_program)._native,
+        names_of(feeded_var_names),
+        targets,
+        None if program_only else global_scope()._scope,
+    )
+    return targets
+
+
+@suggests_keywords
+def load_inference_model(
+    dirname: PathLike,
+    executor: Executor,
+    model_filename: PathLike | None = None,
+    params_filename: PathLike | None = None,
+    pserver_endpoints: None = None,
+) -> tuple[Program, list[str], list[Variable]]:
+    """Loads a model's variables, and returns its program, feeds' names and targets.
+
+    One error names all the ops that sparsefluid lacks and all the files that are missing.
+    """
+    if pserver_endpoints:
+        raise ValueError("parameter servers are not supported")
+    files = model_files(dirname, model_filename, params_filename)
+    model = files.load(global_scope()._scope, place_of(executor))
+    program = Program()
+    program._native = model.program
+    return program, model.feeds, [Variable(program, name) for name in model.fetches]
+
+
+def model_files(
+    dirname: PathLike, model_filename: PathLike | None, params_filename: PathLike | None
+) -> _native.ModelFiles:
+    """As in Fluid, only the last part of each name counts."""
+    return _native.ModelFiles(
+        folder_of(dirname),
+        Path(model_filename or "__model__").name,
+        Path(params_filename or "").name,
+    )
+
+
+def _is_parameter(variable: Variable) -> bool:
+    return variable._desc.is_parameter
+
+
+def _var_files(
+    dirname: PathLike,
+    main_program: Program | None,
+    vars: Sequence[Variable | str] | None,
+    predicate: Predicate | None,
+    filename: PathLike | None,
+    with_table_state: bool = False,
+) -> _native.VarFiles:
+    program = program_or_default(main_program)
+    if vars is None:
+        chosen = [
+            v for v in program.list_vars() if v.persistable and (not predicate or predicate(v))
+        ]
+    else:
+        chosen = [v if isinstance(v, Variable) else program.global_block().var(v) for v in vars]
+    if not chosen:
+        raise _native.Error("no variable was chosen; is main_program the one that has the layers?")
+    path = folder_of(dirname) / (filename or "")
+    folder, combined = (path.parent, path.name) if filename else (path, "")
+    return _native.VarFiles(folder, combined, [v._desc for v in chosen], with_table_state)

@@ -1,0 +1,11 @@
+# Always compiled, so that they keep up with the library. Only the `fuzz` preset links them.
+add_library(fuzz_entry OBJECT entry.cc)
+foreach(reader program selected_rows tensor)
+  if(SPARSEFLUID_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${reader} ${reader}.cc)
+    target_link_libraries(fuzz_${reader} PRIVATE fuzz_entry sparsefluid)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${reader} OBJECT ${reader}.cc)
+  endif()
+endforeach()

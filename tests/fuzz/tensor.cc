@@ -1,0 +1,9 @@
+#include "tests/fuzz/fuzz.h"
+
+void sparsefluid::Fuzz(const std::string& bytes) {
+  CheckRoundTrip(bytes, [](const std::string& record) {
+    Input input = Input::OfBytes(record);
+    const LoDTensor tensor = ReadLoDTensor(input);
+    return Written([&](Output& output) { WriteLoDTensor(output, tensor); });
+  });
+}
