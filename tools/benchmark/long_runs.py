@@ -1,5 +1,6 @@
 """What a job that runs for months pays for: eviction and checkpoints."""
 
+import mmap
 import os
 import statistics
 import tempfile
@@ -68,8 +69,10 @@ def bounded(device: str) -> Iterator[Result]:
 
     jobs = _Job(device, 1_000_000), _Job(device)
     times = [[job.step_ms(keys) for job in jobs] for keys in _new_keys(total)]
-    for name, average in (("mean step", np.mean), ("median step", np.median)):
-        yield result("bounded", WIDTH, name, "unbounded", *average(times, axis=0).tolist())
+    yield result("bounded", WIDTH, "mean step", "unbounded", *np.mean(times, axis=0).tolist())
+    # New pages are most of an unbounded step, and what they cost varies with the machine.
+    fastest = np.quantile(times[len(times) // 50 :], 0.02, axis=0).tolist()
+    yield result("bounded", WIDTH, "fastest 2% of steps", "unbounded", *fastest)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -89,8 +92,12 @@ def _write_plainly(folder: Path, count: int, block: bytearray) -> None:
 
 
 def _read_plainly(folder: Path) -> None:
-    """Into memory that holds them all, as a model's must."""
-    np.fromfile(folder / "bytes", np.uint8)
+    """Into new huge pages that hold them all, as a table's do."""
+    path = folder / "bytes"
+    pages = mmap.mmap(-1, path.stat().st_size, mmap.MAP_PRIVATE)
+    pages.madvise(mmap.MADV_HUGEPAGE)
+    with path.open("rb") as file:
+        file.readinto(pages)
 
 
 def _forget(folder: Path) -> None:

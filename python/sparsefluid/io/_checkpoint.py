@@ -98,33 +98,24 @@ class Checkpoint:
 
     def verify(self, file: Json) -> Counter[str]:
         """Checks all of a file that loading relies on. Returns each array's length."""
-        from safetensors import safe_open
-
         self.require_present([file])
         with _blaming(path := self.path_of(file)):
             _require_checksum(path, file["xxh3"], "the manifest's")
-            with safe_open(path, "numpy") as opened:
-                found = {}
-                for name in opened.offset_keys():
-                    array = opened.get_slice(name)
-                    found[name] = _STORED_DTYPES[array.get_dtype()], array.get_shape()
-                if "table" not in file:
-                    return self._verify_values(found)
-                table = self.variables[file["table"]]
-                layout = {name: (dtype, shape[1:]) for name, (dtype, shape) in found.items()}
-                lengths = Counter({name: shape[0] for name, (_, shape) in found.items()})
-                if layout not in piece_layouts(table) or len(set(lengths.values())) > 1:
-                    raise Error("its arrays do not fit its table")
-                if "buckets" in found:
-                    _verify_buckets(opened.get_tensor("buckets"), table)
-                return lengths
+            found = _arrays_in(path)
+            if "table" not in file:
+                return self._verify_values(found)
+            table = self.variables[file["table"]]
+            layout = {name: (dtype, shape[1:]) for name, (dtype, shape) in found.items()}
+            lengths = Counter({name: shape[0] for name, (_, shape) in found.items()})
+            if layout not in piece_layouts(table) or len(set(lengths.values())) > 1:
+                raise Error("its arrays do not fit its table")
+            if "buckets" in found:
+                _verify_buckets(_read_arrays(path)["buckets"], table)
+            return lengths
 
     def arrays(self, file: Json) -> dict[str, Array]:
-        from safetensors.numpy import load_file
-
         with _blaming(self.path_of(file)):
-            arrays: dict[str, Array] = load_file(self.path_of(file))
-            return arrays
+            return _read_arrays(self.path_of(file))
 
     def blaming_manifest(self) -> contextlib.AbstractContextManager[None]:
         return _blaming(self.path / MANIFEST)
@@ -135,6 +126,24 @@ class Checkpoint:
             if dtype != self.variables[variable]["parts"][part]["dtype"]:
                 raise Error(f"its {name} is of the wrong type")
         return Counter({name: math.prod(shape) for name, (_, shape) in found.items()})
+
+
+def _arrays_in(path: Path) -> dict[str, tuple[str, list[int]]]:
+    """Each one's dtype and shape, in the order of their bytes, which run to the file's end."""
+    from safetensors import safe_open
+
+    with safe_open(path, "numpy") as opened:
+        slices = {name: opened.get_slice(name) for name in opened.offset_keys()}
+        return {name: (_STORED_DTYPES[s.get_dtype()], s.get_shape()) for name, s in slices.items()}
+
+
+def _read_arrays(path: Path) -> dict[str, Array]:
+    """Views of one read, which takes a third of the time of `safetensors.numpy.load_file`."""
+    unread, arrays = np.fromfile(path, np.uint8), {}
+    for name, (dtype, shape) in reversed(_arrays_in(path).items()):
+        unread, last = np.split(unread, [len(unread) - math.prod(shape) * np.dtype(dtype).itemsize])
+        arrays[name] = np.require(last.view(dtype).reshape(shape), requirements=["ALIGNED"])
+    return arrays
 
 
 def _verify_buckets(numbers: Array, table: Json) -> None:

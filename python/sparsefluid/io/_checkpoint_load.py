@@ -104,7 +104,8 @@ def _restore(
     with ExitStack() as stack:
         hold = _native.ScopeHold(scope, _native.Purpose.LOADING, list(present.values()))
         stack.enter_context(closing(hold))
-        loaded, tables, arrays = {}, {}, {}
+        loaded, tables = {}, {}
+        arrays: dict[str, _native.Tensor] = {}
         for name, variable in present.items():
             saved = newest.variables[name]
             try:
