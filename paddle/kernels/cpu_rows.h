@@ -53,12 +53,21 @@ inline void Prefetch(const void* address) {
   asm volatile("");
 }
 
+// Into the first-level cache, for a loop that does little but read. With a constant size this has
+// no branch. Whole lines that are not aligned leave their last to the stretch that follows.
+[[gnu::always_inline]] inline void PrefetchStretch(const void* stretch, int bytes) {
+  const char* const first = static_cast<const char*>(stretch);
+  for (int at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(first + at);
+  if (bytes < kLineBytes) __builtin_prefetch(first + bytes - 1);
+  asm volatile("");
+}
+
 // Asks for rows a fixed number of cache lines before they are needed.
 class RowPrefetcher {
  public:
   explicit RowPrefetcher(int64_t row_bytes)
       : bytes_(std::clamp<int64_t>(row_bytes, 1, kLongestPrefix)),
-        distance_(std::max<int64_t>(kLinesAhead / CeilDiv(bytes_, kLineBytes), 16)) {}
+        distance_(std::max<int64_t>(kLinesAhead / CeilDiv(bytes_, kLineBytes), 24)) {}
 
   int64_t distance() const { return distance_; }
 
@@ -75,7 +84,7 @@ class RowPrefetcher {
   }
 
  private:
-  static constexpr int64_t kLinesAhead = 96;
+  static constexpr int64_t kLinesAhead = 128;
   static constexpr int64_t kLongestPrefix = 1024;  // The hardware follows a longer row itself.
 
   int64_t bytes_;
@@ -150,9 +159,10 @@ inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int
 
 // Adds rows [begin, end) to `out`, or to zero, in as many steps of `Count` vectors as fit from
 // `column` on. Returns the column where it stopped.
-template <int Bytes, int Count, class T, class RowAt>
+template <int Bytes, int Count, class T, class RowAt, class Announce>
 [[gnu::always_inline]] inline int64_t AddColumns(Span<T> out, int64_t column, int64_t begin,
-                                                 int64_t end, bool from_zero, RowAt row_at) {
+                                                 int64_t end, bool from_zero, RowAt row_at,
+                                                 Announce announce) {
   using Vector [[gnu::vector_size(Bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
   constexpr int64_t kStep = Count * Bytes / sizeof(T);
   for (; column + kStep <= out.size; column += kStep) {
@@ -161,7 +171,8 @@ template <int Bytes, int Count, class T, class RowAt>
     for (int v = 0; v < Count; ++v) sums[v] = from_zero ? Vector{} : stored[v];
 #pragma GCC unroll 1
     for (int64_t i = begin; i < end; ++i) {
-      const auto* const row = reinterpret_cast<const Vector*>(row_at(i, column) + column);
+      announce(i, column, Count * Bytes);
+      const auto* const row = reinterpret_cast<const Vector*>(row_at(i) + column);
       for (int v = 0; v < Count; ++v) sums[v] += row[v];
     }
     for (int v = 0; v < Count; ++v) stored[v] = sums[v];
@@ -176,24 +187,22 @@ template <int Bytes, class T, class... Rest>
   if constexpr (Bytes > sizeof(T)) AddTail<Bytes / 2>(out, column, rest...);
 }
 
-// Sets `out` to zero plus row_at(i) for each i in [begin, end), in that order, and calls
-// announce(i) once for each. It takes a few rows at a time, so that sums stay in registers and rows
-// in cache.
+// Sets `out` to zero plus row_at(i) for each i in [begin, end), in that order. It takes a few rows
+// and columns at a time, so that sums stay in registers and rows in cache, and calls
+// announce(i, column, bytes) for each such stretch of a row.
 template <class T, class RowAt, class Announce>
 [[gnu::always_inline]] inline void SumRows(Span<T> out, int64_t begin, int64_t end, RowAt row_at,
                                            Announce announce) {
   constexpr int64_t kRowsAtOnce = 16;
-  const auto take = [=](int64_t i, int64_t column) {
-    if (column == 0) announce(i);
-    return row_at(i);
-  };
   for (int64_t first = begin; first < end; first += kRowsAtOnce) {
     const int64_t last = std::min(end, first + kRowsAtOnce);
-    int64_t column = AddColumns<kVectorBytes, 8>(out, 0, first, last, first == begin, take);
-    column = AddColumns<kVectorBytes, 4>(out, column, first, last, first == begin, take);
-    column = AddColumns<kVectorBytes, 1>(out, column, first, last, first == begin, take);
-    if (column < out.size)
-      AddTail<kVectorBytes / 2>(out, column, first, last, first == begin, take);
+    const bool fresh = first == begin;
+    int64_t column = AddColumns<kVectorBytes, 8>(out, 0, first, last, fresh, row_at, announce);
+    column = AddColumns<kVectorBytes, 4>(out, column, first, last, fresh, row_at, announce);
+    column = AddColumns<kVectorBytes, 1>(out, column, first, last, fresh, row_at, announce);
+    if (column < out.size) {
+      AddTail<kVectorBytes / 2>(out, column, first, last, fresh, row_at, announce);
+    }
   }
 }
 

@@ -53,7 +53,9 @@ template <class T, class Expect, class Consume>
     if (end - begin == 1) {
       announce(begin);
     } else {
-      SumRows(sum.span(), begin, end, row_at, announce);
+      SumRows(sum.span(), begin, end, row_at, [=](int64_t i, int64_t column, int /*bytes*/) {
+        if (column == 0) announce(i);
+      });
     }
     consume(id, end - begin == 1 ? row_at(begin) : sum.data());
   }

@@ -16,10 +16,13 @@ template <class T, class RowAt>
                                 RowAt row_at) {
   const Span<const int64_t> offsets = lookup.bags.offsets;
   const RowPrefetcher prefetch(width * sizeof(T));
-  const auto announce = [=, last = offsets[end] - prefetch.distance()](int64_t i) {
-    if (i < last) prefetch(row_at(i + prefetch.distance()));
+  const int64_t last = offsets[end] - 1;
+  const auto announce = [=](int64_t i, int64_t column, int bytes) {
+    PrefetchStretch(row_at(std::min(i + prefetch.distance(), last)) + column, bytes);
   };
-  for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(offsets[begin] + i);
+  for (int64_t i = offsets[begin]; i <= last && i < offsets[begin] + prefetch.distance(); ++i) {
+    prefetch(row_at(i));
+  }
 
   for (int64_t bag = begin; bag < end; ++bag) {
     T* const out = lookup.out + bag * width;
@@ -73,9 +76,12 @@ class CpuPoolKernels final : public PoolKernels<T> {
  public:
   void LookUp(Matrix<const T> table, Span<const Lookup<T>> lookups) const override {
     const int64_t row_bytes = table.width * sizeof(T);
-    const std::vector<Piece> pieces = CutIntoPieces(lookups, RowsPerPiece(row_bytes));
     int64_t rows = 0;
     for (const Lookup<T>& lookup : lookups) rows += lookup.rows.size;
+    // Each piece starts with a wait for its first rows, so they are as few as balance allows.
+    const int64_t least = RowsPerPiece(row_bytes);
+    const std::vector<Piece> pieces =
+        CutIntoPieces(lookups, rows <= least ? least : std::max(least, rows / 16 / ThreadCount()));
     const int64_t bytes_each = rows * row_bytes / std::max<int64_t>(std::ssize(pieces), 1);
     const std::vector<T> zeros(table.width);
     ParallelFor(std::ssize(pieces), PieceFor(bytes_each), [&](int64_t first, int64_t last) {
