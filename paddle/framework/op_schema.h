@@ -64,8 +64,9 @@ struct InputRules {
   int rank = 0;  // 0 for any.
   bool list = false;
   bool optional = false;
-  bool changed = false;     // The op writes to it, unless its `is_test` is set.
-  bool shape_only = false;  // The op does not read its values, so they need not be kept.
+  bool changed = false;        // The op writes to it, unless its `is_test` is set.
+  bool shape_only = false;     // The op does not read its values, so they need not be kept.
+  bool training_only = false;  // An optional one that a program for test leaves out.
 };
 
 struct OutputRules {

@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "paddle/framework/finite.h"
 #include "paddle/framework/kernel_context.h"
 #include "paddle/framework/table/table.h"
+#include "paddle/platform/flags.h"
 #include "paddle/platform/profiler.h"
 
 namespace sparsefluid {
@@ -93,7 +95,10 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
     ReadInputs(step.place());
     frame_.Infer();
     KernelContext context(frame_, step);
+    const bool checks_numbers = flags::check_nan_inf();
+    if (checks_numbers) RequireFiniteInputs(frame_);
     use(frame_.schema.KernelFor(step.place().kind, frame_.dtype), context);
+    if (checks_numbers) RequireFiniteOutputs(frame_);
   } catch (const Error& error) {
     step.Settle();  // A bad id that came before is the likelier cause.
     const auto* of_part = dynamic_cast<const PartError*>(&error);

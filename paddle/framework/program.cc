@@ -110,6 +110,11 @@ Program Program::ForTest() const {
   std::erase_if(test.ops_, [](const OpDesc& op) { return op.role != OpRole::kForward; });
   for (OpDesc& op : test.ops_) {
     if (op.attrs.contains("is_test")) op.attrs["is_test"] = true;
+    const OpSchema* const schema = OpRegistry::Global().Find(op.type);
+    if (schema == nullptr) continue;
+    for (const InputSchema& input : schema->inputs) {
+      if (input.rules.training_only) op.inputs.erase(input.name);
+    }
   }
   return test;
 }

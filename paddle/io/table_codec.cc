@@ -17,21 +17,20 @@ Tensor KeysOf(const Table& table) {
                         {table.size()});
 }
 
-void WriteHead(Output& output, const Table& table, int64_t spare_rows) {
-  const Dims dims{table.size() + spare_rows, table.spec().width};
+void WriteHead(Output& output, const Table& table, const Dims& dims) {
   WriteSelectedRowsHead(
       output, {KeysOf(table), Tensor::ShapeOnly(table.spec().dtype, dims), table.height()});
 }
 
-Tensor ReadRows(Input& input, const Table& table, int64_t count) {
-  return ReadValues(input, table.spec().dtype, {count, table.spec().width});
+Tensor ReadRows(Input& input, const SelectedRows& head, int64_t count) {
+  return ReadValues(input, head.value.dtype(), head.value.dims().With(0, count));
 }
 
 }  // namespace
 
 void WriteTable(Output& output, const Table& table) {
   const PlaceGuard guard(table.place());
-  WriteHead(output, table, 0);
+  WriteHead(output, table, {table.size(), table.spec().width});
   ForEachRange(table, table.size(), [&](int64_t begin, int64_t end) {
     WriteValues(output, table.CopyRows(begin, end));
   });
@@ -42,20 +41,20 @@ void ReadTable(Input& input, const SelectedRows& head, Table& table) {
   table.set_height(head.height);
   table.ReplaceKeys(head.rows);
   ForEachRange(table, head.count(), [&](int64_t begin, int64_t end) {
-    table.Assign({table.columns().keys() + begin, end - begin},
-                 ReadRows(input, table, end - begin));
+    table.Assign({table.columns().keys() + begin, end - begin}, ReadRows(input, head, end - begin));
   });
   ForEachRange(table, head.value_rows() - head.count(),
-               [&](int64_t begin, int64_t end) { ReadRows(input, table, end - begin); });
+               [&](int64_t begin, int64_t end) { ReadRows(input, head, end - begin); });
 }
 
 void WriteTableState(Output& output, const Table& table, const std::string& state) {
   const TableSpec& spec = table.spec();
-  WriteHead(output, table, 1);
+  const int64_t width = spec.state_width(state);
+  WriteHead(output, table, {table.size() + 1, width});
   WriteValues(output, Tensor::Borrow(nullptr, table.columns()[Table::ColumnOfState(state)].data,
-                                     table.place(), spec.dtype, {table.size(), spec.width}));
+                                     table.place(), spec.dtype, {table.size(), width}));
   const double initial = table.states().at(state);
-  for (int64_t j = 0; j < spec.width; ++j) {
+  for (int64_t j = 0; j < width; ++j) {
     spec.dtype == DType::kFloat32 ? output.Write(static_cast<float>(initial))
                                   : output.Write(initial);
   }
@@ -65,15 +64,15 @@ void ReadTableState(Input& input, Table& table, const std::string& state) {
   const PlaceGuard guard(table.place());
   const SelectedRows head = ReadSelectedRowsHead(input);
   Require(head.value.dtype() == table.spec().dtype &&
-              head.value.dims() == Dims{table.size() + 1, table.spec().width} &&
+              head.value.dims() == Dims{table.size() + 1, table.spec().state_width(state)} &&
               head.rows.ToVector<int64_t>() == KeysOf(table).ToVector<int64_t>(),
           "it was not saved together with its table");
   const RawRows column = table.State(state, 0);
   ForEachRange(table, head.count(), [&](int64_t begin, int64_t end) {
-    const Tensor rows = ReadRows(input, table, end - begin);
+    const Tensor rows = ReadRows(input, head, end - begin);
     CopyBytes(table.place(), column.row(begin), CPUPlace(), rows.raw(), rows.bytes());
   });
-  const Tensor spare = ReadRows(input, table, 1);
+  const Tensor spare = ReadRows(input, head, 1);
   table.State(state,
               spare.dtype() == DType::kFloat32 ? *spare.data<float>() : *spare.data<double>());
 }

@@ -9,14 +9,21 @@
 
 namespace sparsefluid::kernels {
 
-enum class Pooling : int32_t { kNone, kSum, kAverage, kSqrt };
+enum class Pooling : int32_t { kNone, kSum, kAverage, kSqrt, kMax, kFirst, kLast };
+
+// Whether the result is a multiple of the rows' sum. Only these go through PoolKernels.
+constexpr bool IsASum(Pooling pooling) { return pooling <= Pooling::kSqrt; }
 
 // From Fluid's `pooltype`.
 inline Pooling PoolingNamed(std::string_view name) {
   if (name == "SUM") return Pooling::kSum;
   if (name == "AVERAGE") return Pooling::kAverage;
-  Require(name == "SQRT", "pooltype must be SUM, AVERAGE or SQRT, not \"", name, "\"");
-  return Pooling::kSqrt;
+  if (name == "SQRT") return Pooling::kSqrt;
+  if (name == "MAX") return Pooling::kMax;
+  if (name == "FIRST") return Pooling::kFirst;
+  Require(name == "LAST", "pooltype must be SUM, AVERAGE, SQRT, MAX, FIRST or LAST, not \"", name,
+          "\"");
+  return Pooling::kLast;
 }
 
 // Bag b is rows [offsets[b], offsets[b + 1]). Without pooling there are no offsets.

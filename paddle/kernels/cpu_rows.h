@@ -159,10 +159,10 @@ inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int
 
 // Adds rows [begin, end) to `out`, or to zero, in as many steps of `Count` vectors as fit from
 // `column` on. Returns the column where it stopped.
-template <int Bytes, int Count, class T, class RowAt, class Announce>
+template <int Bytes, int Count, class T, class RowAt, class WeightAt, class Announce>
 [[gnu::always_inline]] inline int64_t AddColumns(Span<T> out, int64_t column, int64_t begin,
                                                  int64_t end, bool from_zero, RowAt row_at,
-                                                 Announce announce) {
+                                                 WeightAt weight_at, Announce announce) {
   using Vector [[gnu::vector_size(Bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
   constexpr int64_t kStep = Count * Bytes / sizeof(T);
   for (; column + kStep <= out.size; column += kStep) {
@@ -173,7 +173,8 @@ template <int Bytes, int Count, class T, class RowAt, class Announce>
     for (int64_t i = begin; i < end; ++i) {
       announce(i, column, Count * Bytes);
       const auto* const row = reinterpret_cast<const Vector*>(row_at(i) + column);
-      for (int v = 0; v < Count; ++v) sums[v] += row[v];
+      const T weight = weight_at(i);
+      for (int v = 0; v < Count; ++v) sums[v] += row[v] * weight;
     }
     for (int v = 0; v < Count; ++v) stored[v] = sums[v];
   }
@@ -187,21 +188,27 @@ template <int Bytes, class T, class... Rest>
   if constexpr (Bytes > sizeof(T)) AddTail<Bytes / 2>(out, column, rest...);
 }
 
-// Sets `out` to zero plus row_at(i) for each i in [begin, end), in that order. It takes a few rows
-// and columns at a time, so that sums stay in registers and rows in cache, and calls
-// announce(i, column, bytes) for each such stretch of a row.
-template <class T, class RowAt, class Announce>
+// As a `weight_at`, it costs nothing.
+inline constexpr auto kUnweighed = [](int64_t /*i*/) { return 1; };
+
+// Sets `out` to zero plus row_at(i) * weight_at(i) for each i in [begin, end), in that order. It
+// takes a few rows and columns at a time, so that sums stay in registers and rows in cache, and
+// calls announce(i, column, bytes) for each such stretch of a row.
+template <class T, class RowAt, class WeightAt, class Announce>
 [[gnu::always_inline]] inline void SumRows(Span<T> out, int64_t begin, int64_t end, RowAt row_at,
-                                           Announce announce) {
+                                           WeightAt weight_at, Announce announce) {
   constexpr int64_t kRowsAtOnce = 16;
   for (int64_t first = begin; first < end; first += kRowsAtOnce) {
     const int64_t last = std::min(end, first + kRowsAtOnce);
     const bool fresh = first == begin;
-    int64_t column = AddColumns<kVectorBytes, 8>(out, 0, first, last, fresh, row_at, announce);
-    column = AddColumns<kVectorBytes, 4>(out, column, first, last, fresh, row_at, announce);
-    column = AddColumns<kVectorBytes, 1>(out, column, first, last, fresh, row_at, announce);
+    int64_t column =
+        AddColumns<kVectorBytes, 8>(out, 0, first, last, fresh, row_at, weight_at, announce);
+    column =
+        AddColumns<kVectorBytes, 4>(out, column, first, last, fresh, row_at, weight_at, announce);
+    column =
+        AddColumns<kVectorBytes, 1>(out, column, first, last, fresh, row_at, weight_at, announce);
     if (column < out.size) {
-      AddTail<kVectorBytes / 2>(out, column, first, last, fresh, row_at, announce);
+      AddTail<kVectorBytes / 2>(out, column, first, last, fresh, row_at, weight_at, announce);
     }
   }
 }

@@ -118,14 +118,27 @@ class CpuDenseKernels final : public DenseKernels<T> {
     std::visit([&](const auto& body) { ForEach(rows, width * sizeof(T), body); }, task);
   }
 
+  void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
+                   int64_t depth) const override {
+    const auto run = [&](const auto& body) {
+      ForEach(rows, width * depth * sizeof(T), [=](int64_t i) { body(i, 0, width); });
+    };
+    std::visit(run, task);
+  }
+
   void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
                  const UpdateTarget<T>& target) const override {
     if (target.gate->tripped()) return;
     const auto update = [&]<class Rule>(const Rule& chosen) {
-      ForEach(target.rows * target.width, (Rule::kStates + 2) * sizeof(T),
-              [=, step = chosen.Read()](int64_t i) {
-                target.template Apply<Rule>(step, i, gradient[i]);
-              });
+      const auto step = chosen.Read();
+      if constexpr (RowwiseRule<Rule>) {
+        ForEach(target.rows, 2 * target.width * sizeof(T), [=](int64_t row) {
+          target.template ApplyToRow<Rule>(step, row, gradient + row * target.width);
+        });
+      } else {
+        ForEach(target.rows * target.width, (Rule::kStates + 2) * sizeof(T),
+                [=](int64_t i) { target.template Apply<Rule>(step, i, gradient[i]); });
+      }
     };
     std::visit(update, rule);
   }

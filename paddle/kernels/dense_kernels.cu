@@ -46,8 +46,22 @@ void Finish(const T* bias, Formula activation, Matrix<T> out) {
   });
 }
 
+template <class Task>
+void LaunchCells(Task task, int64_t rows, int64_t width) {
+  Launch(rows * width,
+         [=] SPARSEFLUID_DEVICE(int64_t i) { task(i / width, i % width, i % width + 1); });
+}
+
 template <class T, class Rule>
-void UpdateWith(Rule rule, const T* gradient, UpdateTarget<T> target) {
+void UpdateEachRow(Rule rule, const T* gradient, UpdateTarget<T> target) {
+  Launch(target.rows, [=] SPARSEFLUID_DEVICE(int64_t row) {
+    if (target.gate->tripped()) return;
+    target.template ApplyToRow<Rule>(rule.Read(), row, gradient + row * target.width);
+  });
+}
+
+template <class T, class Rule>
+void UpdateEachWeight(Rule rule, const T* gradient, UpdateTarget<T> target) {
   Launch(target.rows * target.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
     if (!target.gate->tripped()) target.template Apply<Rule>(rule.Read(), i, gradient[i]);
   });
@@ -87,9 +101,21 @@ class CudaDenseKernels final : public DenseKernels<T> {
     std::visit([&](const auto& body) { Launch(rows, body); }, task);
   }
 
+  void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
+                   int64_t /*depth*/) const override {
+    std::visit([&](const auto& body) { LaunchCells(body, rows, width); }, task);
+  }
+
   void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
                  const UpdateTarget<T>& target) const override {
-    std::visit([&](const auto& chosen) { UpdateWith(chosen, gradient, target); }, rule);
+    const auto update = [&]<class Rule>(const Rule& chosen) {
+      if constexpr (RowwiseRule<Rule>) {
+        UpdateEachRow(chosen, gradient, target);
+      } else {
+        UpdateEachWeight(chosen, gradient, target);
+      }
+    };
+    std::visit(update, rule);
   }
 };
 

@@ -5,6 +5,7 @@
 
 #include "paddle/base/views.h"
 #include "paddle/kernels/broadcast.h"
+#include "paddle/kernels/cell_tasks.h"
 #include "paddle/kernels/formulas.h"
 #include "paddle/kernels/row_tasks.h"
 #include "paddle/kernels/update_rules.h"
@@ -52,6 +53,10 @@ class DenseKernels {
 
   // Runs task(i) for i in [0, rows), each of which touches about `width` numbers.
   virtual void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const = 0;
+
+  // Runs the task on every cell of [rows, width], each of which reads about `depth` numbers.
+  virtual void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
+                           int64_t depth) const = 0;
 
   // Applies `rule` to every weight of `target`.
   virtual void UpdateAll(const T* gradient, const UpdateRule<T>& rule,

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "paddle/base/host_device.h"
+#include "paddle/kernels/exponential.h"
 
 namespace sparsefluid::kernels {
 
@@ -30,7 +31,7 @@ struct Relu {
 struct Sigmoid {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return 1 / (1 + std::exp(-x));
+    return 1 / (1 + Exponential(-x));
   }
 };
 
@@ -52,7 +53,73 @@ struct Clip {
   }
 };
 
-using UnaryFormula = std::variant<Affine, Relu, Sigmoid, DiffersFrom, Clip>;
+struct Tanh {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return HyperbolicTangent(x);
+  }
+};
+
+struct Exp {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return Exponential(x);
+  }
+};
+
+struct Log {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::log(x);
+  }
+};
+
+struct Sqrt {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::sqrt(x);
+  }
+};
+
+struct Square {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return x * x;
+  }
+};
+
+struct Power {
+  double exponent;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::pow(x, T(exponent));
+  }
+};
+
+struct Cos {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::cos(x);
+  }
+};
+
+struct Floor {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::floor(x);
+  }
+};
+
+struct Sign {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return x > 0 ? 1 : (x < 0 ? -1 : x);
+  }
+};
+
+using UnaryFormula = std::variant<Affine, Relu, Sigmoid, DiffersFrom, Clip, Tanh, Exp, Log, Sqrt,
+                                  Square, Power, Cos, Floor, Sign>;
 
 struct Add {
   template <class T>
@@ -75,6 +142,20 @@ struct Multiply {
   }
 };
 
+struct Divide {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
+    return x / y;
+  }
+};
+
+struct DivideOrZero {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
+    return y == 0 ? 0 : x / (y == 0 ? 1 : y);
+  }
+};
+
 // For a divisor that counts something, and so may be zero along with the dividend.
 struct DivideByAtLeastOne {
   template <class T>
@@ -82,6 +163,12 @@ struct DivideByAtLeastOne {
     return x / (y < 1 ? 1 : y);
   }
 };
+
+// An order in which a NaN comes first, so that it shows.
+template <class T>
+SPARSEFLUID_HOST_DEVICE bool RanksAbove(T x, T y) {
+  return x > y || (std::isnan(x) && !std::isnan(y));
+}
 
 struct Larger {
   template <class T>
@@ -108,7 +195,7 @@ struct SquaredDifference {
 struct ExpOfDifference {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return std::exp(x - y);
+    return Exponential(x - y);
   }
 };
 
@@ -123,6 +210,50 @@ struct SigmoidGrad {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
     return grad * out * (1 - out);
+  }
+};
+
+struct TanhGrad {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
+    return grad * (1 - out * out);
+  }
+};
+
+struct LogGrad {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
+    return grad / x;
+  }
+};
+
+struct SqrtGrad {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
+    return grad / (2 * out);
+  }
+};
+
+struct SquareGrad {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
+    return 2 * x * grad;
+  }
+};
+
+struct PowerGrad {
+  double exponent;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
+    return exponent == 0 ? 0 : T(exponent) * std::pow(x, T(exponent - 1)) * grad;
+  }
+};
+
+struct CosGrad {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
+    return -std::sin(x) * grad;
   }
 };
 
@@ -173,10 +304,19 @@ struct LogLossSlope {
   }
 };
 
+// A class of no weight costs nothing, even if it is impossible.
+struct WeighedSurprise {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T log_probability, T weight) const {
+    return weight == 0 ? 0 : -weight * log_probability;
+  }
+};
+
 using BinaryFormula =
     std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First, SquaredDifference,
                  ExpOfDifference, ReluGrad, SigmoidGrad, ClipGrad, LogisticLoss, LogisticLossSlope,
-                 LogLoss, LogLossSlope>;
+                 LogLoss, LogLossSlope, Divide, DivideOrZero, TanhGrad, LogGrad, SqrtGrad,
+                 SquareGrad, PowerGrad, CosGrad, WeighedSurprise>;
 
 using Reduction = std::variant<Add, Larger>;
 

@@ -53,6 +53,7 @@ Scratch<T> DeviceScratch(int64_t size) {
 // What one thread loads or stores in one instruction.
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Pack {
+  using Value = T;
   T values[Count];
 };
 
@@ -95,6 +96,11 @@ Matrix<P> Packed(Matrix<T> rows) {
 template <class T, int Count>
 SPARSEFLUID_HOST_DEVICE void operator+=(Pack<T, Count>& sum, const Pack<T, Count>& addend) {
   for (int k = 0; k < Count; ++k) sum.values[k] += addend.values[k];
+}
+
+template <class T, int Count>
+SPARSEFLUID_HOST_DEVICE void operator*=(Pack<T, Count>& pack, T factor) {
+  for (T& value : pack.values) value *= factor;
 }
 
 }  // namespace sparsefluid::kernels::cuda

@@ -21,6 +21,20 @@ SortedRows SortById(SparseParts<T> parts, int64_t width) {
   return SortedRows(lists);
 }
 
+// The entries then point to `terms`, and not to rows.
+template <class T>
+SortedRows SortTermsById(SparseParts<T> parts, int64_t width, Term<T>* terms) {
+  std::vector<RowList> lists;
+  for (const SparseRows<T>& part : parts) {
+    lists.push_back({part.ids, reinterpret_cast<const std::byte*>(terms), sizeof(Term<T>)});
+    for (int64_t i = 0, bag = 0; i < part.ids.size; ++i) {
+      while (part.bags.pooled() ? part.bags.offsets[bag + 1] <= i : bag < i) ++bag;
+      *terms++ = TermOf(part, i, bag, width);
+    }
+  }
+  return SortedRows(lists);
+}
+
 // Calls visit(group) for every group, on several threads if the rows are worth it.
 template <class Visit>
 void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
@@ -33,16 +47,22 @@ void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
 
 // Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some entries
 // earlier, it calls expect(id), so that the consumer can prefetch too.
-template <class T, class Expect, class Consume>
+template <class T, bool OfTerms = false, class Expect, class Consume>
 [[gnu::noinline, gnu::flatten]] void ForEachSum(Span<const Entry> entries, int64_t width,
                                                 Expect expect, Consume consume) {
-  const RowPrefetcher prefetch(width * sizeof(T));
-  const auto announce = [=, last = entries.size - prefetch.distance()](int64_t i) {
-    if (i >= last) return;
-    prefetch(entries[i + prefetch.distance()].row);
-    expect(entries[i + prefetch.distance()].id);
+  const auto term_at = [=](int64_t i) -> Term<T> {
+    if (OfTerms) return *static_cast<const Term<T>*>(entries[i].row);
+    return {static_cast<const T*>(entries[i].row), 1};
   };
-  const auto row_at = [=](int64_t i) { return static_cast<const T*>(entries[i].row); };
+  const auto row_at = [=](int64_t i) { return term_at(i).row; };
+  const auto weight_at = [=](int64_t i) { return term_at(i).weight; };
+  const RowPrefetcher prefetch(width * sizeof(T));
+  const auto announce = [=, ahead = prefetch.distance()](int64_t i) {
+    if (OfTerms && i + 2 * ahead < entries.size) Prefetch(entries[i + 2 * ahead].row);
+    if (i + ahead >= entries.size) return;
+    prefetch(row_at(i + ahead));
+    expect(entries[i + ahead].id);
+  };
   for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(i);
 
   const Scratch<T> sum(CPUPlace(), width);
@@ -50,14 +70,16 @@ template <class T, class Expect, class Consume>
     const int64_t id = entries[begin].id;
     while (++end < entries.size && entries[end].id == id) {
     }
-    if (end - begin == 1) {
+    const bool is_the_sum = end - begin == 1 && !OfTerms;
+    if (is_the_sum) {
       announce(begin);
     } else {
-      SumRows(sum.span(), begin, end, row_at, [=](int64_t i, int64_t column, int /*bytes*/) {
-        if (column == 0) announce(i);
-      });
+      SumRows(sum.span(), begin, end, row_at, weight_at,
+              [=](int64_t i, int64_t column, int /*bytes*/) {
+                if (column == 0) announce(i);
+              });
     }
-    consume(id, end - begin == 1 ? row_at(begin) : sum.data());
+    consume(id, is_the_sum ? row_at(begin) : sum.data());
   }
 }
 
@@ -73,32 +95,37 @@ int64_t CountDistinct(Span<const Entry> entries) {
   return count;
 }
 
-template <class Rule>
-void UpdateHalves(Span<const Entry> entries, const Rule& rule, UpdateTarget<float> target) {
-  const auto step = rule.Read();
+// Serves any update. It calls its rule through a pointer, so that it is compiled once for all.
+template <class T>
+void UpdateAnyhow(Span<const Entry> entries, bool of_terms, const UpdateTarget<T>& target,
+                  int64_t state_width, FunctionRef<void(int64_t, const T*)> apply) {
   const int64_t width = target.width;
-  const RowPrefetcher prefetch_halves(width * sizeof(uint16_t));
-  const RowPrefetcher prefetch_state(width * sizeof(float));
+  const RowPrefetcher prefetch(width * (target.halves.data ? sizeof(uint16_t) : sizeof(T)));
+  const RowPrefetcher prefetch_state(state_width * sizeof(T));
   const auto expect = [=](int64_t row) {
-    Prefetch(target.halves.key_by_slot + row);
-    prefetch_halves(target.halves.data + row * width);
-    for (int s = 0; s < Rule::kStates; ++s) prefetch_state(target.states[s] + row * width);
-  };
-  const auto update = [=](int64_t row, const float* sum) {
-    const RandomStream noise = target.halves.NoiseFor(row);
-#pragma GCC ivdep
-    for (int64_t j = 0; j < width; ++j) {
-      target.ApplyToHalf<Rule>(step, row * width + j, sum[j], noise.Bits(j));
+    if (target.halves.data != nullptr) {
+      Prefetch(target.halves.key_by_slot + row);
+      prefetch(target.halves.data + row * width);
+    } else {
+      prefetch(target.weights + row * width);
+    }
+    for (const T* state : target.states) {
+      if (state != nullptr) prefetch_state(state + row * state_width);
     }
   };
-  ForEachSum<float>(WithinRows(entries, target.rows), width, expect, update);
+  const Scratch<T> decayed(CPUPlace(), width);
+  const auto update = [=, out = decayed.data()](int64_t row, const T* sum) {
+    if (target.decay.coefficient == 0) return apply(row, sum);
+#pragma GCC ivdep
+    for (int64_t j = 0; j < width; ++j) out[j] = target.WithDecay(row * width + j, sum[j]);
+    apply(row, out);
+  };
+  of_terms ? ForEachSum<T, true>(entries, width, expect, update)
+           : ForEachSum<T>(entries, width, expect, update);
 }
 
 template <class T, class Rule>
-void UpdateGroup(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (target.halves.data != nullptr) return UpdateHalves(entries, rule, target);
-  }
+void UpdatePlainly(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
   const auto step = rule.Read();
   const int64_t width = target.width;
   const RowPrefetcher prefetch(width * sizeof(T));
@@ -106,10 +133,22 @@ void UpdateGroup(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> ta
     prefetch(target.weights + row * width);
     for (int s = 0; s < Rule::kStates; ++s) prefetch(target.states[s] + row * width);
   };
-  ForEachSum<T>(WithinRows(entries, target.rows), width, expect, [=](int64_t row, const T* sum) {
+  ForEachSum<T>(entries, width, expect, [=](int64_t row, const T* sum) {
 #pragma GCC ivdep
     for (int64_t j = 0; j < width; ++j) target.template Apply<Rule>(step, row * width + j, sum[j]);
   });
+}
+
+template <class T, class Rule>
+void UpdateGroup(Span<const Entry> entries, bool of_terms, const Rule& rule,
+                 const UpdateTarget<T>& target) {
+  if constexpr (!RowwiseRule<Rule>) {
+    if (target.is_plain() && !of_terms) return UpdatePlainly(entries, rule, target);
+  }
+  UpdateAnyhow<T>(entries, of_terms, target, RowwiseRule<Rule> ? 1 : target.width,
+                  [target, step = rule.Read()](int64_t row, const T* sum) {
+                    target.template ApplyToRow<Rule>(step, row, sum);
+                  });
 }
 
 template <class T>
@@ -139,10 +178,13 @@ class CpuMergeKernels final : public MergeKernels<T> {
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                   const UpdateTarget<T>& target) const override {
     if (target.gate->tripped()) return;
-    const SortedRows sorted = SortById(gradient, target.width);
+    const bool of_terms = HasWeights(gradient);
+    const Scratch<Term<T>> terms(CPUPlace(), of_terms ? CountRows(gradient) : 0);
+    const SortedRows sorted = of_terms ? SortTermsById(gradient, target.width, terms.data())
+                                       : SortById(gradient, target.width);
     ForEachGroup(sorted, 2 * CountRows(gradient) * target.width * sizeof(T), [&](int64_t group) {
-      std::visit([&](const auto& chosen) { UpdateGroup(sorted.group(group), chosen, target); },
-                 rule);
+      const Span<const Entry> entries = WithinRows(sorted.group(group), target.rows);
+      std::visit([&](const auto& chosen) { UpdateGroup(entries, of_terms, chosen, target); }, rule);
     });
   }
 };

@@ -54,6 +54,7 @@ struct Runs {
   int64_t size;
   const uint64_t* keys;
   const uint64_t* addresses;
+  bool of_terms;               // Whether the addresses are of Terms, and not of rows.
   const int64_t* runs_before;  // By position, with the number of runs at [size].
   const int64_t* starts;       // By run, with `size` after the last.
 
@@ -61,10 +62,18 @@ struct Runs {
   SPARSEFLUID_HOST_DEVICE int64_t RunAt(int64_t i) const { return runs_before[i + 1] - 1; }
 
   template <class P>
+  SPARSEFLUID_HOST_DEVICE P PackAt(int64_t i, int64_t lane) const {
+    if (!of_terms) return reinterpret_cast<const P* const*>(addresses)[i][lane];
+    const auto term = *reinterpret_cast<const Term<typename P::Value>* const*>(addresses)[i];
+    P pack = reinterpret_cast<const P*>(term.row)[lane];
+    pack *= term.weight;
+    return pack;
+  }
+
+  template <class P>
   SPARSEFLUID_HOST_DEVICE P Sum(int64_t begin, int64_t end, int64_t lane) const {
-    const auto* const rows = reinterpret_cast<const P* const*>(addresses);
-    P sum = rows[begin][lane];
-    for (int64_t i = begin + 1; i < end; ++i) sum += rows[i][lane];
+    P sum = PackAt<P>(begin, lane);
+    for (int64_t i = begin + 1; i < end; ++i) sum += PackAt<P>(i, lane);
     return sum;
   }
 };
@@ -77,8 +86,9 @@ class SortedRuns {
         starts_(DeviceScratch<int64_t>(size + 1)),
         heads_(size) {}
 
+  // Parts with weights need room for their `terms`.
   template <class T>
-  Runs Sort(SparseParts<T> parts, int64_t width, IdRange range) {
+  Runs Sort(SparseParts<T> parts, int64_t width, IdRange range, Term<T>* terms = nullptr) {
     const int64_t size = size_;
     uint64_t* const keys = pairs_.data();
     uint64_t* const addresses = keys + size;
@@ -86,7 +96,10 @@ class SortedRuns {
         parts, [](const SparseRows<T>& part) { return part.ids.size; },
         [=] SPARSEFLUID_DEVICE(const SparseRows<T>& part, int64_t i, int64_t all) {
           keys[all] = std::min(static_cast<uint64_t>(part.ids[i]) - range.low, range.farthest);
-          addresses[all] = reinterpret_cast<uint64_t>(part.values + part.bags.BagOf(i) * width);
+          const Term<T> term = TermOf(part, i, part.bags.BagOf(i), width);
+          if (terms != nullptr) terms[all] = term;
+          addresses[all] = terms != nullptr ? reinterpret_cast<uint64_t>(terms + all)
+                                            : reinterpret_cast<uint64_t>(term.row);
         });
     uint64_t* const sorted = addresses + size;
     SortPairs(keys, addresses, size, std::bit_width(range.farthest), sorted, sorted + size);
@@ -97,7 +110,7 @@ class SortedRuns {
     Launch(size + 1, [=] SPARSEFLUID_DEVICE(int64_t i) {
       if (i == size || runs_before[i] != runs_before[i + 1]) starts[runs_before[i]] = i;
     });
-    return {size, sorted, sorted + size, runs_before, starts};
+    return {size, sorted, sorted + size, terms != nullptr, runs_before, starts};
   }
 
  private:
@@ -189,16 +202,36 @@ void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
                 });
 }
 
-template <class Rule>
-void ApplySumsToHalves(Runs runs, Rule rule, UpdateTarget<float> target) {
-  using P = Pack<float, 1>;
+// For halves or decay: a thread for each weight.
+template <class T, class Rule>
+void ApplySumsOneByOne(Runs runs, Rule rule, UpdateTarget<T> target) {
+  using P = Pack<T, 1>;
   ForEachSum<P>(runs, target.width,
                 [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t key, int64_t j, const P& sum) {
                   const auto row = static_cast<int64_t>(key);
                   if (row == target.rows || target.gate->tripped()) return;
-                  target.ApplyToHalf<Rule>(rule.Read(), row * target.width + j, sum.values[0],
-                                           target.halves.NoiseFor(row).Bits(j));
+                  const T grad = target.WithDecay(row * target.width + j, sum.values[0]);
+                  target.template ApplyToColumns<Rule>(rule.Read(), row, j, {&grad, 1});
                 });
+}
+
+// The rule needs a whole row's sum, so the sums are written out first.
+template <class T, class Rule>
+void ApplySumsByRow(Runs runs, Rule rule, UpdateTarget<T> target) {
+  using P = Pack<T, 1>;
+  const auto memory = DeviceScratch<T>(runs.size * target.width);
+  const Matrix<T> sums{memory.data(), runs.size, target.width};
+  ForEachSum<P>(runs, target.width,
+                [=] SPARSEFLUID_DEVICE(int64_t run, uint64_t key, int64_t j, const P& sum) {
+                  const auto row = static_cast<int64_t>(key);
+                  if (row == target.rows) return;
+                  sums.row(run)[j] = target.WithDecay(row * target.width + j, sum.values[0]);
+                });
+  Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t run) {
+    if (run >= runs.count() || target.gate->tripped()) return;
+    const auto row = static_cast<int64_t>(runs.keys[runs.starts[run]]);
+    if (row != target.rows) target.template ApplyToRow<Rule>(rule.Read(), row, sums.row(run));
+  });
 }
 
 template <class T>
@@ -227,18 +260,21 @@ class CudaMergeKernels final : public MergeKernels<T> {
     if (CountRows(gradient) == 0) return;
     const IdRange range{0, static_cast<uint64_t>(target.rows)};
     SortedRuns sorted(CountRows(gradient));
-    const Runs runs = sorted.Sort(gradient, target.width, range);
-    if constexpr (std::is_same_v<T, float>) {
-      if (target.halves.data != nullptr) {
-        return std::visit([&](const auto& chosen) { ApplySumsToHalves(runs, chosen, target); },
-                          rule);
-      }
-    }
+    const auto terms = DeviceScratch<Term<T>>(HasWeights(gradient) ? CountRows(gradient) : 0);
+    const Runs runs =
+        sorted.Sort(gradient, target.width, range, HasWeights(gradient) ? terms.data() : nullptr);
     AccessWidth access = AccessWidthOf(gradient, target.width).Allow(target.weights);
     for (const T* state : target.states) access.Allow(state);
-    access.Dispatch<T>([&]<class P>(P) {
-      std::visit([&](const auto& chosen) { ApplySums<P>(runs, chosen, target); }, rule);
-    });
+    const auto update = [&]<class Rule>(const Rule& chosen) {
+      if constexpr (RowwiseRule<Rule>) {
+        ApplySumsByRow(runs, chosen, target);
+      } else if (target.is_plain()) {
+        access.Dispatch<T>([&]<class P>(P) { ApplySums<P>(runs, chosen, target); });
+      } else {
+        ApplySumsOneByOne(runs, chosen, target);
+      }
+    };
+    std::visit(update, rule);
   }
 };
 

@@ -2,6 +2,8 @@
 // addition depends only on the order of the rows: not on threads, nor on the other ids present.
 #pragma once
 
+#include <algorithm>
+
 #include "paddle/kernels/bags.h"
 #include "paddle/kernels/update_rules.h"
 
@@ -13,6 +15,7 @@ struct SparseRows {
   Span<const int64_t> ids;
   const T* values;
   Bags bags = {};
+  const T* weights = nullptr;  // For UpdateRows alone: perhaps a factor for each id's row.
 };
 
 // Lists of rows of one width, taken one after another. The list of lists is on the host.
@@ -24,6 +27,25 @@ int64_t CountRows(SparseParts<T> parts) {
   int64_t count = 0;
   for (const SparseRows<T>& part : parts) count += part.ids.size;
   return count;
+}
+
+template <class T>
+bool HasWeights(SparseParts<T> parts) {
+  return std::any_of(parts.begin(), parts.end(),
+                     [](auto& part) { return part.weights != nullptr; });
+}
+
+// A row and its factor.
+template <class T>
+struct Term {
+  const T* row;
+  T weight;
+};
+
+template <class T>
+SPARSEFLUID_HOST_DEVICE Term<T> TermOf(const SparseRows<T>& part, int64_t i, int64_t bag,
+                                       int64_t width) {
+  return {part.values + bag * width, part.weights != nullptr ? part.weights[i] : 1};
 }
 
 template <class T>

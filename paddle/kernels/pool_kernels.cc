@@ -11,9 +11,9 @@ namespace sparsefluid::kernels::cpu {
 namespace {
 
 // row_at(i) is the row at position i of the lookup.
-template <class T, class RowAt>
+template <class T, class RowAt, class WeightAt>
 [[gnu::noinline]] void PoolBags(Lookup<T> lookup, int64_t width, int64_t begin, int64_t end,
-                                RowAt row_at) {
+                                RowAt row_at, WeightAt weight_at) {
   const Span<const int64_t> offsets = lookup.bags.offsets;
   const RowPrefetcher prefetch(width * sizeof(T));
   const int64_t last = offsets[end] - 1;
@@ -30,7 +30,7 @@ template <class T, class RowAt>
       std::fill_n(out, width, lookup.if_empty);
       continue;
     }
-    SumRows(Span<T>{out, width}, offsets[bag], offsets[bag + 1], row_at, announce);
+    SumRows(Span<T>{out, width}, offsets[bag], offsets[bag + 1], row_at, weight_at, announce);
     if (const T weight = lookup.bags.template Weight<T>(bag); weight != 1) {
       for (int64_t j = 0; j < width; ++j) out[j] *= weight;
     }
@@ -63,11 +63,19 @@ void Run(Matrix<const T> table, const Lookup<T>& lookup, Piece piece, const T* z
   if (!lookup.bags.pooled()) {
     const Matrix<T> out{lookup.out, lookup.rows.size, table.width};
     GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end);
+    return;
+  }
+  const auto row = [=](int64_t at) { return InRange(at, table.rows) ? table.row(at) : zeros; };
+  const auto pool = [&](auto row_at, auto weight_at) {
+    PoolBags(lookup, table.width, piece.begin, piece.end, row_at, weight_at);
+  };
+  if (lookup.weights != nullptr) {
+    pool([=](int64_t i) { return row(rows != nullptr ? rows[i] : i); },
+         [weights = lookup.weights](int64_t i) { return weights[i]; });
   } else if (rows == nullptr) {
-    PoolBags(lookup, table.width, piece.begin, piece.end, [=](int64_t i) { return table.row(i); });
+    pool([=](int64_t i) { return table.row(i); }, kUnweighed);
   } else {
-    PoolBags(lookup, table.width, piece.begin, piece.end,
-             [=](int64_t i) { return InRange(rows[i], table.rows) ? table.row(rows[i]) : zeros; });
+    pool([=](int64_t i) { return row(rows[i]); }, kUnweighed);
   }
 }
 

@@ -20,7 +20,10 @@ SPARSEFLUID_HOST_DEVICE P PoolShare(Matrix<const P> table, const Lookup<T>& look
     for (int k = 0; k < kRowsInFlight; ++k) {
       packs[k] = PackOrZeros(table, i + k < end ? lookup.RowAt(i + k) : -1, lane);
     }
-    for (const P& pack : packs) sum += pack;
+    for (int k = 0; k < kRowsInFlight; ++k) {
+      if (lookup.weights != nullptr && i + k < end) packs[k] *= lookup.weights[i + k];
+      sum += packs[k];
+    }
   }
   const T weight = lookup.bags.template Weight<T>(bag);
   for (T& value : sum.values) value = begin == end ? lookup.if_empty : value * weight;
@@ -50,7 +53,7 @@ void SpreadPacks(Bags bags, Matrix<const P> pooled, Matrix<P> rows) {
   Launch(rows.rows * rows.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
     const int64_t bag = bags.BagOf(thread / rows.width);
     P pack = pooled.row(bag)[thread % rows.width];
-    for (T& value : pack.values) value *= bags.Weight<T>(bag);
+    pack *= bags.Weight<T>(bag);
     rows.data[thread] = pack;
   });
 }

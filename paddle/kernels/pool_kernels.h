@@ -11,8 +11,9 @@ struct Lookup {
   // Row numbers, of which any out of range reads as zeros. With no data, the table's rows in turn.
   Span<const int64_t> rows;
   Bags bags;
-  T if_empty;  // What an empty bag gives.
-  T* out;      // One row for each bag, or without pooling for each entry of `rows`.
+  T if_empty;                  // What an empty bag gives.
+  T* out;                      // One row for each bag, or without pooling for each entry of `rows`.
+  const T* weights = nullptr;  // With pooling, perhaps a factor for each entry of `rows`.
 
   SPARSEFLUID_HOST_DEVICE int64_t RowAt(int64_t i) const { return rows.data ? rows[i] : i; }
   SPARSEFLUID_HOST_DEVICE int64_t out_rows() const {

@@ -9,6 +9,7 @@
 #include "paddle/kernels/fault.h"
 #include "paddle/kernels/formulas.h"
 #include "paddle/kernels/key_index.h"
+#include "paddle/kernels/sequence_tasks.h"
 
 namespace sparsefluid::kernels {
 
@@ -83,6 +84,69 @@ struct LabelLossGrad {
   }
 };
 
+// Sets to 1 the entry of each label in zeros of shape [outer, classes, inner].
+template <class T>
+struct MarkLabels {
+  Labels labels;
+  int64_t classes, inner;
+  T* marks;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!labels.Count(i, classes)) return;
+    marks[(i / inner * classes + labels.classes[i]) * inner + i % inner] = 1;
+  }
+};
+
+// 1 for a row that has its label among its guesses, and 0 for the rest.
+template <class T>
+struct MarkHits {
+  Matrix<const int64_t> guesses;
+  const int64_t* labels;
+  T* hits;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    bool hit = false;
+    for (int64_t j = 0; j < guesses.width; ++j) hit |= guesses.row(i)[j] == labels[i];
+    hits[i] = hit ? 1 : 0;
+  }
+};
+
+// The largest of each row, descending, and of equals the leftmost first. Most entries lose to the
+// last that is kept, so this is one pass unless k is large.
+template <class T>
+struct KeepLargest {
+  Matrix<const T> x;
+  Matrix<T> values;
+  int64_t* columns;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t k = values.width;
+    T* const kept = values.row(i);
+    int64_t* const from = columns + i * k;
+    for (int64_t j = 0; j < x.width; ++j) {
+      const T value = x.row(i)[j];
+      if (j >= k && !RanksAbove(value, kept[k - 1])) continue;
+      int64_t at = j < k ? j : k - 1;
+      for (; at > 0 && RanksAbove(value, kept[at - 1]); --at) {
+        kept[at] = kept[at - 1];
+        from[at] = from[at - 1];
+      }
+      kept[at] = value;
+      from[at] = j;
+    }
+  }
+};
+
+// Like any update, it stops at a tripped gate.
+struct CountUp {
+  int64_t* counters;
+  const FaultSlot* gate;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!gate->tripped() && counters[i] < INT64_MAX) ++counters[i];
+  }
+};
+
 // A running power, such as Adam's bias correction. Like any update, it stops at a tripped gate.
 template <class T>
 struct AdvancePower {
@@ -97,6 +161,7 @@ struct AdvancePower {
 
 template <class T>
 using RowTask = std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, DrawNewSlots<T>,
-                             LabelLoss<T>, LabelLossGrad<T>, AdvancePower<T>>;
+                             LabelLoss<T>, LabelLossGrad<T>, MarkLabels<T>, MarkHits<T>,
+                             KeepLargest<T>, ListWindows, CountUp, AdvancePower<T>>;
 
 }  // namespace sparsefluid::kernels

@@ -10,7 +10,9 @@
 
 #include "paddle/base/halves.h"
 #include "paddle/base/random.h"
+#include "paddle/base/views.h"
 #include "paddle/kernels/fault.h"
+#include "paddle/kernels/formulas.h"
 
 namespace sparsefluid::kernels {
 
@@ -75,7 +77,80 @@ struct Adam {
 };
 
 template <class T>
-using UpdateRule = std::variant<Accumulate<T>, Sgd<T>, Adagrad<T>, Adam<T>>;
+struct Momentum {
+  static constexpr int kStates = 1;
+  const T* rate;
+  T mu;
+  bool nesterov;
+
+  struct Step {
+    T rate, mu;
+    bool nesterov;
+    SPARSEFLUID_HOST_DEVICE void operator()(T& weight, T* state, T grad) const {
+      state[0] = mu * state[0] + grad;
+      weight -= rate * (nesterov ? grad + mu * state[0] : state[0]);
+    }
+  };
+  SPARSEFLUID_HOST_DEVICE Step Read() const { return {*rate, mu, nesterov}; }
+};
+
+// The formula divides by the rate, so a step at a rate of zero does nothing.
+template <class T>
+struct Ftrl {
+  static constexpr int kStates = 2;
+  const T* rate;
+  T l1, l2, power;
+
+  struct Step {
+    T rate, l1, l2, power;
+    SPARSEFLUID_HOST_DEVICE T Raised(T x) const {
+      return power == T(0.5) ? std::sqrt(x) : std::pow(x, power);
+    }
+    SPARSEFLUID_HOST_DEVICE void operator()(T& weight, T* state, T grad) const {
+      if (rate == 0) return;
+      const T before = Raised(state[0]);
+      state[0] += grad * grad;
+      const T after = Raised(state[0]);
+      state[1] += grad - weight * (after - before) / rate;
+      weight = DivideOrZero{}(Clip{-l1, l1}(state[1]) - state[1], after / rate + 2 * l2);
+    }
+  };
+  SPARSEFLUID_HOST_DEVICE Step Read() const { return {*rate, l1, l2, power}; }
+};
+
+// Its state is one number for each row, which ForRow turns into the step for that row's weights.
+template <class T>
+struct RowwiseAdagrad {
+  static constexpr int kStates = 0;
+  const T* rate;
+  T epsilon;
+
+  struct Step {
+    T rate, epsilon;
+    SPARSEFLUID_HOST_DEVICE typename Sgd<T>::Step ForRow(T& moment, Span<const T> grad) const {
+      constexpr int kLanes = 8;  // Independent sums, which vectorize.
+      T squares[kLanes] = {};
+      int64_t j = 0;
+      for (; j + kLanes <= grad.size; j += kLanes) {
+        for (int lane = 0; lane < kLanes; ++lane) squares[lane] += Square{}(grad[j + lane]);
+      }
+      for (; j < grad.size; ++j) squares[0] += Square{}(grad[j]);
+      for (int lane = 1; lane < kLanes; ++lane) squares[0] += squares[lane];
+      moment += squares[0] / static_cast<T>(grad.size);
+      return {rate / (std::sqrt(moment) + epsilon)};
+    }
+  };
+  SPARSEFLUID_HOST_DEVICE Step Read() const { return {*rate, epsilon}; }
+};
+
+template <class Rule>
+concept RowwiseRule = requires {
+  &Rule::Step::ForRow;
+};
+
+template <class T>
+using UpdateRule = std::variant<Accumulate<T>, Sgd<T>, Adagrad<T>, Adam<T>, Momentum<T>, Ftrl<T>,
+                                RowwiseAdagrad<T>>;
 
 inline constexpr int kMaxStates = 2;
 
@@ -91,7 +166,15 @@ struct HalfWeights {
   }
 };
 
-// What an update changes: weights and their state, all [rows, width].
+// A multiple of each weight, or of its sign, that joins its gradient.
+template <class T>
+struct Decay {
+  double coefficient = 0;
+  bool by_sign = false;
+  const T* weights = nullptr;  // Unless the target has halves.
+};
+
+// What an update changes: weights and their state, all [rows, width] but for a RowwiseRule's state.
 template <class T>
 struct UpdateTarget {
   T* weights = nullptr;
@@ -100,18 +183,49 @@ struct UpdateTarget {
   int64_t width = 0;
   const FaultSlot* gate = nullptr;  // Once it has tripped, the update does nothing.
   HalfWeights halves = {};          // In place of `weights`, for MergeKernels::UpdateRows.
+  Decay<T> decay = {};              // For that too.
 
   template <class Rule, class Step>
   SPARSEFLUID_HOST_DEVICE void Apply(const Step& step, int64_t index, T grad) const {
     ApplyTo<Rule>(weights[index], step, index, grad);
   }
 
+  // Whether Apply is all that an update needs.
+  bool is_plain() const { return halves.data == nullptr && decay.coefficient == 0; }
+
+  SPARSEFLUID_HOST_DEVICE T WithDecay(int64_t index, T grad) const {
+    if (decay.coefficient == 0) return grad;
+    const T weight =
+        halves.data ? FromHalf(halves.data[index], halves.format) : decay.weights[index];
+    return grad + T(decay.coefficient) * (decay.by_sign ? Sign{}(weight) : weight);
+  }
+
+  // To `grad.size` columns of a row, from `first` on.
   template <class Rule, class Step>
-  SPARSEFLUID_HOST_DEVICE void ApplyToHalf(const Step& step, int64_t index, T grad,
-                                           uint64_t noise) const {
-    T weight = FromHalf(halves.data[index], halves.format);
-    ApplyTo<Rule>(weight, step, index, grad);
-    halves.data[index] = ToHalf(static_cast<float>(weight), halves.format, noise >> 48);
+  SPARSEFLUID_HOST_DEVICE void ApplyToColumns(const Step& step, int64_t row, int64_t first,
+                                              Span<const T> grad) const {
+    const int64_t start = row * width + first;
+    if (halves.data == nullptr) {
+      SPARSEFLUID_INDEPENDENT_TURNS
+      for (int64_t j = 0; j < grad.size; ++j) Apply<Rule>(step, start + j, grad[j]);
+    } else if constexpr (std::is_same_v<T, float>) {
+      const RandomStream noise = halves.NoiseFor(row);
+      SPARSEFLUID_INDEPENDENT_TURNS
+      for (int64_t j = 0; j < grad.size; ++j) {
+        T weight = FromHalf(halves.data[start + j], halves.format);
+        ApplyTo<Rule>(weight, step, start + j, grad[j]);
+        halves.data[start + j] = ToHalf(weight, halves.format, noise.Bits(first + j) >> 48);
+      }
+    }
+  }
+
+  template <class Rule, class Step>
+  SPARSEFLUID_HOST_DEVICE void ApplyToRow(const Step& step, int64_t row, const T* grad) const {
+    if constexpr (RowwiseRule<Rule>) {
+      ApplyToColumns<Rule>(step.ForRow(states[0][row], {grad, width}), row, 0, {grad, width});
+    } else {
+      ApplyToColumns<Rule>(step, row, 0, {grad, width});
+    }
   }
 
   template <class Rule, class Step>

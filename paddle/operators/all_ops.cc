@@ -4,47 +4,66 @@ namespace sparsefluid {
 namespace operators {
 
 using Registration = void(OpRegistry&);
-Registration RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterClip, RegisterConcat,
-    RegisterConcatRows, RegisterCreateTable, RegisterCrossEntropy, RegisterElementwiseOps,
-    RegisterFillConstant, RegisterFillZerosLike, RegisterFusedLookup,
-    RegisterGetTensorFromSelectedRows, RegisterLookupSparseTable, RegisterLookupTable,
-    RegisterMatmul, RegisterMean, RegisterMul, RegisterRandomOps, RegisterReduceSum,
-    RegisterReshape2, RegisterScale, RegisterSequencePool, RegisterSgd,
-    RegisterSigmoidCrossEntropyWithLogits, RegisterSoftmax, RegisterSplitSelectedRows,
-    RegisterSquareErrorCost, RegisterSum;
+Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterCast,
+    RegisterClearIf, RegisterClip, RegisterConcat, RegisterConcatRows, RegisterCreateTable,
+    RegisterCrossEntropy, RegisterDropout, RegisterElementwiseOps, RegisterFillConstant,
+    RegisterFillZerosLike, RegisterFtrl, RegisterFusedLookup, RegisterGetTensorFromSelectedRows,
+    RegisterIncrement, RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable,
+    RegisterMatmul, RegisterMean, RegisterMomentum, RegisterMul, RegisterNormOps, RegisterRandomOps,
+    RegisterReduceOps, RegisterReshape2, RegisterScale, RegisterSequenceConv,
+    RegisterSequenceExpand, RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
+    RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
+    RegisterSoftmaxWithCrossEntropy, RegisterSplitSelectedRows, RegisterSquareErrorCost,
+    RegisterSquaredL2Norm, RegisterSum, RegisterTopK;
 
 }  // namespace operators
 
 void RegisterBuiltinOps(OpRegistry& ops) {
+  operators::RegisterAccuracy(ops);
   operators::RegisterActivationOps(ops);
   operators::RegisterAdagrad(ops);
   operators::RegisterAdam(ops);
+  operators::RegisterCast(ops);
+  operators::RegisterClearIf(ops);
   operators::RegisterClip(ops);
   operators::RegisterConcat(ops);
   operators::RegisterConcatRows(ops);
   operators::RegisterCreateTable(ops);
   operators::RegisterCrossEntropy(ops);
+  operators::RegisterDropout(ops);
   operators::RegisterElementwiseOps(ops);
   operators::RegisterFillConstant(ops);
   operators::RegisterFillZerosLike(ops);
+  operators::RegisterFtrl(ops);
   operators::RegisterFusedLookup(ops);
   operators::RegisterGetTensorFromSelectedRows(ops);
+  operators::RegisterIncrement(ops);
+  operators::RegisterLayerNorm(ops);
   operators::RegisterLookupSparseTable(ops);
   operators::RegisterLookupTable(ops);
   operators::RegisterMatmul(ops);
   operators::RegisterMean(ops);
+  operators::RegisterMomentum(ops);
   operators::RegisterMul(ops);
+  operators::RegisterNormOps(ops);
   operators::RegisterRandomOps(ops);
-  operators::RegisterReduceSum(ops);
+  operators::RegisterReduceOps(ops);
   operators::RegisterReshape2(ops);
   operators::RegisterScale(ops);
+  operators::RegisterSequenceConv(ops);
+  operators::RegisterSequenceExpand(ops);
   operators::RegisterSequencePool(ops);
+  operators::RegisterSequenceSoftmax(ops);
   operators::RegisterSgd(ops);
   operators::RegisterSigmoidCrossEntropyWithLogits(ops);
+  operators::RegisterSlice(ops);
   operators::RegisterSoftmax(ops);
+  operators::RegisterSoftmaxWithCrossEntropy(ops);
   operators::RegisterSplitSelectedRows(ops);
   operators::RegisterSquareErrorCost(ops);
+  operators::RegisterSquaredL2Norm(ops);
   operators::RegisterSum(ops);
+  operators::RegisterTopK(ops);
 }
 
 }  // namespace sparsefluid

@@ -1,6 +1,8 @@
 // What the file of any op needs.
 #pragma once
 
+#include <optional>
+
 #include "paddle/framework/grad_builder.h"
 #include "paddle/framework/kernel_context.h"
 #include "paddle/framework/op_registry.h"
@@ -21,6 +23,22 @@ struct SameValuesGradKernel final : OpKernel {
 inline void RequireSameShape(const Argument& a, const Argument& b) {
   Require(a.meta.dims.Fits(b.meta.dims), a, " has shape ", a.meta.dims, ", but ", b, " has shape ",
           b.meta.dims);
+}
+
+inline void RequireOneNumber(const Argument& scalar) {
+  Require(SizesFit(scalar.meta.dims.numel(), 1), scalar, " must be one number, but has shape ",
+          scalar.meta.dims);
+}
+
+// Whether an input of one integer is not 0. Waits on CUDA.
+inline bool IsSet(const KernelContext& c, Key slot) {
+  return ReadBack(c.place(), c.Ids(slot).data<int64_t>()) != 0;
+}
+
+// The size that two sizes broadcast to, if they do.
+inline std::optional<int64_t> BroadcastSize(int64_t x, int64_t y) {
+  if (!SizesFit(x, y) && x != 1 && y != 1) return std::nullopt;
+  return x == 1 || (x == kUnknown && y != 1) ? y : x;
 }
 
 // A SelectedRows that an op adds to a dense matrix must stand for one of that shape.

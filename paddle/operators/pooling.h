@@ -1,18 +1,28 @@
-// What `sequence_pool` shares with the fused ops that pool.
+// What the ops over sequences share with the fused ops that pool.
 #pragma once
 
 #include <algorithm>
 
-#include "paddle/framework/op_frame.h"
+#include "paddle/framework/kernel_context.h"
 #include "paddle/kernels/bags.h"
 
 namespace sparsefluid::operators {
 
+// A feed may bring a LoD that its variable does not declare, so only a run can miss one.
+inline void RequireSequences(const Argument& ragged) {
+  Require(ragged.meta.lod == nullptr || ragged.meta.lod_level > 0, ragged,
+          " has no LoD to find sequences by; feed ids as a LoDTensor or a (values, offsets) pair");
+}
+
+inline void RequireWeightsFor(const Argument& weights, const Argument& rows) {
+  const int64_t count = rows.meta.dims[0];
+  Require(weights.meta.dims.Fits({count, 1}) || weights.meta.dims.Fits({count}), weights,
+          " has shape ", weights.meta.dims, ", but there are ", count, " rows to weigh");
+}
+
 // One row for each innermost sequence of `rows`, which has the LoD of `source`.
 inline VarMeta PooledMeta(VarMeta rows, const Argument& source) {
-  // A feed may bring a LoD that its variable does not declare, so only a run can miss one.
-  Require(rows.lod == nullptr || rows.lod_level > 0, source,
-          " has no LoD to pool by; feed ids as a LoDTensor or a (values, offsets) pair");
+  RequireSequences(source);
   rows.dims[0] = rows.lod != nullptr ? rows.lod->sequence_count() : kUnknown;
   rows.lod_level = std::max(rows.lod_level - 1, 0);
   return rows;
@@ -23,8 +33,23 @@ inline kernels::Bags BagsOf(const VarMeta& rows, kernels::Pooling pooling) {
   return {rows.lod->placed_innermost(), pooling};
 }
 
-inline OpSchema& AddPoolingAttr(OpSchema& schema) {
-  return schema.Attr("pooling", std::vector<int32_t>(), "Each lookup's kernels::Pooling.");
+// For a fused op.
+inline OpSchema& AddPooling(OpSchema& schema) {
+  return schema.Attr("pooling", std::vector<int32_t>(), "Each lookup's kernels::Pooling.")
+      .Input("Weights", "Of the lookups that have them.", {.list = true, .optional = true})
+      .Attr("weights_at", std::vector<int32_t>(), "For each lookup, its entry of Weights or -1.");
+}
+
+// Null if lookup `i` of a fused op has none.
+inline const Argument* WeightsOf(const OpContext& c, size_t i) {
+  const int32_t entry = c.Attr<std::vector<int32_t>>("weights_at").at(i);
+  return entry >= 0 ? &c.Inputs("Weights").at(entry) : nullptr;
+}
+
+template <class T>
+const T* WeightsAt(const KernelContext& c, size_t i) {
+  const Argument* const weights = WeightsOf(c, i);
+  return weights != nullptr ? c.Values(*weights).data<T>() : nullptr;
 }
 
 // Of lookup `i` in a fused op.

@@ -23,10 +23,10 @@ kernels::SparseRows<T> SparseRowsOf(const Argument& input) {
 // Adds rows into a dense tensor. Their ids must have been checked.
 template <class T>
 void AddRowsInto(const KernelContext& c, const std::vector<kernels::SparseRows<T>>& parts,
-                 const Tensor& dense) {
+                 const Tensor& dense, kernels::Decay<T> decay = {}) {
   c.kernels<T>().merge->UpdateRows(
       SpanOf(parts), kernels::Accumulate<T>{},
-      {dense.data<T>(), {}, dense.dims()[0], dense.dims().row_size(), c.gate()});
+      {dense.data<T>(), {}, dense.dims()[0], dense.dims().row_size(), c.gate(), {}, decay});
 }
 
 // Fails the step unless every id of a SelectedRows input is a row of `whole`.
@@ -42,6 +42,11 @@ SelectedRows Merged(const KernelContext& c, const std::vector<kernels::SparseRow
   const int64_t count =
       c.kernels<T>().merge->Merge(SpanOf(parts), ids.data<int64_t>(), sums.matrix<T>());
   return {ids.SliceRows(0, count), sums.SliceRows(0, count)};
+}
+
+template <class T>
+SelectedRows Merged(const KernelContext& c, const Argument& sparse) {
+  return Merged<T>(c, {SparseRowsOf<T>(sparse)}, sparse.meta.dims.row_size());
 }
 
 }  // namespace sparsefluid::operators

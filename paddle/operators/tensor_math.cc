@@ -49,6 +49,14 @@ Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduc
 }
 
 template <class T>
+Tensor TensorMath<T>::Mean(const Tensor& x, const Dims& smaller) const {
+  const Tensor sums = Reduce(x, smaller);
+  return x.numel() == 0
+             ? sums
+             : Scale(sums, static_cast<double>(sums.numel()) / static_cast<double>(x.numel()));
+}
+
+template <class T>
 Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y,
                               const kernels::Epilogue<T>& then) const {
   Tensor out = New({x.rows(), y.columns()});
@@ -58,5 +66,13 @@ Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y,
 
 template class TensorMath<float>;
 template class TensorMath<double>;
+
+Tensor Cast(const KernelContext& c, const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  Tensor out(c.place(), dtype, x.dims());
+  const kernels::ConvertCells task{x.raw(), x.dtype(), out.raw(), dtype, x.dims().row_size()};
+  c.kernels<float>().dense->ForEachCell(task, x.dims()[0], task.width, 1);
+  return out;
+}
 
 }  // namespace sparsefluid::operators

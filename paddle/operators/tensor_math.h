@@ -17,10 +17,13 @@ class TensorMath {
   // The operands have one rank, and a size of 1 in either is broadcast.
   Tensor Zip(const kernels::BinaryFormula& formula, const Tensor& x, const Tensor& y) const;
   Tensor Multiply(const Tensor& x, const Tensor& y) const { return Zip(kernels::Multiply{}, x, y); }
+  Tensor Subtract(const Tensor& x, const Tensor& y) const { return Zip(kernels::Subtract{}, x, y); }
+  Tensor Divide(const Tensor& x, const Tensor& y) const { return Zip(kernels::Divide{}, x, y); }
 
-  // These two go between shapes of one rank, of which the smaller has 1 where they differ.
+  // These three go between shapes of one rank, of which the smaller has 1 where they differ.
   Tensor Expand(const Tensor& x, const Dims& larger) const;
   Tensor Reduce(Tensor x, const Dims& smaller, const kernels::Reduction& fold = {}) const;
+  Tensor Mean(const Tensor& x, const Dims& smaller) const;  // Of no numbers, 0.
 
   // Of shape [1].
   Tensor Total(const Tensor& x) const { return Reduce(x.Reshaped({x.numel()}), {1}); }
@@ -34,5 +37,29 @@ class TensorMath {
   Place place_;
   const kernels::DenseKernels<T>& dense_;
 };
+
+// Less the largest logit, nothing overflows, and the sum of the odds is at least 1.
+template <class T>
+class Softmax {
+ public:
+  Softmax(const KernelContext& c, const Tensor& logits, int axis)
+      : math_(c),
+        logits_(logits),
+        largest_(math_.Reduce(logits, logits.dims().With(axis, 1), kernels::Larger{})),
+        odds_(math_.Zip(kernels::ExpOfDifference{}, logits, largest_)),
+        total_(math_.Reduce(odds_, largest_.dims())) {}
+
+  Tensor Probabilities() const { return math_.Divide(odds_, total_); }
+  Tensor Logarithms() const {
+    return math_.Subtract(math_.Subtract(logits_, largest_), math_.Map(kernels::Log{}, total_));
+  }
+
+ private:
+  TensorMath<T> math_;
+  Tensor logits_, largest_, odds_, total_;
+};
+
+// Between any two types, as the `cast` op does.
+Tensor Cast(const KernelContext& c, const Tensor& x, DType dtype);
 
 }  // namespace sparsefluid::operators

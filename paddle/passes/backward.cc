@@ -70,6 +70,7 @@ class Backward final : public GradBuilder {
 
   std::vector<std::string> InputGrads(const std::string& slot) override {
     std::vector<std::string> grads;
+    if (!op_->inputs.contains(slot)) return grads;
     for (const std::string& name : op_->inputs.at(slot)) {
       grads.push_back(varying_.contains(name) ? NewPartial(name) : "");
     }

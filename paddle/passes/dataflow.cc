@@ -36,12 +36,20 @@ bool Dataflow::IsAssignedOnce(const std::string& name) const {
 }
 
 std::optional<Dataflow::Link> Dataflow::LinkOf(const std::string& name) const {
+  if (!IsPrivateTo(name, 1)) return std::nullopt;
+  return Link{uses(name).writers[0], uses(name).value_readers[0]};
+}
+
+std::optional<Dataflow::Position> Dataflow::SourceOf(const std::string& name,
+                                                     size_t readers) const {
+  if (!IsPrivateTo(name, readers) || !ShapeReaders(name).empty()) return std::nullopt;
+  return uses(name).writers[0];
+}
+
+bool Dataflow::IsPrivateTo(const std::string& name, size_t readers) const {
   const Uses& found = uses(name);
-  if (!IsAssignedOnce(name) || found.is_fed || found.is_fetched ||
-      found.value_readers.size() != 1) {
-    return std::nullopt;
-  }
-  return Link{found.writers[0], found.value_readers[0]};
+  return IsAssignedOnce(name) && !found.is_fed && !found.is_fetched &&
+         found.value_readers.size() == readers;
 }
 
 Program Dataflow::Finish() && {

@@ -35,6 +35,8 @@ class Dataflow {
     Position writer, reader;
   };
   std::optional<Link> LinkOf(const std::string& name) const;
+  // The op that writes a variable, if that many ops read it and nothing else would miss it.
+  std::optional<Position> SourceOf(const std::string& name, size_t readers = 1) const;
   const std::vector<Position>& ShapeReaders(const std::string& name) const {
     return uses(name).shape_readers;
   }
@@ -52,6 +54,7 @@ class Dataflow {
     bool is_read = false;
   };
   const Uses& uses(const std::string& name) const;
+  bool IsPrivateTo(const std::string& name, size_t readers) const;
 
   Program program_;
   std::vector<OpDesc> edited_;

@@ -44,6 +44,16 @@ Program LetFeedsStandIn(Program program, const Boundary& boundary) {
   return program;
 }
 
+// The backward pass serves every parameter, but an optimizer may be for only some.
+void DropUnneededGradients(OpDesc& op, const Names& needed) {
+  if (OpRegistry::Global().Get(op.type).forward == nullptr) return;
+  for (auto& [slot, names] : op.outputs) {
+    for (std::string& name : names) {
+      if (!needed.contains(name)) name.clear();
+    }
+  }
+}
+
 }  // namespace
 
 bool WritesState(const Program& program, const OpDesc& op) {
@@ -64,6 +74,7 @@ Program Prune(Program program, const Boundary& boundary) {
   for (auto op = program.ops().rbegin(); op != program.ops().rend(); ++op) {
     if (!AnyIn(WritesOf(*op), needed)) continue;
     kept.push_back(*op);
+    DropUnneededGradients(kept.back(), needed);
     for (const std::string& name : NamesIn(op->inputs)) needed.insert(name);
   }
   program.ReplaceOps({kept.rbegin(), kept.rend()});

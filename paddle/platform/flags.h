@@ -11,7 +11,8 @@ int threads();
 const std::string& isa();
 int64_t cache_bytes();
 bool check_memory();
-bool fuse();
+bool check_nan_inf();
+bool fuse();  // Never with check_nan_inf, whose errors name the user's own ops.
 
 // `name` has no prefix. Not to be called while a program runs.
 void Set(const std::string& name, const std::string& value);

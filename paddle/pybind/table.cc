@@ -135,7 +135,8 @@ void BindCheckpointParts(nb::module_& m) {
           "__init__",
           [](Closable<ScopeHold>* self, const Scope& scope, Purpose purpose,
              const std::vector<Variable*>& variables) {
-            new (self) Closable<ScopeHold>{std::make_unique<ScopeHold>(scope.locks(), purpose, variables)};
+            new (self)
+                Closable<ScopeHold>{std::make_unique<ScopeHold>(scope.locks(), purpose, variables)};
           },
           kWithoutGil);
 

@@ -1,8 +1,24 @@
 """Trains models whose weights are mostly embedding tables, in the style of PaddlePaddle Fluid."""
 
-from . import _native, backward, core, initializer, io, layers, op, optimizer, profiler, unique_name
+from . import (
+    _native,
+    backward,
+    clip,
+    core,
+    initializer,
+    io,
+    layers,
+    metrics,
+    nets,
+    op,
+    optimizer,
+    profiler,
+    regularizer,
+    unique_name,
+)
 from ._data_feeder import DataFeeder, create_lod_tensor
 from ._executor import Executor, global_scope, scope_guard
+from ._from_fluid import explain_absent_names as _explain_absent_names
 from ._keys import hash_keys
 from ._native import Error
 from ._parameters import ParamAttr
@@ -33,6 +49,7 @@ __all__ = [
     "Variable",
     "append_backward",
     "backward",
+    "clip",
     "core",
     "create_lod_tensor",
     "data",
@@ -44,10 +61,15 @@ __all__ = [
     "initializer",
     "io",
     "layers",
+    "metrics",
+    "nets",
     "op",
     "optimizer",
     "profiler",
     "program_guard",
+    "regularizer",
     "scope_guard",
     "unique_name",
 ]
+
+_explain_absent_names(globals())

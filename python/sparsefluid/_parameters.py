@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from ._keys import hash_keys
 from ._program import Variable, default_main_program, default_startup_program
 from ._types import DTypeLike, as_shape, dtype_code, dtype_name
 from .initializer import Uniform, _Initializer
+from .regularizer import _checked, _Regularizer
 
 
 class ParamAttr:
@@ -23,18 +25,19 @@ class ParamAttr:
         name: str | None = None,
         initializer: _Initializer | None = None,
         learning_rate: float = 1.0,
-        regularizer: None = None,
+        regularizer: _Regularizer | None = None,
         trainable: bool = True,
         do_model_average: bool = True,
     ) -> None:
-        """`learning_rate` multiplies the optimizer's."""
-        if regularizer is not None:
-            raise ValueError("regularizers are not supported; add the penalty to the loss")
+        """`learning_rate` multiplies the optimizer's, and `regularizer` replaces its one."""
+        if not 0 <= learning_rate < float("inf"):
+            raise ValueError(f"the learning rate cannot be multiplied by {learning_rate}")
         if not isinstance(initializer, _Initializer | None):
             raise TypeError(f"initializer must be one such as Constant(0), not {initializer!r}")
         self.name = name
         self.initializer = initializer
         self.learning_rate = learning_rate
+        self.regularizer = _checked(regularizer)
         self.trainable = trainable
 
 
@@ -42,12 +45,14 @@ ParamAttrLike: TypeAlias = ParamAttr | str | _Initializer | None
 
 
 def create_state(
-    name: str, shape: Sequence[int], dtype: DTypeLike, initializer: _Initializer
+    name: str,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    initializer: _Initializer,
+    kind: _native.VarKind = _native.VarKind.LOD_TENSOR,
 ) -> Variable:
-    """A persistable tensor that is not trained."""
-    desc = _native.VarDesc(
-        name, _native.VarKind.LOD_TENSOR, dtype_name(dtype), shape, 0, True, False, True
-    )
+    """A persistable tensor that is not trained, or a SelectedRows that starts with no rows."""
+    desc = _native.VarDesc(name, kind, dtype_name(dtype), shape, 0, True, False, True)
     return _declare(desc, *_tensor_op(desc, initializer))
 
 
@@ -75,7 +80,7 @@ def create_table(
     if (stored_as := dtype_name(dtype)) in ("float16", "bfloat16"):
         options["stored_as"], dtype = stored_as, "float32"
     desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, as_shape([0, width]), dtype)
-    draw = (attr.initializer or Uniform(-0.01, 0.01))._table_attrs(_derived_seed(desc.name))
+    draw = (attr.initializer or Uniform(-0.01, 0.01))._table_attrs(derived_seed(desc.name))
     attrs = {"width": width, "dtype": dtype_code(dtype), **draw, **options}
     table = _declare_parameter(attr, desc, "create_table", attrs)
     # Of a shared table, the layer that came first decides.
@@ -98,13 +103,13 @@ def _as_attr(attr: ParamAttrLike) -> ParamAttr:
     raise TypeError(f"expected a ParamAttr, a name or an initializer, not {attr!r}")
 
 
-def _derived_seed(name: str) -> int:
+def derived_seed(name: str) -> int:
     seeds = f"{default_main_program().random_seed} {default_startup_program().random_seed}"
     return int(hash_keys(seeds, [name])[0]) % 2**31
 
 
 def _tensor_op(desc: _native.VarDesc, initializer: _Initializer) -> tuple[str, dict[str, Any]]:
-    type, attrs = initializer._op(desc.shape, _derived_seed(desc.name))
+    type, attrs = initializer._op(desc.shape, derived_seed(desc.name))
     return type, {"shape": desc.shape, "dtype": dtype_code(desc.dtype), **attrs}
 
 
@@ -120,7 +125,7 @@ def _declare_parameter(
 ) -> Variable:
     main = default_main_program()
     if not main._native.has_var(desc.name):
-        main._rate_factors[desc.name] = attr.learning_rate
+        main._param_attrs[desc.name] = copy.copy(attr)
     return _declare(desc, type, attrs)
 
 

@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _native, _op_desc, unique_name
+from . import _dot, _native, _op_desc, unique_name
 from ._calls import suggests_keywords
 from ._types import DTypeLike, VarType, as_shape, dtype_name
 
+if TYPE_CHECKING:
+    from ._parameters import ParamAttr
+
+
+def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
+    from .layers._elementwise import arithmetic  # Layers are built on this module.
+
+    return arithmetic(kind, x, y)
+
 
 class Variable:
-    """A variable of a program. Layers make them; their values exist only in a run or a scope."""
+    """A variable of a program. Layers make them; their values exist only in a run or a scope.
+
+    `+ - * /` with a variable or a number, and `-` alone, add ops to the default main program.
+    """
 
     __slots__ = ("_name", "_program")  # So that setting an unknown attribute is an error.
+    __array_ufunc__ = None  # So that a NumPy number on the left leaves the operator to us.
 
     def __init__(self, program: Program, name: str) -> None:
         self._program = program
@@ -77,6 +90,33 @@ class Variable:
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self.stop_gradient = not value
+
+    def __add__(self, other: Variable | float) -> Variable:
+        return _arithmetic("add", self, other)
+
+    def __radd__(self, other: float) -> Variable:
+        return _arithmetic("add", other, self)
+
+    def __sub__(self, other: Variable | float) -> Variable:
+        return _arithmetic("sub", self, other)
+
+    def __rsub__(self, other: float) -> Variable:
+        return _arithmetic("sub", other, self)
+
+    def __mul__(self, other: Variable | float) -> Variable:
+        return _arithmetic("mul", self, other)
+
+    def __rmul__(self, other: float) -> Variable:
+        return _arithmetic("mul", other, self)
+
+    def __truediv__(self, other: Variable | float) -> Variable:
+        return _arithmetic("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Variable:
+        return _arithmetic("div", other, self)
+
+    def __neg__(self) -> Variable:
+        return self * -1
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -177,7 +217,9 @@ class Program:
 
     def __init__(self) -> None:
         self._native = _native.Program()
-        self._rate_factors: dict[str, float] = {}
+        self._param_attrs: dict[str, ParamAttr] = {}
+        self._role = _native.OpRole.FORWARD  # Of the ops that are added next.
+        self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
         self._startup: Program | None = None  # The one that initializes its parameters.
         self.random_seed = 0
         """With a variable's name, seeds its initializer. Set it before calling the layers."""
@@ -196,7 +238,8 @@ class Program:
         """An independent copy. One for test has only the forward ops, and grows no table."""
         copy = Program()
         copy._native = self._native.for_test() if for_test else self._native.copy()
-        copy._rate_factors = dict(self._rate_factors)
+        copy._param_attrs = dict(self._param_attrs)
+        copy._differentiated = None if for_test else self._differentiated
         copy._startup = self._startup
         copy.random_seed = self.random_seed
         return copy
@@ -211,6 +254,10 @@ class Program:
         program._native = _native.Program.parse(binary_str)
         return program
 
+    def to_dot(self) -> str:
+        """The graph of ops and variables, in Graphviz's language."""
+        return _dot.graph_of(self._native)
+
     def __copy__(self) -> Program:
         return self.clone()
 
@@ -220,10 +267,16 @@ class Program:
     def __str__(self) -> str:
         return str(self._native)
 
-    def _append(
-        self, type: str, arguments: Mapping[str, Any], role: _native.OpRole = _native.OpRole.FORWARD
-    ) -> Op:
-        desc = _op_desc.describe(type, arguments, role)
+    @contextlib.contextmanager
+    def _in_role(self, role: _native.OpRole) -> Iterator[None]:
+        outer, self._role = self._role, role
+        try:
+            yield
+        finally:
+            self._role = outer
+
+    def _append(self, type: str, arguments: Mapping[str, Any]) -> Op:
+        desc = _op_desc.describe(type, arguments, self._role)
         self._native.append_op(desc)
         return Op(desc)
 

@@ -5,33 +5,45 @@ On a growing table, only the rows that a batch touches move.
 """
 
 import abc
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from . import _native
+from . import _native, layers
 from ._calls import suggests_keywords
-from ._parameters import create_state
-from ._program import Op, Program, Variable, all_or_nothing, program_guard
+from ._from_fluid import explain_absent_names
+from ._op_desc import names_of
+from ._parameters import ParamAttr, create_state
+from ._program import Op, Program, Variable, all_or_nothing, default_main_program, program_guard
 from ._types import VarType
+from ._updating import Pairs, updating
 from .backward import append_backward
+from .clip import _GradientClip
 from .initializer import Constant
+from .layers._building import call_op
+from .layers._steps import step_number
+from .regularizer import _checked, _Regularizer
 
-__all__ = ["SGD", "Adagrad", "AdagradOptimizer", "Adam", "AdamOptimizer", "SGDOptimizer"]
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "AdagradOptimizer",
+    "Adam",
+    "AdamOptimizer",
+    "Ftrl",
+    "FtrlOptimizer",
+    "GradientMergeOptimizer",
+    "Momentum",
+    "MomentumOptimizer",
+    "RowwiseAdagrad",
+    "SGDOptimizer",
+]
 
 
-class _Optimizer(abc.ABC):
-    _op_type: str
-
-    def __init__(self, learning_rate: float | Variable, regularization: None) -> None:
-        if regularization is not None:
-            raise ValueError("regularization is not supported; add the penalty to the loss")
-        if not isinstance(learning_rate, Variable) and not 0 <= learning_rate < float("inf"):
-            raise ValueError(f"the learning rate cannot be {learning_rate}")
-        self._learning_rate = learning_rate
-
+class _Minimizer(abc.ABC):
     @abc.abstractmethod
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        """The op's own slots and attributes, with any state that they need created."""
+    def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
+        """Adds the updates, which do nothing on a step where `skip` is not 0."""
 
     @suggests_keywords
     def minimize(
@@ -43,57 +55,118 @@ class _Optimizer(abc.ABC):
     ) -> tuple[list[Op], list[tuple[Variable, Variable]]]:
         """Adds the backward pass. Returns the update ops, and (parameter, gradient) pairs.
 
+        Several optimizers may minimize one loss, each for its own parameters; they share the pass.
         By default, the optimizer's state is initialized by the same program as the parameters.
         """
         program = loss.block.program
         program._startup = startup_program or program._startup
+        parameters = [parameter.name for parameter in program.all_parameters()]
+        chosen = parameters if parameter_list is None else names_of(parameter_list)
+        frozen = set(names_of(no_grad_set))
+        backward = loss.name, frozen - set(parameters)
         with program_guard(program), all_or_nothing():
-            pairs = append_backward(loss, parameter_list, no_grad_set)
-            return self.apply_gradients(pairs), pairs
+            if program._differentiated != backward or not loss.block.has_var(f"{loss.name}@GRAD"):
+                append_backward(loss, [*parameters, *chosen], backward[1])
+            pairs = [
+                (parameter, loss.block.var(f"{parameter.name}@GRAD"))
+                for parameter in map(loss.block.var, dict.fromkeys(chosen))
+                if parameter.name not in frozen and loss.block.has_var(f"{parameter.name}@GRAD")
+            ]
+            if not pairs:
+                raise _native.Error(
+                    f'the loss "{loss.name}" depends on nothing that can be trained'
+                )
+            ops = self.apply_gradients(pairs)
+        program._differentiated = backward
+        return ops, pairs
 
     @suggests_keywords
-    def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable]]) -> list[Op]:
+    def apply_gradients(self, params_grads: Pairs) -> list[Op]:
         """Adds the updates for pairs from `append_backward`, which optimizers may share out."""
         if not params_grads:
             return []
-        program = params_grads[0][0].block.program
-        with program_guard(program, program._startup), all_or_nothing():
-            dtypes = sorted({parameter.dtype.name for parameter, _ in params_grads})
-            rates = {dtype: self._rate_variable(program, dtype) for dtype in dtypes}
-            return [self._update(p, grad, rates[p.dtype.name]) for p, grad in params_grads]
-
-    def _rate_variable(self, program: Program, dtype: str) -> Variable:
-        if isinstance(self._learning_rate, Variable):
-            return self._learning_rate
-        name = program._fresh_name("learning_rate")
-        return create_state(name, [1], dtype, Constant(self._learning_rate))
-
-    def _update(self, parameter: Variable, gradient: Variable, rate: Variable | str) -> Op:
-        program, role = parameter.block.program, _native.OpRole.OPTIMIZE
-        if (factor := program._rate_factors.get(parameter.name, 1.0)) != 1.0:
-            scaled = program._fresh_name(f"{parameter.name}_learning_rate")
-            program._append("scale", {"X": rate, "Out": scaled, "scale": factor}, role)
-            rate = scaled
-        slots = {"Param": parameter, "Grad": gradient, "LearningRate": rate, "ParamOut": parameter}
-        return program._append(self._op_type, slots | self._arguments(parameter), role)
+        with updating(params_grads):
+            ops = default_main_program().global_block().ops
+            updated = {name for op in ops for name in op.output("ParamOut")}
+            if twice := [f'"{p.name}"' for p, _ in params_grads if p.name in updated]:
+                raise _native.Error(
+                    f"there is already an optimizer for {', '.join(twice)}; give each its own "
+                    "parameter_list"
+                )
+            return self._apply(params_grads, None)
 
 
-def _state(
-    parameter: Variable, slot: str, kind: str, shape: Sequence[int], initial: float
-) -> dict[str, Variable]:
+class _Optimizer(_Minimizer):
+    _op_type: str
+
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        regularization: _Regularizer | None,
+        grad_clip: _GradientClip | None,
+    ) -> None:
+        if not isinstance(learning_rate, Variable) and not 0 <= learning_rate < float("inf"):
+            raise ValueError(f"the learning rate cannot be {learning_rate}")
+        if not isinstance(grad_clip, _GradientClip | None):
+            raise TypeError(f"grad_clip must be one from fluid.clip, not {grad_clip!r}")
+        self._learning_rate = learning_rate
+        self._regularizer = _checked(regularization)
+        self._clip = grad_clip
+
+    @abc.abstractmethod
+    def _arguments(self, parameter: Variable) -> dict[str, Any]:
+        """The op's own slots and attributes, with any state that they need created."""
+
+    def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
+        pairs = self._clip(pairs) if self._clip else pairs
+        dtypes = sorted({parameter.dtype.name for parameter, _ in pairs})
+        rates = {dtype: self._rate_variable(dtype) for dtype in dtypes}
+        return [self._update(p, grad, rates[p.dtype.name], skip) for p, grad in pairs]
+
+    def _rate_variable(self, dtype: str) -> Variable:
+        if isinstance(rate := self._learning_rate, Variable):
+            return rate if rate.dtype == dtype else layers.cast(rate, dtype)
+        name = default_main_program()._fresh_name("learning_rate")
+        return create_state(name, [1], dtype, Constant(rate))
+
+    def _update(
+        self, parameter: Variable, gradient: Variable, rate: Variable, skip: Variable | None
+    ) -> Op:
+        program = parameter.block.program
+        attr = program._param_attrs.get(parameter.name, ParamAttr())
+        if regularizer := attr.regularizer or self._regularizer:
+            gradient = regularizer._added_to(gradient, parameter)
+        if attr.learning_rate != 1:
+            rate = layers.scale(rate, attr.learning_rate)
+        slots = {"Param": parameter, "Grad": gradient, "LearningRate": rate, "SkipUpdate": skip}
+        return program._append(
+            self._op_type, {**slots, "ParamOut": parameter, **self._arguments(parameter)}
+        )
+
+
+def _state(parameter: Variable, kind: str, shape: Sequence[int], initial: float) -> Variable:
     name = parameter.block.program._fresh_name(f"{parameter.name}_{kind}")
-    state = create_state(name, shape, parameter.dtype, Constant(initial))
-    return {slot: state, f"{slot}Out": state}
+    return create_state(name, shape, parameter.dtype, Constant(initial))
 
 
-def _weight_state(parameter: Variable, slot: str, initial: float = 0.0) -> dict[str, Variable]:
+def _weight_state(
+    parameter: Variable, kind: str, initial: float = 0.0, by_row: bool = False
+) -> Variable | None:
     if parameter.type == VarType.SELECTED_ROWS:
-        return {}  # A table keeps it beside its rows.
-    return _state(parameter, slot, slot.lower(), parameter.shape, initial)
+        return None  # A table keeps it beside its rows.
+    return _state(parameter, kind, parameter.shape[:1] if by_row else parameter.shape, initial)
+
+
+def _in_and_out(slot: str, state: Variable | None, output: str = "") -> dict[str, Variable | None]:
+    return {slot: state, output or f"{slot}Out": state}
 
 
 class SGD(_Optimizer):
-    """Plain gradient descent. Here and below, `learning_rate` may be a variable of shape [1]."""
+    """Plain gradient descent.
+
+    Here and below, `learning_rate` may be a variable of shape [1], such as a schedule. Gradients
+    are clipped by `grad_clip` first, and then `regularization` is added.
+    """
 
     _op_type = "sgd"
 
@@ -102,10 +175,11 @@ class SGD(_Optimizer):
         self,
         learning_rate: float | Variable,
         *,
-        regularization: None = None,
+        regularization: _Regularizer | None = None,
         name: str | None = None,
+        grad_clip: _GradientClip | None = None,
     ) -> None:
-        super().__init__(learning_rate, regularization)
+        super().__init__(learning_rate, regularization, grad_clip)
 
     def _arguments(self, parameter: Variable) -> dict[str, Any]:
         return {}
@@ -123,18 +197,28 @@ class Adagrad(_Optimizer):
         epsilon: float = 1e-6,
         initial_accumulator_value: float = 0.0,
         *,
-        regularization: None = None,
+        regularization: _Regularizer | None = None,
         name: str | None = None,
+        grad_clip: _GradientClip | None = None,
     ) -> None:
-        super().__init__(learning_rate, regularization)
-        self._epsilon, self._initial = epsilon, initial_accumulator_value
+        super().__init__(learning_rate, regularization, grad_clip)
+        self._initial = initial_accumulator_value
+        self._attrs = {"epsilon": epsilon, "initial_accumulator_value": self._initial}
 
     def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        return {
-            **_weight_state(parameter, "Moment", self._initial),
-            "epsilon": self._epsilon,
-            "initial_accumulator_value": self._initial,
-        }
+        return (
+            _in_and_out("Moment", _weight_state(parameter, "moment", self._initial)) | self._attrs
+        )
+
+
+class RowwiseAdagrad(Adagrad):
+    """Adagrad with one moment for each row, from the mean of its squares: half the memory."""
+
+    _op_type = "rowwise_adagrad"
+
+    def _arguments(self, parameter: Variable) -> dict[str, Any]:
+        moment = _weight_state(parameter, "row_moment", self._initial, by_row=True)
+        return _in_and_out("RowMoment", moment) | self._attrs
 
 
 class Adam(_Optimizer):
@@ -151,22 +235,120 @@ class Adam(_Optimizer):
         epsilon: float = 1e-8,
         lazy_mode: bool = False,
         *,
-        regularization: None = None,
+        regularization: _Regularizer | None = None,
         name: str | None = None,
+        grad_clip: _GradientClip | None = None,
     ) -> None:
-        super().__init__(learning_rate, regularization)
+        super().__init__(learning_rate, regularization, grad_clip)
         if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
             raise ValueError(f"beta1 and beta2 must be in [0, 1), not {beta1} and {beta2}")
         self._attrs = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
 
     def _arguments(self, parameter: Variable) -> dict[str, Any]:
         return {
-            **_weight_state(parameter, "Moment1"),
-            **_weight_state(parameter, "Moment2"),
-            **_state(parameter, "Beta1Pow", "beta1_pow_acc", [1], self._attrs["beta1"]),
-            **_state(parameter, "Beta2Pow", "beta2_pow_acc", [1], self._attrs["beta2"]),
+            **_in_and_out("Moment1", _weight_state(parameter, "moment1")),
+            **_in_and_out("Moment2", _weight_state(parameter, "moment2")),
+            **_in_and_out(
+                "Beta1Pow", _state(parameter, "beta1_pow_acc", [1], self._attrs["beta1"])
+            ),
+            **_in_and_out(
+                "Beta2Pow", _state(parameter, "beta2_pow_acc", [1], self._attrs["beta2"])
+            ),
             **self._attrs,
         }
 
 
+class Momentum(_Optimizer):
+    """Every row of a dense parameter moves on each step, even if its gradient is sparse."""
+
+    _op_type = "momentum"
+
+    @suggests_keywords
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        momentum: float,
+        use_nesterov: bool = False,
+        *,
+        regularization: _Regularizer | None = None,
+        name: str | None = None,
+        grad_clip: _GradientClip | None = None,
+    ) -> None:
+        super().__init__(learning_rate, regularization, grad_clip)
+        if not 0 <= momentum <= 1:
+            raise ValueError(f"momentum must be from 0 to 1, not {momentum}")
+        self._attrs = {"mu": momentum, "use_nesterov": use_nesterov}
+
+    def _arguments(self, parameter: Variable) -> dict[str, Any]:
+        return _in_and_out("Velocity", _weight_state(parameter, "velocity")) | self._attrs
+
+
+class Ftrl(_Optimizer):
+    """Follow the regularized leader, for linear weights: `l1` makes many of them exactly zero."""
+
+    _op_type = "ftrl"
+
+    @suggests_keywords
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        lr_power: float = -0.5,
+        *,
+        regularization: _Regularizer | None = None,
+        name: str | None = None,
+        grad_clip: _GradientClip | None = None,
+    ) -> None:
+        super().__init__(learning_rate, regularization, grad_clip)
+        if not (l1 >= 0 and l2 >= 0 and lr_power <= 0):
+            raise ValueError("l1 and l2 cannot be negative, nor lr_power positive")
+        self._attrs = {"l1": l1, "l2": l2, "lr_power": lr_power}
+
+    def _arguments(self, parameter: Variable) -> dict[str, Any]:
+        squared, linear = _weight_state(parameter, "squared"), _weight_state(parameter, "linear")
+        return {
+            **_in_and_out("SquaredAccumulator", squared, "SquaredAccumOut"),
+            **_in_and_out("LinearAccumulator", linear, "LinearAccumOut"),
+            **self._attrs,
+        }
+
+
+class GradientMergeOptimizer(_Minimizer):
+    """Adds up gradients, and on every `k_steps`-th step hands their mean, or sum, to an optimizer.
+
+    Schedules and `ttl_steps` still count every step.
+    """
+
+    @suggests_keywords
+    def __init__(self, inner_optimizer: _Optimizer, k_steps: int = 1, avg: bool = True) -> None:
+        if not isinstance(inner_optimizer, _Optimizer):
+            raise TypeError(f"expected an optimizer such as SGD(0.1), not {inner_optimizer!r}")
+        if operator.index(k_steps) < 1:
+            raise ValueError(f"k_steps must be at least 1, not {k_steps}")
+        self._inner, self._steps, self._averages = inner_optimizer, k_steps, avg
+
+    def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
+        done = layers.cast(step_number(), "float64") + 1
+        waiting = layers.clip(done - layers.floor(done / self._steps) * self._steps, 0, 1)
+        skip, due = layers.cast(waiting, "int64"), layers.cast(1 - waiting, "int64")
+        merged = [(p, self._merged(p, gradient, skip, due)) for p, gradient in pairs]
+        return self._inner._apply(merged, skip)
+
+    def _merged(
+        self, parameter: Variable, gradient: Variable, skip: Variable, due: Variable
+    ) -> Variable:
+        name = default_main_program()._fresh_name(f"{parameter.name}_gradient_sum")
+        held = create_state(name, parameter.shape, parameter.dtype, Constant(), gradient._desc.kind)
+        total = layers.sum([held, gradient])
+        call_op("clear_if", X=total, Condition=due, Out=held)
+        total = call_op("clear_if", X=total, Condition=skip)
+        if not self._averages:
+            return total
+        return layers.scale(total, layers.fill_constant([1], total.dtype, 1 / self._steps))
+
+
 SGDOptimizer, AdagradOptimizer, AdamOptimizer = SGD, Adagrad, Adam
+MomentumOptimizer, FtrlOptimizer = Momentum, Ftrl
+
+explain_absent_names(globals())

@@ -31,6 +31,7 @@ def _fresh_programs_and_scope():
 @pytest.fixture
 def set_flag():
     defaults = {"isa": "", "threads": "0", "check_memory": "false", "fuse": "true"}
+    defaults["check_nan_inf"] = "false"
     yield lambda name, value: _native.set_flag(name, str(value))
     for name, value in defaults.items():
         _native.set_flag(name, value)

@@ -9,6 +9,12 @@ OPTIMIZERS = {
     "sgd": lambda: fluid.optimizer.SGD(0.1),
     "adagrad": lambda: fluid.optimizer.Adagrad(0.1, initial_accumulator_value=0.25),
     "adam": lambda: fluid.optimizer.Adam(0.05),
+    "momentum": lambda: fluid.optimizer.Momentum(0.1, 0.9),
+    "ftrl": lambda: fluid.optimizer.Ftrl(0.1, 1e-4),
+    "rowwise adagrad": lambda: fluid.optimizer.RowwiseAdagrad(0.1, initial_accumulator_value=0.25),
+    "merged, on a schedule": lambda: fluid.optimizer.GradientMergeOptimizer(
+        fluid.optimizer.Adam(layers.exponential_decay(0.05, 4, 0.5)), k_steps=4
+    ),
 }
 EVERY_POLICY = {"min_count": 2, "max_waiting": 8192, "ttl_steps": 4, "max_keys": 60}
 
@@ -87,7 +93,9 @@ class Clicks:
         found["stats"] = self.table.stats() | {"bytes": None}
         for variable in self.main.list_vars():
             if variable.persistable and variable.name != "w":
-                values = self.scope.find_var(variable.name).get_tensor()
+                held = self.scope.find_var(variable.name)
+                is_dense = variable.type == fluid.core.VarDesc.VarType.LOD_TENSOR
+                values = (held if is_dense else held.get_selected_rows()).get_tensor()
                 found[variable.name] = np.array(values).tobytes()
         return found
 

@@ -1,7 +1,9 @@
 """Fusion changes which ops run, and nothing else."""
 
+import itertools
 import json
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,10 +14,13 @@ from sparsefluid import _native, layers
 from values import Rows, assert_close, put, read, read_rows
 
 OPTIMIZERS = {
-    "sgd": lambda: fluid.optimizer.SGD(0.5),
-    "adagrad": lambda: fluid.optimizer.Adagrad(0.1, initial_accumulator_value=0.1),
-    "adam": lambda: fluid.optimizer.Adam(0.05),
-    "lazy adam": lambda: fluid.optimizer.Adam(0.05, lazy_mode=True),
+    "sgd": partial(fluid.optimizer.SGD, 0.5),
+    "adagrad": partial(fluid.optimizer.Adagrad, 0.1, initial_accumulator_value=0.1),
+    "adam": partial(fluid.optimizer.Adam, 0.05),
+    "lazy adam": partial(fluid.optimizer.Adam, 0.05, lazy_mode=True),
+    "momentum": partial(fluid.optimizer.Momentum, 0.1, 0.9),
+    "ftrl": partial(fluid.optimizer.Ftrl, 0.1, 1e-5, 0.01),
+    "rowwise adagrad": partial(fluid.optimizer.RowwiseAdagrad, 0.1),
 }
 POOLINGS = ["sum", "average", "sqrt", None]
 ROWS = 300
@@ -99,6 +104,43 @@ def test_fused_and_unfused_give_the_same_bits(target, kind, optimizer, same_eith
 def test_at_any_width_and_dtype(target, width, dtype, same_either_way):
     loss = build("growing", "adam", width=width, dtype=dtype)
     same_either_way(target, [batch(0), batch(1, 700)], [loss])
+
+
+@pytest.mark.parametrize("decay", [fluid.regularizer.L1Decay, fluid.regularizer.L2Decay])
+@pytest.mark.parametrize("optimizer", ["adam", "rowwise adagrad"])
+@pytest.mark.parametrize("kind", ["fixed", "growing", "bfloat16", "counting"])
+def test_weights_for_ids_and_weight_decay_fuse(
+    target, kind, optimizer, decay, same_either_way, ops_run
+):
+    options = {"bfloat16": {"dtype": kind}, "counting": {"min_count": 2}}.get(kind, {})
+    weights, features = [layers.data(f"weights{slot}", [1]) for slot in range(2)], []
+    for slot, pooling in enumerate(POOLINGS[:3]):
+        ids = layers.data(f"ids{slot}", [1], dtype="int64", lod_level=1)
+        rows = look_up("growing" if options else kind, ids, 20, padding_idx=3, **options)
+        features.append(layers.sequence_pool(rows, pooling, weights=[*weights, None][slot]))
+    loss = layers.mean(layers.fc(layers.concat(features, axis=1), 2, act="sigmoid"))
+    OPTIMIZERS[optimizer](regularization=decay(0.01)).minimize(loss)
+
+    feeds = [batch(seed, size, 3) for seed, size in enumerate([50, 0, 2000])]
+    for feed, slot in itertools.product(feeds, range(2)):
+        feed[f"weights{slot}"] = np.sin(np.arange(len(feed[f"ids{slot}"][0]), dtype=np.float32))
+    same_either_way(target, feeds, [loss])
+    ops = ops_run(models.started(target), feed=feeds[0])
+    assert not [op for op in ops if op.startswith(("lookup", "sequence", "merge", "concat_rows"))]
+
+
+@pytest.mark.parametrize("pooling", ["max", "last", "learnt weights", "late weights"])
+def test_a_pooling_that_cannot_fuse_is_left_alone(place, pooling, same_either_way):
+    ids = layers.data("ids0", [1], dtype="int64", lod_level=1)
+    rows = look_up("growing", ids)
+    if pooling.endswith("weights"):
+        weights = layers.fc(rows, 1) if "learnt" in pooling else layers.cast(ids, "float32")
+        pooled = layers.sequence_pool(rows, "sum", weights=weights)
+    else:
+        pooled = layers.sequence_pool(rows, pooling)
+    loss = layers.mean(layers.tanh(pooled))
+    OPTIMIZERS["adagrad"]().minimize(loss)
+    same_either_way(place, [batch(0, slots=1), batch(1, slots=1)], [loss])
 
 
 def test_hundreds_of_slots_are_one_call_each_way(place, same_either_way, ops_run):

@@ -160,3 +160,73 @@ def test_a_table_of_more_than_two_to_the_31_elements(place):
     exe.run(feed={"ids": [last, last, 0]})
     [found] = exe.run(test, {"ids": [last, 5, last - 1, 0]}, [rows])
     assert found.tolist() == [[value] * 128 for value in (-1, 1, 1, 0)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_operators_take_variables_and_numbers_on_either_side(place, dtype):
+    def formula(x, y):
+        return (1 - x) * (y + 0.123456789012) / 3 - 2 / y + np.float32(2) * -x + (x - 4) / y * 0.1
+
+    x, y = np.array([[1.5], [-2]], dtype), np.array([[3], [0.5]], dtype)
+    out = formula(*(layers.data(name, [1], dtype=dtype) for name in "xy"))
+    [result] = fluid.Executor(place).run(feed={"x": x, "y": y}, fetch_list=[out])
+    np.testing.assert_allclose(result, formula(x, y), 8 * np.finfo(dtype).eps)
+    with pytest.raises(TypeError, match="a variable or a number, not '1'"):
+        out + "1"
+
+
+@pytest.mark.parametrize("function", ["exp", "tanh"])
+def test_exp_and_tanh_are_within_three_units_in_the_last_place(target, function):
+    x = np.append(np.arange(0, 2**32, 4099), [0x7F800000, 0xFF800000])  # And both infinities.
+    x = x.astype(np.uint32).view(np.float32)
+    out = getattr(layers, function)(layers.data("x", [-1]))
+    with np.errstate(all="ignore"):
+        expected = getattr(np, function)(x.astype(np.float64)).astype(np.float32)
+    [result] = fluid.Executor(target).run(feed={"x": x}, fetch_list=[out])
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(x))
+    np.testing.assert_array_max_ulp(result[~np.isnan(x)], expected[~np.isnan(x)], 3)
+
+
+def test_topk_breaks_ties_to_the_left_and_accuracy_counts_its_guesses(place):
+    x = layers.data("x", [4])
+    correct, total = (x.block.create_var() for _ in range(2))
+    share = layers.accuracy(x, layers.data("y", [1], dtype="int64"), 2, correct, total)
+    feed = {"x": [[1, 5, 5, 5], [0, 7, np.nan, 1]], "y": [3, 1]}
+    results = fluid.Executor(place).run(None, feed, [layers.topk(x, 2)[1], share, correct, total])
+    assert [result.tolist() for result in results] == [[[1, 2], [2, 1]], [0.5], [1], [2]]
+
+
+def test_corners_of_cast_cosine_and_softmax_stay_finite(place):
+    x = layers.data("x", [3], stop_gradient=False)
+    loss, chances = layers.softmax_with_cross_entropy(
+        layers.data("logits", [3]), layers.data("y", [1], dtype="int64"), return_softmax=True
+    )
+    cosine = layers.cos_sim(x, chances)
+    fluid.append_backward(layers.mean(cosine))
+    whole = layers.cast(layers.data("wild", [-1]), "int32")
+    feed = {"x": [[0, 0, 0]], "logits": [[0, -np.inf, 0]], "y": [0], "wild": [np.nan, 1e30, -1.9]}
+    results = fluid.Executor(place).run(None, feed, [loss, chances, cosine, "x@GRAD", whole])
+    expected = [np.log(2), 0.5, 0, 0.5, 0, 0, 0, 0, 0, 2**31 - 1, -1]
+    np.testing.assert_allclose(np.concatenate([r.ravel() for r in results]), expected, 1e-6)
+
+
+def test_clipping_a_selected_rows_merges_it(place):
+    kind = fluid.core.VarDesc.VarType.SELECTED_ROWS
+    out = layers.clip(layers.data("g", [5, 1], False, type=kind), -1, 1)
+    given = fluid.core.SelectedRows([3, 1, 3], 5)
+    given.get_tensor().set(np.float32([[2], [2], [-1.5]]), place)
+    [rows] = fluid.Executor(place).run(None, {"g": given}, [out], return_numpy=False)
+    assert (rows.rows(), np.array(rows.get_tensor()).tolist()) == ([1, 3], [[1], [0.5]])
+
+
+def test_to_dot_draws_each_use_and_keeps_names_as_text():
+    layers.relu(layers.data('a"b\\N&lt;', [2]), name="r")
+    assert fluid.default_main_program().to_dot().splitlines() == [
+        "digraph program {",
+        r'  var0 [label="a\"b\\N&amp;lt;\nfloat32[-1, 2]"];',
+        r'  var1 [label="r.tmp_0\nfloat32[-1, 2]"];',
+        '  op0 [label="relu", shape=box];',
+        '  var0 -> op0 [label="X"];',
+        '  op0 -> var1 [label="Out"];',
+        "}",
+    ]

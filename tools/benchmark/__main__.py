@@ -6,7 +6,7 @@ import json
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, long_runs, workloads
+from . import chart, extras, long_runs, models, workloads
 from .timing import say
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
@@ -21,6 +21,7 @@ EXTRA = {
     "overhead": partial(extras.overhead),
     "bounded": partial(long_runs.bounded),
     "checkpoint": partial(long_runs.checkpoint),
+    "models": partial(models.beside_twins),
 }
 
 

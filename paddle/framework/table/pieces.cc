@@ -164,7 +164,7 @@ void TableLoader::Prepare(int64_t most_keys) {
   StartTrackingChanges(columns, Table::kChanges);
   for (const auto& [name, initial] : head_.states) {
     const std::string column = Table::ColumnOfState(name);
-    if (!columns.Has(column)) columns.Add(column, head_.spec.wide_row_bytes());
+    if (!columns.Has(column)) columns.Add(column, head_.spec.state_bytes(name));
   }
 }
 

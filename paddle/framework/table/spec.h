@@ -29,6 +29,9 @@ struct TableSpec {
   Half half = Half::kNone;  // A float32 table may store its rows in 16 bits.
 
   int64_t wide_row_bytes() const { return width * SizeOf(dtype); }
+  // Optimizer state has a number for each weight, or if it is named so, for each row.
+  int64_t state_width(std::string_view name) const { return name.starts_with("row_") ? 1 : width; }
+  int64_t state_bytes(std::string_view name) const { return state_width(name) * SizeOf(dtype); }
   int64_t row_bytes() const { return half == Half::kNone ? wide_row_bytes() : width * 2; }
 };
 

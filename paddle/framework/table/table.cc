@@ -49,7 +49,7 @@ void Table::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
 RawRows Table::State(const std::string& name, double initial) {
   const std::string column = ColumnOfState(name);
   if (!states_.contains(name)) {
-    columns_.Add(column, spec_.wide_row_bytes());
+    columns_.Add(column, spec_.state_bytes(name));
     DrawBetween(column, {initial, initial}, 0, columns_.size_bound());
   }
   states_[name] = initial;

@@ -6,7 +6,9 @@ namespace {
 void Infer(InferContext& c) { InferLookup(c, /*drop_final_one=*/false); }
 
 struct ConcatRowsKernel final : OpKernel {
-  void Compute(KernelContext& c) const override { RunLookup(c, QueryOf(c, Absent::kError)); }
+  void Compute(KernelContext& c) const override {
+    RunLookup(c, QueryOf(c, c.Attr<bool>("absent_as_zeros") ? Absent::kZeros : Absent::kError));
+  }
 };
 
 }  // namespace
@@ -21,6 +23,8 @@ void RegisterConcatRows(OpRegistry& ops) {
           .Output("Out",
                   "[ids, width]. If declared as SelectedRows, it gets Ids' rows and W's height.")
           .Attr("is_sparse", true, "Whether a dense W's gradient is a SelectedRows.")
+          .Attr("absent_as_zeros", false,
+                "Whether a key that W lacks reads as zeros, or is an error.")
           .Infer(Infer)
           .KernelForAnyType<ConcatRowsKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(schema));

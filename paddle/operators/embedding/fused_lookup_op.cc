@@ -17,6 +17,7 @@ void Infer(InferContext& c) {
       const VarMeta& ids = lists[i].meta;
       const VarMeta rows = LookupMeta(c.Meta("W"), ids, drops[i] != 0);
       const bool pooled = PoolingAt(c, i, ids) != kernels::Pooling::kNone;
+      if (const Argument* weights = WeightsOf(c, i)) RequireWeightsFor(*weights, lists[i]);
       c.Outputs("Out")[i].meta = pooled ? PooledMeta(rows, lists[i]) : rows;
       c.Outputs("Rows")[i].meta = rows;
       (c.Outputs("Slots")[i].meta = ids).dtype = DType::kInt64;
@@ -45,7 +46,7 @@ struct FusedLookupKernel final : OpKernel {
       const kernels::Bags bags = BagsOf(ids, PoolingAt(c, i, ids));
       const auto lookup = [&](Span<const int64_t> rows) -> kernels::Lookup<T> {
         return {rows, bags, static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
-                c.Allocate(out).data<T>()};
+                c.Allocate(out).data<T>(), WeightsAt<T>(c, i)};
       };
       if (memory) {
         lookups.push_back(lookup(slots.span<const int64_t>()));
@@ -74,7 +75,7 @@ void Register(OpRegistry& ops, const char* type, bool changes_table) {
           .Infer(Infer)
           .Internal()
           .FloatKernels<FusedLookupKernel>();
-  AddPoolingAttr(AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
+  AddPooling(AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
 }
 
 }  // namespace

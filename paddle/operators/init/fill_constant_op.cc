@@ -41,8 +41,18 @@ uint64_t ValueBits(const OpContext& c, DType dtype) {
   return BitsOf<uint64_t>(text);
 }
 
+void Infer(InferContext& c) {
+  VarMeta out = SourceMeta(c);
+  out.kind = c.DeclaredKind("Out");
+  c.SetOutput("Out", out);
+}
+
 struct FillConstantKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
+    if (Argument& sparse = c.Out("Out"); sparse.meta.is_sparse()) {
+      return c.SetRows(sparse, Tensor(c.place(), DType::kInt64, {0}),
+                       Tensor(c.place(), sparse.meta.dtype, {0}));
+    }
     const Tensor out = c.Allocate("Out");
     c.row_kernels().Fill(out.raw_rows(out.dims().rank()), ValueBits(c, out.dtype()));
   }
@@ -51,7 +61,8 @@ struct FillConstantKernel final : OpKernel {
 }  // namespace
 
 void RegisterFillConstant(OpRegistry& ops) {
-  AddSourceOp(ops, "fill_constant", "Makes a tensor of one value.")
+  AddSourceOp(ops, "fill_constant", "Makes a tensor of one value, or a SelectedRows with no rows.")
+      .Infer(Infer)
       .Attr("value", 0.0, "The value.")
       .Attr("str_value", std::string(),
             "The value in decimal, if it needs more digits than a float32.")

@@ -32,13 +32,15 @@ inline OpSchema& AddDTypeAttr(OpSchema& schema) {
 
 inline DType DTypeAttr(const OpContext& c) { return DTypeWithFluidCode(c.Attr<int32_t>("dtype")); }
 
+inline VarMeta SourceMeta(const OpContext& c) {
+  const Dims dims(c.Attr<std::vector<int64_t>>("shape"));
+  Require(dims.rank() > 0 && dims.numel() != kUnknown, "needs a full shape, not ", dims);
+  return {.dtype = DTypeAttr(c), .dims = dims};
+}
+
 // For an op that makes a tensor from nothing.
 inline OpSchema& AddSourceOp(OpRegistry& ops, const char* type, const char* doc) {
-  const auto infer = [](InferContext& c) {
-    const Dims dims(c.Attr<std::vector<int64_t>>("shape"));
-    Require(dims.rank() > 0 && dims.numel() != kUnknown, "needs a full shape, not ", dims);
-    c.SetOutput("Out", {.dtype = DTypeAttr(c), .dims = dims});
-  };
+  const auto infer = [](InferContext& c) { c.SetOutput("Out", SourceMeta(c)); };
   OpSchema& schema =
       ops.Add(type, doc).Output("Out", "").Attr("shape", std::vector<int64_t>(), "Out's shape.");
   return AddDTypeAttr(schema).Infer(infer).NoGrad();

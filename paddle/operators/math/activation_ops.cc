@@ -1,42 +1,78 @@
+// Functions of one number, applied to each.
 #include "paddle/operators/op.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
 
-// `Gradient` is a formula of the output and the output's gradient.
-template <class Formula, class Gradient>
-struct Activation {
+template <class Formula>
+Formula FormulaOf(const OpContext& c) {
+  Formula formula{};
+  if constexpr (requires { formula.exponent; }) formula.exponent = c.Attr<double>("factor");
+  return formula;
+}
+
+template <class Formula>
+struct Function {
   template <class T>
   struct Kernel final : OpKernel {
     void Compute(KernelContext& c) const override {
-      c.Set("Out", TensorMath<T>(c).Map(Formula{}, c.Values("X")));
+      c.Set("Out", TensorMath<T>(c).Map(FormulaOf<Formula>(c), c.Values("X")));
     }
   };
 
-  template <class T>
-  struct GradKernel final : OpKernel {
-    void Compute(KernelContext& c) const override {
-      c.Set("X@GRAD", TensorMath<T>(c).Zip(Gradient{}, c.Values("Out"), c.Values("Out@GRAD")));
-    }
-  };
-
-  static void Register(OpRegistry& ops, const char* type, const char* doc) {
-    ops.Add(type, doc)
-        .Input("X", "")
+  static OpSchema& Add(OpRegistry& ops, const char* type, const char* doc,
+                       Form form = Form::kDense) {
+    return ops.Add(type, doc)
+        .Input("X", "", {.form = form})
         .Output("Out", "")
         .Infer(InferLikeX)
         .template FloatKernels<Kernel>();
-    ops.AddGradient(type, {.of = {"X"}, .reads = {"Out"}}).template FloatKernels<GradKernel>();
   }
 };
+
+enum class From { kX, kOut };
+
+// `Formula` takes the op's input or its output, and the output's gradient.
+template <class Formula, From Source>
+struct Slope {
+  static constexpr const char* kRead = Source == From::kX ? "X" : "Out";
+
+  template <class T>
+  struct Kernel final : OpKernel {
+    void Compute(KernelContext& c) const override {
+      c.Set("X@GRAD",
+            TensorMath<T>(c).Zip(FormulaOf<Formula>(c), c.Values(kRead), c.Values("Out@GRAD")));
+    }
+  };
+
+  static void Add(OpRegistry& ops, const OpSchema& forward) {
+    ops.AddGradient(forward.type, {.of = {"X"}, .reads = {kRead}}).template FloatKernels<Kernel>();
+  }
+};
+
+template <class Formula, class Gradient, From Source>
+void AddFunction(OpRegistry& ops, const char* type, const char* doc) {
+  Slope<Gradient, Source>::Add(ops, Function<Formula>::Add(ops, type, doc));
+}
 
 }  // namespace
 
 void RegisterActivationOps(OpRegistry& ops) {
-  Activation<kernels::Relu, kernels::ReluGrad>::Register(ops, "relu", "max(X, 0).");
-  Activation<kernels::Sigmoid, kernels::SigmoidGrad>::Register(ops, "sigmoid",
-                                                               "1 / (1 + exp(-X)).");
+  using namespace kernels;
+  AddFunction<Relu, ReluGrad, From::kOut>(ops, "relu", "max(X, 0).");
+  AddFunction<Sigmoid, SigmoidGrad, From::kOut>(ops, "sigmoid", "1 / (1 + exp(-X)).");
+  AddFunction<Tanh, TanhGrad, From::kOut>(ops, "tanh", "The hyperbolic tangent.");
+  AddFunction<Exp, Multiply, From::kOut>(ops, "exp", "e to the power X.");
+  AddFunction<Log, LogGrad, From::kX>(ops, "log", "The natural logarithm.");
+  AddFunction<Sqrt, SqrtGrad, From::kOut>(ops, "sqrt", "The square root.");
+  AddFunction<Square, SquareGrad, From::kX>(ops, "square", "X * X.");
+  AddFunction<Cos, CosGrad, From::kX>(ops, "cos", "The cosine.");
+  Slope<PowerGrad, From::kX>::Add(
+      ops, Function<Power>::Add(ops, "pow", "X to a power.").Attr("factor", 1.0, "The power."));
+  Function<Floor>::Add(ops, "floor", "The greatest integer that is at most X.").NoGrad();
+  Function<Sign>::Add(ops, "sign", "-1, 0 or 1. A SelectedRows keeps its rows.", Form::kEither)
+      .NoGrad();
 }
 
 }  // namespace sparsefluid::operators

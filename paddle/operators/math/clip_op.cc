@@ -1,4 +1,5 @@
 #include "paddle/operators/op.h"
+#include "paddle/operators/row_moves.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
@@ -9,13 +10,22 @@ kernels::Clip ClipOf(const OpContext& c) { return {c.Attr<double>("min"), c.Attr
 void Infer(InferContext& c) {
   const auto [low, high] = ClipOf(c);
   Require(low <= high, "min is ", low, ", but max is ", high);
-  InferLikeX(c);
+  VarMeta out = c.Meta("X");
+  out.rows = nullptr;
+  c.SetOutput("Out", out);
+}
+
+void InferGrad(InferContext& c) {
+  Require(!c.Meta("X").is_sparse(), "clipping a SelectedRows has no gradient");
 }
 
 template <class T>
 struct ClipKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    c.Set("Out", TensorMath<T>(c).Map(ClipOf(c), c.Values("X")));
+    const TensorMath<T> math(c);
+    if (!c.Meta("X").is_sparse()) return c.Set("Out", math.Map(ClipOf(c), c.Values("X")));
+    const SelectedRows merged = Merged<T>(c, c.In("X"));
+    c.SetRows(c.Out("Out"), merged.rows, math.Map(ClipOf(c), merged.value));
   }
 };
 
@@ -31,13 +41,15 @@ struct ClipGradKernel final : OpKernel {
 
 void RegisterClip(OpRegistry& ops) {
   ops.Add("clip", "X, held between two bounds. Only what is strictly between them has a gradient.")
-      .Input("X", "")
+      .Input("X", "Of a SelectedRows, repeated ids are added up first.", {.form = Form::kEither})
       .Output("Out", "")
       .Attr("min", -HUGE_VAL, "")
       .Attr("max", HUGE_VAL, "")
       .Infer(Infer)
       .FloatKernels<ClipKernel>();
-  ops.AddGradient("clip", {.of = {"X"}, .reads = {"X"}}).FloatKernels<ClipGradKernel>();
+  ops.AddGradient("clip", {.of = {"X"}, .reads = {"X"}})
+      .Infer(InferGrad)
+      .FloatKernels<ClipGradKernel>();
 }
 
 }  // namespace sparsefluid::operators

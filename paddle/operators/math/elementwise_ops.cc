@@ -31,10 +31,10 @@ void Infer(InferContext& c) {
   const Dims y = Aligned(c, "Y");
   Dims dims = x;
   for (int axis = 0; axis < dims.rank(); ++axis) {
-    Require(SizesFit(x[axis], y[axis]) || x[axis] == 1 || y[axis] == 1, c.In("X"), " of shape ",
-            c.Meta("X").dims, " and ", c.In("Y"), " of shape ", c.Meta("Y").dims,
-            " do not broadcast");
-    if (x[axis] == 1 || (x[axis] == kUnknown && y[axis] != 1)) dims[axis] = y[axis];
+    const std::optional<int64_t> size = BroadcastSize(x[axis], y[axis]);
+    Require(size.has_value(), c.In("X"), " of shape ", c.Meta("X").dims, " and ", c.In("Y"),
+            " of shape ", c.Meta("Y").dims, " do not broadcast");
+    dims[axis] = size.value_or(0);
   }
   VarMeta out{.dtype = c.Meta("X").dtype, .dims = dims};
   for (const VarMeta* operand : {&c.Meta("Y"), &c.Meta("X")}) {
@@ -62,18 +62,27 @@ struct Elementwise {
   template <class T>
   struct GradKernel final : OpKernel {
     void Compute(KernelContext& c) const override {
-      if (c.Wants("X@GRAD")) c.Set("X@GRAD", GradientOf(c, "X", "Y"));
-      if (!c.Wants("Y@GRAD")) return;
-      const Tensor grad = GradientOf(c, "Y", "X");
-      c.Set("Y@GRAD",
-            std::is_same_v<Formula, kernels::Subtract> ? TensorMath<T>(c).Scale(grad, -1) : grad);
+      const TensorMath<T> math(c);
+      if (c.Wants("X@GRAD")) c.Set("X@GRAD", math.Reduce(OfX(c), Aligned(c, "X")));
+      if (c.Wants("Y@GRAD")) c.Set("Y@GRAD", math.Reduce(OfY(c), Aligned(c, "Y")));
     }
 
-    static Tensor GradientOf(const KernelContext& c, Key slot, Key other) {
+    template <class Other>
+    static constexpr bool kIs = std::is_same_v<Formula, Other>;
+
+    static Tensor OfX(const KernelContext& c) {
+      const Tensor& grad = c.Values("Out@GRAD");
+      if (kIs<kernels::Add> || kIs<kernels::Subtract>) return grad;
+      return TensorMath<T>(c).Zip(Formula{}, grad, Operand(c, "Y"));
+    }
+
+    static Tensor OfY(const KernelContext& c) {
       const TensorMath<T> math(c);
-      Tensor grad = c.Values("Out@GRAD");
-      if (std::is_same_v<Formula, kernels::Multiply>) grad = math.Multiply(grad, Operand(c, other));
-      return math.Reduce(grad, Aligned(c, slot));
+      const Tensor& grad = c.Values("Out@GRAD");
+      if (kIs<kernels::Add>) return grad;
+      if (kIs<kernels::Subtract>) return math.Scale(grad, -1);
+      if (kIs<kernels::Multiply>) return math.Multiply(grad, Operand(c, "X"));
+      return math.Scale(math.Multiply(OfX(c), c.Values("Out")), -1);
     }
   };
 
@@ -97,6 +106,7 @@ void RegisterElementwiseOps(OpRegistry& ops) {
   Elementwise<kernels::Add>::Register(ops, "elementwise_add", "X + Y.", {});
   Elementwise<kernels::Subtract>::Register(ops, "elementwise_sub", "X - Y.", {});
   Elementwise<kernels::Multiply>::Register(ops, "elementwise_mul", "X * Y.", {"X", "Y"});
+  Elementwise<kernels::Divide>::Register(ops, "elementwise_div", "X / Y.", {"Y", "Out"});
 }
 
 }  // namespace sparsefluid::operators

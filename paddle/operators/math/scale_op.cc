@@ -4,19 +4,38 @@
 namespace sparsefluid::operators {
 namespace {
 
+void Infer(InferContext& c) {
+  if (c.Has("ScaleTensor")) RequireOneNumber(c.In("ScaleTensor"));
+  InferLikeX(c);
+}
+
 void MakeGrad(GradBuilder& g) {
-  g.Add({"scale",
-         {{"X", g.OutputGrads("Out")}},
-         {{"Out", g.InputGrads("X")}},
-         {{"scale", g.forward().attrs.at("scale")}}});
+  const OpDesc& forward = g.forward();
+  if (forward.inputs.contains("ScaleTensor") && !g.InputGrads("ScaleTensor")[0].empty()) {
+    FailIn(forward, "ScaleTensor cannot take a gradient; use elementwise_mul");
+  }
+  OpDesc op{"scale",
+            forward.inputs,
+            {{"Out", g.InputGrads("X")}},
+            {{"scale", forward.attrs.at("scale")}}};
+  op.inputs["X"] = g.OutputGrads("Out");
+  g.Add(op);
 }
 
 template <class T>
 struct ScaleKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const kernels::Affine formula{c.Attr<double>("scale"), c.Attr<double>("bias"),
-                                  c.Attr<bool>("bias_after_scale")};
-    c.Set("Out", TensorMath<T>(c).Map(formula, c.Values("X")));
+    const TensorMath<T> math(c);
+    const double bias = c.Attr<double>("bias");
+    const bool after = c.Attr<bool>("bias_after_scale");
+    Tensor x = c.Values("X");
+    if (!c.Has("ScaleTensor")) {
+      return c.Set("Out", math.Map(kernels::Affine{c.Attr<double>("scale"), bias, after}, x));
+    }
+    if (bias != 0 && !after) x = math.Map(kernels::Affine{1, bias}, x);
+    if (x.numel() > 0)
+      x = math.Multiply(x.Reshaped({x.numel()}), c.Values("ScaleTensor").Reshaped({1}));
+    c.Set("Out", bias != 0 && after ? math.Map(kernels::Affine{1, bias}, x) : x);
   }
 };
 
@@ -25,11 +44,13 @@ struct ScaleKernel final : OpKernel {
 void RegisterScale(OpRegistry& ops) {
   ops.Add("scale", "scale * X + bias.")
       .Input("X", "A SelectedRows keeps its rows and height.", {.form = Form::kEither})
+      .Input("ScaleTensor", "One number, in place of `scale`. It gets no gradient.",
+             {.optional = true})
       .Output("Out", "")
       .Attr("scale", 1.0, "")
       .Attr("bias", 0.0, "")
       .Attr("bias_after_scale", true, "If false, scale * (X + bias).")
-      .Infer(InferLikeX)
+      .Infer(Infer)
       .Grad(MakeGrad)
       .FloatKernels<ScaleKernel>();
 }

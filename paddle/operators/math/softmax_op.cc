@@ -4,26 +4,17 @@
 namespace sparsefluid::operators {
 namespace {
 
-// X's shape with one entry for each distribution.
-Dims Collapsed(const OpContext& c) {
-  const Dims& dims = c.Meta("X").dims;
-  return dims.With(dims.Axis(c.Attr<int32_t>("axis")), 1);
-}
+int AxisOf(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
 
 void Infer(InferContext& c) {
-  Collapsed(c);
+  AxisOf(c);
   InferLikeX(c);
 }
 
 template <class T>
 struct SoftmaxKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const TensorMath<T> math(c);
-    const Tensor& x = c.Values("X");
-    // Less the largest, nothing overflows, and the sum is at least 1.
-    const Tensor largest = math.Reduce(x, Collapsed(c), kernels::Larger{});
-    const Tensor odds = math.Zip(kernels::ExpOfDifference{}, x, largest);
-    c.Set("Out", math.Zip(kernels::DivideByAtLeastOne{}, odds, math.Reduce(odds, Collapsed(c))));
+    c.Set("Out", Softmax<T>(c, c.Values("X"), AxisOf(c)).Probabilities());
   }
 };
 
@@ -33,8 +24,8 @@ struct SoftmaxGradKernel final : OpKernel {
     const TensorMath<T> math(c);
     const Tensor& out = c.Values("Out");
     const Tensor& grad = c.Values("Out@GRAD");
-    const Tensor expected = math.Reduce(math.Multiply(out, grad), Collapsed(c));
-    c.Set("X@GRAD", math.Multiply(out, math.Zip(kernels::Subtract{}, grad, expected)));
+    const Tensor expected = math.Reduce(math.Multiply(out, grad), out.dims().With(AxisOf(c), 1));
+    c.Set("X@GRAD", math.Multiply(out, math.Subtract(grad, expected)));
   }
 };
 

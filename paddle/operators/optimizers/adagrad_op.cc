@@ -4,25 +4,36 @@ namespace sparsefluid::operators {
 namespace {
 
 constexpr WeightState kMoment{"Moment", "MomentOut", "moment"};
+constexpr WeightState kRowMoment{"RowMoment", "RowMomentOut", "row_moment"};
 
-template <class T>
-struct AdagradKernel final : OptimizerKernel {
-  void Compute(KernelContext& c) const override {
-    const kernels::Adagrad<T> rule{c.Values("LearningRate").data<T>(),
-                                   static_cast<T>(c.Attr<double>("epsilon"))};
-    Update<T>(c, rule, {kMoment}, {.initial_state = c.Attr<double>("initial_accumulator_value")});
+template <template <class> class Rule, const WeightState& State>
+struct Adagrad {
+  template <class T>
+  struct Kernel final : OptimizerKernel {
+    void Apply(const KernelContext& c) const override {
+      const Rule<T> rule{c.Values("LearningRate").data<T>(),
+                         static_cast<T>(c.Attr<double>("epsilon"))};
+      Update<T>(c, rule, {State}, {.initial_state = c.Attr<double>("initial_accumulator_value")});
+    }
+  };
+
+  static void Register(OpRegistry& ops, const char* type, const char* doc) {
+    AddOptimizer(ops, type, doc, {State})
+        .Attr("epsilon", 1e-6, "")
+        .Attr("initial_accumulator_value", 0.0, "Where a table's moments start.")
+        .template FloatKernels<Kernel>();
+    AddFusedOptimizer(ops, type);
   }
 };
 
 }  // namespace
 
 void RegisterAdagrad(OpRegistry& ops) {
-  AddOptimizer(ops, "adagrad", "Moment += Grad^2; Param -= rate * Grad / (sqrt(Moment) + epsilon).",
-               {kMoment})
-      .Attr("epsilon", 1e-6, "")
-      .Attr("initial_accumulator_value", 0.0, "Where a table's moments start.")
-      .FloatKernels<AdagradKernel>();
-  AddFusedOptimizer(ops, "adagrad");
+  Adagrad<kernels::Adagrad, kMoment>::Register(
+      ops, "adagrad", "Moment += Grad^2; Param -= rate * Grad / (sqrt(Moment) + epsilon).");
+  Adagrad<kernels::RowwiseAdagrad, kRowMoment>::Register(
+      ops, "rowwise_adagrad",
+      "`adagrad` with one moment for each row, which gains the mean of that row's Grad^2.");
 }
 
 }  // namespace sparsefluid::operators

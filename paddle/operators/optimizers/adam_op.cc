@@ -8,7 +8,7 @@ constexpr WeightState kMoment2{"Moment2", "Moment2Out", "moment2"};
 
 template <class T>
 struct AdamKernel final : OptimizerKernel {
-  void Compute(KernelContext& c) const override {
+  void Apply(const KernelContext& c) const override {
     const kernels::Adam<T> rule{
         c.Values("LearningRate").data<T>(),      c.Values("Beta1Pow").data<T>(),
         c.Values("Beta2Pow").data<T>(),          static_cast<T>(c.Attr<double>("beta1")),

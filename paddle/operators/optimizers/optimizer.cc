@@ -24,7 +24,10 @@ void CheckWeightState(const InferContext& c, const OutputSchema& output) {
   }
   Require(c.Has(Key(slot)) && c.Wants(Key(output.name)), "a dense parameter needs ", slot, " and ",
           output.name);
-  RequireSameShape(c.In(Key(slot)), param);
+  const Argument& state = c.In(Key(slot));
+  if (!slot.starts_with("Row")) return RequireSameShape(state, param);
+  Require(state.meta.dims.Fits(param.meta.dims.First(1)), state, " must have shape ",
+          param.meta.dims.First(1), ", not ", state.meta.dims);
 }
 
 void CheckLookupGradients(const InferContext& c) {
@@ -43,7 +46,8 @@ void CheckLookupGradients(const InferContext& c) {
   }
 }
 
-// The optional inputs are the weights' states, and the other single dense ones are scalars.
+// The optional inputs that it updates are the weights' states. Single dense ones that it needs are
+// scalars.
 void Infer(InferContext& c) {
   const Argument& param = c.In("Param");
   c.schema().internal ? CheckLookupGradients(c) : CheckGradient(c.In("Grad"), param);
@@ -51,10 +55,9 @@ void Infer(InferContext& c) {
           " is a table, so it must also be ParamOut");
   for (const InputSchema& input : c.schema().inputs) {
     if (input.rules.optional || input.rules.list || input.rules.form != Form::kDense) continue;
-    const Argument& scalar = c.In(Key(input.name));
-    Require(SizesFit(scalar.meta.dims.numel(), 1), scalar, " must be one number, but has shape ",
-            scalar.meta.dims);
+    RequireOneNumber(c.In(Key(input.name)));
   }
+  if (c.Has("SkipUpdate")) RequireOneNumber(c.In("SkipUpdate"));
   for (const OutputSchema& output : c.schema().outputs) {
     const Key source(output.rules.updates);
     if (c.RulesOf(source).optional) CheckWeightState(c, output);
@@ -69,10 +72,11 @@ struct RowGradient {
   std::vector<Tensor> held;
 };
 
-// A key that is still waiting for its row takes no gradient. Any other absent key is an error.
+// A key that is still waiting for its row takes no gradient, nor one that has gone while its
+// gradient was held back. Any other absent key is an error.
 Query GradientQuery(const KernelContext& c, const Table* table) {
-  const bool counts = table != nullptr && table->spec().policy.counts();
-  return {JustOne(c.In("Grad")), {}, counts ? Absent::kZeros : Absent::kError};
+  const bool may_lack = table != nullptr && (table->spec().policy.counts() || c.Has("SkipUpdate"));
+  return {JustOne(c.In("Grad")), {}, may_lack ? Absent::kZeros : Absent::kError};
 }
 
 template <class T>
@@ -114,7 +118,7 @@ RowGradient<T> FromLookups(const KernelContext& c, const Table* table) {
       c.kernels<T>().pool->Weigh(bags, values.matrix<const T>(),
                                  gradient.held.back().template data<T>());
     }
-    gradient.parts.push_back({rows, first, bags});
+    gradient.parts.push_back({rows, first, bags, WeightsAt<T>(c, i)});
   }
   return gradient;
 }
@@ -125,13 +129,24 @@ RowGradient<T> GradientOf(const KernelContext& c, const Table* table) {
 }
 
 template <class T>
+kernels::Decay<T> DecayOf(const KernelContext& c, const T* weights) {
+  if (!c.schema().internal) return {};
+  return {c.Attr<double>("decay"), c.Attr<bool>("decays_by_sign"), weights};
+}
+
+template <class T>
 void UpdateTable(const KernelContext& c, Table& table, const kernels::UpdateRule<T>& rule,
                  WeightStates states, double initial_state) {
   const std::unique_lock lock(table.mutex());
   const RowGradient<T> gradient = GradientOf<T>(c, &table);
   const Matrix<T> rows = AsTyped<T>(table.columns()[Table::kRows]);
-  kernels::UpdateTarget<T> target{rows.data,          {},       rows.rows,
-                                  table.spec().width, c.gate(), table.half_weights()};
+  kernels::UpdateTarget<T> target{rows.data,
+                                  {},
+                                  rows.rows,
+                                  table.spec().width,
+                                  c.gate(),
+                                  table.half_weights(),
+                                  DecayOf(c, rows.data)};
   T** next_state = target.states;
   for (const WeightState& state : states) {
     *next_state++ = AsTyped<T>(table.State(state.column, initial_state)).data;
@@ -151,12 +166,15 @@ OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, Weigh
                          .Input("Grad", "Of a SelectedRows, repeated ids are added up first.",
                                 {.form = Form::kEither})
                          .Input("LearningRate", "Of shape [1].")
+                         .Input("SkipUpdate", "One integer. Unless it is 0, nothing changes.",
+                                {.elements = Elements::kIds, .optional = true})
                          .Output("ParamOut", "Normally Param itself.", {.updates = "Param"})
                          .Infer(Infer)
                          .NoGrad();
   for (const WeightState& state : states) {
     const std::string input(state.input.text());
-    schema.Input(input, "Of Param's shape. A table keeps its own.", {.optional = true})
+    const char* const shape = input.starts_with("Row") ? "One for each row" : "Of Param's shape";
+    schema.Input(input, Str(shape, ". A table keeps its own."), {.optional = true})
         .Output(std::string(state.output.text()), "", {.optional = true, .updates = input});
   }
   return schema;
@@ -169,12 +187,22 @@ OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* 
 void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   OpSchema& schema = ops.AddFusedTwin(type);
   std::erase_if(schema.inputs, [](const InputSchema& input) { return input.name == "Grad"; });
-  AddPoolingAttr(schema)
+  AddPooling(schema)
+      .Attr("decay", 0.0, "How much of each weight that is touched joins its gradient.")
+      .Attr("decays_by_sign", false, "Or of its sign.")
       .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
       .Attr("padding_ids", std::vector<int64_t>(), "")
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
       .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
+}
+
+void OptimizerKernel::Compute(KernelContext& c) const {
+  if (!c.Has("SkipUpdate") || !IsSet(c, "SkipUpdate")) return Apply(c);
+  for (const OutputSchema& output : c.schema().outputs) {
+    const Key slot(output.name);
+    if (c.Wants(slot) && !c.Out(slot).meta.is_sparse()) c.Updated(slot);
+  }
 }
 
 void OptimizerKernel::Check(const KernelContext& c) const {
@@ -200,9 +228,10 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
     return math.dense->UpdateAll(c.Values("Grad").data<T>(), rule, target);
   }
   const RowGradient<T> gradient = GradientOf<T>(c, nullptr);
+  target.decay = DecayOf(c, target.weights);
   if (!options.every_row) return math.merge->UpdateRows(SpanOf(gradient.parts), rule, target);
   const Tensor dense = Tensor::Zeros(c.place(), param.dtype(), param.dims());
-  AddRowsInto(c, gradient.parts, dense);
+  AddRowsInto(c, gradient.parts, dense, target.decay);
   math.dense->UpdateAll(dense.data<T>(), rule, target);
 }
 

@@ -9,6 +9,7 @@
 namespace sparsefluid::operators {
 
 // A number kept for each weight: in a variable for a dense parameter, and in a column for a table.
+// One whose input is named "Row..." and whose column "row_..." is kept for each row instead.
 struct WeightState {
   Key input;
   Key output;
@@ -26,7 +27,10 @@ OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* 
 void AddFusedOptimizer(OpRegistry& ops, const char* type);
 
 struct OptimizerKernel : OpKernel {
-  void Check(const KernelContext& c) const override;
+  void Compute(KernelContext& c) const final;
+  void Check(const KernelContext& c) const final;
+  // Not called on a step that SkipUpdate skips.
+  virtual void Apply(const KernelContext& c) const = 0;
 };
 
 struct UpdateOptions {

@@ -5,7 +5,7 @@ namespace {
 
 template <class T>
 struct SgdKernel final : OptimizerKernel {
-  void Compute(KernelContext& c) const override {
+  void Apply(const KernelContext& c) const override {
     Update<T>(c, kernels::Sgd<T>{c.Values("LearningRate").data<T>()}, {});
   }
 };

@@ -40,7 +40,9 @@ def piece_layouts(table: Json) -> list[dict[str, RowType]]:
     """The arrays of each kind of file that a table has: removed keys, rows, and waiting keys."""
     rows = {"": table["dtype"], "float16": "float16", "bfloat16": "uint16"}[table["stored_as"]]
     columns: dict[str, RowType] = {"keys": ("int64", []), "rows": (rows, [table["width"]])}
-    columns |= {f"state.{name}": (table["dtype"], [table["width"]]) for name in table["states"]}
+    for name in table["states"]:
+        width = 1 if name.startswith("row_") else table["width"]
+        columns[f"state.{name}"] = table["dtype"], [width]
     if table["ttl_steps"] or table["max_keys"]:
         columns["last_use"] = ("int64", [])
     return [

@@ -1,24 +1,43 @@
 """Layers: each adds ops to the default main program, and returns the variable they compute."""
 
-from ._dense import (
-    concat,
+from .._from_fluid import explain_absent_names as _explain_absent_names
+from ._dense import cos_sim, dropout, fc, l2_normalize, layer_norm, matmul, mul, softmax
+from ._elementwise import (
+    cast,
+    clip,
+    cos,
     elementwise_add,
+    elementwise_div,
     elementwise_mul,
     elementwise_sub,
-    fc,
-    mean,
-    mul,
-    reduce_sum,
+    exp,
+    floor,
+    log,
+    pow,
     relu,
-    reshape,
     scale,
-    sequence_pool,
     sigmoid,
-    softmax,
+    sqrt,
+    square,
+    tanh,
 )
 from ._embedding import embedding, sparse_embedding
 from ._inputs import create_global_var, create_parameter, data, fill_constant
-from ._losses import cross_entropy, sigmoid_cross_entropy_with_logits, square_error_cost
+from ._losses import (
+    accuracy,
+    cross_entropy,
+    sigmoid_cross_entropy_with_logits,
+    softmax_with_cross_entropy,
+    square_error_cost,
+)
+from ._reductions import mean, reduce_mean, reduce_sum, topk
+from ._schedules import (
+    cosine_decay,
+    exponential_decay,
+    linear_lr_warmup,
+    piecewise_decay,
+    polynomial_decay,
+)
 from ._selected_rows import (
     concat_rows,
     get_tensor_from_selected_rows,
@@ -27,35 +46,77 @@ from ._selected_rows import (
     sum,
     sums,
 )
+from ._sequences import (
+    sequence_conv,
+    sequence_expand,
+    sequence_first_step,
+    sequence_last_step,
+    sequence_pool,
+    sequence_softmax,
+)
+from ._shapes import concat, reshape, slice
 
 __all__ = [
+    "accuracy",
+    "cast",
+    "clip",
     "concat",
     "concat_rows",
+    "cos",
+    "cos_sim",
+    "cosine_decay",
     "create_global_var",
     "create_parameter",
     "cross_entropy",
     "data",
+    "dropout",
     "elementwise_add",
+    "elementwise_div",
     "elementwise_mul",
     "elementwise_sub",
     "embedding",
+    "exp",
+    "exponential_decay",
     "fc",
     "fill_constant",
+    "floor",
     "get_tensor_from_selected_rows",
+    "l2_normalize",
+    "layer_norm",
+    "linear_lr_warmup",
+    "log",
+    "matmul",
     "mean",
     "merge_selected_rows",
     "mul",
+    "piecewise_decay",
+    "polynomial_decay",
+    "pow",
+    "reduce_mean",
     "reduce_sum",
     "relu",
     "reshape",
     "scale",
+    "sequence_conv",
+    "sequence_expand",
+    "sequence_first_step",
+    "sequence_last_step",
     "sequence_pool",
+    "sequence_softmax",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
+    "slice",
     "softmax",
+    "softmax_with_cross_entropy",
     "sparse_embedding",
     "split_selected_rows",
+    "sqrt",
+    "square",
     "square_error_cost",
     "sum",
     "sums",
+    "tanh",
+    "topk",
 ]
+
+_explain_absent_names(globals())

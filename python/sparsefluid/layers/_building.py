@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from .. import _native, unique_name
 from .._calls import suggests_keywords
+from .._parameters import ParamAttrLike, create_parameter
 from .._program import Variable, all_or_nothing, default_main_program
+from ..initializer import Constant
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_ACTIVATIONS = ("relu", "sigmoid", "softmax")
+_ACTIVATIONS = ("relu", "sigmoid", "softmax", "tanh")
 
 
 def layer(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -34,6 +36,14 @@ def call_op(type: str, prefix: str | None = None, /, **arguments: Any) -> Variab
     slot = _native.schema(type).outputs[0].name
     output = arguments.pop(slot, None) or new_output(prefix or unique_name.generate(type))
     return Variable(main, main._append(type, {slot: output, **arguments}).output(slot)[0])
+
+
+def add_bias(x: Variable, attr: ParamAttrLike | Literal[False], prefix: str) -> Variable:
+    """Along the last axis, unless `attr` is False."""
+    if attr is False:
+        return x
+    bias = create_parameter(attr, f"{prefix}.b", x.shape[-1:], x.dtype, Constant())
+    return call_op("elementwise_add", prefix, X=x, Y=bias, axis=len(x.shape) - 1)
 
 
 def activate(x: Variable, act: str | None, prefix: str | None) -> Variable:

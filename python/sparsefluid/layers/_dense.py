@@ -1,14 +1,15 @@
-"""Layers over dense tensors."""
+"""The layers that a network is built from."""
 
 import math
 from collections.abc import Sequence
 from typing import Literal
 
 from .. import unique_name
-from .._parameters import ParamAttrLike, create_parameter
+from .._parameters import ParamAttrLike, create_parameter, derived_seed
 from .._program import Variable
 from ..initializer import Constant, Xavier
-from ._building import activate, call_op, layer
+from ._building import activate, add_bias, call_op, layer, new_output
+from ._steps import step_number
 
 
 @layer
@@ -41,10 +42,7 @@ def fc(
         )
         products.append(call_op("mul", prefix, X=x, Y=weight, x_num_col_dims=num_flatten_dims))
     out = products[0] if len(products) == 1 else call_op("sum", prefix, X=products)
-    if bias_attr is not False:
-        bias = create_parameter(bias_attr, f"{prefix}.b", [size], out.dtype, Constant())
-        out = call_op("elementwise_add", prefix, X=out, Y=bias, axis=num_flatten_dims)
-    return activate(out, act, prefix)
+    return activate(add_bias(out, bias_attr, prefix), act, prefix)
 
 
 @layer
@@ -62,105 +60,95 @@ def mul(
 
 
 @layer
-def elementwise_add(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
-) -> Variable:
-    """x + y. The one of lower rank starts at `axis`, or at -1 is aligned with the other's end."""
-    return activate(call_op("elementwise_add", name, X=x, Y=y, axis=axis), act, name)
-
-
-@layer
-def elementwise_sub(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
-) -> Variable:
-    """x - y, broadcast as in `elementwise_add`."""
-    return activate(call_op("elementwise_sub", name, X=x, Y=y, axis=axis), act, name)
-
-
-@layer
-def elementwise_mul(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
-) -> Variable:
-    """x * y, broadcast as in `elementwise_add`."""
-    return activate(call_op("elementwise_mul", name, X=x, Y=y, axis=axis), act, name)
-
-
-@layer
-def scale(
-    x: Variable,
-    scale: float = 1.0,
-    bias: float = 0.0,
-    bias_after_scale: bool = True,
-    act: str | None = None,
-    name: str | None = None,
-) -> Variable:
-    """scale * x + bias, or else scale * (x + bias). Takes a SelectedRows too."""
-    out = call_op("scale", name, X=x, scale=scale, bias=bias, bias_after_scale=bias_after_scale)
-    return activate(out, act, name)
-
-
-@layer
-def concat(input: Sequence[Variable], axis: int = 0, name: str | None = None) -> Variable:
-    """Joins tensors along an axis."""
-    return call_op("concat", name, X=input, axis=axis)
-
-
-@layer
-def reshape(
-    x: Variable,
-    shape: Sequence[int],
-    actual_shape: None = None,
-    act: str | None = None,
-    inplace: bool = False,
-    name: str | None = None,
-) -> Variable:
-    """In `shape`, a 0 copies the size of `x` there and one -1 takes the rest. Nothing is copied."""
-    if actual_shape is not None:
-        raise ValueError("actual_shape is not supported; use 0 and -1 in shape")
-    return activate(call_op("reshape2", name, X=x, shape=shape), act, name)
-
-
-@layer
-def reduce_sum(
-    input: Variable,
-    dim: int | Sequence[int] | None = None,
-    keep_dim: bool = False,
-    name: str | None = None,
-) -> Variable:
-    """Sums over the axes `dim`, or over all of them."""
-    axes = dim if dim is None or isinstance(dim, Sequence) else [dim]
-    return call_op("reduce_sum", name, X=input, dim=axes, keep_dim=keep_dim, reduce_all=not axes)
-
-
-@layer
-def mean(x: Variable, name: str | None = None) -> Variable:
-    """The mean of all elements, of shape [1]; 0 if there are none."""
-    return call_op("mean", name, X=x)
-
-
-@layer
-def sequence_pool(
-    input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0
-) -> Variable:
-    """One row for each sequence: its "sum", "average" or "sqrt" (sum / sqrt(length))."""
-    return call_op("sequence_pool", X=input, pooltype=pool_type.upper(), pad_value=pad_value)
-
-
-@layer
-def relu(x: Variable, name: str | None = None) -> Variable:
-    """max(x, 0)."""
-    return call_op("relu", name, X=x)
-
-
-@layer
-def sigmoid(x: Variable, name: str | None = None) -> Variable:
-    """1 / (1 + exp(-x))."""
-    return call_op("sigmoid", name, X=x)
-
-
-@layer
 def softmax(
     input: Variable, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Variable:
     """Probabilities along `axis`, from logits."""
     return call_op("softmax", name, X=input, axis=axis)
+
+
+@layer
+def matmul(
+    x: Variable,
+    y: Variable,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    alpha: float = 1.0,
+    name: str | None = None,
+) -> Variable:
+    """`alpha` times the product of vectors, matrices or batches of matrices, as in NumPy."""
+    return call_op(
+        "matmul", name, X=x, Y=y, transpose_X=transpose_x, transpose_Y=transpose_y, alpha=alpha
+    )
+
+
+@layer
+def cos_sim(X: Variable, Y: Variable) -> Variable:
+    """The cosine between each pair of rows, or 0 if either is all zeros. `Y` may be one row."""
+    return call_op("cos_sim", X=X, Y=Y)
+
+
+@layer
+def l2_normalize(
+    x: Variable, axis: int, epsilon: float = 1e-12, name: str | None = None
+) -> Variable:
+    """x / sqrt(the sum of x squared along `axis` + epsilon)."""
+    return call_op("norm", name, X=x, axis=axis if len(x.shape) > 1 else 0, epsilon=epsilon)
+
+
+@layer
+def layer_norm(
+    input: Variable,
+    scale: bool = True,
+    shift: bool = True,
+    begin_norm_axis: int = 1,
+    epsilon: float = 1e-5,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike | Literal[False] = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """Standardizes each sample over the axes from `begin_norm_axis` on, then scales and shifts."""
+    prefix = name or unique_name.generate("layer_norm")
+    features = input.shape[begin_norm_axis:]
+    if not features or -1 in features:
+        raise ValueError(f"layer_norm needs known sizes from axis {begin_norm_axis} of {input}")
+    shape, learnt = [math.prod(features)], {}
+    if scale:
+        learnt["Scale"] = create_parameter(
+            param_attr, f"{prefix}.w", shape, input.dtype, Constant(1)
+        )
+    if shift and bias_attr is not False:
+        learnt["Bias"] = create_parameter(bias_attr, f"{prefix}.b", shape, input.dtype, Constant())
+    out = call_op(
+        "layer_norm", prefix, X=input, begin_norm_axis=begin_norm_axis, epsilon=epsilon, **learnt
+    )
+    return activate(out, act, prefix)
+
+
+@layer
+def dropout(
+    x: Variable,
+    dropout_prob: float,
+    is_test: bool = False,
+    seed: int | None = None,
+    name: str | None = None,
+    dropout_implementation: str = "downgrade_in_infer",
+) -> Variable:
+    """Zeroes each number with that chance: other ones on each step, but the same in each rerun.
+
+    A program cloned for test drops none and multiplies by 1 - `dropout_prob`. With
+    "upscale_in_train", training divides by that instead.
+    """
+    prefix = name or unique_name.generate("dropout")
+    out = new_output(prefix)
+    return call_op(
+        "dropout",
+        X=x,
+        Step=None if is_test else step_number(),
+        Out=out,
+        dropout_prob=dropout_prob,
+        is_test=is_test,
+        seed=seed or derived_seed(out),
+        dropout_implementation=dropout_implementation,
+    )

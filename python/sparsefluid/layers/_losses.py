@@ -1,7 +1,11 @@
 """Losses, one for each sample. Take their `mean` to train."""
 
+from typing import Any
+
+from .. import unique_name
 from .._program import Variable
-from ._building import call_op, layer
+from ._building import call_op, layer, new_output
+from ._reductions import topk
 
 
 @layer
@@ -37,3 +41,58 @@ def sigmoid_cross_entropy_with_logits(
 def square_error_cost(input: Variable, label: Variable) -> Variable:
     """(input - label) squared. The two must have one shape."""
     return call_op("square_error_cost", X=input, Y=label)
+
+
+@layer
+def softmax_with_cross_entropy(
+    logits: Variable,
+    label: Variable,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    """The cross entropy of softmax(logits), which is always computed the stable way.
+
+    With `return_softmax`, a pair: the loss, and the probabilities, which pass no gradient back.
+    """
+    prefix = unique_name.generate("softmax_with_cross_entropy")
+    probabilities = new_output(prefix)
+    loss = call_op(
+        "softmax_with_cross_entropy",
+        prefix,
+        Logits=logits,
+        Label=label,
+        Softmax=probabilities,
+        soft_label=soft_label,
+        ignore_index=ignore_index,
+        axis=axis,
+    )
+    softmax = loss.block.var(probabilities)
+    softmax.stop_gradient = True
+    return (loss, softmax) if return_softmax else loss
+
+
+@layer
+def accuracy(
+    input: Variable,
+    label: Variable,
+    k: int = 1,
+    correct: Variable | None = None,
+    total: Variable | None = None,
+) -> Variable:
+    """The share of the batch whose label is among its `k` highest scores. It is not a loss."""
+    values, indices = topk(input, k)
+    prefix = unique_name.generate("accuracy")
+    share = call_op(
+        "accuracy",
+        prefix,
+        Out=values,
+        Indices=indices,
+        Label=label,
+        Correct=correct or new_output(prefix),
+        Total=total or new_output(prefix),
+    )
+    share.stop_gradient = True
+    return share

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from values import Dense, Rows
+from values import Dense, Rows, as_value
 
 from .case import WIDTHS, OpCase, floats, ids
 
@@ -64,14 +64,105 @@ def mul(X, Y, x_num_col_dims=1, y_num_col_dims=1):
     return Dense(product.reshape(rows + columns), X.lod)
 
 
-def matmul(X, Y, trans_x=False, trans_y=False):
-    product = (X.values.T if trans_x else X.values) @ (Y.values.T if trans_y else Y.values)
-    return Dense(product, [] if trans_x else X.lod)
+def matmul(op, x_attr, y_attr, extra=()):
+    def reference(X, Y, alpha=1.0, **flags):
+        x, y = (
+            m.values.swapaxes(-1, -2) if flags.get(attr) and m.values.ndim > 1 else m.values
+            for m, attr in ((X, x_attr), (Y, y_attr))
+        )
+        return Dense(np.atleast_1d(alpha * x @ y), [] if flags.get(x_attr) else X.lod)
+
+    def each_way(x, y):
+        for flip_x, flip_y in itertools.product([False, True], repeat=2):
+            yield {
+                "X": floats(*x[:-2], *x[-2:][:: -1 if flip_x else 1]),
+                "Y": floats(*y[:-2], *y[-2:][:: -1 if flip_y else 1]),
+                x_attr: flip_x,
+                y_attr: flip_y,
+            }
+
+    shapes = [
+        ([4, 3], [3, 2]),
+        ([2, 3, 4], [4, 5]),
+        ([3, 4], [2, 4, 5]),
+        ([2, 1, 3, 4], [5, 4, 20]),
+        ([1, 3, 4], [1, 4, 2]),
+        ([0, 3, 4], [0, 4, 2]),
+        ([2, 3, 0], [2, 0, 2]),
+        ([0, 3], [3, 2]),
+        ([3], [3]),
+        ([3], [2, 3, 4]),
+        ([2, 4, 3], [3]),
+    ]
+    return OpCase(
+        op,
+        [
+            *({"X": ragged(4, w), "Y": floats(w, 3)} for w in WIDTHS),
+            *(sample for pair in shapes for sample in each_way(*pair)),
+            *extra,
+        ],
+        reference,
+        wrt=("X", "Y"),
+        errors=[
+            ({"X": floats(2, 3), "Y": floats(2, 3)}, "gives 3 columns"),
+            ({"X": floats(2, 3, 4), "Y": floats(3, 4, 3)}, r"rows in a batch of \[3\]"),
+        ],
+        tolerance=1e-4,
+    )
 
 
-def reduce_sum(X, dim=(0,), keep_dim=False, reduce_all=False):
-    axes = tuple(range(X.values.ndim) if reduce_all else (d % X.values.ndim for d in dim))
-    return Dense(np.atleast_1d(X.values.sum(axes, keepdims=keep_dim)), [] if 0 in axes else X.lod)
+def reduction(op):
+    def reference(X, dim=(0,), keep_dim=False, reduce_all=False):
+        axes = tuple(range(X.values.ndim) if reduce_all else (d % X.values.ndim for d in dim))
+        out = np.atleast_1d(X.values.sum(axes, keepdims=keep_dim))
+        count = math.prod(X.values.shape[axis] for axis in axes) if op == "reduce_mean" else 1
+        return Dense(out / max(count, 1), [] if 0 in axes else X.lod)
+
+    return OpCase(
+        op,
+        [
+            *({"X": ragged(4, w), "dim": [1], "keep_dim": True} for w in WIDTHS),
+            *({"X": ragged(3, 4, 5), "dim": dim} for dim in ([0], [-2], [0, 2], [1, 2], [0, 1, 2])),
+            {"X": floats(3, 4), "reduce_all": True, "keep_dim": True},
+            {"X": floats(0, 3)},
+            {"X": floats(3, 0), "dim": [1]},
+            {"X": floats(20000, 3)},
+            {"X": floats(2, 9001), "dim": [1]},
+        ],
+        reference,
+        wrt=("X",),
+        errors=[({"X": floats(2, 3), "dim": [2]}, "has no axis 2")],
+        tolerance=1e-4,
+    )
+
+
+def of_positives(op, function, extra=()):
+    case = pointwise(op, function, extra)
+    for sample in case.samples:
+        x = as_value(sample["X"])
+        sample["X"] = replace(x, values=abs(x.values))
+    return case
+
+
+def with_no_gradient(case):
+    return replace(case, wrt=())
+
+
+def sliced(Input, axes, starts, ends, decrease_axis=()):
+    index = [slice(None)] * Input.values.ndim
+    for axis, start, end in zip(axes, starts, ends, strict=True):
+        index[axis] = slice(start, end)
+    out = Input.values[tuple(index)].squeeze(tuple(decrease_axis))
+    return Dense(np.atleast_1d(out), [] if 0 in axes else Input.lod)
+
+
+def cast(X, out_dtype):
+    dtype = {2: np.int32, 3: np.int64, 5: np.float64, 6: np.float64}[out_dtype]
+    return replace(X, values=X.values.astype(dtype))
+
+
+def top_k(X, k):
+    return replace(X, values=-np.sort(-X.values)[..., :k])
 
 
 def softmax(x, axis=-1):
@@ -79,7 +170,8 @@ def softmax(x, axis=-1):
     return odds / odds.sum(axis, keepdims=True)
 
 
-def scale(x, scale=1.0, bias=0.0, bias_after_scale=True):
+def scale(x, scale=1.0, bias=0.0, bias_after_scale=True, ScaleTensor=None):
+    scale = scale if ScaleTensor is None else ScaleTensor.values
     return scale * x + bias if bias_after_scale else scale * (x + bias)
 
 
@@ -87,23 +179,6 @@ def reshape(X, shape):
     out = X.values.reshape([X.values.shape[i] if s == 0 else s for i, s in enumerate(shape)])
     return Dense(out, X.lod if len(out) == len(X.values) else [])
 
-
-def pool(X, pooltype, pad_value=0.0):
-    out = np.full((len(X.lod[-1]) - 1, *X.values.shape[1:]), pad_value)
-    for bag, (begin, end) in enumerate(itertools.pairwise(X.lod[-1])):
-        if end > begin:
-            power = {"SUM": 0, "SQRT": 0.5, "AVERAGE": 1}[pooltype]
-            out[bag] = X.values[begin:end].sum(0) / (end - begin) ** power
-    return Dense(out, X.lod[:-1])
-
-
-BAGS = [
-    *(Dense(floats(7, w), [[0, 0, 3, 3, 4, 7, 7]]) for w in WIDTHS),
-    Dense(floats(5, 2, 2), [[0, 1, 3], [0, 2, 2, 5]]),
-    Dense(floats(0, 3), [[0]]),
-    Dense(floats(0, 3), [[0, 0]]),
-    Dense(floats(3000, 16), [[0, *range(900, 3001, 7)]]),
-]
 
 CASES = [
     elementwise("elementwise_add", np.add),
@@ -114,22 +189,70 @@ CASES = [
         lambda x, min=-np.inf, max=np.inf: np.clip(x, min, max),
         [{"X": floats(6, 7), "min": -0.3001, "max": 0.4001}],
     ),
+    elementwise("elementwise_div", np.divide),
+    matmul("matmul_v2", "trans_x", "trans_y"),
+    matmul(
+        "matmul",
+        "transpose_X",
+        "transpose_Y",
+        [{"X": floats(2, 3), "Y": floats(3, 2), "alpha": 0.3}],
+    ),
+    pointwise("tanh", np.tanh, [{"X": np.array([-1e3, 0, 1e3])}]),
+    pointwise("exp", np.exp, [{"X": np.array([-1e3, 0])}]),
+    pointwise("square", np.square),
+    pointwise("cos", np.cos),
+    of_positives("log", np.log),
+    of_positives("sqrt", np.sqrt),
+    of_positives(
+        "pow",
+        lambda x, factor=1.0: x**factor,
+        [{"X": floats(3), "factor": f} for f in (0.0, 2.5, -1.0)],
+    ),
+    with_no_gradient(pointwise("floor", np.floor, [{"X": np.array([-2.0, 7.0])}])),
+    with_no_gradient(pointwise("sign", np.sign, [{"X": Rows([3, 3], [[0.0], [-2.0]], 5)}])),
     OpCase(
-        "matmul_v2",
+        "cast",
         [
-            *({"X": ragged(4, w), "Y": floats(w, 3)} for w in WIDTHS),
-            {"X": floats(2, 3, 4), "Y": floats(5, 4), "trans_y": True},
-            {"X": ragged(4, 3), "Y": floats(4, 2), "trans_x": True},
-            {"X": floats(4, 3), "Y": floats(2, 4), "trans_x": True, "trans_y": True},
-            {"X": floats(0, 3), "Y": floats(3, 2)},
+            *({"X": ragged(3, w), "out_dtype": code} for w in WIDTHS for code in (5, 6)),
+            {"X": floats(4, 3) * 64, "out_dtype": 2},
+            {"X": floats(0, 3), "out_dtype": 3},
+            *({"X": ids(2**20, 5), "out_dtype": code} for code in (2, 3, 5, 6)),
+            {"X": ids(9, 2, 2).astype(np.int32), "out_dtype": 3},
         ],
-        matmul,
-        wrt=("X", "Y"),
+        cast,
+        wrt=("X",),
+        errors=[({"X": floats(2), "out_dtype": 0}, "0")],
+    ),
+    OpCase(
+        "slice",
+        [
+            *({"Input": ragged(4, w), "axes": [1], "starts": [0], "ends": [-1]} for w in WIDTHS),
+            {"Input": ragged(4, 5, 6), "axes": [2, 0], "starts": [-4, 1], "ends": [99, 3]},
+            {"Input": floats(4, 5), "axes": [-1], "starts": [3], "ends": [2]},
+            {"Input": floats(4, 5), "axes": [1], "starts": [3], "ends": [4], "decrease_axis": [1]},
+            {"Input": floats(4), "axes": [0], "starts": [3], "ends": [4], "decrease_axis": [0]},
+            {"Input": floats(0, 5), "axes": [1], "starts": [1], "ends": [4]},
+            {"Input": ids(2**62, 3, 4), "axes": [1], "starts": [1], "ends": [2]},
+        ],
+        sliced,
+        wrt=("Input",),
         errors=[
-            ({"X": floats(2, 3), "Y": floats(2, 3)}, "gives 3 columns"),
-            ({"X": floats(2, 3, 4), "Y": floats(3, 3), "trans_x": True}, "two dimensions"),
+            ({"Input": floats(2, 3), "axes": [1], "starts": [0], "ends": []}, "equally long"),
+            ({"Input": floats(2, 3), "axes": [1, -1], "starts": [0, 0], "ends": [1, 1]}, "twice"),
+            ({"Input": floats(2, 3), "axes": [2], "starts": [0], "ends": [1]}, "has no axis 2"),
         ],
-        tolerance=1e-4,
+    ),
+    OpCase(
+        "top_k",
+        [
+            *({"X": ragged(3, w), "k": min(w, 5)} for w in WIDTHS),
+            {"X": floats(2, 3, 7), "k": 7},
+            {"X": floats(7), "k": 2},
+            {"X": floats(0, 7), "k": 2},
+        ],
+        top_k,
+        wrt=("X",),
+        errors=[({"X": floats(2, 3), "k": k}, f"k is {k}, but") for k in (0, 4)],
     ),
     pointwise("relu", lambda x: np.maximum(x, 0)),
     pointwise("sigmoid", lambda x: (1 + np.tanh(x / 2)) / 2, [{"X": np.array([-1e3, 1e3])}]),
@@ -146,6 +269,8 @@ CASES = [
             {"X": floats(2, 3), "scale": 3, "bias": 1.0, "bias_after_scale": False},
             {"X": Rows([4, 1, 4], floats(3, 2), 7), "scale": -2.0},
             {"X": Rows([], floats(0, 2), 7), "scale": -2.0},
+            {"X": Rows([4, 4], floats(2, 2), 7), "ScaleTensor": floats(1), "bias": 1.0},
+            {"X": floats(2, 3), "ScaleTensor": floats(1), "bias": 1.0, "bias_after_scale": False},
         ],
     ),
     OpCase(
@@ -165,22 +290,8 @@ CASES = [
         ],
         tolerance=1e-4,
     ),
-    OpCase(
-        "reduce_sum",
-        [
-            *({"X": ragged(4, w), "dim": [1], "keep_dim": True} for w in WIDTHS),
-            *({"X": ragged(3, 4, 5), "dim": dim} for dim in ([0], [-2], [0, 2], [1, 2], [0, 1, 2])),
-            {"X": floats(3, 4), "reduce_all": True, "keep_dim": True},
-            {"X": floats(0, 3)},
-            {"X": floats(3, 0), "dim": [1]},
-            {"X": floats(20000, 3)},
-            {"X": floats(2, 9001), "dim": [1]},
-        ],
-        reduce_sum,
-        wrt=("X",),
-        errors=[({"X": floats(2, 3), "dim": [2]}, "has no axis 2")],
-        tolerance=1e-4,
-    ),
+    reduction("reduce_sum"),
+    reduction("reduce_mean"),
     OpCase(
         "mean",
         [{"X": ragged(3, w)} for w in WIDTHS] + [{"X": floats(0, 2)}, {"X": floats(50001)}],
@@ -224,17 +335,5 @@ CASES = [
             ({"X": floats(2, 3), "shape": [-1, -1]}, "at most one -1"),
             ({"X": floats(6), "shape": [6, 0]}, "no size to copy"),
         ],
-    ),
-    OpCase(
-        "sequence_pool",
-        [{"X": x, "pooltype": kind} for x in BAGS for kind in ("SUM", "AVERAGE", "SQRT")]
-        + [{"X": BAGS[1], "pooltype": "AVERAGE", "pad_value": 2.5}],
-        pool,
-        wrt=("X",),
-        errors=[
-            ({"X": floats(2, 3), "pooltype": "SUM"}, "has no LoD"),
-            ({"X": BAGS[0], "pooltype": "MEDIAN"}, "must be SUM, AVERAGE or SQRT"),
-        ],
-        tolerance=1e-4,
     ),
 ]

@@ -23,7 +23,49 @@ def logistic(X, Label, ignore_index=-100, normalize=False):
     return Dense(loss / (max(counts.sum(), 1) if normalize else 1), X.lod)
 
 
+def with_softmax(Logits, Label, soft_label=False, ignore_index=-100, axis=-1):
+    x, weights = Logits.values, Label.values
+    logs = x - np.logaddexp.reduce(x, axis, keepdims=True)
+    if not soft_label:
+        classes = weights if weights.ndim == x.ndim else weights[..., None]
+        weights = (classes == np.indices(x.shape)[axis]) & (classes != ignore_index)
+    return Dense(-(weights * logs).sum(axis, keepdims=True), Logits.lod)
+
+
+def accuracy(Indices, Label):
+    hits = (Indices.values == Label.values.reshape(-1, 1)).any(1)
+    return np.float32([hits.sum() / max(len(hits), 1)])
+
+
 CASES = [
+    OpCase(
+        "softmax_with_cross_entropy",
+        [
+            *({"Logits": floats(4, w) * 4, "Label": ids(w, 4, 1)} for w in WIDTHS),
+            {"Logits": Dense(floats(3, 4, 2), [[0, 3]]), "Label": ids(4, 3, 1, 2), "axis": 1},
+            {"Logits": floats(3, 4), "Label": np.array([1, -100, 3], np.int32)},
+            {"Logits": floats(3, 4), "Label": np.array([1, 2, 3]), "ignore_index": 2},
+            {"Logits": np.array([[200.0, -200, 0]]), "Label": np.array([1])},
+            {"Logits": floats(3, 4), "Label": chances(3, 4), "soft_label": True},
+            {"Logits": floats(0, 4), "Label": ids(4, 0, 1)},
+        ],
+        with_softmax,
+        wrt=("Logits",),
+        errors=[
+            ({"Logits": floats(2, 4), "Label": np.array([0, 4])}, r"Label\[1\] is 4 .* 4 classes"),
+            ({"Logits": floats(2, 4), "Label": ids(4, 3, 1)}, r"must have shape \[2, 1\]"),
+        ],
+    ),
+    OpCase(
+        "accuracy",
+        [
+            {"Indices": ids(5, rows, k), "Label": ids(5, rows, 1)}
+            for rows in (0, 50)
+            for k in (1, 3)
+        ],
+        accuracy,
+        errors=[({"Indices": ids(5, 2, 1), "Label": ids(5, 3, 1)}, r"must have shape \[2, 1\]")],
+    ),
     OpCase(
         "cross_entropy",
         [

@@ -9,10 +9,11 @@ import sparsefluid as fluid
 from sparsefluid import _native, layers
 from values import Dense, Rows, Table, as_feed, as_value, assert_close, put, read, with_dtype
 
-from . import dense, initializers, lookups, losses, sparse
+from . import controls, dense, initializers, lookups, losses, norms, sequences, sparse
 from .test_optimizers import RULES
 
-CASES = [case for family in (lookups, sparse, dense, losses, initializers) for case in family.CASES]
+FAMILIES = lookups, sparse, dense, sequences, norms, losses, controls, initializers
+CASES = [case for family in FAMILIES for case in family.CASES]
 VarType = fluid.core.VarDesc.VarType
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -65,6 +66,7 @@ class Trial:
             len(value.lod) if is_dense else 0,
             VarType.LOD_TENSOR if is_dense else VarType.SELECTED_ROWS,
             persistable=isinstance(value, Table),
+            stop_gradient=name.rstrip("0123456789") not in self.case.wrt,
         )
 
     def run(self, fetches):
@@ -119,15 +121,15 @@ def test_forward_matches_numpy(case, dtype, target, schedules):
             assert all(size in (-1, real) for size, real in zip(declared.shape, shape, strict=True))
 
 
-def append_weighted_loss(trial, weights, dtype):
+def append_weighted_loss(trial, weights):
     """sum(out * r): unlike a mean, it tells apart a kernel that reads the wrong row."""
     with fluid.program_guard(trial.program):
         terms = []
         for i, (out, weight) in enumerate(zip(trial.outputs, weights, strict=True)):
             if out.type == VarType.SELECTED_ROWS:
                 out = layers.get_tensor_from_selected_rows(out)
-            trial.given[f"r{i}"] = Dense(weight.astype(dtype))
-            factor = fluid.data(f"r{i}", weight.shape, dtype)
+            trial.given[f"r{i}"] = Dense(weight.astype(out.dtype))
+            factor = fluid.data(f"r{i}", weight.shape, out.dtype)
             terms.append(layers.reduce_sum(layers.elementwise_mul(out, factor)))
         fluid.append_backward(layers.sum(terms))
 
@@ -161,11 +163,11 @@ def test_gradient_matches_central_differences(case, dtype, target, schedules):
     random, step = np.random.default_rng(1), 1e-6
     for sample in case.samples:
         trial = Trial(case, sample, target, dtype)
-        names = [name for slot in case.wrt for name in listed(trial.names[slot])]
-        if trial.inputs[names[0]].values.dtype.kind != "f":
+        names = [name for slot in case.wrt for name in listed(trial.names.get(slot, []))]
+        if trial.inputs[names[0]].values.dtype.kind != "f" or trial.outputs[0].dtype.kind != "f":
             continue
         weights = [random.uniform(-1, 1, out.values.shape) for out in trial.expected()]
-        append_weighted_loss(trial, weights, dtype)
+        append_weighted_loss(trial, weights)
         gradients = trial.run_repeatably([f"{name}@GRAD" for name in names], schedules)
 
         for name, gradient in zip(names, gradients, strict=True):

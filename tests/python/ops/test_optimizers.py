@@ -10,6 +10,7 @@ from values import INT64_MIN, Rows, assert_close, put, read_rows, read_tensor
 from .case import WIDTHS, floats, skewed_ids
 
 ROWS = 40
+MOVES_EVERY_ROW = {("adam", "sparse"), ("momentum", "sparse"), ("momentum", "lazy")}
 
 
 def sgd(param, grad, state, rate, step):
@@ -28,10 +29,30 @@ def adam(param, grad, state, rate, step):
     return param - corrected * state[0] / (np.sqrt(state[1]) + 1e-8)
 
 
+def momentum(param, grad, state, rate, step):
+    state[0] = 0.9 * state[0] + grad
+    return param - rate * state[0]
+
+
+def ftrl(param, grad, state, rate, step, l1=0.3, l2=0.2, power=0.5):
+    before, state[0] = state[0] ** power, state[0] + grad**2
+    state[1] += grad - param * (state[0] ** power - before) / rate
+    shrunk = (l1 * np.sign(state[1]) - state[1]) / (state[0] ** power / rate + 2 * l2)
+    return np.where(abs(state[1]) <= l1, 0, shrunk)
+
+
+def rowwise_adagrad(param, grad, state, rate, step):
+    state[0] += (grad**2).mean(axis=1, keepdims=True)
+    return param - rate * grad / (np.sqrt(state[0]) + 1e-6)
+
+
 RULES = {
     "sgd": (sgd, []),
     "adagrad": (adagrad, ["Moment"]),
     "adam": (adam, ["Moment1", "Moment2"]),
+    "momentum": (momentum, ["Velocity"]),
+    "ftrl": (ftrl, ["SquaredAccumulator", "LinearAccumulator"]),
+    "rowwise_adagrad": (rowwise_adagrad, ["RowMoment"]),
 }
 each_optimizer = pytest.mark.parametrize("type", RULES)
 
@@ -40,17 +61,18 @@ def key_of(row):
     return np.asarray(row, np.int64) * (2**57 + 1) + INT64_MIN
 
 
-def set_up(type, form, param, place):
+def set_up(type, form, param, place, **attrs):
     """A scope, and the op that updates Param in it."""
     scope, dtype = fluid.Scope(), param.dtype
     state = {"Param": Rows(key_of(range(len(param))), param) if form == "table" else param}
     if form != "table":
-        state |= {slot: np.zeros_like(param) for slot in RULES[type][1]}
+        shape = len(param) if type == "rowwise_adagrad" else param.shape
+        state |= {slot: np.zeros(shape, dtype) for slot in RULES[type][1]}
     if type == "adam":
         state |= {"Beta1Pow": np.array([0.9], dtype), "Beta2Pow": np.array([0.999], dtype)}
     put(scope, place, LearningRate=np.array([0.1], dtype), **state)
-    slots = {slot + suffix: slot for slot in state for suffix in ("", "Out")}
-    attrs = {"lazy_mode": form == "lazy"} if type == "adam" else {}
+    slots = {slot: slot for slot in state} | {f"{s.removesuffix('ulator')}Out": s for s in state}
+    attrs |= {"adam": {"lazy_mode": form == "lazy"}, "ftrl": {"l1": 0.3, "l2": 0.2}}.get(type, {})
     return scope, Operator(type, Grad="Grad", LearningRate="LearningRate", **slots, **attrs)
 
 
@@ -84,7 +106,7 @@ def run_steps(type, form, start, grads, place):
         before = read_param(scope, form)
         op.run(scope, place)
 
-        every_row = type == "adam" and form in ("dense", "sparse")
+        every_row = form == "dense" or (type, form) in MOVES_EVERY_ROW
         moves = np.isin(range(ROWS), grad.ids) | every_row
         moved_state = state[:, moves]
         expected[moves] = RULES[type][0](expected[moves], whole[moves], moved_state, rate, step)
@@ -131,6 +153,39 @@ def test_mismatched_inputs_are_refused(type, form, wrong, message, place):
     put(scope, place, **wrong)
     with pytest.raises(fluid.Error, match=message):
         op.run(scope, place)
+
+
+@pytest.mark.parametrize("form", ["dense", "table"])
+@each_optimizer
+def test_a_skipped_step_changes_nothing(type, form, place):
+    start, results = floats(2, 3), []
+    grad = floats(2, 3) if form == "dense" else Rows(key_of([0, 1]), floats(2, 3))
+    for skips in ([0], [1, 0, 1]):
+        scope, op = set_up(type, form, start, place, SkipUpdate="skip")
+        for skip in skips:
+            put(scope, place, Grad=grad, skip=np.array([skip]))
+            op.run(scope, place)
+        results.append(read_param(scope, form))
+    np.testing.assert_array_equal(*results)
+    assert not np.any(results[0] == start)
+
+
+def test_nesterov_looks_ahead(place):
+    scope, op = set_up("momentum", "dense", np.zeros((1, 1)), place, mu=0.5, use_nesterov=True)
+    put(scope, place, Grad=np.ones((1, 1)))
+    for expected in (-0.15, -0.325):
+        op.run(scope, place)
+        assert read_param(scope, "dense").item() == pytest.approx(expected)
+
+
+def test_ftrl_takes_any_power_and_a_rate_of_zero(place):
+    start, grad = floats(4, 3), floats(4, 3) * 4
+    scope, op = set_up("ftrl", "dense", start, place, lr_power=-0.25)
+    for rate in (0.0, 0.1):
+        put(scope, place, Grad=grad, LearningRate=np.array([rate]))
+        op.run(scope, place)
+    expected = ftrl(start, grad, np.zeros((2, 4, 3)), 0.1, 1, power=0.25)
+    np.testing.assert_allclose(read_param(scope, "dense"), expected, 1e-12)
 
 
 def test_an_update_into_another_variable_leaves_the_parameter(place):

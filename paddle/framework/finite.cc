@@ -1,0 +1,51 @@
+#include "paddle/framework/finite.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace sparsefluid {
+namespace {
+
+template <class T>
+void RequireFiniteNumbers(const Argument& argument, const Tensor& values, const char* verb) {
+  const Span<const T> all = values.span<const T>();
+  const T* const bad = std::find_if(all.begin(), all.end(), [](T x) { return !std::isfinite(x); });
+  if (bad == all.end()) return;
+  Dims position = values.dims();
+  for (int64_t rest = bad - all.begin(), axis = position.rank() - 1; axis >= 0; --axis) {
+    position[static_cast<int>(axis)] = rest % values.dims()[static_cast<int>(axis)];
+    rest /= values.dims()[static_cast<int>(axis)];
+  }
+  Fail(argument, verb, std::isnan(*bad) ? "nan" : (*bad > 0 ? "inf" : "-inf"), " at ", position);
+}
+
+void RequireFinite(const Argument& argument, const Variable& variable, const char* verb) {
+  Tensor values;
+  if (const LoDTensor* dense = variable.tensor()) values = *dense;
+  if (const SelectedRows* sparse = variable.selected_rows()) values = sparse->value;
+  if (!values.defined()) return;
+  values.MoveTo(CPUPlace());
+  if (values.dtype() == DType::kFloat32) RequireFiniteNumbers<float>(argument, values, verb);
+  if (values.dtype() == DType::kFloat64) RequireFiniteNumbers<double>(argument, values, verb);
+}
+
+}  // namespace
+
+void RequireFiniteInputs(const OpFrame& frame) {
+  for (size_t slot = 0; slot < frame.inputs.size(); ++slot) {
+    const InputRules& rules = frame.schema.inputs[slot].rules;
+    if (rules.shape_only || rules.form == Form::kDenseOrTable || rules.elements == Elements::kIds)
+      continue;
+    for (const Argument& input : frame.inputs[slot]) {
+      RequireFinite(input, input.held.empty() ? *input.variable : input.held, " already has ");
+    }
+  }
+}
+
+void RequireFiniteOutputs(const OpFrame& frame) {
+  for (const std::vector<Argument>& slot : frame.outputs) {
+    for (const Argument& output : slot) RequireFinite(output, output.held, " would get ");
+  }
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,82 @@
+#include <array>
+
+#include "paddle/operators/op.h"
+#include "paddle/operators/tensor_math.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+using AxisFlags = std::array<bool, Dims::kMaxRank>;
+
+AxisFlags SummedAxes(const OpContext& c) {
+  const auto& axes = c.Attr<std::vector<int32_t>>("dim");
+  AxisFlags summed{};
+  if (c.Attr<bool>("reduce_all") || axes.empty()) {
+    summed.fill(true);
+  } else {
+    for (const int32_t axis : axes) summed[c.Meta("X").dims.Axis(axis)] = true;
+  }
+  return summed;
+}
+
+Dims ResultDims(const OpContext& c, bool keep_dim) {
+  const Dims& x = c.Meta("X").dims;
+  const AxisFlags summed = SummedAxes(c);
+  Dims dims;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!summed[axis] || keep_dim) dims.Append(summed[axis] ? 1 : x[axis]);
+  }
+  return dims.rank() > 0 ? dims : Dims{1};
+}
+
+void Infer(InferContext& c) {
+  const VarMeta& x = c.Meta("X");
+  const Dims dims = ResultDims(c, c.Attr<bool>("keep_dim"));
+  c.SetOutput("Out", SummedAxes(c)[0] ? VarMeta{.dtype = x.dtype, .dims = dims} : x.WithDims(dims));
+}
+
+template <bool Averages>
+struct Reduction {
+  template <class T>
+  struct Kernel final : OpKernel {
+    void Compute(KernelContext& c) const override {
+      const TensorMath<T> math(c);
+      const Dims dims = ResultDims(c, /*keep_dim=*/true);
+      c.Set("Out", Averages ? math.Mean(c.Values("X"), dims) : math.Reduce(c.Values("X"), dims));
+    }
+  };
+
+  template <class T>
+  struct GradKernel final : OpKernel {
+    void Compute(KernelContext& c) const override {
+      const TensorMath<T> math(c);
+      const Dims& x = c.Meta("X").dims;
+      Tensor grad = c.Values("Out@GRAD").Reshaped(ResultDims(c, /*keep_dim=*/true));
+      if (Averages && x.numel() > 0) {
+        grad = math.Scale(grad, static_cast<double>(grad.numel()) / static_cast<double>(x.numel()));
+      }
+      c.Set("X@GRAD", math.Expand(grad, x));
+    }
+  };
+
+  static void Register(OpRegistry& ops, const char* type, const char* doc) {
+    ops.Add(type, doc)
+        .Input("X", "")
+        .Output("Out", "Of shape [1] if no axis is left. Keeps X's LoD if it keeps axis 0.")
+        .Attr("dim", std::vector<int32_t>{0}, "The axes.")
+        .Attr("keep_dim", false, "Keeps them, with size 1.")
+        .Attr("reduce_all", false, "Takes every axis, whatever `dim` says.")
+        .Infer(Infer)
+        .template FloatKernels<Kernel>();
+    ops.AddGradient(type, {.of = {"X"}}).template FloatKernels<GradKernel>();
+  }
+};
+
+}  // namespace
+
+void RegisterReduceOps(OpRegistry& ops) {
+  Reduction<false>::Register(ops, "reduce_sum", "Sums over some axes.");
+  Reduction<true>::Register(ops, "reduce_mean", "The mean over some axes; 0 if one is empty.");
+}
+
+}  // namespace sparsefluid::operators

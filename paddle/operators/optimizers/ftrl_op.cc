@@ -1,0 +1,34 @@
+#include "paddle/operators/optimizers/optimizer.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+constexpr WeightState kSquared{"SquaredAccumulator", "SquaredAccumOut", "squared"};
+constexpr WeightState kLinear{"LinearAccumulator", "LinearAccumOut", "linear"};
+
+template <class T>
+struct FtrlKernel final : OptimizerKernel {
+  void Apply(const KernelContext& c) const override {
+    const auto attr = [&](Key name) { return static_cast<T>(c.Attr<double>(name)); };
+    const kernels::Ftrl<T> rule{c.Values("LearningRate").data<T>(), attr("l1"), attr("l2"),
+                                -attr("lr_power")};
+    Update<T>(c, rule, {kSquared, kLinear});
+  }
+};
+
+}  // namespace
+
+void RegisterFtrl(OpRegistry& ops) {
+  AddOptimizer(ops, "ftrl",
+               "With s = SquaredAccumulator^-lr_power / rate, before and after Grad^2 is added, "
+               "and z = LinearAccumulator: z += Grad - Param * (s_after - s_before); Param = "
+               "(clip(z, -l1, l1) - z) / (s_after + 2 * l2).",
+               {kSquared, kLinear})
+      .Attr("l1", 0.0, "")
+      .Attr("l2", 0.0, "")
+      .Attr("lr_power", -0.5, "")
+      .FloatKernels<FtrlKernel>();
+  AddFusedOptimizer(ops, "ftrl");
+}
+
+}  // namespace sparsefluid::operators

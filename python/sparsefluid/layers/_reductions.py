@@ -1,0 +1,51 @@
+"""Layers that make fewer numbers out of many."""
+
+from collections.abc import Sequence
+
+from .. import unique_name
+from .._program import Variable
+from ._building import call_op, layer, new_output
+
+
+@layer
+def reduce_sum(
+    input: Variable,
+    dim: int | Sequence[int] | None = None,
+    keep_dim: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """Sums over the axes `dim`, or over all of them."""
+    return _reduce("reduce_sum", input, dim, keep_dim, name)
+
+
+@layer
+def reduce_mean(
+    input: Variable,
+    dim: int | Sequence[int] | None = None,
+    keep_dim: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """The mean over the axes `dim`, or over all of them; 0 if there are no numbers."""
+    return _reduce("reduce_mean", input, dim, keep_dim, name)
+
+
+@layer
+def mean(x: Variable, name: str | None = None) -> Variable:
+    """The mean of all elements, of shape [1]; 0 if there are none."""
+    return call_op("mean", name, X=x)
+
+
+@layer
+def topk(input: Variable, k: int, name: str | None = None) -> tuple[Variable, Variable]:
+    """The `k` largest along the last axis, descending, and their int64 positions."""
+    prefix = name or unique_name.generate("top_k")
+    out, indices = new_output(prefix), new_output(prefix)
+    values = call_op("top_k", X=input, Out=out, Indices=indices, k=k)
+    return values, values.block.var(indices)
+
+
+def _reduce(
+    type: str, x: Variable, dim: int | Sequence[int] | None, keep_dim: bool, name: str | None
+) -> Variable:
+    axes = dim if dim is None or isinstance(dim, Sequence) else [dim]
+    return call_op(type, name, X=x, dim=axes, keep_dim=keep_dim, reduce_all=not axes)

@@ -1,0 +1,119 @@
+"""Streaming metrics: `update` with each batch that you fetch, and `eval` at any time.
+
+Each takes fixed memory. One that has seen too little to have a value gives NaN.
+"""
+
+import abc
+import math
+import operator
+
+import numpy as np
+import numpy.typing as npt
+
+from ._calls import suggests_keywords
+from ._from_fluid import explain_absent_names as _explain_absent_names
+from ._types import Array
+
+__all__ = ["RMSE", "Auc", "LogLoss"]
+
+_LEAST_CHANCE = 1e-7  # About what separates a float32 from 1.
+
+
+class _Metric(abc.ABC):
+    def __init__(self, size: int) -> None:
+        self._totals = np.zeros((2, size))
+
+    @abc.abstractmethod
+    def eval(self) -> float: ...
+
+    def reset(self) -> None:
+        self._totals[:] = 0
+
+
+class _Mean(_Metric):
+    @suggests_keywords
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(1)
+
+    def _add(self, terms: Array) -> None:
+        self._totals[:, 0] += terms.sum(), terms.size
+
+    def eval(self) -> float:
+        total, count = self._totals[:, 0].tolist()
+        return float(total / count) if count else math.nan
+
+
+class RMSE(_Mean):
+    """The root of the mean squared error."""
+
+    def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
+        predictions, truths = _paired(preds, labels)
+        self._add((predictions - truths) ** 2)
+
+    def eval(self) -> float:
+        return math.sqrt(super().eval())
+
+
+class LogLoss(_Mean):
+    """The mean of -log of the true class's chance, which counts as at least 1e-7."""
+
+    def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
+        """As for `Auc`."""
+        chances, is_positive = _two_classes(preds, labels)
+        self._add(-np.log(np.where(is_positive, chances, 1 - chances).clip(_LEAST_CHANCE)))
+
+
+class Auc(_Metric):
+    """The chance that a positive outranks a negative, from a histogram; a shared bin counts half.
+
+    The bins are even in log odds, from -20 to 20, so that rare clicks are told apart too.
+    """
+
+    @suggests_keywords
+    def __init__(
+        self, name: str | None = None, curve: str = "ROC", num_thresholds: int = 65535
+    ) -> None:
+        if curve != "ROC" or not 0 < operator.index(num_thresholds) <= 1 << 24:
+            raise ValueError('curve must be "ROC", and num_thresholds from 1 to 2^24')
+        super().__init__(num_thresholds + 1)
+
+    def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
+        """`preds` has each sample's chance of label 1, or two columns: the chances of 0 and 1."""
+        chances, is_positive = _two_classes(preds, labels)
+        with np.errstate(divide="ignore"):
+            log_odds = np.log(chances) - np.log1p(-chances)
+        count = self._totals.shape[1]
+        bins = ((log_odds + 20) / 40 * count).clip(0, count - 1).astype(np.intp)
+        np.add.at(self._totals, (is_positive.astype(np.intp), bins), 1)
+
+    def eval(self) -> float:
+        negatives, positives = self._totals
+        pairs = negatives.sum() * positives.sum()
+        wins = np.sum(positives * (np.cumsum(negatives) - negatives / 2))
+        return float(wins / pairs) if pairs else math.nan
+
+
+def _paired(preds: npt.ArrayLike, labels: npt.ArrayLike) -> tuple[Array, Array]:
+    predictions, truths = (np.asarray(values, np.float64).ravel() for values in (preds, labels))
+    if predictions.size != truths.size:
+        raise ValueError(f"there are {predictions.size} predictions, but {truths.size} labels")
+    _require(predictions, np.isfinite(predictions), "prediction", "finite")
+    _require(truths, np.isfinite(truths), "label", "finite")
+    return predictions, truths
+
+
+def _two_classes(preds: npt.ArrayLike, labels: npt.ArrayLike) -> tuple[Array, Array]:
+    given = np.asarray(preds)
+    chances, truths = _paired(given[:, 1] if given.shape == (np.size(labels), 2) else given, labels)
+    _require(chances, (chances >= 0) & (chances <= 1), "prediction", "a chance, not a logit")
+    _require(truths, (truths == 0) | (truths == 1), "label", "0 or 1")
+    return chances, truths == 1
+
+
+def _require(values: Array, is_good: Array, what: str, expected: str) -> None:
+    if not is_good.all():
+        position = is_good.argmin()
+        raise ValueError(f"{what} {position} is {values[position]}, but must be {expected}")
+
+
+_explain_absent_names(globals())

@@ -1,0 +1,137 @@
+"""A script for Fluid 1.x, with Fluid's own argument names and orders. Only its import is ours."""
+
+import numpy as np
+import pytest
+
+import sparsefluid as fluid
+
+OPTIMIZERS = {
+    "SGD": {"learning_rate": 0.5},
+    "Momentum": {"learning_rate": 0.1, "momentum": 0.9, "use_nesterov": False},
+    "Adagrad": {"learning_rate": 0.1, "epsilon": 1e-6, "initial_accumulator_value": 0.0},
+    "Adam": {
+        "learning_rate": 0.02,
+        "beta1": 0.9,
+        "beta2": 0.999,
+        "epsilon": 1e-8,
+        "lazy_mode": False,
+    },
+    "Ftrl": {"learning_rate": 0.1, "l1": 0.0, "l2": 0.0, "lr_power": -0.5},
+}
+SAMPLES = [([1, 2, 3], [4], [1], [1.0]), ([5], [6], [0], [0.0]), ([2, 7], [8], [1], [1.0])]
+
+
+def network():
+    layers, init = fluid.layers, fluid.initializer
+    words = layers.data("words", [1], True, "int64", 1, fluid.core.VarDesc.VarType.LOD_TENSOR, True)
+    user = fluid.data(name="user", shape=[None, 1], dtype="int64", lod_level=0)
+    label = layers.data(name="label", shape=[1], dtype="int64")
+    score = layers.data(name="score", shape=[1], append_batch_size=True, dtype="float32")
+    shared = fluid.ParamAttr("emb", init.Uniform(low=-0.5, high=0.5, seed=1), 1.0, None, True, True)
+    text = layers.embedding(words, [10, 8], True, False, None, shared, "float32")
+    text = layers.sequence_pool(input=text, pool_type="sum", is_test=False, pad_value=0.0)
+    who = fluid.embedding(
+        input=user, size=[10, 8], is_sparse=True, padding_idx=0, param_attr=shared
+    )
+    who = layers.reshape(
+        x=who, shape=[-1, 8], actual_shape=None, act=None, inplace=False, name=None
+    )
+    attrs = [
+        fluid.ParamAttr(initializer=init.Normal(loc=0.0, scale=0.3, seed=2), learning_rate=0.5),
+        fluid.ParamAttr(initializer=init.Xavier(uniform=True, fan_in=None, fan_out=None, seed=3)),
+    ]
+    bias = fluid.ParamAttr(initializer=init.Constant(value=0.1))
+    hidden = layers.fc([text, who], 8, 1, attrs, bias, "tanh", None)
+    both = layers.concat(
+        input=[hidden, layers.sums(input=[text, who], out=None)], axis=1, name=None
+    )
+    chances = layers.softmax(input=layers.fc(both, size=2), use_cudnn=False, name=None, axis=-1)
+    alike = layers.scale(
+        x=layers.cos_sim(X=text, Y=hidden), scale=1.0, bias=0.0, bias_after_scale=True
+    )
+    pairs = layers.matmul(
+        x=hidden, y=who, transpose_x=False, transpose_y=True, alpha=0.5, name=None
+    )
+    logit = layers.reduce_sum(input=pairs, dim=1, keep_dim=True, name=None)
+    costs = [
+        layers.cross_entropy(input=chances, label=label, soft_label=False, ignore_index=-100),
+        layers.square_error_cost(input=alike, label=score),
+    ]
+    clicks = layers.sigmoid_cross_entropy_with_logits(logit, score, -100, None, False)
+    cost = layers.elementwise_add(x=layers.sum(x=costs), y=clicks, axis=-1, act=None, name=None)
+    return [words, user, label, score], chances, layers.mean(x=cost, name=None)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_script_trains_saves_and_predicts(place, tmp_path, optimizer):
+    inputs, chances, loss = network()
+    main, folder = fluid.default_main_program(), str(tmp_path)
+    decay = fluid.regularizer.L2Decay(regularization_coeff=1e-4)
+    chosen = getattr(fluid.optimizer, optimizer)(*OPTIMIZERS[optimizer].values())
+    chosen = type(chosen)(**OPTIMIZERS[optimizer], regularization=decay, name=None)
+    chosen.minimize(loss=loss, startup_program=None, parameter_list=None, no_grad_set=None)
+    assert {"fc_0.w_0", "fc_0.b_0", "fc_0.tmp_0"} <= set(main.global_block().vars)
+
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    feed = fluid.DataFeeder(feed_list=inputs, place=place, program=None).feed(SAMPLES)
+    losses = [exe.run(main, feed, [loss], "feed", "fetch", None, True, False)[0] for _ in range(30)]
+    assert losses[-1] < 0.3 * losses[0]
+
+    io, test = fluid.io, main.clone(for_test=True)
+    [expected] = exe.run(program=test, feed=feed, fetch_list=[chances], use_program_cache=True)
+    for save, load, options in [
+        (io.save_params, io.load_params, {"filename": None}),
+        (io.save_persistables, io.load_persistables, {"filename": "all"}),
+        (io.save_vars, io.load_vars, {"vars": main.all_parameters(), "predicate": None}),
+    ]:
+        save(executor=exe, dirname=folder, main_program=main, **options)
+        with fluid.scope_guard(fluid.core.Scope()):
+            load(executor=exe, dirname=folder, main_program=main, **options)
+            np.testing.assert_array_equal(exe.run(test, feed, [chances])[0], expected)
+
+    io.save_inference_model(
+        folder, ["words", "user"], [chances], exe, None, None, None, True, False
+    )
+    with fluid.scope_guard(fluid.core.Scope()):
+        [program, names, targets] = io.load_inference_model(folder, exe, None, None, None)
+        words = fluid.create_lod_tensor([s[0] for s in SAMPLES], [[3, 1, 2]], place)
+        feed = {names[0]: words, names[1]: np.array([s[1] for s in SAMPLES])}
+        np.testing.assert_array_equal(exe.run(program, feed, targets)[0], expected)
+        with pytest.raises(RuntimeError, match="return_numpy=False"):
+            exe.run(program, feed, [names[0]])
+
+
+def test_an_op_test_sets_up_a_scope_by_hand(place):
+    scope = fluid.core.Scope()
+    weights = scope.var("W").get_selected_rows()
+    weights.set_height(10)
+    weights.set_rows([4, 7])
+    weights.get_tensor().set(np.float32([[1, 2], [3, 4]]), place)
+    weights.sync_index()
+    assert (weights.rows(), weights.height(), weights.numel()) == ([4, 7], 10, 4)
+
+    inner = scope.new_scope()
+    ids = inner.var("Ids").get_tensor()
+    ids.set(np.array([[7], [4], [7]]), place)
+    ids.set_lod([[0, 3]])
+    assert ids.recursive_sequence_lengths() == [[3]]
+    ids.set_recursive_sequence_lengths([[1, 2]])
+    out = inner.var("Out").get_tensor()
+    fluid.op.Operator("lookup_table", W="W", Ids="Ids", Out="Out", is_sparse=True).run(inner, place)
+    assert (out.shape(), out.lod(), np.array(out)[:, 0].tolist()) == (
+        [3, 2],
+        [[0, 1, 3]],
+        [3, 1, 3],
+    )
+    scope.drop_kids()
+    assert scope.find_var("Out") is None
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(fluid, "DistributeTranspiler"), (fluid.layers, "conv2d"), (fluid.optimizer, "RMSProp")],
+)
+def test_what_is_absent_points_to_the_manual(module, name):
+    with pytest.raises(AttributeError, match=rf"has no '{name}'.*docs/from-fluid\.md"):
+        getattr(module, name)

@@ -1,0 +1,53 @@
+import math
+
+import numpy as np
+import pytest
+
+from sparsefluid import metrics
+
+
+def streamed(metric, predictions, labels):
+    for part in np.array_split(np.arange(len(labels)), 7):
+        metric.update(predictions[part], labels[part, None])
+    return metric.eval()
+
+
+@pytest.mark.parametrize("shift", [0, -12], ids=["common clicks", "rare clicks"])
+def test_batches_add_up_to_the_whole(shift):
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 2, 1000)
+    chances = 1 / (1 + np.exp(-random.uniform(-2, 2, 1000) - labels - shift))
+    exact = (chances[labels == 1, None] > chances[labels == 0]).mean()
+    both_columns = np.stack([1 - chances, chances], axis=1)
+    for given in (chances, both_columns):
+        assert streamed(metrics.Auc(), given, labels) == pytest.approx(exact, abs=1e-4)
+    log_loss = -np.log(np.where(labels, chances, 1 - chances)).mean()
+    assert streamed(metrics.LogLoss(), chances, labels) == pytest.approx(log_loss)
+    assert streamed(metrics.RMSE(), chances + 3, chances) == pytest.approx(3)
+
+
+def test_ties_certainties_and_too_little_data():
+    auc, log_loss = metrics.Auc(), metrics.LogLoss()
+    auc.update([0, 0.5, 0.5, 1], [0, 0, 1, 1])
+    log_loss.update([0], [1])
+    assert (auc.eval(), log_loss.eval()) == (3.5 / 4, pytest.approx(-math.log(1e-7)))
+    auc.reset()
+    auc.update([0.5], [1])
+    assert math.isnan(auc.eval())
+    assert math.isnan(metrics.RMSE().eval())
+
+
+@pytest.mark.parametrize(
+    ("predictions", "labels", "message"),
+    [
+        ([0.5, 1.5], [0, 1], "prediction 1 is 1.5, but must be a chance"),
+        ([0.5, math.nan], [0, 1], "prediction 1 is nan"),
+        ([0.5, 0.5], [-1, 1], "label 0 is -1.0, but must be 0 or 1"),
+        ([0.5], [0, 1], "1 predictions, but 2 labels"),
+    ],
+)
+def test_a_bad_batch_is_refused_whole(predictions, labels, message):
+    metric = metrics.LogLoss()
+    with pytest.raises(ValueError, match=message):
+        metric.update(predictions, labels)
+    assert math.isnan(metric.eval())
