@@ -14,7 +14,8 @@ def test_the_operator_reference_is_current():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/saving.md", "docs/tables.md"]
+    "page",
+    ["README.md", *(f"docs/{page}.md" for page in ("python", "saving", "tables", "training"))],
 )
 def test_a_pages_code_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
