@@ -14,7 +14,7 @@ Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterA
     RegisterSequenceExpand, RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
     RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
     RegisterSoftmaxWithCrossEntropy, RegisterSplitSelectedRows, RegisterSquareErrorCost,
-    RegisterSquaredL2Norm, RegisterSum, RegisterTopK;
+    RegisterSquaredL2Norm, RegisterSum, RegisterSumAndSquares, RegisterTopK;
 
 }  // namespace operators
 
@@ -63,6 +63,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterSquareErrorCost(ops);
   operators::RegisterSquaredL2Norm(ops);
   operators::RegisterSum(ops);
+  operators::RegisterSumAndSquares(ops);
   operators::RegisterTopK(ops);
 }
 

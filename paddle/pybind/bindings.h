@@ -18,6 +18,7 @@ namespace nb = nanobind;
 // For calls that take long or may wait for a lock, whose holder may be waiting for the GIL.
 inline const nb::call_guard<nb::gil_scoped_release> kWithoutGil;
 
+void BindKeys(nb::module_& m);
 void BindValues(nb::module_& m);
 void BindProgram(nb::module_& m);
 void BindExecutor(nb::module_& m);

@@ -1,4 +1,3 @@
-#include "paddle/base/hash_keys.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/isa.h"
@@ -8,22 +7,6 @@
 
 namespace sparsefluid::pybind {
 namespace {
-
-template <class T>
-using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
-// Text i is bytes [offsets[i], offsets[i + 1]), as in an Arrow array.
-nb::object HashPacked(const std::string& name_space, const List<int64_t>& offsets,
-                      const List<uint8_t>& bytes) {
-  const KeyHasher hash(name_space);
-  const Tensor out(CPUPlace(), DType::kInt64, {static_cast<int64_t>(offsets.size()) - 1});
-  const Span<int64_t> keys = out.span<int64_t>();
-  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  for (int64_t i = 0; i < keys.size; ++i) {
-    keys[i] = hash(all.substr(offsets(i), offsets(i + 1) - offsets(i)));
-  }
-  return ToNumpy(out);
-}
 
 // A message may quote a damaged file, and so need not be UTF-8.
 void Translate(const std::exception_ptr& thrown, void* type) try {
@@ -70,7 +53,7 @@ NB_MODULE(_native, m) {
   const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
   nb::register_exception_translator(Translate, error.ptr());
   m.attr("version") = SPARSEFLUID_VERSION;
-  m.def("hash_packed", HashPacked);
+  BindKeys(m);
   BindMachine(m);
   BindProfiler(m);
   BindValues(m);

@@ -31,13 +31,16 @@ def values_and_offsets(arrow: Any) -> tuple[Array, list[Array]]:
     return array.to_numpy(zero_copy_only=False).reshape(shape), levels
 
 
-def packed_text(arrow: Any) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint8]]:
+def packed_text(
+    arrow: Any, null_is_empty: bool = False
+) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint8]]:
     """The offsets and bytes of an array of strings, or of integers in decimal."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
-    array = _without_nulls(_in_one_piece(arrow))
+    array = _in_one_piece(arrow)
     if pa.types.is_dictionary(array.type):
-        array = _without_nulls(array.dictionary_decode())
+        array = array.dictionary_decode()
     if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
         raise TypeError(f"expected text or integers, not {array.type}")
     if len(array) == 0:
@@ -45,16 +48,28 @@ def packed_text(arrow: Any) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint8
     array = (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(
         pa.large_binary()
     )
-    _, offsets, text = array.buffers()
-    return (
-        np.frombuffer(offsets, np.int64, len(array) + 1, offset=8 * array.offset),
-        np.frombuffer(text or b"", np.uint8),
-    )
+    _, ends, text = (array if null_is_empty else _without_nulls(array)).buffers()
+    offsets = np.frombuffer(ends, np.int64, len(array) + 1, offset=8 * array.offset)
+    # Arrow lets a null keep its bytes, though it seldom does.
+    if (
+        array.null_count > 0
+        and pc.sum(pc.binary_length(array), min_count=0).as_py() != offsets[-1] - offsets[0]
+    ):
+        return packed_text(array.fill_null(b""))
+    return offsets, np.frombuffer(text or b"", np.uint8)
+
+
+def unpacked_text(offsets: npt.NDArray[np.int64], text: npt.NDArray[np.uint8]) -> Any:
+    import pyarrow as pa
+
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, text)))
 
 
 def _in_one_piece(arrow: Any) -> Any:
     import pyarrow as pa
 
+    if isinstance(arrow, pa.Array):
+        return arrow
     chunked = pa.chunked_array(arrow)
     return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
 

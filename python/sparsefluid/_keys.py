@@ -18,18 +18,12 @@ def hash_keys(namespace: str, values: Any) -> npt.NDArray[np.int64]:
     if isinstance(values, str | bytes):
         raise TypeError("hash_keys takes a list of values, not one string")
     if _arrow.is_arrow(values):
-        return _hash_packed(namespace, *_arrow.packed_text(values))
+        return _native.hash_texts(namespace, *_arrow.packed_text(values))
     items = np.asarray(values if hasattr(values, "__len__") else list(values), dtype=object)
     texts = [_as_bytes(item, position) for position, item in enumerate(items.flat)]
     offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
-    keys = _hash_packed(namespace, offsets, np.frombuffer(b"".join(texts), np.uint8))
+    keys = _native.hash_texts(namespace, offsets, np.frombuffer(b"".join(texts), np.uint8))
     return keys.reshape(items.shape)
-
-
-def _hash_packed(
-    namespace: str, offsets: npt.NDArray[np.int64], text: npt.NDArray[np.uint8]
-) -> npt.NDArray[np.int64]:
-    return np.asarray(_native.hash_packed(namespace, offsets, text))
 
 
 def _as_bytes(item: object, position: int) -> bytes:

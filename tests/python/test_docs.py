@@ -15,7 +15,10 @@ def test_the_operator_reference_is_current():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{page}.md" for page in ("python", "saving", "tables", "training"))],
+    [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("python", "saving", "tables", "trainer", "training")),
+    ],
 )
 def test_a_pages_code_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

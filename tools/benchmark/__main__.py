@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import json
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,10 @@ EXTRA = {
     "bounded": partial(long_runs.bounded),
     "checkpoint": partial(long_runs.checkpoint),
     "models": partial(models.beside_twins),
+    # Imported late, so that the rest runs where the trainer's packages are missing.
+    "trainer": partial(
+        lambda d: importlib.import_module("benchmark.trainer").from_file_to_model(d)
+    ),
 }
 
 

@@ -30,7 +30,7 @@ from ._losses import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
-from ._reductions import mean, reduce_mean, reduce_sum, topk
+from ._reductions import mean, reduce_mean, reduce_sum, sum_and_squares, topk
 from ._schedules import (
     cosine_decay,
     exponential_decay,
@@ -114,6 +114,7 @@ __all__ = [
     "square",
     "square_error_cost",
     "sum",
+    "sum_and_squares",
     "sums",
     "tanh",
     "topk",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .. import unique_name
 from .._program import Variable
 from ._building import call_op, layer, new_output
+from ._shapes import reshape, slice
 
 
 @layer
@@ -33,6 +34,17 @@ def reduce_mean(
 def mean(x: Variable, name: str | None = None) -> Variable:
     """The mean of all elements, of shape [1]; 0 if there are none."""
     return call_op("mean", name, X=x)
+
+
+@layer
+def sum_and_squares(x: Variable, name: str | None = None) -> tuple[Variable, Variable]:
+    """Of [samples, fields, width], the sums of x and of x * x over the fields, in one pass.
+
+    The dot products of all pairs of fields add up to half of the first's square less the second.
+    """
+    both = call_op("sum_and_squares", name, X=x)
+    sums, squares = (reshape(slice(both, [1], [i], [i + 1]), [-1, x.shape[2]]) for i in (0, 1))
+    return sums, squares
 
 
 @layer

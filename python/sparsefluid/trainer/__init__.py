@@ -1,1 +1,10 @@
-"""The `sparsefluid` command. It uses nothing of the library but its public API."""
+"""The `sparsefluid` command, its reader, and its models for a server. See docs/trainer.md.
+
+It uses nothing of the library but its public API.
+"""
+
+from ._batches import batches
+from ._errors import InputError
+from ._serving import Model, load
+
+__all__ = ["InputError", "Model", "batches", "load"]

@@ -1,44 +1,104 @@
-"""Shows progress on standard error: a bar on a terminal, and a line for each epoch anywhere."""
+"""Shows a job on standard error: a bar on a terminal, and plain lines anywhere."""
 
-from types import TracebackType
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+from rich import progress
 from rich.console import Console
-from rich.progress import Progress
 
 from ._metrics import Metrics
 
-# Markup is off, since messages quote users' text.
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_SECONDS_BETWEEN_LINES = 30
+_STEPS_IN_A_POINT = 50
+
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Messages quote users' text, which must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def say(line: str) -> None:
+    _console.print(printable(line))
 
 
 def show_metrics(metrics: Metrics) -> str:
-    return "  ".join(
-        f"{name} {'undefined' if value is None else f'{value:.4f}'}"
-        for name, value in metrics.items()
-    )
+    return "  ".join(f"{name} {_figure(value)}" for name, value in metrics.items())
 
 
-class ProgressDisplay:
-    def __init__(self) -> None:
-        self._progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-        self._task = self._progress.add_task("")
+def _figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:#.4g}"
 
-    def __enter__(self) -> "ProgressDisplay":
-        self._progress.start()
-        return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+class Display:
+    def __init__(self, bar: progress.Progress, curves: Any) -> None:
+        self._bar, self._task, self._curves = bar, bar.add_task("", note=""), curves
+        self._has_heading = False
+        self._losses: list[float] = []
+
+    def start(
+        self, title: str, total: int | None = None, done: int = 0, unit: str = "rows"
     ) -> None:
-        if console.is_terminal:
-            self._progress.stop()
+        self._title, self._unit, self._first, self._done = title, unit, done, done
+        self._started = self._said = time.perf_counter()
+        self._bar.remove_task(self._task)
+        self._task = self._bar.add_task(title, total=total, completed=done, note="")
 
-    def start_epoch(self, epoch: int, samples: int) -> None:
-        self._progress.reset(self._task, total=samples, description=f"epoch {epoch}")
+    def advance(self, count: int, note: str = "") -> None:
+        self._done += count
+        now = time.perf_counter()
+        rate = (self._done - self._first) / (now - self._started)
+        note = f"{self._done:,} {self._unit}  {rate:,.0f}/s  {note}"
+        self._bar.update(self._task, completed=self._done, note=note)
+        if not _console.is_terminal and now - self._said > _SECONDS_BETWEEN_LINES:
+            self._said = now
+            say(f"{self._title}: {note}")
 
-    def advance(self, samples: int) -> None:
-        self._progress.advance(self._task, samples)
+    def step(self, rows: int, loss: float, mean_loss: float, all_rows: int) -> None:
+        self.advance(rows, f"loss {_figure(mean_loss)}")
+        self._losses.append(loss)
+        if len(self._losses) == _STEPS_IN_A_POINT:
+            self._plot({"train/loss": sum(self._losses) / len(self._losses)}, all_rows)
+            self._losses.clear()
 
-    def end_epoch(self, epoch: int, loss: float, valid: Metrics | None) -> None:
-        held_out = f"  held-out {show_metrics(valid)}" if valid else ""
-        console.print(f"epoch {epoch:2}  training loss {loss:.4f}{held_out}")
+    def end_epoch(self, epoch: int, loss: float, valid: Metrics | None, all_rows: int) -> None:
+        figures: Metrics = {"train/epoch_loss": loss}
+        figures |= {f"valid/{name}": value for name, value in (valid or {}).items()}
+        self._plot(figures, all_rows)
+        if not self._has_heading:
+            self._has_heading = True
+            names = ["train loss", *(f"valid {name}" for name in valid or {}), "seconds"]
+            say("epoch" + "".join(f"{name:>15}" for name in names))
+        cells = [*map(_figure, figures.values()), f"{time.perf_counter() - self._started:.1f}"]
+        say(f"{epoch:5}" + "".join(f"{cell:>15}" for cell in cells))
+
+    def _plot(self, figures: Metrics, all_rows: int) -> None:
+        for name, value in figures.items():
+            if self._curves and value is not None:
+                self._curves.add_scalar(name, value, all_rows)
+
+
+@contextlib.contextmanager
+def open_display(log_dir: Path | None = None, with_bar: bool = True) -> Iterator[Display]:
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[note]}"),
+        progress.TimeRemainingColumn(),
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+    )
+    with contextlib.ExitStack() as stack:
+        if with_bar and _console.is_terminal:
+            stack.enter_context(bar)
+        curves = None
+        if log_dir:
+            from tensorboardX import SummaryWriter
+
+            curves = stack.enter_context(SummaryWriter(str(log_dir.absolute()), flush_secs=10))
+        yield Display(bar, curves)

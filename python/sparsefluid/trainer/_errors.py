@@ -1,2 +1,2 @@
-class InputError(Exception):
-    """Something is wrong with the user's file or options. The message is all that they see."""
+class InputError(ValueError):
+    """Something is wrong with a file or an option. The command shows only the message."""

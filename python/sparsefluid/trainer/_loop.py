@@ -1,109 +1,112 @@
-"""Trains a model on a dataset, and measures it on rows that it holds out."""
+"""Trains for epochs, stops early, keeps the best state, and can be resumed at any step."""
 
-import itertools
-import math
 import time
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
 
-import numpy as np
-
-import sparsefluid as fluid
-
-from . import _metrics
-from ._dataset import Dataset, Rows
-from ._errors import InputError
+from ._dataset import Dataset
+from ._display import Display
+from ._folder import Workspace
+from ._learner import Learner
 from ._metrics import Metrics
-from ._model import Settings, factorization_machine
+from ._signals import Stopped
 
 MOST_EPOCHS = 50
-_LEAST_GAIN = 1e-4  # The share by which an epoch must lower the held-out loss to earn another.
 _EPOCHS_WITHOUT_VALIDATION = 10
-_SCORING_BATCH = 1 << 16
+_PATIENCE = 3  # Epochs that may pass without a gain.
+_LEAST_GAIN = 1e-4  # The share of the held-out loss that counts as one.
+_SECONDS_BETWEEN_SAVES = 300
 
 
-class Watcher(Protocol):
-    def start_epoch(self, epoch: int, samples: int) -> None: ...
-    def advance(self, samples: int) -> None: ...
-    def end_epoch(self, epoch: int, loss: float, valid: Metrics | None) -> None: ...
+@dataclass
+class Progress:
+    epoch: int = 1  # The one under way.
+    steps: int = 0  # This and the next two are within it.
+    rows: int = 0
+    loss_sum: float = 0.0
+    all_rows: int = 0
+    seconds: float = 0.0
+    best_epoch: int = 0
+    best_loss: float | None = None
+    best_metrics: Metrics | None = None
+    gained_in: int = 0  # The last epoch with a gain.
 
 
-@dataclass(frozen=True)
-class Report:
-    rows: int
-    keys: int
-    valid: Metrics | None  # None if there are too few rows to hold any out.
-    samples_per_second: float
-
-
+@dataclass
 class Training:
-    def __init__(
-        self, data: Dataset, settings: Settings, place: fluid.CPUPlace | fluid.CUDAPlace
-    ) -> None:
-        self._data, self._batch_size = data, settings.batch_size
-        self._random = np.random.default_rng(settings.seed)
-        self.held_out, self.trained_on = np.split(
-            self._random.permutation(len(data)), [len(data) // 10]
+    learner: Learner
+    data: Dataset
+    epochs: int | None  # None to stop early.
+    workspace: Workspace
+    display: Display
+    job: dict[str, Any]  # What a run must share with this one to resume it.
+    progress: Progress
+
+    def run(self, interruption: Callable[[], Stopped | None]) -> None:
+        """Leaves the learner in its best state."""
+        progress = self.progress
+        while not self._is_done():
+            self._train_epoch(interruption)
+            self._end_epoch()
+        if progress.best_epoch != progress.epoch - 1 or progress.steps > 0:
+            self.learner.load(self.workspace.best)
+
+    def _is_done(self) -> bool:
+        done = self.progress.epoch - 1
+        if self.epochs or self.data.valid.rows == 0:
+            return done >= (self.epochs or _EPOCHS_WITHOUT_VALIDATION)
+        return done >= min(MOST_EPOCHS, self.progress.gained_in + _PATIENCE)
+
+    def _train_epoch(self, interruption: Callable[[], Stopped | None]) -> None:
+        progress, saved_at = self.progress, (stepped_at := time.perf_counter())
+        self.display.start(f"epoch {progress.epoch}", self.data.train.rows, progress.rows)
+        for rows, loss in self.learner.steps(self.data.train, progress.epoch, progress.steps):
+            progress.steps += 1
+            progress.rows += rows
+            progress.all_rows += rows
+            progress.loss_sum += loss * rows
+            progress.seconds += time.perf_counter() - stepped_at
+            self.display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
+            stop, is_due = interruption(), stepped_at - saved_at > _SECONDS_BETWEEN_SAVES
+            if (stop or is_due) and self.workspace.is_lasting:
+                self._save(is_best=False)
+                saved_at = time.perf_counter()
+            if stop:
+                raise stop
+            stepped_at = time.perf_counter()
+
+    def _end_epoch(self) -> None:
+        progress, is_best, metrics = self.progress, True, None
+        if self.data.valid.rows > 0:
+            tally = self.learner.measure(self.data.valid.blocks())
+            metrics, earlier = tally.metrics(), progress.best_loss
+            if earlier is None or tally.loss < earlier * (1 - _LEAST_GAIN):
+                progress.gained_in = progress.epoch
+            if is_best := earlier is None or tally.loss < earlier:
+                progress.best_loss = tally.loss
+        if is_best:
+            progress.best_epoch, progress.best_metrics = progress.epoch, metrics
+        self.display.end_epoch(
+            progress.epoch, progress.loss_sum / progress.rows, metrics, progress.all_rows
+        )
+        progress.epoch, progress.steps, progress.rows, progress.loss_sum = (
+            progress.epoch + 1,
+            0,
+            0,
+            0,
         )
 
-        # A regression's labels are standardized, so that one set of defaults suits any unit.
-        seen = data.labels[self.trained_on]
-        self._center = 0.0 if data.is_binary else float(seen.mean())
-        self._unit = 1.0 if data.is_binary else float(seen.std()) or 1.0
-        self._targets = ((data.labels - self._center) / self._unit).astype(np.float32)
-        base_odds = (seen.sum() + 1) / (len(seen) - seen.sum() + 1) if data.is_binary else 1
-        self._model = factorization_machine(settings, data.is_binary, math.log(base_odds))
+        may_come_back = metrics is not None and not self._is_done()
+        if is_best and (self.workspace.is_lasting or may_come_back):
+            self._save(is_best=True)
+        elif self.workspace.is_lasting and may_come_back:
+            self._save(is_best=False)
 
-        self._scope = fluid.Scope()
-        self._executor = fluid.Executor(place)
-        self._executor.run(self._model.startup, scope=self._scope)
-
-    def run(self, epochs: int | None, watcher: Watcher) -> Report:
-        """Without `epochs`, goes on while the held-out loss falls."""
-        stops_early = epochs is None and len(self.held_out) > 0
-        epochs = epochs or (MOST_EPOCHS if stops_early else _EPOCHS_WITHOUT_VALIDATION)
-        seconds, previous = 0.0, math.inf
-        for epoch in itertools.count(1):
-            watcher.start_epoch(epoch, len(self.trained_on))
-            start = time.perf_counter()
-            loss = self._train_epoch(watcher)
-            seconds += time.perf_counter() - start
-            valid = self._validate() if len(self.held_out) > 0 else None
-            watcher.end_epoch(epoch, loss, valid)
-            held_out_loss = (list(valid.values())[-1] or 0.0) if valid else 0.0
-            if not math.isfinite(loss + held_out_loss):
-                raise InputError(f"training diverged in epoch {epoch}")
-            if epoch == epochs or (stops_early and held_out_loss > previous * (1 - _LEAST_GAIN)):
-                break
-            previous = held_out_loss
-        keys = len(self._scope.var(self._model.table).get_selected_rows().rows())
-        return Report(len(self._data), keys, valid, epoch * len(self.trained_on) / seconds)
-
-    def _train_epoch(self, watcher: Watcher) -> float:
-        total = 0.0
-        for rows in _batches(self._random.permutation(self.trained_on), self._batch_size):
-            feed = {"keys": self._data.bags(rows), "label": self._targets[rows]}
-            [loss] = self._executor.run(
-                self._model.train, feed, [self._model.loss], scope=self._scope
-            )
-            total += loss.item() * len(rows)
-            watcher.advance(len(rows))
-        return float(total / len(self.trained_on) * self._unit**2)
-
-    def _validate(self) -> Metrics:
-        scores = [
-            self._executor.run(
-                self._model.test,
-                {"keys": self._data.bags(rows)},
-                [self._model.score],
-                scope=self._scope,
-            )[0]
-            for rows in _batches(self.held_out, _SCORING_BATCH)
-        ]
-        measure = _metrics.for_two_classes if self._data.is_binary else _metrics.for_regression
-        predictions = np.concatenate(scores, dtype=np.float64).ravel() * self._unit + self._center
-        return measure(predictions, self._data.labels[self.held_out])
-
-
-def _batches(rows: Rows, size: int) -> list[Rows]:
-    return np.split(rows, range(size, len(rows), size))
+    def _save(self, is_best: bool) -> None:
+        state = {
+            "job": self.job,
+            "settings": asdict(self.learner.settings),
+            "progress": asdict(self.progress),
+        }
+        self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)

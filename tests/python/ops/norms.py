@@ -68,6 +68,16 @@ CASES = [
         tolerance=1e-4,
     ),
     OpCase(
+        "sum_and_squares",
+        [
+            *({"X": floats(2, 3, w)} for w in (*WIDTHS, 17)),
+            *({"X": floats(*shape)} for shape in ([0, 3, 2], [2, 0, 2], [2, 3, 0])),
+        ],
+        lambda X: np.stack([X.values.sum(1), (X.values**2).sum(1)], axis=1),
+        wrt=("X",),
+        errors=[({"X": floats(3, 2)}, "must have 3 dimensions")],
+    ),
+    OpCase(
         "squared_l2_norm",
         [
             *({"X": floats(rows, w)} for w in WIDTHS for rows in (0, 3)),

@@ -1,0 +1,208 @@
+"""A training job, from files to a saved model."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _folder, _signals
+from ._columns import Roles, locate, make_recipe, require_same_roles
+from ._dataset import Dataset, choose_edges, read_dataset
+from ._display import Display, open_display, say
+from ._errors import InputError
+from ._folder import Description, Workspace
+from ._learner import Learner, Problem
+from ._loop import MOST_EPOCHS, Progress, Training
+from ._networks import Settings
+from ._recipe import Recipe, Target
+from ._samples import EVERYTHING, labels_of
+from ._search import MOST_TRIALS, search
+from ._serving import place_named
+from ._settings import complete_settings, describe_settings
+from ._sources import Source
+from ._splits import After, SeededTenth, no_rows
+from ._vocabulary import Vocabulary
+
+_LEAST_ROWS_TO_HOLD_OUT = 50
+
+
+@dataclass(frozen=True)
+class Job:
+    sources: Sequence[Source]
+    roles: Roles
+    valid: Sequence[Source] = ()
+    test: Sequence[Source] = ()
+    valid_after: After | None = None
+    is_classification: bool | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # Those that the user chose.
+    epochs: int | None = None
+    device: str = "cpu"
+    out: Path | None = None
+    resume: bool = False
+    overwrite: bool = False
+    init_from: Path | None = None
+    log_dir: Path | None = None
+
+
+def run(job: Job) -> dict[str, Any]:
+    """Returns what --json prints."""
+    place = place_named(job.device)
+    earlier = Description.read(job.init_from) if job.init_from else None
+    recipe = earlier.recipe if earlier else make_recipe(job.sources[0], job.roles)
+    require_same_roles(recipe, job.roles)
+    for source in (*job.valid, *job.test):
+        locate(recipe, source, recipe.with_role(*EVERYTHING))
+
+    with _workspace(job) as workspace, open_display(job.log_dir) as display:
+        vocabulary = Vocabulary(job.init_from and job.init_from / _folder.IDS) if job.out else None
+        data, rows = _read(job, recipe, vocabulary, display)
+        target = _target(job, earlier, data)
+        if not earlier:
+            choose_edges(recipe, data.train)
+        test = read_dataset(recipe, job.test).train if job.test else None
+        for block in test.blocks() if test else ():
+            labels_of(block, recipe, target)  # A wrong class should not turn up after training.
+        settings = complete_settings(
+            job.settings, earlier.settings if earlier else None, data, target
+        )
+        for line in _understood(recipe, target, data):
+            say(line)
+
+        problem = Problem(recipe, target, data.weight / data.train.rows, place)
+        training = _prepare(job, problem, data, settings, workspace, display)
+        learner, progress = training.learner, training.progress
+        say(describe_settings(learner.settings))
+        with _signals.held_back() as interruption:
+            training.run(interruption)
+            if vocabulary:
+                _save(learner, Description(recipe, target, learner.settings), vocabulary, workspace)
+        return {
+            "rows": rows,
+            "keys": len(learner.table),
+            "valid": progress.best_metrics,
+            "test": learner.measure(test.blocks()).metrics() if test else None,
+            "samples_per_second": progress.all_rows / progress.seconds,
+            "settings": asdict(learner.settings) | {"epochs": progress.best_epoch},
+        }
+
+
+@contextlib.contextmanager
+def _workspace(job: Job) -> Iterator[Workspace]:
+    if job.out is None:
+        if job.resume:
+            raise InputError("--resume needs the --out of the run to go on with")
+        with tempfile.TemporaryDirectory(prefix="sparsefluid-") as folder:
+            yield Workspace(Path(folder), is_lasting=False)
+        return
+    workspace = Workspace(job.out, is_lasting=True)
+    workspace.require_free(job.resume, job.overwrite)
+    job.out.mkdir(parents=True, exist_ok=True)
+    try:
+        yield workspace
+    finally:
+        workspace.abandon()
+
+
+def _read(
+    job: Job, recipe: Recipe, vocabulary: Vocabulary | None, display: Display
+) -> tuple[Dataset, int]:
+    """Also counts the rows of the files to train on."""
+    display.start("reading")
+    tenth = SeededTenth(job.settings.get("seed", 0))
+    split = no_rows if job.valid else job.valid_after or tenth
+    data = read_dataset(recipe, job.sources, split, vocabulary, display.advance)
+    rows = data.train.rows + data.valid.rows
+    if job.valid:
+        valid = read_dataset(recipe, job.valid, on_rows=display.advance)
+        data.valid, data.classes = valid.train, data.classes | valid.classes
+    elif job.valid_after and 0 in (data.train.rows, data.valid.rows):
+        raise InputError(f"--valid-after holds out {'no' if data.train.rows else 'every'} row")
+    elif split is tenth and rows < _LEAST_ROWS_TO_HOLD_OUT:
+        data = read_dataset(recipe, job.sources)
+    return data, rows
+
+
+def _target(job: Job, earlier: Description | None, data: Dataset) -> Target:
+    if earlier is None:
+        return data.target(job.is_classification)
+    if job.is_classification not in (None, earlier.target.classes is not None):
+        raise InputError("--task differs from that of the model in --init-from")
+    return earlier.target
+
+
+def _understood(recipe: Recipe, target: Target, data: Dataset) -> Iterator[str]:
+    for role in ("label", "weight", "id", "bag", "number", "split", "ignored"):
+        names = [
+            repr(column.name) + (f" split at {column.separator!r}" if column.separator else "")
+            for column in recipe.with_role(role)
+        ]
+        if names:
+            yield f"{role:9}{', '.join(names)}"
+    if target.classes:
+        negative, positive = target.classes
+        yield f"task     classification, of {positive:g} against {negative:g}"
+    else:
+        yield "task     regression"
+    held_out = (
+        f"{data.valid.rows:,} to validate on" if data.valid.rows else "too few to hold any out"
+    )
+    yield f"rows     {data.train.rows:,} to train on, {held_out}"
+
+
+def _prepare(
+    job: Job,
+    problem: Problem,
+    data: Dataset,
+    settings: Settings,
+    workspace: Workspace,
+    display: Display,
+) -> Training:
+    identity = {
+        "data": [[store.rows, store.checksum] for store in (data.train, data.valid)],
+        "columns": [asdict(column) for column in problem.recipe.features],
+        "task": asdict(problem.target),
+        **asdict(settings),
+    }
+    if resumed := job.resume and workspace.resume():
+        checkpoints, state = resumed
+        if differing := [name for name in identity if identity[name] != state["job"].get(name)]:
+            raise InputError(
+                f"cannot resume: the run in {job.out} differs in {', '.join(differing)}"
+            )
+        learner, progress = Learner(problem, Settings(**state["settings"])), state["progress"]
+        learner.load(checkpoints)
+        workspace.reopen(checkpoints)
+        say(f"resuming after {progress['all_rows']:,} samples")
+        return Training(
+            learner, data, job.epochs, workspace, display, identity, Progress(**progress)
+        )
+
+    workspace.start_afresh()
+    free = {"rate", "l2"} - job.settings.keys()
+    if free and data.valid.rows > 0 and not job.init_from:
+        display.start("searching", MOST_TRIALS, unit="trials")
+
+        def show(tried: Settings, loss: float) -> None:
+            say(f"trial    rate {tried.rate:<8g} L2 {tried.l2:<8g} held-out loss {loss:#.5g}")
+            display.advance(1)
+
+        settings = search(problem, data, settings, free, job.epochs or MOST_EPOCHS, show)
+    learner = Learner(problem, settings)
+    if job.init_from:
+        learner.load(job.init_from / _folder.CHECKPOINTS)
+    return Training(learner, data, job.epochs, workspace, display, identity, Progress())
+
+
+def _save(
+    learner: Learner, description: Description, vocabulary: Vocabulary, workspace: Workspace
+) -> None:
+    learner.save_for_serving(workspace.staging)
+    keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in learner.table.chunks())])
+    keys.sort()
+    vocabulary.save(workspace.staging / _folder.IDS, keys)
+    description.write(workspace.staging)
+    workspace.publish()

@@ -1,0 +1,119 @@
+"""One model in training: its steps, its scores and its checkpoints."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import sparsefluid as fluid
+
+from . import _networks
+from ._ahead import ahead
+from ._errors import InputError
+from ._feeds import Feeds, feed_names
+from ._metrics import Tally
+from ._networks import Settings
+from ._recipe import Recipe, Target
+from ._samples import labels_of, weights_of
+from ._serving import Place, Scorer
+from ._store import Store
+
+_KEYS_AHEAD = 1 << 21
+_HOPELESS_LOSS = 1e3  # A constant's is at most 1.
+
+
+class Diverged(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Problem:
+    recipe: Recipe
+    target: Target
+    mean_weight: float
+    place: Place
+
+
+class Learner:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.settings, self._problem = settings, problem
+        self._network = _networks.build(settings, problem.recipe, problem.target)
+        self._scope, self._executor = fluid.Scope(), fluid.Executor(problem.place)
+        self._executor.run(self._network.startup, scope=self._scope)
+        self._scorer = Scorer(
+            problem.recipe, self._network.test, self._network.score, self._scope, problem.place
+        )
+
+    @property
+    def table(self) -> fluid.core.Table:
+        return self._scorer.table
+
+    def steps(self, samples: Store, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
+        """Trains on each batch of an epoch, and yields its rows and their mean loss."""
+        settings, network = self.settings, self._network
+        rates = {name: np.full(1, getattr(settings, name), np.float32) for name in ("rate", "l2")}
+        depth = _KEYS_AHEAD * samples.rows // (samples.values * settings.batch_size)
+        for feed in ahead(self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)):
+            [loss] = self._executor.run(
+                network.train, feed | rates, [network.loss], scope=self._scope
+            )
+            rows = len(feed["label"])
+            mean = loss.item() * settings.batch_size / rows
+            if not mean < _HOPELESS_LOSS * max(1.0, self._squares(feed)):
+                raise Diverged(f"the loss diverged in epoch {epoch}; try a lower --rate")
+            yield rows, mean * self._problem.target.deviation**2
+
+    def measure(self, blocks: Iterable[pa.Table]) -> Tally:
+        recipe, target = self._problem.recipe, self._problem.target
+        tally = Tally(target.classes is not None)
+        for block in ahead(blocks):
+            scores = self._scorer.scores(block)
+            tally.add(scores, labels_of(block, recipe, target), weights_of(block, recipe))
+        if not math.isfinite(tally.loss):
+            raise Diverged("the loss diverged; try a lower --rate")
+        return tally
+
+    def save(self, folder: Path, extra: Any) -> None:
+        with fluid.scope_guard(self._scope):
+            fluid.io.save_checkpoint(
+                self._executor, folder, self._network.train, keep=1, extra=extra
+            )
+
+    def load(self, folder: Path) -> None:
+        with fluid.scope_guard(self._scope):
+            fluid.io.load_checkpoint(self._executor, folder, self._network.train)
+
+    def save_for_serving(self, folder: Path) -> None:
+        with fluid.scope_guard(self._scope):
+            fluid.io.save_inference_model(
+                folder,
+                feed_names(self._problem.recipe),
+                [self._network.score],
+                self._executor,
+                self._network.test,
+            )
+
+    def _squares(self, feed: dict[str, Any]) -> float:
+        """What outlying labels and weights alone can add to a batch's mean loss."""
+        total = np.sum(feed["share"] * (1 + np.square(feed["label"])))
+        return float(total) * self.settings.batch_size / len(feed["label"])
+
+    def _feeds(self, samples: Store, epoch: int, skipped: int) -> Iterator[dict[str, Any]]:
+        recipe, target, size = self._problem.recipe, self._problem.target, self.settings.batch_size
+        random = np.random.default_rng([self.settings.seed, epoch])
+        for window, batches in samples.windows(size, random):
+            batches, skipped = batches[skipped:], max(0, skipped - len(batches))
+            feeds = Feeds(recipe, window)
+            labels = labels_of(window, recipe, target)
+            labels = labels if target.classes else (labels - target.mean) / target.deviation
+            shares = weights_of(window, recipe) / (self._problem.mean_weight * size)
+            for rows in batches:
+                yield {
+                    **feeds.of(rows),
+                    "label": labels[rows].astype(np.float32),
+                    "share": shares[rows].astype(np.float32),
+                }

@@ -1,0 +1,154 @@
+"""The models, as programs. Each id has one row: its weight, and then its vector."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import sparsefluid as fluid
+from sparsefluid import layers, optimizer
+from sparsefluid.initializer import Constant
+
+from ._feeds import feed_names
+from ._recipe import Recipe, Target
+
+PREFIX = "weights."  # Of every variable that a saved model has a file for.
+TABLE = f"{PREFIX}ids"
+
+# Dense layers always use Adam. Its rate follows the table's, so that one search suits both.
+_DENSE_SHARES = {
+    "adagrad": 0.005,
+    "rowwise-adagrad": 0.005,
+    "adam": 0.25,
+    "ftrl": 0.02,
+    "sgd": 0.001,
+}
+_LEAST_ROOT = 1e-10
+_CROSS_LAYERS, _CROSS_RANK = 2, 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    width: int
+    hidden: list[int]
+    optimizer: str
+    rate: float
+    l2: float  # The factor on the squares of each sample's rows.
+    initial_squares: float  # Where Adagrad's sums of squared gradients start.
+    batch_size: int
+    seed: int
+    min_count: int | None
+    max_keys: int | None
+
+
+@dataclass(frozen=True)
+class Network:
+    """It is fed what `Feeds` gives.
+
+    To train, also `label` in standard units, `share`, each sample's share of the loss, `rate` and
+    `l2`. Those two are feeds so that a checkpoint does not fix them.
+    """
+
+    startup: fluid.Program
+    train: fluid.Program
+    test: fluid.Program
+    score: fluid.Variable  # A chance, or a number in the label's units.
+    loss: fluid.Variable  # Without the penalty.
+
+
+def build(settings: Settings, recipe: Recipe, target: Target) -> Network:
+    train, startup = fluid.Program(), fluid.Program()
+    train.random_seed = settings.seed
+    with fluid.program_guard(train, startup), fluid.unique_name.guard():
+        output, squares = _forward(settings, recipe, target)
+        wide = layers.cast(output, "float64")
+        score = layers.sigmoid(wide) if target.classes else wide * target.deviation + target.mean
+        test = train.clone(for_test=True)
+
+        label, share = layers.data("label", [1]), layers.data("share", [1])
+        cost = (
+            layers.sigmoid_cross_entropy_with_logits if target.classes else layers.square_error_cost
+        )
+        loss = layers.reduce_sum(cost(output, label) * share)
+        objective = loss + layers.reduce_sum(squares * share) * fluid.data("l2", [1])
+        sparse, rate = [TABLE, f"{PREFIX}bias"], fluid.data("rate", [1])
+        _optimizer(settings, rate).minimize(objective, parameter_list=sparse)
+        if len(train.global_block().all_parameters()) > len(sparse):
+            dense_rate = rate * _DENSE_SHARES[settings.optimizer]
+            optimizer.Adam(dense_rate).minimize(objective, no_grad_set=sparse)
+    return Network(startup, train, test, score, loss)
+
+
+def _optimizer(settings: Settings, rate: fluid.Variable) -> Any:
+    adagrads = {"adagrad": optimizer.Adagrad, "rowwise-adagrad": optimizer.RowwiseAdagrad}
+    if settings.optimizer in adagrads:
+        return adagrads[settings.optimizer](rate, _LEAST_ROOT, settings.initial_squares)
+    others: dict[str, Any] = {"adam": optimizer.Adam, "ftrl": optimizer.Ftrl, "sgd": optimizer.SGD}
+    return others[settings.optimizer](rate)
+
+
+def _forward(
+    settings: Settings, recipe: Recipe, target: Target
+) -> tuple[fluid.Variable, fluid.Variable]:
+    """Each sample's output, and the sum of the squares of its rows."""
+    width = 1 if settings.model == "lr" else 1 + settings.width
+
+    def field(name: str) -> fluid.Variable:
+        count, is_bag = (len(recipe.singles), False) if name == "keys" else (1, True)
+        rows = layers.sparse_embedding(
+            layers.data(name, [count], dtype="int64", lod_level=int(is_bag)),
+            width,
+            param_attr=TABLE,
+            padding_idx=fluid.features.MISSING,
+            min_count=settings.min_count,
+            max_keys=settings.max_keys,
+        )
+        return layers.reshape(
+            layers.sequence_pool(rows, "sqrt") if is_bag else rows, [-1, count, width]
+        )
+
+    parts = list(map(field, feed_names(recipe)))
+    fields = layers.concat(parts, axis=1) if len(parts) > 1 else parts[0]
+    sums, squares = layers.sum_and_squares(fields)
+
+    terms = [layers.slice(sums, [1], [0], [1])]
+    if settings.model in ("fm", "deepfm"):
+        # The sum over all pairs is half of: the square of the sum, less the sum of the squares.
+        pairs = layers.slice(layers.square(sums) - squares, [1], [1], [width])
+        terms.append(_sum_of_each_row(pairs) * 0.5)
+    if settings.model in ("deepfm", "dcn"):
+        flat = layers.reshape(fields, [-1, len(recipe.features) * width])
+        terms.append(_dense("deep.out", _hidden_layers(flat, settings.hidden), 1, bias=False))
+    if settings.model == "dcn":
+        terms.append(_dense("cross.out", _cross_layers(flat), 1, bias=False))
+
+    chance = min(max(target.mean, 1e-6), 1 - 1e-6)
+    start = Constant(math.log(chance / (1 - chance)) if target.classes else 0)
+    bias = layers.create_parameter([1], "float32", f"{PREFIX}bias", None, True, start)
+    return layers.sum(terms) + bias, _sum_of_each_row(squares)
+
+
+def _hidden_layers(x: fluid.Variable, sizes: list[int]) -> fluid.Variable:
+    for i, size in enumerate(sizes):
+        x = _dense(f"deep.{i}", x, size, "relu")
+    return x
+
+
+def _cross_layers(first: fluid.Variable) -> fluid.Variable:
+    """Those of DCN V2, with matrices of low rank."""
+    x = first
+    for i in range(_CROSS_LAYERS):
+        narrow = _dense(f"cross.{i}.down", x, _CROSS_RANK, bias=False)
+        x = first * _dense(f"cross.{i}.up", narrow, first.shape[1]) + x
+    return x
+
+
+def _dense(
+    name: str, x: fluid.Variable, size: int, act: str | None = None, bias: bool = True
+) -> fluid.Variable:
+    weights, biases = f"{PREFIX}{name}.w", f"{PREFIX}{name}.b"
+    return layers.fc(x, size, param_attr=weights, bias_attr=biases if bias else False, act=act)
+
+
+def _sum_of_each_row(x: fluid.Variable) -> fluid.Variable:
+    return layers.reduce_sum(x, 1, keep_dim=True)

@@ -1,0 +1,97 @@
+"""Writes a score for each row of some files."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from ._cells import as_text
+from ._columns import find_columns
+from ._display import Display, say
+from ._errors import InputError
+from ._outputs import new_files
+from ._recipe import Column, Recipe
+from ._samples import FEATURES, read_samples
+from ._serving import Scorer
+from ._sources import Source
+
+_FORMULA = r"^\s*[-+=@]"
+_NUMBER = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*$"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+
+
+def scored(
+    recipe: Recipe, scorer: Scorer, sources: Sequence[Source], keep: Sequence[str], display: Display
+) -> Iterator[pa.Table]:
+    """The kept columns as they were read, and then the score."""
+    positions = {id(source): find_columns(source.names, keep) for source in sources}
+    names, score = [sources[0].names[at] for at in positions[id(sources[0])]], "score"
+    while score in map(str.casefold, names):
+        score = f"predicted_{score}"
+    display.start("predicting")
+    is_empty = True
+    for source, chunk, samples in read_samples(recipe, sources, FEATURES):
+        kept = [chunk.columns[at] for at in positions[id(source)]]
+        yield pa.table([*kept, scorer.scores(samples)], [*names, score])
+        display.advance(len(samples))
+        is_empty = False
+    if is_empty:
+        raise InputError(f"{sources[0].title} has no rows of data")
+
+
+def write(tables: Iterator[pa.Table], out: Path | None, overwrite: bool, verbatim: bool) -> int:
+    """Parquet or CSV by the name of `out`, or CSV to standard output. Returns how many rows."""
+    is_parquet = out is not None and out.suffix.lower() in (".parquet", ".pq")
+    if not is_parquet:
+        tables = _for_csv(tables, verbatim, to_terminal=out is None and sys.stdout.isatty())
+    rows, writer = 0, None
+    with contextlib.ExitStack() as stack:
+        sink = sys.stdout.buffer
+        if out:
+            staging = stack.enter_context(new_files(out, out.parent, overwrite))
+            sink = stack.enter_context(pa.output_stream(staging / out.name))
+        for table in tables:
+            if writer is None:
+                open_writer, schema = (
+                    pq.ParquetWriter if is_parquet else pa.csv.CSVWriter,
+                    table.schema,
+                )
+                writer = stack.enter_context(open_writer(sink, schema))
+            if table.schema != schema:
+                raise InputError("the files differ in the types of the columns to --keep")
+            writer.write_table(table)
+            rows += len(table)
+    return rows
+
+
+def _for_csv(tables: Iterator[pa.Table], verbatim: bool, to_terminal: bool) -> Iterator[pa.Table]:
+    marked = 0
+
+    def harmless(text: pa.Array) -> pa.Array:
+        nonlocal marked
+        if verbatim:
+            return text
+        if to_terminal:
+            text = pc.replace_substring_regex(text, _CONTROL, "\ufffd")
+        is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
+        marked += pc.sum(is_formula, min_count=0).as_py()
+        return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+    for table in tables:
+        *kept, scores = table.columns
+        texts = [
+            harmless(
+                as_text(cells.combine_chunks(), Column(name, "", "bag", "|")).cast(pa.string())
+            )
+            for name, cells in zip(table.column_names, kept, strict=False)
+        ]
+        yield pa.table([*texts, scores], harmless(pa.array(table.column_names)).to_pylist())
+    if marked:
+        say(
+            "cells that a spreadsheet would run as formulas now start with '; --verbatim stops that"
+        )

@@ -1,0 +1,58 @@
+"""Fills in the settings that the user left open."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+from ._dataset import Dataset
+from ._errors import InputError
+from ._networks import Settings
+from ._recipe import Target
+
+_FIXED_BY_A_MODEL = ("model", "width", "hidden", "optimizer")
+_RATES = {"adam": 0.004, "ftrl": 0.05, "sgd": 1.0}
+_ROWS_FOR_FULL_CAUTION = 10_000
+_LEAST_STEPS_IN_AN_EPOCH = 50
+
+
+def complete_settings(
+    chosen: dict[str, Any], earlier: Settings | None, data: Dataset, target: Target
+) -> Settings:
+    """From an `earlier` model if there is one. The rate and penalty are where a search starts."""
+    if earlier:
+        for name, value in asdict(earlier).items():
+            if name in _FIXED_BY_A_MODEL and chosen.get(name, value) != value:
+                raise InputError(f"--{name} cannot change from {value}, which --init-from has")
+        return replace(earlier, **chosen)
+
+    power = int(math.log2(max(1, data.train.rows // _LEAST_STEPS_IN_AN_EPOCH)))
+    batch_size = chosen.get("batch_size", min(max(1 << power, 16), 1024))
+    # Plain Adagrad moves a new row by the whole rate, on the evidence of one sample. Starting as if
+    # it had been seen before keeps rare ids near zero. The log loss has the gentler gradients.
+    rate, l2, squares = (0.25, 0.005, 64.0) if target.classes else (0.1, 0.1, 8.0)
+    defaults = Settings(
+        model="fm",
+        width=16,
+        hidden=[128, 64],
+        optimizer="adagrad",
+        rate=_RATES.get(chosen.get("optimizer", ""), rate),
+        l2=l2,
+        initial_squares=squares * min(1, data.train.rows / _ROWS_FOR_FULL_CAUTION) / batch_size**2,
+        batch_size=batch_size,
+        seed=0,
+        min_count=None,
+        max_keys=None,
+    )
+    return replace(defaults, **chosen)
+
+
+def describe_settings(settings: Settings) -> str:
+    parts = [
+        settings.model,
+        settings.model != "lr" and f"width {settings.width}",
+        settings.model in ("deepfm", "dcn") and f"hidden {settings.hidden}",
+        f"{settings.optimizer} at rate {settings.rate:g}",
+        f"L2 {settings.l2:g}",
+        f"batches of {settings.batch_size:,}",
+    ]
+    return f"model    {', '.join(part for part in parts if part)}"

@@ -1,0 +1,78 @@
+"""Remembers the text behind each key, so that vectors can be exported beside their ids."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparsefluid import features
+
+from ._cells import as_text
+from ._recipe import Column
+from ._samples import Integers, bags_of
+
+_SCHEMA = pa.schema({"namespace": pa.string(), "key": pa.int64(), "id": pa.large_string()})
+_RECENT = 1 << 22
+_ROWS_IN_A_GROUP = 1 << 18
+
+
+class Vocabulary:
+    """Ids go to a temporary file. A cache of recent keys keeps most repeats out of it."""
+
+    def __init__(self, earlier: Path | None) -> None:
+        self._recent = np.arange(1, _RECENT + 1)  # No slot starts with a key that belongs in it.
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._writer = pa.ipc.new_stream(self._file, _SCHEMA)
+        for batch in pq.ParquetFile(earlier).iter_batches() if earlier else ():
+            self._writer.write(batch)
+
+    def add(self, column: Column, cells: pa.Array, samples: pa.Table) -> None:
+        if column.separator is None:
+            keys = samples[column.namespace].to_numpy()
+            rows = self._fresh(keys)
+            keys, ids = keys[rows], features.id_texts(as_text(cells.take(rows), column))
+        else:
+            keys, _ = bags_of(samples, column)
+            at = self._fresh(keys)
+            keys, ids = (
+                keys[at],
+                features.id_texts(as_text(cells, column), column.separator).take(at),
+            )
+        if len(keys) > 0:
+            self._writer.write(
+                pa.record_batch([pa.repeat(column.namespace, len(keys)), keys, ids], _SCHEMA)
+            )
+
+    def save(self, path: Path, sorted_keys: Integers) -> None:
+        """Writes the ids of those keys, each once."""
+        self._writer.close()
+        self._file.seek(0)
+        is_wanted = np.ones(len(sorted_keys), bool)
+
+        with pq.ParquetWriter(path, _SCHEMA, use_dictionary=["namespace"]) as writer:
+            for group in self._groups() if len(sorted_keys) else ():
+                keys, first = np.unique(group["key"].to_numpy(), return_index=True)
+                at = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)
+                is_kept = (sorted_keys[at] == keys) & is_wanted[at]
+                is_wanted[at[is_kept]] = False
+                writer.write_table(group.take(np.sort(first[is_kept])))
+
+    def _fresh(self, keys: Integers) -> Integers:
+        """Where the keys first stand that were not seen recently."""
+        at = np.flatnonzero(self._recent.take(keys & (_RECENT - 1)) != keys)
+        at = at[keys[at] != features.MISSING]
+        distinct, first = np.unique(keys[at], return_index=True)
+        self._recent[distinct & (_RECENT - 1)] = distinct
+        return np.asarray(at[first])
+
+    def _groups(self) -> Iterator[pa.Table]:
+        group, rows = [], 0
+        for batch in pa.ipc.open_stream(self._file):
+            group.append(batch)
+            if (rows := rows + len(batch)) >= _ROWS_IN_A_GROUP:
+                yield pa.Table.from_batches(group)
+                group, rows = [], 0
+        yield pa.Table.from_batches(group, _SCHEMA)

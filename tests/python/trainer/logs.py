@@ -1,0 +1,46 @@
+"""Made-up logs, and what the tests of the trainer share."""
+
+from pathlib import Path
+
+import numpy as np
+
+import sparsefluid as fluid
+
+QUICK = ("--epochs=2", "--rate=0.1", "--l2=0.01")
+
+
+def write(content, name="data.csv"):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def clicks(rows=600, seed=0):
+    """Only the pair of ids tells the label, so only the vectors can learn it."""
+    users, items = np.random.default_rng(seed).integers(0, 6, (2, rows))
+    lines = [f"{u},i{i},{(u + i) % 2}" for u, i in zip(users, items, strict=True)]
+    return "\n".join(["user,item,label", *lines, ""])
+
+
+SHOP = ("--label=bought", "--numeric=price", "--bags=tags:|", "--weight=count", "--ignore=day")
+
+
+def shop(rows=800, seed=0, users=40):
+    """Has a column of each role, and noisy labels."""
+    random, lines = np.random.default_rng(seed), ["day,user,tags,price,count,bought"]
+    for row in range(rows):
+        user, tags = random.integers(users), random.choice(list("abcde"), random.integers(3))
+        price = round(random.uniform(1, 9), 2)
+        bought = user % 2 + ("a" in tags) - price / 4 + random.normal(0, 0.5) > -0.5
+        cells = row * 10 // rows, user if row % 17 else "", "|".join(tags), price if row % 9 else ""
+        lines.append(",".join(map(str, [*cells, 1 + row % 3, int(bought)])))
+    return "\n".join([*lines, ""])
+
+
+def weights_in(folder):
+    """Rows go by key, since a load may leave them in another order."""
+    scope = fluid.Scope()
+    with fluid.scope_guard(scope):
+        fluid.io.load_inference_model(folder, fluid.Executor(fluid.CPUPlace()))
+    table = scope.var("weights.ids").get_selected_rows()
+    dense = {path.name: path.read_bytes() for path in Path(folder).glob("weights.*")}
+    return dense | {"weights.ids": (keys := sorted(table), table.lookup(keys).tobytes())}

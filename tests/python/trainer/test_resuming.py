@@ -1,0 +1,125 @@
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .logs import QUICK, SHOP, clicks, shop, weights_in, write
+
+JOB = ("train", "data.csv", *SHOP, "--model=deepfm", "--hidden=8", "--rate=0.05", "--l2=0.001")
+
+
+@pytest.fixture
+def alone(report):
+    write(shop(users=200))
+    return report(*JOB, "--out=alone")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_first(command, report, monkeypatch, alone, number):
+    from sparsefluid.trainer._display import Display
+
+    steps = itertools.count(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Display, "step", lambda *_: next(steps) % 50 or signal.raise_signal(number))
+        for stop in (1, 2):
+            status, _, messages = command(*JOB, "--out=stopped", "--resume")
+            assert (status, "go on with --resume" in messages) == (128 + number, True)
+            assert ("resuming after 800 samples" in messages) == (stop == 2)
+    assert report(*JOB, "--out=stopped", "--resume") == alone
+    assert weights_in("stopped") == weights_in("alone")
+
+
+def test_a_killed_run_ends_as_one_left_alone(report, refusal, alone):
+    command = [sys.executable, "-m", "sparsefluid", *JOB, "--out=killed"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.split()[0] == "2")
+        process.kill()
+    assert "train --resume" in refusal("predict", "killed", "data.csv")
+    assert report(*JOB, "--out=killed", "--resume") == alone
+    assert weights_in("killed") == weights_in("alone")
+
+
+def test_a_run_that_dies_at_any_rename_can_be_resumed(command, report, monkeypatch):
+    class Death(BaseException):
+        pass
+
+    def dying(rename, left):
+        def patched(*arguments, **keywords):
+            if next(left) <= 0:
+                raise Death
+            return rename(*arguments, **keywords)
+
+        return patched
+
+    job = ("train", write(shop(200)), *SHOP, *QUICK)
+    alone = report(*job, "--out=alone")
+    for lives in itertools.count():
+        with monkeypatch.context() as patch:
+            left = itertools.count(lives, -1)
+            for name in ("rename", "replace"):
+                patch.setattr(Path, name, dying(getattr(Path, name), left))
+            patch.setattr("sparsefluid.trainer._folder.Workspace.abandon", lambda _: None)
+            try:
+                command(*job, f"--out={lives}")
+                break
+            except Death:
+                pass
+        assert report(*job, f"--out={lives}", "--resume") == alone
+        assert weights_in(str(lives)) == weights_in("alone")
+    assert lives >= 7
+
+
+def test_a_finished_run_can_go_on(report):
+    job = ("train", write(clicks()), "--label=label", "--rate=0.05", "--l2=0")
+    short = report(*job, "--epochs=2", "--out=model")
+    assert report(*job, "--epochs=2", "--out=model", "--resume") == short
+    assert report(*job, "--epochs=4", "--out=model", "--resume") == report(*job, "--epochs=4")
+
+
+def test_another_job_is_not_resumed(refusal, alone):
+    assert "differs in width" in refusal(*JOB, "--out=alone", "--resume", "--width=4")
+    write(shop(users=200).replace("|a,", "|b,", 3))
+    assert "differs in data" in refusal(*JOB, "--out=alone", "--resume")
+    assert weights_in("alone")
+
+
+def test_a_folder_is_overwritten_only_when_asked_and_only_on_success(refusal, report, alone):
+    before = weights_in("alone")
+    write("mine", "alone/notes.txt")
+    assert "--overwrite" in refusal(*JOB, "--out=alone")
+    assert "diverged" in refusal(*JOB, "--out=alone", "--overwrite", "--rate=1e9")
+    assert weights_in("alone") == before
+    report(*JOB, "--out=alone", "--overwrite", "--model=lr")
+    assert sorted(os.listdir("alone")) == [
+        *("__model__", "checkpoints", "ids.parquet", "notes.txt", "recipe.json"),
+        *("weights.bias", "weights.ids"),
+    ]
+    assert "not a folder" in refusal(*JOB, "--out=data.csv", "--overwrite")
+
+
+def test_yesterdays_model_grows_on_todays_file(report, refusal):
+    import pyarrow.parquet as pq
+
+    report("train", write(clicks(1500)), "--label=label", "--rate=0.1", "--l2=0", "--out=model")
+    recipe = json.loads(Path("model/recipe.json").read_text())
+    today = (
+        "train",
+        write("label,item,user\n1,i0,new\n1,i1,new\n", "today.csv"),
+        "--init-from=model",
+    )
+    assert "--width cannot change from 16" in refusal(*today, "--width=8")
+    assert "another role for 'user'" in refusal(*today, "--numeric=user")
+
+    assert report(*today, "--out=model", "--overwrite")["keys"] == 13
+    assert json.loads(Path("model/recipe.json").read_text()) == recipe
+    assert report("evaluate", "model", "data.csv")["auc"] == 1
+    report("export", "model")
+    assert sorted(pq.read_table("model/vectors/user.parquet")["id"].to_pylist()) == [
+        *"012345",
+        "new",
+    ]
