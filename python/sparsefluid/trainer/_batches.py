@@ -1,5 +1,6 @@
 """The trainer's reader, for a program of the user's own."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -29,6 +30,7 @@ def batches(
     sep: str | None = None,
     encoding: str = "utf-8",
     header: bool | None = None,
+    quotes: bool = True,
     batch_size: int = 1024,
     epochs: int = 1,
     shuffle: bool = True,
@@ -51,7 +53,10 @@ def batches(
         None if weight is None else str(weight),
         _texts(ignore),
     )
-    sources = open_files(files, TextOptions(sep, encoding, header, roles.label))
+    sources = open_files(files, TextOptions(sep, encoding, header, quotes, roles.label, roles.bags))
+    named = "".join([*roles.ids, *roles.numeric, *roles.ignore, *map(str, bags or ())])
+    if label is None and header is None and sources[0].sep and re.fullmatch(r"[-,\d\s]+", named):
+        raise InputError("with no label and columns by number, pass header=True or header=False")
     recipe = make_recipe(sources[0], roles)
     columns = recipe.with_role(*EVERYTHING)
     if len({column.name for column in columns}) < len(columns):
@@ -65,7 +70,7 @@ def batches(
             numbers = {}
             for column in recipe.with_role("number", "label", "weight"):
                 values = np.nan_to_num(numbers_of(window, column), nan=missing)
-                is_signs = column.role == "label" and data.classes == {-1, 1}
+                is_signs = column.role == "label" and data.classes == [-1, 1]
                 numbers[column.name] = (values > 0 if is_signs else values).astype(np.float32)
             for rows in batches:
                 feed: dict[str, Any] = {name: v[rows, None] for name, v in numbers.items()}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,16 +12,15 @@ import typer
 
 import sparsefluid as fluid
 
-from . import _evaluate, _export, _job, _predict, _report
+from . import _evaluate, _export, _job, _predict, _report, _signals
 from . import _options as option
 from ._columns import Roles
 from ._delimited import TextOptions
 from ._display import open_display, printable, say, show_metrics
-from ._errors import InputError
+from ._errors import InputError, InputWarning
 from ._folder import Description
 from ._serving import open_model
-from ._signals import Stopped
-from ._sources import from_table, open_files
+from ._sources import describe_files, from_table, open_files
 from ._splits import After
 
 app = typer.Typer(
@@ -44,6 +44,7 @@ def train(
     sep: option.Sep = None,
     encoding: option.Encoding = "utf-8",
     header: option.Header = None,
+    quotes: option.Quotes = True,
     valid: option.Valid = None,
     valid_after: option.ValidAfter = None,
     test: option.Test = None,
@@ -81,7 +82,7 @@ def train(
         **{"min_count": min_count, "max_keys": max_keys},
     }
     trained_on = Description.read(init_from).recipe if init_from else None
-    text = TextOptions(sep, encoding, header, label, trained_on)
+    text = TextOptions(sep, encoding, header, quotes, label, bags or (), trained_on)
     after = After(valid_after) if valid_after else None
     job = _job.Job(
         open_files(files, text),
@@ -142,12 +143,14 @@ def evaluate(
     sep: option.Sep = None,
     encoding: option.Encoding = "utf-8",
     header: option.Header = None,
+    quotes: option.Quotes = True,
     device: option.Device = "cpu",
     as_json: option.Json = False,
 ) -> None:
     """Measure a model on FILES."""
     model, scorer = open_model(folder, device)
-    sources = open_files(files, TextOptions(sep, encoding, header, trained_on=model.recipe))
+    sources = open_files(files, TextOptions(sep, encoding, header, quotes, trained_on=model.recipe))
+    say(describe_files("file", sources))
     with open_display() as display:
         report = _evaluate.evaluate(model, scorer, sources, group, display)
     figures = {name: v for name, v in report.items() if not name.startswith(("rows", "unseen"))}
@@ -174,6 +177,7 @@ def predict(
     sep: option.Sep = None,
     encoding: option.Encoding = "utf-8",
     header: option.Header = None,
+    quotes: option.Quotes = True,
     device: option.Device = "cpu",
     as_json: option.Json = False,
 ) -> None:
@@ -181,7 +185,8 @@ def predict(
     if as_json and out is None:
         raise InputError("--json needs --out, since the scores would go to standard output too")
     model, scorer = open_model(folder, device)
-    sources = open_files(files, TextOptions(sep, encoding, header, trained_on=model.recipe))
+    sources = open_files(files, TextOptions(sep, encoding, header, quotes, trained_on=model.recipe))
+    say(describe_files("file", sources))
     with open_display(with_bar=out is not None) as display:
         tables = _predict.scored(model.recipe, scorer, sources, keep or (), display)
         rows = _predict.write(tables, out, overwrite, verbatim)
@@ -192,13 +197,13 @@ def predict(
 @app.command()
 def export(
     folder: option.Folder,
-    out: option.VectorsOut = None,
+    out: option.VectorsOut = Path("vectors"),
     overwrite: option.Overwrite = False,
     as_json: option.Json = False,
 ) -> None:
     """Write each column's ids, weights and vectors to a Parquet file."""
     model, scorer = open_model(folder, "cpu")
-    files = _export.export(model, scorer.table, folder, out or folder / "vectors", overwrite)
+    files = _export.export(model, scorer.table, folder, out, overwrite)
     _show(
         {"files": files}, [f"{file['rows']:>13,} ids in {file['file']}" for file in files], as_json
     )
@@ -238,11 +243,7 @@ def info(as_json: option.Json = False) -> None:
 
 
 def _train(job: _job.Job, as_json: bool) -> None:
-    try:
-        report = _job.run(job)
-    except Stopped as stop:
-        say(f"{stop}; {'go on with --resume' if job.out else 'without --out, nothing is saved'}")
-        raise typer.Exit(stop.status) from None
+    report = _job.run(job)
     lines = [
         f"{report['rows']:,} rows, {report['keys']:,} keys, "
         f"{report['samples_per_second']:,.0f} samples/s; kept epoch {report['settings']['epochs']}",
@@ -258,7 +259,13 @@ def _show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:
 
 def main() -> None:
     try:
-        app(prog_name="sparsefluid")
+        with _signals.raised(), warnings.catch_warnings():
+            warnings.simplefilter("always", InputWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            app(prog_name="sparsefluid")
+    except _signals.Stopped as stop:
+        say(f"{stop}; {'go on with --resume' if stop.is_saved else 'nothing was saved'}")
+        sys.exit(stop.status)
     except (InputError, fluid.Error, OSError, MemoryError, pa.ArrowException) as error:
         say(f"error: {str(error) or 'out of memory'}")
         sys.exit(1)

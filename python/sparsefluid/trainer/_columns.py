@@ -49,12 +49,16 @@ def require_same_roles(recipe: Recipe, roles: Roles) -> None:
 
 
 def locate(recipe: Recipe, source: Source, wanted: Sequence[Column]) -> dict[str, int]:
-    """Where each is, by namespace. Without names, the order must be the same, label or no label."""
+    """Where each is, by namespace. Without names, the order must be the same."""
     if recipe.has_names and source.has_names:
         spaces = namespaces(source.names)
     else:
         unlabelled = [column for column in recipe.columns if column.role != "label"]
-        fitting = [c for c in (recipe.columns, unlabelled) if len(c) == len(source.names)]
+        fitting = [
+            c
+            for c in (recipe.columns, unlabelled, recipe.with_role("id", "bag", "number"))
+            if len(c) == len(source.names)
+        ]
         if not fitting:
             raise InputError(
                 f"{source.title} has {len(source.names)} columns, not {len(recipe.columns)}"

@@ -29,7 +29,10 @@ def in_one_line(error: Exception) -> str:
     """DuckDB's account of a bad line, without its advice on options that this command lacks."""
     message = str(error)
     if "not utf-8 encoded" in message.lower() or "invalid unicode" in message.lower():
-        return "it is not UTF-8; name its encoding, as in --encoding latin-1 or --encoding utf-16"
+        return (
+            "it is not UTF-8; name its encoding, as in --encoding latin-1, "
+            "or if it is compressed, end its name in .gz or .zst"
+        )
     account = re.split(r"Possible (?:fixes|Solution)|\n\s*file = ", message)[0]
     account = re.sub(r"^.*?Error: (CSV Error on Line: )?", lambda m: "line " * bool(m[1]), account)
     lines = [line.strip()[:200] for line in account.splitlines() if line.strip()]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ._columns import locate
 from ._errors import InputError
+from ._numbers import Numbers
 from ._recipe import Recipe, Target
 from ._samples import numbers_of, read_samples, weights_of
 from ._sources import Source
@@ -21,17 +22,31 @@ _MOST_BUCKETS = 64
 class Dataset:
     def __init__(self, recipe: Recipe) -> None:
         self.train, self.valid = Store(self._measure_labels), Store()
-        self.classes: set[float] = set()  # The label's values, or a few of them.
+        self.train_classes: set[float] = set()  # The label's values, or the lowest three.
+        self.valid_classes: set[float] = set()
         self.weight = self._mean = self._squares = 0.0  # Over the rows that train.
         self._recipe = recipe
 
+    @property
+    def classes(self) -> list[float]:
+        return sorted(self.train_classes | self.valid_classes)[:3]
+
+    def some_labels(self) -> str:
+        return ", ".join(f"{value:g}" for value in self.classes)
+
+    def splits_the_classes(self) -> bool:
+        """Whether one of two is so rare that training or validation has none of it."""
+        return len(self.classes) == 2 and self.train_classes != self.valid_classes
+
     def target(self, is_classification: bool | None) -> Target:
-        name, classes = self._recipe.with_role("label")[0].name, sorted(self.classes)
-        if len(classes) == 1:
-            raise InputError(f"the label {name!r} is {classes[0]:g} in every row: it has one class")
+        name, classes = self._recipe.with_role("label")[0].name, self.classes
+        if len(self.train_classes) == 1:
+            [only], rows = self.train_classes, "row" if len(classes) == 1 else "row to train on"
+            raise InputError(f"the label {name!r} is {only:g} in every {rows}: it has one class")
         if is_classification and len(classes) > 2:
-            shown = ", ".join(f"{value:g}" for value in classes[:3])
-            raise InputError(f"the label {name!r} has more than two classes, such as {shown}")
+            raise InputError(
+                f"the label {name!r} has more than two classes, such as {self.some_labels()}"
+            )
         if is_classification is None:
             is_classification = classes in ([0, 1], [-1, 1])
         if is_classification:
@@ -66,8 +81,9 @@ def read_dataset(
         else:
             data.train.append(samples)
         for label in recipe.with_role("label"):
-            data.classes |= {*np.unique(numbers_of(samples, label))[:3].tolist()}
-            data.classes = {*sorted(data.classes)[:3]}
+            labels = numbers_of(samples, label)
+            data.train_classes = _lowest_three(data.train_classes, labels[~is_held_out])
+            data.valid_classes = _lowest_three(data.valid_classes, labels[is_held_out])
         if vocabulary:
             for column, at in zip(texts, locate(recipe, source, texts).values(), strict=True):
                 vocabulary.add(column, chunk.columns[at], samples)
@@ -98,3 +114,7 @@ def choose_edges(recipe: Recipe, train: Store) -> None:
                 last = numbers[max(0, len(numbers) // left - 1)]
                 numbers = numbers[np.searchsorted(numbers, last, "right") :]
                 column.edges += numbers[:1].tolist()
+
+
+def _lowest_three(known: set[float], labels: Numbers) -> set[float]:
+    return set(np.unique(np.append(labels, list(known)))[:3].tolist())

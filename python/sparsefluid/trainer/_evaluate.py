@@ -7,7 +7,6 @@ import numpy as np
 
 from sparsefluid import features
 
-from ._cells import as_text
 from ._columns import find_column
 from ._display import Display
 from ._errors import InputError
@@ -17,6 +16,7 @@ from ._recipe import Column, namespaces
 from ._samples import EVERYTHING, FEATURES, bags_of, labels_of, read_samples, weights_of
 from ._serving import Scorer
 from ._sources import Source
+from ._text import as_text
 
 
 def evaluate(

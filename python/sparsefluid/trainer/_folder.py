@@ -1,8 +1,11 @@
 """A model's folder, which docs/formats.md defines, and the unfinished run within it."""
 
+import contextlib
+import fcntl
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +13,12 @@ from typing import Any
 import sparsefluid as fluid
 
 from ._errors import InputError
-from ._networks import PREFIX, Settings
+from ._networks import VARIABLES, Settings
 from ._recipe import Column, Recipe, Target
 
 RECIPE, IDS, CHECKPOINTS = "recipe.json", "ids.parquet", "checkpoints"
-_UNFINISHED = "unfinished"
+_UNFINISHED = "unfinished-training"
+_WHOLE = "checkpoint-*[0-9]"
 _FORMAT, _VERSION = "sparsefluid recipe", 1
 
 
@@ -66,24 +70,51 @@ class Workspace:
         self.best, self.latest = self._work / "best", self._work / "latest"
         self.staging = self._work / "model"
 
-    def require_free(self, resume: bool, overwrite: bool) -> None:
+    @contextlib.contextmanager
+    def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
+        """For one run at a time. A failure leaves nothing in the way, unless it can be resumed."""
         if self._folder.exists() and not self._folder.is_dir():
             raise InputError(f"{self._folder} exists, and is not a folder")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with _opened(self._folder) as descriptor:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is using {self._folder}") from None
+            self._require_free(resume, overwrite)
+            try:
+                yield
+            finally:
+                if self._work.is_dir() and not any(self._work.glob(f"*/{_WHOLE}")):
+                    shutil.rmtree(self._work)
+
+    def _require_free(self, resume: bool, overwrite: bool) -> None:
+        can_resume = self._work.is_dir() or any((self._folder / CHECKPOINTS).glob(_WHOLE))
+        if any(self._folder.iterdir()) and not overwrite and not (resume and can_resume):
+            ways = "--resume, --overwrite" if can_resume else "--overwrite"
+            raise InputError(f"{self._folder} exists; pass {ways} or another --out")
         is_ours = self._work.is_dir() or (self._folder / RECIPE).exists()
-        if any(self._folder.glob("*")) and not overwrite and not (resume and is_ours):
-            raise InputError(f"{self._folder} exists; pass --resume, --overwrite or another --out")
+        if not is_ours and (others := self._model_files()):
+            raise InputError(f"{others[0]} is not from `sparsefluid train`; choose another --out")
+
+    def _model_files(self) -> list[Path]:
+        """The recipe comes first."""
+        names = [RECIPE, "__model__", IDS, CHECKPOINTS, *VARIABLES]
+        return [path for name in names for path in self._folder.glob(name)]
 
     def start_afresh(self) -> None:
         if self._work.exists():
             shutil.rmtree(self._work)
         self._work.mkdir(parents=True)
 
-    def resume(self) -> tuple[Path, dict[str, Any]] | None:
-        """The checkpoint that has come furthest, and its state. A finished run is opened again."""
-        folders = [self.best, self.latest] if self._work.is_dir() else [self._folder / CHECKPOINTS]
+    def resume(self, may_reopen: bool) -> tuple[Path, dict[str, Any]] | None:
+        """The checkpoint that has come furthest, and its state. It may be a finished run's."""
+        folders = [self.best, self.latest]
+        if may_reopen and not self._work.is_dir():
+            folders = [self._folder / CHECKPOINTS]
         states = {}
         for folder in folders:
-            if any(folder.glob("checkpoint-*[0-9]")):
+            if any(folder.glob(_WHOLE)):
                 found = fluid.io.inspect(folder)
                 if found["problems"]:
                     raise InputError(f"cannot resume: {found['problems'][0]}")
@@ -103,10 +134,8 @@ class Workspace:
         """Moves what is staged into place. The recipe comes last, and marks the model as whole."""
         for name in (RECIPE, IDS):
             _sync(self.staging / name)
-        for old in (self._folder / RECIPE, *self._folder.glob(f"{PREFIX}*")):
-            old.unlink(missing_ok=True)
-        if (self._folder / CHECKPOINTS).exists():
-            shutil.rmtree(self._folder / CHECKPOINTS)
+        for old in self._model_files():
+            shutil.rmtree(old) if old.is_dir() else old.unlink()
         for new in sorted(self.staging.iterdir(), key=lambda path: path.name == RECIPE):
             new.replace(self._folder / new.name)
         if self.latest.exists():
@@ -115,15 +144,17 @@ class Workspace:
         _sync(self._folder)
         shutil.rmtree(self._work)
 
-    def abandon(self) -> None:
-        """After a failure, leaves nothing in the way of the next try, unless it can be resumed."""
-        if self._work.is_dir() and not any(self._work.glob("*/checkpoint-*[0-9]")):
-            shutil.rmtree(self._work)
-
 
 def _sync(path: Path) -> None:
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    """A folder too."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)

@@ -13,7 +13,7 @@ from . import _folder, _signals
 from ._columns import Roles, locate, make_recipe, require_same_roles
 from ._dataset import Dataset, choose_edges, read_dataset
 from ._display import Display, open_display, say
-from ._errors import InputError
+from ._errors import InputError, warn
 from ._folder import Description, Workspace
 from ._learner import Learner, Problem
 from ._loop import MOST_EPOCHS, Progress, Training
@@ -23,7 +23,7 @@ from ._samples import EVERYTHING, labels_of
 from ._search import MOST_TRIALS, search
 from ._serving import place_named
 from ._settings import complete_settings, describe_settings
-from ._sources import Source
+from ._sources import Source, describe_files
 from ._splits import After, SeededTenth, no_rows
 from ._vocabulary import Vocabulary
 
@@ -69,7 +69,7 @@ def run(job: Job) -> dict[str, Any]:
         settings = complete_settings(
             job.settings, earlier.settings if earlier else None, data, target
         )
-        for line in _understood(recipe, target, data):
+        for line in _understood(job, recipe, target, data):
             say(line)
 
         problem = Problem(recipe, target, data.weight / data.train.rows, place)
@@ -80,6 +80,8 @@ def run(job: Job) -> dict[str, Any]:
             training.run(interruption)
             if vocabulary:
                 _save(learner, Description(recipe, target, learner.settings), vocabulary, workspace)
+        if len(learner.table) == 0:
+            warn("no id has a row, so every score will be the same")
         return {
             "rows": rows,
             "keys": len(learner.table),
@@ -99,12 +101,8 @@ def _workspace(job: Job) -> Iterator[Workspace]:
             yield Workspace(Path(folder), is_lasting=False)
         return
     workspace = Workspace(job.out, is_lasting=True)
-    workspace.require_free(job.resume, job.overwrite)
-    job.out.mkdir(parents=True, exist_ok=True)
-    try:
+    with workspace.claimed(job.resume, job.overwrite):
         yield workspace
-    finally:
-        workspace.abandon()
 
 
 def _read(
@@ -118,10 +116,10 @@ def _read(
     rows = data.train.rows + data.valid.rows
     if job.valid:
         valid = read_dataset(recipe, job.valid, on_rows=display.advance)
-        data.valid, data.classes = valid.train, data.classes | valid.classes
+        data.valid, data.valid_classes = valid.train, valid.train_classes
     elif job.valid_after and 0 in (data.train.rows, data.valid.rows):
         raise InputError(f"--valid-after holds out {'no' if data.train.rows else 'every'} row")
-    elif split is tenth and rows < _LEAST_ROWS_TO_HOLD_OUT:
+    elif split is tenth and (rows < _LEAST_ROWS_TO_HOLD_OUT or data.splits_the_classes()):
         data = read_dataset(recipe, job.sources)
     return data, rows
 
@@ -134,7 +132,14 @@ def _target(job: Job, earlier: Description | None, data: Dataset) -> Target:
     return earlier.target
 
 
-def _understood(recipe: Recipe, target: Target, data: Dataset) -> Iterator[str]:
+def _understood(job: Job, recipe: Recipe, target: Target, data: Dataset) -> Iterator[str]:
+    for part, sources in {"train": job.sources, "valid": job.valid, "test": job.test}.items():
+        if sources:
+            yield describe_files(part, sources)
+    trained_on = {Path(source.title).resolve() for source in job.sources}
+    for source in (*job.valid, *job.test):
+        if Path(source.title).resolve() in trained_on:
+            yield f"warning: {source.title} is trained on too, so its figures will be too good"
     for role in ("label", "weight", "id", "bag", "number", "split", "ignored"):
         names = [
             repr(column.name) + (f" split at {column.separator!r}" if column.separator else "")
@@ -146,7 +151,7 @@ def _understood(recipe: Recipe, target: Target, data: Dataset) -> Iterator[str]:
         negative, positive = target.classes
         yield f"task     classification, of {positive:g} against {negative:g}"
     else:
-        yield "task     regression"
+        yield f"task     regression, of labels such as {data.some_labels()}"
     held_out = (
         f"{data.valid.rows:,} to validate on" if data.valid.rows else "too few to hold any out"
     )
@@ -167,7 +172,7 @@ def _prepare(
         "task": asdict(problem.target),
         **asdict(settings),
     }
-    if resumed := job.resume and workspace.resume():
+    if resumed := job.resume and workspace.resume(may_reopen=not job.overwrite):
         checkpoints, state = resumed
         if differing := [name for name in identity if identity[name] != state["job"].get(name)]:
             raise InputError(

@@ -73,6 +73,7 @@ class Training:
                 self._save(is_best=False)
                 saved_at = time.perf_counter()
             if stop:
+                stop.is_saved = self.workspace.is_lasting
                 raise stop
             stepped_at = time.perf_counter()
 

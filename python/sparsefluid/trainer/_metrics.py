@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._cells import Numbers
+from ._numbers import Numbers
 from ._samples import Integers
 
 Metrics = dict[str, float | None]

@@ -13,6 +13,7 @@ from ._recipe import Recipe, Target
 
 PREFIX = "weights."  # Of every variable that a saved model has a file for.
 TABLE = f"{PREFIX}ids"
+VARIABLES = [f"{PREFIX}{pattern}" for pattern in ("ids", "bias", "deep.*", "cross.*")]
 
 # Dense layers always use Adam. Its rate follows the table's, so that one search suits both.
 _DENSE_SHARES = {

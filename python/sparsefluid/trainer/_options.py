@@ -57,6 +57,7 @@ Keep = Annotated[list[str] | None, _column("Columns to copy beside the score, as
 Sep = Annotated[str | None, _file("The separator, if it is not found.")]
 Encoding = Annotated[str, _file("utf-8, the default, or utf-16 or latin-1.")]
 Header = Annotated[bool | None, _file("Whether the first row holds names.", "--header/--no-header")]
+Quotes = Annotated[bool, _file("Whether double quotes enclose fields.", "--quotes/--no-quotes")]
 Valid = Annotated[list[Path] | None, _file("Rows to validate on, in place of a tenth held out.")]
 ValidAfter = Annotated[
     str | None, _file("Validate on the rows after this number or time.", metavar="COLUMN=VALUE")
@@ -90,8 +91,10 @@ Epochs = Annotated[
 ]
 
 ModelOut = Annotated[Path | None, _job("The folder to save the model and checkpoints in.")]
-ScoresOut = Annotated[Path | None, _job("A .csv or .parquet file. By default, standard output.")]
-VectorsOut = Annotated[Path | None, _job("The folder to write to. By default, DIR/vectors.")]
+ScoresOut = Annotated[
+    Path | None, _job("A .csv, .tsv or .parquet file. By default, standard output.")
+]
+VectorsOut = Annotated[Path, _job("The folder to write to; vectors.")]
 Overwrite = Annotated[bool, _job("Replace what is in --out.", "--overwrite")]
 Resume = Annotated[bool, _job("Go on from the last checkpoint in --out.", "--resume")]
 InitFrom = Annotated[Path | None, _job("Start from this model, with its columns and settings.")]

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,16 +11,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ._cells import as_text
 from ._columns import find_columns
 from ._display import Display, say
-from ._errors import InputError
+from ._errors import InputError, warn
 from ._outputs import new_files
 from ._recipe import Column, Recipe
-from ._samples import FEATURES, read_samples
+from ._samples import FEATURES, bags_of, read_samples
 from ._serving import Scorer
 from ._sources import Source
+from ._text import as_text
 
+_ENOUGH_IDS = 20
 _FORMULA = r"^\s*[-+=@]"
 _NUMBER = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
@@ -36,6 +38,8 @@ def scored(
     display.start("predicting")
     is_empty = True
     for source, chunk, samples in read_samples(recipe, sources, FEATURES):
+        if is_empty:
+            _warn_of_strangers(recipe, scorer, samples)
         kept = [chunk.columns[at] for at in positions[id(source)]]
         yield pa.table([*kept, scorer.scores(samples)], [*names, score])
         display.advance(len(samples))
@@ -44,11 +48,21 @@ def scored(
         raise InputError(f"{sources[0].title} has no rows of data")
 
 
+def _warn_of_strangers(recipe: Recipe, scorer: Scorer, samples: pa.Table) -> None:
+    for column in recipe.with_role("id", "bag"):
+        keys, _ = bags_of(samples, column)
+        if len(keys) >= _ENOUGH_IDS and not scorer.table.contains(keys).any():
+            warn(f"the model knows none of the first {len(keys):,} ids in {column.name!r}")
+
+
 def write(tables: Iterator[pa.Table], out: Path | None, overwrite: bool, verbatim: bool) -> int:
     """Parquet or CSV by the name of `out`, or CSV to standard output. Returns how many rows."""
+    if out and out.is_dir():
+        raise InputError(f"{out} is a folder; name a file, such as {out / 'scores.csv'}")
     is_parquet = out is not None and out.suffix.lower() in (".parquet", ".pq")
     if not is_parquet:
         tables = _for_csv(tables, verbatim, to_terminal=out is None and sys.stdout.isatty())
+    dialect = pa.csv.WriteOptions(delimiter="\t" if out and ".tsv" in out.suffixes else ",")
     rows, writer = 0, None
     with contextlib.ExitStack() as stack:
         sink = sys.stdout.buffer
@@ -58,7 +72,9 @@ def write(tables: Iterator[pa.Table], out: Path | None, overwrite: bool, verbati
         for table in tables:
             if writer is None:
                 open_writer, schema = (
-                    pq.ParquetWriter if is_parquet else pa.csv.CSVWriter,
+                    pq.ParquetWriter
+                    if is_parquet
+                    else partial(pa.csv.CSVWriter, write_options=dialect),
                     table.schema,
                 )
                 writer = stack.enter_context(open_writer(sink, schema))

@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from sparsefluid import features
 
-from ._cells import NumberReader, Numbers, as_text
 from ._columns import locate
 from ._errors import InputError
+from ._numbers import NumberReader, Numbers
 from ._recipe import Column, Recipe, Role, Target
 from ._sources import Chunk, Source
+from ._text import as_text
 
 Integers = npt.NDArray[np.int64]
 Bags = tuple[Integers, Integers]  # Keys and offsets.

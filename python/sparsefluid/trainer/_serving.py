@@ -3,6 +3,7 @@
 import copy
 import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,11 +12,11 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from ._cells import Numbers
 from ._errors import InputError
 from ._feeds import Feeds
 from ._folder import Description
 from ._networks import TABLE
+from ._numbers import Numbers
 from ._recipe import Recipe, folded
 from ._samples import FEATURES, read_samples
 from ._sources import from_table
@@ -81,8 +82,8 @@ class Model:
     def predict(self, table: Any) -> Numbers:
         """A score for each row: the chance of the positive class, or else the predicted number.
 
-        `table` is an Arrow table, a pandas DataFrame or a dict of lists. Its columns are found as
-        those of a file are, and only the features are read.
+        `table` is an Arrow table, a pandas DataFrame, a dict of lists or a list of dicts. Its
+        columns are found as those of a file are, and only the features are read.
         """
         # Reading notes what it learns of a column, which must not outlast one request.
         recipe = copy.copy(self._recipe)
@@ -92,22 +93,22 @@ class Model:
         return np.concatenate([np.empty(0), *parts])
 
     def _as_arrow(self, table: Any) -> pa.Table:
+        if isinstance(table, list):
+            names = dict.fromkeys(name for row in table for name in row)
+            table = {name: [row.get(name) for row in table] for name in names}
         if not hasattr(table, "items"):
             return pa.table(table)
+        if any(getattr(getattr(table, "index", None), "names", ())):
+            table = table.reset_index(allow_duplicates=True)
         used = {folded(column.name) for column in self._recipe.features}
-        names, arrays = [], []
-        for name, values in table.items():
-            names.append(str(name))
-            if isinstance(values, str):
-                raise InputError(f"the column {name!r} must be a list of values, not one string")
-            is_used = not self._recipe.has_names or folded(str(name)) in used
-            try:
-                arrays.append(_array(values) if is_used else pa.nulls(len(values)))
-            except (pa.ArrowException, TypeError) as error:
-                raise InputError(f"cannot read the column {name!r}: {error}") from None
-        if len(set(map(len, arrays))) > 1:
+        columns = [
+            (str(name), _array(name, values))
+            for name, values in table.items()
+            if not self._recipe.has_names or folded(str(name)) in used
+        ]
+        if len({len(values) for _, values in columns}) > 1:
             raise InputError("the table's columns differ in length")
-        return pa.table(arrays, names)
+        return pa.table([values for _, values in columns], [name for name, _ in columns])
 
 
 def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
@@ -115,8 +116,11 @@ def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
     return Model(*open_model(Path(folder), device))
 
 
-def _array(values: Any) -> pa.Array:
-    """Python's integers become text, since no one Arrow type holds all those of 64 bits."""
-    if isinstance(values, list | tuple) and any(type(value) is int for value in values):
-        values = [None if value is None else str(value) for value in values]
-    return pa.array(values, from_pandas=True)
+def _array(name: object, values: Any) -> pa.Array:
+    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
+        raise InputError(f"the column {name!r} must be a list, not of type {type(values).__name__}")
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # No one Arrow type holds a mix of text and numbers, or all integers.
+        return pa.array([None if v is None or v != v else str(v) for v in values], pa.string())

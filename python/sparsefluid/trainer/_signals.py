@@ -5,10 +5,17 @@ import signal
 from collections.abc import Callable, Iterator
 
 
-class Stopped(Exception):
+class Stopped(BaseException):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.status = 128 + number
+        self.status, self.is_saved = 128 + number, False
+
+
+def raised() -> contextlib.AbstractContextManager[None]:
+    def stop(number: int, _: object) -> None:
+        raise Stopped(number)
+
+    return _handled_by(stop)
 
 
 @contextlib.contextmanager
@@ -21,9 +28,15 @@ def held_back() -> Iterator[Callable[[], Stopped | None]]:
             raise received[0]
         received.append(Stopped(number))
 
-    earlier = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with _handled_by(note):
         yield lambda: received[0] if received else None
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
+    earlier = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
     finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+        for number, restored in earlier.items():
+            signal.signal(number, restored)

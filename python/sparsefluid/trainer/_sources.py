@@ -43,6 +43,10 @@ class Source:
     sep: str | None
     batches: Callable[[int], Iterator[pa.RecordBatch]]
 
+    def __str__(self) -> str:
+        header = "a header" if self.has_names else "no header"
+        return self.title + (f", with {header} and the separator {self.sep!r}" if self.sep else "")
+
     def chunks(self) -> Iterator[Chunk]:
         done = 0
         with _blaming(self.title):
@@ -64,6 +68,12 @@ def open_files(files: Files, options: TextOptions) -> list[Source]:
     return [_open(path, options) for name in names for path in _matches(Path(name))]
 
 
+def describe_files(role: str, sources: Sequence[Source]) -> str:
+    first, *rest = sources
+    others = [source.title for source in rest[:3]] + [f"{len(rest) - 3:,} more"] * (len(rest) > 3)
+    return f"{role:9}{first}{'; and ' * bool(rest)}{', '.join(others)}"
+
+
 def _matches(name: Path) -> list[Path]:
     if name.is_dir():
         raise InputError(f"{name} is a folder; name its files, as in '{name / '*.csv'}'")
@@ -79,9 +89,15 @@ def _open(path: Path, options: TextOptions) -> Source:
     pattern = glob.escape(str(path.absolute()))
     with _blaming(str(path)):
         with path.open("rb") as file:
-            if file.read(4) == b"PAR1":
+            start = file.read(4)
+            file.seek(-len(start), os.SEEK_END)
+            if start == file.read() == b"PAR1":
                 return _open_parquet(str(path), pattern)
-        text = DelimitedFile(pattern, options)
+        if start == b"PAR1" and path.suffix == ".parquet":
+            raise InputError("it is Parquet, but its end is missing")
+        if path.suffix in (".7z", ".bz2", ".xlsx", ".xz", ".zip"):
+            raise InputError("only Parquet and text can be read, compressed as .gz or .zst")
+        text = DelimitedFile(str(path), pattern, options)
         return Source(str(path), text.names, text.has_names, text.sep, text.batches)
 
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from ._cells import as_text
 from ._columns import find_column
 from ._database import connect
 from ._errors import InputError
 from ._recipe import Column
 from ._sources import Chunk, Source
+from ._text import as_text
 
 Mask = npt.NDArray[np.bool_]
 Split = Callable[[Source, Chunk], Mask]

@@ -116,6 +116,14 @@ def test_any_two_labels_can_be_classes(train, refusal):
     assert "two classes" in refusal("train", "data.csv", "--label=user", "--task=classification")
 
 
+def test_a_class_too_rare_to_share_is_not_held_out(train, refusal):
+    text = "u,day,y\n" + "".join(f"{n % 7},{n},{int(n == 99)}\n" for n in range(100))
+    assert train(text, "--label=y")["valid"] is None
+    assert "every row to train on" in refusal(
+        "train", "data.csv", "--label=y", "--valid-after=day=50"
+    )
+
+
 def test_bounds_reach_the_table(train):
     text = clicks() + "".join(f"rare{n},i0,1\n" for n in range(40))
     assert train(text, "--label=label", *QUICK, "--min-count=3")["keys"] == 12

@@ -24,6 +24,7 @@ SAME_DATA = {
     "header case": lambda text: text.replace("user,item", "User,ITEM"),
     "column order": lambda text: re.sub(r"(?m)^(\w+),(\w+)", r"\2,\1", text),
     "title": lambda text: "March export\n\n" + text,
+    "title with a comma": lambda text: "Clicks, March 2024\n" + text,
     "padded title": lambda text: "March export,,\n,,\n" + text,
     "true and false": lambda text: text.replace(",1\n", ",TRUE\n").replace(",0\n", ",false\n"),
     "signs": lambda text: text.replace(",0\n", ",-1\n"),
@@ -130,6 +131,8 @@ def test_what_was_understood_is_printed(command, options, roles):
     [
         ("", "y", "is empty"),
         ("u,y\n", "y", "no rows of data"),
+        ("\ufeff\n\n", "y", "is empty"),
+        ("a,NA\nb,1\nc,0\n", "1", "data row 1 of data.csv is 'NA'"),
         ("u,y\na,1\nb,0\n", "click", "no column 'click'; the columns are ['u', 'y']"),
         ("u,y\na,1\nb,1\n", "y", "'y' is 1 in every row"),
         ("u,y\na,1\nb,0\nc,maybe\n", "y", "'y' in data row 3 of data.csv is 'maybe'"),
@@ -175,6 +178,21 @@ def test_a_bad_file_gets_one_clear_line(refusal, content, label, message):
 def test_a_bad_column_gets_one_clear_line(refusal, cells, options, message):
     write("u;x;y\na;{};1\nb;{};0\n".format(*cells))
     assert message in refusal("train", "data.csv", "--label=y", *options)
+
+
+def test_quotes_that_join_rows_are_reported(command, report):
+    write('u\tcity\ty\na\t"Big Apple\t1\nb\tOslo\t0\nc\tpizza 12"\t1\nd\tRome\t0\n')
+    assert "in data row 1 of data.csv, quotes join" in command("train", "data.csv", "--label=y")[2]
+    assert report("train", "data.csv", "--label=y", "--no-quotes")["rows"] == 4
+
+
+def test_a_guess_that_could_misread_a_file_is_not_made(refusal):
+    from sparsefluid.trainer import InputError, batches
+
+    write("a|b|c,1\nd|e|f,0\n")
+    assert "--sep" in refusal("train", "data.csv", "--label=1", "--bags=0:|")
+    with pytest.raises(InputError, match="header=True or header=False"):
+        batches("data.csv", ids="0-1")
 
 
 def test_control_characters_do_not_reach_the_terminal(refusal):
@@ -232,7 +250,7 @@ def test_each_epoch_has_every_row_once_in_a_seeded_order():
 
     def order(seed):
         feeds = list(
-            batches("data.csv", numeric=0, bags={1: "|"}, batch_size=64, epochs=2, seed=seed)
+            batches("data.csv", numeric="n", bags={1: "|"}, batch_size=64, epochs=2, seed=seed)
         )
         assert [len(feed["n"]) for feed in feeds] == ([64] * 78 + [8]) * 2
         numbers = np.concatenate([feed["n"][:, 0] for feed in feeds]).astype(int)

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,7 +64,6 @@ def test_a_run_that_dies_at_any_rename_can_be_resumed(command, report, monkeypat
             left = itertools.count(lives, -1)
             for name in ("rename", "replace"):
                 patch.setattr(Path, name, dying(getattr(Path, name), left))
-            patch.setattr("sparsefluid.trainer._folder.Workspace.abandon", lambda _: None)
             try:
                 command(*job, f"--out={lives}")
                 break
@@ -102,6 +102,32 @@ def test_a_folder_is_overwritten_only_when_asked_and_only_on_success(refusal, re
     assert "not a folder" in refusal(*JOB, "--out=data.csv", "--overwrite")
 
 
+def test_what_is_not_ours_is_never_removed(refusal, alone):
+    Path("project/checkpoints").mkdir(parents=True)
+    assert "checkpoints is not from" in refusal(*JOB, "--out=project", "--overwrite")
+    shutil.rmtree("alone/checkpoints")
+    assert "pass --overwrite" in refusal(*JOB, "--out=alone", "--resume")
+
+
+def test_two_runs_cannot_share_a_folder(refusal):
+    from sparsefluid.trainer._folder import Workspace
+
+    write(shop())
+    with Workspace(Path("model"), is_lasting=True).claimed(resume=False, overwrite=False):
+        assert "another run" in refusal(*JOB, "--out=model", "--overwrite")
+
+
+def test_a_signal_during_the_search_leaves_nothing_in_the_way(command, report, monkeypatch):
+    job = ("train", write(clicks()), "--label=label", "--epochs=1", "--out=model")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "sparsefluid.trainer._job.search", lambda *_: signal.raise_signal(signal.SIGTERM)
+        )
+        status, _, messages = command(*job)
+    assert (status, messages.splitlines()[-1]) == (143, "stopped by SIGTERM; nothing was saved")
+    assert report(*job)["rows"] == 600
+
+
 def test_yesterdays_model_grows_on_todays_file(report, refusal):
     import pyarrow.parquet as pq
 
@@ -115,11 +141,17 @@ def test_yesterdays_model_grows_on_todays_file(report, refusal):
     assert "--width cannot change from 16" in refusal(*today, "--width=8")
     assert "another role for 'user'" in refusal(*today, "--numeric=user")
 
-    assert report(*today, "--out=model", "--overwrite")["keys"] == 13
+    assert (
+        report(*today, "--out=model", "--overwrite", "--resume", "--batch-size=4", "--max-keys=99")[
+            "keys"
+        ]
+        == 13
+    )
+    recipe["settings"] |= {"batch_size": 4, "max_keys": 99}
     assert json.loads(Path("model/recipe.json").read_text()) == recipe
     assert report("evaluate", "model", "data.csv")["auc"] == 1
     report("export", "model")
-    assert sorted(pq.read_table("model/vectors/user.parquet")["id"].to_pylist()) == [
+    assert sorted(pq.read_table("vectors/user.parquet")["id"].to_pylist()) == [
         *"012345",
         "new",
     ]

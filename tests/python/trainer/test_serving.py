@@ -56,7 +56,14 @@ def test_every_way_to_predict_agrees(predict, report, device):
     assert scores(predict(new.partition("\n")[2], "--no-header")) == expected
     model = trainer.load("model", device=device)
     lists = frame.assign(tags=frame["tags"].str.split("|"), user=frame["user"].astype("category"))
-    for table in (frame, pa.table(frame), frame.to_dict("list"), lists):
+    for table in (
+        frame,
+        pa.table(frame),
+        frame.to_dict("list") | {"request": 5},
+        frame.to_dict("records"),
+        frame.set_index("user"),
+        lists,
+    ):
         assert model.predict(table) == pytest.approx(expected, rel=1e-5)
     assert model.predict(frame[:0]).shape == (0,)
 
@@ -85,6 +92,28 @@ def test_typed_ids_are_those_of_the_text(train):
     assert model.predict({"n": np.uint64(ids), "flag": np.array(flags)}).tolist() == expected
     assert model.predict({"n": np.float64(ids), "flag": flags})[2] == expected[2]
     assert model.predict({"n": [None], "flag": [True]})[0] != expected[2]
+
+
+def test_a_server_reads_typed_columns_as_the_command_does(report):
+    times = pa.array([0, 1_500] * 4, pa.timestamp("ms", "Europe/Berlin"))
+    uuids = pa.array([bytes(16), bytes(range(16))] * 4, pa.uuid())
+    table = pa.table(
+        {"time": times, "uuid": uuids, "half": np.float16([0.1, 2] * 4), "y": [0, 1] * 4}
+    )
+    pq.write_table(table, "data.parquet")
+    report("train", "data.parquet", "--label=y", "--out=model")
+    report("predict", "model", "data.parquet", "--out=scores.parquet")
+    served = trainer.load("model").predict(table)
+    assert served.tolist() == pq.read_table("scores.parquet")["score"].to_pylist()
+    with pytest.raises(trainer.InputError, match="not of type dict"):
+        trainer.load("model").predict(table.to_pandas().to_dict())
+
+
+@pytest.mark.usefixtures("_model")
+def test_predict_warns_of_skipped_lines_and_unknown_ids(command):
+    _, _, messages = command("predict", "model", write("user,tags,price\n,,\n" + "u1,a,1\n" * 20))
+    assert "lines of only empty fields were skipped in data.csv: 1" in messages
+    assert "knows none of the first 20 ids in 'user'" in messages
 
 
 def test_without_a_header_the_label_may_be_absent_too(train, predict, refusal):

@@ -1,6 +1,4 @@
-"""Reads a column's cells, of any Arrow type, as text or as numbers."""
-
-import contextlib
+"""Reads a column of numbers, and refuses one that could be misread."""
 
 import numpy as np
 import numpy.typing as npt
@@ -12,36 +10,12 @@ from sparsefluid import features
 from ._errors import InputError
 from ._recipe import Column
 from ._sources import Chunk
+from ._text import as_text, has_any
 
 Numbers = npt.NDArray[np.float64]
 
 _LARGEST = 1e100  # Sums of its square must still be numbers.
 _MAY_BE_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}%s\d{3}\s*$"
-
-
-def as_text(cells: pa.Array, column: Column) -> pa.Array:
-    """As a file of text would have them."""
-    kind = cells.type
-    if kind in (pa.string(), pa.large_string()):
-        return cells
-    if pa.types.is_dictionary(kind):
-        return as_text(cells.dictionary_decode(), column)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        if column.separator is None:
-            raise InputError(f"the column {column.name!r} holds lists; name it in --bags")
-        items = as_text(cells.flatten(), column).cast(pa.string()).fill_null("")
-        offsets = np.cumsum([0, *cells.value_lengths().fill_null(0).to_numpy()])
-        return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), column.separator)
-    if pa.types.is_floating(kind):
-        # Arrow would write a long whole number with an exponent.
-        is_whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
-        wholes = pc.if_else(is_whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
-        return pc.coalesce(wholes, pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string()))
-    if pa.types.is_timestamp(kind):
-        return pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+($|[-+Z])", r"\1")
-    with contextlib.suppress(pa.ArrowException):
-        return cells.cast(pa.large_string())
-    raise InputError(f"the column {column.name!r} holds {kind}, which is not text; --ignore it")
 
 
 class NumberReader:
@@ -74,7 +48,7 @@ class NumberReader:
         if role == "weight" and (numbers < 0).any():
             raise InputError(f"{about(numbers < 0)}, but cannot be negative")
         if role == "label":
-            self._is_true_or_false |= _has_any(text, b"uUlL")
+            self._is_true_or_false |= has_any(text, b"uUlL")
             if (
                 self._not_zero_or_one is None
                 and (is_other := (numbers != 0) & (numbers != 1)).any()
@@ -82,7 +56,7 @@ class NumberReader:
                 self._not_zero_or_one = about(is_other)
 
         for mark in ",." if text is cells else "":
-            if _has_any(text, mark.encode()):
+            if has_any(text, mark.encode()):
                 in_doubt = pc.match_substring_regex(text, _MAY_BE_THOUSANDS % f"[{mark}]")
                 if mark not in self._doubts and pc.any(in_doubt).as_py():
                     self._doubts[mark] = about(np.asarray(in_doubt.fill_null(False)))
@@ -101,9 +75,3 @@ class NumberReader:
             )
         if self._is_true_or_false and self._not_zero_or_one:
             raise InputError(f"{self._not_zero_or_one}, but in other rows true or false")
-
-
-def _has_any(text: pa.Array, characters: bytes) -> bool:
-    """Far quicker than a search of each cell."""
-    content = (pa.concat_arrays([text]).buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-    return any(character in content for character in characters)
