@@ -45,9 +45,10 @@ def packed_text(
         raise TypeError(f"expected text or integers, not {array.type}")
     if len(array) == 0:
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    array = (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(
-        pa.large_binary()
-    )
+    if array.type != pa.large_string():
+        array = (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(
+            pa.large_binary()
+        )
     _, ends, text = (array if null_is_empty else _without_nulls(array)).buffers()
     offsets = np.frombuffer(ends, np.int64, len(array) + 1, offset=8 * array.offset)
     # Arrow lets a null keep its bytes, though it seldom does.

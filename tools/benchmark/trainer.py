@@ -33,9 +33,9 @@ def from_file_to_model(device: str) -> Iterator[Result]:
     """Each side is a whole process, from its start to a saved model."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _train(_write_log(folder / "short.tsv", ROWS // 5), folder / "short", device)
         log = _write_log(folder / "log.tsv", ROWS)
-        ours_ms, auc = _train(log, folder / "model", device)
+        _train([log, log], folder / "twice", device)  # More rows, but no more keys.
+        ours_ms, auc = _train([log], folder / "model", device)
         peer_ms, peak, found = _run("benchmark.trainer_peer", log, folder / "model.pt", device)
         say(f"trainer: the peer's peak is {peak >> 20:,} MiB, and its AUC {found['auc']:.4f}")
         if auc < found["auc"] - _MOST_AUC_GAP:
@@ -44,9 +44,9 @@ def from_file_to_model(device: str) -> Iterator[Result]:
         _say_latency(trainer.load(folder / "model", device=device), log)
 
 
-def _train(log: Path, out: Path, device: str) -> tuple[float, float]:
+def _train(logs: list[Path], out: Path, device: str) -> tuple[float, float]:
     ms, peak, found = _run(
-        *("sparsefluid", "train", log, "--label=0", f"--numeric=1-{peer.NUMBERS}", "--epochs=1"),
+        *("sparsefluid", "train", *logs, "--label=0", f"--numeric=1-{peer.NUMBERS}", "--epochs=1"),
         *(f"--width={peer.WIDTH}", f"--rate={peer.RATE}", f"--l2={peer.L2}"),
         *(f"--batch-size={peer.BATCH}", f"--device={device}", f"--out={out}", "--json"),
     )

@@ -32,6 +32,7 @@ def _read(path: str) -> tuple[Any, Any, list[Any]]:
 
 def main(path: str, out: str, device: str) -> None:
     torch.manual_seed(0)
+    torch.sparse.check_sparse_tensor_invariants.disable()
     labels, rows, ids = _read(path)
     labels, rows = labels.to(device), rows.to(device)
     table = torch.empty(1 + sum(map(len, ids)), 1 + WIDTH, device=device).uniform_(-0.01, 0.01)

@@ -50,7 +50,7 @@ class Source:
     def chunks(self) -> Iterator[Chunk]:
         done = 0
         with _blaming(self.title):
-            for batch in ahead(self.batches(max(64, _CELLS_IN_A_CHUNK // len(self.names)))):
+            for batch in self.batches(max(64, _CELLS_IN_A_CHUNK // len(self.names))):
                 if len(batch) > 0:
                     yield Chunk(batch.columns, self.title, done)
                 done += len(batch)
@@ -98,7 +98,9 @@ def _open(path: Path, options: TextOptions) -> Source:
         if path.suffix in (".7z", ".bz2", ".xlsx", ".xz", ".zip"):
             raise InputError("only Parquet and text can be read, compressed as .gz or .zst")
         text = DelimitedFile(str(path), pattern, options)
-        return Source(str(path), text.names, text.has_names, text.sep, text.batches)
+        return Source(
+            str(path), text.names, text.has_names, text.sep, lambda rows: ahead(text.batches(rows))
+        )
 
 
 def _open_parquet(title: str, pattern: str) -> Source:
@@ -106,7 +108,7 @@ def _open_parquet(title: str, pattern: str) -> Source:
     with connect() as connection:
         columns = connection.execute(f"DESCRIBE {query}", values).fetchall()
     names = ["" if name.startswith("__index_level_") else name for name, *_ in columns]  # pandas'.
-    return Source(title, names, True, None, lambda rows: stream(query, {**values}, rows))
+    return Source(title, names, True, None, lambda rows: ahead(stream(query, {**values}, rows)))
 
 
 @contextlib.contextmanager

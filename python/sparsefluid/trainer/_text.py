@@ -47,8 +47,8 @@ def as_text(cells: pa.Array, column: Column) -> pa.Array:
 
 def has_any(text: pa.Array, characters: bytes) -> bool:
     """Far quicker than a search of each cell."""
-    text = text.cast(pa.large_string())
     _, ends, data = text.buffers()
-    begin, end = np.frombuffer(ends, np.int64)[[text.offset, text.offset + len(text)]]
+    offsets = np.frombuffer(ends, np.int32 if text.type == pa.string() else np.int64)
+    begin, end = offsets[text.offset], offsets[text.offset + len(text)]
     content = data[begin:end].to_pybytes() if end > begin else b""
     return any(character in content for character in characters)
