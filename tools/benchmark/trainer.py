@@ -46,7 +46,8 @@ def from_file_to_model(device: str) -> Iterator[Result]:
 
 def _train(logs: list[Path], out: Path, device: str) -> tuple[float, float]:
     ms, peak, found = _run(
-        *("sparsefluid", "train", *logs, "--label=0", f"--numeric=1-{peer.NUMBERS}", "--epochs=1"),
+        "sparsefluid",
+        *("train", *logs, "--label=0", f"--numeric=1-{peer.NUMBERS}", "--epochs=1"),
         *(f"--width={peer.WIDTH}", f"--rate={peer.RATE}", f"--l2={peer.L2}"),
         *(f"--batch-size={peer.BATCH}", f"--device={device}", f"--out={out}", "--json"),
     )
