@@ -61,8 +61,9 @@ def main() -> None:
 
     predict, test = common.save_and_load(exe, args.model, ["wide", "deep"], chance), data.held_out()
     auc, log_loss = fluid.metrics.Auc(), fluid.metrics.LogLoss()
+    chances = predict(test)
     for metric in (auc, log_loss):
-        metric.update(predict(test), test["label"])
+        metric.update(chances, test["label"])
     print(f"AUC {auc.eval():.4f}  baseline 0.5 (chance)  log loss {log_loss.eval():.4f}")
 
 

@@ -7,12 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from sparsefluid import features
+
 from ._ahead import ahead
 from ._columns import Roles, make_recipe
 from ._dataset import read_dataset
 from ._delimited import TextOptions
 from ._errors import InputError
-from ._samples import EVERYTHING, Bags, bags_of, numbers_of
+from ._recipe import Column
+from ._samples import EVERYTHING, numbers_of
 from ._sources import Files, open_files
 
 _Columns: TypeAlias = str | int | Sequence[str | int]
@@ -66,7 +69,7 @@ def batches(
     def feeds(epoch: int) -> Iterator[dict[str, Any]]:
         random = np.random.default_rng([seed, epoch]) if shuffle else None
         for window, batches in data.train.windows(batch_size, random):
-            lists = {c.name: _as_lists(bags_of(window, c)) for c in recipe.with_role("id", "bag")}
+            lists = {c.name: _as_lists(window, c) for c in recipe.with_role("id", "bag")}
             numbers = {}
             for column in recipe.with_role("number", "label", "weight"):
                 values = np.nan_to_num(numbers_of(window, column), nan=missing)
@@ -86,5 +89,10 @@ def _texts(columns: _Columns) -> list[str]:
     return [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
 
-def _as_lists(bags: Bags) -> pa.LargeListArray:
-    return pa.LargeListArray.from_arrays(bags[1], bags[0])
+def _as_lists(samples: pa.Table, column: Column) -> pa.LargeListArray:
+    """A missing id is an empty bag."""
+    cells = samples[column.namespace].combine_chunks()
+    if column.role == "bag":
+        return cells
+    is_present = cells.to_numpy() != features.MISSING
+    return pa.LargeListArray.from_arrays(np.cumsum(np.r_[0, is_present]), cells.filter(is_present))

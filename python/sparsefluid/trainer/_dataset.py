@@ -90,8 +90,6 @@ def read_dataset(
         on_rows(len(chunk))
     data.train.finish()
     data.valid.finish()
-    if data.train.rows + data.valid.rows == 0:
-        raise InputError(f"{sources[0].title} has no rows of data")
     if data.train.rows > 0 and recipe.with_role("label") and data.weight == 0:
         raise InputError(f"the weight {recipe.with_role('weight')[0].name!r} is 0 in every row")
     return data

@@ -12,8 +12,8 @@ from ._display import Display
 from ._errors import InputError
 from ._folder import Description
 from ._metrics import Tally, group_auc
-from ._recipe import Column, namespaces
-from ._samples import EVERYTHING, FEATURES, bags_of, labels_of, read_samples, weights_of
+from ._recipe import namespaces
+from ._samples import EVERYTHING, FEATURES, keys_of, labels_of, read_samples, weights_of
 from ._serving import Scorer
 from ._sources import Source
 from ._text import as_text
@@ -44,16 +44,14 @@ def evaluate(
         figures = scorer.scores(samples), labels, weights_of(samples, recipe)
         tally.add(*figures)
         for column in recipe.with_role("id", "bag"):
-            is_known = scorer.table.contains(bags_of(samples, column)[0])
+            is_known = scorer.table.contains(keys_of(samples, column))
             counts[column.namespace] += np.count_nonzero(~is_known), len(is_known)
         if group is not None:
             cells = chunk.columns[find_column(source.names, group)]
-            keys = features.id_keys("", as_text(cells, Column(group, "", "id")))
+            keys = features.id_keys("", as_text(cells, group))
             grouped.append([values[keys != features.MISSING] for values in (keys, *figures)])
         rows += len(samples)
         display.advance(len(samples))
-    if rows == 0:
-        raise InputError(f"{sources[0].title} has no rows of data")
 
     report: dict[str, Any] = {"rows": rows, **tally.metrics()}
     if is_classification:

@@ -139,7 +139,7 @@ def _understood(job: Job, recipe: Recipe, target: Target, data: Dataset) -> Iter
     trained_on = {Path(source.title).resolve() for source in job.sources}
     for source in (*job.valid, *job.test):
         if Path(source.title).resolve() in trained_on:
-            yield f"warning: {source.title} is trained on too, so its figures will be too good"
+            warn(f"{source.title} is trained on too, so its figures will be too good")
     for role in ("label", "weight", "id", "bag", "number", "split", "ignored"):
         names = [
             repr(column.name) + (f" split at {column.separator!r}" if column.separator else "")

@@ -63,7 +63,7 @@ class Learner:
             )
             rows = len(feed["label"])
             mean = loss.item() * settings.batch_size / rows
-            if not mean < _HOPELESS_LOSS * max(1.0, self._squares(feed)):
+            if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed)):
                 raise Diverged(f"the loss diverged in epoch {epoch}; try a lower --rate")
             yield rows, mean * self._problem.target.deviation**2
 

@@ -91,12 +91,8 @@ class Training:
         self.display.end_epoch(
             progress.epoch, progress.loss_sum / progress.rows, metrics, progress.all_rows
         )
-        progress.epoch, progress.steps, progress.rows, progress.loss_sum = (
-            progress.epoch + 1,
-            0,
-            0,
-            0,
-        )
+        progress.epoch += 1
+        progress.steps, progress.rows, progress.loss_sum = 0, 0, 0
 
         may_come_back = metrics is not None and not self._is_done()
         if is_best and (self.workspace.is_lasting or may_come_back):

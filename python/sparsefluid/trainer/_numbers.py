@@ -29,7 +29,7 @@ class NumberReader:
 
     def read(self, cells: pa.Array, chunk: Chunk) -> Numbers:
         """NaN for a missing one, which only a feature may be."""
-        role, text = self._column.role, as_text(cells, self._column)
+        role, text = self._column.role, as_text(cells, self._column.name)
         numbers = features.parse_numbers(text)
 
         def about(is_meant: npt.NDArray[np.bool_]) -> str:

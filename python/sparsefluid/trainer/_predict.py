@@ -15,8 +15,8 @@ from ._columns import find_columns
 from ._display import Display, say
 from ._errors import InputError, warn
 from ._outputs import new_files
-from ._recipe import Column, Recipe
-from ._samples import FEATURES, bags_of, read_samples
+from ._recipe import Recipe
+from ._samples import FEATURES, keys_of, read_samples
 from ._serving import Scorer
 from ._sources import Source
 from ._text import as_text
@@ -36,21 +36,17 @@ def scored(
     while score in map(str.casefold, names):
         score = f"predicted_{score}"
     display.start("predicting")
-    is_empty = True
-    for source, chunk, samples in read_samples(recipe, sources, FEATURES):
-        if is_empty:
+    for number, (source, chunk, samples) in enumerate(read_samples(recipe, sources, FEATURES)):
+        if number == 0:
             _warn_of_strangers(recipe, scorer, samples)
         kept = [chunk.columns[at] for at in positions[id(source)]]
         yield pa.table([*kept, scorer.scores(samples)], [*names, score])
         display.advance(len(samples))
-        is_empty = False
-    if is_empty:
-        raise InputError(f"{sources[0].title} has no rows of data")
 
 
 def _warn_of_strangers(recipe: Recipe, scorer: Scorer, samples: pa.Table) -> None:
     for column in recipe.with_role("id", "bag"):
-        keys, _ = bags_of(samples, column)
+        keys = keys_of(samples, column)
         if len(keys) >= _ENOUGH_IDS and not scorer.table.contains(keys).any():
             warn(f"the model knows none of the first {len(keys):,} ids in {column.name!r}")
 
@@ -101,9 +97,7 @@ def _for_csv(tables: Iterator[pa.Table], verbatim: bool, to_terminal: bool) -> I
     for table in tables:
         *kept, scores = table.columns
         texts = [
-            harmless(
-                as_text(cells.combine_chunks(), Column(name, "", "bag", "|")).cast(pa.string())
-            )
+            harmless(as_text(cells.combine_chunks(), name, "|").cast(pa.string()))
             for name, cells in zip(table.column_names, kept, strict=False)
         ]
         yield pa.table([*texts, scores], harmless(pa.array(table.column_names)).to_pylist())

@@ -19,14 +19,16 @@ from ._sources import Chunk, Source
 from ._text import as_text
 
 Integers = npt.NDArray[np.int64]
-Bags = tuple[Integers, Integers]  # Keys and offsets.
 
 FEATURES: tuple[Role, ...] = ("id", "bag", "number")
 EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
 
 
 def read_samples(
-    recipe: Recipe, sources: Sequence[Source], roles: Sequence[Role] = EVERYTHING
+    recipe: Recipe,
+    sources: Sequence[Source],
+    roles: Sequence[Role] = EVERYTHING,
+    may_be_empty: bool = False,
 ) -> Iterator[tuple[Source, Chunk, pa.Table]]:
     columns = sorted(recipe.with_role(*roles), key=lambda column: column.namespace)
     readers = {c.namespace: NumberReader(c) for c in columns if c.role not in ("id", "bag")}
@@ -34,30 +36,31 @@ def read_samples(
     def read(column: Column, cells: pa.Array, chunk: Chunk) -> pa.Array:
         if reader := readers.get(column.namespace):
             return pa.array(reader.read(cells, chunk))
-        text = as_text(cells, column)
+        text = as_text(cells, column.name, column.separator)
         if column.separator is None:
             return pa.array(features.id_keys(column.namespace, text))
         keys, offsets = features.bag_keys(column.namespace, text, column.separator)
         return pa.LargeListArray.from_arrays(offsets, keys)
 
+    is_empty = True
     for source, positions in [(source, locate(recipe, source, columns)) for source in sources]:
         for chunk in source.chunks():
             arrays = {
                 c.namespace: read(c, chunk.columns[positions[c.namespace]], chunk) for c in columns
             }
+            is_empty = False
             yield source, chunk, pa.table(arrays)
+    if is_empty and not may_be_empty:
+        raise InputError(f"{sources[0].title} has no rows of data")
     for reader in readers.values():
         reader.finish()
 
 
-def bags_of(samples: pa.Table, column: Column) -> Bags:
-    """Of a column of ids too: a missing one is an empty bag."""
+def keys_of(samples: pa.Table, column: Column) -> Integers:
+    """All those in a column of ids or bags, in order. A missing id has none."""
     cells = samples[column.namespace].combine_chunks()
-    if column.role == "bag":
-        offsets = cells.offsets.to_numpy()
-        return cells.flatten().to_numpy(), offsets - offsets[0]
-    is_present = cells.to_numpy() != features.MISSING
-    return cells.to_numpy()[is_present], np.concatenate([[0], np.cumsum(is_present)])
+    keys: Integers = (cells.flatten() if column.role == "bag" else cells).to_numpy()
+    return keys.compress(keys != features.MISSING)
 
 
 def numbers_of(samples: pa.Table, column: Column) -> Numbers:

@@ -89,7 +89,8 @@ class Model:
         recipe = copy.copy(self._recipe)
         recipe.columns = list(map(copy.copy, recipe.columns))
         source = from_table(self._as_arrow(table), "the table")
-        parts = [self._scorer.scores(s) for *_, s in read_samples(recipe, [source], FEATURES)]
+        chunks = read_samples(recipe, [source], FEATURES, may_be_empty=True)
+        parts = [self._scorer.scores(samples) for *_, samples in chunks]
         return np.concatenate([np.empty(0), *parts])
 
     def _as_arrow(self, table: Any) -> pa.Table:

@@ -11,7 +11,6 @@ import sparsefluid as fluid
 from ._columns import find_column
 from ._database import connect
 from ._errors import InputError
-from ._recipe import Column
 from ._sources import Chunk, Source
 from ._text import as_text
 
@@ -55,7 +54,7 @@ class After:
 
     def __call__(self, source: Source, chunk: Chunk) -> Mask:
         cells = chunk.columns[find_column(source.names, self.column)]
-        text = as_text(cells, Column(self.column, "", "split"))
+        text = as_text(cells, self.column)
         if not (is_read := np.isfinite(values := self._read(text))).all():
             row = int(np.argmin(is_read))
             raise InputError(

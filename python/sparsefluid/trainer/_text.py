@@ -8,27 +8,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ._errors import InputError
-from ._recipe import Column
 
 
-def as_text(cells: pa.Array, column: Column) -> pa.Array:
+def as_text(cells: pa.Array, name: str, separator: str | None = None) -> pa.Array:
     """As a file of text would have them."""
     kind = cells.type
     if kind in (pa.string(), pa.large_string()):
         return cells
     if pa.types.is_dictionary(kind):
-        return as_text(cells.dictionary_decode(), column)
+        return as_text(cells.dictionary_decode(), name, separator)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        if column.separator is None:
-            raise InputError(f"the column {column.name!r} holds lists; name it in --bags")
-        items = as_text(cells.flatten(), column).cast(pa.string()).fill_null("")
+        if separator is None:
+            raise InputError(f"the column {name!r} holds lists; name it in --bags")
+        items = as_text(cells.flatten(), name, separator).cast(pa.string()).fill_null("")
         offsets = np.cumsum([0, *cells.value_lengths().fill_null(0).to_numpy()])
-        return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), column.separator)
+        return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), separator)
     if getattr(kind, "extension_name", None) == "arrow.uuid":
         ids = (raw and str(uuid.UUID(bytes=raw)) for raw in cells.storage.to_pylist())
         return pa.array(ids, pa.string())
     if pa.types.is_float16(kind):
-        return as_text(cells.cast(pa.float32()), column)
+        return as_text(cells.cast(pa.float32()), name, separator)
     if pa.types.is_floating(kind):
         # Arrow would write a long whole number with an exponent.
         is_whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
@@ -42,7 +41,7 @@ def as_text(cells: pa.Array, column: Column) -> pa.Array:
         )
     with contextlib.suppress(pa.ArrowException):
         return cells.cast(pa.large_string())
-    raise InputError(f"the column {column.name!r} holds {kind}, which is not text; --ignore it")
+    raise InputError(f"the column {name!r} holds {kind}, which is not text; --ignore it")
 
 
 def has_any(text: pa.Array, characters: bytes) -> bool:

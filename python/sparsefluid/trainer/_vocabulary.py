@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from sparsefluid import features
 
 from ._recipe import Column
-from ._samples import Integers, bags_of
+from ._samples import Integers, keys_of
 from ._text import as_text
 
 _SCHEMA = pa.schema({"namespace": pa.string(), "key": pa.int64(), "id": pa.large_string()})
@@ -32,15 +32,14 @@ class Vocabulary:
     def add(self, column: Column, cells: pa.Array, samples: pa.Table) -> None:
         if column.separator is None:
             keys = samples[column.namespace].to_numpy()
-            rows = self._fresh(keys)
-            keys, ids = keys[rows], features.id_texts(as_text(cells.take(rows), column))
-        else:
-            keys, _ = bags_of(samples, column)
             at = self._fresh(keys)
-            keys, ids = (
-                keys[at],
-                features.id_texts(as_text(cells, column), column.separator).take(at),
-            )
+            ids = features.id_texts(as_text(cells.take(at), column.name))
+        else:
+            keys = keys_of(samples, column)
+            at = self._fresh(keys)
+            text = as_text(cells, column.name, column.separator)
+            ids = features.id_texts(text, column.separator).take(at)
+        keys = keys[at]
         if len(keys) > 0:
             self._writer.write(
                 pa.record_batch([pa.repeat(column.namespace, len(keys)), keys, ids], _SCHEMA)
