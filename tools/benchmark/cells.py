@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import torch
 
 SETS = 8  # Inputs rotate through this many sets, so that the cache cannot serve a repeat.
 RATE = 0.01
@@ -33,12 +35,18 @@ class Cell:
         ends = np.cumsum(np.resize(self.bag_lengths, self.count * len(self.bag_lengths)))
         return np.concatenate([[0], ends[ends < self.count], [self.count]])
 
-    def table(self) -> Floats:
-        return floats(self.rows, self.width, SETS)
+    def table(self) -> Any:
+        return self._floats(self.rows, SETS)
 
-    def gradients(self, pooled: bool = False) -> list[Floats]:
+    def gradients(self, pooled: bool = False) -> list[Any]:
         count = len(self.offsets) - 1 if pooled else self.count
-        return [floats(count, self.width, seed) for seed in range(SETS)]
+        return [self._floats(count, seed) for seed in range(SETS)]
+
+    def _floats(self, rows: int, seed: int) -> Any:
+        """A tensor made on the device. It repeats after a prime count, which is quick to draw."""
+        drawn, size = torch.from_numpy(floats(1_000_003, 1, seed)), rows * self.width
+        tiled = drawn.to(self.device).ravel().repeat(size // len(drawn) + 1)
+        return tiled[:size].view(rows, self.width)
 
 
 def standard_cells(device: str, workload: str) -> list[Cell]:
@@ -68,8 +76,7 @@ def keys_of(ids: Ids) -> Ids:
 
 
 def floats(rows: int, width: int, seed: int) -> Floats:
-    """In [0, 1). They repeat after a prime number of them, which is quicker than drawing all."""
-    return np.resize(np.random.default_rng(seed).random(1_000_003, np.float32), (rows, width))
+    return np.random.default_rng(seed).random((rows, width), np.float32)
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ def contender(workload: str, cell: Cell) -> Contender:
         stochastic_rounding=False,
         bounds_check_mode=BoundsCheckMode.NONE,
     )
-    module.split_embedding_weights()[0].copy_(torch.from_numpy(cell.table()))
+    module.split_embedding_weights()[0].copy_(cell.table())
     offsets, *ids = tensors(cell, [cell.offsets, *cell.ids])
-    gradients = tensors(cell, cell.gradients(pooled=True))
+    gradients = cell.gradients(pooled=True)
 
     def step(i: int) -> list[Any]:
         with torch.set_grad_enabled(workload == "train"):

@@ -29,7 +29,8 @@ class _Builder:
 
     def data(self, name: str, arrays: list[Any], lod: list[Ids] | None = None) -> fluid.Variable:
         self.feed(name, arrays, lod)
-        return layers.data(name, arrays[0].shape[1:], dtype=arrays[0].dtype)
+        dtype = str(arrays[0].dtype).removeprefix("torch.")
+        return layers.data(name, list(arrays[0].shape[1:]), dtype=dtype)
 
     def look_up(self, name: str, ids: list[Ids], lod: list[Ids] | None = None) -> fluid.Variable:
         fed = self.data(name, [(keys_of(i) if self.grows else i)[:, None] for i in ids], lod)
@@ -61,7 +62,9 @@ class _Builder:
 
 
 def _arrays_of(result: fluid.LoDTensor | fluid.core.SelectedRows) -> list[Any]:
-    return [result] if isinstance(result, fluid.LoDTensor) else [result.rows(), result.get_tensor()]
+    if isinstance(result, fluid.LoDTensor):
+        return [result]
+    return [np.array(result.rows(), np.int64), result.get_tensor()]
 
 
 def _copy(b: _Builder) -> Contender:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import torch
 
 from .cells import SETS
 
@@ -16,7 +16,7 @@ ROUNDS = 5
 
 @dataclass(frozen=True)
 class Contender:
-    """`step(i)` runs input set i. `read` turns what it returns into arrays on the host."""
+    """`step(i)` runs input set i. `read` turns what it returns into DLPack arrays."""
 
     step: Callable[[int], Any]
     read: Callable[[Any], list[Any]]
@@ -53,7 +53,7 @@ def check_agreement(contenders: dict[str, Contender]) -> None:
     def answer(contender: Contender) -> list[Any]:
         contender.step(0)
         contender.step(1)
-        return [np.asarray(array).ravel() for array in contender.read(contender.step(0))]
+        return [torch.from_dlpack(array).ravel() for array in contender.read(contender.step(0))]
 
     (_, ours), *peers = contenders.items()
     mine = answer(ours)
@@ -64,10 +64,10 @@ def check_agreement(contenders: dict[str, Contender]) -> None:
 
 def _agree(actual: Any, expected: Any) -> bool:
     """A piece at a time, since the answer may be a whole table."""
-    rtol, piece = 1e-3 if actual.dtype.kind == "f" else 0, 1 << 16
-    return actual.size == expected.size and all(
-        np.allclose(actual[at : at + piece], expected[at : at + piece], rtol, atol=1e-3)
-        for at in range(0, actual.size, piece)
+    rtol, piece = 1e-3 if actual.is_floating_point() else 0, 1 << 22
+    return len(actual) == len(expected) and all(
+        torch.allclose(ours.to(theirs.device), theirs, rtol, atol=1e-3)
+        for ours, theirs in zip(actual.split(piece), expected.split(piece), strict=True)
     )
 
 

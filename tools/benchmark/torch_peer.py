@@ -16,8 +16,8 @@ Step = Callable[[int], list[Any]]
 
 
 def tensors(cell: Cell, arrays: list[Any]) -> list[Any]:
-    """Copies, so that they are in PyTorch's own memory, on huge pages."""
-    return [torch.from_numpy(array).to(cell.device, copy=True) for array in arrays]
+    """In PyTorch's own memory, which has huge pages."""
+    return [a if torch.is_tensor(a) else torch.tensor(a, device=cell.device) for a in arrays]
 
 
 def from_step(cell: Cell, step: Step) -> Contender:
@@ -27,11 +27,12 @@ def from_step(cell: Cell, step: Step) -> Contender:
             torch.cuda.synchronize()  # As our own run does.
         return results
 
-    return Contender(finished, lambda results: [r.detach().cpu().numpy() for r in results])
+    return Contender(finished, lambda results: [r.detach() for r in results])
 
 
 def _copy(cell: Cell) -> Step:
-    out, *sources = tensors(cell, [cell.gradients()[0], *cell.gradients()])
+    sources = cell.gradients()
+    out = torch.empty_like(sources[0])
     return lambda i: [out.copy_(sources[i])]
 
 
@@ -47,7 +48,7 @@ def _pooled(cell: Cell) -> Step:
 
 
 def _merge(cell: Cell) -> Step:
-    ids, values = tensors(cell, cell.ids), tensors(cell, cell.gradients())
+    ids, values = tensors(cell, cell.ids), cell.gradients()
 
     def step(i: int) -> list[Any]:
         merged = torch.sparse_coo_tensor(
@@ -60,12 +61,12 @@ def _merge(cell: Cell) -> Step:
 
 def _scatter(cell: Cell) -> Step:
     table, *ids = tensors(cell, [cell.table(), *cell.ids])
-    values = tensors(cell, cell.gradients())
+    values = cell.gradients()
     return lambda i: [table.index_add_(0, ids[i], values[i])]
 
 
 def _split(cell: Cell) -> Step:
-    ids, values = tensors(cell, cell.ids), tensors(cell, cell.gradients())
+    ids, values = tensors(cell, cell.ids), cell.gradients()
     out, height = torch.empty_like(values[0]), cell.rows // SECTIONS
 
     def step(i: int) -> list[Any]:
@@ -81,7 +82,7 @@ def _split(cell: Cell) -> Step:
 
 def _trained(cell: Cell, pooled: bool) -> Step:
     table, starts, *ids = tensors(cell, [cell.table(), cell.offsets[:-1], *cell.ids])
-    weight, gradients = torch.nn.Parameter(table), tensors(cell, cell.gradients(pooled))
+    weight, gradients = torch.nn.Parameter(table), cell.gradients(pooled)
     optimizer = (
         torch.optim.Adagrad([weight], RATE, eps=1e-6) if pooled else torch.optim.SGD([weight], RATE)
     )
