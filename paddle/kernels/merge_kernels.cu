@@ -4,6 +4,7 @@
 
 #include "paddle/base/atomic.h"
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/gather.cuh"
 #include "paddle/kernels/merge_kernels.h"
 #include "paddle/kernels/parts.cuh"
 #include "paddle/kernels/ranks.cuh"
@@ -12,7 +13,8 @@
 namespace sparsefluid::kernels::cuda {
 namespace {
 
-constexpr int64_t kPieceRows = 128;
+constexpr int64_t kPieceRows = 32;
+constexpr int64_t kStretchRows = 32 * kPieceRows;  // Pieces are added into stretches in turn.
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
 
 // Ids are sorted by their distance from `low`. Those beyond `farthest` all count as that far.
@@ -69,13 +71,6 @@ struct Runs {
     pack *= term.weight;
     return pack;
   }
-
-  template <class P>
-  SPARSEFLUID_HOST_DEVICE P Sum(int64_t begin, int64_t end, int64_t lane) const {
-    P sum = PackAt<P>(begin, lane);
-    for (int64_t i = begin + 1; i < end; ++i) sum += PackAt<P>(i, lane);
-    return sum;
-  }
 };
 
 class SortedRuns {
@@ -120,49 +115,84 @@ class SortedRuns {
   Ranks heads_;
 };
 
-// Pieces count from the start of their run. So in each aligned block of kPieceRows positions, at
-// most one long run begins and at most one later piece does: two cells a block hold all their sums.
-SPARSEFLUID_HOST_DEVICE int64_t CellOfPiece(int64_t position, bool begins_run) {
-  return 2 * (position / kPieceRows) + (begins_run ? 1 : 0);
+// Adds load(i) for every `step`th i of [begin, end), in order but with several loads in flight.
+template <class P, class Load>
+SPARSEFLUID_HOST_DEVICE P SumInOrder(int64_t begin, int64_t end, int64_t step, const Load& load) {
+  P sum = load(begin);
+  int64_t i = begin + step;
+  for (; i + (kRowsInFlight - 1) * step < end; i += kRowsInFlight * step) {
+    P packs[kRowsInFlight];
+    for (int k = 0; k < kRowsInFlight; ++k) packs[k] = load(i + k * step);
+    for (const P& pack : packs) sum += pack;
+  }
+  for (; i < end; i += step) sum += load(i);
+  return sum;
 }
 
+// The sums of the spans, pieces or stretches, into which long runs are cut from their start. In
+// each aligned block of a span's length, at most one long run begins and at most one later span
+// does: two cells a block hold them all.
 template <class P>
-void SumPieces(Runs runs, Matrix<P> cells) {
+struct SpanSums {
+  static constexpr int64_t CellsFor(int64_t rows, int64_t span) { return 2 * CeilDiv(rows, span); }
+
+  Runs runs;
+  Matrix<P> pieces, stretches;
+
+  // Of [begin, end) in the run at `start`. The shorter spans must have been added.
+  SPARSEFLUID_HOST_DEVICE P Sum(int64_t start, int64_t begin, int64_t end, int64_t lane) const {
+    if (end - begin <= kPieceRows) {
+      return SumInOrder<P>(begin, end, 1, [&](int64_t i) { return runs.PackAt<P>(i, lane); });
+    }
+    const bool by_piece = end - begin <= kStretchRows;
+    const Matrix<P> cells = by_piece ? pieces : stretches;
+    return SumInOrder<P>(begin, end, by_piece ? kPieceRows : kStretchRows, [&](int64_t i) {
+      const int64_t block = by_piece ? i / kPieceRows : i / kStretchRows;
+      return cells.row(2 * block + (i == start ? 1 : 0))[lane];
+    });
+  }
+};
+
+template <int64_t Span, class P>
+void SumSpans(SpanSums<P> sums, Matrix<P> cells) {
+  const Runs runs = sums.runs;
+  if (runs.size <= Span) return;
   Launch(cells.rows * cells.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
     const int64_t cell = thread / cells.width;
-    const int64_t block = cell / 2 * kPieceRows;
+    const int64_t block = cell / 2 * Span;
     const bool begins_run = cell % 2 == 1;
-    const int64_t run =
-        runs.RunAt(begins_run ? std::min(block + kPieceRows, runs.size) - 1 : block);
+    const int64_t run = runs.RunAt(begins_run ? std::min(block + Span, runs.size) - 1 : block);
     const int64_t start = runs.starts[run];
     const int64_t end = runs.starts[run + 1];
-    const int64_t piece = begins_run ? start : start + RoundUp(block - start, kPieceRows);
-    const bool exists = begins_run ? start >= block : piece > start && piece < end;
-    if (!exists || end - start <= kPieceRows) return;
-    cells.data[thread] =
-        runs.Sum<P>(piece, std::min(piece + kPieceRows, end), thread % cells.width);
+    const int64_t begin = begins_run ? start : start + RoundUp(block - start, Span);
+    const bool exists = begins_run ? start >= block : begin > start && begin < end;
+    if (!exists || end - start <= Span) return;
+    cells.data[thread] = sums.Sum(start, begin, std::min(begin + Span, end), thread % cells.width);
   });
 }
 
 // Calls consume(run, key, lane, sum) for each pack of each run's sum.
 template <class P, class Consume>
 void ForEachSum(Runs runs, int64_t lanes, Consume consume) {
-  const int64_t cell_count = 2 * CeilDiv(runs.size, kPieceRows);
-  const auto memory = DeviceScratch<P>(cell_count * lanes);
-  const Matrix<P> cells{memory.data(), cell_count, lanes};
-  SumPieces(runs, cells);
-  Launch(runs.size * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    const int64_t run = thread / lanes;
+  const int64_t pieces = SpanSums<P>::CellsFor(runs.size, kPieceRows);
+  const int64_t stretches = SpanSums<P>::CellsFor(runs.size, kStretchRows);
+  const auto memory = DeviceScratch<P>((pieces + stretches) * lanes);
+  const SpanSums<P> sums{
+      runs, {memory.data(), pieces, lanes}, {memory.data() + pieces * lanes, stretches, lanes}};
+  SumSpans<kPieceRows>(sums, sums.pieces);
+  SumSpans<kStretchRows>(sums, sums.stretches);
+
+  // Only the device knows how many runs there are, and under skew they are few. So threads that
+  // fill the chip a few times over take several each, rather than most find nothing to do.
+  const int64_t stride = std::min(runs.size, CeilDiv(1 << 21, std::max<int64_t>(lanes, 1)));
+  Launch(stride * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
     const int64_t lane = thread % lanes;
-    if (run >= runs.count()) return;
-    const int64_t start = runs.starts[run];
-    const int64_t end = runs.starts[run + 1];
-    P sum = end - start <= kPieceRows ? runs.Sum<P>(start, end, lane)
-                                      : cells.row(CellOfPiece(start, true))[lane];
-    for (int64_t piece = start + kPieceRows; piece < end; piece += kPieceRows) {
-      sum += cells.row(CellOfPiece(piece, false))[lane];
+    const int64_t count = runs.count();
+    for (int64_t run = thread / lanes; run < count; run += stride) {
+      const int64_t start = runs.starts[run];
+      const uint64_t key = runs.keys[start];
+      consume(run, key, lane, sums.Sum(start, start, runs.starts[run + 1], lane));
     }
-    consume(run, runs.keys[start], lane, sum);
   });
 }
 

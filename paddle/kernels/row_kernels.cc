@@ -87,16 +87,16 @@ class CpuRowKernels final : public RowKernels {
     });
   }
 
-  void CopyColumns(ConstRawRows from, int64_t from_offset, RawRows to, int64_t to_offset,
-                   int64_t bytes) const override {
-    if (from.rows == 1) {
-      return CopyBytes(CPUPlace(), to.data + to_offset, CPUPlace(), from.data + from_offset, bytes);
-    }
-    ParallelFor(from.rows, PieceFor(bytes), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        CopyRow(to.row(i) + to_offset, from.row(i) + from_offset, bytes);
+  void CopyColumns(Span<const ColumnCopy> copies) const override {
+    for (const ColumnCopy& copy : copies) {
+      if (copy.from.rows == 1) {
+        CopyBytes(CPUPlace(), copy.to.data, CPUPlace(), copy.from.data, copy.bytes);
+        continue;
       }
-    });
+      ParallelFor(copy.from.rows, PieceFor(copy.bytes), [copy](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) CopyRow(copy.to.row(i), copy.from.row(i), copy.bytes);
+      });
+    }
   }
 
   void Fill(RawRows out, uint64_t bits) const override {

@@ -19,10 +19,15 @@ void GatherPacks(Matrix<const P> table, Span<const int64_t> rows, P* out) {
 }
 
 template <class P>
-void CopyPacks(Matrix<const P> from, Matrix<P> to, int64_t lanes) {
-  Launch(from.rows * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    to.row(thread / lanes)[thread % lanes] = from.row(thread / lanes)[thread % lanes];
-  });
+void CopyPacks(Span<const ColumnCopy> copies) {
+  constexpr int64_t kPackBytes = sizeof(P);
+  LaunchOverParts(
+      copies, [](const ColumnCopy& copy) { return copy.from.rows * (copy.bytes / kPackBytes); },
+      [] SPARSEFLUID_DEVICE(const ColumnCopy& copy, int64_t thread, int64_t /*all*/) {
+        const int64_t lanes = copy.bytes / kPackBytes;
+        reinterpret_cast<P*>(copy.to.row(thread / lanes))[thread % lanes] =
+            reinterpret_cast<const P*>(copy.from.row(thread / lanes))[thread % lanes];
+      });
 }
 
 template <class Word>
@@ -113,13 +118,10 @@ class CudaRowKernels final : public RowKernels {
     std::adjacent_difference(host_counts, host_counts + ends.size, host_counts);
   }
 
-  void CopyColumns(ConstRawRows from, int64_t from_offset, RawRows to, int64_t to_offset,
-                   int64_t bytes) const override {
-    from.data += from_offset;
-    to.data += to_offset;
-    AccessWidth().Allow(from).Allow(to).Allow(bytes).Dispatch<uint32_t>([&]<class P>(P) {
-      CopyPacks(Packed<const P>(from), Packed<P>(to), bytes / int64_t{sizeof(P)});
-    });
+  void CopyColumns(Span<const ColumnCopy> copies) const override {
+    AccessWidth access;
+    for (const ColumnCopy& copy : copies) access.Allow(copy.from).Allow(copy.to).Allow(copy.bytes);
+    access.Dispatch<uint32_t>([&]<class P>(P) { CopyPacks<P>(copies); });
   }
 
   void Fill(RawRows out, uint64_t bits) const override {

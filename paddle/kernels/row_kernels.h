@@ -8,6 +8,18 @@
 
 namespace sparsefluid::kernels {
 
+// The first `bytes` of each row. A view that starts inside its first row picks later columns.
+struct ColumnCopy {
+  ConstRawRows from;
+  RawRows to;
+  int64_t bytes;
+};
+
+template <class Byte>
+Matrix<Byte> FromColumn(Matrix<Byte> rows, int64_t offset) {
+  return {rows.data + offset, rows.rows, rows.width};
+}
+
 class RowKernels {
  public:
   virtual ~RowKernels() = default;
@@ -37,9 +49,8 @@ class RowKernels {
   virtual void GroupBySection(Span<const int64_t> ids, Span<const int64_t> host_ends,
                               int64_t* positions, int64_t* rebased, int64_t* host_counts) const = 0;
 
-  // Copies `bytes` of each row, from one offset within the row to another.
-  virtual void CopyColumns(ConstRawRows from, int64_t from_offset, RawRows to, int64_t to_offset,
-                           int64_t bytes) const = 0;
+  // No two copies may write the same bytes. The list is on the host.
+  virtual void CopyColumns(Span<const ColumnCopy> copies) const = 0;
 
   // Repeats the low `out.width` bytes of `bits`, four or eight, in every row.
   virtual void Fill(RawRows out, uint64_t bits) const = 0;

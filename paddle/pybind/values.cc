@@ -26,6 +26,13 @@ LoDTensor& Dense(Variable& variable) {
   return *variable.tensor();
 }
 
+// The offsets join the values on their place now, and not each time that the tensor is fed.
+void SetLoD(Variable& variable, LoD lod) {
+  LoDTensor& tensor = Dense(variable);
+  if (tensor.defined()) lod.MoveTo(tensor.place());
+  tensor.set_lod(std::move(lod));
+}
+
 // A table has locks to wait for. Anything else relies on the GIL.
 template <class Result, class... Arguments, class Method>
 auto MayWaitAs(Method method) {
@@ -120,10 +127,10 @@ void BindValues(nb::module_& m) {
       .def("lengths", [](Variable& variable) { return Dense(variable).lod().lengths(); })
       .def("set_offsets",
            [](Variable& variable, const std::vector<Offsets>& levels) {
-             Dense(variable).set_lod(LoD(LevelsOf(levels)));
+             SetLoD(variable, LoD(LevelsOf(levels)));
            })
       .def("set_lengths", [](Variable& variable, const std::vector<Offsets>& levels) {
-        Dense(variable).set_lod(LoD::FromLengths(LevelsOf(levels)));
+        SetLoD(variable, LoD::FromLengths(LevelsOf(levels)));
       });
 
   nb::class_<Scope>(m, "Scope")

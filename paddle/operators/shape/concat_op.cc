@@ -26,12 +26,14 @@ struct ConcatKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const int axis = AxisOf(c);
     const RawRows whole = c.Allocate("Out").raw_rows(axis);
+    std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
     for (const Argument& x : c.Inputs("X")) {
       const ConstRawRows part = c.Values(x).raw_rows(axis);
-      c.row_kernels().CopyColumns(part, 0, whole, offset, part.width);
+      copies.push_back({part, kernels::FromColumn(whole, offset), part.width});
       offset += part.width;
     }
+    c.row_kernels().CopyColumns(SpanOf(copies));
   }
 };
 
@@ -39,17 +41,19 @@ struct ConcatGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const int axis = AxisOf(c);
     const Tensor& upstream = c.Values("Out@GRAD");
+    std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
     for (Argument& grad : c.Outputs("X@GRAD")) {
       Require(grad.meta.dtype == upstream.dtype(), c.In("Out@GRAD"), " must be ", grad.meta.dtype);
       const Dims& dims = grad.meta.dims;
       const int64_t bytes = dims.Product(axis, dims.rank()) * SizeOf(upstream.dtype());
       if (grad.wanted()) {
-        c.row_kernels().CopyColumns(upstream.raw_rows(axis), offset,
-                                    c.Allocate(grad).raw_rows(axis), 0, bytes);
+        copies.push_back({kernels::FromColumn(upstream.raw_rows(axis), offset),
+                          c.Allocate(grad).raw_rows(axis), bytes});
       }
       offset += bytes;
     }
+    c.row_kernels().CopyColumns(SpanOf(copies));
   }
 };
 

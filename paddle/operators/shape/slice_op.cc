@@ -66,9 +66,9 @@ void Infer(InferContext& c) {
                          : VarMeta{.dtype = x.dtype, .dims = dims.rank() > 0 ? dims : Dims{1}});
 }
 
-int64_t OffsetOf(const Cut& cut, const Tensor& whole) {
-  return cut.first * whole.dims().Product(cut.axis + 1, whole.dims().rank()) *
-         SizeOf(whole.dtype());
+RawRows ColumnsOf(const Cut& cut, const Tensor& whole) {
+  const int64_t inner = whole.dims().Product(cut.axis + 1, whole.dims().rank());
+  return kernels::FromColumn(whole.raw_rows(cut.axis), cut.first * inner * SizeOf(whole.dtype()));
 }
 
 struct SliceKernel final : OpKernel {
@@ -77,7 +77,8 @@ struct SliceKernel final : OpKernel {
     for (const Cut& cut : CutsOf(c)) {
       const Tensor part(c.place(), whole.dtype(), whole.dims().With(cut.axis, cut.count));
       const RawRows to = part.raw_rows(cut.axis);
-      c.row_kernels().CopyColumns(whole.raw_rows(cut.axis), OffsetOf(cut, whole), to, 0, to.width);
+      const kernels::ColumnCopy copy{ColumnsOf(cut, whole), to, to.width};
+      c.row_kernels().CopyColumns(JustOne(copy));
       whole = part;
     }
     c.Set("Out", whole);
@@ -93,8 +94,8 @@ struct SliceGradKernel final : OpKernel {
       const Tensor whole =
           Tensor::Zeros(c.place(), x.dtype, part.dims().With(cut.axis, x.dims[cut.axis]));
       const RawRows from = part.raw_rows(cut.axis);
-      c.row_kernels().CopyColumns(from, 0, whole.raw_rows(cut.axis), OffsetOf(cut, whole),
-                                  from.width);
+      const kernels::ColumnCopy copy{from, ColumnsOf(cut, whole), from.width};
+      c.row_kernels().CopyColumns(JustOne(copy));
       part = whole;
     }
     c.Set("Input@GRAD", part);

@@ -60,7 +60,7 @@ CASES = [
             {"X": [rows([5, 1])]},
             {"X": [rows([]), rows([2, 2])]},
             {"X": [rows([]), rows([])]},
-            {"X": [rows([4] * 129), rows([4] * 256), rows([7] * 128)]},
+            {"X": [rows([k] * n) for k, n in enumerate([33, 32, 1025, 1024, 64, 2048, 2081])]},
             {"X": [Rows([3, 1, 3], floats(3, 2, 2), 5), floats(5, 2, 2)]},
             {"X": [Rows([3, 1, 3], floats(3, 2, 2), 5)]},
             {"X": [rows(np.tile(WIDE_KEYS, 2), height=0)]},
