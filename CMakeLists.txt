@@ -5,6 +5,7 @@ option(SPARSEFLUID_PYTHON "Build the Python extension" ${SKBUILD})
 option(SPARSEFLUID_TESTS "Build the C++ tests, and the host emulation of CUDA that tests use" OFF)
 option(SPARSEFLUID_BENCHMARKS "Build the comparison with hash maps, which tools/bench runs" OFF)
 option(SPARSEFLUID_CUDA "Build the CUDA kernels if the toolkit is found" ON)
+option(SPARSEFLUID_MPI "Build the MPI plug-in if MPI is found" ON)
 set(SPARSEFLUID_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -3,6 +3,10 @@ find_package(Eigen3 3.4 NO_MODULE)
 find_package(gflags)
 find_package(glog)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(SPARSEFLUID_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI COMPONENTS CXX)
+endif()
 
 # The protoc beside the library: another one on PATH would generate code that does not match it.
 find_path(protobuf_headers google/protobuf/message_lite.h)

@@ -7,11 +7,13 @@ add_cpu_kernels(cpu_kernels
   kernels/table_kernels.cc)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  base/*.cc platform/*.cc framework/*.cc io/*.cc operators/*.cc passes/*.cc executor/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "platform/(no_gpu|gpu_[a-z_]+)\\.cc$")
+  base/*.cc platform/*.cc framework/*.cc io/*.cc distributed/*.cc operators/*.cc passes/*.cc
+  executor/*.cc)
+list(FILTER core_sources EXCLUDE REGEX "/(no_gpu|gpu_[a-z_]+|mpi_communicator)\\.cc$")
 add_library(core STATIC ${core_sources} kernels/backend.cc ${cpu_kernels})
 target_include_directories(core PRIVATE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads)
+target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads
+                                   ${CMAKE_DL_LIBS})
 if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT SPARSEFLUID_SANITIZE)
   target_compile_options(core PRIVATE -O2)  # It builds sooner, and the time goes in the kernels.
 endif()
@@ -38,6 +40,13 @@ if(with_cuda)
   target_link_libraries(sparsefluid PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 else()
   add_sparsefluid_library(sparsefluid platform/no_gpu.cc kernels/no_cuda_backend.cc)
+endif()
+
+if(MPI_CXX_FOUND)
+  add_library(sparsefluid_mpi MODULE distributed/mpi_communicator.cc)
+  target_link_libraries(sparsefluid_mpi PRIVATE sparsefluid MPI::MPI_CXX)
+  set_target_properties(sparsefluid_mpi PROPERTIES INSTALL_RPATH $ORIGIN
+                                                   INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
 if(SPARSEFLUID_PYTHON)

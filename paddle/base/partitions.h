@@ -7,6 +7,7 @@
 namespace sparsefluid {
 
 inline constexpr int kPartitionBits = 10;
+inline constexpr int kPartitions = 1 << kPartitionBits;
 
 // One to one, and unrelated to the index's hash: the keys of one partition must not crowd there.
 SPARSEFLUID_HOST_DEVICE constexpr uint64_t PartitionHash(int64_t key) {

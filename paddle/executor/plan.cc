@@ -9,6 +9,7 @@
 #include "paddle/framework/op_registry.h"
 #include "paddle/passes/fuse.h"
 #include "paddle/passes/schedule.h"
+#include "paddle/passes/shard.h"
 #include "paddle/platform/flags.h"
 
 namespace sparsefluid {
@@ -27,7 +28,10 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
     : program_revision_(whole.revision()), fused_(flags::fuse()), locks_(scope.locks()) {
   Boundary boundary{{}, fetches};
   for (const Feed& feed : feeds) boundary.feeds.push_back(feed.name);
-  Program program = DeferUpdates(Prune(whole, boundary));
+  if (whole.sharding()) scope.Divide(*whole.sharding());
+  const std::optional<Sharding> sharding = scope.sharding();
+  const Program pruned = Prune(whole, boundary);
+  Program program = DeferUpdates(sharding ? ShardProgram(pruned, *sharding, fetches) : pruned);
   if (fused_) program = Fuse(program, boundary);
   VLOG(1) << "prepared a plan:\n" << ToString(program);
 
@@ -60,6 +64,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   }
   FindChanged(program.ops());
   FindLifetimes(program.ops());
+  if (sharding) duties_.emplace(pruned, boundary, *sharding, persistables_, changed_);
   FindFinalUpdates(program);
   scope_revision_ = scope.revision();
 }
@@ -75,6 +80,7 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
 }
 
 std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods) {
+  if (duties_) duties_->KeepOwnShards();
   const ScopeHold hold(locks_, changed_.empty() ? Purpose::kServing : Purpose::kTraining, changed_);
   for (const auto& [declared, variable] : initialized_elsewhere_) {
     Require(variable->has_value(), "\"", declared.name,
@@ -91,12 +97,14 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   }
   try {
     TakeFeeds(feeds, step.place());
+    if (duties_) duties_->Begin(feeds, step.place());
     RunStages(step, lods);
   } catch (...) {
     for (auto& [variable, value] : before_feeding) *variable = std::move(value);
     throw;
   }
   hold.FinishStep();
+  if (duties_) duties_->FinishStep();
 
   std::vector<Variable> results;
   results.reserve(fetches_.size());
@@ -122,6 +130,10 @@ void Plan::RunStages(Step& step, FetchedLoD lods) {
   step.Begin();
   run(0, first_update_);
   for (const size_t stage : checked_first_) stages_[stage].op.Check(step);
+  if (duties_) {
+    step.Settle();
+    RankDuties::AgreeToUpdate();
+  }
   run(first_update_, stages_.size());
   step.Finish();
 }
@@ -172,13 +184,14 @@ void Plan::FindFinalUpdates(const Program& program) {
   const std::vector<OpDesc>& ops = program.ops();
   first_update_ = ops.size();
   while (first_update_ > 0 && WritesState(program, ops[first_update_ - 1])) --first_update_;
-  // The first checks itself in time, and one that needs another's result cannot be checked sooner.
+  // The first checks itself in time, unless other ranks must hear of it. One that needs another's
+  // result cannot be checked sooner.
   std::set<std::string> written;
   for (size_t i = first_update_; i < ops.size(); ++i) {
     const std::vector<std::string> inputs = NamesIn(ops[i].inputs);
     const bool is_ready = std::none_of(inputs.begin(), inputs.end(),
                                        [&](auto& name) { return written.contains(name); });
-    if (i > first_update_ && is_ready) checked_first_.push_back(i);
+    if ((i > first_update_ || duties_) && is_ready) checked_first_.push_back(i);
     for (const std::string& name : NamesIn(ops[i].outputs)) written.insert(name);
   }
 }

@@ -1,13 +1,15 @@
-// A program made ready for one scope and one choice of feeds and fetches: pruned, ordered,
-// fused, and with every name resolved.
+// A program made ready for one scope and one choice of feeds and fetches: pruned, sharded,
+// ordered, fused, and with every name resolved.
 #pragma once
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "paddle/executor/executor.h"
+#include "paddle/executor/rank_duties.h"
 #include "paddle/framework/operator.h"
 
 namespace sparsefluid {
@@ -60,6 +62,7 @@ class Plan {
   std::deque<Stage> stages_;
   size_t first_update_ = 0;            // From here on, every stage writes a persistable variable.
   std::vector<size_t> checked_first_;  // Of those, the ones to check before any runs.
+  std::optional<RankDuties> duties_;   // In a scope that ranks divide.
 };
 
 }  // namespace sparsefluid

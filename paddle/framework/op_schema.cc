@@ -85,6 +85,11 @@ OpSchema& OpSchema::Grad(GradFunction function) {
 
 OpSchema& OpSchema::NoGrad() { return Grad(nullptr); }
 
+OpSchema& OpSchema::Collective() {
+  collective = true;
+  return *this;
+}
+
 OpSchema& OpSchema::Internal() {
   internal = true;
   return NoGrad();

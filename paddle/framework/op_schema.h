@@ -110,6 +110,7 @@ struct OpSchema {
   OpSchema& Grad(GradFunction function);
   OpSchema& NoGrad();
   OpSchema& Internal();
+  OpSchema& Collective();
 
   OpSchema& Kernel(DeviceKind device, DType dtype, std::shared_ptr<const OpKernel> kernel);
 
@@ -148,6 +149,7 @@ struct OpSchema {
   GradFunction grad = nullptr;
   bool gradient_is_stated = false;
   bool internal = false;              // Made only by passes, and so left out of the manual.
+  bool collective = false;            // It talks to the other ranks of a job.
   const OpSchema* forward = nullptr;  // Of an op that AddGradient derived.
   std::array<std::array<std::shared_ptr<const OpKernel>, kDTypeCount>, 2> kernels;
 

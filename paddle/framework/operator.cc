@@ -78,6 +78,7 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
 
 void BoundOp::Run(Step& step) {
   const profiler::Range range(frame_.op.type, step.place());
+  if (frame_.schema.collective) step.Settle();  // A bad id must not reach another rank.
   WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); });
 }
 

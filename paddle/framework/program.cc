@@ -104,6 +104,11 @@ void Program::RollBack(Mark mark) {
   revision_ = NewStamp();
 }
 
+void Program::set_sharding(std::optional<Sharding> sharding) {
+  sharding_ = std::move(sharding);
+  revision_ = NewStamp();
+}
+
 Program Program::ForTest() const {
   Program test = *this;
   test.revision_ = NewStamp();

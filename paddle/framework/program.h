@@ -2,11 +2,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "paddle/framework/op_desc.h"
+#include "paddle/framework/sharding.h"
 #include "paddle/framework/stamp.h"
 
 namespace sparsefluid {
@@ -38,6 +40,10 @@ class Program {
   // Only the forward ops, set to `is_test`: tables do not grow and nothing is trained.
   Program ForTest() const;
 
+  // If set, running the program divides its scope so. The ops stay those of one process.
+  const std::optional<Sharding>& sharding() const { return sharding_; }
+  void set_sharding(std::optional<Sharding> sharding);
+
   // Programs with equal revisions are equal.
   uint64_t revision() const { return revision_; }
 
@@ -45,6 +51,7 @@ class Program {
   std::vector<VarDesc> vars_;
   std::map<std::string, size_t> var_numbers_;
   std::vector<OpDesc> ops_;
+  std::optional<Sharding> sharding_;
   uint64_t revision_ = NewStamp();
 };
 

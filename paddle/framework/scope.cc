@@ -17,6 +17,7 @@ struct Scope::State {
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<Variable>> variables;
   std::vector<std::weak_ptr<State>> kids;
+  std::optional<Sharding> sharding;
 };
 
 Scope::Scope() : state_(std::make_shared<State>()) {}
@@ -76,6 +77,22 @@ void Scope::DropKids() const {
 }
 
 const std::shared_ptr<ScopeLocks>& Scope::locks() const { return state_->locks; }
+
+std::optional<Sharding> Scope::sharding() const {
+  if (state_->parent) return Scope(state_->parent).sharding();
+  const std::lock_guard lock(state_->mutex);
+  return state_->sharding;
+}
+
+void Scope::Divide(const Sharding& more) const {
+  if (state_->parent) return Scope(state_->parent).Divide(more);
+  const std::lock_guard lock(state_->mutex);
+  Sharding all = more;
+  if (state_->sharding) all.insert(state_->sharding->begin(), state_->sharding->end());
+  if (state_->sharding == all) return;
+  state_->sharding = std::move(all);
+  state_->changed = NewStamp();
+}
 
 Scope::Revision Scope::revision() const {
   uint64_t changed = 0;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "paddle/framework/scope_hold.h"
+#include "paddle/framework/sharding.h"
 #include "paddle/framework/variable.h"
 
 namespace sparsefluid {
@@ -28,6 +30,11 @@ class Scope {
   // Empties every scope below this one.
   void DropKids() const;
   const std::shared_ptr<ScopeLocks>& locks() const;
+
+  // Set once the root scope is one rank's part of a job's. Every run in it is then a collective.
+  std::optional<Sharding> sharding() const;
+  // Adds to that.
+  void Divide(const Sharding& more) const;
 
   // While this stays equal, every name means the same live Variable. No two scopes share a value.
   using Revision = std::pair<uint64_t, uint64_t>;

@@ -16,16 +16,18 @@ template <class T>
 struct DropCells {
   Matrix<const T> x;
   int64_t seed;
-  const int64_t* step;  // Null for 0.
+  const int64_t* step;    // Null for 0.
+  const int64_t* offset;  // The number of x's first cell. Null for 0.
   double chance;
   T scale;
   T* out;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
     const RandomStream stream(seed, step != nullptr ? *step : 0);
+    const int64_t first = offset != nullptr ? *offset : 0;
     for (int64_t at = i * x.width + begin; at < i * x.width + end; ++at) {
       const T kept = x.data[at] * scale;
-      out[at] = stream.Unit(at) < chance ? 0 : kept;
+      out[at] = stream.Unit(first + at) < chance ? 0 : kept;
     }
   }
 };

@@ -13,14 +13,15 @@
 
 namespace sparsefluid::kernels {
 
-// Draws each row as if its number were its key.
+// Draws each row as if its number, counted from `first_row`, were its key.
 template <class T, class Distribution>
 struct DrawRows {
   Distribution distribution;
   Matrix<T> out;
+  int64_t first_row;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const RandomStream stream(distribution.seed, i);
+    const RandomStream stream(distribution.seed, static_cast<uint64_t>(first_row) + i);
     for (int64_t j = 0; j < out.width; ++j)
       out.row(i)[j] = distribution.template Draw<T>(stream, j);
   }

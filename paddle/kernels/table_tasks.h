@@ -40,13 +40,15 @@ struct NoteUses {
   const int64_t* slots;
   SlotNotes notes;
   int64_t first, last;
+  const int64_t* positions = nullptr;  // If set, entry i stands for that position.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t slot = slots[i];
     if (slot == kNoSlot) return;
     if (notes.changes != nullptr && notes.changes[slot] == kSaved) notes.changes[slot] = kChanged;
     if (notes.last_use == nullptr) return;
-    const int64_t time = i < last - first ? first + i : last;
+    const int64_t at = positions != nullptr ? positions[i] : i;
+    const int64_t time = at < last - first ? first + at : last;
 #ifdef __CUDA_ARCH__
     atomicMax(reinterpret_cast<long long*>(notes.last_use + slot), time);
 #else
@@ -87,9 +89,9 @@ struct alignas(64) WaitingBucket {
   uint64_t entries[kEntries];
 
   // Returns the count, which stops at `most`. A new key pushes out the one seen longest ago.
-  SPARSEFLUID_HOST_DEVICE int64_t See(int64_t key, int64_t most) {
+  SPARSEFLUID_HOST_DEVICE int64_t See(int64_t key, int64_t times, int64_t most) {
     const int64_t before = Take(key);
-    const int64_t count = before < most ? before + 1 : most;
+    const int64_t count = before + times < most ? before + times : most;
     for (int at = kEntries - 1; at > 0; --at) entries[at] = entries[at - 1];
     entries[0] = PartitionHash(key) << kCountBits | count;
     return count;
@@ -114,6 +116,7 @@ struct CountSightings {
   Span<const int64_t> sorted_buckets;
   const int64_t* order;  // For each of those, its key's position.
   const int64_t* keys;
+  const int64_t* sightings;  // What each position counts for. Null for 1.
   WaitingBucket* buckets;
   Change* bucket_changes;
   int64_t min_count;
@@ -125,7 +128,9 @@ struct CountSightings {
     WaitingBucket& bucket = buckets[number];
     int64_t end = first;
     for (; end < sorted_buckets.size && sorted_buckets[end] == number; ++end) {
-      admitted[order[end]] = bucket.See(keys[order[end]], min_count) == min_count ? 1 : 0;
+      const int64_t at = order[end];
+      const int64_t times = sightings != nullptr ? sightings[at] : 1;
+      admitted[at] = bucket.See(keys[at], times, min_count) == min_count ? 1 : 0;
     }
     for (int64_t i = first; i < end; ++i) {
       if (admitted[order[i]] != 0) bucket.Take(keys[order[i]]);
@@ -162,8 +167,35 @@ struct RoundToHalves {
   }
 };
 
+// `order` lists positions so that equal ids are together, and such a run begins at each of
+// `starts`. Gives each position the number of its run.
+struct NumberRuns {
+  const int64_t* order;
+  Span<const int64_t> starts;
+  int64_t* runs;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    runs[order[i]] = SectionOf(i, starts.data + 1, starts.size);
+  }
+};
+
+// Gives each such run its length, and its last position counted from `*offset`.
+struct TallyRuns {
+  Span<const int64_t> order;
+  Span<const int64_t> starts;
+  const int64_t* offset;
+  int64_t* lengths;
+  int64_t* last_positions;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t run) const {
+    const int64_t end = run + 1 < starts.size ? starts[run + 1] : order.size;
+    lengths[run] = end - starts[run];
+    last_positions[run] = *offset + order[end - 1];
+  }
+};
+
 using TableTask = std::variant<StartNotes, NoteUses, HashPrefixes, FlagSlots, CountSightings,
-                               DrawNewHalves, RoundToHalves>;
+                               DrawNewHalves, RoundToHalves, NumberRuns, TallyRuns>;
 
 // The tests by which TableKernels::Select chooses positions.
 

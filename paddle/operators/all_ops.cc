@@ -5,16 +5,18 @@ namespace operators {
 
 using Registration = void(OpRegistry&);
 Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterCast,
-    RegisterClearIf, RegisterClip, RegisterConcat, RegisterConcatRows, RegisterCreateTable,
-    RegisterCrossEntropy, RegisterDropout, RegisterElementwiseOps, RegisterFillConstant,
-    RegisterFillZerosLike, RegisterFtrl, RegisterFusedLookup, RegisterGetTensorFromSelectedRows,
-    RegisterIncrement, RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable,
-    RegisterMatmul, RegisterMean, RegisterMomentum, RegisterMul, RegisterNormOps, RegisterRandomOps,
-    RegisterReduceOps, RegisterReshape2, RegisterScale, RegisterSequenceConv,
-    RegisterSequenceExpand, RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
+    RegisterClearIf, RegisterClip, RegisterCollectiveOps, RegisterConcat, RegisterConcatRows,
+    RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy, RegisterDropout,
+    RegisterElementwiseOps, RegisterFillConstant, RegisterFillZerosLike, RegisterFtrl,
+    RegisterFusedLookup, RegisterGetTensorFromSelectedRows, RegisterIncrement, RegisterLayerNorm,
+    RegisterLookupSparseTable, RegisterLookupTable, RegisterMatmul, RegisterMean, RegisterMomentum,
+    RegisterMul, RegisterNormOps, RegisterRandomOps, RegisterReduceOps, RegisterReshape2,
+    RegisterRouteIds, RegisterScale, RegisterSequenceConv, RegisterSequenceExpand,
+    RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
     RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
-    RegisterSoftmaxWithCrossEntropy, RegisterSplitSelectedRows, RegisterSquareErrorCost,
-    RegisterSquaredL2Norm, RegisterSum, RegisterSumAndSquares, RegisterTopK;
+    RegisterSoftmaxWithCrossEntropy, RegisterSplitByPartition, RegisterSplitSelectedRows,
+    RegisterSquareErrorCost, RegisterSquaredL2Norm, RegisterSum, RegisterSumAndSquares,
+    RegisterTopK;
 
 }  // namespace operators
 
@@ -26,8 +28,10 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterCast(ops);
   operators::RegisterClearIf(ops);
   operators::RegisterClip(ops);
+  operators::RegisterCollectiveOps(ops);
   operators::RegisterConcat(ops);
   operators::RegisterConcatRows(ops);
+  operators::RegisterCountNumbers(ops);
   operators::RegisterCreateTable(ops);
   operators::RegisterCrossEntropy(ops);
   operators::RegisterDropout(ops);
@@ -49,6 +53,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterRandomOps(ops);
   operators::RegisterReduceOps(ops);
   operators::RegisterReshape2(ops);
+  operators::RegisterRouteIds(ops);
   operators::RegisterScale(ops);
   operators::RegisterSequenceConv(ops);
   operators::RegisterSequenceExpand(ops);
@@ -59,6 +64,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterSlice(ops);
   operators::RegisterSoftmax(ops);
   operators::RegisterSoftmaxWithCrossEntropy(ops);
+  operators::RegisterSplitByPartition(ops);
   operators::RegisterSplitSelectedRows(ops);
   operators::RegisterSquareErrorCost(ops);
   operators::RegisterSquaredL2Norm(ops);

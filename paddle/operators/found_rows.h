@@ -17,7 +17,12 @@ struct Query {
   kernels::Padding padding = {};
   Absent absent = Absent::kError;
   Uniform initializer = {};
+  KeyTallies tallies = {};  // With just one list.
 };
+
+// The lists as one, with kNoSlot for the id that is `blanked`.
+Tensor JoinedIds(const KernelContext& c, const std::vector<Tensor>& lists,
+                 kernels::Padding blanked = {});
 
 // The slots of `keys`, the query's ids, without inserting any. The caller holds the table's lock.
 Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& table,
@@ -39,8 +44,6 @@ class FoundRows {
   Tensor Gather(Span<const int64_t> slots) const;
 
  private:
-  Tensor Joined(const std::vector<Tensor>& lists, kernels::Padding blanked) const;
-
   const KernelContext& c_;
   std::shared_lock<FairLock> reading_;
   std::unique_lock<FairLock> growing_;

@@ -21,6 +21,16 @@ Tensor Stack(const KernelContext& c, const std::vector<Tensor>& parts) {
   return stacked;
 }
 
+void SetSections(std::span<Argument> outputs, const Tensor& ids, const Tensor& values,
+                 const std::vector<int64_t>& counts) {
+  int64_t begin = 0;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const int64_t end = begin + counts[i];
+    KernelContext::SetRows(outputs[i], ids.SliceRows(begin, end), values.SliceRows(begin, end));
+    begin = end;
+  }
+}
+
 void CheckRowsOf(const KernelContext& c, const Argument& sparse, const Argument& whole) {
   const Span<const int64_t> ids = sparse.meta.rows->span<const int64_t>();
   c.CheckIds(JustOne(sparse), ids, {}, ids.data, IdCheck::kRowOf, whole, whole.meta.dims[0]);

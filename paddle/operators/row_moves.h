@@ -1,6 +1,7 @@
 // Picking, joining and adding rows, for the ops that work on SelectedRows.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "paddle/framework/kernel_context.h"
@@ -12,6 +13,10 @@ Tensor Pick(const KernelContext& c, const Tensor& values, const Tensor& position
 
 // The rows of each part in turn. They must be alike in type and row size, and there must be one.
 Tensor Stack(const KernelContext& c, const std::vector<Tensor>& parts);
+
+// Gives each output in turn its count of the ids and values.
+void SetSections(std::span<Argument> outputs, const Tensor& ids, const Tensor& values,
+                 const std::vector<int64_t>& counts);
 
 // A SelectedRows input, as the merging kernels take it.
 template <class T>

@@ -61,6 +61,11 @@ class Dataflow {
   std::map<std::string, Uses> uses_;
 };
 
+inline bool IsLookup(const OpDesc& op) {
+  return op.type == "lookup_table" || op.type == "lookup_table_v2" ||
+         op.type == "lookup_sparse_table";
+}
+
 // The variable in a slot that takes one.
 inline const std::string& InputOf(const OpDesc& op, const std::string& slot) {
   return op.inputs.at(slot).at(0);

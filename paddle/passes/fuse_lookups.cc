@@ -9,10 +9,7 @@ namespace {
 using Position = Dataflow::Position;
 
 bool IsFusableLookup(const Dataflow& flow, const OpDesc& op) {
-  if (op.type != "lookup_table" && op.type != "lookup_table_v2" &&
-      op.type != "lookup_sparse_table") {
-    return false;
-  }
+  if (!IsLookup(op) || op.inputs.contains("Offsets")) return false;
   const VarDesc& w = flow.var(InputOf(op, "W"));
   const VarDesc& ids = flow.var(InputOf(op, "Ids"));
   const std::string& out = OutputOf(op, "Out");

@@ -29,6 +29,8 @@ void SetDevice(int index);
 std::byte* TryAllocate(int64_t bytes);
 void Free(std::byte* data, int64_t bytes) noexcept;
 std::unique_ptr<GrowingMemory> NewGrowingMemory();
+// Host memory that the device copies to and from at full speed.
+std::shared_ptr<std::byte> AllocatePinned(int64_t bytes);
 
 // Either side may be pageable host memory, which is free to be used again on return.
 void Copy(void* to, const void* from, int64_t bytes);

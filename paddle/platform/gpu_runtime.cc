@@ -64,6 +64,12 @@ std::byte* TryAllocate(int64_t bytes) {
 // A failure means that the runtime is shutting down, and it takes the memory with it.
 void Free(std::byte* data, int64_t /*bytes*/) noexcept { cudaFree(data); }
 
+std::shared_ptr<std::byte> AllocatePinned(int64_t bytes) {
+  void* data = nullptr;
+  Check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable), "to allocate pinned memory");
+  return {static_cast<std::byte*>(data), cudaFreeHost};
+}
+
 void Copy(void* to, const void* from, int64_t bytes) {
   Check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "to copy");
 }

@@ -15,6 +15,7 @@ void SetDevice(int /*index*/) { Fail(kWhy); }
 std::byte* TryAllocate(int64_t /*bytes*/) { Fail(kWhy); }
 void Free(std::byte* /*data*/, int64_t /*bytes*/) noexcept {}
 std::unique_ptr<GrowingMemory> NewGrowingMemory() { Fail(kWhy); }
+std::shared_ptr<std::byte> AllocatePinned(int64_t /*bytes*/) { Fail(kWhy); }
 void Copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) { Fail(kWhy); }
 void SetBytes(void* /*data*/, int /*value*/, int64_t /*bytes*/) { Fail(kWhy); }
 void Wait() { Fail(kWhy); }

@@ -5,9 +5,12 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Its own domain keeps our types apart from those of other nanobind modules.
 nanobind_add_module(_native NB_DOMAIN sparsefluid NB_SUPPRESS_WARNINGS
-  arrays.cc executor.cc files.cc keys.cc module.cc program.cc table.cc values.cc)
+  arrays.cc distributed.cc executor.cc files.cc keys.cc module.cc program.cc table.cc values.cc)
 target_compile_definitions(_native PRIVATE SPARSEFLUID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE sparsefluid)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 
 install(TARGETS _native sparsefluid LIBRARY DESTINATION sparsefluid COMPONENT python)
+if(TARGET sparsefluid_mpi)
+  install(TARGETS sparsefluid_mpi LIBRARY DESTINATION sparsefluid COMPONENT python)
+endif()

@@ -20,6 +20,7 @@ inline const nb::call_guard<nb::gil_scoped_release> kWithoutGil;
 
 void BindKeys(nb::module_& m);
 void BindValues(nb::module_& m);
+void BindDistributed(nb::module_& m);
 void BindProgram(nb::module_& m);
 void BindExecutor(nb::module_& m);
 void BindTables(nb::module_& m);

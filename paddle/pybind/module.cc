@@ -57,6 +57,7 @@ NB_MODULE(_native, m) {
   BindMachine(m);
   BindProfiler(m);
   BindValues(m);
+  BindDistributed(m);
   BindProgram(m);
   BindExecutor(m);
   BindTables(m);

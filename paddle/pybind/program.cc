@@ -3,6 +3,7 @@
 #include "paddle/framework/op_registry.h"
 #include "paddle/io/program_codec.h"
 #include "paddle/passes/backward.h"
+#include "paddle/passes/shard.h"
 #include "paddle/pybind/bindings.h"
 
 namespace sparsefluid::pybind {
@@ -98,6 +99,8 @@ void BindProgram(nb::module_& m) {
       .def("__str__", [](const Program& program) { return ToString(program); })
       .def("copy", [](const Program& program) { return program; })
       .def("for_test", &Program::ForTest)
+      .def_prop_rw("sharding", &Program::sharding, &Program::set_sharding, nb::rv_policy::copy)
+      .def("sharded", ShardProgram)
       .def("vars", &Program::vars, nb::rv_policy::copy)
       .def("ops", &Program::ops, nb::rv_policy::copy)
       .def("var", &Program::Var, nb::rv_policy::copy)

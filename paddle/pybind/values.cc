@@ -143,6 +143,8 @@ void BindValues(nb::module_& m) {
            })
       .def("persistent_var", &Scope::PersistentVar)
       .def("local_names", &Scope::LocalNames)
+      .def_prop_ro("sharding", &Scope::sharding)
+      .def("divide", &Scope::Divide)
       .def("new_scope", &Scope::NewScope)
       .def("drop_kids", &Scope::DropKids);
 }

@@ -10,6 +10,7 @@ from . import _arrow, _native
 from ._calls import suggests_keywords
 from ._op_desc import name_of, names_of
 from ._program import Program, Variable, default_main_program
+from ._team import Team
 from ._types import from_python
 from .core import LoDTensor, Scope, SelectedRows, _Tensor
 
@@ -60,29 +61,36 @@ class Executor:
         contiguous and on this place. What is fetched belongs to the caller: a NumPy array, or
         without `return_numpy` a LoDTensor on this place, or a SelectedRows.
 
-        A run that fails on its input changes no weight and no optimizer state. `feed_var_name`,
-        `fetch_var_name` and `use_program_cache` are Fluid's, and have no effect.
+        A run that fails on its input changes no weight and no optimizer state, on any rank.
+        `feed_var_name`, `fetch_var_name` and `use_program_cache` are Fluid's, and have no effect.
         """
         program = program or default_main_program()
         if not isinstance(program, Program):
             raise TypeError(f"expected a Program, not {program!r}")
-        if not isinstance(feed, Mapping | None):
-            raise TypeError(f"feed must map names to values, not be a {type(feed).__name__}")
-        feeds = {
-            name_of(key): value
-            if type(value) is np.ndarray
-            else _native_feed(program, name_of(key), value)
-            for key, value in (feed or {}).items()
-        }
-        results = self._native.run(
-            program._native, (scope or _scope)._scope, feeds, names_of(fetch_list), return_numpy
-        )
+        native_scope = (scope or _scope)._scope
+        try:
+            feeds, fetches = _native_feeds(program, feed), names_of(fetch_list)
+            results = self._native.run(program._native, native_scope, feeds, fetches, return_numpy)
+        except Exception as error:
+            shardings = program._native.sharding, native_scope.sharding
+            Team(is_the_job=shardings != (None, None)).fail(error)
         return [r if type(r) is np.ndarray else _handle_on(r) for r in results]
 
 
 def _handle_on(variable: _native.Variable) -> LoDTensor | SelectedRows:
     is_dense = variable.kind == _native.VarKind.LOD_TENSOR
     return LoDTensor(variable) if is_dense else SelectedRows._of(variable)
+
+
+def _native_feeds(program: Program, feed: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(feed, Mapping | None):
+        raise TypeError(f"feed must map names to values, not be a {type(feed).__name__}")
+    return {
+        name_of(key): value
+        if type(value) is np.ndarray
+        else _native_feed(program, name_of(key), value)
+        for key, value in (feed or {}).items()
+    }
 
 
 def _native_feed(program: Program, name: str, value: Any) -> Any:

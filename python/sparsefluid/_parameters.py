@@ -84,10 +84,10 @@ def create_table(
     attrs = {"width": width, "dtype": dtype_code(dtype), **draw, **options}
     table = _declare_parameter(attr, desc, "create_table", attrs)
     # Of a shared table, the layer that came first decides.
-    for op in default_startup_program().global_block().ops:
-        if op.type == "create_table" and op.output("Out") == [table.name]:
-            draw = {name: op.attr(name) for name in ("min", "max", "seed")}
-            if differing := [name for name, value in options.items() if op.attr(name) != value]:
+    for op in default_startup_program()._native.ops():
+        if op.type == "create_table" and op.outputs["Out"] == [table.name]:
+            draw = {name: op.attrs[name] for name in ("min", "max", "seed")}
+            if differing := [name for name, value in options.items() if op.attrs[name] != value]:
                 name = differing[0].replace("stored_as", "dtype")
                 raise ValueError(f'the first layer on "{table.name}" gave it another {name}')
     return table, draw

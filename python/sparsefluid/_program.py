@@ -163,7 +163,8 @@ class Block:
 
     @property
     def ops(self) -> list[Op]:
-        return [Op(desc) for desc in self.program._native.ops()]
+        """Of a distributed program, those that this rank runs."""
+        return [Op(desc) for desc in self.program._on_this_rank().ops()]
 
     @property
     def vars(self) -> dict[str, Variable]:
@@ -218,6 +219,7 @@ class Program:
     def __init__(self) -> None:
         self._native = _native.Program()
         self._param_attrs: dict[str, ParamAttr] = {}
+        self._kept_by_row_of: dict[str, str] = {}  # The parameter that some state goes with.
         self._role = _native.OpRole.FORWARD  # Of the ops that are added next.
         self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
         self._startup: Program | None = None  # The one that initializes its parameters.
@@ -239,6 +241,7 @@ class Program:
         copy = Program()
         copy._native = self._native.for_test() if for_test else self._native.copy()
         copy._param_attrs = dict(self._param_attrs)
+        copy._kept_by_row_of = dict(self._kept_by_row_of)
         copy._differentiated = None if for_test else self._differentiated
         copy._startup = self._startup
         copy.random_seed = self.random_seed
@@ -256,7 +259,7 @@ class Program:
 
     def to_dot(self) -> str:
         """The graph of ops and variables, in Graphviz's language."""
-        return _dot.graph_of(self._native)
+        return _dot.graph_of(self._on_this_rank())
 
     def __copy__(self) -> Program:
         return self.clone()
@@ -265,7 +268,14 @@ class Program:
         return self.clone()
 
     def __str__(self) -> str:
-        return str(self._native)
+        return str(self._on_this_rank())
+
+    def _on_this_rank(self) -> _native.Program:
+        if (sharding := self._native.sharding) is None:
+            return self._native
+        return self._native.sharded(
+            sharding, [self._differentiated[0]] if self._differentiated else []
+        )
 
     @contextlib.contextmanager
     def _in_role(self, role: _native.OpRole) -> Iterator[None]:

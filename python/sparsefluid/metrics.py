@@ -1,6 +1,7 @@
 """Streaming metrics: `update` with each batch that you fetch, and `eval` at any time.
 
-Each takes fixed memory. One that has seen too little to have a value gives NaN.
+Each takes fixed memory. One that has seen too little to have a value gives NaN. In a job, every
+rank calls `eval`, and gets the value over what all have seen.
 """
 
 import abc
@@ -12,6 +13,7 @@ import numpy.typing as npt
 
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names as _explain_absent_names
+from ._team import Team
 from ._types import Array
 
 __all__ = ["RMSE", "Auc", "LogLoss"]
@@ -29,6 +31,9 @@ class _Metric(abc.ABC):
     def reset(self) -> None:
         self._totals[:] = 0
 
+    def _totals_of_all(self) -> Array:
+        return Team(is_the_job=True).sum(self._totals)
+
 
 class _Mean(_Metric):
     @suggests_keywords
@@ -39,7 +44,7 @@ class _Mean(_Metric):
         self._totals[:, 0] += terms.sum(), terms.size
 
     def eval(self) -> float:
-        total, count = self._totals[:, 0].tolist()
+        total, count = self._totals_of_all()[:, 0].tolist()
         return float(total / count) if count else math.nan
 
 
@@ -87,7 +92,7 @@ class Auc(_Metric):
         np.add.at(self._totals, (is_positive.astype(np.intp), bins), 1)
 
     def eval(self) -> float:
-        negatives, positives = self._totals
+        negatives, positives = self._totals_of_all()
         pairs = negatives.sum() * positives.sum()
         wins = np.sum(positives * (np.cumsum(negatives) - negatives / 2))
         return float(wins / pairs) if pairs else math.nan

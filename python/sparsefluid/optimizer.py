@@ -9,7 +9,7 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from . import _native, layers
+from . import _native, _sharding, layers
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names
 from ._op_desc import names_of
@@ -44,6 +44,10 @@ class _Minimizer(abc.ABC):
     @abc.abstractmethod
     def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
         """Adds the updates, which do nothing on a step where `skip` is not 0."""
+
+    def _divides(self, program: Program) -> bool:
+        """Whether the ranks share the program, which one distributed optimizer decides for all."""
+        return program._native.sharding is not None
 
     @suggests_keywords
     def minimize(
@@ -86,14 +90,18 @@ class _Minimizer(abc.ABC):
         if not params_grads:
             return []
         with updating(params_grads):
-            ops = default_main_program().global_block().ops
-            updated = {name for op in ops for name in op.output("ParamOut")}
+            program = default_main_program()
+            ops = program._native.ops()
+            updated = {name for op in ops for name in op.outputs.get("ParamOut", [])}
             if twice := [f'"{p.name}"' for p, _ in params_grads if p.name in updated]:
                 raise _native.Error(
                     f"there is already an optimizer for {', '.join(twice)}; give each its own "
                     "parameter_list"
                 )
-            return self._apply(params_grads, None)
+            updates = self._apply(params_grads, None)
+            if self._divides(program):
+                _sharding.divide(program)
+            return updates
 
 
 class _Optimizer(_Minimizer):
@@ -154,7 +162,9 @@ def _weight_state(
 ) -> Variable | None:
     if parameter.type == VarType.SELECTED_ROWS:
         return None  # A table keeps it beside its rows.
-    return _state(parameter, kind, parameter.shape[:1] if by_row else parameter.shape, initial)
+    state = _state(parameter, kind, parameter.shape[:1] if by_row else parameter.shape, initial)
+    parameter.block.program._kept_by_row_of[state.name] = parameter.name
+    return state
 
 
 def _in_and_out(slot: str, state: Variable | None, output: str = "") -> dict[str, Variable | None]:
@@ -340,6 +350,7 @@ class GradientMergeOptimizer(_Minimizer):
     ) -> Variable:
         name = default_main_program()._fresh_name(f"{parameter.name}_gradient_sum")
         held = create_state(name, parameter.shape, parameter.dtype, Constant(), gradient._desc.kind)
+        default_main_program()._kept_by_row_of[name] = parameter.name
         total = layers.sum([held, gradient])
         call_op("clear_if", X=total, Condition=due, Out=held)
         total = call_op("clear_if", X=total, Condition=skip)

@@ -3,6 +3,7 @@
 
 #include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
+#include "paddle/platform/memory.h"
 #include "tests/emulated_cuda/device_memory.h"
 
 namespace sparsefluid::gpu {
@@ -48,6 +49,7 @@ void SetDevice(int index) { Require(index == 0, "there is one emulated GPU"); }
 std::byte* TryAllocate(int64_t bytes) { return emulated::AllocateOnDevice(bytes); }
 void Free(std::byte* data, int64_t bytes) noexcept { emulated::FreeOnDevice(data, bytes); }
 std::unique_ptr<GrowingMemory> NewGrowingMemory() { return std::make_unique<MovingMemory>(); }
+std::shared_ptr<std::byte> AllocatePinned(int64_t bytes) { return Allocate(CPUPlace(), bytes); }
 
 void Copy(void* to, const void* from, int64_t bytes) {
   Require(emulated::IsOnDevice(to) || emulated::IsOnDevice(from), "a copy that skips the device");

@@ -17,7 +17,10 @@ def test_the_operator_reference_is_current():
     "page",
     [
         "README.md",
-        *(f"docs/{page}.md" for page in ("python", "saving", "tables", "trainer", "training")),
+        *(
+            f"docs/{page}.md"
+            for page in ("distributed", "python", "saving", "tables", "trainer", "training")
+        ),
     ],
 )
 def test_a_pages_code_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import json
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, long_runs, models, workloads
+from . import chart, extras, long_runs, models, ranks, workloads
 from .timing import say
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
@@ -23,6 +23,7 @@ EXTRA = {
     "bounded": partial(long_runs.bounded),
     "checkpoint": partial(long_runs.checkpoint),
     "models": partial(models.beside_twins),
+    "ranks": partial(ranks.over_ranks),
     # Imported late, so that the rest runs where the trainer's packages are missing.
     "trainer": partial(
         lambda d: importlib.import_module("benchmark.trainer").from_file_to_model(d)

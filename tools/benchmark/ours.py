@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import sparsefluid as fluid
-from sparsefluid import layers
+from sparsefluid import distributed, layers
 from sparsefluid.initializer import Constant
 
 from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, keys_of
@@ -16,8 +16,8 @@ _TABLE = fluid.ParamAttr("table", Constant())
 
 
 class _Builder:
-    def __init__(self, cell: Cell, grows: bool) -> None:
-        self.cell, self.grows = cell, grows
+    def __init__(self, cell: Cell, grows: bool, is_distributed: bool) -> None:
+        self.cell, self.grows, self.is_distributed = cell, grows, is_distributed
         self.place = fluid.CUDAPlace(0) if cell.device == "cuda" else fluid.CPUPlace()
         self.scope, self.executor = fluid.Scope(), fluid.Executor(self.place)
         self.feeds: list[dict[str, Any]] = [{} for _ in range(SETS)]
@@ -36,7 +36,8 @@ class _Builder:
         fed = self.data(name, [(keys_of(i) if self.grows else i)[:, None] for i in ids], lod)
         if self.grows:
             return layers.sparse_embedding(fed, self.cell.width, param_attr=_TABLE)
-        return layers.embedding(fed, [self.cell.rows, self.cell.width], True, param_attr=_TABLE)
+        size = self.cell.rows, self.cell.width
+        return layers.embedding(fed, size, True, self.is_distributed, param_attr=_TABLE)
 
     def selected_rows(self) -> fluid.Variable:
         for feed, ids, values in zip(self.feeds, self.cell.ids, self.cell.gradients(), strict=True):
@@ -123,14 +124,16 @@ def _ctr(b: _Builder) -> Contender:
     # One backward pass serves two optimizers: Adagrad for the table and Adam for the rest.
     pairs = fluid.append_backward(loss)
     fluid.optimizer.Adagrad(RATE).apply_gradients([p for p in pairs if p[0].name == "table"])
-    fluid.optimizer.Adam().apply_gradients([p for p in pairs if p[0].name != "table"])
+    adam = fluid.optimizer.Adam()
+    dense = distributed.distributed_optimizer(adam) if b.is_distributed else adam
+    dense.apply_gradients([p for p in pairs if p[0].name != "table"])
     contender = b.finish(loss)
     for i, weight in enumerate(data.weights):
         b.scope.var(f"w{i}").get_tensor().set(weight, b.place)
     return contender
 
 
-def contender(workload: str, cell: Cell) -> Contender:
+def contender(workload: str, cell: Cell, is_distributed: bool = False) -> Contender:
     builders: dict[str, Callable[[_Builder], Contender]] = {
         "copy": _copy,
         "lookup": _lookup,
@@ -144,4 +147,4 @@ def contender(workload: str, cell: Cell) -> Contender:
     }
     build = builders[workload.removeprefix("growing ")]
     with fluid.program_guard(fluid.Program(), fluid.Program()):
-        return build(_Builder(cell, workload.startswith("growing ")))
+        return build(_Builder(cell, workload.startswith("growing "), is_distributed))

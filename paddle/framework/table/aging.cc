@@ -42,10 +42,32 @@ void Table::FinishStep() {
 }
 
 void Table::EvictBeyondMaxKeys() {
-  const int64_t limit = spec_.policy.max_keys;
-  while (limit > 0 && columns_.size_bound() > limit && size() > limit) {
+  if (spec_.policy.max_keys > 0) EvictBeyond(spec_.policy.max_keys);
+}
+
+void Table::EvictBeyond(int64_t limit) {
+  while (columns_.size_bound() > limit && size() > limit) {
     Evict([&] { return oldest_.SomeOldest(columns_, size() - limit); });
   }
+}
+
+std::vector<int64_t> Table::OldestTimes(int64_t count) {
+  return size() > 0 ? oldest_.OldestTimes(columns_, count) : std::vector<int64_t>();
+}
+
+void Table::KeepPartitions(int64_t begin, int64_t end) {
+  const Lists lists(place());
+  for (const auto& [low, high] : {std::pair<int64_t, int64_t>(0, begin - 1), {end, kPartitions}}) {
+    const Tensor partitions = lists.HashPrefixes(CopyKeys(), kPartitionBits);
+    const Tensor strays = lists.Where(
+        kernels::IsBetween<int64_t>{Items(partitions).data, low, high}, 0, partitions.numel());
+    // An incremental checkpoint would record their removal, though their owners still have them.
+    if (strays.numel() > 0) baseline_ = {};
+    int64_t uncounted = 0;
+    Remove(strays, uncounted);
+  }
+  if (waiting_) waiting_->KeepPartitions(begin, end);
+  may_have_strays_ = false;
 }
 
 int64_t Table::Erase(Span<const int64_t> keys) {
@@ -61,13 +83,15 @@ kernels::SlotNotes Table::notes() const {
           baseline_.checkpoint.empty() ? nullptr : columns_.As<kernels::Change>(kChanges)};
 }
 
-void Table::NoteUses(Span<const int64_t> slots) {
+void Table::NoteUses(Span<const int64_t> slots, const KeyTallies& tallies) {
   const kernels::SlotNotes kept = notes();
   if (kept.last_use == nullptr && kept.changes == nullptr) return;
   const int64_t last = StartOfStep(counters_.steps() + 1) - 1;
-  Lists(place())->ForEach(kernels::NoteUses{slots.data, kept, counters_.time, last}, slots.size,
-                          sizeof(int64_t));
-  if (kept.last_use != nullptr) counters_.time = std::min(counters_.time + slots.size, last);
+  Lists(place())->ForEach(
+      kernels::NoteUses{slots.data, kept, counters_.time, last, tallies.last_seen}, slots.size,
+      sizeof(int64_t));
+  const int64_t uses = tallies.last_seen != nullptr ? tallies.length : slots.size;
+  if (kept.last_use != nullptr) counters_.time = std::min(counters_.time + uses, last);
 }
 
 void Table::Remove(const Tensor& slots, int64_t& counter) {

@@ -6,6 +6,8 @@
 namespace sparsefluid {
 namespace {
 
+constexpr int64_t kLeastWindow = 256;  // Many entries may have been used since.
+
 // A time that some key has, and that about `count` keys are no later than.
 int64_t EstimateTimeOf(int64_t count, const int64_t* times, int64_t size, Place place) {
   constexpr int64_t kMostSamples = 1024;
@@ -30,9 +32,20 @@ Tensor EvictionQueue::UnusedSince(const KeyedColumns& columns, int64_t time) {
 }
 
 Tensor EvictionQueue::SomeOldest(const KeyedColumns& columns, int64_t count) {
-  constexpr int64_t kLeastWindow = 256;  // Many entries may have been used since.
   if (next_ == keys_.numel()) Refill(columns, 2 * count, -1);
   return Pop(columns, std::min(std::max(count, kLeastWindow), keys_.numel() - next_), count);
+}
+
+std::vector<int64_t> EvictionQueue::OldestTimes(const KeyedColumns& columns, int64_t count) {
+  for (;;) {
+    if (next_ == keys_.numel()) Refill(columns, 2 * count, -1);
+    const int64_t window = std::min(std::max(4 * count, kLeastWindow), keys_.numel() - next_);
+    std::vector<int64_t> times = Inspect(columns, window).second.ToVector<int64_t>();
+    times.resize(std::min(std::ssize(times), count));
+    for (int64_t& time : times) time = Items(times_)[next_ + time];
+    if (!times.empty()) return times;
+    next_ += window;
+  }
 }
 
 void EvictionQueue::Refill(const KeyedColumns& columns, int64_t keys_wanted, int64_t time_wanted) {
@@ -53,12 +66,17 @@ void EvictionQueue::Refill(const KeyedColumns& columns, int64_t keys_wanted, int
   horizon_ = horizon;
 }
 
-Tensor EvictionQueue::Pop(const KeyedColumns& columns, int64_t window, int64_t most) {
-  const Lists lists(columns.place());
+std::pair<Tensor, Tensor> EvictionQueue::Inspect(const KeyedColumns& columns,
+                                                 int64_t window) const {
   const Tensor slots = columns.SlotsOf(Items(keys_).Slice(next_, next_ + window));
   const kernels::IsBetween<int64_t> is_still_old{columns.As<const int64_t>(kLastUse), INT64_MIN,
                                                  horizon_, Items(slots).data};
-  const Tensor good = lists.Where(is_still_old, 0, window);
+  return {slots, Lists(columns.place()).Where(is_still_old, 0, window)};
+}
+
+Tensor EvictionQueue::Pop(const KeyedColumns& columns, int64_t window, int64_t most) {
+  const Lists lists(columns.place());
+  const auto [slots, good] = Inspect(columns, window);
   if (good.numel() <= most) {
     next_ += window;
     return lists.Take(slots, good);

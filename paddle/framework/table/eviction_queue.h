@@ -17,11 +17,15 @@ class EvictionQueue {
   Tensor UnusedSince(const KeyedColumns& columns, int64_t time);
   // The oldest, but at most `count` of them and perhaps none. Ask again for more.
   Tensor SomeOldest(const KeyedColumns& columns, int64_t count);
+  // The times of what that would give, but of at least one. The table must have a key.
+  std::vector<int64_t> OldestTimes(const KeyedColumns& columns, int64_t count);
 
   int64_t bytes() const { return keys_.bytes() + times_.bytes(); }
 
  private:
   void Refill(const KeyedColumns& columns, int64_t keys_wanted, int64_t time_wanted);
+  // Of the next `window` entries: their slots, and the positions of those that are still good.
+  std::pair<Tensor, Tensor> Inspect(const KeyedColumns& columns, int64_t window) const;
   // Passes over up to `window` entries, and stops after `most` that are still good.
   Tensor Pop(const KeyedColumns& columns, int64_t window, int64_t most);
 

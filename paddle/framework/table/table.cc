@@ -41,9 +41,10 @@ int64_t Table::bytes() const {
 }
 
 void Table::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
-                         const Uniform& initializer, int64_t* slots) {
-  waiting_ ? Admit(keys, padding, initializer, slots) : Insert(keys, padding, initializer, slots);
-  if (spec_.policy.evicts()) NoteUses({slots, keys.size});
+                         const Uniform& initializer, int64_t* slots, const KeyTallies& tallies) {
+  waiting_ ? Admit(keys, padding, initializer, slots, tallies.sightings)
+           : Insert(keys, padding, initializer, slots);
+  if (spec_.policy.evicts()) NoteUses({slots, keys.size}, tallies);
 }
 
 RawRows Table::State(const std::string& name, double initial) {
@@ -100,6 +101,7 @@ void Table::Assign(Span<const int64_t> keys, const Tensor& rows) {
 void Table::Put(Span<const int64_t> keys, const Content& content) {
   const Lists lists(place());
   const Tensor slots = lists.New(keys.size);
+  may_have_strays_ = true;
   Insert(keys, {}, spec_.initializer, slots.data<int64_t>(), content);
   for (const auto& [name, values] : content) {
     lists->CopyRows(values, nullptr, columns_[name], Items(slots).data, keys.size);
@@ -110,6 +112,7 @@ void Table::Put(Span<const int64_t> keys, const Content& content) {
 void Table::ReplaceKeys(const Tensor& keys) {
   const int64_t filled = std::max(size(), spare_until_);
   const Tensor slots = columns_.ReplaceKeys(keys);
+  may_have_strays_ = true;
   for (const auto& [name, initial] : std::exchange(states_, {})) columns_.Drop(ColumnOfState(name));
   spare_until_ = 0;
   baseline_ = {};
@@ -149,19 +152,26 @@ void Table::Insert(Span<const int64_t> keys, kernels::Padding padding, const Uni
 
 // A key that is admitted anywhere in the list has its row throughout the list.
 void Table::Admit(Span<const int64_t> keys, kernels::Padding padding, const Uniform& initializer,
-                  int64_t* slots) {
+                  int64_t* slots, const int64_t* sightings) {
   if (columns_.index().Find(keys, padding, slots) == 0) return;
   const Lists lists(place());
   const Tensor positions = lists.Where(kernels::IsAbsent{keys.data, padding, slots}, 0, keys.size);
   const Tensor strangers = lists.Take(keys.data, positions);
+  const Tensor times = sightings != nullptr ? lists.Take(sightings, positions) : Tensor();
   const Tensor found = lists.New(strangers.numel());
   columns_.MakeRoomFor(strangers.numel());  // First, so that a failure loses no count.
 
-  const Tensor admitted = waiting_->Admit(strangers, spec_.policy.min_count);
+  const Tensor admitted = waiting_->Admit(strangers, times, spec_.policy.min_count);
   Insert(Items(admitted), {}, initializer, found.data<int64_t>());
   columns_.index().Find(Items(strangers), {}, found.data<int64_t>());
   lists.Scatter(found, positions, slots);
-  counters_.refused += lists.Within(found, kernels::kNoSlot, kernels::kNoSlot).numel();
+  const Tensor refused = lists.Where(
+      kernels::IsAbsent{Items(strangers).data, {}, Items(found).data}, 0, found.numel());
+  if (times.defined()) {
+    for (const int64_t n : lists.Take(times, refused).ToVector<int64_t>()) counters_.refused += n;
+  } else {
+    counters_.refused += refused.numel();
+  }
 }
 
 void Table::Draw(std::string_view column, const Uniform& distribution,

@@ -28,6 +28,13 @@ struct TableCounters {
   int64_t steps() const { return time >> kUseBits; }
 };
 
+// How a list of keys, one for each rank that has it, stands for the joined batch of a job.
+struct KeyTallies {
+  const int64_t* sightings = nullptr;  // How often each occurs there.
+  const int64_t* last_seen = nullptr;  // At which position it last does.
+  int64_t length = 0;                  // Of that batch.
+};
+
 // Not synchronized by itself; a TableHandle is. Hold `mutex()`, shared for const members and
 // exclusive for the rest. Slots move only under `turn()`, which a step holds from start to end.
 // Views and tensors are on `place()`, which must be the current one.
@@ -59,7 +66,7 @@ class Table {
 
   // As KeyIndex::Find, but absent keys that the policy admits get rows from `initializer`.
   void FindOrInsert(Span<const int64_t> keys, kernels::Padding padding, const Uniform& initializer,
-                    int64_t* slots);
+                    int64_t* slots, const KeyTallies& tallies = {});
   // A column of the optimizer's, created on first use. Keys that lack it start with `initial`.
   RawRows State(const std::string& name, double initial);
   const std::map<std::string, double>& states() const { return states_; }
@@ -85,6 +92,16 @@ class Table {
   int64_t Erase(Span<const int64_t> keys);
   void EvictBeyondMaxKeys();
 
+  // One rank's part of a table.
+
+  // When its least recently used keys were last used: at most `count`, and one if there is any.
+  std::vector<int64_t> OldestTimes(int64_t count);
+  void EvictBeyond(int64_t limit);
+  // Forgets all keys outside those partitions, as if it had never had them.
+  void KeepPartitions(int64_t begin, int64_t end);
+  // Whether keys have been put in since then. The turn is lock enough.
+  bool may_have_strays() const { return may_have_strays_; }
+
   // The two halves of replacing the content, in either order. Rows stay in their slots, and spare
   // ones wait there for keys. New keys drop the optimizer state, which described the old ones.
   void ReplaceKeys(const Tensor& keys);
@@ -105,13 +122,13 @@ class Table {
   void Insert(Span<const int64_t> keys, kernels::Padding padding, const Uniform& initializer,
               int64_t* slots, const Content& coming = {});
   void Admit(Span<const int64_t> keys, kernels::Padding padding, const Uniform& initializer,
-             int64_t* slots);
+             int64_t* slots, const int64_t* sightings);
   void Draw(std::string_view column, const Uniform& distribution, const kernels::SlotRange* slots,
             int64_t at_most) const;
   void DrawBetween(std::string_view column, const Uniform& distribution, int64_t begin,
                    int64_t end) const;
   Tensor AsStored(const Tensor& rows) const;
-  void NoteUses(Span<const int64_t> slots);
+  void NoteUses(Span<const int64_t> slots, const KeyTallies& tallies = {});
   void Remove(const Tensor& slots, int64_t& counter);
   void Evict(FunctionRef<Tensor()> choose);
   void MarkSaved(const std::string& checkpoint);
@@ -128,6 +145,7 @@ class Table {
   EvictionQueue oldest_;
   Baseline baseline_;
   int64_t spare_until_ = 0;  // Slots before this hold rows from ReplaceRows, even without a key.
+  bool may_have_strays_ = true;
 };
 
 }  // namespace sparsefluid

@@ -22,14 +22,15 @@ WaitingRoom WaitingRoom::CopyTo(Place place) const {
   return copy;
 }
 
-Tensor WaitingRoom::Admit(const Tensor& keys, int64_t min_count) {
+Tensor WaitingRoom::Admit(const Tensor& keys, const Tensor& times, int64_t min_count) {
   const Lists lists(place_);
   const Tensor numbers = lists.HashPrefixes(keys, bits_);
   const Tensor order = lists.Order(numbers, bits_);
   const Tensor sorted = lists.Take(numbers, order);
   const Tensor admitted = lists.New(keys.numel());
   lists->ForEach(
-      kernels::CountSightings{Items(sorted), Items(order).data, Items(keys).data, buckets_.data(),
+      kernels::CountSightings{Items(sorted), Items(order).data, Items(keys).data,
+                              times.defined() ? Items(times).data : nullptr, buckets_.data(),
                               changes_.data(), min_count, admitted.data<int64_t>()},
       keys.numel(), sizeof(WaitingBucket));
   return lists.Take(
@@ -52,6 +53,12 @@ Tensor WaitingRoom::Occupied(int64_t begin, int64_t end) const {
 
 void WaitingRoom::MarkSaved() {
   SetBytes(place_, changes_.data(), kernels::kSaved, buckets().rows);
+}
+
+void WaitingRoom::KeepPartitions(int64_t begin, int64_t end) {
+  const int64_t bytes_each = buckets().flat().size / kPartitions;
+  SetBytes(place_, buckets().data, 0, begin * bytes_each);
+  SetBytes(place_, buckets().data + end * bytes_each, 0, (kPartitions - end) * bytes_each);
 }
 
 void WaitingRoom::Clear() {

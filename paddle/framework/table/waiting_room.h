@@ -17,8 +17,9 @@ class WaitingRoom {
   WaitingRoom(Place place, int64_t most_keys);
   WaitingRoom CopyTo(Place place) const;
 
-  // Counts each of `keys` in turn. Returns those that reach `min_count`, and forgets them.
-  Tensor Admit(const Tensor& keys, int64_t min_count);
+  // Counts each of `keys` in turn, once or if `times` is defined that often. Returns those that
+  // reach `min_count`, and forgets them.
+  Tensor Admit(const Tensor& keys, const Tensor& times, int64_t min_count);
 
   int bucket_bits() const { return bits_; }
   RawRows buckets() const;
@@ -29,6 +30,8 @@ class WaitingRoom {
   Tensor Occupied(int64_t begin, int64_t end) const;
   void MarkSaved();
   void Clear();
+  // Clears all other partitions.
+  void KeepPartitions(int64_t begin, int64_t end);
 
  private:
   Place place_;

@@ -1,5 +1,6 @@
 #include "paddle/operators/embedding/lookup.h"
 #include "paddle/operators/init/initializer_attrs.h"
+#include "paddle/operators/joined_batch.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -10,7 +11,18 @@ void Infer(InferContext& c) {
 }
 
 struct GrowingLookupKernel final : OpKernel {
-  void Compute(KernelContext& c) const override { RunLookup(c, QueryOf(c)); }
+  void Compute(KernelContext& c) const override {
+    Query query = QueryOf(c);
+    if (c.Has("Offsets")) {
+      for (const char* slot : {"Sightings", "LastSeen"}) {
+        Require(c.Has(slot), "Offsets needs ", slot);
+        RequireSameShape(c.In(slot), c.In("Ids"));
+      }
+      query.tallies = {c.Values("Sightings").data<int64_t>(), c.Values("LastSeen").data<int64_t>(),
+                       ReadBack(c.place(), OffsetOfRank(c, Job::Current().size()))};
+    }
+    RunLookup(c, query);
+  }
 };
 
 }  // namespace
@@ -23,12 +35,16 @@ void RegisterLookupSparseTable(OpRegistry& ops) {
           .Input("W", "The growing table. A plain SelectedRows becomes one.",
                  {.form = Form::kTable, .rank = 2, .changed = true})
           .Input("Ids", "Keys: any 64-bit values.", {.elements = Elements::kIds})
+          .Input("Sightings", "Set by sharding: how often the rank that asks has each key.",
+                 {.elements = Elements::kIds, .optional = true, .training_only = true})
+          .Input("LastSeen", "Set by sharding: the last of those positions in the joined batch.",
+                 {.elements = Elements::kIds, .optional = true, .training_only = true})
           .Output("Out", "Ids' shape and LoD, less a final 1, with the width appended.")
           .Attr("keep_ids_shape", false, "Keeps even a final 1 of Ids' shape.")
           .Ignores({"is_sparse", "is_distributed", "remote_prefetch"})
           .Infer(Infer)
           .KernelForAnyType<GrowingLookupKernel>();
-  AddLookupGradient(ops, AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
+  AddLookupGradient(ops, AddPaddingAttrs(AddAbsentKeyAttrs(AddOffsets(schema))));
 }
 
 }  // namespace sparsefluid::operators

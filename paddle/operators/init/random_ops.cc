@@ -6,8 +6,13 @@ namespace {
 template <class T, class Distribution>
 void Draw(KernelContext& c, Distribution distribution) {
   const Matrix<T> out = c.Allocate("Out").matrix<T>();
-  c.kernels<T>().dense->ForEachRow(kernels::DrawRows<T, Distribution>{distribution, out}, out.rows,
-                                   out.width);
+  const kernels::DrawRows<T, Distribution> task{distribution, out, c.Attr<int64_t>("first_row")};
+  c.kernels<T>().dense->ForEachRow(task, out.rows, out.width);
+}
+
+OpSchema& AddRandomOp(OpRegistry& ops, const char* type, const char* doc) {
+  return AddSourceOp(ops, type, doc)
+      .Attr("first_row", int64_t{0}, "Draws the rows that a taller tensor has from this one on.");
 }
 
 template <class T>
@@ -25,10 +30,10 @@ struct GaussianKernel final : OpKernel {
 }  // namespace
 
 void RegisterRandomOps(OpRegistry& ops) {
-  AddUniformAttrs(AddSourceOp(ops, "uniform_random",
+  AddUniformAttrs(AddRandomOp(ops, "uniform_random",
                               "Draws a tensor. Row i is the row that a growing table gives key i."))
       .FloatKernels<UniformKernel>();
-  AddSeedAttr(AddSourceOp(ops, "gaussian_random", "Draws a tensor from a normal distribution.")
+  AddSeedAttr(AddRandomOp(ops, "gaussian_random", "Draws a tensor from a normal distribution.")
                   .Attr("mean", 0.0, "")
                   .Attr("std", 1.0, "The standard deviation."))
       .FloatKernels<GaussianKernel>();

@@ -1,4 +1,4 @@
-#include "paddle/operators/op.h"
+#include "paddle/operators/joined_batch.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
@@ -32,6 +32,7 @@ Tensor Dropped(const KernelContext& c, const Tensor& x) {
   const kernels::DropCells<T> task{x.matrix<const T>(),
                                    c.Attr<int32_t>("seed"),
                                    step.defined() ? step.data<int64_t>() : nullptr,
+                                   OwnOffset(c),
                                    chance,
                                    scale,
                                    out.data<T>()};
@@ -54,22 +55,26 @@ struct DropoutGradKernel final : OpKernel {
 }  // namespace
 
 void RegisterDropout(OpRegistry& ops) {
-  ops.Add("dropout", "Sets some numbers to zero, chosen by the seed, the step and their positions.")
-      .Input("X", "")
-      .Input("Step", "One number, 0 if left out.",
-             {.elements = Elements::kIds, .optional = true, .training_only = true})
-      .Output("Out", "")
-      .Attr("dropout_prob", 0.5, "The chance of each.")
-      .Attr("seed", int32_t{0}, "")
-      .Attr("is_test", false, "Drops none.")
-      .Attr("dropout_implementation", std::string("downgrade_in_infer"),
-            "That multiplies by 1 - dropout_prob in tests; upscale_in_train divides by it in "
-            "training.")
-      .Ignores({"fix_seed"})
-      .IgnoresOutput("Mask")
-      .Infer(Infer)
-      .FloatKernels<DropoutKernel>();
-  ops.AddGradient("dropout", {.of = {"X"}, .reads = {"Step"}}).FloatKernels<DropoutGradKernel>();
+  OpSchema& schema =
+      ops.Add("dropout",
+              "Sets some numbers to zero, chosen by the seed, the step and their positions.")
+          .Input("X", "")
+          .Input("Step", "One number, 0 if left out.",
+                 {.elements = Elements::kIds, .optional = true, .training_only = true})
+          .Output("Out", "")
+          .Attr("dropout_prob", 0.5, "The chance of each.")
+          .Attr("seed", int32_t{0}, "")
+          .Attr("is_test", false, "Drops none.")
+          .Attr("dropout_implementation", std::string("downgrade_in_infer"),
+                "That multiplies by 1 - dropout_prob in tests; upscale_in_train divides by it in "
+                "training.")
+          .Ignores({"fix_seed"})
+          .IgnoresOutput("Mask")
+          .Infer(Infer)
+          .FloatKernels<DropoutKernel>();
+  AddOffsets(schema);
+  ops.AddGradient("dropout", {.of = {"X"}, .reads = {"Step", "Offsets"}})
+      .FloatKernels<DropoutGradKernel>();
 }
 
 }  // namespace sparsefluid::operators

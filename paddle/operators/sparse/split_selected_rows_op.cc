@@ -67,13 +67,7 @@ struct SplitKernel final : OpKernel {
     const Sections sections = FindSections(c);
     const Tensor values =
         sections.positions.defined() ? Pick(c, c.Values("X"), sections.positions) : c.Values("X");
-    int64_t begin = 0;
-    for (size_t i = 0; i < sections.counts.size(); ++i) {
-      const int64_t end = begin + sections.counts[i];
-      c.SetRows(c.Outputs("Out")[i], sections.ids.SliceRows(begin, end),
-                values.SliceRows(begin, end));
-      begin = end;
-    }
+    SetSections(c.Outputs("Out"), sections.ids, values, sections.counts);
   }
 };
 

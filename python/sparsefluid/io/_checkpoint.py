@@ -20,6 +20,7 @@ from .._types import Array
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 MANIFEST_CHECKSUM = "manifest.xxh3"
+TABLE_COUNTS = ("refused", "evicted", "erased")
 
 Json: TypeAlias = dict[str, Any]
 # The dtype of an array, and its shape after the first dimension.
@@ -34,6 +35,15 @@ _BUCKET_ENTRIES = 8
 
 class Damaged(Error):
     """A checkpoint that cannot be read. An earlier one may do."""
+
+
+def partitions_in(arrays: dict[str, Array], table: Json) -> Array:
+    """Of each row in one of a table's files."""
+    if "buckets" in arrays:
+        buckets_each: int = table["max_waiting"] // _BUCKET_ENTRIES // _native.partitions
+        return arrays["buckets"] // buckets_each
+    keys = arrays["keys"] if "keys" in arrays else arrays["removed"]
+    return _native.partitions_of(_native.Tensor.borrow(keys)).numpy()
 
 
 def piece_layouts(table: Json) -> list[dict[str, RowType]]:

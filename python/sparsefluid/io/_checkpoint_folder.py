@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .. import _native
 from .._native import Error
+from .._team import ALONE, Team
 from ._checkpoint import Checkpoint, Damaged
 
 _NAME = re.compile(r"checkpoint-(\d{6}|[1-9]\d{6,})")
@@ -40,6 +41,9 @@ class CheckpointFolder:
 
     def path_of(self, number: int) -> Path:
         return self.path / f"checkpoint-{number:06}"
+
+    def draft_of(self, number: int) -> Path:
+        return self.path_of(number).with_suffix(_UNFINISHED)
 
     def numbers(self) -> list[int]:
         """Ascending."""
@@ -75,14 +79,14 @@ class CheckpointFolder:
             yield
 
     @contextlib.contextmanager
-    def draft(self, number: int) -> Iterator[Path]:
-        """An empty folder that becomes that checkpoint once the block has filled it."""
+    def drafting(self, number: int) -> Iterator[None]:
+        """Makes an empty draft, which becomes that checkpoint once the block has filled it."""
         for leftover in self.path.glob(f"checkpoint-*{_UNFINISHED}"):
             shutil.rmtree(leftover)
-        draft = self.path_of(number).with_suffix(_UNFINISHED)
+        draft = self.draft_of(number)
         draft.mkdir()
         try:
-            yield draft
+            yield
             for path in [*draft.iterdir(), draft]:
                 sync(path)
             draft.rename(self.path_of(number))
@@ -108,27 +112,37 @@ class CheckpointFolder:
                 needed.add(parent[0])
 
 
-def verify(chain: list[Checkpoint], names: Collection[str]) -> None:
-    """Checks all that loading those variables reads, so that no size is taken on trust."""
+def verify(
+    chain: list[Checkpoint], names: Collection[str], team: Team = ALONE
+) -> list[Counter[str]]:
+    """Checks all that loading those variables reads, so that no size is taken on trust.
+
+    Returns the lengths of the arrays in each of the newest one's files that are of no table.
+    """
     newest = chain[-1]
     tables = [name for name in names if newest.variables[name]["kind"] == "table"]
     with ThreadPoolExecutor(min(_native.thread_count(), 4)) as threads:
 
-        def lengths(checkpoint: Checkpoint, table: str | None) -> Counter[str]:
-            return sum(threads.map(checkpoint.verify, checkpoint.files_of(table)), Counter())
+        def lengths(checkpoint: Checkpoint, table: str | None) -> list[Counter[str]]:
+            files = checkpoint.files_of(table)
+            own = list(threads.map(checkpoint.verify, files[team.rank :: team.size]))
+            found = team.all_gather("verifying a checkpoint", own)
+            return [found[i % team.size][i // team.size] for i in range(len(files))]
 
         for name in tables:
             keys_written = 0
             for checkpoint in chain:
-                keys_written += lengths(checkpoint, name)["keys"]
+                keys_written += sum(file["keys"] for file in lengths(checkpoint, name))
                 with checkpoint.blaming_manifest():
                     _verify_table(name, checkpoint, newest, keys_written)
-        found = lengths(newest, None)
+        by_file = lengths(newest, None)
+    found = sum(by_file, Counter[str]())
     with newest.blaming_manifest():
         for name in set(names) - set(tables):
             for part, array in newest.variables[name]["parts"].items():
                 if math.prod(array["shape"]) != found[f"{part}/{name}"]:
                     raise Error(f'"{name}" has shape {array["shape"]}, which its files do not fill')
+    return by_file
 
 
 def _verify_table(name: str, checkpoint: Checkpoint, newest: Checkpoint, keys_written: int) -> None:

@@ -3,11 +3,12 @@
 The last stage writes in place, so no second copy of the model is needed.
 """
 
+import math
 import operator
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,9 +17,14 @@ from .._calls import suggests_keywords
 from .._executor import Executor, global_scope
 from .._native import Error
 from .._program import Program
-from ._arguments import PathLike, folder_of, persistables, place_of
-from ._checkpoint import Checkpoint, Damaged, Json
+from .._sharding import keep_own_rows
+from .._team import Team
+from ._arguments import PathLike, folder_of, persistables, place_of, program_or_default
+from ._checkpoint import TABLE_COUNTS, Checkpoint, Damaged, Json, partitions_in
 from ._checkpoint_folder import CheckpointFolder, number_of, verify
+
+# A tensor, and which numbers of a saved array it is for.
+_Room: TypeAlias = tuple[_native.Tensor, range]
 
 
 @suggests_keywords
@@ -32,25 +38,42 @@ def load_checkpoint(
     """Loads the program's persistable variables from the folder's newest checkpoint, or that one.
 
     Returns the `extra` that it was saved with. On an error, the scope is as it was. The startup
-    program need not have run; if it has, its tables keep their policies.
+    program need not have run; if it has, its tables keep their policies. In a job, each rank loads
+    its own part, however many saved it.
     """
-    place, declared = place_of(exe), persistables(main_program)
+    scope = global_scope()._scope
+    if (sharding := program_or_default(main_program)._native.sharding) is not None:
+        scope.divide(sharding)
+    team = Team.of(scope)
+    with team.together("load_checkpoint"):
+        folder = CheckpointFolder(folder_of(dirname))
+        return load(team, scope, place_of(exe), folder, persistables(main_program), number)
+
+
+def load(
+    team: Team,
+    scope: _native.Scope,
+    place: _native.Place,
+    folder: CheckpointFolder,
+    declared: list[_native.VarDesc],
+    asked: int | None = None,
+) -> Any:
     if not declared:
         raise Error("there is nothing to load; is main_program the one that has the layers?")
-    folder = CheckpointFolder(folder_of(dirname))
     with folder.locked(to_write=False):
-        number = _choose(folder, number)
+        number = _choose(folder, asked)
         try:
             chain = folder.chain(number)
             _require_fit(chain[-1], declared)
-            verify(chain, [var.name for var in declared])
+            team.agree(f"load_checkpoint of number {number}, with checksum {chain[-1].checksum}")
+            lengths = verify(chain, [var.name for var in declared], team)
         except Damaged as damage:
             earlier = [n for n in folder.numbers() if n < number]
             advice = f"; for the one before, pass number={earlier[-1]}" if earlier else ""
             raise Error(f"cannot load checkpoint {number}: {damage}{advice}") from None
         # On a thread of its own, where Ctrl-C cannot stop it halfway.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(_restore, chain, declared, global_scope()._scope, place).result()
+            thread.submit(_restore, team, chain, lengths, declared, scope, place).result()
     return chain[-1].extra
 
 
@@ -94,77 +117,115 @@ def _misfit(saved: Json, var: _native.VarDesc) -> str | None:
 
 
 def _restore(
+    team: Team,
     chain: list[Checkpoint],
+    lengths: list[Counter[str]],
     declared: list[_native.VarDesc],
     scope: _native.Scope,
     place: _native.Place,
 ) -> None:
-    newest = chain[-1]
+    newest, sharding = chain[-1], scope.sharding or {}
     present = {var.name: scope.persistent_var(var.name) for var in declared}
     with ExitStack() as stack:
         hold = _native.ScopeHold(scope, _native.Purpose.LOADING, list(present.values()))
         stack.enter_context(closing(hold))
         loaded, tables = {}, {}
-        arrays: dict[str, _native.Tensor] = {}
+        arrays: dict[str, _Room] = {}
         for name, variable in present.items():
             saved = newest.variables[name]
+            own = range(*_native.own_shard(sharding[name].height)) if name in sharding else None
             try:
                 if saved["kind"] == "table":
                     loaded[name] = (
                         variable if variable.is_table else _native.new_table(place, saved)
                     )
-                    most_keys = max(link.variables[name]["keys"] for link in chain)
-                    loader = _native.TableLoader(loaded[name], saved, most_keys)
-                    tables[name] = stack.enter_context(closing(loader))
+                    loader = _loader_for(loaded[name], chain, name, own)
+                    tables[name] = stack.enter_context(closing(loader)), own
                 else:
-                    loaded[name], parts = _room_for(variable, saved, place)
-                    arrays |= {f"{part}/{name}": tensor for part, tensor in parts.items()}
+                    loaded[name], parts = _room_for(variable, saved, place, own)
+                    arrays |= {f"{part}/{name}": room for part, room in parts.items()}
             except (Error, LookupError, TypeError, ValueError) as error:
                 raise Error(f'cannot load "{name}" from {newest.path}: {error}') from None
+        team.agree("the last stage of load_checkpoint")
 
         try:
-            _fill_arrays(newest, arrays)
-            for name, loader in tables.items():
-                _fill_table(chain, name, loader)
+            _fill_arrays(newest, lengths, arrays)
+            for name, (loader, own) in tables.items():
+                _fill_table(chain, name, loader, own)
         except (Error, MemoryError) as error:
             raise Error(f"the scope is only partly loaded, so load again: {error!r}") from error
         for name, variable in loaded.items():
+            if name in sharding:
+                keep_own_rows(variable, sharding[name])
             if variable is not present[name]:
                 present[name].become(variable)
 
 
+def _loader_for(
+    table: _native.Variable, chain: list[Checkpoint], name: str, partitions: range | None
+) -> _native.TableLoader:
+    head, most_keys = chain[-1].variables[name], max(c.variables[name]["keys"] for c in chain)
+    if partitions is not None:
+        expected = most_keys * len(partitions) / _native.partitions
+        most_keys = math.ceil(expected + 6 * math.sqrt(expected))
+        if partitions.start > 0:  # Rank 0 carries the counts on, so that their sums stay right.
+            head = head | dict.fromkeys(TABLE_COUNTS, 0)
+    return _native.TableLoader(table, head, most_keys)
+
+
 def _room_for(
-    present: _native.Variable, saved: Json, place: _native.Place
-) -> tuple[_native.Variable, dict[str, _native.Tensor]]:
-    """A variable with the saved one's shape, and its parts, yet to be filled."""
-    variable = _native.Variable()
-    owner = present if saved["kind"] == "tensor" else variable
-    parts = {
-        part: owner.room_for(place, array["dtype"], array["shape"])
-        for part, array in saved["parts"].items()
-    }
-    if saved["kind"] == "tensor":
+    present: _native.Variable, saved: Json, place: _native.Place, rows: range | None
+) -> tuple[_native.Variable, dict[str, _Room]]:
+    """A variable with the saved one's shape, or for some `rows` of a tensor, yet to be filled."""
+    variable, is_tensor = _native.Variable(), saved["kind"] == "tensor"
+    parts = {}
+    for part, array in saved["parts"].items():
+        shape, first = array["shape"], 0
+        if is_tensor and rows is not None:
+            shape, first = [len(rows), *shape[1:]], rows.start * math.prod(shape[1:])
+        tensor = (present if is_tensor else variable).room_for(place, array["dtype"], shape)
+        parts[part] = tensor, range(first, first + math.prod(shape))
+    if is_tensor:
         variable.set_offsets([np.array(level, np.int64) for level in saved["lod"]])
     else:
-        variable.set_rows(parts["rows"])
+        variable.set_rows(parts["rows"][0])
         variable.set_height(saved["height"])
-    variable.set_values(parts["values"])
+    variable.set_values(parts["values"][0])
     return variable, parts
 
 
-def _fill_arrays(checkpoint: Checkpoint, arrays: dict[str, _native.Tensor]) -> None:
-    filled = Counter[str]()
-    for file in checkpoint.files_of(None):
-        for name, values in checkpoint.arrays(file).items():
-            if name in arrays:
-                arrays[name].write_at(filled[name], _native.Tensor.borrow(values))
-                filled[name] += values.size
+def _fill_arrays(
+    checkpoint: Checkpoint, lengths: list[Counter[str]], arrays: dict[str, _Room]
+) -> None:
+    passed = Counter[str]()
+    for file, held in zip(checkpoint.files_of(None), lengths, strict=True):
+        contents = None
+        for name in held.keys() & arrays.keys():
+            tensor, wanted = arrays[name]
+            begin = max(wanted.start, passed[name])
+            end = min(wanted.stop, passed[name] + held[name])
+            if begin < end:
+                contents = contents or checkpoint.arrays(file)
+                values = contents[name].ravel()[begin - passed[name] : end - passed[name]]
+                tensor.write_at(begin - wanted.start, _native.Tensor.borrow(values))
+        passed += held
 
 
-def _fill_table(chain: list[Checkpoint], name: str, loader: _native.TableLoader) -> None:
+def _fill_table(
+    chain: list[Checkpoint], name: str, loader: _native.TableLoader, own: range | None
+) -> None:
     loader.start()
     for checkpoint in chain:
         for file in checkpoint.files_of(name):
-            arrays = checkpoint.arrays(file).items()
-            loader.add({key: a.reshape(len(a), -1).view(np.uint8) for key, a in arrays})
+            if own is not None:
+                first, last = file["partitions"]
+                if last < own.start or first >= own.stop:
+                    continue
+            arrays = checkpoint.arrays(file)
+            if own is not None:
+                found = partitions_in(arrays, checkpoint.variables[name])
+                begin, end = np.searchsorted(found, [own.start, own.stop])
+                arrays = {key: array[begin:end] for key, array in arrays.items() if begin < end}
+            if arrays:
+                loader.add({key: a.reshape(len(a), -1).view(np.uint8) for key, a in arrays.items()})
     loader.finish(chain[-1].checksum)

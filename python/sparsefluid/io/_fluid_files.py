@@ -1,4 +1,7 @@
-"""Fluid's calls for variables and inference models. All use the global scope."""
+"""Fluid's calls for variables and inference models. All use the global scope.
+
+In a job, every rank makes the call. Rank 0 saves, and each rank needs room for what it loads.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +11,9 @@ from .._calls import suggests_keywords
 from .._executor import Executor, global_scope
 from .._op_desc import names_of
 from .._program import Program, Variable
-from ._arguments import PathLike, folder_of, place_of, program_or_default
+from .._sharding import keep_own_rows
+from ._arguments import PathLike, folder_of, persistables, place_of, program_or_default
+from ._gathering import write_whole
 
 Predicate = Callable[[Variable], bool]
 
@@ -27,7 +32,7 @@ def save_vars(
     Each gets a file named after it. With `filename`, all but the tables share that one.
     """
     place_of(executor)
-    _var_files(dirname, main_program, vars, predicate, filename).save(global_scope()._scope)
+    _save(dirname, filename, _chosen(main_program, vars, predicate))
 
 
 @suggests_keywords
@@ -43,8 +48,7 @@ def load_vars(
 
     Run the startup program first if a table has a policy or is stored in 16 bits.
     """
-    files = _var_files(dirname, main_program, vars, predicate, filename)
-    files.load(global_scope()._scope, place_of(executor))
+    _load(executor, dirname, filename, _chosen(main_program, vars, predicate))
 
 
 @suggests_keywords
@@ -78,8 +82,7 @@ def save_persistables(
 ) -> None:
     """Saves the parameters and the optimizer's state. Only a checkpoint has the policies' too."""
     place_of(executor)
-    files = _var_files(dirname, main_program, None, None, filename, with_table_state=True)
-    files.save(global_scope()._scope)
+    _save(dirname, filename, _chosen(main_program), with_table_state=True)
 
 
 @suggests_keywords
@@ -90,8 +93,7 @@ def load_persistables(
     filename: PathLike | None = None,
 ) -> None:
     """As `load_vars`, for what `save_persistables` saved."""
-    files = _var_files(dirname, main_program, None, None, filename, with_table_state=True)
-    files.load(global_scope()._scope, place_of(executor))
+    _load(executor, dirname, filename, _chosen(main_program), with_table_state=True)
 
 
 @suggests_keywords
@@ -114,11 +116,14 @@ def save_inference_model(
     if not export_for_deployment:
         raise ValueError("export_for_deployment must be True; save a checkpoint to train on")
     targets = names_of(target_vars)
-    model_files(dirname, model_filename, params_filename).save(
-        program_or_default(main_program)._native,
-        names_of(feeded_var_names),
-        targets,
-        None if program_only else global_scope()._scope,
+    program, feeds = program_or_default(main_program)._native, names_of(feeded_var_names)
+    files = model_files(dirname, model_filename, params_filename)
+    ops = [] if program_only else program.for_test().ops()
+    read = {*targets, *(name for op in ops for names in op.inputs.values() for name in names)}
+    write_whole(
+        folder_of(dirname),
+        [var for var in persistables(main_program) if var.name in read],
+        lambda scope: files.save(program, feeds, targets, None if program_only else scope),
     )
     return targets
 
@@ -159,14 +164,11 @@ def _is_parameter(variable: Variable) -> bool:
     return variable._desc.is_parameter
 
 
-def _var_files(
-    dirname: PathLike,
+def _chosen(
     main_program: Program | None,
-    vars: Sequence[Variable | str] | None,
-    predicate: Predicate | None,
-    filename: PathLike | None,
-    with_table_state: bool = False,
-) -> _native.VarFiles:
+    vars: Sequence[Variable | str] | None = None,
+    predicate: Predicate | None = None,
+) -> list[_native.VarDesc]:
     program = program_or_default(main_program)
     if vars is None:
         chosen = [
@@ -176,6 +178,34 @@ def _var_files(
         chosen = [v if isinstance(v, Variable) else program.global_block().var(v) for v in vars]
     if not chosen:
         raise _native.Error("no variable was chosen; is main_program the one that has the layers?")
+    return [variable._desc for variable in chosen]
+
+
+def _location(dirname: PathLike, filename: PathLike | None) -> tuple[Path, str]:
     path = folder_of(dirname) / (filename or "")
-    folder, combined = (path.parent, path.name) if filename else (path, "")
-    return _native.VarFiles(folder, combined, [v._desc for v in chosen], with_table_state)
+    return (path.parent, path.name) if filename else (path, "")
+
+
+def _save(
+    dirname: PathLike,
+    filename: PathLike | None,
+    chosen: list[_native.VarDesc],
+    with_table_state: bool = False,
+) -> None:
+    folder, combined = _location(dirname, filename)
+    write_whole(folder, chosen, _native.VarFiles(folder, combined, chosen, with_table_state).save)
+
+
+def _load(
+    executor: Executor,
+    dirname: PathLike,
+    filename: PathLike | None,
+    chosen: list[_native.VarDesc],
+    with_table_state: bool = False,
+) -> None:
+    scope = global_scope()._scope
+    files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
+    files.load(scope, place_of(executor))
+    for name, division in (scope.sharding or {}).items():
+        if any(var.name == name for var in chosen):
+            keep_own_rows(scope.persistent_var(name), division)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from ._columns import Roles, make_recipe
 from ._dataset import read_dataset
 from ._delimited import TextOptions
 from ._errors import InputError
+from ._ranks import own_parts
 from ._recipe import Column
 from ._samples import EVERYTHING, numbers_of
 from ._sources import Files, open_files
@@ -45,6 +47,8 @@ def batches(
     A column of ids or of `bags`, which maps columns to separators, is a `(keys, offsets)` pair.
     Any other is float32 [rows, 1]: a `missing` number has that value, and labels of -1 and 1 become
     0 and 1. Only the last batch of an epoch may be short.
+
+    After `distributed.init()`, each rank gets its part of every batch, which may have no rows.
     """
     if batch_size < 1 or epochs < 0:
         raise InputError("batch_size must be at least 1, and epochs at least 0")
@@ -68,7 +72,7 @@ def batches(
 
     def feeds(epoch: int) -> Iterator[dict[str, Any]]:
         random = np.random.default_rng([seed, epoch]) if shuffle else None
-        for window, batches in data.train.windows(batch_size, random):
+        for window, batches in starmap(own_parts, data.train.windows(batch_size, random)):
             lists = {c.name: _as_lists(window, c) for c in recipe.with_role("id", "bag")}
             numbers = {}
             for column in recipe.with_role("number", "label", "weight"):

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +21,7 @@ from ._delimited import TextOptions
 from ._display import open_display, printable, say, show_metrics
 from ._errors import InputError, InputWarning
 from ._folder import Description
+from ._ranks import leads
 from ._serving import open_model
 from ._sources import describe_files, from_table, open_files
 from ._splits import After
@@ -257,15 +260,34 @@ def _show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:
     print(json.dumps(report) if as_json else "\n".join(map(printable, lines)))
 
 
+@contextlib.contextmanager
+def _as_a_rank() -> Iterator[None]:
+    """Under mpirun or srun, the ranks train and fail together, and one does the talking."""
+    with contextlib.ExitStack() as stack:
+        if sys.argv[1:2] in (["train"], ["demo"]):
+            fluid.distributed.init()
+        if not leads():
+            nowhere = stack.enter_context(open(os.devnull, "w"))
+            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(contextlib.redirect_stderr(nowhere))
+        with fluid.distributed.together():
+            yield
+
+
 def main() -> None:
     try:
-        with _signals.raised(), warnings.catch_warnings():
+        with _as_a_rank(), _signals.raised(), warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             app(prog_name="sparsefluid")
     except _signals.Stopped as stop:
-        say(f"{stop}; {'go on with --resume' if stop.is_saved else 'nothing was saved'}")
-        sys.exit(stop.status)
+        advice = "go on with --resume" if stop.is_saved else "nothing was saved"
+        _end(f"{stop}; {advice}", 128 + stop.number)
     except (InputError, fluid.Error, OSError, MemoryError, pa.ArrowException) as error:
-        say(f"error: {str(error) or 'out of memory'}")
-        sys.exit(1)
+        _end(f"error: {str(error) or 'out of memory'}", 1)
+
+
+def _end(message: str, status: int) -> None:
+    if leads():
+        say(message)
+    sys.exit(status)

@@ -31,6 +31,9 @@ class Dataset:
     def classes(self) -> list[float]:
         return sorted(self.train_classes | self.valid_classes)[:3]
 
+    def fingerprint(self) -> list[list[int]]:
+        return [[store.rows, store.checksum] for store in (self.train, self.valid)]
+
     def some_labels(self) -> str:
         return ", ".join(f"{value:g}" for value in self.classes)
 

@@ -1,6 +1,7 @@
 """A training job, from files to a saved model."""
 
 import contextlib
+import socket
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from sparsefluid import distributed
 
 from . import _folder, _signals
 from ._columns import Roles, locate, make_recipe, require_same_roles
@@ -18,10 +21,11 @@ from ._folder import Description, Workspace
 from ._learner import Learner, Problem
 from ._loop import MOST_EPOCHS, Progress, Training
 from ._networks import Settings
+from ._ranks import from_leader, leads
 from ._recipe import Recipe, Target
 from ._samples import EVERYTHING, labels_of
 from ._search import MOST_TRIALS, search
-from ._serving import place_named
+from ._serving import open_model, place_named
 from ._settings import complete_settings, describe_settings
 from ._sources import Source, describe_files
 from ._splits import After, SeededTenth, no_rows
@@ -57,9 +61,11 @@ def run(job: Job) -> dict[str, Any]:
     for source in (*job.valid, *job.test):
         locate(recipe, source, recipe.with_role(*EVERYTHING))
 
-    with _workspace(job) as workspace, open_display(job.log_dir) as display:
-        vocabulary = Vocabulary(job.init_from and job.init_from / _folder.IDS) if job.out else None
+    with _workspace(job) as workspace, open_display(job.log_dir if leads() else None) as display:
+        earlier_ids = job.init_from and job.init_from / _folder.IDS
+        vocabulary = Vocabulary(earlier_ids) if job.out and leads() else None
         data, rows = _read(job, recipe, vocabulary, display)
+        _require_same_rows(data)
         target = _target(job, earlier, data)
         if not earlier:
             choose_edges(recipe, data.train)
@@ -78,13 +84,17 @@ def run(job: Job) -> dict[str, Any]:
         say(describe_settings(learner.settings))
         with _signals.held_back() as interruption:
             training.run(interruption)
+            if job.out:
+                learner.save_for_serving(workspace.staging)
             if vocabulary:
-                _save(learner, Description(recipe, target, learner.settings), vocabulary, workspace)
-        if len(learner.table) == 0:
+                _publish(
+                    learner, Description(recipe, target, learner.settings), vocabulary, workspace
+                )
+        if (keys := learner.key_count()) == 0:
             warn("no id has a row, so every score will be the same")
         return {
             "rows": rows,
-            "keys": len(learner.table),
+            "keys": keys,
             "valid": progress.best_metrics,
             "test": learner.measure(test.blocks()).metrics() if test else None,
             "samples_per_second": progress.all_rows / progress.seconds,
@@ -94,15 +104,30 @@ def run(job: Job) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _workspace(job: Job) -> Iterator[Workspace]:
-    if job.out is None:
-        if job.resume:
-            raise InputError("--resume needs the --out of the run to go on with")
-        with tempfile.TemporaryDirectory(prefix="sparsefluid-") as folder:
-            yield Workspace(Path(folder), is_lasting=False)
-        return
-    workspace = Workspace(job.out, is_lasting=True)
-    with workspace.claimed(job.resume, job.overwrite):
+    if job.out is None and job.resume:
+        raise InputError("--resume needs the --out of the run to go on with")
+    with contextlib.ExitStack() as stack:
+
+        def make_scratch() -> Path:
+            scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=shared)
+            return Path(stack.enter_context(scratch))
+
+        # Hosts do not share their temporary folders, as they do the current one.
+        shared = Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
+        workspace = Workspace(job.out or from_leader(make_scratch), is_lasting=job.out is not None)
+        if job.out and leads():
+            stack.enter_context(workspace.claimed(job.resume, job.overwrite))
+        distributed.barrier()
         yield workspace
+
+
+def _require_same_rows(data: Dataset) -> None:
+    read = distributed.all_gather(data.fingerprint())
+    if others := [rank for rank, theirs in enumerate(read) if theirs != read[0]]:
+        raise InputError(
+            f"rank {others[0]} read other rows than rank 0; give every rank the same files and "
+            "options, and they will share the rows"
+        )
 
 
 def _read(
@@ -167,12 +192,12 @@ def _prepare(
     display: Display,
 ) -> Training:
     identity = {
-        "data": [[store.rows, store.checksum] for store in (data.train, data.valid)],
+        "data": data.fingerprint(),
         "columns": [asdict(column) for column in problem.recipe.features],
         "task": asdict(problem.target),
         **asdict(settings),
     }
-    if resumed := job.resume and workspace.resume(may_reopen=not job.overwrite):
+    if resumed := job.resume and from_leader(lambda: workspace.resume(not job.overwrite)):
         checkpoints, state = resumed
         if differing := [name for name in identity if identity[name] != state["job"].get(name)]:
             raise InputError(
@@ -180,13 +205,13 @@ def _prepare(
             )
         learner, progress = Learner(problem, Settings(**state["settings"])), state["progress"]
         learner.load(checkpoints)
-        workspace.reopen(checkpoints)
+        from_leader(lambda: workspace.reopen(checkpoints))
         say(f"resuming after {progress['all_rows']:,} samples")
         return Training(
             learner, data, job.epochs, workspace, display, identity, Progress(**progress)
         )
 
-    workspace.start_afresh()
+    from_leader(workspace.start_afresh)
     free = {"rate", "l2"} - job.settings.keys()
     if free and data.valid.rows > 0 and not job.init_from:
         display.start("searching", MOST_TRIALS, unit="trials")
@@ -202,12 +227,13 @@ def _prepare(
     return Training(learner, data, job.epochs, workspace, display, identity, Progress())
 
 
-def _save(
+def _publish(
     learner: Learner, description: Description, vocabulary: Vocabulary, workspace: Workspace
 ) -> None:
-    learner.save_for_serving(workspace.staging)
-    keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in learner.table.chunks())])
+    description.write(workspace.staging)
+    # Only the model that has been staged has the keys of all ranks.
+    table = (learner if distributed.size() == 1 else open_model(workspace.staging, "cpu")[1]).table
+    keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in table.chunks())])
     keys.sort()
     vocabulary.save(workspace.staging / _folder.IDS, keys)
-    description.write(workspace.staging)
     workspace.publish()

@@ -17,6 +17,7 @@ from ._errors import InputError
 from ._feeds import Feeds, feed_names
 from ._metrics import Tally
 from ._networks import Settings
+from ._ranks import own_parts
 from ._recipe import Recipe, Target
 from ._samples import labels_of, weights_of
 from ._serving import Place, Scorer
@@ -48,8 +49,12 @@ class Learner:
             problem.recipe, self._network.test, self._network.score, self._scope, problem.place
         )
 
+    def key_count(self) -> int:
+        return sum(fluid.distributed.all_gather(len(self._scorer.table)))
+
     @property
     def table(self) -> fluid.core.Table:
+        """This rank's part."""
         return self._scorer.table
 
     def steps(self, samples: Store, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
@@ -57,13 +62,12 @@ class Learner:
         settings, network = self.settings, self._network
         rates = {name: np.full(1, getattr(settings, name), np.float32) for name in ("rate", "l2")}
         depth = _KEYS_AHEAD * samples.rows // (samples.values * settings.batch_size)
-        for feed in ahead(self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)):
+        for rows, feed in ahead(self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)):
             [loss] = self._executor.run(
                 network.train, feed | rates, [network.loss], scope=self._scope
             )
-            rows = len(feed["label"])
             mean = loss.item() * settings.batch_size / rows
-            if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed)):
+            if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed) / rows):
                 raise Diverged(f"the loss diverged in epoch {epoch}; try a lower --rate")
             yield rows, mean * self._problem.target.deviation**2
 
@@ -71,7 +75,7 @@ class Learner:
         recipe, target = self._problem.recipe, self._problem.target
         tally = Tally(target.classes is not None)
         for block in ahead(blocks):
-            scores = self._scorer.scores(block)
+            scores = self._scorer.shared_scores(block)
             tally.add(scores, labels_of(block, recipe, target), weights_of(block, recipe))
         if not math.isfinite(tally.loss):
             raise Diverged("the loss diverged; try a lower --rate")
@@ -98,22 +102,29 @@ class Learner:
             )
 
     def _squares(self, feed: dict[str, Any]) -> float:
-        """What outlying labels and weights alone can add to a batch's mean loss."""
+        """What outlying labels and weights alone can add to a batch's loss."""
         total = np.sum(feed["share"] * (1 + np.square(feed["label"])))
-        return float(total) * self.settings.batch_size / len(feed["label"])
+        return sum(fluid.distributed.all_gather(float(total))) * self.settings.batch_size
 
-    def _feeds(self, samples: Store, epoch: int, skipped: int) -> Iterator[dict[str, Any]]:
+    def _feeds(
+        self, samples: Store, epoch: int, skipped: int
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each batch's rows, and this rank's part of it."""
         recipe, target, size = self._problem.recipe, self._problem.target, self.settings.batch_size
         random = np.random.default_rng([self.settings.seed, epoch])
         for window, batches in samples.windows(size, random):
             batches, skipped = batches[skipped:], max(0, skipped - len(batches))
+            sizes, (window, batches) = list(map(len, batches)), own_parts(window, batches)
             feeds = Feeds(recipe, window)
             labels = labels_of(window, recipe, target)
             labels = labels if target.classes else (labels - target.mean) / target.deviation
             shares = weights_of(window, recipe) / (self._problem.mean_weight * size)
-            for rows in batches:
-                yield {
-                    **feeds.of(rows),
-                    "label": labels[rows].astype(np.float32),
-                    "share": shares[rows].astype(np.float32),
-                }
+            for all_rows, rows in zip(sizes, batches, strict=True):
+                yield (
+                    all_rows,
+                    {
+                        **feeds.of(rows),
+                        "label": labels[rows].astype(np.float32),
+                        "share": shares[rows].astype(np.float32),
+                    },
+                )

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sparsefluid import distributed
+
 from ._dataset import Dataset
 from ._display import Display
 from ._folder import Workspace
@@ -68,7 +70,7 @@ class Training:
             progress.loss_sum += loss * rows
             progress.seconds += time.perf_counter() - stepped_at
             self.display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
-            stop, is_due = interruption(), stepped_at - saved_at > _SECONDS_BETWEEN_SAVES
+            stop, is_due = _agreed(interruption(), stepped_at - saved_at > _SECONDS_BETWEEN_SAVES)
             if (stop or is_due) and self.workspace.is_lasting:
                 self._save(is_best=False)
                 saved_at = time.perf_counter()
@@ -107,3 +109,9 @@ class Training:
             "progress": asdict(self.progress),
         }
         self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)
+
+
+def _agreed(stop: Stopped | None, is_due: bool) -> tuple[Stopped | None, bool]:
+    """All ranks stop, or save, after the same step."""
+    signals, dues = zip(*distributed.all_gather((stop and stop.number, is_due)), strict=True)
+    return next((Stopped(number) for number in signals if number), None), any(dues)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sparsefluid as fluid
-from sparsefluid import layers, optimizer
+from sparsefluid import distributed, layers, optimizer
 from sparsefluid.initializer import Constant
 
 from ._feeds import feed_names
@@ -73,7 +73,10 @@ def build(settings: Settings, recipe: Recipe, target: Target) -> Network:
         loss = layers.reduce_sum(cost(output, label) * share)
         objective = loss + layers.reduce_sum(squares * share) * fluid.data("l2", [1])
         sparse, rate = [TABLE, f"{PREFIX}bias"], fluid.data("rate", [1])
-        _optimizer(settings, rate).minimize(objective, parameter_list=sparse)
+        chosen = _optimizer(settings, rate)
+        if distributed.size() > 1:
+            chosen = distributed.distributed_optimizer(chosen)
+        chosen.minimize(objective, parameter_list=sparse)
         if len(train.global_block().all_parameters()) > len(sparse):
             dense_rate = rate * _DENSE_SHARES[settings.optimizer]
             optimizer.Adam(dense_rate).minimize(objective, no_grad_set=sparse)

@@ -17,8 +17,9 @@ from ._feeds import Feeds
 from ._folder import Description
 from ._networks import TABLE
 from ._numbers import Numbers
+from ._ranks import own_parts
 from ._recipe import Recipe, folded
-from ._samples import FEATURES, read_samples
+from ._samples import FEATURES, Integers, read_samples
 from ._sources import from_table
 
 Place: TypeAlias = fluid.CPUPlace | fluid.CUDAPlace
@@ -30,7 +31,10 @@ _loading = threading.Lock()  # The global scope is one for all threads.
 def place_named(device: str) -> Place:
     if device not in ("cpu", "cuda"):
         raise InputError(f"the device must be 'cpu' or 'cuda', not {device!r}")
-    return fluid.CUDAPlace(0) if device == "cuda" else fluid.CPUPlace()
+    if device == "cpu":
+        return fluid.CPUPlace()
+    gpus = len(fluid.core.machine_info()["gpus"])
+    return fluid.CUDAPlace(fluid.distributed.local_rank() % max(gpus, 1))
 
 
 class Scorer:
@@ -53,17 +57,28 @@ class Scorer:
         return table
 
     def scores(self, samples: pa.Table) -> Numbers:
+        feeds, scores = Feeds(self._recipe, samples), np.empty(len(samples))
+        for rows in _runs(samples):
+            scores[rows] = self._run(feeds.of(rows))
+        return scores
+
+    def shared_scores(self, samples: pa.Table) -> Numbers:
+        """For a model that ranks divide. Each scores a part of the samples, and all get all."""
+        own, parts = own_parts(samples, _runs(samples))
+        feeds = Feeds(self._recipe, own)
+        found = fluid.distributed.all_gather([self._run(feeds.of(rows)) for rows in parts])
+        return np.concatenate([part for run in zip(*found, strict=True) for part in run])
+
+    def _run(self, feed: dict[str, Any]) -> Numbers:
         if not hasattr(self._own, "executor"):
             self._own.executor = fluid.Executor(self._place)
-        feeds = Feeds(self._recipe, samples)
-        scores, size = np.empty(len(samples)), max(1, _CELLS_IN_A_RUN // samples.num_columns)
-        for at in range(0, len(samples), size):
-            rows = np.arange(at, min(at + size, len(samples)))
-            [found] = self._own.executor.run(
-                self._program, feeds.of(rows), [self._score], scope=self._scope
-            )
-            scores[rows] = found[:, 0]
-        return scores
+        [found] = self._own.executor.run(self._program, feed, [self._score], scope=self._scope)
+        return np.asarray(found[:, 0])
+
+
+def _runs(samples: pa.Table) -> list[Integers]:
+    size = max(1, _CELLS_IN_A_RUN // samples.num_columns)
+    return [np.arange(at, min(at + size, len(samples))) for at in range(0, len(samples), size)]
 
 
 def open_model(folder: Path, device: str) -> tuple[Description, Scorer]:

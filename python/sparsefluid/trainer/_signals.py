@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 class Stopped(BaseException):
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.status, self.is_saved = 128 + number, False
+        self.number, self.is_saved = number, False
 
 
 def raised() -> contextlib.AbstractContextManager[None]:

@@ -1,0 +1,83 @@
+#include "paddle/executor/rank_duties.h"
+
+#include <algorithm>
+#include <set>
+
+#include "paddle/base/hash_keys.h"
+#include "paddle/distributed/eviction.h"
+#include "paddle/distributed/job.h"
+#include "paddle/distributed/shards.h"
+#include "paddle/passes/shard.h"
+
+namespace sparsefluid {
+namespace {
+
+std::string DescribeCommonFeed(const Feed& feed) {
+  const LoDTensor* const fed = feed.value.tensor();
+  const Tensor values = fed != nullptr && fed->defined() ? fed->CopyTo(CPUPlace()) : Tensor();
+  const std::string_view bytes(reinterpret_cast<const char*>(values.raw()), values.bytes());
+  return Str("the feed \"", feed.name, "\" with checksum ", KeyHasher("")(bytes),
+             "; its shape is fixed, so it cannot differ by rank\n");
+}
+
+}  // namespace
+
+RankDuties::RankDuties(const Program& program, const Boundary& boundary, const Sharding& sharding,
+                       const std::map<std::string, Variable*>& persistables,
+                       const std::vector<Variable*>& changed) {
+  const std::set<std::string> feeds(boundary.feeds.begin(), boundary.feeds.end());
+  description_ = Str("a run that is fed [", Join(feeds), "] and fetches [", Join(boundary.fetches),
+                     "]\n", program);
+  for (const std::string& name : feeds) {
+    if (!IsOfTheBatch(program.Var(name)))
+      common_feeds_.push_back(std::find(boundary.feeds.begin(), boundary.feeds.end(), name) -
+                              boundary.feeds.begin());
+  }
+  for (const auto& [name, variable] : persistables) {
+    if (const auto found = sharding.find(name); found != sharding.end()) {
+      const bool is_changed = std::count(changed.begin(), changed.end(), variable) > 0;
+      divided_.push_back({name, variable, found->second, is_changed});
+    } else if (!changed.empty() && !feeds.contains(name)) {
+      to_copy_.emplace(name, variable);
+    }
+  }
+}
+
+void RankDuties::KeepOwnShards() const {
+  for (const Divided& part : divided_) KeepOwnShard(part.name, *part.variable, part.division);
+}
+
+void RankDuties::Begin(const std::vector<Feed>& feeds, Place place) {
+  Job& job = Job::Current();
+  std::string of_feeds;
+  for (const size_t i : common_feeds_) of_feeds += DescribeCommonFeed(feeds[i]);
+  // A rank may have had to plan anew by itself, so they vote.
+  if (job.Agree(description_ + of_feeds, is_new_) == 0) return;
+
+  std::string intent = "copies of rank 0's variables\n";
+  std::vector<Tensor> copied;
+  for (const auto& [name, variable] : to_copy_) {
+    LoDTensor* const dense = variable->tensor();
+    if (dense == nullptr || !dense->defined()) continue;
+    dense->MoveTo(place);
+    dense->MakeExclusive();
+    intent += Str(name, ": ", dense->dtype(), dense->dims(), "\n");
+    copied.push_back(*dense);
+  }
+  job.Together(intent, [&](Channel& channel) {
+    for (const Tensor& values : copied) channel.BroadcastFromFirst(values);
+  });
+  is_new_ = false;
+}
+
+void RankDuties::AgreeToUpdate() { Job::Current().Agree("the end of a run"); }
+
+void RankDuties::FinishStep() const {
+  std::vector<std::shared_ptr<Table>> tables;
+  for (const Divided& part : divided_) {
+    if (part.is_changed && part.variable->table()) tables.push_back(part.variable->table());
+  }
+  EvictOverRanks(tables);
+}
+
+}  // namespace sparsefluid

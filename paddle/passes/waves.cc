@@ -1,0 +1,60 @@
+#include "paddle/passes/waves.h"
+
+#include <algorithm>
+#include <map>
+
+#include "paddle/framework/op_registry.h"
+
+namespace sparsefluid {
+namespace {
+
+void Append(const SlotMap& more, SlotMap& slots) {
+  for (const auto& [slot, names] : more) {
+    slots[slot].insert(slots[slot].end(), names.begin(), names.end());
+  }
+}
+
+}  // namespace
+
+std::vector<Wave> InWaves(const std::vector<OpDesc>& ops,
+                          FunctionRef<bool(const OpDesc&)> is_trip) {
+  // By variable, the first wave in which an op may read it, and may write it.
+  std::map<std::string, size_t> readable;
+  std::map<std::string, size_t> writable;
+  std::vector<Wave> waves;
+  for (const OpDesc& op : ops) {
+    const std::vector<std::string> reads = NamesIn(op.inputs);
+    const std::vector<std::string> writes = NamesIn(op.outputs);
+    size_t wave = 0;
+    for (const std::string& name : reads) wave = std::max(wave, readable[name]);
+    for (const std::string& name : writes) wave = std::max(wave, writable[name]);
+    waves.resize(std::max(waves.size(), wave + 1));
+    const bool travels = is_trip(op);
+    (travels ? waves[wave].trips : waves[wave].local).push_back(op);
+
+    const size_t done = wave + (travels ? 1 : 0);
+    for (const std::string& name : reads) writable[name] = std::max(writable[name], done);
+    for (const std::string& name : writes) readable[name] = writable[name] = done;
+  }
+  return waves;
+}
+
+std::vector<OpDesc> JoinCollectives(const std::vector<OpDesc>& ops) {
+  const auto is_collective = [](const OpDesc& op) {
+    return OpRegistry::Global().Get(op.type).collective;
+  };
+  std::vector<OpDesc> joined;
+  for (const Wave& wave : InWaves(ops, is_collective)) {
+    joined.insert(joined.end(), wave.local.begin(), wave.local.end());
+    std::map<std::string, size_t> by_type;
+    for (const OpDesc& op : wave.trips) {
+      const auto [first, is_new] = by_type.emplace(op.type, joined.size());
+      if (is_new) joined.push_back({op.type, {}, {}, op.attrs, op.role, op.origin});
+      Append(op.inputs, joined[first->second].inputs);
+      Append(op.outputs, joined[first->second].outputs);
+    }
+  }
+  return joined;
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,59 @@
+"""Chooses which variables the ranks divide. The passes do the rest."""
+
+from . import _native
+from ._program import Program
+from ._team import Team
+
+Sharding = dict[str, _native.Division]
+
+
+def divide(program: Program) -> None:
+    """Also marks its startup program, so that this makes only a rank's own rows."""
+    startup = program._startup or Program()
+    sharding = _tables_of(program, startup)
+    sharding |= {
+        state: sharding[parameter]
+        for state, parameter in program._kept_by_row_of.items()
+        if parameter in sharding
+    }
+    team = Team(is_the_job=True)
+    with team.together("minimize"):
+        program._native.sharded(sharding, [])  # So that what cannot be sharded is refused now.
+        team.agree(f"a call to minimize\n{program._native}{startup._native}")
+    program._native.sharding = sharding
+    startup._native.sharding = (startup._native.sharding or {}) | sharding
+
+
+def _tables_of(program: Program, startup: Program) -> Sharding:
+    tallied = {
+        op.outputs["Out"][0]
+        for op in startup._native.ops()
+        if op.type == "create_table" and (op.attrs["min_count"] != 1 or op.attrs["max_keys"])
+    }
+    tables = {}
+    for op in program._native.ops():
+        if op.type != "lookup_sparse_table" and not op.attrs.get("is_distributed"):
+            continue
+        table = program._native.var(op.inputs["W"][0])
+        if table.kind == _native.VarKind.SELECTED_ROWS:
+            tables[table.name] = _native.Division(0, table.name in tallied)
+        elif table.persistable and table.shape[0] >= _native.job().size:
+            tables[table.name] = _native.Division(table.shape[0], False)
+    return tables
+
+
+def keep_own_rows(variable: _native.Variable, division: _native.Division) -> None:
+    """Cuts a plain SelectedRows that is whole, such as a held-back gradient, to this rank's."""
+    if variable.is_table or variable.kind != _native.VarKind.SELECTED_ROWS:
+        return
+    if not variable.has_value or variable.height() != division.height:
+        return
+    ids = variable.rows().numpy()
+    begin, end = _native.own_shard(division.height)
+    where = ids if division.height else _native.partitions_of(_native.Tensor.borrow(ids)).numpy()
+    is_own = (begin <= where) & (where < end)
+    values = variable.values().numpy()[: len(ids)][is_own]
+    ids = ids[is_own] - (begin if division.height else 0)
+    variable.set_rows(_native.Tensor.borrow(ids).copy_to(_native.CPUPlace()))
+    variable.set_values(_native.Tensor.borrow(values).copy_to(_native.CPUPlace()))
+    variable.set_height(end - begin if division.height else 0)

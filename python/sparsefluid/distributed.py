@@ -1,0 +1,152 @@
+"""Training over several processes, started by `mpirun` or `srun`. docs/distributed.md explains it.
+
+In one process, all of this works and changes nothing.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _launch, _native
+from ._calls import suggests_keywords
+from ._executor import _native_feed
+from ._op_desc import name_of
+from ._program import Op, Program, Variable, default_main_program
+from ._team import Team
+from ._updating import Pairs
+from .core import LoDTensor, SelectedRows
+from .optimizer import _Minimizer
+
+__all__ = [
+    "all_gather",
+    "barrier",
+    "distributed_optimizer",
+    "in_step",
+    "init",
+    "local_rank",
+    "rank",
+    "size",
+    "together",
+    "traffic",
+]
+
+_Value = TypeVar("_Value")
+_local_rank: int | None = None
+
+
+def init() -> None:
+    """Joins the job, if a launcher started several processes, and shares out the host's cores.
+
+    It starts MPI unless mpi4py has. A second call does nothing.
+    """
+    global _local_rank
+    if _local_rank is None:
+        _local_rank = _launch.join()
+
+
+def rank() -> int:
+    """This process's number, from 0. Before `init`, it is 0."""
+    return _native.job().rank
+
+
+def size() -> int:
+    """How many ranks there are. Before `init`, it is 1."""
+    return _native.job().size
+
+
+def local_rank() -> int:
+    """This rank's number among those of its host, by which to choose a GPU."""
+    return _local_rank or 0
+
+
+def barrier() -> None:
+    """Returns once every rank has called it."""
+    if size() > 1:
+        _native.job().barrier()
+
+
+def all_gather(value: _Value) -> list[_Value]:
+    """Every rank's value, in the order of the ranks. They travel as pickles."""
+    return Team(is_the_job=True).all_gather("distributed.all_gather", value)
+
+
+def together() -> contextlib.AbstractContextManager[None]:
+    """If the block raises on any rank, all raise a `fluid.Error` with its number and message."""
+    return Team(is_the_job=True).together("a distributed.together block")
+
+
+def traffic() -> dict[str, int]:
+    """This rank's "collectives" so far, its "bytes_sent" in all-to-alls, and "bytes_reduced"."""
+    counts = _native.job().traffic()
+    return {name: getattr(counts, name) for name in ("collectives", "bytes_sent", "bytes_reduced")}
+
+
+class _DistributedOptimizer(_Minimizer):
+    def __init__(self, inner: _Minimizer) -> None:
+        self._inner = inner
+
+    def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
+        return self._inner._apply(pairs, skip)
+
+    def _divides(self, program: Program) -> bool:
+        return size() > 1
+
+
+@suggests_keywords
+def distributed_optimizer(optimizer: _Minimizer) -> _Minimizer:
+    """The same optimizer, but its `minimize` also divides the program among the ranks.
+
+    Growing tables, and fixed ones with `is_distributed=True`, are sharded. Each rank then feeds its
+    own part of each batch, and a step means what it would in one process on the joined batch. It
+    calls `init` if the script has not.
+    """
+    if not isinstance(optimizer, _Minimizer):
+        raise TypeError(f"expected an optimizer such as SGD(0.1), not {optimizer!r}")
+    init()
+    return _DistributedOptimizer(optimizer)
+
+
+@suggests_keywords
+def in_step(
+    feeds: Iterable[Mapping[str, Any]], program: Program | None = None
+) -> Iterator[Mapping[str, Any]]:
+    """Yields this rank's feeds, and then empty batches for as long as another rank has more."""
+    team, remaining = Team(is_the_job=True), iter(feeds)
+    while True:
+        try:
+            feed = next(remaining, None)
+            has_more = team.all_gather("distributed.in_step", feed is not None)
+            if not any(has_more):
+                return
+            if not all(has_more):
+                outline = _outline(program or default_main_program(), feed or {})
+                outline = team.all_gather("an empty batch", outline)[has_more.index(True)]
+        except Exception as error:
+            team.fail(error)
+        yield {name: _rebuilt(*rest) for name, rest in outline.items()} if feed is None else feed
+
+
+def _outline(program: Program, feed: Mapping[str, Any]) -> dict[str, tuple[Any, int]]:
+    """Each feed's values, with no rows if they are of the batch, and the depth of its LoD."""
+    outline: dict[str, tuple[Any, int]] = {}
+    for key, value in feed.items():
+        name = name_of(key)
+        fed = _native_feed(program, name, value)
+        if fed.kind == _native.VarKind.SELECTED_ROWS:
+            outline[name] = None, 0
+        elif program._native.var(name).shape[:1] == [-1]:
+            outline[name] = fed.values().numpy()[:0], len(fed.offsets())
+        else:
+            outline[name] = fed.values().numpy(), 0
+    return outline
+
+
+def _rebuilt(values: np.ndarray[Any, Any] | None, depth: int) -> LoDTensor | SelectedRows:
+    if values is None:
+        return SelectedRows([])
+    tensor = LoDTensor()
+    tensor.set(values, _native.CPUPlace())
+    tensor.set_lod([[0]] * depth)
+    return tensor

@@ -1,0 +1,36 @@
+"""Fluid's files hold whole variables, so in a job rank 0 gathers them first."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import _native
+from .._executor import global_scope
+from .._team import ALONE, Team
+from ._checkpoint_folder import CheckpointFolder
+from ._checkpoint_load import load
+from ._checkpoint_save import save
+
+
+def write_whole(
+    folder: Path, declared: list[_native.VarDesc], write: Callable[[_native.Scope], None]
+) -> None:
+    """Calls `write` in one process, with a scope that has all of those variables."""
+    scope = global_scope()._scope
+    team = Team.of(scope)
+    with team.together("saving Fluid's files"), contextlib.ExitStack() as stack:
+
+        def make_scratch() -> str:
+            folder.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(prefix=".gathering-", dir=folder)
+            return Path(stack.enter_context(scratch)).name
+
+        if any(var.name in (scope.sharding or {}) for var in declared):
+            through = CheckpointFolder(folder / team.from_leader("saving a model", make_scratch))
+            save(team, scope, through, declared)
+            scope = _native.Scope()
+            if team.leads:
+                load(ALONE, scope, _native.CPUPlace(), through, declared)
+        if team.leads:
+            write(scope)

@@ -1,0 +1,113 @@
+"""Whatever goes wrong on one rank, all raise, nothing changes, and the job can go on."""
+
+import numpy as np
+import pytest
+
+import sparsefluid as fluid
+from sparsefluid import distributed, layers
+
+from ..model import ROWS, Model, assert_same, batch, feed
+
+RANK, LAST = distributed.rank(), distributed.size() - 1
+
+
+def sgd():
+    return distributed.distributed_optimizer(fluid.optimizer.SGD(0.1))
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "message"),
+    [
+        (
+            {"item": [[0, 1], [2, ROWS]]},
+            r'lookup_table_v2: Ids\[3\] is 23 \(in "item"\), but W \("fixed"\) has 23 rows'
+            r"\n  added at .*model.py",
+        ),
+        ({"item": [[0, 1], [-4, 2]]}, r"lookup_table_v2: Ids\[2\] is -4"),
+        ({"kind": [0, 5]}, r"lookup_table: Ids\[1\] is 5"),
+        ({"label": [0, 1, 0]}, "sigmoid_cross_entropy_with_logits: "),
+        ({"user": np.float32([1, 2])}, 'the feed "user" is float32'),
+        ({"bag": ([1], [0, 2, 1])}, 'the feed "bag": the offsets of a LoD cannot fall'),
+        ({"label": None}, 'missing feed: this run needs "label"'),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_is_reported_with_its_rank_and_updates_nothing(place, spoiled, message):
+    job, values = Model(place, True, lambda: fluid.optimizer.Adam(0.1)), feed(batch(0, 2))
+    job.run(values)
+    before = job.state()
+    bad = {name: value for name, value in (values | spoiled).items() if value is not None}
+    with pytest.raises(fluid.Error, match=f"^rank {LAST}: {message}"):
+        job.run(bad if RANK == LAST else values)
+    assert_same(job.state(), before, tolerance=0)
+    assert job.table.stats()["steps"] == 1
+    assert job.run(values) < 1
+
+
+def test_different_programs_are_refused_by_minimize():
+    loss = layers.mean(layers.fc(layers.data("x", [4]), 2 if RANK == LAST else 3))
+    with pytest.raises(
+        fluid.Error, match=rf"rank 0 has: .*\[4, 3\].*\n  rank {LAST} has: .*\[4, 2\]"
+    ):
+        sgd().minimize(loss)
+
+
+def test_different_runs_and_calls_are_refused(place):
+    job = Model(place, True)
+    with pytest.raises(
+        fluid.Error, match=rf"they differ\n.*\n  rank {LAST} has: .* fetches \[{job.logit.name}\]"
+    ):
+        job.run(job.feed(0), fetch=[job.logit if RANK == LAST else job.loss])
+    with pytest.raises(fluid.Error, match="rank 0 has: a barrier\n  rank 1 has: a run"):
+        job.run(job.feed(0)) if RANK else distributed.barrier()
+
+
+def test_a_feed_of_fixed_shape_must_be_the_same_everywhere(place):
+    loss = layers.mean(layers.fc(layers.data("x", [1]), 1))
+    distributed.distributed_optimizer(fluid.optimizer.SGD(fluid.data("rate", [1]))).minimize(loss)
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    exe.run(feed={"x": [[RANK]], "rate": [0.1]})
+    with pytest.raises(fluid.Error, match=r'the feed "rate" .* cannot differ by rank'):
+        exe.run(feed={"x": [[RANK]], "rate": [0.1 * RANK]})
+
+
+def test_a_block_fails_on_all_ranks():
+    with (
+        pytest.raises(fluid.Error, match=f"^rank {LAST}: division by zero"),
+        distributed.together(),
+    ):
+        assert 1 / (LAST - RANK) > 0
+
+
+def tied(rows):
+    table = fluid.default_main_program().global_block().var("w")
+    return layers.matmul(rows, table, transpose_y=True)
+
+
+def kept(rows):
+    layers.sums(
+        [rows], out=fluid.default_main_program().global_block().create_var("last", persistable=True)
+    )
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "head", "message"),
+    [
+        (-1, tied, '"w" is divided among the ranks, so it can only be looked up'),
+        (-1, lambda x: layers.matmul(x, x, transpose_x=True), r"has the fixed shape \[2, 2\]"),
+        (-1, lambda x: layers.sigmoid_cross_entropy_with_logits(x, x, normalize=True), "normalize"),
+        (-1, kept, 'each rank would keep a different "last"'),
+        (8, lambda x: x, 'the ids "ids" are the same on every rank; only a feed whose first size'),
+    ],
+)
+def test_what_would_differ_from_one_process_is_refused(batch_size, head, message):
+    rows = layers.embedding(
+        fluid.data("ids", [batch_size, 1], "int64"), [9, 2], True, True, param_attr="w"
+    )
+    loss = layers.mean(head(rows))
+    before = str(fluid.default_main_program())
+    with pytest.raises(fluid.Error, match=message):
+        sgd().minimize(loss)
+    assert str(fluid.default_main_program()) == before

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+import sparsefluid as fluid
+from sparsefluid import distributed, io, optimizer
+
+from ..model import Model, assert_same
+
+RANK, LAST = distributed.rank(), distributed.size() - 1
+HELD_BACK = {"optimizer": lambda: optimizer.GradientMergeOptimizer(optimizer.Adam(0.05), 4)}
+BOUNDED = {"min_count": 2, "max_waiting": 8192, "max_keys": 14}
+
+
+@pytest.mark.parametrize("options", [HELD_BACK, BOUNDED], ids=["held back", "bounded"])
+def test_checkpoints_pass_between_a_job_and_one_process(place, folder, options):
+    expected = Model(place, False, **options)
+    expected.train(range(12))
+
+    job = Model(place, True, **options)
+    for steps in (range(2), range(2, 3)):
+        job.train(steps)
+        number = job.call(io.save_checkpoint, folder, incremental=True, extra=RANK)
+    found = io.inspect(folder)
+    assert (number, found["problems"], found["checkpoints"][-1]["adds_to"]) == (2, [], 1)
+
+    alone = Model(place, False, **options)
+    assert alone.call(io.load_checkpoint, folder) == 0
+    assert_same(alone.state(), job.state(), tolerance=0)
+    if RANK == 0:
+        alone.train(range(3, 6))
+        alone.call(io.save_checkpoint, folder, incremental=True)
+    distributed.barrier()
+
+    job = Model(place, True, **options)
+    job.call(io.load_checkpoint, folder)
+    job.train(range(6, 9))
+    job.call(io.save_checkpoint, folder, incremental=True)
+    assert io.inspect(folder)["checkpoints"][-1]["adds_to"] == 3
+    job.scope = fluid.Scope()
+    job.call(io.load_checkpoint, folder)
+    job.train(range(9, 12))
+    assert_same(job.state(), expected.state())
+
+
+def test_a_stale_copy_of_another_ranks_key_is_never_saved(place, folder):
+    job = Model(place, True)
+    job.table.assign(np.arange(100), np.full((100, 3), float(RANK)))
+    job.call(io.save_checkpoint, folder)
+    alone = Model(place, False)
+    alone.call(io.load_checkpoint, folder)
+    assert len(alone.table) == 100
+    assert_same(alone.state(), job.state(), tolerance=0)
+
+
+def test_a_folder_that_is_not_shared_is_an_error_and_stays_as_it_was(place, folder):
+    job = Model(place, True)
+    job.call(io.save_checkpoint, folder)
+    with pytest.raises(fluid.Error, match=f"^rank {LAST}: cannot save .* all need the same folder"):
+        job.call(io.save_checkpoint, folder / "other" if RANK == LAST else folder)
+    distributed.barrier()
+    assert sorted(path.name for path in folder.iterdir()) == [".lock", "checkpoint-000001"]
+
+
+def test_damage_to_one_ranks_file_changes_no_rank(place, folder):
+    job = Model(place, True)
+    job.train(range(2))
+    job.call(io.save_checkpoint, folder)
+    job.train(range(2, 4))
+    before = job.state()
+    if RANK == 0:
+        [victim] = folder.glob(f"*/rank{LAST}-*-values.safetensors")
+        victim.write_bytes(victim.read_bytes()[:-4] + b"oops")
+    distributed.barrier()
+    with pytest.raises(fluid.Error, match=rf"^rank \d: cannot load .*rank{LAST}-.* is damaged"):
+        job.call(io.load_checkpoint, folder)
+    assert_same(job.state(), before, tolerance=0)
+
+
+def test_fluids_files_hold_whole_variables(place, folder):
+    job, alone = Model(place, True, **HELD_BACK), Model(place, False, **HELD_BACK)
+    job.train(range(6))
+    job.call(io.save_persistables, folder)
+    alone.call(io.load_persistables, folder)
+    assert_same(alone.state(), job.state(), tolerance=0)
+    job = Model(place, True, **HELD_BACK)
+    job.call(io.load_persistables, folder)
+    np.testing.assert_allclose(job.train(range(6, 10)), alone.train(range(6, 10)))
+
+    feeds = alone.feed(10)
+    del feeds["label"]
+    with fluid.scope_guard(job.scope):
+        io.save_inference_model(folder / "model", list(feeds), [job.logit], job.exe, job.main)
+    program, _, targets = io.load_inference_model(folder / "model", job.exe)
+    [scores] = job.exe.run(program, feeds, targets)
+    np.testing.assert_allclose(scores, alone.run(feeds, alone.test, [alone.logit]))
+    assert not list(folder.rglob(".gathering*"))

@@ -1,0 +1,107 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from trainer.logs import SHOP, shop, write
+
+from .test_jobs import HERE
+
+DATA = HERE.parents[3] / "shared/data"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    pytest.importorskip("sparsefluid.trainer._cli", reason="the trainer's packages are missing")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def train(mpirun):
+    return lambda ranks, *options, **how: mpirun(
+        ranks, "-m", "sparsefluid", "train", *options, **how
+    )
+
+
+def test_three_ranks_train_the_model_that_one_does(train, device):
+    from sparsefluid import trainer
+
+    options = (
+        write(shop(803)),
+        *SHOP,
+        "--model=deepfm",
+        "--l2=0.01",
+        "--batch-size=16",
+        "--max-keys=40",
+    )
+    options = *options, "--json", "--device", device
+    alone = train(1, *options, "--epochs=2", "--out=alone")
+    train(
+        3,
+        *options,
+        "--epochs=1",
+        "--out=job",
+        "--rate",
+        json.loads(alone.stdout)["settings"]["rate"],
+    )
+    job = train(
+        2,
+        *options,
+        "--epochs=2",
+        "--out=job",
+        "--resume",
+        "--rate",
+        json.loads(alone.stdout)["settings"]["rate"],
+    )
+    ours, theirs = json.loads(job.stdout), json.loads(alone.stdout)
+    assert (ours["keys"], ours["rows"], ours["settings"]) == (40, 803, theirs["settings"])
+    assert ours["valid"] == pytest.approx(theirs["valid"], abs=1e-3)
+    assert job.stderr.count("resuming after") == 1
+
+    rows = {"user": ["1", "2", "new"], "tags": ["a|b", "", "c"], "price": [1, 5, None]}
+    np.testing.assert_allclose(*(trainer.load(out).predict(rows) for out in ("job", "alone")), 1e-2)
+    assert sorted(os.listdir("job")) == sorted(os.listdir("alone"))
+    ids = pytest.importorskip("pyarrow.parquet").read_table
+    assert ids("job/ids.parquet") == ids("alone/ids.parquet")
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="the Criteo sample is not beside the checkout")
+def test_three_ranks_match_one_on_criteo(train):
+    files = DATA / "criteo_train.tsv.gz", "--test", DATA / "criteo_test.tsv.gz"
+    one, three = (
+        json.loads(train(n, *files, "--label=0", "--numeric=1-13", "--json").stdout) for n in (1, 3)
+    )
+    assert (three["keys"], three["settings"]) == (one["keys"], one["settings"])
+    assert three["test"]["auc"] == pytest.approx(one["test"]["auc"], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (None, "error: rank 1: there is no file 1.csv"),
+        (shop(seed=1), "error: rank 1 read other rows than rank 0"),
+    ],
+    ids=["no file", "another file"],
+)
+def test_one_ranks_trouble_is_told_once(mpirun, second, message):
+    write(shop(), "0.csv")
+    if second:
+        write(second, "1.csv")
+    script = (
+        "import os, sys; from sparsefluid.trainer._cli import main\n"
+        "sys.argv.append(os.environ['OMPI_COMM_WORLD_RANK'] + '.csv'); main()"
+    )
+    messages = mpirun(2, "-c", script, "train", *SHOP, "--out=model", status=1).stderr
+    assert (message in messages, messages.count("error: ")) == (True, 1), messages
+
+
+def test_batches_gives_each_rank_its_part(mpirun):
+    write("id,label\n" + "".join(f"{i},{i}\n" for i in range(9)))
+    script = (
+        "from sparsefluid import distributed as d, trainer; d.init()\n"
+        "feeds = trainer.batches('data.csv', label='label', batch_size=4, shuffle=False)\n"
+        "parts = d.all_gather([feed['label'][:, 0].astype(int).tolist() for feed in feeds])\n"
+        "if d.rank() == 0: print(parts)"
+    )
+    assert mpirun(2, "-c", script).stdout == "[[[0, 1], [4, 5], []], [[2, 3], [6, 7], [8]]]\n"
