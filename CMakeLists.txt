@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sparsefluid VERSION 0.1.0 LANGUAGES CXX)
+project(sparsefluid VERSION 0.1.0 LANGUAGES NONE)
 
 option(SPARSEFLUID_PYTHON "Build the Python extension" ${SKBUILD})
 option(SPARSEFLUID_TESTS "Build the C++ tests, and the host emulation of CUDA that tests use" OFF)
@@ -12,13 +12,14 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 include(cmake/instruction_sets.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(paddle)
+include(cmake/package.cmake)
 if(SPARSEFLUID_TESTS)
   enable_testing()
   add_subdirectory(tests)

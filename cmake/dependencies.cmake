@@ -1,3 +1,20 @@
+function(name_missing_packages)
+  message(FATAL_ERROR "sparsefluid needs some system packages. On Debian or Ubuntu:\n"
+    "  apt-get install g++ libeigen3-dev libgflags-dev libgoogle-glog-dev libprotobuf-dev"
+    " libxxhash-dev protobuf-compiler python3-dev")
+endfunction()
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)  # So that the next attempt looks again.
+  name_missing_packages()
+endif()
+enable_language(CXX)
+
+if(SPARSEFLUID_PYTHON)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+endif()
 find_package(Threads REQUIRED)
 find_package(Eigen3 3.4 NO_MODULE)
 find_package(gflags)
@@ -14,8 +31,6 @@ find_program(Protobuf_PROTOC_EXECUTABLE protoc HINTS ${protobuf_headers}/../bin 
 find_package(Protobuf)
 
 if(NOT (Eigen3_FOUND AND gflags_FOUND AND glog_FOUND AND XXHASH_INCLUDE_DIR AND Protobuf_FOUND
-        AND Protobuf_PROTOC_EXECUTABLE))
-  message(FATAL_ERROR "sparsefluid needs some system packages. On Debian or Ubuntu:\n"
-    "  apt-get install libeigen3-dev libgflags-dev libgoogle-glog-dev libprotobuf-dev"
-    " libxxhash-dev protobuf-compiler")
+        AND Protobuf_PROTOC_EXECUTABLE) OR (SPARSEFLUID_PYTHON AND NOT Python_FOUND))
+  name_missing_packages()
 endif()

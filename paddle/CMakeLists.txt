@@ -42,6 +42,11 @@ else()
   add_sparsefluid_library(sparsefluid platform/no_gpu.cc kernels/no_cuda_backend.cc)
 endif()
 
+set(version SPARSEFLUID_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(framework/op_library.cc PROPERTIES COMPILE_DEFINITIONS ${version})
+target_compile_definitions(sparsefluid INTERFACE ${version})
+target_compile_features(sparsefluid INTERFACE cxx_std_20)
+
 if(MPI_CXX_FOUND)
   add_library(sparsefluid_mpi MODULE distributed/mpi_communicator.cc)
   target_link_libraries(sparsefluid_mpi PRIVATE sparsefluid MPI::MPI_CXX)

@@ -33,6 +33,9 @@ class Job {
   int size() const { return size_; }
   Traffic traffic() const { return channel_ ? channel_->traffic() : Traffic(); }
 
+  // Keeps other threads' collectives from coming between this one's.
+  std::unique_lock<std::recursive_mutex> TakeTurn() { return std::unique_lock(mutex_); }
+
   // A roll call alone. Returns how many ranks voted.
   int64_t Agree(std::string_view intent, bool vote = false);
   // A roll call, and then `transfer`. If that throws, the job can only be aborted.

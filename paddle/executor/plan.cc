@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <set>
 
+#include "paddle/distributed/job.h"
 #include "paddle/executor/feed.h"
 #include "paddle/framework/op_registry.h"
+#include "paddle/framework/table/table.h"
 #include "paddle/passes/fuse.h"
 #include "paddle/passes/schedule.h"
 #include "paddle/passes/shard.h"
@@ -21,6 +23,20 @@ void ReleaseValues(Variable& variable) {
   if (SelectedRows* sparse = variable.selected_rows()) sparse->value.ReleaseMemory();
 }
 
+// A table that was loaded may have another policy than the program gave it.
+std::optional<Sharding> ShardingFor(const Program& program, const Scope& scope) {
+  if (program.sharding()) scope.Divide(*program.sharding());
+  std::optional<Sharding> sharding = scope.sharding();
+  if (!sharding) return sharding;
+  for (auto& [name, division] : *sharding) {
+    const std::shared_ptr<Variable> variable = scope.FindVar(name);
+    if (!variable || !variable->table()) continue;
+    const TablePolicy policy = variable->table()->spec().policy;
+    division.tallies_uses = policy.counts() || policy.max_keys > 0;
+  }
+  return sharding;
+}
+
 }  // namespace
 
 Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
@@ -28,8 +44,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
     : program_revision_(whole.revision()), fused_(flags::fuse()), locks_(scope.locks()) {
   Boundary boundary{{}, fetches};
   for (const Feed& feed : feeds) boundary.feeds.push_back(feed.name);
-  if (whole.sharding()) scope.Divide(*whole.sharding());
-  const std::optional<Sharding> sharding = scope.sharding();
+  const std::optional<Sharding> sharding = ShardingFor(whole, scope);
   const Program pruned = Prune(whole, boundary);
   Program program = DeferUpdates(sharding ? ShardProgram(pruned, *sharding, fetches) : pruned);
   if (fused_) program = Fuse(program, boundary);
@@ -79,9 +94,11 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
                     [](auto& name, auto& bound) { return name == bound.declared.name; });
 }
 
-std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods) {
+std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods,
+                                RunIs run) {
   if (duties_) duties_->KeepOwnShards();
   const ScopeHold hold(locks_, changed_.empty() ? Purpose::kServing : Purpose::kTraining, changed_);
+  const auto turn = duties_ ? Job::Current().TakeTurn() : std::unique_lock<std::recursive_mutex>();
   for (const auto& [declared, variable] : initialized_elsewhere_) {
     Require(variable->has_value(), "\"", declared.name,
             "\" has no value in this scope: run the startup program first");
@@ -103,8 +120,10 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
     for (auto& [variable, value] : before_feeding) *variable = std::move(value);
     throw;
   }
-  hold.FinishStep();
-  if (duties_) duties_->FinishStep();
+  if (run == RunIs::kAStep) {
+    hold.FinishStep();
+    if (duties_) duties_->FinishStep();
+  }
 
   std::vector<Variable> results;
   results.reserve(fetches_.size());

@@ -32,7 +32,7 @@ void Launch(int64_t count, const Body& body) {
   constexpr int kBlock = 256;
   if (count == 0) return;
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(CeilDiv(count, kBlock), 1 << 30));
-  RunThreads<<<blocks, kBlock>>>(count, body);
+  RunThreads<<<blocks, kBlock, 0, CurrentStream()>>>(count, body);
   gpu::Check(cudaGetLastError(), "to launch a kernel");
 }
 

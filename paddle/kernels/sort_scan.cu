@@ -12,9 +12,10 @@ void SortPairs(const uint64_t* keys, const uint64_t* values, int64_t count, int 
   if (count == 0) return;
   size_t bytes = 0;
   const auto sort = [&](void* storage) {
-    gpu::Check(cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values,
-                                               sorted_values, count, 0, std::max(bits, 1)),
-               "to sort");
+    gpu::Check(
+        cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values, sorted_values,
+                                        count, 0, std::max(bits, 1), CurrentStream()),
+        "to sort");
   };
   sort(nullptr);
   sort(DeviceScratch<std::byte>(static_cast<int64_t>(bytes)).data());
@@ -22,7 +23,9 @@ void SortPairs(const uint64_t* keys, const uint64_t* values, int64_t count, int 
 
 void ExclusiveSum(const int64_t* values, int64_t count, int64_t* sums, Span<std::byte> storage) {
   auto bytes = static_cast<size_t>(storage.size);
-  gpu::Check(cub::DeviceScan::ExclusiveSum(storage.data, bytes, values, sums, count), "to scan");
+  gpu::Check(
+      cub::DeviceScan::ExclusiveSum(storage.data, bytes, values, sums, count, CurrentStream()),
+      "to scan");
 }
 
 int64_t ScanStorageBytes(int64_t count) {

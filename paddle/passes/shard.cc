@@ -88,6 +88,7 @@ class Sharder {
     if (op.type == "sigmoid_cross_entropy_with_logits" && AttrOf<bool>(op, "normalize")) {
       FailIn(op, "normalize would count one rank's labels alone; divide by a reduce_sum instead");
     }
+    if (op.type == "concat") RefuseToStackOnEachPart(op);
     for (const std::string& name : NamesIn(op.outputs)) {
       const VarDesc& out = program_.declared(name);
       if (out.persistable) {
@@ -105,6 +106,14 @@ class Sharder {
       program_.SetSpread(name, read);
     }
     if (read == Spread::kBatch) PlaceDropout(op);
+  }
+
+  void RefuseToStackOnEachPart(const OpDesc& concat) const {
+    for (const std::string& name : concat.inputs.at("X")) {
+      const int axis = program_.declared(name).dims.Axis(AttrOf<int32_t>(concat, "axis"));
+      if (axis > 0 || program_.SpreadOf(name) != Spread::kSame) continue;
+      FailIn(concat, Str("the rows of \"", name, "\" would join the batch once for each rank"));
+    }
   }
 
   // So that it drops the numbers that it would in the joined batch.

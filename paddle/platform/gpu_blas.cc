@@ -7,6 +7,7 @@
 
 #include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
+#include "paddle/platform/stream.h"
 
 namespace sparsefluid::gpu {
 namespace {
@@ -37,10 +38,13 @@ void Check(cublasStatus_t status) {
 
 cublasHandle_t Handle() {
   static std::mutex mutex;
-  static std::map<int, cublasHandle_t> by_device;
+  static std::map<std::pair<int, Stream>, cublasHandle_t> by_stream;
   const std::lock_guard lock(mutex);
-  cublasHandle_t& handle = by_device[CurrentDevice()];
-  if (handle == nullptr) Check(Load<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle));
+  cublasHandle_t& handle = by_stream[{CurrentDevice(), CurrentStream()}];
+  if (handle == nullptr) {
+    Check(Load<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle));
+    Check(Load<decltype(cublasSetStream_v2)>("cublasSetStream_v2")(handle, CurrentStream()));
+  }
   return handle;
 }
 

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "paddle/platform/stream.h"
+
 namespace sparsefluid::gpu {
 
 void Check(cudaError_t status, const char* doing);

@@ -115,7 +115,7 @@ class MappedMemory final : public GrowingMemory {
     int current = 0;
     cudaGetDevice(&current);
     cudaSetDevice(properties_.location.id);
-    cudaStreamSynchronize(nullptr);
+    cudaDeviceSynchronize();
     cudaSetDevice(current);
   }
 

@@ -16,6 +16,12 @@ bool ForkedSinceFirstUse() {
   return getpid() != first_user;
 }
 
+bool IsOnDevice(const void* address) {
+  cudaPointerAttributes found{};
+  Check(cudaPointerGetAttributes(&found, address), "to place an address");
+  return found.type == cudaMemoryTypeDevice;
+}
+
 }  // namespace
 
 void Check(cudaError_t status, const char* doing) {
@@ -71,14 +77,15 @@ std::shared_ptr<std::byte> AllocatePinned(int64_t bytes) {
 }
 
 void Copy(void* to, const void* from, int64_t bytes) {
-  Check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "to copy");
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, CurrentStream()), "to copy");
+  if (!IsOnDevice(to) || !IsOnDevice(from)) Wait();
 }
 
 void SetBytes(void* data, int value, int64_t bytes) {
-  Check(cudaMemsetAsync(data, value, bytes), "to fill memory");
+  Check(cudaMemsetAsync(data, value, bytes, CurrentStream()), "to fill memory");
 }
 
-void Wait() { Check(cudaStreamSynchronize(nullptr), "while running kernels"); }
+void Wait() { Check(cudaStreamSynchronize(CurrentStream()), "while running kernels"); }
 
 void PushRange(const char* name) { nvtxRangePushA(name); }
 void PopRange() { nvtxRangePop(); }

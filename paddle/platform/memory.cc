@@ -19,6 +19,7 @@
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/host_pages.h"
 #include "paddle/platform/parallel.h"
+#include "paddle/platform/stream.h"
 
 namespace sparsefluid {
 namespace {
@@ -34,6 +35,7 @@ struct Block {
   Place place;
   int64_t bytes;
   std::byte* data;
+  Stream stream;  // Work queued there may still use it, so only that stream can have it again.
 };
 
 std::byte* TrySystem(Place place, int64_t bytes) {
@@ -77,27 +79,28 @@ class BlockCache {
 
   Block Take(Place place, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    std::vector<Block>& shelf = ShelfFor(place, bytes);
+    Block block{place, bytes, nullptr, place.is_cpu() ? nullptr : CurrentStream()};
+    std::vector<Block>& shelf = ShelfFor(block);
     if (!shelf.empty()) {
       const Block latest = shelf.back();  // The likeliest to be in the processor's cache.
       shelf.pop_back();
       kept_bytes_ -= bytes;
       return latest;
     }
-    std::byte* data = TrySystem(place, bytes);
-    if (data == nullptr) {
+    block.data = TrySystem(place, bytes);
+    if (block.data == nullptr) {
       Empty();
-      data = TrySystem(place, bytes);
+      block.data = TrySystem(place, bytes);
     }
-    Require(data != nullptr, "out of memory on ", place, ", asking for ", bytes, " bytes");
-    return {place, bytes, data};
+    Require(block.data != nullptr, "out of memory on ", place, ", asking for ", bytes, " bytes");
+    return block;
   }
 
   void Keep(const Block& block) {
     if (block.bytes > flags::cache_bytes()) return ReturnToSystem(block);
     const std::lock_guard lock(mutex_);
     if (kept_bytes_ + block.bytes > flags::cache_bytes()) Empty();
-    ShelfFor(block.place, block.bytes).push_back(block);
+    ShelfFor(block).push_back(block);
     kept_bytes_ += block.bytes;
   }
 
@@ -107,8 +110,8 @@ class BlockCache {
   }
 
  private:
-  std::vector<Block>& ShelfFor(Place place, int64_t bytes) {
-    return shelves_[{bytes, place.kind, place.index}];
+  std::vector<Block>& ShelfFor(const Block& like) {
+    return shelves_[{like.bytes, like.place.kind, like.place.index, like.stream}];
   }
 
   void Empty() {
@@ -120,7 +123,7 @@ class BlockCache {
   }
 
   std::mutex mutex_;
-  std::map<std::tuple<int64_t, DeviceKind, int>, std::vector<Block>> shelves_;
+  std::map<std::tuple<int64_t, DeviceKind, int, Stream>, std::vector<Block>> shelves_;
   int64_t kept_bytes_ = 0;
 };
 

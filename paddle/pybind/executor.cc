@@ -1,16 +1,21 @@
 #include "paddle/executor/executor.h"
 
 #include <atomic>
+#include <bit>
 
+#include "paddle/framework/op_library.h"
 #include "paddle/framework/operator.h"
+#include "paddle/platform/stream.h"
 #include "paddle/pybind/arrays.h"
+#include "paddle/pybind/closable.h"
 
 namespace sparsefluid::pybind {
 namespace {
 
 // A run lets go of the GIL, so a second Python thread could otherwise walk into it.
 struct GuardedExecutor {
-  explicit GuardedExecutor(Place place) : executor(place) {}
+  GuardedExecutor(Place place, bool ends_steps)
+      : executor(place, ends_steps ? RunIs::kAStep : RunIs::kPartOfAStep) {}
 
   Executor executor;
   std::atomic<bool> busy = false;
@@ -58,7 +63,15 @@ nb::typed<nb::list, nb::any> Run(GuardedExecutor& self, const Program& program, 
 }  // namespace
 
 void BindExecutor(nb::module_& m) {
-  nb::class_<GuardedExecutor>(m, "Executor").def(nb::init<Place>()).def("run", Run);
+  nb::class_<GuardedExecutor>(m, "Executor")
+      .def(nb::init<Place, bool>(), nb::arg("place"), nb::arg("ends_steps") = true)
+      .def("run", Run);
+  BindClosable<StreamGuard>(m, "StreamGuard")
+      .def("__init__", [](Closable<StreamGuard>* self, Place place, uintptr_t stream) {
+        new (self) Closable<StreamGuard>{
+            std::make_unique<StreamGuard>(place, std::bit_cast<Stream>(stream))};
+      });
+  m.def("load_op_library", LoadOpLibrary);
   m.def("run_op", RunOp, kWithoutGil);
 }
 

@@ -2,6 +2,7 @@
 #include "paddle/framework/table/handle.h"
 #include "paddle/framework/table/pieces.h"
 #include "paddle/pybind/arrays.h"
+#include "paddle/pybind/closable.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -69,23 +70,6 @@ void ForEachPiece(const TableSaver& saver, bool only_changes, const nb::callable
     }
     write(arrays, piece.first_partition, piece.last_partition);
   });
-}
-
-// Python ends these objects' lives by a call, on the thread that began them.
-template <class T>
-struct Closable {
-  std::unique_ptr<T> open;
-
-  T& get() const {
-    Require(open != nullptr, "it has been closed");
-    return *open;
-  }
-};
-
-template <class T>
-nb::class_<Closable<T>> BindClosable(nb::module_& m, const char* name) {
-  return nb::class_<Closable<T>>(m, name).def("close",
-                                              [](Closable<T>& self) { self.open.reset(); });
 }
 
 void BindHandle(nb::module_& m) {

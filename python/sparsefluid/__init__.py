@@ -23,6 +23,7 @@ from ._executor import Executor, global_scope, scope_guard
 from ._from_fluid import explain_absent_names as _explain_absent_names
 from ._keys import hash_keys
 from ._native import Error
+from ._op_library import load_op_library
 from ._parameters import ParamAttr
 from ._program import (
     Program,
@@ -65,6 +66,7 @@ __all__ = [
     "initializer",
     "io",
     "layers",
+    "load_op_library",
     "metrics",
     "nets",
     "op",

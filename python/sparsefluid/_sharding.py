@@ -7,6 +7,19 @@ from ._team import Team
 Sharding = dict[str, _native.Division]
 
 
+def sharding_of(program: Program) -> Sharding | None:
+    """A clone from before `minimize` has none of its own, but shares the startup program."""
+    own = program._native.sharding
+    return program._startup._native.sharding if own is None and program._startup else own
+
+
+def team_to_load(program: Program, scope: _native.Scope) -> Team:
+    """Divides the scope, as running the program would."""
+    if (sharding := sharding_of(program)) is not None:
+        scope.divide(sharding)
+    return Team.of(scope)
+
+
 def divide(program: Program) -> None:
     """Also marks its startup program, so that this makes only a rank's own rows."""
     startup = program._startup or Program()

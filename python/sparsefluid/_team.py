@@ -55,6 +55,7 @@ class Team:
     @contextlib.contextmanager
     def together(self, intent: str) -> Iterator[None]:
         """The block succeeds on every rank, or raises on every rank."""
+        self.agree(intent)
         try:
             yield
         except Exception as error:

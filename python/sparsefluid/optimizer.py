@@ -47,7 +47,7 @@ class _Minimizer(abc.ABC):
 
     def _divides(self, program: Program) -> bool:
         """Whether the ranks share the program, which one distributed optimizer decides for all."""
-        return program._native.sharding is not None
+        return _sharding.sharding_of(program) is not None
 
     @suggests_keywords
     def minimize(
@@ -333,7 +333,10 @@ class GradientMergeOptimizer(_Minimizer):
     @suggests_keywords
     def __init__(self, inner_optimizer: _Optimizer, k_steps: int = 1, avg: bool = True) -> None:
         if not isinstance(inner_optimizer, _Optimizer):
-            raise TypeError(f"expected an optimizer such as SGD(0.1), not {inner_optimizer!r}")
+            raise TypeError(
+                f"expected an optimizer such as SGD(0.1), not {inner_optimizer!r}; "
+                "a distributed_optimizer goes outside this one"
+            )
         if operator.index(k_steps) < 1:
             raise ValueError(f"k_steps must be at least 1, not {k_steps}")
         self._inner, self._steps, self._averages = inner_optimizer, k_steps, avg

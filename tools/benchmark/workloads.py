@@ -11,13 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from . import ours, torch_peer
+from . import module, ours, torch_peer
 from .cells import Cell, standard_cells
 from .timing import ROUNDS, Result, check_agreement, median_ms, result, say
 
 IN_PYTHON = [
     *("copy", "lookup", "pooled", "merge", "scatter", "split", "train", "sequence", "ctr"),
-    *("growing lookup", "growing train", "growing sequence"),
+    *("growing lookup", "growing train", "growing sequence", "module train"),
 ]
 
 
@@ -30,8 +30,10 @@ def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> dict[str, fl
 def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> dict[str, float]:
     """A growing table is also set beside our own fixed one."""
     contenders = {
-        "ours": ours.contender(workload, cell),
-        "torch": torch_peer.contender(workload, cell),
+        "ours": module.contender(cell)
+        if workload == "module train"
+        else ours.contender(workload, cell),
+        "torch": torch_peer.contender(workload.removeprefix("module "), cell),
     }
     if workload.startswith("growing "):
         contenders["fixed"] = ours.contender(workload.removeprefix("growing "), cell)
@@ -89,7 +91,7 @@ def rows_moved(workload: str, cell: Cell) -> float | None:
         "split": 2 * ids,
         "train": 5 * distinct + 2 * bags,
         "sequence": 3 * distinct + 2 * ids,
-    }.get(workload.removeprefix("growing "))
+    }.get(workload.split()[-1])
 
 
 def say_share_of_copy(results: list[Result], device: str) -> None:

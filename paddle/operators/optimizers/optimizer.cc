@@ -103,12 +103,13 @@ Tensor SlotsNow(const KernelContext& c, const Table& table, size_t i) {
 
 template <class T>
 RowGradient<T> FromLookups(const KernelContext& c, const Table* table) {
+  const bool searches =
+      table != nullptr && (table->spec().policy.counts() || c.Attr<bool>("finds_slots"));
   RowGradient<T> gradient;
   for (const Argument& slots : c.Inputs("Slots")) {
     const size_t i = gradient.parts.size();
-    const Span<const int64_t> rows = Items(table != nullptr && table->spec().policy.counts()
-                                               ? gradient.held.emplace_back(SlotsNow(c, *table, i))
-                                               : c.Values(slots));
+    const Span<const int64_t> rows =
+        Items(searches ? gradient.held.emplace_back(SlotsNow(c, *table, i)) : c.Values(slots));
     const kernels::Bags bags = BagsOf(slots.meta, PoolingAt(c, i, slots.meta));
     const Tensor& values = c.Values(c.Inputs("Grads")[i]);
     const T* first = values.data<T>();
@@ -190,6 +191,8 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   AddPooling(schema)
       .Attr("decay", 0.0, "How much of each weight that is touched joins its gradient.")
       .Attr("decays_by_sign", false, "Or of its sign.")
+      .Attr("finds_slots", false,
+            "Searches a table anew, for lookups of an earlier run. Slots then gives only shapes.")
       .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
       .Attr("padding_ids", std::vector<int64_t>(), "")
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})

@@ -122,7 +122,7 @@ class Checkpoint:
             if layout not in piece_layouts(table) or len(set(lengths.values())) > 1:
                 raise Error("its arrays do not fit its table")
             if "buckets" in found:
-                _verify_buckets(_read_arrays(path)["buckets"], table)
+                verify_buckets(_read_arrays(path)["buckets"], table)
             return lengths
 
     def arrays(self, file: Json) -> dict[str, Array]:
@@ -158,7 +158,7 @@ def _read_arrays(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def _verify_buckets(numbers: Array, table: Json) -> None:
+def verify_buckets(numbers: Array, table: Json) -> None:
     if np.any((numbers < 0) | (numbers >= table["max_waiting"] // _BUCKET_ENTRIES)):
         raise Error("it names buckets that its table lacks")
 

@@ -17,7 +17,7 @@ from .._calls import suggests_keywords
 from .._executor import Executor, global_scope
 from .._native import Error
 from .._program import Program
-from .._sharding import keep_own_rows
+from .._sharding import keep_own_rows, team_to_load
 from .._team import Team
 from ._arguments import PathLike, folder_of, persistables, place_of, program_or_default
 from ._checkpoint import TABLE_COUNTS, Checkpoint, Damaged, Json, partitions_in
@@ -42,9 +42,7 @@ def load_checkpoint(
     its own part, however many saved it.
     """
     scope = global_scope()._scope
-    if (sharding := program_or_default(main_program)._native.sharding) is not None:
-        scope.divide(sharding)
-    team = Team.of(scope)
+    team = team_to_load(program_or_default(main_program), scope)
     with team.together("load_checkpoint"):
         folder = CheckpointFolder(folder_of(dirname))
         return load(team, scope, place_of(exe), folder, persistables(main_program), number)

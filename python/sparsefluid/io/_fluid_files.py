@@ -11,7 +11,8 @@ from .._calls import suggests_keywords
 from .._executor import Executor, global_scope
 from .._op_desc import names_of
 from .._program import Program, Variable
-from .._sharding import keep_own_rows
+from .._sharding import keep_own_rows, team_to_load
+from .._team import Team
 from ._arguments import PathLike, folder_of, persistables, place_of, program_or_default
 from ._gathering import write_whole
 
@@ -48,7 +49,7 @@ def load_vars(
 
     Run the startup program first if a table has a policy or is stored in 16 bits.
     """
-    _load(executor, dirname, filename, _chosen(main_program, vars, predicate))
+    _load(executor, dirname, filename, main_program, _chosen(main_program, vars, predicate))
 
 
 @suggests_keywords
@@ -93,7 +94,7 @@ def load_persistables(
     filename: PathLike | None = None,
 ) -> None:
     """As `load_vars`, for what `save_persistables` saved."""
-    _load(executor, dirname, filename, _chosen(main_program), with_table_state=True)
+    _load(executor, dirname, filename, main_program, _chosen(main_program), with_table_state=True)
 
 
 @suggests_keywords
@@ -143,7 +144,8 @@ def load_inference_model(
     if pserver_endpoints:
         raise ValueError("parameter servers are not supported")
     files = model_files(dirname, model_filename, params_filename)
-    model = files.load(global_scope()._scope, place_of(executor))
+    with Team.of(global_scope()._scope).together("load_inference_model"):
+        model = files.load(global_scope()._scope, place_of(executor))
     program = Program()
     program._native = model.program
     return program, model.feeds, [Variable(program, name) for name in model.fetches]
@@ -200,12 +202,14 @@ def _load(
     executor: Executor,
     dirname: PathLike,
     filename: PathLike | None,
+    main_program: Program | None,
     chosen: list[_native.VarDesc],
     with_table_state: bool = False,
 ) -> None:
     scope = global_scope()._scope
     files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
-    files.load(scope, place_of(executor))
-    for name, division in (scope.sharding or {}).items():
-        if any(var.name == name for var in chosen):
-            keep_own_rows(scope.persistent_var(name), division)
+    with team_to_load(program_or_default(main_program), scope).together("loading Fluid's files"):
+        files.load(scope, place_of(executor))
+        for name, division in (scope.sharding or {}).items():
+            if any(var.name == name for var in chosen):
+                keep_own_rows(scope.persistent_var(name), division)

@@ -98,6 +98,7 @@ def kept(rows):
         (-1, tied, '"w" is divided among the ranks, so it can only be looked up'),
         (-1, lambda x: layers.matmul(x, x, transpose_x=True), r"has the fixed shape \[2, 2\]"),
         (-1, lambda x: layers.sigmoid_cross_entropy_with_logits(x, x, normalize=True), "normalize"),
+        (-1, lambda x: layers.concat([x, layers.fill_constant([1, 2], "float32", 1)]), "each rank"),
         (-1, kept, 'each rank would keep a different "last"'),
         (8, lambda x: x, 'the ids "ids" are the same on every rank; only a feed whose first size'),
     ],

@@ -42,6 +42,35 @@ def test_checkpoints_pass_between_a_job_and_one_process(place, folder, options):
     assert_same(job.state(), expected.state())
 
 
+def test_a_policy_that_comes_from_a_checkpoint_counts_over_the_job(place, folder):
+    Model(place, True, **BOUNDED).call(io.save_checkpoint, folder)
+    job, alone = Model(place, True), Model(place, False, **BOUNDED)
+    job.scope = fluid.Scope()
+    job.call(io.load_checkpoint, folder)
+    np.testing.assert_allclose(job.train(range(4)), alone.train(range(4)))
+    assert_same(job.state(), alone.state())
+
+
+def test_a_program_for_test_loads_only_its_ranks_part(place, folder):
+    job = Model(place, True)
+    job.train(range(3))
+    job.call(io.save_checkpoint, folder)
+    expected = job.run(job.feed(3), job.test), len(job.table)
+    job.main, job.scope = job.test, fluid.Scope()
+    job.call(io.load_checkpoint, folder)
+    assert (job.run(job.feed(3)), len(job.table)) == expected
+
+
+def test_saving_on_one_rank_while_the_others_load_is_refused(place, folder):
+    job = Model(place, True)
+    job.call(io.save_checkpoint, folder)
+    with pytest.raises(fluid.Error, match="0 has: save_checkpoint\n  rank 1 has: load_checkpoint"):
+        job.call(io.load_checkpoint if RANK else io.save_checkpoint, folder)
+    job.call(io.save_params, folder)
+    with pytest.raises(fluid.Error, match=f"^rank {LAST}: "):
+        job.call(io.load_params, folder / "absent" if RANK == LAST else folder)
+
+
 def test_a_stale_copy_of_another_ranks_key_is_never_saved(place, folder):
     job = Model(place, True)
     job.table.assign(np.arange(100), np.full((100, 3), float(RANK)))
@@ -82,7 +111,7 @@ def test_fluids_files_hold_whole_variables(place, folder):
     job.call(io.save_persistables, folder)
     alone.call(io.load_persistables, folder)
     assert_same(alone.state(), job.state(), tolerance=0)
-    job = Model(place, True, **HELD_BACK)
+    job.scope = fluid.Scope()
     job.call(io.load_persistables, folder)
     np.testing.assert_allclose(job.train(range(6, 10)), alone.train(range(6, 10)))
 

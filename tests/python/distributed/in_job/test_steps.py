@@ -1,5 +1,8 @@
 """A job's steps against those of one process, which each rank also makes for itself."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -115,6 +118,18 @@ def test_a_program_cloned_earlier_asks_the_owners_too(place):
         job.run(job.feed(20), job.test), alone.run(alone.feed(20), alone.test)
     )
     np.testing.assert_array_equal(job.state()["keys"], keys)
+
+
+def test_threads_may_serve_from_a_divided_model(place):
+    job, alone = compare(place, steps=2)
+    feeds = [feed(batch(100 * RANK + i, 3)) for i in range(24)]
+
+    def scores(model, values):
+        return fluid.Executor(place).run(model.test, values, [model.logit], scope=model.scope)
+
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(partial(scores, job), feeds))
+    np.testing.assert_allclose(found, [scores(alone, values) for values in feeds])
 
 
 def test_accuracy_is_over_all_ranks(place):

@@ -1,0 +1,9 @@
+cmake_minimum_required(VERSION 3.25)
+project(serve LANGUAGES CXX)
+
+find_package(sparsefluid REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+
+add_executable(serve main.cc click_model.cc)
+target_link_libraries(serve PRIVATE sparsefluid::sparsefluid nlohmann_json Threads::Threads)

@@ -1,0 +1,74 @@
+"""One lookup's keys, and the gradient that comes back for it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+
+from .. import _native
+from ._devices import borrowed
+
+
+class Pooling(IntEnum):
+    """The kernels' own numbers."""
+
+    NONE = 0
+    SUM = 1
+    AVERAGE = 2
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a program must know about a lookup."""
+
+    pooling: Pooling
+    is_weighted: bool
+    padding: int | None
+
+
+@dataclass(frozen=True)
+class Batch:
+    keys: torch.Tensor  # A list of int64.
+    padding: int | None = None
+    pooling: Pooling = Pooling.NONE
+    offsets: torch.Tensor | None = None  # On the host, and with the end of the last bag.
+    weights: torch.Tensor | None = None
+
+    @property
+    def form(self) -> Form:
+        return Form(self.pooling, self.weights is not None, self.padding)
+
+    def feeds(self, number: int) -> dict[str, _native.Variable]:
+        fed = {f"keys{number}": variable_of(self.keys)}
+        if self.offsets is not None:
+            fed[f"keys{number}"].set_offsets([self.offsets.numpy()])
+        if self.weights is not None:
+            fed[f"weights{number}"] = variable_of(self.weights)
+        return fed
+
+
+@dataclass(frozen=True)
+class Gradient:
+    batch: Batch
+    rows: torch.Tensor  # One for each bag, or without pooling for each key.
+
+    def by_key(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The keys that are not padding, and a row for each."""
+        batch, rows = self.batch, self.rows
+        if batch.offsets is not None:
+            lengths = batch.offsets.diff().to(rows.device)
+            if batch.pooling == Pooling.AVERAGE:
+                rows = rows / lengths.clamp(min=1)[:, None]
+            rows = rows.repeat_interleave(lengths, dim=0, output_size=len(batch.keys))
+        if batch.weights is not None:
+            rows = rows * batch.weights[:, None]
+        if batch.padding is None:
+            return batch.keys, rows
+        is_kept = batch.keys != batch.padding
+        return batch.keys[is_kept], rows[is_kept]
+
+
+def variable_of(tensor: torch.Tensor) -> _native.Variable:
+    variable = _native.Variable()
+    variable.set_values(borrowed(tensor))
+    return variable

@@ -1,0 +1,252 @@
+"""`torch.nn.Embedding` and `EmbeddingBag`, on tables that grow."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch.nn import functional
+
+from .. import _native, core
+from .._types import as_int64
+from ._batches import Batch, Pooling
+from ._devices import on_current_stream
+from ._lookups import Request, look_up
+from ._parameter import TableParameter
+from ._programs import Runner
+from ._storage import Spec, names_in
+
+_Module = TypeVar("_Module", bound="_TableModule")
+_UNIT_VARIANCE = math.sqrt(3)
+
+
+class _TableModule(torch.nn.Module):
+    weight: TableParameter
+
+    def __init__(
+        self,
+        embedding_dim: int,
+        *,
+        padding_idx: int | None = None,
+        init_range: float = _UNIT_VARIANCE,
+        min_count: int | None = None,
+        ttl_steps: int | None = None,
+        max_keys: int | None = None,
+        max_waiting: int = 1 << 22,
+        sparse: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """`padding_idx` is a literal key that reads as zeros. New rows lie within ±`init_range`.
+
+        The bounds are those of `layers.sparse_embedding`, with `ttl_steps` in optimizer steps.
+        Gradients are sparse whatever `sparse` says.
+        """
+        super().__init__()
+        if not 0 <= init_range < math.inf or 0 in (ttl_steps, max_keys):
+            raise ValueError("init_range cannot be negative, nor ttl_steps or max_keys 0")
+        self.embedding_dim = operator.index(embedding_dim)
+        self.padding_idx = (
+            None if padding_idx is None else int(as_int64([padding_idx], "padding_idx")[0])
+        )
+        seed = int(torch.randint(2**31, (), device="cpu"))
+        bounds = min_count or 1, max_waiting, ttl_steps or 0, max_keys or 0
+        spec = Spec(self.embedding_dim, "", "", -init_range, init_range, seed, *bounds)
+        self.weight = TableParameter.of(
+            spec, torch.empty(0, device=device, dtype=dtype, requires_grad=True)
+        )
+        self._runner = Runner(ends_steps=False)
+
+    @classmethod
+    def from_pretrained(
+        cls: type[_Module],
+        embeddings: torch.Tensor,
+        freeze: bool = True,
+        *,
+        keys: Any = None,
+        **options: Any,
+    ) -> _Module:
+        """Row i is that of `keys[i]`, or by default of the key i. A frozen table does not grow."""
+        if embeddings.dim() != 2:
+            raise ValueError(f"embeddings must be [rows, width], not {list(embeddings.shape)}")
+        options = {"device": embeddings.device, "dtype": embeddings.dtype} | options
+        module = cls(embeddings.shape[1], **options)
+        rows = embeddings.detach().to(module.weight.spec.computed_in).contiguous()
+        keys = torch.arange(len(rows)) if keys is None else keys
+        with on_current_stream(module.weight.device):
+            module.table.assign(keys.cpu().numpy() if torch.is_tensor(keys) else keys, rows)
+        module.weight.requires_grad = not freeze
+        return module
+
+    @property
+    def table(self) -> core.Table:
+        """The handle, to read, assign and erase rows by key."""
+        table = core.SelectedRows._of(self.weight.table)
+        assert isinstance(table, core.Table)
+        return table
+
+    def extra_repr(self) -> str:
+        return f"{self.embedding_dim}, keys={len(self.table)}"
+
+    def _request_for(self, batch: Batch, finish: Callable[[torch.Tensor], torch.Tensor]) -> Request:
+        return Request(self.weight, self.training and self.weight.requires_grad, batch, finish)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        self.weight.convert(fn)
+        return self
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        destination.update({prefix + name: tensor for name, tensor in self.weight.state().items()})
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        state = {
+            name[len(prefix) :]: v for name, v in state_dict.items() if name.startswith(prefix)
+        }
+        try:
+            needed = names_in(state) if "head" in state else {"head"}
+            missing_keys += sorted(prefix + name for name in needed - state.keys())
+            unexpected_keys += sorted(prefix + name for name in state.keys() - needed)
+            if needed <= state.keys():
+                self.weight.load(state, self.weight.data)
+        except (_native.Error, LookupError, TypeError, ValueError) as error:
+            error_msgs.append(f"cannot load the table {prefix}*: {error}")
+
+
+class Embedding(_TableModule):
+    """Gives each key's row. In training a new key gets one; after `eval()` it reads as zeros."""
+
+    @torch.compiler.disable
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return look_up(self._runner, [self._request(input)])[0]
+
+    def _request(self, input: torch.Tensor) -> Request:
+        shape = *input.shape, self.embedding_dim
+        return self._request_for(
+            Batch(_keys_of(input), self.padding_idx),
+            lambda rows: rows if input.dim() == 1 else rows.view(shape),
+        )
+
+
+class EmbeddingBag(_TableModule):
+    """Gives the "sum", "mean" or "max" of each bag's rows, with zeros for an empty bag."""
+
+    def __init__(
+        self,
+        embedding_dim: int,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        **options: Any,
+    ) -> None:
+        """The options are those of `Embedding`."""
+        if mode not in ("sum", "mean", "max"):
+            raise ValueError(f'mode must be "sum", "mean" or "max", not {mode!r}')
+        super().__init__(embedding_dim, **options)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @torch.compiler.disable
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        return look_up(self._runner, [self._request(input, offsets, per_sample_weights)])[0]
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _request(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> Request:
+        keys, ends, weights = _keys_of(input), self._ends_of(input, offsets), per_sample_weights
+        if weights is not None:
+            if self.mode != "sum" or weights.shape != input.shape:
+                raise ValueError('per_sample_weights needs mode="sum", and the shape of the input')
+            weights = weights.reshape(-1)[: ends[-1]].to(self.weight.spec.computed_in)
+        keys = keys[: ends[-1]]
+        if self.padding_idx is not None and self.mode != "sum":
+            is_kept = keys != self.padding_idx
+            keys, ends = keys[is_kept], functional.pad(is_kept.cumsum(0), (1, 0)).cpu()[ends]
+
+        if self.mode != "max" and not (weights is not None and weights.requires_grad):
+            pooling = Pooling.SUM if self.mode == "sum" else Pooling.AVERAGE
+            kept = None if weights is None else weights.clone()
+            return self._request_for(
+                Batch(keys, self.padding_idx, pooling, ends, kept), lambda x: x
+            )
+
+        # The gradient of these needs every row, so PyTorch pools them.
+        def pool(rows: torch.Tensor) -> torch.Tensor:
+            in_order, starts = (
+                torch.arange(len(rows), device=rows.device),
+                ends[:-1].to(rows.device),
+            )
+            return functional.embedding_bag(
+                in_order, rows, starts, mode=self.mode, per_sample_weights=weights
+            )
+
+        return self._request_for(Batch(keys, self.padding_idx), pool)
+
+    def _ends_of(self, input: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
+        """Where each bag starts, and then where the last one ends, on the host."""
+        if input.dim() == 2 and offsets is None:
+            return torch.arange(len(input) + 1, device="cpu") * input.shape[1]
+        if input.dim() != 1 or offsets is None or offsets.dim() != 1 or offsets.is_floating_point():
+            raise ValueError(
+                "input must be [bags, keys] alone, or a list of keys with a list of offsets"
+            )
+        ends = offsets.to("cpu", torch.int64, copy=True)
+        if not self.include_last_offset:
+            ends = functional.pad(ends, (0, 1), value=len(input) if len(ends) else 0)
+        if len(ends) == 0 or ends[0] != 0 or ends[-1] > len(input) or (ends.diff() < 0).any():
+            raise ValueError(
+                f"offsets must start at 0, never fall, and stay within the {len(input)} keys"
+            )
+        return ends
+
+
+class EmbeddingCollection(torch.nn.ModuleDict):
+    """Modules by feature, all looked up in one call. Features may share a module."""
+
+    def __init__(self, modules: Mapping[str, Embedding | EmbeddingBag]) -> None:
+        if strays := [name for name, m in modules.items() if not isinstance(m, _TableModule)]:
+            raise TypeError(f"the feature {strays[0]!r} needs an Embedding or EmbeddingBag of ours")
+        super().__init__(modules)
+        self._runner = Runner(ends_steps=False)
+
+    @torch.compiler.disable
+    def forward(
+        self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]
+    ) -> dict[str, torch.Tensor]:
+        """Takes some of the features: each one's input, or a tuple of its module's arguments."""
+        if strays := [name for name in features if name not in self]:
+            raise KeyError(f"there is no feature {strays[0]!r}, only {', '.join(self)}")
+        requests = [
+            self[name]._request(*(given if isinstance(given, tuple | list) else [given]))
+            for name, given in features.items()
+        ]
+        return dict(zip(features, look_up(self._runner, requests) if requests else [], strict=True))
+
+
+def _keys_of(input: torch.Tensor) -> torch.Tensor:
+    """A copy, since it must last until the step. Unsigned keys are taken bit for bit."""
+    if input.dtype not in (torch.int32, torch.int64, torch.uint64):
+        raise TypeError(f"keys must be int64, int32 or uint64, not {input.dtype}")
+    keys = input.view(torch.int64) if input.dtype == torch.uint64 else input
+    return keys.reshape(-1).to(torch.int64, copy=True)

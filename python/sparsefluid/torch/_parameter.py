@@ -1,0 +1,137 @@
+"""The parameter that stands for a table among a model's others."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _native
+from . import _programs
+from ._batches import Batch, Gradient, variable_of
+from ._devices import as_torch, borrowed, on_current_stream
+from ._storage import Spec, State, new_table, state_of, table_from
+
+
+class TableParameter(torch.nn.Parameter):
+    """As a tensor it has no rows, and gives only the table's width, type and device.
+
+    Its `grad` has a row for each distinct key, so clipping and `GradScaler` work as ever.
+    Those rows are worked out only if someone asks; otherwise a step takes the lookups' gradients as
+    they came.
+    """
+
+    spec: Spec
+    table: _native.Variable
+    _gradients: list[Gradient]
+    _merged: Gradient | None
+    _runner: _programs.Runner
+
+    @staticmethod
+    def of(spec: Spec, like: torch.Tensor, state: State | None = None) -> "TableParameter":
+        self = TableParameter(like.new_empty(0, spec.width), like.requires_grad)
+        spec, self._runner = spec.storing(like.dtype), _programs.Runner(ends_steps=True)
+        self.table, self.spec = (
+            table_from(state, spec, like.device) if state else (new_table(spec, like.device), spec)
+        )
+        self.grad = None
+        return self
+
+    def state(self) -> State:
+        return state_of(self.table, self.device)
+
+    def load(self, state: State, like: torch.Tensor) -> None:
+        """All or nothing. The table takes the type and device of `like`."""
+        table, self.spec = table_from(state, self.spec.storing(like.dtype), like.device)
+        self.table.become(table)
+        self.data = like
+
+    def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        like = change(self.data)
+        if (like.dtype, like.device) == (self.dtype, self.device):
+            return
+        rows = self.grad
+        self.load(self.state(), like)
+        if self._merged and rows is not None:
+            keys = self._merged.batch.keys.to(like.device)
+            self._keep_merged(keys, rows.to(like.device, self.spec.computed_in))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        like = self.data.clone().requires_grad_(self.requires_grad)
+        return TableParameter.of, (self.spec, like, self.state())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TableParameter":
+        return TableParameter.of(self.spec, self, self.state())
+
+    def __repr__(self, **_: Any) -> str:
+        return (
+            f"TableParameter({_native.TableHandle(self.table).size()} keys, {self.spec.width} wide)"
+        )
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        if not self._gradients:
+            return None
+        if len(self._gradients) > 1 or self._gradients[0] is not self._merged:
+            self._merge()
+        return self._gradients[0].rows
+
+    @grad.setter
+    def grad(self, rows: torch.Tensor | None) -> None:
+        if rows is None:
+            self._gradients, self._merged = [], None
+        elif (present := self.grad) is not None and present.shape == rows.shape:
+            self._keep_merged(self._gradients[0].batch.keys, rows)
+        else:
+            raise ValueError(
+                "a table's gradient can only be replaced by None, or by one of its shape"
+            )
+
+    def accumulate(self, gradient: Gradient) -> None:
+        self._forget_zeroed()
+        self._gradients.append(gradient)
+
+    def has_gradient(self) -> bool:
+        self._forget_zeroed()
+        return bool(self._gradients)
+
+    def update(
+        self, op: str, scalars: Mapping[str, float], attributes: Mapping[str, float]
+    ) -> None:
+        forms = tuple(gradient.batch.form for gradient in self._gradients)
+        program = _programs.update(self.spec, forms, op, tuple(scalars), tuple(attributes.items()))
+        feeds: dict[str, Any] = {
+            name: np.full(1, v, self.spec.dtype) for name, v in scalars.items()
+        }
+        for i, gradient in enumerate(self._gradients):
+            feeds |= gradient.batch.feeds(i) | {f"gradient{i}": variable_of(gradient.rows)}
+        self._runner.run(program, self.device, [self.table], feeds)
+
+    def _forget_zeroed(self) -> None:
+        """`zero_grad(set_to_none=False)` leaves keys behind, which Adam would go on moving."""
+        if self._merged and len(self._gradients) == 1 and not self._merged.rows.any():
+            self.grad = None
+
+    def _merge(self) -> None:
+        keys, rows = map(torch.cat, zip(*map(Gradient.by_key, self._gradients), strict=True))
+        fed = _native.Variable()
+        fed.set_rows(borrowed(keys))
+        fed.set_values(borrowed(rows))
+        program = _programs.merge(self.spec.width, self.spec.dtype)
+        with on_current_stream(self.device):
+            [merged] = self._runner.run(program, self.device, [], {"rows": fed}, ["merged"])
+            self._keep_merged(as_torch(merged.rows()), as_torch(merged.values()))
+
+    def _keep_merged(self, keys: torch.Tensor, rows: torch.Tensor) -> None:
+        self._merged = Gradient(Batch(keys), rows)
+        self._gradients = [self._merged]
+
+
+def table_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
+    """Those of the model's parameters that need one of this package's optimizers."""
+    return (p for p in model.parameters() if isinstance(p, TableParameter))
+
+
+def dense_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
+    """All the others, for PyTorch's optimizers."""
+    return (p for p in model.parameters() if not isinstance(p, TableParameter))

@@ -1,0 +1,79 @@
+"""The installed C++ package, through the two example projects."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparsefluid as fluid
+from trainer.logs import QUICK, SHOP, shop
+
+ROOT = Path(__file__).parents[2]
+# Always the same folder, so that a second run compiles nothing.
+WORK = ROOT / "build/package"
+pytestmark = pytest.mark.skipif(not (ROOT / "build/release").exists(), reason="no build to install")
+
+
+def run(*command, status=0, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout + result.stderr * bool(status)
+
+
+@pytest.fixture(scope="module")
+def prefix():
+    shutil.rmtree(WORK / "prefix", ignore_errors=True)
+    run("cmake", "--install", ROOT / "build/release", "--prefix", WORK / "prefix")
+    return WORK / "prefix"
+
+
+def built(project, prefix):
+    options = f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+    run("cmake", "-S", ROOT / "examples" / project, "-B", WORK / project, "-G", "Ninja", *options)
+    run("cmake", "--build", WORK / project)
+    return WORK / project
+
+
+def test_installed_headers_need_only_each_other_and_the_standard_library(prefix):
+    include = prefix / "include/sparsefluid"
+    text = "".join(path.read_text() for path in include.rglob("*.h"))
+    assert [name for name in re.findall(r"#include <(.*)>", text) if not name.isidentifier()] == []
+    assert all((include / name).exists() for name in re.findall(r'#include "(.*)"', text))
+    assert sorted(path.name for path in prefix.iterdir()) == ["include", "lib"]
+
+
+def test_the_server_gives_the_scores_of_predict(prefix, tmp_path):
+    serve, command = built("serve", prefix) / "serve", [sys.executable, "-m", "sparsefluid"]
+    (tmp_path / "old.csv").write_text(shop())
+    (tmp_path / "new.csv").write_text(new := shop(200, seed=1, users=50))
+    run(*command, "train", "old.csv", *SHOP, *QUICK, "--model=deepfm", "--out=model", cwd=tmp_path)
+    expected = np.float64(run(*command, "predict", "model", "new.csv", cwd=tmp_path).split()[1:])
+
+    requests = "\n".join(map(json.dumps, csv.DictReader(io.StringIO(new))))
+    scores = np.float64(run(serve, tmp_path / "model", input=requests).split())
+    assert (len(scores), scores.std() > 0.1) == (200, True)
+    np.testing.assert_allclose(scores, expected, 1e-6)
+    refusal = run(serve, tmp_path / "model", input='{"user": 1, "price": 2}', status=1)
+    assert refusal == 'error: there is no column "tags"\n'
+
+
+def test_an_op_library_passes_its_own_test_and_loads_in_python(prefix):
+    folder = built("custom_op", prefix)
+    assert "[  PASSED  ] 2 tests." in run(folder / "softsign_test")
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.DOTALL)
+    code = code.replace("build/softsign", str(folder))
+    assert run(sys.executable, "-c", code).splitlines() == re.findall(r"\)  # (.*)", code)
+
+
+def test_what_is_no_op_library_is_refused(tmp_path):
+    with pytest.raises(fluid.Error, match=r"cannot load the op library: .*absent\.so"):
+        fluid.load_op_library(tmp_path / "absent.so")
+    with pytest.raises(fluid.Error, match="define RegisterSparsefluidOps"):
+        fluid.load_op_library(Path(fluid.__file__).with_name("libsparsefluid.so"))
