@@ -28,7 +28,9 @@ std::vector<double> ClickModel::Score(sf::Executor& executor,
   for (size_t i = 0; i < bags_.size(); ++i) {
     feeds.push_back({sf::Str("bag.", i), BagsOf(bags_[i], samples)});
   }
-  return executor.Run(model_.program, scope_, feeds, model_.fetches)[0].tensor()->ToVector<double>();
+  return executor.Run(model_.program, scope_, feeds, model_.fetches)[0]
+      .tensor()
+      ->ToVector<double>();
 }
 
 const std::string& ClickModel::Feature::CellOf(const Sample& sample) const {

@@ -34,6 +34,9 @@ class _TableModule(torch.nn.Module):
         ttl_steps: int | None = None,
         max_keys: int | None = None,
         max_waiting: int = 1 << 22,
+        max_norm: None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         sparse: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -44,6 +47,8 @@ class _TableModule(torch.nn.Module):
         Gradients are sparse whatever `sparse` says.
         """
         super().__init__()
+        if max_norm is not None or scale_grad_by_freq:
+            raise ValueError("max_norm and scale_grad_by_freq are not supported")
         if not 0 <= init_range < math.inf or 0 in (ttl_steps, max_keys):
             raise ValueError("init_range cannot be negative, nor ttl_steps or max_keys 0")
         self.embedding_dim = operator.index(embedding_dim)

@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from sparsefluid import _launch
-
 # Those tests run on every rank of a job that test_jobs.py starts.
 collect_ignore = [] if "OMPI_COMM_WORLD_SIZE" in os.environ else ["in_job"]
 
@@ -22,10 +20,10 @@ ANYWHERE = {
 
 
 @pytest.fixture
-def mpirun(tmp_path, request):
+def mpirun(tmp_path):
     """Runs Python with those arguments, in a scratch folder."""
-    if not (shutil.which("mpirun") and _launch._PLUG_IN.exists()):
-        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)("no MPI")
+    if not shutil.which("mpirun"):
+        pytest.skip("there is no mpirun")
 
     def run(ranks, *arguments, status=0, timeout=300):
         command = ["mpirun", "-n", ranks, sys.executable, *arguments]

@@ -128,6 +128,7 @@ def test_a_bad_state_is_refused_and_loses_nothing(change, message):
     ("call", "message"),
     [
         (lambda bag: sft.Embedding(1000, 16), "positional argument"),
+        (lambda bag: sft.Embedding(2, max_norm=1), "not supported"),
         (lambda bag: bag(torch.ones(2, 2)), "keys must be int64"),
         (lambda bag: bag(torch.arange(3)), "list of offsets"),
         (lambda bag: bag(torch.arange(3), torch.tensor([1, 2])), "must start at 0"),
