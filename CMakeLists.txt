@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(sparsefluid VERSION 0.1.0 LANGUAGES NONE)
 
-option(SPARSEFLUID_PYTHON "Build the Python extension" ${SKBUILD})
+option(SPARSEFLUID_PYTHON "Build the Python extension" OFF)
 option(SPARSEFLUID_TESTS "Build the C++ tests, and the host emulation of CUDA that tests use" OFF)
 option(SPARSEFLUID_BENCHMARKS "Build the comparison with hash maps, which tools/bench runs" OFF)
 option(SPARSEFLUID_CUDA "Build the CUDA kernels if the toolkit is found" ON)

@@ -30,7 +30,6 @@ void BindMachine(nb::module_& m) {
   });
   nb::class_<MemoryCounts>(m, "MemoryCounts")
       .def_ro("bytes_handed_out", &MemoryCounts::bytes_handed_out)
-      .def_ro("system_allocations", &MemoryCounts::system_allocations)
       .def_ro("overruns", &MemoryCounts::overruns);
   m.def("memory_counts", CountsSoFar);
 }
