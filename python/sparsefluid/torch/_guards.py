@@ -27,6 +27,7 @@ def _refuse_replicas(parent: torch.nn.Module, name: str, child: torch.nn.Module 
         )
 
 
+@torch.compiler.disable
 def _refuse_other_optimizers(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     parameters = (p for group in optimizer.param_groups for p in group["params"])
     if not isinstance(optimizer, TableOptimizer) and any(

@@ -35,17 +35,20 @@ class _LookUp(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         ctx.requests = requests
         ctx.set_materialize_grads(False)
-        # A table grows in all of a run's lookups, or in none.
-        distinct = {id(r.table): (r.table, r.grows) for r in requests}
+        distinct = {id(r.table): r.table for r in requests}
         numbers = {key: number for number, key in enumerate(distinct)}
+        # Activation checkpointing repeats a lookup in the backward pass, which is no new sighting.
+        is_repeated = torch._C._current_graph_task_id() != -1
         program = _programs.lookups(
-            tuple((table.spec, grows) for table, grows in distinct.values()),
-            tuple((numbers[id(r.table)], r.batch.form) for r in requests),
+            tuple(table.spec for table in distinct.values()),
+            tuple(
+                (numbers[id(r.table)], r.grows and not is_repeated, r.batch.form) for r in requests
+            ),
         )
         feeds = {name: v for i, r in enumerate(requests) for name, v in r.batch.feeds(i).items()}
         device, outputs = tables[0].device, [f"out{i}" for i in range(len(requests))]
         with on_current_stream(device):
-            lent = [table.table for table, _ in distinct.values()]
+            lent = [table.table for table in distinct.values()]
             return tuple(
                 as_torch(out.values()) for out in runner.run(program, device, lent, feeds, outputs)
             )

@@ -1,8 +1,9 @@
 """`torch.nn.Embedding` and `EmbeddingBag`, on tables that grow."""
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +16,7 @@ from ._devices import on_current_stream
 from ._lookups import Request, look_up
 from ._parameter import TableParameter
 from ._programs import Runner
-from ._storage import Spec, names_in
+from ._storage import Spec, names_in, without_optimizer
 
 _Module = TypeVar("_Module", bound="_TableModule")
 _UNIT_VARIANCE = math.sqrt(3)
@@ -91,19 +92,35 @@ class _TableModule(torch.nn.Module):
         assert isinstance(table, core.Table)
         return table
 
+    def reset_optimizer_state(self) -> None:
+        """Without this, a new optimizer goes on from the state that the last of its kind left."""
+        self.weight.load(without_optimizer(self.weight.state()), self.weight.data)
+
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, keys={len(self.table)}"
 
     def _request_for(self, batch: Batch, finish: Callable[[torch.Tensor], torch.Tensor]) -> Request:
         return Request(self.weight, self.training and self.weight.requires_grad, batch, finish)
 
+    @contextlib.contextmanager
+    def _without_weight(self) -> Iterator[None]:
+        """For PyTorch to deal with whatever else a subclass has."""
+        weight, self._parameters["weight"] = self.weight, None
+        try:
+            yield
+        finally:
+            self._parameters["weight"] = weight
+
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         self.weight.convert(fn)
-        return self
+        with self._without_weight():
+            return super()._apply(fn, recurse)
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        del destination[f"{prefix}weight"]
         destination.update({prefix + name: tensor for name, tensor in self.weight.state().items()})
 
     def _load_from_state_dict(
@@ -120,13 +137,19 @@ class _TableModule(torch.nn.Module):
             name[len(prefix) :]: v for name, v in state_dict.items() if name.startswith(prefix)
         }
         try:
+            if "weight" in state:
+                raise ValueError("its state is that of a PyTorch module; use from_pretrained")
             needed = names_in(state) if "head" in state else {"head"}
             missing_keys += sorted(prefix + name for name in needed - state.keys())
-            unexpected_keys += sorted(prefix + name for name in state.keys() - needed)
             if needed <= state.keys():
                 self.weight.load(state, self.weight.data)
         except (_native.Error, LookupError, TypeError, ValueError) as error:
-            error_msgs.append(f"cannot load the table {prefix}*: {error}")
+            return error_msgs.append(f"cannot load the table {prefix}*: {error}")
+        rest = {prefix + name: value for name, value in state.items() if name not in needed}
+        with self._without_weight():
+            super()._load_from_state_dict(
+                rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+            )
 
 
 class Embedding(_TableModule):

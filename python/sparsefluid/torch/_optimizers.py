@@ -13,7 +13,7 @@ Numbers = Mapping[str, float]
 
 
 class TableOptimizer(torch.optim.Optimizer):
-    """Its own state is the count of steps. What it keeps for each row is in the table's state."""
+    """It holds only settings. Its state, and its count of steps, are in the table."""
 
     _op: str
 
@@ -25,6 +25,9 @@ class TableOptimizer(torch.optim.Optimizer):
         group = self.param_groups.pop()
         if not all(isinstance(parameter, TableParameter) for parameter in group["params"]):
             raise TypeError("this optimizer is for tables alone; give it table_parameters(model)")
+        for name in ("weight_decay", "momentum", "maximize"):
+            if group.get(name):
+                raise ValueError(f"the optimizers for tables have no {name}")
         for name in self.defaults.keys() - {"betas", "lr_power"}:
             if not 0 <= group[name] < math.inf:
                 raise ValueError(f"{name} cannot be {group[name]}")
@@ -47,10 +50,9 @@ class TableOptimizer(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             for table in filter(TableParameter.has_gradient, group["params"]):
-                step = int(self.state[table].get("step", 0)) + 1
+                step = table.updates[self._op] + 1
                 scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}
                 table.update(self._op, scalars, self._attributes(group))
-                self.state[table]["step"] = step
         return loss
 
     def _scalars(self, group: dict[str, Any], step: int) -> Numbers:

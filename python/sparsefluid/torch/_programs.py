@@ -50,11 +50,11 @@ class Runner(threading.local):
 
 
 @functools.lru_cache(maxsize=1024)
-def lookups(tables: tuple[tuple[Spec, bool], ...], forms: tuple[tuple[int, Form], ...]) -> Program:
-    """Each table comes with whether it may grow, and each lookup with its table's number."""
-    program = _with_tables([spec for spec, _ in tables])
-    for i, (table, form) in enumerate(forms):
-        spec, grows = tables[table]
+def lookups(specs: tuple[Spec, ...], forms: tuple[tuple[int, bool, Form], ...]) -> Program:
+    """Each lookup comes with its table's number, and with whether it may grow that."""
+    program = _with_tables(specs)
+    for i, (table, grows, form) in enumerate(forms):
+        spec = specs[table]
         _declare_batch(program, i, form, spec)
         rows = f"rows{i}" if form.pooling else f"out{i}"
         program._append(

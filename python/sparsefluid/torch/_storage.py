@@ -1,7 +1,7 @@
 """A growing table's settings, and its whole state as tensors, which docs/formats.md defines."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 
@@ -55,7 +55,7 @@ def new_table(spec: Spec, device: torch.device) -> _native.Variable:
         return _native.new_table(place_of(device), head | {"states": {}})
 
 
-def state_of(table: _native.Variable, device: torch.device) -> State:
+def state_of(table: _native.Variable, updates: Counter[str], device: torch.device) -> State:
     """A copy, on the host."""
     pieces = defaultdict(list)
 
@@ -68,8 +68,7 @@ def state_of(table: _native.Variable, device: torch.device) -> State:
         saver = _native.TableSaver(table)
         head = saver.head()
         saver.for_each_piece(False, keep)
-    text = json.dumps({"version": FORMAT_VERSION, **head}).encode()
-    state = {"head": torch.tensor(list(text), dtype=torch.uint8)}
+    state = {"head": _encoded({"version": FORMAT_VERSION, "updates": updates, **head})}
     for layout in _layouts(head):
         for name, (dtype, shape) in layout.items():
             found = torch.cat(pieces.pop(name)).view(dtype) if name in pieces else None
@@ -84,6 +83,14 @@ def names_in(state: State) -> set[str]:
     return {"head", *(name for layout in _layouts(_head_of(state)) for name in layout)}
 
 
+def updates_in(state: State) -> Counter[str]:
+    return Counter(_head_of(state)["updates"])
+
+
+def without_optimizer(state: State) -> State:
+    return state | {"head": _encoded(_head_of(state) | {"states": {}, "updates": {}})}
+
+
 def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.Variable, Spec]:
     """A new table with the type and policy of `spec`, but the state's way of drawing new rows."""
     saved = _head_of(state)
@@ -95,7 +102,9 @@ def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.
         loader.start()
         for layout in _layouts(head):
             count = len(state[next(iter(layout))])
-            for name, (_, shape) in layout.items():
+            for name, (dtype, shape) in layout.items():
+                if not dtype.is_floating_point and state[name].dtype != dtype:
+                    raise TypeError(f"{name} must be {dtype}, not {state[name].dtype}")
                 if list(state[name].shape) != [count, *shape]:
                     raise ValueError(
                         f"{name} has shape {list(state[name].shape)}, not {[count, *shape]}"
@@ -110,6 +119,10 @@ def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.
     if _native.TableHandle(table).size() != len(state["keys"]):
         raise ValueError("some key occurs twice")
     return table, spec
+
+
+def _encoded(head: Json) -> torch.Tensor:
+    return torch.tensor(list(json.dumps(head).encode()), dtype=torch.uint8, device="cpu")
 
 
 def _head_of(state: State) -> Json:

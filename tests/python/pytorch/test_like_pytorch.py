@@ -111,7 +111,7 @@ def test_no_keys_at_all(device, mode):
         output = ours.module(none, offsets)
         assert_close(output, output.new_zeros(len(offsets), WIDTH))
         output.sum().backward()
-    assert ours.module.weight.grad.shape == (0, WIDTH)
+    assert nn.utils.clip_grad_norm_(ours.module.parameters(), 1, "inf") == 0
     ours.optimizer.step()
     assert_close(ours.rows(), before)
 
@@ -146,6 +146,17 @@ def test_rows_that_were_zeroed_in_place_do_not_go_on_moving(device):
         for key in range(3):
             side.module.zero_grad(set_to_none=False)
             loss_of(side.module(torch.tensor([key], device=device))).backward()
+            side.optimizer.step()
+    assert_close(*(side.rows() for side in sides))
+
+
+def test_reading_a_gradient_of_zero_does_not_skip_its_step(device):
+    sides = both("Embedding", device, "SparseAdam")
+    for side in sides:
+        for factor in (1, 0, 1):
+            side.optimizer.zero_grad()
+            (side.module(torch.tensor([1], device=device)).sum() * factor).backward()
+            assert side.module.weight.grad.sum() == factor * WIDTH
             side.optimizer.step()
     assert_close(*(side.rows() for side in sides))
 

@@ -9,6 +9,7 @@ import pytest
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import sparsefluid.torch as sft  # noqa: E402
 
@@ -75,8 +76,8 @@ def test_a_copy_trains_on_to_the_same_bits(device, dtype, way, kind):
     original = make()
     train(*original, range(5))
     if way == "state_dict":
-        for part, old in zip(twin := make(), original, strict=True):
-            part.load_state_dict(through_a_file(old.state_dict(), weights_only=True))
+        twin = make()
+        twin[0].load_state_dict(through_a_file(original[0].state_dict(), weights_only=True))
     else:
         twin = (
             through_a_file(original, weights_only=False)
@@ -90,6 +91,44 @@ def test_a_copy_trains_on_to_the_same_bits(device, dtype, way, kind):
         train(*pair, range(5, 10))
     assert_close(contents(twin[0]), contents(original[0]), rtol=0, atol=0)
     assert twin[0].table.stats()["evicted"] == original[0].table.stats()["evicted"] > 0
+
+
+def test_after_a_reset_an_optimizer_starts_afresh():
+    module = sft.Embedding(3)
+    train(module, sft.SparseAdam(module.parameters(), 0.1), range(3))
+    keys, rows = contents(module)
+    fresh = sft.Embedding.from_pretrained(rows, False, keys=keys)
+    module.reset_optimizer_state()
+    for each in (module, fresh):
+        train(each, sft.SparseAdam(each.parameters(), 0.1), range(3))
+    assert_close(contents(module), contents(fresh))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_recomputed_lookup_is_no_new_sighting(reentrant):
+    module, x = sft.Embedding(2, min_count=2), torch.ones(2, requires_grad=True)
+    out = checkpoint(lambda x: module(torch.tensor([5])) * x, x, use_reentrant=reentrant)
+    out.sum().backward()
+    assert (len(module.table), x.grad.tolist()) == (0, [0, 0])
+
+
+def test_each_of_two_tied_modules_follows_its_own_mode():
+    modules = {"trains": sft.Embedding(2), "serves": sft.Embedding(2).eval()}
+    modules["serves"].weight = modules["trains"].weight
+    sft.EmbeddingCollection(modules)({"trains": torch.tensor([1]), "serves": torch.tensor([2])})
+    assert list(modules["serves"].table) == [1]
+
+
+def test_a_subclass_keeps_what_it_adds():
+    def make():
+        module = sft.Embedding(2)
+        module.gain, module.norm = nn.Parameter(torch.rand(1)), nn.LayerNorm(2)
+        return module
+
+    first, second = make(), make().double()
+    second.load_state_dict(first.state_dict())
+    assert_close(second.gain, first.gain.double())
+    assert {parameter.dtype for parameter in second.parameters()} == {torch.float64}
 
 
 def test_a_state_dict_of_format_1_still_loads():
@@ -108,6 +147,8 @@ def test_a_state_dict_of_format_1_still_loads():
     [
         (lambda state: state.pop("0.rows"), 'Missing key.*"0.rows"'),
         (lambda state: state.update({"0.rows": state["0.rows"][1:]}), "rows has shape"),
+        (lambda state: state.update({"0.keys": state["0.keys"].float()}), "must be torch.int64"),
+        (lambda state: state.update({"0.weight": torch.ones(9, 3)}), "use from_pretrained"),
         (lambda state: state["0.keys"].zero_(), "occurs twice"),
         (lambda state: state["0.buckets"].fill_(-1), "buckets that its table lacks"),
         (lambda state: state["0.head"].zero_(), "cannot load the table 0"),
@@ -136,6 +177,7 @@ def test_a_bad_state_is_refused_and_loses_nothing(change, message):
         (lambda bag: bag(torch.arange(3)[None], None, torch.ones(1, 3)), 'needs mode="sum"'),
         (lambda bag: sft.SGD(nn.Linear(1, 1).parameters()), "table_parameters"),
         (lambda bag: sft.SGD(bag.parameters(), lr=-1), "lr cannot be -1"),
+        (lambda bag: sft.SGD([{"params": bag.parameters(), "maximize": True}]), "no maximize"),
         (lambda bag: torch.optim.Adam(bag.parameters()).step(), "dense_parameters"),
         (lambda bag: sft.EmbeddingCollection({"a": bag})({"b": torch.arange(3)}), "no feature 'b'"),
         (lambda bag: bag.to("meta"), "not on meta"),
