@@ -144,7 +144,8 @@ class _TableModule(torch.nn.Module):
             if needed <= state.keys():
                 self.weight.load(state, self.weight.data)
         except (_native.Error, LookupError, TypeError, ValueError) as error:
-            return error_msgs.append(f"cannot load the table {prefix}*: {error}")
+            error_msgs.append(f"cannot load the table {prefix}*: {error}")
+            return
         rest = {prefix + name: value for name, value in state.items() if name not in needed}
         with self._without_weight():
             super()._load_from_state_dict(

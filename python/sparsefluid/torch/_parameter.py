@@ -123,9 +123,8 @@ class TableParameter(torch.nn.Parameter):
     def _merge(self) -> None:
         keys, rows = map(torch.cat, zip(*map(Gradient.by_key, self._gradients), strict=True))
         if len(keys) == 0:  # Some norms refuse an empty tensor, so it gets a row of padding.
-            return self._keep_merged(
-                Batch(keys.new_zeros(1), 0), rows.new_zeros(1, self.spec.width)
-            )
+            self._keep_merged(Batch(keys.new_zeros(1), 0), rows.new_zeros(1, self.spec.width))
+            return
         fed = _native.Variable()
         fed.set_rows(borrowed(keys))
         fed.set_values(borrowed(rows))
