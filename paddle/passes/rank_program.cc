@@ -93,7 +93,7 @@ void RankProgram::SumTerms(const OpDesc& sum) {
 }
 
 std::string RankProgram::OffsetsOf(const std::string& name) {
-  const std::string offsets = name + "@OFFSETS";
+  std::string offsets = name + "@OFFSETS";
   if (result_.FindVar(offsets) != nullptr) return offsets;
   Add("count_numbers", {{"X", {name}}}, LocalName(offsets),
       {{"dtype", FluidCodeOf(DType::kInt64)}, {"for_offsets", true}});

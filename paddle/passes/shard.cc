@@ -167,7 +167,7 @@ class Sharder {
            std::any_of(axes.begin(), axes.end(), [&](int32_t axis) { return x.Axis(axis) == 0; });
   }
 
-  void RewriteReduction(OpDesc op) {
+  void RewriteReduction(OpDesc& op) {
     const bool is_accuracy = op.type == "accuracy";
     const std::string mean = is_accuracy || op.type.ends_with("mean")
                                  ? OutputOf(op, is_accuracy ? "Accuracy" : "Out")
