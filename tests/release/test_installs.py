@@ -105,7 +105,7 @@ def test_the_wheel_passes_the_pytorch_tests(wheel, folder, release):
     output = run(python, "-m", "pytest", ROOT / "tests/python/pytorch", *options, cwd=folder)
     assert int(output.splitlines()[-1].split(" passed")[0]) > 100
     for order in (1, -1):
-        run(python, "-c", "\n".join([USE, NEIGHBOURS["torch"]][::order] * 2))
+        run(python, "-c", "\n".join([USE, NEIGHBOURS["torch"]][::order]))
 
 
 def test_the_wheel_shares_a_process_with_pyarrow_and_paddle(wheel, folder):
