@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "paddle/framework/table/table.h"
+#include "paddle/platform/stream.h"
 
 namespace sparsefluid {
 namespace {
@@ -31,7 +32,7 @@ template <class Use>
 auto TableHandle::Changing(Use use) const {
   const std::lock_guard turn(table_->turn());
   const std::unique_lock lock(table_->mutex());
-  const PlaceGuard guard(table_->place());
+  const StreamGuard guard(table_->place(), CurrentStream());  // The next reader may have another.
   return use(*table_);
 }
 

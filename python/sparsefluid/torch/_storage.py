@@ -97,8 +97,8 @@ def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.
     spec = replace(spec, **{name: saved[name] for name in ("min", "max", "seed")})
     head = saved | {"dtype": spec.dtype, "stored_as": spec.stored_as}
     table = new_table(spec, device)
-    loader = _native.TableLoader(table, head, len(state["keys"]))
-    with closing(loader), on_current_stream(device):
+    most_keys = len(state["keys"])
+    with on_current_stream(device), closing(_native.TableLoader(table, head, most_keys)) as loader:
         loader.start()
         for layout in _layouts(head):
             count = len(state[next(iter(layout))])
