@@ -18,6 +18,20 @@ namespace nb = nanobind;
 // For calls that take long or may wait for a lock, whose holder may be waiting for the GIL.
 inline const nb::call_guard<nb::gil_scoped_release> kWithoutGil;
 
+// A message may quote a damaged file, and so need not be UTF-8.
+template <class Exception>
+void Translate(const std::exception_ptr& thrown, void* type) try {
+  std::rethrow_exception(thrown);
+} catch (const Exception& error) {
+  PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
+}
+
+template <class Exception>
+void BindException(nb::module_& m, const char* name, nb::handle base) {
+  const nb::exception<Exception> type(m, name, base);
+  nb::register_exception_translator(Translate<Exception>, type.ptr());
+}
+
 void BindKeys(nb::module_& m);
 void BindValues(nb::module_& m);
 void BindDistributed(nb::module_& m);

@@ -8,12 +8,6 @@
 namespace sparsefluid::pybind {
 namespace {
 
-void Translate(const std::exception_ptr& thrown, void* type) try {
-  std::rethrow_exception(thrown);
-} catch (const JobError& error) {
-  PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
-}
-
 std::vector<nb::bytes> AllGather(Job& job, const std::string& intent, const nb::bytes& mine) {
   const std::string_view sent(mine.c_str(), mine.size());
   const std::vector<std::string> all = [&] {
@@ -33,8 +27,7 @@ void Barrier(Job& job) {
 }  // namespace
 
 void BindDistributed(nb::module_& m) {
-  const nb::exception<JobError> error(m, "JobError", m.attr("Error"));
-  nb::register_exception_translator(Translate, error.ptr());
+  BindException<JobError>(m, "JobError", m.attr("Error"));
 
   nb::class_<Traffic>(m, "Traffic")
       .def_ro("collectives", &Traffic::collectives)

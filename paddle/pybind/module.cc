@@ -8,13 +8,6 @@
 namespace sparsefluid::pybind {
 namespace {
 
-// A message may quote a damaged file, and so need not be UTF-8.
-void Translate(const std::exception_ptr& thrown, void* type) try {
-  std::rethrow_exception(thrown);
-} catch (const Error& error) {
-  PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
-}
-
 void BindMachine(nb::module_& m) {
   m.def("set_flag", flags::Set);
   m.def("thread_count", ThreadCount);
@@ -49,8 +42,7 @@ void BindProfiler(nb::module_& m) {
 NB_MODULE(_native, m) {
   // Programs and scopes in module globals may well outlive the extension at exit.
   nb::set_leak_warnings(false);
-  const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
-  nb::register_exception_translator(Translate, error.ptr());
+  BindException<Error>(m, "Error", PyExc_RuntimeError);
   m.attr("version") = SPARSEFLUID_VERSION;
   BindKeys(m);
   BindMachine(m);
