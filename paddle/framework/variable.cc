@@ -40,6 +40,8 @@ void Variable::SetValues(const Tensor& values) {
     dense->set_values(values);
   } else if (SelectedRows* sparse = selected_rows()) {
     sparse->value = values;
+    // The ids join the values on their place now, and not each time that they are fed.
+    if (values.defined()) sparse->rows.MoveTo(values.place());
   } else {
     TableHandle(table()).ReplaceRows(values);
   }
@@ -58,6 +60,7 @@ void Variable::SetRows(const Tensor& rows) {
   Declare(VarKind::kSelectedRows);
   if (SelectedRows* sparse = selected_rows()) {
     sparse->rows = rows;
+    if (sparse->value.defined()) sparse->rows.MoveTo(sparse->value.place());
   } else {
     TableHandle(table()).ReplaceKeys(rows);
   }

@@ -1,17 +1,21 @@
 """Times sparsefluid beside its peers, in turns, after checking that they give the same answer."""
 
 import argparse
+import contextlib
 import dataclasses
 import importlib
+import itertools
 import json
+import traceback
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from . import chart, extras, long_runs, models, ranks, workloads
-from .timing import say
+from .timing import Result, say
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
-    "insert": partial(workloads.beside_maps, "insert")
+    "insert": partial(workloads.insert)
 }
 EXTRA = {
     "key search": partial(workloads.beside_maps, "key search"),
@@ -40,15 +44,36 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the speedups to this file")
     args = parser.parse_args()
 
-    results = [result for name in args.only for result in measurements[name](args.device)]
+    results, failed = [], []
+    with _json_stream(args.json) as report:
+        for name in args.only:
+            try:
+                for result in measurements[name](args.device):
+                    results.append(result)
+                    report(result)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
     say("")
     for (workload, peer), speedup in chart.mean_speedups(results).items():
         say(f"{workload:17}{speedup:6.2f}x {peer}")
     workloads.say_share_of_copy(results, args.device)
-    if args.json:
-        print(json.dumps({"results": [dataclasses.asdict(result) for result in results]}))
     if args.chart:
         chart.draw(results, args.chart)
+    if failed:
+        raise SystemExit(f"these failed: {', '.join(failed)}")
+
+
+@contextlib.contextmanager
+def _json_stream(is_wanted: bool) -> Iterator[Callable[[Result], None]]:
+    """One object, with each result printed at once, so that a run that is cut short loses none."""
+    if not is_wanted:
+        yield lambda _: None
+        return
+    separators = itertools.chain(" ", itertools.repeat(","))
+    print('{"results": [')
+    yield lambda result: print(next(separators), json.dumps(dataclasses.asdict(result)), flush=True)
+    print("]}")
 
 
 main()

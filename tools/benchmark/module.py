@@ -25,4 +25,4 @@ def contender(cell: Cell) -> Contender:
         optimizer.step()
         return [out]
 
-    return from_step(cell, step)
+    return from_step(step)

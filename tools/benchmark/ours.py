@@ -9,7 +9,7 @@ import sparsefluid as fluid
 from sparsefluid import distributed, layers
 from sparsefluid.initializer import Constant
 
-from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, keys_of
+from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, draw_ids, keys_of
 from .timing import Contender
 
 _TABLE = fluid.ParamAttr("table", Constant())
@@ -131,6 +131,30 @@ def _ctr(b: _Builder) -> Contender:
     for i, weight in enumerate(data.weights):
         b.scope.var(f"w{i}").get_tensor().set(weight, b.place)
     return contender
+
+
+def filling_and_finding(cell: Cell) -> dict[str, Callable[[int], object]]:
+    """Two passes over as many keys as the cell has rows: into an empty table, and a full one."""
+    if cell.distribution == "uniform":
+        ids = np.arange(cell.rows)
+    else:
+        ids = draw_ids(cell.rows, cell.rows, cell.distribution, 0)
+    b = _Builder(cell, grows=True, is_distributed=False)
+    batches = [
+        fluid.create_lod_tensor(keys, [], b.place) for keys in keys_of(ids).reshape(-1, cell.count, 1)
+    ]
+    with fluid.program_guard(main := fluid.Program(), startup := fluid.Program()):
+        rows = layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), cell.width)
+
+    def find(_: int) -> None:
+        for keys in batches:
+            b.executor.run(main, {"keys": keys}, [rows], scope=b.scope, return_numpy=False)
+
+    def fill(_: int) -> None:
+        b.executor.run(startup, scope=b.scope)
+        find(0)
+
+    return {"fill": fill, "find": find}
 
 
 def contender(workload: str, cell: Cell, is_distributed: bool = False) -> Contender:

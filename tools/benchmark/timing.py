@@ -73,12 +73,29 @@ def _agree(actual: Any, expected: Any) -> bool:
 
 def median_ms(steps: dict[str, Callable[[int], object]], calls: int = SETS) -> dict[str, float]:
     """Turns are short and alternate, so that a noisy moment hits every contender alike."""
+    turn_ms = _device_ms if torch.cuda.is_initialized() else _host_ms
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(1 + ROUNDS):
         for name, step in steps.items():
-            time.sleep(0.01)  # The last contender's threads may still be spinning.
-            start = time.perf_counter()
-            for i in range(calls):
-                step(i % SETS)
-            times[name].append((time.perf_counter() - start) / calls * 1e3)
+            times[name].append(turn_ms(step, calls))
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
+
+
+def _host_ms(step: Callable[[int], object], calls: int) -> float:
+    time.sleep(0.01)  # The last contender's threads may still be spinning.
+    start = time.perf_counter()
+    for i in range(calls):
+        step(i % SETS)
+    return (time.perf_counter() - start) / calls * 1e3
+
+
+def _device_ms(step: Callable[[int], object], calls: int) -> float:
+    """By the GPU's clock. A contender may queue its calls without waiting between them."""
+    calls *= 4  # A call may take only microseconds.
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    for i in range(calls):
+        step(i % SETS)
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / calls

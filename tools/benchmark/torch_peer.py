@@ -20,14 +20,8 @@ def tensors(cell: Cell, arrays: list[Any]) -> list[Any]:
     return [a if torch.is_tensor(a) else torch.tensor(a, device=cell.device) for a in arrays]
 
 
-def from_step(cell: Cell, step: Step) -> Contender:
-    def finished(i: int) -> list[Any]:
-        results = step(i)
-        if cell.device == "cuda":
-            torch.cuda.synchronize()  # As our own run does.
-        return results
-
-    return Contender(finished, lambda results: [r.detach() for r in results])
+def from_step(step: Step) -> Contender:
+    return Contender(step, lambda results: [r.detach() for r in results])
 
 
 def _copy(cell: Cell) -> Step:
@@ -138,4 +132,4 @@ def contender(workload: str, cell: Cell) -> Contender:
         "sequence": lambda cell: _trained(cell, pooled=False),
         "ctr": _ctr,
     }
-    return from_step(cell, builders[workload.removeprefix("growing ")](cell))
+    return from_step(builders[workload.removeprefix("growing ")](cell))

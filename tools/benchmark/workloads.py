@@ -1,5 +1,6 @@
 """The standard workloads, each beside its peers."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import torch
 
 from . import module, ours, torch_peer
 from .cells import Cell, standard_cells
@@ -22,7 +24,12 @@ IN_PYTHON = [
 
 
 def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> dict[str, float]:
-    """Milliseconds by contender, from a process of their own: PyTorch's heap never shrinks."""
+    """Milliseconds by contender."""
+    if cell.device == "cuda":  # A process that has started CUDA cannot fork.
+        gc.collect()
+        torch.cuda.empty_cache()
+        return _compare(workload, cell, with_fbgemm)
+    # In a process of their own, since PyTorch's heap never shrinks.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         return process.submit(_compare, workload, cell, with_fbgemm).result()
 
@@ -51,6 +58,16 @@ def standard(workload: str, device: str) -> Iterator[Result]:
         mine = times.pop("ours")
         for peer, theirs in times.items():
             yield result(workload, cell.width, cell.distribution, peer, mine, theirs)
+
+
+def insert(device: str) -> Iterator[Result]:
+    """The hash maps run only on the CPU, so on a GPU the peer is a lookup of keys that are there."""
+    if device == "cpu":
+        yield from beside_maps("insert", device)
+        return
+    for cell in standard_cells(device, "insert"):
+        ms = median_ms(ours.filling_and_finding(cell), calls=1)
+        yield result("insert", cell.width, cell.distribution, "present", ms["fill"], ms["find"])
 
 
 def beside_maps(workload: str, device: str) -> Iterator[Result]:
