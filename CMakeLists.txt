@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sparsefluid VERSION 0.1.0 LANGUAGES NONE)
+project(sparsefluid VERSION 0.2.0 LANGUAGES NONE)
 
 option(SPARSEFLUID_PYTHON "Build the Python extension" OFF)
 option(SPARSEFLUID_TESTS "Build the C++ tests, and the host emulation of CUDA that tests use" OFF)

@@ -1,6 +1,7 @@
 #include "paddle/distributed/shards.h"
 
 #include "paddle/distributed/job.h"
+#include "paddle/framework/scope_hold.h"
 #include "paddle/framework/table/table.h"
 
 namespace sparsefluid {
@@ -21,18 +22,23 @@ std::vector<int64_t> ShardEnds(int64_t height) {
 
 void KeepOwnShard(const std::string& name, Variable& variable, const Division& division) {
   const Shard own = OwnShard(division.height);
-  if (const std::shared_ptr<Table> table = variable.table()) {
+  const Variable present = Snapshot(variable);
+  if (const std::shared_ptr<Table> table = present.table()) {
+    const std::shared_lock no_fork(ForkBarrier::Get());
     const std::lock_guard turn(table->turn());
     if (!table->may_have_strays()) return;
     const std::unique_lock lock(table->mutex());
     const PlaceGuard guard(table->place());
     return table->KeepPartitions(own.begin, own.end);
   }
-  LoDTensor* const dense = variable.tensor();
+  const LoDTensor* const dense = present.tensor();
   if (dense == nullptr || !dense->defined() || dense->dims()[0] == own.size()) return;
   Require(dense->dims()[0] == division.height, "\"", name, "\" has ", dense->dims()[0],
           " rows, but must have all ", division.height, " or this rank's ", own.size());
-  *dense = dense->SliceRows(own.begin, own.end).CopyTo(dense->place());
+  const LoDTensor part = dense->SliceRows(own.begin, own.end).CopyTo(dense->place());
+  std::optional<ScopeHold> hold;
+  if (variable.scope_locks()) hold.emplace(variable.scope_locks(), Purpose::kLoading);
+  variable = part;
 }
 
 }  // namespace sparsefluid

@@ -9,10 +9,12 @@
 #include "paddle/executor/feed.h"
 #include "paddle/framework/op_registry.h"
 #include "paddle/framework/table/table.h"
+#include "paddle/passes/finite_checks.h"
 #include "paddle/passes/fuse.h"
 #include "paddle/passes/schedule.h"
 #include "paddle/passes/shard.h"
 #include "paddle/platform/flags.h"
+#include "paddle/platform/gpu.h"
 
 namespace sparsefluid {
 namespace {
@@ -68,7 +70,9 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   };
   const auto resolve = [&](const Argument& argument, bool is_output) {
     if (is_output) available.insert(argument.name);
-    return read(argument.name).variable;
+    const Binding binding = read(argument.name);
+    if (!is_output && binding.declared.persistable) read_by_ops_.insert(binding.variable);
+    return binding.variable;
   };
 
   for (const OpDesc& op : program.ops())
@@ -77,8 +81,18 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   if (!missing.empty()) {
     Fail("missing feed: this run needs ", Join(missing), ", which no op in it computes");
   }
+
+  std::set<std::string> kept(fetches.begin(), fetches.end());
+  const FiniteChecks checks = PlaceFiniteChecks(program, boundary);
+  for (const auto& [op, before] : checks.gradients) {
+    stages_[before].finite_before.push_back(&gradient_checks_.emplace_back(op, resolve, false));
+    kept.insert(NamesIn(op.inputs).front());
+  }
+  for (const auto& [op, before] : checks.ops)
+    stages_[before].finite_before.push_back(&stages_[op].op);
+
   FindChanged(program.ops());
-  FindLifetimes(program.ops());
+  FindLifetimes(program.ops(), std::move(kept));
   if (sharding) duties_.emplace(pruned, boundary, *sharding, persistables_, changed_);
   FindFinalUpdates(program);
   scope_revision_ = scope.revision();
@@ -97,12 +111,14 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
 std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods,
                                 RunIs run) {
   if (duties_) duties_->KeepOwnShards();
-  const ScopeHold hold(locks_, changed_.empty() ? Purpose::kServing : Purpose::kTraining, changed_);
+  std::optional<ScopeHold> hold;
+  if (changed_.empty() && !duties_) hold.emplace(locks_, Purpose::kServing);
+  // Even a run that serves needs a step's locks, if it must first move or convert a variable.
+  const bool serves = hold && OnlyUpdatesWrite(step.place());
+  if (!serves) hold.emplace(locks_, Purpose::kTraining, changed_);
   const auto turn = duties_ ? Job::Current().TakeTurn() : std::unique_lock<std::recursive_mutex>();
-  for (const auto& [declared, variable] : initialized_elsewhere_) {
-    Require(variable->has_value(), "\"", declared.name,
-            "\" has no value in this scope: run the startup program first");
-  }
+  if (!serves && !OnlyUpdatesWrite(step.place())) hold->BeginWriting();
+  RequireInitialized();
   struct Cleanup {
     Plan* plan;
     ~Cleanup() { plan->ClearLocals(); }
@@ -115,13 +131,15 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   try {
     TakeFeeds(feeds, step.place());
     if (duties_) duties_->Begin(feeds, step.place());
-    RunStages(step, lods);
+    RunStages(step, *hold, lods);
   } catch (...) {
+    // Queued kernels may still be reading the feeds, which the caller is about to drop.
+    if (!step.place().is_cpu()) ReleaseOn(step.place(), [] { gpu::Wait(); });
     for (auto& [variable, value] : before_feeding) *variable = std::move(value);
     throw;
   }
   if (run == RunIs::kAStep) {
-    hold.FinishStep();
+    hold->FinishStep();
     if (duties_) duties_->FinishStep();
   }
 
@@ -131,42 +149,79 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   return results;
 }
 
-void Plan::RunStages(Step& step, FetchedLoD lods) {
-  const auto run = [&](size_t begin, size_t end) {
-    for (size_t i = begin; i < end; ++i) {
-      stages_[i].op.Run(step);
-      for (Variable* variable : stages_[i].last_to_read) ReleaseValues(*variable);
-    }
-    if (lods == FetchedLoD::kAllowed) return;
-    for (const auto& [declared, variable] : fetches_) {
-      const LoDTensor* dense = variable->tensor();
-      if (dense == nullptr || !dense->defined() || dense->lod().depth() == 0) continue;
-      step.Settle();
-      Fail("\"", declared.name,
-           "\" has a LoD, which a plain array would lose; run with return_numpy=False");
-    }
-  };
-  step.Begin();
-  run(0, first_update_);
-  for (const size_t stage : checked_first_) stages_[stage].op.Check(step);
-  if (duties_) {
-    step.Settle();
-    RankDuties::AgreeToUpdate();
+// Whether the scope's variables can be read as they are, until the first op that writes one.
+bool Plan::OnlyUpdatesWrite(Place place) const {
+  using std::ranges::all_of;
+  using std::ranges::none_of;
+  return !duties_ && none_of(feeds_, [](auto& feed) { return feed.declared.persistable; }) &&
+         none_of(declared_persistables_, [](auto& bound) { return bound.variable->empty(); }) &&
+         none_of(tables_,
+                 [](Variable* variable) { return variable->selected_rows() != nullptr; }) &&
+         all_of(read_by_ops_, [&](Variable* variable) { return variable->IsOn(place); });
+}
+
+void Plan::RequireInitialized() const {
+  for (const auto& [declared, variable] : declared_persistables_) {
+    Require(variable->empty() || variable->kind() == declared.kind, "\"", declared.name, "\" is a ",
+            declared.kind, " in the program, but a ", variable->kind(), " in the scope");
+    variable->Declare(declared.kind);
   }
-  run(first_update_, stages_.size());
-  step.Finish();
+  for (const auto& [declared, variable] : initialized_elsewhere_) {
+    Require(variable->has_value(), "\"", declared.name,
+            "\" has no value in this scope: run the startup program first");
+  }
+}
+
+void Plan::RunStages(Step& step, ScopeHold& hold, FetchedLoD lods) {
+  step.Begin();
+  for (size_t i = 0; i < first_update_; ++i) {
+    RequireFiniteUpdates(stages_[i].finite_before, step);
+    if (stages_[i].writes_state) hold.BeginWriting();
+    stages_[i].op.Run(step);
+    for (Variable* variable : stages_[i].last_to_read) ReleaseValues(*variable);
+  }
+  if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
+  for (const size_t stage : checked_first_) stages_[stage].op.Check(step);
+
+  // It may run twice, so it releases no input.
+  const auto update = [&] {
+    for (size_t i = first_update_; i < stages_.size(); ++i) {
+      if (i > first_update_) RequireFiniteUpdates(stages_[i].finite_before, step);
+      hold.BeginWriting();
+      stages_[i].op.Run(step);
+    }
+    if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
+    step.Finish();
+  };
+  static const std::vector<BoundOp*> none;
+  const auto& finite = first_update_ < stages_.size() ? stages_[first_update_].finite_before : none;
+  if (!duties_) return ApplyIfFinite(finite, step, update);
+  ApplyIfFinite(finite, step, [&] { step.Settle(); });
+  RankDuties::AgreeToUpdate();
+  update();
+}
+
+void Plan::RefuseFetchedLoD(Step& step) const {
+  for (const auto& [declared, variable] : fetches_) {
+    const LoDTensor* dense = variable->tensor();
+    if (dense == nullptr || !dense->defined() || dense->lod().depth() == 0) continue;
+    step.Settle();
+    Fail("\"", declared.name,
+         "\" has a LoD, which a plain array would lose; run with return_numpy=False");
+  }
 }
 
 Plan::Binding Plan::Bind(const VarDesc& declared, const Scope& scope) {
-  Variable* variable = nullptr;
-  if (declared.persistable) {
-    variable = persistables_[declared.name] = scope.PersistentVar(declared.name).get();
-  } else {
-    variable = &locals_[declared.name];
+  if (!declared.persistable) {
+    Variable& local = locals_[declared.name];
+    local.Declare(declared.kind);
+    return {declared, &local};
   }
-  Require(variable->empty() || variable->kind() == declared.kind, "\"", declared.name, "\" is a ",
-          declared.kind, " in the program, but a ", variable->kind(), " in the scope");
-  variable->Declare(declared.kind);
+  Variable*& variable = persistables_[declared.name];
+  if (variable == nullptr) {
+    variable = scope.PersistentVar(declared.name).get();
+    declared_persistables_.push_back({declared, variable});
+  }
   return {declared, variable};
 }
 
@@ -179,11 +234,14 @@ void Plan::FindChanged(const std::vector<OpDesc>& ops) {
   for (const auto& [name, variable] : persistables_) {
     if (names.contains(name)) changed_.push_back(variable);
   }
+  for (const Stage& stage : stages_) {
+    for (Variable* variable : stage.op.ChangedInputs()) {
+      if (read_by_ops_.contains(variable)) tables_.push_back(variable);
+    }
+  }
 }
 
-void Plan::FindLifetimes(const std::vector<OpDesc>& ops) {
-  std::set<std::string> needed_later;
-  for (const Binding& fetch : fetches_) needed_later.insert(fetch.declared.name);
+void Plan::FindLifetimes(const std::vector<OpDesc>& ops, std::set<std::string> needed_later) {
   for (auto i = std::ssize(ops) - 1; i >= 0; --i) {
     SlotMap read = ops[i].inputs;
     for (const InputSchema& input : OpRegistry::Global().Get(ops[i].type).inputs) {

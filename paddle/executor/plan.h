@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ namespace sparsefluid {
 
 class Plan {
  public:
+  // Takes no lock, and so leaves the scope's values to Run.
   Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
        const std::vector<std::string>& fetches);
 
@@ -33,17 +35,22 @@ class Plan {
 
   struct Stage {
     Stage(const OpDesc& desc, BoundOp::Resolver resolve, bool lasting)
-        : op(desc, resolve, lasting) {}
+        : op(desc, resolve, lasting), writes_state(lasting) {}
 
     BoundOp op;
+    bool writes_state;
     std::vector<Variable*> last_to_read;  // Their memory goes back for the next op to use.
+    std::vector<BoundOp*> finite_before;  // Whose rates and gradients to check first.
   };
 
   Binding Bind(const VarDesc& declared, const Scope& scope);
   void FindChanged(const std::vector<OpDesc>& ops);
-  void FindLifetimes(const std::vector<OpDesc>& ops);
+  void FindLifetimes(const std::vector<OpDesc>& ops, std::set<std::string> needed_later);
   void FindFinalUpdates(const Program& program);
-  void RunStages(Step& step, FetchedLoD lods);
+  bool OnlyUpdatesWrite(Place place) const;
+  void RequireInitialized() const;
+  void RunStages(Step& step, ScopeHold& hold, FetchedLoD lods);
+  void RefuseFetchedLoD(Step& step) const;
   void TakeFeeds(const std::vector<Feed>& feeds, Place place);
   Variable HandOver(const Binding& fetch);
   void ClearLocals();
@@ -56,10 +63,14 @@ class Plan {
   std::map<std::string, Variable> locals_;
   std::map<std::string, Variable*> persistables_;
   std::vector<Variable*> changed_;  // Those that a run feeds, writes or changes.
+  std::vector<Variable*> tables_;  // Those that an op needs to be tables, if they are SelectedRows.
+  std::set<Variable*> read_by_ops_;
+  std::vector<Binding> declared_persistables_;
   std::vector<Binding> feeds_;
   std::vector<Binding> fetches_;
   std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.
   std::deque<Stage> stages_;
+  std::deque<BoundOp> gradient_checks_;
   size_t first_update_ = 0;            // From here on, every stage writes a persistable variable.
   std::vector<size_t> checked_first_;  // Of those, the ones to check before any runs.
   std::optional<RankDuties> duties_;   // In a scope that ranks divide.

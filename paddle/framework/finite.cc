@@ -7,29 +7,33 @@ namespace sparsefluid {
 namespace {
 
 template <class T>
-void RequireFiniteNumbers(const Argument& argument, const Tensor& values, const char* verb) {
+std::optional<NonFinite> FirstAmong(const Tensor& values) {
   const Span<const T> all = values.span<const T>();
   const T* const bad = std::find_if(all.begin(), all.end(), [](T x) { return !std::isfinite(x); });
-  if (bad == all.end()) return;
+  if (bad == all.end()) return std::nullopt;
   Dims position = values.dims();
   for (int64_t rest = bad - all.begin(), axis = position.rank() - 1; axis >= 0; --axis) {
     position[static_cast<int>(axis)] = rest % values.dims()[static_cast<int>(axis)];
     rest /= values.dims()[static_cast<int>(axis)];
   }
-  Fail(argument, verb, std::isnan(*bad) ? "nan" : (*bad > 0 ? "inf" : "-inf"), " at ", position);
+  return NonFinite{std::isnan(*bad) ? "nan" : (*bad > 0 ? "inf" : "-inf"), position};
 }
 
 void RequireFinite(const Argument& argument, const Variable& variable, const char* verb) {
   Tensor values;
   if (const LoDTensor* dense = variable.tensor()) values = *dense;
   if (const SelectedRows* sparse = variable.selected_rows()) values = sparse->value;
-  if (!values.defined()) return;
-  values.MoveTo(CPUPlace());
-  if (values.dtype() == DType::kFloat32) RequireFiniteNumbers<float>(argument, values, verb);
-  if (values.dtype() == DType::kFloat64) RequireFiniteNumbers<double>(argument, values, verb);
+  if (const auto bad = FirstNonFinite(values))
+    Fail(argument, verb, bad->value, " at ", bad->position);
 }
 
 }  // namespace
+
+std::optional<NonFinite> FirstNonFinite(Tensor values) {
+  if (!values.defined() || !IsFloat(values.dtype())) return std::nullopt;
+  values.MoveTo(CPUPlace());
+  return values.dtype() == DType::kFloat32 ? FirstAmong<float>(values) : FirstAmong<double>(values);
+}
 
 void RequireFiniteInputs(const OpFrame& frame) {
   for (size_t slot = 0; slot < frame.inputs.size(); ++slot) {

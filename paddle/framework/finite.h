@@ -1,10 +1,19 @@
-// The checks of FLAGS_sparsefluid_check_nan_inf. Each throws at the first NaN or infinity, naming
-// its variable and position. On CUDA they copy the values to the host.
+// Finds NaNs and infinities, to name them in an error. On CUDA it copies the values to the host.
 #pragma once
+
+#include <optional>
 
 #include "paddle/framework/op_frame.h"
 
 namespace sparsefluid {
+
+struct NonFinite {
+  std::string value;  // "nan", "inf" or "-inf".
+  Dims position;
+};
+std::optional<NonFinite> FirstNonFinite(Tensor values);
+
+// The checks of FLAGS_sparsefluid_check_nan_inf. Each throws at the first such number.
 
 // Leaves out tables and what may be one, of which an op reads only a few rows.
 void RequireFiniteInputs(const OpFrame& frame);

@@ -55,9 +55,13 @@ LoD LoD::WithoutInnermost() const {
   return outer;
 }
 
+bool LoD::IsOn(Place place) const {
+  return depth_ == 0 || (on_device_ ? on_device_->front().place() : CPUPlace()) == place;
+}
+
 void LoD::MoveTo(Place place) {
-  if (place.is_cpu() || depth_ == 0) return on_device_.reset();
-  if (on_device_ && on_device_->front().place() == place) return;
+  if (IsOn(place)) return;
+  if (place.is_cpu()) return on_device_.reset();
   std::vector<Tensor> copies;
   for (const std::vector<int64_t>& level : *levels_) {
     copies.push_back(Tensor::FromVector(level).CopyTo(place));

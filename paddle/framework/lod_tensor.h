@@ -30,6 +30,7 @@ class LoD {
 
   // Also keeps a copy of the offsets on `place`, where `placed_innermost` then points.
   void MoveTo(Place place);
+  bool IsOn(Place place) const;
   Span<const int64_t> placed_innermost() const;
 
  private:
@@ -51,6 +52,7 @@ class LoDTensor : public Tensor {
   void set_values(Tensor values) { Tensor::operator=(std::move(values)); }
   bool lod_fits() const { return lod_.depth() == 0 || lod_.row_count() == dims()[0]; }
 
+  bool IsOn(Place place) const { return Tensor::IsOn(place) && lod_.IsOn(place); }
   void MoveTo(Place place) {
     Tensor::MoveTo(place);
     if (lod_.depth() > 0) lod_.MoveTo(place);

@@ -24,6 +24,10 @@ class OpKernel {
   // For a kernel that writes persistable variables: only the checks on ids that Compute makes. The
   // executor runs those of all a step's updates before it runs the first.
   virtual void Check(const KernelContext& /*c*/) const {}
+
+  // For an op whose schema has `finite` inputs: throws unless what it would apply is finite. It may
+  // be slow, since it runs only when one of those inputs holds a NaN or a huge number.
+  virtual void CheckFinite(const KernelContext& /*c*/) const {}
 };
 
 // The name of a slot or an attribute. A literal's hash folds at compile time, so that a running
@@ -67,6 +71,7 @@ struct InputRules {
   bool changed = false;        // The op writes to it, unless its `is_test` is set.
   bool shape_only = false;     // The op does not read its values, so they need not be kept.
   bool training_only = false;  // An optional one that a program for test leaves out.
+  bool finite = false;         // A rate or a gradient, to be checked before the step's updates.
 };
 
 struct OutputRules {

@@ -58,6 +58,14 @@ void ReadTable(Argument& input, const InputRules& rules, Place place) {
   input.held = std::move(table);
 }
 
+void ForEachInputThat(bool InputRules::*has, const OpFrame& frame,
+                      FunctionRef<void(Variable&)> visit) {
+  for (size_t slot = 0; slot < frame.inputs.size(); ++slot) {
+    if (!(frame.schema.inputs[slot].rules.*has)) continue;
+    for (const Argument& input : frame.inputs[slot]) visit(*input.variable);
+  }
+}
+
 }  // namespace
 
 BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
@@ -84,6 +92,23 @@ void BoundOp::Run(Step& step) {
 
 void BoundOp::Check(Step& step) {
   WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.Check(c); });
+}
+
+void BoundOp::AppendFiniteInputs(Place place, std::vector<Tensor>& values) const {
+  ForEachInputThat(&InputRules::finite, frame_, [&](const Variable& input) {
+    if (input.has_value()) values.emplace_back(input.ReadValues()).MoveTo(place);
+  });
+}
+
+void BoundOp::CheckFinite(Step& step) {
+  WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.CheckFinite(c); });
+}
+
+std::vector<Variable*> BoundOp::ChangedInputs() const {
+  std::vector<Variable*> changed;
+  ForEachInputThat(&InputRules::changed, frame_,
+                   [&](Variable& input) { changed.push_back(&input); });
+  return changed;
 }
 
 void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use) {
@@ -157,7 +182,30 @@ void BoundOp::DropHeldValues() {
   }
 }
 
+void RequireFiniteUpdates(const std::vector<BoundOp*>& ops, Step& step) {
+  if (ops.empty()) return;
+  step.Settle();  // An earlier screening is for its own caller to answer.
+  ApplyIfFinite(ops, step, [&] { step.Settle(); });
+}
+
+void ApplyIfFinite(const std::vector<BoundOp*>& ops, Step& step, FunctionRef<void()> apply) {
+  std::vector<Tensor> values;
+  if (flags::check_finite()) {
+    for (const BoundOp* op : ops) op->AppendFiniteInputs(step.place(), values);
+  }
+  if (values.empty()) return apply();
+  step.Screen(std::exchange(values, {}));
+  try {
+    if (step.place().is_cpu()) step.Settle();
+    apply();
+  } catch (const SuspectNumber&) {
+    for (BoundOp* op : ops) op->CheckFinite(step);
+    apply();
+  }
+}
+
 void RunOp(const OpDesc& op, const Scope& scope, Place place) {
+  const std::shared_lock no_fork(ForkBarrier::Get());
   const auto resolve = [&](const Argument& argument, bool is_output) {
     const std::shared_ptr<Variable> found = scope.FindVar(argument.name);
     Require(found || is_output, argument, " is not in the scope");
@@ -166,10 +214,12 @@ void RunOp(const OpDesc& op, const Scope& scope, Place place) {
   BoundOp bound(op, resolve, /*lasting=*/true);
   std::vector<Variable*> changed;
   for (const std::string& name : bound.Writes()) changed.push_back(scope.FindVar(name).get());
-  const ScopeHold hold(scope.locks(), Purpose::kTraining, changed);
   const PlaceGuard guard(place);
+  ScopeHold hold(scope.locks(), Purpose::kTraining, changed);
+  hold.BeginWriting();
   Step step(place);
   step.Begin();
+  RequireFiniteUpdates({&bound}, step);
   bound.Run(step);
   step.Finish();
   hold.FinishStep();

@@ -22,6 +22,13 @@ class BoundOp {
   // Fails as Run would for bad input, but computes nothing.
   void Check(Step& step);
 
+  // The values of the inputs that its schema marks as `finite`, for Step::Screen.
+  void AppendFiniteInputs(Place place, std::vector<Tensor>& values) const;
+  // Fails if Run would apply a rate or a gradient that is not finite. Slow.
+  void CheckFinite(Step& step);
+  // The inputs that it turns into tables, if it finds a plain SelectedRows there.
+  std::vector<Variable*> ChangedInputs() const;
+
   std::vector<std::string> Writes() const { return frame_.schema.Writes(frame_.op); }
 
  private:
@@ -33,6 +40,14 @@ class BoundOp {
   OpFrame frame_;
   bool lasting_;
 };
+
+// Fails if one of the ops would apply a rate or a gradient that is not finite. Waits on CUDA.
+void RequireFiniteUpdates(const std::vector<BoundOp*>& ops, Step& step);
+
+// The same around `apply`, without a wait of its own. Unless all is finite, `apply` is made to do
+// nothing: it must only run updates that respect the step's gate, and then settle the step. It is
+// called a second time if a number proves to be huge but finite.
+void ApplyIfFinite(const std::vector<BoundOp*>& ops, Step& step, FunctionRef<void()> apply);
 
 // Runs an op by itself, as tests of an op do. Outputs that the scope lacks are created in it.
 void RunOp(const OpDesc& op, const Scope& scope, Place place);

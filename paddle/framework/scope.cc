@@ -26,7 +26,7 @@ std::shared_ptr<Variable> Scope::Var(const std::string& name) const {
   const std::lock_guard lock(state_->mutex);
   std::shared_ptr<Variable>& variable = state_->variables[name];
   if (!variable) {
-    variable = std::make_shared<Variable>();
+    variable = Variable::InScope(state_->locks);
     state_->changed = NewStamp();
   }
   return variable;

@@ -1,5 +1,8 @@
 #include "paddle/framework/step.h"
 
+#include <cmath>
+#include <limits>
+
 #include "paddle/platform/gpu.h"
 
 namespace sparsefluid {
@@ -24,6 +27,23 @@ std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fa
   return Str(found, "its height and sections allow only ids in [0, ", check.limit, ")");
 }
 
+// Below this, no product of two numbers overflows, nor any sum of such products that fits in
+// memory.
+template <class T>
+T SafeMagnitude() {
+  return std::ldexp(T{1}, std::numeric_limits<T>::max_exponent / 3 - 2);
+}
+
+template <class T>
+void ScreenAs(const kernels::FloatKernels<T>& math, const std::vector<Tensor>& values,
+              kernels::FaultSink sink) {
+  std::vector<Span<const T>> lists;
+  for (const Tensor& tensor : values) {
+    if (tensor.defined() && tensor.dtype() == DTypeOf<T>()) lists.push_back(tensor.span<const T>());
+  }
+  math.dense->CheckMagnitudes(SpanOf(lists), SafeMagnitude<T>(), sink);
+}
+
 }  // namespace
 
 Step::Step(Place place) : place_(place), slot_(place, 1) { ClearSlot(); }
@@ -34,6 +54,12 @@ kernels::FaultSink Step::Watch(const IdCheck& check) {
   return {slot_.data(), std::ssize(checks_) - 1};
 }
 
+void Step::Screen(const std::vector<Tensor>& values) {
+  const kernels::FaultSink sink = Watch({});
+  ScreenAs(backend().float32, values, sink);
+  ScreenAs(backend().float64, values, sink);
+}
+
 void Step::Settle() {
   if (checks_.empty()) return;
   const kernels::FaultSlot slot = place_.is_cpu() ? *slot_.data() : ReadBack(place_, slot_.data());
@@ -41,6 +67,7 @@ void Step::Settle() {
   const IdCheck check = checks_.at(slot.fault().check);
   checks_.clear();
   ClearSlot();
+  if (check.op == nullptr) throw SuspectNumber();
   kernels::Fault fault = slot.fault();
   int64_t part = 0;
   for (; part + 1 < check.ids.size && fault.position >= check.ids[part].meta.dims.numel(); ++part) {

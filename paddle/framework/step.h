@@ -13,12 +13,16 @@ namespace sparsefluid {
 struct IdCheck {
   enum Meaning { kRowOf, kKeyOf, kClassOf, kSectionOf };
 
-  const OpDesc* op;
+  const OpDesc* op;          // Null for a screening, which has none of these.
   Span<const Argument> ids;  // Checked as one list. Several are the parts of a fused op.
   Meaning meaning;
   const Argument* container;
   int64_t limit;
 };
+
+// Thrown when a screened number is a NaN, or so large that a sum might overflow. Until then, the
+// updates queued after the screening have done nothing.
+struct SuspectNumber {};
 
 // Reusable, on one thread at a time. Hold a PlaceGuard for its place while using it.
 class Step {
@@ -33,6 +37,8 @@ class Step {
 
   // The check's op must live until the next Settle.
   kernels::FaultSink Watch(const IdCheck& check);
+  // Queues one quick pass over the floats in `values`, for Settle to report as a SuspectNumber.
+  void Screen(const std::vector<Tensor>& values);
   const kernels::FaultSlot* gate() const { return slot_.data(); }
 
   // Whether it is time to settle, before the fault slot runs out of numbers for checks.

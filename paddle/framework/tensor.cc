@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "paddle/platform/gpu.h"
+
 namespace sparsefluid {
 namespace {
 
@@ -77,6 +79,10 @@ Tensor Tensor::CopyTo(Place place) const {
   if (!defined()) return *this;
   Tensor copy(place, dtype_, dims_);
   CopyBytes(place, copy.raw(), place_, raw(), bytes());
+  if (borrowed_ && !place_.is_cpu()) {  // Its owner may reuse it on any stream, once we let go.
+    const PlaceGuard guard(place_);
+    gpu::Wait();
+  }
   return copy;
 }
 
@@ -85,7 +91,12 @@ bool Tensor::SharesMemoryWith(const Tensor& other) const {
 }
 
 void Tensor::MakeExclusive() {
-  if (borrowed_ || memory_.use_count() > 1) *this = CopyTo(place_);
+  if (borrowed_ || memory_.use_count() > 1) {
+    *this = CopyTo(place_);
+    return;
+  }
+  // Reading the count orders nothing. Changing it orders our writes after the last sharer's reads.
+  [[maybe_unused]] const std::shared_ptr<std::byte> synchronizing = memory_;
 }
 
 }  // namespace sparsefluid

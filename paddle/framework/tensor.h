@@ -76,8 +76,9 @@ class Tensor {
   Tensor SliceRows(int64_t begin, int64_t end) const;
 
   Tensor CopyTo(Place place) const;
+  bool IsOn(Place place) const { return !defined() || place == place_; }
   void MoveTo(Place place) {
-    if (defined() && place != place_) *this = CopyTo(place);
+    if (!IsOn(place)) *this = CopyTo(place);
   }
 
   bool SharesMemoryWith(const Tensor& other) const;

@@ -5,6 +5,12 @@
 
 namespace sparsefluid {
 
+std::shared_ptr<Variable> Variable::InScope(std::shared_ptr<ScopeLocks> locks) {
+  auto variable = std::make_shared<Variable>();
+  variable->home_.locks = std::move(locks);
+  return variable;
+}
+
 void Variable::Declare(VarKind kind) {
   if (empty()) *this = kind == VarKind::kLoDTensor ? Variable(LoDTensor()) : SelectedRows();
   Require(kind == this->kind(), "the variable holds a ", this->kind(), ", not a ", kind);
@@ -79,6 +85,14 @@ void Variable::SetHeight(int64_t height) {
   } else {
     TableHandle(table()).SetHeight(height);
   }
+}
+
+bool Variable::IsOn(Place place) const {
+  if (const LoDTensor* dense = tensor()) return dense->IsOn(place);
+  if (const SelectedRows* sparse = selected_rows()) {
+    return sparse->rows.IsOn(place) && sparse->value.IsOn(place);
+  }
+  return empty() || table()->place() == place;
 }
 
 void Variable::MoveTo(Place place) {

@@ -1,4 +1,6 @@
 // A named value's storage: a LoDTensor, a SelectedRows, a growing table, or nothing yet.
+//
+// It takes no lock of its scope. While other threads may use that scope, keep a ScopeHold.
 #pragma once
 
 #include <memory>
@@ -12,6 +14,7 @@
 namespace sparsefluid {
 
 class Table;
+struct ScopeLocks;
 
 // What a program declares a variable to be. A table is one way of holding SelectedRows.
 enum class VarKind : uint8_t { kLoDTensor, kSelectedRows };
@@ -26,6 +29,11 @@ class Variable {
   Variable(LoDTensor tensor) : value_(std::move(tensor)) {}
   Variable(SelectedRows rows) : value_(std::move(rows)) {}
   Variable(std::shared_ptr<Table> table) : value_(std::move(table)) {}
+
+  // An empty variable of the scope that has those locks.
+  static std::shared_ptr<Variable> InScope(std::shared_ptr<ScopeLocks> locks);
+  // Null outside a scope. A copy of a variable is outside, and assigning to one leaves it inside.
+  const std::shared_ptr<ScopeLocks>& scope_locks() const { return home_.locks; }
 
   bool empty() const { return std::holds_alternative<std::monostate>(value_); }
   VarKind kind() const {
@@ -56,6 +64,8 @@ class Variable {
   int64_t height() const;
   void SetHeight(int64_t height);
 
+  // Whether MoveTo would change nothing.
+  bool IsOn(Place place) const;
   void MoveTo(Place place);
 
   // Calls visit(Tensor&) for each tensor held. A table shows none.
@@ -69,6 +79,16 @@ class Variable {
   }
 
  private:
+  struct Home {
+    Home() = default;
+    Home(const Home& /*other*/) noexcept {}
+    // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing.
+    Home& operator=(const Home& /*other*/) noexcept { return *this; }
+
+    std::shared_ptr<ScopeLocks> locks;
+  };
+
+  Home home_;
   std::variant<std::monostate, LoDTensor, SelectedRows, std::shared_ptr<Table>> value_;
 };
 

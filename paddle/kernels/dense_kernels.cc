@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <limits>
 
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/matrix_product.h"
@@ -90,6 +92,18 @@ void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
   if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
 }
 
+// Without their signs, floats order as their bits do, with NaN last. A maximum of integers
+// vectorizes.
+template <class T>
+bool AllWithin(Span<const T> numbers, T limit) {
+  using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  Bits largest = 0;
+  for (const T number : numbers) {
+    largest = std::max(largest, std::bit_cast<Bits>(number) & std::numeric_limits<Bits>::max());
+  }
+  return largest <= std::bit_cast<Bits>(limit);
+}
+
 template <class T>
 class CpuDenseKernels final : public DenseKernels<T> {
  public:
@@ -124,6 +138,14 @@ class CpuDenseKernels final : public DenseKernels<T> {
       ForEach(rows, width * depth * sizeof(T), [=](int64_t i) { body(i, 0, width); });
     };
     std::visit(run, task);
+  }
+
+  void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const override {
+    for (const Span<const T> list : lists) {
+      ParallelFor(list.size, PieceFor(sizeof(T)), [&](int64_t begin, int64_t end) {
+        if (!AllWithin(list.Slice(begin, end), limit)) sink.Report(0, 0);
+      });
+    }
   }
 
   void UpdateAll(const T* gradient, const UpdateRule<T>& rule,

@@ -1,8 +1,10 @@
+#include <cmath>
 #include <functional>
 
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/kernels/launch.cuh"
+#include "paddle/kernels/parts.cuh"
 
 namespace sparsefluid::kernels::cuda {
 namespace {
@@ -67,6 +69,24 @@ void UpdateEachWeight(Rule rule, const T* gradient, UpdateTarget<T> target) {
   });
 }
 
+// A thread reads several numbers, far apart, so that it has that many loads in flight.
+template <class T>
+void CheckEachMagnitude(Span<const Span<const T>> lists, T limit, FaultSink sink) {
+  using List = Span<const T>;
+  constexpr int64_t kEach = 8;
+  LaunchOverParts(
+      lists, [](const List& list) { return CeilDiv(list.size, kEach); },
+      [=] SPARSEFLUID_DEVICE(const List& list, int64_t thread, int64_t /*overall*/) {
+        const int64_t threads = CeilDiv(list.size, kEach);
+        bool are_within = true;
+        for (int64_t k = 0; k < kEach; ++k) {
+          const int64_t at = thread + k * threads;
+          are_within &= std::abs(list[at < list.size ? at : thread]) <= limit;
+        }
+        if (!are_within && !sink.slot->tripped()) sink.Report(0, 0);
+      });
+}
+
 template <class T>
 class CudaDenseKernels final : public DenseKernels<T> {
  public:
@@ -104,6 +124,10 @@ class CudaDenseKernels final : public DenseKernels<T> {
   void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
                    int64_t /*depth*/) const override {
     std::visit([&](const auto& body) { LaunchCells(body, rows, width); }, task);
+  }
+
+  void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const override {
+    CheckEachMagnitude(lists, limit, sink);
   }
 
   void UpdateAll(const T* gradient, const UpdateRule<T>& rule,

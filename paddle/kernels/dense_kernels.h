@@ -58,6 +58,10 @@ class DenseKernels {
   virtual void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
                            int64_t depth) const = 0;
 
+  // Reports, with no position, if any number is a NaN or is beyond ±`limit`. The list of lists is
+  // on the host.
+  virtual void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const = 0;
+
   // Applies `rule` to every weight of `target`.
   virtual void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
                          const UpdateTarget<T>& target) const = 0;

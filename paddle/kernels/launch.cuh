@@ -43,7 +43,7 @@ void Launch(int64_t count, FunctionRef<void(int64_t)> body);
 
 #endif
 
-inline Place CurrentPlace() { return {DeviceKind::kCuda, gpu::CurrentDevice()}; }
+using gpu::CurrentPlace;
 
 template <class T>
 Scratch<T> DeviceScratch(int64_t size) {

@@ -5,13 +5,13 @@ namespace operators {
 
 using Registration = void(OpRegistry&);
 Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterCast,
-    RegisterClearIf, RegisterClip, RegisterCollectiveOps, RegisterConcat, RegisterConcatRows,
-    RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy, RegisterDropout,
-    RegisterElementwiseOps, RegisterFillConstant, RegisterFillZerosLike, RegisterFtrl,
-    RegisterFusedLookup, RegisterGetTensorFromSelectedRows, RegisterIncrement, RegisterLayerNorm,
-    RegisterLookupSparseTable, RegisterLookupTable, RegisterMatmul, RegisterMean, RegisterMomentum,
-    RegisterMul, RegisterNormOps, RegisterRandomOps, RegisterReduceOps, RegisterReshape2,
-    RegisterRouteIds, RegisterScale, RegisterSequenceConv, RegisterSequenceExpand,
+    RegisterCheckGradient, RegisterClearIf, RegisterClip, RegisterCollectiveOps, RegisterConcat,
+    RegisterConcatRows, RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy,
+    RegisterDropout, RegisterElementwiseOps, RegisterFillConstant, RegisterFillZerosLike,
+    RegisterFtrl, RegisterFusedLookup, RegisterGetTensorFromSelectedRows, RegisterIncrement,
+    RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable, RegisterMatmul, RegisterMean,
+    RegisterMomentum, RegisterMul, RegisterNormOps, RegisterRandomOps, RegisterReduceOps,
+    RegisterReshape2, RegisterRouteIds, RegisterScale, RegisterSequenceConv, RegisterSequenceExpand,
     RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
     RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
     RegisterSoftmaxWithCrossEntropy, RegisterSplitByPartition, RegisterSplitSelectedRows,
@@ -26,6 +26,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterAdagrad(ops);
   operators::RegisterAdam(ops);
   operators::RegisterCast(ops);
+  operators::RegisterCheckGradient(ops);
   operators::RegisterClearIf(ops);
   operators::RegisterClip(ops);
   operators::RegisterCollectiveOps(ops);

@@ -123,12 +123,15 @@ class Sharder {
   }
 
   // What one rank's samples give towards the gradient of something that all share is a term of it.
+  // An op that does not read that variable, which may then have been pruned, only passes parts on.
   void RewriteGradient(OpDesc& op, Spread read) {
+    const std::vector<std::string> inputs = NamesIn(op.inputs);
     for (auto& [slot, names] : op.outputs) {
       for (std::string& name : names) {
         if (name.empty()) continue;
         const VarDesc& of = program_.declared(ForwardName(name));
-        if (read == Spread::kOwned || program_.SpreadOf(of.name) == Spread::kBatch) {
+        const bool is_read = std::count(inputs.begin(), inputs.end(), of.name) > 0;
+        if (read == Spread::kOwned || !is_read || program_.SpreadOf(of.name) == Spread::kBatch) {
           program_.SetSpread(name, read);
           continue;
         }
@@ -143,16 +146,24 @@ class Sharder {
       }
     }
     PlaceDropout(op);
-    if (!op.inputs.contains("Out@GRAD")) return;
-    // A rank's mean counts by its share of all the numbers.
-    const std::string upstream = InputOf(op, "Out@GRAD");
-    if (const std::string mean = ForwardName(upstream); means_.contains(mean)) {
-      const std::string share = program_.Add(
-          "elementwise_div", {{"X", {LocalName(mean + "@COUNT")}}, {"Y", {mean + "@DIVISOR"}}},
-          mean + "@SHARE");
-      op.inputs["Out@GRAD"] = {program_.Add("scale", {{"X", {upstream}}, {"ScaleTensor", {share}}},
-                                            upstream + "@SHARE")};
-    }
+    WeighByShareOfMean(op, read);
+  }
+
+  // A rank's mean counts by its share of all the numbers. The mean itself may not be in the
+  // program, since its gradient does not need it.
+  void WeighByShareOfMean(OpDesc& gradient, Spread read) {
+    const OpSchema* const forward = OpRegistry::Global().Get(gradient.type).forward;
+    if (forward == nullptr || !forward->type.ends_with("mean")) return;
+    const std::string upstream = InputOf(gradient, "Out@GRAD");
+    const std::string mean = ForwardName(upstream);
+    const SlotMap x = {{"X", gradient.inputs.at("X")}};
+    if (!SumsOverRanks({forward->type, x, {{"Out", {mean}}}, gradient.attrs}, read)) return;
+    const std::string divisor = DivisorOf(mean, InputOf(gradient, "X"));
+    const std::string share =
+        program_.Add("elementwise_div", {{"X", {LocalName(mean + "@COUNT")}}, {"Y", {divisor}}},
+                     mean + "@SHARE");
+    gradient.inputs["Out@GRAD"] = {
+        program_.Add("scale", {{"X", {upstream}}, {"ScaleTensor", {share}}}, upstream + "@SHARE")};
   }
 
   static bool IsSized(const VarDesc& var) { return var.dims.numel() != kUnknown; }
@@ -181,22 +192,28 @@ class Sharder {
   }
 
   void JoinMeans(const std::string& mean, const std::string& of) {
+    const std::string divisor = DivisorOf(mean, of);
     const std::string sum = mean + "@SUM";
+    program_.Add("scale", {{"X", {LocalName(mean)}}, {"ScaleTensor", {LocalName(mean + "@COUNT")}}},
+                 LocalName(sum));
+    program_.Add("all_reduce", {{"X", {LocalName(sum)}}}, sum);
+    program_.Add("elementwise_div", {{"X", {sum}}, {"Y", {divisor}}}, mean);
+    program_.SetSpread(mean, Spread::kSame);
+  }
+
+  // How many numbers of `of` all ranks have, or 1 for none.
+  std::string DivisorOf(const std::string& mean, const std::string& of) {
     const std::string count = mean + "@COUNT";
+    std::string divisor = mean + "@DIVISOR";
+    if (!counted_means_.insert(mean).second) return divisor;
     program_.Add("count_numbers", {{"X", {of}}}, LocalName(count),
                  {{"dtype", FluidCodeOf(program_.declared(mean).dtype)}});
-    program_.Add("scale", {{"X", {LocalName(mean)}}, {"ScaleTensor", {LocalName(count)}}},
-                 LocalName(sum));
-    program_.Add(
-        {"all_reduce", {{"X", {LocalName(sum), LocalName(count)}}}, {{"Out", {sum, count}}}});
-    program_.Add("clip", {{"X", {count}}}, mean + "@DIVISOR", {{"min", 1.0}});
-    program_.Add("elementwise_div", {{"X", {sum}}, {"Y", {mean + "@DIVISOR"}}}, mean);
-    program_.SetSpread(mean, Spread::kSame);
-    means_.insert(mean);
+    program_.Add("all_reduce", {{"X", {LocalName(count)}}}, count);
+    return program_.Add("clip", {{"X", {count}}}, divisor, {{"min", 1.0}});
   }
 
   RankProgram& program_;
-  std::set<std::string> means_;
+  std::set<std::string> counted_means_;
 };
 
 }  // namespace

@@ -8,8 +8,9 @@
 
 DEFINE_uint32(sparsefluid_threads, 0, "Threads for CPU kernels; 0 follows the CPU affinity mask.");
 DEFINE_string(sparsefluid_isa, "", "baseline, avx2 or avx512; empty picks the best there is.");
-DEFINE_uint32(sparsefluid_cache_mb, 4096, "Freed memory that is kept for reuse.");
+DEFINE_uint32(sparsefluid_cache_mb, 4096, "Freed memory that each place keeps for reuse.");
 DEFINE_bool(sparsefluid_fuse, true, "Fuse ops. It changes no result.");
+DEFINE_bool(sparsefluid_check_finite, true, "Fail a step whose rate or gradients are not finite.");
 DEFINE_bool(sparsefluid_check_nan_inf, false, "Fail at the first op that meets a NaN or infinity.");
 DEFINE_bool(sparsefluid_check_memory, false,
             "Fill new buffers with NaN, and count writes past their ends.");
@@ -55,6 +56,7 @@ int threads() {
 const std::string& isa() { return Current(FLAGS_sparsefluid_isa); }
 int64_t cache_bytes() { return int64_t{Current(FLAGS_sparsefluid_cache_mb)} << 20; }
 bool check_memory() { return Current(FLAGS_sparsefluid_check_memory); }
+bool check_finite() { return Current(FLAGS_sparsefluid_check_finite); }
 bool check_nan_inf() { return Current(FLAGS_sparsefluid_check_nan_inf); }
 bool fuse() { return Current(FLAGS_sparsefluid_fuse) && !check_nan_inf(); }
 

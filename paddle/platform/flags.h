@@ -11,6 +11,7 @@ int threads();
 const std::string& isa();
 int64_t cache_bytes();
 bool check_memory();
+bool check_finite();
 bool check_nan_inf();
 bool fuse();  // Never with check_nan_inf, whose errors name the user's own ops.
 

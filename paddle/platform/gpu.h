@@ -14,17 +14,24 @@
 
 #include "paddle/base/views.h"
 #include "paddle/platform/growing_memory.h"
+#include "paddle/platform/stream.h"
 
 namespace sparsefluid::gpu {
 
 struct Inventory {
   std::vector<std::string> names;
+  std::vector<int64_t> memory_bytes;  // 0 where it is not known.
   std::string why_none;
 };
+// The driver is asked only once.
 Inventory FindDevices();
 
 int CurrentDevice();
-void SetDevice(int index);
+inline Place CurrentPlace() { return {DeviceKind::kCuda, CurrentDevice()}; }
+// Returns the thread's present context, perhaps none, for RestoreContext. Selecting the old device
+// again would create a context there, and so take memory on a GPU that this process may not use.
+void* SwitchToDevice(int index);
+void RestoreContext(void* context);
 
 // Null when the device is full. Aligned to 256 bytes.
 std::byte* TryAllocate(int64_t bytes);
@@ -35,10 +42,17 @@ std::shared_ptr<std::byte> AllocatePinned(int64_t bytes);
 
 // Either side may be pageable host memory, which is free to be used again on return.
 void Copy(void* to, const void* from, int64_t bytes);
+// From the current device, after the work queued on both. Returns when it is done.
+void CopyToDevice(int index, void* to, const void* from, int64_t bytes);
 void SetBytes(void* data, int value, int64_t bytes);
 
-// Returns once the queued work is done.
-void Wait();
+// The end of what is now queued on the current stream. It may outlive the stream.
+struct Event;
+std::shared_ptr<Event> RecordEvent();
+
+// Each returns once that work is done.
+void Wait(Stream stream = CurrentStream());
+void Wait(const Event& event);
 
 // Names what is queued between the two, for NVIDIA's profilers.
 void PushRange(const char* name);

@@ -2,6 +2,7 @@
 #include <cublas_v2.h>
 #include <dlfcn.h>
 
+#include <filesystem>
 #include <map>
 #include <mutex>
 
@@ -12,15 +13,24 @@
 namespace sparsefluid::gpu {
 namespace {
 
+// Where pip puts NVIDIA's packages, beside this one.
+std::filesystem::path FolderOfPipsCublas() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&FolderOfPipsCublas), &self);
+  const std::string package = CUBLAS_VER_MAJOR >= 13 ? Str("cu", CUBLAS_VER_MAJOR) : "cublas";
+  return std::filesystem::path(self.dli_fname).parent_path() / "../nvidia" / package / "lib";
+}
+
 void* OpenCublas() {
   const std::string name = Str("libcublas.so.", CUBLAS_VER_MAJOR);
-  void* library = dlopen(name.c_str(), RTLD_NOW);
-  if (library == nullptr) {
-    library = dlopen(Str(SPARSEFLUID_CUDA_LIBRARY_DIR, "/", name).c_str(), RTLD_NOW);
+  for (const std::filesystem::path& folder :
+       {{}, FolderOfPipsCublas(), std::filesystem::path(SPARSEFLUID_CUDA_LIBRARY_DIR)}) {
+    if (void* const library = dlopen((folder / name).c_str(), RTLD_NOW)) return library;
   }
-  Require(library != nullptr, "a matrix product on CUDA needs ", name,
-          "; add its folder to LD_LIBRARY_PATH");
-  return library;
+  Fail("a matrix product on CUDA needs ", name, ", since sparsefluid was built with CUDA ",
+       CUBLAS_VER_MAJOR,
+       ". The cuBLAS of a PyTorch for another CUDA does not serve. Install one for CUDA ",
+       CUBLAS_VER_MAJOR, " with pip, or add its folder to LD_LIBRARY_PATH");
 }
 
 template <class Function>
@@ -38,7 +48,7 @@ void Check(cublasStatus_t status) {
 
 cublasHandle_t Handle() {
   static std::mutex mutex;
-  static std::map<std::pair<int, Stream>, cublasHandle_t> by_stream;
+  static auto& by_stream = *new std::map<std::pair<int, Stream>, cublasHandle_t>;
   const std::lock_guard lock(mutex);
   cublasHandle_t& handle = by_stream[{CurrentDevice(), CurrentStream()}];
   if (handle == nullptr) {

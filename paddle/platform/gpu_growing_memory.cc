@@ -1,5 +1,4 @@
-// Device memory that grows by mapping more pages. The driver is reached through the runtime, so
-// that the library does not link against it.
+// Device memory that grows by mapping more pages.
 #include <cuda.h>
 
 #include "paddle/base/error.h"
@@ -9,27 +8,18 @@
 namespace sparsefluid::gpu {
 namespace {
 
-template <class Function>
-Function* Load(const char* name) {
-  constexpr unsigned kApiVersion = 12000;
-  void* function = nullptr;
-  Check(cudaGetDriverEntryPointByVersion(name, &function, kApiVersion, cudaEnableDefault, nullptr),
-        "to reach the driver");
-  Require(function != nullptr, "the CUDA driver has no ", name);
-  return reinterpret_cast<Function*>(function);
-}
-
 struct Driver {
   decltype(&cuMemGetAllocationGranularity) granularity =
-      Load<decltype(cuMemGetAllocationGranularity)>("cuMemGetAllocationGranularity");
+      LoadFromDriver<decltype(cuMemGetAllocationGranularity)>("cuMemGetAllocationGranularity");
   decltype(&cuMemAddressReserve) reserve =
-      Load<decltype(cuMemAddressReserve)>("cuMemAddressReserve");
-  decltype(&cuMemAddressFree) unreserve = Load<decltype(cuMemAddressFree)>("cuMemAddressFree");
-  decltype(&cuMemCreate) create = Load<decltype(cuMemCreate)>("cuMemCreate");
-  decltype(&cuMemRelease) release = Load<decltype(cuMemRelease)>("cuMemRelease");
-  decltype(&cuMemMap) map = Load<decltype(cuMemMap)>("cuMemMap");
-  decltype(&cuMemUnmap) unmap = Load<decltype(cuMemUnmap)>("cuMemUnmap");
-  decltype(&cuMemSetAccess) set_access = Load<decltype(cuMemSetAccess)>("cuMemSetAccess");
+      LoadFromDriver<decltype(cuMemAddressReserve)>("cuMemAddressReserve");
+  decltype(&cuMemAddressFree) unreserve =
+      LoadFromDriver<decltype(cuMemAddressFree)>("cuMemAddressFree");
+  decltype(&cuMemCreate) create = LoadFromDriver<decltype(cuMemCreate)>("cuMemCreate");
+  decltype(&cuMemRelease) release = LoadFromDriver<decltype(cuMemRelease)>("cuMemRelease");
+  decltype(&cuMemMap) map = LoadFromDriver<decltype(cuMemMap)>("cuMemMap");
+  decltype(&cuMemUnmap) unmap = LoadFromDriver<decltype(cuMemUnmap)>("cuMemUnmap");
+  decltype(&cuMemSetAccess) set_access = LoadFromDriver<decltype(cuMemSetAccess)>("cuMemSetAccess");
 };
 
 const Driver& TheDriver() {
@@ -104,7 +94,7 @@ class MappedMemory final : public GrowingMemory {
     properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties_.location.id = CurrentDevice();
-    SetDevice(properties_.location.id);  // Creates the context that driver calls need.
+    BindContext();
     size_t granularity = 0;
     CheckDriver(
         TheDriver().granularity(&granularity, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
@@ -112,11 +102,11 @@ class MappedMemory final : public GrowingMemory {
   }
   // Unlike cudaFree, unmapping does not wait for the kernels that use the memory.
   ~MappedMemory() override {
-    int current = 0;
-    cudaGetDevice(&current);
-    cudaSetDevice(properties_.location.id);
-    cudaDeviceSynchronize();
-    cudaSetDevice(current);
+    ReleaseOn(place(), [&] {
+      cudaDeviceSynchronize();
+      range_.reset();
+      pages_.clear();
+    });
   }
 
   std::byte* data() const override { return range_ ? range_->data() : nullptr; }
@@ -124,7 +114,12 @@ class MappedMemory final : public GrowingMemory {
   void Grow(int64_t bytes) override {
     const int64_t mapped = range_ ? range_->mapped() : 0;
     if (bytes <= mapped) return;
-    const PlaceGuard guard({DeviceKind::kCuda, properties_.location.id});
+    // Asked for more than the device has, the driver may call it an invalid value.
+    const int64_t total = FindDevices().memory_bytes.at(place().index);
+    Require(total == 0 || bytes <= total, "out of GPU memory while growing a table to ", bytes,
+            " bytes; ", place(), " has ", total);
+    const PlaceGuard guard(place());
+    BindContext();
     bytes = RoundUp(bytes, page_bytes_);
     if (!range_ || bytes > range_->reserved()) MoveToRangeOf(8 * bytes);
     auto added = std::make_unique<Pages>(bytes - mapped, properties_);
@@ -133,10 +128,15 @@ class MappedMemory final : public GrowingMemory {
   }
 
  private:
+  Place place() const { return {DeviceKind::kCuda, properties_.location.id}; }
+  // The driver's calls need a context, which a thread lacks until it has used the runtime.
+  void BindContext() const { Check(cudaSetDevice(place().index), "to select a device"); }
+
   void MoveToRangeOf(int64_t bytes) {
     auto wider = std::make_unique<AddressRange>(bytes);
     for (const auto& pages : pages_) wider->Append(*pages, properties_.location);
-    Wait();
+    // Any stream may still be using the old addresses.
+    if (range_) Check(cudaDeviceSynchronize(), "while running kernels");
     range_ = std::move(wider);
   }
 

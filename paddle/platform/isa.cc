@@ -10,7 +10,8 @@ std::string ToString(Isa isa) {
 }
 
 const std::vector<Isa>& SupportedIsas() {
-  static const std::vector<Isa> supported = [] {
+  // Never destroyed, since other threads may run kernels while the process exits.
+  static const auto& supported = *new std::vector<Isa>([] {
     std::vector<Isa> found = {Isa::kBaseline};
 #ifdef __x86_64__
     // These are the features that cmake/instruction_sets.cmake turns on.
@@ -24,7 +25,7 @@ const std::vector<Isa>& SupportedIsas() {
     }
 #endif
     return found;
-  }();
+  }());
   return supported;
 }
 

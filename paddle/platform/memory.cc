@@ -11,7 +11,7 @@
 #include <map>
 #include <mutex>
 #include <new>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "paddle/base/error.h"
@@ -50,7 +50,7 @@ std::byte* TrySystem(Place place, int64_t bytes) {
 
 void ReturnToSystem(const Block& block) {
   if (!block.place.is_cpu()) {
-    gpu::Free(block.data, block.bytes);
+    ReleaseOn(block.place, [&] { gpu::Free(block.data, block.bytes); });
   } else if (block.bytes >= kHugePageBytes) {
     UnmapPages(block.data, block.bytes);
   } else {
@@ -69,27 +69,29 @@ class BlockCache {
  public:
   // Never destroyed, since tensors may outlive static objects.
   static BlockCache& Get() {
-    static BlockCache* const cache = [] {
-      const auto unlock = [] { Get().mutex_.unlock(); };
-      pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
-      return new BlockCache;
-    }();
+    static BlockCache* const cache = new BlockCache;
     return *cache;
+  }
+
+  static int LockAroundForks() noexcept {
+    const auto unlock = [] { Get().mutex_.unlock(); };
+    return pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
   }
 
   Block Take(Place place, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    Block block{place, bytes, nullptr, place.is_cpu() ? nullptr : CurrentStream()};
-    std::vector<Block>& shelf = ShelfFor(block);
-    if (!shelf.empty()) {
-      const Block latest = shelf.back();  // The likeliest to be in the processor's cache.
-      shelf.pop_back();
-      kept_bytes_ -= bytes;
+    Block block{place, bytes, nullptr, StreamOn(place)};
+    Pool& pool = PoolOf(place);
+    std::vector<Block>& free = pool.free_lists[{bytes, block.stream}];
+    if (!free.empty()) {
+      const Block latest = free.back();  // The likeliest to be in the processor's cache.
+      free.pop_back();
+      pool.bytes -= bytes;
       return latest;
     }
     block.data = TrySystem(place, bytes);
     if (block.data == nullptr) {
-      Empty();
+      pool.Empty();
       block.data = TrySystem(place, bytes);
     }
     Require(block.data != nullptr, "out of memory on ", place, ", asking for ", bytes, " bytes");
@@ -99,33 +101,40 @@ class BlockCache {
   void Keep(const Block& block) {
     if (block.bytes > flags::cache_bytes()) return ReturnToSystem(block);
     const std::lock_guard lock(mutex_);
-    if (kept_bytes_ + block.bytes > flags::cache_bytes()) Empty();
-    ShelfFor(block).push_back(block);
-    kept_bytes_ += block.bytes;
+    Pool& pool = PoolOf(block.place);
+    if (pool.bytes + block.bytes > flags::cache_bytes()) pool.Empty();
+    pool.free_lists[{block.bytes, block.stream}].push_back(block);
+    pool.bytes += block.bytes;
   }
 
   void Release() {
     const std::lock_guard lock(mutex_);
-    Empty();
+    for (auto& [place, pool] : pools_) pool.Empty();
   }
 
  private:
-  std::vector<Block>& ShelfFor(const Block& like) {
-    return shelves_[{like.bytes, like.place.kind, like.place.index, like.stream}];
-  }
+  // The blocks of one place, which have the flag's limit to themselves.
+  struct Pool {
+    std::map<std::pair<int64_t, Stream>, std::vector<Block>> free_lists;
+    int64_t bytes = 0;
 
-  void Empty() {
-    for (const auto& shelf : shelves_) {
-      std::for_each(shelf.second.begin(), shelf.second.end(), ReturnToSystem);
+    void Empty() {
+      for (const auto& [size_and_stream, free] : free_lists) {
+        std::for_each(free.begin(), free.end(), ReturnToSystem);
+      }
+      *this = {};
     }
-    shelves_.clear();
-    kept_bytes_ = 0;
-  }
+  };
+
+  Pool& PoolOf(Place place) { return pools_[{place.kind, place.index}]; }
 
   std::mutex mutex_;
-  std::map<std::tuple<int64_t, DeviceKind, int, Stream>, std::vector<Block>> shelves_;
-  int64_t kept_bytes_ = 0;
+  std::map<std::pair<DeviceKind, int>, Pool> pools_;
 };
+
+// On loading, since a fork runs its earliest handler last: the threads that the ForkBarrier waits
+// for need the cache.
+[[maybe_unused]] const int locks_around_forks = BlockCache::LockAroundForks();
 
 std::shared_ptr<std::byte> AllocateFromCache(Place place, int64_t bytes) {
   const Block block = BlockCache::Get().Take(place, SizeClassOf(bytes));
@@ -168,7 +177,9 @@ void CopyBytes(Place to_place, void* to, Place from_place, const void* from, int
   if (bytes == 0) return;
   if (!to_place.is_cpu() || !from_place.is_cpu()) {
     const PlaceGuard guard(from_place.is_cpu() ? to_place : from_place);
-    return gpu::Copy(to, from, bytes);
+    const bool crosses_gpus = !to_place.is_cpu() && !from_place.is_cpu() && to_place != from_place;
+    return crosses_gpus ? gpu::CopyToDevice(to_place.index, to, from, bytes)
+                        : gpu::Copy(to, from, bytes);
   }
   ParallelFor(bytes, kHugePageBytes, [&](int64_t begin, int64_t end) {
     std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,

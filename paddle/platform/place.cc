@@ -20,19 +20,23 @@ std::string ToString(Place place) {
 }
 
 PlaceGuard::PlaceGuard(Place place) {
-  if (place.is_cpu()) return;
-  const int current = gpu::CurrentDevice();
-  if (current == place.index) return;
-  gpu::SetDevice(place.index);
-  previous_ = current;
+  if (place.is_cpu() || gpu::CurrentDevice() == place.index) return;
+  previous_context_ = gpu::SwitchToDevice(place.index);
 }
 
 PlaceGuard::~PlaceGuard() {
   try {
-    if (previous_ >= 0) gpu::SetDevice(previous_);
+    if (previous_context_) gpu::RestoreContext(*previous_context_);
   } catch (const Error& error) {
     LOG(WARNING) << error.what();
   }
+}
+
+void ReleaseOn(Place place, FunctionRef<void()> release) noexcept try {
+  const PlaceGuard guard(place);
+  release();
+} catch (const Error& error) {
+  VLOG(1) << error.what();
 }
 
 }  // namespace sparsefluid

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+
+#include "paddle/base/function_ref.h"
 
 namespace sparsefluid {
 
@@ -32,7 +35,11 @@ class PlaceGuard {
   PlaceGuard& operator=(const PlaceGuard&) = delete;
 
  private:
-  int previous_ = -1;
+  std::optional<void*> previous_context_;
 };
+
+// For destructors: calls `release` with that place current. Where it cannot be, in a forked child
+// or once CUDA has shut down, there is nothing left to release.
+void ReleaseOn(Place place, FunctionRef<void()> release) noexcept;
 
 }  // namespace sparsefluid

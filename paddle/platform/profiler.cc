@@ -14,7 +14,7 @@ namespace sparsefluid::profiler {
 namespace {
 
 std::mutex mutex;
-std::vector<Event> events;
+std::vector<Event>& events = *new std::vector<Event>;  // Threads may outlive static objects.
 
 int64_t Now() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);

@@ -8,15 +8,25 @@
 namespace sparsefluid {
 namespace {
 
-thread_local Stream current = nullptr;
+thread_local Place guarded_place;
+thread_local Stream guarded_stream = nullptr;
 
 }  // namespace
 
-Stream CurrentStream() { return current; }
+Stream StreamOn(Place place) { return place == guarded_place ? guarded_stream : nullptr; }
+
+Stream CurrentStream() {
+  return guarded_stream != nullptr ? StreamOn(gpu::CurrentPlace()) : nullptr;
+}
 
 StreamGuard::StreamGuard(Place place, Stream stream)
-    : place_(place), on_place_(place), previous_(current) {
-  if (!place.is_cpu()) current = stream;
+    : place_(place),
+      on_place_(place),
+      previous_place_(guarded_place),
+      previous_stream_(guarded_stream) {
+  if (place.is_cpu()) return;
+  guarded_place = place;
+  guarded_stream = stream;
 }
 
 StreamGuard::~StreamGuard() {
@@ -25,7 +35,8 @@ StreamGuard::~StreamGuard() {
   } catch (const Error& error) {
     LOG(WARNING) << error.what();
   }
-  current = previous_;
+  guarded_place = previous_place_;
+  guarded_stream = previous_stream_;
 }
 
 }  // namespace sparsefluid

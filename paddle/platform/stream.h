@@ -9,6 +9,9 @@ namespace sparsefluid {
 
 using Stream = CUstream_st*;  // A cudaStream_t.
 
+// A guard's stream is for its own GPU, and work on any other goes on that one's default stream.
+Stream StreamOn(Place place);
+// On the current GPU. Makes no call to CUDA unless a guard lives.
 Stream CurrentStream();
 
 // Makes `place` current, with a stream of that GPU. It waits for the stream when it ends, so that
@@ -23,7 +26,8 @@ class StreamGuard {
  private:
   Place place_;
   PlaceGuard on_place_;
-  Stream previous_;
+  Place previous_place_;
+  Stream previous_stream_;
 };
 
 }  // namespace sparsefluid

@@ -4,7 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Its own domain keeps our types apart from those of other nanobind modules.
 nanobind_add_module(_native NB_DOMAIN sparsefluid NB_SUPPRESS_WARNINGS
-  arrays.cc distributed.cc executor.cc files.cc keys.cc module.cc program.cc table.cc values.cc)
+  arrays.cc distributed.cc executor.cc files.cc keys.cc module.cc program.cc table.cc
+  threads.cc values.cc)
 target_link_libraries(_native PRIVATE sparsefluid)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 

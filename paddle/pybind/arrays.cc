@@ -3,6 +3,7 @@
 #include <array>
 
 #include "paddle/platform/gpu.h"
+#include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -33,10 +34,31 @@ nb::object Export(const Tensor& tensor) {
       place.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value, place.index));
 }
 
+// PyTorch may keep a negation as a flag beside the memory, which DLPack drops. It also refuses
+// `__dlpack__` to a tensor that needs a gradient.
+nb::object WithPlainMemory(nb::handle array) {
+  if (PyObject_CheckBuffer(array.ptr()) != 0 || !nb::hasattr(array, "resolve_neg")) {
+    return nb::borrow(array);
+  }
+  return CallingPython([&] { return array.attr("detach")().attr("resolve_neg")(); });
+}
+
+// Asked for the array on our stream, its library makes that wait for the work that fills it. A bare
+// capsule has been ordered by whoever made it.
+void WaitForProducer(nb::handle array, Place place) {
+  if (!nb::hasattr(array, "__dlpack__")) return;
+  const PlaceGuard guard(place);
+  constexpr uintptr_t kDefaultStream = 1;  // In DLPack's numbering.
+  const auto stream = reinterpret_cast<uintptr_t>(StreamOn(place));
+  CallingPython(
+      [&] { array.attr("__dlpack__")(nb::arg("stream") = stream != 0 ? stream : kDefaultStream); });
+}
+
 }  // namespace
 
-Tensor BorrowArray(nb::handle array) {
+Tensor BorrowArray(nb::handle given) {
   using Array = nb::ndarray<nb::ro, nb::c_contig>;
+  const nb::object array = WithPlainMemory(given);
   const auto held = std::make_shared<Array>();
   if (!nb::try_cast(array, *held)) FailOnArray(array);
   const auto* type = std::find(kDLPackTypes.begin(), kDLPackTypes.end(), held->dtype());
@@ -49,9 +71,10 @@ Tensor BorrowArray(nb::handle array) {
           "the array is on a device that is neither the CPU nor CUDA");
   const Dims dims =
       held->ndim() > 0 ? Dims(held->shape_ptr(), held->shape_ptr() + held->ndim()) : Dims{1};
-  return Tensor::Borrow(held, held->data(),
-                        on_gpu ? Place{DeviceKind::kCuda, held->device_id()} : CPUPlace(),
-                        static_cast<DType>(type - kDLPackTypes.begin()), dims);
+  const Place place = on_gpu ? Place{DeviceKind::kCuda, held->device_id()} : CPUPlace();
+  if (on_gpu) WaitForProducer(array, place);  // Last, to cover a copy that closed the array's gaps.
+  return Tensor::Borrow(held, held->data(), place, static_cast<DType>(type - kDLPackTypes.begin()),
+                        dims);
 }
 
 nb::object ToNumpy(const Tensor& tensor) {

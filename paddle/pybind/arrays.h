@@ -9,7 +9,7 @@
 namespace sparsefluid::pybind {
 
 // From anything with DLPack or the buffer protocol. Copies only an array that has gaps.
-Tensor BorrowArray(nb::handle array);
+Tensor BorrowArray(nb::handle given);
 
 // A tensor on a GPU is copied to the host first.
 nb::object ToNumpy(const Tensor& tensor);

@@ -8,6 +8,7 @@
 #include "paddle/platform/stream.h"
 #include "paddle/pybind/arrays.h"
 #include "paddle/pybind/closable.h"
+#include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -27,7 +28,7 @@ std::vector<Feed> ToFeeds(const nb::dict& values) {
   for (const auto [key, value] : values) {
     Feed& feed = feeds.emplace_back(Feed{nb::cast<std::string>(key)});
     try {
-      feed.value = nb::isinstance<Variable>(value) ? nb::cast<const Variable&>(value)
+      feed.value = nb::isinstance<Variable>(value) ? Read(nb::cast<const Variable&>(value))
                                                    : Variable(LoDTensor(BorrowArray(value)));
     } catch (const Error& error) {
       Fail("the feed \"", feed.name, "\": ", error.what());

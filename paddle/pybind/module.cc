@@ -4,6 +4,7 @@
 #include "paddle/platform/parallel.h"
 #include "paddle/platform/profiler.h"
 #include "paddle/pybind/arrays.h"
+#include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -44,6 +45,7 @@ NB_MODULE(_native, m) {
   nb::set_leak_warnings(false);
   BindException<Error>(m, "Error", PyExc_RuntimeError);
   m.attr("version") = SPARSEFLUID_VERSION;
+  PrepareForForksAndExit();
   BindKeys(m);
   BindMachine(m);
   BindProfiler(m);

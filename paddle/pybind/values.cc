@@ -1,5 +1,6 @@
 #include "paddle/framework/scope.h"
 #include "paddle/pybind/arrays.h"
+#include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -21,34 +22,55 @@ LoD::Levels LevelsOf(const std::vector<Offsets>& arrays) {
   return levels;
 }
 
-LoDTensor& Dense(Variable& variable) {
-  variable.Declare(VarKind::kLoDTensor);
-  return *variable.tensor();
+// A table has locks of its own to wait for.
+template <class Result>
+auto Getter(Result (Variable::*get)() const) {
+  return [get](const Variable& variable) {
+    const Variable present = Read(variable);
+    std::optional<nb::gil_scoped_release> release;
+    if (present.table()) release.emplace();
+    return (present.*get)();
+  };
+}
+
+template <class Argument>
+auto Setter(void (Variable::*set)(Argument)) {
+  return [set](Variable& variable, Argument argument) {
+    Variable earlier = Holding(variable, Purpose::kLoading, [&] {
+      Variable present = variable;
+      if (!present.table()) (variable.*set)(argument);
+      return present;
+    });
+    if (!earlier.table()) return;
+    const nb::gil_scoped_release release;
+    (earlier.*set)(argument);
+  };
+}
+
+void Declare(Variable& variable, VarKind kind) {
+  if (Variable present = Read(variable); !present.empty()) return present.Declare(kind);
+  Holding(variable, Purpose::kLoading, [&] { variable.Declare(kind); });
+}
+
+LoD LoDOf(const Variable& variable) {
+  Variable present = Read(variable);
+  present.Declare(VarKind::kLoDTensor);
+  return present.tensor()->lod();
 }
 
 // The offsets join the values on their place now, and not each time that the tensor is fed.
 void SetLoD(Variable& variable, LoD lod) {
-  LoDTensor& tensor = Dense(variable);
-  if (tensor.defined()) lod.MoveTo(tensor.place());
-  tensor.set_lod(std::move(lod));
+  Holding(variable, Purpose::kLoading, [&] {
+    variable.Declare(VarKind::kLoDTensor);
+    LoDTensor& tensor = *variable.tensor();
+    if (tensor.defined()) lod.MoveTo(tensor.place());
+    tensor.set_lod(std::move(lod));
+  });
 }
 
-// A table has locks to wait for. Anything else relies on the GIL.
-template <class Result, class... Arguments, class Method>
-auto MayWaitAs(Method method) {
-  return [method](Variable& variable, Arguments... arguments) -> Result {
-    std::optional<nb::gil_scoped_release> release;
-    if (variable.table()) release.emplace();
-    return (variable.*method)(arguments...);
-  };
-}
-template <class Result>
-auto MayWait(Result (Variable::*read)() const) {
-  return MayWaitAs<Result>(read);
-}
-template <class Argument>
-auto MayWait(void (Variable::*write)(Argument)) {
-  return MayWaitAs<void, Argument>(write);
+void Become(Variable& variable, const Variable& other) {
+  Variable value = Read(other);
+  Holding(variable, Purpose::kLoading, [&] { std::swap(variable, value); });
 }
 
 Tensor Flat(const Tensor& tensor, int64_t begin, int64_t end) {
@@ -64,7 +86,7 @@ void WriteAt(const Tensor& tensor, int64_t first, const Tensor& values) {
             values.raw(), values.bytes());
 }
 
-// Memory to write a variable's next value to: its own, if that will do.
+// Memory to write a variable's next value to: its own, if that will do. Needs a hold for loading.
 Tensor RoomFor(Variable& variable, Place place, const std::string& dtype,
                const std::vector<int64_t>& shape) {
   LoDTensor* const dense = variable.tensor();
@@ -100,6 +122,7 @@ void BindValues(nb::module_& m) {
   nb::class_<Tensor>(m, "Tensor")
       .def_static("borrow", BorrowArray, nb::arg("array").none())
       .def("copy_to", &Tensor::CopyTo)
+      .def_prop_ro("place", &Tensor::place)
       .def("flat", Flat)
       .def("write_at", WriteAt)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return ToString(tensor.dtype()); })
@@ -111,20 +134,21 @@ void BindValues(nb::module_& m) {
 
   nb::class_<Variable>(m, "Variable")
       .def(nb::init<>())
-      .def_prop_ro("kind", &Variable::kind)
-      .def_prop_ro("has_value", &Variable::has_value)
-      .def_prop_ro("is_table", [](const Variable& variable) { return variable.table() != nullptr; })
-      .def("become", [](Variable& variable, const Variable& other) { variable = other; })
+      .def_prop_ro("kind", [](const Variable& variable) { return Read(variable).kind(); })
+      .def_prop_ro("has_value", [](const Variable& variable) { return Read(variable).has_value(); })
+      .def_prop_ro("is_table",
+                   [](const Variable& variable) { return Read(variable).table() != nullptr; })
+      .def("become", Become)
       .def("room_for", RoomFor)
-      .def("declare", &Variable::Declare)
-      .def("values", MayWait(&Variable::ReadValues))
-      .def("set_values", MayWait(&Variable::SetValues))
-      .def("rows", MayWait(&Variable::ReadRows))
-      .def("set_rows", MayWait(&Variable::SetRows))
-      .def("height", MayWait(&Variable::height))
-      .def("set_height", MayWait(&Variable::SetHeight))
-      .def("offsets", [](Variable& variable) { return Dense(variable).lod().offsets(); })
-      .def("lengths", [](Variable& variable) { return Dense(variable).lod().lengths(); })
+      .def("declare", Declare)
+      .def("values", Getter(&Variable::ReadValues))
+      .def("set_values", Setter(&Variable::SetValues))
+      .def("rows", Getter(&Variable::ReadRows))
+      .def("set_rows", Setter(&Variable::SetRows))
+      .def("height", Getter(&Variable::height))
+      .def("set_height", Setter(&Variable::SetHeight))
+      .def("offsets", [](const Variable& variable) { return LoDOf(variable).offsets(); })
+      .def("lengths", [](const Variable& variable) { return LoDOf(variable).lengths(); })
       .def("set_offsets",
            [](Variable& variable, const std::vector<Offsets>& levels) {
              SetLoD(variable, LoD(LevelsOf(levels)));

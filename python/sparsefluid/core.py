@@ -24,6 +24,8 @@ __all__ = [
     "machine_info",
 ]
 
+_DLPACK_CPU = (1, 0)
+
 
 class VarDesc:
     """Holds `VarType`, where Fluid has it."""
@@ -59,8 +61,16 @@ class _Tensor:
         view.flags.writeable = False  # Other variables may share the memory.
         return np.array(view, dtype) if copy else np.asarray(view, dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._checked().values().dlpack().__dlpack__(**options)
+    def __dlpack__(
+        self, *, copy: bool | None = None, dl_device: tuple[int, int] | None = None, **options: Any
+    ) -> Any:
+        values = self._checked().values()
+        leaves_gpu = dl_device == _DLPACK_CPU and values.place != CPUPlace()
+        if leaves_gpu and copy is False:
+            raise BufferError(f"the tensor is on {values.place}, so the CPU needs a copy of it")
+        if copy or leaves_gpu:
+            values = values.copy_to(CPUPlace() if leaves_gpu else values.place)
+        return values.dlpack().__dlpack__(dl_device=dl_device, **options)
 
     def __dlpack_device__(self) -> Any:
         return self._checked().values().dlpack().__dlpack_device__()

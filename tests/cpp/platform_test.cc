@@ -70,9 +70,21 @@ TEST_P(Memory, GrowingKeepsTheContent) {
     CopyBytes(place, memory->data() + size - 8, CPUPlace(), &size, 8);
     sizes.push_back(size);
   }
-  EXPECT_THAT([&] { memory->Reserve(int64_t{1} << 46); }, testing::Throws<Error>());
+  EXPECT_THAT([&] { memory->Reserve(int64_t{1} << 46); }, FailsWith("out of"));
   for (const int64_t size : sizes)
     EXPECT_EQ(ReadBack(place, memory->as<int64_t>() + size / 8 - 1), size);
+}
+
+TEST_P(Memory, EachPlaceHasItsOwnLimitOnKeptBlocks) {
+  const int64_t megabytes = flags::cache_bytes() >> 20;
+  flags::Set("cache_mb", "1");
+  ReleaseCachedMemory();
+  const int64_t before = CountsSoFar().system_allocations;
+  for (int round = 0; round < 3; ++round) {
+    for (const Place each : {CPUPlace(), place}) Allocate(each, 1 << 20);
+  }
+  EXPECT_EQ(CountsSoFar().system_allocations - before, place.is_cpu() ? 1 : 2);
+  flags::Set("cache_mb", Str(megabytes));
 }
 
 TEST_P(Memory, TheCheckCountsAWritePastTheEnd) {

@@ -42,9 +42,10 @@ class MovingMemory final : public GrowingMemory {
 
 }  // namespace
 
-Inventory FindDevices() { return {.names = {"host emulation"}}; }
+Inventory FindDevices() { return {.names = {"host emulation"}, .memory_bytes = {0}}; }
 int CurrentDevice() { return 0; }
-void SetDevice(int index) { Require(index == 0, "there is one emulated GPU"); }
+void* SwitchToDevice(int /*index*/) { Fail("there is one emulated GPU"); }
+void RestoreContext(void* /*context*/) {}
 
 std::byte* TryAllocate(int64_t bytes) { return emulated::AllocateOnDevice(bytes); }
 void Free(std::byte* data, int64_t bytes) noexcept { emulated::FreeOnDevice(data, bytes); }
@@ -57,13 +58,20 @@ void Copy(void* to, const void* from, int64_t bytes) {
   std::memcpy(to, from, bytes);
 }
 
+void CopyToDevice(int /*index*/, void* /*to*/, const void* /*from*/, int64_t /*bytes*/) {
+  Fail("there is one emulated GPU");
+}
+
 void SetBytes(void* data, int value, int64_t bytes) {
   Require(emulated::IsOnDevice(data), "filling host memory through the device");
   const DeviceAccess access;
   std::memset(data, value, bytes);
 }
 
-void Wait() {}
+struct Event {};
+std::shared_ptr<Event> RecordEvent() { return std::make_shared<Event>(); }
+void Wait(Stream /*stream*/) {}
+void Wait(const Event& /*event*/) {}
 void PushRange(const char* /*name*/) {}
 void PopRange() {}
 

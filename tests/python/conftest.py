@@ -9,6 +9,12 @@ from sparsefluid import _native
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without CUDA")
     parser.addoption("--no-guards", action="store_true", help="leave buffers' ends to a sanitizer")
+    parser.addoption("--programs", type=int, default=25, help="how many random programs to try")
+
+
+def pytest_generate_tests(metafunc):
+    if "program_seed" in metafunc.fixturenames:
+        metafunc.parametrize("program_seed", range(metafunc.config.getoption("--programs")))
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -31,7 +37,7 @@ def _fresh_programs_and_scope():
 @pytest.fixture
 def set_flag():
     defaults = {"isa": "", "threads": "0", "check_memory": "false", "fuse": "true"}
-    defaults["check_nan_inf"] = "false"
+    defaults |= {"check_nan_inf": "false", "check_finite": "true"}
     yield lambda name, value: _native.set_flag(name, str(value))
     for name, value in defaults.items():
         _native.set_flag(name, value)

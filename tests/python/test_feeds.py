@@ -183,3 +183,18 @@ def test_a_lod_is_not_lost_in_silence():
     x = layers.data("x", [1], lod_level=1)
     with pytest.raises(RuntimeError, match="return_numpy=False"):
         fluid.Executor(fluid.CPUPlace()).run(feed={"x": ([1.0], [0, 1])}, fetch_list=[x])
+
+
+def test_dlpack_copies_or_moves_to_the_host_when_asked(place):
+    if np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("this NumPy's from_dlpack has no options")
+    tensor = fluid.create_lod_tensor(np.float32([1, 2]), [], place)
+    copy = np.from_dlpack(tensor, device="cpu", copy=True)
+    copy[0] = 7
+    assert np.from_dlpack(tensor, device="cpu").tolist() == [1, 2]
+    if place == fluid.CPUPlace():
+        assert not np.shares_memory(np.from_dlpack(tensor, copy=True), np.asarray(tensor))
+        assert np.shares_memory(np.from_dlpack(tensor, copy=False), np.asarray(tensor))
+    else:
+        with pytest.raises(BufferError, match="needs a copy"):
+            np.from_dlpack(tensor, device="cpu", copy=False)

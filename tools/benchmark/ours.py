@@ -141,7 +141,8 @@ def filling_and_finding(cell: Cell) -> dict[str, Callable[[int], object]]:
         ids = draw_ids(cell.rows, cell.rows, cell.distribution, 0)
     b = _Builder(cell, grows=True, is_distributed=False)
     batches = [
-        fluid.create_lod_tensor(keys, [], b.place) for keys in keys_of(ids).reshape(-1, cell.count, 1)
+        fluid.create_lod_tensor(keys, [], b.place)
+        for keys in keys_of(ids).reshape(-1, cell.count, 1)
     ]
     with fluid.program_guard(main := fluid.Program(), startup := fluid.Program()):
         rows = layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), cell.width)

@@ -61,7 +61,7 @@ def standard(workload: str, device: str) -> Iterator[Result]:
 
 
 def insert(device: str) -> Iterator[Result]:
-    """The hash maps run only on the CPU, so on a GPU the peer is a lookup of keys that are there."""
+    """The hash maps run only on the CPU, so on a GPU the peer is a lookup of present keys."""
     if device == "cpu":
         yield from beside_maps("insert", device)
         return

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "paddle/framework/table/table.h"
+#include "paddle/platform/fork_barrier.h"
 #include "paddle/platform/stream.h"
 
 namespace sparsefluid {
@@ -23,6 +24,7 @@ Tensor SlotsOf(const Table& table, const Tensor& keys) {
 
 template <class Use>
 auto TableHandle::Reading(Use use) const {
+  const std::shared_lock no_fork(ForkBarrier::Get());
   const std::shared_lock lock(table_->mutex());
   const PlaceGuard guard(table_->place());
   return use(std::as_const(*table_));
@@ -30,9 +32,11 @@ auto TableHandle::Reading(Use use) const {
 
 template <class Use>
 auto TableHandle::Changing(Use use) const {
+  const std::shared_lock no_fork(ForkBarrier::Get());
   const std::lock_guard turn(table_->turn());
   const std::unique_lock lock(table_->mutex());
-  const StreamGuard guard(table_->place(), CurrentStream());  // The next reader may have another.
+  // It waits at its end, since the caller may then drop what it has lent us.
+  const StreamGuard guard(table_->place(), StreamOn(table_->place()));
   return use(*table_);
 }
 

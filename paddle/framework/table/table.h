@@ -2,6 +2,7 @@
 // come and go, and remembers what has changed since its latest checkpoint.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -37,6 +38,7 @@ struct KeyTallies {
 
 // Not synchronized by itself; a TableHandle is. Hold `mutex()`, shared for const members and
 // exclusive for the rest. Slots move only under `turn()`, which a step holds from start to end.
+// framework/scope_hold.h has the order of all locks.
 // Views and tensors are on `place()`, which must be the current one.
 class Table {
  public:
@@ -55,7 +57,7 @@ class Table {
   Place place() const { return columns_.place(); }
   void MoveTo(Place place);
   const TableSpec& spec() const { return spec_; }  // Needs no lock.
-  int64_t height() const { return height_; }
+  int64_t height() const { return height_; }       // Nor does this.
   void set_height(int64_t height) { height_ = height; }
   int64_t size() const { return columns_.size(); }
   int64_t bytes() const;
@@ -136,7 +138,7 @@ class Table {
   mutable FairLock mutex_;
   mutable std::mutex turn_;
   TableSpec spec_;
-  int64_t height_ = 0;
+  std::atomic<int64_t> height_ = 0;
   TableCounters counters_;
 
   KeyedColumns columns_;

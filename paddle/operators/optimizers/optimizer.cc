@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "paddle/operators/found_rows.h"
+#include "paddle/operators/optimizers/finite_gradient.h"
 #include "paddle/operators/pooling.h"
 #include "paddle/operators/row_moves.h"
 
@@ -93,12 +94,15 @@ RowGradient<T> FromSelectedRows(const KernelContext& c, const Table* table) {
   return {{rows}, {slots}};
 }
 
+kernels::Padding PaddingAt(const KernelContext& c, size_t i) {
+  return {c.Attr<std::vector<int32_t>>("is_padded").at(i) != 0,
+          c.Attr<std::vector<int64_t>>("padding_ids").at(i)};
+}
+
 // A key that one lookup refused may have been admitted by a later one, as an explicit gradient
 // would find.
 Tensor SlotsNow(const KernelContext& c, const Table& table, size_t i) {
-  const kernels::Padding padding{c.Attr<std::vector<int32_t>>("is_padded").at(i) != 0,
-                                 c.Attr<std::vector<int64_t>>("padding_ids").at(i)};
-  return table.columns().SlotsOf(Items(c.Ids(c.Inputs("Ids").at(i))), padding);
+  return table.columns().SlotsOf(Items(c.Ids(c.Inputs("Ids").at(i))), PaddingAt(c, i));
 }
 
 template <class T>
@@ -127,6 +131,16 @@ RowGradient<T> FromLookups(const KernelContext& c, const Table* table) {
 template <class T>
 RowGradient<T> GradientOf(const KernelContext& c, const Table* table) {
   return c.schema().internal ? FromLookups<T>(c, table) : FromSelectedRows<T>(c, table);
+}
+
+template <class T>
+void RequireFiniteLookupGradients(const KernelContext& c) {
+  const RowGradient<T> gradient = FromLookups<T>(c, nullptr);
+  std::vector<LookupGradient<T>> lookups;
+  for (size_t i = 0; i < gradient.parts.size(); ++i) {
+    lookups.push_back({c.Ids(c.Inputs("Ids").at(i)), PaddingAt(c, i), gradient.parts[i]});
+  }
+  RequireFiniteGradient(c, lookups, c.In("Param"));
 }
 
 template <class T>
@@ -165,8 +179,8 @@ OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, Weigh
                          .Input("Param", "A tensor or a growing table.",
                                 {.form = Form::kDenseOrTable, .changed = true})
                          .Input("Grad", "Of a SelectedRows, repeated ids are added up first.",
-                                {.form = Form::kEither})
-                         .Input("LearningRate", "Of shape [1].")
+                                {.form = Form::kEither, .finite = true})
+                         .Input("LearningRate", "Of shape [1].", {.finite = true})
                          .Input("SkipUpdate", "One integer. Unless it is 0, nothing changes.",
                                 {.elements = Elements::kIds, .optional = true})
                          .Output("ParamOut", "Normally Param itself.", {.updates = "Param"})
@@ -198,6 +212,9 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
       .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
+  for (InputSchema& input : schema.inputs) {
+    input.rules.finite |= input.name == "Grads" || input.name == "Weights";
+  }
 }
 
 void OptimizerKernel::Compute(KernelContext& c) const {
@@ -212,6 +229,14 @@ void OptimizerKernel::Check(const KernelContext& c) const {
   if (c.schema().internal || !c.Meta("Grad").is_sparse()) return;
   Table* const table = c.TableIn("Param");
   const FoundRows checked(c, c.In("Param"), table, GradientQuery(c, table));
+}
+
+void OptimizerKernel::CheckFinite(const KernelContext& c) const {
+  RequireFiniteRate(c.In("LearningRate"));
+  if (c.Has("SkipUpdate") && IsSet(c, "SkipUpdate")) return;
+  if (!c.schema().internal) return RequireFiniteGradient(c, c.In("Grad"), c.In("Param").name);
+  c.Meta("Param").dtype == DType::kFloat32 ? RequireFiniteLookupGradients<float>(c)
+                                           : RequireFiniteLookupGradients<double>(c);
 }
 
 template <class T>

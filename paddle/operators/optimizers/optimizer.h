@@ -29,6 +29,7 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type);
 struct OptimizerKernel : OpKernel {
   void Compute(KernelContext& c) const final;
   void Check(const KernelContext& c) const final;
+  void CheckFinite(const KernelContext& c) const final;
   // Not called on a step that SkipUpdate skips.
   virtual void Apply(const KernelContext& c) const = 0;
 };

@@ -1,15 +1,11 @@
 """From PyTorch's devices, streams and tensors to ours, and back."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 import torch
 
 from .. import _native
-
-# A table's locks cover only the queueing of its kernels, which is not enough across streams.
-_one_stream_at_a_time = threading.RLock()
 
 
 def place_of(device: torch.device) -> _native.Place:
@@ -24,13 +20,16 @@ def on_current_stream(device: torch.device) -> Iterator[None]:
         yield
         return
     stream = torch.cuda.current_stream(device).cuda_stream
-    with _one_stream_at_a_time, contextlib.closing(_native.StreamGuard(place_of(device), stream)):
+    with contextlib.closing(_native.StreamGuard(place_of(device), stream)):
         yield
 
 
 def borrowed(tensor: torch.Tensor) -> _native.Tensor:
-    return _native.Tensor.borrow(torch.utils.dlpack.to_dlpack(tensor.detach().contiguous()))
+    plain = tensor.detach().resolve_neg().contiguous()
+    return _native.Tensor.borrow(torch.utils.dlpack.to_dlpack(plain))
 
 
 def as_torch(tensor: _native.Tensor) -> torch.Tensor:
-    return torch.utils.dlpack.from_dlpack(tensor.dlpack().__dlpack__())
+    """On a GPU it is a copy in PyTorch's memory, since `record_stream` protects no other."""
+    ours = torch.utils.dlpack.from_dlpack(tensor.dlpack().__dlpack__())
+    return ours.clone() if ours.is_cuda else ours

@@ -44,6 +44,22 @@ def test_bad_input_is_reported_with_its_rank_and_updates_nothing(place, spoiled,
     assert job.run(values) < 1
 
 
+@pytest.mark.parametrize("fetches", [[], ["w@GRAD"]])
+def test_a_gradient_that_is_not_finite_on_one_rank_stops_all(place, fetches):
+    rows = layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), 1, param_attr="w")
+    sgd().minimize(layers.reduce_sum(rows * layers.data("x", [1])))
+    exe, keys = fluid.Executor(place), np.arange(20)
+    exe.run(fluid.default_startup_program())
+    exe.run(feed={"keys": keys, "x": np.ones(20, np.float32)})
+    table = fluid.global_scope().var("w").get_selected_rows()
+    before, x = table.lookup(keys), np.float32([np.nan if RANK == LAST else 1] + [1] * 19)
+    with pytest.raises(
+        fluid.Error, match='the gradient of "w" is not finite: it has nan in the row of id 0'
+    ):
+        exe.run(feed={"keys": keys, "x": x}, fetch_list=fetches)
+    np.testing.assert_array_equal(table.lookup(keys), before)
+
+
 def test_different_programs_are_refused_by_minimize():
     loss = layers.mean(layers.fc(layers.data("x", [4]), 2 if RANK == LAST else 3))
     with pytest.raises(

@@ -1,0 +1,40 @@
+// How calls from Python meet other threads: in a scope, at a fork, and when the interpreter ends.
+#pragma once
+
+#include <cxxabi.h>
+
+#include <exception>
+
+#include "paddle/framework/scope_hold.h"
+#include "paddle/pybind/bindings.h"
+
+namespace sparsefluid::pybind {
+
+void PrepareForForksAndExit();
+
+// Returns use(), under the lock of the variable's scope. It lets go of the GIL only if it must
+// wait, since a busy Python thread would keep it for milliseconds. Outside a scope, the GIL is the
+// lock.
+template <class Use>
+auto Holding(const Variable& variable, Purpose purpose, Use use) {
+  if (!variable.scope_locks()) return use();
+  if (const ScopeHold hold(std::try_to_lock, variable.scope_locks(), purpose); hold) return use();
+  const nb::gil_scoped_release release;
+  const ScopeHold hold(variable.scope_locks(), purpose);
+  return use();
+}
+
+// Snapshot, for a caller that has the GIL.
+inline Variable Read(const Variable& variable) {
+  return Holding(variable, Purpose::kServing, [&] { return variable; });
+}
+
+// For calls back into Python, where a daemon thread may be told to exit.
+template <class Call>
+auto CallingPython(Call call) try {
+  return call();
+} catch (const abi::__forced_unwind&) {
+  std::terminate();  // Which parks it.
+}
+
+}  // namespace sparsefluid::pybind

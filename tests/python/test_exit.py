@@ -1,0 +1,38 @@
+"""A program may end while a daemon thread is inside the library."""
+
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import sys, threading, time
+import numpy as np, sparsefluid as fluid
+keys = fluid.layers.data("keys", [1], dtype="int64")
+rows = fluid.layers.sparse_embedding(keys, 16, param_attr="w")
+fluid.optimizer.SGD(0.1).minimize(fluid.layers.mean(rows))
+exe, ids = fluid.Executor(fluid.CPUPlace()), np.arange(40_000)
+exe.run(fluid.default_startup_program())
+exe.run(feed={{"keys": ids}})
+table = fluid.global_scope().var("w").get_selected_rows()
+def work():
+    while True:
+        {call}
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.1)
+sys.exit(7)
+"""
+CALLS = {
+    "a run": 'exe.run(feed={"keys": ids}, fetch_list=[rows])',
+    "a feed with gaps": 'exe.run(feed={"keys": np.arange(4_000_000)[::1000]})',
+    "a handle": "table.lookup(ids)",
+    "a checkpoint": "fluid.io.save_checkpoint(exe, sys.argv[1])",
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_exit_status_is_the_programs_own(call, tmp_path):
+    command = [sys.executable, "-c", SCRIPT.format(call=CALLS[call]), tmp_path]
+    for _ in range(2):
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert result.returncode == 7, result.stderr
