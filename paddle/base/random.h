@@ -2,6 +2,7 @@
 // of work. New table rows come from here: docs/formats.md fixes every constant.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -60,6 +61,45 @@ struct Normal {
     const double radius = std::sqrt(-2 * std::log(1 - stream.Unit(2 * index)));
     const double angle = 6.283185307179586 * stream.Unit(2 * index + 1);
     return static_cast<T>(mean + deviation * radius * std::cos(angle));
+  }
+};
+
+// The same transform with the same bits on every device. It uses only operations that IEEE 754
+// rounds exactly, which a library's logarithm and sine are not. Its series are good to 1e-9.
+struct PortableNormal {
+  double mean = 0;
+  double deviation = 1;
+  int64_t seed = 0;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Draw(const RandomStream& stream, int64_t index) const {
+    const uint64_t bits = stream.Bits(index);
+    const double radius = std::sqrt(-2 * Log(OpenUnit(bits >> 32)));
+    const double angle = 3.141592653589793 * (OpenUnit(bits) - 0.5);
+    return static_cast<T>(mean + deviation * (radius * Sine(angle)));
+  }
+
+  // In (0, 1), from the low 31 bits.
+  SPARSEFLUID_HOST_DEVICE static double OpenUnit(uint64_t bits) {
+    return (static_cast<int32_t>(bits & INT32_MAX) + 0.5) * 0x1p-31;
+  }
+
+  // With x = fraction * 2^exponent and the fraction in [1/2, 1), by the series of artanh.
+  SPARSEFLUID_HOST_DEVICE static double Log(double x) {
+    const auto bits = std::bit_cast<uint64_t>(x);
+    const int32_t exponent = static_cast<int32_t>(bits >> 52) - 1022;
+    const auto fraction = std::bit_cast<double>(bits << 12 >> 12 | uint64_t{1022} << 52);
+    const double s = (fraction - 1) / (fraction + 1);
+    double series = 0;
+    for (int n = 17; n > 0; n -= 2) series = 1.0 / n + s * s * series;
+    return exponent * 0.6931471805599453 + 2 * s * series;
+  }
+
+  // Within a right angle of zero, by Taylor's series.
+  SPARSEFLUID_HOST_DEVICE static double Sine(double x) {
+    double series = 1;
+    for (int n = 13; n > 1; n -= 2) series = 1 - x * x * (1.0 / (n * (n - 1))) * series;
+    return x * series;
   }
 };
 

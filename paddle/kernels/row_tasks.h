@@ -2,6 +2,7 @@
 // result depends on. DenseKernels::ForEachRow runs them.
 #pragma once
 
+#include <type_traits>
 #include <variant>
 
 #include "paddle/base/random.h"
@@ -28,9 +29,9 @@ struct DrawRows {
 };
 
 // Fills the slots that a table has just added. It may be run for more rows than there are.
-template <class T>
+template <class T, class Distribution>
 struct DrawNewSlots {
-  Uniform distribution;
+  Distribution distribution;
   const SlotRange* added;
   const int64_t* key_by_slot;
   Matrix<T> column;
@@ -39,12 +40,14 @@ struct DrawNewSlots {
     const int64_t slot = added->begin + i;
     if (slot >= added->end) return;
     T* const row = column.row(slot);
-    if (distribution.min == distribution.max) {
-      for (int64_t j = 0; j < column.width; ++j) row[j] = static_cast<T>(distribution.min);
-      return;
+    if constexpr (std::is_same_v<Distribution, Uniform>) {
+      if (distribution.min == distribution.max) {
+        for (int64_t j = 0; j < column.width; ++j) row[j] = static_cast<T>(distribution.min);
+        return;
+      }
     }
     const RandomStream stream(distribution.seed, key_by_slot[slot]);
-    for (int64_t j = 0; j < column.width; ++j) row[j] = distribution.Draw<T>(stream, j);
+    for (int64_t j = 0; j < column.width; ++j) row[j] = distribution.template Draw<T>(stream, j);
   }
 };
 
@@ -161,8 +164,9 @@ struct AdvancePower {
 };
 
 template <class T>
-using RowTask = std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, DrawNewSlots<T>,
-                             LabelLoss<T>, LabelLossGrad<T>, MarkLabels<T>, MarkHits<T>,
-                             KeepLargest<T>, ListWindows, CountUp, AdvancePower<T>>;
+using RowTask =
+    std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, DrawNewSlots<T, Uniform>,
+                 DrawNewSlots<T, PortableNormal>, LabelLoss<T>, LabelLossGrad<T>, MarkLabels<T>,
+                 MarkHits<T>, KeepLargest<T>, ListWindows, CountUp, AdvancePower<T>>;
 
 }  // namespace sparsefluid::kernels

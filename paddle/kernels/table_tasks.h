@@ -140,8 +140,9 @@ struct CountSightings {
 };
 
 // As DrawNewSlots does for floats.
+template <class Distribution>
 struct DrawNewHalves {
-  Uniform distribution;
+  Distribution distribution;
   const SlotRange* added;
   const int64_t* key_by_slot;
   Matrix<uint16_t> column;
@@ -152,7 +153,7 @@ struct DrawNewHalves {
     if (slot >= added->end) return;
     const RandomStream stream(distribution.seed, key_by_slot[slot]);
     for (int64_t j = 0; j < column.width; ++j) {
-      column.row(slot)[j] = ToNearestHalf(distribution.Draw<float>(stream, j), format);
+      column.row(slot)[j] = ToNearestHalf(distribution.template Draw<float>(stream, j), format);
     }
   }
 };
@@ -195,7 +196,8 @@ struct TallyRuns {
 };
 
 using TableTask = std::variant<StartNotes, NoteUses, HashPrefixes, FlagSlots, CountSightings,
-                               DrawNewHalves, RoundToHalves, NumberRuns, TallyRuns>;
+                               DrawNewHalves<Uniform>, DrawNewHalves<PortableNormal>, RoundToHalves,
+                               NumberRuns, TallyRuns>;
 
 // The tests by which TableKernels::Select chooses positions.
 

@@ -35,6 +35,8 @@ Object ToObject(const TableHead& head) {
   object["dtype"] = ToString(head.spec.dtype);
   object["stored_as"] = ToString(head.spec.half);
   ForEachNumber(head, [&](const char* name, const auto& field) { object[name] = field; });
+  if (const auto& normal = head.spec.normal)
+    object["normal"] = std::pair(normal->mean, normal->deviation);
   return object;
 }
 
@@ -51,6 +53,11 @@ TableHead ToHead(const Object& object) {
   head.spec.dtype = DTypeNamed(dtype);
   head.spec.half = HalfNamed(stored_as);
   ForEachNumber(head, read);
+  if (object.contains("normal")) {
+    std::pair<double, double> normal;
+    read("normal", normal);
+    head.spec.normal = PortableNormal{normal.first, normal.second, head.spec.initializer.seed};
+  }
   return head;
 }
 

@@ -1,6 +1,7 @@
 #include "paddle/framework/table/spec.h"
 
 #include <bit>
+#include <cmath>
 
 #include "paddle/framework/table/waiting_room.h"
 
@@ -21,6 +22,11 @@ const TableSpec& Checked(const TableSpec& spec) {
   Require(spec.half == Half::kNone || spec.dtype == DType::kFloat32, "only a float32 table can ",
           "store its rows as ", spec.half);
   RequireBetween("a table's width", spec.width, 1, kMaxWidth);
+  if (const auto& normal = spec.normal) {
+    Require(
+        std::isfinite(normal->mean) && std::isfinite(normal->deviation) && normal->deviation >= 0,
+        "cannot draw with mean ", normal->mean, " and standard deviation ", normal->deviation);
+  }
   const TablePolicy& policy = spec.policy;
   RequireBetween("min_count", policy.min_count, 1, kernels::WaitingBucket::kMaxCount);
   RequireBetween("max_waiting", policy.max_waiting, WaitingRoom::kLeastKeys,

@@ -1,6 +1,7 @@
 // What is fixed when a table is made.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,6 +28,8 @@ struct TableSpec {
   Uniform initializer = {-0.01, 0.01};  // For rows that no lookup draws. Also seeds the rounding.
   TablePolicy policy;
   Half half = Half::kNone;  // A float32 table may store its rows in 16 bits.
+  // If set, it draws every new row, in place of `initializer` and of any lookup's own.
+  std::optional<PortableNormal> normal;
 
   int64_t wide_row_bytes() const { return width * SizeOf(dtype); }
   // Optimizer state has a number for each weight, or if it is named so, for each row.

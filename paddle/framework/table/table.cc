@@ -178,16 +178,20 @@ void Table::Draw(std::string_view column, const Uniform& distribution,
                  const kernels::SlotRange* slots, int64_t at_most) const {
   const RawRows rows = columns_[column];
   const kernels::Backend& backend = kernels::BackendFor(place());
-  if (column == kRows && spec_.half != Half::kNone) {
-    const kernels::DrawNewHalves task{distribution, slots, columns_.keys(), AsTyped<uint16_t>(rows),
-                                      spec_.half};
-    return backend.table->ForEach(task, at_most, spec_.wide_row_bytes());
-  }
-  const auto draw = [&]<class T>(const kernels::FloatKernels<T>& math) {
-    const kernels::DrawNewSlots<T> task{distribution, slots, columns_.keys(), AsTyped<T>(rows)};
-    math.dense->ForEachRow(task, at_most, spec_.width);
+  const auto draw_from = [&]<class Distribution>(const Distribution& chosen) {
+    if (column == kRows && spec_.half != Half::kNone) {
+      const kernels::DrawNewHalves<Distribution> task{chosen, slots, columns_.keys(),
+                                                      AsTyped<uint16_t>(rows), spec_.half};
+      return backend.table->ForEach(task, at_most, spec_.wide_row_bytes());
+    }
+    const auto draw = [&]<class T>(const kernels::FloatKernels<T>& math) {
+      const kernels::DrawNewSlots<T, Distribution> task{chosen, slots, columns_.keys(),
+                                                        AsTyped<T>(rows)};
+      math.dense->ForEachRow(task, at_most, spec_.width);
+    };
+    spec_.dtype == DType::kFloat32 ? draw(backend.float32) : draw(backend.float64);
   };
-  spec_.dtype == DType::kFloat32 ? draw(backend.float32) : draw(backend.float64);
+  column == kRows&& spec_.normal ? draw_from(*spec_.normal) : draw_from(distribution);
 }
 
 void Table::DrawBetween(std::string_view column, const Uniform& distribution, int64_t begin,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import unique_name
+from .. import _native, unique_name
 from .._parameters import ParamAttrLike, create_parameter, create_table
 from .._program import Variable
-from .._types import DTypeLike, as_int64, as_shape
+from .._types import DTypeLike, as_int64, as_shape, dtype_name
 from ..initializer import Xavier
 from ._building import call_op, layer
 
@@ -39,6 +39,11 @@ def sparse_embedding(
     """
     if np.shape(size) not in ((), (2,)):
         raise ValueError(f"size must be the width or [anything, width], not {size}")
+    if (name := dtype_name(dtype)) not in ("float32", "float64", "float16", "bfloat16"):
+        raise _native.Error(
+            f'a table cannot hold {name}. Its dtype must be "float32" or "float64", or to save '
+            'memory, "float16" or "bfloat16"'
+        )
     prefix = unique_name.generate("sparse_embedding")
     [width] = as_shape(np.ravel(size)[-1:])
     limits = {

@@ -1,12 +1,14 @@
 """One lookup's keys, and the gradient that comes back for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import torch
 
 from .. import _native
 from ._devices import borrowed
+
+_UNLIKELY_KEY = -0x61C8864680B583EB
 
 
 class Pooling(IntEnum):
@@ -37,6 +39,16 @@ class Batch:
     @property
     def form(self) -> Form:
         return Form(self.pooling, self.weights is not None, self.padding)
+
+    def padded_where(self, mask: torch.Tensor) -> "Batch":
+        """With padding in place of those keys. They still count in a bag's mean."""
+        if not mask.any():
+            return self
+        if (padding := self.padding) is None:
+            padding = _UNLIKELY_KEY
+            while (self.keys == padding).any():
+                padding += 1
+        return replace(self, keys=self.keys.masked_fill(mask, padding), padding=padding)
 
     def feeds(self, number: int) -> dict[str, _native.Variable]:
         fed = {f"keys{number}": variable_of(self.keys)}

@@ -10,55 +10,103 @@ from . import _programs
 from ._batches import Batch, Gradient
 from ._devices import as_torch, on_current_stream
 from ._parameter import TableParameter
+from ._recomputation import Regions
+from ._warnings import warn
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     table: TableParameter
     grows: bool
     batch: Batch
     finish: Callable[[torch.Tensor], torch.Tensor]  # From the rows or bags to the module's result.
+    masks_missing: bool = False  # Whether the lookup makes padding of the keys that have no row.
+
+    def may_miss_keys_that_come_later(self) -> bool:
+        return (self.table.spec.min_count > 1 or not self.grows) and self.table.requires_grad
 
 
 def look_up(runner: _programs.Runner, requests: Sequence[Request]) -> list[torch.Tensor]:
+    """A key that reads as zeros here takes no gradient, and reads so again if this is repeated."""
     devices = {tensor.device for r in requests for tensor in (r.table, r.batch.keys)}
     if len(devices) > 1:
         raise ValueError(f"tables and keys must be on one device, but are on {devices}")
-    found = _LookUp.apply(runner, requests, *(request.table for request in requests))
-    return [r.finish(rows).to(r.table.dtype) for r, rows in zip(requests, found, strict=True)]
+    uncertain = [(r, r.batch) for r in requests if r.may_miss_keys_that_come_later()]
+    regions = Regions() if uncertain else None
+    is_repeated = torch._C._current_graph_task_id() != -1
+    if is_repeated:
+        for request in requests:
+            request.grows = False  # It is no new sighting.
+    for request, asked in uncertain:
+        assert regions
+        if found := regions.found_before(asked):
+            request.batch, request.grows = found, False
+            continue
+        request.masks_missing = torch.is_grad_enabled() or regions.will_repeat()
+        if is_repeated and request.table.spec.min_count > 1:
+            warn(
+                "this lookup is repeated in the backward pass, where min_count may have admitted "
+                "more keys than it saw at first. Use torch.utils.checkpoint.checkpoint, or look "
+                "the keys up outside the checkpointed code"
+            )
+    outputs = _LookUp.apply(runner, requests, devices.pop(), *(r.table for r in requests))
+    for request, asked in uncertain:
+        assert regions
+        regions.record(asked, request.batch)
+    return [r.finish(rows).to(r.table.dtype) for r, rows in zip(requests, outputs, strict=True)]
 
 
 class _LookUp(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, runner: _programs.Runner, requests: Sequence[Request], *tables: TableParameter
+        ctx: Any,
+        runner: _programs.Runner,
+        requests: Sequence[Request],
+        device: torch.device,
+        *tables: TableParameter,
     ) -> tuple[torch.Tensor, ...]:
         ctx.requests = requests
         ctx.set_materialize_grads(False)
-        distinct = {id(r.table): r.table for r in requests}
+        distinct = {id(table): table for table in tables}
         numbers = {key: number for number, key in enumerate(distinct)}
-        # Activation checkpointing repeats a lookup in the backward pass, which is no new sighting.
-        is_repeated = torch._C._current_graph_task_id() != -1
         program = _programs.lookups(
             tuple(table.spec for table in distinct.values()),
-            tuple(
-                (numbers[id(r.table)], r.grows and not is_repeated, r.batch.form) for r in requests
-            ),
+            tuple((numbers[id(r.table)], r.grows, r.masks_missing, r.batch.form) for r in requests),
         )
-        feeds = {name: v for i, r in enumerate(requests) for name, v in r.batch.feeds(i).items()}
-        device, outputs = tables[0].device, [f"out{i}" for i in range(len(requests))]
+        masked = {f"slots{i}": r for i, r in enumerate(requests) if r.masks_missing}
+        fetches = [*(f"out{i}" for i in range(len(requests))), *masked]
         with on_current_stream(device):
+            feeds = {n: v for i, r in enumerate(requests) for n, v in r.batch.feeds(i).items()}
             lent = [table.table for table in distinct.values()]
-            return tuple(
-                as_torch(out.values()) for out in runner.run(program, device, lent, feeds, outputs)
-            )
+            fetched = [
+                as_torch(v.values()) for v in runner.run(program, device, lent, feeds, fetches)
+            ]
+        for request, slots in zip(masked.values(), fetched[len(requests) :], strict=True):
+            request.batch = request.batch.padded_where(slots.view(-1) < 0)
+        return tuple(fetched[: len(requests)])
 
     @staticmethod
+    @torch.compiler.disable
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, ...]:
-        for request, rows in zip(ctx.requests, gradients, strict=True):
-            if rows is not None and request.table.requires_grad:
+        for request, rows, (leaf, _) in zip(
+            ctx.requests, gradients, ctx.next_functions, strict=True
+        ):
+            if rows is not None and request.table.requires_grad and _accumulates_into(leaf):
                 # A copy, since it must last until the step, and may be the caller's own tensor.
                 kept = rows.clone(memory_format=torch.contiguous_format)
                 request.table.accumulate(Gradient(request.batch, kept))
-        return (None,) * (2 + len(gradients))
+        return (None,) * (3 + len(gradients))
+
+
+def _accumulates_into(leaf: torch.autograd.graph.Node | None) -> bool:
+    """Whether this backward pass would add to the `grad` of an ordinary parameter."""
+    try:
+        return leaf is not None and torch._C._will_engine_execute_node(leaf)
+    except RuntimeError:  # Its answer for a parameter whose gradient `autograd.grad` is to return.
+        warn(
+            "torch.autograd.grad cannot return the gradient of a sparsefluid table. Ask it for "
+            "dense_parameters(model) or for the looked-up rows, or call backward() and read "
+            "weight.grad"
+        )
+        return False

@@ -3,23 +3,33 @@
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from .. import _native, core
 from .._types import as_int64
+from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, require_tensor
 from ._batches import Batch, Pooling
 from ._devices import on_current_stream
 from ._lookups import Request, look_up
-from ._parameter import TableParameter
+from ._parameter import TableParameter, is_table
 from ._programs import Runner
-from ._storage import Spec, names_in, without_optimizer
+from ._rowless import new_seed
+from ._state_dicts import load_table, save_table
+from ._storage import Spec, require_storable, without_optimizer
+from ._warnings import warn
 
 _Module = TypeVar("_Module", bound="_TableModule")
 _UNIT_VARIANCE = math.sqrt(3)
+_WEIGHT_WAS_REPLACED = (
+    "a sparsefluid module's weight stands for its table, so no ordinary tensor can replace it. To "
+    "give it rows, use from_pretrained or module.table.assign. FSDP cannot shard it: leave it out "
+    "with ignored_params or ignored_modules, or use sparsefluid.distributed"
+)
 
 
 class _TableModule(torch.nn.Module):
@@ -44,6 +54,7 @@ class _TableModule(torch.nn.Module):
     ) -> None:
         """`padding_idx` is a literal key that reads as zeros. New rows lie within ±`init_range`.
 
+        `nn.init.normal_`, `uniform_`, `constant_` and `zeros_` on `weight` change that.
         The bounds are those of `layers.sparse_embedding`, with `ttl_steps` in optimizer steps.
         Gradients are sparse whatever `sparse` says.
         """
@@ -56,9 +67,10 @@ class _TableModule(torch.nn.Module):
         self.padding_idx = (
             None if padding_idx is None else int(as_int64([padding_idx], "padding_idx")[0])
         )
-        seed = int(torch.randint(2**31, (), device="cpu"))
+        if dtype is not None and dtype is not float:
+            require_storable(dtype)
         bounds = min_count or 1, max_waiting, ttl_steps or 0, max_keys or 0
-        spec = Spec(self.embedding_dim, "", "", -init_range, init_range, seed, *bounds)
+        spec = Spec(self.embedding_dim, "", "", -init_range, init_range, new_seed(), *bounds)
         self.weight = TableParameter.of(
             spec, torch.empty(0, device=device, dtype=dtype, requires_grad=True)
         )
@@ -74,14 +86,25 @@ class _TableModule(torch.nn.Module):
         **options: Any,
     ) -> _Module:
         """Row i is that of `keys[i]`, or by default of the key i. A frozen table does not grow."""
+        require_tensor(embeddings, "embeddings")
         if embeddings.dim() != 2:
             raise ValueError(f"embeddings must be [rows, width], not {list(embeddings.shape)}")
         options = {"device": embeddings.device, "dtype": embeddings.dtype} | options
         module = cls(embeddings.shape[1], **options)
-        rows = embeddings.detach().to(module.weight.spec.computed_in).contiguous()
-        keys = torch.arange(len(rows)) if keys is None else keys
+        rows = embeddings.detach().to(module.weight.spec.computed_in).resolve_neg().contiguous()
+        keys = torch.arange(len(rows), device="cpu") if keys is None else keys
+        keys = keys.numpy(force=True) if torch.is_tensor(keys) else keys
         with on_current_stream(module.weight.device):
-            module.table.assign(keys.cpu().numpy() if torch.is_tensor(keys) else keys, rows)
+            module.table.assign(keys, rows)
+            padding = [] if module.padding_idx is None else [module.padding_idx]
+            if module.table.lookup(padding).any():
+                warn(
+                    "the key padding_idx reads as zeros, not as its pretrained row. Zero that row, "
+                    "or to keep it, leave padding_idx out"
+                )
+            module.weight.is_renumbered = not np.array_equal(
+                module.weight.table.rows().numpy(), np.arange(len(rows))
+            )
         module.weight.requires_grad = not freeze
         return module
 
@@ -94,13 +117,24 @@ class _TableModule(torch.nn.Module):
 
     def reset_optimizer_state(self) -> None:
         """Without this, a new optimizer goes on from the state that the last of its kind left."""
-        self.weight.load(without_optimizer(self.weight.state()), self.weight.data)
+        self.weight.load(without_optimizer(self.weight.state()))
 
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, keys={len(self.table)}"
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and torch.is_tensor(value) and not is_table(value):
+            raise TypeError(_WEIGHT_WAS_REPLACED)
+        super().__setattr__(name, value)
+
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError(CANNOT_TRACE)
+
     def _request_for(self, batch: Batch, finish: Callable[[torch.Tensor], torch.Tensor]) -> Request:
-        return Request(self.weight, self.training and self.weight.requires_grad, batch, finish)
+        table = self.weight
+        if not is_table(table):
+            raise TypeError(_WEIGHT_WAS_REPLACED)
+        return Request(table, self.training and table.requires_grad, batch, finish)
 
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
@@ -121,7 +155,7 @@ class _TableModule(torch.nn.Module):
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         del destination[f"{prefix}weight"]
-        destination.update({prefix + name: tensor for name, tensor in self.weight.state().items()})
+        save_table(self.weight, destination, prefix)
 
     def _load_from_state_dict(
         self,
@@ -137,12 +171,7 @@ class _TableModule(torch.nn.Module):
             name[len(prefix) :]: v for name, v in state_dict.items() if name.startswith(prefix)
         }
         try:
-            if "weight" in state:
-                raise ValueError("its state is that of a PyTorch module; use from_pretrained")
-            needed = names_in(state) if "head" in state else {"head"}
-            missing_keys += sorted(prefix + name for name in needed - state.keys())
-            if needed <= state.keys():
-                self.weight.load(state, self.weight.data)
+            needed = load_table(self.weight, state, prefix, missing_keys)
         except (_native.Error, LookupError, TypeError, ValueError) as error:
             error_msgs.append(f"cannot load the table {prefix}*: {error}")
             return
@@ -156,14 +185,15 @@ class _TableModule(torch.nn.Module):
 class Embedding(_TableModule):
     """Gives each key's row. In training a new key gets one; after `eval()` it reads as zeros."""
 
-    @torch.compiler.disable
+    @outside_graphs
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return look_up(self._runner, [self._request(input)])[0]
 
     def _request(self, input: torch.Tensor) -> Request:
+        keys = keys_of(input)
         shape = *input.shape, self.embedding_dim
         return self._request_for(
-            Batch(_keys_of(input), self.padding_idx),
+            Batch(keys, self.padding_idx),
             lambda rows: rows if input.dim() == 1 else rows.view(shape),
         )
 
@@ -185,7 +215,7 @@ class EmbeddingBag(_TableModule):
         super().__init__(embedding_dim, **options)
         self.mode, self.include_last_offset = mode, include_last_offset
 
-    @torch.compiler.disable
+    @outside_graphs
     def forward(
         self,
         input: torch.Tensor,
@@ -203,8 +233,9 @@ class EmbeddingBag(_TableModule):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> Request:
-        keys, ends, weights = _keys_of(input), self._ends_of(input, offsets), per_sample_weights
+        keys, ends, weights = keys_of(input), self._ends_of(input, offsets), per_sample_weights
         if weights is not None:
+            require_tensor(weights, "per_sample_weights")
             if self.mode != "sum" or weights.shape != input.shape:
                 raise ValueError('per_sample_weights needs mode="sum", and the shape of the input')
             weights = weights.reshape(-1)[: ends[-1]].to(self.weight.spec.computed_in)
@@ -234,6 +265,8 @@ class EmbeddingBag(_TableModule):
 
     def _ends_of(self, input: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
         """Where each bag starts, and then where the last one ends, on the host."""
+        if offsets is not None:
+            require_tensor(offsets, "offsets")
         if input.dim() == 2 and offsets is None:
             return torch.arange(len(input) + 1, device="cpu") * input.shape[1]
         if input.dim() != 1 or offsets is None or offsets.dim() != 1 or offsets.is_floating_point():
@@ -259,23 +292,32 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         super().__init__(modules)
         self._runner = Runner(ends_steps=False)
 
-    @torch.compiler.disable
+    @outside_graphs
     def forward(
         self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]
     ) -> dict[str, torch.Tensor]:
         """Takes some of the features: each one's input, or a tuple of its module's arguments."""
         if strays := [name for name in features if name not in self]:
             raise KeyError(f"there is no feature {strays[0]!r}, only {', '.join(self)}")
-        requests = [
-            self[name]._request(*(given if isinstance(given, tuple | list) else [given]))
-            for name, given in features.items()
-        ]
+        arguments = {name: _arguments_in(given) for name, given in features.items()}
+        if not all(_only_looks_up(self[name]) for name in features):
+            return {name: self[name](*given) for name, given in arguments.items()}
+        requests = [self[name]._request(*given) for name, given in arguments.items()]
         return dict(zip(features, look_up(self._runner, requests) if requests else [], strict=True))
 
 
-def _keys_of(input: torch.Tensor) -> torch.Tensor:
-    """A copy, since it must last until the step. Unsigned keys are taken bit for bit."""
-    if input.dtype not in (torch.int32, torch.int64, torch.uint64):
-        raise TypeError(f"keys must be int64, int32 or uint64, not {input.dtype}")
-    keys = input.view(torch.int64) if input.dtype == torch.uint64 else input
-    return keys.reshape(-1).to(torch.int64, copy=True)
+def _arguments_in(given: Any) -> Sequence[Any]:
+    """A list of numbers is taken as one argument, which the module then names as the mistake."""
+    is_several = isinstance(given, tuple | list) and given and not isinstance(given[0], int)
+    return given if is_several else [given]
+
+
+def _only_looks_up(module: torch.nn.Module) -> bool:
+    """Whether it has no hooks and no `forward` of its own, so that it need not be called."""
+    forward = getattr(module.forward, "__func__", None)
+    return forward in (Embedding.forward, EmbeddingBag.forward) and not (
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )

@@ -2,20 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
-from ._parameter import TableParameter
+from ._parameter import TableParameter, is_table, never_stepped
+from ._storage import State, with_optimizer
+from ._updates import Update, apply_updates
+from ._warnings import warn
 
 Parameters = Iterable[torch.Tensor] | Iterable[dict[str, Any]]
 Numbers = Mapping[str, float]
+
+_UNSUPPORTED_SETTINGS = ("weight_decay", "momentum", "maximize", "amsgrad")
 
 
 class TableOptimizer(torch.optim.Optimizer):
     """It holds only settings. Its state, and its count of steps, are in the table."""
 
     _op: str
+    # The table's name for each state of PyTorch's like optimizer.
+    _columns: ClassVar[dict[str, str]] = {}
 
     def __init__(self, params: Parameters, **defaults: Any) -> None:
         super().__init__(params, defaults)
@@ -23,12 +30,87 @@ class TableOptimizer(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         group = self.param_groups.pop()
-        if not all(isinstance(parameter, TableParameter) for parameter in group["params"]):
+        if not all(is_table(parameter) for parameter in group["params"]):
             raise TypeError("this optimizer is for tables alone; give it table_parameters(model)")
-        for name in ("weight_decay", "momentum", "maximize"):
-            if group.get(name):
-                raise ValueError(f"the optimizers for tables have no {name}")
-        for name in self.defaults.keys() - {"betas", "lr_power"}:
+        self._check_settings(group)
+        self.param_groups.append(group)
+        for table in group["params"]:
+            table.has_optimizer = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for table in group["params"]:
+                table.has_optimizer = True
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From PyTorch's like optimizer, the state of row i moves into the table, for the key i."""
+        before = {"state": self.state, "param_groups": self.param_groups}
+        super().load_state_dict(state_dict)
+        try:
+            # PyTorch has cast its copies to each table's type, which may have only 16 bits.
+            numbers = (number for group in state_dict["param_groups"] for number in group["params"])
+            tables = [(table, group) for group in self.param_groups for table in group["params"]]
+            for group in self.param_groups:
+                self._check_settings(group)
+            states = [
+                (
+                    table,
+                    self._taken_over(
+                        table, group, state_dict["state"].get(number) or self.state[table]
+                    ),
+                )
+                for number, (table, group) in zip(numbers, tables, strict=True)
+                if self.state.get(table)
+            ]
+        except ValueError:
+            self.__setstate__(before)
+            raise
+        self.state.clear()
+        for table, state in states:
+            if state:
+                table.load(state)
+
+    @torch.compiler.disable
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for table in group["params"]:
+                table.gradient.clear() if set_to_none else table.gradient.zero()
+
+    @torch.compiler.disable
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Also the moment at which tables age, and drop the keys that their bounds say must go.
+
+        If the rate or a gradient is not finite, it raises and changes no table.
+        """
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        updates = {}
+        for group in self.param_groups:
+            for name in filter(group.get, _UNSUPPORTED_SETTINGS):
+                warn(
+                    f"the optimizers for tables have no {name}; leave it out of their param_groups"
+                )
+            for table in group["params"]:
+                if table.gradient.parts:
+                    never_stepped.pop(id(table), None)
+                    step = table.updates[self._op] + 1
+                    scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}
+                    updates[id(table)] = Update(table, scalars, self._attributes(group))
+        apply_updates(self._op, list(updates.values()))
+        return loss
+
+    def _check_settings(self, group: dict[str, Any]) -> None:
+        for name in filter(group.get, _UNSUPPORTED_SETTINGS):
+            raise ValueError(f"the optimizers for tables have no {name}; set it to 0")
+        # PyTorch adds a default of its own to an optimizer that it has loaded.
+        settings = self.defaults.keys() - {"differentiable"}
+        if lacking := sorted(settings - group.keys()):
+            raise ValueError(
+                f"those settings have no {lacking[0]}, so they are not {type(self).__name__}'s; "
+                "load them into the kind of optimizer that saved them"
+            )
+        for name in settings - {"betas", "lr_power"}:
             if not 0 <= group[name] < math.inf:
                 raise ValueError(f"{name} cannot be {group[name]}")
         if (
@@ -36,24 +118,46 @@ class TableOptimizer(torch.optim.Optimizer):
             or group.get("lr_power", 0) > 0
         ):
             raise ValueError("betas must be in [0, 1), and lr_power cannot be positive")
-        self.param_groups.append(group)
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self.param_groups:
-            for table in group["params"]:
-                table.grad = None
-
-    @torch.compiler.disable
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Also the moment at which tables age, and drop the keys that their bounds say must go."""
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        for group in self.param_groups:
-            for table in filter(TableParameter.has_gradient, group["params"]):
-                step = table.updates[self._op] + 1
-                scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}
-                table.update(self._op, scalars, self._attributes(group))
-        return loss
+    def _taken_over(
+        self, table: TableParameter, group: dict[str, Any], saved: dict[str, Any]
+    ) -> State | None:
+        """The table's state with that of PyTorch's optimizer, or None if that holds nothing yet."""
+        names = {name for name, value in saved.items() if value is not None} - {"step"}
+        if not names or saved.get("step") == 0:
+            return None
+        start_afresh = 'To start afresh, load only the settings: state_dict | {"state": {}}'
+        if names != self._columns.keys() or "step" not in saved:
+            raise ValueError(
+                f"{type(self).__name__} cannot take over the state {sorted(names)} of another "
+                f"kind of optimizer. {start_afresh}"
+            )
+        state = table.state()
+        keys = state["keys"]
+        for name in names:
+            count = len(saved[name])
+            has_those_keys = len(keys) == count and ((keys >= 0) & (keys < count)).all()
+            if (
+                saved[name].shape[1:] != table.shape[1:]
+                or table.is_renumbered
+                or not has_those_keys
+            ):
+                raise ValueError(
+                    f"the optimizer's {name} has shape {list(saved[name].shape)}, so the table "
+                    f"must have that width and the keys 0 to {count - 1}, in the rows' order. "
+                    f"Build it first, by from_pretrained with no keys. {start_afresh}"
+                )
+        columns = {
+            column: saved[name].to("cpu", table.spec.computed_in)[keys]
+            for name, column in self._columns.items()
+        }
+        columns |= {
+            name: values.mean(1, keepdim=True)
+            for name, values in columns.items()
+            if name.startswith("row_")
+        }
+        initial = float(group.get("initial_accumulator_value", 0))
+        return with_optimizer(state, self._op, int(saved["step"]), columns, initial)
 
     def _scalars(self, group: dict[str, Any], step: int) -> Numbers:
         return {}
@@ -75,6 +179,7 @@ class Adagrad(TableOptimizer):
     """As `torch.optim.Adagrad`."""
 
     _op = "adagrad"
+    _columns: ClassVar = {"sum": "moment"}
 
     def __init__(
         self,
@@ -102,12 +207,14 @@ class RowwiseAdagrad(Adagrad):
     """Adagrad with one sum for each row, from the mean of its squares: half the memory."""
 
     _op = "rowwise_adagrad"
+    _columns: ClassVar = {"sum": "row_moment"}
 
 
 class SparseAdam(TableOptimizer):
     """As `torch.optim.SparseAdam`."""
 
     _op = "adam"
+    _columns: ClassVar = {"exp_avg": "moment1", "exp_avg_sq": "moment2"}
 
     def __init__(
         self,

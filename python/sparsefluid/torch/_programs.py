@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,7 +14,14 @@ from ._batches import Form, Pooling
 from ._devices import on_current_stream, place_of
 from ._storage import Spec
 
-Attributes = tuple[tuple[str, float], ...]
+
+class UpdateForm(NamedTuple):
+    """What a program must know about one table's update."""
+
+    spec: Spec
+    lookups: tuple[Form, ...]
+    scalars: tuple[str, ...]
+    attributes: tuple[tuple[str, float], ...]
 
 
 class Runner(threading.local):
@@ -50,57 +57,67 @@ class Runner(threading.local):
 
 
 @functools.lru_cache(maxsize=1024)
-def lookups(specs: tuple[Spec, ...], forms: tuple[tuple[int, bool, Form], ...]) -> Program:
-    """Each lookup comes with its table's number, and with whether it may grow that."""
+def lookups(specs: tuple[Spec, ...], forms: tuple[tuple[int, bool, bool, Form], ...]) -> Program:
+    """Each lookup has its table's number, and whether it may grow that and must give its slots."""
     program = _with_tables(specs)
-    for i, (table, grows, form) in enumerate(forms):
+    for i, (table, grows, gives_slots, form) in enumerate(forms):
         spec = specs[table]
         _declare_batch(program, i, form, spec)
-        rows = f"rows{i}" if form.pooling else f"out{i}"
-        program._append(
-            "lookup_sparse_table",
-            {"W": f"table{table}", "Ids": f"keys{i}", "Out": rows, "is_test": not grows}
+        weights = f"weights{i}" if form.is_weighted else None
+        lookup = (
+            {"W": f"table{table}", "Ids": f"keys{i}", "Out": f"out{i}", "is_test": not grows}
             | {"padding_idx": form.padding, "literal_padding": form.padding is not None}
-            | {"min": spec.min, "max": spec.max, "seed": spec.seed},
+            | {"min": spec.min, "max": spec.max, "seed": spec.seed}
         )
-        if form.pooling:
-            weights = f"weights{i}" if form.is_weighted else None
-            pool = {"X": rows, "Weights": weights, "Out": f"out{i}", "pooltype": form.pooling.name}
-            program._append("sequence_pool", pool)
+        if gives_slots:  # Only the fused op does.
+            lookup |= {"Rows": f"rows{i}", "Slots": f"slots{i}", "Weights": weights}
+            lookup |= {"pooling": [int(form.pooling)], "weights_at": [0 if weights else -1]}
+            lookup |= {"drops_final_one": [1], "pad_values": [0.0]}
+            program._append("fused_lookup_sparse_table", lookup)
+        elif form.pooling:
+            program._append("lookup_sparse_table", lookup | {"Out": f"rows{i}"})
+            pool = {"X": f"rows{i}", "Weights": weights, "Out": f"out{i}"}
+            program._append("sequence_pool", pool | {"pooltype": form.pooling.name})
+        else:
+            program._append("lookup_sparse_table", lookup)
     return program
 
 
-@functools.lru_cache(maxsize=1024)
-def update(
-    spec: Spec, forms: tuple[Form, ...], op: str, scalars: tuple[str, ...], attributes: Attributes
-) -> Program:
+@functools.lru_cache(maxsize=256)
+def updates(op: str, forms: tuple[UpdateForm, ...]) -> Program:
+    """The lookups are numbered through all the tables."""
+    program, first_lookup = _with_tables([form.spec for form in forms]), 0
+    for table, form in enumerate(forms):
+        _append_update(program, op, table, form, first_lookup)
+        first_lookup += len(form.lookups)
+    return program
+
+
+def _append_update(
+    program: Program, op: str, table: int, update: UpdateForm, first_lookup: int
+) -> None:
     """The fused op itself, since the lookups that it would be fused with ran earlier."""
-    program = _with_tables([spec])
-    block, weighted = program.global_block(), [i for i, f in enumerate(forms) if f.is_weighted]
-    for name in scalars:
-        block.create_var(name, [1], spec.dtype)
-    for i, form in enumerate(forms):
+    block, spec = program.global_block(), update.spec
+    forms = dict(enumerate(update.lookups, first_lookup))
+    for name in update.scalars:
+        block.create_var(f"{name}{table}", [1], spec.dtype)
+    for i, form in forms.items():
         _declare_batch(program, i, form, spec)
         block.create_var(f"gradient{i}", [-1, spec.width], spec.dtype)
-    keys = [f"keys{i}" for i in range(len(forms))]
+    keys = [f"keys{i}" for i in forms]
+    weighted = {i: at for at, i in enumerate(i for i in forms if forms[i].is_weighted)}
     arguments = {
-        **{
-            "Param": "table0",
-            "ParamOut": "table0",
-            "Ids": keys,
-            "Slots": keys,
-            "finds_slots": True,
-        },
-        **{name: name for name in scalars},
-        "Grads": [f"gradient{i}" for i in range(len(forms))],
+        **{"Param": f"table{table}", "ParamOut": f"table{table}"},
+        **{"Ids": keys, "Slots": keys, "finds_slots": True},
+        **{name: f"{name}{table}" for name in update.scalars},
+        "Grads": [f"gradient{i}" for i in forms],
         "Weights": [f"weights{i}" for i in weighted],
-        "weights_at": [weighted.index(i) if i in weighted else -1 for i in range(len(forms))],
-        "pooling": [int(form.pooling) for form in forms],
-        "is_padded": [int(form.padding is not None) for form in forms],
-        "padding_ids": [form.padding or 0 for form in forms],
+        "weights_at": [weighted.get(i, -1) for i in forms],
+        "pooling": [int(form.pooling) for form in update.lookups],
+        "is_padded": [int(form.padding is not None) for form in update.lookups],
+        "padding_ids": [form.padding or 0 for form in update.lookups],
     }
-    program._append(f"fused_{op}", arguments | dict(attributes))
-    return program
+    program._append(f"fused_{op}", arguments | dict(update.attributes))
 
 
 @functools.lru_cache(maxsize=64)

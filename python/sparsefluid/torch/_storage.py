@@ -1,6 +1,7 @@
 """A growing table's settings, and its whole state as tensors, which docs/formats.md defines."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -9,7 +10,7 @@ import torch
 
 from .. import _native
 from .._types import Array
-from ..io._checkpoint import FORMAT_VERSION, TABLE_COUNTS, Json, piece_layouts, verify_buckets
+from ..io._checkpoint import TABLE_COUNTS, Json, piece_layouts, verify_buckets
 from ._devices import on_current_stream, place_of
 
 State = dict[str, torch.Tensor]
@@ -22,6 +23,7 @@ _FORMATS = {
     torch.bfloat16: ("float32", "bfloat16"),
 }
 _ROWS_IN_A_PIECE = 1 << 16
+_NEWEST_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ class Spec:
     max_waiting: int
     ttl_steps: int
     max_keys: int
+    normal: tuple[float, float] | None = None  # A mean and deviation, in place of `min` and `max`.
 
     def storing(self, dtype: torch.dtype) -> "Spec":
-        if dtype not in _FORMATS:
-            raise TypeError(f"a table cannot hold {dtype}")
+        require_storable(dtype)
         return replace(self, dtype=_FORMATS[dtype][0], stored_as=_FORMATS[dtype][1])
 
     @property
@@ -49,10 +51,26 @@ class Spec:
         return _dtype_named(self.dtype)
 
 
+def require_storable(dtype: torch.dtype) -> None:
+    if not isinstance(dtype, torch.dtype) or dtype not in _FORMATS:
+        raise TypeError(
+            f"a table cannot hold {dtype!r}. Its dtype must be torch.float32 or torch.float64, or "
+            "to save memory, torch.float16 or torch.bfloat16"
+        )
+
+
 def new_table(spec: Spec, device: torch.device) -> _native.Variable:
-    head = asdict(spec) | dict.fromkeys(("keys", "height", "time", *TABLE_COUNTS), 0)
+    head = _given(asdict(spec)) | dict.fromkeys(("keys", "height", "time", *TABLE_COUNTS), 0)
     with on_current_stream(device):
         return _native.new_table(place_of(device), head | {"states": {}})
+
+
+def current_head(table: _native.Variable, updates: Counter[str]) -> Json:
+    """It has the lowest version that can describe the table, so that older releases load most."""
+    head = _native.TableSaver(table).head()
+    return json.loads(
+        json.dumps({"version": 2 if "normal" in head else 1, "updates": updates, **head})
+    )
 
 
 def state_of(table: _native.Variable, updates: Counter[str], device: torch.device) -> State:
@@ -65,10 +83,9 @@ def state_of(table: _native.Variable, updates: Counter[str], device: torch.devic
 
     hold = _native.ScopeHold(_native.Scope(), _native.Purpose.SAVING, [table])
     with closing(hold), on_current_stream(device):
-        saver = _native.TableSaver(table)
-        head = saver.head()
-        saver.for_each_piece(False, keep)
-    state = {"head": _encoded({"version": FORMAT_VERSION, "updates": updates, **head})}
+        head = current_head(table, updates)
+        _native.TableSaver(table).for_each_piece(False, keep)
+    state = {"head": encoded(head)}
     for layout in _layouts(head):
         for name, (dtype, shape) in layout.items():
             found = torch.cat(pieces.pop(name)).view(dtype) if name in pieces else None
@@ -80,21 +97,44 @@ def state_of(table: _native.Variable, updates: Counter[str], device: torch.devic
 
 def names_in(state: State) -> set[str]:
     """All that a state with its head must have."""
-    return {"head", *(name for layout in _layouts(_head_of(state)) for name in layout)}
+    return {"head", *(name for layout in _layouts(head_of(state)) for name in layout)}
 
 
 def updates_in(state: State) -> Counter[str]:
-    return Counter(_head_of(state)["updates"])
+    return Counter(head_of(state)["updates"])
 
 
 def without_optimizer(state: State) -> State:
-    return state | {"head": _encoded(_head_of(state) | {"states": {}, "updates": {}})}
+    return state | {"head": encoded(head_of(state) | {"states": {}, "updates": {}})}
+
+
+def with_optimizer(state: State, op: str, steps: int, columns: State, initial: float) -> State:
+    """`columns` is that optimizer's state for each key, and `initial` a new key's."""
+    head = head_of(state)
+    head["states"] |= dict.fromkeys(columns, initial)
+    head["updates"][op] = steps
+    return state | {"head": encoded(head)} | {f"state.{name}": v for name, v in columns.items()}
+
+
+def with_initializer(state: State, spec: Spec) -> State:
+    """With the way in which `spec` draws new rows."""
+    if spec.normal:
+        numbers, is_ordered = spec.normal, spec.normal[1] >= 0
+        asked = "mean {} and std {}".format(*numbers)
+    else:
+        numbers, is_ordered = (spec.min, spec.max), spec.min <= spec.max
+        asked = "values from {} to {}".format(*numbers)
+    if not is_ordered or not math.fsum(map(abs, numbers)) <= torch.finfo(torch.float32).max:
+        raise ValueError(f"new rows cannot be drawn with {asked}")
+    drawing = {name: getattr(spec, name) for name in ("min", "max", "seed", "normal")}
+    return state | {"head": encoded(_given(head_of(state) | drawing))}
 
 
 def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.Variable, Spec]:
     """A new table with the type and policy of `spec`, but the state's way of drawing new rows."""
-    saved = _head_of(state)
-    spec = replace(spec, **{name: saved[name] for name in ("min", "max", "seed")})
+    saved = head_of(state)
+    normal = tuple(saved["normal"]) if "normal" in saved else None
+    spec = replace(spec, normal=normal, **{name: saved[name] for name in ("min", "max", "seed")})
     head = saved | {"dtype": spec.dtype, "stored_as": spec.stored_as}
     table = new_table(spec, device)
     most_keys = len(state["keys"])
@@ -110,7 +150,7 @@ def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.
                         f"{name} has shape {list(state[name].shape)}, not {[count, *shape]}"
                     )
             if "buckets" in layout:
-                verify_buckets(state["buckets"].cpu().numpy(), head)
+                verify_buckets(state["buckets"].numpy(force=True), head)
             for at in range(0, count, _ROWS_IN_A_PIECE):
                 rows = slice(at, at + _ROWS_IN_A_PIECE)
                 loader.add(
@@ -121,15 +161,19 @@ def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.
     return table, spec
 
 
-def _encoded(head: Json) -> torch.Tensor:
+def encoded(head: Json) -> torch.Tensor:
     return torch.tensor(list(json.dumps(head).encode()), dtype=torch.uint8, device="cpu")
 
 
-def _head_of(state: State) -> Json:
+def head_of(state: State) -> Json:
     head: Json = json.loads(bytes(state["head"].tolist()))
-    if head["version"] > FORMAT_VERSION:
+    if head["version"] > _NEWEST_VERSION:
         raise ValueError(f"its format version, {head['version']}, needs a newer sparsefluid")
     return head
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _layouts(head: Json) -> list[dict[str, tuple[torch.dtype, list[int]]]]:
@@ -143,7 +187,8 @@ def _layouts(head: Json) -> list[dict[str, tuple[torch.dtype, list[int]]]]:
 
 
 def _bytes_of(rows: torch.Tensor, dtype: torch.dtype) -> Array:
-    return rows.detach().to("cpu", dtype).contiguous().view(len(rows), -1).view(torch.uint8).numpy()
+    on_host = rows.detach().to("cpu", dtype).resolve_neg()
+    return on_host.contiguous().view(len(rows), -1).view(torch.uint8).numpy()
 
 
 def _dtype_named(name: str) -> torch.dtype:

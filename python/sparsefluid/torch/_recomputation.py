@@ -1,0 +1,84 @@
+"""Lets activation checkpointing repeat a lookup exactly, though the table has gained keys since.
+
+A checkpointed region runs once in the forward pass and again in the backward pass. PyTorch has no
+call that tells which region is running, so it is found on the stack. The region's own object keeps
+the record of its lookups, which therefore lasts just as long as they can be repeated.
+"""
+
+import sys
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.autograd.function import FunctionCtx
+
+from ._batches import Batch
+from ._warnings import module_of
+
+
+@dataclass
+class _Record:
+    lookups: list[tuple[Batch, Batch]] = field(default_factory=list)  # As asked for, and as found.
+    backward_pass: int = -1
+    repeated: int = 0  # In that pass.
+
+
+class Regions:
+    """The checkpointed regions that the caller is in."""
+
+    def __init__(self) -> None:
+        self._recording: list[_Record] = []
+        self._repeating: _Record | None = None
+        frame: FrameType | None = sys._getframe(1)
+        while frame and not self._repeating:
+            if (region := _region_started_in(frame)) is not None:
+                self._recording.append(_record_of(region))
+            elif (region := _region_repeated_in(frame)) is not None:
+                self._repeating = _record_of(region)
+            frame = frame.f_back
+
+    def will_repeat(self) -> bool:
+        return bool(self._recording)
+
+    def record(self, asked: Batch, found: Batch) -> None:
+        for record in self._recording:
+            record.lookups.append((asked, found))
+
+    def found_before(self, asked: Batch) -> Batch | None:
+        """What was recorded for the next lookup of the region that is being repeated."""
+        record = self._repeating
+        if not record or not record.lookups:
+            return None
+        if record.backward_pass != (backward_pass := torch._C._current_graph_task_id()):
+            record.backward_pass, record.repeated = backward_pass, 0
+        asked_before, found = record.lookups[record.repeated % len(record.lookups)]
+        if asked_before.keys.device != asked.keys.device or not asked_before.keys.equal(asked.keys):
+            return None
+        record.repeated += 1
+        return found
+
+
+def _record_of(region: Any) -> _Record:
+    return vars(region).setdefault("_sparsefluid_record", _Record())
+
+
+def _region_started_in(frame: FrameType) -> Any:
+    if module_of(frame) == "torch.utils.checkpoint" and "gen" in frame.f_code.co_varnames:
+        generator = frame.f_locals.get("gen")
+        return generator and generator.gi_frame.f_locals.get("new_frame")
+    return _function_context(frame, "forward")
+
+
+def _region_repeated_in(frame: FrameType) -> Any:
+    if frame.f_code.co_name == "unpack_hook" and module_of(frame) == "torch.utils.checkpoint":
+        return frame.f_locals.get("frame")
+    return _function_context(frame, "backward")
+
+
+def _function_context(frame: FrameType, method: str) -> FunctionCtx | None:
+    """Reentrant checkpointing, PyTorch's or another library's, is an `autograd.Function`."""
+    if frame.f_code.co_name != method or frame.f_code.co_varnames[:1] != ("ctx",):
+        return None
+    context = frame.f_locals.get("ctx")
+    return context if isinstance(context, FunctionCtx) else None

@@ -1,0 +1,109 @@
+"""Tables in a model's `state_dict()`, where one that several modules share is stored once.
+
+The first of those modules has the table's tensors, and a `name` in its head. Each other has only a
+head, whose `same_as` is that name. The head also refers to the tensors through an attribute, which
+`torch.save` keeps and does not store twice, so that any part of such a dict loads by itself.
+"""
+
+import threading
+import weakref
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from ._parameter import TableParameter
+from ._storage import State, current_head, encoded, head_of, names_in
+
+_ALIASES_VERSION = 2
+
+
+def save_table(table: TableParameter, destination: dict[str, Any], prefix: str) -> None:
+    if (first := _saved_under(table, destination)) is None or first == prefix:
+        state = table.state()
+        destination.update({prefix + name: tensor for name, tensor in state.items()})
+    else:
+        shared = {"head": destination[f"{first}head"]}
+        if "name" not in (head := head_of(shared)):
+            shared["head"] = destination[f"{first}head"] = encoded(head | {"name": first})
+        alias = encoded({"version": _ALIASES_VERSION, "same_as": first})
+        alias.table_state = {name: destination[first + name] for name in names_in(shared)}
+        destination[f"{prefix}head"], prefix = alias, first
+    table.last_saved = prefix, weakref.ref(destination[f"{prefix}head"])
+
+
+def _saved_under(table: TableParameter, destination: dict[str, Any]) -> str | None:
+    """The prefix under which the destination has the table as it is now."""
+    if table.last_saved is None:
+        return None
+    prefix, head = table.last_saved[0], table.last_saved[1]()
+    if head is None or destination.get(f"{prefix}head") is not head:
+        return None
+    saved = head_of({"head": head})
+    is_current = current_head(table.table, table.updates).items() <= saved.items()
+    is_whole = all(prefix + name in destination for name in names_in({"head": head}))
+    return prefix if is_current and is_whole else None
+
+
+class _Load:
+    """The shared tables that one call of `load_state_dict` has met, by name. All is held weakly."""
+
+    def __init__(self, missing_keys: list[str]) -> None:
+        self.missing_keys = missing_keys
+        self.states: dict[str, weakref.WeakValueDictionary[str, torch.Tensor]] = {}
+        self.loaded: weakref.WeakValueDictionary[tuple[str, int], TableParameter] = (
+            weakref.WeakValueDictionary()
+        )
+        # Modules that came before the one with the tensors, and the key that each is missing.
+        self.waiting: dict[str, list[tuple[weakref.ref[TableParameter], str]]] = defaultdict(list)
+
+    def load_once(self, table: TableParameter, name: str, state: State) -> None:
+        if (name, id(table)) not in self.loaded:
+            table.load(state)
+            self.loaded[name, id(table)] = table
+
+
+_latest = threading.local()
+
+
+def load_table(
+    table: TableParameter, state: State, prefix: str, missing_keys: list[str]
+) -> set[str]:
+    """Returns the names that belong to the table, and reports those that `state` lacks."""
+    if "weight" in state:
+        raise ValueError("its state is that of a PyTorch module; use from_pretrained")
+    if "head" in state and "same_as" in head_of(state):
+        _load_alias(table, state, prefix, _load_with(missing_keys))
+        return {"head"}
+    needed = names_in(state) if "head" in state else {"head"}
+    missing_keys += sorted(prefix + name for name in needed - state.keys())
+    if needed <= state.keys():
+        table.load(state)
+        if (name := head_of(state).get("name")) is not None:
+            _share(table, name, {key: state[key] for key in needed}, _load_with(missing_keys))
+    return needed
+
+
+def _load_with(missing_keys: list[str]) -> _Load:
+    """PyTorch gives all the modules in one load the same list."""
+    if not hasattr(_latest, "load") or _latest.load.missing_keys is not missing_keys:
+        _latest.load = _Load(missing_keys)
+    return _latest.load
+
+
+def _load_alias(table: TableParameter, state: State, prefix: str, load: _Load) -> None:
+    name = head_of(state)["same_as"]
+    if shared := load.states.get(name) or getattr(state["head"], "table_state", None):
+        load.load_once(table, name, dict(shared))
+    else:
+        load.missing_keys.append(missing := f"{prefix}rows, which is shared with {name}rows")
+        load.waiting[name].append((weakref.ref(table), missing))
+
+
+def _share(table: TableParameter, name: str, state: State, load: _Load) -> None:
+    load.states[name] = weakref.WeakValueDictionary(state)
+    load.loaded[name, id(table)] = table
+    for reference, missing in load.waiting.pop(name, []):
+        if (waiting := reference()) is not None:
+            load.load_once(waiting, name, state)
+        load.missing_keys.remove(missing)

@@ -1,0 +1,86 @@
+"""One optimizer step on any number of tables: all of them change, or none does."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _native
+from . import _programs
+from ._batches import variable_of
+from ._devices import on_current_stream
+from ._parameter import TableParameter
+
+
+@dataclass(frozen=True)
+class Update:
+    table: TableParameter
+    scalars: Mapping[str, float]
+    attributes: Mapping[str, float]
+
+
+def apply_updates(op: str, updates: Sequence[Update]) -> None:
+    """A zeroed gradient counts as a step of the optimizer, as in PyTorch, and changes no more."""
+    by_device = defaultdict(list)
+    for update in updates:
+        gradient = update.table.gradient
+        if gradient.spans_many_passes():
+            gradient.merged()
+        if not gradient.is_zeroed():
+            by_device[update.table.device].append(update)
+
+    # A run checks its own updates before it makes any, but there is one for each device.
+    for later in list(by_device.values())[1:]:
+        for update in later:
+            _require_finite(update)
+    for device, together in by_device.items():
+        try:
+            _run(op, together, device)
+        except _native.Error as error:
+            # The run knows the table only by a name of its own.
+            if "is not finite" in str(error):
+                for update in together:
+                    _require_finite(update)
+            raise
+    for update in updates:
+        update.table.updates[op] += 1
+
+
+def _require_finite(update: Update) -> None:
+    if not math.isfinite(rate := update.scalars["LearningRate"]):
+        raise _native.Error(
+            f"the learning rate, {rate}, is not finite, so no table has changed"
+        ) from None
+    if not update.table.gradient.merged().rows.isfinite().all():
+        raise _native.Error(
+            f"the gradient of {update.table!r} is not finite, so no table has changed. To skip the "
+            "batch, call zero_grad()"
+        ) from None
+
+
+def _run(op: str, updates: Sequence[Update], device: torch.device) -> None:
+    parts = [tuple(update.table.gradient.parts) for update in updates]  # A thread may add more.
+    forms = tuple(
+        _programs.UpdateForm(
+            update.table.spec,
+            tuple(part.batch.form for part in its_parts),
+            tuple(update.scalars),
+            tuple(update.attributes.items()),
+        )
+        for update, its_parts in zip(updates, parts, strict=True)
+    )
+    feeds: dict[str, Any] = {
+        f"{name}{number}": np.full(1, value, update.table.spec.dtype)
+        for number, update in enumerate(updates)
+        for name, value in update.scalars.items()
+    }
+    with on_current_stream(device):
+        for i, part in enumerate(itertools.chain(*parts)):
+            feeds |= part.batch.feeds(i) | {f"gradient{i}": variable_of(part.rows)}
+        tables = [update.table.table for update in updates]
+        updates[0].table.runner.run(_programs.updates(op, forms), device, tables, feeds)
