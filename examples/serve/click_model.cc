@@ -1,14 +1,17 @@
 #include "click_model.h"
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 namespace sf = sparsefluid;
 
 // docs/formats.md defines recipe.json, and the model's feeds.
-ClickModel::ClickModel(const std::filesystem::path& folder)
-    : model_(sf::LoadModel({.folder = folder}, scope_, sf::CPUPlace())) {
-  const auto recipe = nlohmann::json::parse(std::ifstream(folder / "recipe.json"));
+ClickModel::ClickModel(const std::filesystem::path& folder) {
+  // The recipe and the weights must be of one version, though a trainer may be replacing them.
+  nlohmann::json recipe;
+  sf::ReadFolder(folder, [&](const sf::Snapshot& snapshot) {
+    recipe = nlohmann::json::parse(snapshot.ReadAll("recipe.json"));
+    model_ = sf::LoadModel(snapshot, {.folder = folder}, scope_, sf::CPUPlace());
+  });
   sf::Require(recipe.at("version") == 1, "the model is of a newer format");
   for (const std::string name_space : recipe.at("features")) {
     for (const auto& column : recipe.at("columns")) {

@@ -1,9 +1,7 @@
 #include "paddle/executor/saved_model.h"
 
-#include <climits>
 #include <set>
 
-#include "paddle/io/input.h"
 #include "paddle/passes/inference.h"
 
 namespace sparsefluid {
@@ -30,37 +28,54 @@ void SaveModel(const ModelFiles& files, const Program& program, const Boundary& 
                const Scope* scope) {
   Require(!boundary.fetches.empty(), "a model needs at least one target");
   Model model{ForInference(program, boundary), boundary.feeds, boundary.fetches};
-  FileBatch batch(files.folder);
-  if (scope != nullptr) model.checksums = AddVars(batch, VarFilesOf(model, files), *scope);
+  FolderWriter writer(files.folder);
+  if (scope != nullptr) model.checksums = AddVars(writer, VarFilesOf(model, files), *scope);
   const std::string bytes = SerializeModel(model);
-  batch.Add(files.program, [&](Output& output) { output.Write(bytes.data(), std::ssize(bytes)); });
-  batch.Commit();
+  writer.Add(files.program, [&](Output& output) { output.Write(bytes.data(), std::ssize(bytes)); });
+  writer.Commit();
 }
 
-Model ReadModel(const ModelFiles& files) {
-  const std::filesystem::path path = PathInside(files.folder, files.program);
+Model ReadModel(const Snapshot& snapshot, const ModelFiles& files) {
+  const std::string bytes = snapshot.ReadAll(files.program);
   try {
-    Input input = Input::OfFile(path);
-    Require(input.remaining() <= INT_MAX, "it is too large to be a program");
-    return ParseModel(input.ReadString(input.remaining()));
+    return ParseModel(bytes);
   } catch (const Error& error) {
-    Fail("cannot load ", path.string(), ": ", error.what());
+    Fail("cannot load ", (files.folder / files.program).string(), ": ", error.what());
   }
 }
 
-std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files) {
+std::vector<std::string> ProblemsOf(const Snapshot& snapshot, const Model& model,
+                                    const ModelFiles& files) {
   std::vector<std::string> problems = {ProblemsOf(model.program),
-                                       DescribeMissingFiles(VarFilesOf(model, files))};
+                                       DescribeMissingFiles(snapshot, VarFilesOf(model, files))};
   std::erase(problems, "");
   return problems;
 }
 
-Model LoadModel(const ModelFiles& files, const Scope& scope, Place place) {
-  Model model = ReadModel(files);
-  const std::vector<std::string> problems = ProblemsOf(model, files);
+Model LoadModel(const Snapshot& snapshot, const ModelFiles& files, const Scope& scope,
+                Place place) {
+  Model model = ReadModel(snapshot, files);
+  const std::vector<std::string> problems = ProblemsOf(snapshot, model, files);
   Require(problems.empty(), "cannot load the model in ", files.folder.string(), ":\n  ",
           Join(problems, "\n  "));
-  LoadVars(VarFilesOf(model, files), scope, place);
+  LoadVars(snapshot, VarFilesOf(model, files), model.checksums, scope, place);
+  return model;
+}
+
+Model ReadModel(const ModelFiles& files) {
+  Model model;
+  ReadFolder(files.folder, [&](const Snapshot& snapshot) { model = ReadModel(snapshot, files); });
+  return model;
+}
+
+std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files) {
+  return ProblemsOf(Snapshot(files.folder), model, files);
+}
+
+Model LoadModel(const ModelFiles& files, const Scope& scope, Place place) {
+  Model model;
+  ReadFolder(files.folder,
+             [&](const Snapshot& snapshot) { model = LoadModel(snapshot, files, scope, place); });
   return model;
 }
 

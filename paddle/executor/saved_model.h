@@ -13,7 +13,8 @@ struct ModelFiles {
   std::string combined;  // As in VarFiles.
 };
 
-// Saves what leads from the feeds to the fetches. Without a scope, only the program.
+// Saves what leads from the feeds to the fetches. Without a scope, only the program. To the calls
+// below, and after a crash, the folder has the old model or the new at every instant.
 void SaveModel(const ModelFiles& files, const Program& program, const Boundary& boundary,
                const Scope* scope);
 
@@ -22,7 +23,13 @@ Model ReadModel(const ModelFiles& files);
 // Every reason that can be seen, without reading its variables, why the model cannot be loaded.
 std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files);
 
-// All or nothing. Throws with all of those reasons at once.
+// All or nothing. Throws with all of those reasons at once, or if a file's checksum differs.
 Model LoadModel(const ModelFiles& files, const Scope& scope, Place place);
+
+// The same from a snapshot of `files.folder`, for those who read other files of that version too.
+Model ReadModel(const Snapshot& snapshot, const ModelFiles& files);
+std::vector<std::string> ProblemsOf(const Snapshot& snapshot, const Model& model,
+                                    const ModelFiles& files);
+Model LoadModel(const Snapshot& snapshot, const ModelFiles& files, const Scope& scope, Place place);
 
 }  // namespace sparsefluid

@@ -5,41 +5,66 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
-#include <fstream>
 #include <iomanip>
 #include <sstream>
+#include <vector>
 
 #include "paddle/base/error.h"
 
 namespace sparsefluid {
+namespace {
 
 static_assert(std::endian::native == std::endian::little, "numbers are stored as they lie");
 
-Input Input::OfFile(const std::filesystem::path& path) {
-  std::error_code problem;
-  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path, problem));
-  Require(!problem, "it cannot be read: ", problem.message());
-  auto stream = std::make_unique<std::ifstream>(path, std::ios::binary);
-  Require(stream->good(), "it cannot be read: ", std::strerror(errno));
-  return {std::move(stream), bytes};
+constexpr int64_t kBytesInCache = 256 << 10;  // So many are hashed right after they are read.
+
+std::string DigitsOf(uint64_t hash) {
+  std::ostringstream digits;
+  digits << std::hex << std::setfill('0') << std::setw(16) << hash;
+  return digits.str();
 }
 
-Input Input::OfBytes(const std::string& bytes) {
-  return {std::make_unique<std::istringstream>(bytes), std::ssize(bytes)};
+}  // namespace
+
+struct Input::Source {
+  XXH3_state_t hash{};
+  std::shared_ptr<const File> file;
+  std::string bytes;  // If there is no file.
+};
+
+Input::Input(std::shared_ptr<const File> file, const std::string& bytes)
+    : source_(std::make_unique<Source>()), size_(file ? file->size() : std::ssize(bytes)) {
+  source_->file = std::move(file);
+  source_->bytes = bytes;
+  XXH3_64bits_reset(&source_->hash);
 }
+
+Input::Input(Input&&) noexcept = default;
+Input::~Input() = default;
+
+Input Input::OfFile(std::shared_ptr<const File> file) { return {std::move(file), ""}; }
+Input Input::OfBytes(const std::string& bytes) { return {nullptr, bytes}; }
 
 int64_t Input::Expect(uint64_t count, int64_t bytes_each, const char* items) const {
-  Require(count <= static_cast<uint64_t>(remaining_ / bytes_each),
-          "it is cut short or damaged: it claims ", count, " ", items, ", but only ", remaining_,
+  Require(count <= static_cast<uint64_t>(remaining() / bytes_each),
+          "it is cut short or damaged: it claims ", count, " ", items, ", but only ", remaining(),
           " bytes are left");
   return static_cast<int64_t>(count);
 }
 
 void Input::Read(void* to, int64_t bytes) {
-  Require(bytes <= remaining_, "it is cut short");
-  Require(stream_->read(static_cast<char*>(to), bytes).good(), "reading it failed");
-  remaining_ -= bytes;
+  Require(bytes <= remaining(), "it is cut short");
+  for (int64_t done = 0; done < bytes; done += kBytesInCache) {
+    char* piece = static_cast<char*>(to) + done;
+    const int64_t count = std::min(bytes - done, kBytesInCache);
+    if (source_->file) {
+      source_->file->ReadAt(offset_, piece, count);
+    } else {
+      source_->bytes.copy(piece, count, offset_);
+    }
+    XXH3_64bits_update(&source_->hash, piece, count);
+    offset_ += count;
+  }
 }
 
 std::string Input::ReadString(int64_t bytes) {
@@ -48,28 +73,18 @@ std::string Input::ReadString(int64_t bytes) {
   return text;
 }
 
-std::string ChecksumOfFile(const std::filesystem::path& path) {
-  Input input = Input::OfFile(path);
-  std::vector<char> piece(256 << 10);
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  while (const int64_t bytes = std::min(input.remaining(), std::ssize(piece))) {
-    input.Read(piece.data(), bytes);
-    XXH3_64bits_update(&state, piece.data(), bytes);
-  }
-  std::ostringstream digits;
-  digits << std::hex << std::setfill('0') << std::setw(16) << XXH3_64bits_digest(&state);
-  return digits.str();
+std::string Input::Finish() {
+  std::vector<char> piece(std::min(remaining(), kBytesInCache));
+  while (remaining() > 0) Read(piece.data(), std::min(remaining(), kBytesInCache));
+  return DigitsOf(XXH3_64bits_digest(&source_->hash));
 }
 
-std::filesystem::path PathInside(const std::filesystem::path& folder, const std::string& name) {
-  const std::filesystem::path relative(name);
-  const bool is_plain = std::none_of(relative.begin(), relative.end(), [](const auto& part) {
-    return part == ".." || part == "." || part.empty();
-  });
-  Require(!name.empty() && is_plain && relative.is_relative() && name.find('\0') == name.npos, "\"",
-          name.c_str(), "\" cannot name a file inside ", folder.string());
-  return folder / relative;
+std::string ChecksumOf(std::string_view bytes) {
+  return DigitsOf(XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+std::string ChecksumOfFile(const std::filesystem::path& path) {
+  return Input::OfFile(File::Open(path)).Finish();
 }
 
 }  // namespace sparsefluid

@@ -4,19 +4,23 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <istream>
 #include <memory>
 #include <string>
+#include <string_view>
+
+#include "paddle/io/file.h"
 
 namespace sparsefluid {
 
 // Its errors do not name the file: the caller knows what the file is for.
 class Input {
  public:
-  static Input OfFile(const std::filesystem::path& path);
+  static Input OfFile(std::shared_ptr<const File> file);
   static Input OfBytes(const std::string& bytes);
+  Input(Input&&) noexcept;
+  ~Input();
 
-  int64_t remaining() const { return remaining_; }
+  int64_t remaining() const { return size_ - offset_; }
 
   // Returns `count` if that many items of `bytes_each` are left, and throws if not.
   int64_t Expect(uint64_t count, int64_t bytes_each, const char* items) const;
@@ -30,18 +34,21 @@ class Input {
     return number;
   }
 
- private:
-  Input(std::unique_ptr<std::istream> stream, int64_t bytes)
-      : stream_(std::move(stream)), remaining_(bytes) {}
+  // Skips what is left, and returns the checksum of the very bytes that were read and skipped.
+  std::string Finish();
 
-  std::unique_ptr<std::istream> stream_;
-  int64_t remaining_;
+ private:
+  struct Source;
+
+  Input(std::shared_ptr<const File> file, const std::string& bytes);
+
+  std::unique_ptr<Source> source_;
+  int64_t size_;
+  int64_t offset_ = 0;
 };
 
-// XXH3's 64 bits of the whole file, as 16 hexadecimal digits.
+// A checksum is XXH3's 64 bits, as 16 hexadecimal digits.
+std::string ChecksumOf(std::string_view bytes);
 std::string ChecksumOfFile(const std::filesystem::path& path);
-
-// `folder / name`. Throws if the name, which may come from a file, leads anywhere else.
-std::filesystem::path PathInside(const std::filesystem::path& folder, const std::string& name);
 
 }  // namespace sparsefluid

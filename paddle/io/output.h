@@ -1,19 +1,20 @@
-// Writes files so that a failure leaves the old ones as they were.
+// Bytes written from first to last.
 #pragma once
 
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "paddle/base/function_ref.h"
 
 namespace sparsefluid {
 
+// Its errors do not name the file: the caller knows what the file is for.
 class Output {
  public:
+  // Creates the file and calls `write`. For a file in a Draft, which syncs it.
+  static void ToFile(const std::filesystem::path& path, FunctionRef<void(Output&)> write);
+
   explicit Output(std::FILE* file) : file_(file) {}
 
   void Write(const void* from, int64_t bytes);
@@ -24,31 +25,6 @@ class Output {
 
  private:
   std::FILE* file_;
-};
-
-// Files that take their names only once all of them are on the disk. Batches for one folder take
-// turns, across processes too.
-class FileBatch {
- public:
-  // Creates the folder if need be.
-  explicit FileBatch(std::filesystem::path folder);
-  ~FileBatch();
-  FileBatch(const FileBatch&) = delete;
-  FileBatch& operator=(const FileBatch&) = delete;
-
-  // Returns the checksum of what `write` wrote.
-  std::string Add(const std::string& name, FunctionRef<void(Output&)> write);
-  // For a file of an earlier save that must not outlive this one.
-  void Remove(const std::string& name);
-  void Commit();
-
-  const std::filesystem::path& folder() const { return folder_; }
-
- private:
-  std::filesystem::path folder_;
-  int folder_descriptor_;
-  std::vector<std::filesystem::path> added_;
-  std::vector<std::filesystem::path> removed_;
 };
 
 }  // namespace sparsefluid

@@ -31,16 +31,31 @@ std::string StateFile(const std::string& table, const std::string& state) {
   return Str(table, "@state.", state);
 }
 
-// The kinds of optimizer state that the folder has for a table.
-std::set<std::string> StatesIn(const fs::path& folder, const std::string& table) {
-  const fs::path stem = PathInside(folder, StateFile(table, ""));
-  const std::string prefix = stem.filename();
-  std::set<std::string> states;
-  std::error_code no_folder;
-  for (const auto& entry : fs::directory_iterator(stem.parent_path(), no_folder)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(prefix) && name.find('.', prefix.size()) == std::string::npos) {
-      states.insert(name.substr(prefix.size()));
+// The names of the files beside the tables', listed once however many tables there are.
+std::set<std::string> NamesBesideTables(const VarFiles& files) {
+  std::set<fs::path> subfolders;
+  for (const VarDesc& var : files.vars) {
+    if (var.kind == VarKind::kLoDTensor) continue;
+    PathInside(files.folder, var.name);
+    subfolders.insert(fs::path(var.name).parent_path());
+  }
+  std::set<std::string> names;
+  for (const fs::path& subfolder : subfolders) {
+    for (const std::string& name : NamesInFolder(files.folder / subfolder / ".")) {
+      names.insert(subfolder / name);
+    }
+  }
+  return names;
+}
+
+// The kinds of optimizer state that those files hold for a table.
+std::vector<std::string> StatesAmong(const std::set<std::string>& names, const std::string& table) {
+  const std::string prefix = StateFile(table, "");
+  std::vector<std::string> states;
+  for (auto name = names.lower_bound(prefix); name != names.end() && name->starts_with(prefix);
+       ++name) {
+    if (name->find_first_of("./", prefix.size()) == std::string::npos) {
+      states.push_back(name->substr(prefix.size()));
     }
   }
   return states;
@@ -98,77 +113,92 @@ Variable Read(Input& input, const VarDesc& var, const Scope& scope, Place place)
   return table;
 }
 
-void ReadFile(const fs::path& path, FunctionRef<void(Input&)> read) try {
-  Input input = Input::OfFile(path);
-  read(input);
-  Require(input.remaining() == 0, "it has ", input.remaining(),
-          " bytes more than its variables take");
-} catch (const Error& error) {
-  Fail("cannot load ", path.string(), ": ", error.what());
-}
-
 }  // namespace
 
-Checksums AddVars(FileBatch& batch, const VarFiles& files, const Scope& scope) {
+Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scope) {
   std::vector<Variable*> variables;
   for (const VarDesc& var : files.vars) variables.push_back(&ValueOf(var, scope));
   const ScopeHold hold(scope.locks(), Purpose::kSaving, variables);
 
   Checksums checksums;
+  const std::set<std::string> present = NamesBesideTables(files);
   const Layout layout(files);
   for (const auto& file : layout.vars_by_file) {
     const std::string& name = file.first;
-    checksums[name] = batch.Add(name, [&](Output& output) {
+    checksums[name] = writer.Add(name, [&](Output& output) {
       for (const VarDesc& var : file.second) Write(output, ValueOf(var, scope));
     });
     if (file.second[0].kind == VarKind::kLoDTensor) continue;
-    for (const std::string& stale : StatesIn(files.folder, name))
-      batch.Remove(StateFile(name, stale));
+    for (const std::string& stale : StatesAmong(present, name)) {
+      writer.Remove(StateFile(name, stale));
+    }
     const std::shared_ptr<Table> table = ValueOf(file.second[0], scope).table();
     if (!table || !files.with_table_state) continue;
     const std::shared_lock lock(table->mutex());
     for (const auto& state : table->states()) {
-      batch.Add(StateFile(name, state.first),
-                [&](Output& output) { WriteTableState(output, *table, state.first); });
+      writer.Add(StateFile(name, state.first),
+                 [&](Output& output) { WriteTableState(output, *table, state.first); });
     }
   }
   return checksums;
 }
 
 void SaveVars(const VarFiles& files, const Scope& scope) {
-  FileBatch batch(files.folder);
-  AddVars(batch, files, scope);
-  batch.Commit();
+  FolderWriter writer(files.folder);
+  AddVars(writer, files, scope);
+  writer.Commit();
 }
 
-std::string DescribeMissingFiles(const VarFiles& files) {
+std::string DescribeMissingFiles(const Snapshot& snapshot, const VarFiles& files) {
   std::vector<std::string> missing;
   const Layout layout(files);
   for (const auto& [name, vars] : layout.vars_by_file) {
-    std::error_code unreadable;  // Opening it will say why.
-    if (!fs::exists(PathInside(files.folder, name), unreadable) && !unreadable) {
-      missing.push_back(name);
-    }
+    if (!snapshot.Has(name)) missing.push_back(name);
   }
   return missing.empty() ? "" : Str(files.folder.string(), " lacks these files: ", Join(missing));
 }
 
 void LoadVars(const VarFiles& files, const Scope& scope, Place place) {
-  const std::string missing = DescribeMissingFiles(files);
+  ReadFolder(files.folder,
+             [&](const Snapshot& snapshot) { LoadVars(snapshot, files, {}, scope, place); });
+}
+
+void LoadVars(const Snapshot& snapshot, const VarFiles& files, const Checksums& checksums,
+              const Scope& scope, Place place) {
+  const std::string missing = DescribeMissingFiles(snapshot, files);
   Require(missing.empty(), missing);
+
+  const auto& listed = snapshot.manifest().files;
+  std::set<std::string> names;  // Among which the tables' states are.
+  if (files.with_table_state) {
+    names = NamesBesideTables(files);
+    std::erase_if(names, [&](const std::string& name) { return !snapshot.Has(name); });
+    for (const auto& [name, entry] : listed) names.insert(name);
+  }
+  const auto read_whole = [&](const std::string& name, FunctionRef<void(Input&)> read) {
+    const auto to_the_end = [&](Input& input) {
+      read(input);
+      Require(input.remaining() == 0, "it has ", input.remaining(),
+              " bytes more than its variables take");
+    };
+    snapshot.Read(name, to_the_end, checksums);
+  };
 
   std::map<std::string, Variable> loaded;
   const Layout layout(files);
   for (const auto& file : layout.vars_by_file) {
     const std::string& name = file.first;
-    ReadFile(PathInside(files.folder, name), [&](Input& input) {
+    read_whole(name, [&](Input& input) {
       for (const VarDesc& var : file.second) loaded[var.name] = Read(input, var, scope, place);
     });
     const std::shared_ptr<Table> table = loaded[file.second[0].name].table();
-    if (!table || !files.with_table_state) continue;
-    for (const std::string& state : StatesIn(files.folder, name)) {
-      ReadFile(PathInside(files.folder, StateFile(name, state)),
-               [&](Input& input) { ReadTableState(input, *table, state); });
+    if (!table) continue;
+    for (const std::string& state : StatesAmong(names, name)) {
+      read_whole(StateFile(name, state), [&](Input& input) {
+        Require(listed.contains(StateFile(name, state)) == listed.contains(name),
+                "it was not saved together with its table");
+        ReadTableState(input, *table, state);
+      });
     }
   }
 

@@ -9,7 +9,8 @@
 
 #include "paddle/framework/op_desc.h"
 #include "paddle/framework/scope.h"
-#include "paddle/io/output.h"
+#include "paddle/io/folder_writer.h"
+#include "paddle/io/snapshot.h"
 
 namespace sparsefluid {
 
@@ -20,16 +21,17 @@ struct VarFiles {
   bool with_table_state = false;  // Whether a table's optimizer state goes with it.
 };
 
-using Checksums = std::map<std::string, std::string>;  // By file name.
-
-// Adds one instant of the variables to a batch for `files.folder`.
-Checksums AddVars(FileBatch& batch, const VarFiles& files, const Scope& scope);
+// Adds one instant of the variables to a writer of `files.folder`.
+Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scope);
 void SaveVars(const VarFiles& files, const Scope& scope);
 
 // A sentence that names every file that LoadVars would miss; empty if there is none.
-std::string DescribeMissingFiles(const VarFiles& files);
+std::string DescribeMissingFiles(const Snapshot& snapshot, const VarFiles& files);
 
 // All or nothing. A table keeps the policy and storage of the one that it replaces.
 void LoadVars(const VarFiles& files, const Scope& scope, Place place);
+// From a snapshot of `files.folder`. `checksums` are for files that its manifest does not list.
+void LoadVars(const Snapshot& snapshot, const VarFiles& files, const Checksums& checksums,
+              const Scope& scope, Place place);
 
 }  // namespace sparsefluid

@@ -1,29 +1,89 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "paddle/executor/saved_model.h"
-#include "paddle/io/input.h"
-#include "paddle/pybind/bindings.h"
+#include "paddle/pybind/closable.h"
 
 namespace sparsefluid::pybind {
+namespace {
 
-void BindFiles(nb::module_& m) {
-  using Path = std::filesystem::path;
-  using Names = std::vector<std::string>;
+using Path = std::filesystem::path;
+
+void BindWriting(nb::module_& m) {
+  m.def("sync", Sync, kWithoutGil);
+  m.def("create_folder", CreateFolder, kWithoutGil);
+
+  using OpenDraft = Closable<Draft>;
+  BindClosable<Draft>(m, "Draft")
+      .def(
+          "__init__",
+          [](OpenDraft* self, const Path& path) {
+            new (self) OpenDraft{std::make_unique<Draft>(path)};
+          },
+          kWithoutGil)
+      .def(
+          "commit_as", [](OpenDraft& self, const Path& name) { self.get().CommitAs(name); },
+          kWithoutGil)
+      .def(
+          "commit_into", [](OpenDraft& self, const Path& folder) { self.get().CommitInto(folder); },
+          kWithoutGil);
+
+  using Writer = Closable<FolderWriter>;
+  BindClosable<FolderWriter>(m, "FolderWriter")
+      .def(
+          "__init__",
+          [](Writer* self, const Path& folder) {
+            new (self) Writer{std::make_unique<FolderWriter>(folder)};
+          },
+          kWithoutGil)
+      .def("draft", [](Writer& self) { return self.get().draft(); })
+      .def("remove", [](Writer& self, const Path& name) { self.get().Remove(name); })
+      .def(
+          "commit", [](Writer& self) { self.get().Commit(); }, kWithoutGil);
+}
+
+void BindReading(nb::module_& m) {
   m.def("checksum_of_file", ChecksumOfFile, kWithoutGil);
   m.def("path_inside", PathInside);
+
+  nb::class_<File>(m, "File").def("descriptor", &File::descriptor).def("size", &File::size);
+  nb::class_<Snapshot>(m, "Snapshot")
+      .def(nb::init<Path>(), kWithoutGil)
+      .def("folder", &Snapshot::folder)
+      .def("is_current", &Snapshot::IsCurrent)
+      .def("has", [](const Snapshot& self, const Path& name) { return self.Has(name); })
+      .def("path_of", [](const Snapshot& self, const Path& name) { return self.PathOf(name); })
+      .def("listed",
+           [](const Snapshot& self) {
+             std::vector<Path> names;  // Unlike a string, a path need not be UTF-8.
+             for (const auto& [name, entry] : self.manifest().files) names.emplace_back(name);
+             return names;
+           })
+      .def(
+          "verified",
+          [](const Snapshot& self, const Path& name, const Checksums& others) {
+            return self.Read(
+                name, [](Input&) {}, others);
+          },
+          kWithoutGil);
+}
+
+}  // namespace
+
+void BindFiles(nb::module_& m) {
+  using Names = std::vector<std::string>;
+  BindWriting(m);
+  BindReading(m);
 
   nb::class_<VarFiles>(m, "VarFiles")
       .def(nb::init<Path, std::string, std::vector<VarDesc>, bool>())
       .def("save", SaveVars, kWithoutGil)
-      .def("load", LoadVars, kWithoutGil);
+      .def("load", nb::overload_cast<const VarFiles&, const Scope&, Place>(LoadVars), kWithoutGil);
 
   nb::class_<Model>(m, "Model")
       .def_ro("program", &Model::program, nb::rv_policy::copy)
       .def_ro("feeds", &Model::feeds)
       .def_ro("fetches", &Model::fetches)
-      .def_ro("checksums", &Model::checksums)
-      .def("problems",
-           [](const Model& model, const ModelFiles& files) { return ProblemsOf(model, files); });
+      .def_ro("checksums", &Model::checksums);
   nb::class_<ModelFiles>(m, "ModelFiles")
       .def(nb::init<Path, std::string, std::string>())
       .def(
@@ -34,8 +94,16 @@ void BindFiles(nb::module_& m) {
           },
           nb::arg("program"), nb::arg("feeds"), nb::arg("fetches"), nb::arg("scope").none(),
           kWithoutGil)
-      .def("read", ReadModel)
-      .def("load", LoadModel, kWithoutGil);
+      .def("read", [](const ModelFiles& files,
+                      const Snapshot& snapshot) { return ReadModel(snapshot, files); })
+      .def("problems", [](const ModelFiles& files, const Snapshot& snapshot,
+                          const Model& model) { return ProblemsOf(snapshot, model, files); })
+      .def(
+          "load",
+          [](const ModelFiles& files, const Snapshot& snapshot, const Scope& scope, Place place) {
+            return LoadModel(snapshot, files, scope, place);
+          },
+          kWithoutGil);
 }
 
 }  // namespace sparsefluid::pybind

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from .. import _native
-from .._executor import Executor
+from .._executor import Executor, global_scope
 from .._program import Program, default_main_program
+from ..core import Scope
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -21,6 +22,12 @@ def program_or_default(program: Program | None) -> Program:
     if not isinstance(program, Program | None):
         raise TypeError(f"expected a Program, not {program!r}")
     return program or default_main_program()
+
+
+def scope_or_global(scope: Scope | None) -> _native.Scope:
+    if not isinstance(scope, Scope | None):
+        raise TypeError(f"expected a Scope, not {scope!r}")
+    return (global_scope() if scope is None else scope)._scope
 
 
 def folder_of(dirname: PathLike | None) -> Path:

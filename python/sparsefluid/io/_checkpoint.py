@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +16,9 @@ import numpy as np
 from .. import _native
 from .._native import Error
 from .._types import Array
+from ._manifest_types import require_types
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MANIFEST_CHECKSUM = "manifest.xxh3"
 TABLE_COUNTS = ("refused", "evicted", "erased")
@@ -70,42 +71,45 @@ class Checkpoint:
     variables: dict[str, Json]
     files: list[Json]
     extra: Any
+    _files_by_table: dict[str | None, list[Json]]
 
     @staticmethod
     def read(path: Path) -> Checkpoint:
         """Reads the manifest alone."""
         with _blaming(path / MANIFEST_CHECKSUM):
-            expected = (path / MANIFEST_CHECKSUM).read_text("ascii").strip()
+            expected = (path / MANIFEST_CHECKSUM).read_bytes().decode("ascii").removesuffix("\n")
         with _blaming(path / MANIFEST):
             _require_checksum(path / MANIFEST, expected, f"that in {MANIFEST_CHECKSUM}")
             manifest = json.loads((path / MANIFEST).read_bytes())
             if manifest["version"] > FORMAT_VERSION:
                 raise Error(f"its format version, {manifest['version']}, needs a newer sparsefluid")
-            parent = manifest["parent"]
-            checkpoint = Checkpoint(
+            require_types(manifest)
+            parent, by_table = manifest["parent"], defaultdict(list)
+            for file in manifest["files"]:
+                _native.path_inside(path, file["name"])
+                by_table[file.get("table")].append(file)
+            return Checkpoint(
                 path,
                 expected,
-                parent and (int(parent["number"]), parent["xxh3"]),
-                {name: {"kind": v["kind"], **v} for name, v in manifest["variables"].items()},
-                [{"bytes": int(file["bytes"]), **file} for file in manifest["files"]],
+                parent and (parent["number"], parent["xxh3"]),
+                manifest["variables"],
+                manifest["files"],
                 manifest["extra"],
+                dict(by_table),
             )
-            for file in checkpoint.files:
-                checkpoint.path_of(file)
-            return checkpoint
 
     def path_of(self, file: Json) -> Path:
-        return _native.path_inside(self.path, file["name"])
+        return self.path / str(file["name"])
 
     def files_of(self, table: str | None) -> list[Json]:
         """Of a table, or with None those that hold all other variables."""
-        return [file for file in self.files if file.get("table") == table]
+        return self._files_by_table.get(table, [])
 
     def require_present(self, files: list[Json]) -> None:
         """The quick half of `verify`."""
         for file in files:
-            with _blaming(self.path_of(file)):
-                if (size := self.path_of(file).stat().st_size) != file["bytes"]:
+            with _blaming(path := self.path_of(file)):
+                if (size := path.stat().st_size) != file["bytes"]:
                     raise Error(f"it has {size:,} bytes, but was saved with {file['bytes']:,}")
 
     def verify(self, file: Json) -> Counter[str]:
@@ -178,5 +182,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise Damaged(f"{path}: {error}") from None
     except OSError as error:
         raise Damaged(f"{path}: {error.strerror or error}") from None
+    except RecursionError:
+        raise Damaged(f"{path}: it is damaged: its lists or objects nest too deeply") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise Damaged(f"{path}: it is damaged ({type(error).__name__}: {error})") from None

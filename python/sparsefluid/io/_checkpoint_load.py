@@ -14,14 +14,23 @@ import numpy as np
 
 from .. import _native
 from .._calls import suggests_keywords
-from .._executor import Executor, global_scope
+from .._executor import Executor
 from .._native import Error
 from .._program import Program
 from .._sharding import keep_own_rows, team_to_load
 from .._team import Team
-from ._arguments import PathLike, folder_of, persistables, place_of, program_or_default
+from ..core import Scope
+from ._arguments import (
+    PathLike,
+    folder_of,
+    persistables,
+    place_of,
+    program_or_default,
+    scope_or_global,
+)
 from ._checkpoint import TABLE_COUNTS, Checkpoint, Damaged, Json, partitions_in
-from ._checkpoint_folder import CheckpointFolder, number_of, verify
+from ._checkpoint_audit import Audit, verify
+from ._checkpoint_folder import CheckpointFolder, number_of
 
 # A tensor, and which numbers of a saved array it is for.
 _Room: TypeAlias = tuple[_native.Tensor, range]
@@ -34,6 +43,7 @@ def load_checkpoint(
     main_program: Program | None = None,
     *,
     number: int | None = None,
+    scope: Scope | None = None,
 ) -> Any:
     """Loads the program's persistable variables from the folder's newest checkpoint, or that one.
 
@@ -41,11 +51,11 @@ def load_checkpoint(
     program need not have run; if it has, its tables keep their policies. In a job, each rank loads
     its own part, however many saved it.
     """
-    scope = global_scope()._scope
-    team = team_to_load(program_or_default(main_program), scope)
+    target = scope_or_global(scope)
+    team = team_to_load(program_or_default(main_program), target)
     with team.together("load_checkpoint"):
         folder = CheckpointFolder(folder_of(dirname))
-        return load(team, scope, place_of(exe), folder, persistables(main_program), number)
+        return load(team, target, place_of(exe), folder, persistables(main_program), number)
 
 
 def load(
@@ -66,13 +76,22 @@ def load(
             team.agree(f"load_checkpoint of number {number}, with checksum {chain[-1].checksum}")
             lengths = verify(chain, [var.name for var in declared], team)
         except Damaged as damage:
-            earlier = [n for n in folder.numbers() if n < number]
-            advice = f"; for the one before, pass number={earlier[-1]}" if earlier else ""
+            advice = _earlier_one(folder, number)
             raise Error(f"cannot load checkpoint {number}: {damage}{advice}") from None
         # On a thread of its own, where Ctrl-C cannot stop it halfway.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(_restore, team, chain, lengths, declared, scope, place).result()
     return chain[-1].extra
+
+
+def _earlier_one(folder: CheckpointFolder, damaged: int) -> str:
+    """Ends an error with the number of the newest earlier checkpoint that would load."""
+    audit, earlier = Audit(folder), [n for n in reversed(folder.numbers()) if n < damaged]
+    for number in earlier:
+        if audit.problem_of(number) is None:
+            which = "the one before" if number == earlier[0] else "the newest that is whole"
+            return f"; for {which}, pass number={number}"
+    return "; no earlier one is whole" if earlier else ""
 
 
 def _choose(folder: CheckpointFolder, number: int | None) -> int:

@@ -3,20 +3,20 @@
 import json
 import operator
 from contextlib import ExitStack, closing, nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._calls import suggests_keywords
-from .._executor import Executor, global_scope
+from .._executor import Executor
 from .._native import Error
 from .._program import Program
 from .._team import Team
-from ._arguments import PathLike, folder_of, persistables, place_of
+from ..core import Scope
+from ._arguments import PathLike, folder_of, persistables, place_of, scope_or_global
 from ._checkpoint import Damaged, Json
-from ._checkpoint_folder import CheckpointFolder, sync
+from ._checkpoint_folder import CheckpointFolder
 from ._checkpoint_writer import Share, Writer, write_manifest
 
 
@@ -29,6 +29,7 @@ def save_checkpoint(
     incremental: bool = False,
     keep: int | None = 3,
     extra: Any = None,
+    scope: Scope | None = None,
 ) -> int:
     """Adds one instant of the program's persistable variables to the folder. Returns its number.
 
@@ -39,15 +40,15 @@ def save_checkpoint(
     If saving fails or the process dies, the folder loads as it did before. In a job, every rank
     calls this with the same folder, and rank 0's `extra` is kept.
     """
-    scope = global_scope()._scope
-    team = Team.of(scope)
+    source = scope_or_global(scope)
+    team = Team.of(source)
     with team.together("save_checkpoint"):
         place_of(exe)
         if keep is not None and operator.index(keep) < 1:
             raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
         extra = json.loads(json.dumps(_plain(extra)))
         folder = CheckpointFolder(folder_of(dirname))
-        return save(team, scope, folder, persistables(main_program), incremental, keep, extra)
+        return save(team, source, folder, persistables(main_program), incremental, keep, extra)
 
 
 def save(
@@ -66,7 +67,7 @@ def save(
     try:
         with ExitStack() as stack:
             if team.leads:
-                _create(folder.path)
+                _native.create_folder(folder.path)
                 stack.enter_context(folder.locked(to_write=True))
             number = team.from_leader(
                 f"save_checkpoint of {', '.join(variables)}",
@@ -111,13 +112,6 @@ def _variables_of(
     return variables
 
 
-def _create(folder: Path) -> None:
-    for path in [*reversed(folder.parents), folder]:
-        if not path.is_dir():
-            path.mkdir(exist_ok=True)
-            sync(path.parent)
-
-
 def _add(
     team: Team,
     scope: _native.Scope,
@@ -143,7 +137,7 @@ def _add(
                 writer.add_values(name, variable, _native.own_shard(height)[0] if height else 0)
         share = writer.finish()
         for file in share.files if not team.leads else ():  # Rank 0 may be on another host.
-            sync(draft / file["name"])
+            _native.sync(draft / file["name"])
         return share
 
     with closing(_native.ScopeHold(scope, _native.Purpose.SAVING, list(variables.values()))):

@@ -1,5 +1,6 @@
 """Writes one rank's files of a checkpoint, and the manifest that joins those of all."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass, field
@@ -89,6 +90,9 @@ class Writer:
 
         path = self._path / f"{self._prefix}{len(self._share.files):05}-{kind}.safetensors"
         save_file(arrays, path)
+        # That makes the file private. The folder's mode shows what the umask allows.
+        with contextlib.suppress(PermissionError):  # Some file systems have no modes to change.
+            path.chmod(self._path.stat().st_mode & 0o666)
         checksum = _native.checksum_of_file(path)
         self._share.files.append(
             {"name": path.name, "bytes": path.stat().st_size, "xxh3": checksum, **about}

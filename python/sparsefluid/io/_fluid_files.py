@@ -1,4 +1,4 @@
-"""Fluid's calls for variables and inference models. All use the global scope.
+"""Fluid's calls for variables and inference models. Without `scope`, they use the global one.
 
 In a job, every rank makes the call. Rank 0 saves, and each rank needs room for what it loads.
 """
@@ -8,12 +8,21 @@ from pathlib import Path
 
 from .. import _native
 from .._calls import suggests_keywords
-from .._executor import Executor, global_scope
+from .._executor import Executor
 from .._op_desc import names_of
 from .._program import Program, Variable
 from .._sharding import keep_own_rows, team_to_load
 from .._team import Team
-from ._arguments import PathLike, folder_of, persistables, place_of, program_or_default
+from ..core import Scope
+from ._arguments import (
+    PathLike,
+    folder_of,
+    persistables,
+    place_of,
+    program_or_default,
+    scope_or_global,
+)
+from ._folders import Snapshot, read_files
 from ._gathering import write_whole
 
 Predicate = Callable[[Variable], bool]
@@ -27,13 +36,15 @@ def save_vars(
     vars: Sequence[Variable | str] | None = None,
     predicate: Predicate | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """Saves `vars`, or else the persistable variables that pass `predicate`.
 
     Each gets a file named after it. With `filename`, all but the tables share that one.
     """
     place_of(executor)
-    _save(dirname, filename, _chosen(main_program, vars, predicate))
+    _save(scope, dirname, filename, _chosen(main_program, vars, predicate))
 
 
 @suggests_keywords
@@ -44,12 +55,15 @@ def load_vars(
     vars: Sequence[Variable | str] | None = None,
     predicate: Predicate | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """Loads what `save_vars` saved: all of it, or on an error none.
 
     Run the startup program first if a table has a policy or is stored in 16 bits.
     """
-    _load(executor, dirname, filename, main_program, _chosen(main_program, vars, predicate))
+    chosen = _chosen(main_program, vars, predicate)
+    _load(scope, executor, dirname, filename, main_program, chosen)
 
 
 @suggests_keywords
@@ -58,9 +72,11 @@ def save_params(
     dirname: PathLike,
     main_program: Program | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """As `save_vars`, for the parameters."""
-    save_vars(executor, dirname, main_program, None, _is_parameter, filename)
+    save_vars(executor, dirname, main_program, None, _is_parameter, filename, scope=scope)
 
 
 @suggests_keywords
@@ -69,9 +85,11 @@ def load_params(
     dirname: PathLike,
     main_program: Program | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """As `load_vars`, for the parameters. A table's optimizer state starts afresh."""
-    load_vars(executor, dirname, main_program, None, _is_parameter, filename)
+    load_vars(executor, dirname, main_program, None, _is_parameter, filename, scope=scope)
 
 
 @suggests_keywords
@@ -80,10 +98,12 @@ def save_persistables(
     dirname: PathLike,
     main_program: Program | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """Saves the parameters and the optimizer's state. Only a checkpoint has the policies' too."""
     place_of(executor)
-    _save(dirname, filename, _chosen(main_program), with_table_state=True)
+    _save(scope, dirname, filename, _chosen(main_program), with_table_state=True)
 
 
 @suggests_keywords
@@ -92,9 +112,12 @@ def load_persistables(
     dirname: PathLike,
     main_program: Program | None = None,
     filename: PathLike | None = None,
+    *,
+    scope: Scope | None = None,
 ) -> None:
     """As `load_vars`, for what `save_persistables` saved."""
-    _load(executor, dirname, filename, main_program, _chosen(main_program), with_table_state=True)
+    chosen = _chosen(main_program)
+    _load(scope, executor, dirname, filename, main_program, chosen, with_table_state=True)
 
 
 @suggests_keywords
@@ -108,6 +131,8 @@ def save_inference_model(
     params_filename: PathLike | None = None,
     export_for_deployment: bool = True,
     program_only: bool = False,
+    *,
+    scope: Scope | None = None,
 ) -> list[str]:
     """Saves the ops that lead from the feeds to the targets, set for test, and what they read.
 
@@ -122,30 +147,39 @@ def save_inference_model(
     ops = [] if program_only else program.for_test().ops()
     read = {*targets, *(name for op in ops for names in op.inputs.values() for name in names)}
     write_whole(
+        scope_or_global(scope),
         folder_of(dirname),
         [var for var in persistables(main_program) if var.name in read],
-        lambda scope: files.save(program, feeds, targets, None if program_only else scope),
+        lambda whole: files.save(program, feeds, targets, None if program_only else whole),
     )
     return targets
 
 
 @suggests_keywords
 def load_inference_model(
-    dirname: PathLike,
+    dirname: PathLike | Snapshot,
     executor: Executor,
     model_filename: PathLike | None = None,
     params_filename: PathLike | None = None,
     pserver_endpoints: None = None,
+    *,
+    scope: Scope | None = None,
 ) -> tuple[Program, list[str], list[Variable]]:
     """Loads a model's variables, and returns its program, feeds' names and targets.
 
-    One error names all the ops that sparsefluid lacks and all the files that are missing.
+    One error names all the ops that sparsefluid lacks and all the files that are missing. While
+    the folder is being replaced, this loads the old model or the new.
     """
     if pserver_endpoints:
         raise ValueError("parameter servers are not supported")
-    files = model_files(dirname, model_filename, params_filename)
-    with Team.of(global_scope()._scope).together("load_inference_model"):
-        model = files.load(global_scope()._scope, place_of(executor))
+    target = scope_or_global(scope)
+
+    def load(snapshot: Snapshot) -> _native.Model:
+        files = model_files(snapshot._native.folder(), model_filename, params_filename)
+        return files.load(snapshot._native, target, place_of(executor))
+
+    with Team.of(target).together("load_inference_model"):
+        model = load(dirname) if isinstance(dirname, Snapshot) else read_files(dirname, load)
     program = Program()
     program._native = model.program
     return program, model.feeds, [Variable(program, name) for name in model.fetches]
@@ -189,16 +223,19 @@ def _location(dirname: PathLike, filename: PathLike | None) -> tuple[Path, str]:
 
 
 def _save(
+    scope: Scope | None,
     dirname: PathLike,
     filename: PathLike | None,
     chosen: list[_native.VarDesc],
     with_table_state: bool = False,
 ) -> None:
     folder, combined = _location(dirname, filename)
-    write_whole(folder, chosen, _native.VarFiles(folder, combined, chosen, with_table_state).save)
+    files = _native.VarFiles(folder, combined, chosen, with_table_state)
+    write_whole(scope_or_global(scope), folder, chosen, files.save)
 
 
 def _load(
+    scope: Scope | None,
     executor: Executor,
     dirname: PathLike,
     filename: PathLike | None,
@@ -206,10 +243,10 @@ def _load(
     chosen: list[_native.VarDesc],
     with_table_state: bool = False,
 ) -> None:
-    scope = global_scope()._scope
+    target, names = scope_or_global(scope), {var.name for var in chosen}
     files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
-    with team_to_load(program_or_default(main_program), scope).together("loading Fluid's files"):
-        files.load(scope, place_of(executor))
-        for name, division in (scope.sharding or {}).items():
-            if any(var.name == name for var in chosen):
-                keep_own_rows(scope.persistent_var(name), division)
+    with team_to_load(program_or_default(main_program), target).together("loading Fluid's files"):
+        files.load(target, place_of(executor))
+        for name, division in (target.sharding or {}).items():
+            if name in names:
+                keep_own_rows(target.persistent_var(name), division)

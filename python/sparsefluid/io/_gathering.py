@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import _native
-from .._executor import global_scope
 from .._team import ALONE, Team
 from ._checkpoint_folder import CheckpointFolder
 from ._checkpoint_load import load
@@ -14,10 +13,12 @@ from ._checkpoint_save import save
 
 
 def write_whole(
-    folder: Path, declared: list[_native.VarDesc], write: Callable[[_native.Scope], None]
+    scope: _native.Scope,
+    folder: Path,
+    declared: list[_native.VarDesc],
+    write: Callable[[_native.Scope], None],
 ) -> None:
     """Calls `write` in one process, with a scope that has all of those variables."""
-    scope = global_scope()._scope
     team = Team.of(scope)
     with team.together("saving Fluid's files"), contextlib.ExitStack() as stack:
 

@@ -8,45 +8,46 @@ from .._calls import suggests_keywords
 from .._native import Error
 from ._arguments import PathLike, folder_of
 from ._checkpoint import MANIFEST, Checkpoint, Damaged, Json
-from ._checkpoint_folder import CheckpointFolder, number_of, verify
+from ._checkpoint_audit import Audit
+from ._checkpoint_folder import CheckpointFolder, number_of
 from ._fluid_files import model_files
+
+_FOLDERS_MANIFEST = "__manifest__"
 
 
 @suggests_keywords
 def inspect(path: PathLike) -> Json:
     """Describes a folder of checkpoints, one of them, or a saved model, and checks its files.
 
-    The result's "problems" lists what is wrong, and its "kind" is "checkpoints" or "model".
-    docs/saving.md has the other fields.
+    The result's "problems" lists what is wrong. Its "kind" is "checkpoints", "model", or "files"
+    for a folder that has checksums but no program that can be read. docs/saving.md has the rest.
     """
     path = folder_of(path).resolve()
-    path = path.parent if path.name == MANIFEST else path
+    path = path.parent if path.name in (MANIFEST, _FOLDERS_MANIFEST) else path
     if not path.exists():
         raise Error(f"{path} does not exist")
     if (number := number_of(path)) is not None:
-        return _checkpoints(CheckpointFolder(path.parent), [number])
+        return _checkpoints(CheckpointFolder(path.parent), number)
     if path.is_file():
-        return _model(path)
-    if numbers := CheckpointFolder(path).numbers():
-        return _checkpoints(CheckpointFolder(path), numbers)
-    programs = [*path.glob("__model__")] or sorted(path.glob("*.pdmodel"))
-    if len(programs) != 1:
-        raise Error(
-            f"{path} holds neither checkpoints nor one saved model; name the program's file itself"
-        )
-    return _model(programs[0])
+        return _one_version(path.parent, path.name)
+    if not CheckpointFolder(path).numbers():
+        return _one_version(path, None)
+    found = _checkpoints(CheckpointFolder(path))
+    if (path / _FOLDERS_MANIFEST).exists():  # Fluid's files were saved beside them.
+        found["problems"] += _one_version(path, None)["problems"]
+    return found
 
 
-def _checkpoints(folder: CheckpointFolder, numbers: list[int]) -> Json:
-    described, problems = [], []
+def _checkpoints(folder: CheckpointFolder, only: int | None = None) -> Json:
+    described, problems, audit = [], [], Audit(folder)
     with folder.locked(to_write=False):
-        for number in numbers:
+        for number in folder.numbers() if only is None else [only]:
             try:
-                described.append(_describe(Checkpoint.read(folder.path_of(number)), number))
-                chain = folder.chain(number)
-                verify(chain, chain[-1].variables)
-            except Damaged as damage:
-                problems.append(f"checkpoint {number}: {damage}")
+                described.append(_describe(folder.read(number), number))
+                if damage := audit.problem_of(number):
+                    problems.append(f"checkpoint {number}: {damage}")
+            except Damaged as unreadable:
+                problems.append(f"checkpoint {number}: {unreadable}")
     return {"kind": "checkpoints", "checkpoints": described, "problems": problems}
 
 
@@ -75,15 +76,63 @@ def _summary(saved: Json) -> Json:
     }
 
 
-def _model(path: Path) -> Json:
-    model = model_files(path.parent, path, None).read()
+def _one_version(folder: Path, program: str | None) -> Json:
+    """A file that was replaced meanwhile is no problem, so this then looks again."""
+    while True:
+        try:
+            snapshot = _native.Snapshot(folder)
+        except Error as error:
+            return {"kind": "files", "checksums": 0, "problems": [str(error)]}
+        try:
+            found = _saved_files(snapshot, program or _program_in(snapshot))
+            if not found["problems"] or snapshot.is_current():
+                return found
+        except Error:
+            if snapshot.is_current():
+                raise
+
+
+def _program_in(snapshot: _native.Snapshot) -> str | None:
+    folder, listed = snapshot.folder(), snapshot.listed()
+    if snapshot.has("__model__"):
+        return "__model__"
+    names = {path.name for path in folder.glob("*.pdmodel")}
+    names |= {str(name) for name in listed if name.suffix == ".pdmodel" and len(name.parts) == 1}
+    if len(names) != 1 and not listed:
+        raise Error(
+            f"{folder} holds neither checkpoints nor one saved model; "
+            "name the program's file itself"
+        )
+    return names.pop() if len(names) == 1 else None
+
+
+def _saved_files(snapshot: _native.Snapshot, program: str | None) -> Json:
+    folder, listed = snapshot.folder(), set(map(str, snapshot.listed()))
+    found: Json = {"kind": "files"}
+    problems, in_program = [], {}
+    try:
+        if program is not None:
+            model = model_files(folder, program, None).read(snapshot)
+            files = model_files(folder, program, _combined_file(folder / program, model))
+            found, in_program = _model(model), model.checksums
+            problems += files.problems(snapshot, model)
+    except Error as error:
+        if program not in listed:
+            raise
+        problems.append(str(error))
+    names = sorted(listed | in_program.keys())
+    for name in names:
+        try:
+            snapshot.verified(name, {name: in_program[name]} if name in in_program else {})
+        except Error as error:
+            problems.append(str(error))
+    if not any(name.startswith("checkpoints/") for name in listed):  # As in format version 1.
+        problems += _checkpoints(CheckpointFolder(folder / "checkpoints"))["problems"]
+    return found | {"checksums": len(names), "problems": list(dict.fromkeys(problems))}
+
+
+def _model(model: _native.Model) -> Json:
     program = model.program
-    variables = [var for var in program.vars() if var.persistable]
-    problems = model.problems(model_files(path.parent, path, _combined_file(path, model)))
-    for name, checksum in model.checksums.items():
-        file = _native.path_inside(path.parent, name)
-        if file.is_file() and _native.checksum_of_file(file) != checksum:
-            problems.append(f"{file} has changed since the model was saved: its checksum differs")
     return {
         "kind": "model",
         "feeds": model.feeds,
@@ -97,10 +146,9 @@ def _model(path: Path) -> Json:
                 if var.kind == _native.VarKind.LOD_TENSOR
                 else [-1, *var.shape[1:]],
             }
-            for var in variables
+            for var in program.vars()
+            if var.persistable
         },
-        "checksums": len(model.checksums),
-        "problems": problems,
     }
 
 

@@ -20,8 +20,8 @@ from ._columns import Roles
 from ._delimited import TextOptions
 from ._display import open_display, printable, say, show_metrics
 from ._errors import InputError, InputWarning
-from ._folder import Description
 from ._ranks import leads
+from ._saved import SavedModel, problems_beyond_checksums
 from ._serving import open_model
 from ._sources import describe_files, from_table, open_files
 from ._splits import After
@@ -71,7 +71,8 @@ def train(
     as_json: option.Json = False,
 ) -> None:
     """Train a model on FILES, and measure it on rows that are held out."""
-    if label is None and init_from is None:
+    target, split = option.only("--label", label), option.only("--valid-after", valid_after)
+    if target is None and init_from is None:
         raise InputError("name the column to predict with --label")
     if valid and valid_after:
         raise InputError("choose one of --valid and --valid-after")
@@ -84,17 +85,18 @@ def train(
         **{"optimizer": optimizer, "rate": rate, "l2": l2, "batch_size": batch_size, "seed": seed},
         **{"min_count": min_count, "max_keys": max_keys},
     }
-    trained_on = Description.read(init_from).recipe if init_from else None
-    text = TextOptions(sep, encoding, header, quotes, label, bags or (), trained_on)
-    after = After(valid_after) if valid_after else None
+    earlier = SavedModel.read(init_from, lambda saved: saved) if init_from else None
+    trained_on = earlier.description.recipe if earlier else None
+    text = TextOptions(sep, encoding, header, quotes, target, bags or (), trained_on)
+    after = After(split) if split else None
     job = _job.Job(
         open_files(files, text),
         Roles(
-            label,
+            target,
             ids or (),
             numeric or (),
             bags or (),
-            weight,
+            option.only("--weight", weight),
             ignore or (),
             after.column if after else None,
         ),
@@ -108,7 +110,7 @@ def train(
         out=out,
         resume=resume,
         overwrite=overwrite,
-        init_from=init_from,
+        init_from=earlier,
         log_dir=log_dir,
     )
     _train(job, as_json)
@@ -155,7 +157,7 @@ def evaluate(
     sources = open_files(files, TextOptions(sep, encoding, header, quotes, trained_on=model.recipe))
     say(describe_files("file", sources))
     with open_display() as display:
-        report = _evaluate.evaluate(model, scorer, sources, group, display)
+        report = _evaluate.evaluate(model, scorer, sources, option.only("--group", group), display)
     figures = {name: v for name, v in report.items() if not name.startswith(("rows", "unseen"))}
     lines = [
         f"{report['rows']:,} rows  {show_metrics(figures)}",
@@ -205,8 +207,7 @@ def export(
     as_json: option.Json = False,
 ) -> None:
     """Write each column's ids, weights and vectors to a Parquet file."""
-    model, scorer = open_model(folder, "cpu")
-    files = _export.export(model, scorer.table, folder, out, overwrite)
+    files = _export.export(folder, out, overwrite)
     _show(
         {"files": files}, [f"{file['rows']:>13,} ids in {file['file']}" for file in files], as_json
     )
@@ -219,6 +220,8 @@ def inspect(
 ) -> None:
     """Describe a checkpoint or a saved model, and verify its checksums."""
     found = fluid.io.inspect(path)
+    if found["kind"] == "model" and not found["problems"]:
+        found["problems"] = problems_beyond_checksums(path)
     _show(found, list(_report.describe(found)), as_json)
     if found["problems"]:
         raise typer.Exit(1)

@@ -52,21 +52,22 @@ def locate(recipe: Recipe, source: Source, wanted: Sequence[Column]) -> dict[str
     """Where each is, by namespace. Without names, the order must be the same."""
     if recipe.has_names and source.has_names:
         spaces = namespaces(source.names)
-    else:
-        unlabelled = [column for column in recipe.columns if column.role != "label"]
-        fitting = [
-            c
-            for c in (recipe.columns, unlabelled, recipe.with_role("id", "bag", "number"))
-            if len(c) == len(source.names)
-        ]
-        if not fitting:
-            raise InputError(
-                f"{source.title} has {len(source.names)} columns, not {len(recipe.columns)}"
-            )
-        spaces = [column.namespace for column in fitting[0]]
+    elif not (spaces := namespaces_in_order(recipe, len(source.names))):
+        raise InputError(
+            f"{source.title} has {len(source.names)} columns, not {len(recipe.columns)}"
+        )
     if missing := [column.name for column in wanted if column.namespace not in spaces]:
         raise InputError(f"{source.title} lacks {missing}; its columns are {source.names}")
     return {column.namespace: spaces.index(column.namespace) for column in wanted}
+
+
+def namespaces_in_order(recipe: Recipe, count: int) -> list[str]:
+    """Of so many columns without names: all, all but the label, or the features. Else empty."""
+    unlabelled = [column for column in recipe.columns if column.role != "label"]
+    for columns in (recipe.columns, unlabelled, recipe.with_role("id", "bag", "number")):
+        if len(columns) == count:
+            return [column.namespace for column in columns]
+    return []
 
 
 def find_column(names: list[str], wanted: str) -> int:
@@ -108,8 +109,12 @@ def _named(names: list[str], roles: Roles) -> dict[int, tuple[Role, str | None]]
 
     def give(positions: list[int], role: Role, separator: str | None = None) -> None:
         for at in positions:
-            if named.setdefault(at, (role, separator)) != (role, separator):
-                raise InputError(f"{names[at]!r} cannot be both {named[at][0]} and {role}")
+            earlier, its_separator = named.setdefault(at, (role, separator))
+            if earlier != role:
+                raise InputError(f"{names[at]!r} cannot be both {earlier} and {role}")
+            if its_separator != separator:
+                both = f"both {its_separator!r} and {separator!r}"
+                raise InputError(f"{names[at]!r} cannot be split at {both}")
 
     if roles.label is not None:
         give([find_column(names, roles.label)], "label")

@@ -31,8 +31,12 @@ class Dataset:
     def classes(self) -> list[float]:
         return sorted(self.train_classes | self.valid_classes)[:3]
 
-    def fingerprint(self) -> list[list[int]]:
-        return [[store.rows, store.checksum] for store in (self.train, self.valid)]
+    def fingerprint(self) -> dict[str, list[list[int]]]:
+        stores = self.train, self.valid
+        return {
+            "data": [[store.rows, store.checksum] for store in stores],
+            "data.crc32": [[store.rows, store.crc32] for store in stores],
+        }
 
     def some_labels(self) -> str:
         return ", ".join(f"{value:g}" for value in self.classes)

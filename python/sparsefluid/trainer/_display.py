@@ -4,11 +4,11 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from rich import progress
 from rich.console import Console
 
+from ._curves import Curves
 from ._metrics import Metrics
 
 _SECONDS_BETWEEN_LINES = 30
@@ -35,7 +35,7 @@ def _figure(value: float | None) -> str:
 
 
 class Display:
-    def __init__(self, bar: progress.Progress, curves: Any) -> None:
+    def __init__(self, bar: progress.Progress, curves: Curves | None) -> None:
         self._bar, self._task, self._curves = bar, bar.add_task("", note=""), curves
         self._has_heading = False
         self._losses: list[float] = []
@@ -79,7 +79,7 @@ class Display:
     def _plot(self, figures: Metrics, all_rows: int) -> None:
         for name, value in figures.items():
             if self._curves and value is not None:
-                self._curves.add_scalar(name, value, all_rows)
+                self._curves.add(name, value, all_rows)
 
 
 @contextlib.contextmanager
@@ -96,9 +96,5 @@ def open_display(log_dir: Path | None = None, with_bar: bool = True) -> Iterator
     with contextlib.ExitStack() as stack:
         if with_bar and _console.is_terminal:
             stack.enter_context(bar)
-        curves = None
-        if log_dir:
-            from tensorboardX import SummaryWriter
-
-            curves = stack.enter_context(SummaryWriter(str(log_dir.absolute()), flush_secs=10))
+        curves = stack.enter_context(contextlib.closing(Curves(log_dir))) if log_dir else None
         yield Display(bar, curves)

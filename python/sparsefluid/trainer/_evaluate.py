@@ -8,9 +8,9 @@ import numpy as np
 from sparsefluid import features
 
 from ._columns import find_column
+from ._description import Description
 from ._display import Display
 from ._errors import InputError
-from ._folder import Description
 from ._metrics import Tally, group_auc
 from ._recipe import namespaces
 from ._samples import EVERYTHING, FEATURES, keys_of, labels_of, read_samples, weights_of

@@ -1,7 +1,7 @@
 """Writes each column's rows to a Parquet file, beside their ids."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,17 +12,19 @@ import pyarrow.parquet as pq
 
 import sparsefluid as fluid
 
-from ._folder import IDS, Description
 from ._outputs import new_files
 from ._recipe import Column
+from ._saved import SavedModel
+from ._serving import scorer_of
 
 _LONGEST_NAME = 200
 
 
-def export(
-    model: Description, table: fluid.core.Table, folder: Path, out: Path, overwrite: bool
-) -> list[dict[str, object]]:
+def export(folder: Path, out: Path, overwrite: bool) -> list[dict[str, object]]:
     """Returns each file's column, path and number of rows."""
+    model, table, all_ids = SavedModel.read(
+        folder, lambda saved: (saved.description, scorer_of(saved, "cpu").table, saved.ids())
+    )
     width = table.lookup([]).shape[1] - 1
     fields = {"id": pa.string(), "weight": pa.float32()}
     schema = pa.schema(fields | ({"vector": pa.list_(pa.float32(), width)} if width else {}))
@@ -31,7 +33,7 @@ def export(
         for column in model.recipe.with_role("id", "bag", "number"):
             path, count = _unused_path(staging, column.name), 0
             with pq.ParquetWriter(path, schema) as writer:
-                for ids in _buckets(column) if column.role == "number" else _ids(column, folder):
+                for ids in _buckets(column) if column.role == "number" else _ids(column, all_ids):
                     ids = ids.filter(table.contains(ids["key"].to_numpy()))
                     rows = table.lookup(ids["key"].to_numpy())
                     arrays = [ids["id"].cast(pa.string()), rows[:, 0]]
@@ -49,9 +51,11 @@ def _unused_path(folder: Path, name: str) -> Path:
     return next(path for stem in stems if not (path := folder / f"{stem}.parquet").exists())
 
 
-def _ids(column: Column, folder: Path) -> Iterator[pa.RecordBatch]:
+def _ids(
+    column: Column, all_ids: Callable[[], Iterator[pa.RecordBatch]]
+) -> Iterator[pa.RecordBatch]:
     is_its_own = pc.field("namespace") == column.namespace
-    for batch in pq.ParquetFile(folder / IDS).iter_batches(1 << 18):
+    for batch in all_ids():
         if len(own := batch.filter(is_its_own)) > 0:
             yield own
 

@@ -1,74 +1,37 @@
-"""A model's folder, which docs/formats.md defines, and the unfinished run within it."""
+"""The folder that a run writes: its unfinished checkpoints, and at the end its model."""
 
 import contextlib
+import errno
 import fcntl
-import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+from safetensors import safe_open
 
 import sparsefluid as fluid
 
 from ._errors import InputError
-from ._networks import VARIABLES, Settings
-from ._recipe import Column, Recipe, Target
+from ._networks import VARIABLES
+from ._progress import RunState
+from ._saved import CHECKPOINTS, IDS, RECIPE, UNFINISHED, checkpoints_in
+from ._typed_json import from_json
 
-RECIPE, IDS, CHECKPOINTS = "recipe.json", "ids.parquet", "checkpoints"
-_UNFINISHED = "unfinished-training"
-_WHOLE = "checkpoint-*[0-9]"
-_FORMAT, _VERSION = "sparsefluid recipe", 1
-
-
-@dataclass(frozen=True)
-class Description:
-    """What recipe.json holds."""
-
-    recipe: Recipe
-    target: Target
-    settings: Settings
-
-    @staticmethod
-    def read(folder: Path) -> "Description":
-        path = folder / RECIPE
-        if not path.is_file():
-            hint = "; finish it with train --resume" if (folder / _UNFINISHED).is_dir() else ""
-            raise InputError(f"{folder} holds no model from `sparsefluid train`{hint}")
-        try:
-            saved = json.loads(path.read_bytes())
-            if saved["version"] > _VERSION:
-                raise InputError(f"{path} needs a newer sparsefluid")
-            columns = [Column(**column) for column in saved["columns"]]
-            recipe = Recipe(columns, saved["has_names"], saved["sep"])
-            if saved["features"] != [column.namespace for column in recipe.features]:
-                raise ValueError("its features are not those of its columns")
-            return Description(recipe, Target(**saved["target"]), Settings(**saved["settings"]))
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from None
-
-    def write(self, folder: Path) -> None:
-        saved = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "features": [column.namespace for column in self.recipe.features],
-            **asdict(self.recipe),
-            "target": asdict(self.target),
-            "settings": asdict(self.settings),
-        }
-        (folder / RECIPE).write_text(json.dumps(saved, indent=1) + "\n")
+_MODEL_FILES = [RECIPE, "__model__", IDS, CHECKPOINTS, *VARIABLES]
+_LOCK = ".training-lock"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # From a file system that has none.
 
 
 class Workspace:
     """Where a run keeps its checkpoints. A model that is already there stays until it ends."""
 
     def __init__(self, folder: Path, is_lasting: bool) -> None:
-        self._folder, self._work, self.is_lasting = folder, folder / _UNFINISHED, is_lasting
+        self._folder, self._work, self.is_lasting = folder, folder / UNFINISHED, is_lasting
         self.best, self.latest = self._work / "best", self._work / "latest"
-        self.staging = self._work / "model"
+        self.published = folder / CHECKPOINTS
 
     @contextlib.contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
@@ -76,85 +39,112 @@ class Workspace:
         if self._folder.exists() and not self._folder.is_dir():
             raise InputError(f"{self._folder} exists, and is not a folder")
         self._folder.mkdir(parents=True, exist_ok=True)
-        with _opened(self._folder) as descriptor:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is using {self._folder}") from None
+        with _locked(self._folder / _LOCK):
+            with fluid.io.replace_files(self._folder):
+                pass  # Finishes the moves of a run that died while it published.
             self._require_free(resume, overwrite)
             try:
                 yield
             finally:
-                if self._work.is_dir() and not any(self._work.glob(f"*/{_WHOLE}")):
-                    shutil.rmtree(self._work)
+                if not (checkpoints_in(self.best) or checkpoints_in(self.latest)):
+                    self.discard_run()
 
     def _require_free(self, resume: bool, overwrite: bool) -> None:
-        can_resume = self._work.is_dir() or any((self._folder / CHECKPOINTS).glob(_WHOLE))
-        if any(self._folder.iterdir()) and not overwrite and not (resume and can_resume):
+        can_resume = self.has_begun() or checkpoints_in(self.published)
+        is_empty = all(path.name == _LOCK for path in self._folder.iterdir())
+        if not is_empty and not overwrite and not (resume and can_resume):
             ways = "--resume, --overwrite" if can_resume else "--overwrite"
             raise InputError(f"{self._folder} exists; pass {ways} or another --out")
-        is_ours = self._work.is_dir() or (self._folder / RECIPE).exists()
-        if not is_ours and (others := self._model_files()):
+        is_ours = self.has_begun() or (self._folder / RECIPE).exists()
+        others = [path for name in _MODEL_FILES for path in self._folder.glob(name)]
+        if others and not is_ours:
             raise InputError(f"{others[0]} is not from `sparsefluid train`; choose another --out")
 
-    def _model_files(self) -> list[Path]:
-        """The recipe comes first."""
-        names = [RECIPE, "__model__", IDS, CHECKPOINTS, *VARIABLES]
-        return [path for name in names for path in self._folder.glob(name)]
+    def has_begun(self) -> bool:
+        """Whether there is an unfinished run, though it may have no checkpoint yet."""
+        return self._work.is_dir()
 
     def start_afresh(self) -> None:
-        if self._work.exists():
-            shutil.rmtree(self._work)
+        self.discard_run()
         self._work.mkdir(parents=True)
 
-    def resume(self, may_reopen: bool) -> tuple[Path, dict[str, Any]] | None:
-        """The checkpoint that has come furthest, and its state. It may be a finished run's."""
-        folders = [self.best, self.latest]
-        if may_reopen and not self._work.is_dir():
-            folders = [self._folder / CHECKPOINTS]
-        states = {}
-        for folder in folders:
-            if any(folder.glob(_WHOLE)):
-                found = fluid.io.inspect(folder)
-                if found["problems"]:
-                    raise InputError(f"cannot resume: {found['problems'][0]}")
-                states[folder] = found["checkpoints"][-1]["extra"]
+    def discard_run(self) -> None:
+        if self._work.exists():
+            # By way of a rename, so that a kill leaves no half of a checkpoint to resume from.
+            for folder in filter(Path.exists, (self.latest, self.best)):
+                folder.replace(tempfile.mkdtemp(prefix="discarded-", dir=self._work))
+            shutil.rmtree(self._work)
 
-        def position(folder: Path) -> tuple[int, int]:
-            return states[folder]["progress"]["epoch"], states[folder]["progress"]["steps"]
+    def furthest(self) -> tuple[Path, RunState] | None:
+        """The unfinished run's checkpoints that have come furthest, and their state."""
+        found = [(f, state) for f in (self.best, self.latest) if (state := state_in(f))]
+        return max(found, key=lambda x: (x[1].progress.epoch, x[1].progress.steps), default=None)
 
-        return (furthest := max(states, key=position), states[furthest]) if states else None
+    def reopen(self) -> None:
+        """Makes the finished run an unfinished one again."""
+        self.start_afresh()
+        with fluid.io.replace_files(self.best, manifest=False) as draft:
+            _link_newest(self.published, draft)
 
-    def reopen(self, checkpoints: Path) -> None:
-        if checkpoints.parent != self._work:
-            shutil.copytree(checkpoints, self._work / "copy")
-            (self._work / "copy").rename(self.best)
+    def is_best_finite(self) -> bool:
+        """Whether all its weights and optimizer state are. It reads one file at a time."""
+        for path in self.best.glob("checkpoint-*[0-9]/*.safetensors"):
+            with safe_open(path, "numpy") as file:
+                if not all(np.isfinite(file.get_tensor(name)).all() for name in file.offset_keys()):
+                    return False
+        return True
 
-    def publish(self) -> None:
-        """Moves what is staged into place. The recipe comes last, and marks the model as whole."""
-        for name in (RECIPE, IDS):
-            _sync(self.staging / name)
-        for old in self._model_files():
-            shutil.rmtree(old) if old.is_dir() else old.unlink()
-        for new in sorted(self.staging.iterdir(), key=lambda path: path.name == RECIPE):
-            new.replace(self._folder / new.name)
-        if self.latest.exists():
-            shutil.rmtree(self.latest)
-        self.best.rename(self._folder / CHECKPOINTS)
-        _sync(self._folder)
-        shutil.rmtree(self._work)
+    @contextlib.contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """Gives a folder for the model's files. The old model and the run go as they appear."""
+        with fluid.io.replace_files(self._folder, remove=[*_MODEL_FILES, UNFINISHED]) as draft:
+            yield draft
+            # With the higher number, it is the newest from the instant that it is beside the old.
+            above = max(checkpoints_in(self.published), default=0)
+            _link_newest(self.best, draft / CHECKPOINTS, above)
 
 
-def _sync(path: Path) -> None:
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)
+def state_in(folder: Path) -> RunState | None:
+    """That of the newest checkpoint, if there is one."""
+    if not checkpoints_in(folder):
+        return None
+    found = fluid.io.inspect(folder)
+    if found["problems"]:
+        raise InputError(f"cannot resume: {found['problems'][0]}")
+    try:
+        return from_json(RunState, found["checkpoints"][-1]["extra"], "extra")
+    except ValueError as error:
+        raise InputError(f"cannot resume: {folder} is not from a run: {error}") from None
+
+
+def _link_newest(source: Path, target: Path, above: int = 0) -> None:
+    """The source stays, since the target may never be committed."""
+    number, path = max(checkpoints_in(source).items())
+    (copy := target / f"checkpoint-{max(number, above + 1):06}").mkdir(parents=True)
+    for file in path.iterdir():
+        try:
+            os.link(file, copy / file.name)
+        except OSError:  # Not every file system has hard links.
+            shutil.copyfile(file, copy / file.name)
+    (target / ".lock").touch()
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    """A folder too."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def _locked(path: Path) -> Iterator[None]:
+    """On a file, since on NFS a folder's lock holds only within one host."""
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The holder removes the file at its end, and its lock then excludes no one.
+            is_held = os.path.samestat(os.fstat(file.fileno()), path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            is_held = False
+        except OSError as error:
+            if not (is_held := error.errno in _NO_LOCKS):
+                raise
+        if not is_held:
+            raise InputError(f"another run is using {path.parent}")
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)

@@ -10,22 +10,27 @@ from typing import Any
 
 import numpy as np
 
+import sparsefluid as fluid
 from sparsefluid import distributed
 
-from . import _folder, _signals
+from . import _signals
 from ._columns import Roles, locate, make_recipe, require_same_roles
 from ._dataset import Dataset, choose_edges, read_dataset
+from ._description import Description
 from ._display import Display, open_display, say
 from ._errors import InputError, warn
-from ._folder import Description, Workspace
-from ._learner import Learner, Problem
-from ._loop import MOST_EPOCHS, Progress, Training
-from ._networks import Settings
+from ._folder import Workspace
+from ._learner import Diverged, Learner, Problem
+from ._loop import MOST_EPOCHS, Training
+from ._networks import TABLE, Settings
+from ._progress import Progress
 from ._ranks import from_leader, leads
 from ._recipe import Recipe, Target
+from ._resuming import resume_point
 from ._samples import EVERYTHING, labels_of
+from ._saved import IDS, RECIPE, SavedModel
 from ._search import MOST_TRIALS, search
-from ._serving import open_model, place_named
+from ._serving import place_named
 from ._settings import complete_settings, describe_settings
 from ._sources import Source, describe_files
 from ._splits import After, SeededTenth, no_rows
@@ -48,22 +53,23 @@ class Job:
     out: Path | None = None
     resume: bool = False
     overwrite: bool = False
-    init_from: Path | None = None
+    init_from: SavedModel | None = None
     log_dir: Path | None = None
 
 
 def run(job: Job) -> dict[str, Any]:
     """Returns what --json prints."""
     place = place_named(job.device)
-    earlier = Description.read(job.init_from) if job.init_from else None
+    earlier = job.init_from.description if job.init_from else None
     recipe = earlier.recipe if earlier else make_recipe(job.sources[0], job.roles)
     require_same_roles(recipe, job.roles)
     for source in (*job.valid, *job.test):
         locate(recipe, source, recipe.with_role(*EVERYTHING))
 
     with _workspace(job) as workspace, open_display(job.log_dir if leads() else None) as display:
-        earlier_ids = job.init_from and job.init_from / _folder.IDS
-        vocabulary = Vocabulary(earlier_ids) if job.out and leads() else None
+        vocabulary = None
+        if job.out and leads():
+            vocabulary = Vocabulary(job.init_from.ids()() if job.init_from else ())
         data, rows = _read(job, recipe, vocabulary, display)
         _require_same_rows(data)
         target = _target(job, earlier, data)
@@ -84,12 +90,10 @@ def run(job: Job) -> dict[str, Any]:
         say(describe_settings(learner.settings))
         with _signals.held_back() as interruption:
             training.run(interruption)
+            _require_finite(learner, data, workspace)
             if job.out:
-                learner.save_for_serving(workspace.staging)
-            if vocabulary:
-                _publish(
-                    learner, Description(recipe, target, learner.settings), vocabulary, workspace
-                )
+                description = Description(recipe, target, learner.settings)
+                _publish(learner, description, vocabulary, workspace)
         if (keys := learner.key_count()) == 0:
             warn("no id has a row, so every score will be the same")
         return {
@@ -192,24 +196,20 @@ def _prepare(
     display: Display,
 ) -> Training:
     identity = {
-        "data": data.fingerprint(),
+        **data.fingerprint(),
+        "init-from": from_leader(lambda: _origin(job)),
         "columns": [asdict(column) for column in problem.recipe.features],
         "task": asdict(problem.target),
         **asdict(settings),
     }
-    if resumed := job.resume and from_leader(lambda: workspace.resume(not job.overwrite)):
+    if job.resume and (
+        resumed := from_leader(lambda: resume_point(workspace, identity, job.epochs, job.overwrite))
+    ):
         checkpoints, state = resumed
-        if differing := [name for name in identity if identity[name] != state["job"].get(name)]:
-            raise InputError(
-                f"cannot resume: the run in {job.out} differs in {', '.join(differing)}"
-            )
-        learner, progress = Learner(problem, Settings(**state["settings"])), state["progress"]
+        learner = Learner(problem, state.settings)
         learner.load(checkpoints)
-        from_leader(lambda: workspace.reopen(checkpoints))
-        say(f"resuming after {progress['all_rows']:,} samples")
-        return Training(
-            learner, data, job.epochs, workspace, display, identity, Progress(**progress)
-        )
+        say(f"resuming after {state.progress.all_rows:,} samples")
+        return Training(learner, data, job.epochs, workspace, display, identity, state.progress)
 
     from_leader(workspace.start_afresh)
     free = {"rate", "l2"} - job.settings.keys()
@@ -223,17 +223,44 @@ def _prepare(
         settings = search(problem, data, settings, free, job.epochs or MOST_EPOCHS, show)
     learner = Learner(problem, settings)
     if job.init_from:
-        learner.load(job.init_from / _folder.CHECKPOINTS)
+        learner.load(*from_leader(job.init_from.checkpoint))
     return Training(learner, data, job.epochs, workspace, display, identity, Progress())
 
 
+def _origin(job: Job) -> str | None:
+    """What tells the model in --init-from from others, both before this run ends and after."""
+    if job.init_from is None or job.out is None:
+        return None
+    return "--out" if job.out.samefile(job.init_from.folder) else job.init_from.checkpoint_id()
+
+
+def _require_finite(learner: Learner, data: Dataset, workspace: Workspace) -> None:
+    """No loss has shown what the last step did, and finite gradients can overflow a weight."""
+    try:
+        if workspace.is_lasting and not from_leader(workspace.is_best_finite):
+            raise Diverged("the weights diverged to NaN or infinity; try a lower --rate")
+        if data.valid.rows == 0:
+            learner.measure(data.train.blocks(share=0))  # One block.
+    except Diverged:
+        from_leader(workspace.discard_run)  # Resuming it would end the same way.
+        raise
+
+
 def _publish(
-    learner: Learner, description: Description, vocabulary: Vocabulary, workspace: Workspace
+    learner: Learner, description: Description, vocabulary: Vocabulary | None, workspace: Workspace
 ) -> None:
-    description.write(workspace.staging)
-    # Only the model that has been staged has the keys of all ranks.
-    table = (learner if distributed.size() == 1 else open_model(workspace.staging, "cpu")[1]).table
-    keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in table.chunks())])
-    keys.sort()
-    vocabulary.save(workspace.staging / _folder.IDS, keys)
-    workspace.publish()
+    """Only the leader has a vocabulary."""
+    with contextlib.ExitStack() as stack:
+        draft = from_leader(lambda: stack.enter_context(workspace.publishing()))
+        learner.save_for_serving(draft)
+        if vocabulary is None:
+            return
+        description.write(draft / RECIPE)
+        table = learner.table
+        if distributed.size() > 1:  # Only the saved model has the keys of all ranks.
+            scope = fluid.Scope()
+            fluid.io.load_inference_model(draft, fluid.Executor(fluid.CPUPlace()), scope=scope)
+            table = scope.var(TABLE).get_selected_rows()
+        keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in table.chunks())])
+        keys.sort()
+        vocabulary.save(draft / IDS, keys)

@@ -60,15 +60,22 @@ class Learner:
     def steps(self, samples: Store, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
         """Trains on each batch of an epoch, and yields its rows and their mean loss."""
         settings, network = self.settings, self._network
-        rates = {name: np.full(1, getattr(settings, name), np.float32) for name in ("rate", "l2")}
+        with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
+            rates = {name: np.float32([getattr(settings, name)]) for name in ("rate", "l2")}
+        diverged = f"the loss diverged in epoch {epoch}; try a lower --rate"
         depth = _KEYS_AHEAD * samples.rows // (samples.values * settings.batch_size)
         for rows, feed in ahead(self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)):
-            [loss] = self._executor.run(
-                network.train, feed | rates, [network.loss], scope=self._scope
-            )
+            try:
+                [loss] = self._executor.run(
+                    network.train, feed | rates, [network.loss], scope=self._scope
+                )
+            except fluid.Error as error:
+                if "is not finite" not in str(error):
+                    raise
+                raise Diverged(diverged) from error
             mean = loss.item() * settings.batch_size / rows
             if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed) / rows):
-                raise Diverged(f"the loss diverged in epoch {epoch}; try a lower --rate")
+                raise Diverged(diverged)
             yield rows, mean * self._problem.target.deviation**2
 
     def measure(self, blocks: Iterable[pa.Table]) -> Tally:
@@ -76,30 +83,28 @@ class Learner:
         tally = Tally(target.classes is not None)
         for block in ahead(blocks):
             scores = self._scorer.shared_scores(block)
+            if not np.isfinite(scores).all():
+                raise Diverged("the scores diverged; try a lower --rate")
             tally.add(scores, labels_of(block, recipe, target), weights_of(block, recipe))
         if not math.isfinite(tally.loss):
             raise Diverged("the loss diverged; try a lower --rate")
         return tally
 
     def save(self, folder: Path, extra: Any) -> None:
-        with fluid.scope_guard(self._scope):
-            fluid.io.save_checkpoint(
-                self._executor, folder, self._network.train, keep=1, extra=extra
-            )
+        fluid.io.save_checkpoint(
+            self._executor, folder, self._network.train, keep=1, extra=extra, scope=self._scope
+        )
 
-    def load(self, folder: Path) -> None:
-        with fluid.scope_guard(self._scope):
-            fluid.io.load_checkpoint(self._executor, folder, self._network.train)
+    def load(self, folder: Path, number: int | None = None) -> None:
+        fluid.io.load_checkpoint(
+            self._executor, folder, self._network.train, number=number, scope=self._scope
+        )
 
     def save_for_serving(self, folder: Path) -> None:
-        with fluid.scope_guard(self._scope):
-            fluid.io.save_inference_model(
-                folder,
-                feed_names(self._problem.recipe),
-                [self._network.score],
-                self._executor,
-                self._network.test,
-            )
+        feeds, network = feed_names(self._problem.recipe), self._network
+        fluid.io.save_inference_model(
+            folder, feeds, [network.score], self._executor, network.test, scope=self._scope
+        )
 
     def _squares(self, feed: dict[str, Any]) -> float:
         """What outlying labels and weights alone can add to a batch's loss."""

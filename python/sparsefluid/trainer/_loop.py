@@ -11,7 +11,7 @@ from ._dataset import Dataset
 from ._display import Display
 from ._folder import Workspace
 from ._learner import Learner
-from ._metrics import Metrics
+from ._progress import Progress, RunState
 from ._signals import Stopped
 
 MOST_EPOCHS = 50
@@ -19,20 +19,6 @@ _EPOCHS_WITHOUT_VALIDATION = 10
 _PATIENCE = 3  # Epochs that may pass without a gain.
 _LEAST_GAIN = 1e-4  # The share of the held-out loss that counts as one.
 _SECONDS_BETWEEN_SAVES = 300
-
-
-@dataclass
-class Progress:
-    epoch: int = 1  # The one under way.
-    steps: int = 0  # This and the next two are within it.
-    rows: int = 0
-    loss_sum: float = 0.0
-    all_rows: int = 0
-    seconds: float = 0.0
-    best_epoch: int = 0
-    best_loss: float | None = None
-    best_metrics: Metrics | None = None
-    gained_in: int = 0  # The last epoch with a gain.
 
 
 @dataclass
@@ -103,11 +89,7 @@ class Training:
             self._save(is_best=False)
 
     def _save(self, is_best: bool) -> None:
-        state = {
-            "job": self.job,
-            "settings": asdict(self.learner.settings),
-            "progress": asdict(self.progress),
-        }
+        state = asdict(RunState(self.job, self.learner.settings, self.progress, self.epochs))
         self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)
 
 

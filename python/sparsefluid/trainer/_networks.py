@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import sparsefluid as fluid
 from sparsefluid import distributed, layers, optimizer
@@ -29,10 +29,10 @@ _CROSS_LAYERS, _CROSS_RANK = 2, 32
 
 @dataclass(frozen=True)
 class Settings:
-    model: str
+    model: Literal["lr", "fm", "deepfm", "dcn"]
     width: int
     hidden: list[int]
-    optimizer: str
+    optimizer: Literal["adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"]
     rate: float
     l2: float  # The factor on the squares of each sample's rows.
     initial_squares: float  # Where Adagrad's sums of squared gradients start.

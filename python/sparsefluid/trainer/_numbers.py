@@ -10,7 +10,7 @@ from sparsefluid import features
 from ._errors import InputError
 from ._recipe import Column
 from ._sources import Chunk
-from ._text import as_text, has_any
+from ._text import as_text, has_any, is_text
 
 Numbers = npt.NDArray[np.float64]
 
@@ -55,7 +55,7 @@ class NumberReader:
             ):
                 self._not_zero_or_one = about(is_other)
 
-        for mark in ",." if text is cells else "":
+        for mark in ",." if is_text(cells.type) else "":
             if has_any(text, mark.encode()):
                 in_doubt = pc.match_substring_regex(text, _MAY_BE_THOUSANDS % f"[{mark}]")
                 if mark not in self._doubts and pc.any(in_doubt).as_py():

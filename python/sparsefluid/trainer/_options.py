@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ._errors import InputError
 from ._loop import MOST_EPOCHS
 
 _MOST_WIDTH, _MOST_HIDDEN, _MOST_LAYERS, _MOST_BATCH = 1024, 8192, 16, 1 << 20
@@ -27,6 +28,14 @@ def _finite(value: float | None) -> float | None:
     return value
 
 
+def only(name: str, values: list[str] | None) -> str | None:
+    """For an option that names one column. Were the last to win, the others would be features."""
+    first, *others = list(dict.fromkeys(values or ())) or [None]
+    if others:
+        raise InputError(f"{name} takes one column, but was given {first!r} and {others[0]!r}")
+    return first
+
+
 def sizes(text: str) -> list[int]:
     parts = [int(part) if part.strip().isdecimal() else 0 for part in text.split(",")]
     if len(parts) > _MOST_LAYERS or not all(0 < size <= _MOST_HIDDEN for size in parts):
@@ -40,18 +49,20 @@ Files = Annotated[
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a training run.")]
 
-Label = Annotated[str | None, _column("The column to predict, by name or number from 0.")]
+Label = Annotated[list[str] | None, _column("The column to predict, by name or number from 0.")]
 Ids = Annotated[list[str] | None, _column("Columns of ids, as A,B or 1-13. By default, the rest.")]
 Numeric = Annotated[list[str] | None, _column("Columns of numbers.")]
 Bags = Annotated[
     list[str] | None, _column("A column with several ids in a cell.", metavar="COLUMN:SEPARATOR")
 ]
-Weight = Annotated[str | None, _column("The column that says how much each row counts.")]
+Weight = Annotated[list[str] | None, _column("The column that says how much each row counts.")]
 Ignore = Annotated[list[str] | None, _column("Columns to leave out.")]
 Task = Annotated[
     Literal["classification", "regression"] | None, _column("By default, found from the labels.")
 ]
-Group = Annotated[str | None, _column("Also give the mean AUC within each value of this column.")]
+Group = Annotated[
+    list[str] | None, _column("Also give the mean AUC within each value of this column.")
+]
 Keep = Annotated[list[str] | None, _column("Columns to copy beside the score, as A,B or 1-13.")]
 
 Sep = Annotated[str | None, _file("The separator, if it is not found.")]
@@ -60,7 +71,8 @@ Header = Annotated[bool | None, _file("Whether the first row holds names.", "--h
 Quotes = Annotated[bool, _file("Whether double quotes enclose fields.", "--quotes/--no-quotes")]
 Valid = Annotated[list[Path] | None, _file("Rows to validate on, in place of a tenth held out.")]
 ValidAfter = Annotated[
-    str | None, _file("Validate on the rows after this number or time.", metavar="COLUMN=VALUE")
+    list[str] | None,
+    _file("Validate on the rows after this number or time.", metavar="COLUMN=VALUE"),
 ]
 Test = Annotated[list[Path] | None, _file("Rows on which only the finished model is measured.")]
 

@@ -11,8 +11,8 @@ _FACTS = ("steps", "min_count", "ttl_steps", "max_keys")
 
 def describe(found: dict[str, Any]) -> Iterator[str]:
     """Yields lines."""
-    if found["kind"] == "model":
-        yield from _model(found)
+    if found["kind"] != "checkpoints":
+        yield from _model(found) if found["kind"] == "model" else ["saved files"]
         checked = f"{found['checksums']} checksums" if found["checksums"] else None
     else:
         yield from _checkpoints(found["checkpoints"])

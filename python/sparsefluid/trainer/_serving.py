@@ -3,7 +3,6 @@
 import copy
 import os
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,20 +11,21 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
+from ._description import Description
 from ._errors import InputError
 from ._feeds import Feeds
-from ._folder import Description
 from ._networks import TABLE
 from ._numbers import Numbers
 from ._ranks import own_parts
-from ._recipe import Recipe, folded
+from ._recipe import Recipe
+from ._requests import as_arrow
 from ._samples import FEATURES, Integers, read_samples
+from ._saved import SavedModel
 from ._sources import from_table
 
 Place: TypeAlias = fluid.CPUPlace | fluid.CUDAPlace
 
 _CELLS_IN_A_RUN = 1 << 16
-_loading = threading.Lock()  # The global scope is one for all threads.
 
 
 def place_named(device: str) -> Place:
@@ -82,10 +82,15 @@ def _runs(samples: pa.Table) -> list[Integers]:
 
 
 def open_model(folder: Path, device: str) -> tuple[Description, Scorer]:
-    description, place, scope = Description.read(folder), place_named(device), fluid.Scope()
-    with _loading, fluid.scope_guard(scope):
-        program, _, [score] = fluid.io.load_inference_model(folder, fluid.Executor(place))
-    return description, Scorer(description.recipe, program, score, scope, place)
+    return SavedModel.read(folder, lambda saved: (saved.description, scorer_of(saved, device)))
+
+
+def scorer_of(saved: SavedModel, device: str) -> Scorer:
+    place, scope = place_named(device), fluid.Scope()
+    program, _, [score] = fluid.io.load_inference_model(
+        saved.snapshot, fluid.Executor(place), scope=scope
+    )
+    return Scorer(saved.description.recipe, program, score, scope, place)
 
 
 class Model:
@@ -97,46 +102,20 @@ class Model:
     def predict(self, table: Any) -> Numbers:
         """A score for each row: the chance of the positive class, or else the predicted number.
 
-        `table` is an Arrow table, a pandas DataFrame, a dict of lists or a list of dicts. Its
-        columns are found as those of a file are, and only the features are read.
+        `table` is an Arrow table, a pandas or Polars DataFrame, a dict of lists or a list of dicts.
+        Its columns are found as those of a file are, and only the features are read.
         """
+        if isinstance(table, list) and not table:
+            return np.empty(0)
         # Reading notes what it learns of a column, which must not outlast one request.
         recipe = copy.copy(self._recipe)
         recipe.columns = list(map(copy.copy, recipe.columns))
-        source = from_table(self._as_arrow(table), "the table")
+        source = from_table(as_arrow(table, recipe), "the table")
         chunks = read_samples(recipe, [source], FEATURES, may_be_empty=True)
         parts = [self._scorer.scores(samples) for *_, samples in chunks]
         return np.concatenate([np.empty(0), *parts])
-
-    def _as_arrow(self, table: Any) -> pa.Table:
-        if isinstance(table, list):
-            names = dict.fromkeys(name for row in table for name in row)
-            table = {name: [row.get(name) for row in table] for name in names}
-        if not hasattr(table, "items"):
-            return pa.table(table)
-        if any(getattr(getattr(table, "index", None), "names", ())):
-            table = table.reset_index(allow_duplicates=True)
-        used = {folded(column.name) for column in self._recipe.features}
-        columns = [
-            (str(name), _array(name, values))
-            for name, values in table.items()
-            if not self._recipe.has_names or folded(str(name)) in used
-        ]
-        if len({len(values) for _, values in columns}) > 1:
-            raise InputError("the table's columns differ in length")
-        return pa.table([values for _, values in columns], [name for name, _ in columns])
 
 
 def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
     """Loads what `sparsefluid train --out FOLDER` saved. The device may also be "cuda"."""
     return Model(*open_model(Path(folder), device))
-
-
-def _array(name: object, values: Any) -> pa.Array:
-    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
-        raise InputError(f"the column {name!r} must be a list, not of type {type(values).__name__}")
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # No one Arrow type holds a mix of text and numbers, or all integers.
-        return pa.array([None if v is None or v != v else str(v) for v in values], pa.string())

@@ -4,8 +4,10 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from ._dataset import Dataset
-from ._errors import InputError
+from ._errors import InputError, warn
 from ._networks import Settings
 from ._recipe import Target
 
@@ -19,6 +21,13 @@ def complete_settings(
     chosen: dict[str, Any], earlier: Settings | None, data: Dataset, target: Target
 ) -> Settings:
     """From an `earlier` model if there is one. The rate and penalty are where a search starts."""
+    for name in ("rate", "l2"):
+        if chosen.get(name, 0) > float(np.finfo(np.float32).max):
+            raise InputError(f"--{name} {chosen[name]:g} is not finite as a float32; lower it")
+    model = chosen.get("model", earlier.model if earlier else "fm")
+    for name, unused_by in {"width": ("lr",), "hidden": ("lr", "fm")}.items():
+        if name in chosen and model in unused_by:
+            warn(f"--{name} has no effect on the model {model}; choose another with --model")
     if earlier:
         for name, value in asdict(earlier).items():
             if name in _FIXED_BY_A_MODEL and chosen.get(name, value) != value:
@@ -31,7 +40,7 @@ def complete_settings(
     # it had been seen before keeps rare ids near zero. The log loss has the gentler gradients.
     rate, l2, squares = (0.25, 0.005, 64.0) if target.classes else (0.1, 0.1, 8.0)
     defaults = Settings(
-        model="fm",
+        model=model,
         width=16,
         hidden=[128, 64],
         optimizer="adagrad",

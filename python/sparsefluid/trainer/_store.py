@@ -21,7 +21,8 @@ class Store:
         self._on_block = on_block
         self.rows = 0
         self.values = 0  # Keys and numbers.
-        self.checksum = 0
+        self.crc32 = 0  # Of all the values and bags' lengths, in their order.
+        self.checksum = 0  # Of each block's sums, which is all that runs of format version 1 kept.
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._blocks: list[tuple[int, int]] = []  # Where each is in the file, and its size.
         self._waiting: pa.Table | None = None
@@ -71,7 +72,11 @@ class Store:
         [block] = samples.combine_chunks().to_batches()
         self._on_block(pa.table(block))
         for cells in block.columns:
-            values = cells.flatten() if pa.types.is_large_list(cells.type) else cells
+            values = cells
+            if pa.types.is_large_list(cells.type):
+                values = cells.flatten()
+                self.crc32 = zlib.crc32(cells.value_lengths().to_numpy(), self.crc32)
+            self.crc32 = zlib.crc32(values.to_numpy(), self.crc32)
             self.values += max(len(values), len(cells))
             total = values.to_numpy().view(np.uint64).sum()
             self.checksum = zlib.crc32(total.tobytes(), self.checksum)

@@ -16,7 +16,8 @@ def as_text(cells: pa.Array, name: str, separator: str | None = None) -> pa.Arra
     if kind in (pa.string(), pa.large_string()):
         return cells
     if pa.types.is_dictionary(kind):
-        return as_text(cells.dictionary_decode(), name, separator)
+        # Arrow cannot decode a dictionary of string views, which is what Polars has.
+        return as_text(cells.dictionary, name, separator).take(cells.indices)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         if separator is None:
             raise InputError(f"the column {name!r} holds lists; name it in --bags")
@@ -42,6 +43,12 @@ def as_text(cells: pa.Array, name: str, separator: str | None = None) -> pa.Arra
     with contextlib.suppress(pa.ArrowException):
         return cells.cast(pa.large_string())
     raise InputError(f"the column {name!r} holds {kind}, which is not text; --ignore it")
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def has_any(text: pa.Array, characters: bytes) -> bool:

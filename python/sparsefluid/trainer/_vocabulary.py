@@ -1,7 +1,7 @@
 """Remembers the text behind each key, so that vectors can be exported beside their ids."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +22,11 @@ _ROWS_IN_A_GROUP = 1 << 18
 class Vocabulary:
     """Ids go to a temporary file. A cache of recent keys keeps most repeats out of it."""
 
-    def __init__(self, earlier: Path | None) -> None:
+    def __init__(self, earlier: Iterable[pa.RecordBatch]) -> None:
         self._recent = np.arange(1, _RECENT + 1)  # No slot starts with a key that belongs in it.
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._writer = pa.ipc.new_stream(self._file, _SCHEMA)
-        for batch in pq.ParquetFile(earlier).iter_batches() if earlier else ():
+        for batch in earlier:
             self._writer.write(batch)
 
     def add(self, column: Column, cells: pa.Array, samples: pa.Table) -> None:

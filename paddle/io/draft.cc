@@ -1,0 +1,83 @@
+#include "paddle/io/draft.h"
+
+#include <sys/stat.h>
+
+#include "paddle/base/error.h"
+#include "paddle/io/file.h"
+
+namespace sparsefluid {
+namespace {
+
+namespace fs = std::filesystem;
+
+void SyncTree(const fs::path& folder) {
+  for (const std::string& name : NamesInFolder(folder)) {
+    const fs::file_type type = TypeOf(folder / name);
+    if (type == fs::file_type::directory) SyncTree(folder / name);
+    if (type == fs::file_type::regular) Sync(folder / name);
+  }
+  Sync(folder);
+}
+
+dev_t DeviceOf(const fs::path& path) {
+  struct stat status {};
+  stat(path.c_str(), &status);
+  return status.st_dev;
+}
+
+}  // namespace
+
+Draft::Draft(fs::path path) : path_(std::move(path)) {
+  CreateFolder(path_.parent_path());
+  RemoveTree(path_);
+  std::error_code problem;
+  fs::create_directory(path_, problem);
+  Require(!problem, "cannot create the folder ", path_.string(), ": ", problem.message());
+}
+
+Draft::~Draft() {
+  std::error_code ignored;  // The next draft of this name tries again.
+  if (!path_.empty()) fs::remove_all(path_, ignored);
+}
+
+void Draft::CommitAs(const fs::path& name) {
+  SyncTree(path_);
+  Rename(path_, name);
+  path_.clear();
+  Sync(name.parent_path());
+}
+
+void Draft::CommitInto(const fs::path& folder) {
+  RequireMovable(path_, folder);
+  SyncTree(path_);
+  MoveFiles(path_, folder);
+}
+
+void RequireMovable(const fs::path& from, const fs::path& to) {
+  Require(DeviceOf(from) == DeviceOf(to), "cannot write to ", to.string(),
+          ": it is on another file system than its parent");
+  for (const std::string& name : NamesInFolder(from)) {
+    const fs::file_type there = TypeOf(to / name);
+    if (there == fs::file_type::not_found) continue;
+    const bool is_folder = TypeOf(from / name) == fs::file_type::directory;
+    Require(is_folder == (there == fs::file_type::directory), "cannot write ", (to / name).string(),
+            is_folder ? ": it is not a folder" : ": it is a folder");
+    if (is_folder) RequireMovable(from / name, to / name);
+  }
+}
+
+void MoveFiles(const fs::path& from, const fs::path& to, const fs::path& except) {
+  for (const std::string& name : NamesInFolder(from)) {
+    const fs::file_type there = TypeOf(to / name);
+    // A new lock file would not exclude those who hold the old one.
+    if (name == except || (name == kReadersLock && there != fs::file_type::not_found)) continue;
+    if (there == fs::file_type::directory) {
+      MoveFiles(from / name, to / name);
+    } else {
+      Rename(from / name, to / name);
+    }
+  }
+  Sync(to);
+}
+
+}  // namespace sparsefluid

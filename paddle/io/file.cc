@@ -1,0 +1,169 @@
+#include "paddle/io/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "paddle/base/error.h"
+
+namespace sparsefluid {
+namespace {
+
+namespace fs = std::filesystem;
+
+thread_local std::vector<std::weak_ptr<const File>> locked_by_this_thread;
+
+bool IsAt(const File& file, const fs::path& path) {
+  struct stat opened {};
+  struct stat named {};
+  return fstat(file.descriptor(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+std::shared_ptr<const File> OpenLockFile(const fs::path& path) {
+  int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  const int problem = errno;
+  if (descriptor < 0 && problem == EACCES) {  // Another user's.
+    descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  }
+  Require(descriptor >= 0, "cannot create ", path.string(), ": ", std::strerror(problem));
+  return std::make_shared<File>(descriptor);
+}
+
+}  // namespace
+
+std::shared_ptr<const File> File::Find(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A pipe waits.
+  if (descriptor < 0) {
+    if (errno == ENOENT || errno == ENOTDIR) return nullptr;
+    Fail("it cannot be read: ", std::strerror(errno));
+  }
+  auto file = std::make_shared<File>(descriptor);
+  struct stat status {};
+  Require(fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode), "it is not a regular file");
+  return file;
+}
+
+std::shared_ptr<const File> File::Open(const fs::path& path) {
+  std::shared_ptr<const File> file = Find(path);
+  Require(file != nullptr, "it cannot be read: ", std::strerror(ENOENT));
+  return file;
+}
+
+File::~File() { close(descriptor_); }
+
+int64_t File::size() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) Fail("it cannot be read: ", std::strerror(errno));
+  return status.st_size;
+}
+
+void File::ReadAt(int64_t offset, void* to, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count =
+        pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) Fail("reading it failed: ", std::strerror(errno));
+    Require(count > 0, "it is cut short");
+    done += count;
+  }
+}
+
+FileLock::FileLock(fs::path path, Afterwards afterwards)
+    : path_(std::move(path)), afterwards_(afterwards) {
+  std::erase_if(locked_by_this_thread, [](const auto& file) { return file.expired(); });
+  for (const auto& held : locked_by_this_thread) {
+    const std::shared_ptr<const File> file = held.lock();
+    Require(!file || !IsAt(*file, path_), "this thread is already writing to ",
+            path_.parent_path().string());
+  }
+  // The holder may remove the file, and then its lock excludes no newcomer.
+  for (bool is_held = false; !is_held;) {
+    file_ = OpenLockFile(path_);
+    if (flock(file_->descriptor(), LOCK_EX) == 0) {
+      is_held = IsAt(*file_, path_);
+    } else if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) {
+      is_held = true;
+    } else if (errno != EINTR && errno != ESTALE) {
+      Fail("cannot lock ", path_.string(), ": ", std::strerror(errno));
+    }
+  }
+  locked_by_this_thread.push_back(file_);
+}
+
+FileLock::~FileLock() {
+  if (afterwards_ == Afterwards::kRemoveFile) unlink(path_.c_str());
+  flock(file_->descriptor(), LOCK_UN);  // A forked child may still hold the descriptor.
+}
+
+void Sync(const fs::path& path) {
+  const int descriptor = open(path.empty() ? "." : path.c_str(), O_RDONLY | O_CLOEXEC);
+  int problem = errno;
+  if (descriptor >= 0) {
+    const File file(descriptor);
+    if (fsync(descriptor) == 0) return;
+    problem = errno;
+  }
+  const bool is_unsupported = problem == EINVAL || problem == EOPNOTSUPP || problem == ENOSYS ||
+                              problem == EBADF || problem == EACCES;
+  Require(is_unsupported && (path.empty() || TypeOf(path) == fs::file_type::directory),
+          "cannot write ", path.string(), ": ", std::strerror(problem));
+}
+
+void CreateFolder(const fs::path& folder) {
+  fs::path path;
+  for (const fs::path& part : folder) {
+    const fs::path parent = path;
+    path /= part;
+    std::error_code problem;
+    if (fs::is_directory(path, problem)) continue;
+    fs::create_directory(path, problem);
+    Require(!problem, "cannot create the folder ", folder.string(), ": ", problem.message());
+    Sync(parent);
+  }
+}
+
+void Rename(const fs::path& from, const fs::path& to) {
+  std::error_code problem;
+  fs::rename(from, to, problem);
+  Require(!problem, "cannot move ", from.string(), " to ", to.string(), ": ", problem.message());
+}
+
+void RemoveTree(const fs::path& path) {
+  std::error_code problem;
+  fs::remove_all(path, problem);
+  Require(!problem, "cannot remove ", path.string(), ": ", problem.message());
+}
+
+fs::file_type TypeOf(const fs::path& path) {
+  std::error_code in_the_type;
+  return fs::status(path, in_the_type).type();
+}
+
+std::vector<std::string> NamesInFolder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code problem;
+  for (fs::directory_iterator entry(folder, problem), end; entry != end; entry.increment(problem)) {
+    names.push_back(entry->path().filename());
+  }
+  Require(!problem || TypeOf(folder) == fs::file_type::not_found, "cannot list ", folder.string(),
+          ": ", problem.message());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+fs::path PathInside(const fs::path& folder, const std::string& name) {
+  const fs::path relative(name);
+  const bool is_plain = std::none_of(relative.begin(), relative.end(), [](const auto& part) {
+    return part == ".." || part == "." || part.empty();
+  });
+  Require(!name.empty() && is_plain && relative.is_relative() && name.find('\0') == name.npos, "\"",
+          name.c_str(), "\" cannot name a file inside ", folder.string());
+  return folder / relative;
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,150 @@
+#include "paddle/io/folder_writer.h"
+
+#include "paddle/base/error.h"
+#include "paddle/io/input.h"
+
+namespace sparsefluid {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool Exists(const fs::path& path) { return TypeOf(path) != fs::file_type::not_found; }
+bool IsFolder(const fs::path& path) { return TypeOf(path) == fs::file_type::directory; }
+
+bool IsReserved(const fs::path& name) {
+  const fs::path top = *name.begin();
+  return top == kManifestName || top == kDraftName || top == kCommitName || top == kWritersLock ||
+         name.filename() == kReadersLock;
+}
+
+fs::path Created(fs::path folder) {
+  if (folder.empty()) return ".";
+  CreateFolder(folder);
+  return folder;
+}
+
+// A damaged one counts as empty, since saving again is how a folder is repaired.
+Manifest ManifestIn(const fs::path& folder) try {
+  const std::shared_ptr<const File> file = File::Find(folder / kManifestName);
+  if (!file) return {};
+  return ParseManifest(Input::OfFile(file).ReadString(file->size())).value_or(Manifest());
+} catch (const Error& error) {
+  Fail("cannot replace ", (folder / kManifestName).string(), ": ", error.what());
+}
+
+// A folder leaves its name at one instant, and not while a checkpoint beside it is being loaded.
+void Discard(const fs::path& path, const fs::path& trash) {
+  if (!IsFolder(path)) return RemoveTree(path);
+  std::optional<FileLock> readers;
+  if (const fs::path lock = path.parent_path() / kReadersLock; Exists(lock)) {
+    readers.emplace(lock, FileLock::Afterwards::kKeepFile);
+  }
+  Rename(path, trash);
+  RemoveTree(trash);
+}
+
+// Each step can be repeated, so it does not matter how far an earlier call came.
+void FinishCommit(const fs::path& folder) {
+  const fs::path commit = folder / kCommitName;
+  if (Exists(commit / kManifestName)) {
+    const Manifest manifest = ManifestIn(commit);
+    MoveFiles(commit, folder, kManifestName);
+    std::set<fs::path> changed;
+    for (const std::string& name : manifest.removed) {
+      Discard(folder / name, folder / kDraftName);
+      changed.insert((folder / name).parent_path());
+    }
+    for (const fs::path& parent : changed) {
+      if (Exists(parent)) Sync(parent);
+    }
+    Rename(commit / kManifestName, folder / kManifestName);
+    Sync(folder);
+  }
+  RemoveTree(commit);
+}
+
+}  // namespace
+
+FolderWriter::FolderWriter(fs::path folder)
+    : folder_(Created(std::move(folder))),
+      lock_(folder_ / kWritersLock, FileLock::Afterwards::kRemoveFile) {
+  RemoveTree(folder_ / kDraftName);  // FinishCommit discards through that name.
+  FinishCommit(folder_);
+  draft_.emplace(folder_ / kDraftName);
+}
+
+std::string FolderWriter::Add(const std::string& name, FunctionRef<void(Output&)> write) {
+  const fs::path path = PathInside(folder_, name);
+  try {
+    Require(!IsReserved(name), "sparsefluid keeps that name for itself");
+    Require(!manifest_.files.contains(name), "two files have that name");
+    CreateFolder((draft() / name).parent_path());
+    Output::ToFile(draft() / name, write);
+    const std::shared_ptr<const File> file = File::Open(draft() / name);
+    return (manifest_.files[name] = {file->size(), Input::OfFile(file).Finish()}).checksum;
+  } catch (const std::runtime_error& error) {
+    Fail("cannot write ", path.string(), ": ", error.what());
+  }
+}
+
+void FolderWriter::Remove(const std::string& name) {
+  PathInside(folder_, name);
+  to_remove_.insert(name);
+}
+
+void FolderWriter::ListDraft(const std::string& prefix) {
+  for (const std::string& last : NamesInFolder(draft() / prefix)) {
+    const std::string name = prefix + last;
+    if (last == kReadersLock || manifest_.files.contains(name)) continue;
+    if (name == kManifestName) continue;  // A save into the draft leaves one.
+    try {
+      Require(!IsReserved(name), "sparsefluid keeps that name for itself");
+      if (!IsFolder(draft() / name)) {
+        const std::shared_ptr<const File> file = File::Open(draft() / name);
+        manifest_.files[name] = {file->size(), Input::OfFile(file).Finish()};
+        continue;
+      }
+    } catch (const Error& error) {
+      Fail("cannot write ", (folder_ / name).string(), ": ", error.what());
+    }
+    ListDraft(name + "/");
+  }
+}
+
+void FolderWriter::ListRemoved(const std::string& name) {
+  if (IsReserved(name) || !Exists(folder_ / name)) return;
+  if (!Exists(draft() / name)) {
+    manifest_.removed.insert(name);
+  } else if (IsFolder(folder_ / name)) {
+    for (const std::string& last : NamesInFolder(folder_ / name)) ListRemoved(Str(name, "/", last));
+  }
+}
+
+void FolderWriter::Commit() {
+  RequireMovable(draft(), folder_);
+  ListDraft("");
+  for (const std::string& name : to_remove_) ListRemoved(name);
+  if (manifest_.files.empty() && manifest_.removed.empty()) return;
+
+  const Manifest earlier = ManifestIn(folder_);
+  manifest_.generation = earlier.generation + 1;
+  for (const auto& [name, entry] : earlier.files) {
+    if (!manifest_.Removes(name) && Exists(folder_ / name)) manifest_.files.emplace(name, entry);
+  }
+  const std::string text = SerializeManifest(manifest_);
+  try {
+    Output::ToFile(draft() / kManifestName,
+                   [&](Output& output) { output.Write(text.data(), std::ssize(text)); });
+  } catch (const Error& error) {
+    Fail("cannot write ", (folder_ / kManifestName).string(), ": ", error.what());
+  }
+  draft_->CommitAs(folder_ / kCommitName);
+  try {
+    FinishCommit(folder_);
+  } catch (const Error& error) {
+    Fail("the files are saved in ", folder_.string(),
+         ", but the next save has to finish moving them into place: ", error.what());
+  }
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,117 @@
+"""Replaces a folder's files at one instant, and reads one version of them.
+
+These are the faces of paddle/io/folder_writer.h and paddle/io/snapshot.h.
+"""
+
+import contextlib
+import io
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from .. import _native
+from .._calls import suggests_keywords
+from ._arguments import PathLike, folder_of
+
+_Value = TypeVar("_Value")
+
+
+@suggests_keywords
+@contextlib.contextmanager
+def replace_files(
+    dirname: PathLike, *, remove: Iterable[str] | str = (), manifest: bool = True
+) -> Iterator[Path]:
+    """Gives an empty folder. When the block ends, its files replace their namesakes in `dirname`.
+
+    They get checksums, and to `read_files` and the loading calls they all change at one instant,
+    even if the process dies. What matches a glob in `remove` goes at that instant, unless the block
+    wrote it. If the block raises, nothing changes. Writers of one folder take turns.
+
+    With `manifest=False`, for files that are no model's, nothing else is added to the folder. Each
+    file is then replaced whole, but by itself, and none can be removed.
+    """
+    folder, patterns = folder_of(dirname), [remove] if isinstance(remove, str) else list(remove)
+    for pattern in patterns:
+        _native.path_inside(folder, pattern)
+    if not manifest:
+        if patterns:
+            raise ValueError("files can be removed only with manifest=True")
+        path = folder / f".unfinished-{uuid.uuid4().hex}"
+        with contextlib.closing(_native.Draft(path)) as draft:
+            yield path
+            draft.commit_into(folder)
+        return
+    with contextlib.closing(_native.FolderWriter(folder)) as writer:
+        yield writer.draft()
+        for pattern in patterns:
+            for path in folder.glob(pattern):
+                writer.remove(path.relative_to(folder))
+        writer.commit()
+
+
+class Snapshot:
+    """One version of a folder, as `read_files` gives it. `load_inference_model` takes one too.
+
+    It never gives the bytes of another version: a file that it can no longer reach raises an error.
+    """
+
+    def __init__(self, _snapshot: _native.Snapshot) -> None:
+        self._native = _snapshot
+
+    def __contains__(self, name: str) -> bool:
+        return self._native.has(name)
+
+    def open(self, name: str) -> BinaryIO:
+        """Verifies the file's checksum, if it has one, and opens it for reading bytes."""
+        return io.BufferedReader(_SharedFile(self._native.verified(name, {})))
+
+    def path_of(self, name: str) -> Path:
+        """Where it is now, which is elsewhere if a writer has yet to move it to its name."""
+        return self._native.path_of(name)
+
+    def is_current(self) -> bool:
+        """Whether the folder is still at this version."""
+        return self._native.is_current()
+
+
+@suggests_keywords
+def read_files(dirname: PathLike, read: Callable[[Snapshot], _Value]) -> _Value:
+    """Returns `read(snapshot)`. If that raises and the folder has been replaced, calls it again."""
+    while True:
+        snapshot = Snapshot(_native.Snapshot(folder_of(dirname)))
+        try:
+            return read(snapshot)
+        except Exception:
+            if snapshot.is_current():
+                raise
+
+
+class _SharedFile(io.RawIOBase):
+    """Has a position of its own, since others may be reading the same descriptor."""
+
+    def __init__(self, file: _native.File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        starts = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size()}
+        if starts[whence] + offset < 0:
+            raise OSError("cannot seek to before the start of the file")
+        self._position = starts[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = os.preadv(self._file.descriptor(), [buffer], self._position)
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        self.__dict__.pop("_file", None)
+        super().close()

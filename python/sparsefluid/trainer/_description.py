@@ -1,0 +1,62 @@
+"""recipe.json, which docs/formats.md defines."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ._errors import InputError
+from ._networks import Settings
+from ._recipe import Recipe, Target
+from ._typed_json import from_json
+
+_FORMAT, _VERSION = "sparsefluid recipe", 1
+
+
+@dataclass(frozen=True)
+class Description:
+    recipe: Recipe
+    target: Target
+    settings: Settings
+
+    @staticmethod
+    def parse(content: bytes, path: Path) -> "Description":
+        try:
+            saved = json.loads(content)
+            if from_json(int, saved["version"], "version") > _VERSION:
+                raise InputError(f"{path} needs a newer sparsefluid")
+            recipe = {name: saved[name] for name in ("columns", "has_names", "sep")}
+            parts = {"recipe": recipe, "target": saved["target"], "settings": saved["settings"]}
+            description = from_json(Description, parts, "recipe")
+            description._require_sense(saved["features"])
+            return description
+        except InputError:
+            raise
+        except RecursionError:
+            raise InputError(f"{path} is damaged: its lists or objects nest too deeply") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from None
+
+    def write(self, path: Path) -> None:
+        saved = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "features": [column.namespace for column in self.recipe.features],
+            **asdict(self.recipe),
+            "target": asdict(self.target),
+            "settings": asdict(self.settings),
+        }
+        path.write_text(json.dumps(saved, indent=1) + "\n")
+
+    def _require_sense(self, features: object) -> None:
+        recipe, classes = self.recipe, self.target.classes
+        if not features or features != [column.namespace for column in recipe.features]:
+            raise ValueError("its features are not those of its columns")
+        if len(recipe.with_role("label")) != 1:
+            raise ValueError("it must have one label")
+        for column in recipe.columns:
+            if column.separator == "" or (column.separator is None) == (column.role == "bag"):
+                raise ValueError("each bag, and no other column, must have a separator")
+        if classes is not None and len(classes) != 2:
+            raise ValueError("it must have two classes, or null")
+        if self.settings.batch_size < 1 or self.settings.seed < 0:
+            raise ValueError("its batch_size or seed is too low")

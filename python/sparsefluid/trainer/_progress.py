@@ -1,0 +1,29 @@
+"""How far a run has come. Each of its checkpoints keeps this."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ._metrics import Metrics
+from ._networks import Settings
+
+
+@dataclass
+class Progress:
+    epoch: int = 1  # The one under way.
+    steps: int = 0  # This and the next two are within it.
+    rows: int = 0
+    loss_sum: float = 0.0
+    all_rows: int = 0
+    seconds: float = 0.0
+    best_epoch: int = 0
+    best_loss: float | None = None
+    best_metrics: Metrics | None = None
+    gained_in: int = 0  # The last epoch with a gain.
+
+
+@dataclass
+class RunState:
+    job: dict[str, Any]  # What a run must share with this one to resume it.
+    settings: Settings
+    progress: Progress
+    epochs: int | None = None  # As it was asked for.

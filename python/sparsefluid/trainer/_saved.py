@@ -1,0 +1,95 @@
+"""One version of a model's folder, which docs/formats.md defines."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import sparsefluid as fluid
+
+from ._description import Description
+from ._errors import InputError
+
+RECIPE, IDS, CHECKPOINTS = "recipe.json", "ids.parquet", "checkpoints"
+UNFINISHED = "unfinished-training"
+
+Value = TypeVar("Value")
+
+
+def checkpoints_in(folder: Path) -> dict[int, Path]:
+    """The whole ones, by number."""
+    numbers = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
+    return {int(number): path for path, number in numbers.items() if number.isdecimal()}
+
+
+class SavedModel:
+    """All that is read through one is of the same model, though a run may replace the folder."""
+
+    def __init__(self, folder: Path, snapshot: fluid.io.Snapshot) -> None:
+        self.folder, self.snapshot = folder, snapshot
+        if RECIPE not in snapshot:
+            hint = "; finish it with train --resume" if (folder / UNFINISHED).is_dir() else ""
+            raise InputError(f"{folder} holds no model from `sparsefluid train`{hint}")
+        with self._open(RECIPE) as file:
+            self.description = Description.parse(file.read(), folder / RECIPE)
+
+    @staticmethod
+    def read(folder: Path, use: Callable[["SavedModel"], Value]) -> Value:
+        """Calls `use` again if it fails because the folder was replaced."""
+        return fluid.io.read_files(folder, lambda snapshot: use(SavedModel(folder, snapshot)))
+
+    def ids(self) -> Callable[[], Iterator[pa.RecordBatch]]:
+        """Verifies ids.parquet now, and returns a function that reads it, as often as need be."""
+        file = self._open(IDS)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                parquet = pq.ParquetFile(file, pre_buffer=False)
+                yield from parquet.iter_batches(1 << 18, use_threads=False)
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(f"cannot read {self.folder / IDS}: {error}") from None
+
+        return batches
+
+    def checkpoint(self) -> tuple[Path, int]:
+        """The folder and number of the one that has this model and its optimizer's state."""
+        found = checkpoints_in(self.folder / CHECKPOINTS)
+        found |= checkpoints_in(self.snapshot.path_of(CHECKPOINTS))
+        self.require_current()
+        if not found:
+            raise InputError(f"there is no checkpoint in {self.folder / CHECKPOINTS}")
+        return found[max(found)].parent, max(found)
+
+    def checkpoint_id(self) -> str:
+        """It tells this model from any other."""
+        name = f"{CHECKPOINTS}/checkpoint-{self.checkpoint()[1]:06}/manifest.xxh3"
+        with self._open(name) as file:
+            return file.read().decode(errors="replace").strip()
+
+    def require_current(self) -> None:
+        if not self.snapshot.is_current():
+            raise InputError(f"{self.folder} was replaced while this run read it; run it again")
+
+    def _open(self, name: str) -> BinaryIO:
+        try:
+            return self.snapshot.open(name)
+        except fluid.Error as error:
+            raise InputError(str(error)) from None
+
+
+def problems_beyond_checksums(folder: Path) -> list[str]:
+    """Reads the trainer's own files, which in format version 1 have no checksums."""
+
+    def read_through(saved: SavedModel) -> None:
+        for _ in saved.ids()():
+            pass
+
+    if not any((folder / name).exists() for name in (RECIPE, IDS)):
+        return []
+    try:
+        SavedModel.read(folder, read_through)
+    except InputError as error:
+        return [str(error)]
+    return []
