@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "paddle/io/snapshot.h"
+
 namespace sf = sparsefluid;
 
 // docs/formats.md defines recipe.json, and the model's feeds.

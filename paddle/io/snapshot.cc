@@ -113,28 +113,30 @@ std::shared_ptr<const File> Snapshot::Read(const std::string& name, FunctionRef<
   const std::string expected = is_listed               ? listed->second.checksum
                                : others.contains(name) ? others.at(name)
                                                        : "";
+  std::shared_ptr<const File> file;
+  std::string problem;
+  bool has_changed = false;
   try {
-    std::shared_ptr<const File> file = Find(name);
+    file = Find(name);
     Require(file != nullptr, "it is missing");
     if (!is_listed) RequireCurrent();
     Input input = Input::OfFile(file);
-    std::vector<std::string> problems;
     try {
       read(input);
     } catch (const Error& error) {
-      problems.emplace_back(error.what());
+      problem = error.what();
     }
-    if (!expected.empty() && input.Finish() != expected) {
-      RequireCurrent();
-      problems.push_back(
-          Str("it has changed since it was saved: its checksum differs from that in ",
-              is_listed ? kManifestName : "the model's program"));
-    }
-    Require(problems.empty(), Join(problems, "; "));
-    return file;
+    has_changed = !expected.empty() && input.Finish() != expected;
+    if (has_changed) RequireCurrent();
   } catch (const Error& error) {
     Fail("cannot load ", path.string(), ": ", error.what());
   }
+  const std::string change = Str(" has changed since it was saved: its checksum is not that in ",
+                                 is_listed ? kManifestName : "the model's program");
+  Require(problem.empty(), "cannot load ", path.string(), ": ", problem,
+          has_changed ? "; it" + change : "");
+  Require(!has_changed, path.string(), change);
+  return file;
 }
 
 std::string Snapshot::ReadAll(const std::string& name) const {

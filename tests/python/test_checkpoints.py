@@ -42,6 +42,20 @@ def rewrite_manifest(checkpoint, edit):
     )
 
 
+def with_each_field_wrong(value):
+    """Yields its JSON, each time with one part at any depth given another type."""
+    for wrong in (7, "text", {"a": []}, [[{}]]):
+        is_alike = type(wrong) is type(value) or (wrong == 7 and isinstance(value, float))
+        if not is_alike and (value is not None or isinstance(wrong, list)):
+            yield json.dumps(wrong)
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for text in with_each_field_wrong(value[key]):
+                changed = value.copy()
+                changed[key] = json.loads(text)
+                yield json.dumps(changed)
+
+
 @pytest.mark.parametrize("incremental", [False, True], ids=["full", "incremental"])
 @pytest.mark.parametrize(
     "policy",
@@ -223,7 +237,7 @@ def test_damage_to_any_file_is_named_and_changes_nothing(place, tmp_path, harm):
         (lambda m: m["files"].pop(), "which its files do not fill"),
         (lambda m: m["files"][0].update(name="../../secret"), "cannot name a file inside"),
         (lambda m: m["files"][0].update(name="/etc/passwd"), "cannot name a file inside"),
-        (lambda m: m.update(version=2), "needs a newer sparsefluid"),
+        (lambda m: m.update(version=3), "needs a newer sparsefluid"),
         (lambda m: m.update(parent={"number": 1, "xxh3": ""}), "gap"),
         (lambda m: m.update(variables=[]), "manifest.json: it is damaged"),
     ],
@@ -236,6 +250,62 @@ def test_a_manifest_is_not_taken_on_trust(tmp_path, edit, message):
     with pytest.raises(fluid.Error, match=message):
         model.load(tmp_path)
     assert model.state() == before
+
+
+def test_a_wrong_type_anywhere_in_a_manifest_is_a_problem_of_that_file(tmp_path):
+    model, path = saved_chain(tmp_path, length=2), tmp_path / "checkpoint-000002/manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["format"], manifest["extra"]
+    manifest["variables"] = {name: manifest["variables"][name] for name in ("w", "fc_0.b_0")}
+    texts = [text.replace("{", '{"extra": 0, ', 1) for text in with_each_field_wrong(manifest)]
+    for text in [*texts, "[" * 100_000]:
+        path.write_text(text)
+        path.with_suffix(".xxh3").write_text(_native.checksum_of_file(path))
+        [problem] = fluid.io.inspect(path)["problems"]
+        assert problem.startswith(f"checkpoint 2: {path}: it is damaged"), text
+    with pytest.raises(fluid.Error, match="nest too deeply; for the one before, pass number=1"):
+        model.load(tmp_path)
+
+
+def test_a_heads_further_fields_reach_the_loader(tmp_path, monkeypatch):
+    model, heads, loader = saved_chain(tmp_path, length=1), [], _native.TableLoader
+    later = {"later": {"kind": [1.5]}}
+    rewrite_manifest(tmp_path / "checkpoint-000001", lambda m: m["variables"]["w"].update(later))
+    monkeypatch.setattr(_native, "TableLoader", lambda *a: heads.append(a[1]) or loader(*a))
+    model.load(tmp_path)
+    assert heads[0].items() >= later.items()
+
+
+@pytest.mark.parametrize(
+    ("lost", "advice", "unloadable"),
+    [
+        ("*3", "the newest that is whole, pass number=2", [4, 5, 6]),
+        ("*3/*keys*", "the newest that is whole, pass number=2", [3, 4, 5, 6]),
+        ("*[56]/*values*", "the newest that is whole, pass number=4", [5, 6]),
+        ("*1/manifest.json", "no earlier one is whole", [1, 2, 3, 4, 5, 6]),
+    ],
+)
+def test_the_checkpoint_that_is_advised_loads(tmp_path, lost, advice, unloadable):
+    model = saved_chain(tmp_path, length=6)
+    for path in tmp_path.glob(lost):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with pytest.raises(fluid.Error, match=f"{advice}$"):
+        model.load(tmp_path)
+    problems = fluid.io.inspect(tmp_path)["problems"]
+    assert [int(problem.split()[1][:-1]) for problem in problems] == unloadable
+    for number in set(numbers(tmp_path)) - set(unloadable):
+        assert model.load(tmp_path, number=number) == number - 1
+
+
+def test_a_long_chain_is_read_once_to_inspect_it_or_add_to_it(tmp_path, monkeypatch):
+    model, read, checksum = saved_chain(tmp_path, length=12), [], _native.checksum_of_file
+    monkeypatch.setattr(_native, "checksum_of_file", lambda p: read.append(p) or checksum(p))
+    assert fluid.io.inspect(tmp_path)["problems"] == []
+    assert sorted(read) == sorted(p for p in tmp_path.glob("*/*") if p.suffix != ".xxh3")
+    read.clear()
+    model.save(tmp_path, incremental=True)
+    earlier = [path for path in read if "13" not in path.parent.name]
+    assert sorted(earlier) == sorted(tmp_path.glob("*/manifest.json"))[:12]
 
 
 def test_arrays_of_unequal_length_are_refused(tmp_path):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import sparsefluid as fluid
+from test_folders import FORMATS, flipped
 from trainer.logs import QUICK, SHOP, shop
 
 ROOT = Path(__file__).parents[2]
@@ -50,6 +51,8 @@ def test_installed_headers_need_only_each_other_and_the_standard_library(prefix)
 
 
 def test_the_server_gives_the_scores_of_predict(prefix, tmp_path):
+    from sparsefluid import trainer
+
     serve, command = built("serve", prefix) / "serve", [sys.executable, "-m", "sparsefluid"]
     (tmp_path / "old.csv").write_text(shop())
     (tmp_path / "new.csv").write_text(new := shop(200, seed=1, users=50))
@@ -62,6 +65,13 @@ def test_the_server_gives_the_scores_of_predict(prefix, tmp_path):
     np.testing.assert_allclose(scores, expected, 1e-6)
     refusal = run(serve, tmp_path / "model", input='{"user": 1, "price": 2}', status=1)
     assert refusal == 'error: there is no column "tags"\n'
+    for name in ("weights.ids", "recipe.json", "__model__", "__manifest__"):
+        with flipped(tmp_path / "model" / name, -1):
+            assert f"model/{name}" in run(serve, tmp_path / "model", input=requests, status=1)
+    row = '{"user": 3, "tags": "a|c", "price": 4.5}'
+    for folder in ("1/trained", "2/trained", "2/interrupted"):
+        expected = trainer.load(FORMATS / folder).predict([json.loads(row)])
+        assert [float(run(serve, FORMATS / folder, input=row))] == pytest.approx(expected)
 
 
 def test_an_op_library_passes_its_own_test_and_loads_in_python(prefix):

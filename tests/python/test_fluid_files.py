@@ -49,7 +49,7 @@ def test_the_bytes_are_fluids(place, tmp_path):
     model = Counting(place, width=2, dtype="float16")
     model.step([9, -1, 9])
     fluid.io.save_params(model.exe, tmp_path, filename="all")
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("[!_]*")} == {
         "all": dense_record(read_tensor("a")) + dense_record(read_tensor("b")),
         "w": rows_record([9, -1], np.array([[3, 3], [2, 2]])),
     }
@@ -154,7 +154,8 @@ def edit_program(folder, old, new):
     assert len(old) == len(new)
     program = (folder / "__model__").read_bytes()
     assert old in program
-    (folder / "__model__").write_bytes(program.replace(old, new))
+    with fluid.io.replace_files(folder) as draft:
+        (draft / "__model__").write_bytes(program.replace(old, new))
 
 
 def test_one_error_names_unknown_ops_and_missing_files(saved, tmp_path):

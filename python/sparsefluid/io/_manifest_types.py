@@ -37,7 +37,7 @@ def require_types(manifest: Any) -> None:
 
 def _require(value: Any, expected: Any, name: str = "manifest") -> None:
     """`expected` is a type, a list of one for each item, or a dict of one for each field."""
-    kind = type(expected) if isinstance(expected, list | dict) else expected
+    kind: Any = type(expected) if isinstance(expected, list | dict) else expected
     is_too_long = isinstance(value, int) and not -(2**63) <= value < 2**64
     if not isinstance(value, kind) or isinstance(value, bool) or is_too_long:
         raise Error(f'it is damaged: "{name}" is missing or of the wrong type')

@@ -61,7 +61,9 @@ class Learner:
         """Trains on each batch of an epoch, and yields its rows and their mean loss."""
         settings, network = self.settings, self._network
         with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
-            rates = {name: np.float32([getattr(settings, name)]) for name in ("rate", "l2")}
+            rates = {
+                name: np.full(1, getattr(settings, name), np.float32) for name in ("rate", "l2")
+            }
         diverged = f"the loss diverged in epoch {epoch}; try a lower --rate"
         depth = _KEYS_AHEAD * samples.rows // (samples.values * settings.batch_size)
         for rows, feed in ahead(self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)):

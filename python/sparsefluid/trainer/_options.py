@@ -30,10 +30,10 @@ def _finite(value: float | None) -> float | None:
 
 def only(name: str, values: list[str] | None) -> str | None:
     """For an option that names one column. Were the last to win, the others would be features."""
-    first, *others = list(dict.fromkeys(values or ())) or [None]
-    if others:
-        raise InputError(f"{name} takes one column, but was given {first!r} and {others[0]!r}")
-    return first
+    given = list(dict.fromkeys(values or ()))
+    if len(given) > 1:
+        raise InputError(f"{name} takes one column, but was given {given[0]!r} and {given[1]!r}")
+    return given[0] if given else None
 
 
 def sizes(text: str) -> list[int]:

@@ -101,7 +101,7 @@ def _from_cells(name: str, cells: list[Any], separator: str | None) -> pa.Array:
     return pa.concat_arrays(texts).take(np.argsort(list(chain(*groups.values()))))
 
 
-def _kind_of(cell: Any) -> Hashable:
+def _kind_of(cell: Any) -> object:
     """Cells of one kind have the Arrow type that each would have alone."""
     if isinstance(cell, _BAGS) and getattr(cell, "ndim", 1) > 0:
         return list

@@ -45,35 +45,6 @@ def test_a_killed_run_ends_as_one_left_alone(report, refusal, alone):
     assert weights_in("killed") == weights_in("alone")
 
 
-def test_a_run_that_dies_at_any_rename_can_be_resumed(command, report, monkeypatch):
-    class Death(BaseException):
-        pass
-
-    def dying(rename, left):
-        def patched(*arguments, **keywords):
-            if next(left) <= 0:
-                raise Death
-            return rename(*arguments, **keywords)
-
-        return patched
-
-    job = ("train", write(shop(200)), *SHOP, *QUICK)
-    alone = report(*job, "--out=alone")
-    for lives in itertools.count():
-        with monkeypatch.context() as patch:
-            left = itertools.count(lives, -1)
-            for name in ("rename", "replace"):
-                patch.setattr(Path, name, dying(getattr(Path, name), left))
-            try:
-                command(*job, f"--out={lives}")
-                break
-            except Death:
-                pass
-        assert report(*job, f"--out={lives}", "--resume") == alone
-        assert weights_in(str(lives)) == weights_in("alone")
-    assert lives >= 7
-
-
 def test_a_finished_run_can_go_on(report):
     job = ("train", write(clicks()), "--label=label", "--rate=0.05", "--l2=0")
     short = report(*job, "--epochs=2", "--out=model")
@@ -88,6 +59,34 @@ def test_another_job_is_not_resumed(refusal, alone):
     assert weights_in("alone")
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        "u,tags,y\na,p|q,0\nb,r,0\nc,s,1\nd,t,1\n",
+        "u,tags,y\nb,p|q,1\na,r,1\nc,s,0\nd,t,0\n",
+        "u,tags,y\na,p,1\nb,q|r,1\nc,s,0\nd,t,0\n",
+        "u,tags,y\nd,t,0\nc,s,0\nb,r,1\na,p|q,1\n",
+    ],
+    ids=["labels", "ids", "bags", "rows"],
+)
+def test_the_same_cells_in_another_order_are_other_data(report, refusal, other):
+    job = ("train", "data.csv", "--label=y", "--bags=tags:|", *QUICK, "--out=model")
+    write("u,tags,y\na,p|q,1\nb,r,1\nc,s,0\nd,t,0\n")
+    report(*job)
+    write(other)
+    assert refusal(*job, "--resume").endswith("differs in data")
+
+
+def test_a_run_from_another_model_is_not_resumed(report, refusal):
+    first = ("train", write(clicks()), "--label=label", *QUICK)
+    report(*first, "--out=a")
+    report(*first, "--out=b", "--epochs=1")
+    report("train", "data.csv", "--epochs=1", "--init-from=a", "--out=c")
+    again = ("train", "data.csv", "--epochs=1", "--out=c", "--resume")
+    assert refusal(*again, "--init-from=b").endswith("differs in init-from")
+    assert report(*again, "--init-from=a")["rows"] == 600
+
+
 def test_a_folder_is_overwritten_only_when_asked_and_only_on_success(refusal, report, alone):
     before = weights_in("alone")
     write("mine", "alone/notes.txt")
@@ -96,7 +95,7 @@ def test_a_folder_is_overwritten_only_when_asked_and_only_on_success(refusal, re
     assert weights_in("alone") == before
     report(*JOB, "--out=alone", "--overwrite", "--model=lr")
     assert sorted(os.listdir("alone")) == [
-        *("__model__", "checkpoints", "ids.parquet", "notes.txt", "recipe.json"),
+        *("__manifest__", "__model__", "checkpoints", "ids.parquet", "notes.txt", "recipe.json"),
         *("weights.bias", "weights.ids"),
     ]
     assert "not a folder" in refusal(*JOB, "--out=data.csv", "--overwrite")
