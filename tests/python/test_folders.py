@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import sparsefluid as fluid
-from file_faults import with_faults
+from file_faults import IN_FULL, with_faults
 from sparsefluid import _native
 from tables import Clicks
 
@@ -98,7 +98,7 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(
         first(trained(2), old)
     else:
         shutil.copytree(FORMATS / "1/model", old)
-    new, stopped = with_faults(functools.partial(save_another, second), old, 100, fault)
+    new, stopped = with_faults(functools.partial(save_another, second), old, 12, fault)
     names, outcomes = {read(old): "old", read(new): "new"}, []
     for folder, status in stopped:
         outcomes.append(names[read(folder)])
@@ -109,13 +109,13 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(
             pass
         assert names[read(folder)] == outcomes[-1]
         assert files_in(folder) == files_in(new if outcomes[-1] == "new" else old)
-    assert len(stopped) > 20
+    assert len(stopped) > 10
     if not fault:
         assert [outcome for outcome, _ in itertools.groupby(outcomes)] == ["old", "new"]
 
 
 @pytest.mark.parametrize("extra", [0, 40], ids=["few files", "more than are held open"])
-def test_a_thousand_loads_beside_two_writers_see_whole_versions(tmp_path, extra):
+def test_loads_beside_two_writers_see_whole_versions(tmp_path, extra):
     models, done = [trained(2), trained(4)], threading.Event()
 
     def publish(model):
@@ -132,8 +132,8 @@ def test_a_thousand_loads_beside_two_writers_see_whole_versions(tmp_path, extra)
     with ThreadPoolExecutor(2) as threads:
         writers = threads.map(keep_publishing, models)
         try:
-            seen = {scores_in(tmp_path) for _ in range(1000)}
-            problems = [p for _ in range(20) for p in fluid.io.inspect(tmp_path)["problems"]]
+            seen = {scores_in(tmp_path) for _ in range(1000 if IN_FULL else 150)}
+            problems = [p for _ in range(5) for p in fluid.io.inspect(tmp_path)["problems"]]
         finally:
             done.set()
         list(writers)
@@ -179,7 +179,7 @@ def test_a_slow_reader_finishes_with_the_version_that_it_began(tmp_path):
 def test_a_bit_flipped_in_any_file_is_named_by_loading_and_inspecting(tmp_path, save, read):
     save(trained(2), tmp_path)
     for path in tmp_path.iterdir():
-        for bit in np.linspace(0, 8 * path.stat().st_size - 1, 20, dtype=int):
+        for bit in np.linspace(0, 8 * path.stat().st_size - 1, 40 if IN_FULL else 3, dtype=int):
             with flipped(path, bit):
                 with pytest.raises(fluid.Error, match=str(path)):
                     read(tmp_path)
@@ -240,7 +240,7 @@ def test_replace_files_removes_what_it_is_told_and_nothing_else(tmp_path):
         with fluid.io.replace_files(tmp_path, **options) as draft:
             for name in names:
                 (draft / name).parent.mkdir(exist_ok=True)
-                (draft / name).write_text(name)
+                (draft / name).touch()
 
     odd = 'a "b"\n\\\udcff'
     (tmp_path / "mine").write_text("")

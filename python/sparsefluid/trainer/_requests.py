@@ -119,7 +119,8 @@ def _from_bags(name: str, bags: Sequence[Iterable[Any]], separator: str | None) 
 
 
 def _from_like_cells(cells: list[Any]) -> pa.Array:
+    is_numpys = bool(cells) and isinstance(cells[0], np.datetime64)  # Arrow refuses a list of days.
     try:
-        return pa.array(cells, from_pandas=True)
+        return pa.array(np.array(cells) if is_numpys else cells, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # No Arrow type holds all integers, for one.
         return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())

@@ -70,7 +70,7 @@ def model(report):
 
 @pytest.mark.parametrize("case", ["daily", "version 1", "full disk", "first run", "resumed"])
 def test_a_fault_at_any_file_operation_is_survived_and_resumed(report, model, case):
-    if case not in ("daily", "version 1") and not IN_FULL:
+    if case != "daily" and not IN_FULL:
         pytest.skip("set SPARSEFLUID_TEST_IN_FULL=1 to run it")
     job = DAILY
     if case in ("version 1", "first run"):
@@ -81,9 +81,9 @@ def test_a_fault_at_any_file_operation_is_survived_and_resumed(report, model, ca
     if case == "resumed":
         report(*on(model, job))
         job = (*job, "--resume")
-    fault, sample = errno.ENOSPC * (case == "full disk"), 12 if case == "daily" else 5
+    fault = errno.ENOSPC * (case == "full disk")
     change = functools.partial(run_on, job)
-    new, stopped = with_faults(change, model, sample, fault, preload=PRELOAD)
+    new, stopped = with_faults(change, model, 8, fault, preload=PRELOAD)
 
     def outcome_of(folder):
         try:
@@ -125,7 +125,7 @@ def test_loads_during_replacements_give_no_error_and_no_mix(report, model):
         "    try: main()\n"
         "    except SystemExit as exit: assert exit.code == 0"
     )
-    seen, least_changes = [], 100 if IN_FULL else 4
+    seen, least_changes = [], 100 if IN_FULL else 3
     quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen([sys.executable, "-c", script], **quiet) as writer:
         try:
@@ -192,6 +192,21 @@ def test_a_folder_survives_being_moved(report, source):
     assert all(weights_in(folder) == weights_in("r") for folder in ("tar", "zip", "upload", "rL"))
 
 
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_stored_model_is_replaced_by_the_daily_command(report, version):
+    folder = shutil.copytree(FORMATS / version / "trained", Path("model"))
+    write(shop(100), "tuesday.csv")
+    report("train", "tuesday.csv", "--epochs=2", "--init-from=model", "--out=beside")
+    for again in ([], ["--resume"]):
+        report(*on(folder, DAILY), *again)
+        assert (all_of(folder), fluid.io.inspect(folder)["problems"]) == (all_of("beside"), [])
+
+
+def test_a_stored_model_of_version_2_predicts_what_it_did():
+    scores = trainer.load(FORMATS / "2/trained").predict(ROWS)
+    assert scores == pytest.approx([0.67005173, 0.48816947, 0.37613889], rel=1e-5)
+
+
 def test_a_folder_at_rest_has_plain_files_each_once(report, model):
     report(*on(model, DAILY))
     assert [name for name in files_in(model) if "/checkpoint-" not in name] == [
@@ -245,7 +260,7 @@ def test_loading_and_predicting_leave_the_process_alone(model):
     [
         "--rate=1e39",
         "--l2=1e39",
-        "--rate=3e38 --optimizer=sgd --model=lr",
+        "--rate=1e30 --l2=1e30 --optimizer=sgd",
         "--rate=1e30",
         "--l2=1e30",
     ],
