@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "paddle/io/snapshot.h"
+#include "paddle/io/folder_snapshot.h"
 
 namespace sf = sparsefluid;
 
@@ -10,7 +10,7 @@ namespace sf = sparsefluid;
 ClickModel::ClickModel(const std::filesystem::path& folder) {
   // The recipe and the weights must be of one version, though a trainer may be replacing them.
   nlohmann::json recipe;
-  sf::ReadFolder(folder, [&](const sf::Snapshot& snapshot) {
+  sf::ReadFolder(folder, [&](const sf::FolderSnapshot& snapshot) {
     recipe = nlohmann::json::parse(snapshot.ReadAll("recipe.json"));
     model_ = sf::LoadModel(snapshot, {.folder = folder}, scope_, sf::CPUPlace());
   });

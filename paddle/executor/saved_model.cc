@@ -35,7 +35,7 @@ void SaveModel(const ModelFiles& files, const Program& program, const Boundary& 
   writer.Commit();
 }
 
-Model ReadModel(const Snapshot& snapshot, const ModelFiles& files) {
+Model ReadModel(const FolderSnapshot& snapshot, const ModelFiles& files) {
   const std::string bytes = snapshot.ReadAll(files.program);
   try {
     return ParseModel(bytes);
@@ -44,7 +44,7 @@ Model ReadModel(const Snapshot& snapshot, const ModelFiles& files) {
   }
 }
 
-std::vector<std::string> ProblemsOf(const Snapshot& snapshot, const Model& model,
+std::vector<std::string> ProblemsOf(const FolderSnapshot& snapshot, const Model& model,
                                     const ModelFiles& files) {
   std::vector<std::string> problems = {ProblemsOf(model.program),
                                        DescribeMissingFiles(snapshot, VarFilesOf(model, files))};
@@ -52,7 +52,7 @@ std::vector<std::string> ProblemsOf(const Snapshot& snapshot, const Model& model
   return problems;
 }
 
-Model LoadModel(const Snapshot& snapshot, const ModelFiles& files, const Scope& scope,
+Model LoadModel(const FolderSnapshot& snapshot, const ModelFiles& files, const Scope& scope,
                 Place place) {
   Model model = ReadModel(snapshot, files);
   const std::vector<std::string> problems = ProblemsOf(snapshot, model, files);
@@ -64,18 +64,20 @@ Model LoadModel(const Snapshot& snapshot, const ModelFiles& files, const Scope& 
 
 Model ReadModel(const ModelFiles& files) {
   Model model;
-  ReadFolder(files.folder, [&](const Snapshot& snapshot) { model = ReadModel(snapshot, files); });
+  ReadFolder(files.folder,
+             [&](const FolderSnapshot& snapshot) { model = ReadModel(snapshot, files); });
   return model;
 }
 
 std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files) {
-  return ProblemsOf(Snapshot(files.folder), model, files);
+  return ProblemsOf(FolderSnapshot(files.folder), model, files);
 }
 
 Model LoadModel(const ModelFiles& files, const Scope& scope, Place place) {
   Model model;
-  ReadFolder(files.folder,
-             [&](const Snapshot& snapshot) { model = LoadModel(snapshot, files, scope, place); });
+  ReadFolder(files.folder, [&](const FolderSnapshot& snapshot) {
+    model = LoadModel(snapshot, files, scope, place);
+  });
   return model;
 }
 

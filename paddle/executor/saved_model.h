@@ -27,9 +27,10 @@ std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files)
 Model LoadModel(const ModelFiles& files, const Scope& scope, Place place);
 
 // The same from a snapshot of `files.folder`, for those who read other files of that version too.
-Model ReadModel(const Snapshot& snapshot, const ModelFiles& files);
-std::vector<std::string> ProblemsOf(const Snapshot& snapshot, const Model& model,
+Model ReadModel(const FolderSnapshot& snapshot, const ModelFiles& files);
+std::vector<std::string> ProblemsOf(const FolderSnapshot& snapshot, const Model& model,
                                     const ModelFiles& files);
-Model LoadModel(const Snapshot& snapshot, const ModelFiles& files, const Scope& scope, Place place);
+Model LoadModel(const FolderSnapshot& snapshot, const ModelFiles& files, const Scope& scope,
+                Place place);
 
 }  // namespace sparsefluid

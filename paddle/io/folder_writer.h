@@ -1,4 +1,5 @@
-// Changes any number of a folder's files at one instant, as a Snapshot sees them and after a crash.
+// Changes any number of a folder's files at one instant, as a FolderSnapshot sees them and after a
+// crash.
 //
 // The new files and a manifest are written to a draft, and renaming that to `__commit__` commits
 // them. They are then moved to their own names, the manifest last. Until that is done readers look

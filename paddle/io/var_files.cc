@@ -149,7 +149,7 @@ void SaveVars(const VarFiles& files, const Scope& scope) {
   writer.Commit();
 }
 
-std::string DescribeMissingFiles(const Snapshot& snapshot, const VarFiles& files) {
+std::string DescribeMissingFiles(const FolderSnapshot& snapshot, const VarFiles& files) {
   std::vector<std::string> missing;
   const Layout layout(files);
   for (const auto& [name, vars] : layout.vars_by_file) {
@@ -160,10 +160,10 @@ std::string DescribeMissingFiles(const Snapshot& snapshot, const VarFiles& files
 
 void LoadVars(const VarFiles& files, const Scope& scope, Place place) {
   ReadFolder(files.folder,
-             [&](const Snapshot& snapshot) { LoadVars(snapshot, files, {}, scope, place); });
+             [&](const FolderSnapshot& snapshot) { LoadVars(snapshot, files, {}, scope, place); });
 }
 
-void LoadVars(const Snapshot& snapshot, const VarFiles& files, const Checksums& checksums,
+void LoadVars(const FolderSnapshot& snapshot, const VarFiles& files, const Checksums& checksums,
               const Scope& scope, Place place) {
   const std::string missing = DescribeMissingFiles(snapshot, files);
   Require(missing.empty(), missing);

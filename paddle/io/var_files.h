@@ -9,8 +9,8 @@
 
 #include "paddle/framework/op_desc.h"
 #include "paddle/framework/scope.h"
+#include "paddle/io/folder_snapshot.h"
 #include "paddle/io/folder_writer.h"
-#include "paddle/io/snapshot.h"
 
 namespace sparsefluid {
 
@@ -26,12 +26,12 @@ Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scop
 void SaveVars(const VarFiles& files, const Scope& scope);
 
 // A sentence that names every file that LoadVars would miss; empty if there is none.
-std::string DescribeMissingFiles(const Snapshot& snapshot, const VarFiles& files);
+std::string DescribeMissingFiles(const FolderSnapshot& snapshot, const VarFiles& files);
 
 // All or nothing. A table keeps the policy and storage of the one that it replaces.
 void LoadVars(const VarFiles& files, const Scope& scope, Place place);
 // From a snapshot of `files.folder`. `checksums` are for files that its manifest does not list.
-void LoadVars(const Snapshot& snapshot, const VarFiles& files, const Checksums& checksums,
+void LoadVars(const FolderSnapshot& snapshot, const VarFiles& files, const Checksums& checksums,
               const Scope& scope, Place place);
 
 }  // namespace sparsefluid

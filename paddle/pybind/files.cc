@@ -46,21 +46,22 @@ void BindReading(nb::module_& m) {
   m.def("path_inside", PathInside);
 
   nb::class_<File>(m, "File").def("descriptor", &File::descriptor).def("size", &File::size);
-  nb::class_<Snapshot>(m, "Snapshot")
+  nb::class_<FolderSnapshot>(m, "Snapshot")
       .def(nb::init<Path>(), kWithoutGil)
-      .def("folder", &Snapshot::folder)
-      .def("is_current", &Snapshot::IsCurrent)
-      .def("has", [](const Snapshot& self, const Path& name) { return self.Has(name); })
-      .def("path_of", [](const Snapshot& self, const Path& name) { return self.PathOf(name); })
+      .def("folder", &FolderSnapshot::folder)
+      .def("is_current", &FolderSnapshot::IsCurrent)
+      .def("has", [](const FolderSnapshot& self, const Path& name) { return self.Has(name); })
+      .def("path_of",
+           [](const FolderSnapshot& self, const Path& name) { return self.PathOf(name); })
       .def("listed",
-           [](const Snapshot& self) {
+           [](const FolderSnapshot& self) {
              std::vector<Path> names;  // Unlike a string, a path need not be UTF-8.
              for (const auto& [name, entry] : self.manifest().files) names.emplace_back(name);
              return names;
            })
       .def(
           "verified",
-          [](const Snapshot& self, const Path& name, const Checksums& others) {
+          [](const FolderSnapshot& self, const Path& name, const Checksums& others) {
             return self.Read(
                 name, [](Input&) {}, others);
           },
@@ -95,14 +96,13 @@ void BindFiles(nb::module_& m) {
           nb::arg("program"), nb::arg("feeds"), nb::arg("fetches"), nb::arg("scope").none(),
           kWithoutGil)
       .def("read", [](const ModelFiles& files,
-                      const Snapshot& snapshot) { return ReadModel(snapshot, files); })
-      .def("problems", [](const ModelFiles& files, const Snapshot& snapshot,
+                      const FolderSnapshot& snapshot) { return ReadModel(snapshot, files); })
+      .def("problems", [](const ModelFiles& files, const FolderSnapshot& snapshot,
                           const Model& model) { return ProblemsOf(snapshot, model, files); })
       .def(
           "load",
-          [](const ModelFiles& files, const Snapshot& snapshot, const Scope& scope, Place place) {
-            return LoadModel(snapshot, files, scope, place);
-          },
+          [](const ModelFiles& files, const FolderSnapshot& snapshot, const Scope& scope,
+             Place place) { return LoadModel(snapshot, files, scope, place); },
           kWithoutGil);
 }
 

@@ -72,6 +72,7 @@ WRAP(remove, (const char* a), (a), Fails(AT_FDCWD, a))
 WRAP(unlink, (const char* a), (a), Fails(AT_FDCWD, a))
 WRAP(unlinkat, (int d, const char* a, int flags), (d, a, flags), Fails(d, a))
 WRAP(chmod, (const char* a, mode_t mode), (a, mode), Lacks(EPERM) || Fails(AT_FDCWD, a))
+WRAP(ftruncate64, (int d, off64_t size), (d, size), Fails(d, ""))
 WRAP(fsync, (int d), (d), (IsFolder(d) && Lacks(EINVAL)) || Fails(d, ""))
 
 int flock(int descriptor, int operation) {

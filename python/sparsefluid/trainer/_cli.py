@@ -20,6 +20,7 @@ from ._columns import Roles
 from ._delimited import TextOptions
 from ._display import open_display, printable, say, show_metrics
 from ._errors import InputError, InputWarning
+from ._networks import TABLE
 from ._ranks import leads
 from ._saved import SavedModel, problems_beyond_checksums
 from ._serving import open_model
@@ -220,7 +221,7 @@ def inspect(
 ) -> None:
     """Describe a checkpoint or a saved model, and verify its checksums."""
     found = fluid.io.inspect(path)
-    if found["kind"] == "model" and not found["problems"]:
+    if TABLE in found.get("variables", ()) and not found["problems"]:
         found["problems"] = problems_beyond_checksums(path)
     _show(found, list(_report.describe(found)), as_json)
     if found["problems"]:

@@ -4,7 +4,7 @@ import datetime
 import decimal
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -86,6 +86,8 @@ def _from_cells(name: str, cells: list[Any], separator: str | None) -> pa.Array:
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) <= 1 and kinds <= _SIMPLE:
         return _from_like_cells(cells)
+    if kinds == {list}:
+        return _from_bags(name, [cell or [] for cell in cells], separator)
     groups = defaultdict(list)
     for at, cell in enumerate(cells):
         groups[_kind_of(cell)].append(at)
@@ -112,10 +114,9 @@ def _kind_of(cell: Any) -> object:
     return type(cell), getattr(cell, "dtype", None)
 
 
-def _from_bags(name: str, bags: Sequence[Iterable[Any]], separator: str | None) -> pa.Array:
-    lists = list(map(list, bags))
-    items = _from_cells(name, list(chain.from_iterable(lists)), separator)
-    return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, lists)]), items)
+def _from_bags(name: str, bags: Sequence[Collection[Any]], separator: str | None) -> pa.Array:
+    items = _from_cells(name, list(chain.from_iterable(bags)), separator)
+    return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, bags)]), items)
 
 
 def _from_like_cells(cells: list[Any]) -> pa.Array:

@@ -83,10 +83,10 @@ def problems_beyond_checksums(folder: Path) -> list[str]:
     """Reads the trainer's own files, which in format version 1 have no checksums."""
 
     def read_through(saved: SavedModel) -> None:
-        for _ in saved.ids()():
+        for _ in saved.ids()() if IDS in saved.snapshot else ():
             pass
 
-    if not any((folder / name).exists() for name in (RECIPE, IDS)):
+    if not (folder / RECIPE).exists():
         return []
     try:
         SavedModel.read(folder, read_through)

@@ -18,9 +18,9 @@ using Checksums = std::map<std::string, std::string>;  // By file name.
 // It holds the folder's largest files open, so those outlast a replacement. Reading any other file
 // that has been replaced throws: a snapshot never gives the bytes of another version. A folder
 // needs no manifest, but its files then have no checksums. Any number of threads may share one.
-class Snapshot {
+class FolderSnapshot {
  public:
-  explicit Snapshot(std::filesystem::path folder);
+  explicit FolderSnapshot(std::filesystem::path folder);
 
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }
@@ -53,6 +53,6 @@ class Snapshot {
 
 // Calls `read` with a snapshot. If that throws an Error, and the folder has been replaced since,
 // calls it again with a new one.
-void ReadFolder(const std::filesystem::path& folder, FunctionRef<void(const Snapshot&)> read);
+void ReadFolder(const std::filesystem::path& folder, FunctionRef<void(const FolderSnapshot&)> read);
 
 }  // namespace sparsefluid

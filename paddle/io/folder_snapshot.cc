@@ -1,4 +1,4 @@
-#include "paddle/io/snapshot.h"
+#include "paddle/io/folder_snapshot.h"
 
 #include <algorithm>
 #include <climits>
@@ -49,11 +49,11 @@ std::vector<std::string> LargestFiles(const Manifest& manifest) {
 
 }  // namespace
 
-Snapshot::Snapshot(fs::path folder) : folder_(std::move(folder)) {
+FolderSnapshot::FolderSnapshot(fs::path folder) : folder_(std::move(folder)) {
   while (!TryToOpen()) open_files_.clear();
 }
 
-bool Snapshot::TryToOpen() {
+bool FolderSnapshot::TryToOpen() {
   const ManifestFile file = ReadManifest(folder_, INT_MAX);
   id_ = file.bytes.substr(0, kManifestIdBytes);
   is_moving_ = file.is_moving;
@@ -74,13 +74,15 @@ bool Snapshot::TryToOpen() {
   return IsCurrent();
 }
 
-bool Snapshot::IsCurrent() const { return ReadManifest(folder_, kManifestIdBytes).bytes == id_; }
+bool FolderSnapshot::IsCurrent() const {
+  return ReadManifest(folder_, kManifestIdBytes).bytes == id_;
+}
 
-void Snapshot::RequireCurrent() const {
+void FolderSnapshot::RequireCurrent() const {
   Require(IsCurrent(), folder_.string(), " was replaced while it was being read");
 }
 
-bool Snapshot::Has(const std::string& name) const {
+bool FolderSnapshot::Has(const std::string& name) const {
   if (open_files_.contains(name)) return true;
   const fs::path path = PathOf(name);
   if (is_moving_ && manifest_.Removes(name)) return false;
@@ -88,7 +90,7 @@ bool Snapshot::Has(const std::string& name) const {
          TypeOf(folder_ / name) != fs::file_type::not_found;  // It may just have moved.
 }
 
-fs::path Snapshot::PathOf(const std::string& name) const {
+fs::path FolderSnapshot::PathOf(const std::string& name) const {
   fs::path own = PathInside(folder_, name);
   if (!is_moving_) return own;
   fs::path committed = folder_ / kCommitName / name;
@@ -96,7 +98,7 @@ fs::path Snapshot::PathOf(const std::string& name) const {
   return committed;
 }
 
-std::shared_ptr<const File> Snapshot::Find(const std::string& name) const {
+std::shared_ptr<const File> FolderSnapshot::Find(const std::string& name) const {
   if (const auto open = open_files_.find(name); open != open_files_.end()) return open->second;
   if (is_moving_) {
     if (manifest_.Removes(name)) return nullptr;
@@ -105,8 +107,9 @@ std::shared_ptr<const File> Snapshot::Find(const std::string& name) const {
   return File::Find(folder_ / name);
 }
 
-std::shared_ptr<const File> Snapshot::Read(const std::string& name, FunctionRef<void(Input&)> read,
-                                           const Checksums& others) const {
+std::shared_ptr<const File> FolderSnapshot::Read(const std::string& name,
+                                                 FunctionRef<void(Input&)> read,
+                                                 const Checksums& others) const {
   const fs::path path = PathInside(folder_, name);
   const auto listed = manifest_.files.find(name);
   const bool is_listed = listed != manifest_.files.end();
@@ -139,7 +142,7 @@ std::shared_ptr<const File> Snapshot::Read(const std::string& name, FunctionRef<
   return file;
 }
 
-std::string Snapshot::ReadAll(const std::string& name) const {
+std::string FolderSnapshot::ReadAll(const std::string& name) const {
   std::string bytes;
   Read(name, [&](Input& input) {
     Require(input.remaining() <= INT_MAX, "it is too large to be read whole");
@@ -148,9 +151,9 @@ std::string Snapshot::ReadAll(const std::string& name) const {
   return bytes;
 }
 
-void ReadFolder(const fs::path& folder, FunctionRef<void(const Snapshot&)> read) {
+void ReadFolder(const fs::path& folder, FunctionRef<void(const FolderSnapshot&)> read) {
   while (true) {
-    const Snapshot snapshot(folder);
+    const FolderSnapshot snapshot(folder);
     try {
       return read(snapshot);
     } catch (const Error&) {
