@@ -200,10 +200,14 @@ std::vector<std::string> AppendBackward(Program& program, const std::string& los
   for (const std::string& name : wanted) program.Var(name);
   std::set<std::string> constants = options.constants;
   for (const std::string& name : constants) program.Var(name);
+  const std::set<std::string> chosen(wanted.begin(), wanted.end());
   for (const VarDesc& var : program.vars()) {
     if (!var.is_parameter) continue;
-    if (!options.parameters) wanted.push_back(var.name);
-    if (std::count(wanted.begin(), wanted.end(), var.name) == 0) constants.insert(var.name);
+    if (!options.parameters) {
+      wanted.push_back(var.name);
+    } else if (!chosen.contains(var.name)) {
+      constants.insert(var.name);
+    }
   }
 
   Backward backward(program, constants);

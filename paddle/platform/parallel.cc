@@ -12,6 +12,7 @@
 #include <unsupported/Eigen/CXX11/ThreadPool>
 
 #include "paddle/base/views.h"
+#include "paddle/platform/cpu_quota.h"
 #include "paddle/platform/flags.h"
 
 namespace sparsefluid {
@@ -75,7 +76,10 @@ int ThreadCount() {
   if (flags::threads() > 0) return flags::threads();
   cpu_set_t allowed;
   // The mask of the main thread, so that callers pinned differently agree on one pool.
-  return sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int cpus =
+      sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int quota = CpuQuota();
+  return quota > 0 ? std::min(cpus, quota) : cpus;
 }
 
 void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t)> body) {

@@ -4,6 +4,7 @@
 #include "paddle/io/program_codec.h"
 #include "paddle/passes/backward.h"
 #include "paddle/passes/shard.h"
+#include "paddle/platform/cpu_quota.h"
 #include "paddle/pybind/bindings.h"
 
 namespace sparsefluid::pybind {
@@ -92,6 +93,7 @@ void BindDescriptions(nb::module_& m) {
 }  // namespace
 
 void BindProgram(nb::module_& m) {
+  m.def("cpu_quota", CpuQuota);
   BindSchemas(m);
   BindDescriptions(m);
   nb::class_<Program>(m, "Program")
@@ -103,6 +105,11 @@ void BindProgram(nb::module_& m) {
       .def("sharded", ShardProgram)
       .def("vars", &Program::vars, nb::rv_policy::copy)
       .def("ops", &Program::ops, nb::rv_policy::copy)
+      .def("ops_from",
+           [](const Program& program, uint32_t first) {
+             const std::vector<OpDesc>& ops = program.ops();
+             return std::vector(ops.begin() + std::min<int64_t>(first, std::ssize(ops)), ops.end());
+           })
       .def("var", &Program::Var, nb::rv_policy::copy)
       .def("has_var", [](const Program& program,
                          const std::string& name) { return program.FindVar(name) != nullptr; })

@@ -84,12 +84,13 @@ def create_table(
     attrs = {"width": width, "dtype": dtype_code(dtype), **draw, **options}
     table = _declare_parameter(attr, desc, "create_table", attrs)
     # Of a shared table, the layer that came first decides.
-    for op in default_startup_program()._native.ops():
-        if op.type == "create_table" and op.outputs["Out"] == [table.name]:
-            draw = {name: op.attrs[name] for name in ("min", "max", "seed")}
-            if differing := [name for name, value in options.items() if op.attrs[name] != value]:
-                name = differing[0].replace("stored_as", "dtype")
-                raise ValueError(f'the first layer on "{table.name}" gave it another {name}')
+    op = default_startup_program()._first_to_write("Out", table.name)
+    if op is not None and op.type == "create_table":
+        first = op.attrs
+        draw = {name: first[name] for name in ("min", "max", "seed")}
+        if differing := [name for name, value in options.items() if first[name] != value]:
+            name = differing[0].replace("stored_as", "dtype")
+            raise ValueError(f'the first layer on "{table.name}" gave it another {name}')
     return table, draw
 
 

@@ -213,6 +213,23 @@ class Block:
         return self.program._append(type, {**(inputs or {}), **(outputs or {}), **(attrs or {})})
 
 
+class _WriterIndex:
+    """Finds ops by their outputs. It reads each op once, so building takes linear time."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str], _native.OpDesc] = {}
+        self._ops_read = 0
+
+    def find(self, program: _native.Program, slot: str, name: str) -> _native.OpDesc | None:
+        """Requires that `program` has only gained ops since the last call."""
+        for op in program.ops_from(self._ops_read):
+            self._ops_read += 1
+            for its_slot, names in op.outputs.items():
+                for its_name in names:
+                    self._first.setdefault((its_slot, its_name), op)
+        return self._first.get((slot, name))
+
+
 class Program:
     """Variables, and the ops that compute them. `print` shows both."""
 
@@ -223,6 +240,7 @@ class Program:
         self._role = _native.OpRole.FORWARD  # Of the ops that are added next.
         self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
         self._startup: Program | None = None  # The one that initializes its parameters.
+        self._writers = _WriterIndex()
         self.random_seed = 0
         """With a variable's name, seeds its initializer. Set it before calling the layers."""
 
@@ -290,6 +308,10 @@ class Program:
         self._native.append_op(desc)
         return Op(desc)
 
+    def _first_to_write(self, slot: str, name: str) -> _native.OpDesc | None:
+        """The first op that has that variable in that output slot."""
+        return self._writers.find(self._native, slot, name)
+
     def _fresh_name(self, key: str) -> str:
         """A parsed program has names that this process never generated."""
         while self._native.has_var(name := unique_name.generate(key)):
@@ -331,4 +353,5 @@ def all_or_nothing() -> Iterator[None]:
     except BaseException:
         for program, mark in marks:
             program._native.roll_back(mark)
+            program._writers = _WriterIndex()
         raise

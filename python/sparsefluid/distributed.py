@@ -15,6 +15,7 @@ from ._executor import _native_feed
 from ._op_desc import name_of
 from ._program import Op, Program, Variable, default_main_program
 from ._team import Team
+from ._training_alone import warn_if_trained_alone
 from ._updating import Pairs
 from .core import LoDTensor, SelectedRows
 from .optimizer import _Minimizer
@@ -39,11 +40,13 @@ _local_rank: int | None = None
 def init() -> None:
     """Joins the job, if a launcher started several processes, and shares out the host's cores.
 
-    It starts MPI unless mpi4py has. A second call does nothing.
+    It starts MPI unless mpi4py has. A second call does nothing. Under `torchrun`, whose job it
+    cannot join, it warns.
     """
     global _local_rank
     if _local_rank is None:
         _local_rank = _launch.join()
+        warn_if_trained_alone(default_main_program())
 
 
 def rank() -> int:

@@ -15,6 +15,7 @@ from ._from_fluid import explain_absent_names
 from ._op_desc import names_of
 from ._parameters import ParamAttr, create_state
 from ._program import Op, Program, Variable, all_or_nothing, default_main_program, program_guard
+from ._training_alone import has_optimizer, warn_if_trained_alone
 from ._types import VarType
 from ._updating import Pairs, updating
 from .backward import append_backward
@@ -64,13 +65,12 @@ class _Minimizer(abc.ABC):
         """
         program = loss.block.program
         program._startup = startup_program or program._startup
-        parameters = [parameter.name for parameter in program.all_parameters()]
-        chosen = parameters if parameter_list is None else names_of(parameter_list)
+        chosen = names_of(program.all_parameters() if parameter_list is None else parameter_list)
         frozen = set(names_of(no_grad_set))
-        backward = loss.name, frozen - set(parameters)
+        backward = loss.name, {name for name in frozen if not _is_parameter(program, name)}
         with program_guard(program), all_or_nothing():
             if program._differentiated != backward or not loss.block.has_var(f"{loss.name}@GRAD"):
-                append_backward(loss, [*parameters, *chosen], backward[1])
+                append_backward(loss, [*program.all_parameters(), *chosen], backward[1])
             pairs = [
                 (parameter, loss.block.var(f"{parameter.name}@GRAD"))
                 for parameter in map(loss.block.var, dict.fromkeys(chosen))
@@ -91,9 +91,7 @@ class _Minimizer(abc.ABC):
             return []
         with updating(params_grads):
             program = default_main_program()
-            ops = program._native.ops()
-            updated = {name for op in ops for name in op.outputs.get("ParamOut", [])}
-            if twice := [f'"{p.name}"' for p, _ in params_grads if p.name in updated]:
+            if twice := [f'"{p.name}"' for p, _ in params_grads if has_optimizer(p)]:
                 raise _native.Error(
                     f"there is already an optimizer for {', '.join(twice)}; give each its own "
                     "parameter_list"
@@ -101,7 +99,12 @@ class _Minimizer(abc.ABC):
             updates = self._apply(params_grads, None)
             if self._divides(program):
                 _sharding.divide(program)
+            warn_if_trained_alone(program)
             return updates
+
+
+def _is_parameter(program: Program, name: str) -> bool:
+    return program._native.has_var(name) and program._native.var(name).is_parameter
 
 
 class _Optimizer(_Minimizer):

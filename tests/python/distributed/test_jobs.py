@@ -102,7 +102,7 @@ def test_a_hosts_cores_are_divided_among_its_ranks(mpirun):
         "found = d.all_gather((d.local_rank(), f._native.thread_count()))\n"
         "if d.rank() == 0: print(found)"
     )
-    cores = len(os.sched_getaffinity(0))
+    cores = fluid.core.machine_info()["threads"]  # Fewer than the mask has, under a CPU quota.
     assert mpirun(2, "-c", script).stdout == f"{[(0, (cores + 1) // 2), (1, max(cores // 2, 1))]}\n"
 
 

@@ -1,0 +1,129 @@
+"""Under any launcher, processes join or say that they did not, and keep to their CPUs."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from .conftest import ANYWHERE
+
+CPUS = sorted(os.sched_getaffinity(0))
+INIT = "import sparsefluid as fluid; fluid.distributed.init(); print(fluid.distributed.size())"
+TORCHRUN = {"WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "1"}
+ALONE = "each rank trains a model of its own"
+
+
+def run(*command, status=0, **env):
+    result = subprocess.run(
+        list(map(str, command)),
+        env=os.environ | ANYWHERE | env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+@pytest.mark.parametrize(
+    "script",
+    [INIT, "import sparsefluid as f; f.distributed.distributed_optimizer(f.optimizer.SGD(1))"],
+    ids=["init", "optimizer"],
+)
+def test_torchrun_gets_a_warning_that_names_the_way_out(script):
+    assert "of its own. To train one model, start them with mpirun -n 2" in (
+        run(sys.executable, "-c", script, **TORCHRUN).stderr
+    )
+
+
+def test_the_trainer_gives_that_warning_too():
+    result = run(sys.executable, "-m", "sparsefluid", "train", "--help", **TORCHRUN)
+    assert "torchrun or the like started 2 processes" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"WORLD_SIZE": "1"},
+        {"WORLD_SIZE": "big", "PMI_SIZE": ""},
+        {"SLURM_STEP_NUM_TASKS": "4", "OMPI_COMM_WORLD_SIZE": "1"},
+    ],
+)
+def test_one_process_is_left_in_peace(env):
+    result = run(sys.executable, "-c", INIT, **env)
+    assert (result.stdout, result.stderr) == ("1\n", "")
+
+
+@pytest.mark.parametrize("variable", ["PMI_SIZE", "MV2_COMM_WORLD_SIZE"])
+def test_a_launcher_inside_slurm_is_believed(mpirun, variable):
+    result = run(sys.executable, "-c", INIT, status=1, SLURM_STEP_NUM_TASKS="1", **{variable: "4"})
+    assert "4 processes were started, but MPI sees 1" in result.stderr
+
+
+PROGRAMS = """
+import sparsefluid as fluid
+from sparsefluid import distributed, layers
+from sparsefluid.optimizer import SGD
+
+def new_loss():
+    keys = layers.data("keys", [1], dtype="int64")
+    return layers.mean(layers.fc(layers.sparse_embedding(keys, 2, param_attr="w"), 1))
+
+SGD(1).minimize(new_loss())
+distributed.init()  # late
+with fluid.program_guard(fluid.Program(), fluid.Program()):
+    SGD(1).minimize(new_loss())  # whole
+with fluid.program_guard(fluid.Program(), fluid.Program()):
+    SGD(1).minimize(new_loss(), parameter_list=["w"])  # part
+for order in (1, -1):
+    with fluid.program_guard(fluid.Program(), fluid.Program()):
+        loss = new_loss()
+        first, second = [SGD(1), distributed.distributed_optimizer(SGD(1))][::order]
+        first.minimize(loss, parameter_list=["w"])  # right
+        second.minimize(loss, no_grad_set=["w"])  # right
+"""
+
+
+def test_a_program_with_no_distributed_optimizer_gets_a_warning(mpirun, tmp_path, monkeypatch):
+    (tmp_path / "programs.py").write_text(PROGRAMS)
+    monkeypatch.setenv("WORLD_SIZE", "2")  # As scripts set it for PyTorch's sake.
+    said = mpirun(2, "programs.py").stderr
+    counts = [said.count(text) for text in ("# late", "# whole", "# part", "# right", "torchrun")]
+    assert (said.count(ALONE), counts) == (6, [2, 2, 2, 0, 0])
+
+
+REPORT = """
+import os, sparsefluid as fluid
+{before}
+fluid.distributed.init()
+own = sorted(os.sched_getaffinity(0)), fluid.core.machine_info()["threads"]
+found = fluid.distributed.all_gather(own)
+if fluid.distributed.rank() == 0: print(found)
+"""
+
+
+@pytest.mark.skipif(len(CPUS) < 2, reason="there is only one CPU")
+@pytest.mark.parametrize("cpus", [CPUS[:1] * 2, CPUS[:2]], ids=["the same", "one each"])
+def test_pinning_by_taskset_is_kept(mpirun, cpus):
+    script = REPORT.format(before="")
+    first, second = (["-n", 1, "taskset", "-c", cpu, sys.executable, "-c", script] for cpu in cpus)
+    assert run("mpirun", *first, ":", *second).stdout == f"{[([cpu], 1) for cpu in cpus]}\n"
+
+
+def test_pinning_by_the_script_is_kept(mpirun):
+    script = REPORT.format(before=f"os.sched_setaffinity(0, [{CPUS[0]}])")
+    assert mpirun(2, "-c", script).stdout == f"{[(CPUS[:1], 1)] * 2}\n"
+
+
+def test_open_mpis_own_pinning_of_two_ranks_is_undone(mpirun):
+    assert mpirun(2, "-c", REPORT.format(before="")).stdout.count(str(CPUS)) == 2
+
+
+def test_a_hosts_ranks_divide_its_cpu_quota(mpirun):
+    large_host = (
+        "os.sched_getaffinity = lambda _: set(range(64)); fluid._native.cpu_quota = lambda: 7"
+    )
+    said = mpirun(2, "-c", REPORT.format(before=large_host)).stdout
+    assert said == f"{[(list(range(64)), threads) for threads in (4, 3)]}\n"
