@@ -6,10 +6,11 @@
 namespace sparsefluid {
 namespace {
 
-// Fluid puts these on any op.
-constexpr std::array<std::string_view, 10> kIgnoredEverywhere = {
-    "op_role",    "op_role_var", "op_namescope",    "op_callstack",  "op_device",
-    "use_mkldnn", "use_cudnn",   "with_quant_attr", "use_quantizer", "mkldnn_data_type"};
+// Fluid puts these on any op. Those from `use_quantizer` on are for its kernels of 8 and 16 bits.
+constexpr auto kIgnoredEverywhere = std::to_array<std::string_view>(
+    {"op_role", "op_role_var", "op_namescope", "op_callstack", "op_device", "use_mkldnn",
+     "use_cudnn", "use_quantizer", "with_quant_attr", "mkldnn_data_type", "multi_precision",
+     "force_fp32_output", "Scale_x", "Scale_y", "Scale_out", "scale_x", "scale_y", "scale_out"});
 
 template <class Named>
 const Named* FindNamed(const std::vector<Named>& all, std::string_view name) {

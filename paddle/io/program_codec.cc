@@ -160,6 +160,21 @@ void Encode(Port port, const std::vector<std::string>& names, proto::BlockDesc& 
   }
 }
 
+// Attributes of Paddle's that our ops lack and that would change their results, each with the value
+// at which it does not. Null for any other name.
+const Attribute* NeutralValueOf(const std::string& name) {
+  static const AttributeMap neutral = {
+      {"diag_num", int32_t{0}},                  // uniform_random
+      {"head_number", int32_t{1}},               // matmul
+      {"regularization_method", std::string()},  // momentum
+      {"rescale_grad", 1.0},                     // momentum
+      {"use_global_beta_pow", false},            // adam
+      {"use_softmax", true},                     // softmax_with_cross_entropy
+  };
+  const auto found = neutral.find(name);
+  return found != neutral.end() ? &found->second : nullptr;
+}
+
 class Decoder {
  public:
   Model Decoded(const proto::ProgramDesc& wire) && {
@@ -177,7 +192,9 @@ class Decoder {
       }
       Fail(Join(problems_, "\n"));
     }
-    if (!ignored_.empty()) LOG(INFO) << "ignoring attributes of the program: " << Join(ignored_);
+    LOG_IF(WARNING, !ignored_.empty())
+        << "ignoring unknown attributes of the program, which may change its results: "
+        << Join(ignored_);
     return std::move(model_);
   }
 
@@ -237,6 +254,10 @@ class Decoder {
       op.attrs[name] = *value;
     } else if (name == "epmap" && attr.strings_size() > 0) {
       Fail(op.type, ": its table is on the parameter server ", attr.strings(0));
+    } else if (const Attribute* neutral = NeutralValueOf(name)) {
+      const std::optional<Attribute> value = Decode(attr);
+      Require(value && Converted(*value, *neutral) == *neutral, op.type, ": ", name,
+              " is supported only as ", Show(*neutral));
     } else if (!schema->IsIgnored(name)) {
       ignored_.insert(Str(op.type, ".", name));
     }

@@ -12,15 +12,59 @@ namespace {
 using Names = std::set<std::string>;
 
 // Paddle has dropped lookup_sparse_table. When nothing grows, lookup_table does the same.
-OpDesc AsPaddleKnowsIt(const Program& program, OpDesc op) {
-  if (op.type != "lookup_sparse_table") return op;
+void UseLookupTable(const Program& program, OpDesc& op) {
   const int ids_rank = program.Var(InputOf(op, "Ids")).dims.rank();
   const bool drops_final_one = program.Var(OutputOf(op, "Out")).dims.rank() == ids_rank;
   op.type = drops_final_one ? "lookup_table" : "lookup_table_v2";
   const OpSchema& schema = OpRegistry::Global().Get(op.type);
   std::erase_if(op.attrs, [&](const auto& attr) { return schema.FindAttr(attr.first) == nullptr; });
   schema.Normalize(op);
-  return op;
+}
+
+// Transposing a vector does nothing here, but Paddle's matmul turns it into a row or a column.
+void DropTransposesOfVectors(const Program& program, OpDesc& matmul) {
+  for (const char* slot : {"X", "Y"}) {
+    if (program.Var(InputOf(matmul, slot)).dims.rank() == 1) {
+      matmul.attrs[Str("transpose_", slot)] = false;
+    }
+  }
+}
+
+// Paddle's sequence_pool would ignore the weights, so this takes them from `pool` and appends the
+// ops that multiply its rows by them. Both ways give the same bits.
+void ApplyWeightsBefore(OpDesc& pool, Program& result) {
+  const std::string stem = OutputOf(pool, "Out");
+  const VarDesc rows = result.Var(InputOf(pool, "X"));
+  const auto append = [&](OpDesc op, const std::string& out, const Dims& dims, int lod_level) {
+    if (result.FindVar(out) == nullptr) {
+      result.AddVar({out, VarKind::kLoDTensor, rows.dtype, dims, lod_level});
+    }
+    op.outputs["Out"] = {out};
+    OpRegistry::Global().Get(op.type).Normalize(op);
+    result.AppendUncheckedOp(std::move(op));
+    return out;
+  };
+  std::string weights = InputOf(pool, "Weights");
+  if (result.Var(weights).dims.rank() > rows.dims.rank()) {
+    const std::string old_shape = stem + "@XShape";
+    if (result.FindVar(old_shape) == nullptr) result.AddVar({old_shape});
+    weights = append({"reshape2",
+                      {{"X", {weights}}},
+                      {{"XShape", {old_shape}}},
+                      {{"shape", std::vector<int32_t>{-1}}}},
+                     stem + "@FACTORS", rows.dims, 0);
+  }
+  const OpDesc multiply{
+      "elementwise_mul", {{"X", {rows.name}}, {"Y", {weights}}}, {}, {{"axis", int32_t{0}}}};
+  pool.inputs = {{"X", {append(multiply, stem + "@WEIGHTED", rows.dims, rows.lod_level)}}};
+}
+
+// Requires that `result` declares the op's variables.
+void AppendAsPaddleKnowsIt(OpDesc op, Program& result) {
+  if (op.type == "lookup_sparse_table") UseLookupTable(result, op);
+  if (op.type == "matmul") DropTransposesOfVectors(result, op);
+  if (op.type == "sequence_pool" && op.inputs.contains("Weights")) ApplyWeightsBefore(op, result);
+  result.AppendUncheckedOp(std::move(op));
 }
 
 std::vector<OpDesc> OpsBetween(const Program& program, const Boundary& boundary) {
@@ -61,7 +105,7 @@ Program ForInference(const Program& program, const Boundary& boundary) {
       if (result.FindVar(op.outputs[slot][0]) == nullptr) result.AddVar({op.outputs[slot][0]});
     }
     op.origin.clear();  // A model is passed around; its author's paths and source are not.
-    result.AppendUncheckedOp(AsPaddleKnowsIt(program, op));
+    AppendAsPaddleKnowsIt(std::move(op), result);
   }
   return result;
 }

@@ -66,7 +66,7 @@ void RegisterFillConstant(OpRegistry& ops) {
       .Attr("value", 0.0, "The value.")
       .Attr("str_value", std::string(),
             "The value in decimal, if it needs more digits than a float32.")
-      .Ignores({"force_cpu"})
+      .Ignores({"force_cpu", "place_type"})
       .KernelForAnyType<FillConstantKernel>();
 }
 

@@ -32,6 +32,7 @@ struct GaussianKernel final : OpKernel {
 void RegisterRandomOps(OpRegistry& ops) {
   AddUniformAttrs(AddRandomOp(ops, "uniform_random",
                               "Draws a tensor. Row i is the row that a growing table gives key i."))
+      .Ignores({"diag_step", "diag_val"})
       .FloatKernels<UniformKernel>();
   AddSeedAttr(AddRandomOp(ops, "gaussian_random", "Draws a tensor from a normal distribution.")
                   .Attr("mean", 0.0, "")

@@ -31,6 +31,9 @@ Dims ResultDims(const OpContext& c, bool keep_dim) {
 
 void Infer(InferContext& c) {
   const VarMeta& x = c.Meta("X");
+  const int32_t out_dtype = c.Attr<int32_t>("out_dtype");
+  Require(out_dtype == -1 || out_dtype == FluidCodeOf(x.dtype), "out_dtype is ", out_dtype,
+          ", but the result has the dtype of ", c.In("X"), ", ", x.dtype, "; cast that first");
   const Dims dims = ResultDims(c, c.Attr<bool>("keep_dim"));
   c.SetOutput("Out", SummedAxes(c)[0] ? VarMeta{.dtype = x.dtype, .dims = dims} : x.WithDims(dims));
 }
@@ -66,6 +69,8 @@ struct Reduction {
         .Attr("dim", std::vector<int32_t>{0}, "The axes.")
         .Attr("keep_dim", false, "Keeps them, with size 1.")
         .Attr("reduce_all", false, "Takes every axis, whatever `dim` says.")
+        .Attr("out_dtype", int32_t{-1}, "Must be -1, or X's dtype as `fill_constant` numbers it.")
+        .Ignores({"in_dtype"})
         .Infer(Infer)
         .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X"}}).template FloatKernels<GradKernel>();

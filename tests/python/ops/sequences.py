@@ -71,6 +71,7 @@ CASES = [
             *({"X": BAGS[1], "pooltype": kind, "pad_value": 2.5} for kind in ("AVERAGE", "MAX")),
             *({"X": x, "Weights": floats(len(x.values), 1), "pooltype": "SUM"} for x in BAGS),
             {"X": BAGS[2], "Weights": floats(7), "pooltype": "SQRT"},
+            {"X": Dense(floats(4), [[0, 1, 4]]), "Weights": floats(4, 1), "pooltype": "AVERAGE"},
         ],
         pool,
         wrt=("X", "Weights"),

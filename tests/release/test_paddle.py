@@ -1,0 +1,162 @@
+"""What docs/from-fluid.md says of real Paddle, which runs in a Python of its own."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from environments import new_python, run
+
+import sparsefluid as fluid
+from ops.test_ops import CASES, Trial
+from sparsefluid import layers
+from values import Dense, Rows, Table, put
+
+CPU = fluid.CPUPlace()
+NOT_IN_PADDLE = {"clear_if", "cos_sim", "square_error_cost", "sum_and_squares"}
+# The cases' samples lack a slot or a shape that Paddle demands. The layers are tried below.
+ONLY_AS_LAYERS = {"accuracy", "increment", "softmax_with_cross_entropy", "top_k"}
+KEYS, BAGS = np.array([[7], [8], [7], [9]]), [[0, 1, 1, 4]]
+SAVED_BY_PADDLE = """
+import sys, numpy, paddle
+paddle.enable_static()
+x = paddle.static.data("x", [-1, 3])
+exe = paddle.static.Executor()
+for dtype in ("float32", "int64"):
+    paddle.static.save_inference_model(f"{sys.argv[1]}/{dtype}", x, x.sum(1, dtype), exe)
+"""
+
+
+@pytest.fixture(scope="module")
+def paddle_python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paddle")
+    yield new_python(folder, "paddlepaddle==2.6.*", "setuptools")
+    shutil.rmtree(folder)
+
+
+def save(folder, feeds, targets, program):
+    """Returns what the saved model gives here."""
+    exe = fluid.Executor(CPU)
+    fluid.io.save_inference_model(folder, list(feeds), targets, exe, program)
+    (folder / "feeds.pickle").write_bytes(pickle.dumps(feeds))
+    feed = {name: fluid.LoDTensor() for name in feeds}
+    for name, (values, offsets) in feeds.items():
+        feed[name].set(values, CPU)
+        feed[name].set_lod(offsets)
+    program = program.clone(for_test=True)
+    return np.array(exe.run(program, feed, targets, return_numpy=False)[0])
+
+
+def in_paddle(paddle_python, root):
+    """By folder, the values of the first target, or the text of the error."""
+    run(paddle_python, Path(__file__).with_name("run_in_paddle.py"), root)
+    return {
+        folder.name: (folder / "error.txt").read_text()
+        if (folder / "error.txt").exists()
+        else pickle.loads((folder / "results.pickle").read_bytes())[0][0]
+        for folder in root.iterdir()
+    }
+
+
+def is_documented_to_differ(op, sample, theirs):
+    overflows = op in ("sequence_softmax", "sigmoid_cross_entropy_with_logits")
+    return (
+        op in ("gaussian_random", "uniform_random")
+        or (overflows and np.isnan(theirs).all())
+        or abs(float(sample.get("str_value", 0))) > 2**53
+    )
+
+
+def test_paddle_gives_our_values_for_every_op_or_fails(paddle_python, tmp_path):
+    ours = {}
+    for case in CASES:
+        for number, sample in enumerate(case.samples):
+            trial = Trial(case, sample, CPU, np.float32)
+            values = [*trial.given.values(), *trial.run(trial.outputs)]
+            if any(type(value) is Rows or value.values.size == 0 for value in values):
+                continue
+            tables = {name: v for name, v in trial.given.items() if isinstance(v, Table)}
+            feeds = {
+                name: (v.values, [np.asarray(level).tolist() for level in v.lod])
+                for name, v in trial.given.items()
+                if isinstance(v, Dense)
+            }
+            with fluid.scope_guard(fluid.Scope()):
+                put(fluid.global_scope(), CPU, **tables)
+                folder = tmp_path / f"{case.op}-{number}"
+                ours[folder.name] = (
+                    case.op,
+                    sample,
+                    save(folder, feeds, trial.outputs, trial.program),
+                )
+
+    have_run = set()
+    for name, theirs in in_paddle(paddle_python, tmp_path).items():
+        op, sample, expected = ours[name]
+        if isinstance(theirs, str):
+            continue
+        have_run.add(op)
+        if not is_documented_to_differ(op, sample, theirs):
+            np.testing.assert_allclose(theirs.ravel(), expected.ravel(), 1e-3, 1e-3, err_msg=name)
+    assert {op for op, _, _ in ours.values()} - have_run == NOT_IN_PADDLE | ONLY_AS_LAYERS
+
+
+def weighted(rows):
+    return layers.sequence_pool(rows, "sqrt", weights=layers.slice(rows, [1], [0], [1]))
+
+
+def guesses(rows):
+    return layers.topk(rows, 2)[1]
+
+
+def label(rows):
+    return layers.topk(rows, 1)[1]
+
+
+# What follows a lookup, the keys that are served, and the error that Paddle gives, if any.
+MODELS = {
+    "weighted": (weighted, KEYS, BAGS, None),
+    "unseen": (weighted, KEYS + 1, BAGS, None),
+    "dense": (lambda rows: layers.dropout(layers.fc(rows, 2, act="tanh"), 0.5), KEYS, [], None),
+    "top_k": (guesses, KEYS, [], None),
+    "accuracy": (lambda rows: layers.accuracy(-rows, label(rows), 2), KEYS, [], None),
+    "loss": (lambda rows: layers.softmax_with_cross_entropy(rows, label(rows)), KEYS, [], None),
+    "several": (layers.relu, KEYS.reshape(2, 2), [], None),
+    "several unseen": (layers.relu, KEYS.reshape(2, 2) + 1, [], "not in current rows table"),
+    "negative": (layers.relu, -KEYS, [], "expected >= 0"),
+    "int32": (layers.relu, KEYS.astype(np.int32), [], "does not match the type"),
+    "more bags than keys": (weighted, KEYS, [[0, 0, 0, 0, 0, 4]], "large than batch size"),
+    "lost LoD": (lambda rows: weighted(layers.l2_normalize(rows, 1)), KEYS, BAGS, "LoD"),
+}
+
+
+def test_models_from_layers_run_or_fail_as_documented(paddle_python, tmp_path):
+    ours, exe = {}, fluid.Executor(CPU)
+    for name, (head, keys, offsets, _) in MODELS.items():
+        main, startup = fluid.Program(), fluid.Program()
+        with fluid.program_guard(main, startup), fluid.scope_guard(fluid.Scope()):
+            ids = fluid.data("keys", [-1, keys.shape[1]], keys.dtype, len(offsets))
+            rows = layers.sparse_embedding(ids, 3, param_attr=fluid.initializer.Uniform(-1, 1))
+            target = head(rows)
+            exe.run(startup)
+            fluid.global_scope().find_var(main.all_parameters()[0].name).get_selected_rows().assign(
+                [7, 8, 9], np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32)
+            )
+            ours[name] = save(tmp_path / name, {"keys": (keys, offsets)}, [target], main)
+
+    for name, theirs in in_paddle(paddle_python, tmp_path).items():
+        if error := MODELS[name][-1]:
+            assert error in theirs, name
+        else:
+            assert not isinstance(theirs, str), f"{name}: {theirs}"
+            np.testing.assert_allclose(theirs.ravel(), ours[name].ravel(), 1e-5, 1e-6, err_msg=name)
+
+
+def test_paddles_sum_to_another_dtype_is_refused(paddle_python, tmp_path):
+    run(paddle_python, "-c", SAVED_BY_PADDLE, tmp_path)
+    exe = fluid.Executor(CPU)
+    program, _, targets = fluid.io.load_inference_model(tmp_path, exe, "float32.pdmodel")
+    assert exe.run(program, {"x": np.float32([[0.5, 0.5, 1.5]])}, targets)[0].item() == 2.5
+    with pytest.raises(fluid.Error, match="out_dtype is 3"):
+        fluid.io.load_inference_model(tmp_path, exe, "int64.pdmodel")
