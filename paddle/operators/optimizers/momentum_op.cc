@@ -24,6 +24,7 @@ void RegisterMomentum(OpRegistry& ops) {
       {kVelocity})
       .Attr("mu", 0.9, "")
       .Attr("use_nesterov", false, "Param -= rate * (Grad + mu * Velocity) instead.")
+      .Ignores({"regularization_coeff"})
       .FloatKernels<MomentumKernel>();
   AddFusedOptimizer(ops, "momentum");
 }
