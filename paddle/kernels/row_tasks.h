@@ -10,6 +10,7 @@
 #include "paddle/kernels/formulas.h"
 #include "paddle/kernels/key_index.h"
 #include "paddle/kernels/sequence_tasks.h"
+#include "paddle/kernels/top_k_task.h"
 
 namespace sparsefluid::kernels {
 
@@ -109,32 +110,6 @@ struct MarkHits {
     bool hit = false;
     for (int64_t j = 0; j < guesses.width; ++j) hit |= guesses.row(i)[j] == labels[i];
     hits[i] = hit ? 1 : 0;
-  }
-};
-
-// The largest of each row, descending, and of equals the leftmost first. Most entries lose to the
-// last that is kept, so this is one pass unless k is large.
-template <class T>
-struct KeepLargest {
-  Matrix<const T> x;
-  Matrix<T> values;
-  int64_t* columns;
-
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t k = values.width;
-    T* const kept = values.row(i);
-    int64_t* const from = columns + i * k;
-    for (int64_t j = 0; j < x.width; ++j) {
-      const T value = x.row(i)[j];
-      if (j >= k && !RanksAbove(value, kept[k - 1])) continue;
-      int64_t at = j < k ? j : k - 1;
-      for (; at > 0 && RanksAbove(value, kept[at - 1]); --at) {
-        kept[at] = kept[at - 1];
-        from[at] = from[at - 1];
-      }
-      kept[at] = value;
-      from[at] = j;
-    }
   }
 };
 
