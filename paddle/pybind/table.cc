@@ -3,6 +3,7 @@
 #include "paddle/framework/table/pieces.h"
 #include "paddle/pybind/arrays.h"
 #include "paddle/pybind/closable.h"
+#include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -75,7 +76,7 @@ void ForEachPiece(const TableSaver& saver, bool only_changes, const nb::callable
           array.memory.get(),
           {static_cast<size_t>(piece.rows), static_cast<size_t>(array.row_bytes)}, owner);
     }
-    write(arrays, piece.first_partition, piece.last_partition);
+    CallingPython([&] { write(arrays, piece.first_partition, piece.last_partition); });
   });
 }
 
@@ -89,8 +90,10 @@ void BindHandle(nb::module_& m) {
       .def_ro("erased", &TableStats::erased)
       .def_ro("steps", &TableStats::steps);
   nb::class_<TableHandle>(m, "TableHandle")
-      .def("__init__", [](TableHandle* self,
-                          const Variable& variable) { new (self) TableHandle(variable.table()); })
+      .def("__init__",
+           [](TableHandle* self, const Variable& variable) {
+             new (self) TableHandle(Read(variable).table());
+           })
       .def_prop_ro("width", &TableHandle::width)
       .def_prop_ro("dtype", [](const TableHandle& self) { return ToString(self.dtype()); })
       .def("size", &TableHandle::size, kWithoutGil)
