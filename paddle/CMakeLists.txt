@@ -1,16 +1,21 @@
 # The library is a core that knows nothing of the CUDA toolkit, plus one of three GPU back ends:
 # the real one, one that only says it is missing, or the tests' emulation.
 
-add_cpu_kernels(cpu_kernels
-  kernels/cpu_backend.cc kernels/dense_kernels.cc kernels/key_index.cc kernels/matrix_product.cc
-  kernels/merge_kernels.cc kernels/pool_kernels.cc kernels/row_kernels.cc kernels/sorted_rows.cc
-  kernels/table_kernels.cc)
+# Sets RESULT to the sources in those folders, and not in the folders below them.
+function(sources_in result)
+  list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE host)
+  list(TRANSFORM ARGN APPEND /*.cu OUTPUT_VARIABLE device)
+  file(GLOB sources CONFIGURE_DEPENDS ${host} ${device})
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
 
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  base/*.cc platform/*.cc framework/*.cc io/*.cc distributed/*.cc operators/*.cc passes/*.cc
-  executor/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/(no_gpu|gpu_[a-z_]+|mpi_communicator)\\.cc$")
-add_library(core STATIC ${core_sources} kernels/backend.cc ${cpu_kernels})
+sources_in(cpu_sources kernels/cpu)
+add_cpu_kernels(cpu_kernels ${cpu_sources})
+
+sources_in(core_sources
+  base platform platform/memory kernels tensor table framework framework/* io io/* distributed
+  operators operators/* passes passes/* executor)
+add_library(core STATIC ${core_sources} ${cpu_kernels})
 target_include_directories(core PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads
                                    ${CMAKE_DL_LIBS})
@@ -30,16 +35,17 @@ function(add_sparsefluid_library target)
   endif()
 endfunction()
 
-file(GLOB cuda_kernels CONFIGURE_DEPENDS kernels/*.cu)
+sources_in(cuda_kernels kernels/cuda)
 set(cuda_kernels ${cuda_kernels} PARENT_SCOPE)
 if(with_cuda)
-  add_sparsefluid_library(sparsefluid ${cuda_kernels}
-    platform/gpu_blas.cc platform/gpu_growing_memory.cc platform/gpu_runtime.cc)
+  sources_in(toolkit_sources kernels/cuda/cub platform/cuda)
+  add_sparsefluid_library(sparsefluid ${cuda_kernels} ${toolkit_sources})
   target_compile_definitions(sparsefluid PRIVATE SPARSEFLUID_BACKEND=cuda
     SPARSEFLUID_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
   target_link_libraries(sparsefluid PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 else()
-  add_sparsefluid_library(sparsefluid platform/no_gpu.cc kernels/no_cuda_backend.cc)
+  sources_in(stand_ins kernels/cuda/absent platform/cuda/absent)
+  add_sparsefluid_library(sparsefluid ${stand_ins})
 endif()
 
 set(version SPARSEFLUID_VERSION="${PROJECT_VERSION}")
@@ -48,7 +54,8 @@ target_compile_definitions(sparsefluid INTERFACE ${version})
 target_compile_features(sparsefluid INTERFACE cxx_std_20)
 
 if(MPI_CXX_FOUND)
-  add_library(sparsefluid_mpi MODULE distributed/mpi_communicator.cc)
+  sources_in(mpi_sources distributed/mpi)
+  add_library(sparsefluid_mpi MODULE ${mpi_sources})
   target_link_libraries(sparsefluid_mpi PRIVATE sparsefluid MPI::MPI_CXX)
   set_target_properties(sparsefluid_mpi PROPERTIES INSTALL_RPATH $ORIGIN
                                                    INSTALL_RPATH_USE_LINK_PATH ON)

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "paddle/distributed/communicator.h"
-#include "paddle/framework/tensor.h"
+#include "paddle/tensor/tensor.h"
 
 namespace sparsefluid {
 

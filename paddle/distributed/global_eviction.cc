@@ -1,11 +1,11 @@
 // Each rank offers the times of its oldest keys, and all draw the same conclusion from the offers.
 // An offer is a little more than a fair share, so one round is nearly always enough.
-#include "paddle/distributed/eviction.h"
+#include "paddle/distributed/global_eviction.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/distributed/transfers.h"
 
 namespace sparsefluid {

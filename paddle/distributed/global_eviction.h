@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 

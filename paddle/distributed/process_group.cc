@@ -1,4 +1,4 @@
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 
 #include <dlfcn.h>
 

@@ -1,8 +1,8 @@
 #include "paddle/distributed/shards.h"
 
-#include "paddle/distributed/job.h"
-#include "paddle/framework/scope_hold.h"
-#include "paddle/framework/table/table.h"
+#include "paddle/distributed/process_group.h"
+#include "paddle/framework/scope_lock.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/kernels/backend.h"
 
 namespace sparsefluid {

@@ -1,13 +1,13 @@
-#include "paddle/executor/rank_duties.h"
+#include "paddle/executor/distributed_step.h"
 
 #include <algorithm>
 #include <set>
 
 #include "paddle/base/hash_keys.h"
-#include "paddle/distributed/eviction.h"
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/global_eviction.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
-#include "paddle/passes/shard.h"
+#include "paddle/passes/sharding/shard.h"
 
 namespace sparsefluid {
 namespace {

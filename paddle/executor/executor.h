@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/program.h"
+#include "paddle/framework/program/program.h"
+#include "paddle/framework/runtime/step.h"
 #include "paddle/framework/scope.h"
-#include "paddle/framework/step.h"
 
 namespace sparsefluid {
 

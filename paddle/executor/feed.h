@@ -1,7 +1,7 @@
 // Holds a feed to what its variable declares.
 #pragma once
 
-#include "paddle/framework/op_desc.h"
+#include "paddle/framework/program/op_desc.h"
 
 namespace sparsefluid {
 

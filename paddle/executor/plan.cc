@@ -5,16 +5,16 @@
 #include <algorithm>
 #include <set>
 
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/executor/feed.h"
-#include "paddle/framework/op_registry.h"
-#include "paddle/framework/table/table.h"
+#include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/finite_checks.h"
-#include "paddle/passes/fuse.h"
+#include "paddle/passes/fusion/fuse.h"
 #include "paddle/passes/schedule.h"
-#include "paddle/passes/shard.h"
+#include "paddle/passes/sharding/shard.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "paddle/executor/distributed_step.h"
 #include "paddle/executor/executor.h"
-#include "paddle/executor/rank_duties.h"
 #include "paddle/framework/operator.h"
 
 namespace sparsefluid {

@@ -1,8 +1,8 @@
 // Fluid's inference model: a folder with a program and the variables that it reads.
 #pragma once
 
-#include "paddle/io/program_codec.h"
-#include "paddle/io/var_files.h"
+#include "paddle/io/fluid/program_codec.h"
+#include "paddle/io/fluid/var_files.h"
 #include "paddle/passes/schedule.h"
 
 namespace sparsefluid {

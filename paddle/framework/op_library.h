@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 // What such a library defines.
 extern "C" [[gnu::visibility("default")]] void RegisterSparsefluidOps(sparsefluid::OpRegistry& ops);

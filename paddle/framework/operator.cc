@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "paddle/framework/finite.h"
-#include "paddle/framework/kernel_context.h"
-#include "paddle/framework/table/table.h"
+#include "paddle/framework/runtime/finite.h"
+#include "paddle/framework/runtime/kernel_context.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/profiler.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "paddle/base/function_ref.h"
-#include "paddle/framework/op_frame.h"
+#include "paddle/framework/runtime/step.h"
+#include "paddle/framework/schema/op_frame.h"
 #include "paddle/framework/scope.h"
-#include "paddle/framework/step.h"
 
 namespace sparsefluid {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "paddle/framework/scope_hold.h"
+#include "paddle/framework/scope_lock.h"
 #include "paddle/framework/sharding.h"
 #include "paddle/framework/variable.h"
 

@@ -1,8 +1,8 @@
-#include "paddle/framework/scope_hold.h"
+#include "paddle/framework/scope_lock.h"
 
 #include <algorithm>
 
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 

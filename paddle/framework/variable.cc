@@ -1,7 +1,7 @@
 #include "paddle/framework/variable.h"
 
-#include "paddle/framework/table/handle.h"
-#include "paddle/framework/table/table.h"
+#include "paddle/table/handle.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 

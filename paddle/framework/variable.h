@@ -8,8 +8,8 @@
 #include <utility>
 #include <variant>
 
-#include "paddle/framework/lod_tensor.h"
-#include "paddle/framework/selected_rows.h"
+#include "paddle/tensor/lod_tensor.h"
+#include "paddle/tensor/selected_rows.h"
 
 namespace sparsefluid {
 

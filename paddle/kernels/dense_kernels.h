@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "paddle/base/views.h"
-#include "paddle/kernels/broadcast.h"
-#include "paddle/kernels/cell_tasks.h"
-#include "paddle/kernels/formulas.h"
-#include "paddle/kernels/row_tasks.h"
-#include "paddle/kernels/update_rules.h"
+#include "paddle/kernels/math/broadcast.h"
+#include "paddle/kernels/math/cell_tasks.h"
+#include "paddle/kernels/math/formulas.h"
+#include "paddle/kernels/math/row_tasks.h"
+#include "paddle/kernels/math/update_rules.h"
 
 namespace sparsefluid::kernels {
 

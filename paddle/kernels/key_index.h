@@ -3,7 +3,7 @@
 #pragma once
 
 #include "paddle/base/views.h"
-#include "paddle/kernels/ids.h"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "paddle/kernels/bags.h"
-#include "paddle/kernels/update_rules.h"
+#include "paddle/kernels/math/bags.h"
+#include "paddle/kernels/math/update_rules.h"
 
 namespace sparsefluid::kernels {
 

@@ -1,7 +1,7 @@
 // Kernels that pool bags of rows, and undo that for gradients.
 #pragma once
 
-#include "paddle/kernels/bags.h"
+#include "paddle/kernels/math/bags.h"
 
 namespace sparsefluid::kernels {
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "paddle/base/views.h"
-#include "paddle/kernels/fault.h"
-#include "paddle/kernels/ids.h"
+#include "paddle/kernels/math/fault.h"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "paddle/base/function_ref.h"
-#include "paddle/kernels/table_tasks.h"
+#include "paddle/kernels/math/table_tasks.h"
 
 namespace sparsefluid::kernels {
 

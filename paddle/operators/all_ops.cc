@@ -1,4 +1,4 @@
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace operators {

@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "paddle/framework/grad_builder.h"
-#include "paddle/framework/kernel_context.h"
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/runtime/kernel_context.h"
+#include "paddle/framework/schema/grad_builder.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid::operators {
 

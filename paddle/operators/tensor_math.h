@@ -1,7 +1,7 @@
 // Whole-tensor arithmetic on a kernel's place, so that a dense op reads like its formula.
 #pragma once
 
-#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/runtime/kernel_context.h"
 
 namespace sparsefluid::operators {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "paddle/framework/grad_builder.h"
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/grad_builder.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/program.h"
+#include "paddle/framework/program/program.h"
 
 namespace sparsefluid {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

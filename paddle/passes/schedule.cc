@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

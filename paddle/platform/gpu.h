@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "paddle/base/views.h"
-#include "paddle/platform/growing_memory.h"
+#include "paddle/platform/memory/growing_memory.h"
 #include "paddle/platform/stream.h"
 
 namespace sparsefluid::gpu {

@@ -3,9 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 # Its own domain keeps our types apart from those of other nanobind modules.
-nanobind_add_module(_native NB_DOMAIN sparsefluid NB_SUPPRESS_WARNINGS
-  arrays.cc distributed.cc executor.cc files.cc keys.cc module.cc program.cc table.cc
-  threads.cc values.cc)
+sources_in(bindings .)
+nanobind_add_module(_native NB_DOMAIN sparsefluid NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_native PRIVATE sparsefluid)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 

@@ -3,8 +3,8 @@
 
 #include <nanobind/ndarray.h>
 
-#include "paddle/framework/tensor.h"
 #include "paddle/pybind/bindings.h"
+#include "paddle/tensor/tensor.h"
 
 namespace sparsefluid::pybind {
 

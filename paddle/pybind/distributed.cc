@@ -1,9 +1,9 @@
 #include "paddle/base/partitions.h"
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
 #include "paddle/distributed/transfers.h"
-#include "paddle/framework/table/lists.h"
 #include "paddle/pybind/bindings.h"
+#include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid::pybind {
 namespace {

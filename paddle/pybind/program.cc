@@ -1,9 +1,9 @@
-#include "paddle/framework/program.h"
+#include "paddle/framework/program/program.h"
 
-#include "paddle/framework/op_registry.h"
-#include "paddle/io/program_codec.h"
+#include "paddle/framework/schema/op_registry.h"
+#include "paddle/io/fluid/program_codec.h"
 #include "paddle/passes/backward.h"
-#include "paddle/passes/shard.h"
+#include "paddle/passes/sharding/shard.h"
 #include "paddle/platform/cpu_quota.h"
 #include "paddle/pybind/bindings.h"
 

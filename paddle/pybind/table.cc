@@ -1,9 +1,9 @@
 #include "paddle/framework/scope.h"
-#include "paddle/framework/table/handle.h"
-#include "paddle/framework/table/pieces.h"
 #include "paddle/pybind/arrays.h"
 #include "paddle/pybind/closable.h"
 #include "paddle/pybind/threads.h"
+#include "paddle/table/handle.h"
+#include "paddle/table/snapshot.h"
 
 namespace sparsefluid::pybind {
 namespace {

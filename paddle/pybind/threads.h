@@ -5,7 +5,7 @@
 
 #include <exception>
 
-#include "paddle/framework/scope_hold.h"
+#include "paddle/framework/scope_lock.h"
 #include "paddle/pybind/bindings.h"
 
 namespace sparsefluid::pybind {

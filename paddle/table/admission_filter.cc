@@ -1,4 +1,4 @@
-#include "paddle/framework/table/waiting_room.h"
+#include "paddle/table/admission_filter.h"
 
 #include <bit>
 

@@ -4,7 +4,7 @@
 // count then starts again. A partition's keys share no bucket with another's.
 #pragma once
 
-#include "paddle/framework/table/lists.h"
+#include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid {
 

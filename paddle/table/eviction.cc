@@ -1,5 +1,5 @@
 // The part of Table that notes uses and changes, and makes keys go.
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {

@@ -1,4 +1,4 @@
-#include "paddle/framework/table/eviction_queue.h"
+#include "paddle/table/eviction_queue.h"
 
 #include <algorithm>
 #include <bit>

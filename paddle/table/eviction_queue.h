@@ -4,7 +4,7 @@
 // still the oldest, and in order. So the answers are exact, and an empty queue gives the same ones.
 #pragma once
 
-#include "paddle/framework/table/keyed_columns.h"
+#include "paddle/table/keyed_columns.h"
 
 namespace sparsefluid {
 

@@ -1,10 +1,10 @@
-#include "paddle/framework/table/handle.h"
+#include "paddle/table/handle.h"
 
 #include <functional>
 
-#include "paddle/framework/table/table.h"
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/platform/stream.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {

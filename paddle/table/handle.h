@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "paddle/framework/selected_rows.h"
+#include "paddle/tensor/selected_rows.h"
 
 namespace sparsefluid {
 

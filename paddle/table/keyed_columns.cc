@@ -1,4 +1,4 @@
-#include "paddle/framework/table/keyed_columns.h"
+#include "paddle/table/keyed_columns.h"
 
 #include <glog/logging.h>
 

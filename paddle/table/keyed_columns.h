@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "paddle/framework/table/lists.h"
-#include "paddle/platform/growing_memory.h"
+#include "paddle/platform/memory/growing_memory.h"
+#include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid {
 

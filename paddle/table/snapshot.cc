@@ -1,4 +1,4 @@
-#include "paddle/framework/table/pieces.h"
+#include "paddle/table/snapshot.h"
 
 #include <algorithm>
 #include <utility>

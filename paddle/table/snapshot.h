@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 

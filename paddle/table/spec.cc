@@ -1,9 +1,9 @@
-#include "paddle/framework/table/spec.h"
+#include "paddle/table/spec.h"
 
 #include <bit>
 #include <cmath>
 
-#include "paddle/framework/table/waiting_room.h"
+#include "paddle/table/admission_filter.h"
 
 namespace sparsefluid {
 namespace {

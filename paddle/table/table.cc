@@ -1,5 +1,5 @@
 // How keys get their rows, and how rows are read and replaced. aging.cc has how keys go.
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 
 #include <utility>
 

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/selected_rows.h"
-#include "paddle/framework/table/eviction_queue.h"
-#include "paddle/framework/table/spec.h"
-#include "paddle/framework/table/waiting_room.h"
 #include "paddle/platform/fair_lock.h"
+#include "paddle/table/admission_filter.h"
+#include "paddle/table/eviction_queue.h"
+#include "paddle/table/spec.h"
+#include "paddle/tensor/selected_rows.h"
 
 namespace sparsefluid {
 

@@ -1,4 +1,4 @@
-#include "paddle/framework/table/lists.h"
+#include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid {
 namespace {

@@ -1,8 +1,8 @@
 // Lists of int64 on one place: the keys, slots and positions of a table's bookkeeping.
 #pragma once
 
-#include "paddle/framework/tensor.h"
 #include "paddle/kernels/backend.h"
+#include "paddle/tensor/tensor.h"
 
 namespace sparsefluid {
 

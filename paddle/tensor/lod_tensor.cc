@@ -1,4 +1,4 @@
-#include "paddle/framework/lod_tensor.h"
+#include "paddle/tensor/lod_tensor.h"
 
 #include <algorithm>
 #include <numeric>

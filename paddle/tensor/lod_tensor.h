@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "paddle/framework/tensor.h"
+#include "paddle/tensor/tensor.h"
 
 namespace sparsefluid {
 

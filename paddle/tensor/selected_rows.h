@@ -2,7 +2,7 @@
 // repeated rows add up and the rest are zero.
 #pragma once
 
-#include "paddle/framework/tensor.h"
+#include "paddle/tensor/tensor.h"
 
 namespace sparsefluid {
 

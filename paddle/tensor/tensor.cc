@@ -1,4 +1,4 @@
-#include "paddle/framework/tensor.h"
+#include "paddle/tensor/tensor.h"
 
 #include <utility>
 

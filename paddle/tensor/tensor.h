@@ -9,7 +9,7 @@
 #include "paddle/base/dtype.h"
 #include "paddle/base/error.h"
 #include "paddle/base/views.h"
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/place.h"
 
 namespace sparsefluid {

@@ -7,8 +7,8 @@
 
 #include "paddle/base/error.h"
 #include "paddle/base/random.h"
-#include "paddle/kernels/launch.cuh"
-#include "paddle/kernels/sort_scan.cuh"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/cuda/sort_scan.cuh"
 #include "tests/emulated_cuda/device_memory.h"
 
 namespace sparsefluid::kernels::cuda {

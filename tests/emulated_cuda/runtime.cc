@@ -3,7 +3,7 @@
 
 #include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
 #include "tests/emulated_cuda/device_memory.h"
 
 namespace sparsefluid::gpu {

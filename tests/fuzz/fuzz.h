@@ -7,7 +7,7 @@
 #include <string>
 
 #include "paddle/base/error.h"
-#include "paddle/io/tensor_codec.h"
+#include "paddle/io/fluid/tensor_codec.h"
 
 namespace sparsefluid {
 

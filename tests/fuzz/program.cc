@@ -1,6 +1,6 @@
 // Takes a program as far as loading it and preparing a run do, short of touching any value.
-#include "paddle/io/program_codec.h"
-#include "paddle/passes/fuse.h"
+#include "paddle/io/fluid/program_codec.h"
+#include "paddle/passes/fusion/fuse.h"
 #include "paddle/passes/inference.h"
 #include "tests/fuzz/fuzz.h"
 

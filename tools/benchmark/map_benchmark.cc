@@ -9,8 +9,8 @@
 #include <numeric>
 
 #include "paddle/executor/executor.h"
-#include "paddle/framework/table/table.h"
 #include "paddle/platform/parallel.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {

@@ -1,4 +1,4 @@
-#include "paddle/framework/attribute.h"
+#include "paddle/framework/program/attribute.h"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
-#include "paddle/framework/op_desc.h"
+#include "paddle/framework/program/op_desc.h"
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

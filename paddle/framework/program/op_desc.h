@@ -7,7 +7,7 @@
 
 #include "paddle/base/dims.h"
 #include "paddle/base/dtype.h"
-#include "paddle/framework/attribute.h"
+#include "paddle/framework/program/attribute.h"
 #include "paddle/framework/variable.h"
 
 namespace sparsefluid {

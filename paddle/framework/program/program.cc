@@ -1,10 +1,10 @@
-#include "paddle/framework/program.h"
+#include "paddle/framework/program/program.h"
 
 #include <set>
 #include <utility>
 
-#include "paddle/framework/op_frame.h"
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_frame.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "paddle/framework/op_desc.h"
+#include "paddle/framework/program/op_desc.h"
 #include "paddle/framework/sharding.h"
 #include "paddle/framework/stamp.h"
 

@@ -1,4 +1,4 @@
-#include "paddle/framework/finite.h"
+#include "paddle/framework/runtime/finite.h"
 
 #include <algorithm>
 #include <cmath>

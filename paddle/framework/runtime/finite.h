@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "paddle/framework/op_frame.h"
+#include "paddle/framework/schema/op_frame.h"
 
 namespace sparsefluid {
 

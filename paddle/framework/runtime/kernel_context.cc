@@ -1,4 +1,4 @@
-#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/runtime/kernel_context.h"
 
 namespace sparsefluid {
 namespace {

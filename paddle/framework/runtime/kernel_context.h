@@ -2,8 +2,8 @@
 // An output reaches its variable only once the kernel has returned, so it may also be an input.
 #pragma once
 
-#include "paddle/framework/op_frame.h"
-#include "paddle/framework/step.h"
+#include "paddle/framework/runtime/step.h"
+#include "paddle/framework/schema/op_frame.h"
 
 namespace sparsefluid {
 

@@ -1,4 +1,4 @@
-#include "paddle/framework/step.h"
+#include "paddle/framework/runtime/step.h"
 
 #include <cmath>
 #include <limits>

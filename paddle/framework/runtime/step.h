@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "paddle/framework/op_frame.h"
+#include "paddle/framework/schema/op_frame.h"
 #include "paddle/kernels/backend.h"
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
 
 namespace sparsefluid {
 

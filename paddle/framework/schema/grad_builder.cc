@@ -1,6 +1,6 @@
-#include "paddle/framework/grad_builder.h"
+#include "paddle/framework/schema/grad_builder.h"
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/program.h"
+#include "paddle/framework/program/program.h"
 
 namespace sparsefluid {
 

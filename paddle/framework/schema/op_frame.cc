@@ -1,8 +1,8 @@
-#include "paddle/framework/op_frame.h"
+#include "paddle/framework/schema/op_frame.h"
 
 #include <utility>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

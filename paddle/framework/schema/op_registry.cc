@@ -1,8 +1,8 @@
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 #include <algorithm>
 
-#include "paddle/framework/grad_builder.h"
+#include "paddle/framework/schema/grad_builder.h"
 
 namespace sparsefluid {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/op_schema.h"
+#include "paddle/framework/schema/op_schema.h"
 
 namespace sparsefluid {
 

@@ -1,4 +1,4 @@
-#include "paddle/framework/op_schema.h"
+#include "paddle/framework/schema/op_schema.h"
 
 #include <algorithm>
 #include <utility>

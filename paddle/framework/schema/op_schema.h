@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/op_desc.h"
+#include "paddle/framework/program/op_desc.h"
 
 namespace sparsefluid {
 

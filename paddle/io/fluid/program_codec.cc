@@ -1,4 +1,4 @@
-#include "paddle/io/program_codec.h"
+#include "paddle/io/fluid/program_codec.h"
 
 #include <glog/logging.h>
 
@@ -6,7 +6,7 @@
 #include <optional>
 #include <set>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 #include "sparsefluid_program.pb.h"
 
 namespace sparsefluid {

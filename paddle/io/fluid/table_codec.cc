@@ -1,6 +1,6 @@
-#include "paddle/io/table_codec.h"
+#include "paddle/io/fluid/table_codec.h"
 
-#include "paddle/framework/table/pieces.h"
+#include "paddle/table/snapshot.h"
 
 namespace sparsefluid {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "paddle/framework/table/table.h"
-#include "paddle/io/tensor_codec.h"
+#include "paddle/io/fluid/tensor_codec.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid {
 

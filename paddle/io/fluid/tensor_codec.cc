@@ -1,4 +1,4 @@
-#include "paddle/io/tensor_codec.h"
+#include "paddle/io/fluid/tensor_codec.h"
 
 #include "sparsefluid_program.pb.h"
 

@@ -2,10 +2,10 @@
 // is on the host; what is written may be anywhere.
 #pragma once
 
-#include "paddle/framework/lod_tensor.h"
-#include "paddle/framework/selected_rows.h"
 #include "paddle/io/input.h"
 #include "paddle/io/output.h"
+#include "paddle/tensor/lod_tensor.h"
+#include "paddle/tensor/selected_rows.h"
 
 namespace sparsefluid {
 

@@ -1,9 +1,9 @@
-#include "paddle/io/var_files.h"
+#include "paddle/io/fluid/var_files.h"
 
 #include <algorithm>
 #include <set>
 
-#include "paddle/io/table_codec.h"
+#include "paddle/io/fluid/table_codec.h"
 
 namespace sparsefluid {
 namespace {

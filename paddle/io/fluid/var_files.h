@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/framework/op_desc.h"
+#include "paddle/framework/program/op_desc.h"
 #include "paddle/framework/scope.h"
 #include "paddle/io/folder_snapshot.h"
 #include "paddle/io/folder_writer.h"

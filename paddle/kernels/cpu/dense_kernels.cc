@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/matrix_product.h"
-#include "paddle/platform/memory.h"
+#include "paddle/kernels/cpu/matrix_product.h"
+#include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {

@@ -10,9 +10,9 @@
 
 #include "paddle/base/random.h"
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cpu_rows.h"
-#include "paddle/platform/growing_memory.h"
-#include "paddle/platform/memory.h"
+#include "paddle/kernels/cpu/rows.h"
+#include "paddle/platform/memory/allocator.h"
+#include "paddle/platform/memory/growing_memory.h"
 #include "paddle/platform/parallel.h"
 
 #ifdef __AVX512F__

@@ -1,4 +1,4 @@
-#include "paddle/kernels/matrix_product.h"
+#include "paddle/kernels/cpu/matrix_product.h"
 
 #include <Eigen/Core>
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cpu_rows.h"
-#include "paddle/kernels/sorted_rows.h"
+#include "paddle/kernels/cpu/rows.h"
+#include "paddle/kernels/cpu/sorted_rows.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cpu_rows.h"
-#include "paddle/platform/memory.h"
+#include "paddle/kernels/cpu/rows.h"
+#include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {

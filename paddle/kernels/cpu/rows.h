@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "paddle/base/views.h"
-#include "paddle/kernels/ids.h"
+#include "paddle/kernels/math/ids.h"
 #include "paddle/platform/parallel.h"
 
 #ifdef __SSE2__

@@ -1,6 +1,6 @@
 // One parallel pass deals the entries into groups by the top bits of their ids. Each group then
 // fits in the cache, where one thread finishes it.
-#include "paddle/kernels/sorted_rows.h"
+#include "paddle/kernels/cpu/sorted_rows.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "paddle/kernels/cpu_rows.h"
+#include "paddle/kernels/cpu/rows.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {

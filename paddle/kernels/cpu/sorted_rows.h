@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "paddle/kernels/bags.h"
-#include "paddle/platform/memory.h"
+#include "paddle/kernels/math/bags.h"
+#include "paddle/platform/memory/allocator.h"
 
 namespace sparsefluid::kernels::cpu {
 

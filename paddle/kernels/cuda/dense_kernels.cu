@@ -2,9 +2,9 @@
 #include <functional>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/cuda/parts.cuh"
 #include "paddle/kernels/dense_kernels.h"
-#include "paddle/kernels/launch.cuh"
-#include "paddle/kernels/parts.cuh"
 
 namespace sparsefluid::kernels::cuda {
 namespace {

@@ -1,8 +1,8 @@
 // One thread's share of a gather: a pack of each of several rows, all loaded before any is stored.
 #pragma once
 
-#include "paddle/kernels/ids.h"
-#include "paddle/kernels/launch.cuh"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels::cuda {
 

@@ -4,9 +4,9 @@
 #include "paddle/base/atomic.h"
 #include "paddle/base/random.h"
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/cuda/prefix_count.cuh"
 #include "paddle/kernels/key_index.h"
-#include "paddle/kernels/launch.cuh"
-#include "paddle/kernels/ranks.cuh"
 
 namespace sparsefluid::kernels::cuda {
 namespace {

@@ -8,10 +8,10 @@
 #include "paddle/base/function_ref.h"
 #include "paddle/base/views.h"
 #include "paddle/platform/gpu.h"
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
 
 #ifdef __CUDACC__
-#include "paddle/platform/gpu_check.h"
+#include "paddle/platform/cuda/check.h"
 #endif
 
 namespace sparsefluid::kernels::cuda {

@@ -1,8 +1,8 @@
 // One launch over many lists, since a model may have hundreds of small ones.
 #pragma once
 
-#include "paddle/kernels/ids.h"
-#include "paddle/kernels/launch.cuh"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels::cuda {
 

@@ -1,6 +1,6 @@
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/gather.cuh"
-#include "paddle/kernels/parts.cuh"
+#include "paddle/kernels/cuda/gather.cuh"
+#include "paddle/kernels/cuda/parts.cuh"
 #include "paddle/kernels/pool_kernels.h"
 
 namespace sparsefluid::kernels::cuda {

@@ -1,8 +1,8 @@
 // Numbers the positions that pass a test, in order.
 #pragma once
 
-#include "paddle/kernels/launch.cuh"
-#include "paddle/kernels/sort_scan.cuh"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/cuda/sort_scan.cuh"
 
 namespace sparsefluid::kernels::cuda {
 

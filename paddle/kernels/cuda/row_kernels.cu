@@ -3,11 +3,11 @@
 #include <numeric>
 
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/gather.cuh"
-#include "paddle/kernels/parts.cuh"
-#include "paddle/kernels/ranks.cuh"
+#include "paddle/kernels/cuda/gather.cuh"
+#include "paddle/kernels/cuda/parts.cuh"
+#include "paddle/kernels/cuda/prefix_count.cuh"
+#include "paddle/kernels/cuda/sort_scan.cuh"
 #include "paddle/kernels/row_kernels.h"
-#include "paddle/kernels/sort_scan.cuh"
 
 namespace sparsefluid::kernels::cuda {
 namespace {

@@ -1,5 +1,5 @@
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/ranks.cuh"
+#include "paddle/kernels/cuda/prefix_count.cuh"
 #include "paddle/kernels/table_kernels.h"
 
 namespace sparsefluid::kernels::cuda {

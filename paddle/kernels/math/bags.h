@@ -5,7 +5,7 @@
 
 #include "paddle/base/error.h"
 #include "paddle/base/views.h"
-#include "paddle/kernels/ids.h"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels {
 

@@ -7,7 +7,7 @@
 
 #include "paddle/base/dtype.h"
 #include "paddle/base/random.h"
-#include "paddle/kernels/sequence_tasks.h"
+#include "paddle/kernels/math/sequence_tasks.h"
 
 namespace sparsefluid::kernels {
 

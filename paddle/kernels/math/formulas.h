@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "paddle/base/host_device.h"
-#include "paddle/kernels/exponential.h"
+#include "paddle/kernels/math/exponential.h"
 
 namespace sparsefluid::kernels {
 

@@ -7,11 +7,11 @@
 
 #include "paddle/base/random.h"
 #include "paddle/base/views.h"
-#include "paddle/kernels/fault.h"
-#include "paddle/kernels/formulas.h"
 #include "paddle/kernels/key_index.h"
-#include "paddle/kernels/sequence_tasks.h"
-#include "paddle/kernels/top_k_task.h"
+#include "paddle/kernels/math/fault.h"
+#include "paddle/kernels/math/formulas.h"
+#include "paddle/kernels/math/sequence_tasks.h"
+#include "paddle/kernels/math/top_k_task.h"
 
 namespace sparsefluid::kernels {
 

@@ -1,8 +1,8 @@
 // Tasks over the sequences of a ragged tensor. row_tasks.h and cell_tasks.h say how tasks are run.
 #pragma once
 
-#include "paddle/kernels/bags.h"
-#include "paddle/kernels/formulas.h"
+#include "paddle/kernels/math/bags.h"
+#include "paddle/kernels/math/formulas.h"
 
 namespace sparsefluid::kernels {
 

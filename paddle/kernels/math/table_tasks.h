@@ -6,8 +6,8 @@
 
 #include "paddle/base/halves.h"
 #include "paddle/base/partitions.h"
-#include "paddle/kernels/ids.h"
 #include "paddle/kernels/key_index.h"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels {
 

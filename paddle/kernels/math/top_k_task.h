@@ -2,7 +2,7 @@
 #pragma once
 
 #include "paddle/base/views.h"
-#include "paddle/kernels/formulas.h"
+#include "paddle/kernels/math/formulas.h"
 
 namespace sparsefluid::kernels {
 

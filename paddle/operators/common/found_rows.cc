@@ -1,4 +1,4 @@
-#include "paddle/operators/found_rows.h"
+#include "paddle/operators/common/found_rows.h"
 
 namespace sparsefluid::operators {
 

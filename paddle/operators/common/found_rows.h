@@ -4,8 +4,8 @@
 #include <mutex>
 #include <optional>
 
-#include "paddle/framework/kernel_context.h"
-#include "paddle/framework/table/table.h"
+#include "paddle/framework/runtime/kernel_context.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid::operators {
 

@@ -1,7 +1,7 @@
 // For ops whose result depends on where a rank's part lies in the batch of the whole job.
 #pragma once
 
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "paddle/framework/kernel_context.h"
-#include "paddle/kernels/bags.h"
+#include "paddle/framework/runtime/kernel_context.h"
+#include "paddle/kernels/math/bags.h"
 
 namespace sparsefluid::operators {
 

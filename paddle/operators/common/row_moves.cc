@@ -1,4 +1,4 @@
-#include "paddle/operators/row_moves.h"
+#include "paddle/operators/common/row_moves.h"
 
 namespace sparsefluid::operators {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/runtime/kernel_context.h"
 
 namespace sparsefluid::operators {
 

@@ -3,10 +3,10 @@
 
 #include <bit>
 
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
-#include "paddle/framework/table/lists.h"
 #include "paddle/operators/op.h"
+#include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid::operators {
 

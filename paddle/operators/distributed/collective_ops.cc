@@ -1,7 +1,7 @@
 // The ops that talk to other ranks. Each takes lists, so that many can be joined into one.
 #include "paddle/distributed/transfers.h"
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/distributed/by_rank.h"
-#include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -1,4 +1,4 @@
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/operators/init/initializer_attrs.h"
 #include "paddle/operators/tensor_math.h"
 

@@ -1,5 +1,5 @@
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/distributed/by_rank.h"
-#include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -1,5 +1,5 @@
+#include "paddle/operators/common/pooling.h"
 #include "paddle/operators/embedding/lookup.h"
-#include "paddle/operators/pooling.h"
 
 namespace sparsefluid::operators {
 namespace {

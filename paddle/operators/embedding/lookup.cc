@@ -1,7 +1,7 @@
 #include "paddle/operators/embedding/lookup.h"
 
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/init/initializer_attrs.h"
-#include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -1,7 +1,7 @@
 // What lookup_table, lookup_sparse_table and concat_rows share: one shape rule and one gradient.
 #pragma once
 
-#include "paddle/operators/found_rows.h"
+#include "paddle/operators/common/found_rows.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {

@@ -1,6 +1,6 @@
+#include "paddle/operators/common/joined_batch.h"
 #include "paddle/operators/embedding/lookup.h"
 #include "paddle/operators/init/initializer_attrs.h"
-#include "paddle/operators/joined_batch.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -1,5 +1,5 @@
-#include "paddle/framework/table/table.h"
 #include "paddle/operators/init/initializer_attrs.h"
+#include "paddle/table/table.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -1,5 +1,5 @@
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/row_moves.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {

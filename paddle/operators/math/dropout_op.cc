@@ -1,4 +1,4 @@
-#include "paddle/operators/joined_batch.h"
+#include "paddle/operators/common/joined_batch.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {

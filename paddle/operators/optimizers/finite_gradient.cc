@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "paddle/framework/finite.h"
+#include "paddle/framework/runtime/finite.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {

@@ -1,7 +1,7 @@
 // The exact checks of a step whose quick screening has met a NaN or a huge number.
 #pragma once
 
-#include "paddle/operators/row_moves.h"
+#include "paddle/operators/common/row_moves.h"
 
 namespace sparsefluid::operators {
 

@@ -2,10 +2,10 @@
 
 #include <mutex>
 
-#include "paddle/operators/found_rows.h"
+#include "paddle/operators/common/found_rows.h"
+#include "paddle/operators/common/pooling.h"
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/optimizers/finite_gradient.h"
-#include "paddle/operators/pooling.h"
-#include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -1,6 +1,6 @@
+#include "paddle/operators/common/pooling.h"
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/pooling.h"
-#include "paddle/operators/row_moves.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {

@@ -1,8 +1,8 @@
 #include <numeric>
 
+#include "paddle/operators/common/pooling.h"
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/pooling.h"
-#include "paddle/operators/row_moves.h"
 #include "paddle/operators/sequence/sequence_math.h"
 
 namespace sparsefluid::operators {

@@ -1,7 +1,7 @@
 // Whole-tensor steps between the rows of sequences and one row for each sequence.
 #pragma once
 
-#include "paddle/framework/kernel_context.h"
+#include "paddle/framework/runtime/kernel_context.h"
 
 namespace sparsefluid::operators {
 

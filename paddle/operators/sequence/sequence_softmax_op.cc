@@ -1,5 +1,5 @@
+#include "paddle/operators/common/pooling.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/pooling.h"
 #include "paddle/operators/sequence/sequence_math.h"
 #include "paddle/operators/tensor_math.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/row_moves.h"
 
 namespace sparsefluid::operators {
 namespace {

@@ -3,9 +3,9 @@
 #include <tuple>
 #include <utility>
 
-#include "paddle/operators/found_rows.h"
+#include "paddle/operators/common/found_rows.h"
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/row_moves.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {

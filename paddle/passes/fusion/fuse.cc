@@ -1,4 +1,4 @@
-#include "paddle/passes/fuse.h"
+#include "paddle/passes/fusion/fuse.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The first half of a table's fused step.
-#include "paddle/framework/op_registry.h"
-#include "paddle/passes/fuse.h"
-#include "paddle/passes/fused_pooling.h"
+#include "paddle/framework/schema/op_registry.h"
+#include "paddle/passes/fusion/fuse.h"
+#include "paddle/passes/fusion/fused_pooling.h"
 
 namespace sparsefluid {
 namespace {

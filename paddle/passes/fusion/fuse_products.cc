@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "paddle/passes/dataflow.h"
-#include "paddle/passes/fuse.h"
+#include "paddle/passes/fusion/fuse.h"
 
 namespace sparsefluid {
 namespace {

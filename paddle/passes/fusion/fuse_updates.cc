@@ -1,9 +1,9 @@
 // The second half of a table's fused step, which reuses the slots that the first found.
 #include <tuple>
 
-#include "paddle/framework/op_registry.h"
-#include "paddle/passes/fuse.h"
-#include "paddle/passes/fused_pooling.h"
+#include "paddle/framework/schema/op_registry.h"
+#include "paddle/passes/fusion/fuse.h"
+#include "paddle/passes/fusion/fused_pooling.h"
 
 namespace sparsefluid {
 namespace {

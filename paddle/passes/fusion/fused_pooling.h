@@ -1,7 +1,7 @@
 // What both halves of a table's fused step ask of a `sequence_pool`, or of its gradient op.
 #pragma once
 
-#include "paddle/kernels/bags.h"
+#include "paddle/kernels/math/bags.h"
 #include "paddle/passes/dataflow.h"
 
 namespace sparsefluid {

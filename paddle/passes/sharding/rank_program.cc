@@ -1,13 +1,13 @@
-#include "paddle/passes/rank_program.h"
+#include "paddle/passes/sharding/rank_program.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "paddle/distributed/job.h"
+#include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/dataflow.h"
-#include "paddle/passes/waves.h"
+#include "paddle/passes/sharding/waves.h"
 
 namespace sparsefluid {
 namespace {

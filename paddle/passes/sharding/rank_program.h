@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "paddle/passes/shard.h"
+#include "paddle/passes/sharding/shard.h"
 
 namespace sparsefluid {
 

@@ -1,14 +1,14 @@
 // Follows how each variable lies over the ranks. Most ops need no change: one that reads a part of
 // the batch gives a part of the batch. The rest are here.
-#include "paddle/passes/shard.h"
+#include "paddle/passes/sharding/shard.h"
 
 #include <algorithm>
 
 #include "paddle/distributed/shards.h"
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/dataflow.h"
-#include "paddle/passes/shard_lookups.h"
-#include "paddle/passes/waves.h"
+#include "paddle/passes/sharding/shard_lookups.h"
+#include "paddle/passes/sharding/waves.h"
 
 namespace sparsefluid {
 namespace {

@@ -1,4 +1,4 @@
-#include "paddle/passes/shard_lookups.h"
+#include "paddle/passes/sharding/shard_lookups.h"
 
 #include <algorithm>
 

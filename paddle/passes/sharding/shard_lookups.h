@@ -1,7 +1,7 @@
 // The part of the sharding pass that turns lookups in divided tables into trips to their owners.
 #pragma once
 
-#include "paddle/passes/rank_program.h"
+#include "paddle/passes/sharding/rank_program.h"
 
 namespace sparsefluid {
 

@@ -1,9 +1,9 @@
-#include "paddle/passes/waves.h"
+#include "paddle/passes/sharding/waves.h"
 
 #include <algorithm>
 #include <map>
 
-#include "paddle/framework/op_registry.h"
+#include "paddle/framework/schema/op_registry.h"
 
 namespace sparsefluid {
 namespace {

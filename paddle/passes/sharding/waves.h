@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "paddle/base/function_ref.h"
-#include "paddle/framework/op_desc.h"
+#include "paddle/framework/program/op_desc.h"
 
 namespace sparsefluid {
 

@@ -2,8 +2,8 @@
 #include <cuda.h>
 
 #include "paddle/base/error.h"
+#include "paddle/platform/cuda/check.h"
 #include "paddle/platform/gpu.h"
-#include "paddle/platform/gpu_check.h"
 
 namespace sparsefluid::gpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include "paddle/base/error.h"
+#include "paddle/platform/cuda/check.h"
 #include "paddle/platform/gpu.h"
-#include "paddle/platform/gpu_check.h"
 
 namespace sparsefluid::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
 
 #include <glog/logging.h>
 #include <pthread.h>
@@ -17,7 +17,7 @@
 #include "paddle/base/error.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
-#include "paddle/platform/host_pages.h"
+#include "paddle/platform/memory/host_pages.h"
 #include "paddle/platform/parallel.h"
 #include "paddle/platform/stream.h"
 

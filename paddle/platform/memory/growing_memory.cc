@@ -1,9 +1,9 @@
-#include "paddle/platform/growing_memory.h"
+#include "paddle/platform/memory/growing_memory.h"
 
 #include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
-#include "paddle/platform/host_pages.h"
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
+#include "paddle/platform/memory/host_pages.h"
 
 namespace sparsefluid {
 namespace {

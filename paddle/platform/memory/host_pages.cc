@@ -1,4 +1,4 @@
-#include "paddle/platform/host_pages.h"
+#include "paddle/platform/memory/host_pages.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

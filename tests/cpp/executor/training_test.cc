@@ -3,10 +3,10 @@
 #include <thread>
 
 #include "paddle/executor/executor.h"
-#include "paddle/framework/table/handle.h"
-#include "paddle/framework/table/pieces.h"
-#include "paddle/io/program_codec.h"
+#include "paddle/io/fluid/program_codec.h"
 #include "paddle/passes/backward.h"
+#include "paddle/table/handle.h"
+#include "paddle/table/snapshot.h"
 #include "tests/cpp/targets.h"
 
 namespace sparsefluid {

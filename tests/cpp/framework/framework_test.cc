@@ -1,7 +1,7 @@
 #include "paddle/base/hash_keys.h"
-#include "paddle/framework/kernel_context.h"
-#include "paddle/framework/op_registry.h"
 #include "paddle/framework/operator.h"
+#include "paddle/framework/runtime/kernel_context.h"
+#include "paddle/framework/schema/op_registry.h"
 #include "tests/cpp/targets.h"
 
 namespace sparsefluid {

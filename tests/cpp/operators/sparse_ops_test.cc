@@ -1,6 +1,6 @@
 // The five operators, through the C++ API.
 #include "paddle/framework/operator.h"
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 #include "tests/cpp/targets.h"
 
 namespace sparsefluid {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <numeric>
 
-#include "paddle/platform/memory.h"
+#include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 #include "tests/cpp/targets.h"
 

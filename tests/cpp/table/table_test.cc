@@ -1,12 +1,12 @@
-#include "paddle/framework/table/table.h"
+#include "paddle/table/table.h"
 
 #include <map>
 #include <numeric>
 #include <random>
 #include <unordered_map>
 
-#include "paddle/framework/table/handle.h"
-#include "paddle/framework/table/pieces.h"
+#include "paddle/table/handle.h"
+#include "paddle/table/snapshot.h"
 #include "tests/cpp/targets.h"
 
 namespace sparsefluid {

@@ -1,6 +1,7 @@
 // Stands in for the .cu files in a build without the CUDA toolkit.
-#include "paddle/base/error.h"
 #include "paddle/kernels/backend.h"
+
+#include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
 
 namespace sparsefluid::kernels {

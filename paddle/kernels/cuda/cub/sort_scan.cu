@@ -2,8 +2,8 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
-#include "paddle/kernels/launch.cuh"
-#include "paddle/kernels/sort_scan.cuh"
+#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/cuda/sort_scan.cuh"
 
 namespace sparsefluid::kernels::cuda {
 

@@ -1,6 +1,7 @@
 // gpu.h for a build without the CUDA toolkit.
-#include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
+
+#include "paddle/base/error.h"
 
 namespace sparsefluid::gpu {
 namespace {

@@ -1,0 +1,4 @@
+// TableHandle, under the path that programs include it by.
+#pragma once
+
+#include "paddle/table/handle.h"
