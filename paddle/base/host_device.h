@@ -7,9 +7,9 @@
 #define SPARSEFLUID_HOST_DEVICE
 #endif
 
-// Before a loop in which no turn reads what another writes, so that a CPU can vectorize it.
+// Before a loop in which no iteration reads what another writes, so that a CPU can vectorize it.
 #if defined(__CUDACC__) || defined(__clang__)
-#define SPARSEFLUID_INDEPENDENT_TURNS
+#define SPARSEFLUID_INDEPENDENT_ITERATIONS
 #else
-#define SPARSEFLUID_INDEPENDENT_TURNS _Pragma("GCC ivdep")
+#define SPARSEFLUID_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
 #endif

@@ -12,20 +12,19 @@ namespace sparsefluid {
 namespace {
 
 // One table, as every rank sees it.
-struct Census {
+struct GlobalEviction {
   Table& table;
   Counts sizes;
   int64_t excess = 0;
 
   Counts Offer() const {
     const int64_t share = CeilDiv(excess, std::ssize(sizes));
-    const std::unique_lock lock(table.mutex());
     return table.OldestTimes(std::min(excess, share + 4 * std::lround(std::sqrt(share))));
   }
 
   // A rank that has more keys than it offered may have some just younger than its last offer. So
   // only what is older than that is certain to be the oldest. Ties go to the lower rank.
-  void Evict(const Delivery& offers) {
+  void Evict(const Received& offers) {
     using Candidate = std::pair<int64_t, int>;
     std::vector<Candidate> candidates;
     Candidate horizon{INT64_MAX, 0};
@@ -40,32 +39,30 @@ struct Census {
     std::for_each(candidates.begin(), end, [&](const Candidate& gone) { --sizes[gone.second]; });
     excess -= end - candidates.begin();
 
-    const std::unique_lock lock(table.mutex());
-    table.EvictBeyond(sizes[Job::Current().rank()]);
+    table.EvictBeyond(sizes[ProcessGroup::Current().rank()]);
   }
 };
 
 // Every rank gets each of the lists.
-std::vector<Delivery> Share(const std::vector<Counts>& lists) {
+std::vector<Received> Share(const std::vector<Counts>& lists) {
   std::vector<std::vector<Tensor>> copies;
   copies.reserve(lists.size());
   for (const Counts& list : lists) {
-    copies.emplace_back(Job::Current().size(), Tensor::FromVector(list));
+    copies.emplace_back(ProcessGroup::Current().size(), Tensor::FromVector(list));
   }
   return Exchange(CPUPlace(), copies);
 }
 
-std::vector<Census> TakeCensus(const std::vector<std::shared_ptr<Table>>& tables) {
-  std::vector<Census> bounded;
+std::vector<GlobalEviction> GatherSizes(const std::vector<std::shared_ptr<Table>>& tables) {
+  std::vector<GlobalEviction> bounded;
   std::vector<Counts> own_sizes;
   for (const std::shared_ptr<Table>& table : tables) {
     if (table->spec().policy.max_keys == 0) continue;
-    const std::shared_lock lock(table->mutex());
     bounded.push_back({*table, {}, -table->spec().policy.max_keys});
     own_sizes.push_back({table->size()});
   }
   if (bounded.empty()) return {};
-  const std::vector<Delivery> sizes = Share(own_sizes);
+  const std::vector<Received> sizes = Share(own_sizes);
   for (size_t i = 0; i < bounded.size(); ++i) {
     bounded[i].sizes = sizes[i].rows.ToVector<int64_t>();
     for (const int64_t size : bounded[i].sizes) bounded[i].excess += size;
@@ -76,14 +73,14 @@ std::vector<Census> TakeCensus(const std::vector<std::shared_ptr<Table>>& tables
 }  // namespace
 
 void EvictOverRanks(const std::vector<std::shared_ptr<Table>>& tables) {
-  for (std::vector<Census> all = TakeCensus(tables);;) {
-    std::vector<Census*> too_large;
+  for (std::vector<GlobalEviction> all = GatherSizes(tables);;) {
+    std::vector<GlobalEviction*> too_large;
     std::vector<Counts> offers;
-    for (Census& census : all) {
-      if (census.excess > 0) offers.push_back(too_large.emplace_back(&census)->Offer());
+    for (GlobalEviction& eviction : all) {
+      if (eviction.excess > 0) offers.push_back(too_large.emplace_back(&eviction)->Offer());
     }
     if (too_large.empty()) return;
-    const std::vector<Delivery> shared = Share(offers);
+    const std::vector<Received> shared = Share(offers);
     for (size_t i = 0; i < too_large.size(); ++i) too_large[i]->Evict(shared[i]);
   }
 }

@@ -1,4 +1,4 @@
-// `max_keys` for tables that the ranks divide.
+// `max_keys` for tables that are sharded over ranks.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 namespace sparsefluid {
 
 // Drops the keys that one process would: the least recently used of the whole job. A collective,
-// unless no table has that bound. The caller holds the tables' turns.
+// unless no table has that bound. Requires a StepLock on the tables.
 void EvictOverRanks(const std::vector<std::shared_ptr<Table>>& tables);
 
 }  // namespace sparsefluid

@@ -20,14 +20,14 @@ std::string LineAt(std::string_view text, size_t position) {
 
 }  // namespace
 
-JobError::~JobError() = default;
+CollectiveError::~CollectiveError() = default;
 
-Job& Job::Current() {
-  static Job* const job = new Job;
-  return *job;
+ProcessGroup& ProcessGroup::Current() {
+  static ProcessGroup* const process_group = new ProcessGroup;
+  return *process_group;
 }
 
-void Job::Join(const std::string& plug_in) {
+void ProcessGroup::Join(const std::string& plug_in) {
   const std::lock_guard lock(mutex_);
   Require(!channel_, "this process has joined a job already");
   void* const library = dlopen(plug_in.c_str(), RTLD_NOW);
@@ -42,9 +42,11 @@ void Job::Join(const std::string& plug_in) {
   channel_.emplace(std::move(communicator));
 }
 
-int64_t Job::Agree(std::string_view intent, bool vote) { return CallRoll(kReady, intent, vote); }
+int64_t ProcessGroup::Agree(std::string_view intent, bool vote) {
+  return CheckInSync(kReady, intent, vote);
+}
 
-void Job::Together(std::string_view intent, FunctionRef<void(Channel&)> transfer) {
+void ProcessGroup::Together(std::string_view intent, FunctionRef<void(Channel&)> transfer) {
   const std::lock_guard lock(mutex_);
   Agree(intent);
   is_broken_ = true;
@@ -52,33 +54,33 @@ void Job::Together(std::string_view intent, FunctionRef<void(Channel&)> transfer
   is_broken_ = false;
 }
 
-std::vector<std::string> Job::AllGather(std::string_view intent, std::string_view mine) {
+std::vector<std::string> ProcessGroup::AllGather(std::string_view intent, std::string_view mine) {
   std::vector<std::string> all;
   Together(intent, [&](Channel& channel) { all = channel.AllGather(mine); });
   return all;
 }
 
-void Job::ReportFailure(std::string_view message) {
-  if (!is_broken_) CallRoll(kFailed, message, false);
-  throw JobError(Str("rank ", rank_, ": ", message));
+void ProcessGroup::ReportFailure(std::string_view message) {
+  if (!is_broken_) CheckInSync(kFailed, message, false);
+  throw CollectiveError(Str("rank ", rank_, ": ", message));
 }
 
-void Job::Leave() {
+void ProcessGroup::Leave() {
   const std::lock_guard lock(mutex_);
   if (is_broken_) return Abort(1);
   while (channel_) try {
-      CallRoll(kLeaving, "", false);
+      CheckInSync(kLeaving, "", false);
       channel_.reset();
-    } catch (const JobError&) {
+    } catch (const CollectiveError&) {
       // The others have been told, and will leave too.
     }
 }
 
-void Job::Abort(int status) {
+void ProcessGroup::Abort(int status) {
   if (channel_) (*channel_)->Abort(status);
 }
 
-int64_t Job::CallRoll(Presence presence, std::string_view text, bool vote) {
+int64_t ProcessGroup::CheckInSync(Presence presence, std::string_view text, bool vote) {
   const std::lock_guard lock(mutex_);
   Require(channel_.has_value(), "this process is in no job");
   Require(!is_broken_, "an earlier transfer failed, so the job cannot go on");
@@ -92,12 +94,12 @@ int64_t Job::CallRoll(Presence presence, std::string_view text, bool vote) {
   const bool all_agree = sum[0] == digest * size_ && sum[1] == 0;
   const std::string problem = all_agree ? "" : Explain(channel_->AllGather(Str(mark, text)));
   is_broken_ = false;
-  if (!all_agree) throw JobError(problem);
+  if (!all_agree) throw CollectiveError(problem);
   return static_cast<int64_t>(sum[2]);
 }
 
 // Each answer is a Presence and then its text.
-std::string Job::Explain(const std::vector<std::string>& answers) {
+std::string ProcessGroup::Explain(const std::vector<std::string>& answers) {
   const auto first = [&](auto test) {
     return static_cast<size_t>(std::find_if(answers.begin(), answers.end(), test) -
                                answers.begin());

@@ -1,8 +1,8 @@
-// This process's place among the ranks of a job.
+// The processes of a job, called ranks, and this one's place among them.
 //
-// Every collective starts with a roll call, in which each rank says what it is about to do, or that
-// it has failed or is leaving. Unless all say the same, all throw. So no rank waits for a partner
-// that will never come.
+// Every collective starts with a sync check: a small all-reduce in which each rank says what it is
+// about to do, or that it has failed or is leaving. Unless all say the same, all throw. So no rank
+// waits for a partner that will never come.
 #pragma once
 
 #include <mutex>
@@ -15,17 +15,17 @@
 
 namespace sparsefluid {
 
-// What every rank throws at one roll call. It is no Error, so that no op takes the blame for it.
-class JobError : public std::runtime_error {
+// What every rank throws at one sync check. It is no Error, so that no op takes the blame for it.
+class CollectiveError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
-  ~JobError() override;
+  ~CollectiveError() override;
 };
 
-class Job {
+class ProcessGroup {
  public:
   // Until Join, it is rank 0 of 1, and has no collectives.
-  static Job& Current();
+  static ProcessGroup& Current();
   // Loads a plug-in that defines SparsefluidNewCommunicator.
   void Join(const std::string& plug_in);
 
@@ -34,24 +34,24 @@ class Job {
   Traffic traffic() const { return channel_ ? channel_->traffic() : Traffic(); }
 
   // Keeps other threads' collectives from coming between this one's.
-  std::unique_lock<std::recursive_mutex> TakeTurn() { return std::unique_lock(mutex_); }
+  std::unique_lock<std::recursive_mutex> LockCollectives() { return std::unique_lock(mutex_); }
 
-  // A roll call alone. Returns how many ranks voted.
+  // A sync check alone. Returns how many ranks voted.
   int64_t Agree(std::string_view intent, bool vote = false);
-  // A roll call, and then `transfer`. If that throws, the job can only be aborted.
+  // A sync check, and then `transfer`. If that throws, the job can only be aborted.
   void Together(std::string_view intent, FunctionRef<void(Channel&)> transfer);
   std::vector<std::string> AllGather(std::string_view intent, std::string_view mine);
 
-  // Answers the others' next roll call with this message.
+  // Answers the others' next sync check with this message.
   [[noreturn]] void ReportFailure(std::string_view message);
-  // Answers roll calls until all ranks are leaving, and then closes the transport.
+  // Answers sync checks until all ranks are leaving, and then closes the transport.
   void Leave();
   void Abort(int status);
 
  private:
   enum Presence : char { kReady = 'r', kFailed = 'f', kLeaving = 'l' };
 
-  int64_t CallRoll(Presence presence, std::string_view text, bool vote);
+  int64_t CheckInSync(Presence presence, std::string_view text, bool vote);
   static std::string Explain(const std::vector<std::string>& answers);
 
   std::recursive_mutex mutex_;

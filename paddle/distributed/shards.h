@@ -1,4 +1,4 @@
-// Which part of a divided variable each rank of the current job owns.
+// Which part of a sharded variable each rank of the current job owns.
 #pragma once
 
 #include <vector>
@@ -21,7 +21,7 @@ Shard OwnShard(int64_t height);
 std::vector<int64_t> ShardEnds(int64_t height);
 
 // Cuts a table, or a dense tensor that is still whole, down to this rank's part. Quick if that has
-// been done. The caller must not hold the table's turn.
-void KeepOwnShard(const std::string& name, Variable& variable, const Division& division);
+// been done. The caller must not hold a StepLock on the table.
+void KeepOwnShard(const std::string& name, Variable& variable, const ShardSpec& shard_spec);
 
 }  // namespace sparsefluid

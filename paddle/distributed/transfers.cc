@@ -24,11 +24,11 @@ class Copies {
 int64_t RowBytes(const Tensor& rows) { return rows.dims().row_size() * SizeOf(rows.dtype()); }
 
 // In a message, and in the counts that announce it, lists follow each other within each rank.
-std::vector<Delivery> Receive(Channel& channel, Place place,
+std::vector<Received> Receive(Channel& channel, Place place,
                               const std::vector<std::vector<Tensor>>& lists, const Counts& counts,
                               const std::byte* sent, const Counts& sent_bytes) {
   const Counts coming = channel.AllToAll(counts);
-  std::vector<Delivery> deliveries(lists.size());
+  std::vector<Received> deliveries(lists.size());
   Counts bytes(sent_bytes.size());
   int64_t all_bytes = 0;
   for (size_t i = 0; i < lists.size(); ++i) {
@@ -60,8 +60,8 @@ std::vector<Delivery> Receive(Channel& channel, Place place,
 
 }  // namespace
 
-std::vector<Delivery> Exchange(Place place, const std::vector<std::vector<Tensor>>& lists) {
-  Job& job = Job::Current();
+std::vector<Received> Exchange(Place place, const std::vector<std::vector<Tensor>>& lists) {
+  ProcessGroup& process_group = ProcessGroup::Current();
   std::string intent = "an exchange of rows, with bytes";
   int64_t all_bytes = 0;
   for (const std::vector<Tensor>& list : lists) {
@@ -72,9 +72,9 @@ std::vector<Delivery> Exchange(Place place, const std::vector<std::vector<Tensor
   const Scratch<std::byte> message(place, all_bytes);
   Copies packing;
   Counts counts;
-  Counts bytes(job.size());
+  Counts bytes(process_group.size());
   std::byte* next = message.data();
-  for (int rank = 0; rank < job.size(); ++rank) {
+  for (int rank = 0; rank < process_group.size(); ++rank) {
     for (const std::vector<Tensor>& list : lists) {
       const Tensor& rows = list[rank];
       packing.Add(next, rows.raw(), rows.bytes());
@@ -85,8 +85,8 @@ std::vector<Delivery> Exchange(Place place, const std::vector<std::vector<Tensor
   }
   packing.Make(place);
 
-  std::vector<Delivery> deliveries;
-  job.Together(intent, [&](Channel& channel) {
+  std::vector<Received> deliveries;
+  process_group.Together(intent, [&](Channel& channel) {
     deliveries = Receive(channel, place, lists, counts, message.data(), bytes);
   });
   return deliveries;
@@ -112,7 +112,7 @@ std::vector<Tensor> SumOverRanks(Place place, const std::vector<Tensor>& terms) 
     sums.push_back(part.Reshaped(term.dims()));
   }
   packing.Make(place);
-  Job::Current().Together(intent, [&](Channel& channel) {
+  ProcessGroup::Current().Together(intent, [&](Channel& channel) {
     for (const auto& [dtype, bucket] : buckets) channel.AllReduce(bucket);
   });
   return sums;

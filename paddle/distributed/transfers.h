@@ -9,13 +9,13 @@
 namespace sparsefluid {
 
 // What came of one list: each rank's rows in turn, and how many those are.
-struct Delivery {
+struct Received {
   Tensor rows;
   Counts counts;
 };
 
 // Entry r of each list goes to rank r. A list's entries are alike but for their number of rows.
-std::vector<Delivery> Exchange(Place place, const std::vector<std::vector<Tensor>>& lists);
+std::vector<Received> Exchange(Place place, const std::vector<std::vector<Tensor>>& lists);
 
 // Each tensor's sum over all ranks, through one bucket for each type.
 std::vector<Tensor> SumOverRanks(Place place, const std::vector<Tensor>& terms);

@@ -22,9 +22,10 @@ std::string DescribeCommonFeed(const Feed& feed) {
 
 }  // namespace
 
-RankDuties::RankDuties(const Program& program, const Boundary& boundary, const Sharding& sharding,
-                       const std::map<std::string, Variable*>& persistables,
-                       const std::vector<Variable*>& changed) {
+DistributedStep::DistributedStep(const Program& program, const Boundary& boundary,
+                                 const Sharding& sharding,
+                                 const std::map<std::string, Variable*>& persistables,
+                                 const std::vector<Variable*>& changed) {
   const std::set<std::string> feeds(boundary.feeds.begin(), boundary.feeds.end());
   description_ = Str("a run that is fed [", Join(feeds), "] and fetches [", Join(boundary.fetches),
                      "]\n", program);
@@ -36,23 +37,24 @@ RankDuties::RankDuties(const Program& program, const Boundary& boundary, const S
   for (const auto& [name, variable] : persistables) {
     if (const auto found = sharding.find(name); found != sharding.end()) {
       const bool is_changed = std::count(changed.begin(), changed.end(), variable) > 0;
-      divided_.push_back({name, variable, found->second, is_changed});
+      sharded_.push_back({name, variable, found->second, is_changed});
     } else if (!changed.empty() && !feeds.contains(name)) {
       to_copy_.emplace(name, variable);
     }
   }
 }
 
-void RankDuties::KeepOwnShards() const {
-  for (const Divided& part : divided_) KeepOwnShard(part.name, *part.variable, part.division);
+void DistributedStep::KeepOwnShards() const {
+  for (const ShardedVariable& part : sharded_)
+    KeepOwnShard(part.name, *part.variable, part.shard_spec);
 }
 
-void RankDuties::Begin(const std::vector<Feed>& feeds, Place place) {
-  Job& job = Job::Current();
+void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) {
+  ProcessGroup& process_group = ProcessGroup::Current();
   std::string of_feeds;
   for (const size_t i : common_feeds_) of_feeds += DescribeCommonFeed(feeds[i]);
   // A rank may have had to plan anew by itself, so they vote.
-  if (job.Agree(description_ + of_feeds, is_new_) == 0) return;
+  if (process_group.Agree(description_ + of_feeds, is_new_) == 0) return;
 
   std::string intent = "copies of rank 0's variables\n";
   std::vector<Tensor> copied;
@@ -64,17 +66,17 @@ void RankDuties::Begin(const std::vector<Feed>& feeds, Place place) {
     intent += Str(name, ": ", dense->dtype(), dense->dims(), "\n");
     copied.push_back(*dense);
   }
-  job.Together(intent, [&](Channel& channel) {
+  process_group.Together(intent, [&](Channel& channel) {
     for (const Tensor& values : copied) channel.BroadcastFromFirst(values);
   });
   is_new_ = false;
 }
 
-void RankDuties::AgreeToUpdate() { Job::Current().Agree("the end of a run"); }
+void DistributedStep::AgreeToUpdate() { ProcessGroup::Current().Agree("the end of a run"); }
 
-void RankDuties::FinishStep() const {
+void DistributedStep::FinishStep() const {
   std::vector<std::shared_ptr<Table>> tables;
-  for (const Divided& part : divided_) {
+  for (const ShardedVariable& part : sharded_) {
     if (part.is_changed && part.variable->table()) tables.push_back(part.variable->table());
   }
   EvictOverRanks(tables);

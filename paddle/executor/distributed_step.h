@@ -1,4 +1,4 @@
-// What a plan does beside its ops when its scope is divided among the ranks of a job.
+// What a run does besides its ops when its scope is sharded over the ranks of a job.
 #pragma once
 
 #include <map>
@@ -11,33 +11,33 @@
 namespace sparsefluid {
 
 // Each call but the first is a collective.
-class RankDuties {
+class DistributedStep {
  public:
   // Of a program that is pruned but not yet sharded. The variables must outlive this.
-  RankDuties(const Program& program, const Boundary& boundary, const Sharding& sharding,
-             const std::map<std::string, Variable*>& persistables,
-             const std::vector<Variable*>& changed);
+  DistributedStep(const Program& program, const Boundary& boundary, const Sharding& sharding,
+                  const std::map<std::string, Variable*>& persistables,
+                  const std::vector<Variable*>& changed);
 
-  // Drops what the script has put in divided variables that belongs to other ranks.
+  // Drops what the script has put in sharded variables that belongs to other ranks.
   void KeepOwnShards() const;
   // Checks that all ranks run this program, and feed alike what is not of the batch. Before a new
-  // plan trains, rank 0's copy of each undivided tensor replaces the others.
+  // plan trains, rank 0's copy of each replicated tensor replaces the others.
   void Begin(const std::vector<Feed>& feeds, Place place);
   // Returns once no rank can reject its input any more.
   static void AgreeToUpdate();
   void FinishStep() const;
 
  private:
-  struct Divided {
+  struct ShardedVariable {
     std::string name;
     Variable* variable;
-    Division division;
+    ShardSpec shard_spec;
     bool is_changed;
   };
 
   std::string description_;
   std::vector<size_t> common_feeds_;
-  std::vector<Divided> divided_;
+  std::vector<ShardedVariable> sharded_;
   std::map<std::string, Variable*> to_copy_;
   bool is_new_ = true;
 };

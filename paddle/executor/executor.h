@@ -34,7 +34,7 @@ class Executor {
   // Runs the ops that the fetches or a persistable variable need. Persistable variables live in
   // `scope`; the others last for the run. What is returned belongs to the caller, on the
   // executor's place. A run that fails on its input, as one does whose rate or gradients are not
-  // finite, changes no weight or optimizer state. Threads may share a scope: see scope_hold.h.
+  // finite, changes no weight or optimizer state. Threads may share a scope: see scope_lock.h.
   std::vector<Variable> Run(const Program& program, const Scope& scope,
                             const std::vector<Feed>& feeds = {},
                             const std::vector<std::string>& fetches = {});

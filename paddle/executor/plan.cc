@@ -30,11 +30,10 @@ std::optional<Sharding> ShardingFor(const Program& program, const Scope& scope) 
   if (program.sharding()) scope.Divide(*program.sharding());
   std::optional<Sharding> sharding = scope.sharding();
   if (!sharding) return sharding;
-  for (auto& [name, division] : *sharding) {
+  for (auto& [name, shard_spec] : *sharding) {
     const std::shared_ptr<Variable> variable = scope.FindVar(name);
     if (!variable || !variable->table()) continue;
-    const TablePolicy policy = variable->table()->spec().policy;
-    division.tallies_uses = policy.counts() || policy.max_keys > 0;
+    shard_spec.needs_use_counts = variable->table()->spec().policy.needs_use_counts();
   }
   return sharding;
 }
@@ -93,7 +92,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
 
   FindChanged(program.ops());
   FindLifetimes(program.ops(), std::move(kept));
-  if (sharding) duties_.emplace(pruned, boundary, *sharding, persistables_, changed_);
+  if (sharding) distributed_.emplace(pruned, boundary, *sharding, persistables_, changed_);
   FindFinalUpdates(program);
   scope_revision_ = scope.revision();
 }
@@ -110,14 +109,15 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
 
 std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods,
                                 RunIs run) {
-  if (duties_) duties_->KeepOwnShards();
-  std::optional<ScopeHold> hold;
-  if (changed_.empty() && !duties_) hold.emplace(locks_, Purpose::kServing);
+  if (distributed_) distributed_->KeepOwnShards();
+  std::optional<ScopeLock> lock;
+  if (changed_.empty() && !distributed_) lock.emplace(locks_, Purpose::kServing);
   // Even a run that serves needs a step's locks, if it must first move or convert a variable.
-  const bool serves = hold && OnlyUpdatesWrite(step.place());
-  if (!serves) hold.emplace(locks_, Purpose::kTraining, changed_);
-  const auto turn = duties_ ? Job::Current().TakeTurn() : std::unique_lock<std::recursive_mutex>();
-  if (!serves && !OnlyUpdatesWrite(step.place())) hold->BeginWriting();
+  const bool serves = lock && OnlyUpdatesWrite(step.place());
+  if (!serves) lock.emplace(locks_, Purpose::kTraining, changed_);
+  const auto collectives = distributed_ ? ProcessGroup::Current().LockCollectives()
+                                        : std::unique_lock<std::recursive_mutex>();
+  if (!serves && !OnlyUpdatesWrite(step.place())) lock->BeginWriting();
   RequireInitialized();
   struct Cleanup {
     Plan* plan;
@@ -130,8 +130,8 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   }
   try {
     TakeFeeds(feeds, step.place());
-    if (duties_) duties_->Begin(feeds, step.place());
-    RunStages(step, *hold, lods);
+    if (distributed_) distributed_->Begin(feeds, step.place());
+    RunStages(step, *lock, lods);
   } catch (...) {
     // Queued kernels may still be reading the feeds, which the caller is about to drop.
     if (!step.place().is_cpu()) ReleaseOn(step.place(), [] { gpu::Wait(); });
@@ -139,8 +139,8 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
     throw;
   }
   if (run == RunIs::kAStep) {
-    hold->FinishStep();
-    if (duties_) duties_->FinishStep();
+    lock->FinishStep();
+    if (distributed_) distributed_->FinishStep();
   }
 
   std::vector<Variable> results;
@@ -153,7 +153,7 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
 bool Plan::OnlyUpdatesWrite(Place place) const {
   using std::ranges::all_of;
   using std::ranges::none_of;
-  return !duties_ && none_of(feeds_, [](auto& feed) { return feed.declared.persistable; }) &&
+  return !distributed_ && none_of(feeds_, [](auto& feed) { return feed.declared.persistable; }) &&
          none_of(declared_persistables_, [](auto& bound) { return bound.variable->empty(); }) &&
          none_of(tables_,
                  [](Variable* variable) { return variable->selected_rows() != nullptr; }) &&
@@ -172,11 +172,11 @@ void Plan::RequireInitialized() const {
   }
 }
 
-void Plan::RunStages(Step& step, ScopeHold& hold, FetchedLoD lods) {
+void Plan::RunStages(Step& step, ScopeLock& lock, FetchedLoD lods) {
   step.Begin();
   for (size_t i = 0; i < first_update_; ++i) {
     RequireFiniteUpdates(stages_[i].finite_before, step);
-    if (stages_[i].writes_state) hold.BeginWriting();
+    if (stages_[i].writes_state) lock.BeginWriting();
     stages_[i].op.Run(step);
     for (Variable* variable : stages_[i].last_to_read) ReleaseValues(*variable);
   }
@@ -187,7 +187,7 @@ void Plan::RunStages(Step& step, ScopeHold& hold, FetchedLoD lods) {
   const auto update = [&] {
     for (size_t i = first_update_; i < stages_.size(); ++i) {
       if (i > first_update_) RequireFiniteUpdates(stages_[i].finite_before, step);
-      hold.BeginWriting();
+      lock.BeginWriting();
       stages_[i].op.Run(step);
     }
     if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
@@ -195,9 +195,9 @@ void Plan::RunStages(Step& step, ScopeHold& hold, FetchedLoD lods) {
   };
   static const std::vector<BoundOp*> none;
   const auto& finite = first_update_ < stages_.size() ? stages_[first_update_].finite_before : none;
-  if (!duties_) return ApplyIfFinite(finite, step, update);
-  ApplyIfFinite(finite, step, [&] { step.Settle(); });
-  RankDuties::AgreeToUpdate();
+  if (!distributed_) return ApplyIfFinite(finite, step, update);
+  ApplyIfFinite(finite, step, [&] { step.ThrowIfFaulted(); });
+  DistributedStep::AgreeToUpdate();
   update();
 }
 
@@ -205,7 +205,7 @@ void Plan::RefuseFetchedLoD(Step& step) const {
   for (const auto& [declared, variable] : fetches_) {
     const LoDTensor* dense = variable->tensor();
     if (dense == nullptr || !dense->defined() || dense->lod().depth() == 0) continue;
-    step.Settle();
+    step.ThrowIfFaulted();
     Fail("\"", declared.name,
          "\" has a LoD, which a plain array would lose; run with return_numpy=False");
   }
@@ -268,7 +268,7 @@ void Plan::FindFinalUpdates(const Program& program) {
     const std::vector<std::string> inputs = NamesIn(ops[i].inputs);
     const bool is_ready = std::none_of(inputs.begin(), inputs.end(),
                                        [&](auto& name) { return written.contains(name); });
-    if ((i > first_update_ || duties_) && is_ready) checked_first_.push_back(i);
+    if ((i > first_update_ || distributed_) && is_ready) checked_first_.push_back(i);
     for (const std::string& name : NamesIn(ops[i].outputs)) written.insert(name);
   }
 }

@@ -49,7 +49,7 @@ class Plan {
   void FindFinalUpdates(const Program& program);
   bool OnlyUpdatesWrite(Place place) const;
   void RequireInitialized() const;
-  void RunStages(Step& step, ScopeHold& hold, FetchedLoD lods);
+  void RunStages(Step& step, ScopeLock& lock, FetchedLoD lods);
   void RefuseFetchedLoD(Step& step) const;
   void TakeFeeds(const std::vector<Feed>& feeds, Place place);
   Variable HandOver(const Binding& fetch);
@@ -58,7 +58,7 @@ class Plan {
   uint64_t program_revision_;
   bool fused_;
   Scope::Revision scope_revision_;
-  std::shared_ptr<ScopeLocks> locks_;
+  std::shared_ptr<ScopeMutexes> locks_;
 
   std::map<std::string, Variable> locals_;
   std::map<std::string, Variable*> persistables_;
@@ -73,7 +73,7 @@ class Plan {
   std::deque<BoundOp> gradient_checks_;
   size_t first_update_ = 0;            // From here on, every stage writes a persistable variable.
   std::vector<size_t> checked_first_;  // Of those, the ones to check before any runs.
-  std::optional<RankDuties> duties_;   // In a scope that ranks divide.
+  std::optional<DistributedStep> distributed_;  // In a sharded scope.
 };
 
 }  // namespace sparsefluid

@@ -86,7 +86,7 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
 
 void BoundOp::Run(Step& step) {
   const profiler::Range range(frame_.op.type, step.place());
-  if (frame_.schema.collective) step.Settle();  // A bad id must not reach another rank.
+  if (frame_.schema.collective) step.ThrowIfFaulted();  // A bad id must not reach another rank.
   WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); });
 }
 
@@ -126,14 +126,14 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
     use(frame_.schema.KernelFor(step.place().kind, frame_.dtype), context);
     if (checks_numbers) RequireFiniteOutputs(frame_);
   } catch (const Error& error) {
-    step.Settle();  // A bad id that came before is the likelier cause.
+    step.ThrowIfFaulted();  // A bad id that came before is the likelier cause.
     const auto* of_part = dynamic_cast<const PartError*>(&error);
     FailIn(frame_.op, error.what(), of_part != nullptr ? of_part->part : 0);
   } catch (const std::bad_alloc&) {
-    step.Settle();
+    step.ThrowIfFaulted();
     FailIn(frame_.op, "out of memory");
   }
-  if (step.place().is_cpu() || lasting_ || step.crowded()) step.Settle();
+  if (step.place().is_cpu() || lasting_ || step.crowded()) step.ThrowIfFaulted();
   WriteOutputs();
 }
 
@@ -184,8 +184,8 @@ void BoundOp::DropHeldValues() {
 
 void RequireFiniteUpdates(const std::vector<BoundOp*>& ops, Step& step) {
   if (ops.empty()) return;
-  step.Settle();  // An earlier screening is for its own caller to answer.
-  ApplyIfFinite(ops, step, [&] { step.Settle(); });
+  step.ThrowIfFaulted();  // An earlier screening is for its own caller to answer.
+  ApplyIfFinite(ops, step, [&] { step.ThrowIfFaulted(); });
 }
 
 void ApplyIfFinite(const std::vector<BoundOp*>& ops, Step& step, FunctionRef<void()> apply) {
@@ -196,7 +196,7 @@ void ApplyIfFinite(const std::vector<BoundOp*>& ops, Step& step, FunctionRef<voi
   if (values.empty()) return apply();
   step.Screen(std::exchange(values, {}));
   try {
-    if (step.place().is_cpu()) step.Settle();
+    if (step.place().is_cpu()) step.ThrowIfFaulted();
     apply();
   } catch (const SuspectNumber&) {
     for (BoundOp* op : ops) op->CheckFinite(step);
@@ -215,14 +215,14 @@ void RunOp(const OpDesc& op, const Scope& scope, Place place) {
   std::vector<Variable*> changed;
   for (const std::string& name : bound.Writes()) changed.push_back(scope.FindVar(name).get());
   const PlaceGuard guard(place);
-  ScopeHold hold(scope.locks(), Purpose::kTraining, changed);
-  hold.BeginWriting();
+  ScopeLock lock(scope.locks(), Purpose::kTraining, changed);
+  lock.BeginWriting();
   Step step(place);
   step.Begin();
   RequireFiniteUpdates({&bound}, step);
   bound.Run(step);
   step.Finish();
-  hold.FinishStep();
+  lock.FinishStep();
 }
 
 }  // namespace sparsefluid

@@ -17,7 +17,7 @@ class BoundOp {
   // borrow a feed's memory, and on CUDA are not written until the checks before them have passed.
   BoundOp(OpDesc op, Resolver resolve, bool lasting);
 
-  // On CUDA a bad id may surface only in a later Step::Settle.
+  // On CUDA a bad id may surface only in a later Step::ThrowIfFaulted.
   void Run(Step& step);
   // Fails as Run would for bad input, but computes nothing.
   void Check(Step& step);
@@ -45,8 +45,8 @@ class BoundOp {
 void RequireFiniteUpdates(const std::vector<BoundOp*>& ops, Step& step);
 
 // The same around `apply`, without a wait of its own. Unless all is finite, `apply` is made to do
-// nothing: it must only run updates that respect the step's gate, and then settle the step. It is
-// called a second time if a number proves to be huge but finite.
+// nothing: it must only run updates that respect the step's gate, and then call ThrowIfFaulted or
+// Finish. It is called a second time if a number proves to be huge but finite.
 void ApplyIfFinite(const std::vector<BoundOp*>& ops, Step& step, FunctionRef<void()> apply);
 
 // Runs an op by itself, as tests of an op do. Outputs that the scope lacks are created in it.

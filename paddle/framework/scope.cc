@@ -12,7 +12,7 @@ struct Scope::State {
   const uint64_t created = NewStamp();
   std::atomic<uint64_t> changed = created;
   std::shared_ptr<State> parent;
-  std::shared_ptr<ScopeLocks> locks = std::make_shared<ScopeLocks>();
+  std::shared_ptr<ScopeMutexes> locks = std::make_shared<ScopeMutexes>();
 
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<Variable>> variables;
@@ -76,7 +76,7 @@ void Scope::DropKids() const {
   }
 }
 
-const std::shared_ptr<ScopeLocks>& Scope::locks() const { return state_->locks; }
+const std::shared_ptr<ScopeMutexes>& Scope::locks() const { return state_->locks; }
 
 std::optional<Sharding> Scope::sharding() const {
   if (state_->parent) return Scope(state_->parent).sharding();

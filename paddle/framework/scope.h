@@ -29,7 +29,7 @@ class Scope {
   Scope NewScope() const;
   // Empties every scope below this one.
   void DropKids() const;
-  const std::shared_ptr<ScopeLocks>& locks() const;
+  const std::shared_ptr<ScopeMutexes>& locks() const;
 
   // Set once the root scope is one rank's part of a job's. Every run in it is then a collective.
   std::optional<Sharding> sharding() const;

@@ -1,14 +1,12 @@
 #include "paddle/framework/scope_lock.h"
 
-#include <algorithm>
-
 #include "paddle/table/table.h"
 
 namespace sparsefluid {
 
 namespace {
 
-bool IsOwn(const ScopeLocks::Lock& lock) { return lock.owner == std::this_thread::get_id(); }
+bool IsOwn(const ScopeMutexes::Lock& lock) { return lock.owner == std::this_thread::get_id(); }
 
 template <class Mutex>
 bool Share(Mutex& mutex, std::shared_lock<Mutex>& held, bool may_wait) {
@@ -18,31 +16,32 @@ bool Share(Mutex& mutex, std::shared_lock<Mutex>& held, bool may_wait) {
 
 }  // namespace
 
-ScopeHold::ScopeHold(std::shared_ptr<ScopeLocks> locks, Purpose purpose,
+ScopeLock::ScopeLock(std::shared_ptr<ScopeMutexes> locks, Purpose purpose,
                      const std::vector<Variable*>& variables)
     : locks_(std::move(locks)), is_held_(Take(purpose, variables, /*may_wait=*/true)) {}
 
-ScopeHold::ScopeHold(std::try_to_lock_t, std::shared_ptr<ScopeLocks> locks, Purpose purpose)
+ScopeLock::ScopeLock(std::try_to_lock_t, std::shared_ptr<ScopeMutexes> locks, Purpose purpose)
     : locks_(std::move(locks)), is_held_(Take(purpose, {}, /*may_wait=*/false)) {}
 
-bool ScopeHold::Take(Purpose purpose, const std::vector<Variable*>& variables, bool may_wait) {
+ScopeLock::~ScopeLock() = default;
+
+bool ScopeLock::Take(Purpose purpose, const std::vector<Variable*>& variables, bool may_wait) {
   if (!Share(ForkBarrier::Get(), no_fork_, may_wait)) return false;
   if (purpose == Purpose::kServing) {
     return IsOwn(locks_->changes) || Share(locks_->values.mutex, reading_, may_wait);
   }
   if (!Take(locks_->changes, changing_, may_wait)) return false;
 
+  std::vector<std::shared_ptr<Table>> tables;
   for (const Variable* variable : variables) {
-    if (std::shared_ptr<Table> table = variable->table()) tables_.push_back(std::move(table));
+    if (std::shared_ptr<Table> table = variable->table()) tables.push_back(std::move(table));
   }
-  std::sort(tables_.begin(), tables_.end());
-  tables_.erase(std::unique(tables_.begin(), tables_.end()), tables_.end());
-  for (const std::shared_ptr<Table>& table : tables_) turns_.emplace_back(table->turn());
+  if (!tables.empty()) tables_ = std::make_unique<StepLock>(std::move(tables));
 
   return purpose != Purpose::kLoading || Take(locks_->values, writing_, may_wait);
 }
 
-bool ScopeHold::Take(ScopeLocks::Lock& lock, Exclusive& held, bool may_wait) {
+bool ScopeLock::Take(ScopeMutexes::Lock& lock, Exclusive& held, bool may_wait) {
   if (IsOwn(lock)) return true;
   if (may_wait) {
     lock.mutex.lock();
@@ -54,23 +53,20 @@ bool ScopeHold::Take(ScopeLocks::Lock& lock, Exclusive& held, bool may_wait) {
   return true;
 }
 
-void ScopeHold::Release::operator()(ScopeLocks::Lock* lock) const {
+void ScopeLock::Release::operator()(ScopeMutexes::Lock* lock) const {
   lock->owner = std::thread::id();
   lock->mutex.unlock();
 }
 
-void ScopeHold::BeginWriting() { Take(locks_->values, writing_, /*may_wait=*/true); }
+void ScopeLock::BeginWriting() { Take(locks_->values, writing_, /*may_wait=*/true); }
 
-void ScopeHold::FinishStep() const {
-  for (const std::shared_ptr<Table>& table : tables_) {
-    const std::unique_lock lock(table->mutex());
-    table->FinishStep();
-  }
+void ScopeLock::FinishStep() const {
+  if (tables_) tables_->FinishStep();
 }
 
 Variable Snapshot(const Variable& variable) {
-  if (!variable.scope_locks()) return variable;
-  const ScopeHold hold(variable.scope_locks(), Purpose::kServing);
+  if (!variable.scope_mutexes()) return variable;
+  const ScopeLock lock(variable.scope_mutexes(), Purpose::kServing);
   return variable;
 }
 

@@ -1,4 +1,4 @@
-// Which persistable variables the ranks of a job divide among them. Each rank holds all the others.
+// Which persistable variables are sharded over the ranks of a job. All others are replicated.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +7,15 @@
 
 namespace sparsefluid {
 
-struct Division {
-  int64_t height = 0;  // Of the whole, which is cut by id range. With 0, it is cut by partition.
-  bool tallies_uses = false;  // Whether its policy must know how often and when a key is used.
+struct ShardSpec {
+  // Of a fixed table, in which each rank owns a range of rows. It is 0 for a growing table, in
+  // which each owns the keys of a range of partitions.
+  int64_t height = 0;
+  bool needs_use_counts = false;  // As in TablePolicy.
 
-  bool operator==(const Division&) const = default;
+  bool operator==(const ShardSpec&) const = default;
 };
 
-using Sharding = std::map<std::string, Division>;
+using Sharding = std::map<std::string, ShardSpec>;
 
 }  // namespace sparsefluid

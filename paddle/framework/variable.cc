@@ -5,7 +5,7 @@
 
 namespace sparsefluid {
 
-std::shared_ptr<Variable> Variable::InScope(std::shared_ptr<ScopeLocks> locks) {
+std::shared_ptr<Variable> Variable::InScope(std::shared_ptr<ScopeMutexes> locks) {
   auto variable = std::make_shared<Variable>();
   variable->home_.locks = std::move(locks);
   return variable;
@@ -98,10 +98,7 @@ bool Variable::IsOn(Place place) const {
 void Variable::MoveTo(Place place) {
   if (LoDTensor* dense = tensor()) return dense->MoveTo(place);
   ForEachTensor([&](Tensor& part) { part.MoveTo(place); });
-  if (const std::shared_ptr<Table> held = table(); held && held->place() != place) {
-    const std::unique_lock lock(held->mutex());
-    held->MoveTo(place);
-  }
+  if (const std::shared_ptr<Table> held = table()) held->MoveTo(place);
 }
 
 }  // namespace sparsefluid

@@ -1,6 +1,6 @@
 // A named value's storage: a LoDTensor, a SelectedRows, a growing table, or nothing yet.
 //
-// It takes no lock of its scope. While other threads may use that scope, keep a ScopeHold.
+// It takes no lock of its scope. While other threads may use that scope, hold a ScopeLock.
 #pragma once
 
 #include <memory>
@@ -14,7 +14,7 @@
 namespace sparsefluid {
 
 class Table;
-struct ScopeLocks;
+struct ScopeMutexes;
 
 // What a program declares a variable to be. A table is one way of holding SelectedRows.
 enum class VarKind : uint8_t { kLoDTensor, kSelectedRows };
@@ -31,9 +31,9 @@ class Variable {
   Variable(std::shared_ptr<Table> table) : value_(std::move(table)) {}
 
   // An empty variable of the scope that has those locks.
-  static std::shared_ptr<Variable> InScope(std::shared_ptr<ScopeLocks> locks);
+  static std::shared_ptr<Variable> InScope(std::shared_ptr<ScopeMutexes> locks);
   // Null outside a scope. A copy of a variable is outside, and assigning to one leaves it inside.
-  const std::shared_ptr<ScopeLocks>& scope_locks() const { return home_.locks; }
+  const std::shared_ptr<ScopeMutexes>& scope_mutexes() const { return home_.locks; }
 
   bool empty() const { return std::holds_alternative<std::monostate>(value_); }
   VarKind kind() const {
@@ -85,7 +85,7 @@ class Variable {
     // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing.
     Home& operator=(const Home& /*other*/) noexcept { return *this; }
 
-    std::shared_ptr<ScopeLocks> locks;
+    std::shared_ptr<ScopeMutexes> locks;
   };
 
   Home home_;

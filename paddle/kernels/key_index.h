@@ -7,12 +7,6 @@
 
 namespace sparsefluid::kernels {
 
-// The slots that the latest insertion filled, so `end` is also the number of keys.
-struct SlotRange {
-  int64_t begin;
-  int64_t end;
-};
-
 class KeyIndex {
  public:
   static constexpr int64_t kMaxKeys = UINT32_MAX;

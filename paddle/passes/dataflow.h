@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/schedule.h"
 
 namespace sparsefluid {
@@ -61,22 +62,11 @@ class Dataflow {
   std::map<std::string, Uses> uses_;
 };
 
-inline bool IsLookup(const OpDesc& op) {
-  return op.type == "lookup_table" || op.type == "lookup_table_v2" ||
-         op.type == "lookup_sparse_table";
-}
-
-// The variable in a slot that takes one.
-inline const std::string& InputOf(const OpDesc& op, const std::string& slot) {
-  return op.inputs.at(slot).at(0);
-}
-inline const std::string& OutputOf(const OpDesc& op, const std::string& slot) {
-  return op.outputs.at(slot).at(0);
-}
-
-template <class T>
-const T& AttrOf(const OpDesc& op, const std::string& name) {
-  return std::get<T>(op.attrs.at(name));
+inline const OpSchema& SchemaOf(const OpDesc& op) { return OpRegistry::Global().Get(op.type); }
+inline bool IsA(OpFamily family, const OpDesc& op) { return SchemaOf(op).family == family; }
+inline bool IsGradientOfA(OpFamily family, const OpDesc& op) {
+  const OpSchema* const forward = SchemaOf(op).forward;
+  return forward != nullptr && forward->family == family;
 }
 
 // Adds an entry to an attribute that is a list.

@@ -19,10 +19,10 @@ namespace sparsefluid {
 namespace {
 
 // One loop, whose pieces go to whichever thread asks next. A worker may arrive after the loop is
-// over, so the job is shared; it then finds no piece and never touches the body.
-class Job {
+// over, so the loop is shared; it then finds no piece and never touches the body.
+class Loop {
  public:
-  Job(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t)> body)
+  Loop(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t)> body)
       : count_(count), piece_(piece), body_(body), unfinished_(CeilDiv(count, piece)) {}
 
   void Work() {
@@ -87,16 +87,16 @@ void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t
     if (count > 0) body(0, count);
     return;
   }
-  const auto job = std::make_shared<Job>(count, piece, body);
+  const auto loop = std::make_shared<Loop>(count, piece, body);
   if (const int workers = ThreadCount() - 1; workers > 0) try {
       const auto pool = PoolOf(workers);
       const int64_t helpers = std::min<int64_t>(workers, CeilDiv(count, piece) - 1);
-      for (int64_t i = 0; i < helpers; ++i) pool->Schedule([job] { job->Work(); });
+      for (int64_t i = 0; i < helpers; ++i) pool->Schedule([loop] { loop->Work(); });
     } catch (const std::exception&) {
       // With no memory for helpers, the caller does it all: a half-done loop could corrupt a table.
     }
-  job->Work();
-  job->Finish();
+  loop->Work();
+  loop->Finish();
 }
 
 }  // namespace sparsefluid

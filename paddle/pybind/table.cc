@@ -124,13 +124,13 @@ void BindCheckpointParts(nb::module_& m) {
   nb::enum_<Purpose>(m, "Purpose")
       .value("SAVING", Purpose::kSaving)
       .value("LOADING", Purpose::kLoading);
-  BindClosable<ScopeHold>(m, "ScopeHold")
+  BindClosable<ScopeLock>(m, "ScopeLock")
       .def(
           "__init__",
-          [](Closable<ScopeHold>* self, const Scope& scope, Purpose purpose,
+          [](Closable<ScopeLock>* self, const Scope& scope, Purpose purpose,
              const std::vector<Variable*>& variables) {
             new (self)
-                Closable<ScopeHold>{std::make_unique<ScopeHold>(scope.locks(), purpose, variables)};
+                Closable<ScopeLock>{std::make_unique<ScopeLock>(scope.locks(), purpose, variables)};
           },
           kWithoutGil);
 
@@ -157,7 +157,7 @@ void BindCheckpointParts(nb::module_& m) {
       .def("start", [](const Loader& self) { self.get().Start(); })
       .def("add",
            [](const Loader& self, const std::map<std::string, Bytes>& arrays) {
-             Table::Content piece;
+             TablePiece::Views piece;
              for (const auto& [name, array] : arrays) {
                piece[name] = {reinterpret_cast<const std::byte*>(array.data()),
                               array.shape_ptr()[0], array.shape_ptr()[1]};

@@ -17,10 +17,10 @@ void PrepareForForksAndExit();
 // lock.
 template <class Use>
 auto Holding(const Variable& variable, Purpose purpose, Use use) {
-  if (!variable.scope_locks()) return use();
-  if (const ScopeHold hold(std::try_to_lock, variable.scope_locks(), purpose); hold) return use();
+  if (!variable.scope_mutexes()) return use();
+  if (const ScopeLock lock(std::try_to_lock, variable.scope_mutexes(), purpose); lock) return use();
   const nb::gil_scoped_release release;
-  const ScopeHold hold(variable.scope_locks(), purpose);
+  const ScopeLock lock(variable.scope_mutexes(), purpose);
   return use();
 }
 

@@ -86,7 +86,8 @@ void WriteAt(const Tensor& tensor, int64_t first, const Tensor& values) {
             values.raw(), values.bytes());
 }
 
-// Memory to write a variable's next value to: its own, if that will do. Needs a hold for loading.
+// Memory to write a variable's next value to: its own, if that will do. Requires a ScopeLock for
+// loading.
 Tensor RoomFor(Variable& variable, Place place, const std::string& dtype,
                const std::vector<int64_t>& shape) {
   LoDTensor* const dense = variable.tensor();

@@ -1,4 +1,4 @@
-// Counts, in fixed memory, the sightings of keys that have no row yet.
+// Counts, in fixed memory, the occurrences of keys that have no row yet.
 //
 // A key's hash picks a bucket of eight. A ninth key pushes out the one seen longest ago, whose
 // count then starts again. A partition's keys share no bucket with another's.
@@ -8,14 +8,14 @@
 
 namespace sparsefluid {
 
-class WaitingRoom {
+class AdmissionFilter {
  public:
-  static constexpr int64_t kLeastKeys = kernels::WaitingBucket::kEntries << kPartitionBits;
+  static constexpr int64_t kLeastKeys = kernels::AdmissionBucket::kEntries << kPartitionBits;
   static constexpr int64_t kMostKeys = int64_t{1} << 34;
 
   // Room for `most_keys`, a power of two within those limits.
-  WaitingRoom(Place place, int64_t most_keys);
-  WaitingRoom CopyTo(Place place) const;
+  AdmissionFilter(Place place, int64_t most_keys);
+  AdmissionFilter CopyTo(Place place) const;
 
   // Counts each of `keys` in turn, once or if `times` is defined that often. Returns those that
   // reach `min_count`, and forgets them.
@@ -36,7 +36,7 @@ class WaitingRoom {
  private:
   Place place_;
   int bits_;
-  Scratch<kernels::WaitingBucket> buckets_;
+  Scratch<kernels::AdmissionBucket> buckets_;
   Scratch<kernels::Change> changes_;
 };
 

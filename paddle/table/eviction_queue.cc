@@ -16,7 +16,7 @@ int64_t EstimateTimeOf(int64_t count, const int64_t* times, int64_t size, Place 
   const int64_t samples = std::ssize(slots);
   for (int64_t i = 0; i < samples; ++i) slots[i] = i * size / samples;
   std::vector<int64_t> found =
-      Lists(place).Take(times, Tensor::FromVector(slots).CopyTo(place)).ToVector<int64_t>();
+      IndexLists(place).Take(times, Tensor::FromVector(slots).CopyTo(place)).ToVector<int64_t>();
   const auto chosen = found.begin() + std::min(samples * count / size, samples - 1);
   std::nth_element(found.begin(), chosen, found.end());
   return *chosen;
@@ -50,7 +50,7 @@ std::vector<int64_t> EvictionQueue::OldestTimes(const KeyedColumns& columns, int
 
 void EvictionQueue::Refill(const KeyedColumns& columns, int64_t keys_wanted, int64_t time_wanted) {
   *this = {};
-  const Lists lists(columns.place());
+  const IndexLists lists(columns.place());
   const int64_t size = columns.size();
   const auto* const last_use = columns.As<const int64_t>(kLastUse);
   const int64_t horizon = std::max(time_wanted, EstimateTimeOf(std::max(keys_wanted, size / 4),
@@ -71,11 +71,11 @@ std::pair<Tensor, Tensor> EvictionQueue::Inspect(const KeyedColumns& columns,
   const Tensor slots = columns.SlotsOf(Items(keys_).Slice(next_, next_ + window));
   const kernels::IsBetween<int64_t> is_still_old{columns.As<const int64_t>(kLastUse), INT64_MIN,
                                                  horizon_, Items(slots).data};
-  return {slots, Lists(columns.place()).Where(is_still_old, 0, window)};
+  return {slots, IndexLists(columns.place()).Where(is_still_old, 0, window)};
 }
 
 Tensor EvictionQueue::Pop(const KeyedColumns& columns, int64_t window, int64_t most) {
-  const Lists lists(columns.place());
+  const IndexLists lists(columns.place());
   const auto [slots, good] = Inspect(columns, window);
   if (good.numel() <= most) {
     next_ += window;

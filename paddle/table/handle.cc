@@ -4,53 +4,57 @@
 
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/platform/stream.h"
+#include "paddle/table/contents.h"
 #include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {
 
-Tensor KeysFor(const Table& table, Tensor keys) {
+Tensor KeysFor(const TableContents& table, Tensor keys) {
   Require(keys.dtype() == DType::kInt64 && keys.dims().rank() == 1,
           "keys must be a list of int64, not ", keys.dtype(), keys.dims());
   keys.MoveTo(table.place());
   return keys;
 }
 
-Tensor SlotsOf(const Table& table, const Tensor& keys) {
-  return table.columns().SlotsOf(Items(KeysFor(table, keys)));
+Tensor SlotsOf(const TableContents& table, const Tensor& keys) {
+  return table.storage.columns().SlotsOf(Items(KeysFor(table, keys)));
 }
+
+Tensor KeysOf(const TableContents& table) { return table.storage.CopyKeys(0, table.size()); }
+Tensor RowsOf(const TableContents& table) { return table.storage.rows().Copy(0, table.size()); }
 
 }  // namespace
 
 template <class Use>
 auto TableHandle::Reading(Use use) const {
   const std::shared_lock no_fork(ForkBarrier::Get());
-  const std::shared_lock lock(table_->mutex());
+  const std::shared_lock lock(table_->contents().row_mutex);
   const PlaceGuard guard(table_->place());
-  return use(std::as_const(*table_));
+  return use(std::as_const(table_->contents()));
 }
 
 template <class Use>
 auto TableHandle::Changing(Use use) const {
   const std::shared_lock no_fork(ForkBarrier::Get());
-  const std::lock_guard turn(table_->turn());
-  const std::unique_lock lock(table_->mutex());
+  const std::lock_guard step(table_->contents().step_mutex);
+  const std::unique_lock lock(table_->contents().row_mutex);
   // It waits at its end, since the caller may then drop what it has lent us.
   const StreamGuard guard(table_->place(), StreamOn(table_->place()));
-  return use(*table_);
+  return use(table_->contents());
 }
 
 TableHandle::TableHandle(std::shared_ptr<Table> table) : table_(std::move(table)) {
   Require(table_ != nullptr, "the variable holds no table");
 }
 
-int64_t TableHandle::size() const { return Reading(std::mem_fn(&Table::size)); }
+int64_t TableHandle::size() const { return Reading(std::mem_fn(&TableContents::size)); }
 int64_t TableHandle::width() const { return table_->spec().width; }
 DType TableHandle::dtype() const { return table_->spec().dtype; }
 
 TableStats TableHandle::Stats() const {
-  return Reading([](const Table& table) {
-    const TableCounters& so_far = table.counters();
+  return Reading([](const TableContents& table) {
+    const TableCounters& so_far = table.counters;
     return TableStats{table.size(),   table.bytes(),  table.size() + so_far.evicted + so_far.erased,
                       so_far.refused, so_far.evicted, so_far.erased,
                       so_far.steps()};
@@ -58,9 +62,9 @@ TableStats TableHandle::Stats() const {
 }
 
 Tensor TableHandle::Present(const Tensor& keys) const {
-  return Reading([&](const Table& table) {
+  return Reading([&](const TableContents& table) {
     const Tensor slots = SlotsOf(table, keys);
-    return Lists(table.place())
+    return IndexLists(table.place())
         .Where(kernels::IsBetween<int64_t>{Items(slots).data, 0, INT64_MAX}, 0, slots.numel());
   });
 }
@@ -70,20 +74,22 @@ bool TableHandle::Contains(int64_t key) const {
 }
 
 Tensor TableHandle::LookUp(const Tensor& keys) const {
-  return Reading([&](const Table& table) { return table.RowsAt(Items(SlotsOf(table, keys))); });
+  return Reading([&](const TableContents& table) {
+    return table.storage.rows().Gather(Items(SlotsOf(table, keys)));
+  });
 }
 
 SelectedRows TableHandle::Find(const Tensor& keys) const {
-  return Reading([&](const Table& table) {
-    const Lists lists(table.place());
+  return Reading([&](const TableContents& table) {
+    const IndexLists lists(table.place());
     const Tensor slots = lists.Within(SlotsOf(table, keys), 0, INT64_MAX);
-    return SelectedRows{lists.Take(table.columns().keys(), slots), table.RowsAt(Items(slots)),
-                        table.height()};
+    return SelectedRows{lists.Take(table.storage.columns().keys(), slots),
+                        table.storage.rows().Gather(Items(slots)), table.height};
   });
 }
 
 void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
-  Changing([&](Table& table) {
+  Changing([&](TableContents& table) {
     const Tensor placed = KeysFor(table, keys);
     const int64_t limit = table.spec().policy.max_keys;
     Require(limit == 0 || placed.numel() <= limit, "cannot assign ", placed.numel(),
@@ -95,33 +101,31 @@ void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
 }
 
 int64_t TableHandle::Erase(const Tensor& keys) const {
-  return Changing([&](Table& table) { return table.Erase(Items(KeysFor(table, keys))); });
+  return Changing([&](TableContents& table) { return table.Erase(Items(KeysFor(table, keys))); });
 }
 
-Tensor TableHandle::Keys() const { return Reading(std::mem_fn(&Table::CopyKeys)); }
+Tensor TableHandle::Keys() const { return Reading(KeysOf); }
 
-Tensor TableHandle::Rows() const {
-  return Reading([](const Table& table) { return table.CopyRows(); });
-}
+Tensor TableHandle::Rows() const { return Reading(RowsOf); }
 
 SelectedRows TableHandle::Content() const {
-  return Reading([](const Table& table) {
-    return SelectedRows{table.CopyKeys(), table.CopyRows(), table.height()};
+  return Reading([](const TableContents& table) {
+    return SelectedRows{KeysOf(table), RowsOf(table), table.height};
   });
 }
 
 void TableHandle::ReplaceKeys(const Tensor& keys) const {
-  Changing([&](Table& table) { table.ReplaceKeys(KeysFor(table, keys)); });
+  Changing([&](TableContents& table) { table.ReplaceKeys(KeysFor(table, keys)); });
 }
 
 void TableHandle::ReplaceRows(const Tensor& rows) const {
-  Changing([&](Table& table) { table.ReplaceRows(rows); });
+  Changing([&](TableContents& table) { table.ReplaceRows(rows); });
 }
 
-int64_t TableHandle::height() const { return Reading(std::mem_fn(&Table::height)); }
+int64_t TableHandle::height() const { return table_->height(); }
 
 void TableHandle::SetHeight(int64_t height) const {
-  Changing([&](Table& table) { table.set_height(height); });
+  Changing([&](TableContents& table) { table.height = height; });
 }
 
 TableHandle::Chunks::Chunks(const TableHandle& table, int64_t keys_each)

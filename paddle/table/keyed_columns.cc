@@ -97,7 +97,7 @@ int64_t KeyedColumns::Insert(Span<const int64_t> keys, kernels::Padding padding,
 }
 
 void KeyedColumns::Remove(const Tensor& slots) {
-  const Lists lists(place_);
+  const IndexLists lists(place_);
   const int64_t count = slots.numel();
   const int64_t kept = size() - count;
   const Tensor gaps = lists.Within(slots, 0, kept - 1);

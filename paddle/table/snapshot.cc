@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "paddle/table/contents.h"
+
 namespace sparsefluid {
 namespace {
 
@@ -16,8 +18,8 @@ using Write = FunctionRef<void(const TablePiece&)>;
 TablePiece::Array Gather(Place place, ConstRawRows source, Span<const int64_t> numbers) {
   const int64_t bytes = numbers.size * source.width;
   const std::shared_ptr<std::byte> placed = Allocate(place, bytes);
-  Lists(place)->CopyRows(source, numbers.data, {placed.get(), numbers.size, source.width}, nullptr,
-                         numbers.size);
+  IndexLists(place)->CopyRows(source, numbers.data, {placed.get(), numbers.size, source.width},
+                              nullptr, numbers.size);
   if (place.is_cpu()) return {placed, source.width};
   const std::shared_ptr<std::byte> on_host = Allocate(CPUPlace(), bytes);
   CopyBytes(CPUPlace(), on_host.get(), place, placed.get(), bytes);
@@ -25,9 +27,9 @@ TablePiece::Array Gather(Place place, ConstRawRows source, Span<const int64_t> n
 }
 
 // Writes rows `numbers` of the sources. The one named `keys` decides their order.
-void WriteByPartition(Place place, const Table::Content& sources, std::string_view keys,
+void WriteByPartition(Place place, const ColumnValues& sources, std::string_view keys,
                       const Tensor& numbers, Write write) {
-  const Lists lists(place);
+  const IndexLists lists(place);
   const auto* const all_keys = reinterpret_cast<const int64_t*>(sources.find(keys)->second.data);
   const Tensor partitions = lists.HashPrefixes(lists.Take(all_keys, numbers), kPartitionBits);
   const Tensor sorted = lists.Take(numbers, lists.Order(partitions, kPartitionBits));
@@ -49,10 +51,10 @@ void WriteByPartition(Place place, const Table::Content& sources, std::string_vi
 }
 
 // Writes the rows of [0, count) that pass `test`.
-void WriteSegments(Place place, const Table::Content& sources, std::string_view keys, int64_t count,
+void WriteSegments(Place place, const ColumnValues& sources, std::string_view keys, int64_t count,
                    const kernels::TableTest& test, Write write) {
   for (int64_t first = 0; first < count; first += kSegment) {
-    const Tensor numbers = Lists(place).Where(test, first, std::min(first + kSegment, count));
+    const Tensor numbers = IndexLists(place).Where(test, first, std::min(first + kSegment, count));
     WriteByPartition(place, sources, keys, numbers, write);
   }
 }
@@ -61,14 +63,15 @@ kernels::TableTest AnyOf(const int64_t* keys) {
   return kernels::IsBetween<int64_t>{keys, INT64_MIN, INT64_MAX};
 }
 
-void WriteBuckets(Place place, const WaitingRoom& room, bool only_changes, Write write) {
-  const RawRows buckets = room.buckets();
+void WriteBuckets(Place place, const AdmissionFilter& filter, bool only_changes, Write write) {
+  const RawRows buckets = filter.buckets();
   const int64_t rows_each = kPieceBytes / (2 * buckets.width);
   for (int64_t first = 0; first < buckets.rows; first += rows_each) {
     const int64_t last = std::min(first + rows_each, buckets.rows);
-    const Tensor numbers = only_changes ? room.Changed(first, last) : room.Occupied(first, last);
+    const Tensor numbers =
+        only_changes ? filter.Changed(first, last) : filter.Occupied(first, last);
     if (numbers.numel() == 0) continue;
-    const int shift = room.bucket_bits() - kPartitionBits;
+    const int shift = filter.bucket_bits() - kPartitionBits;
     TablePiece piece{.rows = numbers.numel(),
                      .first_partition = static_cast<int>(first >> shift),
                      .last_partition = static_cast<int>((last - 1) >> shift)};
@@ -85,53 +88,54 @@ std::string DescribeRows(const TableSpec& spec) {
              spec.width);
 }
 
-void StartTrackingChanges(KeyedColumns& columns, std::string_view name) {
-  if (!columns.Has(name)) columns.Add(name, sizeof(kernels::Change));
-}
-
 }  // namespace
 
 TableSaver::TableSaver(std::shared_ptr<Table> table) : table_(std::move(table)) {
-  const std::unique_lock lock(table_->mutex());
-  StartTrackingChanges(table_->columns_, Table::kChanges);
+  const std::unique_lock lock(table_->contents().row_mutex);
+  ChangeLog::Reserve(table_->contents().storage.columns());
 }
 
 TableHead TableSaver::head() const {
-  const std::shared_lock lock(table_->mutex());
-  return {table_->spec(), table_->size(), table_->height(), table_->counters(), table_->states()};
+  const TableContents& table = table_->contents();
+  const std::shared_lock lock(table.row_mutex);
+  return {table.spec(), table.size(), table.height, table.counters, table.storage.states()};
 }
 
+std::string TableSaver::baseline() const { return table_->contents().changes.baseline(); }
+
 void TableSaver::ForEachPiece(bool only_changes, Write write) const {
-  const Table& table = *table_;
-  const std::shared_lock lock(table.mutex());
+  const TableContents& table = table_->contents();
+  const KeyedColumns& columns = table.storage.columns();
+  const std::shared_lock lock(table.row_mutex);
   const PlaceGuard guard(table.place());
   Require(!only_changes || !baseline().empty(), "the table's changes are not known");
-  if (const std::vector<int64_t>& log = table.baseline_.removed_since; only_changes) {
-    const Table::Content removed = {{kRemoved, AsRaw(Matrix<const int64_t>{log.data(), 0, 1})}};
+  if (const std::vector<int64_t>& log = table.changes.removed_keys(); only_changes) {
+    const ColumnValues removed = {{kRemoved, AsRaw(Matrix<const int64_t>{log.data(), 0, 1})}};
     WriteSegments(CPUPlace(), removed, kRemoved, std::ssize(log), AnyOf(log.data()), write);
   }
 
-  Table::Content columns;
+  ColumnValues saved;
   const auto include = [&](std::string_view name) {
-    if (table.columns().Has(name)) columns.emplace(name, table.columns()[name]);
+    if (columns.Has(name)) saved.emplace(name, columns[name]);
   };
-  for (const auto name : {KeyedColumns::kKeys, Table::kRows, EvictionQueue::kLastUse})
+  for (const auto name : {KeyedColumns::kKeys, RowStorage::kRows, EvictionQueue::kLastUse})
     include(name);
-  for (const auto& [name, initial] : table.states()) include(Table::ColumnOfState(name));
-  const kernels::IsBetween<kernels::Change> is_changed{table.notes().changes, kernels::kChanged,
-                                                       kernels::kNeverSaved};
-  WriteSegments(table.place(), columns, KeyedColumns::kKeys, table.size(),
-                only_changes ? is_changed : AnyOf(table.columns().keys()), write);
-  if (table.waiting_) WriteBuckets(table.place(), *table.waiting_, only_changes, write);
+  for (const auto& [name, initial] : table.storage.states())
+    include(RowStorage::ColumnOfState(name));
+  const kernels::IsBetween<kernels::Change> is_changed{table.changes.marks(columns),
+                                                       kernels::kChanged, kernels::kNeverSaved};
+  WriteSegments(table.place(), saved, KeyedColumns::kKeys, table.size(),
+                only_changes ? is_changed : AnyOf(columns.keys()), write);
+  if (table.admission) WriteBuckets(table.place(), *table.admission, only_changes, write);
 }
 
 void TableSaver::MarkSaved(const std::string& checkpoint) {
-  const std::unique_lock lock(table_->mutex());
-  table_->MarkSaved(checkpoint);
+  const std::unique_lock lock(table_->contents().row_mutex);
+  table_->contents().MarkSaved(checkpoint);
 }
 
 TableLoader::TableLoader(std::shared_ptr<Table> table, TableHead head, int64_t most_keys)
-    : table_(std::move(table)), lock_(table_->mutex()), head_(std::move(head)) {
+    : table_(std::move(table)), lock_(table_->contents().row_mutex), head_(std::move(head)) {
   const TableSpec& saved = Checked(head_.spec);
   const TableSpec& present = table_->spec();
   Require(DescribeRows(saved) == DescribeRows(present), "it was saved with ", DescribeRows(saved),
@@ -156,14 +160,14 @@ TableLoader::TableLoader(std::shared_ptr<Table> table, TableHead head, int64_t m
 TableLoader::~TableLoader() { DropNewStates(); }
 
 void TableLoader::Prepare(int64_t most_keys) {
-  KeyedColumns& columns = table_->columns_;
+  KeyedColumns& columns = table_->contents().storage.columns();
   const PlaceGuard guard(columns.place());
-  // CUDA makes room for a whole piece, not knowing how many of its keys are new.
-  const int64_t slack = std::min(most_keys, kPieceBytes / head_.spec.row_bytes() + 1);
+  // CUDA makes filter for a whole piece, not knowing how many of its keys are new.
+  const int64_t slack = std::min(most_keys, kPieceBytes / head_.spec.format().row_bytes() + 1);
   columns.Reserve(most_keys + (columns.place().is_cpu() ? 0 : 2 * slack));
-  StartTrackingChanges(columns, Table::kChanges);
+  ChangeLog::Reserve(columns);
   for (const auto& [name, initial] : head_.states) {
-    const std::string column = Table::ColumnOfState(name);
+    const std::string column = RowStorage::ColumnOfState(name);
     if (!columns.Has(column)) columns.Add(column, head_.spec.state_bytes(name));
   }
 }
@@ -171,31 +175,26 @@ void TableLoader::Prepare(int64_t most_keys) {
 // After Start, the table's states are the head's, so this drops none.
 void TableLoader::DropNewStates() {
   for (const auto& [name, initial] : head_.states) {
-    if (!table_->states_.contains(name)) table_->columns_.Drop(Table::ColumnOfState(name));
+    if (!table_->contents().storage.states().contains(name))
+      table_->contents().storage.columns().Drop(RowStorage::ColumnOfState(name));
   }
 }
 
 void TableLoader::Start() {
-  Table& table = *table_;
+  TableContents& table = table_->contents();
   const PlaceGuard guard(table.place());
-  table.columns_.Clear();
-  for (const auto& [name, initial] : std::exchange(table.states_, head_.states)) {
-    if (!head_.states.contains(name)) table.columns_.Drop(Table::ColumnOfState(name));
-  }
-  if (table.waiting_) table.waiting_->Clear();
-  table.oldest_ = {};
-  table.baseline_ = {};
-  table.spare_until_ = 0;
-  table.height_ = head_.height;
-  table.counters_ = head_.counters;
+  table.Clear();
+  table.storage.SetStates(head_.states);
+  table.height = head_.height;
+  table.counters = head_.counters;
 }
 
-void TableLoader::Add(const Table::Content& piece) {
-  Table& table = *table_;
+void TableLoader::Add(const TablePiece::Views& piece) {
+  TableContents& table = table_->contents();
   const Place place = table.place();
   const PlaceGuard guard(place);
   std::vector<std::shared_ptr<std::byte>> copies;
-  Table::Content placed = piece;
+  ColumnValues placed = piece;
   for (auto& [name, rows] : placed) {
     if (place.is_cpu()) continue;
     std::byte* const copy = copies.emplace_back(Allocate(place, rows.flat().size)).get();
@@ -209,15 +208,16 @@ void TableLoader::Add(const Table::Content& piece) {
 
   if (placed.contains(kRemoved)) {
     table.Erase(take_list(kRemoved));
-    table.counters_.erased = head_.counters.erased;
+    table.counters.erased = head_.counters.erased;
   } else if (placed.contains(KeyedColumns::kKeys)) {
     const Span<const int64_t> keys = take_list(KeyedColumns::kKeys);
-    std::erase_if(placed, [&](const auto& array) { return !table.columns_.Has(array.first); });
+    std::erase_if(placed,
+                  [&](const auto& array) { return !table.storage.columns().Has(array.first); });
     table.Put(keys, placed);
-  } else if (table.waiting_) {
+  } else if (table.admission) {
     const Span<const int64_t> buckets = take_list(kBuckets);
-    Lists(place)->CopyRows(placed.at(kEntries), nullptr, table.waiting_->buckets(), buckets.data,
-                           buckets.size);
+    IndexLists(place)->CopyRows(placed.at(kEntries), nullptr, table.admission->buckets(),
+                                buckets.data, buckets.size);
   }
 }
 
@@ -226,7 +226,7 @@ void TableLoader::Finish(const std::string& checkpoint) {
   const TablePolicy& saved = head_.spec.policy;
   const TablePolicy& present = table_->spec().policy;
   if (saved.evicts() != present.evicts() || saved.counts() != present.counts()) return;
-  table_->MarkSaved(checkpoint);
+  table_->contents().MarkSaved(checkpoint);
 }
 
 }  // namespace sparsefluid

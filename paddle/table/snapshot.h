@@ -1,5 +1,6 @@
 // A table's whole state as a head and a stream of small pieces on the host, for checkpoints.
-// docs/formats.md describes them. The caller holds the table's turn throughout.
+// docs/formats.md describes them. The caller holds a StepLock throughout, or has the table to
+// itself.
 #pragma once
 
 #include <map>
@@ -21,12 +22,13 @@ struct TableHead {
 };
 
 // Arrays with one number of rows, in order of partition. Their names tell what they are: "removed"
-// keys, the table's columns, or the "buckets" of the waiting room with their "entries".
+// keys, the table's columns, or the "buckets" of the admission filter with their "entries".
 struct TablePiece {
   struct Array {
     std::shared_ptr<std::byte> memory;
     int64_t row_bytes;
   };
+  using Views = std::map<std::string, ConstRawRows, std::less<>>;
 
   std::map<std::string, Array> arrays;
   int64_t rows = 0;
@@ -41,12 +43,12 @@ class TableSaver {
   TableHead head() const;
   // The checkpoint that the table was last saved as or loaded from. Empty if its changes since then
   // are not known.
-  std::string baseline() const { return table_->baseline_.checkpoint; }
+  std::string baseline() const;
 
   // Removed keys come first. A piece lasts for the call.
   void ForEachPiece(bool only_changes, FunctionRef<void(const TablePiece&)> write) const;
 
-  // Once the pieces are safely stored: changes count from here. It cannot fail.
+  // Call it once the pieces are safely stored. Changes then count from here. It cannot fail.
   void MarkSaved(const std::string& checkpoint);
 
  private:
@@ -65,7 +67,7 @@ class TableLoader {
 
   void Start();
   // Takes one piece's arrays, on the host. The caller has checked their shapes and bucket numbers.
-  void Add(const Table::Content& piece);
+  void Add(const TablePiece::Views& piece);
   void Finish(const std::string& checkpoint);
 
  private:

@@ -28,9 +28,9 @@ const TableSpec& Checked(const TableSpec& spec) {
         "cannot draw with mean ", normal->mean, " and standard deviation ", normal->deviation);
   }
   const TablePolicy& policy = spec.policy;
-  RequireBetween("min_count", policy.min_count, 1, kernels::WaitingBucket::kMaxCount);
-  RequireBetween("max_waiting", policy.max_waiting, WaitingRoom::kLeastKeys,
-                 WaitingRoom::kMostKeys);
+  RequireBetween("min_count", policy.min_count, 1, kernels::AdmissionBucket::kMaxCount);
+  RequireBetween("max_waiting", policy.max_waiting, AdmissionFilter::kLeastKeys,
+                 AdmissionFilter::kMostKeys);
   Require(std::has_single_bit(static_cast<uint64_t>(policy.max_waiting)),
           "max_waiting must be a power of two, not ", policy.max_waiting);
   Require(policy.ttl_steps >= 0, "ttl_steps cannot be ", policy.ttl_steps);

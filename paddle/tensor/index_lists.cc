@@ -10,7 +10,7 @@ auto AsColumn(T* values) {
 
 }  // namespace
 
-Tensor Lists::Where(const kernels::TableTest& test, int64_t begin, int64_t end) const {
+Tensor IndexLists::Where(const kernels::TableTest& test, int64_t begin, int64_t end) const {
   Tensor positions;
   kernels_.Select(test, begin, end, [&](int64_t count) {
     positions = New(count);
@@ -19,35 +19,35 @@ Tensor Lists::Where(const kernels::TableTest& test, int64_t begin, int64_t end) 
   return positions;
 }
 
-Tensor Lists::Take(const int64_t* values, const Tensor& positions) const {
+Tensor IndexLists::Take(const int64_t* values, const Tensor& positions) const {
   Tensor taken = New(positions.numel());
   kernels_.CopyRows(AsColumn(values), Items(positions).data, AsColumn(taken.data<int64_t>()),
                     nullptr, taken.numel());
   return taken;
 }
 
-void Lists::Scatter(const Tensor& values, const Tensor& positions, int64_t* out) const {
+void IndexLists::Scatter(const Tensor& values, const Tensor& positions, int64_t* out) const {
   kernels_.CopyRows(AsColumn(Items(values).data), nullptr, AsColumn(out), Items(positions).data,
                     values.numel());
 }
 
-Tensor Lists::Within(const Tensor& values, int64_t low, int64_t high) const {
+Tensor IndexLists::Within(const Tensor& values, int64_t low, int64_t high) const {
   return Take(values,
               Where(kernels::IsBetween<int64_t>{Items(values).data, low, high}, 0, values.numel()));
 }
 
-Tensor Lists::Order(const Tensor& values, int bits) const {
+Tensor IndexLists::Order(const Tensor& values, int bits) const {
   Tensor positions = New(values.numel());
   kernels_.Order(Items(values), bits, positions.data<int64_t>());
   return positions;
 }
 
-Tensor Lists::Distinct(const Tensor& values, int bits) const {
+Tensor IndexLists::Distinct(const Tensor& values, int bits) const {
   const Tensor sorted = Take(values, Order(values, bits));
   return Take(sorted, Where(kernels::DiffersFromPrevious{Items(sorted).data}, 0, sorted.numel()));
 }
 
-Tensor Lists::HashPrefixes(const Tensor& keys, int bits) const {
+Tensor IndexLists::HashPrefixes(const Tensor& keys, int bits) const {
   Tensor prefixes = New(keys.numel());
   kernels_.ForEach(kernels::HashPrefixes{Items(keys).data, bits, prefixes.data<int64_t>()},
                    keys.numel(), sizeof(int64_t));

@@ -9,9 +9,9 @@ namespace sparsefluid {
 inline Span<const int64_t> Items(const Tensor& list) { return list.span<const int64_t>(); }
 
 // The place must be the current one, and all arguments on it.
-class Lists {
+class IndexLists {
  public:
-  explicit Lists(Place place) : place_(place), kernels_(*kernels::BackendFor(place).table) {}
+  explicit IndexLists(Place place) : place_(place), kernels_(*kernels::BackendFor(place).table) {}
 
   const kernels::TableKernels* operator->() const { return &kernels_; }
 

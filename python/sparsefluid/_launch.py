@@ -41,7 +41,7 @@ def join() -> int:
             f"{started} processes were started, but sparsefluid was built without MPI; install "
             "libopenmpi-dev, and build it again"
         )
-    job = _native.job()
+    job = _native.process_group()
     job.join(str(_PLUG_IN))
     atexit.register(_leave, os.getpid())
     if job.size != started:
@@ -117,9 +117,9 @@ def _leave(joiner: int) -> None:
         return
     sys.stdout.flush()
     uncaught = getattr(sys, "last_value", None)
-    if uncaught is not None and not isinstance(uncaught, _native.JobError):
+    if uncaught is not None and not isinstance(uncaught, _native.CollectiveError):
         # The others may be busy for long, or be waiting in a call that is not ours.
-        print(f"sparsefluid: rank {_native.job().rank} failed", file=sys.stderr, flush=True)
-        _native.job().abort(1)
+        print(f"sparsefluid: rank {_native.process_group().rank} failed", file=sys.stderr, flush=True)
+        _native.process_group().abort(1)
     with contextlib.suppress(_native.Error):  # The script may have finalized MPI itself.
-        _native.job().leave()
+        _native.process_group().leave()

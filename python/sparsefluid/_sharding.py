@@ -1,10 +1,12 @@
 """Chooses which variables the ranks divide. The passes do the rest."""
 
+from typing import Any
+
 from . import _native
 from ._program import Program
 from ._team import Team
 
-Sharding = dict[str, _native.Division]
+Sharding = dict[str, _native.ShardSpec]
 
 
 def sharding_of(program: Program) -> Sharding | None:
@@ -38,10 +40,10 @@ def divide(program: Program) -> None:
 
 
 def _tables_of(program: Program, startup: Program) -> Sharding:
-    tallied = {
-        op.outputs["Out"][0]
+    bounds: dict[str, Any] = {
+        op.outputs["Out"][0]: (op.attrs["min_count"], op.attrs["max_keys"])
         for op in startup._native.ops()
-        if op.type == "create_table" and (op.attrs["min_count"] != 1 or op.attrs["max_keys"])
+        if op.type == "create_table"
     }
     tables = {}
     for op in program._native.ops():
@@ -49,13 +51,13 @@ def _tables_of(program: Program, startup: Program) -> Sharding:
             continue
         table = program._native.var(op.inputs["W"][0])
         if table.kind == _native.VarKind.SELECTED_ROWS:
-            tables[table.name] = _native.Division(0, table.name in tallied)
-        elif table.persistable and table.shape[0] >= _native.job().size:
-            tables[table.name] = _native.Division(table.shape[0], False)
+            tables[table.name] = _native.ShardSpec.by_partition(*bounds.get(table.name, (1, 0)))
+        elif table.persistable and table.shape[0] >= _native.process_group().size:
+            tables[table.name] = _native.ShardSpec.by_range(table.shape[0])
     return tables
 
 
-def keep_own_rows(variable: _native.Variable, division: _native.Division) -> None:
+def keep_own_rows(variable: _native.Variable, division: _native.ShardSpec) -> None:
     """Cuts a plain SelectedRows that is whole, such as a held-back gradient, to this rank's."""
     if variable.is_table or variable.kind != _native.VarKind.SELECTED_ROWS:
         return

@@ -17,7 +17,7 @@ class Team:
     """Each `intent` says what the ranks are doing, for the error if they are not all doing it."""
 
     def __init__(self, is_the_job: bool) -> None:
-        self._job = _native.job()
+        self._job = _native.process_group()
         self.rank, self.size = (self._job.rank, self._job.size) if is_the_job else (0, 1)
 
     @staticmethod
@@ -47,7 +47,7 @@ class Team:
 
     def fail(self, error: Exception) -> NoReturn:
         """Raises it here, and on the other ranks at their next collective."""
-        if self.size > 1 and not isinstance(error, _native.JobError):
+        if self.size > 1 and not isinstance(error, _native.CollectiveError):
             text = str(error) or type(error).__name__
             self._job.report_failure(text.encode(errors="backslashreplace").decode())
         raise error

@@ -15,7 +15,7 @@ def has_optimizer(parameter: Variable) -> bool:
 
 def warn_if_trained_alone(program: Program) -> None:
     """While some gradient has no optimizer a distributed one may follow, so it warns at exit."""
-    if _native.job().size == 1 or sharding_of(program) is not None:
+    if _native.process_group().size == 1 or sharding_of(program) is not None:
         return
     block = program.global_block()
     updated = [has_optimizer(p) for p in block.all_parameters() if block.has_var(f"{p.name}@GRAD")]
@@ -30,7 +30,7 @@ def warn_if_trained_alone(program: Program) -> None:
 def _warn_unless_divided(program: Program, line: str) -> None:
     if sharding_of(program) is None:
         warnings.warn(
-            f"the job has {_native.job().size} ranks, but the program has no distributed "
+            f"the job has {_native.process_group().size} ranks, but the program has no distributed "
             "optimizer, so each rank trains a model of its own. To train one model, wrap the "
             f"optimizer in fluid.distributed.distributed_optimizer\n  found at {line}",
             RuntimeWarning,

@@ -51,12 +51,12 @@ def init() -> None:
 
 def rank() -> int:
     """This process's number, from 0. Before `init`, it is 0."""
-    return _native.job().rank
+    return _native.process_group().rank
 
 
 def size() -> int:
     """How many ranks there are. Before `init`, it is 1."""
-    return _native.job().size
+    return _native.process_group().size
 
 
 def local_rank() -> int:
@@ -67,7 +67,7 @@ def local_rank() -> int:
 def barrier() -> None:
     """Returns once every rank has called it."""
     if size() > 1:
-        _native.job().barrier()
+        _native.process_group().barrier()
 
 
 def all_gather(value: _Value) -> list[_Value]:
@@ -82,7 +82,7 @@ def together() -> contextlib.AbstractContextManager[None]:
 
 def traffic() -> dict[str, int]:
     """This rank's "collectives" so far, its "bytes_sent" in all-to-alls, and "bytes_reduced"."""
-    counts = _native.job().traffic()
+    counts = _native.process_group().traffic()
     return {name: getattr(counts, name) for name in ("collectives", "bytes_sent", "bytes_reduced")}
 
 

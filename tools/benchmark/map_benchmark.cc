@@ -10,6 +10,7 @@
 
 #include "paddle/executor/executor.h"
 #include "paddle/platform/parallel.h"
+#include "paddle/table/contents.h"
 #include "paddle/table/table.h"
 
 namespace sparsefluid {
@@ -54,7 +55,8 @@ class OurTable {
     return *executor_.Run(program_, scope_, {{"keys", feed}}, {"rows"})[0].tensor();
   }
   void Find(const Keys& keys, Keys& slots) const {
-    scope_.Var("w")->table()->columns().index().Find(SpanOf(keys), {}, slots.data());
+    scope_.Var("w")->table()->contents().storage.columns().index().Find(SpanOf(keys), {},
+                                                                        slots.data());
   }
 
  private:

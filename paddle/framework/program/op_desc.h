@@ -59,4 +59,17 @@ struct PartError : Error {
   size_t part;
 };
 
+// The variable in a slot that takes one.
+inline const std::string& InputOf(const OpDesc& op, const std::string& slot) {
+  return op.inputs.at(slot).at(0);
+}
+inline const std::string& OutputOf(const OpDesc& op, const std::string& slot) {
+  return op.outputs.at(slot).at(0);
+}
+
+template <class T>
+const T& AttrOf(const OpDesc& op, const std::string& name) {
+  return std::get<T>(op.attrs.at(name));
+}
+
 }  // namespace sparsefluid

@@ -40,7 +40,7 @@ class Program {
   // Only the forward ops, set to `is_test`: tables do not grow and nothing is trained.
   Program ForTest() const;
 
-  // If set, running the program divides its scope so. The ops stay those of one process.
+  // If set, running the program shards its scope in that way. The ops stay those of one process.
   const std::optional<Sharding>& sharding() const { return sharding_; }
   void set_sharding(std::optional<Sharding> sharding);
 

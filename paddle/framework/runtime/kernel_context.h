@@ -26,7 +26,7 @@ class KernelContext : public OpContext {
   Tensor Ids(const Argument& input) const;
   Tensor Ids(Key slot) const { return Ids(In(slot)); }
 
-  // Null if the input is dense.
+  // Null if the input is dense. Built-in ops use it only as a Store.
   Table* TableIn(Key slot) const { return In(slot).held.table().get(); }
 
   // Fails the step at the first of `ids`, padding aside, whose entry in `rows` is outside
@@ -35,7 +35,7 @@ class KernelContext : public OpContext {
                 const int64_t* rows, IdCheck::Meaning meaning, const Argument& container,
                 int64_t limit) const;
   // In-place updates must do nothing once this has tripped.
-  const kernels::FaultSlot* gate() const { return step_.gate(); }
+  const kernels::FaultCell* gate() const { return step_.gate(); }
 
   // Gives an output these values, in its inferred shape and with its inferred LoD or rows.
   static void Set(Argument& output, const Tensor& values);

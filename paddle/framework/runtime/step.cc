@@ -46,12 +46,12 @@ void ScreenAs(const kernels::FloatKernels<T>& math, const std::vector<Tensor>& v
 
 }  // namespace
 
-Step::Step(Place place) : place_(place), slot_(place, 1) { ClearSlot(); }
+Step::Step(Place place) : place_(place), faults_(place, 1) { ClearFaults(); }
 
 kernels::FaultSink Step::Watch(const IdCheck& check) {
-  Require(std::ssize(checks_) < kernels::FaultSlot::kMaxChecks, "one op makes too many id checks");
+  Require(std::ssize(checks_) < kernels::FaultCell::kMaxChecks, "one op makes too many id checks");
   checks_.push_back(check);
-  return {slot_.data(), std::ssize(checks_) - 1};
+  return {faults_.data(), std::ssize(checks_) - 1};
 }
 
 void Step::Screen(const std::vector<Tensor>& values) {
@@ -60,15 +60,16 @@ void Step::Screen(const std::vector<Tensor>& values) {
   ScreenAs(backend().float64, values, sink);
 }
 
-void Step::Settle() {
+void Step::ThrowIfFaulted() {
   if (checks_.empty()) return;
-  const kernels::FaultSlot slot = place_.is_cpu() ? *slot_.data() : ReadBack(place_, slot_.data());
-  if (!slot.tripped()) return checks_.clear();
-  const IdCheck check = checks_.at(slot.fault().check);
+  const kernels::FaultCell faults =
+      place_.is_cpu() ? *faults_.data() : ReadBack(place_, faults_.data());
+  if (!faults.tripped()) return checks_.clear();
+  const IdCheck check = checks_.at(faults.fault().check);
   checks_.clear();
-  ClearSlot();
+  ClearFaults();
   if (check.op == nullptr) throw SuspectNumber();
-  kernels::Fault fault = slot.fault();
+  kernels::Fault fault = faults.fault();
   int64_t part = 0;
   for (; part + 1 < check.ids.size && fault.position >= check.ids[part].meta.dims.numel(); ++part) {
     fault.position -= check.ids[part].meta.dims.numel();
@@ -78,11 +79,11 @@ void Step::Settle() {
 
 void Step::Finish() {
   if (checks_.empty() && !place_.is_cpu()) gpu::Wait();
-  Settle();
+  ThrowIfFaulted();
 }
 
-void Step::ClearSlot() {
-  SetBytes(place_, slot_.data(), kernels::FaultSlot::kClearByte, sizeof(kernels::FaultSlot));
+void Step::ClearFaults() {
+  SetBytes(place_, faults_.data(), kernels::FaultCell::kClearByte, sizeof(kernels::FaultCell));
 }
 
 }  // namespace sparsefluid

@@ -1,4 +1,6 @@
-// One run of some ops on a place: the kernels to use, and the bad ids that they have met.
+// One run of some ops on a place: the kernels to use, and the faults that they report. A fault,
+// such as an id out of range, is recorded in a FaultCell and thrown later, so that CUDA need not
+// wait.
 #pragma once
 
 #include <vector>
@@ -35,26 +37,28 @@ class Step {
   Place place() const { return place_; }
   const kernels::Backend& backend() const { return *backend_; }
 
-  // The check's op must live until the next Settle.
+  // The check's op must live until the next ThrowIfFaulted.
   kernels::FaultSink Watch(const IdCheck& check);
-  // Queues one quick pass over the floats in `values`, for Settle to report as a SuspectNumber.
+  // Queues one quick pass over the floats in `values`, for ThrowIfFaulted to report as a
+  // SuspectNumber.
   void Screen(const std::vector<Tensor>& values);
-  const kernels::FaultSlot* gate() const { return slot_.data(); }
+  // Updates in place read it, and do nothing once it holds a fault.
+  const kernels::FaultCell* gate() const { return faults_.data(); }
 
-  // Whether it is time to settle, before the fault slot runs out of numbers for checks.
-  bool crowded() const { return std::ssize(checks_) > kernels::FaultSlot::kMaxChecks / 2; }
+  // Whether to call ThrowIfFaulted now, before the fault cell runs out of numbers for checks.
+  bool crowded() const { return std::ssize(checks_) > kernels::FaultCell::kMaxChecks / 2; }
 
   // Throws the earliest fault since the last call, if any. On CUDA, waits if a check is queued.
-  void Settle();
-  // Settles, and waits for all queued work.
+  void ThrowIfFaulted();
+  // The same, and waits for all queued work.
   void Finish();
 
  private:
-  void ClearSlot();
+  void ClearFaults();
 
   Place place_;
   const kernels::Backend* backend_ = nullptr;
-  Scratch<kernels::FaultSlot> slot_;
+  Scratch<kernels::FaultCell> faults_;
   std::vector<IdCheck> checks_;
 };
 

@@ -39,14 +39,15 @@ OpSchema& OpRegistry::AddGradient(const std::string& type, const GradientRules& 
     input.rules.shape_only = !listed(rules.reads, input.name);
     gradient.inputs.push_back(input);
     if (listed(rules.of, input.name)) {
-      gradient.Output(GradName(input.name), "", {.list = input.rules.list, .optional = true});
+      gradient.Output(GradName(input.name), Str("The gradient of ", input.name, "."),
+                      {.list = input.rules.list, .optional = true});
     }
   }
   for (const OutputSchema& output : forward.outputs) {
     if (output.rules.optional) continue;
     const InputRules like_output{.form = Form::kEither, .list = output.rules.list};
     if (listed(rules.reads, output.name)) gradient.Input(output.name, output.doc, like_output);
-    gradient.Input(GradName(output.name), "", like_output);
+    gradient.Input(GradName(output.name), Str("The gradient of ", output.name, "."), like_output);
   }
   return gradient;
 }
@@ -54,7 +55,8 @@ OpSchema& OpRegistry::AddGradient(const std::string& type, const GradientRules& 
 OpSchema& OpRegistry::AddFusedTwin(const std::string& type) {
   OpSchema& twin = Add("fused_" + type, "") = Get(type);
   twin.type = "fused_" + type;
-  return twin.Internal();
+  schemas_.at(type).FusesInto(twin.type);
+  return twin.Family(OpFamily::kOther).Internal();
 }
 
 const OpSchema* OpRegistry::Find(const std::string& type) const {

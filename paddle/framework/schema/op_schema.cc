@@ -86,6 +86,25 @@ OpSchema& OpSchema::Grad(GradFunction function) {
 
 OpSchema& OpSchema::NoGrad() { return Grad(nullptr); }
 
+OpSchema& OpSchema::Batch(const BatchRule& rule) {
+  return Batch([rule](const OpDesc& /*op*/, const Dims& /*first_input*/) { return rule; });
+}
+
+OpSchema& OpSchema::Batch(BatchFunction function) {
+  batch_rule = std::move(function);
+  return *this;
+}
+
+OpSchema& OpSchema::Family(OpFamily kind) {
+  family = kind;
+  return *this;
+}
+
+OpSchema& OpSchema::FusesInto(std::string fused_type) {
+  fuses_into = std::move(fused_type);
+  return *this;
+}
+
 OpSchema& OpSchema::Collective() {
   collective = true;
   return *this;

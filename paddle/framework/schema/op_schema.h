@@ -3,11 +3,13 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "paddle/framework/program/op_desc.h"
+#include "paddle/framework/schema/batch_rule.h"
 
 namespace sparsefluid {
 
@@ -97,10 +99,25 @@ struct AttrSchema {
   uint64_t key = Key(name).hash();
 };
 
+// Ops that the passes treat alike. The ops of a family have the slots that are named here.
+enum class OpFamily {
+  kOther,
+  kLookup,       // Out has the row of W for each of Ids.
+  kFusedLookup,  // Several of those in one table.
+  kPooling,      // Out has one row for each sequence of X.
+  kSum,          // Out is the sum of the list X.
+  kProduct,      // Out is the matrix product of X and Y.
+  kActivation,   // Out is a function of each number of X, which a fused product can apply.
+  kOptimizer,    // Updates Param from Grad.
+};
+
 struct OpSchema {
   // Runs when the program is built, where a size may be kUnknown, and again when it runs.
   using InferFunction = void (*)(InferContext&);
   using GradFunction = void (*)(GradBuilder&);
+
+  // From the op and the declared shape of its first input.
+  using BatchFunction = std::function<BatchRule(const OpDesc&, const Dims&)>;
 
   OpSchema& Input(std::string name, std::string text, InputRules rules = {});
   OpSchema& Output(std::string name, std::string text, OutputRules rules = {});
@@ -114,6 +131,15 @@ struct OpSchema {
   // Every op calls one of these two, or has OpRegistry::AddGradient call the first for it.
   OpSchema& Grad(GradFunction function);
   OpSchema& NoGrad();
+
+  // An op that may run in a job calls one of these three. Its gradient op has the same rule.
+  OpSchema& PerSample() { return Batch(BatchRule()); }
+  OpSchema& Batch(const BatchRule& rule);
+  OpSchema& Batch(BatchFunction function);
+
+  OpSchema& Family(OpFamily kind);
+  // The internal op that the fusion pass may replace this one with.
+  OpSchema& FusesInto(std::string fused_type);
   OpSchema& Internal();
   OpSchema& Collective();
 
@@ -152,6 +178,9 @@ struct OpSchema {
   std::vector<std::string> ignored_outputs;
   InferFunction infer = nullptr;
   GradFunction grad = nullptr;
+  BatchFunction batch_rule;  // Null if the op has not said.
+  OpFamily family = OpFamily::kOther;
+  std::string fuses_into;
   bool gradient_is_stated = false;
   bool internal = false;              // Made only by passes, and so left out of the manual.
   bool collective = false;            // It talks to the other ranks of a job.

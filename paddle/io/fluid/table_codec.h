@@ -1,4 +1,5 @@
-// A table as Fluid's SelectedRows records, a few rows at a time. The caller holds its lock.
+// A table as Fluid's SelectedRows records, a few rows at a time. The caller holds a StepLock, or
+// has the table to itself.
 #pragma once
 
 #include <string>

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "paddle/io/fluid/table_codec.h"
+#include "paddle/table/fluid_view.h"
 
 namespace sparsefluid {
 namespace {
@@ -72,10 +73,7 @@ Variable& ValueOf(const VarDesc& var, const Scope& scope) {
 
 void Write(Output& output, const Variable& variable) {
   if (const LoDTensor* dense = variable.tensor()) return WriteLoDTensor(output, *dense);
-  if (const std::shared_ptr<Table> table = variable.table()) {
-    const std::shared_lock lock(table->mutex());
-    return WriteTable(output, *table);
-  }
+  if (const std::shared_ptr<Table> table = variable.table()) return WriteTable(output, *table);
   WriteSelectedRowsHead(output, *variable.selected_rows());
   WriteValues(output, variable.selected_rows()->value);
 }
@@ -118,7 +116,7 @@ Variable Read(Input& input, const VarDesc& var, const Scope& scope, Place place)
 Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scope) {
   std::vector<Variable*> variables;
   for (const VarDesc& var : files.vars) variables.push_back(&ValueOf(var, scope));
-  const ScopeHold hold(scope.locks(), Purpose::kSaving, variables);
+  const ScopeLock lock(scope.locks(), Purpose::kSaving, variables);
 
   Checksums checksums;
   const std::set<std::string> present = NamesBesideTables(files);
@@ -134,8 +132,7 @@ Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scop
     }
     const std::shared_ptr<Table> table = ValueOf(file.second[0], scope).table();
     if (!table || !files.with_table_state) continue;
-    const std::shared_lock lock(table->mutex());
-    for (const auto& state : table->states()) {
+    for (const auto& state : FluidView(*table).States()) {
       writer.Add(StateFile(name, state.first),
                  [&](Output& output) { WriteTableState(output, *table, state.first); });
     }
@@ -202,7 +199,7 @@ void LoadVars(const FolderSnapshot& snapshot, const VarFiles& files, const Check
     }
   }
 
-  const ScopeHold hold(scope.locks(), Purpose::kLoading, {});
+  const ScopeLock lock(scope.locks(), Purpose::kLoading, {});
   for (auto& [name, value] : loaded) *scope.PersistentVar(name) = std::move(value);
 }
 

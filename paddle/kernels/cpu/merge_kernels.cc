@@ -97,8 +97,8 @@ int64_t CountDistinct(Span<const Entry> entries) {
 
 // Serves any update. It calls its rule through a pointer, so that it is compiled once for all.
 template <class T>
-void UpdateAnyhow(Span<const Entry> entries, bool of_terms, const UpdateTarget<T>& target,
-                  int64_t state_width, FunctionRef<void(int64_t, const T*)> apply) {
+void UpdateGeneric(Span<const Entry> entries, bool of_terms, const UpdateTarget<T>& target,
+                   int64_t state_width, FunctionRef<void(int64_t, const T*)> apply) {
   const int64_t width = target.width;
   const RowPrefetcher prefetch(width * (target.halves.data ? sizeof(uint16_t) : sizeof(T)));
   const RowPrefetcher prefetch_state(state_width * sizeof(T));
@@ -125,7 +125,7 @@ void UpdateAnyhow(Span<const Entry> entries, bool of_terms, const UpdateTarget<T
 }
 
 template <class T, class Rule>
-void UpdatePlainly(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
+void UpdateInline(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
   const auto step = rule.Read();
   const int64_t width = target.width;
   const RowPrefetcher prefetch(width * sizeof(T));
@@ -143,12 +143,12 @@ template <class T, class Rule>
 void UpdateGroup(Span<const Entry> entries, bool of_terms, const Rule& rule,
                  const UpdateTarget<T>& target) {
   if constexpr (!RowwiseRule<Rule>) {
-    if (target.is_plain() && !of_terms) return UpdatePlainly(entries, rule, target);
+    if (target.is_plain() && !of_terms) return UpdateInline(entries, rule, target);
   }
-  UpdateAnyhow<T>(entries, of_terms, target, RowwiseRule<Rule> ? 1 : target.width,
-                  [target, step = rule.Read()](int64_t row, const T* sum) {
-                    target.template ApplyToRow<Rule>(step, row, sum);
-                  });
+  UpdateGeneric<T>(entries, of_terms, target, RowwiseRule<Rule> ? 1 : target.width,
+                   [target, step = rule.Read()](int64_t row, const T* sum) {
+                     target.template ApplyToRow<Rule>(step, row, sum);
+                   });
 }
 
 template <class T>

@@ -83,7 +83,7 @@ void CheckEachMagnitude(Span<const Span<const T>> lists, T limit, FaultSink sink
           const int64_t at = thread + k * threads;
           are_within &= std::abs(list[at < list.size ? at : thread]) <= limit;
         }
-        if (!are_within && !sink.slot->tripped()) sink.Report(0, 0);
+        if (!are_within && !sink.cell->tripped()) sink.Report(0, 0);
       });
 }
 

@@ -93,7 +93,7 @@ class CudaKeyIndex final : public KeyIndex {
     const Cells cells = cells_;
     const auto claims = DeviceScratch<int64_t>(keys.size);
     int64_t* const cell_of = claims.data();
-    Ranks winners(keys.size);  // Nothing may fail to allocate while cells are claimed.
+    PrefixCount winners(keys.size);  // Nothing may fail to allocate while cells are claimed.
 
     Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
       cell_of[i] = slots[i] == kNoSlot && !padding.Is(keys[i]) ? cells.Claim(keys, i) : kNoCell;

@@ -112,7 +112,7 @@ class SortedRuns {
   int64_t size_;
   Scratch<uint64_t> pairs_;
   Scratch<int64_t> starts_;
-  Ranks heads_;
+  PrefixCount heads_;
 };
 
 // Adds load(i) for every `step`th i of [begin, end), in order but with several loads in flight.

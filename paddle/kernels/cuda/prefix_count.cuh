@@ -6,10 +6,10 @@
 
 namespace sparsefluid::kernels::cuda {
 
-class Ranks {
+class PrefixCount {
  public:
   // Takes all the memory that Of needs.
-  explicit Ranks(int64_t count)
+  explicit PrefixCount(int64_t count)
       : count_(count),
         memory_(DeviceScratch<int64_t>(2 * (count + 1))),
         scan_storage_(DeviceScratch<std::byte>(ScanStorageBytes(count + 1))) {}

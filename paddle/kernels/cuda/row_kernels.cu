@@ -82,7 +82,7 @@ class CudaRowKernels final : public RowKernels {
   }
 
   int64_t SkipPadding(Span<const int64_t> ids, Padding padding, int64_t* positions) const override {
-    Ranks kept(ids.size);
+    PrefixCount kept(ids.size);
     const int64_t* const rank =
         kept.Of([=] SPARSEFLUID_DEVICE(int64_t i) { return !padding.Is(ids[i]); });
     Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {

@@ -11,7 +11,7 @@ SPARSEFLUID_HOST_DEVICE int64_t RowAt(const int64_t* rows, int64_t i) {
 
 template <class Test>
 void SelectBy(Test test, int64_t first, int64_t count, FunctionRef<int64_t*(int64_t)> room_for) {
-  Ranks passed(count);
+  PrefixCount passed(count);
   const int64_t* const rank =
       passed.Of([=] SPARSEFLUID_DEVICE(int64_t i) { return test(first + i); });
   int64_t* const out = room_for(ReadBack(CurrentPlace(), rank + count));

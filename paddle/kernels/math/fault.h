@@ -16,7 +16,7 @@ struct Fault {
 
 // Keeps the earliest fault, in the kernels' own memory. Each word holds the fault's check and
 // position above a quarter of its id, so four independent minima agree on one fault.
-class FaultSlot {
+class FaultCell {
  public:
   static constexpr int kPositionBits = 34;
   static constexpr int64_t kMaxChecks = (1 << 14) - 1;
@@ -44,11 +44,11 @@ class FaultSlot {
 };
 
 struct FaultSink {
-  FaultSlot* slot;
+  FaultCell* cell;
   int64_t check;
 
   SPARSEFLUID_HOST_DEVICE void Report(int64_t position, int64_t id) const {
-    slot->Record({check, position, id});
+    cell->Record({check, position, id});
   }
 };
 

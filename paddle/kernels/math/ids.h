@@ -11,8 +11,15 @@ SPARSEFLUID_HOST_DEVICE constexpr bool InRange(int64_t id, int64_t limit) {
   return static_cast<uint64_t>(id) < static_cast<uint64_t>(limit);
 }
 
-// The row of an id that has none: out of every range.
+// A slot is the position of a row in a table's memory. This is that of an id with no row, and is
+// out of every range.
 inline constexpr int64_t kNoSlot = -1;
+
+// The slots that the latest insertion filled, so `end` is also the number of keys.
+struct SlotRange {
+  int64_t begin;
+  int64_t end;
+};
 
 // An id that stands for "nothing here". No value is reserved, so having none is a separate flag.
 struct Padding {

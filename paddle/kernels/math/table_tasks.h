@@ -6,7 +6,6 @@
 
 #include "paddle/base/halves.h"
 #include "paddle/base/partitions.h"
-#include "paddle/kernels/key_index.h"
 #include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels {
@@ -15,44 +14,45 @@ namespace sparsefluid::kernels {
 enum Change : uint8_t { kSaved = 0, kChanged = 1, kNeverSaved = 2 };
 
 // Columns by slot. Each is null where the table does not need it.
-struct SlotNotes {
+struct SlotMetadata {
   int64_t* last_use;
   Change* changes;
 };
 
 // It may be run for more positions than there are new slots.
-struct StartNotes {
+struct InitMetadata {
   const SlotRange* added;
-  SlotNotes notes;
+  SlotMetadata metadata;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t slot = added->begin + i;
     if (slot >= added->end) return;
-    if (notes.last_use != nullptr) notes.last_use[slot] = 0;
-    if (notes.changes != nullptr) notes.changes[slot] = kNeverSaved;
+    if (metadata.last_use != nullptr) metadata.last_use[slot] = 0;
+    if (metadata.changes != nullptr) metadata.changes[slot] = kNeverSaved;
   }
 };
 
 // Position i is a use at the time `first + i`, or at `last` if that is earlier.
-struct NoteUses {
-  static constexpr bool kOnOneHostThread = true;  // Cores would fight over a hot key's notes.
+struct RecordUses {
+  static constexpr bool kOnOneHostThread = true;  // Cores would fight over a hot key's metadata.
 
   const int64_t* slots;
-  SlotNotes notes;
+  SlotMetadata metadata;
   int64_t first, last;
   const int64_t* positions = nullptr;  // If set, entry i stands for that position.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t slot = slots[i];
     if (slot == kNoSlot) return;
-    if (notes.changes != nullptr && notes.changes[slot] == kSaved) notes.changes[slot] = kChanged;
-    if (notes.last_use == nullptr) return;
+    if (metadata.changes != nullptr && metadata.changes[slot] == kSaved)
+      metadata.changes[slot] = kChanged;
+    if (metadata.last_use == nullptr) return;
     const int64_t at = positions != nullptr ? positions[i] : i;
     const int64_t time = at < last - first ? first + at : last;
 #ifdef __CUDA_ARCH__
-    atomicMax(reinterpret_cast<long long*>(notes.last_use + slot), time);
+    atomicMax(reinterpret_cast<long long*>(metadata.last_use + slot), time);
 #else
-    notes.last_use[slot] = notes.last_use[slot] < time ? time : notes.last_use[slot];
+    metadata.last_use[slot] = metadata.last_use[slot] < time ? time : metadata.last_use[slot];
 #endif
   }
 };
@@ -79,9 +79,9 @@ struct FlagSlots {
   }
 };
 
-// Counts the sightings of keys that have no row yet, the latest seen first. An entry is a key's
+// Counts the occurrences of keys that have no row yet, the latest seen first. An entry is a key's
 // fingerprint above its count, or zero.
-struct alignas(64) WaitingBucket {
+struct alignas(64) AdmissionBucket {
   static constexpr int kEntries = 8;
   static constexpr int kCountBits = 16;
   static constexpr int64_t kMaxCount = (1 << kCountBits) - 1;
@@ -112,12 +112,12 @@ struct alignas(64) WaitingBucket {
 
 // The first position of each bucket takes all of that bucket's keys in turn, so the result is that
 // of counting the whole batch in order.
-struct CountSightings {
+struct CountOccurrences {
   Span<const int64_t> sorted_buckets;
   const int64_t* order;  // For each of those, its key's position.
   const int64_t* keys;
-  const int64_t* sightings;  // What each position counts for. Null for 1.
-  WaitingBucket* buckets;
+  const int64_t* occurrences;  // What each position counts for. Null for 1.
+  AdmissionBucket* buckets;
   Change* bucket_changes;
   int64_t min_count;
   int64_t* admitted;  // By position: 1 where the count was reached, else 0.
@@ -125,11 +125,11 @@ struct CountSightings {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t first) const {
     const int64_t number = sorted_buckets[first];
     if (first > 0 && sorted_buckets[first - 1] == number) return;
-    WaitingBucket& bucket = buckets[number];
+    AdmissionBucket& bucket = buckets[number];
     int64_t end = first;
     for (; end < sorted_buckets.size && sorted_buckets[end] == number; ++end) {
       const int64_t at = order[end];
-      const int64_t times = sightings != nullptr ? sightings[at] : 1;
+      const int64_t times = occurrences != nullptr ? occurrences[at] : 1;
       admitted[at] = bucket.See(keys[at], times, min_count) == min_count ? 1 : 0;
     }
     for (int64_t i = first; i < end; ++i) {
@@ -181,7 +181,7 @@ struct NumberRuns {
 };
 
 // Gives each such run its length, and its last position counted from `*offset`.
-struct TallyRuns {
+struct CountRuns {
   Span<const int64_t> order;
   Span<const int64_t> starts;
   const int64_t* offset;
@@ -195,9 +195,9 @@ struct TallyRuns {
   }
 };
 
-using TableTask = std::variant<StartNotes, NoteUses, HashPrefixes, FlagSlots, CountSightings,
+using TableTask = std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences,
                                DrawNewHalves<Uniform>, DrawNewHalves<PortableNormal>, RoundToHalves,
-                               NumberRuns, TallyRuns>;
+                               NumberRuns, CountRuns>;
 
 // The tests by which TableKernels::Select chooses positions.
 
@@ -232,13 +232,13 @@ struct DiffersFromPrevious {
   }
 };
 
-struct HasWaitingKeys {
-  const WaitingBucket* buckets;
+struct HasCounts {
+  const AdmissionBucket* buckets;
 
   SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const { return buckets[i].entries[0] != 0; }
 };
 
-using TableTest = std::variant<IsBetween<int64_t>, IsBetween<Change>, IsAbsent, DiffersFromPrevious,
-                               HasWaitingKeys>;
+using TableTest =
+    std::variant<IsBetween<int64_t>, IsBetween<Change>, IsAbsent, DiffersFromPrevious, HasCounts>;
 
 }  // namespace sparsefluid::kernels

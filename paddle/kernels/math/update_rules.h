@@ -181,7 +181,7 @@ struct UpdateTarget {
   T* states[kMaxStates] = {};
   int64_t rows = 0;
   int64_t width = 0;
-  const FaultSlot* gate = nullptr;  // Once it has tripped, the update does nothing.
+  const FaultCell* gate = nullptr;  // Once it has tripped, the update does nothing.
   HalfWeights halves = {};          // In place of `weights`, for MergeKernels::UpdateRows.
   Decay<T> decay = {};              // For that too.
 
@@ -206,11 +206,11 @@ struct UpdateTarget {
                                               Span<const T> grad) const {
     const int64_t start = row * width + first;
     if (halves.data == nullptr) {
-      SPARSEFLUID_INDEPENDENT_TURNS
+      SPARSEFLUID_INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < grad.size; ++j) Apply<Rule>(step, start + j, grad[j]);
     } else if constexpr (std::is_same_v<T, float>) {
       const RandomStream noise = halves.NoiseFor(row);
-      SPARSEFLUID_INDEPENDENT_TURNS
+      SPARSEFLUID_INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < grad.size; ++j) {
         T weight = FromHalf(halves.data[start + j], halves.format);
         ApplyTo<Rule>(weight, step, start + j, grad[j]);

@@ -1,11 +1,10 @@
 // From ids to rows of a fixed or growing table: the first half of every lookup.
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "paddle/framework/runtime/kernel_context.h"
-#include "paddle/table/table.h"
+#include "paddle/table/store.h"
 
 namespace sparsefluid::operators {
 
@@ -17,37 +16,31 @@ struct Query {
   kernels::Padding padding = {};
   Absent absent = Absent::kError;
   Uniform initializer = {};
-  KeyTallies tallies = {};  // With just one list.
+  UseCounts use_counts = {};  // With just one list.
 };
 
 // The lists as one, with kNoSlot for the id that is `blanked`.
 Tensor JoinedIds(const KernelContext& c, const std::vector<Tensor>& lists,
                  kernels::Padding blanked = {});
 
-// The slots of `keys`, the query's ids, without inserting any. The caller holds the table's lock.
-Tensor FindSlots(const KernelContext& c, const Argument& owner, const Table& table,
-                 const Tensor& keys, const Query& query);
+// Null if the input is dense.
+Store* StoreIn(const Argument& input);
 
-// Holds the table's lock while it lives.
+// A growing table's rows stay pinned while it lives.
 class FoundRows {
  public:
-  // Rows of the dense `owner` by number if `table` is null, or else of `table` by key.
-  FoundRows(const KernelContext& c, const Argument& owner, Table* table, const Query& query);
+  // Rows of `owner`: by number if it is dense, and by key if it is a table.
+  FoundRows(const KernelContext& c, const Argument& owner, const Query& query);
 
-  // The rows, unless the table stores them as halves.
-  std::optional<RawRows> memory() const;
-  // For each id, its row of `memory()`, or kNoSlot for one that reads as zeros.
+  // For each id, its position in `rows()`, or kNoSlot for one that reads as zeros.
   const Tensor& slots() const { return slots_; }
+  StoredRows rows() const { return pinned_ ? pinned_->rows() : StoredRows(dense_); }
 
-  // [ids, width], for all the slots or for some.
-  Tensor Gather() const { return Gather(slots_.span<const int64_t>()); }
-  Tensor Gather(Span<const int64_t> slots) const;
+  // [ids, width].
+  Tensor Gather() const { return rows().Gather(slots_.span<const int64_t>()); }
 
  private:
-  const KernelContext& c_;
-  std::shared_lock<FairLock> reading_;
-  std::unique_lock<FairLock> growing_;
-  const Table* table_;
+  std::optional<PinnedRows> pinned_;
   Tensor dense_;
   Tensor slots_;
 };

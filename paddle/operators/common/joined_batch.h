@@ -16,13 +16,14 @@ inline OpSchema& AddOffsets(OpSchema& schema) {
 // In the kernel's own memory.
 inline const int64_t* OffsetOfRank(const KernelContext& c, int rank) {
   const Tensor& offsets = c.Values("Offsets");
-  Require(offsets.numel() == Job::Current().size() + 1, c.In("Offsets"), " does not fit the job");
+  Require(offsets.numel() == ProcessGroup::Current().size() + 1, c.In("Offsets"),
+          " does not fit the job");
   return offsets.data<int64_t>() + rank;
 }
 
 // Null without Offsets.
 inline const int64_t* OwnOffset(const KernelContext& c) {
-  return c.Has("Offsets") ? OffsetOfRank(c, Job::Current().rank()) : nullptr;
+  return c.Has("Offsets") ? OffsetOfRank(c, ProcessGroup::Current().rank()) : nullptr;
 }
 
 }  // namespace sparsefluid::operators

@@ -25,10 +25,11 @@ struct ClearIfKernel final : OpKernel {
 
 void RegisterClearIf(OpRegistry& ops) {
   ops.Add("clear_if", "X, or if Condition is not 0, zeros: for a SelectedRows, no rows.")
-      .Input("X", "", {.form = Form::kEither})
+      .Input("X", "A tensor or a SelectedRows.", {.form = Form::kEither})
       .Input("Condition", "One integer. On CUDA, the host waits for it.",
              {.elements = Elements::kIds})
-      .Output("Out", "")
+      .Output("Out", "Of X's kind and shape.")
+      .PerSample()
       .Infer(Infer)
       .NoGrad()
       .KernelForAnyType<ClearIfKernel>();

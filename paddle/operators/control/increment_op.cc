@@ -24,6 +24,7 @@ void RegisterIncrement(OpRegistry& ops) {
       .Input("X", "int64.", {.elements = Elements::kAny})
       .Output("Out", "Normally X itself.", {.updates = "X"})
       .Attr("step", 1.0, "Must be 1.")
+      .PerSample()
       .Infer(Infer)
       .NoGrad()
       .KernelForAnyType<IncrementKernel>();

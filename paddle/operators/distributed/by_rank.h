@@ -26,7 +26,7 @@ class OwnerOrder {
 
   int bits() const { return by_hash_ ? kHashBits : std::bit_width<uint64_t>(ends_.back()); }
   Tensor Of(const Tensor& ids) const {
-    return by_hash_ ? Lists(ids.place()).HashPrefixes(ids, kHashBits) : ids;
+    return by_hash_ ? IndexLists(ids.place()).HashPrefixes(ids, kHashBits) : ids;
   }
 
   struct Groups {
@@ -35,7 +35,7 @@ class OwnerOrder {
     Counts counts;
   };
   Groups Group(const KernelContext& c, const Tensor& ids) const {
-    const Lists lists(c.place());
+    const IndexLists lists(c.place());
     Groups groups{lists.New(ids.numel()), lists.New(ids.numel()), Counts(ends_.size())};
     c.row_kernels().GroupBySection(Items(Of(ids)), SpanOf(ends_), groups.positions.data<int64_t>(),
                                    groups.ids.data<int64_t>(), groups.counts.data());

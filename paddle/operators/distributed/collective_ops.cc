@@ -29,8 +29,8 @@ struct AllReduceKernel final : OpKernel {
 void InferExchange(InferContext& c) {
   InferEach(c, [&](int64_t i) -> VarMeta {
     const Argument& x = c.Inputs("X")[i];
-    Require(x.meta.lod_level == 1 &&
-                (x.meta.lod == nullptr || x.meta.lod->sequence_count() == Job::Current().size()),
+    Require(x.meta.lod_level == 1 && (x.meta.lod == nullptr || x.meta.lod->sequence_count() ==
+                                                                   ProcessGroup::Current().size()),
             x, " must have a sequence for each rank");
     return {.dtype = x.meta.dtype, .dims = x.meta.dims.With(0, kUnknown), .lod_level = 1};
   });
@@ -46,7 +46,7 @@ struct ExchangeKernel final : OpKernel {
         list.push_back(c.Values(x).SliceRows(offsets[rank], offsets[rank + 1]));
       }
     }
-    const std::vector<Delivery> came = Exchange(c.place(), lists);
+    const std::vector<Received> came = Exchange(c.place(), lists);
     for (size_t i = 0; i < came.size(); ++i) {
       SetByRank(c.Outputs("Out")[i], came[i].rows, came[i].counts);
     }
@@ -55,17 +55,18 @@ struct ExchangeKernel final : OpKernel {
 
 // What comes has the height of the part that this rank keeps.
 void InferExchangeRows(InferContext& c) {
-  const Job& job = Job::Current();
-  Require(c.Inputs("X").size() % job.size() == 0, "needs inputs in groups of one for each rank");
+  const ProcessGroup& process_group = ProcessGroup::Current();
+  Require(c.Inputs("X").size() % process_group.size() == 0,
+          "needs inputs in groups of one for each rank");
   InferEach(c, [&](int64_t i) -> VarMeta {
-    const VarMeta& kept = c.Inputs("X")[i - i % job.size() + job.rank()].meta;
+    const VarMeta& kept = c.Inputs("X")[i - i % process_group.size() + process_group.rank()].meta;
     return {kept.kind, kept.dtype, kept.dims};
   });
 }
 
 struct ExchangeRowsKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int ranks = Job::Current().size();
+    const int ranks = ProcessGroup::Current().size();
     const std::vector<Argument>& inputs = c.Inputs("X");
     const size_t groups = inputs.size() / ranks;
     std::vector<std::vector<Tensor>> lists(2 * groups);
@@ -73,7 +74,7 @@ struct ExchangeRowsKernel final : OpKernel {
       lists[i / ranks].push_back(c.Ids(inputs[i]));
       lists[groups + i / ranks].push_back(c.Values(inputs[i]));
     }
-    const std::vector<Delivery> came = Exchange(c.place(), lists);
+    const std::vector<Received> came = Exchange(c.place(), lists);
     for (size_t group = 0; group < groups; ++group) {
       SetSections({&c.Outputs("Out")[group * ranks], static_cast<size_t>(ranks)}, came[group].rows,
                   came[groups + group].rows, came[group].counts);
@@ -83,8 +84,8 @@ struct ExchangeRowsKernel final : OpKernel {
 
 OpSchema& Add(OpRegistry& ops, const char* type, const char* doc, Form form) {
   return ops.Add(type, doc)
-      .Input("X", "", {.form = form, .elements = Elements::kAny, .list = true})
-      .Output("Out", "", {.list = true})
+      .Input("X", "What this rank sends.", {.form = form, .elements = Elements::kAny, .list = true})
+      .Output("Out", "What it receives: one for each of X.", {.list = true})
       .NoGrad()
       .Internal()
       .Collective();

@@ -35,7 +35,7 @@ struct RouteIdsKernel final : OpKernel {
     }
 
     // Once sorted, the copies of an id are one run, and the runs are in the order of their owners.
-    const Lists lists(c.place());
+    const IndexLists lists(c.place());
     const OwnerOrder owners(height);
     const Tensor order = Sorted(c, owners, ids, query.padding);
     const Tensor sorted = lists.Take(ids, order);
@@ -52,13 +52,13 @@ struct RouteIdsKernel final : OpKernel {
       c.Set(output, positions.SliceRows(first, first + output.meta.dims.numel()));
       first += output.meta.dims.numel();
     }
-    if (c.Has("Offsets")) Tally(c, order, starts, keys.counts);
+    if (c.Has("Offsets")) CountUses(c, order, starts, keys.counts);
   }
 
   // The positions that do not hold padding.
   static Tensor Sorted(const KernelContext& c, const OwnerOrder& owners, const Tensor& ids,
                        kernels::Padding padding) {
-    const Lists lists(c.place());
+    const IndexLists lists(c.place());
     if (!padding.enabled) return lists.Order(owners.Of(ids), owners.bits());
     Tensor kept = lists.New(ids.numel());
     kept =
@@ -66,15 +66,15 @@ struct RouteIdsKernel final : OpKernel {
     return lists.Take(kept, lists.Order(owners.Of(lists.Take(ids, kept)), owners.bits()));
   }
 
-  static void Tally(const KernelContext& c, const Tensor& order, const Tensor& starts,
-                    const Counts& counts) {
-    const Lists lists(c.place());
-    const Tensor sightings = lists.New(starts.numel());
+  static void CountUses(const KernelContext& c, const Tensor& order, const Tensor& starts,
+                        const Counts& counts) {
+    const IndexLists lists(c.place());
+    const Tensor occurrences = lists.New(starts.numel());
     const Tensor last_seen = lists.New(starts.numel());
-    lists->ForEach(kernels::TallyRuns{Items(order), Items(starts), OwnOffset(c),
-                                      sightings.data<int64_t>(), last_seen.data<int64_t>()},
+    lists->ForEach(kernels::CountRuns{Items(order), Items(starts), OwnOffset(c),
+                                      occurrences.data<int64_t>(), last_seen.data<int64_t>()},
                    starts.numel(), sizeof(int64_t));
-    SetByRank(c.Out("Sightings"), sightings, counts);
+    SetByRank(c.Out("Sightings"), occurrences, counts);
     SetByRank(c.Out("LastSeen"), last_seen, counts);
   }
 };
@@ -84,8 +84,9 @@ struct RouteIdsKernel final : OpKernel {
 void RegisterRouteIds(OpRegistry& ops) {
   OpSchema& schema =
       ops.Add("route_ids", "Finds the distinct ids of some lookups in a divided table.")
-          .Input("W", "", {.form = Form::kDenseOrTable, .rank = 2, .shape_only = true})
-          .Input("Ids", "", {.elements = Elements::kIds, .list = true})
+          .Input("W", "This rank's part of the table.",
+                 {.form = Form::kDenseOrTable, .rank = 2, .shape_only = true})
+          .Input("Ids", "Each lookup's ids.", {.elements = Elements::kIds, .list = true})
           .Output("Keys", "A sequence for each owner. A fixed table's count from its first row.")
           .Output("Positions", "Of each id among Keys; -1 for padding.", {.list = true})
           .Output("Sightings", "How often each key occurs.", {.optional = true})

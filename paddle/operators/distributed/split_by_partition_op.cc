@@ -6,7 +6,7 @@ namespace {
 
 void Infer(InferContext& c) {
   const VarMeta& x = c.Meta("X");
-  Require(c.OutputCount("Out") == Job::Current().size(), "needs an output for each rank");
+  Require(c.OutputCount("Out") == ProcessGroup::Current().size(), "needs an output for each rank");
   for (int64_t i = 0; i < c.OutputCount("Out"); ++i)
     c.SetOutput("Out", {x.kind, x.dtype, x.dims}, i);
 }
@@ -23,8 +23,8 @@ struct SplitByPartitionKernel final : OpKernel {
 
 void RegisterSplitByPartition(OpRegistry& ops) {
   ops.Add("split_by_partition", "Cuts a SelectedRows up by the ranks that own its keys.")
-      .Input("X", "", {.form = Form::kSparse})
-      .Output("Out", "", {.list = true})
+      .Input("X", "Rows by key.", {.form = Form::kSparse})
+      .Output("Out", "One for each rank.", {.list = true})
       .Infer(Infer)
       .NoGrad()
       .Internal()

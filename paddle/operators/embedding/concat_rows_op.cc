@@ -25,6 +25,7 @@ void RegisterConcatRows(OpRegistry& ops) {
           .Attr("is_sparse", true, "Whether a dense W's gradient is a SelectedRows.")
           .Attr("absent_as_zeros", false,
                 "Whether a key that W lacks reads as zeros, or is an error.")
+          .PerSample()
           .Infer(Infer)
           .KernelForAnyType<ConcatRowsKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(schema));

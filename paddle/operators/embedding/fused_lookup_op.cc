@@ -30,9 +30,7 @@ void Infer(InferContext& c) {
 template <class T>
 struct FusedLookupKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const FoundRows found(c, c.In("W"), c.TableIn("W"), QueryOf(c));
-    const std::optional<RawRows> memory = found.memory();
-    const kernels::PoolKernels<T>& pool = *c.kernels<T>().pool;
+    const FoundRows found(c, c.In("W"), QueryOf(c));
     std::vector<kernels::Lookup<T>> lookups;
     int64_t first = 0;
     for (size_t i = 0; i < c.Inputs("Ids").size(); ++i) {
@@ -42,36 +40,27 @@ struct FusedLookupKernel final : OpKernel {
       if (Argument& rows = c.Outputs("Rows")[i]; rows.wanted()) c.SetShapeOnly(rows);
       if (Argument& kept = c.Outputs("Slots")[i]; kept.wanted()) c.Set(kept, slots);
 
-      Argument& out = c.Outputs("Out")[i];
-      const kernels::Bags bags = BagsOf(ids, PoolingAt(c, i, ids));
-      const auto lookup = [&](Span<const int64_t> rows) -> kernels::Lookup<T> {
-        return {rows, bags, static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
-                c.Allocate(out).data<T>(), WeightsAt<T>(c, i)};
-      };
-      if (memory) {
-        lookups.push_back(lookup(slots.span<const int64_t>()));
-      } else if (const Tensor widened = found.Gather(slots.span<const int64_t>()); bags.pooled()) {
-        const kernels::Lookup<T> in_order = lookup({nullptr, slots.numel()});
-        pool.LookUp(widened.matrix<const T>(), JustOne(in_order));
-      } else {
-        c.Set(out, widened);
-      }
+      lookups.push_back({slots.span<const int64_t>(), BagsOf(ids, PoolingAt(c, i, ids)),
+                         static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
+                         c.Allocate(c.Outputs("Out")[i]).data<T>(), WeightsAt<T>(c, i)});
     }
-    if (memory) pool.LookUp(AsTyped<const T>(*memory), SpanOf(lookups));
+    found.rows().LookUp<T>(SpanOf(lookups));
   }
 };
 
 void Register(OpRegistry& ops, const char* type, bool changes_table) {
   OpSchema& schema =
       ops.Add(type, "Many lookups in one table, each perhaps pooled, in one call.")
-          .Input("W", "", {.form = Form::kDenseOrTable, .rank = 2, .changed = changes_table})
-          .Input("Ids", "", {.elements = Elements::kIds, .list = true})
+          .Input("W", "A fixed or a growing table.",
+                 {.form = Form::kDenseOrTable, .rank = 2, .changed = changes_table})
+          .Input("Ids", "Each lookup's ids.", {.elements = Elements::kIds, .list = true})
           .Output("Out", "Each lookup's rows, or its pooled bags.", {.list = true})
           .Output("Rows", "The shape of each lookup's rows, with no values.",
                   {.list = true, .optional = true})
           .Output("Slots", "Where in W each id was found.", {.list = true, .optional = true})
           .Attr("drops_final_one", std::vector<int32_t>(), "Of each lookup's ids.")
           .Attr("pad_values", std::vector<double>(), "What each lookup's empty bags give.")
+          .Family(OpFamily::kFusedLookup)
           .Infer(Infer)
           .Internal()
           .FloatKernels<FusedLookupKernel>();

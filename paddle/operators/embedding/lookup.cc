@@ -107,7 +107,7 @@ void InferLookup(InferContext& c, bool drop_final_one) {
 }
 
 void RunLookup(KernelContext& c, const Query& query) {
-  c.Set("Out", FoundRows(c, c.In("W"), c.TableIn("W"), query).Gather());
+  c.Set("Out", FoundRows(c, c.In("W"), query).Gather());
 }
 
 void AddLookupGradient(OpRegistry& ops, OpSchema& schema) {

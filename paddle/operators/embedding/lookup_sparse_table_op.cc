@@ -18,8 +18,9 @@ struct GrowingLookupKernel final : OpKernel {
         Require(c.Has(slot), "Offsets needs ", slot);
         RequireSameShape(c.In(slot), c.In("Ids"));
       }
-      query.tallies = {c.Values("Sightings").data<int64_t>(), c.Values("LastSeen").data<int64_t>(),
-                       ReadBack(c.place(), OffsetOfRank(c, Job::Current().size()))};
+      query.use_counts = {c.Values("Sightings").data<int64_t>(),
+                          c.Values("LastSeen").data<int64_t>(),
+                          ReadBack(c.place(), OffsetOfRank(c, ProcessGroup::Current().size()))};
     }
     RunLookup(c, query);
   }
@@ -42,6 +43,9 @@ void RegisterLookupSparseTable(OpRegistry& ops) {
           .Output("Out", "Ids' shape and LoD, less a final 1, with the width appended.")
           .Attr("keep_ids_shape", false, "Keeps even a final 1 of Ids' shape.")
           .Ignores({"is_sparse", "is_distributed", "remote_prefetch"})
+          .PerSample()
+          .Family(OpFamily::kLookup)
+          .FusesInto("fused_lookup_sparse_table")
           .Infer(Infer)
           .KernelForAnyType<GrowingLookupKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(AddAbsentKeyAttrs(AddOffsets(schema))));

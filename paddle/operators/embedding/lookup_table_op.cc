@@ -32,6 +32,9 @@ void Register(OpRegistry& ops, const char* type, OpSchema::InferFunction infer, 
           .Attr("is_distributed", false, "Marks W for sharding. No effect in one process.")
           .Ignores({"remote_prefetch", "grad_inplace", "trainer_id", "height_sections", "epmap",
                     "table_names", "entry", "entry_config", "table_class", "slot"})
+          .PerSample()
+          .Family(OpFamily::kLookup)
+          .FusesInto("fused_lookup_table")
           .Infer(infer)
           .KernelForAnyType<LookupKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(schema));

@@ -28,7 +28,7 @@ struct CreateTableKernel final : OpKernel {
 void RegisterCreateTable(OpRegistry& ops) {
   OpSchema& schema =
       ops.Add("create_table", "Makes a growing table with no keys.")
-          .Output("Out", "")
+          .Output("Out", "The new table.")
           .Attr("width", int64_t{0}, "The numbers in each row.")
           .Attr("min_count", TablePolicy().min_count,
                 "The sightings after which a key gets its row.")
@@ -39,7 +39,11 @@ void RegisterCreateTable(OpRegistry& ops) {
                 "Beyond it, the least recently used keys go; 0 for no limit.")
           .Attr("stored_as", std::string(),
                 "`float16` or `bfloat16`, to halve a float32 table's rows.");
-  AddUniformAttrs(AddDTypeAttr(schema)).Infer(Infer).NoGrad().FloatKernels<CreateTableKernel>();
+  AddUniformAttrs(AddDTypeAttr(schema))
+      .PerSample()
+      .Infer(Infer)
+      .NoGrad()
+      .FloatKernels<CreateTableKernel>();
 }
 
 }  // namespace sparsefluid::operators

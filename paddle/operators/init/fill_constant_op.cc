@@ -62,6 +62,7 @@ struct FillConstantKernel final : OpKernel {
 
 void RegisterFillConstant(OpRegistry& ops) {
   AddSourceOp(ops, "fill_constant", "Makes a tensor of one value, or a SelectedRows with no rows.")
+      .PerSample()
       .Infer(Infer)
       .Attr("value", 0.0, "The value.")
       .Attr("str_value", std::string(),

@@ -14,8 +14,10 @@ struct FillZerosLikeKernel final : OpKernel {
 
 void RegisterFillZerosLike(OpRegistry& ops) {
   ops.Add("fill_zeros_like", "The gradient of something that the loss does not depend on.")
-      .Input("X", "", {.form = Form::kEither, .elements = Elements::kAny, .shape_only = true})
+      .Input("X", "Only its shape is read.",
+             {.form = Form::kEither, .elements = Elements::kAny, .shape_only = true})
       .Output("Out", "Zeros, with X's shape and its LoD or rows.")
+      .PerSample()
       .Infer(InferLikeX)
       .NoGrad()
       .KernelForAnyType<FillZerosLikeKernel>();

@@ -41,9 +41,10 @@ inline VarMeta SourceMeta(const OpContext& c) {
 // For an op that makes a tensor from nothing.
 inline OpSchema& AddSourceOp(OpRegistry& ops, const char* type, const char* doc) {
   const auto infer = [](InferContext& c) { c.SetOutput("Out", SourceMeta(c)); };
-  OpSchema& schema =
-      ops.Add(type, doc).Output("Out", "").Attr("shape", std::vector<int64_t>(), "Out's shape.");
-  return AddDTypeAttr(schema).Infer(infer).NoGrad();
+  OpSchema& schema = ops.Add(type, doc)
+                         .Output("Out", "The new value.")
+                         .Attr("shape", std::vector<int64_t>(), "Out's shape.");
+  return AddDTypeAttr(schema).PerSample().Infer(infer).NoGrad();
 }
 
 }  // namespace sparsefluid::operators

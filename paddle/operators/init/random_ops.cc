@@ -35,7 +35,7 @@ void RegisterRandomOps(OpRegistry& ops) {
       .Ignores({"diag_step", "diag_val"})
       .FloatKernels<UniformKernel>();
   AddSeedAttr(AddRandomOp(ops, "gaussian_random", "Draws a tensor from a normal distribution.")
-                  .Attr("mean", 0.0, "")
+                  .Attr("mean", 0.0, "The mean.")
                   .Attr("std", 1.0, "The standard deviation."))
       .FloatKernels<GaussianKernel>();
 }

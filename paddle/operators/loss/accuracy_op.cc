@@ -41,6 +41,7 @@ void RegisterAccuracy(OpRegistry& ops) {
       .Output("Accuracy", "float32, of shape [1].")
       .Output("Correct", "How many, as int32.", {.optional = true})
       .Output("Total", "The rows, as int32.", {.optional = true})
+      .Batch({.kind = BatchRule::kMean, .mean_output = "Accuracy", .mean_over = "Label"})
       .Infer(Infer)
       .NoGrad()
       .KernelForAnyType<AccuracyKernel>();

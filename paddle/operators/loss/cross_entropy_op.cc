@@ -48,6 +48,7 @@ void RegisterCrossEntropy(OpRegistry& ops) {
   AddLabel(ops.Add("cross_entropy", "-log of the label's probability; 1e20 where that is 0.")
                .Input("X", "Probabilities, with the classes along the last axis."))
       .Output("Y", "X's shape, with 1 in place of the classes.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<CrossEntropyKernel>();
   ops.AddGradient("cross_entropy", {.of = {"X"}, .reads = {"X", "Label"}})

@@ -37,15 +37,22 @@ struct LogisticLossGradKernel final : OpKernel {
   }
 };
 
+BatchRule BatchRuleOf(const OpDesc& op, const Dims& /*x*/) {
+  if (!AttrOf<bool>(op, "normalize")) return {};
+  return {.refusal =
+              "normalize would count one rank's labels alone; divide by a reduce_sum instead"};
+}
+
 }  // namespace
 
 void RegisterSigmoidCrossEntropyWithLogits(OpRegistry& ops) {
   ops.Add("sigmoid_cross_entropy_with_logits", "The log loss of sigmoid(X), element by element.")
       .Input("X", "Logits.")
       .Input("Label", "From 0 to 1, in X's shape. It gets no gradient.")
-      .Output("Out", "")
+      .Output("Out", "The loss of each number, in X's shape.")
       .Attr("ignore_index", int32_t{-100}, "A label whose elements have no loss.")
       .Attr("normalize", false, "Divides by the number of elements that are not ignored.")
+      .Batch(BatchRuleOf)
       .Infer(Infer)
       .FloatKernels<LogisticLossKernel>();
   ops.AddGradient("sigmoid_cross_entropy_with_logits", {.of = {"X"}, .reads = {"X", "Label"}})

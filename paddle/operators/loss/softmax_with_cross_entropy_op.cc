@@ -53,11 +53,12 @@ struct LossGradKernel final : OpKernel {
 void RegisterSoftmaxWithCrossEntropy(OpRegistry& ops) {
   AddLabel(ops.Add("softmax_with_cross_entropy",
                    "The cross entropy of softmax(Logits), with no underflow.")
-               .Input("Logits", ""))
+               .Input("Logits", "The score of each class, before the softmax."))
       .Output("Loss", "Logits' shape, with 1 in place of the classes.")
       .Output("Softmax", "It passes no gradient back.", {.optional = true})
       .Attr("axis", int32_t{-1}, "Of the classes.")
       .Ignores({"numeric_stable_mode"})
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<LossKernel>();
   ops.AddGradient("softmax_with_cross_entropy", {.of = {"Logits"}, .reads = {"Logits", "Label"}})

@@ -32,9 +32,10 @@ struct SquareErrorGradKernel final : OpKernel {
 
 void RegisterSquareErrorCost(OpRegistry& ops) {
   ops.Add("square_error_cost", "(X - Y) squared, element by element.")
-      .Input("X", "")
+      .Input("X", "The predictions.")
       .Input("Y", "Of X's shape.")
-      .Output("Out", "")
+      .Output("Out", "Of X's shape.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<SquareErrorKernel>();
   ops.AddGradient("square_error_cost", {.of = {"X", "Y"}, .reads = {"X", "Y"}})

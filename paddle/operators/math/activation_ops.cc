@@ -24,8 +24,9 @@ struct Function {
   static OpSchema& Add(OpRegistry& ops, const char* type, const char* doc,
                        Form form = Form::kDense) {
     return ops.Add(type, doc)
-        .Input("X", "", {.form = form})
-        .Output("Out", "")
+        .Input("X", "Of any shape.", {.form = form})
+        .Output("Out", "Of X's shape and LoD.")
+        .PerSample()
         .Infer(InferLikeX)
         .template FloatKernels<Kernel>();
   }
@@ -52,16 +53,19 @@ struct Slope {
 };
 
 template <class Formula, class Gradient, From Source>
-void AddFunction(OpRegistry& ops, const char* type, const char* doc) {
-  Slope<Gradient, Source>::Add(ops, Function<Formula>::Add(ops, type, doc));
+OpSchema& AddFunction(OpRegistry& ops, const char* type, const char* doc) {
+  OpSchema& schema = Function<Formula>::Add(ops, type, doc);
+  Slope<Gradient, Source>::Add(ops, schema);
+  return schema;
 }
 
 }  // namespace
 
 void RegisterActivationOps(OpRegistry& ops) {
   using namespace kernels;
-  AddFunction<Relu, ReluGrad, From::kOut>(ops, "relu", "max(X, 0).");
-  AddFunction<Sigmoid, SigmoidGrad, From::kOut>(ops, "sigmoid", "1 / (1 + exp(-X)).");
+  AddFunction<Relu, ReluGrad, From::kOut>(ops, "relu", "max(X, 0).").Family(OpFamily::kActivation);
+  AddFunction<Sigmoid, SigmoidGrad, From::kOut>(ops, "sigmoid", "1 / (1 + exp(-X)).")
+      .Family(OpFamily::kActivation);
   AddFunction<Tanh, TanhGrad, From::kOut>(ops, "tanh", "The hyperbolic tangent.");
   AddFunction<Exp, Multiply, From::kOut>(ops, "exp", "e to the power X.");
   AddFunction<Log, LogGrad, From::kX>(ops, "log", "The natural logarithm.");

@@ -42,9 +42,10 @@ struct ClipGradKernel final : OpKernel {
 void RegisterClip(OpRegistry& ops) {
   ops.Add("clip", "X, held between two bounds. Only what is strictly between them has a gradient.")
       .Input("X", "Of a SelectedRows, repeated ids are added up first.", {.form = Form::kEither})
-      .Output("Out", "")
-      .Attr("min", -HUGE_VAL, "")
-      .Attr("max", HUGE_VAL, "")
+      .Output("Out", "Of X's kind and shape.")
+      .Attr("min", -HUGE_VAL, "The lower bound.")
+      .Attr("max", HUGE_VAL, "The upper bound.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<ClipKernel>();
   ops.AddGradient("clip", {.of = {"X"}, .reads = {"X"}})

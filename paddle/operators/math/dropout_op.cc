@@ -52,24 +52,30 @@ struct DropoutGradKernel final : OpKernel {
   }
 };
 
+BatchRule BatchRuleOf(const OpDesc& op, const Dims& /*x*/) {
+  return {.needs_offsets = !AttrOf<bool>(op, "is_test")};
+}
+
 }  // namespace
 
 void RegisterDropout(OpRegistry& ops) {
   OpSchema& schema =
       ops.Add("dropout",
               "Sets some numbers to zero, chosen by the seed, the step and their positions.")
-          .Input("X", "")
+          .Input("X", "Of any shape.")
           .Input("Step", "One number, 0 if left out.",
                  {.elements = Elements::kIds, .optional = true, .training_only = true})
-          .Output("Out", "")
+          .Output("Out", "Of X's shape and LoD.")
           .Attr("dropout_prob", 0.5, "The chance of each.")
-          .Attr("seed", int32_t{0}, "")
+          .Attr("seed", int32_t{0},
+                "With the step and a number's position, decides whether it is dropped.")
           .Attr("is_test", false, "Drops none.")
           .Attr("dropout_implementation", std::string("downgrade_in_infer"),
                 "That multiplies by 1 - dropout_prob in tests; upscale_in_train divides by it in "
                 "training.")
           .Ignores({"fix_seed"})
           .IgnoresOutput("Mask")
+          .Batch(BatchRuleOf)
           .Infer(Infer)
           .FloatKernels<DropoutKernel>();
   AddOffsets(schema);

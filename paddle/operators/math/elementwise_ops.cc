@@ -89,10 +89,11 @@ struct Elementwise {
   static void Register(OpRegistry& ops, const char* type, const char* doc,
                        const std::vector<std::string>& gradient_reads) {
     ops.Add(type, doc)
-        .Input("X", "")
-        .Input("Y", "")
+        .Input("X", "The left operand.")
+        .Input("Y", "The right operand.")
         .Output("Out", "A size of 1 in either operand is broadcast.")
         .Attr("axis", int32_t{-1}, "Where the operand of lower rank starts; -1 aligns the ends.")
+        .PerSample()
         .Infer(Infer)
         .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X", "Y"}, .reads = gradient_reads})

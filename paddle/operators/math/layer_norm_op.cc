@@ -74,15 +74,16 @@ struct LayerNormGradKernel final : OpKernel {
 void RegisterLayerNorm(OpRegistry& ops) {
   ops.Add("layer_norm",
           "Gives each sample's features mean 0 and variance 1, then scales and shifts them.")
-      .Input("X", "")
+      .Input("X", "The values to normalize.")
       .Input("Scale", "One for each feature.", {.optional = true})
       .Input("Bias", "The same.", {.optional = true})
-      .Output("Y", "")
+      .Output("Y", "Of X's shape and LoD.")
       .Attr("begin_norm_axis", int32_t{1}, "The features are the axes from this one on.")
       .Attr("epsilon", 1e-5, "Added to the variance.")
       .Ignores({"is_test"})
       .IgnoresOutput("Mean")
       .IgnoresOutput("Variance")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<LayerNormKernel>();
   ops.AddGradient("layer_norm", {.of = {"X", "Scale", "Bias"}, .reads = {"X", "Scale"}})

@@ -153,6 +153,7 @@ OpSchema& AddMatmul(OpRegistry& ops, const char* type, const char* doc, const ch
       .Output("Out", "Keeps X's LoD if it keeps X's first axis.")
       .Attr(transposes_x, false, "Transposes X's matrices first.")
       .Attr(transposes_y, false, "The same for Y.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<MatmulKernel>();
 }
@@ -162,7 +163,7 @@ OpSchema& AddMatmul(OpRegistry& ops, const char* type, const char* doc, const ch
 void RegisterMatmul(OpRegistry& ops) {
   AddMatmul(ops, "matmul", "alpha times the matrix product, as NumPy's matmul gives it.",
             "transpose_X", "transpose_Y")
-      .Attr("alpha", 1.0, "");
+      .Attr("alpha", 1.0, "A factor for the product.");
   AddMatmul(ops, "matmul_v2", "`matmul` as Paddle 2 writes it.", "trans_x", "trans_y");
   for (const char* type : {"matmul", "matmul_v2"}) {
     ops.AddGradient(type, {.of = {"X", "Y"}, .reads = {"X", "Y"}}).FloatKernels<MatmulGradKernel>();

@@ -33,8 +33,9 @@ struct MeanGradKernel final : OpKernel {
 
 void RegisterMean(OpRegistry& ops) {
   ops.Add("mean", "The mean of all elements; 0 if there are none.")
-      .Input("X", "")
+      .Input("X", "Of any shape.")
       .Output("Out", "Of shape [1].")
+      .Batch({.kind = BatchRule::kMean})
       .Infer(Infer)
       .FloatKernels<MeanKernel>();
   ops.AddGradient("mean", {.of = {"X"}}).FloatKernels<MeanGradKernel>();

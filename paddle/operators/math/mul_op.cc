@@ -82,11 +82,13 @@ struct MulGradKernel final : OpKernel {
 
 void RegisterMul(OpRegistry& ops) {
   ops.Add("mul", "The matrix product of two tensors, each flattened to a matrix.")
-      .Input("X", "")
-      .Input("Y", "")
+      .Input("X", "The left factor.")
+      .Input("Y", "The right factor.")
       .Output("Out", "X's leading dimensions and LoD, then Y's trailing dimensions.")
       .Attr("x_num_col_dims", int32_t{1}, "How many leading dimensions of X make its rows.")
       .Attr("y_num_col_dims", int32_t{1}, "The same for Y.")
+      .PerSample()
+      .Family(OpFamily::kProduct)
       .Infer(Infer)
       .FloatKernels<MulKernel>();
   ops.AddGradient("mul", {.of = {"X", "Y"}, .reads = {"X", "Y"}}).FloatKernels<MulGradKernel>();

@@ -94,22 +94,24 @@ struct CosineGradKernel final : OpKernel {
 
 void RegisterNormOps(OpRegistry& ops) {
   ops.Add("norm", "X / sqrt(sum of X^2 along an axis + epsilon). The layer is `l2_normalize`.")
-      .Input("X", "")
-      .Output("Out", "")
-      .Attr("axis", int32_t{1}, "")
-      .Attr("epsilon", 1e-10, "")
+      .Input("X", "The vectors to normalize.")
+      .Output("Out", "Of X's shape and LoD.")
+      .Attr("axis", int32_t{1}, "The axis that the vectors lie along.")
+      .Attr("epsilon", 1e-10, "Keeps a vector of zeros from being divided by zero.")
       .Ignores({"is_test"})
       .IgnoresOutput("Norm")
+      .PerSample()
       .Infer(InferNorm)
       .FloatKernels<NormKernel>();
   ops.AddGradient("norm", {.of = {"X"}, .reads = {"X"}}).FloatKernels<NormGradKernel>();
 
   ops.Add("cos_sim", "The cosine of the angle between each pair of rows; 0 if either is all zeros.")
-      .Input("X", "")
+      .Input("X", "[rows, width].")
       .Input("Y", "Of X's shape, or one row.")
       .Output("Out", "[rows, 1], with X's LoD.")
       .IgnoresOutput("XNorm")
       .IgnoresOutput("YNorm")
+      .PerSample()
       .Infer(InferCosine)
       .FloatKernels<CosineKernel>();
   ops.AddGradient("cos_sim", {.of = {"X", "Y"}, .reads = {"X", "Y"}})

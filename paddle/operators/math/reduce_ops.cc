@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "paddle/operators/op.h"
@@ -62,15 +63,24 @@ struct Reduction {
     }
   };
 
+  static BatchRule BatchRuleOf(const OpDesc& op, const Dims& x) {
+    const auto& axes = AttrOf<std::vector<int32_t>>(op, "dim");
+    const bool takes_all = AttrOf<bool>(op, "reduce_all") || axes.empty();
+    const auto is_first = [&](int32_t axis) { return x.Axis(axis) == 0; };
+    return {.kind = Averages ? BatchRule::kMean : BatchRule::kSum,
+            .keeps_first_axis = !takes_all && std::none_of(axes.begin(), axes.end(), is_first)};
+  }
+
   static void Register(OpRegistry& ops, const char* type, const char* doc) {
     ops.Add(type, doc)
-        .Input("X", "")
+        .Input("X", "Of any shape.")
         .Output("Out", "Of shape [1] if no axis is left. Keeps X's LoD if it keeps axis 0.")
         .Attr("dim", std::vector<int32_t>{0}, "The axes.")
         .Attr("keep_dim", false, "Keeps them, with size 1.")
         .Attr("reduce_all", false, "Takes every axis, whatever `dim` says.")
         .Attr("out_dtype", int32_t{-1}, "Must be -1, or X's dtype as `fill_constant` numbers it.")
         .Ignores({"in_dtype"})
+        .Batch(BatchRuleOf)
         .Infer(Infer)
         .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X"}}).template FloatKernels<GradKernel>();

@@ -46,10 +46,11 @@ void RegisterScale(OpRegistry& ops) {
       .Input("X", "A SelectedRows keeps its rows and height.", {.form = Form::kEither})
       .Input("ScaleTensor", "One number, in place of `scale`. It gets no gradient.",
              {.optional = true})
-      .Output("Out", "")
-      .Attr("scale", 1.0, "")
-      .Attr("bias", 0.0, "")
+      .Output("Out", "Of X's kind and shape.")
+      .Attr("scale", 1.0, "The factor.")
+      .Attr("bias", 0.0, "The number that is added.")
       .Attr("bias_after_scale", true, "If false, scale * (X + bias).")
+      .PerSample()
       .Infer(Infer)
       .Grad(MakeGrad)
       .FloatKernels<ScaleKernel>();

@@ -33,10 +33,11 @@ struct SoftmaxGradKernel final : OpKernel {
 
 void RegisterSoftmax(OpRegistry& ops) {
   ops.Add("softmax", "exp(X), divided by its sum along an axis.")
-      .Input("X", "")
-      .Output("Out", "")
-      .Attr("axis", int32_t{-1}, "")
+      .Input("X", "The scores.")
+      .Output("Out", "Of X's shape and LoD.")
+      .Attr("axis", int32_t{-1}, "The axis whose numbers add up to 1.")
       .Ignores({"is_test", "data_format"})
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<SoftmaxKernel>();
   ops.AddGradient("softmax", {.of = {"X"}, .reads = {"Out"}}).FloatKernels<SoftmaxGradKernel>();

@@ -22,6 +22,7 @@ void RegisterSquaredL2Norm(OpRegistry& ops) {
   ops.Add("squared_l2_norm", "The sum of X's squares, for clipping gradients.")
       .Input("X", "Of a SelectedRows, repeated ids are added up first.", {.form = Form::kEither})
       .Output("Out", "Of shape [1].")
+      .Batch({.kind = BatchRule::kSum})
       .Infer(Infer)
       .NoGrad()
       .FloatKernels<SquaredNormKernel>();

@@ -38,6 +38,7 @@ void RegisterSumAndSquares(OpRegistry& ops) {
           "Adds up each sample's fields, and their squares: a factorization machine's inner loop.")
       .Input("X", "[samples, fields, width].", {.rank = 3})
       .Output("Out", "[samples, 2, width]: the sum, and then the sum of squares.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<SumAndSquaresKernel>();
   ops.AddGradient("sum_and_squares", {.of = {"X"}, .reads = {"X"}})

@@ -62,10 +62,11 @@ void RegisterTopK(OpRegistry& ops) {
   ops.Add("top_k",
           "The k largest along the last axis, descending. NaN is the largest, and of equals the "
           "first wins.")
-      .Input("X", "")
-      .Output("Out", "")
+      .Input("X", "The values, compared along the last axis.")
+      .Output("Out", "Of X's shape, with `k` in place of its last size.")
       .Output("Indices", "Where they were, as int64.", {.optional = true})
-      .Attr("k", int32_t{1}, "")
+      .Attr("k", int32_t{1}, "How many to keep.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<TopKKernel>();
   ops.AddGradient("top_k", {.of = {"X"}, .reads = {"X"}}).FloatKernels<TopKGradKernel>();

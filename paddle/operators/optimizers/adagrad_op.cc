@@ -19,7 +19,7 @@ struct Adagrad {
 
   static void Register(OpRegistry& ops, const char* type, const char* doc) {
     AddOptimizer(ops, type, doc, {State})
-        .Attr("epsilon", 1e-6, "")
+        .Attr("epsilon", 1e-6, "Keeps the divisor above zero.")
         .Attr("initial_accumulator_value", 0.0, "Where a table's moments start.")
         .template FloatKernels<Kernel>();
     AddFusedOptimizer(ops, type);

@@ -35,9 +35,9 @@ void RegisterAdam(OpRegistry& ops) {
       {kMoment1, kMoment2});
   AddScalarState(schema, "Beta1Pow", "beta1 to the power of this step's number.");
   AddScalarState(schema, "Beta2Pow", "The same for beta2.")
-      .Attr("beta1", 0.9, "")
-      .Attr("beta2", 0.999, "")
-      .Attr("epsilon", 1e-8, "")
+      .Attr("beta1", 0.9, "How much of Moment1 each step keeps.")
+      .Attr("beta2", 0.999, "How much of Moment2 each step keeps.")
+      .Attr("epsilon", 1e-8, "Keeps the divisor above zero.")
       .Attr("lazy_mode", false, "Moves only the rows that Grad names, as on a table.")
       .Ignores({"min_row_size_to_use_multithread"})
       .FloatKernels<AdamKernel>();

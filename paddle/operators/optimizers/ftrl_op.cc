@@ -24,9 +24,9 @@ void RegisterFtrl(OpRegistry& ops) {
                "and z = LinearAccumulator: z += Grad - Param * (s_after - s_before); Param = "
                "(clip(z, -l1, l1) - z) / (s_after + 2 * l2).",
                {kSquared, kLinear})
-      .Attr("l1", 0.0, "")
-      .Attr("l2", 0.0, "")
-      .Attr("lr_power", -0.5, "")
+      .Attr("l1", 0.0, "The strength of the L1 penalty.")
+      .Attr("l2", 0.0, "The strength of the L2 penalty.")
+      .Attr("lr_power", -0.5, "The rate is scaled by the sum of squared gradients to this power.")
       .FloatKernels<FtrlKernel>();
   AddFusedOptimizer(ops, "ftrl");
 }

@@ -22,7 +22,7 @@ void RegisterMomentum(OpRegistry& ops) {
       ops, "momentum",
       "Velocity = mu * Velocity + Grad; Param -= rate * Velocity. Every row of a tensor moves.",
       {kVelocity})
-      .Attr("mu", 0.9, "")
+      .Attr("mu", 0.9, "How much of Velocity each step keeps.")
       .Attr("use_nesterov", false, "Param -= rate * (Grad + mu * Velocity) instead.")
       .Ignores({"regularization_coeff"})
       .FloatKernels<MomentumKernel>();

@@ -1,11 +1,10 @@
 #include "paddle/operators/optimizers/optimizer.h"
 
-#include <mutex>
-
 #include "paddle/operators/common/found_rows.h"
 #include "paddle/operators/common/pooling.h"
 #include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/optimizers/finite_gradient.h"
+#include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -26,7 +25,7 @@ void CheckWeightState(const InferContext& c, const OutputSchema& output) {
   Require(c.Has(Key(slot)) && c.Wants(Key(output.name)), "a dense parameter needs ", slot, " and ",
           output.name);
   const Argument& state = c.In(Key(slot));
-  if (!slot.starts_with("Row")) return RequireSameShape(state, param);
+  if (c.RulesOf(Key(slot)).rank != 1) return RequireSameShape(state, param);
   Require(state.meta.dims.Fits(param.meta.dims.First(1)), state, " must have shape ",
           param.meta.dims.First(1), ", not ", state.meta.dims);
 }
@@ -75,21 +74,20 @@ struct RowGradient {
 
 // A key that is still waiting for its row takes no gradient, nor one that has gone while its
 // gradient was held back. Any other absent key is an error.
-Query GradientQuery(const KernelContext& c, const Table* table) {
+Query GradientQuery(const KernelContext& c, const Store* table) {
   const bool may_lack = table != nullptr && (table->spec().policy.counts() || c.Has("SkipUpdate"));
   return {JustOne(c.In("Grad")), {}, may_lack ? Absent::kZeros : Absent::kError};
 }
 
 template <class T>
-RowGradient<T> FromSelectedRows(const KernelContext& c, const Table* table) {
+RowGradient<T> FromSelectedRows(const KernelContext& c, const Store* table) {
   const Argument& grad = c.In("Grad");
   kernels::SparseRows<T> rows = SparseRowsOf<T>(grad);
   if (table == nullptr) {
     CheckRowsOf(c, grad, c.In("Param"));
     return {{rows}};
   }
-  const Tensor slots =
-      FindSlots(c, c.In("Param"), *table, *grad.meta.rows, GradientQuery(c, table));
+  const Tensor slots = FoundRows(c, c.In("Param"), GradientQuery(c, table)).slots();
   rows.ids = slots.span<const int64_t>();
   return {{rows}, {slots}};
 }
@@ -101,12 +99,12 @@ kernels::Padding PaddingAt(const KernelContext& c, size_t i) {
 
 // A key that one lookup refused may have been admitted by a later one, as an explicit gradient
 // would find.
-Tensor SlotsNow(const KernelContext& c, const Table& table, size_t i) {
-  return table.columns().SlotsOf(Items(c.Ids(c.Inputs("Ids").at(i))), PaddingAt(c, i));
+Tensor SlotsNow(const KernelContext& c, const Store& table, size_t i) {
+  return table.Find(Items(c.Ids(c.Inputs("Ids").at(i))), PaddingAt(c, i)).slots();
 }
 
 template <class T>
-RowGradient<T> FromLookups(const KernelContext& c, const Table* table) {
+RowGradient<T> FromLookups(const KernelContext& c, const Store* table) {
   const bool searches =
       table != nullptr && (table->spec().policy.counts() || c.Attr<bool>("finds_slots"));
   RowGradient<T> gradient;
@@ -129,7 +127,7 @@ RowGradient<T> FromLookups(const KernelContext& c, const Table* table) {
 }
 
 template <class T>
-RowGradient<T> GradientOf(const KernelContext& c, const Table* table) {
+RowGradient<T> GradientOf(const KernelContext& c, const Store* table) {
   return c.schema().internal ? FromLookups<T>(c, table) : FromSelectedRows<T>(c, table);
 }
 
@@ -150,26 +148,15 @@ kernels::Decay<T> DecayOf(const KernelContext& c, const T* weights) {
 }
 
 template <class T>
-void UpdateTable(const KernelContext& c, Table& table, const kernels::UpdateRule<T>& rule,
+void UpdateTable(const KernelContext& c, Store& table, const kernels::UpdateRule<T>& rule,
                  WeightStates states, double initial_state) {
-  const std::unique_lock lock(table.mutex());
   const RowGradient<T> gradient = GradientOf<T>(c, &table);
-  const Matrix<T> rows = AsTyped<T>(table.columns()[Table::kRows]);
-  kernels::UpdateTarget<T> target{rows.data,
-                                  {},
-                                  rows.rows,
-                                  table.spec().width,
-                                  c.gate(),
-                                  table.half_weights(),
-                                  DecayOf(c, rows.data)};
-  T** next_state = target.states;
-  for (const WeightState& state : states) {
-    *next_state++ = AsTyped<T>(table.State(state.column, initial_state)).data;
-  }
   std::vector<Span<const int64_t>> slots;
   for (const kernels::SparseRows<T>& part : gradient.parts) slots.push_back(part.ids);
-  table.NoteUpdates(slots);
-  c.kernels<T>().merge->UpdateRows(SpanOf(gradient.parts), rule, target);
+  std::vector<std::string> names;
+  for (const WeightState& state : states) names.emplace_back(state.name);
+  table.PinForUpdate(slots, names, initial_state)
+      .Apply<T>(SpanOf(gradient.parts), rule, DecayOf<T>(c, nullptr), c.gate());
 }
 
 }  // namespace
@@ -184,19 +171,26 @@ OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, Weigh
                          .Input("SkipUpdate", "One integer. Unless it is 0, nothing changes.",
                                 {.elements = Elements::kIds, .optional = true})
                          .Output("ParamOut", "Normally Param itself.", {.updates = "Param"})
+                         .PerSample()
+                         .Family(OpFamily::kOptimizer)
                          .Infer(Infer)
                          .NoGrad();
   for (const WeightState& state : states) {
     const std::string input(state.input.text());
-    const char* const shape = input.starts_with("Row") ? "One for each row" : "Of Param's shape";
-    schema.Input(input, Str(shape, ". A table keeps its own."), {.optional = true})
-        .Output(std::string(state.output.text()), "", {.optional = true, .updates = input});
+    const bool is_rowwise = IsRowwiseState(state.name);
+    const char* const shape = is_rowwise ? "One for each row" : "Of Param's shape";
+    schema
+        .Input(input, Str(shape, ". A table keeps its own."),
+               {.rank = is_rowwise ? 1 : 0, .optional = true})
+        .Output(std::string(state.output.text()), Str("Normally ", input, " itself."),
+                {.optional = true, .updates = input});
   }
   return schema;
 }
 
 OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* doc) {
-  return schema.Input(name, doc).Output(name + "Out", "", {.optional = true, .updates = name});
+  return schema.Input(name, doc).Output(name + "Out", Str("Normally ", name, " itself."),
+                                        {.optional = true, .updates = name});
 }
 
 void AddFusedOptimizer(OpRegistry& ops, const char* type) {
@@ -208,7 +202,7 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
       .Attr("finds_slots", false,
             "Searches a table anew, for lookups of an earlier run. Slots then gives only shapes.")
       .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
-      .Attr("padding_ids", std::vector<int64_t>(), "")
+      .Attr("padding_ids", std::vector<int64_t>(), "Each lookup's padding id, where it has one.")
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
       .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
@@ -227,8 +221,7 @@ void OptimizerKernel::Compute(KernelContext& c) const {
 
 void OptimizerKernel::Check(const KernelContext& c) const {
   if (c.schema().internal || !c.Meta("Grad").is_sparse()) return;
-  Table* const table = c.TableIn("Param");
-  const FoundRows checked(c, c.In("Param"), table, GradientQuery(c, table));
+  const FoundRows checked(c, c.In("Param"), GradientQuery(c, StoreIn(c.In("Param"))));
 }
 
 void OptimizerKernel::CheckFinite(const KernelContext& c) const {
@@ -242,7 +235,7 @@ void OptimizerKernel::CheckFinite(const KernelContext& c) const {
 template <class T>
 void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightStates states,
             UpdateOptions options) {
-  if (Table* table = c.TableIn("Param")) {
+  if (Store* table = StoreIn(c.In("Param"))) {
     return UpdateTable(c, *table, rule, states, options.initial_state);
   }
   const Tensor& param = c.Updated("ParamOut");

@@ -8,12 +8,12 @@
 
 namespace sparsefluid::operators {
 
-// A number kept for each weight: in a variable for a dense parameter, and in a column for a table.
-// One whose input is named "Row..." and whose column "row_..." is kept for each row instead.
+// Numbers that an optimizer keeps for a parameter. A dense parameter's are in the variables of
+// these slots. A table keeps its own under `name`, which also decides whether they are row-wise.
 struct WeightState {
   Key input;
   Key output;
-  const char* column;
+  const char* name;
 };
 using WeightStates = std::initializer_list<WeightState>;
 

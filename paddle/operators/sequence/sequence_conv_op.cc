@@ -75,6 +75,7 @@ void RegisterSequenceConv(OpRegistry& ops) {
       .Attr("contextStart", int32_t{0}, "Where the window starts, counted from its own row.")
       .Attr("contextStride", int32_t{1}, "Must be 1.")
       .Attr("paddingTrainable", false, "Must be false.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<SequenceConvKernel>();
   ops.AddGradient("sequence_conv", {.of = {"X", "Filter"}, .reads = {"X", "Filter"}})

@@ -98,6 +98,7 @@ void RegisterSequenceExpand(OpRegistry& ops) {
               "Rows that follow Y's innermost level get Y's LoD. Each copy of a sequence is a "
               "sequence.")
       .Attr("ref_level", int32_t{-1}, "The level of Y's LoD; -1 for the innermost.")
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<SequenceExpandKernel>();
   ops.AddGradient("sequence_expand", {.of = {"X"}}).FloatKernels<SequenceExpandGradKernel>();

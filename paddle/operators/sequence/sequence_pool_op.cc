@@ -79,7 +79,7 @@ struct SequencePoolGradKernel final : OpKernel {
 
 void RegisterSequencePool(OpRegistry& ops) {
   ops.Add("sequence_pool", "Turns each sequence of X's innermost LoD level into one row.")
-      .Input("X", "")
+      .Input("X", "Rows, with a LoD.")
       .Input("Weights", "A factor for each row. AVERAGE and SQRT still go by the length.",
              {.optional = true})
       .Output("Out", "Keeps the outer levels.")
@@ -88,6 +88,8 @@ void RegisterSequencePool(OpRegistry& ops) {
       .Attr("pad_value", 0.0, "What an empty sequence gives.")
       .Ignores({"is_test"})
       .IgnoresOutput("MaxIndex")
+      .PerSample()
+      .Family(OpFamily::kPooling)
       .Infer(Infer)
       .Grad(MakeGrad)
       .FloatKernels<SequencePoolKernel>();

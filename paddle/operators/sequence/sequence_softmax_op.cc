@@ -46,9 +46,10 @@ struct SequenceSoftmaxGradKernel final : OpKernel {
 
 void RegisterSequenceSoftmax(OpRegistry& ops) {
   ops.Add("sequence_softmax", "A softmax down each column of each innermost sequence.")
-      .Input("X", "")
-      .Output("Out", "")
+      .Input("X", "Scores, with a LoD.")
+      .Output("Out", "Of X's shape and LoD.")
       .Ignores({"is_test", "data_format"})
+      .PerSample()
       .Infer(Infer)
       .FloatKernels<SequenceSoftmaxKernel>();
   ops.AddGradient("sequence_softmax", {.of = {"X"}, .reads = {"Out"}})

@@ -29,10 +29,11 @@ void RegisterCast(OpRegistry& ops) {
   ops.Add("cast",
           "X in another type. A float goes towards zero and stops at an integer's limits; NaN "
           "gives 0.")
-      .Input("X", "", {.elements = Elements::kAny})
-      .Output("Out", "")
+      .Input("X", "Of any type.", {.elements = Elements::kAny})
+      .Output("Out", "X's values in the new type.")
       .Attr("out_dtype", FluidCodeOf(DType::kFloat32), "As `dtype` of fill_constant.")
       .Attr("in_dtype", int32_t{-1}, "Unused, but Paddle needs it.")
+      .PerSample()
       .Infer(Infer)
       .Grad(MakeGrad)
       .KernelForAnyType<CastKernel>();

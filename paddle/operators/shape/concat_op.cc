@@ -57,13 +57,19 @@ struct ConcatGradKernel final : OpKernel {
   }
 };
 
+BatchRule BatchRuleOf(const OpDesc& op, const Dims& first) {
+  return {.stacks_inputs = first.Axis(AttrOf<int32_t>(op, "axis")) == 0};
+}
+
 }  // namespace
 
 void RegisterConcat(OpRegistry& ops) {
   ops.Add("concat", "Joins tensors along an axis.")
-      .Input("X", "", {.elements = Elements::kAny, .list = true})
+      .Input("X", "Of one type, and of one shape but for that axis.",
+             {.elements = Elements::kAny, .list = true})
       .Output("Out", "Keeps the first input's LoD, unless the axis is 0.")
-      .Attr("axis", int32_t{0}, "")
+      .Attr("axis", int32_t{0}, "The axis to join along; a negative one counts from the end.")
+      .Batch(BatchRuleOf)
       .Infer(Infer)
       .KernelForAnyType<ConcatKernel>();
   ops.AddGradient("concat", {.of = {"X"}}).KernelForAnyType<ConcatGradKernel>();

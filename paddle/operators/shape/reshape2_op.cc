@@ -51,11 +51,12 @@ struct ReshapeKernel final : OpKernel {
 
 void RegisterReshape2(OpRegistry& ops) {
   ops.Add("reshape2", "The same values in another shape, without a copy.")
-      .Input("X", "", {.elements = Elements::kAny})
+      .Input("X", "Of any type.", {.elements = Elements::kAny})
       .Output("Out", "Keeps X's LoD if it keeps X's rows.")
       .Output("XShape", "Empty, of shape 0 followed by X's.", {.optional = true})
       .Attr("shape", std::vector<int32_t>(),
             "A 0 copies X's size there, and one -1 takes what is left.")
+      .PerSample()
       .Infer(Infer)
       .KernelForAnyType<ReshapeKernel>();
   ops.AddGradient("reshape2", {.of = {"X"}}).KernelForAnyType<SameValuesGradKernel>();

@@ -107,13 +107,14 @@ struct SliceGradKernel final : OpKernel {
 void RegisterSlice(OpRegistry& ops) {
   ops.Add("slice",
           "Keeps [start, end) of some axes. As in Python, a negative bound counts from the end.")
-      .Input("Input", "", {.elements = Elements::kAny})
+      .Input("Input", "Of any type.", {.elements = Elements::kAny})
       .Output("Out", "Keeps the LoD, unless axis 0 is cut.")
-      .Attr("axes", Integers(), "")
-      .Attr("starts", Integers(), "")
-      .Attr("ends", Integers(), "")
+      .Attr("axes", Integers(), "The axes to cut.")
+      .Attr("starts", Integers(), "For each of those, the first position to keep.")
+      .Attr("ends", Integers(), "For each, the position after the last to keep.")
       .Attr("decrease_axis", Integers(), "Axes of size 1 to drop afterwards.")
       .Attr("infer_flags", Integers(), "Unused, but Paddle needs it.")
+      .PerSample()
       .Infer(Infer)
       .KernelForAnyType<SliceKernel>();
   ops.AddGradient("slice", {.of = {"Input"}}).KernelForAnyType<SliceGradKernel>();

@@ -13,8 +13,9 @@ void Infer(InferContext& c) {
 
 void RegisterGetTensorFromSelectedRows(OpRegistry& ops) {
   ops.Add("get_tensor_from_selected_rows", "The value of a SelectedRows, as a tensor.")
-      .Input("X", "", {.form = Form::kSparse})
+      .Input("X", "Its ids are left behind.", {.form = Form::kSparse})
       .Output("Out", "One row for each of X's ids.")
+      .PerSample()
       .Infer(Infer)
       .KernelForAnyType<SameValuesKernel>();
   ops.AddGradient("get_tensor_from_selected_rows", {.of = {"X"}})

@@ -102,12 +102,13 @@ struct SplitGradKernel final : OpKernel {
 
 void RegisterSplitSelectedRows(OpRegistry& ops) {
   ops.Add("split_selected_rows", "Cuts a SelectedRows up, keeping the order and the repeats.")
-      .Input("X", "", {.form = Form::kSparse})
+      .Input("X", "The rows to share out.", {.form = Form::kSparse})
       .Output("Out", "One SelectedRows for each section.", {.list = true})
       .Attr("rows_sections", Sizes(), "Cuts by position: how many rows each output takes.")
       .Attr("height_sections", Sizes(),
             "The outputs' heights. Alone, it cuts by id range, and ids count from their range's "
             "start.")
+      .PerSample()
       .Infer(Infer)
       .Grad(MakeGrad)
       .KernelForAnyType<SplitKernel>();

@@ -139,7 +139,7 @@ struct SumKernel final : OpKernel {
 // The rows of Out's gradient, dense or merged, that a SelectedRows input was added into.
 Tensor UpstreamRows(const KernelContext& c, const Argument& x) {
   const Argument& grad = c.In("Out@GRAD");
-  if (!grad.meta.is_sparse()) return FoundRows(c, grad, nullptr, {JustOne(x)}).Gather();
+  if (!grad.meta.is_sparse()) return FoundRows(c, grad, {JustOne(x)}).Gather();
   const Span<const int64_t> ids = x.meta.rows->span<const int64_t>();
   const Tensor positions(c.place(), DType::kInt64, {ids.size});
   c.row_kernels().FindSorted(grad.meta.rows->span<const int64_t>(), ids, positions.data<int64_t>());
@@ -189,13 +189,16 @@ void RegisterSum(OpRegistry& ops) {
           "For a SelectedRows result: distinct, ascending ids. If false, the inputs' rows in turn.")
       .Attr("height", int64_t{-1}, "That result's height, if the inputs' heights may differ.")
       .Attr("by_position", false, "Adds the values of SelectedRows that have the same rows.")
+      .PerSample()
+      .Family(OpFamily::kSum)
       .Infer(Infer)
       .FloatKernels<SumKernel>();
   ops.AddGradient("sum", {.of = {"X"}}).KernelForAnyType<SumGradKernel>();
 
   ops.Add("merge_selected_rows", "Adds up the rows that share an id.")
-      .Input("X", "", {.form = Form::kSparse})
+      .Input("X", "Its ids may repeat.", {.form = Form::kSparse})
       .Output("Out", "With distinct, ascending ids.")
+      .PerSample()
       .Infer(InferMerge)
       .FloatKernels<MergeKernel>();
   ops.AddGradient("merge_selected_rows", {.of = {"X"}}).KernelForAnyType<MergeGradKernel>();

@@ -36,7 +36,7 @@ Program HoistIdOps(Program program, const Boundary& boundary) {
 // A fused lookup offers shapes and slots before it is known whether anything will want them.
 void DropUnreadExtras(Dataflow& flow) {
   for (Dataflow::Position at = 0; at < flow.size(); ++at) {
-    if (!IsFusedLookup(flow.op(at))) continue;
+    if (!IsA(OpFamily::kFusedLookup, flow.op(at))) continue;
     for (const char* slot : {"Rows", "Slots"}) {
       for (std::string& name : flow.Edit(at).outputs[slot]) {
         if (!flow.IsRead(name)) name.clear();

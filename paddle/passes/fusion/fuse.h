@@ -13,7 +13,6 @@ Program Fuse(Program program, const Boundary& boundary);
 
 // All lookups in one table, with the pooling that follows each, become one op.
 void FuseLookups(Dataflow& flow);
-inline bool IsFusedLookup(const OpDesc& op) { return op.type.starts_with("fused_lookup_"); }
 // Those lookups' gradients, their `sum`, weight decay and the optimizer become one
 // `fused_<optimizer>`.
 void FuseUpdates(Dataflow& flow);

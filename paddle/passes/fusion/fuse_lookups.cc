@@ -9,7 +9,7 @@ namespace {
 using Position = Dataflow::Position;
 
 bool IsFusableLookup(const Dataflow& flow, const OpDesc& op) {
-  if (!IsLookup(op) || op.inputs.contains("Offsets")) return false;
+  if (!IsA(OpFamily::kLookup, op) || op.inputs.contains("Offsets")) return false;
   const VarDesc& w = flow.var(InputOf(op, "W"));
   const VarDesc& ids = flow.var(InputOf(op, "Ids"));
   const std::string& out = OutputOf(op, "Out");
@@ -19,15 +19,12 @@ bool IsFusableLookup(const Dataflow& flow, const OpDesc& op) {
          (w.persistable || w.kind == VarKind::kLoDTensor);
 }
 
-std::string FusedType(const OpDesc& lookup) {
-  return lookup.type == "lookup_sparse_table" ? "fused_lookup_sparse_table" : "fused_lookup_table";
-}
-
 // The attributes that lookups must agree on to share a call.
 AttributeMap SharedAttrs(const OpDesc& lookup) {
   AttributeMap attrs = {{"auto_grown_table", false}};
   for (const auto& [name, value] : lookup.attrs) {
-    if (OpRegistry::Global().Get(FusedType(lookup)).FindAttr(name) != nullptr) attrs[name] = value;
+    if (OpRegistry::Global().Get(SchemaOf(lookup).fuses_into).FindAttr(name) != nullptr)
+      attrs[name] = value;
   }
   return attrs;
 }
@@ -37,7 +34,8 @@ std::optional<Position> PoolOf(const Dataflow& flow, const OpDesc& lookup, Posit
   const auto link = flow.LinkOf(OutputOf(lookup, "Out"));
   if (!link) return std::nullopt;
   const OpDesc& pool = flow.op(link->reader);
-  const bool fits = pool.type == "sequence_pool" && InputOf(pool, "X") == OutputOf(lookup, "Out") &&
+  const bool fits = IsA(OpFamily::kPooling, pool) &&
+                    InputOf(pool, "X") == OutputOf(lookup, "Out") &&
                     CanAbsorb(flow, lookup, pool) && flow.IsAssignedOnce(OutputOf(pool, "Out"));
   if (!fits || (pool.inputs.contains("Weights") &&
                 flow.IsWrittenIn(InputOf(pool, "Weights"), call, link->reader))) {
@@ -86,7 +84,8 @@ void FuseLookups(Dataflow& flow) {
       call = at;
     }
     flow.Erase(at);
-    if (call == at) flow.Edit(at) = {FusedType(op), {{"W", {table}}}, {}, SharedAttrs(op)};
+    if (call == at)
+      flow.Edit(at) = {SchemaOf(op).fuses_into, {{"W", {table}}}, {}, SharedAttrs(op)};
     AddLookup(flow, op, call);
   }
 }

@@ -19,7 +19,8 @@ bool AddsBias(const Dataflow& flow, const OpDesc& mul, const OpDesc& op) {
 
 void FuseProduct(Dataflow& flow, Position start) {
   const OpDesc& mul = flow.op(start);
-  OpDesc fused{"fused_mul", mul.inputs, mul.outputs, mul.attrs, mul.role, mul.origin, {mul}};
+  OpDesc fused{
+      SchemaOf(mul).fuses_into, mul.inputs, mul.outputs, mul.attrs, mul.role, mul.origin, {mul}};
   std::vector<Position> chain = {start};
   const auto absorb = [&](const auto& fits) -> const OpDesc* {
     const auto link = flow.LinkOf(OutputOf(fused, "Out"));
@@ -33,8 +34,7 @@ void FuseProduct(Dataflow& flow, Position start) {
   if (const OpDesc* add = absorb([&](const OpDesc& op) { return AddsBias(flow, mul, op); })) {
     fused.inputs["Bias"] = add->inputs.at("Y");
   }
-  if (const OpDesc* act =
-          absorb([](const OpDesc& op) { return op.type == "relu" || op.type == "sigmoid"; })) {
+  if (const OpDesc* act = absorb([](const OpDesc& op) { return IsA(OpFamily::kActivation, op); })) {
     fused.attrs["activation"] = act->type;
   }
 
@@ -61,7 +61,7 @@ void FuseProduct(Dataflow& flow, Position start) {
 
 void FuseProducts(Dataflow& flow) {
   for (Position at = 0; at < flow.size(); ++at) {
-    if (flow.op(at).type == "mul") FuseProduct(flow, at);
+    if (IsA(OpFamily::kProduct, flow.op(at))) FuseProduct(flow, at);
   }
 }
 

@@ -68,7 +68,7 @@ class UpdateFuser {
     for (Position at = 0; at < flow.size(); ++at) {
       const OpDesc& op = flow.op(at);
       // A gradient for a key that is_test left absent must reach the optimizer, to be refused.
-      if (!IsFusedLookup(op) || AttrOf<bool>(op, "is_test")) continue;
+      if (!IsA(OpFamily::kFusedLookup, op) || AttrOf<bool>(op, "is_test")) continue;
       for (size_t i = 0; i < op.parts.size(); ++i) {
         slots_.emplace(KeyOf(op.parts[i], op.parts[i].type + "_grad"), op.outputs.at("Slots")[i]);
       }
@@ -83,13 +83,13 @@ class UpdateFuser {
     std::vector<Position> needless = decay.ops;
     std::vector<std::string> partials = {decay.gradient};
     if (const OpDesc& sum = flow_.op(*source);
-        sum.type == "sum" && !AttrOf<bool>(sum, "by_position")) {
+        IsA(OpFamily::kSum, sum) && !AttrOf<bool>(sum, "by_position")) {
       partials = sum.inputs.at("X");
       needless.push_back(*source);
     }
 
     OpDesc fused = update;
-    fused.type = "fused_" + update.type;
+    fused.type = SchemaOf(update).fuses_into;
     fused.parts = {update};
     fused.inputs.erase("Grad");
     fused.attrs["decay"] = decay.coefficient;
@@ -126,7 +126,7 @@ class UpdateFuser {
 
     Contribution share{slots->second, InputOf(op, "Out@GRAD"), &op, nullptr, {*source}};
     const std::optional<Position> spread = flow_.SourceOf(share.grad);
-    if (spread && flow_.op(*spread).type == "sequence_pool_grad" &&
+    if (spread && IsGradientOfA(OpFamily::kPooling, flow_.op(*spread)) &&
         !flow_.op(*spread).inputs.contains("Values") && CanAbsorb(flow_, op, flow_.op(*spread))) {
       share.pool_grad = &flow_.op(*spread);
       share.grad = InputOf(*share.pool_grad, "Out@GRAD");
@@ -147,7 +147,7 @@ void FuseUpdates(Dataflow& flow) {
   UpdateFuser fuser(flow);
   for (Position at = 0; at < flow.size(); ++at) {
     const OpDesc& op = flow.op(at);
-    if (op.inputs.contains("Grad") && OpRegistry::Global().Find("fused_" + op.type) != nullptr) {
+    if (IsA(OpFamily::kOptimizer, op) && !SchemaOf(op).fuses_into.empty()) {
       fuser.TryToFuse(at);
     }
   }

@@ -13,7 +13,7 @@ namespace sparsefluid {
 namespace {
 
 std::vector<std::string> OneForEachRank(const std::string& stem) {
-  std::vector<std::string> names(Job::Current().size());
+  std::vector<std::string> names(ProcessGroup::Current().size());
   for (size_t rank = 0; rank < names.size(); ++rank) names[rank] = Str(stem, rank);
   return names;
 }
@@ -23,29 +23,31 @@ std::vector<std::string> OneForEachRank(const std::string& stem) {
 RankProgram::RankProgram(const Program& whole, const Sharding& sharding)
     : whole_(whole), sharding_(sharding), result_(whole) {
   result_.ReplaceOps({});
-  for (const auto& [name, division] : sharding) {
-    if (DivisionOf(name) == nullptr || division.height == 0) continue;
-    result_.MutableVar(name).dims[0] = OwnShard(division.height).size();
+  for (const auto& [name, shard_spec] : sharding) {
+    if (ShardSpecOf(name) == nullptr || shard_spec.height == 0) continue;
+    result_.MutableVar(name).dims[0] = OwnShard(shard_spec.height).size();
   }
 }
 
-const Division* RankProgram::DivisionOf(const std::string& name) const {
+const ShardSpec* RankProgram::ShardSpecOf(const std::string& name) const {
   const auto found = sharding_.find(name);
   const VarDesc* const var = whole_.FindVar(name);
   return found != sharding_.end() && var != nullptr && var->persistable ? &found->second : nullptr;
 }
 
-Spread RankProgram::SpreadOf(const std::string& name) const {
+Placement RankProgram::PlacementOf(const std::string& name) const {
   const VarDesc& var = declared(name);
-  if (const auto found = spreads_.find(name); found != spreads_.end()) return found->second;
-  if (var.persistable) return DivisionOf(name) != nullptr ? Spread::kOwned : Spread::kSame;
-  return IsOfTheBatch(var) ? Spread::kBatch : Spread::kSame;
+  if (const auto found = placements_.find(name); found != placements_.end()) return found->second;
+  if (var.persistable)
+    return ShardSpecOf(name) != nullptr ? Placement::kRowSharded : Placement::kReplicated;
+  return IsOfTheBatch(var) ? Placement::kBatchSharded : Placement::kReplicated;
 }
 
-void RankProgram::SetSpread(const std::string& name, Spread spread) {
-  spreads_[name] = spread;
+void RankProgram::SetPlacement(const std::string& name, Placement placement) {
+  placements_[name] = placement;
   // Its declaration is of the whole, so the op that writes it must declare it anew.
-  if (spread == Spread::kOwned && !declared(name).persistable) result_.MutableVar(name).dims = {};
+  if (placement == Placement::kRowSharded && !declared(name).persistable)
+    result_.MutableVar(name).dims = {};
 }
 
 void RankProgram::Add(OpDesc op) {
@@ -66,29 +68,29 @@ std::string RankProgram::Add(const char* type, SlotMap inputs, const std::string
   return out;
 }
 
-Spread RankProgram::Settle(const std::string& name) {
-  if (SpreadOf(name) != Spread::kUnsummed) return SpreadOf(name);
-  if (const Division* division = DivisionOf(ForwardName(name))) {
-    SendToOwners(name, *division);
-    return Spread::kOwned;
+Placement RankProgram::ReducePartial(const std::string& name) {
+  if (PlacementOf(name) != Placement::kPartial) return PlacementOf(name);
+  if (const ShardSpec* shard_spec = ShardSpecOf(ForwardName(name))) {
+    SendToOwners(name, *shard_spec);
+    return Placement::kRowSharded;
   }
   if (result_.Var(LocalName(name)).kind == VarKind::kLoDTensor) {
     Add("all_reduce", {{"X", {LocalName(name)}}}, name);
   } else {
-    const std::vector<std::string> copies(Job::Current().size(), Merged(name));
+    const std::vector<std::string> copies(ProcessGroup::Current().size(), Merged(name));
     Add("sum", {{"X", ExchangeRows(name, copies)}}, name);
   }
-  return spreads_[name] = Spread::kSame;
+  return placements_[name] = Placement::kReplicated;
 }
 
-void RankProgram::SumTerms(const OpDesc& sum) {
+void RankProgram::SumPartials(const OpDesc& sum) {
   const std::string& total = OutputOf(sum, "Out");
   std::vector<std::string> terms = sum.inputs.at("X");
   for (std::string& term : terms) term = LocalName(term);
-  const Division* const division = DivisionOf(ForwardName(total));
+  const ShardSpec* const shard_spec = ShardSpecOf(ForwardName(total));
   Add("sum", {{"X", terms}}, LocalName(total),
-      {{"height", division != nullptr ? division->height : -1}});
-  SetSpread(total, Spread::kUnsummed);
+      {{"height", shard_spec != nullptr ? shard_spec->height : -1}});
+  SetPlacement(total, Placement::kPartial);
   merged_.insert(total);
 }
 
@@ -112,11 +114,11 @@ std::vector<std::string> RankProgram::ExchangeRows(const std::string& name,
   return received;
 }
 
-void RankProgram::SendToOwners(const std::string& gradient, const Division& division) {
+void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& shard_spec) {
   const std::vector<std::string> parts = OneForEachRank(gradient + "@TO@");
   OpDesc split{"split_by_partition", {{"X", {Merged(gradient)}}}, {{"Out", parts}}};
-  if (division.height > 0) {
-    std::vector<int64_t> heights = ShardEnds(division.height);
+  if (shard_spec.height > 0) {
+    std::vector<int64_t> heights = ShardEnds(shard_spec.height);
     std::adjacent_difference(heights.begin(), heights.end(), heights.begin());
     split.type = "split_selected_rows";
     split.attrs["height_sections"] = heights;
@@ -126,16 +128,16 @@ void RankProgram::SendToOwners(const std::string& gradient, const Division& divi
   if (declared(gradient).kind == VarKind::kLoDTensor) {
     terms.push_back(Add("fill_zeros_like", {{"X", {ForwardName(gradient)}}}, gradient + "@ZEROS"));
   }
-  SetSpread(gradient, Spread::kOwned);
+  SetPlacement(gradient, Placement::kRowSharded);
   Add("sum", {{"X", terms}}, gradient);
 }
 
-// So that each id travels once.
+// So that each id communicates once.
 std::string RankProgram::Merged(const std::string& name) {
   if (merged_.contains(name)) return LocalName(name);
-  const Division* const division = DivisionOf(ForwardName(name));
+  const ShardSpec* const shard_spec = ShardSpecOf(ForwardName(name));
   return Add("sum", {{"X", {LocalName(name)}}}, name + "@MERGED",
-             {{"height", division != nullptr ? division->height : -1}});
+             {{"height", shard_spec != nullptr ? shard_spec->height : -1}});
 }
 
 }  // namespace sparsefluid

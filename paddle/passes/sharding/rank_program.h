@@ -1,4 +1,4 @@
-// The program that the sharding pass is writing, and how each of its variables lies over the ranks.
+// The program that the sharding pass is writing for this rank, and where each variable lies.
 #pragma once
 
 #include <map>
@@ -9,11 +9,11 @@
 
 namespace sparsefluid {
 
-enum class Spread {
-  kSame,      // Every rank has all of it.
-  kBatch,     // Each has its own samples' part.
-  kOwned,     // Each has the rows of a divided variable that it owns.
-  kUnsummed,  // Each has a term of it, in the variable LocalName(name).
+enum class Placement {
+  kReplicated,    // Every rank has all of it.
+  kBatchSharded,  // Each rank has the part that belongs to its own samples.
+  kRowSharded,    // Each rank has the rows that it owns of a table, or of a table's gradient.
+  kPartial,       // It is the sum over the ranks of the variable LocalName(name).
 };
 
 inline std::string LocalName(const std::string& name) { return name + "@LOCAL"; }
@@ -28,22 +28,22 @@ class RankProgram {
   RankProgram(const Program& whole, const Sharding& sharding);
 
   const VarDesc& declared(const std::string& name) const { return whole_.Var(name); }
-  // Null unless the variable is divided.
-  const Division* DivisionOf(const std::string& name) const;
-  Spread SpreadOf(const std::string& name) const;
-  void SetSpread(const std::string& name, Spread spread);
+  // Null unless the variable is sharded.
+  const ShardSpec* ShardSpecOf(const std::string& name) const;
+  Placement PlacementOf(const std::string& name) const;
+  void SetPlacement(const std::string& name, Placement placement);
 
   // The ops added next take their role and origin from this one.
-  void StandFor(const OpDesc& op) { source_ = &op; }
+  void SetSource(const OpDesc& op) { source_ = &op; }
   void Add(OpDesc op);
   // Adds an op with an input X and an output Out, and returns the name of that.
   std::string Add(const char* type, SlotMap inputs, const std::string& out,
                   AttributeMap attrs = {});
 
-  // Adds up an unsummed variable's terms, and returns its spread.
-  Spread Settle(const std::string& name);
-  // The `sum` of unsummed variables stays unsummed, so that only its result travels.
-  void SumTerms(const OpDesc& sum);
+  // If the variable is partial, adds the ops that sum it over the ranks. Returns its new placement.
+  Placement ReducePartial(const std::string& name);
+  // The `sum` of partial variables stays partial, so that only its result is sent.
+  void SumPartials(const OpDesc& sum);
   // The variable for the Offsets input of an op on that part of the batch.
   std::string OffsetsOf(const std::string& name);
 
@@ -51,15 +51,15 @@ class RankProgram {
 
  private:
   std::vector<std::string> ExchangeRows(const std::string& name, std::vector<std::string> parts);
-  void SendToOwners(const std::string& gradient, const Division& division);
+  void SendToOwners(const std::string& gradient, const ShardSpec& shard_spec);
   std::string Merged(const std::string& name);
 
   const Program& whole_;
   const Sharding& sharding_;
   Program result_;
   const OpDesc* source_ = nullptr;
-  std::map<std::string, Spread> spreads_;
-  std::set<std::string> merged_;  // Unsummed SelectedRows whose ids are distinct.
+  std::map<std::string, Placement> placements_;
+  std::set<std::string> merged_;  // Partial SelectedRows whose ids are distinct.
 };
 
 }  // namespace sparsefluid

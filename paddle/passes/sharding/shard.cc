@@ -1,6 +1,8 @@
-// Follows how each variable lies over the ranks. Most ops need no change: one that reads a part of
-// the batch gives a part of the batch. The rest are here.
+// Follows each variable's Placement through the program. Most ops need no change: one that reads a
+// rank's samples gives results for those samples. An op's BatchRule says what else it needs.
 #include "paddle/passes/sharding/shard.h"
+
+#include <glog/logging.h>
 
 #include <algorithm>
 
@@ -20,175 +22,183 @@ class Sharder {
   explicit Sharder(RankProgram& program) : program_(program) {}
 
   void Rewrite(const OpDesc& original) {
-    program_.StandFor(original);
-    if (IsSumOfTerms(original)) return program_.SumTerms(original);
+    program_.SetSource(original);
+    if (IsSumOfPartials(original)) return program_.SumPartials(original);
     OpDesc op = original;
-    const Spread read = SettleInputs(op);
-    if (read == Spread::kSame) {
+    const Placement read = ReduceInputs(op);
+    if (read == Placement::kReplicated) {
       KeepOwnRows(op);
-    } else if (op.role == OpRole::kBackward) {
-      RewriteGradient(op, read);
-    } else if (SumsOverRanks(op, read)) {
-      return RewriteReduction(op);
+      return program_.Add(op);
+    }
+    const BatchRule rule = RuleOf(op);
+    if (op.role == OpRole::kBackward) {
+      RewriteGradient(op, rule, read);
+    } else if (SumsOverRanks(rule, NamesIn(op.outputs).at(0), read)) {
+      return RewriteReduction(op, rule);
     } else {
-      RewritePart(op, read);
+      RewritePerSample(op, rule, read);
     }
     program_.Add(op);
   }
 
  private:
-  bool IsSumOfTerms(const OpDesc& op) const {
+  BatchRule RuleOf(const OpDesc& op) const {
+    const OpSchema& own = SchemaOf(op);
+    const OpSchema& schema = own.forward != nullptr ? *own.forward : own;
+    if (!schema.batch_rule) {
+      // An op library may be older than batch rules.
+      LOG_IF(WARNING, own.forward == nullptr)
+          << "the op " << op.type << " does not say how it treats a batch, so each rank runs it on "
+          << "its own samples alone; if that is right, call PerSample() on its schema";
+      return {};
+    }
+    const auto first = op.inputs.find(schema.inputs.at(0).name);
+    return schema.batch_rule(
+        op, first != op.inputs.end() ? program_.declared(first->second[0]).dims : Dims());
+  }
+
+  bool IsSumOfPartials(const OpDesc& op) const {
     const std::vector<std::string> inputs = NamesIn(op.inputs);
-    return op.type == "sum" && op.role == OpRole::kBackward &&
+    return IsA(OpFamily::kSum, op) && op.role == OpRole::kBackward &&
            std::all_of(inputs.begin(), inputs.end(), [&](const std::string& name) {
-             return program_.SpreadOf(name) == Spread::kUnsummed;
+             return program_.PlacementOf(name) == Placement::kPartial;
            });
   }
 
-  // The spread of those inputs that are not the same everywhere.
-  Spread SettleInputs(const OpDesc& op) {
-    const OpSchema* const forward = OpRegistry::Global().Get(op.type).forward;
-    const bool is_lookup_gradient = forward != nullptr && IsLookup({forward->type});
-    Spread read = Spread::kSame;
+  // Adds up any partial input. Returns the placement of the inputs that are not replicated.
+  Placement ReduceInputs(const OpDesc& op) {
+    const bool is_lookup_gradient = IsGradientOfA(OpFamily::kLookup, op);
+    Placement read = Placement::kReplicated;
     for (const std::string& name : NamesIn(op.inputs)) {
-      const Spread spread = program_.Settle(name);
-      const bool is_table = program_.DivisionOf(name) != nullptr;
+      const Placement placement = program_.ReducePartial(name);
+      const bool is_table = program_.ShardSpecOf(name) != nullptr;
       if (is_table && is_lookup_gradient) {
         RequireIdsOfTheBatch(op);
         continue;
       }
       if ((is_table && op.role != OpRole::kOptimize) ||
-          (spread != Spread::kSame && read != Spread::kSame && spread != read)) {
+          (placement != Placement::kReplicated && read != Placement::kReplicated &&
+           placement != read)) {
         FailIn(op, Str("\"", is_table ? name : ForwardName(name),
                        "\" is divided among the ranks, so it can only be looked up and updated"));
       }
-      if (spread != Spread::kSame) read = spread;
+      if (placement != Placement::kReplicated) read = placement;
     }
     return read;
   }
 
   void RequireIdsOfTheBatch(const OpDesc& op) const {
-    if (program_.SpreadOf(InputOf(op, "Ids")) == Spread::kBatch) return;
+    if (program_.PlacementOf(InputOf(op, "Ids")) == Placement::kBatchSharded) return;
     FailIn(op, Str("the ids \"", InputOf(op, "Ids"), "\" are the same on every rank", kFixedFeeds));
   }
 
-  // An initializer of a divided variable makes only this rank's rows.
+  // An initializer of a sharded variable makes only this rank's rows.
   void KeepOwnRows(OpDesc& op) {
     for (const std::string& name : NamesIn(op.outputs)) {
-      const Division* const division = program_.DivisionOf(name);
-      program_.SetSpread(name, division != nullptr ? Spread::kOwned : Spread::kSame);
-      if (division == nullptr || division->height == 0 || !op.attrs.contains("shape")) continue;
-      const Shard own = OwnShard(division->height);
+      const ShardSpec* const shard_spec = program_.ShardSpecOf(name);
+      program_.SetPlacement(
+          name, shard_spec != nullptr ? Placement::kRowSharded : Placement::kReplicated);
+      if (shard_spec == nullptr || shard_spec->height == 0 || !op.attrs.contains("shape")) continue;
+      const Shard own = OwnShard(shard_spec->height);
       std::get<std::vector<int64_t>>(op.attrs["shape"])[0] = own.size();
       if (op.attrs.contains("first_row")) op.attrs["first_row"] = own.begin;
     }
   }
 
-  void RewritePart(OpDesc& op, Spread read) {
-    if (op.type == "sigmoid_cross_entropy_with_logits" && AttrOf<bool>(op, "normalize")) {
-      FailIn(op, "normalize would count one rank's labels alone; divide by a reduce_sum instead");
-    }
-    if (op.type == "concat") RefuseToStackOnEachPart(op);
+  void RewritePerSample(OpDesc& op, const BatchRule& rule, Placement read) {
+    if (!rule.refusal.empty()) FailIn(op, rule.refusal);
+    if (rule.stacks_inputs) RefuseReplicatedRows(op);
     for (const std::string& name : NamesIn(op.outputs)) {
       const VarDesc& out = program_.declared(name);
       if (out.persistable) {
         // An optimizer's step count is the same everywhere, though its rows are not.
-        const bool is_update = OpRegistry::Global().Get(op.type).OnlyUpdates();
-        if (read == Spread::kOwned && (is_update || program_.DivisionOf(name) != nullptr)) continue;
+        const bool is_update = SchemaOf(op).OnlyUpdates();
+        if (read == Placement::kRowSharded && (is_update || program_.ShardSpecOf(name) != nullptr))
+          continue;
         FailIn(op,
                Str("each rank would keep a different \"", name, "\"; sum over the batch first"));
       }
-      if (read == Spread::kBatch && out.kind == VarKind::kLoDTensor && IsSized(out)) {
+      if (read == Placement::kBatchSharded && out.kind == VarKind::kLoDTensor && IsSized(out)) {
         FailIn(op, Str("\"", name, "\" has the fixed shape ", out.dims,
                        ", but comes from a batch that the ranks share; only mean, reduce_mean, "
                        "reduce_sum and accuracy work across ranks"));
       }
-      program_.SetSpread(name, read);
+      program_.SetPlacement(name, read);
     }
-    if (read == Spread::kBatch) PlaceDropout(op);
+    if (read == Placement::kBatchSharded && rule.needs_offsets) AddOffsets(op);
   }
 
-  void RefuseToStackOnEachPart(const OpDesc& concat) const {
-    for (const std::string& name : concat.inputs.at("X")) {
-      const int axis = program_.declared(name).dims.Axis(AttrOf<int32_t>(concat, "axis"));
-      if (axis > 0 || program_.SpreadOf(name) != Spread::kSame) continue;
-      FailIn(concat, Str("the rows of \"", name, "\" would join the batch once for each rank"));
+  void RefuseReplicatedRows(const OpDesc& op) const {
+    for (const std::string& name : NamesIn(op.inputs)) {
+      if (program_.PlacementOf(name) != Placement::kReplicated) continue;
+      FailIn(op, Str("the rows of \"", name, "\" would join the batch once for each rank"));
     }
   }
 
-  // So that it drops the numbers that it would in the joined batch.
-  void PlaceDropout(OpDesc& op) {
-    if (!op.type.starts_with("dropout") || AttrOf<bool>(op, "is_test")) return;
-    op.inputs["Offsets"] = {program_.OffsetsOf(InputOf(op, "X"))};
+  void AddOffsets(OpDesc& op) {
+    op.inputs["Offsets"] = {program_.OffsetsOf(InputOf(op, SchemaOf(op).inputs.at(0).name))};
   }
 
-  // What one rank's samples give towards the gradient of something that all share is a term of it.
-  // An op that does not read that variable, which may then have been pruned, only passes parts on.
-  void RewriteGradient(OpDesc& op, Spread read) {
+  // The gradient that one rank's samples give to a variable that is not sharded by sample is
+  // partial. An op that does not read that variable, which may then have been pruned, keeps its
+  // input's placement.
+  void RewriteGradient(OpDesc& op, const BatchRule& rule, Placement read) {
     const std::vector<std::string> inputs = NamesIn(op.inputs);
     for (auto& [slot, names] : op.outputs) {
       for (std::string& name : names) {
         if (name.empty()) continue;
         const VarDesc& of = program_.declared(ForwardName(name));
         const bool is_read = std::count(inputs.begin(), inputs.end(), of.name) > 0;
-        if (read == Spread::kOwned || !is_read || program_.SpreadOf(of.name) == Spread::kBatch) {
-          program_.SetSpread(name, read);
+        if (read == Placement::kRowSharded || !is_read ||
+            program_.PlacementOf(of.name) == Placement::kBatchSharded) {
+          program_.SetPlacement(name, read);
           continue;
         }
         if (of.kind == VarKind::kSelectedRows && !of.persistable) {
           FailIn(op, Str("the gradient of the SelectedRows \"", of.name, "\" cannot cross ranks"));
         }
-        if (program_.DivisionOf(of.name) != nullptr && op.attrs.contains("is_sparse")) {
+        if (program_.ShardSpecOf(of.name) != nullptr && op.attrs.contains("is_sparse")) {
           op.attrs["is_sparse"] = true;
         }
-        program_.SetSpread(name, Spread::kUnsummed);
+        program_.SetPlacement(name, Placement::kPartial);
         name = LocalName(name);
       }
     }
-    PlaceDropout(op);
-    WeighByShareOfMean(op, read);
+    if (rule.needs_offsets) AddOffsets(op);
+    if (rule.kind == BatchRule::kMean && SchemaOf(op).forward != nullptr)
+      WeighByShareOfMean(op, rule, read);
   }
 
   // A rank's mean counts by its share of all the numbers. The mean itself may not be in the
   // program, since its gradient does not need it.
-  void WeighByShareOfMean(OpDesc& gradient, Spread read) {
-    const OpSchema* const forward = OpRegistry::Global().Get(gradient.type).forward;
-    if (forward == nullptr || !forward->type.ends_with("mean")) return;
-    const std::string upstream = InputOf(gradient, "Out@GRAD");
+  void WeighByShareOfMean(OpDesc& gradient, const BatchRule& rule, Placement read) {
+    const std::string upstream = InputOf(gradient, GradName(rule.mean_output));
     const std::string mean = ForwardName(upstream);
-    const SlotMap x = {{"X", gradient.inputs.at("X")}};
-    if (!SumsOverRanks({forward->type, x, {{"Out", {mean}}}, gradient.attrs}, read)) return;
-    const std::string divisor = DivisorOf(mean, InputOf(gradient, "X"));
+    if (!SumsOverRanks(rule, mean, read)) return;
+    const std::string divisor = DivisorOf(mean, InputOf(gradient, rule.mean_over));
     const std::string share =
         program_.Add("elementwise_div", {{"X", {LocalName(mean + "@COUNT")}}, {"Y", {divisor}}},
                      mean + "@SHARE");
-    gradient.inputs["Out@GRAD"] = {
+    gradient.inputs[GradName(rule.mean_output)] = {
         program_.Add("scale", {{"X", {upstream}}, {"ScaleTensor", {share}}}, upstream + "@SHARE")};
   }
 
   static bool IsSized(const VarDesc& var) { return var.dims.numel() != kUnknown; }
 
-  bool SumsOverRanks(const OpDesc& op, Spread read) const {
-    if (op.type == "mean" || op.type == "accuracy" || op.type == "squared_l2_norm") return true;
-    if (op.type != "reduce_sum" && op.type != "reduce_mean") return false;
-    if (!IsSized(program_.declared(OutputOf(op, "Out")))) return false;
-    const Dims& x = program_.declared(InputOf(op, "X")).dims;
-    const auto& axes = AttrOf<std::vector<int32_t>>(op, "dim");
-    return read == Spread::kBatch || AttrOf<bool>(op, "reduce_all") || axes.empty() ||
-           std::any_of(axes.begin(), axes.end(), [&](int32_t axis) { return x.Axis(axis) == 0; });
+  // A sum over other axes than the batch's leaves a result whose size depends on the batch.
+  bool SumsOverRanks(const BatchRule& rule, const std::string& result, Placement read) const {
+    return rule.kind != BatchRule::kPerSample && IsSized(program_.declared(result)) &&
+           (read == Placement::kBatchSharded || !rule.keeps_first_axis);
   }
 
-  void RewriteReduction(OpDesc& op) {
-    const bool is_accuracy = op.type == "accuracy";
-    const std::string mean = is_accuracy || op.type.ends_with("mean")
-                                 ? OutputOf(op, is_accuracy ? "Accuracy" : "Out")
-                                 : "";
+  void RewriteReduction(OpDesc& op, const BatchRule& rule) {
+    const std::string mean = rule.kind == BatchRule::kMean ? OutputOf(op, rule.mean_output) : "";
     for (auto& [slot, names] : op.outputs) {
-      program_.SetSpread(names.at(0), Spread::kUnsummed);
+      program_.SetPlacement(names.at(0), Placement::kPartial);
       names[0] = LocalName(names[0]);
     }
     program_.Add(op);
-    if (!mean.empty()) JoinMeans(mean, InputOf(op, is_accuracy ? "Label" : "X"));
+    if (!mean.empty()) JoinMeans(mean, InputOf(op, rule.mean_over));
   }
 
   void JoinMeans(const std::string& mean, const std::string& of) {
@@ -198,7 +208,7 @@ class Sharder {
                  LocalName(sum));
     program_.Add("all_reduce", {{"X", {LocalName(sum)}}}, sum);
     program_.Add("elementwise_div", {{"X", {sum}}, {"Y", {divisor}}}, mean);
-    program_.SetSpread(mean, Spread::kSame);
+    program_.SetPlacement(mean, Placement::kReplicated);
   }
 
   // How many numbers of `of` all ranks have, or 1 for none.
@@ -223,14 +233,14 @@ Program ShardProgram(const Program& whole, const Sharding& sharding,
   RankProgram program(whole, sharding);
   Sharder sharder(program);
   const std::vector<Wave> waves =
-      InWaves(whole.ops(), [&](const OpDesc& op) { return IsDividedLookup(program, op); });
+      InWaves(whole.ops(), [&](const OpDesc& op) { return IsShardedLookup(program, op); });
   for (const Wave& wave : waves) {
     for (const OpDesc& op : wave.local) sharder.Rewrite(op);
-    ShardLookups(program, wave.trips);
+    ShardLookups(program, wave.collectives);
   }
-  for (const std::string& name : fetches) program.Settle(name);
+  for (const std::string& name : fetches) program.ReducePartial(name);
   for (const VarDesc& var : whole.vars()) {
-    if (var.persistable) program.Settle(var.name);
+    if (var.persistable) program.ReducePartial(var.name);
   }
   return std::move(program).Finish();
 }

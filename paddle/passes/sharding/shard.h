@@ -1,4 +1,5 @@
-// From the program of one process to this rank's part in doing the same on the joined batch.
+// Rewrites the program of one process into this rank's program. Together, the ranks then compute
+// what that process would on their batches joined in rank order.
 #pragma once
 
 #include "paddle/framework/sharding.h"

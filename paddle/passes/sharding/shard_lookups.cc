@@ -25,9 +25,13 @@ AttributeMap PaddingOf(const OpDesc& lookup) {
   return {*lookup.attrs.find("padding_idx"), *lookup.attrs.find("literal_padding")};
 }
 
-bool TalliesUses(const RankProgram& program, const OpDesc& lookup) {
-  return program.DivisionOf(InputOf(lookup, "W"))->tallies_uses &&
-         lookup.type == "lookup_sparse_table" && !AttrOf<bool>(lookup, "is_test");
+bool MayInsert(const OpDesc& lookup) {
+  const std::vector<std::string> written = SchemaOf(lookup).Writes(lookup);
+  return std::count(written.begin(), written.end(), InputOf(lookup, "W")) > 0;
+}
+
+bool NeedsUseCounts(const RankProgram& program, const OpDesc& lookup) {
+  return program.ShardSpecOf(InputOf(lookup, "W"))->needs_use_counts && MayInsert(lookup);
 }
 
 // What a policy admits depends on the order of the lookups, so those stay apart.
@@ -35,7 +39,7 @@ bool CanShare(const RankProgram& program, const OpDesc& a, const OpDesc& b) {
   const OpDesc first = ForTheOwner(a);
   const OpDesc second = ForTheOwner(b);
   return first.type == second.type && first.inputs == second.inputs &&
-         first.attrs == second.attrs && PaddingOf(a) == PaddingOf(b) && !TalliesUses(program, a);
+         first.attrs == second.attrs && PaddingOf(a) == PaddingOf(b) && !NeedsUseCounts(program, a);
 }
 
 // Returns the variable that has the row of each distinct id.
@@ -44,7 +48,7 @@ std::string FetchRows(RankProgram& program, const Lookups& lookups) {
   const std::string& table = InputOf(first, "W");
   const std::string& stem = OutputOf(first, "Out");
   OpDesc route{"route_ids", {{"W", {table}}}, {{"Keys", {stem + "@KEYS"}}}, PaddingOf(first)};
-  route.attrs["height"] = program.DivisionOf(table)->height;
+  route.attrs["height"] = program.ShardSpecOf(table)->height;
   for (const OpDesc* lookup : lookups) {
     route.inputs["Ids"].push_back(InputOf(*lookup, "Ids"));
     route.outputs["Positions"].push_back(OutputOf(*lookup, "Out") + "@POSITIONS");
@@ -52,7 +56,7 @@ std::string FetchRows(RankProgram& program, const Lookups& lookups) {
   }
   OpDesc answer = ForTheOwner(first);
   std::map<std::string, std::string> sent = {{"Ids", stem + "@KEYS"}};
-  if (TalliesUses(program, first)) {
+  if (NeedsUseCounts(program, first)) {
     route.inputs["Offsets"] = answer.inputs["Offsets"] = {program.OffsetsOf(InputOf(first, "Ids"))};
     route.outputs["Sightings"] = {sent["Sightings"] = stem + "@SIGHTINGS"};
     route.outputs["LastSeen"] = {sent["LastSeen"] = stem + "@LAST_SEEN"};
@@ -71,17 +75,17 @@ void ReturnToPositions(RankProgram& program, const OpDesc& lookup, const std::st
   const VarDesc& out = program.declared(OutputOf(lookup, "Out"));
   const bool is_padded =
       AttrOf<int64_t>(lookup, "padding_idx") != -1 || AttrOf<bool>(lookup, "literal_padding");
-  program.StandFor(lookup);
+  program.SetSource(lookup);
   program.Add(out.dims.rank() == ids.dims.rank() ? "lookup_table" : "lookup_table_v2",
               {{"W", {rows}}, {"Ids", {out.name + "@POSITIONS"}}}, out.name,
               {{"literal_padding", is_padded}});
-  program.SetSpread(out.name, program.SpreadOf(ids.name));
+  program.SetPlacement(out.name, program.PlacementOf(ids.name));
 }
 
 }  // namespace
 
-bool IsDividedLookup(const RankProgram& program, const OpDesc& op) {
-  return IsLookup(op) && program.DivisionOf(InputOf(op, "W")) != nullptr &&
+bool IsShardedLookup(const RankProgram& program, const OpDesc& op) {
+  return IsA(OpFamily::kLookup, op) && program.ShardSpecOf(InputOf(op, "W")) != nullptr &&
          program.declared(InputOf(op, "Ids")).kind == VarKind::kLoDTensor;
 }
 
@@ -94,8 +98,8 @@ void ShardLookups(RankProgram& program, const std::vector<OpDesc>& lookups) {
     (group != groups.end() ? *group : groups.emplace_back()).push_back(&lookup);
   }
   for (const Lookups& group : groups) {
-    program.StandFor(*group[0]);
-    for (const OpDesc* lookup : group) program.Settle(InputOf(*lookup, "Ids"));
+    program.SetSource(*group[0]);
+    for (const OpDesc* lookup : group) program.ReducePartial(InputOf(*lookup, "Ids"));
     const std::string rows = FetchRows(program, group);
     for (const OpDesc* lookup : group) ReturnToPositions(program, *lookup, rows);
   }

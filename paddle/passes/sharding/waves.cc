@@ -17,7 +17,7 @@ void Append(const SlotMap& more, SlotMap& slots) {
 }  // namespace
 
 std::vector<Wave> InWaves(const std::vector<OpDesc>& ops,
-                          FunctionRef<bool(const OpDesc&)> is_trip) {
+                          FunctionRef<bool(const OpDesc&)> is_collective) {
   // By variable, the first wave in which an op may read it, and may write it.
   std::map<std::string, size_t> readable;
   std::map<std::string, size_t> writable;
@@ -29,10 +29,10 @@ std::vector<Wave> InWaves(const std::vector<OpDesc>& ops,
     for (const std::string& name : reads) wave = std::max(wave, readable[name]);
     for (const std::string& name : writes) wave = std::max(wave, writable[name]);
     waves.resize(std::max(waves.size(), wave + 1));
-    const bool travels = is_trip(op);
-    (travels ? waves[wave].trips : waves[wave].local).push_back(op);
+    const bool communicates = is_collective(op);
+    (communicates ? waves[wave].collectives : waves[wave].local).push_back(op);
 
-    const size_t done = wave + (travels ? 1 : 0);
+    const size_t done = wave + (communicates ? 1 : 0);
     for (const std::string& name : reads) writable[name] = std::max(writable[name], done);
     for (const std::string& name : writes) readable[name] = writable[name] = done;
   }
@@ -47,7 +47,7 @@ std::vector<OpDesc> JoinCollectives(const std::vector<OpDesc>& ops) {
   for (const Wave& wave : InWaves(ops, is_collective)) {
     joined.insert(joined.end(), wave.local.begin(), wave.local.end());
     std::map<std::string, size_t> by_type;
-    for (const OpDesc& op : wave.trips) {
+    for (const OpDesc& op : wave.collectives) {
       const auto [first, is_new] = by_type.emplace(op.type, joined.size());
       if (is_new) joined.push_back({op.type, {}, {}, op.attrs, op.role, op.origin});
       Append(op.inputs, joined[first->second].inputs);

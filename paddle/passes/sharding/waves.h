@@ -1,4 +1,4 @@
-// Reorders ops so that those which could share a trip to the other ranks stand together.
+// Reorders ops so that independent collectives stand together, and can become one.
 #pragma once
 
 #include <vector>
@@ -8,15 +8,16 @@
 
 namespace sparsefluid {
 
-// The ops that can run, and then the trips that can start, none of which needs another.
+// The ops that can run, and then the collectives that can start, none of which needs another.
 struct Wave {
   std::vector<OpDesc> local;
-  std::vector<OpDesc> trips;
+  std::vector<OpDesc> collectives;
 };
 
 // As few as the flow of data allows. Each list keeps the order of `ops`. A lookup that grows a
 // table counts as only reading it.
-std::vector<Wave> InWaves(const std::vector<OpDesc>& ops, FunctionRef<bool(const OpDesc&)> is_trip);
+std::vector<Wave> InWaves(const std::vector<OpDesc>& ops,
+                          FunctionRef<bool(const OpDesc&)> is_collective);
 
 // Each wave's collectives of one type become one op.
 std::vector<OpDesc> JoinCollectives(const std::vector<OpDesc>& ops);

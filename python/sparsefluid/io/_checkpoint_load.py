@@ -144,7 +144,7 @@ def _restore(
     newest, sharding = chain[-1], scope.sharding or {}
     present = {var.name: scope.persistent_var(var.name) for var in declared}
     with ExitStack() as stack:
-        hold = _native.ScopeHold(scope, _native.Purpose.LOADING, list(present.values()))
+        hold = _native.ScopeLock(scope, _native.Purpose.LOADING, list(present.values()))
         stack.enter_context(closing(hold))
         loaded, tables = {}, {}
         arrays: dict[str, _Room] = {}

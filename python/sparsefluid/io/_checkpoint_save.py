@@ -78,7 +78,7 @@ def save(
             if keep is not None and team.leads:
                 folder.keep_newest(keep)
             return number
-    except _native.JobError:
+    except _native.CollectiveError:
         raise
     except (Error, MemoryError, OSError, SafetensorError) as error:
         raise Error(f"cannot {doing} {folder.path}: {str(error) or 'out of memory'}") from error
@@ -140,7 +140,7 @@ def _add(
             _native.sync(draft / file["name"])
         return share
 
-    with closing(_native.ScopeHold(scope, _native.Purpose.SAVING, list(variables.values()))):
+    with closing(_native.ScopeLock(scope, _native.Purpose.SAVING, list(variables.values()))):
         tables = {name: _native.TableSaver(v) for name, v in variables.items() if v.is_table}
         own = {table.baseline() for table in tables.values()}
         baselines = set[str]().union(*team.all_gather("a checkpoint's baseline", own))

@@ -81,7 +81,7 @@ def state_of(table: _native.Variable, updates: Counter[str], device: torch.devic
         for name, array in piece.items():
             pieces[name].append(torch.from_numpy(array))
 
-    hold = _native.ScopeHold(_native.Scope(), _native.Purpose.SAVING, [table])
+    hold = _native.ScopeLock(_native.Scope(), _native.Purpose.SAVING, [table])
     with closing(hold), on_current_stream(device):
         head = current_head(table, updates)
         _native.TableSaver(table).for_each_piece(False, keep)

@@ -93,8 +93,8 @@ class SharedModel : public OnTarget {
 INSTANTIATE_TEST_SUITE_P(On, SharedModel, EachDevice(), TargetName);
 
 // Calls `job` at least once, and until the thread is destroyed.
-template <class Job>
-std::jthread Repeating(Job job) {
+template <class ProcessGroup>
+std::jthread Repeating(ProcessGroup job) {
   return std::jthread([job](const std::stop_token& stop) {
     do {
       job();

@@ -146,7 +146,7 @@ TEST(Serving, ThreadsReadEditAndSaveATableThatEvictsAsItTrains) {
         table.Erase(marked);
       }),
       repeat([&] {
-        const ScopeHold hold(scope.locks(), Purpose::kSaving, {w.get()});
+        const ScopeLock hold(scope.locks(), Purpose::kSaving, {w.get()});
         TableSaver saver(w->table());
         int64_t keys = 0;
         saver.ForEachPiece(false, [&](const TablePiece& piece) {

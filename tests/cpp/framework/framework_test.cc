@@ -60,6 +60,21 @@ TEST(OpRegistry, EveryOpStatesItsGradientAndRunsOnBothDevices) {
   }
 }
 
+TEST(OpRegistry, EveryOpSaysHowItTreatsTheBatchAndDescribesItsArguments) {
+  OpRegistry builtin;
+  RegisterBuiltinOps(builtin);
+  for (const std::string& type : builtin.Types()) {
+    const OpSchema& schema = builtin.Get(type);
+    EXPECT_TRUE(schema.batch_rule || schema.internal || schema.forward != nullptr) << type;
+    const auto expect_described = [&](const auto& all) {
+      for (const auto& each : all) EXPECT_NE(each.doc, "") << type << " " << each.name;
+    };
+    expect_described(schema.inputs);
+    expect_described(schema.outputs);
+    expect_described(schema.attrs);
+  }
+}
+
 TEST(OpRegistry, RunsAnOpAddedFromOutside) {
   struct Negate final : OpKernel {
     void Compute(KernelContext& c) const override {

@@ -1,10 +1,12 @@
 #include "paddle/table/table.h"
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 #include <random>
 #include <unordered_map>
 
+#include "paddle/table/contents.h"
 #include "paddle/table/handle.h"
 #include "paddle/table/snapshot.h"
 #include "tests/cpp/targets.h"
@@ -25,12 +27,23 @@ class TableTest : public OnTarget {
     kernel(placed.span<const int64_t>(), results.data<int64_t>());
     return results.ToVector<int64_t>();
   }
-  Keys Insert(Table& table, const Keys& keys, kernels::Padding padding = {}) {
-    return ForEach(keys,
-                   [&](auto in, auto out) { table.FindOrInsert(in, padding, kInitializer, out); });
+  Keys Insert(Store& store, const Keys& keys, kernels::Padding padding = {}) {
+    const Tensor placed = Tensor::FromVector(keys).CopyTo(place);
+    return store.FindOrInsert(Items(placed), padding, {{placed.numel()}, kInitializer})
+        .slots()
+        .ToVector<int64_t>();
   }
-  Keys Find(const Table& table, const Keys& keys) {
-    return ForEach(keys, [&](auto in, auto out) { table.columns().index().Find(in, {}, out); });
+  Keys Find(const Store& store, const Keys& keys) {
+    const Tensor placed = Tensor::FromVector(keys).CopyTo(place);
+    return store.Find(Items(placed), {}).slots().ToVector<int64_t>();
+  }
+  static std::pair<Keys, std::vector<float>> Scanned(const Store& store) {
+    std::pair<Keys, std::vector<float>> all;
+    store.Scan(1000, [&](const Tensor& keys, const Tensor& rows) {
+      std::ranges::copy(keys.ToVector<int64_t>(), std::back_inserter(all.first));
+      std::ranges::copy(rows.ToVector<float>(), std::back_inserter(all.second));
+    });
+    return all;
   }
 
   template <class KeyOf>
@@ -39,8 +52,9 @@ class TableTest : public OnTarget {
     for (size_t i = 0; i < keys.size(); ++i) keys[i] = static_cast<int64_t>(key_of(i));
     Table table(place, TableSpec{DType::kFloat32, 1, kInitializer});
     Insert(table, keys);
-    const Keys probes =
-        ForEach(keys, [&](auto in, auto out) { table.columns().index().CountProbes(in, out); });
+    const Keys probes = ForEach(keys, [&](auto in, auto out) {
+      table.contents().storage.columns().index().CountProbes(in, out);
+    });
     return std::accumulate(probes.begin(), probes.end(), 0.0) / static_cast<double>(keys.size());
   }
 };
@@ -97,7 +111,7 @@ TEST_P(TableTest, AgreesWithAPlainMapThroughManyGrowths) {
       ASSERT_EQ(table.size(), std::ssize(model.keys));
     }
     ASSERT_GT(table.size(), 10'000);
-    ASSERT_EQ(table.CopyKeys().ToVector<int64_t>(), model.keys);
+    ASSERT_EQ(Scanned(table).first, model.keys);
 
     std::vector<float> rows;
     for (const int64_t key : model.keys) {
@@ -105,7 +119,7 @@ TEST_P(TableTest, AgreesWithAPlainMapThroughManyGrowths) {
         rows.push_back(kInitializer.Draw<float>(RandomStream(kInitializer.seed, key), column));
       }
     }
-    ASSERT_EQ(table.CopyRows().ToVector<float>(), rows);
+    ASSERT_EQ(Scanned(table).second, rows);
   }
 }
 
@@ -146,8 +160,8 @@ TEST_P(TableTest, PiecesKeepAMirrorEqualToABoundedTable) {
   std::mt19937_64 random(3);
   const auto step = [&](Table& trained, const Keys& keys) {
     Insert(trained, keys);
-    trained.State("moment", 1);
-    trained.FinishStep();
+    trained.PinForUpdate({}, {"moment"}, 1);
+    trained.contents().FinishStep();
   };
   std::vector<TablePiece> chain;
   for (int round = 0; round < 40; ++round) {
@@ -160,7 +174,7 @@ TEST_P(TableTest, PiecesKeepAMirrorEqualToABoundedTable) {
     TableLoader loader(mirror, TableSaver(table).head(), spec.policy.max_keys);
     loader.Start();
     for (const TablePiece& piece : chain) {
-      Table::Content content;
+      TablePiece::Views content;
       for (const auto& [name, array] : piece.arrays) {
         content[name] = {array.memory.get(), piece.rows, array.row_bytes};
       }
@@ -170,13 +184,12 @@ TEST_P(TableTest, PiecesKeepAMirrorEqualToABoundedTable) {
   for (int round = 0; round < 10; ++round) {
     const Keys batch = RandomBatch(random, {});
     for (const auto& each : {table, mirror}) step(*each, batch);
-    const Tensor keys = table->CopyKeys();
+    const Tensor keys = TableHandle(table).Keys();
     ASSERT_EQ(mirror->size(), keys.numel());
-    ASSERT_EQ(TableHandle(mirror).LookUp(keys).ToVector<float>(),
-              table->CopyRows().ToVector<float>());
+    ASSERT_EQ(TableHandle(mirror).LookUp(keys).ToVector<float>(), Scanned(*table).second);
   }
-  EXPECT_GT(table->counters().evicted, 1000);
-  EXPECT_EQ(mirror->counters().refused, table->counters().refused);
+  EXPECT_GT(table->contents().counters.evicted, 1000);
+  EXPECT_EQ(mirror->contents().counters.refused, table->contents().counters.refused);
 }
 
 // Stored tables are laid out by it.
@@ -202,20 +215,20 @@ TEST_P(TableTest, KeysAndRowsCanBeReplacedInEitherOrder) {
   const Tensor values = Tensor::FromVector<float>({1, 2}, {2, 1});
   for (const bool keys_first : {true, false}) {
     Table table(place, TableSpec{DType::kFloat32, 1, {9, 9}});
-    if (!keys_first) table.ReplaceRows(values);
-    table.ReplaceKeys(Tensor::FromVector(Keys{70, -1}));
-    if (keys_first) table.ReplaceRows(values);
-    table.ReplaceKeys(Tensor::FromVector(Keys{-1, 5, 70}));
+    if (!keys_first) table.contents().ReplaceRows(values);
+    table.contents().ReplaceKeys(Tensor::FromVector(Keys{70, -1}));
+    if (keys_first) table.contents().ReplaceRows(values);
+    table.contents().ReplaceKeys(Tensor::FromVector(Keys{-1, 5, 70}));
     EXPECT_EQ(Find(table, {70, 5, -1, 6}), Keys({2, 1, 0, kernels::kNoSlot}));
-    EXPECT_THAT(table.CopyRows().ToVector<float>(), testing::ElementsAre(1, 2, 9));
+    EXPECT_THAT(Scanned(table).second, testing::ElementsAre(1, 2, 9));
 
     EXPECT_THAT(
         [&] {
-          table.ReplaceKeys(Tensor::FromVector(Keys{4, 4}));
+          table.contents().ReplaceKeys(Tensor::FromVector(Keys{4, 4}));
         },
         FailsWith("must differ"));
-    EXPECT_THAT([&] { table.ReplaceRows(values); }, FailsWith("has 3 keys"));
-    EXPECT_EQ(table.CopyKeys().ToVector<int64_t>(), Keys({-1, 5, 70}));
+    EXPECT_THAT([&] { table.contents().ReplaceRows(values); }, FailsWith("has 3 keys"));
+    EXPECT_EQ(Scanned(table).first, Keys({-1, 5, 70}));
   }
 }
 

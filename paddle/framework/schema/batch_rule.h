@@ -1,0 +1,30 @@
+// How an op treats a batch whose samples the ranks of a job share out. The sharding pass follows it
+// to give the result of one process on the whole batch.
+#pragma once
+
+#include <string>
+
+namespace sparsefluid {
+
+struct BatchRule {
+  enum Kind {
+    kPerSample,  // Each rank runs the op on its own samples, and needs no other's.
+    kSum,        // An output of fixed shape is the sum of the ranks' outputs.
+    kMean,       // The same, but `mean_output` is their mean, weighted by the size of `mean_over`.
+  };
+
+  Kind kind = kPerSample;
+  std::string mean_output = "Out";
+  std::string mean_over = "X";
+  // A sum or mean within each row, which needs no other rank when the rows are a table's.
+  bool keeps_first_axis = false;
+
+  // Its result depends on where its numbers lie in the whole batch, which it reads from `Offsets`.
+  bool needs_offsets = false;
+  // It joins its inputs' rows, so an input that every rank has would be counted once for each.
+  bool stacks_inputs = false;
+  // If not empty, why the op cannot run on a part of the batch.
+  std::string refusal;
+};
+
+}  // namespace sparsefluid

@@ -1,0 +1,66 @@
+// Tasks that copy numbers to another type or to other columns.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "paddle/base/dtype.h"
+#include "paddle/base/views.h"
+
+namespace sparsefluid::kernels {
+
+// A float goes towards zero, stopping at the integer type's limits, and a NaN gives 0.
+template <class To, class From>
+SPARSEFLUID_HOST_DEVICE To Converted(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+  }
+  return static_cast<To>(value);
+}
+
+struct ConvertCells {
+  const void* from;
+  DType from_type;
+  void* to;
+  DType to_type;
+  int64_t width;
+
+  template <class Use>
+  static SPARSEFLUID_HOST_DEVICE void WithZeroOf(DType dtype, Use use) {
+    if (dtype == DType::kFloat32) use(float{});
+    if (dtype == DType::kFloat64) use(double{});
+    if (dtype == DType::kInt32) use(int32_t{});
+    if (dtype == DType::kInt64) use(int64_t{});
+    if (dtype == DType::kUInt64) use(uint64_t{});
+  }
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    WithZeroOf(from_type, [&]<class From>(From) {
+      WithZeroOf(to_type, [&]<class To>(To) {
+        for (int64_t at = i * width + begin; at < i * width + end; ++at) {
+          static_cast<To*>(to)[at] = Converted<To>(static_cast<const From*>(from)[at]);
+        }
+      });
+    });
+  }
+};
+
+// narrow[i, j] goes to column columns[i, j] of `wide`. A row's columns must differ.
+template <class T>
+struct ScatterColumns {
+  Matrix<const T> narrow;
+  const int64_t* columns;
+  Matrix<T> wide;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    for (int64_t j = begin; j < end; ++j) {
+      wide.row(i)[columns[i * narrow.width + j]] = narrow.row(i)[j];
+    }
+  }
+};
+
+}  // namespace sparsefluid::kernels

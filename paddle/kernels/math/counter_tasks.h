@@ -1,0 +1,30 @@
+// Tasks that advance a step's counters.
+#pragma once
+
+#include "paddle/kernels/math/fault.h"
+
+namespace sparsefluid::kernels {
+
+// Like any update, it stops at a tripped gate.
+struct CountUp {
+  int64_t* counters;
+  const FaultCell* gate;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!gate->tripped() && counters[i] < INT64_MAX) ++counters[i];
+  }
+};
+
+// A running power, such as Adam's bias correction. Like any update, it stops at a tripped gate.
+template <class T>
+struct AdvancePower {
+  T* powers;
+  T base;
+  const FaultCell* gate;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!gate->tripped()) powers[i] *= base;
+  }
+};
+
+}  // namespace sparsefluid::kernels

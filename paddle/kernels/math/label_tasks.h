@@ -1,0 +1,73 @@
+// Tasks over class labels, for losses and accuracy.
+#pragma once
+
+#include "paddle/kernels/math/formulas.h"
+#include "paddle/kernels/math/ids.h"
+
+namespace sparsefluid::kernels {
+
+// Each row's class. Rows whose label is ignored or out of range take no part in the loss.
+struct Labels {
+  const int64_t* classes;
+  Padding ignored;
+
+  SPARSEFLUID_HOST_DEVICE bool Count(int64_t i, int64_t class_count) const {
+    return InRange(classes[i], class_count) && !ignored.Is(classes[i]);
+  }
+};
+
+template <class T>
+struct LabelLoss {
+  Matrix<const T> probabilities;
+  Labels labels;
+  T* losses;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const bool counts = labels.Count(i, probabilities.width);
+    losses[i] = counts ? LogLoss{}(probabilities.row(i)[labels.classes[i]], T(1)) : 0;
+  }
+};
+
+// Writes only the labels' entries of `grads`.
+template <class T>
+struct LabelLossGrad {
+  Matrix<const T> probabilities;
+  Labels labels;
+  const T* loss_grads;
+  T* grads;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!labels.Count(i, probabilities.width)) return;
+    const int64_t at = i * probabilities.width + labels.classes[i];
+    grads[at] = LogLossSlope{}(probabilities.data[at], loss_grads[i]);
+  }
+};
+
+// Sets to 1 the entry of each label in zeros of shape [outer, classes, inner].
+template <class T>
+struct MarkLabels {
+  Labels labels;
+  int64_t classes, inner;
+  T* marks;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!labels.Count(i, classes)) return;
+    marks[(i / inner * classes + labels.classes[i]) * inner + i % inner] = 1;
+  }
+};
+
+// 1 for a row that has its label among its guesses, and 0 for the rest.
+template <class T>
+struct MarkHits {
+  Matrix<const int64_t> guesses;
+  const int64_t* labels;
+  T* hits;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    bool hit = false;
+    for (int64_t j = 0; j < guesses.width; ++j) hit |= guesses.row(i)[j] == labels[i];
+    hits[i] = hit ? 1 : 0;
+  }
+};
+
+}  // namespace sparsefluid::kernels

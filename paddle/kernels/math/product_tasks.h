@@ -1,0 +1,96 @@
+// Tasks for many small matrix products, and for the pairwise products of a factorization machine.
+#pragma once
+
+#include <type_traits>
+
+#include "paddle/base/views.h"
+
+namespace sparsefluid::kernels {
+
+// One of a batch of matrices. Its strides say whether it is transposed.
+template <class T>
+struct StridedMatrix {
+  const T* data;
+  int64_t batch_stride, row_stride, column_stride;
+};
+
+// Many small products. Row i of `out` is row i % rows of product i / rows.
+template <class T>
+struct MultiplyBatches {
+  StridedMatrix<T> x, y;
+  int64_t rows, inner;
+  Matrix<T> out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    const T* const left = x.data + i / rows * x.batch_stride + i % rows * x.row_stride;
+    T* const sums = out.row(i);
+    for (int64_t j = begin; j < end; ++j) sums[j] = 0;
+    for (int64_t k = 0; k < inner; ++k) {
+      const T* const right = y.data + i / rows * y.batch_stride + k * y.row_stride;
+      const T factor = left[k * x.column_stride];
+      for (int64_t j = begin; j < end; ++j) sums[j] += factor * right[j * y.column_stride];
+    }
+  }
+};
+
+// A matrix for each sample.
+template <class T>
+struct Stacks {
+  const T* data;
+  int64_t height, width;
+};
+
+// Calls body(first column, count) over [begin, end). A constant count makes a CPU's loop a vector.
+template <class Body>
+SPARSEFLUID_HOST_DEVICE void ForEachStretch(int64_t begin, int64_t end, Body body) {
+  for (; begin + 16 <= end; begin += 16) body(begin, std::integral_constant<int, 16>());
+  for (; begin + 4 <= end; begin += 4) body(begin, std::integral_constant<int, 4>());
+  for (; begin < end; ++begin) body(begin, std::integral_constant<int, 1>());
+}
+
+// Rows 2i and 2i + 1 of `out` are the sum of stack i's rows, and the sum of their squares.
+template <class T>
+struct SumAndSquares {
+  Stacks<T> x;
+  T* out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    ForEachStretch(begin, end, [&]<int Count>(int64_t first, std::integral_constant<int, Count>) {
+      T sums[Count] = {};
+      T squares[Count] = {};
+      for (int64_t k = i * x.height; k < (i + 1) * x.height; ++k) {
+        const T* const row = x.data + k * x.width + first;
+        for (int j = 0; j < Count; ++j) sums[j] += row[j];
+        for (int j = 0; j < Count; ++j) squares[j] += row[j] * row[j];
+      }
+      for (int j = 0; j < Count; ++j) out[2 * i * x.width + first + j] = sums[j];
+      for (int j = 0; j < Count; ++j) out[(2 * i + 1) * x.width + first + j] = squares[j];
+    });
+  }
+};
+
+template <class T>
+struct SumAndSquaresGrad {
+  Stacks<T> x;
+  const T* out_grad;
+  T* x_grad;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    ForEachStretch(begin, end, [&]<int Count>(int64_t first, std::integral_constant<int, Count>) {
+      // Local copies cannot alias what the loop writes.
+      T shared[Count];
+      T factors[Count];
+      for (int j = 0; j < Count; ++j) shared[j] = out_grad[2 * i * x.width + first + j];
+      for (int j = 0; j < Count; ++j) factors[j] = 2 * out_grad[(2 * i + 1) * x.width + first + j];
+      const T* from = x.data + i * x.height * x.width + first;
+      T* to = x_grad + i * x.height * x.width + first;
+      for (int64_t k = 0; k < x.height; ++k, from += x.width, to += x.width) {
+        T row[Count];
+        for (int j = 0; j < Count; ++j) row[j] = shared[j] + factors[j] * from[j];
+        for (int j = 0; j < Count; ++j) to[j] = row[j];
+      }
+    });
+  }
+};
+
+}  // namespace sparsefluid::kernels

@@ -1,0 +1,70 @@
+// Tasks that draw random numbers: initial values, and dropout.
+#pragma once
+
+#include <type_traits>
+
+#include "paddle/base/random.h"
+#include "paddle/base/views.h"
+#include "paddle/kernels/math/ids.h"
+
+namespace sparsefluid::kernels {
+
+// Draws each row as if its number, counted from `first_row`, were its key.
+template <class T, class Distribution>
+struct DrawRows {
+  Distribution distribution;
+  Matrix<T> out;
+  int64_t first_row;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const RandomStream stream(distribution.seed, static_cast<uint64_t>(first_row) + i);
+    for (int64_t j = 0; j < out.width; ++j)
+      out.row(i)[j] = distribution.template Draw<T>(stream, j);
+  }
+};
+
+// Fills the slots that a table has just added. It may be run for more rows than there are.
+template <class T, class Distribution>
+struct DrawNewSlots {
+  Distribution distribution;
+  const SlotRange* added;
+  const int64_t* key_by_slot;
+  Matrix<T> column;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = added->begin + i;
+    if (slot >= added->end) return;
+    T* const row = column.row(slot);
+    if constexpr (std::is_same_v<Distribution, Uniform>) {
+      if (distribution.min == distribution.max) {
+        for (int64_t j = 0; j < column.width; ++j) row[j] = static_cast<T>(distribution.min);
+        return;
+      }
+    }
+    const RandomStream stream(distribution.seed, key_by_slot[slot]);
+    for (int64_t j = 0; j < column.width; ++j) row[j] = distribution.template Draw<T>(stream, j);
+  }
+};
+
+// Zeroes some cells and scales the rest. Which ones depends on the seed, the step and the cell.
+template <class T>
+struct DropCells {
+  Matrix<const T> x;
+  int64_t seed;
+  const int64_t* step;    // Null for 0.
+  const int64_t* offset;  // The number of x's first cell. Null for 0.
+  double chance;
+  T scale;
+  T* out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    const RandomStream stream(seed, step != nullptr ? *step : 0);
+    const int64_t first = offset != nullptr ? *offset : 0;
+    for (int64_t at = i * x.width + begin; at < i * x.width + end; ++at) {
+      const T kept = x.data[at] * scale;
+      out[at] = stream.Unit(first + at) < chance ? 0 : kept;
+    }
+  }
+};
+
+}  // namespace sparsefluid::kernels

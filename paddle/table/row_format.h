@@ -1,0 +1,47 @@
+// How rows lie in memory. Every read of a table's rows, fixed or growing, is decoded here, so a new
+// format changes no op.
+#pragma once
+
+#include "paddle/base/halves.h"
+#include "paddle/kernels/pool_kernels.h"
+#include "paddle/tensor/tensor.h"
+
+namespace sparsefluid {
+
+struct RowFormat {
+  DType dtype = DType::kFloat32;  // Of the numbers that are read and written.
+  int64_t width = 0;
+  Half half = Half::kNone;  // If set, float32 numbers are stored in 16 bits.
+
+  int64_t row_bytes() const { return width * (half == Half::kNone ? SizeOf(dtype) : 2); }
+
+  // Returns the bytes that store `rows`, on `place`. Throws if their type or width differs.
+  Tensor Encode(Tensor rows, Place place) const;
+};
+
+// A view of rows in some format, on the current place. A slot is a row's position among them, and
+// kNoSlot reads as zeros.
+class StoredRows {
+ public:
+  StoredRows(Place place, RowFormat format, RawRows memory)
+      : place_(place), format_(format), memory_(memory) {}
+  // The rows of a dense tensor, which must outlive this.
+  explicit StoredRows(const Tensor& dense);
+
+  // Each returns [rows, width].
+  Tensor Gather(Span<const int64_t> slots) const;
+  Tensor Copy(int64_t begin, int64_t end) const;
+
+  // Gathers each lookup's rows, and perhaps pools them, into its own output.
+  template <class T>
+  void LookUp(Span<const kernels::Lookup<T>> lookups) const;
+
+ private:
+  Matrix<const uint16_t> halves() const { return AsTyped<const uint16_t>(memory_); }
+
+  Place place_;
+  RowFormat format_;
+  RawRows memory_;
+};
+
+}  // namespace sparsefluid

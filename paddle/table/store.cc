@@ -1,0 +1,24 @@
+#include "paddle/table/store.h"
+
+#include "paddle/kernels/backend.h"
+
+namespace sparsefluid {
+
+template <class T>
+void PinnedUpdate::Apply(kernels::SparseParts<T> gradient, const kernels::UpdateRule<T>& rule,
+                         kernels::Decay<T> decay, const kernels::FaultCell* gate) const {
+  T* const weights = AsTyped<T>(memory_.rows).data;
+  decay.weights = weights;
+  kernels::UpdateTarget<T> target{weights,        {},   memory_.rows.rows, memory_.width, gate,
+                                  memory_.halves, decay};
+  for (T** next = target.states; const RawRows state : memory_.states)
+    *next++ = AsTyped<T>(state).data;
+  kernels::BackendFor(memory_.place).of<T>().merge->UpdateRows(gradient, rule, target);
+}
+
+template void PinnedUpdate::Apply(kernels::SparseParts<float>, const kernels::UpdateRule<float>&,
+                                  kernels::Decay<float>, const kernels::FaultCell*) const;
+template void PinnedUpdate::Apply(kernels::SparseParts<double>, const kernels::UpdateRule<double>&,
+                                  kernels::Decay<double>, const kernels::FaultCell*) const;
+
+}  // namespace sparsefluid

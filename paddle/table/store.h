@@ -1,0 +1,109 @@
+// All that an op can ask of a growing table: find or insert a batch of keys, read their rows, pin
+// them for an update, and scan. A store takes its own locks. Table is the one whose rows are all in
+// the memory of its place.
+//
+// A slot is where a key's row is at present. The slots that a training step has found stay valid
+// until that step ends. Arguments are on the store's place, which must be the current one.
+#pragma once
+
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "paddle/base/function_ref.h"
+#include "paddle/kernels/merge_kernels.h"
+#include "paddle/platform/fair_lock.h"
+#include "paddle/table/row_format.h"
+#include "paddle/table/spec.h"
+
+namespace sparsefluid {
+
+// In a job, an owner gets each rank's distinct keys. This says what they stand for in the batch of
+// all ranks together, so that admission and eviction act as in one process.
+struct UseCounts {
+  const int64_t* occurrences = nullptr;  // How often each key occurs there.
+  const int64_t* last_seen = nullptr;    // At which position it last does.
+  int64_t length = 0;                    // Of that batch.
+};
+
+struct Insertion {
+  // Of the lookups whose keys are joined. Whether a key has occurred often enough to be admitted
+  // depends on which lookups came before.
+  std::vector<int64_t> lengths;
+  Uniform initializer;
+  UseCounts use_counts = {};  // With just one lookup.
+};
+
+// The rows of a batch of keys. While it lives, no other thread changes them.
+class PinnedRows {
+ public:
+  using Lock = std::variant<std::shared_lock<FairLock>, std::unique_lock<FairLock>>;
+
+  PinnedRows(Lock lock, Tensor slots, bool may_lack_keys, StoredRows rows)
+      : lock_(std::move(lock)),
+        slots_(std::move(slots)),
+        may_lack_keys_(may_lack_keys),
+        rows_(rows) {}
+
+  // One for each key: kNoSlot for padding, and for a key that has no row.
+  const Tensor& slots() const { return slots_; }
+  // False only if every key but padding is known to have a row. CUDA does not wait to find out.
+  bool may_lack_keys() const { return may_lack_keys_; }
+  const StoredRows& rows() const { return rows_; }
+
+ private:
+  Lock lock_;
+  Tensor slots_;
+  bool may_lack_keys_;
+  StoredRows rows_;
+};
+
+// Rows and their optimizer state. While it lives, no other thread reads them.
+class PinnedUpdate {
+ public:
+  struct Memory {
+    Place place;
+    int64_t width;
+    RawRows rows;
+    kernels::HalfWeights halves;
+    std::vector<RawRows> states;
+  };
+
+  PinnedUpdate(std::unique_lock<FairLock> lock, Memory memory)
+      : lock_(std::move(lock)), memory_(std::move(memory)) {}
+
+  // The gradient's ids are the slots that were pinned. Does nothing once `gate` has tripped.
+  template <class T>
+  void Apply(kernels::SparseParts<T> gradient, const kernels::UpdateRule<T>& rule,
+             kernels::Decay<T> decay, const kernels::FaultCell* gate) const;
+
+ private:
+  std::unique_lock<FairLock> lock_;
+  Memory memory_;
+};
+
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  virtual const TableSpec& spec() const = 0;
+
+  virtual PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const = 0;
+  // Missing keys that the table's policy admits get new rows first. Requires a StepLock.
+  virtual PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
+                                  const Insertion& insertion) = 0;
+
+  // Marks the slots as used and changed. Each of the named `states` is created on first use, and a
+  // key that lacks it starts with `initial_state`. Requires a StepLock.
+  virtual PinnedUpdate PinForUpdate(const std::vector<Span<const int64_t>>& slots,
+                                    const std::vector<std::string>& states,
+                                    double initial_state) = 0;
+
+  // Visits copies of all keys and their rows, `rows_each` at a time. `visit` may not use the store.
+  virtual void Scan(int64_t rows_each,
+                    FunctionRef<void(const Tensor& keys, const Tensor& rows)> visit) const = 0;
+};
+
+}  // namespace sparsefluid
