@@ -33,7 +33,7 @@ std::optional<Sharding> ShardingFor(const Program& program, const Scope& scope) 
   for (auto& [name, shard_spec] : *sharding) {
     const std::shared_ptr<Variable> variable = scope.FindVar(name);
     if (!variable || !variable->table()) continue;
-    shard_spec.needs_use_counts = variable->table()->spec().policy.needs_use_counts();
+    shard_spec.tallies_uses = variable->table()->spec().policy.needs_use_counts();
   }
   return sharding;
 }

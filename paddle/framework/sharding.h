@@ -11,11 +11,12 @@ struct ShardSpec {
   // Of a fixed table, in which each rank owns a range of rows. It is 0 for a growing table, in
   // which each owns the keys of a range of partitions.
   int64_t height = 0;
-  bool needs_use_counts = false;  // As in TablePolicy.
+  bool tallies_uses = false;  // From TablePolicy::needs_use_counts().
 
   bool operator==(const ShardSpec&) const = default;
 };
 
 using Sharding = std::map<std::string, ShardSpec>;
+using Division = ShardSpec;  // Its name in release 0.1.
 
 }  // namespace sparsefluid

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -13,24 +14,64 @@ import sparsefluid as fluid
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = [
-    *("base", "platform", "kernels", "framework", "io", "distributed"),
+    *("base", "platform", "kernels", "tensor", "table", "framework", "io", "distributed"),
     *("operators", "passes", "executor", "pybind"),
 ]
+MOST_UNITS = 20
+# The headers of a table that other folders may include. The rest have its columns and its locks.
+TABLE_INTERFACE = {"fluid_view", "handle", "row_format", "snapshot", "spec", "store", "table"}
 
 
 def includes(path):
     return re.findall(r'#include [<"](.*)[>"]', path.read_text())
 
 
+def own_includes():
+    """Pairs of a file and one that it includes, both from paddle/ on."""
+    for path in (ROOT / "paddle").glob("*/**/*.*"):
+        for name in includes(path):
+            if name.startswith("paddle/"):
+                yield str(path.relative_to(ROOT / "paddle")), name.removeprefix("paddle/")
+
+
 def test_a_folder_includes_only_those_above_it():
-    assert sorted(path.name for path in (ROOT / "paddle").iterdir() if path.is_dir()) == sorted(
-        FOLDERS
-    )
-    for level, folder in enumerate(FOLDERS):
-        allowed = tuple(f"paddle/{name}/" for name in FOLDERS[: level + 1])
-        for path in (ROOT / "paddle" / folder).rglob("*.*"):
-            ours = [name for name in includes(path) if name.startswith("paddle/")]
-            assert [name for name in ours if not name.startswith(allowed)] == [], path
+    assert {path.name for path in (ROOT / "paddle").iterdir() if path.is_dir()} == set(FOLDERS)
+    for file, included in own_includes():
+        assert FOLDERS.index(included.split("/")[0]) <= FOLDERS.index(file.split("/")[0]), file
+
+
+@pytest.mark.parametrize(
+    ("files", "forbidden"),
+    [
+        ("kernels/math/", "(?!base/|kernels/math/)"),
+        ("(?!kernels/cpu/)", "kernels/cpu/"),
+        ("(?!kernels/cuda/)", "kernels/cuda/"),
+        ("(?!(kernels|platform)/cuda/)", "platform/cuda/"),
+        (r"framework/program/.*\.h", "framework/(schema|runtime)/"),
+        (r"framework/schema/", "framework/runtime/"),
+        (r"io/[^/]*$", "io/.*/"),
+        (r"(?!operators/)", "operators/"),
+        (r"operators/common/", "operators/(?!common/).*/"),
+        (r"passes/[^/]*$", "passes/.*/"),
+        (r"passes/fusion/", "passes/sharding/"),
+        (r"passes/sharding/", "passes/fusion/"),
+        ("(?!table/)", rf"table/(?!({'|'.join(sorted(TABLE_INTERFACE))})\.h)"),
+    ],
+)
+def test_subfolders_keep_their_order(files, forbidden):
+    chosen = [pair for pair in own_includes() if re.match(files, pair[0])]
+    assert chosen
+    assert [pair for pair in chosen if re.match(forbidden, pair[1])] == []
+
+
+def test_no_source_folder_has_too_many_units():
+    """A header and its sources are one unit."""
+    units = defaultdict(set)
+    for top in ("paddle", "python", "tests", "tools", "examples"):
+        for path in (ROOT / top).rglob("*.*"):
+            if path.suffix in (".h", ".cc", ".cu", ".cuh", ".py") and path.stem != "__init__":
+                units[path.parent].add(path.stem)
+    assert {folder: len(its) for folder, its in units.items() if len(its) > MOST_UNITS} == {}
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ class Step {
   void ThrowIfFaulted();
   // The same, and waits for all queued work.
   void Finish();
+  void Settle() { ThrowIfFaulted(); }  // Its name in release 0.1.
 
  private:
   void ClearFaults();

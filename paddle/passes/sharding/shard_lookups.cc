@@ -31,7 +31,7 @@ bool MayInsert(const OpDesc& lookup) {
 }
 
 bool NeedsUseCounts(const RankProgram& program, const OpDesc& lookup) {
-  return program.ShardSpecOf(InputOf(lookup, "W"))->needs_use_counts && MayInsert(lookup);
+  return program.ShardSpecOf(InputOf(lookup, "W"))->tallies_uses && MayInsert(lookup);
 }
 
 // What a policy admits depends on the order of the lookups, so those stay apart.
