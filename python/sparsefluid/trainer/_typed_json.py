@@ -33,7 +33,9 @@ def _converted(kind: Any, value: Any, name: str) -> Any:
             return kind(**{key: _converted(fields[key], item, key) for key, item in value.items()})
         except (KeyError, TypeError):
             raise ValueError(f'"{name}" must have the fields {", ".join(fields)}') from None
-    if value in arguments if origin is Literal else _is_plain(kind, value):
+    if origin is Literal and value not in arguments:
+        raise ValueError(f'"{name}" must be one of {", ".join(arguments)}')
+    if origin is Literal or _is_plain(kind, value):
         return value
     raise ValueError(f'"{name}" is missing or of the wrong type')
 
