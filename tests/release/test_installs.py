@@ -3,18 +3,19 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import time
 import zipfile
 from pathlib import Path
 
 import pytest
+from environments import new_python, run
 
 ROOT = Path(__file__).parents[2]
 CRITEO = ROOT.parent / "shared/data/criteo_train.tsv.gz"
 TRAIN = ["train", CRITEO.name, "--label=0", "--numeric=1-13", "--json"]
 PYTORCH_RELEASES = ["2.4.1", "2.14.*"]
+NEWEST_PYTHON = "3.15"
 USE = """
 import numpy, sparsefluid as fluid
 rows = fluid.layers.sparse_embedding(fluid.layers.data("keys", [1], dtype="int64"), 3)
@@ -28,18 +29,6 @@ NEIGHBOURS = {
     "pyarrow": "import pyarrow.compute; assert pyarrow.compute.sum([1, 2]).as_py() == 3",
     "paddle": "import paddle; assert paddle.nn.Embedding(4, 3)(paddle.arange(2)).shape == [2, 3]",
 }
-
-
-def run(*command, status=0, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
-    return result.stderr if status else result.stdout
-
-
-def new_python(folder, *requirements, **options):
-    run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", "--no-compile", *requirements, **options)
-    return folder / "venv/bin/python"
 
 
 def assert_trains(folder, *command):
@@ -113,6 +102,30 @@ def test_the_wheel_shares_a_process_with_pyarrow_and_paddle(wheel, folder):
     for neighbour in ("pyarrow", "paddle"):
         for order in (1, -1):
             run(python, "-c", "\n".join([USE, NEIGHBOURS[neighbour]][::order]))
+
+
+def test_the_newest_python_builds_it_and_passes_the_tests(folder):
+    """With the newest PyTorch, since older ones have no wheel for that Python."""
+    base = folder / "conda/bin/python"
+    channel = "--override-channels", "-c", "conda-forge"
+    run(
+        "micromamba",
+        "create",
+        "-y",
+        "-p",
+        base.parents[1],
+        *channel,
+        f"python={NEWEST_PYTHON}",
+        "pip",
+    )
+    run(base, "-m", "pip", "wheel", "--no-deps", "-Cbuild-dir=build/newest", "-w", folder, ROOT)
+    [wheel] = folder.glob("*.whl")
+    python = new_python(folder, f"{wheel}[demo]", "mpi4py", "pytest", "torch", base=base)
+    options = "-q", "--tb=short", "-m", "not (cuda or large)", "-p", "no:cacheprovider"
+    tests = ROOT / "tests/python"
+    no_python = f"--ignore={tests}/test_cpp_package.py"
+    output = run(python, "-m", "pytest", tests, no_python, *options, cwd=folder)
+    assert int(output.splitlines()[-1].split(" passed")[0]) > 1000
 
 
 def test_a_git_url_installs_within_a_quarter_of_an_hour(folder):
