@@ -27,7 +27,8 @@ def python(script, **env):
 def test_importing_loads_only_numpy_and_touches_no_gpu():
     result = python(
         "import sys; before = set(sys.modules); import sparsefluid\n"
-        "print({m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names"
+        "standard = {*sys.stdlib_module_names, '_missing_stdlib_info'}\n"  # Unlisted in 3.15.
+        "print({m.split('.')[0] for m in set(sys.modules) - before} - standard"
         " == {'numpy', 'sparsefluid'}, 'libcu' in open('/proc/self/maps').read())"
     )
     assert (result.stdout, result.stderr) == ("True False\n", "")
