@@ -143,7 +143,7 @@ void OpSchema::Normalize(OpDesc& op) const try {
   for (const std::string& name : ignored_outputs) op.outputs.erase(name);
   NormalizeSlots(*this, inputs, "input", op.inputs);
   NormalizeSlots(*this, outputs, "output", op.outputs);
-  Require(!NamesIn(op.outputs).empty(), "needs an output");
+  Require(outputs.empty() || !NamesIn(op.outputs).empty(), "needs an output");
 } catch (const Error& error) {
   FailIn(op, error.what());
 }

@@ -138,7 +138,8 @@ class RandomModel:
                 if is_divided and first == 0:
                     optimizer = distributed.distributed_optimizer(optimizer)
                 optimizer.apply_gradients(pairs[first::count])
-        written = {name for op in self.main.global_block().ops for name in op.output_arg_names}
+        outputs = [op.outputs.values() for op in self.main._native.ops()]
+        written = {name for slots in outputs for names in slots for name in names}
         variables = self.main.list_vars()
         self.computed = [v.name for v in variables if v.name in written and not v.persistable]
 
