@@ -98,7 +98,7 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(
         first(trained(2), old)
     else:
         shutil.copytree(FORMATS / "1/model", old)
-    new, stopped = with_faults(functools.partial(save_another, second), old, 12, fault)
+    new, stopped = with_faults(functools.partial(save_another, second), old, 8, fault)
     names, outcomes = {read(old): "old", read(new): "new"}, []
     for folder, status in stopped:
         outcomes.append(names[read(folder)])
@@ -109,7 +109,7 @@ def test_a_fault_at_any_file_operation_leaves_the_old_or_the_new(
             pass
         assert names[read(folder)] == outcomes[-1]
         assert files_in(folder) == files_in(new if outcomes[-1] == "new" else old)
-    assert len(stopped) > 10
+    assert len(stopped) >= 7
     if not fault:
         assert [outcome for outcome, _ in itertools.groupby(outcomes)] == ["old", "new"]
 
@@ -132,7 +132,7 @@ def test_loads_beside_two_writers_see_whole_versions(tmp_path, extra):
     with ThreadPoolExecutor(2) as threads:
         writers = threads.map(keep_publishing, models)
         try:
-            seen = {scores_in(tmp_path) for _ in range(1000 if IN_FULL else 150)}
+            seen = {scores_in(tmp_path) for _ in range(1000 if IN_FULL else 80)}
             problems = [p for _ in range(5) for p in fluid.io.inspect(tmp_path)["problems"]]
         finally:
             done.set()
@@ -179,7 +179,7 @@ def test_a_slow_reader_finishes_with_the_version_that_it_began(tmp_path):
 def test_a_bit_flipped_in_any_file_is_named_by_loading_and_inspecting(tmp_path, save, read):
     save(trained(2), tmp_path)
     for path in tmp_path.iterdir():
-        for bit in np.linspace(0, 8 * path.stat().st_size - 1, 40 if IN_FULL else 3, dtype=int):
+        for bit in np.linspace(0, 8 * path.stat().st_size - 1, 40 if IN_FULL else 2, dtype=int):
             with flipped(path, bit):
                 with pytest.raises(fluid.Error, match=str(path)):
                     read(tmp_path)

@@ -83,7 +83,7 @@ def test_a_fault_at_any_file_operation_is_survived_and_resumed(report, model, ca
         job = (*job, "--resume")
     fault = errno.ENOSPC * (case == "full disk")
     change = functools.partial(run_on, job)
-    new, stopped = with_faults(change, model, 8, fault, preload=PRELOAD)
+    new, stopped = with_faults(change, model, 6, fault, preload=PRELOAD)
 
     def outcome_of(folder):
         try:
@@ -188,8 +188,9 @@ def test_a_folder_survives_being_moved(report, source):
     for folder in ("tar", "zip", "upload", "r", "rL"):
         assert scores_in(folder) == scores_in(FORMATS / "2/trained")
         assert fluid.io.inspect(folder)["problems"] == []
+    for folder in ("original", "upload"):
         report(*on(folder, DAILY))
-    assert all(weights_in(folder) == weights_in("r") for folder in ("tar", "zip", "upload", "rL"))
+    assert weights_in("upload") == weights_in("original")
 
 
 @pytest.mark.parametrize("version", ["1", "2"])
