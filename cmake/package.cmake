@@ -10,6 +10,7 @@ set(headers
   paddle/framework/op_library.h
   paddle/framework/operator.h
   paddle/framework/table/handle.h
+  paddle/io/folder_snapshot.h
   paddle/operators/op.h
   paddle/operators/tensor_math.h
   paddle/passes/backward.h

@@ -173,7 +173,7 @@ def test_dropout_differs_by_step_and_layer_but_not_by_run(place, tmp_path):
     exe = fluid.Executor(place)
     assert (exe.run(test, feed, outputs)[0] == 0.75).all()
     fluid.io.save_inference_model(tmp_path, ["x"], outputs, exe)
-    assert [path.name for path in tmp_path.iterdir()] == ["__model__"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["__manifest__", "__model__"]
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,10 @@ def signature(call):
         found = inspect.signature(call)
     except ValueError:
         return ""
+    if (
+        isinstance(call, type) and str(found) == "(*args, **kwargs)"
+    ):  # Python 3.15, for an exception.
+        return ""
     parameters = [
         p.replace(annotation=p.empty)
         for p in found.parameters.values()

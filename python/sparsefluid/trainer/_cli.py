@@ -280,10 +280,11 @@ def _as_a_rank() -> Iterator[None]:
 
 def main() -> None:
     try:
-        with _as_a_rank(), _signals.raised(), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            app(prog_name="sparsefluid")
+            with _as_a_rank(), _signals.raised():
+                app(prog_name="sparsefluid")
     except _signals.Stopped as stop:
         advice = "go on with --resume" if stop.is_saved else "nothing was saved"
         _end(f"{stop}; {advice}", 128 + stop.number)
