@@ -6,7 +6,8 @@
 
 #include "paddle/base/error.h"
 
-DEFINE_uint32(sparsefluid_threads, 0, "Threads for CPU kernels; 0 follows the CPU affinity mask.");
+DEFINE_uint32(sparsefluid_threads, 0,
+              "Threads for CPU kernels; 0 takes all that the process may use.");
 DEFINE_string(sparsefluid_isa, "", "baseline, avx2 or avx512; empty picks the best there is.");
 DEFINE_uint32(sparsefluid_cache_mb, 4096, "Freed memory that each place keeps for reuse.");
 DEFINE_bool(sparsefluid_fuse, true, "Fuse ops. It changes no result.");

@@ -1,3 +1,4 @@
+#include "paddle/platform/cpu_quota.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/isa.h"
@@ -12,6 +13,7 @@ namespace {
 void BindMachine(nb::module_& m) {
   m.def("set_flag", flags::Set);
   m.def("thread_count", ThreadCount);
+  m.def("cpu_quota", CpuQuota);
   m.def("active_isa", [] { return ToString(ActiveIsa()); });
   m.def("supported_isas", [] {
     std::vector<std::string> names;

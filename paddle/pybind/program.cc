@@ -4,7 +4,6 @@
 #include "paddle/io/fluid/program_codec.h"
 #include "paddle/passes/backward.h"
 #include "paddle/passes/sharding/shard.h"
-#include "paddle/platform/cpu_quota.h"
 #include "paddle/pybind/bindings.h"
 
 namespace sparsefluid::pybind {
@@ -93,7 +92,6 @@ void BindDescriptions(nb::module_& m) {
 }  // namespace
 
 void BindProgram(nb::module_& m) {
-  m.def("cpu_quota", CpuQuota);
   BindSchemas(m);
   BindDescriptions(m);
   nb::class_<Program>(m, "Program")
