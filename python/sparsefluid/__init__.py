@@ -18,20 +18,20 @@ from . import (
     regularizer,
     unique_name,
 )
-from ._data_feeder import DataFeeder, create_lod_tensor
-from ._executor import Executor, global_scope, scope_guard
 from ._from_fluid import explain_absent_names as _explain_absent_names
-from ._keys import hash_keys
-from ._native import Error
-from ._op_library import load_op_library
-from ._parameters import ParamAttr
-from ._program import (
+from ._graph._parameters import ParamAttr
+from ._graph._program import (
     Program,
     Variable,
     default_main_program,
     default_startup_program,
     program_guard,
 )
+from ._native import Error
+from ._runtime._data_feeder import DataFeeder, create_lod_tensor
+from ._runtime._executor import Executor, global_scope, scope_guard
+from ._runtime._keys import hash_keys
+from ._runtime._op_library import load_op_library
 from .backward import append_backward
 from .core import CPUPlace, CUDAPlace, LoDTensor, Scope
 from .layers._embedding import embedding_v2 as embedding

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from ._calls import suggests_keywords
-from ._op_desc import names_of
-from ._program import Variable
+from ._graph._op_desc import names_of
+from ._graph._program import Variable
 
 __all__ = ["append_backward"]
 

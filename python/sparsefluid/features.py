@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from . import _arrow, _native
+from . import _native
+from ._runtime import _arrow
 
 __all__ = ["MISSING", "bag_keys", "bucket_keys", "id_keys", "id_texts", "parse_numbers"]
 

@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names as _explain_absent_names
-from ._team import Team
+from ._runtime._process_group import Team
 from ._types import Array
 
 __all__ = ["RMSE", "Auc", "LogLoss"]

@@ -4,8 +4,8 @@ from typing import Literal
 
 from . import layers
 from ._from_fluid import explain_absent_names as _explain_absent_names
-from ._parameters import ParamAttrLike
-from ._program import Variable
+from ._graph._parameters import ParamAttrLike
+from ._graph._program import Variable
 from .layers._building import layer
 
 __all__ = ["sequence_conv_pool"]

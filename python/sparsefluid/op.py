@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from . import _native, _op_desc, core
+from . import _native, core
+from ._graph import _op_desc
 
 __all__ = ["Operator"]
 

@@ -9,15 +9,23 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from . import _native, _sharding, layers
+from . import _native, layers
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names
-from ._op_desc import names_of
-from ._parameters import ParamAttr, create_state
-from ._program import Op, Program, Variable, all_or_nothing, default_main_program, program_guard
-from ._training_alone import has_optimizer, warn_if_trained_alone
+from ._graph import _sharding
+from ._graph._op_desc import names_of
+from ._graph._parameters import ParamAttr, create_state
+from ._graph._program import (
+    Op,
+    Program,
+    Variable,
+    all_or_nothing,
+    default_main_program,
+    program_guard,
+)
+from ._graph._training_alone import has_optimizer, warn_if_trained_alone
+from ._graph._updating import Pairs, updating
 from ._types import VarType
-from ._updating import Pairs, updating
 from .backward import append_backward
 from .clip import _GradientClip
 from .initializer import Constant

@@ -4,7 +4,7 @@ A sparse gradient stays sparse: only the rows in the batch decay, each once howe
 """
 
 from ._calls import suggests_keywords
-from ._program import Variable
+from ._graph._program import Variable
 from ._types import VarType
 
 __all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]

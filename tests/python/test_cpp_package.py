@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import sparsefluid as fluid
-from test_folders import FORMATS, flipped
+from saved_files import FORMATS, flipped
 from trainer.logs import QUICK, SHOP, shop
 
 ROOT = Path(__file__).parents[2]

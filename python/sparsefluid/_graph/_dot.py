@@ -1,6 +1,6 @@
 """Draws a program for Graphviz."""
 
-from . import _native
+from .. import _native
 
 
 def graph_of(program: _native.Program) -> str:

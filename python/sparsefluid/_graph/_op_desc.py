@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._calls import user_line
+from .. import _native
+from .._calls import user_line
 
 
 def name_of(variable: Any) -> str:

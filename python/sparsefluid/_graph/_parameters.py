@@ -7,13 +7,13 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from . import _native
-from ._calls import suggests_keywords
-from ._keys import hash_keys
+from .. import _native
+from .._calls import suggests_keywords
+from .._runtime._keys import hash_keys
+from .._types import DTypeLike, as_shape, dtype_code, dtype_name
+from ..initializer import Uniform, _Initializer
+from ..regularizer import _checked, _Regularizer
 from ._program import Variable, default_main_program, default_startup_program
-from ._types import DTypeLike, as_shape, dtype_code, dtype_name
-from .initializer import Uniform, _Initializer
-from .regularizer import _checked, _Regularizer
 
 
 class ParamAttr:

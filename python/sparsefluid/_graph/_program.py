@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _dot, _native, _op_desc, unique_name
-from ._calls import suggests_keywords
-from ._types import DTypeLike, VarType, as_shape, dtype_name
+from .. import _native, unique_name
+from .._calls import suggests_keywords
+from .._types import DTypeLike, VarType, as_shape, dtype_name
+from . import _dot, _op_desc
 
 if TYPE_CHECKING:
     from ._parameters import ParamAttr
 
 
 def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
-    from .layers._elementwise import arithmetic  # Layers are built on this module.
+    from ..layers._elementwise import arithmetic  # Layers are built on this module.
 
     return arithmetic(kind, x, y)
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from . import _native
+from .. import _native
+from .._runtime._process_group import Team
 from ._program import Program
-from ._team import Team
 
 Sharding = dict[str, _native.ShardSpec]
 

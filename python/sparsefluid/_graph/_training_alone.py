@@ -3,8 +3,8 @@
 import atexit
 import warnings
 
-from . import _native
-from ._calls import user_line
+from .. import _native
+from .._calls import user_line
 from ._program import Program, Variable
 from ._sharding import sharding_of
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from . import _native
+from .. import _native
 from ._program import Variable, all_or_nothing, program_guard
 
 Pairs: TypeAlias = Sequence[tuple[Variable, Variable]]  # Parameters and their gradients.

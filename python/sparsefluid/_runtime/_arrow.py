@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ._types import Array
+from .._types import Array
 
 
 def is_arrow(value: object) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._calls import suggests_keywords
-from ._op_desc import name_of
-from ._program import Program, Variable, default_main_program
-from ._types import as_int64, from_python
-from .core import LoDTensor
+from .. import _native
+from .._calls import suggests_keywords
+from .._graph._op_desc import name_of
+from .._graph._program import Program, Variable, default_main_program
+from .._types import as_int64, from_python
+from ..core import LoDTensor
 
 
 @suggests_keywords

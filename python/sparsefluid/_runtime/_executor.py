@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrow, _native
-from ._calls import suggests_keywords
-from ._op_desc import name_of, names_of
-from ._program import Program, Variable, default_main_program
-from ._team import Team
-from ._types import from_python
-from .core import LoDTensor, Scope, SelectedRows, _Tensor
+from .. import _native
+from .._calls import suggests_keywords
+from .._graph._op_desc import name_of, names_of
+from .._graph._program import Program, Variable, default_main_program
+from .._types import from_python
+from ..core import LoDTensor, Scope, SelectedRows, _Tensor
+from . import _arrow
+from ._process_group import Team
 
 _scope = Scope()
 

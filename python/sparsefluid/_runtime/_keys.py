@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _arrow, _native
+from .. import _native
+from . import _arrow
 
 
 def hash_keys(namespace: str, values: Any) -> npt.NDArray[np.int64]:

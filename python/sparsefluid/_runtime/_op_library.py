@@ -2,8 +2,8 @@
 
 import os
 
-from . import _native
-from ._calls import suggests_keywords
+from .. import _native
+from .._calls import suggests_keywords
 
 
 @suggests_keywords

@@ -7,8 +7,8 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from . import _native
-from ._types import Array
+from .. import _native
+from .._types import Array
 
 Value = TypeVar("Value")
 

@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _launch, _native
-from ._calls import suggests_keywords
-from ._executor import _native_feed
-from ._op_desc import name_of
-from ._program import Op, Program, Variable, default_main_program
-from ._team import Team
-from ._training_alone import warn_if_trained_alone
-from ._updating import Pairs
-from .core import LoDTensor, SelectedRows
-from .optimizer import _Minimizer
+from .. import _native
+from .._calls import suggests_keywords
+from .._graph._op_desc import name_of
+from .._graph._program import Op, Program, Variable, default_main_program
+from .._graph._training_alone import warn_if_trained_alone
+from .._graph._updating import Pairs
+from .._runtime._executor import _native_feed
+from .._runtime._process_group import Team
+from ..core import LoDTensor, SelectedRows
+from ..optimizer import _Minimizer
+from . import _launch
 
 __all__ = [
     "all_gather",

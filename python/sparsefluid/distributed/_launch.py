@@ -8,8 +8,8 @@ import sys
 import warnings
 from pathlib import Path
 
-from . import _native
-from ._team import Team
+from .. import _native
+from .._runtime._process_group import Team
 
 # How Open MPI, MVAPICH, MPICH's Hydra and Slurm tell a process how many they started. Slurm is last
 # because the others use it to start their daemons, one on each host.
@@ -119,7 +119,9 @@ def _leave(joiner: int) -> None:
     uncaught = getattr(sys, "last_value", None)
     if uncaught is not None and not isinstance(uncaught, _native.CollectiveError):
         # The others may be busy for long, or be waiting in a call that is not ours.
-        print(f"sparsefluid: rank {_native.process_group().rank} failed", file=sys.stderr, flush=True)
+        print(
+            f"sparsefluid: rank {_native.process_group().rank} failed", file=sys.stderr, flush=True
+        )
         _native.process_group().abort(1)
     with contextlib.suppress(_native.Error):  # The script may have finalized MPI itself.
         _native.process_group().leave()

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from .. import _native
-from .._executor import Executor, global_scope
-from .._program import Program, default_main_program
+from .._graph._program import Program, default_main_program
+from .._runtime._executor import Executor, global_scope
 from ..core import Scope
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from .. import _native
 from .._native import Error
-from .._team import ALONE, Team
+from .._runtime._process_group import ALONE, Team
 from ._checkpoint import Checkpoint, Damaged
 from ._checkpoint_folder import CheckpointFolder
 

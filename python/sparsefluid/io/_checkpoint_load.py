@@ -14,11 +14,11 @@ import numpy as np
 
 from .. import _native
 from .._calls import suggests_keywords
-from .._executor import Executor
+from .._graph._program import Program
+from .._graph._sharding import keep_own_rows, team_to_load
 from .._native import Error
-from .._program import Program
-from .._sharding import keep_own_rows, team_to_load
-from .._team import Team
+from .._runtime._executor import Executor
+from .._runtime._process_group import Team
 from ..core import Scope
 from ._arguments import (
     PathLike,

@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import _native
 from .._calls import suggests_keywords
-from .._executor import Executor
+from .._graph._program import Program
 from .._native import Error
-from .._program import Program
-from .._team import Team
+from .._runtime._executor import Executor
+from .._runtime._process_group import Team
 from ..core import Scope
 from ._arguments import PathLike, folder_of, persistables, place_of, scope_or_global
 from ._checkpoint import Damaged, Json

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._sharding import Sharding
+from .._graph._sharding import Sharding
 from .._types import Array
 from ._checkpoint import (
     FORMAT_VERSION,

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from .. import _native
 from .._calls import suggests_keywords
-from .._executor import Executor
-from .._op_desc import names_of
-from .._program import Program, Variable
-from .._sharding import keep_own_rows, team_to_load
-from .._team import Team
+from .._graph._op_desc import names_of
+from .._graph._program import Program, Variable
+from .._graph._sharding import keep_own_rows, team_to_load
+from .._runtime._executor import Executor
+from .._runtime._process_group import Team
 from ..core import Scope
 from ._arguments import (
     PathLike,

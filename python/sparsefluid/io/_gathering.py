@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import _native
-from .._team import ALONE, Team
+from .._runtime._process_group import ALONE, Team
 from ._checkpoint_folder import CheckpointFolder
 from ._checkpoint_load import load
 from ._checkpoint_save import save

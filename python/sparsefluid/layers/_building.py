@@ -6,8 +6,8 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from .. import _native, unique_name
 from .._calls import suggests_keywords
-from .._parameters import ParamAttrLike, create_parameter
-from .._program import Variable, all_or_nothing, default_main_program
+from .._graph._parameters import ParamAttrLike, create_parameter
+from .._graph._program import Variable, all_or_nothing, default_main_program
 from ..initializer import Constant
 
 _P = ParamSpec("_P")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from .. import unique_name
-from .._parameters import ParamAttrLike, create_parameter, derived_seed
-from .._program import Variable
+from .._graph._parameters import ParamAttrLike, create_parameter, derived_seed
+from .._graph._program import Variable
 from ..initializer import Constant, Xavier
 from ._building import activate, add_bias, call_op, layer, new_output
 from ._steps import step_number

@@ -2,7 +2,7 @@
 
 import numbers
 
-from .._program import Variable
+from .._graph._program import Variable
 from .._types import DTypeLike, dtype_code
 from ._building import activate, call_op, layer
 from ._inputs import fill_constant

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from .. import _parameters, unique_name
-from .._parameters import ParamAttr, ParamAttrLike
-from .._program import Variable, default_main_program
+from .. import unique_name
+from .._graph import _parameters
+from .._graph._parameters import ParamAttr, ParamAttrLike
+from .._graph._program import Variable, default_main_program
 from .._types import DTypeLike, VarType, as_shape, dtype_code
 from ..initializer import Constant, Xavier, _Initializer
 from ._building import call_op, layer

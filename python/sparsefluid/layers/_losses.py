@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import unique_name
-from .._program import Variable
+from .._graph._program import Variable
 from ._building import call_op, layer, new_output
 from ._reductions import topk
 

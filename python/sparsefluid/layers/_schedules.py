@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from .._program import Variable
+from .._graph._program import Variable
 from ._building import layer
 from ._elementwise import cast, clip, cos, exp, floor, pow
 from ._inputs import fill_constant

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import unique_name
-from .._program import Variable, default_main_program
+from .._graph._program import Variable, default_main_program
 from .._types import VarType
 from ._building import call_op, layer, new_output
 

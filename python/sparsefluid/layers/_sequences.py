@@ -3,8 +3,8 @@
 from typing import Literal
 
 from .. import unique_name
-from .._parameters import ParamAttrLike, create_parameter
-from .._program import Variable
+from .._graph._parameters import ParamAttrLike, create_parameter
+from .._graph._program import Variable
 from ..initializer import Xavier
 from ._building import activate, add_bias, call_op, layer
 

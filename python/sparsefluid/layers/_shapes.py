@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._program import Variable
+from .._graph._program import Variable
 from ._building import activate, call_op, layer
 
 _FARTHEST = 2**31 - 1

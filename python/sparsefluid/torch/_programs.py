@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
-from .._program import Program
+from .._graph._program import Program
 from .._types import VarType
 from ._batches import Form, Pooling
 from ._devices import on_current_stream, place_of

@@ -3,8 +3,8 @@
 It uses nothing of the library but its public API.
 """
 
-from ._batches import batches
+from ._dataset._batches import batches
 from ._errors import InputError
-from ._serving import Model, load
+from ._serving._model import Model, load
 
 __all__ = ["InputError", "Model", "batches", "load"]

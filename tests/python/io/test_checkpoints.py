@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import sparsefluid as fluid
+from saved_files import rewrite_manifest, with_each_field_wrong
 from sparsefluid import _native, layers
 from tables import EVERY_POLICY, OPTIMIZERS, Clicks, Counting, table
 
@@ -27,33 +28,6 @@ def saved_chain(folder, place=CPU, length=3):
         model.train(range(3 * link, 3 * link + 3))
         model.save(folder, incremental=True, extra=link)
     return model
-
-
-def rewrite_manifest(checkpoint, edit):
-    """As a program that writes checkpoints of its own might, with checksums that match."""
-    manifest = json.loads((checkpoint / "manifest.json").read_text())
-    for file in manifest["files"]:
-        path = checkpoint / file["name"]
-        file |= {"xxh3": _native.checksum_of_file(path), "bytes": path.stat().st_size}
-    edit(manifest)
-    (checkpoint / "manifest.json").write_text(json.dumps(manifest))
-    (checkpoint / "manifest.xxh3").write_text(
-        _native.checksum_of_file(checkpoint / "manifest.json")
-    )
-
-
-def with_each_field_wrong(value):
-    """Yields its JSON, each time with one part at any depth given another type."""
-    for wrong in (7, "text", {"a": []}, [[{}]]):
-        is_alike = type(wrong) is type(value) or (wrong == 7 and isinstance(value, float))
-        if not is_alike and (value is not None or isinstance(wrong, list)):
-            yield json.dumps(wrong)
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            for text in with_each_field_wrong(value[key]):
-                changed = value.copy()
-                changed[key] = json.loads(text)
-                yield json.dumps(changed)
 
 
 @pytest.mark.parametrize("incremental", [False, True], ids=["full", "incremental"])

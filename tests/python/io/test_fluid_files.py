@@ -12,7 +12,7 @@ from tables import OPTIMIZERS, Clicks, Counting, table
 from values import read_tensor
 
 CPU = fluid.CPUPlace()
-PADDLES = Path(__file__).parents[3] / "shared/fluid-files"
+PADDLES = Path(__file__).parents[4] / "shared/fluid-files"
 from_paddle = pytest.mark.skipif(not PADDLES.exists(), reason="Paddle's own files are not here")
 
 

@@ -11,18 +11,17 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sparsefluid as fluid
 from file_faults import IN_FULL, with_faults
+from saved_files import FORMATS, files_in, flipped
 from sparsefluid import _native
 from tables import Clicks
 
 CPU = fluid.CPUPlace()
-FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def trained(steps, optimizer="adam"):
@@ -64,20 +63,6 @@ def save_another(save, folder):
         save(trained(4), folder)
     except fluid.Error:
         sys.exit(1)
-
-
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
-
-
-@contextlib.contextmanager
-def flipped(path, bit):
-    whole = path.read_bytes()
-    damaged = bytearray(whole)
-    damaged[bit // 8] ^= 1 << bit % 8
-    path.write_bytes(damaged)
-    yield
-    path.write_bytes(whole)
 
 
 @pytest.mark.parametrize(

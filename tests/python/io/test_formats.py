@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 import sparsefluid as fluid
 from tables import table
 
-VERSIONS = sorted((Path(__file__).parents[1] / "formats").iterdir())
+VERSIONS = sorted((Path(__file__).parents[2] / "formats").iterdir())
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
 
 

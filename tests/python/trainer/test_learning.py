@@ -151,7 +151,7 @@ def test_curves_for_tensorboard(train):
 
 
 def test_auc_stays_close_when_scores_are_merged(monkeypatch):
-    from sparsefluid.trainer import _metrics
+    from sparsefluid.trainer._models import _metrics
 
     def auc():
         tally, random = _metrics.Tally(is_classification=True), np.random.default_rng(0)

@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from test_checkpoints import rewrite_manifest, with_each_field_wrong
-from test_folders import FORMATS
+from saved_files import FORMATS, rewrite_manifest, with_each_field_wrong
 
 from .logs import QUICK, clicks, shop, write
 
@@ -111,7 +110,7 @@ def test_training_goes_on_when_its_curves_fill_the_disk(
 ):
     monkeypatch.setattr("time.time", lambda: 1e9)
     monkeypatch.setattr(
-        "sparsefluid.trainer._curves._SECONDS_BETWEEN_FLUSHES", seconds_between_flushes
+        "sparsefluid.trainer._training._curves._SECONDS_BETWEEN_FLUSHES", seconds_between_flushes
     )
     Path("curves").mkdir()
     Path(f"curves/events.out.tfevents.1000000000.{socket.gethostname()}").symlink_to("/dev/full")

@@ -19,7 +19,7 @@ import pytest
 
 import sparsefluid as fluid
 from file_faults import IN_FULL, with_faults
-from test_folders import FORMATS, files_in, flipped
+from saved_files import FORMATS, files_in, flipped
 
 from .logs import QUICK, SHOP, clicks, shop, weights_in, write
 
@@ -221,7 +221,7 @@ def test_a_folder_at_rest_has_plain_files_each_once(report, model):
 
 
 def test_a_model_that_is_replaced_under_a_run_is_not_mixed_into_it(report, refusal, model):
-    from sparsefluid.trainer import _job
+    from sparsefluid.trainer._training import _job
 
     def replacing(*arguments, read=_job._read):
         with fluid.io.replace_files(model) as draft:

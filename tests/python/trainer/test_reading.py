@@ -61,9 +61,9 @@ def test_other_containers_give_the_same_result(train):
 @pytest.fixture
 def _small_pieces(monkeypatch):
     """So that a small file has many chunks, blocks and windows."""
-    monkeypatch.setattr("sparsefluid.trainer._sources._CELLS_IN_A_CHUNK", 600)
-    monkeypatch.setattr("sparsefluid.trainer._store._CELLS_IN_A_BLOCK", 500)
-    monkeypatch.setattr("sparsefluid.trainer._store._BYTES_IN_A_WINDOW", 12_000)
+    monkeypatch.setattr("sparsefluid.trainer._reading._sources._CELLS_IN_A_CHUNK", 600)
+    monkeypatch.setattr("sparsefluid.trainer._dataset._store._CELLS_IN_A_BLOCK", 500)
+    monkeypatch.setattr("sparsefluid.trainer._dataset._store._BYTES_IN_A_WINDOW", 12_000)
 
 
 @pytest.mark.usefixtures("_small_pieces")

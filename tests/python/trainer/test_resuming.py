@@ -22,7 +22,7 @@ def alone(report):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_first(command, report, monkeypatch, alone, number):
-    from sparsefluid.trainer._display import Display
+    from sparsefluid.trainer._training._display import Display
 
     steps = itertools.count(1)
     with monkeypatch.context() as patch:
@@ -109,7 +109,7 @@ def test_what_is_not_ours_is_never_removed(refusal, alone):
 
 
 def test_two_runs_cannot_share_a_folder(refusal):
-    from sparsefluid.trainer._folder import Workspace
+    from sparsefluid.trainer._training._folder import Workspace
 
     write(shop())
     with Workspace(Path("model"), is_lasting=True).claimed(resume=False, overwrite=False):
@@ -120,7 +120,8 @@ def test_a_signal_during_the_search_leaves_nothing_in_the_way(command, report, m
     job = ("train", write(clicks()), "--label=label", "--epochs=1", "--out=model")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "sparsefluid.trainer._job.search", lambda *_: signal.raise_signal(signal.SIGTERM)
+            "sparsefluid.trainer._training._job.search",
+            lambda *_: signal.raise_signal(signal.SIGTERM),
         )
         status, _, messages = command(*job)
     assert (status, messages.splitlines()[-1]) == (143, "stopped by SIGTERM; nothing was saved")

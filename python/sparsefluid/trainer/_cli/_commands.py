@@ -14,18 +14,19 @@ import typer
 
 import sparsefluid as fluid
 
-from . import _evaluate, _export, _job, _predict, _report, _signals
+from .._dataset._ranks import leads
+from .._dataset._splits import After
+from .._errors import InputError, InputWarning
+from .._models._networks import TABLE
+from .._models._saved import SavedModel, problems_beyond_checksums
+from .._reading._columns import Roles
+from .._reading._delimited import TextOptions
+from .._reading._sources import describe_files, from_table, open_files
+from .._serving._model import open_model
+from .._training import _job, _signals
+from .._training._display import open_display, printable, say, show_metrics
+from . import _evaluate, _export, _predict, _report
 from . import _options as option
-from ._columns import Roles
-from ._delimited import TextOptions
-from ._display import open_display, printable, say, show_metrics
-from ._errors import InputError, InputWarning
-from ._networks import TABLE
-from ._ranks import leads
-from ._saved import SavedModel, problems_beyond_checksums
-from ._serving import open_model
-from ._sources import describe_files, from_table, open_files
-from ._splits import After
 
 app = typer.Typer(
     help="Trains recommendation and click models on tables of ids.",

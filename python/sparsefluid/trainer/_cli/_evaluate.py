@@ -7,16 +7,16 @@ import numpy as np
 
 from sparsefluid import features
 
-from ._columns import find_column
-from ._description import Description
-from ._display import Display
-from ._errors import InputError
-from ._metrics import Tally, group_auc
-from ._recipe import namespaces
-from ._samples import EVERYTHING, FEATURES, keys_of, labels_of, read_samples, weights_of
-from ._serving import Scorer
-from ._sources import Source
-from ._text import as_text
+from .._errors import InputError
+from .._models._description import Description
+from .._models._metrics import Tally, group_auc
+from .._reading._columns import find_column
+from .._reading._recipe import namespaces
+from .._reading._samples import EVERYTHING, FEATURES, keys_of, labels_of, read_samples, weights_of
+from .._reading._sources import Source
+from .._reading._text import as_text
+from .._serving._model import Scorer
+from .._training._display import Display
 
 
 def evaluate(

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 import sparsefluid as fluid
 
+from .._models._saved import SavedModel
+from .._reading._recipe import Column
+from .._serving._model import scorer_of
 from ._outputs import new_files
-from ._recipe import Column
-from ._saved import SavedModel
-from ._serving import scorer_of
 
 _LONGEST_NAME = 200
 

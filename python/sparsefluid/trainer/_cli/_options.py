@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ._errors import InputError
-from ._loop import MOST_EPOCHS
+from .._errors import InputError
+from .._training._loop import MOST_EPOCHS
 
 _MOST_WIDTH, _MOST_HIDDEN, _MOST_LAYERS, _MOST_BATCH = 1024, 8192, 16, 1 << 20
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sparsefluid as fluid
 
-from ._errors import InputError
+from .._errors import InputError
 
 
 def new_files(out: Path, folder: Path, overwrite: bool) -> AbstractContextManager[Path]:

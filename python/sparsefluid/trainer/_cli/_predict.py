@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ._columns import find_columns
-from ._display import Display, say
-from ._errors import InputError, warn
+from .._errors import InputError, warn
+from .._reading._columns import find_columns
+from .._reading._recipe import Recipe
+from .._reading._samples import FEATURES, keys_of, read_samples
+from .._reading._sources import Source
+from .._reading._text import as_text
+from .._serving._model import Scorer
+from .._training._display import Display, say
 from ._outputs import new_files
-from ._recipe import Recipe
-from ._samples import FEATURES, keys_of, read_samples
-from ._serving import Scorer
-from ._sources import Source
-from ._text import as_text
 
 _ENOUGH_IDS = 20
 _FORMULA = r"^\s*[-+=@]"

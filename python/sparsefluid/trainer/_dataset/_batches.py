@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from sparsefluid import features
 
-from ._ahead import ahead
-from ._columns import Roles, make_recipe
+from .._errors import InputError
+from .._prefetch import ahead
+from .._reading._columns import Roles, make_recipe
+from .._reading._delimited import TextOptions
+from .._reading._recipe import Column
+from .._reading._samples import EVERYTHING, numbers_of
+from .._reading._sources import Files, open_files
 from ._dataset import read_dataset
-from ._delimited import TextOptions
-from ._errors import InputError
 from ._ranks import own_parts
-from ._recipe import Column
-from ._samples import EVERYTHING, numbers_of
-from ._sources import Files, open_files
 
 _Columns: TypeAlias = str | int | Sequence[str | int]
 

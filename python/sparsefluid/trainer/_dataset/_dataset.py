@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ._columns import locate
-from ._errors import InputError
-from ._numbers import Numbers
-from ._recipe import Recipe, Target
-from ._samples import numbers_of, read_samples, weights_of
-from ._sources import Source
+from .._errors import InputError
+from .._reading._columns import locate
+from .._reading._numbers import Numbers
+from .._reading._recipe import Recipe, Target
+from .._reading._samples import numbers_of, read_samples, weights_of
+from .._reading._sources import Source
 from ._splits import Split, no_rows
 from ._store import Store
 from ._vocabulary import Vocabulary

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sparsefluid import distributed
 
-from ._samples import Integers
+from .._reading._samples import Integers
 
 Value = TypeVar("Value")
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from ._columns import find_column
-from ._database import connect
-from ._errors import InputError
-from ._sources import Chunk, Source
-from ._text import as_text
+from .._errors import InputError
+from .._reading._columns import find_column
+from .._reading._database import connect
+from .._reading._sources import Chunk, Source
+from .._reading._text import as_text
 
 Mask = npt.NDArray[np.bool_]
 Split = Callable[[Source, Chunk], Mask]

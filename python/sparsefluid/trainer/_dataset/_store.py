@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from ._samples import Integers
+from .._reading._samples import Integers
 
 _CELLS_IN_A_BLOCK = 1 << 17
 _BYTES_IN_A_WINDOW = 30 << 20  # Above 32 MiB, malloc would ask for new pages each time.

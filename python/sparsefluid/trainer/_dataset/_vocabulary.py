@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from sparsefluid import features
 
-from ._recipe import Column
-from ._samples import Integers, keys_of
-from ._text import as_text
+from .._reading._recipe import Column
+from .._reading._samples import Integers, keys_of
+from .._reading._text import as_text
 
 _SCHEMA = pa.schema({"namespace": pa.string(), "key": pa.int64(), "id": pa.large_string()})
 _RECENT = 1 << 22

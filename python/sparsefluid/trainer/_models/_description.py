@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ._errors import InputError
+from .._errors import InputError
+from .._reading._recipe import Recipe, Target
 from ._networks import Settings
-from ._recipe import Recipe, Target
 from ._typed_json import from_json
 
 _FORMAT, _VERSION = "sparsefluid recipe", 1

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from sparsefluid import features
 
-from ._recipe import Recipe
-from ._samples import Integers
+from .._reading._recipe import Recipe
+from .._reading._samples import Integers
 
 _CELLS_IN_CACHE = 1 << 17
 

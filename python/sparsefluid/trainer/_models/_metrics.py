@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ._numbers import Numbers
-from ._samples import Integers
+from .._reading._numbers import Numbers
+from .._reading._samples import Integers
 
 Metrics = dict[str, float | None]
 

@@ -8,8 +8,8 @@ import sparsefluid as fluid
 from sparsefluid import distributed, layers, optimizer
 from sparsefluid.initializer import Constant
 
+from .._reading._recipe import Recipe, Target
 from ._feeds import feed_names
-from ._recipe import Recipe, Target
 
 PREFIX = "weights."  # Of every variable that a saved model has a file for.
 TABLE = f"{PREFIX}ids"

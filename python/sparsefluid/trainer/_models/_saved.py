@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 import sparsefluid as fluid
 
+from .._errors import InputError
 from ._description import Description
-from ._errors import InputError
 
 RECIPE, IDS, CHECKPOINTS = "recipe.json", "ids.parquet", "checkpoints"
 UNFINISHED = "unfinished-training"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ._dataset import Dataset
-from ._errors import InputError, warn
+from .._dataset._dataset import Dataset
+from .._errors import InputError, warn
+from .._reading._recipe import Target
 from ._networks import Settings
-from ._recipe import Target
 
 _FIXED_BY_A_MODEL = ("model", "width", "hidden", "optimizer")
 _RATES = {"adam": 0.004, "ftrl": 0.05, "sgd": 1.0}

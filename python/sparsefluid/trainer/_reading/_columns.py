@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ._errors import InputError
+from .._errors import InputError
 from ._recipe import Column, Recipe, Role, folded, namespaces
 from ._sources import Source
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from sparsefluid import features
 
+from .._errors import InputError, warn
 from ._database import connect, stream
-from ._errors import InputError, warn
 from ._recipe import Recipe, folded
 from ._text import has_any
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from sparsefluid import features
 
-from ._errors import InputError
+from .._errors import InputError
 from ._recipe import Column
 from ._sources import Chunk
 from ._text import as_text, has_any, is_text

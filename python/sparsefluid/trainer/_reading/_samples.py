@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from sparsefluid import features
 
+from .._errors import InputError
 from ._columns import locate
-from ._errors import InputError
 from ._numbers import NumberReader, Numbers
 from ._recipe import Column, Recipe, Role, Target
 from ._sources import Chunk, Source

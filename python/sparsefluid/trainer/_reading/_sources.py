@@ -12,10 +12,10 @@ from typing import TypeAlias
 import duckdb
 import pyarrow as pa
 
-from ._ahead import ahead
+from .._errors import InputError
+from .._prefetch import ahead
 from ._database import connect, in_one_line, stream
 from ._delimited import DelimitedFile, TextOptions
-from ._errors import InputError
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ._errors import InputError
+from .._errors import InputError
 
 
 def as_text(cells: pa.Array, name: str, separator: str | None = None) -> pa.Array:

@@ -11,17 +11,17 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from ._description import Description
-from ._errors import InputError
-from ._feeds import Feeds
-from ._networks import TABLE
-from ._numbers import Numbers
-from ._ranks import own_parts
-from ._recipe import Recipe
+from .._dataset._ranks import own_parts
+from .._errors import InputError
+from .._models._description import Description
+from .._models._feeds import Feeds
+from .._models._networks import TABLE
+from .._models._saved import SavedModel
+from .._reading._numbers import Numbers
+from .._reading._recipe import Recipe
+from .._reading._samples import FEATURES, Integers, read_samples
+from .._reading._sources import from_table
 from ._requests import as_arrow
-from ._samples import FEATURES, Integers, read_samples
-from ._saved import SavedModel
-from ._sources import from_table
 
 Place: TypeAlias = fluid.CPUPlace | fluid.CUDAPlace
 

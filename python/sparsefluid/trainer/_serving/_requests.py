@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ._columns import namespaces_in_order
-from ._errors import InputError
-from ._recipe import Recipe, folded, namespaces
-from ._text import as_text
+from .._errors import InputError
+from .._reading._columns import namespaces_in_order
+from .._reading._recipe import Recipe, folded, namespaces
+from .._reading._text import as_text
 
 _SIMPLE = {str, int, float, bool}
 _BAGS = (list, tuple, set, frozenset, np.ndarray)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ._errors import warn
+from .._errors import warn
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SECONDS_BETWEEN_FLUSHES = 10

@@ -8,8 +8,8 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
+from .._models._metrics import Metrics
 from ._curves import Curves
-from ._metrics import Metrics
 
 _SECONDS_BETWEEN_LINES = 30
 _STEPS_IN_A_POINT = 50

@@ -14,11 +14,11 @@ from safetensors import safe_open
 
 import sparsefluid as fluid
 
-from ._errors import InputError
-from ._networks import VARIABLES
+from .._errors import InputError
+from .._models._networks import VARIABLES
+from .._models._saved import CHECKPOINTS, IDS, RECIPE, UNFINISHED, checkpoints_in
+from .._models._typed_json import from_json
 from ._progress import RunState
-from ._saved import CHECKPOINTS, IDS, RECIPE, UNFINISHED, checkpoints_in
-from ._typed_json import from_json
 
 _MODEL_FILES = [RECIPE, "__model__", IDS, CHECKPOINTS, *VARIABLES]
 _LOCK = ".training-lock"

@@ -13,28 +13,28 @@ import numpy as np
 import sparsefluid as fluid
 from sparsefluid import distributed
 
+from .._dataset._dataset import Dataset, choose_edges, read_dataset
+from .._dataset._ranks import from_leader, leads
+from .._dataset._splits import After, SeededTenth, no_rows
+from .._dataset._vocabulary import Vocabulary
+from .._errors import InputError, warn
+from .._models._description import Description
+from .._models._networks import TABLE, Settings
+from .._models._saved import IDS, RECIPE, SavedModel
+from .._models._settings import complete_settings, describe_settings
+from .._reading._columns import Roles, locate, make_recipe, require_same_roles
+from .._reading._recipe import Recipe, Target
+from .._reading._samples import EVERYTHING, labels_of
+from .._reading._sources import Source, describe_files
+from .._serving._model import place_named
 from . import _signals
-from ._columns import Roles, locate, make_recipe, require_same_roles
-from ._dataset import Dataset, choose_edges, read_dataset
-from ._description import Description
 from ._display import Display, open_display, say
-from ._errors import InputError, warn
 from ._folder import Workspace
 from ._learner import Diverged, Learner, Problem
 from ._loop import MOST_EPOCHS, Training
-from ._networks import TABLE, Settings
 from ._progress import Progress
-from ._ranks import from_leader, leads
-from ._recipe import Recipe, Target
 from ._resuming import resume_point
-from ._samples import EVERYTHING, labels_of
-from ._saved import IDS, RECIPE, SavedModel
 from ._search import MOST_TRIALS, search
-from ._serving import place_named
-from ._settings import complete_settings, describe_settings
-from ._sources import Source, describe_files
-from ._splits import After, SeededTenth, no_rows
-from ._vocabulary import Vocabulary
 
 _LEAST_ROWS_TO_HOLD_OUT = 50
 

@@ -11,17 +11,17 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from . import _networks
-from ._ahead import ahead
-from ._errors import InputError
-from ._feeds import Feeds, feed_names
-from ._metrics import Tally
-from ._networks import Settings
-from ._ranks import own_parts
-from ._recipe import Recipe, Target
-from ._samples import labels_of, weights_of
-from ._serving import Place, Scorer
-from ._store import Store
+from .._dataset._ranks import own_parts
+from .._dataset._store import Store
+from .._errors import InputError
+from .._models import _networks
+from .._models._feeds import Feeds, feed_names
+from .._models._metrics import Tally
+from .._models._networks import Settings
+from .._prefetch import ahead
+from .._reading._recipe import Recipe, Target
+from .._reading._samples import labels_of, weights_of
+from .._serving._model import Place, Scorer
 
 _KEYS_AHEAD = 1 << 21
 _HOPELESS_LOSS = 1e3  # A constant's is at most 1.

@@ -7,7 +7,7 @@ from typing import Any
 
 from sparsefluid import distributed
 
-from ._dataset import Dataset
+from .._dataset._dataset import Dataset
 from ._display import Display
 from ._folder import Workspace
 from ._learner import Learner

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ._metrics import Metrics
-from ._networks import Settings
+from .._models._metrics import Metrics
+from .._models._networks import Settings
 
 
 @dataclass

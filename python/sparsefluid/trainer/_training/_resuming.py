@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ._errors import InputError
+from .._errors import InputError
 from ._folder import Workspace, state_in
 from ._progress import RunState
 

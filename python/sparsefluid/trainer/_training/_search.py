@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ._dataset import Dataset
+from .._dataset._dataset import Dataset
+from .._dataset._store import Store
+from .._models._networks import Settings
 from ._learner import Diverged, Learner, Problem
-from ._networks import Settings
-from ._store import Store
 
 MOST_TRIALS = 14
 _FACTORS = {"l2": 4.0, "rate": 2.5}

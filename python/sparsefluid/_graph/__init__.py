@@ -1,0 +1,1 @@
+"""Builds programs: their variables, ops and parameters."""

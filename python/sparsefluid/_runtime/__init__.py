@@ -1,0 +1,1 @@
+"""Runs programs: the executor, what it is fed, and the ranks that it runs with."""

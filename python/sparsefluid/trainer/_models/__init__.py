@@ -1,0 +1,1 @@
+"""The trainer's models: their networks, settings, metrics and saved form."""

@@ -1,0 +1,1 @@
+"""Scores rows with a saved model."""

@@ -1,0 +1,1 @@
+"""A training run: the search for settings, the loop, resuming and publishing."""
