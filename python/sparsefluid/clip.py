@@ -9,9 +9,8 @@ import math
 from . import layers
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names as _explain_absent_names
-from ._graph._program import Variable
+from ._graph._program import Variable, call_op
 from ._graph._updating import Pairs, updating
-from .layers._building import call_op
 
 __all__ = ["GradientClipByGlobalNorm", "GradientClipByNorm", "GradientClipByValue"]
 

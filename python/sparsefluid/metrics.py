@@ -13,10 +13,10 @@ import numpy.typing as npt
 
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names as _explain_absent_names
-from ._runtime._process_group import Team
+from ._runtime._process_group import ProcessGroup
 from ._types import Array
 
-__all__ = ["RMSE", "Auc", "LogLoss"]
+__all__ = ["RMSE", "Auc", "LogLoss", "auc"]
 
 _LEAST_CHANCE = 1e-7  # About what separates a float32 from 1.
 
@@ -32,7 +32,7 @@ class _Metric(abc.ABC):
         self._totals[:] = 0
 
     def _totals_of_all(self) -> Array:
-        return Team(is_the_job=True).sum(self._totals)
+        return ProcessGroup.world().sum(self._totals)
 
 
 class _Mean(_Metric):
@@ -92,10 +92,29 @@ class Auc(_Metric):
         np.add.at(self._totals, (is_positive.astype(np.intp), bins), 1)
 
     def eval(self) -> float:
-        negatives, positives = self._totals_of_all()
-        pairs = negatives.sum() * positives.sum()
-        wins = np.sum(positives * (np.cumsum(negatives) - negatives / 2))
-        return float(wins / pairs) if pairs else math.nan
+        return _area_under_roc(*self._totals_of_all())
+
+
+def auc(preds: npt.ArrayLike, labels: npt.ArrayLike, weights: npt.ArrayLike | None = None) -> float:
+    """The exact AUC of scores on any scale, with samples by their weights and ties counting half.
+
+    It is NaN unless both labels occur. Unlike `Auc`, it involves no other rank.
+    """
+    scores, truths = _paired(preds, labels)
+    _require(truths, (truths == 0) | (truths == 1), "label", "0 or 1")
+    counts = np.ones_like(scores) if weights is None else np.asarray(weights, np.float64).ravel()
+    if counts.size != scores.size:
+        raise ValueError(f"there are {scores.size} predictions, but {counts.size} weights")
+    _require(counts, (counts >= 0) & (counts < math.inf), "weight", "finite and not negative")
+    levels = np.unique(scores, return_inverse=True)[1]
+    return _area_under_roc(*(np.bincount(levels, counts * of) for of in (1 - truths, truths)))
+
+
+def _area_under_roc(negatives: Array, positives: Array) -> float:
+    """From the weight of each class at each score, in ascending order of score."""
+    pairs = negatives.sum() * positives.sum()
+    wins = np.sum(positives * (np.cumsum(negatives) - negatives / 2))
+    return float(wins / pairs) if pairs else math.nan
 
 
 def _paired(preds: npt.ArrayLike, labels: npt.ArrayLike) -> tuple[Array, Array]:

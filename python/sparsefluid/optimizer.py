@@ -14,12 +14,14 @@ from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names
 from ._graph import _sharding
 from ._graph._op_desc import names_of
-from ._graph._parameters import ParamAttr, create_state
+from ._graph._parameters import create_state
 from ._graph._program import (
     Op,
     Program,
+    UpdateOptions,
     Variable,
     all_or_nothing,
+    call_op,
     default_main_program,
     program_guard,
 )
@@ -29,7 +31,6 @@ from ._types import VarType
 from .backward import append_backward
 from .clip import _GradientClip
 from .initializer import Constant
-from .layers._building import call_op
 from .layers._steps import step_number
 from .regularizer import _checked, _Regularizer
 
@@ -54,7 +55,7 @@ class _Minimizer(abc.ABC):
     def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
         """Adds the updates, which do nothing on a step where `skip` is not 0."""
 
-    def _divides(self, program: Program) -> bool:
+    def _shards(self, program: Program) -> bool:
         """Whether the ranks share the program, which one distributed optimizer decides for all."""
         return _sharding.sharding_of(program) is not None
 
@@ -105,8 +106,8 @@ class _Minimizer(abc.ABC):
                     "parameter_list"
                 )
             updates = self._apply(params_grads, None)
-            if self._divides(program):
-                _sharding.divide(program)
+            if self._shards(program):
+                _sharding.shard(program)
             warn_if_trained_alone(program)
             return updates
 
@@ -152,11 +153,13 @@ class _Optimizer(_Minimizer):
         self, parameter: Variable, gradient: Variable, rate: Variable, skip: Variable | None
     ) -> Op:
         program = parameter.block.program
-        attr = program._param_attrs.get(parameter.name, ParamAttr())
-        if regularizer := attr.regularizer or self._regularizer:
-            gradient = regularizer._added_to(gradient, parameter)
-        if attr.learning_rate != 1:
-            rate = layers.scale(rate, attr.learning_rate)
+        rate_factor, add_decay = program._update_options.get(parameter.name, UpdateOptions())
+        if add_decay:
+            gradient = add_decay(gradient, parameter)
+        elif self._regularizer:
+            gradient = self._regularizer._added_to(gradient, parameter)
+        if rate_factor != 1:
+            rate = layers.scale(rate, rate_factor)
         slots = {"Param": parameter, "Grad": gradient, "LearningRate": rate, "SkipUpdate": skip}
         return program._append(
             self._op_type, {**slots, "ParamOut": parameter, **self._arguments(parameter)}

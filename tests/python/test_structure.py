@@ -1,7 +1,10 @@
 """What must stay as it is: the public names, and the direction of includes."""
 
+import ast
 import enum
+import graphlib
 import importlib
+import importlib.util
 import inspect
 import pkgutil
 import re
@@ -17,6 +20,7 @@ FOLDERS = [
     *("base", "platform", "kernels", "tensor", "table", "framework", "io", "distributed"),
     *("operators", "passes", "executor", "pybind"),
 ]
+TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_serving", "_training", "_cli"]
 MOST_UNITS = 20
 # The headers of a table that other folders may include. The rest have its columns and its locks.
 TABLE_INTERFACE = {"fluid_view", "handle", "row_format", "snapshot", "spec", "store", "table"}
@@ -92,14 +96,46 @@ def test_a_library_is_included_in_one_folder(library, home):
     assert {path.relative_to(ROOT).parts[1] for path in paths} == {home}
 
 
-def test_the_trainer_uses_only_the_public_api():
-    for path in (ROOT / "python/sparsefluid/trainer").glob("*.py"):
-        assert (
-            re.findall(
-                r"from \.\.|fluid\.(?:\w+\.)*_(?!_)|sparsefluid import .*\b_", path.read_text()
-            )
-            == []
-        ), path
+def python_imports():
+    """By module, those of ours that it imports anywhere: in a function or for type checking too."""
+    paths = {
+        ".".join(path.relative_to(ROOT / "python").with_suffix("").parts): path
+        for path in (ROOT / "python").rglob("*.py")
+    }
+    modules = {name.removesuffix(".__init__") for name in paths} | {"sparsefluid._native"}
+    imports = defaultdict(set)
+    for name, path in paths.items():
+        found = imports[name.removesuffix(".__init__")]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names} & modules
+            elif isinstance(node, ast.ImportFrom):
+                written = "." * node.level + (node.module or "")
+                base = importlib.util.resolve_name(written, name.rpartition(".")[0])
+                for whole in (f"{base}.{alias.name}" for alias in node.names):
+                    found |= {whole if whole in modules else base} & modules
+    return imports
+
+
+def test_no_python_imports_form_a_circle():
+    order = list(graphlib.TopologicalSorter(python_imports()).static_order())
+    assert order.index("sparsefluid._graph._program") < order.index("sparsefluid.layers")
+
+
+def test_the_trainers_folders_keep_their_order_and_use_only_the_public_api():
+    def level(module):
+        folder = [*module.split("."), ""][2]
+        return TRAINER_FOLDERS.index(folder) if folder in TRAINER_FOLDERS else -1
+
+    trainer = ROOT / "python/sparsefluid/trainer"
+    assert {path.parent.name for path in trainer.glob("*/__init__.py")} == set(TRAINER_FOLDERS)
+    for module, imported in python_imports().items():
+        for other in imported if module.startswith("sparsefluid.trainer.") else ():
+            is_own = other.startswith("sparsefluid.trainer.")
+            assert level(other) <= level(module) if is_own else "._" not in other, (module, other)
+    for path in trainer.rglob("*.py"):
+        private = re.findall(r"fluid\.(?:\w+\.)*_(?!_)|sparsefluid import .*\b_", path.read_text())
+        assert private == [], path
 
 
 def signature(call):

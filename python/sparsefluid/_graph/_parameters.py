@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -13,7 +12,7 @@ from .._runtime._keys import hash_keys
 from .._types import DTypeLike, as_shape, dtype_code, dtype_name
 from ..initializer import Uniform, _Initializer
 from ..regularizer import _checked, _Regularizer
-from ._program import Variable, default_main_program, default_startup_program
+from ._program import UpdateOptions, Variable, default_main_program, default_startup_program
 
 
 class ParamAttr:
@@ -126,7 +125,8 @@ def _declare_parameter(
 ) -> Variable:
     main = default_main_program()
     if not main._native.has_var(desc.name):
-        main._param_attrs[desc.name] = copy.copy(attr)
+        add_decay = attr.regularizer._added_to if attr.regularizer else None
+        main._update_options[desc.name] = UpdateOptions(attr.learning_rate, add_decay)
     return _declare(desc, type, attrs)
 
 

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _native, unique_name
 from .._calls import suggests_keywords
-from .._types import DTypeLike, VarType, as_shape, dtype_name
+from .._types import DTypeLike, VarType, as_shape, dtype_code, dtype_name
+from ..initializer import Constant
 from . import _dot, _op_desc
-
-if TYPE_CHECKING:
-    from ._parameters import ParamAttr
-
-
-def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
-    from ..layers._elementwise import arithmetic  # Layers are built on this module.
-
-    return arithmetic(kind, x, y)
 
 
 class Variable:
@@ -214,6 +207,15 @@ class Block:
         return self.program._append(type, {**(inputs or {}), **(outputs or {}), **(attrs or {})})
 
 
+class UpdateOptions(NamedTuple):
+    """What a parameter's `ParamAttr` asks of its optimizer."""
+
+    rate_factor: float = 1.0
+    add_decay: Callable[[Variable, Variable], Variable] | None = (
+        None  # Takes gradient and parameter.
+    )
+
+
 class _WriterIndex:
     """Finds ops by their outputs. It reads each op once, so building takes linear time."""
 
@@ -236,7 +238,7 @@ class Program:
 
     def __init__(self) -> None:
         self._native = _native.Program()
-        self._param_attrs: dict[str, ParamAttr] = {}
+        self._update_options: dict[str, UpdateOptions] = {}
         self._kept_by_row_of: dict[str, str] = {}  # The parameter that some state goes with.
         self._role = _native.OpRole.FORWARD  # Of the ops that are added next.
         self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
@@ -259,7 +261,7 @@ class Program:
         """An independent copy. One for test has only the forward ops, and grows no table."""
         copy = Program()
         copy._native = self._native.for_test() if for_test else self._native.copy()
-        copy._param_attrs = dict(self._param_attrs)
+        copy._update_options = dict(self._update_options)
         copy._kept_by_row_of = dict(self._kept_by_row_of)
         copy._differentiated = None if for_test else self._differentiated
         copy._startup = self._startup
@@ -356,3 +358,32 @@ def all_or_nothing() -> Iterator[None]:
             program._native.roll_back(mark)
             program._writers = _WriterIndex()
         raise
+
+
+def new_output(prefix: str) -> str:
+    return default_main_program()._fresh_name(f"{prefix}.tmp")
+
+
+def call_op(type: str, prefix: str | None = None, /, **arguments: Any) -> Variable:
+    """Appends an op to the main program, and returns its first output, named after `prefix`."""
+    main = default_main_program()
+    slot = _native.schema(type).outputs[0].name
+    output = arguments.pop(slot, None) or new_output(prefix or unique_name.generate(type))
+    return Variable(main, main._append(type, {slot: output, **arguments}).output(slot)[0])
+
+
+def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
+    """What an operator does. `kind` is "add", "sub", "mul" or "div"."""
+    if isinstance(x, Variable) and isinstance(y, Variable):
+        return call_op(f"elementwise_{kind}", X=x, Y=y)
+    variable, number = (x, y) if isinstance(x, Variable) else (y, x)
+    if not isinstance(variable, Variable) or not isinstance(number, numbers.Real):
+        raise TypeError(f"a variable can be combined with a variable or a number, not {number!r}")
+    value, sign = float(number), 1.0 if variable is x else -1.0
+    if variable.dtype == "float32" and kind != "div":  # An attribute has only a float32's digits.
+        scale, bias = {"add": (1, value), "sub": (sign, -sign * value), "mul": (value, 0)}[kind]
+        return call_op("scale", X=variable, scale=scale, bias=bias)
+    with all_or_nothing():
+        type, attrs = Constant(value)._op([1], 0)
+        constant = call_op(type, shape=[1], dtype=dtype_code(variable.dtype), **attrs)
+        return _arithmetic(kind, *((variable, constant) if variable is x else (constant, variable)))

@@ -1,9 +1,9 @@
-"""Chooses which variables the ranks divide. The passes do the rest."""
+"""Chooses which variables are sharded over the ranks. The passes do the rest."""
 
 from typing import Any
 
 from .. import _native
-from .._runtime._process_group import Team
+from .._runtime._process_group import ProcessGroup
 from ._program import Program
 
 Sharding = dict[str, _native.ShardSpec]
@@ -15,14 +15,14 @@ def sharding_of(program: Program) -> Sharding | None:
     return program._startup._native.sharding if own is None and program._startup else own
 
 
-def team_to_load(program: Program, scope: _native.Scope) -> Team:
+def group_to_load(program: Program, scope: _native.Scope) -> ProcessGroup:
     """Divides the scope, as running the program would."""
     if (sharding := sharding_of(program)) is not None:
         scope.divide(sharding)
-    return Team.of(scope)
+    return ProcessGroup.of(scope)
 
 
-def divide(program: Program) -> None:
+def shard(program: Program) -> None:
     """Also marks its startup program, so that this makes only a rank's own rows."""
     startup = program._startup or Program()
     sharding = _tables_of(program, startup)
@@ -31,10 +31,10 @@ def divide(program: Program) -> None:
         for state, parameter in program._kept_by_row_of.items()
         if parameter in sharding
     }
-    team = Team(is_the_job=True)
-    with team.together("minimize"):
+    group = ProcessGroup.world()
+    with group.together("minimize"):
         program._native.sharded(sharding, [])  # So that what cannot be sharded is refused now.
-        team.agree(f"a call to minimize\n{program._native}{startup._native}")
+        group.agree(f"a call to minimize\n{program._native}{startup._native}")
     program._native.sharding = sharding
     startup._native.sharding = (startup._native.sharding or {}) | sharding
 

@@ -22,12 +22,12 @@ def warn_if_trained_alone(program: Program) -> None:
     if not any(updated):
         return
     if all(updated):
-        _warn_unless_divided(program, user_line())
+        _warn_unless_sharded(program, user_line())
     else:
-        atexit.register(_warn_unless_divided, program, user_line())
+        atexit.register(_warn_unless_sharded, program, user_line())
 
 
-def _warn_unless_divided(program: Program, line: str) -> None:
+def _warn_unless_sharded(program: Program, line: str) -> None:
     if sharding_of(program) is None:
         warnings.warn(
             f"the job has {_native.process_group().size} ranks, but the program has no distributed "

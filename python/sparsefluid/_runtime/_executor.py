@@ -13,7 +13,7 @@ from .._graph._program import Program, Variable, default_main_program
 from .._types import from_python
 from ..core import LoDTensor, Scope, SelectedRows, _Tensor
 from . import _arrow
-from ._process_group import Team
+from ._process_group import ALONE, ProcessGroup
 
 _scope = Scope()
 
@@ -74,7 +74,7 @@ class Executor:
             results = self._native.run(program._native, native_scope, feeds, fetches, return_numpy)
         except Exception as error:
             shardings = program._native.sharding, native_scope.sharding
-            Team(is_the_job=shardings != (None, None)).fail(error)
+            (ALONE if shardings == (None, None) else ProcessGroup.world()).fail(error)
         return [r if type(r) is np.ndarray else _handle_on(r) for r in results]
 
 

@@ -4,7 +4,7 @@ In one process, all of this works and changes nothing.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from .._graph._program import Op, Program, Variable, default_main_program
 from .._graph._training_alone import warn_if_trained_alone
 from .._graph._updating import Pairs
 from .._runtime._executor import _native_feed
-from .._runtime._process_group import Team
+from .._runtime._process_group import ProcessGroup
 from ..core import LoDTensor, SelectedRows
 from ..optimizer import _Minimizer
 from . import _launch
@@ -28,6 +28,7 @@ __all__ = [
     "in_step",
     "init",
     "local_rank",
+    "on_rank_zero",
     "rank",
     "size",
     "together",
@@ -73,12 +74,17 @@ def barrier() -> None:
 
 def all_gather(value: _Value) -> list[_Value]:
     """Every rank's value, in the order of the ranks. They travel as pickles."""
-    return Team(is_the_job=True).all_gather("distributed.all_gather", value)
+    return ProcessGroup.world().all_gather("distributed.all_gather", value)
+
+
+def on_rank_zero(call: Callable[[], _Value]) -> _Value:
+    """Only rank 0 makes the call, and every rank returns its result, which travels as a pickle."""
+    return ProcessGroup.world().on_rank_zero("distributed.on_rank_zero", call)
 
 
 def together() -> contextlib.AbstractContextManager[None]:
     """If the block raises on any rank, all raise a `fluid.Error` with its number and message."""
-    return Team(is_the_job=True).together("a distributed.together block")
+    return ProcessGroup.world().together("a distributed.together block")
 
 
 def traffic() -> dict[str, int]:
@@ -94,7 +100,7 @@ class _DistributedOptimizer(_Minimizer):
     def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
         return self._inner._apply(pairs, skip)
 
-    def _divides(self, program: Program) -> bool:
+    def _shards(self, program: Program) -> bool:
         return size() > 1
 
 
@@ -117,18 +123,18 @@ def in_step(
     feeds: Iterable[Mapping[str, Any]], program: Program | None = None
 ) -> Iterator[Mapping[str, Any]]:
     """Yields this rank's feeds, and then empty batches for as long as another rank has more."""
-    team, remaining = Team(is_the_job=True), iter(feeds)
+    group, remaining = ProcessGroup.world(), iter(feeds)
     while True:
         try:
             feed = next(remaining, None)
-            has_more = team.all_gather("distributed.in_step", feed is not None)
+            has_more = group.all_gather("distributed.in_step", feed is not None)
             if not any(has_more):
                 return
             if not all(has_more):
                 outline = _outline(program or default_main_program(), feed or {})
-                outline = team.all_gather("an empty batch", outline)[has_more.index(True)]
+                outline = group.all_gather("an empty batch", outline)[has_more.index(True)]
         except Exception as error:
-            team.fail(error)
+            group.fail(error)
         yield {name: _rebuilt(*rest) for name, rest in outline.items()} if feed is None else feed
 
 

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 from .. import _native
-from .._runtime._process_group import Team
+from .._runtime._process_group import ProcessGroup
 
 # How Open MPI, MVAPICH, MPICH's Hydra and Slurm tell a process how many they started. Slurm is last
 # because the others use it to start their daemons, one on each host.
@@ -49,7 +49,7 @@ def join() -> int:
             f"{started} processes were started, but MPI sees {job.size}; use the mpirun of the MPI "
             "that sparsefluid was built with, or srun --mpi=pmix"
         )
-    return _share_the_host(Team(is_the_job=True))
+    return _share_the_host(ProcessGroup.world())
 
 
 def _processes_started(*variables: str) -> int:
@@ -57,32 +57,32 @@ def _processes_started(*variables: str) -> int:
     return next((int(value) for value in values if value.isdecimal()), 1)
 
 
-def _share_the_host(team: Team) -> int:
+def _share_the_host(group: ProcessGroup) -> int:
     """Ranks divide the cores that they have in common, and all of a host's divide a CPU quota."""
     host = socket.gethostname()
-    _undo_default_binding(team, host)
+    _undo_default_binding(group, host)
     cores = os.sched_getaffinity(0)
-    everyone = team.all_gather("distributed.init", (host, cores))
+    everyone = group.all_gather("distributed.init", (host, cores))
     neighbours = [rank for rank, (theirs, _) in enumerate(everyone) if theirs == host]
     rivals = [rank for rank in neighbours if everyone[rank][1] & cores]
 
     def share(cpus: int, ranks: list[int]) -> int:
-        return max(len(range(ranks.index(team.rank), cpus, len(ranks))), 1)
+        return max(len(range(ranks.index(group.rank), cpus, len(ranks))), 1)
 
     if "FLAGS_sparsefluid_threads" not in os.environ:
         threads = share(len(cores), rivals)
         if quota := _native.cpu_quota():
             threads = min(threads, share(quota, neighbours))
         _native.set_flag("threads", str(threads))
-    return neighbours.index(team.rank)
+    return neighbours.index(group.rank)
 
 
-def _undo_default_binding(team: Team, host: str) -> None:
+def _undo_default_binding(group: ProcessGroup, host: str) -> None:
     """Unless told how to bind, Open MPI gives each of two ranks one core, and not the same one."""
-    if team.size != 2:
+    if group.size != 2:
         return
     own = (host, min(os.sched_getaffinity(0))) if _may_have_default_binding() else None
-    first, second = team.all_gather("distributed.init", own)
+    first, second = group.all_gather("distributed.init", own)
     if first and second and first != second:
         for thread in os.listdir("/proc/self/task"):
             with contextlib.suppress(ProcessLookupError):

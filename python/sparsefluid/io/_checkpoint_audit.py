@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from .. import _native
 from .._native import Error
-from .._runtime._process_group import ALONE, Team
+from .._runtime._process_group import ALONE, ProcessGroup
 from ._checkpoint import Checkpoint, Damaged
 from ._checkpoint_folder import CheckpointFolder
 
@@ -19,14 +19,14 @@ _Lengths: TypeAlias = Callable[[Checkpoint, str | None], list[Counter[str]]]
 
 
 def verify(
-    chain: list[Checkpoint], names: Collection[str], team: Team = ALONE
+    chain: list[Checkpoint], names: Collection[str], group: ProcessGroup = ALONE
 ) -> list[Counter[str]]:
     """Checks all that loading those variables reads, so that no size is taken on trust.
 
     Returns the lengths of the arrays in each of the newest one's files that are of no table.
     """
     newest = chain[-1]
-    with _verifying(team) as lengths:
+    with _verifying(group) as lengths:
         for name in names:
             if newest.variables[name]["kind"] == "table":
                 keys_written = 0
@@ -99,15 +99,15 @@ def _examine(checkpoint: Checkpoint, parent: _Finding | None, lengths: _Lengths)
 
 
 @contextmanager
-def _verifying(team: Team) -> Iterator[_Lengths]:
+def _verifying(group: ProcessGroup) -> Iterator[_Lengths]:
     with ThreadPoolExecutor(min(_native.thread_count(), 4)) as threads:
 
         def lengths(checkpoint: Checkpoint, table: str | None) -> list[Counter[str]]:
             files = checkpoint.files_of(table)
-            share = files[team.rank :: team.size]
+            share = files[group.rank :: group.size]
             own = list((threads.map if len(share) > 1 else map)(checkpoint.verify, share))
-            found = team.all_gather("verifying a checkpoint", own)
-            return [found[i % team.size][i // team.size] for i in range(len(files))]
+            found = group.all_gather("verifying a checkpoint", own)
+            return [found[i % group.size][i // group.size] for i in range(len(files))]
 
         yield lengths
 

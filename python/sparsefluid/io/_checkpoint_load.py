@@ -15,10 +15,10 @@ import numpy as np
 from .. import _native
 from .._calls import suggests_keywords
 from .._graph._program import Program
-from .._graph._sharding import keep_own_rows, team_to_load
+from .._graph._sharding import group_to_load, keep_own_rows
 from .._native import Error
 from .._runtime._executor import Executor
-from .._runtime._process_group import Team
+from .._runtime._process_group import ProcessGroup
 from ..core import Scope
 from ._arguments import (
     PathLike,
@@ -52,14 +52,14 @@ def load_checkpoint(
     its own part, however many saved it.
     """
     target = scope_or_global(scope)
-    team = team_to_load(program_or_default(main_program), target)
-    with team.together("load_checkpoint"):
+    group = group_to_load(program_or_default(main_program), target)
+    with group.together("load_checkpoint"):
         folder = CheckpointFolder(folder_of(dirname))
-        return load(team, target, place_of(exe), folder, persistables(main_program), number)
+        return load(group, target, place_of(exe), folder, persistables(main_program), number)
 
 
 def load(
-    team: Team,
+    group: ProcessGroup,
     scope: _native.Scope,
     place: _native.Place,
     folder: CheckpointFolder,
@@ -73,14 +73,14 @@ def load(
         try:
             chain = folder.chain(number)
             _require_fit(chain[-1], declared)
-            team.agree(f"load_checkpoint of number {number}, with checksum {chain[-1].checksum}")
-            lengths = verify(chain, [var.name for var in declared], team)
+            group.agree(f"load_checkpoint of number {number}, with checksum {chain[-1].checksum}")
+            lengths = verify(chain, [var.name for var in declared], group)
         except Damaged as damage:
             advice = _earlier_one(folder, number)
             raise Error(f"cannot load checkpoint {number}: {damage}{advice}") from None
         # On a thread of its own, where Ctrl-C cannot stop it halfway.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(_restore, team, chain, lengths, declared, scope, place).result()
+            thread.submit(_restore, group, chain, lengths, declared, scope, place).result()
     return chain[-1].extra
 
 
@@ -134,7 +134,7 @@ def _misfit(saved: Json, var: _native.VarDesc) -> str | None:
 
 
 def _restore(
-    team: Team,
+    group: ProcessGroup,
     chain: list[Checkpoint],
     lengths: list[Counter[str]],
     declared: list[_native.VarDesc],
@@ -163,7 +163,7 @@ def _restore(
                     arrays |= {f"{part}/{name}": room for part, room in parts.items()}
             except (Error, LookupError, TypeError, ValueError) as error:
                 raise Error(f'cannot load "{name}" from {newest.path}: {error}') from None
-        team.agree("the last stage of load_checkpoint")
+        group.agree("the last stage of load_checkpoint")
 
         try:
             _fill_arrays(newest, lengths, arrays)

@@ -12,7 +12,7 @@ from .._calls import suggests_keywords
 from .._graph._program import Program
 from .._native import Error
 from .._runtime._executor import Executor
-from .._runtime._process_group import Team
+from .._runtime._process_group import ProcessGroup
 from ..core import Scope
 from ._arguments import PathLike, folder_of, persistables, place_of, scope_or_global
 from ._checkpoint import Damaged, Json
@@ -41,18 +41,18 @@ def save_checkpoint(
     calls this with the same folder, and rank 0's `extra` is kept.
     """
     source = scope_or_global(scope)
-    team = Team.of(source)
-    with team.together("save_checkpoint"):
+    group = ProcessGroup.of(source)
+    with group.together("save_checkpoint"):
         place_of(exe)
         if keep is not None and operator.index(keep) < 1:
             raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
         extra = json.loads(json.dumps(_plain(extra)))
         folder = CheckpointFolder(folder_of(dirname))
-        return save(team, source, folder, persistables(main_program), incremental, keep, extra)
+        return save(group, source, folder, persistables(main_program), incremental, keep, extra)
 
 
 def save(
-    team: Team,
+    group: ProcessGroup,
     scope: _native.Scope,
     folder: CheckpointFolder,
     declared: list[_native.VarDesc],
@@ -66,16 +66,16 @@ def save(
     doing = "save a checkpoint in"
     try:
         with ExitStack() as stack:
-            if team.leads:
+            if group.is_rank_zero:
                 _native.create_folder(folder.path)
                 stack.enter_context(folder.locked(to_write=True))
-            number = team.from_leader(
+            number = group.on_rank_zero(
                 f"save_checkpoint of {', '.join(variables)}",
                 lambda: max(folder.numbers(), default=0) + 1,
             )
-            _add(team, scope, folder, number, variables, incremental, extra)
+            _add(group, scope, folder, number, variables, incremental, extra)
             doing = f"remove older checkpoints, after saving number {number}, from"
-            if keep is not None and team.leads:
+            if keep is not None and group.is_rank_zero:
                 folder.keep_newest(keep)
             return number
     except _native.CollectiveError:
@@ -113,7 +113,7 @@ def _variables_of(
 
 
 def _add(
-    team: Team,
+    group: ProcessGroup,
     scope: _native.Scope,
     folder: CheckpointFolder,
     number: int,
@@ -126,9 +126,9 @@ def _add(
     def write_own_files(only_changes: bool) -> Share:
         if not draft.is_dir():
             raise Error("this rank does not see what rank 0 writes there; all need the same folder")
-        writer = Writer(draft, prefix=f"rank{team.rank}-" * (team.size > 1))
+        writer = Writer(draft, prefix=f"rank{group.rank}-" * (group.size > 1))
         for name, variable in variables.items():
-            if not (team.leads or name in sharding):
+            if not (group.is_rank_zero or name in sharding):
                 continue
             if name in tables:
                 writer.add_table(name, tables[name], only_changes)
@@ -136,22 +136,24 @@ def _add(
                 height = sharding[name].height if name in sharding else 0
                 writer.add_values(name, variable, _native.own_shard(height)[0] if height else 0)
         share = writer.finish()
-        for file in share.files if not team.leads else ():  # Rank 0 may be on another host.
+        for file in share.files if not group.is_rank_zero else ():  # Rank 0 may be on another host.
             _native.sync(draft / file["name"])
         return share
 
     with closing(_native.ScopeLock(scope, _native.Purpose.SAVING, list(variables.values()))):
         tables = {name: _native.TableSaver(v) for name, v in variables.items() if v.is_table}
         own = {table.baseline() for table in tables.values()}
-        baselines = set[str]().union(*team.all_gather("a checkpoint's baseline", own))
-        with folder.drafting(number) if team.leads else nullcontext():
-            parent = team.from_leader(
+        baselines = set[str]().union(*group.all_gather("a checkpoint's baseline", own))
+        with folder.drafting(number) if group.is_rank_zero else nullcontext():
+            parent = group.on_rank_zero(
                 "a checkpoint's draft",
                 lambda: _parent(folder, number - 1, baselines) if incremental else None,
             )
-            shares = team.all_gather("a checkpoint's files", write_own_files(parent is not None))
-            checksum = write_manifest(draft, shares, sharding, parent, extra) if team.leads else ""
-        checksum = team.from_leader("a checkpoint's manifest", lambda: checksum)
+            shares = group.all_gather("a checkpoint's files", write_own_files(parent is not None))
+            checksum = (
+                write_manifest(draft, shares, sharding, parent, extra) if group.is_rank_zero else ""
+            )
+        checksum = group.on_rank_zero("a checkpoint's manifest", lambda: checksum)
         for table in tables.values():
             table.mark_saved(checksum)
 

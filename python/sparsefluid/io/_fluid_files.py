@@ -10,9 +10,9 @@ from .. import _native
 from .._calls import suggests_keywords
 from .._graph._op_desc import names_of
 from .._graph._program import Program, Variable
-from .._graph._sharding import keep_own_rows, team_to_load
+from .._graph._sharding import group_to_load, keep_own_rows
 from .._runtime._executor import Executor
-from .._runtime._process_group import Team
+from .._runtime._process_group import ProcessGroup
 from ..core import Scope
 from ._arguments import (
     PathLike,
@@ -178,7 +178,7 @@ def load_inference_model(
         files = model_files(snapshot._native.folder(), model_filename, params_filename)
         return files.load(snapshot._native, target, place_of(executor))
 
-    with Team.of(target).together("load_inference_model"):
+    with ProcessGroup.of(target).together("load_inference_model"):
         model = load(dirname) if isinstance(dirname, Snapshot) else read_files(dirname, load)
     program = Program()
     program._native = model.program
@@ -245,7 +245,7 @@ def _load(
 ) -> None:
     target, names = scope_or_global(scope), {var.name for var in chosen}
     files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
-    with team_to_load(program_or_default(main_program), target).together("loading Fluid's files"):
+    with group_to_load(program_or_default(main_program), target).together("loading Fluid's files"):
         files.load(target, place_of(executor))
         for name, division in (target.sharding or {}).items():
             if name in names:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import _native
-from .._runtime._process_group import ALONE, Team
+from .._runtime._process_group import ALONE, ProcessGroup
 from ._checkpoint_folder import CheckpointFolder
 from ._checkpoint_load import load
 from ._checkpoint_save import save
@@ -19,8 +19,8 @@ def write_whole(
     write: Callable[[_native.Scope], None],
 ) -> None:
     """Calls `write` in one process, with a scope that has all of those variables."""
-    team = Team.of(scope)
-    with team.together("saving Fluid's files"), contextlib.ExitStack() as stack:
+    group = ProcessGroup.of(scope)
+    with group.together("saving Fluid's files"), contextlib.ExitStack() as stack:
 
         def make_scratch() -> str:
             folder.mkdir(parents=True, exist_ok=True)
@@ -28,10 +28,10 @@ def write_whole(
             return Path(stack.enter_context(scratch)).name
 
         if any(var.name in (scope.sharding or {}) for var in declared):
-            through = CheckpointFolder(folder / team.from_leader("saving a model", make_scratch))
-            save(team, scope, through, declared)
+            through = CheckpointFolder(folder / group.on_rank_zero("saving a model", make_scratch))
+            save(group, scope, through, declared)
             scope = _native.Scope()
-            if team.leads:
+            if group.is_rank_zero:
                 load(ALONE, scope, _native.CPUPlace(), through, declared)
-        if team.leads:
+        if group.is_rank_zero:
             write(scope)

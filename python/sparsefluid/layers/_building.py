@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Literal, ParamSpec, TypeVar
 
-from .. import _native, unique_name
 from .._calls import suggests_keywords
 from .._graph._parameters import ParamAttrLike, create_parameter
-from .._graph._program import Variable, all_or_nothing, default_main_program
+from .._graph._program import Variable, all_or_nothing, call_op
 from ..initializer import Constant
 
 _P = ParamSpec("_P")
@@ -24,18 +23,6 @@ def layer(function: Callable[_P, _R]) -> Callable[_P, _R]:
             return function(*args, **keywords)
 
     return suggests_keywords(building)
-
-
-def new_output(prefix: str) -> str:
-    return default_main_program()._fresh_name(f"{prefix}.tmp")
-
-
-def call_op(type: str, prefix: str | None = None, /, **arguments: Any) -> Variable:
-    """Appends an op to the main program, and returns its first output, named after `prefix`."""
-    main = default_main_program()
-    slot = _native.schema(type).outputs[0].name
-    output = arguments.pop(slot, None) or new_output(prefix or unique_name.generate(type))
-    return Variable(main, main._append(type, {slot: output, **arguments}).output(slot)[0])
 
 
 def add_bias(x: Variable, attr: ParamAttrLike | Literal[False], prefix: str) -> Variable:

@@ -6,9 +6,9 @@ from typing import Literal
 
 from .. import unique_name
 from .._graph._parameters import ParamAttrLike, create_parameter, derived_seed
-from .._graph._program import Variable
+from .._graph._program import Variable, call_op, new_output
 from ..initializer import Constant, Xavier
-from ._building import activate, add_bias, call_op, layer, new_output
+from ._building import activate, add_bias, layer
 from ._steps import step_number
 
 

@@ -1,11 +1,8 @@
 """Layers that treat each number alike."""
 
-import numbers
-
-from .._graph._program import Variable
+from .._graph._program import Variable, call_op
 from .._types import DTypeLike, dtype_code
-from ._building import activate, call_op, layer
-from ._inputs import fill_constant
+from ._building import activate, layer
 
 
 @layer
@@ -128,20 +125,3 @@ def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variab
 def cast(x: Variable, dtype: DTypeLike) -> Variable:
     """x in another type. A float goes towards zero, and stops at an integer type's limits."""
     return call_op("cast", X=x, in_dtype=dtype_code(x.dtype), out_dtype=dtype_code(dtype))
-
-
-@layer
-def arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
-    """What an operator does. `kind` is "add", "sub", "mul" or "div"."""
-    if isinstance(x, Variable) and isinstance(y, Variable):
-        return call_op(f"elementwise_{kind}", X=x, Y=y)
-    variable, number = (x, y) if isinstance(x, Variable) else (y, x)
-    if not isinstance(variable, Variable) or not isinstance(number, numbers.Real):
-        raise TypeError(f"a variable can be combined with a variable or a number, not {number!r}")
-    value, sign = float(number), 1.0 if variable is x else -1.0
-    if variable.dtype != "float32" or kind == "div":  # An attribute has only a float32's digits.
-        constant = fill_constant([1], variable.dtype, value)
-        return arithmetic(kind, *((variable, constant) if variable is x else (constant, variable)))
-    return scale(
-        variable, *{"add": (1, value), "sub": (sign, -sign * value), "mul": (value, 0)}[kind]
-    )

@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import _native, unique_name
 from .._graph._parameters import ParamAttrLike, create_parameter, create_table
-from .._graph._program import Variable
+from .._graph._program import Variable, call_op
 from .._types import DTypeLike, as_int64, as_shape, dtype_name
 from ..initializer import Xavier
-from ._building import call_op, layer
+from ._building import layer
 
 
 @layer

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from .. import unique_name
 from .._graph import _parameters
 from .._graph._parameters import ParamAttr, ParamAttrLike
-from .._graph._program import Variable, default_main_program
+from .._graph._program import Variable, call_op, default_main_program
 from .._types import DTypeLike, VarType, as_shape, dtype_code
 from ..initializer import Constant, Xavier, _Initializer
-from ._building import call_op, layer
+from ._building import layer
 
 
 @layer

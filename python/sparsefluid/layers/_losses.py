@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import unique_name
-from .._graph._program import Variable
-from ._building import call_op, layer, new_output
+from .._graph._program import Variable, call_op, new_output
+from ._building import layer
 from ._reductions import topk
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from .. import unique_name
-from .._graph._program import Variable, default_main_program
+from .._graph._program import Variable, call_op, default_main_program, new_output
 from .._types import VarType
-from ._building import call_op, layer, new_output
+from ._building import layer
 
 
 @layer

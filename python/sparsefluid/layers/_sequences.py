@@ -4,9 +4,9 @@ from typing import Literal
 
 from .. import unique_name
 from .._graph._parameters import ParamAttrLike, create_parameter
-from .._graph._program import Variable
+from .._graph._program import Variable, call_op
 from ..initializer import Xavier
-from ._building import activate, add_bias, call_op, layer
+from ._building import activate, add_bias, layer
 
 
 @layer

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .._graph._program import Variable
-from ._building import activate, call_op, layer
+from .._graph._program import Variable, call_op
+from ._building import activate, layer
 
 _FARTHEST = 2**31 - 1
 

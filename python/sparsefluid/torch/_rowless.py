@@ -6,15 +6,12 @@ Initializers decide the table's new rows. Whatever would read or write the rows 
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from ._warnings import module_of, warn
-
-if TYPE_CHECKING:
-    from ._parameter import TableParameter
 
 NOT_AVERAGED = (
     "AveragedModel does not average or update its copy of a sparsefluid table. Average only the "
@@ -33,11 +30,21 @@ _MOVES = {"to", "cpu", "cuda", "float", "contiguous"}  # Harmless if they return
 _HOOKS = {"register_hook", "register_post_accumulate_grad_hook"}
 
 
+class _Table(Protocol):
+    """What is needed here of a `TableParameter`, whose module imports this one."""
+
+    shape: torch.Size
+    requires_grad: bool
+
+    def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None: ...
+    def draw_new_rows(self, **initializer: Any) -> None: ...
+
+
 class Rowless(torch.Tensor):
     """A table's parameter, or what its `data` and `detach()` give."""
 
     @property
-    def owner(self) -> "TableParameter":
+    def owner(self) -> _Table:
         raise NotImplementedError
 
     @classmethod
@@ -62,10 +69,10 @@ _SIZES = {torch.Tensor.shape.__get__, torch.Tensor.size, torch.Tensor.dim, torch
 
 
 class _Detached(Rowless):
-    _owner: "TableParameter"
+    _owner: _Table
 
     @property
-    def owner(self) -> "TableParameter":
+    def owner(self) -> _Table:
         return self._owner
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -137,7 +144,7 @@ def _needs_rows(name: str, result: Any, is_subject: bool) -> bool:
     )
 
 
-def _set_data(table: "TableParameter", value: torch.Tensor) -> None:
+def _set_data(table: _Table, value: torch.Tensor) -> None:
     if value.shape == table.shape:
         table.convert(lambda like: like.to(value.device, value.dtype))
     else:
@@ -158,21 +165,19 @@ def _callers_in(module: str) -> list[str]:
     return [frame.f_code.co_name for frame in frames if module_of(frame) == module]
 
 
-def _normal(
-    table: "TableParameter", mean: float = 0, std: float = 1, generator: Any = None
-) -> None:
+def _normal(table: _Table, mean: float = 0, std: float = 1, generator: Any = None) -> None:
     table.draw_new_rows(normal=(float(mean), float(std)), seed=new_seed(generator))
 
 
 def _uniform(
-    table: "TableParameter", a: float = 0, b: float = 1, generator: Any = None, **bounds: float
+    table: _Table, a: float = 0, b: float = 1, generator: Any = None, **bounds: float
 ) -> None:
     """The tensor's method calls its bounds `from` and `to`."""
     low, high = float(bounds.get("from", a)), float(bounds.get("to", b))
     table.draw_new_rows(min=low, max=high, normal=None, seed=new_seed(generator))
 
 
-def _constant(table: "TableParameter", val: float = 0, value: float | None = None) -> None:
+def _constant(table: _Table, val: float = 0, value: float | None = None) -> None:
     """The tensor's method calls it `value`."""
     constant = float(val if value is None else value)
     table.draw_new_rows(min=constant, max=constant, normal=None)

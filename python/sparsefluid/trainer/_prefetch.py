@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Iterable[Item], depth: int = 1) -> Iterator[Item]:
+def prefetched(items: Iterable[Item], depth: int = 1) -> Iterator[Item]:
     """No item may be None."""
     remaining, worker = iter(items), ThreadPoolExecutor(1)
 

@@ -51,3 +51,19 @@ def test_a_bad_batch_is_refused_whole(predictions, labels, message):
     with pytest.raises(ValueError, match=message):
         metric.update(predictions, labels)
     assert math.isnan(metric.eval())
+
+
+def test_the_exact_auc_weighs_every_pair():
+    random = np.random.default_rng(0)
+    scores, labels, weights = (
+        random.integers(-3, 4, 50),
+        random.integers(2, size=50),
+        random.random(50),
+    )
+    pairs = np.outer(weights * labels, weights * (1 - labels))
+    expected = np.average(np.sign(np.subtract.outer(scores, scores)) / 2 + 0.5, weights=pairs)
+    assert fluid.metrics.auc(scores, labels, weights) == pytest.approx(expected)
+    assert fluid.metrics.auc([0.1, 0.9], [0, 1]) == 1
+    assert np.isnan([fluid.metrics.auc([], []), fluid.metrics.auc([1, 2], [1, 1])]).all()
+    with pytest.raises(ValueError, match="weight 1 is -1"):
+        fluid.metrics.auc([1, 2], [0, 1], [1, -1])

@@ -154,7 +154,7 @@ def test_auc_stays_close_when_scores_are_merged(monkeypatch):
     from sparsefluid.trainer._models import _metrics
 
     def auc():
-        tally, random = _metrics.Tally(is_classification=True), np.random.default_rng(0)
+        tally, random = _metrics.MetricAccumulator(is_classification=True), np.random.default_rng(0)
         for chances in random.random((20, 1000)):
             tally.add(chances, 1.0 * (random.random(1000) < chances), np.ones(1000))
         return tally.metrics()["auc"]

@@ -14,7 +14,7 @@ import typer
 
 import sparsefluid as fluid
 
-from .._dataset._ranks import leads
+from .._dataset._ranks import is_rank_zero
 from .._dataset._splits import After
 from .._errors import InputError, InputWarning
 from .._models._networks import TABLE
@@ -91,7 +91,7 @@ def train(
     trained_on = earlier.description.recipe if earlier else None
     text = TextOptions(sep, encoding, header, quotes, target, bags or (), trained_on)
     after = After(split) if split else None
-    job = _job.Job(
+    job = _job.TrainingRequest(
         open_files(files, text),
         Roles(
             target,
@@ -137,7 +137,9 @@ def demo(
     sources = [from_table(pa.Table.from_pandas(ratings, preserve_index=False), "MovieLens")]
     roles = Roles("rating")
     _train(
-        _job.Job(sources, roles, epochs=epochs, device=device, out=out, overwrite=overwrite),
+        _job.TrainingRequest(
+            sources, roles, epochs=epochs, device=device, out=out, overwrite=overwrite
+        ),
         as_json,
     )
 
@@ -250,7 +252,7 @@ def info(as_json: option.Json = False) -> None:
         print(f"{name.replace('_', ' '):16} {value}")
 
 
-def _train(job: _job.Job, as_json: bool) -> None:
+def _train(job: _job.TrainingRequest, as_json: bool) -> None:
     report = _job.run(job)
     lines = [
         f"{report['rows']:,} rows, {report['keys']:,} keys, "
@@ -271,7 +273,7 @@ def _as_a_rank() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if sys.argv[1:2] in (["train"], ["demo"]):
             fluid.distributed.init()
-        if not leads():
+        if not is_rank_zero():
             nowhere = stack.enter_context(open(os.devnull, "w"))
             stack.enter_context(contextlib.redirect_stdout(nowhere))
             stack.enter_context(contextlib.redirect_stderr(nowhere))
@@ -294,6 +296,6 @@ def main() -> None:
 
 
 def _end(message: str, status: int) -> None:
-    if leads():
+    if is_rank_zero():
         say(message)
     sys.exit(status)

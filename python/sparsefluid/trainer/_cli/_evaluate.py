@@ -9,7 +9,7 @@ from sparsefluid import features
 
 from .._errors import InputError
 from .._models._description import Description
-from .._models._metrics import Tally, group_auc
+from .._models._metrics import MetricAccumulator, group_auc
 from .._reading._columns import find_column
 from .._reading._recipe import namespaces
 from .._reading._samples import EVERYTHING, FEATURES, keys_of, labels_of, read_samples, weights_of
@@ -35,14 +35,14 @@ def evaluate(
         for source in sources
         for weight in recipe.with_role("weight")
     )
-    tally, rows, grouped = Tally(is_classification), 0, []
+    accumulator, rows, grouped = MetricAccumulator(is_classification), 0, []
     counts = {column.namespace: np.zeros(2, int) for column in recipe.with_role("id", "bag")}
     display.start("evaluating")
     roles = (*FEATURES, "label") if lacks_weight else EVERYTHING
     for source, chunk, samples in read_samples(recipe, sources, roles):
         labels = labels_of(samples, recipe, model.target)
         figures = scorer.scores(samples), labels, weights_of(samples, recipe)
-        tally.add(*figures)
+        accumulator.add(*figures)
         for column in recipe.with_role("id", "bag"):
             is_known = scorer.table.contains(keys_of(samples, column))
             counts[column.namespace] += np.count_nonzero(~is_known), len(is_known)
@@ -53,9 +53,9 @@ def evaluate(
         rows += len(samples)
         display.advance(len(samples))
 
-    report: dict[str, Any] = {"rows": rows, **tally.metrics()}
+    report: dict[str, Any] = {"rows": rows, **accumulator.metrics()}
     if is_classification:
-        report["calibration"] = tally.calibration
+        report["calibration"] = accumulator.calibration
     if group is not None:
         report["group_auc"] = group_auc(*map(np.concatenate, zip(*grouped, strict=True)))
     report["unseen"] = _share(*sum(counts.values(), np.zeros(2, int)))

@@ -19,7 +19,7 @@ def _in(panel: str) -> Any:
     return option
 
 
-_column, _file, _model, _job = map(_in, ("Columns", "Files", "Model", "Job"))
+_column, _file, _model, _job = map(_in, ("Columns", "Files", "Model", "TrainingRequest"))
 
 
 def _finite(value: float | None) -> float | None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sparsefluid import features
 
 from .._errors import InputError
-from .._prefetch import ahead
+from .._prefetch import prefetched
 from .._reading._columns import Roles, make_recipe
 from .._reading._delimited import TextOptions
 from .._reading._recipe import Column
@@ -86,7 +86,7 @@ def batches(
                     feed[name] = taken.flatten().to_numpy(), taken.offsets.to_numpy()
                 yield feed
 
-    return ahead((feed for epoch in range(epochs) for feed in feeds(epoch)), depth=8)
+    return prefetched((feed for epoch in range(epochs) for feed in feeds(epoch)), depth=8)
 
 
 def _texts(columns: _Columns) -> list[str]:

@@ -1,8 +1,5 @@
 """The trainer in a job. Each rank reads all the rows, and works on its part of a batch."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,15 +7,9 @@ from sparsefluid import distributed
 
 from .._reading._samples import Integers
 
-Value = TypeVar("Value")
 
-
-def leads() -> bool:
+def is_rank_zero() -> bool:
     return distributed.rank() == 0
-
-
-def from_leader(call: Callable[[], Value]) -> Value:
-    return distributed.all_gather([call()] if leads() else [])[0][0]
 
 
 def own_part(rows: Integers) -> Integers:

@@ -1,6 +1,10 @@
 """How good scores are, over any number of rows."""
 
+import math
+
 import numpy as np
+
+import sparsefluid as fluid
 
 from .._reading._numbers import Numbers
 from .._reading._samples import Integers
@@ -12,15 +16,14 @@ _STEPS_IN_A_LOG_ODD = 1 << 13
 _LEAST_CHANCE = 1e-15
 
 
-class Tally:
+class MetricAccumulator:
     """Gives the RMSE, or for two classes the AUC and the log loss, with rows by their weights."""
 
     def __init__(self, is_classification: bool) -> None:
         self._is_classification = is_classification
         self._weight = self._cost = self._predicted = self._observed = 0.0
-        self._levels: list[
-            Numbers
-        ] = []  # Log odds, and the weights of both classes that have them.
+        # Each part has log odds, and the weights of both classes that have them.
+        self._levels: list[Numbers] = []
 
     def add(self, scores: Numbers, labels: Numbers, weights: Numbers) -> None:
         if self._is_classification:
@@ -48,11 +51,13 @@ class Tally:
     def metrics(self) -> Metrics:
         if not self._is_classification:
             return {"rmse": self.loss**0.5 if self._weight else None}
-        _, negatives, positives = self._merged(rounded=False)
-        pairs = negatives.sum() * positives.sum()
-        wins = np.sum(positives * (np.cumsum(negatives) - negatives / 2))
-        auc = float(wins / pairs) if pairs else None
-        return {"auc": auc, "logloss": self.loss if self._weight else None}
+        levels, *classes = self._merged(rounded=False)
+        labels = np.repeat([0, 1], len(levels))
+        auc = fluid.metrics.auc(np.tile(levels, 2), labels, np.concatenate(classes))
+        return {
+            "auc": None if math.isnan(auc) else auc,
+            "logloss": self.loss if self._weight else None,
+        }
 
     def _merged(self, rounded: bool) -> Numbers:
         log_odds, *classes = np.concatenate(self._levels, axis=1)

@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from .._errors import InputError
-from .._prefetch import ahead
+from .._prefetch import prefetched
 from ._database import connect, in_one_line, stream
 from ._delimited import DelimitedFile, TextOptions
 
@@ -99,7 +99,11 @@ def _open(path: Path, options: TextOptions) -> Source:
             raise InputError("only Parquet and text can be read, compressed as .gz or .zst")
         text = DelimitedFile(str(path), pattern, options)
         return Source(
-            str(path), text.names, text.has_names, text.sep, lambda rows: ahead(text.batches(rows))
+            str(path),
+            text.names,
+            text.has_names,
+            text.sep,
+            lambda rows: prefetched(text.batches(rows)),
         )
 
 
@@ -108,7 +112,9 @@ def _open_parquet(title: str, pattern: str) -> Source:
     with connect() as connection:
         columns = connection.execute(f"DESCRIBE {query}", values).fetchall()
     names = ["" if name.startswith("__index_level_") else name for name, *_ in columns]  # pandas'.
-    return Source(title, names, True, None, lambda rows: ahead(stream(query, {**values}, rows)))
+    return Source(
+        title, names, True, None, lambda rows: prefetched(stream(query, {**values}, rows))
+    )
 
 
 @contextlib.contextmanager

@@ -12,9 +12,10 @@ import numpy as np
 
 import sparsefluid as fluid
 from sparsefluid import distributed
+from sparsefluid.distributed import on_rank_zero
 
 from .._dataset._dataset import Dataset, choose_edges, read_dataset
-from .._dataset._ranks import from_leader, leads
+from .._dataset._ranks import is_rank_zero
 from .._dataset._splits import After, SeededTenth, no_rows
 from .._dataset._vocabulary import Vocabulary
 from .._errors import InputError, warn
@@ -40,7 +41,7 @@ _LEAST_ROWS_TO_HOLD_OUT = 50
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingRequest:
     sources: Sequence[Source]
     roles: Roles
     valid: Sequence[Source] = ()
@@ -57,7 +58,7 @@ class Job:
     log_dir: Path | None = None
 
 
-def run(job: Job) -> dict[str, Any]:
+def run(job: TrainingRequest) -> dict[str, Any]:
     """Returns what --json prints."""
     place = place_named(job.device)
     earlier = job.init_from.description if job.init_from else None
@@ -66,9 +67,12 @@ def run(job: Job) -> dict[str, Any]:
     for source in (*job.valid, *job.test):
         locate(recipe, source, recipe.with_role(*EVERYTHING))
 
-    with _workspace(job) as workspace, open_display(job.log_dir if leads() else None) as display:
+    with (
+        _workspace(job) as workspace,
+        open_display(job.log_dir if is_rank_zero() else None) as display,
+    ):
         vocabulary = None
-        if job.out and leads():
+        if job.out and is_rank_zero():
             vocabulary = Vocabulary(job.init_from.ids()() if job.init_from else ())
         data, rows = _read(job, recipe, vocabulary, display)
         _require_same_rows(data)
@@ -107,7 +111,7 @@ def run(job: Job) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _workspace(job: Job) -> Iterator[Workspace]:
+def _workspace(job: TrainingRequest) -> Iterator[Workspace]:
     if job.out is None and job.resume:
         raise InputError("--resume needs the --out of the run to go on with")
     with contextlib.ExitStack() as stack:
@@ -118,8 +122,8 @@ def _workspace(job: Job) -> Iterator[Workspace]:
 
         # Hosts do not share their temporary folders, as they do the current one.
         shared = Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
-        workspace = Workspace(job.out or from_leader(make_scratch), is_lasting=job.out is not None)
-        if job.out and leads():
+        workspace = Workspace(job.out or on_rank_zero(make_scratch), is_lasting=job.out is not None)
+        if job.out and is_rank_zero():
             stack.enter_context(workspace.claimed(job.resume, job.overwrite))
         distributed.barrier()
         yield workspace
@@ -135,7 +139,7 @@ def _require_same_rows(data: Dataset) -> None:
 
 
 def _read(
-    job: Job, recipe: Recipe, vocabulary: Vocabulary | None, display: Display
+    job: TrainingRequest, recipe: Recipe, vocabulary: Vocabulary | None, display: Display
 ) -> tuple[Dataset, int]:
     """Also counts the rows of the files to train on."""
     display.start("reading")
@@ -153,7 +157,7 @@ def _read(
     return data, rows
 
 
-def _target(job: Job, earlier: Description | None, data: Dataset) -> Target:
+def _target(job: TrainingRequest, earlier: Description | None, data: Dataset) -> Target:
     if earlier is None:
         return data.target(job.is_classification)
     if job.is_classification not in (None, earlier.target.classes is not None):
@@ -161,7 +165,9 @@ def _target(job: Job, earlier: Description | None, data: Dataset) -> Target:
     return earlier.target
 
 
-def _understood(job: Job, recipe: Recipe, target: Target, data: Dataset) -> Iterator[str]:
+def _understood(
+    job: TrainingRequest, recipe: Recipe, target: Target, data: Dataset
+) -> Iterator[str]:
     for part, sources in {"train": job.sources, "valid": job.valid, "test": job.test}.items():
         if sources:
             yield describe_files(part, sources)
@@ -188,7 +194,7 @@ def _understood(job: Job, recipe: Recipe, target: Target, data: Dataset) -> Iter
 
 
 def _prepare(
-    job: Job,
+    job: TrainingRequest,
     problem: Problem,
     data: Dataset,
     settings: Settings,
@@ -197,13 +203,15 @@ def _prepare(
 ) -> Training:
     identity = {
         **data.fingerprint(),
-        "init-from": from_leader(lambda: _origin(job)),
+        "init-from": on_rank_zero(lambda: _origin(job)),
         "columns": [asdict(column) for column in problem.recipe.features],
         "task": asdict(problem.target),
         **asdict(settings),
     }
     if job.resume and (
-        resumed := from_leader(lambda: resume_point(workspace, identity, job.epochs, job.overwrite))
+        resumed := on_rank_zero(
+            lambda: resume_point(workspace, identity, job.epochs, job.overwrite)
+        )
     ):
         checkpoints, state = resumed
         learner = Learner(problem, state.settings)
@@ -211,7 +219,7 @@ def _prepare(
         say(f"resuming after {state.progress.all_rows:,} samples")
         return Training(learner, data, job.epochs, workspace, display, identity, state.progress)
 
-    from_leader(workspace.start_afresh)
+    on_rank_zero(workspace.start_afresh)
     free = {"rate", "l2"} - job.settings.keys()
     if free and data.valid.rows > 0 and not job.init_from:
         display.start("searching", MOST_TRIALS, unit="trials")
@@ -223,11 +231,11 @@ def _prepare(
         settings = search(problem, data, settings, free, job.epochs or MOST_EPOCHS, show)
     learner = Learner(problem, settings)
     if job.init_from:
-        learner.load(*from_leader(job.init_from.checkpoint))
+        learner.load(*on_rank_zero(job.init_from.checkpoint))
     return Training(learner, data, job.epochs, workspace, display, identity, Progress())
 
 
-def _origin(job: Job) -> str | None:
+def _origin(job: TrainingRequest) -> str | None:
     """What tells the model in --init-from from others, both before this run ends and after."""
     if job.init_from is None or job.out is None:
         return None
@@ -237,12 +245,12 @@ def _origin(job: Job) -> str | None:
 def _require_finite(learner: Learner, data: Dataset, workspace: Workspace) -> None:
     """No loss has shown what the last step did, and finite gradients can overflow a weight."""
     try:
-        if workspace.is_lasting and not from_leader(workspace.is_best_finite):
+        if workspace.is_lasting and not on_rank_zero(workspace.is_best_finite):
             raise Diverged("the weights diverged to NaN or infinity; try a lower --rate")
         if data.valid.rows == 0:
             learner.measure(data.train.blocks(share=0))  # One block.
     except Diverged:
-        from_leader(workspace.discard_run)  # Resuming it would end the same way.
+        on_rank_zero(workspace.discard_run)  # Resuming it would end the same way.
         raise
 
 
@@ -251,7 +259,7 @@ def _publish(
 ) -> None:
     """Only the leader has a vocabulary."""
     with contextlib.ExitStack() as stack:
-        draft = from_leader(lambda: stack.enter_context(workspace.publishing()))
+        draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
         learner.save_for_serving(draft)
         if vocabulary is None:
             return

@@ -16,9 +16,9 @@ from .._dataset._store import Store
 from .._errors import InputError
 from .._models import _networks
 from .._models._feeds import Feeds, feed_names
-from .._models._metrics import Tally
+from .._models._metrics import MetricAccumulator
 from .._models._networks import Settings
-from .._prefetch import ahead
+from .._prefetch import prefetched
 from .._reading._recipe import Recipe, Target
 from .._reading._samples import labels_of, weights_of
 from .._serving._model import Place, Scorer
@@ -66,7 +66,9 @@ class Learner:
             }
         diverged = f"the loss diverged in epoch {epoch}; try a lower --rate"
         depth = _KEYS_AHEAD * samples.rows // (samples.values * settings.batch_size)
-        for rows, feed in ahead(self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)):
+        for rows, feed in prefetched(
+            self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)
+        ):
             try:
                 [loss] = self._executor.run(
                     network.train, feed | rates, [network.loss], scope=self._scope
@@ -80,17 +82,17 @@ class Learner:
                 raise Diverged(diverged)
             yield rows, mean * self._problem.target.deviation**2
 
-    def measure(self, blocks: Iterable[pa.Table]) -> Tally:
+    def measure(self, blocks: Iterable[pa.Table]) -> MetricAccumulator:
         recipe, target = self._problem.recipe, self._problem.target
-        tally = Tally(target.classes is not None)
-        for block in ahead(blocks):
+        accumulator = MetricAccumulator(target.classes is not None)
+        for block in prefetched(blocks):
             scores = self._scorer.shared_scores(block)
             if not np.isfinite(scores).all():
                 raise Diverged("the scores diverged; try a lower --rate")
-            tally.add(scores, labels_of(block, recipe, target), weights_of(block, recipe))
-        if not math.isfinite(tally.loss):
+            accumulator.add(scores, labels_of(block, recipe, target), weights_of(block, recipe))
+        if not math.isfinite(accumulator.loss):
             raise Diverged("the loss diverged; try a lower --rate")
-        return tally
+        return accumulator
 
     def save(self, folder: Path, extra: Any) -> None:
         fluid.io.save_checkpoint(

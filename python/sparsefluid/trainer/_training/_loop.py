@@ -68,12 +68,12 @@ class Training:
     def _end_epoch(self) -> None:
         progress, is_best, metrics = self.progress, True, None
         if self.data.valid.rows > 0:
-            tally = self.learner.measure(self.data.valid.blocks())
-            metrics, earlier = tally.metrics(), progress.best_loss
-            if earlier is None or tally.loss < earlier * (1 - _LEAST_GAIN):
+            accumulator = self.learner.measure(self.data.valid.blocks())
+            metrics, earlier = accumulator.metrics(), progress.best_loss
+            if earlier is None or accumulator.loss < earlier * (1 - _LEAST_GAIN):
                 progress.gained_in = progress.epoch
-            if is_best := earlier is None or tally.loss < earlier:
-                progress.best_loss = tally.loss
+            if is_best := earlier is None or accumulator.loss < earlier:
+                progress.best_loss = accumulator.loss
         if is_best:
             progress.best_epoch, progress.best_metrics = progress.epoch, metrics
         self.display.end_epoch(
