@@ -62,8 +62,8 @@ def test_the_exact_auc_weighs_every_pair():
     )
     pairs = np.outer(weights * labels, weights * (1 - labels))
     expected = np.average(np.sign(np.subtract.outer(scores, scores)) / 2 + 0.5, weights=pairs)
-    assert fluid.metrics.auc(scores, labels, weights) == pytest.approx(expected)
-    assert fluid.metrics.auc([0.1, 0.9], [0, 1]) == 1
-    assert np.isnan([fluid.metrics.auc([], []), fluid.metrics.auc([1, 2], [1, 1])]).all()
+    assert metrics.auc(scores, labels, weights) == pytest.approx(expected)
+    assert metrics.auc([0.1, 0.9], [0, 1]) == 1
+    assert np.isnan([metrics.auc([], []), metrics.auc([1, 2], [1, 1])]).all()
     with pytest.raises(ValueError, match="weight 1 is -1"):
-        fluid.metrics.auc([1, 2], [0, 1], [1, -1])
+        metrics.auc([1, 2], [0, 1], [1, -1])
