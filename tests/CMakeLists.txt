@@ -11,6 +11,8 @@ find_package(GTest CONFIG REQUIRED)
 sources_in(test_sources cpp cpp/*)
 add_executable(sparsefluid_tests ${test_sources})
 target_compile_options(sparsefluid_tests PRIVATE -O1)
+target_compile_definitions(sparsefluid_tests PRIVATE
+  SPARSEFLUID_TEST_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/formats")
 target_link_libraries(sparsefluid_tests PRIVATE sparsefluid GTest::gmock_main)
 add_dependencies(sparsefluid_tests sparsefluid_emulated)
 

@@ -31,6 +31,11 @@ std::string ToString(double value) {
   return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
 }
 
+std::string ZeroPadded(int64_t number, size_t width) {
+  const std::string digits = std::to_string(number);
+  return std::string(width - std::min(width, digits.size()), '0') + digits;
+}
+
 std::string DidYouMean(std::string_view typed, const std::vector<std::string>& known) {
   const auto nearest = std::min_element(known.begin(), known.end(), [&](auto& a, auto& b) {
     return EditDistance(typed, a) < EditDistance(typed, b);

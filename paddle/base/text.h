@@ -1,6 +1,7 @@
 // Builds messages from mixed values, since GCC 12 has no <format>.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -46,6 +47,9 @@ template <class T>
 std::string ToString(const std::vector<T>& values) {
   return Str("[", Join(values), "]");
 }
+
+// The digits of a number, after as many zeros as make `width` characters.
+std::string ZeroPadded(int64_t number, size_t width);
 
 // Ends a message about a misspelt name with the closest known one; empty if none is known.
 std::string DidYouMean(std::string_view typed, const std::vector<std::string>& known);

@@ -46,7 +46,7 @@ DistributedStep::DistributedStep(const Program& program, const Boundary& boundar
 
 void DistributedStep::KeepOwnShards() const {
   for (const ShardedVariable& part : sharded_)
-    KeepOwnShard(part.name, *part.variable, part.shard_spec);
+    KeepShard(part.name, *part.variable, part.shard_spec, OwnShard(part.shard_spec.height));
 }
 
 void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) {

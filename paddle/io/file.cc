@@ -34,6 +34,16 @@ std::shared_ptr<const File> OpenLockFile(const fs::path& path) {
   return std::make_shared<File>(descriptor);
 }
 
+// Returns false if the file must be opened and locked again: its holder may have removed it, and
+// then its lock excludes no newcomer.
+bool Lock(const File& file, const fs::path& path, int operation) {
+  if (flock(file.descriptor(), operation) == 0) return IsAt(file, path);
+  if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return true;
+  Require(errno == EINTR || errno == ESTALE, "cannot lock ", path.string(), ": ",
+          std::strerror(errno));
+  return false;
+}
+
 }  // namespace
 
 std::shared_ptr<const File> File::Find(const fs::path& path) {
@@ -81,23 +91,25 @@ FileLock::FileLock(fs::path path, Afterwards afterwards)
     Require(!file || !IsAt(*file, path_), "this thread is already writing to ",
             path_.parent_path().string());
   }
-  // The holder may remove the file, and then its lock excludes no newcomer.
-  for (bool is_held = false; !is_held;) {
+  do {
     file_ = OpenLockFile(path_);
-    if (flock(file_->descriptor(), LOCK_EX) == 0) {
-      is_held = IsAt(*file_, path_);
-    } else if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) {
-      is_held = true;
-    } else if (errno != EINTR && errno != ESTALE) {
-      Fail("cannot lock ", path_.string(), ": ", std::strerror(errno));
-    }
-  }
+  } while (!Lock(*file_, path_, LOCK_EX));
   locked_by_this_thread.push_back(file_);
+}
+
+FileLock::FileLock(fs::path path, Shared) : path_(std::move(path)) {
+  do {
+    try {
+      file_ = File::Find(path_);
+    } catch (const Error& error) {
+      Fail("cannot lock ", path_.string(), ": ", error.what());
+    }
+  } while (file_ && !Lock(*file_, path_, LOCK_SH));
 }
 
 FileLock::~FileLock() {
   if (afterwards_ == Afterwards::kRemoveFile) unlink(path_.c_str());
-  flock(file_->descriptor(), LOCK_UN);  // A forked child may still hold the descriptor.
+  if (file_) flock(file_->descriptor(), LOCK_UN);  // A forked child may hold the descriptor too.
 }
 
 void Sync(const fs::path& path) {
@@ -112,6 +124,10 @@ void Sync(const fs::path& path) {
                               problem == EBADF || problem == EACCES;
   Require(is_unsupported && (path.empty() || TypeOf(path) == fs::file_type::directory),
           "cannot write ", path.string(), ": ", std::strerror(problem));
+}
+
+void StartSync(const fs::path& path) {
+  posix_fadvise(File::Open(path)->descriptor(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
 void CreateFolder(const fs::path& folder) {

@@ -30,27 +30,32 @@ class File {
   int descriptor_;
 };
 
-// An exclusive flock. It is on a file, since on NFS a folder's holds only within one host. A file
+// An flock. It is on a file, since on NFS a folder's holds only within one host. A file
 // system that has no locks grants it at once.
 class FileLock {
  public:
   enum class Afterwards { kKeepFile, kRemoveFile };
+  struct Shared {};
 
-  // Creates the file if need be, and waits. Throws if this thread already holds it.
+  // Exclusive. Creates the file if need be, and waits. Throws if this thread already holds it.
   FileLock(std::filesystem::path path, Afterwards afterwards);
+  // Locks nothing if there is no such file, since a reader may have no right to create it.
+  FileLock(std::filesystem::path path, Shared);
   ~FileLock();
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
 
  private:
   std::filesystem::path path_;
-  Afterwards afterwards_;
+  Afterwards afterwards_ = Afterwards::kKeepFile;
   std::shared_ptr<const File> file_;
 };
 
 // Puts a file's content, or a folder's names, on the disk. Some file systems cannot sync a folder,
 // which is no error.
 void Sync(const std::filesystem::path& path);
+// Asks the system to start writing a file to the disk, and does not wait.
+void StartSync(const std::filesystem::path& path);
 
 // Creates and syncs what is missing of the folder and its parents.
 void CreateFolder(const std::filesystem::path& folder);

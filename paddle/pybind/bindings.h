@@ -39,5 +39,6 @@ void BindProgram(nb::module_& m);
 void BindExecutor(nb::module_& m);
 void BindTables(nb::module_& m);
 void BindFiles(nb::module_& m);
+void BindCheckpoints(nb::module_& m);
 
 }  // namespace sparsefluid::pybind

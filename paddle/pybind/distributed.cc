@@ -70,12 +70,12 @@ void BindDistributed(nb::module_& m) {
                 0, TablePolicy{.min_count = min_count, .max_keys = max_keys}.needs_use_counts()};
           })
       .def_ro("height", &ShardSpec::height);
-  m.attr("partitions") = kPartitions;
-  m.def("own_shard", [](int64_t height) {
-    const Shard own = OwnShard(height);
-    return std::pair(own.begin, own.end);
-  });
-  m.def("keep_own_shard", KeepOwnShard, kWithoutGil);
+  m.def(
+      "keep_own_rows",
+      [](Variable& variable, const ShardSpec& spec) {
+        KeepShardOfRows(variable, spec, OwnShard(spec.height));
+      },
+      kWithoutGil);
   m.def("partitions_of", [](const Tensor& keys) {
     return IndexLists(CPUPlace()).HashPrefixes(keys, kPartitionBits);
   });

@@ -9,9 +9,6 @@ namespace {
 using Path = std::filesystem::path;
 
 void BindWriting(nb::module_& m) {
-  m.def("sync", Sync, kWithoutGil);
-  m.def("create_folder", CreateFolder, kWithoutGil);
-
   using OpenDraft = Closable<Draft>;
   BindClosable<Draft>(m, "Draft")
       .def(
@@ -19,9 +16,6 @@ void BindWriting(nb::module_& m) {
           [](OpenDraft* self, const Path& path) {
             new (self) OpenDraft{std::make_unique<Draft>(path)};
           },
-          kWithoutGil)
-      .def(
-          "commit_as", [](OpenDraft& self, const Path& name) { self.get().CommitAs(name); },
           kWithoutGil)
       .def(
           "commit_into", [](OpenDraft& self, const Path& folder) { self.get().CommitInto(folder); },

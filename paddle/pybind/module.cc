@@ -57,6 +57,7 @@ NB_MODULE(_native, m) {
   BindExecutor(m);
   BindTables(m);
   BindFiles(m);
+  BindCheckpoints(m);
 }
 
 }  // namespace sparsefluid::pybind

@@ -73,32 +73,6 @@ void Become(Variable& variable, const Variable& other) {
   Holding(variable, Purpose::kLoading, [&] { std::swap(variable, value); });
 }
 
-Tensor Flat(const Tensor& tensor, int64_t begin, int64_t end) {
-  Require(0 <= begin && begin <= end && end <= tensor.numel(), "a tensor of shape ", tensor.dims(),
-          " has no elements ", begin, " to ", end);
-  return tensor.Reshaped({tensor.numel()}).SliceRows(begin, end);
-}
-
-void WriteAt(const Tensor& tensor, int64_t first, const Tensor& values) {
-  Require(values.dtype() == tensor.dtype(), "cannot write ", values.dtype(), " to ",
-          tensor.dtype());
-  CopyBytes(tensor.place(), Flat(tensor, first, first + values.numel()).raw(), values.place(),
-            values.raw(), values.bytes());
-}
-
-// Memory to write a variable's next value to: its own, if that will do. Requires a ScopeLock for
-// loading.
-Tensor RoomFor(Variable& variable, Place place, const std::string& dtype,
-               const std::vector<int64_t>& shape) {
-  LoDTensor* const dense = variable.tensor();
-  const Dims dims(shape);
-  if (!dense || !dense->defined() || dense->dtype() != DTypeNamed(dtype) || dense->dims() != dims) {
-    return {place, DTypeNamed(dtype), dims};
-  }
-  dense->MakeExclusive();
-  return *dense;
-}
-
 void BindPlaces(nb::module_& m) {
   nb::class_<Place>(m, "Place")
       .def("__repr__", [](const Place& place) { return ToString(place); })
@@ -124,8 +98,6 @@ void BindValues(nb::module_& m) {
       .def_static("borrow", BorrowArray, nb::arg("array").none())
       .def("copy_to", &Tensor::CopyTo)
       .def_prop_ro("place", &Tensor::place)
-      .def("flat", Flat)
-      .def("write_at", WriteAt)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return ToString(tensor.dtype()); })
       .def("numpy", ToNumpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"))
       .def("dlpack", ToDLPack, nb::sig("def dlpack(self) -> typing.Any"))
@@ -140,7 +112,6 @@ void BindValues(nb::module_& m) {
       .def_prop_ro("is_table",
                    [](const Variable& variable) { return Read(variable).table() != nullptr; })
       .def("become", Become)
-      .def("room_for", RoomFor)
       .def("declare", Declare)
       .def("values", Getter(&Variable::ReadValues))
       .def("set_values", Setter(&Variable::SetValues))

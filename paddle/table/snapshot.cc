@@ -3,59 +3,53 @@
 #include <algorithm>
 #include <utility>
 
+#include "paddle/platform/fork_barrier.h"
 #include "paddle/table/contents.h"
 
 namespace sparsefluid {
 namespace {
 
 constexpr int64_t kSegment = 1 << 20;  // Rows that are put in order of partition together.
-constexpr const char* kRemoved = "removed";
-constexpr const char* kBuckets = "buckets";
-constexpr const char* kEntries = "entries";
 
 using Write = FunctionRef<void(const TablePiece&)>;
 
-TablePiece::Array Gather(Place place, ConstRawRows source, Span<const int64_t> numbers) {
-  const int64_t bytes = numbers.size * source.width;
-  const std::shared_ptr<std::byte> placed = Allocate(place, bytes);
-  IndexLists(place)->CopyRows(source, numbers.data, {placed.get(), numbers.size, source.width},
-                              nullptr, numbers.size);
-  if (place.is_cpu()) return {placed, source.width};
-  const std::shared_ptr<std::byte> on_host = Allocate(CPUPlace(), bytes);
-  CopyBytes(CPUPlace(), on_host.get(), place, placed.get(), bytes);
-  return {on_host, source.width};
-}
-
-// Writes rows `numbers` of the sources. The one named `keys` decides their order.
-void WriteByPartition(Place place, const ColumnValues& sources, std::string_view keys,
-                      const Tensor& numbers, Write write) {
-  const IndexLists lists(place);
-  const auto* const all_keys = reinterpret_cast<const int64_t*>(sources.find(keys)->second.data);
-  const Tensor partitions = lists.HashPrefixes(lists.Take(all_keys, numbers), kPartitionBits);
-  const Tensor sorted = lists.Take(numbers, lists.Order(partitions, kPartitionBits));
-
-  int64_t row_bytes = 0;
-  for (const auto& [name, source] : sources) row_bytes += source.width;
-  const int64_t rows_each = std::max<int64_t>(kPieceBytes / row_bytes, 1);
-  for (int64_t first = 0; first < sorted.numel(); first += rows_each) {
-    TablePiece piece{.rows = std::min(rows_each, sorted.numel() - first)};
-    for (const auto& [name, source] : sources) {
-      piece.arrays[name] = Gather(place, source, Items(sorted).Slice(first, first + piece.rows));
-    }
-    const auto* const written =
-        reinterpret_cast<const int64_t*>(piece.arrays[std::string(keys)].memory.get());
-    piece.first_partition = PartitionOf(written[0]);
-    piece.last_partition = PartitionOf(written[piece.rows - 1]);
-    write(piece);
+// Copies those rows of the sources to the host.
+TablePiece GatherPiece(Place place, const TableHead& head, PieceKind kind,
+                       const ColumnValues& sources, Span<const int64_t> numbers) {
+  TablePiece piece{kind, LayoutOf(head, kind, numbers.size)};
+  for (const auto& [name, source] : sources) {
+    HostArray& array = piece.arrays.at(name);
+    const std::shared_ptr<std::byte> placed = Allocate(place, array.bytes());
+    IndexLists(place)->CopyRows(source, numbers.data, {placed.get(), numbers.size, source.width},
+                                nullptr, numbers.size);
+    array.memory = place.is_cpu() ? placed : Allocate(CPUPlace(), array.bytes());
+    if (place.is_cpu()) continue;
+    CopyBytes(CPUPlace(), array.memory.get(), place, placed.get(), array.bytes());
   }
+  return piece;
 }
 
-// Writes the rows of [0, count) that pass `test`.
-void WriteSegments(Place place, const ColumnValues& sources, std::string_view keys, int64_t count,
-                   const kernels::TableTest& test, Write write) {
-  for (int64_t first = 0; first < count; first += kSegment) {
-    const Tensor numbers = IndexLists(place).Where(test, first, std::min(first + kSegment, count));
-    WriteByPartition(place, sources, keys, numbers, write);
+int64_t RowsInPiece(const TableHead& head, PieceKind kind) {
+  int64_t row_bytes = 0;
+  for (const auto& [name, array] : LayoutOf(head, kind, 1)) row_bytes += array.bytes();
+  return std::max<int64_t>(kPieceBytes / row_bytes, 1);
+}
+
+// Writes the rows of [0, count) that pass `test`, each segment in order of partition.
+void WriteSegments(Place place, const TableHead& head, PieceKind kind, const ColumnValues& sources,
+                   int64_t count, const kernels::TableTest& test, Write write) {
+  const IndexLists lists(place);
+  const ConstRawRows keys = sources.find(LeadingArray(kind))->second;
+  const int64_t rows_each = RowsInPiece(head, kind);
+  for (int64_t start = 0; start < count; start += kSegment) {
+    const Tensor numbers = lists.Where(test, start, std::min(start + kSegment, count));
+    const Tensor partitions = lists.HashPrefixes(
+        lists.Take(reinterpret_cast<const int64_t*>(keys.data), numbers), kPartitionBits);
+    const Tensor sorted = lists.Take(numbers, lists.Order(partitions, kPartitionBits));
+    for (int64_t first = 0; first < sorted.numel(); first += rows_each) {
+      const int64_t last = std::min(first + rows_each, sorted.numel());
+      write(GatherPiece(place, head, kind, sources, Items(sorted).Slice(first, last)));
+    }
   }
 }
 
@@ -63,7 +57,8 @@ kernels::TableTest AnyOf(const int64_t* keys) {
   return kernels::IsBetween<int64_t>{keys, INT64_MIN, INT64_MAX};
 }
 
-void WriteBuckets(Place place, const AdmissionFilter& filter, bool only_changes, Write write) {
+void WriteBuckets(Place place, const TableHead& head, const AdmissionFilter& filter,
+                  bool only_changes, Write write) {
   const RawRows buckets = filter.buckets();
   const int64_t rows_each = kPieceBytes / (2 * buckets.width);
   for (int64_t first = 0; first < buckets.rows; first += rows_each) {
@@ -71,16 +66,16 @@ void WriteBuckets(Place place, const AdmissionFilter& filter, bool only_changes,
     const Tensor numbers =
         only_changes ? filter.Changed(first, last) : filter.Occupied(first, last);
     if (numbers.numel() == 0) continue;
-    const int shift = filter.bucket_bits() - kPartitionBits;
-    TablePiece piece{.rows = numbers.numel(),
-                     .first_partition = static_cast<int>(first >> shift),
-                     .last_partition = static_cast<int>((last - 1) >> shift)};
-    piece.arrays[kEntries] = Gather(place, buckets, Items(numbers));
-    piece.arrays[kBuckets] = {Allocate(CPUPlace(), numbers.bytes()), sizeof(int64_t)};
-    CopyBytes(CPUPlace(), piece.arrays[kBuckets].memory.get(), place, numbers.raw(),
-              numbers.bytes());
+    TablePiece piece =
+        GatherPiece(place, head, PieceKind::kBuckets, {{kBucketEntries, buckets}}, Items(numbers));
+    piece.arrays.find(LeadingArray(PieceKind::kBuckets))->second = HostArray::Of(numbers);
     write(piece);
   }
+}
+
+std::vector<PieceKind> KindsInState(const TableHead& head) {
+  if (head.spec.policy.counts()) return {PieceKind::kRows, PieceKind::kBuckets};
+  return {PieceKind::kRows};
 }
 
 std::string DescribeRows(const TableSpec& spec) {
@@ -104,29 +99,27 @@ TableHead TableSaver::head() const {
 std::string TableSaver::baseline() const { return table_->contents().changes.baseline(); }
 
 void TableSaver::ForEachPiece(bool only_changes, Write write) const {
+  const TableHead head = this->head();
   const TableContents& table = table_->contents();
   const KeyedColumns& columns = table.storage.columns();
   const std::shared_lock lock(table.row_mutex);
   const PlaceGuard guard(table.place());
   Require(!only_changes || !baseline().empty(), "the table's changes are not known");
   if (const std::vector<int64_t>& log = table.changes.removed_keys(); only_changes) {
-    const ColumnValues removed = {{kRemoved, AsRaw(Matrix<const int64_t>{log.data(), 0, 1})}};
-    WriteSegments(CPUPlace(), removed, kRemoved, std::ssize(log), AnyOf(log.data()), write);
+    ColumnValues removed;
+    removed.emplace(LeadingArray(PieceKind::kRemoved),
+                    AsRaw(Matrix<const int64_t>{log.data(), 0, 1}));
+    WriteSegments(CPUPlace(), head, PieceKind::kRemoved, removed, std::ssize(log),
+                  AnyOf(log.data()), write);
   }
 
   ColumnValues saved;
-  const auto include = [&](std::string_view name) {
-    if (columns.Has(name)) saved.emplace(name, columns[name]);
-  };
-  for (const auto name : {KeyedColumns::kKeys, RowStorage::kRows, EvictionQueue::kLastUse})
-    include(name);
-  for (const auto& [name, initial] : table.storage.states())
-    include(RowStorage::ColumnOfState(name));
+  for (const auto& [name, array] : LayoutOf(head, PieceKind::kRows, 0)) saved[name] = columns[name];
   const kernels::IsBetween<kernels::Change> is_changed{table.changes.marks(columns),
                                                        kernels::kChanged, kernels::kNeverSaved};
-  WriteSegments(table.place(), saved, KeyedColumns::kKeys, table.size(),
+  WriteSegments(table.place(), head, PieceKind::kRows, saved, table.size(),
                 only_changes ? is_changed : AnyOf(columns.keys()), write);
-  if (table.admission) WriteBuckets(table.place(), *table.admission, only_changes, write);
+  if (table.admission) WriteBuckets(table.place(), head, *table.admission, only_changes, write);
 }
 
 void TableSaver::MarkSaved(const std::string& checkpoint) {
@@ -162,7 +155,7 @@ TableLoader::~TableLoader() { DropNewStates(); }
 void TableLoader::Prepare(int64_t most_keys) {
   KeyedColumns& columns = table_->contents().storage.columns();
   const PlaceGuard guard(columns.place());
-  // CUDA makes filter for a whole piece, not knowing how many of its keys are new.
+  // CUDA makes room for a whole piece, not knowing how many of its keys are new.
   const int64_t slack = std::min(most_keys, kPieceBytes / head_.spec.format().row_bytes() + 1);
   columns.Reserve(most_keys + (columns.place().is_cpu() ? 0 : 2 * slack));
   ChangeLog::Reserve(columns);
@@ -189,35 +182,32 @@ void TableLoader::Start() {
   table.counters = head_.counters;
 }
 
-void TableLoader::Add(const TablePiece::Views& piece) {
+void TableLoader::Add(const TablePiece& piece) {
   TableContents& table = table_->contents();
   const Place place = table.place();
   const PlaceGuard guard(place);
   std::vector<std::shared_ptr<std::byte>> copies;
-  ColumnValues placed = piece;
-  for (auto& [name, rows] : placed) {
+  ColumnValues placed;
+  for (const auto& [name, array] : piece.arrays) {
+    ConstRawRows& rows = placed[name] = array.raw_rows();
     if (place.is_cpu()) continue;
-    std::byte* const copy = copies.emplace_back(Allocate(place, rows.flat().size)).get();
-    CopyBytes(place, copy, CPUPlace(), rows.data, rows.flat().size);
+    std::byte* const copy = copies.emplace_back(Allocate(place, array.bytes())).get();
+    CopyBytes(place, copy, CPUPlace(), rows.data, array.bytes());
     rows.data = copy;
   }
-  const auto take_list = [&](std::string_view name) {
-    const ConstRawRows list = placed.extract(std::string(name)).mapped();
-    return Span<const int64_t>{reinterpret_cast<const int64_t*>(list.data), list.rows};
-  };
+  const ConstRawRows leading = placed.extract(std::string(LeadingArray(piece.kind))).mapped();
+  const Span<const int64_t> numbers{reinterpret_cast<const int64_t*>(leading.data), leading.rows};
 
-  if (placed.contains(kRemoved)) {
-    table.Erase(take_list(kRemoved));
+  if (piece.kind == PieceKind::kRemoved) {
+    table.Erase(numbers);
     table.counters.erased = head_.counters.erased;
-  } else if (placed.contains(KeyedColumns::kKeys)) {
-    const Span<const int64_t> keys = take_list(KeyedColumns::kKeys);
+  } else if (piece.kind == PieceKind::kRows) {
     std::erase_if(placed,
                   [&](const auto& array) { return !table.storage.columns().Has(array.first); });
-    table.Put(keys, placed);
+    table.Put(numbers, placed);
   } else if (table.admission) {
-    const Span<const int64_t> buckets = take_list(kBuckets);
-    IndexLists(place)->CopyRows(placed.at(kEntries), nullptr, table.admission->buckets(),
-                                buckets.data, buckets.size);
+    IndexLists(place)->CopyRows(placed.at(kBucketEntries), nullptr, table.admission->buckets(),
+                                numbers.data, numbers.size);
   }
 }
 
@@ -227,6 +217,60 @@ void TableLoader::Finish(const std::string& checkpoint) {
   const TablePolicy& present = table_->spec().policy;
   if (saved.evicts() != present.evicts() || saved.counts() != present.counts()) return;
   table_->contents().MarkSaved(checkpoint);
+}
+
+HostArrays LayoutOfState(const TableHead& head) {
+  HostArrays layout;
+  for (const PieceKind kind : KindsInState(head)) layout.merge(LayoutOf(head, kind, 0));
+  return layout;
+}
+
+TableState CopyState(const std::shared_ptr<Table>& table) {
+  TableState state;
+  std::map<std::string, std::vector<HostArray>> parts;
+  {
+    const std::shared_lock no_fork(ForkBarrier::Get());
+    const StepLock lock({table});
+    const TableSaver saver(table);
+    state.head = saver.head();
+    saver.ForEachPiece(false, [&](const TablePiece& piece) {
+      for (const auto& [name, array] : piece.arrays) parts[name].push_back(array);
+    });
+  }
+  for (auto [name, empty] : LayoutOfState(state.head)) {
+    const std::vector<HostArray> slices = std::move(parts[name]);
+    for (const HostArray& slice : slices) empty.dims[0] += slice.dims[0];
+    std::byte* to = (state.arrays[name] = HostArray::New(empty.dtype, empty.dims)).memory.get();
+    for (const HostArray& slice : slices) to = std::copy_n(slice.memory.get(), slice.bytes(), to);
+  }
+  return state;
+}
+
+std::shared_ptr<Table> NewTableFrom(Place place, const TableSpec& spec, const TableState& state) {
+  std::vector<TablePiece> pieces;
+  for (const PieceKind kind : KindsInState(state.head)) {
+    HostArrays arrays = LayoutOf(state.head, kind, 0);
+    for (auto& [name, array] : arrays) {
+      Require(state.arrays.contains(name), "it lacks ", name);
+      array = state.arrays.at(name);
+    }
+    pieces.push_back(TablePiece::Of(state.head, std::move(arrays)));
+    pieces.back().RequireKnownBuckets(state.head);
+  }
+  const int64_t keys = pieces[0].rows();
+  auto table = std::make_shared<Table>(place, spec);
+  {
+    TableLoader loader(table, state.head, keys);
+    loader.Start();
+    for (const TablePiece& whole : pieces) {
+      const int64_t rows_each = RowsInPiece(state.head, whole.kind);
+      for (int64_t first = 0; first < whole.rows(); first += rows_each) {
+        loader.Add(whole.SliceRows(first, std::min(first + rows_each, whole.rows())));
+      }
+    }
+  }
+  Require(table->size() == keys, "some key occurs twice");
+  return table;
 }
 
 }  // namespace sparsefluid

@@ -1,40 +1,14 @@
-// A table's whole state as a head and a stream of small pieces on the host, for checkpoints.
-// docs/formats.md describes them. The caller holds a StepLock throughout, or has the table to
-// itself.
+// Takes a table's state out, and puts it back, a small piece at a time. The caller holds a StepLock
+// throughout, or has the table to itself.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 
+#include "paddle/table/piece.h"
 #include "paddle/table/table.h"
 
 namespace sparsefluid {
-
-inline constexpr int64_t kPieceBytes = 16 << 20;
-
-struct TableHead {
-  TableSpec spec;
-  int64_t keys = 0;
-  int64_t height = 0;
-  TableCounters counters;
-  std::map<std::string, double> states;
-};
-
-// Arrays with one number of rows, in order of partition. Their names tell what they are: "removed"
-// keys, the table's columns, or the "buckets" of the admission filter with their "entries".
-struct TablePiece {
-  struct Array {
-    std::shared_ptr<std::byte> memory;
-    int64_t row_bytes;
-  };
-  using Views = std::map<std::string, ConstRawRows, std::less<>>;
-
-  std::map<std::string, Array> arrays;
-  int64_t rows = 0;
-  int first_partition = 0;
-  int last_partition = 0;
-};
 
 class TableSaver {
  public:
@@ -45,7 +19,7 @@ class TableSaver {
   // are not known.
   std::string baseline() const;
 
-  // Removed keys come first. A piece lasts for the call.
+  // Removed keys come first. No piece is empty, or has much more than kPieceBytes.
   void ForEachPiece(bool only_changes, FunctionRef<void(const TablePiece&)> write) const;
 
   // Call it once the pieces are safely stored. Changes then count from here. It cannot fail.
@@ -66,8 +40,9 @@ class TableLoader {
   TableLoader& operator=(const TableLoader&) = delete;
 
   void Start();
-  // Takes one piece's arrays, on the host. The caller has checked their shapes and bucket numbers.
-  void Add(const TablePiece::Views& piece);
+  // The piece must have passed TablePiece::Of and RequireKnownBuckets, with this head or an earlier
+  // one of the same table.
+  void Add(const TablePiece& piece);
   void Finish(const std::string& checkpoint);
 
  private:
@@ -78,5 +53,16 @@ class TableLoader {
   std::unique_lock<FairLock> lock_;
   TableHead head_;
 };
+
+// A whole state in one set of arrays, as a PyTorch module has it: the rows, and with `min_count`
+// the buckets. These take the locks that they need.
+struct TableState {
+  TableHead head;
+  HostArrays arrays;
+};
+HostArrays LayoutOfState(const TableHead& head);
+TableState CopyState(const std::shared_ptr<Table>& table);
+// The table gets the policy of `spec`, and not the head's. Throws if a key repeats.
+std::shared_ptr<Table> NewTableFrom(Place place, const TableSpec& spec, const TableState& state);
 
 }  // namespace sparsefluid

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from . import _native
 
 Array: TypeAlias = npt.NDArray[Any]
+Json: TypeAlias = dict[str, Any]
 
 
 class VarType(enum.IntEnum):

@@ -40,7 +40,7 @@ def with_faults(change, old, sample, errno=0, poor=False, preload=()):
     result = subprocess.run(
         [sys.executable, "-c", "import file_faults; file_faults._serve()"],
         input=pickle.dumps(request),
-        env=os.environ | {"LD_PRELOAD": preloaded, "PYTHONPATH": str(HERE)},
+        env=os.environ | {"LD_PRELOAD": preloaded, "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
     )
     assert result.returncode == 0, result.stderr.decode()[-3000:]

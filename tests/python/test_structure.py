@@ -23,7 +23,16 @@ FOLDERS = [
 TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_serving", "_training", "_cli"]
 MOST_UNITS = 20
 # The headers of a table that other folders may include. The rest have its columns and its locks.
-TABLE_INTERFACE = {"fluid_view", "handle", "row_format", "snapshot", "spec", "store", "table"}
+TABLE_INTERFACE = {
+    "fluid_view",
+    "handle",
+    "piece",
+    "row_format",
+    "snapshot",
+    "spec",
+    "store",
+    "table",
+}
 
 
 def includes(path):
@@ -54,6 +63,8 @@ def test_a_folder_includes_only_those_above_it():
         (r"framework/program/.*\.h", "framework/(schema|runtime)/"),
         (r"framework/schema/", "framework/runtime/"),
         (r"io/[^/]*$", "io/.*/"),
+        ("io/fluid/", "io/checkpoint/"),
+        ("io/checkpoint/", "io/fluid/"),
         (r"(?!operators/)", "operators/"),
         (r"operators/common/", "operators/(?!common/).*/"),
         (r"passes/[^/]*$", "passes/.*/"),
@@ -82,6 +93,7 @@ def test_no_source_folder_has_too_many_units():
     ("library", "home"),
     [
         (r"\.pb\.h|protobuf", "io"),
+        ("^nlohmann", "io"),
         ("^mpi", "distributed"),
         ("^nanobind", "pybind"),
         ("^cub/", "kernels"),

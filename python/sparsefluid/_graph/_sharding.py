@@ -55,20 +55,3 @@ def _tables_of(program: Program, startup: Program) -> Sharding:
         elif table.persistable and table.shape[0] >= _native.process_group().size:
             tables[table.name] = _native.ShardSpec.by_range(table.shape[0])
     return tables
-
-
-def keep_own_rows(variable: _native.Variable, division: _native.ShardSpec) -> None:
-    """Cuts a plain SelectedRows that is whole, such as a held-back gradient, to this rank's."""
-    if variable.is_table or variable.kind != _native.VarKind.SELECTED_ROWS:
-        return
-    if not variable.has_value or variable.height() != division.height:
-        return
-    ids = variable.rows().numpy()
-    begin, end = _native.own_shard(division.height)
-    where = ids if division.height else _native.partitions_of(_native.Tensor.borrow(ids)).numpy()
-    is_own = (begin <= where) & (where < end)
-    values = variable.values().numpy()[: len(ids)][is_own]
-    ids = ids[is_own] - (begin if division.height else 0)
-    variable.set_rows(_native.Tensor.borrow(ids).copy_to(_native.CPUPlace()))
-    variable.set_values(_native.Tensor.borrow(values).copy_to(_native.CPUPlace()))
-    variable.set_height(end - begin if division.height else 0)

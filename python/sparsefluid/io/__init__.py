@@ -1,7 +1,6 @@
 """Checkpoints, which resume training to the bit, and Fluid's files, which Paddle reads too."""
 
-from ._checkpoint_load import load_checkpoint
-from ._checkpoint_save import save_checkpoint
+from ._checkpoints import load_checkpoint, save_checkpoint
 from ._fluid_files import (
     load_inference_model,
     load_params,

@@ -10,7 +10,7 @@ from .. import _native
 from .._calls import suggests_keywords
 from .._graph._op_desc import names_of
 from .._graph._program import Program, Variable
-from .._graph._sharding import group_to_load, keep_own_rows
+from .._graph._sharding import group_to_load
 from .._runtime._executor import Executor
 from .._runtime._process_group import ProcessGroup
 from ..core import Scope
@@ -247,6 +247,6 @@ def _load(
     files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
     with group_to_load(program_or_default(main_program), target).together("loading Fluid's files"):
         files.load(target, place_of(executor))
-        for name, division in (target.sharding or {}).items():
+        for name, spec in (target.sharding or {}).items():
             if name in names:
-                keep_own_rows(target.persistent_var(name), division)
+                _native.keep_own_rows(target.persistent_var(name), spec)

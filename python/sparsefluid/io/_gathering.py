@@ -6,10 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import _native
-from .._runtime._process_group import ALONE, ProcessGroup
-from ._checkpoint_folder import CheckpointFolder
-from ._checkpoint_load import load
-from ._checkpoint_save import save
+from .._runtime._process_group import ProcessGroup
 
 
 def write_whole(
@@ -28,10 +25,10 @@ def write_whole(
             return Path(stack.enter_context(scratch)).name
 
         if any(var.name in (scope.sharding or {}) for var in declared):
-            through = CheckpointFolder(folder / group.on_rank_zero("saving a model", make_scratch))
-            save(group, scope, through, declared)
+            through = folder / group.on_rank_zero("saving a model", make_scratch)
+            _native.save_checkpoint(through, scope, declared)
             scope = _native.Scope()
             if group.is_rank_zero:
-                load(ALONE, scope, _native.CPUPlace(), through, declared)
+                _native.load_checkpoint(through, scope, declared, _native.CPUPlace())
         if group.is_rank_zero:
             write(scope)

@@ -1,17 +1,17 @@
 """Describes and verifies what is saved, without loading it."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
 from .. import _native
 from .._calls import suggests_keywords
 from .._native import Error
+from .._types import Json
 from ._arguments import PathLike, folder_of
-from ._checkpoint import MANIFEST, Checkpoint, Damaged, Json
-from ._checkpoint_audit import Audit
-from ._checkpoint_folder import CheckpointFolder, number_of
 from ._fluid_files import model_files
 
+_CHECKPOINTS_MANIFEST = "manifest.json"
 _FOLDERS_MANIFEST = "__manifest__"
 
 
@@ -23,43 +23,43 @@ def inspect(path: PathLike) -> Json:
     for a folder that has checksums but no program that can be read. docs/saving.md has the rest.
     """
     path = folder_of(path).resolve()
-    path = path.parent if path.name in (MANIFEST, _FOLDERS_MANIFEST) else path
+    path = path.parent if path.name in (_CHECKPOINTS_MANIFEST, _FOLDERS_MANIFEST) else path
     if not path.exists():
         raise Error(f"{path} does not exist")
-    if (number := number_of(path)) is not None:
-        return _checkpoints(CheckpointFolder(path.parent), number)
+    if (number := _native.checkpoint_number(path)) is not None:
+        return _checkpoints(path.parent, number)
     if path.is_file():
         return _one_version(path.parent, path.name)
-    if not CheckpointFolder(path).numbers():
+    if all(_native.checkpoint_number(entry) is None for entry in path.glob("*")):
         return _one_version(path, None)
-    found = _checkpoints(CheckpointFolder(path))
+    found = _checkpoints(path)
     if (path / _FOLDERS_MANIFEST).exists():  # Fluid's files were saved beside them.
         found["problems"] += _one_version(path, None)["problems"]
     return found
 
 
-def _checkpoints(folder: CheckpointFolder, only: int | None = None) -> Json:
-    described, problems, audit = [], [], Audit(folder)
-    with folder.locked(to_write=False):
-        for number in folder.numbers() if only is None else [only]:
-            try:
-                described.append(_describe(folder.read(number), number))
-                if damage := audit.problem_of(number):
-                    problems.append(f"checkpoint {number}: {damage}")
-            except Damaged as unreadable:
-                problems.append(f"checkpoint {number}: {unreadable}")
+def _checkpoints(folder: Path, only: int | None = None) -> Json:
+    described, problems = [], []
+    for report in _native.inspect_checkpoints(folder, only):
+        problem = report.problem.decode(errors="replace")
+        try:
+            if report.manifest is not None:
+                described.append(_describe(json.loads(report.manifest), report.number))
+        except (RecursionError, ValueError):
+            problem = 'its manifest is damaged: "extra" is not JSON'
+        if problem:
+            problems.append(f"checkpoint {report.number}: {problem}")
     return {"kind": "checkpoints", "checkpoints": described, "problems": problems}
 
 
-def _describe(checkpoint: Checkpoint, number: int) -> Json:
-    with checkpoint.blaming_manifest():
-        return {
-            "number": number,
-            "adds_to": checkpoint.parent and checkpoint.parent[0],
-            "bytes": sum(file["bytes"] for file in checkpoint.files),
-            "extra": checkpoint.extra,
-            "variables": {name: _summary(saved) for name, saved in checkpoint.variables.items()},
-        }
+def _describe(manifest: Json, number: int) -> Json:
+    return {
+        "number": number,
+        "adds_to": manifest["parent"] and manifest["parent"]["number"],
+        "bytes": sum(file["bytes"] for file in manifest["files"]),
+        "extra": manifest["extra"],
+        "variables": {name: _summary(saved) for name, saved in manifest["variables"].items()},
+    }
 
 
 def _summary(saved: Json) -> Json:
@@ -127,7 +127,7 @@ def _saved_files(snapshot: _native.Snapshot, program: str | None) -> Json:
         except Error as error:
             problems.append(str(error))
     if not any(name.startswith("checkpoints/") for name in listed):  # As in format version 1.
-        problems += _checkpoints(CheckpointFolder(folder / "checkpoints"))["problems"]
+        problems += _checkpoints(folder / "checkpoints")["problems"]
     return found | {"checksums": len(names), "problems": list(dict.fromkeys(problems))}
 
 

@@ -2,15 +2,13 @@
 
 import json
 import math
-from collections import Counter, defaultdict
-from contextlib import closing
+from collections import Counter
 from dataclasses import asdict, dataclass, replace
 
 import torch
 
 from .. import _native
-from .._types import Array
-from ..io._checkpoint import TABLE_COUNTS, Json, piece_layouts, verify_buckets
+from .._types import Array, Json
 from ._devices import on_current_stream, place_of
 
 State = dict[str, torch.Tensor]
@@ -22,7 +20,8 @@ _FORMATS = {
     torch.float16: ("float32", "float16"),
     torch.bfloat16: ("float32", "bfloat16"),
 }
-_ROWS_IN_A_PIECE = 1 << 16
+# A state has the arrays of a checkpoint, but in types that every release of PyTorch can save.
+_STATE_TYPES = {"uint16": "bfloat16", "uint64": "int64"}
 _NEWEST_VERSION = 2
 
 
@@ -60,44 +59,32 @@ def require_storable(dtype: torch.dtype) -> None:
 
 
 def new_table(spec: Spec, device: torch.device) -> _native.Variable:
-    head = _given(asdict(spec)) | dict.fromkeys(("keys", "height", "time", *TABLE_COUNTS), 0)
     with on_current_stream(device):
-        return _native.new_table(place_of(device), head | {"states": {}})
+        return _native.new_table(place_of(device), _empty_head(spec))
 
 
 def current_head(table: _native.Variable, updates: Counter[str]) -> Json:
-    """It has the lowest version that can describe the table, so that older releases load most."""
-    head = _native.TableSaver(table).head()
-    return json.loads(
-        json.dumps({"version": 2 if "normal" in head else 1, "updates": updates, **head})
-    )
+    return _modules_head(_native.table_head(table), updates)
 
 
 def state_of(table: _native.Variable, updates: Counter[str], device: torch.device) -> State:
     """A copy, on the host."""
-    pieces = defaultdict(list)
-
-    def keep(piece: dict[str, Array], *_: int) -> None:
-        for name, array in piece.items():
-            pieces[name].append(torch.from_numpy(array))
-
-    hold = _native.ScopeLock(_native.Scope(), _native.Purpose.SAVING, [table])
-    with closing(hold), on_current_stream(device):
-        head = current_head(table, updates)
-        _native.TableSaver(table).for_each_piece(False, keep)
-    state = {"head": encoded(head)}
-    for layout in _layouts(head):
-        for name, (dtype, shape) in layout.items():
-            found = torch.cat(pieces.pop(name)).view(dtype) if name in pieces else None
-            state[name] = (
-                torch.empty(0, *shape, dtype=dtype) if found is None else found.view(-1, *shape)
-            )
+    with on_current_stream(device):
+        head, arrays = _native.copy_state(table)
+    state = {"head": encoded(_modules_head(head, updates))}
+    for name, (stored_as, shape, raw) in arrays.items():
+        dtype = _dtype_named(_STATE_TYPES.get(stored_as, stored_as))
+        state[name] = (
+            torch.from_numpy(raw).view(dtype).view(shape)
+            if raw.size
+            else torch.empty(shape, dtype=dtype, device="cpu")
+        )
     return state
 
 
 def names_in(state: State) -> set[str]:
     """All that a state with its head must have."""
-    return {"head", *(name for layout in _layouts(head_of(state)) for name in layout)}
+    return {"head", *_native.state_types(json.dumps(head_of(state)))}
 
 
 def updates_in(state: State) -> Counter[str]:
@@ -135,30 +122,13 @@ def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.
     saved = head_of(state)
     normal = tuple(saved["normal"]) if "normal" in saved else None
     spec = replace(spec, normal=normal, **{name: saved[name] for name in ("min", "max", "seed")})
-    head = saved | {"dtype": spec.dtype, "stored_as": spec.stored_as}
-    table = new_table(spec, device)
-    most_keys = len(state["keys"])
-    with on_current_stream(device), closing(_native.TableLoader(table, head, most_keys)) as loader:
-        loader.start()
-        for layout in _layouts(head):
-            count = len(state[next(iter(layout))])
-            for name, (dtype, shape) in layout.items():
-                if not dtype.is_floating_point and state[name].dtype != dtype:
-                    raise TypeError(f"{name} must be {dtype}, not {state[name].dtype}")
-                if list(state[name].shape) != [count, *shape]:
-                    raise ValueError(
-                        f"{name} has shape {list(state[name].shape)}, not {[count, *shape]}"
-                    )
-            if "buckets" in layout:
-                verify_buckets(state["buckets"].numpy(force=True), head)
-            for at in range(0, count, _ROWS_IN_A_PIECE):
-                rows = slice(at, at + _ROWS_IN_A_PIECE)
-                loader.add(
-                    {name: _bytes_of(state[name][rows], t) for name, (t, _) in layout.items()}
-                )
-    if _native.TableHandle(table).size() != len(state["keys"]):
-        raise ValueError("some key occurs twice")
-    return table, spec
+    head = json.dumps(saved | {"dtype": spec.dtype, "stored_as": spec.stored_as})
+    arrays = {
+        name: (stored_as, list(state[name].shape), _bytes_of(name, state[name], stored_as))
+        for name, stored_as in _native.state_types(head).items()
+    }
+    with on_current_stream(device):
+        return _native.new_table_from(place_of(device), _empty_head(spec), head, arrays), spec
 
 
 def encoded(head: Json) -> torch.Tensor:
@@ -176,19 +146,24 @@ def _given(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _layouts(head: Json) -> list[dict[str, tuple[torch.dtype, list[int]]]]:
-    """As in a checkpoint, but in types that every release of PyTorch can save."""
-    _, rows, waiting = piece_layouts(head)
-    names = {"uint16": "bfloat16", "uint64": "int64"}
-    return [
-        {name: (_dtype_named(names.get(t, t)), shape) for name, (t, shape) in layout.items()}
-        for layout in ([rows, waiting] if head["min_count"] > 1 else [rows])
-    ]
+def _empty_head(spec: Spec) -> str:
+    counts = dict.fromkeys(("keys", "height", "time", "refused", "evicted", "erased"), 0)
+    return json.dumps(_given(asdict(spec)) | counts | {"states": {}})
 
 
-def _bytes_of(rows: torch.Tensor, dtype: torch.dtype) -> Array:
-    on_host = rows.detach().to("cpu", dtype).resolve_neg()
-    return on_host.contiguous().view(len(rows), -1).view(torch.uint8).numpy()
+def _modules_head(tables_head: str, updates: Counter[str]) -> Json:
+    """It has the lowest version that can describe the table, so that older releases load most."""
+    head = json.loads(tables_head)
+    return {"version": 2 if "normal" in head else 1, "updates": dict(updates), **head}
+
+
+def _bytes_of(name: str, tensor: torch.Tensor, stored_as: str) -> Array:
+    """Floats of another precision are converted."""
+    dtype = _dtype_named(_STATE_TYPES.get(stored_as, stored_as))
+    if not dtype.is_floating_point and tensor.dtype != dtype:
+        raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
+    on_host = tensor.detach().to("cpu", dtype).resolve_neg().contiguous()
+    return on_host.as_strided([on_host.numel()], [1]).view(torch.uint8).numpy()
 
 
 def _dtype_named(name: str) -> torch.dtype:

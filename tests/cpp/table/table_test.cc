@@ -173,13 +173,7 @@ TEST_P(TableTest, PiecesKeepAMirrorEqualToABoundedTable) {
   {
     TableLoader loader(mirror, TableSaver(table).head(), spec.policy.max_keys);
     loader.Start();
-    for (const TablePiece& piece : chain) {
-      TablePiece::Views content;
-      for (const auto& [name, array] : piece.arrays) {
-        content[name] = {array.memory.get(), piece.rows, array.row_bytes};
-      }
-      loader.Add(content);
-    }
+    for (const TablePiece& piece : chain) loader.Add(piece);
   }
   for (int round = 0; round < 10; ++round) {
     const Keys batch = RandomBatch(random, {});

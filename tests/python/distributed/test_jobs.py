@@ -70,7 +70,7 @@ def test_a_job_saved_on_three_ranks_resumes_on_two_and_on_one(mpirun, device, tm
     ("fate", "status", "message"),
     [
         ("killed in training", 128 + signal.SIGKILL, "rank 1 .* signal 9"),
-        ("killed in a save", 128 + signal.SIGKILL, "rank 1 .* signal 9"),
+        ("killed in a save", 128 + signal.SIGXFSZ, "rank 1 .* signal 25"),
         ("raises", 1, "KeyError: .*own mistake.*\nsparsefluid: rank 1 failed"),
         ("ends early", 1, "rank 1 has ended, but rank 0 needs it for a run that is fed"),
     ],

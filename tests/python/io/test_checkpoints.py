@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -203,7 +204,7 @@ def test_damage_to_any_file_is_named_and_changes_nothing(place, tmp_path, harm):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m["variables"]["w"].update(keys=2**31), "claims 2,147,483,648 keys"),
+        (lambda m: m["variables"]["w"].update(keys=2**31), "claims 2147483648 keys"),
         (lambda m: m["variables"]["w"].update(states={}), "do not fit its table"),
         (lambda m: m["variables"]["w"].update(time="now"), '"time" is missing or of the wrong'),
         (lambda m: m["variables"]["w"].update(max_waiting=8), "buckets that its table lacks"),
@@ -241,13 +242,27 @@ def test_a_wrong_type_anywhere_in_a_manifest_is_a_problem_of_that_file(tmp_path)
         model.load(tmp_path)
 
 
-def test_a_heads_further_fields_reach_the_loader(tmp_path, monkeypatch):
-    model, heads, loader = saved_chain(tmp_path, length=1), [], _native.TableLoader
-    later = {"later": {"kind": [1.5]}}
-    rewrite_manifest(tmp_path / "checkpoint-000001", lambda m: m["variables"]["w"].update(later))
-    monkeypatch.setattr(_native, "TableLoader", lambda *a: heads.append(a[1]) or loader(*a))
-    model.load(tmp_path)
-    assert heads[0].items() >= later.items()
+def test_fields_that_a_later_release_may_add_are_ignored(tmp_path):
+    model, later = saved_chain(tmp_path, length=1), {"later": {"kind": [1.5]}}
+
+    def edit(manifest):
+        for part in (manifest, manifest["variables"]["w"], manifest["files"][0]):
+            part.update(later)
+
+    rewrite_manifest(tmp_path / "checkpoint-000001", edit)
+    (loaded := Clicks(CPU, start=False)).load(tmp_path)
+    assert loaded.state() == model.state()
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [None, -(10**30), -0.0, float("-inf"), 'a "b\\", }]: \0\n', "\udc80😀", {"": [{}, []]}],
+    ids=ascii,
+)
+def test_extra_comes_back_as_it_was(tmp_path, extra):
+    (model := Clicks(CPU)).save(tmp_path, extra={"extra": extra, "files": float("nan")})
+    for found in (model.load(tmp_path), fluid.io.inspect(tmp_path)["checkpoints"][0]["extra"]):
+        assert repr(found) == repr({"extra": extra, "files": float("nan")})
 
 
 @pytest.mark.parametrize(
@@ -271,15 +286,49 @@ def test_the_checkpoint_that_is_advised_loads(tmp_path, lost, advice, unloadable
         assert model.load(tmp_path, number=number) == number - 1
 
 
-def test_a_long_chain_is_read_once_to_inspect_it_or_add_to_it(tmp_path, monkeypatch):
-    model, read, checksum = saved_chain(tmp_path, length=12), [], _native.checksum_of_file
-    monkeypatch.setattr(_native, "checksum_of_file", lambda p: read.append(p) or checksum(p))
-    assert fluid.io.inspect(tmp_path)["problems"] == []
-    assert sorted(read) == sorted(p for p in tmp_path.glob("*/*") if p.suffix != ".xxh3")
-    read.clear()
+def bytes_read_by(call):
+    def so_far():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    before = so_far()
+    call()
+    return so_far() - before
+
+
+def test_a_long_chain_is_read_once_to_inspect_it_or_add_to_it(tmp_path):
+    model = saved_chain(tmp_path, length=20)
+    manifests, files = (sum(p.stat().st_size for p in tmp_path.glob(g)) for g in ("*/m*", "*/*"))
+    assert files < bytes_read_by(lambda: fluid.io.inspect(tmp_path)) < 1.5 * files
+    assert manifests < bytes_read_by(lambda: model.save(tmp_path, incremental=True)) < 2 * manifests
+
+
+def test_a_state_that_the_first_checkpoints_lack_comes_back(tmp_path):
+    model = Clicks(CPU)
+    model.table.assign([1 << 50], np.ones((1, 5)))
+    model.save(tmp_path)
+    model.train(range(2))
     model.save(tmp_path, incremental=True)
-    earlier = [path for path in read if "13" not in path.parent.name]
-    assert sorted(earlier) == sorted(tmp_path.glob("*/manifest.json"))[:12]
+    (loaded := Clicks(CPU, start=False)).load(tmp_path)
+    assert (loaded.train([2]), loaded.state()) == (model.train([2]), model.state())
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text.replace(b"I64", b"C64", 1), "an array of C64"),
+        (lambda text: text.replace(b"[0, ", b"[8, ", 1), "does not lie within it"),
+        (lambda text: text + b"more", "do not fill it"),
+        (lambda text: b"\xff" * 8 + text[8:], "cut short or damaged"),
+        (lambda text: text[:8] + b"[" + text[9:], '"header" is missing'),
+    ],
+)
+def test_a_files_header_is_not_taken_on_trust(tmp_path, edit, message):
+    model = saved_chain(tmp_path, length=1)
+    [file] = tmp_path.glob("*/*keys*")
+    file.write_bytes(edit(file.read_bytes()))
+    rewrite_manifest(file.parent, lambda _: None)
+    with pytest.raises(fluid.Error, match=f"{file.name}: .*{message}"):
+        model.load(tmp_path)
 
 
 def test_arrays_of_unequal_length_are_refused(tmp_path):

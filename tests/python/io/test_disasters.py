@@ -1,13 +1,12 @@
 """Processes that die, disks that fill and memory that runs out."""
 
+import functools
 import itertools
 import multiprocessing
 import os
 import re
 import resource
-import shutil
 import signal
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,11 +14,12 @@ import numpy as np
 import pytest
 
 import sparsefluid as fluid
+from file_faults import with_faults
 from tables import EVERY_POLICY, Clicks, Counting, table
 
 # Children come from a process that has never used a GPU.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "numpy.random", "safetensors.numpy", "sparsefluid"])
+PROCESSES.set_forkserver_preload(["pytest", "numpy.random", "sparsefluid"])
 
 
 def place_named(device):
@@ -40,23 +40,11 @@ def status_bytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
 
 
-def train_and_save(device, folder, incremental, fatal_line=None):
-    """Returns the number of lines that saving runs, unless it dies at one of them."""
-    model, lines = Clicks(place_named(device), **EVERY_POLICY), itertools.count()
+def train_and_save(device, incremental, folder):
+    model = Clicks(place_named(device), **EVERY_POLICY)
     model.load(folder)
     model.train(range(6, 9))
-
-    def trace(frame, event, argument):
-        if not re.search(r"_checkpoint_(save|folder)|shutil", frame.f_code.co_filename):
-            return None
-        if next(lines) == fatal_line:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return trace
-
-    sys.settrace(trace)
     model.save(folder, incremental=incremental, keep=1, extra="new")
-    sys.settrace(None)
-    return next(lines)
 
 
 @pytest.fixture
@@ -70,17 +58,13 @@ def old(tmp_path, place):
 
 
 @pytest.mark.parametrize("incremental", [False, True])
-def test_a_process_killed_while_saving_leaves_one_whole_state(device, old, tmp_path, incremental):
-    new = shutil.copytree(old, tmp_path / "new")
-    lines = in_child(train_and_save, device, new, incremental)
+def test_a_process_killed_while_saving_leaves_one_whole_state(device, old, incremental):
+    change = functools.partial(train_and_save, device, incremental)
+    new, victims = with_faults(change, old, sample=None if device == "cpu" else 8)
     whole = dict([newest_state(old), newest_state(new)])
     outcomes = []
-    for line in np.linspace(0, lines - 1, 50, dtype=int):
-        folder = shutil.copytree(old, tmp_path / str(line))
-        victim = PROCESSES.Process(target=train_and_save, args=(device, folder, incremental, line))
-        victim.start()
-        victim.join()
-        assert victim.exitcode == -signal.SIGKILL
+    for folder, status in victims:
+        assert status == -signal.SIGKILL
         outcome, state = newest_state(folder)
         assert state == whole[outcome]
         assert fluid.io.inspect(folder)["problems"] == []

@@ -178,7 +178,7 @@ def test_halves_take_half_the_memory(place):
         ({"ttl_steps": 2.5}, "ttl_steps must be a positive integer"),
         ({"min_count": 70_000}, "min_count must be from 1 to 65535"),
         ({"max_waiting": 10_000}, "must be a power of two"),
-        ({"dtype": "int32"}, "float32 or float64"),
+        ({"dtype": "int32"}, "a table cannot hold int32"),
         ({"param_attr": "shared", "max_keys": 9}, "gave it another max_keys"),
         ({"param_attr": "shared", "dtype": "float16"}, "gave it another dtype"),
     ],

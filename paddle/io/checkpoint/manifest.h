@@ -1,0 +1,67 @@
+// A checkpoint's manifest.json, which docs/formats.md defines.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "paddle/framework/variable.h"
+#include "paddle/io/checkpoint/json.h"
+#include "paddle/table/piece.h"
+
+namespace sparsefluid::checkpoint {
+
+inline constexpr char kManifestFile[] = "manifest.json";
+inline constexpr char kManifestChecksumFile[] = "manifest.xxh3";
+
+// The parts of a variable that is no table. A dense one has only the first.
+inline constexpr char kValuesPart[] = "values";
+inline constexpr char kRowsPart[] = "rows";
+// The array that holds a part.
+std::string ArrayName(std::string_view part, std::string_view variable);
+
+struct SavedVariable {
+  std::optional<TableHead> table;  // If it is set, nothing else is.
+  VarKind kind = VarKind::kLoDTensor;
+  LoD::Levels lod;
+  int64_t height = 0;
+  HostArrays parts;  // Their types and shapes.
+
+  // "table", "tensor" or "selected_rows".
+  std::string kind_name() const;
+};
+
+struct SavedFile {
+  std::string name;
+  int64_t bytes = 0;
+  std::string checksum;
+  std::optional<std::string> table;  // Without one, it holds parts of the other variables.
+  int64_t first_partition = 0;
+  int64_t last_partition = 0;
+};
+
+// The checkpoint that an incremental one adds to.
+struct Parent {
+  int64_t number = 0;
+  std::string checksum;  // Of its manifest.
+};
+
+struct Manifest {
+  std::optional<Parent> parent;
+  std::string extra = "null";      // The caller's JSON.
+  std::vector<std::string> names;  // Of the variables, in the program's order.
+  std::map<std::string, SavedVariable> variables;
+  std::vector<SavedFile> files;
+
+  // Checks the version and each field's type, and ignores fields that it does not know.
+  static Manifest Parse(std::string_view text);
+  std::string Dump() const;
+};
+
+// A table's fields in a manifest. A PyTorch module's state has them too.
+JsonObject ToJson(const TableHead& head);
+TableHead TableHeadFrom(const JsonObject& object);
+
+}  // namespace sparsefluid::checkpoint

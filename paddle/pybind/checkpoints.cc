@@ -1,0 +1,120 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/tuple.h>
+
+#include "paddle/distributed/shards.h"
+#include "paddle/io/checkpoint/load.h"
+#include "paddle/io/checkpoint/save.h"
+#include "paddle/io/checkpoint/verify.h"
+#include "paddle/pybind/bindings.h"
+#include "paddle/table/snapshot.h"
+
+namespace sparsefluid::pybind {
+namespace {
+
+using Path = std::filesystem::path;
+using Vars = std::vector<VarDesc>;
+
+// An array crosses as its type's name, its shape and its bytes, since NumPy lacks bfloat16.
+template <class... Options>
+using Arrays = std::map<std::string, std::tuple<std::string, std::vector<int64_t>,
+                                                nb::ndarray<uint8_t, nb::ndim<1>, Options...>>>;
+using ArraysIn = Arrays<nb::c_contig, nb::device::cpu>;
+using ArraysOut = Arrays<nb::numpy>;
+
+ArraysOut ToPython(const HostArrays& arrays) {
+  ArraysOut converted;
+  for (const auto& [name, array] : arrays) {
+    const nb::capsule owner(new HostArray(array),
+                            [](void* held) noexcept { delete static_cast<HostArray*>(held); });
+    converted[name] = {array.dtype,
+                       {array.dims.begin(), array.dims.end()},
+                       {array.memory.get(), {static_cast<size_t>(array.bytes())}, owner}};
+  }
+  return converted;
+}
+
+// The result does not keep the memory alive.
+HostArrays FromPython(const ArraysIn& arrays) {
+  HostArrays converted;
+  for (const auto& [name, parts] : arrays) {
+    const auto& [dtype, shape, bytes] = parts;
+    const HostArray& array = converted[name] = {
+        dtype, Dims(shape), {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(bytes.data())}};
+    Require(array.bytes() == static_cast<int64_t>(bytes.size()), name, " does not fill its shape");
+  }
+  return converted;
+}
+
+TableHead HeadIn(const std::string& json) {
+  return checkpoint::TableHeadFrom(checkpoint::JsonObject::Parse(json, "head"));
+}
+
+// A table's head crosses as JSON.
+void BindTableStates(nb::module_& m) {
+  m.def("new_table", [](Place place, const std::string& head) {
+    return Variable(std::make_shared<Table>(place, HeadIn(head).spec));
+  });
+  m.def(
+      "table_head",
+      [](const Variable& table) {
+        return checkpoint::ToJson(TableSaver(table.table()).head()).Dump();
+      },
+      kWithoutGil);
+  m.def("state_types", [](const std::string& head) {
+    std::map<std::string, std::string> types;
+    for (const auto& [name, array] : LayoutOfState(HeadIn(head))) types[name] = array.dtype;
+    return types;
+  });
+  m.def("copy_state", [](const Variable& table) {
+    std::optional<nb::gil_scoped_release> release(std::in_place);
+    const TableState state = CopyState(table.table());
+    release.reset();
+    return std::pair(checkpoint::ToJson(state.head).Dump(), ToPython(state.arrays));
+  });
+  m.def(
+      "new_table_from",
+      [](Place place, const std::string& own_head, const std::string& saved_head,
+         const ArraysIn& arrays) {
+        return Variable(
+            NewTableFrom(place, HeadIn(own_head).spec, {HeadIn(saved_head), FromPython(arrays)}));
+      },
+      kWithoutGil);
+}
+
+}  // namespace
+
+void BindCheckpoints(nb::module_& m) {
+  BindTableStates(m);
+  m.attr("use_bits") = TableCounters::kUseBits;
+
+  m.def(
+      "save_checkpoint",
+      [](const Path& folder, const Scope& scope, const Vars& vars, bool incremental,
+         std::optional<int64_t> keep, const std::string& extra) {
+        return checkpoint::Save(folder, scope, vars, {incremental, keep, extra}, RanksOf(scope));
+      },
+      nb::arg("folder"), nb::arg("scope"), nb::arg("vars"), nb::arg("incremental") = false,
+      nb::arg("keep") = nb::none(), nb::arg("extra") = "null", kWithoutGil);
+  m.def(
+      "load_checkpoint",
+      [](const Path& folder, const Scope& scope, const Vars& vars, Place place,
+         std::optional<int64_t> number) {
+        return checkpoint::Load(folder, scope, vars, place, number, RanksOf(scope));
+      },
+      nb::arg("folder"), nb::arg("scope"), nb::arg("vars"), nb::arg("place"),
+      nb::arg("number") = nb::none(), kWithoutGil);
+
+  nb::class_<checkpoint::Report>(m, "CheckpointReport")
+      .def_ro("number", &checkpoint::Report::number)
+      .def_ro("manifest", &checkpoint::Report::manifest)
+      .def_prop_ro("problem", [](const checkpoint::Report& report) {  // It need not be UTF-8.
+        return nb::bytes(report.problem.data(), report.problem.size());
+      });
+  m.def("inspect_checkpoints", checkpoint::Inspect, nb::arg("folder"), nb::arg("only") = nb::none(),
+        kWithoutGil);
+  m.def("checkpoint_number",
+        [](const Path& path) { return checkpoint::NumberOf(path.filename().string()); });
+}
+
+}  // namespace sparsefluid::pybind

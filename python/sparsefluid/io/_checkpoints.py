@@ -1,0 +1,102 @@
+"""Checks the arguments of a checkpoint's save or load. paddle/io/checkpoint/ does the work."""
+
+import json
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._calls import suggests_keywords
+from .._graph._program import Program
+from .._graph._sharding import group_to_load
+from .._runtime._executor import Executor
+from .._runtime._process_group import ProcessGroup
+from ..core import Scope
+from ._arguments import (
+    PathLike,
+    folder_of,
+    persistables,
+    place_of,
+    program_or_default,
+    scope_or_global,
+)
+
+
+@suggests_keywords
+def save_checkpoint(
+    exe: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    *,
+    incremental: bool = False,
+    keep: int | None = 3,
+    extra: Any = None,
+    scope: Scope | None = None,
+) -> int:
+    """Adds one instant of the program's persistable variables to the folder. Returns its number.
+
+    An `incremental` one holds, of each table, only what changed since the folder's newest. It is
+    made a full one if that is not what this scope last saved or loaded. Afterwards only the newest
+    `keep` remain, with those that they add to; None keeps all. `extra` is anything that JSON holds.
+
+    If saving fails or the process dies, the folder loads as it did before. In a job, every rank
+    calls this with the same folder, and rank 0's `extra` is kept.
+    """
+    source = scope_or_global(scope)
+    with ProcessGroup.of(source).together("save_checkpoint"):
+        place_of(exe)
+        if keep is not None and operator.index(keep) < 1:
+            raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
+        return _native.save_checkpoint(
+            folder_of(dirname),
+            source,
+            persistables(main_program),
+            bool(incremental),
+            _int64_or_none(keep),
+            json.dumps(_plain(extra)),
+        )
+
+
+@suggests_keywords
+def load_checkpoint(
+    exe: Executor,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    *,
+    number: int | None = None,
+    scope: Scope | None = None,
+) -> Any:
+    """Loads the program's persistable variables from the folder's newest checkpoint, or that one.
+
+    Returns the `extra` that it was saved with. On an error, the scope is as it was. The startup
+    program need not have run; if it has, its tables keep their policies. In a job, each rank loads
+    its own part, however many saved it.
+    """
+    target = scope_or_global(scope)
+    with group_to_load(program_or_default(main_program), target).together("load_checkpoint"):
+        extra = _native.load_checkpoint(
+            folder_of(dirname),
+            target,
+            persistables(main_program),
+            place_of(exe),
+            _int64_or_none(number),
+        )
+        return json.loads(extra)
+
+
+def _int64_or_none(count: int | None) -> int | None:
+    return None if count is None else max(-1, min(operator.index(count), sys.maxsize))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if odd := [key for key in value if not isinstance(key, str)]:
+        raise TypeError(f"the keys in extra must be text, but one is {odd[0]!r}")
+    return {key: _plain(item) for key, item in value.items()}
