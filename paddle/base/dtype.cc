@@ -8,7 +8,7 @@
 namespace sparsefluid {
 namespace {
 
-// Both in the order of DType.
+// Both arrays are indexed by DType.
 constexpr std::array<std::string_view, kDTypeCount> kNames = {"float32", "float64", "int32",
                                                               "int64", "uint64"};
 constexpr std::array<int32_t, kDTypeCount> kFluidCodes = {5, 6, 2, 3, 38};

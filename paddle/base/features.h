@@ -12,7 +12,7 @@ inline constexpr int64_t kMissingKey = 0;
 
 // An id is its text without the spaces around it, and a whole number without a final ".0".
 std::string_view IdIn(std::string_view cell);
-// Those of a cell that has several, leaving empty ones out.
+// Splits a cell that holds several ids, and leaves the empty ones out.
 void ForEachIdIn(std::string_view cell, std::string_view separator,
                  FunctionRef<void(std::string_view)> use);
 
@@ -31,8 +31,8 @@ class IdFeature {
   KeyHasher hash_;
 };
 
-// With a decimal point or comma, or true or false. Gives NaN for a missing number, and infinity for
-// anything else that is not a finite one.
+// Parses a number with a decimal point or comma, or true or false. Returns NaN if it is missing,
+// and infinity for any other text that is not a finite number.
 double ParseNumber(std::string_view cell);
 
 // A column of numbers, with a key for each of the buckets that ascending `edges` make.

@@ -54,7 +54,7 @@ SPARSEFLUID_HOST_DEVICE inline uint16_t ToHalf(float value, Half format, uint32_
   return (magnitude > halves::kInfinity ? 0x7FFF : rounded) | (bits >> 16 & 0x8000);
 }
 
-// A tie goes to the even one.
+// Rounds to the nearest half, with ties to even.
 SPARSEFLUID_HOST_DEVICE inline uint16_t ToNearestHalf(float value, Half format) {
   return ToHalf(value, format, 0x7FFF + (ToHalf(value, format, 0) & 1));
 }

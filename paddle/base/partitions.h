@@ -9,7 +9,7 @@ namespace sparsefluid {
 inline constexpr int kPartitionBits = 10;
 inline constexpr int kPartitions = 1 << kPartitionBits;
 
-// One to one, and unrelated to the index's hash: the keys of one partition must not crowd there.
+// A bijection. It is unrelated to the index's hash, or one partition's keys would collide there.
 SPARSEFLUID_HOST_DEVICE constexpr uint64_t PartitionHash(int64_t key) {
   return Mix(static_cast<uint64_t>(key) + 0x9E3779B97F4A7C15);
 }

@@ -30,7 +30,7 @@ class Channel {
   // As Communicator's, with both buffers on `place`, which must be the current one.
   void AllToAll(Place place, const std::byte* send, const Counts& send_bytes, std::byte* receive,
                 const Counts& receive_bytes);
-  // Equally many for each rank. Returns those that came, in the order of their ranks.
+  // Sends equally many numbers to each rank. Returns those received, in rank order.
   Counts AllToAll(const Counts& numbers);
   std::vector<std::string> AllGather(std::string_view mine);
 

@@ -1,5 +1,5 @@
-// Each rank offers the times of its oldest keys, and all draw the same conclusion from the offers.
-// An offer is a little more than a fair share, so one round is nearly always enough.
+// Each rank offers the times of its oldest keys, and every rank computes the same cutoff from all
+// the offers. An offer is a little more than a fair share, so one round is nearly always enough.
 #include "paddle/distributed/global_eviction.h"
 
 #include <algorithm>

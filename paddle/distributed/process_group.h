@@ -15,7 +15,8 @@
 
 namespace sparsefluid {
 
-// What every rank throws at one sync check. It is no Error, so that no op takes the blame for it.
+// What every rank throws at one sync check. It does not derive from Error, so no op's name is added
+// to its message.
 class CollectiveError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -10,7 +10,7 @@
 namespace sparsefluid {
 
 Shard OwnShard(int64_t height);
-// One for each rank.
+// Where each rank's shard ends.
 std::vector<int64_t> ShardEnds(int64_t height);
 
 // The whole job if the scope is sharded, and otherwise this process alone.

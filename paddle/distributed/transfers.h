@@ -8,7 +8,7 @@
 
 namespace sparsefluid {
 
-// What came of one list: each rank's rows in turn, and how many those are.
+// The result for one list: each rank's rows in turn, and how many those are.
 struct Received {
   Tensor rows;
   Counts counts;

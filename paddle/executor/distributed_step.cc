@@ -53,7 +53,7 @@ void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) {
   ProcessGroup& process_group = ProcessGroup::Current();
   std::string of_feeds;
   for (const size_t i : common_feeds_) of_feeds += DescribeCommonFeed(feeds[i]);
-  // A rank may have had to plan anew by itself, so they vote.
+  // One rank alone may have made a new plan, so the ranks vote on whether any has.
   if (process_group.Agree(description_ + of_feeds, is_new_) == 0) return;
 
   std::string intent = "copies of rank 0's variables\n";

@@ -13,14 +13,14 @@ namespace sparsefluid {
 // Each call but the first is a collective.
 class DistributedStep {
  public:
-  // Of a program that is pruned but not yet sharded. The variables must outlive this.
+  // Takes a program that is pruned but not yet sharded. The variables must outlive this.
   DistributedStep(const Program& program, const Boundary& boundary, const Sharding& sharding,
                   const std::map<std::string, Variable*>& persistables,
                   const std::vector<Variable*>& changed);
 
   // Drops what the script has put in sharded variables that belongs to other ranks.
   void KeepOwnShards() const;
-  // Checks that all ranks run this program, and feed alike what is not of the batch. Before a new
+  // Checks that all ranks run this program, and that their replicated feeds are equal. Before a new
   // plan trains, rank 0's copy of each replicated tensor replaces the others.
   void Begin(const std::vector<Feed>& feeds, Place place);
   // Returns once no rank can reject its input any more.

@@ -19,7 +19,8 @@ struct Feed {
   Variable value;  // Read where it is if it is on the executor's place, and never written.
 };
 
-// A caller that cannot take a LoD learns so before any weight has changed.
+// Whether the caller accepts a fetch that has a LoD. If not, the run fails before it changes any
+// weight.
 enum class FetchedLoD { kAllowed, kRefused };
 
 // Whether a run is a whole step, at whose end the tables that it changed age and evict.

@@ -1,4 +1,4 @@
-// Holds a feed to what its variable declares.
+// Checks a feed against its variable's declaration.
 #pragma once
 
 #include "paddle/framework/program/op_desc.h"

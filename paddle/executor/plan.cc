@@ -261,8 +261,8 @@ void Plan::FindFinalUpdates(const Program& program) {
   const std::vector<OpDesc>& ops = program.ops();
   first_update_ = ops.size();
   while (first_update_ > 0 && WritesState(program, ops[first_update_ - 1])) --first_update_;
-  // The first checks itself in time, unless other ranks must hear of it. One that needs another's
-  // result cannot be checked sooner.
+  // The first update checks its own inputs before it writes, which suffices outside a job. An
+  // update that needs another's result cannot be checked in advance.
   std::set<std::string> written;
   for (size_t i = first_update_; i < ops.size(); ++i) {
     const std::vector<std::string> inputs = NamesIn(ops[i].inputs);

@@ -21,7 +21,7 @@ class Plan {
   Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
        const std::vector<std::string>& fetches);
 
-  // A plan points into its scope without keeping it alive, so ask before every run.
+  // A plan points into its scope without keeping it alive, so call this before every run.
   bool IsFor(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
              const std::vector<std::string>& fetches) const;
 

@@ -23,7 +23,7 @@ void ReadDense(Argument& input, const InputRules& rules) {
                 &tensor->lod()};
 }
 
-// Holds a form with no spare or missing parts, so that kernels need not think of them.
+// Normalizes a SelectedRows to one row of values for each id, so that kernels can rely on that.
 void ReadSparse(Argument& input, const InputRules& rules, Place place) {
   SelectedRows sparse = input.variable->ReadSelectedRows();
   const int64_t count = sparse.count();
@@ -184,7 +184,7 @@ void BoundOp::DropHeldValues() {
 
 void RequireFiniteUpdates(const std::vector<BoundOp*>& ops, Step& step) {
   if (ops.empty()) return;
-  step.ThrowIfFaulted();  // An earlier screening is for its own caller to answer.
+  step.ThrowIfFaulted();  // Reports earlier faults first, so that any new one is ours.
   ApplyIfFinite(ops, step, [&] { step.ThrowIfFaulted(); });
 }
 

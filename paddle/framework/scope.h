@@ -33,7 +33,7 @@ class Scope {
 
   // Set once the root scope is one rank's part of a job's. Every run in it is then a collective.
   std::optional<Sharding> sharding() const;
-  // Adds to that.
+  // Marks more variables as sharded.
   void Divide(const Sharding& more) const;
 
   // While this stays equal, every name means the same live Variable. No two scopes share a value.

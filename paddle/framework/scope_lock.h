@@ -86,7 +86,7 @@ class ScopeLock {
 using ScopeHold = ScopeLock;
 using ScopeLocks = ScopeMutexes;
 
-// A copy of a variable, in a scope or not, as no step is halfway through changing it. It shares the
+// Copies a variable at a moment when no step is halfway through changing it. It shares the
 // variable's memory, which a later update leaves alone, or its table.
 Variable Snapshot(const Variable& variable);
 

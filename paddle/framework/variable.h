@@ -55,8 +55,8 @@ class Variable {
   // The SelectedRows, or a copy of the table's keys and rows.
   SelectedRows ReadSelectedRows() const;
 
-  // The same for one part. Values are a LoDTensor's too. On a table, reads copy and setters write
-  // through, under its lock.
+  // These read or set one part. The first two also serve a LoDTensor. On a table, reads copy and
+  // setters write through, under its lock.
   Tensor ReadValues() const;
   void SetValues(const Tensor& values);
   Tensor ReadRows() const;
@@ -68,7 +68,7 @@ class Variable {
   bool IsOn(Place place) const;
   void MoveTo(Place place);
 
-  // Calls visit(Tensor&) for each tensor held. A table shows none.
+  // Calls visit(Tensor&) for each tensor held. It visits nothing of a table.
   template <class Visit>
   void ForEachTensor(Visit visit) {
     if (LoDTensor* dense = tensor()) visit(*dense);

@@ -27,7 +27,7 @@ bool IsAt(const File& file, const fs::path& path) {
 std::shared_ptr<const File> OpenLockFile(const fs::path& path) {
   int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   const int problem = errno;
-  if (descriptor < 0 && problem == EACCES) {  // Another user's.
+  if (descriptor < 0 && problem == EACCES) {  // Another user owns it.
     descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   }
   Require(descriptor >= 0, "cannot create ", path.string(), ": ", std::strerror(problem));
@@ -47,7 +47,8 @@ bool Lock(const File& file, const fs::path& path, int operation) {
 }  // namespace
 
 std::shared_ptr<const File> File::Find(const fs::path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // A pipe waits.
+  const int descriptor =
+      open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // Opening a pipe would block.
   if (descriptor < 0) {
     if (errno == ENOENT || errno == ENOTDIR) return nullptr;
     Fail("it cannot be read: ", std::strerror(errno));

@@ -9,7 +9,8 @@
 
 namespace sparsefluid::kernels {
 
-// Row i of `values` belongs to ids[i]. With bags, row b belongs to every id in bag b, unweighed.
+// Row i of `values` belongs to ids[i]. With bags, row b belongs to every id in bag b, with no
+// scaling for a mean.
 template <class T>
 struct SparseRows {
   Span<const int64_t> ids;

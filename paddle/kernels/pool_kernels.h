@@ -26,10 +26,11 @@ class PoolKernels {
  public:
   virtual ~PoolKernels() = default;
 
-  // Adds each bag's rows from first to last, and weighs the sum. The list itself is on the host.
+  // Adds each bag's rows from first to last, and scales the sum as its pooling asks. The list
+  // itself is on the host.
   virtual void LookUp(Matrix<const T> table, Span<const Lookup<T>> lookups) const = 0;
 
-  // The gradient of pooling: every row of a bag is the bag's row, weighed.
+  // The gradient of pooling: every row of a bag gets the bag's gradient, scaled likewise.
   virtual void Spread(Bags bags, Matrix<const T> pooled, Matrix<T> rows) const = 0;
   // The same, but written once for each bag.
   virtual void Weigh(Bags bags, Matrix<const T> pooled, T* weighed) const = 0;

@@ -33,7 +33,7 @@ Tensor TensorMath<T>::Expand(const Tensor& x, const Dims& larger) const {
 template <class T>
 Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduction& fold) const {
   if (x.numel() == 0) return Tensor::Zeros(place_, DTypeOf<T>(), smaller);
-  // One pass for each stretch of neighbouring axes that go.
+  // One pass for each run of neighbouring axes that are reduced.
   for (int first = 0, last = 0; first < smaller.rank(); first = std::max(last, first + 1)) {
     Dims dims = x.dims();
     for (last = first; last < dims.rank() && smaller[last] == 1; ++last) dims[last] = 1;

@@ -23,7 +23,7 @@ class TensorMath {
   // These three go between shapes of one rank, of which the smaller has 1 where they differ.
   Tensor Expand(const Tensor& x, const Dims& larger) const;
   Tensor Reduce(Tensor x, const Dims& smaller, const kernels::Reduction& fold = {}) const;
-  Tensor Mean(const Tensor& x, const Dims& smaller) const;  // Of no numbers, 0.
+  Tensor Mean(const Tensor& x, const Dims& smaller) const;  // 0 if there is nothing to average.
 
   // Of shape [1].
   Tensor Total(const Tensor& x) const { return Reduce(x.Reshaped({x.numel()}), {1}); }
@@ -38,7 +38,8 @@ class TensorMath {
   const kernels::DenseKernels<T>& dense_;
 };
 
-// Less the largest logit, nothing overflows, and the sum of the odds is at least 1.
+// It subtracts the largest logit, so nothing overflows, and the sum of the exponentials is at
+// least 1.
 template <class T>
 class Softmax {
  public:

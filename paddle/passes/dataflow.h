@@ -30,8 +30,8 @@ class Dataflow {
   // Whether it is fetched, or any op reads it or its shape.
   bool IsRead(const std::string& name) const { return uses(name).is_read; }
 
-  // Of a variable that passes from one op to another and is seen by no one else, except for its
-  // shape: those two ops.
+  // Returns the writer and the reader of a variable whose values pass from one op to one other, and
+  // are used nowhere else.
   struct Link {
     Position writer, reader;
   };

@@ -52,7 +52,8 @@ FiniteChecks PlaceFiniteChecks(const Program& program, const Boundary& boundary)
     const size_t before = next_update[gradient->second];
     if (before == ops.size()) continue;
     OpDesc check{"check_gradient", {{"Grad", {gradient->first}}}, {}, {{"parameter", parameter}}};
-    check.parts = {update->parts.empty() ? *update : update->parts[0]};  // To take the blame.
+    check.parts = {update->parts.empty() ? *update
+                                         : update->parts[0]};  // So that errors name the user's op.
     checks.gradients.push_back({std::move(check), before});
   }
   return checks;

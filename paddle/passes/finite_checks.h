@@ -24,7 +24,7 @@ struct FiniteChecks {
   std::vector<OfGradient> gradients;
 };
 
-// Of a program whose ops are in their final order.
+// Requires a program whose ops are in their final order.
 FiniteChecks PlaceFiniteChecks(const Program& program, const Boundary& boundary);
 
 }  // namespace sparsefluid

@@ -33,7 +33,7 @@ class FairLock {
  private:
   enum class Access { kRead, kWrite };
 
-  // What the holders on one stream have queued, and nobody has waited for.
+  // Work that holders have queued on one stream, and that may still be running.
   struct QueuedWork {
     Stream stream;
     Access access;

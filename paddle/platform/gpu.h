@@ -1,5 +1,5 @@
 // All that the library asks of the CUDA runtime, driver and cuBLAS. A build links one of three
-// implementations: gpu_*.cc, no_gpu.cc, or the tests' emulation on the host.
+// implementations: cuda/, cuda/absent/, or the tests' emulation on the host.
 //
 // Calls act on the current device and throw Error on failure. Work is queued on the current
 // stream: the device's default one, which orders it with any library that hands us an array, unless

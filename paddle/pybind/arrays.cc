@@ -8,7 +8,7 @@
 namespace sparsefluid::pybind {
 namespace {
 
-// In the order of DType.
+// Indexed by DType.
 constexpr std::array<nb::dlpack::dtype, kDTypeCount> kDLPackTypes = {
     nb::dtype<float>(), nb::dtype<double>(), nb::dtype<int32_t>(), nb::dtype<int64_t>(),
     nb::dtype<uint64_t>()};

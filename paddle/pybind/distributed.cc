@@ -9,12 +9,12 @@
 namespace sparsefluid::pybind {
 namespace {
 
-std::vector<nb::bytes> AllGather(ProcessGroup& process_group, const std::string& intent,
+std::vector<nb::bytes> AllGather(ProcessGroup& group, const std::string& intent,
                                  const nb::bytes& mine) {
   const std::string_view sent(mine.c_str(), mine.size());
   const std::vector<std::string> all = [&] {
     const nb::gil_scoped_release release;
-    return process_group.AllGather(intent, sent);
+    return group.AllGather(intent, sent);
   }();
   std::vector<nb::bytes> parts;
   parts.reserve(all.size());
@@ -22,8 +22,8 @@ std::vector<nb::bytes> AllGather(ProcessGroup& process_group, const std::string&
   return parts;
 }
 
-void Barrier(ProcessGroup& process_group) {
-  process_group.Together("a barrier", [](Channel& channel) { channel->Barrier(); });
+void Barrier(ProcessGroup& group) {
+  group.Together("a barrier", [](Channel& channel) { channel->Barrier(); });
 }
 
 }  // namespace
@@ -41,18 +41,13 @@ void BindDistributed(nb::module_& m) {
       .def("traffic", &ProcessGroup::traffic)
       .def("join", &ProcessGroup::Join, kWithoutGil)
       .def(
-          "agree",
-          [](ProcessGroup& process_group, const std::string& intent) {
-            process_group.Agree(intent);
-          },
+          "agree", [](ProcessGroup& group, const std::string& intent) { group.Agree(intent); },
           kWithoutGil)
       .def("all_gather", AllGather)
       .def("barrier", Barrier, kWithoutGil)
       .def(
           "report_failure",
-          [](ProcessGroup& process_group, const std::string& text) {
-            process_group.ReportFailure(text);
-          },
+          [](ProcessGroup& group, const std::string& text) { group.ReportFailure(text); },
           kWithoutGil)
       .def("leave", &ProcessGroup::Leave, kWithoutGil)
       .def("abort", &ProcessGroup::Abort);

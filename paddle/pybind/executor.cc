@@ -13,7 +13,8 @@
 namespace sparsefluid::pybind {
 namespace {
 
-// A run lets go of the GIL, so a second Python thread could otherwise walk into it.
+// A run lets go of the GIL, so a second Python thread could otherwise use the same executor
+// meanwhile.
 struct GuardedExecutor {
   GuardedExecutor(Place place, bool ends_steps)
       : executor(place, ends_steps ? RunIs::kAStep : RunIs::kPartOfAStep) {}

@@ -34,7 +34,7 @@ template <class Call>
 auto CallingPython(Call call) try {
   return call();
 } catch (const abi::__forced_unwind&) {
-  std::terminate();  // Which parks it.
+  std::terminate();  // Our handler parks the thread.
 }
 
 }  // namespace sparsefluid::pybind

@@ -16,7 +16,7 @@ std::vector<int64_t> Eviction::OldestTimes(const KeyedColumns& columns, int64_t 
   return columns.size() > 0 ? oldest_.OldestTimes(columns, count) : std::vector<int64_t>();
 }
 
-// The queue has passed the chosen keys by, so if they stay it must start again.
+// The queue has already popped the chosen keys, so it must be rebuilt if removing them fails.
 void Eviction::Drop(FunctionRef<Tensor()> choose, Remove remove) try {
   remove(choose());
 } catch (...) {

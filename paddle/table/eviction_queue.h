@@ -17,7 +17,8 @@ class EvictionQueue {
   Tensor UnusedSince(const KeyedColumns& columns, int64_t time);
   // The oldest, but at most `count` of them and perhaps none. Ask again for more.
   Tensor SomeOldest(const KeyedColumns& columns, int64_t count);
-  // The times of what that would give, but of at least one. The table must have a key.
+  // The times of the keys that such a call would return, and of at least one key. The table must
+  // have a key.
   std::vector<int64_t> OldestTimes(const KeyedColumns& columns, int64_t count);
 
   int64_t bytes() const { return keys_.bytes() + times_.bytes(); }

@@ -16,7 +16,7 @@ struct TableStats {
   int64_t keys;
   int64_t bytes;     // In use by rows, optimizer state, the index and the policies.
   int64_t inserted;  // This and the rest count from the table's creation.
-  int64_t refused;   // Sightings that read as zeros, for want of `min_count`.
+  int64_t refused;   // Occurrences that read as zeros, being below `min_count`.
   int64_t evicted;
   int64_t erased;
   int64_t steps;

@@ -44,7 +44,7 @@ class KeyedColumns {
   void Add(std::string_view name, int64_t row_bytes);
   void Drop(const std::string& name) { columns_.erase(name); }
 
-  // Room in the columns alone, and in the index too.
+  // The first makes room in the columns alone, and the second in the index too.
   void ReserveSlots(int64_t count);
   void Reserve(int64_t count);
   void MakeRoomFor(int64_t more);

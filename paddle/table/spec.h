@@ -49,7 +49,7 @@ struct TableCounters {
   static constexpr int kUseBits = 28;
 
   int64_t time = 0;
-  int64_t refused = 0;  // Occurrences of keys that read as zeros, for want of `min_count`.
+  int64_t refused = 0;  // Occurrences of keys that read as zeros, being below `min_count`.
   int64_t evicted = 0;
   int64_t erased = 0;
 

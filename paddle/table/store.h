@@ -29,8 +29,8 @@ struct UseCounts {
 };
 
 struct Insertion {
-  // Of the lookups whose keys are joined. Whether a key has occurred often enough to be admitted
-  // depends on which lookups came before.
+  // The number of keys in each of the lookups that were joined. Whether a key has occurred often
+  // enough to be admitted depends on which lookups came before.
   std::vector<int64_t> lengths;
   Uniform initializer;
   UseCounts use_counts = {};  // With just one lookup.
@@ -74,7 +74,7 @@ class PinnedUpdate {
   PinnedUpdate(std::unique_lock<FairLock> lock, Memory memory)
       : lock_(std::move(lock)), memory_(std::move(memory)) {}
 
-  // The gradient's ids are the slots that were pinned. Does nothing once `gate` has tripped.
+  // The gradient's ids are the slots that were pinned. Does nothing once `gate` holds a fault.
   template <class T>
   void Apply(kernels::SparseParts<T> gradient, const kernels::UpdateRule<T>& rule,
              kernels::Decay<T> decay, const kernels::FaultCell* gate) const;

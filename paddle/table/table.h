@@ -46,8 +46,8 @@ class Table final : public Store {
 
   // For one rank's part of a table.
 
-  // When its least recently used keys were last used: at most `count` times, and at least one if it
-  // has a key. Requires a StepLock.
+  // Returns when its least recently used keys were last used: at most `count` times, and at least
+  // one if it has a key. Requires a StepLock.
   std::vector<int64_t> OldestTimes(int64_t count);
   // Drops the least recently used keys until `limit` remain. Requires a StepLock.
   void EvictBeyond(int64_t limit);

@@ -95,7 +95,8 @@ void Tensor::MakeExclusive() {
     *this = CopyTo(place_);
     return;
   }
-  // Reading the count orders nothing. Changing it orders our writes after the last sharer's reads.
+  // use_count() is a relaxed load. Changing the count orders our writes after the last sharer's
+  // reads.
   [[maybe_unused]] const std::shared_ptr<std::byte> synchronizing = memory_;
 }
 

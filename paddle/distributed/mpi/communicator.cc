@@ -90,7 +90,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   void AllReduce(std::byte* numbers, int64_t count, DType dtype) override {
-    // In the order of DType.
+    // Indexed by DType.
     const std::array<MPI_Datatype, kDTypeCount> types = {MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T,
                                                          MPI_INT64_T, MPI_UINT64_T};
     InPieces(count, [&](int64_t first, int some) {

@@ -15,9 +15,9 @@ std::optional<NonFinite> FirstNonFinite(Tensor values);
 
 // The checks of FLAGS_sparsefluid_check_nan_inf. Each throws at the first such number.
 
-// Leaves out tables and what may be one, of which an op reads only a few rows.
+// Skips any input that may be a table, since an op reads only a few of its rows.
 void RequireFiniteInputs(const OpFrame& frame);
-// Of a kernel that has returned, before its outputs reach their variables.
+// Call it after the kernel returns, and before its outputs reach their variables.
 void RequireFiniteOutputs(const OpFrame& frame);
 
 }  // namespace sparsefluid

@@ -34,7 +34,7 @@ class KernelContext : public OpContext {
   void CheckIds(Span<const Argument> sources, Span<const int64_t> ids, kernels::Padding padding,
                 const int64_t* rows, IdCheck::Meaning meaning, const Argument& container,
                 int64_t limit) const;
-  // In-place updates must do nothing once this has tripped.
+  // In-place updates must do nothing once this holds a fault.
   const kernels::FaultCell* gate() const { return step_.gate(); }
 
   // Gives an output these values, in its inferred shape and with its inferred LoD or rows.

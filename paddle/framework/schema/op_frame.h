@@ -11,7 +11,7 @@
 
 namespace sparsefluid {
 
-// All about a variable except its values.
+// A variable's metadata: everything except its values.
 struct VarMeta {
   VarKind kind = VarKind::kLoDTensor;
   DType dtype = DType::kFloat32;

@@ -106,8 +106,9 @@ struct Buckets {
     }
   }
 
-  // Calls visit(i, home) for the wanted positions of [begin, end), with the home on its way. A
-  // search for an absent key often goes on to the next bucket, so that can be sent for as well.
+  // Calls visit(i, home) for the wanted positions of [begin, end), prefetching each key's home
+  // bucket. A search for an absent key often goes on to the next bucket, so that one can be
+  // prefetched too.
   template <class Wanted, class ExpectAbsent, class Visit>
   [[gnu::always_inline]] void ForEachHome(const int64_t* keys, int64_t begin, int64_t end,
                                           Wanted wanted, ExpectAbsent expect_absent,
@@ -129,8 +130,8 @@ struct Buckets {
   }
 };
 
-// Each thread fills the new buckets that its old ones turn into. The few keys that belong outside
-// them, having spilled over an edge or being about to, wait until the threads are done.
+// Each thread fills the new buckets that its old ones turn into. The few keys that overflow into
+// another thread's buckets are inserted after the threads are done.
 void MoveKeys(Buckets from, Buckets to) {
   constexpr int64_t kPiece = 8 * PieceFor(sizeof(Bucket));
   const int growth = to.bits - from.bits;
@@ -239,7 +240,7 @@ class CpuKeyIndex final : public KeyIndex {
     auto memory = GrowingMemory::On(CPUPlace());
     memory->Reserve(int64_t{sizeof(Bucket)} << bits);
     const Buckets larger{memory->as<Bucket>(), bits};
-    // Already zero, but written first, each page faults once, and on several threads.
+    // The pages are already zero. Writing them first makes each fault once, and on several threads.
     SetBytes(CPUPlace(), larger.data, 0, larger.count() * int64_t{sizeof(Bucket)});
     if (memory_) MoveKeys(buckets_, larger);
     memory_ = std::move(memory);

@@ -21,7 +21,7 @@ SortedRows SortById(SparseParts<T> parts, int64_t width) {
   return SortedRows(lists);
 }
 
-// The entries then point to `terms`, and not to rows.
+// With weights, the sorted entries point to `terms` instead of rows.
 template <class T>
 SortedRows SortTermsById(SparseParts<T> parts, int64_t width, Term<T>* terms) {
   std::vector<RowList> lists;

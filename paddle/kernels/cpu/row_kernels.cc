@@ -26,9 +26,9 @@ class CpuRowKernels final : public RowKernels {
   void CheckRange(Span<const int64_t> ids, Padding padding, const int64_t* rows, int64_t limit,
                   FaultSink sink) const override {
     ParallelFor(ids.size, 4 * kIdsPerPiece, [&](int64_t begin, int64_t end) {
-      int64_t strays = 0;  // Counting vectorizes, and searching does not.
-      for (int64_t i = begin; i < end; ++i) strays += InRange(rows[i], limit) ? 0 : 1;
-      for (int64_t i = begin; strays > 0 && i < end; ++i) {
+      int64_t out_of_range = 0;  // Counting vectorizes, and searching does not.
+      for (int64_t i = begin; i < end; ++i) out_of_range += InRange(rows[i], limit) ? 0 : 1;
+      for (int64_t i = begin; out_of_range > 0 && i < end; ++i) {
         if (!InRange(rows[i], limit) && !padding.Is(ids[i])) return sink.Report(i, ids[i]);
       }
     });

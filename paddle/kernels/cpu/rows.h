@@ -45,7 +45,7 @@ inline void CopyRow(std::byte* to, const std::byte* from, int64_t bytes) {
   }
 }
 
-// Into the second-level cache, which can have more misses under way than the first. GCC takes a
+// Prefetches into L2, which can have more misses in flight than L1. GCC takes a
 // function that only prefetches to have no effect, and drops calls to it. The empty assembly
 // statement is an effect.
 inline void Prefetch(const void* address) {
@@ -53,8 +53,8 @@ inline void Prefetch(const void* address) {
   asm volatile("");
 }
 
-// Into the first-level cache, for a loop that does little but read. With a constant size this has
-// no branch. Whole lines that are not aligned leave their last to the stretch that follows.
+// Prefetches into L1, for a loop that does little but read. With a constant size this has
+// no branch. If the range is not aligned, its last line is left for the next call.
 [[gnu::always_inline]] inline void PrefetchStretch(const void* stretch, int bytes) {
   const char* const first = static_cast<const char*>(stretch);
   for (int at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(first + at);
@@ -188,7 +188,7 @@ template <int Bytes, class T, class... Rest>
   if constexpr (Bytes > sizeof(T)) AddTail<Bytes / 2>(out, column, rest...);
 }
 
-// As a `weight_at`, it costs nothing.
+// A `weight_at` of 1, which the compiler removes.
 inline constexpr auto kUnweighed = [](int64_t /*i*/) { return 1; };
 
 // Sets `out` to zero plus row_at(i) * weight_at(i) for each i in [begin, end), in that order. It

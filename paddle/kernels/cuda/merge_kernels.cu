@@ -139,7 +139,7 @@ struct SpanSums {
   Runs runs;
   Matrix<P> pieces, stretches;
 
-  // Of [begin, end) in the run at `start`. The shorter spans must have been added.
+  // Returns the sum of [begin, end) in the run at `start`. The shorter spans must have been added.
   SPARSEFLUID_HOST_DEVICE P Sum(int64_t start, int64_t begin, int64_t end, int64_t lane) const {
     if (end - begin <= kPieceRows) {
       return SumInOrder<P>(begin, end, 1, [&](int64_t i) { return runs.PackAt<P>(i, lane); });
@@ -232,7 +232,7 @@ void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
                 });
 }
 
-// For halves or decay: a thread for each weight.
+// Updates 16-bit rows, or rows with weight decay, with one thread for each weight.
 template <class T, class Rule>
 void ApplySumsOneByOne(Runs runs, Rule rule, UpdateTarget<T> target) {
   using P = Pack<T, 1>;

@@ -12,7 +12,7 @@ struct PartBatch {
   static constexpr int64_t kMost = 3500 / (sizeof(Part) + sizeof(int64_t));
 
   Part parts[kMost];
-  int64_t ends[kMost];  // Of each part's threads.
+  int64_t ends[kMost];  // Where each part's range of threads ends.
   int64_t count;
 };
 

@@ -8,7 +8,7 @@ namespace sparsefluid::kernels::cuda {
 
 class PrefixCount {
  public:
-  // Takes all the memory that Of needs.
+  // Allocates everything up front, so that Of() cannot run out of memory.
   explicit PrefixCount(int64_t count)
       : count_(count),
         memory_(DeviceScratch<int64_t>(2 * (count + 1))),

@@ -5,7 +5,7 @@
 
 namespace sparsefluid::kernels {
 
-// Like any update, it stops at a tripped gate.
+// Like any update, it does nothing once `gate` holds a fault.
 struct CountUp {
   int64_t* counters;
   const FaultCell* gate;
@@ -15,7 +15,7 @@ struct CountUp {
   }
 };
 
-// A running power, such as Adam's bias correction. Like any update, it stops at a tripped gate.
+// A running power, such as Adam's bias correction. It too does nothing once `gate` holds a fault.
 template <class T>
 struct AdvancePower {
   T* powers;

@@ -24,7 +24,7 @@ struct Affine {
 struct Relu {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return x < 0 ? 0 : x;  // In this order, a NaN shows.
+    return x < 0 ? 0 : x;  // Comparing this way propagates a NaN.
   }
 };
 
@@ -164,7 +164,7 @@ struct DivideByAtLeastOne {
   }
 };
 
-// An order in which a NaN comes first, so that it shows.
+// A NaN ranks above every number, so that it propagates.
 template <class T>
 SPARSEFLUID_HOST_DEVICE bool RanksAbove(T x, T y) {
   return x > y || (std::isnan(x) && !std::isnan(y));

@@ -11,7 +11,7 @@ SPARSEFLUID_HOST_DEVICE constexpr bool InRange(int64_t id, int64_t limit) {
   return static_cast<uint64_t>(id) < static_cast<uint64_t>(limit);
 }
 
-// A slot is the position of a row in a table's memory. This is that of an id with no row, and is
+// A slot is the position of a row in a table's memory. kNoSlot marks an id that has no row, and is
 // out of every range.
 inline constexpr int64_t kNoSlot = -1;
 
@@ -29,7 +29,8 @@ struct Padding {
   SPARSEFLUID_HOST_DEVICE bool Is(int64_t other) const { return enabled & (other == id); }
 };
 
-// The section whose range holds `id`, given each section's end. Strays go to the nearest one.
+// The section whose range holds `id`, given each section's end. An id outside all of them goes to
+// the nearest.
 SPARSEFLUID_HOST_DEVICE inline int64_t SectionOf(int64_t id, const int64_t* ends, int64_t count) {
   int64_t first = 0;
   while (count > 1) {

@@ -10,7 +10,7 @@
 
 namespace sparsefluid::kernels {
 
-// How a slot stands to the latest checkpoint.
+// Whether a slot has changed since the latest checkpoint.
 enum Change : uint8_t { kSaved = 0, kChanged = 1, kNeverSaved = 2 };
 
 // Columns by slot. Each is null where the table does not need it.

@@ -181,9 +181,9 @@ struct UpdateTarget {
   T* states[kMaxStates] = {};
   int64_t rows = 0;
   int64_t width = 0;
-  const FaultCell* gate = nullptr;  // Once it has tripped, the update does nothing.
+  const FaultCell* gate = nullptr;  // If it holds a fault, the update is skipped.
   HalfWeights halves = {};          // In place of `weights`, for MergeKernels::UpdateRows.
-  Decay<T> decay = {};              // For that too.
+  Decay<T> decay = {};              // Only MergeKernels::UpdateRows applies it.
 
   template <class Rule, class Step>
   SPARSEFLUID_HOST_DEVICE void Apply(const Step& step, int64_t index, T grad) const {
@@ -200,7 +200,7 @@ struct UpdateTarget {
     return grad + T(decay.coefficient) * (decay.by_sign ? Sign{}(weight) : weight);
   }
 
-  // To `grad.size` columns of a row, from `first` on.
+  // Updates `grad.size` columns of a row, from `first` on.
   template <class Rule, class Step>
   SPARSEFLUID_HOST_DEVICE void ApplyToColumns(const Step& step, int64_t row, int64_t first,
                                               Span<const T> grad) const {

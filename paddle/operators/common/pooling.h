@@ -52,7 +52,7 @@ const T* WeightsAt(const KernelContext& c, size_t i) {
   return weights != nullptr ? c.Values(*weights).data<T>() : nullptr;
 }
 
-// Of lookup `i` in a fused op.
+// The pooling of lookup `i` in a fused op.
 inline kernels::Pooling PoolingAt(const OpContext& c, size_t i, const VarMeta& ids) {
   const auto& all = c.Attr<std::vector<int32_t>>("pooling");
   Require(i < all.size() && (all[i] == 0 || ids.dims.row_size() == 1),

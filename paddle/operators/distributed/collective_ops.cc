@@ -53,7 +53,7 @@ struct ExchangeKernel final : OpKernel {
   }
 };
 
-// What comes has the height of the part that this rank keeps.
+// Received rows have the height of this rank's shard.
 void InferExchangeRows(InferContext& c) {
   const ProcessGroup& process_group = ProcessGroup::Current();
   Require(c.Inputs("X").size() % process_group.size() == 0,

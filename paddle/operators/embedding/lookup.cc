@@ -12,7 +12,7 @@ kernels::Padding PaddingOf(const OpContext& c) {
 }
 
 void MakeGrad(GradBuilder& g) {
-  // Its gradient would have to be positional, and a lookup's is by key.
+  // A computed SelectedRows needs its gradient by position, but a lookup gives it by key.
   const VarDesc& w = g.Input("W");
   if (w.kind == VarKind::kSelectedRows && !w.persistable && !w.stop_gradient) {
     FailIn(g.forward(),

@@ -46,8 +46,8 @@ void CheckLookupGradients(const InferContext& c) {
   }
 }
 
-// The optional inputs that it updates are the weights' states. Single dense ones that it needs are
-// scalars.
+// An optimizer's optional updated inputs are its state for each weight. Its required dense inputs
+// are scalars, such as the rate.
 void Infer(InferContext& c) {
   const Argument& param = c.In("Param");
   c.schema().internal ? CheckLookupGradients(c) : CheckGradient(c.In("Grad"), param);
@@ -73,7 +73,7 @@ struct RowGradient {
 };
 
 // A key that is still waiting for its row takes no gradient, nor one that has gone while its
-// gradient was held back. Any other absent key is an error.
+// gradient was accumulating. Any other absent key is an error.
 Query GradientQuery(const KernelContext& c, const Store* table) {
   const bool may_lack = table != nullptr && (table->spec().policy.counts() || c.Has("SkipUpdate"));
   return {JustOne(c.In("Grad")), {}, may_lack ? Absent::kZeros : Absent::kError};

@@ -20,7 +20,7 @@ Tensor Pooled(const KernelContext& c, const Tensor& rows, kernels::Bags bags, T 
   return out;
 }
 
-// Gives each of the `count` rows its bag's row, weighed as its pooling would.
+// Gives each of the `count` rows its bag's row, scaled as its pooling would.
 template <class T>
 Tensor Spread(const KernelContext& c, const Tensor& pooled, kernels::Bags bags, int64_t count) {
   Tensor out(c.place(), DTypeOf<T>(), pooled.dims().With(0, count));

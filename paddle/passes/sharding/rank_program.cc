@@ -132,7 +132,7 @@ void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& sha
   Add("sum", {{"X", terms}}, gradient);
 }
 
-// So that each id communicates once.
+// Merging first sends each id only once.
 std::string RankProgram::Merged(const std::string& name) {
   if (merged_.contains(name)) return LocalName(name);
   const ShardSpec* const shard_spec = ShardSpecOf(ForwardName(name));
