@@ -1,4 +1,4 @@
-"""A click model whose table is divided among the ranks of a job. It also runs as one process.
+"""A click model whose table is sharded over the ranks of a job. It also runs as one process.
 
     mpirun -n 4 python examples/distributed_ctr.py --checkpoints run
 

@@ -1,4 +1,4 @@
-"""Tells someone who asks for a part of Fluid that is not here where to read on."""
+"""Points to the manual when a script uses a name of Fluid's that is not here."""
 
 import difflib
 from typing import Any, NoReturn

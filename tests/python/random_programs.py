@@ -127,15 +127,15 @@ def _feed(step, rank, ranks):
 
 
 class RandomModel:
-    def __init__(self, seed, is_divided=False):
-        self.is_divided, self.main, self.startup = is_divided, fluid.Program(), fluid.Program()
+    def __init__(self, seed, is_sharded=False):
+        self.is_sharded, self.main, self.startup = is_sharded, fluid.Program(), fluid.Program()
         choices = random.Random(seed)
         with fluid.program_guard(self.main, self.startup), fluid.unique_name.guard():
             self.loss = _Network(choices).loss()
             pairs, count = fluid.append_backward(self.loss), choices.randint(1, 3)
             for first in reversed(range(count)):
                 optimizer = _optimizer(choices)
-                if is_divided and first == 0:
+                if is_sharded and first == 0:
                     optimizer = distributed.distributed_optimizer(optimizer)
                 optimizer.apply_gradients(pairs[first::count])
         outputs = [op.outputs.values() for op in self.main._native.ops()]
@@ -146,7 +146,7 @@ class RandomModel:
     def learn(self, place, fetches):
         """Every parameter after a few steps, with the parts of all ranks joined."""
         exe, scope, choices = fluid.Executor(place), fluid.Scope(), random.Random(0)
-        part = (distributed.rank(), distributed.size()) if self.is_divided else (0, 1)
+        part = (distributed.rank(), distributed.size()) if self.is_sharded else (0, 1)
         exe.run(self.startup, scope=scope)
         for step in range(STEPS):
             some = choices.sample(self.computed, 3)
@@ -159,7 +159,7 @@ class RandomModel:
     def _whole(self, variable, parameter):
         is_table = parameter.type == fluid.core.VarDesc.VarType.SELECTED_ROWS
         own = read(variable.get_selected_rows() if is_table else variable.get_tensor())
-        parts = distributed.all_gather(own) if self.is_divided else [own]
+        parts = distributed.all_gather(own) if self.is_sharded else [own]
         values = np.concatenate([part.values for part in parts])
         if isinstance(own, Dense):
             return values if parameter.name == "divided" else own.values

@@ -83,7 +83,7 @@ struct RouteIdsKernel final : OpKernel {
 
 void RegisterRouteIds(OpRegistry& ops) {
   OpSchema& schema =
-      ops.Add("route_ids", "Finds the distinct ids of some lookups in a divided table.")
+      ops.Add("route_ids", "Finds the distinct ids of some lookups in a sharded table.")
           .Input("W", "This rank's part of the table.",
                  {.form = Form::kDenseOrTable, .rank = 2, .shape_only = true})
           .Input("Ids", "Each lookup's ids.", {.elements = Elements::kIds, .list = true})

@@ -31,9 +31,9 @@ void RegisterCreateTable(OpRegistry& ops) {
           .Output("Out", "The new table.")
           .Attr("width", int64_t{0}, "The numbers in each row.")
           .Attr("min_count", TablePolicy().min_count,
-                "The sightings after which a key gets its row.")
+                "The occurrences after which a key gets its row.")
           .Attr("max_waiting", TablePolicy().max_waiting,
-                "The keys whose sightings can be counted at once; a power of two.")
+                "The keys whose occurrences can be counted at once; a power of two.")
           .Attr("ttl_steps", int64_t{0}, "The steps after which an unused key goes; 0 for never.")
           .Attr("max_keys", int64_t{0},
                 "Beyond it, the least recently used keys go; 0 for no limit.")

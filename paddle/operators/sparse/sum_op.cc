@@ -17,7 +17,7 @@ bool IsSkipped(const Argument& x) {
 
 // The input that the others must be like: one that counts, a dense one, and one with a width,
 // in that order of importance.
-const Argument& Leader(const std::vector<Argument>& inputs) {
+const Argument& Reference(const std::vector<Argument>& inputs) {
   const auto standing = [](const Argument& x) {
     return std::tuple(!IsSkipped(x), !x.meta.is_sparse(), x.meta.dims.row_size() != kUnknown);
   };
@@ -31,21 +31,21 @@ bool AllSparse(const std::vector<Argument>& inputs) {
 
 void Infer(InferContext& c) {
   const std::vector<Argument>& inputs = c.Inputs("X");
-  const Argument& leader = Leader(inputs);
+  const Argument& reference = Reference(inputs);
   const int64_t height = c.Attr<int64_t>("height");
   for (const Argument& x : inputs) {
     if (c.Attr<bool>("by_position")) {
-      Require(x.meta.is_sparse() && SizesFit(x.meta.row_count(), leader.meta.row_count()),
+      Require(x.meta.is_sparse() && SizesFit(x.meta.row_count(), reference.meta.row_count()),
               "by_position needs SelectedRows with equally many rows, but ", x, " differs");
     }
     if (IsSkipped(x)) continue;
-    if (x.meta.is_sparse() && (!leader.meta.is_sparse() || height >= 0)) {
-      RequireRowsOf(x, leader);
+    if (x.meta.is_sparse() && (!reference.meta.is_sparse() || height >= 0)) {
+      RequireRowsOf(x, reference);
     } else {
-      RequireSameShape(x, leader);
+      RequireSameShape(x, reference);
     }
   }
-  VarMeta out = leader.meta;
+  VarMeta out = reference.meta;
   if (!AllSparse(inputs)) out.kind = VarKind::kLoDTensor;
   if (out.is_sparse() && height >= 0) out.dims[0] = height;
   if (!c.Attr<bool>("by_position")) out.rows = nullptr;

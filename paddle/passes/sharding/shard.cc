@@ -80,7 +80,7 @@ class Sharder {
           (placement != Placement::kReplicated && read != Placement::kReplicated &&
            placement != read)) {
         FailIn(op, Str("\"", is_table ? name : ForwardName(name),
-                       "\" is divided among the ranks, so it can only be looked up and updated"));
+                       "\" is sharded over the ranks, so it can only be looked up and updated"));
       }
       if (placement != Placement::kReplicated) read = placement;
     }

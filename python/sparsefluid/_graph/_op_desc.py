@@ -10,7 +10,7 @@ from .._calls import user_line
 
 
 def name_of(variable: Any) -> str:
-    """Of a variable, or of a name itself."""
+    """Takes a variable or its name."""
     name = getattr(variable, "_name", variable)
     if not isinstance(name, str):
         raise TypeError(f"expected a Variable or its name, not {type(variable).__name__}")
@@ -18,7 +18,7 @@ def name_of(variable: Any) -> str:
 
 
 def names_of(variables: Any) -> list[str]:
-    """Of one variable or several. None counts as none."""
+    """Takes one variable or several. None gives an empty list."""
     if variables is None:
         return []
     several = isinstance(variables, list | tuple | set | frozenset)

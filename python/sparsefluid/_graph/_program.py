@@ -127,7 +127,7 @@ class Variable:
 
 
 class Op:
-    """An op of a program, to look at."""
+    """A read-only view of one op of a program."""
 
     def __init__(self, desc: _native.OpDesc) -> None:
         self._desc = desc
@@ -157,7 +157,7 @@ class Block:
 
     @property
     def ops(self) -> list[Op]:
-        """Of a distributed program, those that this rank runs."""
+        """For a distributed program, these are the ops that this rank runs."""
         return [Op(desc) for desc in self.program._on_this_rank().ops()]
 
     @property
@@ -240,7 +240,7 @@ class Program:
         self._native = _native.Program()
         self._update_options: dict[str, UpdateOptions] = {}
         self._kept_by_row_of: dict[str, str] = {}  # The parameter that some state goes with.
-        self._role = _native.OpRole.FORWARD  # Of the ops that are added next.
+        self._role = _native.OpRole.FORWARD  # For the ops that are added next.
         self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
         self._startup: Program | None = None  # The one that initializes its parameters.
         self._writers = _WriterIndex()

@@ -16,7 +16,7 @@ def sharding_of(program: Program) -> Sharding | None:
 
 
 def group_to_load(program: Program, scope: _native.Scope) -> ProcessGroup:
-    """Divides the scope, as running the program would."""
+    """Shards the scope, as running the program would."""
     if (sharding := sharding_of(program)) is not None:
         scope.divide(sharding)
     return ProcessGroup.of(scope)

@@ -14,7 +14,7 @@ def has_optimizer(parameter: Variable) -> bool:
 
 
 def warn_if_trained_alone(program: Program) -> None:
-    """While some gradient has no optimizer a distributed one may follow, so it warns at exit."""
+    """Warns only at exit while a gradient lacks an optimizer, as a distributed one may follow."""
     if _native.process_group().size == 1 or sharding_of(program) is not None:
         return
     block = program.global_block()

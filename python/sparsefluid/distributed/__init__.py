@@ -106,7 +106,7 @@ class _DistributedOptimizer(_Minimizer):
 
 @suggests_keywords
 def distributed_optimizer(optimizer: _Minimizer) -> _Minimizer:
-    """The same optimizer, but its `minimize` also divides the program among the ranks.
+    """The same optimizer, but its `minimize` also shards the program over the ranks.
 
     Growing tables, and fixed ones with `is_distributed=True`, are sharded. Each rank then feeds its
     own part of each batch, and a step means what it would in one process on the joined batch. It

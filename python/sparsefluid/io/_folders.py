@@ -1,6 +1,6 @@
 """Replaces a folder's files at one instant, and reads one version of them.
 
-These are the faces of paddle/io/folder_writer.h and paddle/io/folder_snapshot.h.
+These calls wrap paddle/io/folder_writer.h and paddle/io/folder_snapshot.h.
 """
 
 import contextlib

@@ -153,7 +153,7 @@ def _model(model: _native.Model) -> Json:
 
 
 def _combined_file(path: Path, model: _native.Model) -> str | None:
-    """Our own models name it. Paddle's have it under one of its usual names."""
+    """Finds the file that holds all dense variables. Our models list it, and Paddle's do not."""
     program = model.program
     usual = [path.with_suffix(".pdiparams"), path.with_name("__params__"), path.with_name("params")]
     names = [*model.checksums] or [file.name for file in usual if file.is_file()]

@@ -36,7 +36,7 @@ def look_up(runner: _programs.Runner, requests: Sequence[Request]) -> list[torch
     is_repeated = torch._C._current_graph_task_id() != -1
     if is_repeated:
         for request in requests:
-            request.grows = False  # It is no new sighting.
+            request.grows = False  # It does not count for `min_count`.
     for request, asked in uncertain:
         assert regions
         if found := regions.found_before(asked):

@@ -138,7 +138,7 @@ class _TableModule(torch.nn.Module):
 
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
-        """For PyTorch to deal with whatever else a subclass has."""
+        """Hides `weight`, so that PyTorch handles only a subclass's other parameters."""
         weight, self._parameters["weight"] = self.weight, None
         try:
             yield

@@ -21,7 +21,7 @@ class TableOptimizer(torch.optim.Optimizer):
     """It holds only settings. Its state, and its count of steps, are in the table."""
 
     _op: str
-    # The table's name for each state of PyTorch's like optimizer.
+    # The table's name for each state of PyTorch's equivalent optimizer.
     _columns: ClassVar[dict[str, str]] = {}
 
     def __init__(self, params: Parameters, **defaults: Any) -> None:
@@ -44,7 +44,7 @@ class TableOptimizer(torch.optim.Optimizer):
                 table.has_optimizer = True
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From PyTorch's like optimizer, the state of row i moves into the table, for the key i."""
+        """Also takes the state of PyTorch's equivalent, and gives that of row i to the key i."""
         before = {"state": self.state, "param_groups": self.param_groups}
         super().load_state_dict(state_dict)
         try:

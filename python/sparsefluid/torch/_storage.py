@@ -83,7 +83,7 @@ def state_of(table: _native.Variable, updates: Counter[str], device: torch.devic
 
 
 def names_in(state: State) -> set[str]:
-    """All that a state with its head must have."""
+    """The names of all the tensors that the state's head calls for."""
     return {"head", *_native.state_types(json.dumps(head_of(state)))}
 
 
@@ -104,7 +104,7 @@ def with_optimizer(state: State, op: str, steps: int, columns: State, initial: f
 
 
 def with_initializer(state: State, spec: Spec) -> State:
-    """With the way in which `spec` draws new rows."""
+    """Returns the state with the initializer of `spec`."""
     if spec.normal:
         numbers, is_ordered = spec.normal, spec.normal[1] >= 0
         asked = "mean {} and std {}".format(*numbers)

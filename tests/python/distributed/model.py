@@ -47,7 +47,7 @@ class Model:
     def __init__(
         self,
         place,
-        is_divided,
+        is_sharded,
         optimizer=lambda: fluid.optimizer.Adagrad(0.1),
         reduce=layers.mean,
         dtype="float64",
@@ -55,14 +55,14 @@ class Model:
         dropout=0,
         **policy,
     ):
-        self.is_divided, self.exe = is_divided, fluid.Executor(place)
+        self.is_sharded, self.exe = is_sharded, fluid.Executor(place)
         self.main, self.startup, self.scope = fluid.Program(), fluid.Program(), fluid.Scope()
         with fluid.program_guard(self.main, self.startup), fluid.unique_name.guard():
             self.logit = self._forward(dtype, is_sparse, dropout, policy)
             label = layers.cast(layers.data("label", [1], dtype="int64"), self.logit.dtype)
             self.loss = reduce(layers.sigmoid_cross_entropy_with_logits(self.logit, label))
             self.test = self.main.clone(for_test=True)
-            chosen = distributed.distributed_optimizer(optimizer()) if is_divided else optimizer()
+            chosen = distributed.distributed_optimizer(optimizer()) if is_sharded else optimizer()
             chosen.minimize(self.loss)
         self.exe.run(self.startup, scope=self.scope)
 
@@ -85,7 +85,7 @@ class Model:
         return layers.fc(layers.dropout(hidden, dropout) if dropout else hidden, 1)
 
     def feed(self, step):
-        return feed(own_part(batch(step), step) if self.is_divided else batch(step))
+        return feed(own_part(batch(step), step) if self.is_sharded else batch(step))
 
     def run(self, values, program=None, fetch=None):
         return self.exe.run(program or self.main, values, fetch or [self.loss], scope=self.scope)[0]
@@ -103,7 +103,7 @@ class Model:
 
     def state(self):
         """Every weight and dense state, with the parts of all ranks joined."""
-        gather = distributed.all_gather if self.is_divided else lambda value: [value]
+        gather = distributed.all_gather if self.is_sharded else lambda value: [value]
         keys = np.concatenate(gather(np.array(self.table.rows(), np.int64)))
         rows = np.concatenate(gather(np.array(self.table.get_tensor())))
         state = {"keys": np.sort(keys), "growing": rows[np.argsort(keys)]}

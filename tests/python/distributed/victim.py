@@ -11,7 +11,7 @@ from sparsefluid import distributed
 from .model import Model
 
 fate, device = sys.argv[1:]
-job = Model(fluid.CUDAPlace(0) if device == "cuda" else fluid.CPUPlace(), is_divided=True)
+job = Model(fluid.CUDAPlace(0) if device == "cuda" else fluid.CPUPlace(), is_sharded=True)
 job.train(range(3))
 job.call(fluid.io.save_checkpoint, "run", extra="first")
 if distributed.rank() == 1:

@@ -269,7 +269,7 @@ def _show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:
 
 @contextlib.contextmanager
 def _as_a_rank() -> Iterator[None]:
-    """Under mpirun or srun, the ranks train and fail together, and one does the talking."""
+    """Under mpirun or srun, the ranks train and fail together, and only rank 0 prints."""
     with contextlib.ExitStack() as stack:
         if sys.argv[1:2] in (["train"], ["demo"]):
             fluid.distributed.init()

@@ -94,7 +94,7 @@ BatchSize = Annotated[int | None, _model("By default, up to 1,024.", min=1, max=
 Seed = Annotated[
     int | None, _model("For the held-out rows, weights and shuffling; 0.", min=0, max=2**31 - 1)
 ]
-MinCount = Annotated[int | None, _model("Sightings before an id gets a row.", min=1, max=65535)]
+MinCount = Annotated[int | None, _model("Occurrences before an id gets a row.", min=1, max=65535)]
 MaxKeys = Annotated[
     int | None, _model("Beyond so many ids, the least recently used go.", min=1, max=2**32 - 1)
 ]

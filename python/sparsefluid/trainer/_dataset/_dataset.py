@@ -42,7 +42,7 @@ class Dataset:
         return ", ".join(f"{value:g}" for value in self.classes)
 
     def splits_the_classes(self) -> bool:
-        """Whether one of two is so rare that training or validation has none of it."""
+        """Whether one of two classes is so rare that training or validation has none of it."""
         return len(self.classes) == 2 and self.train_classes != self.valid_classes
 
     def target(self, is_classification: bool | None) -> Target:

@@ -42,7 +42,7 @@ class Store:
         self._file.flush()
 
     def blocks(self, share: float = 1.0) -> Iterator[pa.Table]:
-        """In order. Less than all are spread evenly over the file."""
+        """Yields them in order. If fewer than all are asked for, they are spread over the file."""
         count = min(len(self._blocks), max(1, round(len(self._blocks) * share)))
         return (self._read(i * len(self._blocks) // count) for i in range(count))
 

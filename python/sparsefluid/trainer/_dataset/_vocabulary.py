@@ -60,7 +60,7 @@ class Vocabulary:
                 writer.write_table(group.take(np.sort(first[is_kept])))
 
     def _fresh(self, keys: Integers) -> Integers:
-        """Where the keys first stand that were not seen recently."""
+        """The position of the first occurrence of each key that is not in the cache."""
         at = np.flatnonzero(self._recent.take(keys & (_RECENT - 1)) != keys)
         at = at[keys[at] != features.MISSING]
         distinct, first = np.unique(keys[at], return_index=True)

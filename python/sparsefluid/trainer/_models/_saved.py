@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 
 
 def checkpoints_in(folder: Path) -> dict[int, Path]:
-    """The whole ones, by number."""
+    """The finished checkpoints in that folder, by number."""
     numbers = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
     return {int(number): path for path, number in numbers.items() if number.isdecimal()}
 

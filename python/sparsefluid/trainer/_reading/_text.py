@@ -11,7 +11,7 @@ from .._errors import InputError
 
 
 def as_text(cells: pa.Array, name: str, separator: str | None = None) -> pa.Array:
-    """As a file of text would have them."""
+    """Writes each cell as it would appear in a CSV file."""
     kind = cells.type
     if kind in (pa.string(), pa.large_string()):
         return cells

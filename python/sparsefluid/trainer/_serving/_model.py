@@ -63,7 +63,7 @@ class Scorer:
         return scores
 
     def shared_scores(self, samples: pa.Table) -> Numbers:
-        """For a model that ranks divide. Each scores a part of the samples, and all get all."""
+        """For a sharded model. Each rank scores a part of the samples, and gets every score."""
         own, parts = own_parts(samples, _runs(samples))
         feeds = Feeds(self._recipe, own)
         found = fluid.distributed.all_gather([self._run(feeds.of(rows)) for rows in parts])

@@ -257,7 +257,7 @@ def _require_finite(learner: Learner, data: Dataset, workspace: Workspace) -> No
 def _publish(
     learner: Learner, description: Description, vocabulary: Vocabulary | None, workspace: Workspace
 ) -> None:
-    """Only the leader has a vocabulary."""
+    """Only rank 0 has a vocabulary."""
     with contextlib.ExitStack() as stack:
         draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
         learner.save_for_serving(draft)

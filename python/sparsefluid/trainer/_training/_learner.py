@@ -24,7 +24,7 @@ from .._reading._samples import labels_of, weights_of
 from .._serving._model import Place, Scorer
 
 _KEYS_AHEAD = 1 << 21
-_HOPELESS_LOSS = 1e3  # A constant's is at most 1.
+_HOPELESS_LOSS = 1e3  # Predicting a constant gives a loss of at most 1.
 
 
 class Diverged(InputError):

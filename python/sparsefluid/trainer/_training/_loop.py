@@ -17,7 +17,7 @@ from ._signals import Stopped
 MOST_EPOCHS = 50
 _EPOCHS_WITHOUT_VALIDATION = 10
 _PATIENCE = 3  # Epochs that may pass without a gain.
-_LEAST_GAIN = 1e-4  # The share of the held-out loss that counts as one.
+_LEAST_GAIN = 1e-4  # The least gain, as a share of the held-out loss.
 _SECONDS_BETWEEN_SAVES = 300
 
 

@@ -20,7 +20,7 @@ def raised() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def held_back() -> Iterator[Callable[[], Stopped | None]]:
-    """Gives a function that tells whether one has come. A second one is not held back."""
+    """Yields a function that tells whether a signal has come. A second signal acts at once."""
     received: list[Stopped] = []
 
     def note(number: int, _: object) -> None:

@@ -111,7 +111,7 @@ def kept(rows):
 @pytest.mark.parametrize(
     ("batch_size", "head", "message"),
     [
-        (-1, tied, '"w" is divided among the ranks, so it can only be looked up'),
+        (-1, tied, '"w" is sharded over the ranks, so it can only be looked up'),
         (-1, lambda x: layers.matmul(x, x, transpose_x=True), r"has the fixed shape \[2, 2\]"),
         (-1, lambda x: layers.sigmoid_cross_entropy_with_logits(x, x, normalize=True), "normalize"),
         (-1, lambda x: layers.concat([x, layers.fill_constant([1, 2], "float32", 1)]), "each rank"),

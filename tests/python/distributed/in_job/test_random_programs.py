@@ -12,7 +12,7 @@ from sparsefluid import distributed, layers
 
 def test_every_way_to_run_agrees_with_one_process(place, program_seed, set_flag):
     expected = RandomModel(program_seed).learn(place, "everything")
-    model = RandomModel(program_seed, is_divided=True)
+    model = RandomModel(program_seed, is_sharded=True)
     for number, (fetches, fuse) in enumerate(itertools.product(FETCHES, [False, True])):
         set_flag("fuse", fuse)
         set_flag("threads", 1 + (number // 2 + program_seed) % 2)

@@ -120,7 +120,7 @@ def test_a_program_cloned_earlier_asks_the_owners_too(place):
     np.testing.assert_array_equal(job.state()["keys"], keys)
 
 
-def test_threads_may_serve_from_a_divided_model(place):
+def test_threads_may_serve_from_a_sharded_model(place):
     job, alone = compare(place, steps=2)
     feeds = [feed(batch(100 * RANK + i, 3)) for i in range(24)]
 
@@ -159,14 +159,14 @@ def test_ranks_that_run_out_of_batches_keep_in_step(place):
     assert_same(job.state(), alone.state())
 
 
-def test_what_every_rank_sets_is_divided_or_copied_from_rank_0(place):
+def test_what_every_rank_sets_is_sharded_or_copied_from_rank_0(place):
     job, alone = Model(place, True), Model(place, False)
     for model in (job, alone):
         model.table.assign(np.arange(30, 60), np.arange(90.0).reshape(30, 3) / 90)
         model.scope.var("fixed").get_tensor().set(
             np.linspace(-1, 1, ROWS * 3).reshape(-1, 3), place
         )
-        own = RANK if model.is_divided else 0
+        own = RANK if model.is_sharded else 0
         model.scope.var("whole").get_tensor().set(np.full((5, 2), own + 0.5), place)
         model.train(range(3))
     assert_same(job.state(), alone.state())
@@ -174,7 +174,7 @@ def test_what_every_rank_sets_is_divided_or_copied_from_rank_0(place):
 
 def test_ids_may_come_from_an_earlier_lookup(place):
     losses = []
-    for is_divided in (True, False):
+    for is_sharded in (True, False):
         with (
             fluid.program_guard(fluid.Program(), fluid.Program()),
             fluid.scope_guard(fluid.Scope()),
@@ -182,10 +182,10 @@ def test_ids_may_come_from_an_earlier_lookup(place):
             first = layers.sparse_embedding(layers.data("k", [1], dtype="int64"), 5, param_attr="a")
             second = layers.sparse_embedding(layers.topk(first, 1)[1], 5, param_attr="b")
             loss, sgd = layers.mean(layers.square(first + second)), optimizer.SGD(1)
-            (distributed.distributed_optimizer(sgd) if is_divided else sgd).minimize(loss)
+            (distributed.distributed_optimizer(sgd) if is_sharded else sgd).minimize(loss)
             exe = fluid.Executor(place)
             exe.run(fluid.default_startup_program())
-            keys = np.array(own_part(range(20), 0) if is_divided else range(20))
+            keys = np.array(own_part(range(20), 0) if is_sharded else range(20))
             losses.append([exe.run(feed={"k": keys}, fetch_list=[loss])[0] for _ in range(3)])
     np.testing.assert_allclose(*losses, 1e-5)
 
