@@ -224,7 +224,8 @@ class Table(SelectedRows):
     def stats(self) -> dict[str, int]:
         """The "keys" and "bytes" in use, and counts since the table was made.
 
-        Those are of keys "inserted", "evicted" and "erased", of occurrences "refused" below `min_count`, and of training "steps".
+        Those are of keys "inserted", "evicted" and "erased", of occurrences "refused" below
+        `min_count`, and of training "steps".
         """
         stats = self._table.stats()
         names = ("keys", "bytes", "inserted", "refused", "evicted", "erased", "steps")

@@ -49,7 +49,7 @@ def test_new_rows_follow_the_seed_and_have_unit_variance():
     assert first.var().item() == pytest.approx(1, abs=0.05)
 
 
-def test_bounds_count_sightings_once_and_age_by_optimizer_steps(device):
+def test_bounds_count_occurrences_once_and_age_by_optimizer_steps(device):
     module = sft.Embedding(2, min_count=2, ttl_steps=2, max_keys=2, device=device)
     optimizer, kept = sft.SGD(module.parameters()), []
     for batches in ([[1, 1, 2], [3], [3]], [[4, 4]], [[4]], [[4]]):
@@ -105,7 +105,7 @@ def test_after_a_reset_an_optimizer_starts_afresh():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_a_recomputed_lookup_is_no_new_sighting(reentrant):
+def test_a_recomputed_lookup_is_no_new_occurrence(reentrant):
     module, x = sft.Embedding(2, min_count=2), torch.ones(2, requires_grad=True)
     out = checkpoint(lambda x: module(torch.tensor([5])) * x, x, use_reentrant=reentrant)
     out.sum().backward()
