@@ -32,4 +32,4 @@ def contender(workload: str, cell: Cell) -> Contender:
             out.backward(gradients[i])
         return [out]
 
-    return from_step(cell, step)
+    return from_step(step)

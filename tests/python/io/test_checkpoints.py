@@ -316,7 +316,7 @@ def test_a_state_that_the_first_checkpoints_lack_comes_back(tmp_path):
     ("edit", "message"),
     [
         (lambda text: text.replace(b"I64", b"C64", 1), "an array of C64"),
-        (lambda text: text.replace(b"[0, ", b"[8, ", 1), "does not lie within it"),
+        (lambda text: text.replace(b"[0,", b"[8,", 1), "does not lie within it"),
         (lambda text: text + b"more", "do not fill it"),
         (lambda text: b"\xff" * 8 + text[8:], "cut short or damaged"),
         (lambda text: text[:8] + b"[" + text[9:], '"header" is missing'),
