@@ -12,6 +12,8 @@ SETS = 8  # Inputs rotate through this many sets, so that the cache cannot serve
 RATE = 0.01
 SECTIONS = 8
 CTR_SLOTS, CTR_NUMBERS, CTR_HIDDEN = 26, 13, (400, 400, 400)
+FM_BUCKETS = 64  # For each of the numbers.
+ATTENTION = 64, 128, 64  # Batch, sequence and width.
 
 Ids = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float32]
@@ -25,6 +27,7 @@ class Cell:
     rows: int
     count: int  # Of ids in a call.
     bag_lengths: tuple[int, ...] = (16,)  # Repeated until the ids run out.
+    largest: float = 1  # Of the numbers in its table.
 
     @cached_property
     def ids(self) -> list[Ids]:
@@ -36,7 +39,7 @@ class Cell:
         return np.concatenate([[0], ends[ends < self.count], [self.count]])
 
     def table(self) -> Any:
-        return self._floats(self.rows, SETS)
+        return self._floats(self.rows, SETS).mul_(self.largest)
 
     def gradients(self, pooled: bool = False) -> list[Any]:
         count = len(self.offsets) - 1 if pooled else self.count
@@ -53,6 +56,10 @@ def standard_cells(device: str, workload: str) -> list[Cell]:
     rows, count, batch = (1 << 22, 1 << 18, 1024) if device == "cpu" else (1 << 24, 1 << 20, 8192)
     if workload == "ctr":
         return [Cell(device, 16, "skewed", rows, batch * CTR_SLOTS)]
+    if workload == "fm":
+        return [Cell(device, 17, "skewed", rows, 1024 * CTR_SLOTS, largest=0.01)]
+    if workload == "attention":
+        return [Cell(device, ATTENTION[2], "uniform", 0, ATTENTION[0] * ATTENTION[1])]
     return [Cell(device, w, d, rows, count) for w in (16, 64, 128) for d in ("uniform", "skewed")]
 
 
@@ -77,6 +84,19 @@ def keys_of(ids: Ids) -> Ids:
 
 def floats(rows: int, width: int, seed: int) -> Floats:
     return np.random.default_rng(seed).random((rows, width), np.float32)
+
+
+def fm_ids(cell: Cell) -> list[Ids]:
+    """A row for each sample: the buckets of its numbers, and then its ids."""
+    shape, first = (cell.count // CTR_SLOTS, CTR_NUMBERS), np.arange(CTR_NUMBERS) * FM_BUCKETS
+    buckets = [first + np.random.default_rng(i).integers(0, FM_BUCKETS, shape) for i in range(SETS)]
+    return [np.hstack([buckets[i], cell.ids[i].reshape(-1, CTR_SLOTS)]) for i in range(SETS)]
+
+
+def attention_inputs(cell: Cell) -> list[list[Any]]:
+    """Queries, keys, values and the result's gradient, each with all its sets."""
+    sets = [values.view(ATTENTION) for values in cell.gradients()]
+    return [sets[shift:] + sets[:shift] for shift in range(4)]
 
 
 @dataclass(frozen=True)

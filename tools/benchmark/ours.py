@@ -9,7 +9,7 @@ import sparsefluid as fluid
 from sparsefluid import distributed, layers
 from sparsefluid.initializer import Constant
 
-from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, draw_ids, keys_of
+from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, attention_inputs, draw_ids, fm_ids, keys_of
 from .timing import Contender
 
 _TABLE = fluid.ParamAttr("table", Constant())
@@ -33,7 +33,7 @@ class _Builder:
         return layers.data(name, list(arrays[0].shape[1:]), dtype=dtype)
 
     def look_up(self, name: str, ids: list[Ids], lod: list[Ids] | None = None) -> fluid.Variable:
-        fed = self.data(name, [(keys_of(i) if self.grows else i)[:, None] for i in ids], lod)
+        fed = self.data(name, [(keys_of(i) if self.grows else i).reshape(len(i), -1) for i in ids], lod)
         if self.grows:
             return layers.sparse_embedding(fed, self.cell.width, param_attr=_TABLE)
         size = self.cell.rows, self.cell.width
@@ -133,6 +133,27 @@ def _ctr(b: _Builder) -> Contender:
     return contender
 
 
+def _fm(b: _Builder) -> Contender:
+    sums, squares = layers.sum_and_squares(b.look_up("ids", fm_ids(b.cell)))
+    pairs = layers.slice(layers.square(sums) - squares, [1], [1], [b.cell.width])
+    logit = layers.slice(sums, [1], [0], [1]) + layers.reduce_sum(pairs, 1, keep_dim=True) * 0.5
+    label = b.data("label", CtrData.of(b.cell).labels)
+    loss = layers.mean(layers.sigmoid_cross_entropy_with_logits(logit, label))
+    fluid.optimizer.Adagrad(RATE).minimize(loss)
+    return b.finish(loss)
+
+
+def _attention(b: _Builder) -> Contender:
+    *inputs, gradients = attention_inputs(b.cell)
+    q, k, v = (b.data(name, sets) for name, sets in zip("qkv", inputs, strict=True))
+    q.stop_gradient = k.stop_gradient = v.stop_gradient = False
+    scores = layers.matmul(q, k, transpose_y=True, alpha=b.cell.width**-0.5)
+    out = layers.matmul(layers.softmax(scores), v)
+    fluid.append_backward(layers.mean(out))
+    b.feed(f"{out.name}@GRAD", gradients)
+    return b.finish(out, *(out.block.var(f"{name}@GRAD") for name in "qkv"))
+
+
 def filling_and_finding(cell: Cell) -> dict[str, Callable[[int], object]]:
     """Two passes over as many keys as the cell has rows: into an empty table, and a full one."""
     if cell.distribution == "uniform":
@@ -169,7 +190,9 @@ def contender(workload: str, cell: Cell, is_distributed: bool = False) -> Conten
         "train": _train,
         "sequence": _sequence,
         "ctr": _ctr,
+        "fm": _fm,
+        "attention": _attention,
     }
     build = builders[workload.removeprefix("growing ")]
     with fluid.program_guard(fluid.Program(), fluid.Program()):
-        return build(_Builder(cell, workload.startswith("growing "), is_distributed))
+        return build(_Builder(cell, workload.startswith(("growing ", "fm")), is_distributed))

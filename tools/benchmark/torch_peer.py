@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .cells import CTR_SLOTS, RATE, SECTIONS, Cell, CtrData
+from .cells import CTR_SLOTS, RATE, SECTIONS, Cell, CtrData, attention_inputs, fm_ids
 from .timing import Contender
 
 torch.set_flush_denormal(True)
@@ -120,6 +120,36 @@ def _ctr(cell: Cell) -> Step:
     return step
 
 
+def _fm(cell: Cell) -> Step:
+    table, ids = torch.nn.Parameter(cell.table()), tensors(cell, fm_ids(cell))
+    labels = tensors(cell, CtrData.of(cell).labels)
+    optimizer = torch.optim.Adagrad([table], RATE, eps=1e-6)
+
+    def step(i: int) -> list[Any]:
+        table.grad = None
+        rows = functional.embedding(ids[i], table, sparse=True)
+        sums = rows.sum(1)
+        pairs = (sums.square() - rows.square().sum(1))[:, 1:]
+        logit = sums[:, :1] + pairs.sum(1, keepdim=True) * 0.5
+        loss = functional.binary_cross_entropy_with_logits(logit, labels[i])
+        loss.backward()
+        optimizer.step()
+        return [loss]
+
+    return step
+
+
+def _attention(cell: Cell) -> Step:
+    *inputs, gradients = attention_inputs(cell)
+
+    def step(i: int) -> list[Any]:
+        q, k, v = (sets[i].detach().requires_grad_() for sets in inputs)
+        out = (q @ k.mT * cell.width**-0.5).softmax(-1) @ v
+        return [out, *torch.autograd.grad(out, (q, k, v), gradients[i])]
+
+    return step
+
+
 def contender(workload: str, cell: Cell) -> Contender:
     builders: dict[str, Callable[[Cell], Step]] = {
         "copy": _copy,
@@ -131,5 +161,7 @@ def contender(workload: str, cell: Cell) -> Contender:
         "train": lambda cell: _trained(cell, pooled=True),
         "sequence": lambda cell: _trained(cell, pooled=False),
         "ctr": _ctr,
+        "fm": _fm,
+        "attention": _attention,
     }
     return from_step(builders[workload.removeprefix("growing ")](cell))

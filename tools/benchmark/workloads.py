@@ -19,7 +19,7 @@ from .timing import ROUNDS, Result, check_agreement, median_ms, result, say
 
 IN_PYTHON = [
     *("copy", "lookup", "pooled", "merge", "scatter", "split", "train", "sequence", "ctr"),
-    *("growing lookup", "growing train", "growing sequence", "module train"),
+    *("growing lookup", "growing train", "growing sequence", "module train", "fm", "attention"),
 ]
 
 
