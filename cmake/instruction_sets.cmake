@@ -1,8 +1,8 @@
 # add_cpu_kernels(RESULT sources...) compiles the sources once for each instruction set, and sets
 # RESULT to one object file for each.
 #
-# Every copy has its own versions of inline functions, Eigen's and the standard library's among
-# them. Left global, the linker would keep just one, and might hand AVX-512 code to an older CPU.
+# Every copy has its own versions of inline functions, the standard library's among them.
+# Left global, the linker would keep just one, and might hand AVX-512 code to an older CPU.
 # So each copy is linked on its own first, and keeps a single global symbol: its CpuBackend.
 
 set(instruction_sets Baseline)
@@ -22,7 +22,6 @@ function(add_cpu_kernels result)
     # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
     target_compile_options(${target} PRIVATE ${${isa}_options}
       $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-maybe-uninitialized -Wno-uninitialized>)
-    target_link_libraries(${target} PRIVATE Eigen3::Eigen)
     if(NOT isa STREQUAL Baseline)  # Tools need to see each source only once.
       set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     endif()

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "paddle/base/host_device.h"
 
@@ -57,6 +58,36 @@ SPARSEFLUID_HOST_DEVICE inline uint16_t ToHalf(float value, Half format, uint32_
 // Rounds to the nearest half, with ties to even.
 SPARSEFLUID_HOST_DEVICE inline uint16_t ToNearestHalf(float value, Half format) {
   return ToHalf(value, format, 0x7FFF + (ToHalf(value, format, 0) & 1));
+}
+
+// A half as a type, so that a kernel over stored numbers is compiled for each format.
+template <Half Format>
+struct StoredHalf {
+  uint16_t bits;
+};
+using Float16 = StoredHalf<Half::kFloat16>;
+using BFloat16 = StoredHalf<Half::kBFloat16>;
+
+// From a stored number to the one that is computed with, and back to the nearest.
+template <class T>
+SPARSEFLUID_HOST_DEVICE T Decoded(T stored) {
+  return stored;
+}
+template <Half Format>
+SPARSEFLUID_HOST_DEVICE float Decoded(StoredHalf<Format> stored) {
+  return FromHalf(stored.bits, Format);
+}
+template <class Stored>
+using DecodedType = decltype(Decoded(Stored{}));
+
+template <class Stored>
+SPARSEFLUID_HOST_DEVICE Stored Encoded(DecodedType<Stored> value) {
+  if constexpr (std::is_floating_point_v<Stored>) {
+    return value;
+  } else {
+    return {
+        ToNearestHalf(value, std::is_same_v<Stored, Float16> ? Half::kFloat16 : Half::kBFloat16)};
+  }
 }
 
 }  // namespace sparsefluid

@@ -14,6 +14,7 @@
 #include "paddle/passes/sharding/shard.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
+#include "paddle/platform/profiler.h"
 #include "paddle/table/table.h"
 
 namespace sparsefluid {
@@ -42,7 +43,10 @@ std::optional<Sharding> ShardingFor(const Program& program, const Scope& scope) 
 
 Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
            const std::vector<std::string>& fetches)
-    : program_revision_(whole.revision()), fused_(flags::fuse()), locks_(scope.locks()) {
+    : program_revision_(whole.revision()),
+      fused_(flags::fuse()),
+      precision_(whole.matmul_precision()),
+      locks_(scope.locks()) {
   Boundary boundary{{}, fetches};
   for (const Feed& feed : feeds) boundary.feeds.push_back(feed.name);
   const std::optional<Sharding> sharding = ShardingFor(whole, scope);
@@ -94,6 +98,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   FindLifetimes(program.ops(), std::move(kept));
   if (sharding) distributed_.emplace(pruned, boundary, *sharding, persistables_, changed_);
   FindFinalUpdates(program);
+  if (fused_) FindUpdatesThatMayWait(program.ops());
   scope_revision_ = scope.revision();
 }
 
@@ -173,7 +178,7 @@ void Plan::RequireInitialized() const {
 }
 
 void Plan::RunStages(Step& step, ScopeLock& lock, FetchedLoD lods) {
-  step.Begin();
+  step.Begin(precision_);
   for (size_t i = 0; i < first_update_; ++i) {
     RequireFiniteUpdates(stages_[i].finite_before, step);
     if (stages_[i].writes_state) lock.BeginWriting();
@@ -185,10 +190,16 @@ void Plan::RunStages(Step& step, ScopeLock& lock, FetchedLoD lods) {
 
   // It may run twice, so it releases no input.
   const auto update = [&] {
+    DenseUpdates later;
     for (size_t i = first_update_; i < stages_.size(); ++i) {
       if (i > first_update_) RequireFiniteUpdates(stages_[i].finite_before, step);
       lock.BeginWriting();
-      stages_[i].op.Run(step);
+      stages_[i].op.Run(step, stages_[i].may_finish_last ? &later : nullptr);
+    }
+    if (!later.empty()) {
+      static const auto& name = *new std::string("dense_updates");
+      const profiler::Range range(name, step.place());
+      later.Apply(step.backend());
     }
     if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
     step.Finish();
@@ -235,6 +246,8 @@ void Plan::FindChanged(const std::vector<OpDesc>& ops) {
     if (names.contains(name)) changed_.push_back(variable);
   }
   for (const Stage& stage : stages_) {
+    for (Variable* variable : stage.op.InputsThat(&InputRules::on_host))
+      read_on_host_.insert(variable);
     for (Variable* variable : stage.op.ChangedInputs()) {
       if (read_by_ops_.contains(variable)) tables_.push_back(variable);
     }
@@ -273,15 +286,43 @@ void Plan::FindFinalUpdates(const Program& program) {
   }
 }
 
+// No update waits past a late check of gradients, which would then undo it only when ops are fused.
+void Plan::FindUpdatesThatMayWait(const std::vector<OpDesc>& ops) {
+  std::set<std::string> read_later;
+  std::set<std::string> written_later;
+  for (size_t i = ops.size(); i-- > first_update_;) {
+    const OpSchema& schema = OpRegistry::Global().Get(ops[i].type);
+    const std::vector<std::string> reads = NamesIn(ops[i].inputs);
+    const std::vector<std::string> writes = schema.Writes(ops[i]);
+    const auto is_written = [&](const std::string& name) { return written_later.contains(name); };
+    const auto is_used = [&](const std::string& name) {
+      return is_written(name) || read_later.contains(name);
+    };
+    stages_[i].may_finish_last = schema.family == OpFamily::kOptimizer &&
+                                 std::ranges::none_of(reads, is_written) &&
+                                 std::ranges::none_of(writes, is_used);
+    if (i > first_update_ && !stages_[i].finite_before.empty()) return;
+    read_later.insert(reads.begin(), reads.end());
+    written_later.insert(writes.begin(), writes.end());
+  }
+}
+
 void Plan::TakeFeeds(const std::vector<Feed>& feeds, Place place) {
+  std::vector<Variable> values;
+  values.reserve(feeds.size());
+  std::vector<Variable*> moving;
   for (size_t i = 0; i < feeds.size(); ++i) {
-    Variable value = CheckedFeed(feeds_[i].declared, feeds[i].value);
-    value.MoveTo(place);
+    Variable& value = values.emplace_back(CheckedFeed(feeds_[i].declared, feeds[i].value));
+    if (!read_on_host_.contains(feeds_[i].variable)) moving.push_back(&value);
+  }
+  if (!place.is_cpu()) upload_.Send(moving, place);
+  for (Variable* value : moving) value->MoveTo(place);
+  for (size_t i = 0; i < feeds.size(); ++i) {
     if (feeds_[i].declared.persistable) {
-      Require(value.tensor() != nullptr, "the table \"", feeds[i].name, "\" cannot be fed");
-      value.tensor()->MakeExclusive();
+      Require(values[i].tensor() != nullptr, "the table \"", feeds[i].name, "\" cannot be fed");
+      values[i].tensor()->MakeExclusive();
     }
-    *feeds_[i].variable = std::move(value);
+    *feeds_[i].variable = std::move(values[i]);
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "paddle/executor/distributed_step.h"
 #include "paddle/executor/executor.h"
+#include "paddle/executor/feed_upload.h"
 #include "paddle/framework/operator.h"
 
 namespace sparsefluid {
@@ -39,6 +40,7 @@ class Plan {
 
     BoundOp op;
     bool writes_state;
+    bool may_finish_last = false;  // No later stage minds if its update is put off to the end.
     std::vector<Variable*> last_to_read;  // Their memory goes back for the next op to use.
     std::vector<BoundOp*> finite_before;  // Whose rates and gradients to check first.
   };
@@ -47,6 +49,7 @@ class Plan {
   void FindChanged(const std::vector<OpDesc>& ops);
   void FindLifetimes(const std::vector<OpDesc>& ops, std::set<std::string> needed_later);
   void FindFinalUpdates(const Program& program);
+  void FindUpdatesThatMayWait(const std::vector<OpDesc>& ops);
   bool OnlyUpdatesWrite(Place place) const;
   void RequireInitialized() const;
   void RunStages(Step& step, ScopeLock& lock, FetchedLoD lods);
@@ -57,6 +60,7 @@ class Plan {
 
   uint64_t program_revision_;
   bool fused_;
+  Precision precision_;
   Scope::Revision scope_revision_;
   std::shared_ptr<ScopeMutexes> locks_;
 
@@ -67,6 +71,8 @@ class Plan {
   std::set<Variable*> read_by_ops_;
   std::vector<Binding> declared_persistables_;
   std::vector<Binding> feeds_;
+  std::set<Variable*> read_on_host_;
+  FeedUpload upload_;
   std::vector<Binding> fetches_;
   std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.
   std::deque<Stage> stages_;

@@ -84,10 +84,11 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
   }
 }
 
-void BoundOp::Run(Step& step) {
+void BoundOp::Run(Step& step, DenseUpdates* later) {
   const profiler::Range range(frame_.op.type, step.place());
   if (frame_.schema.collective) step.ThrowIfFaulted();  // A bad id must not reach another rank.
-  WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); });
+  WithKernel(
+      step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); }, later);
 }
 
 void BoundOp::Check(Step& step) {
@@ -104,14 +105,14 @@ void BoundOp::CheckFinite(Step& step) {
   WithKernel(step, [](const OpKernel& kernel, KernelContext& c) { kernel.CheckFinite(c); });
 }
 
-std::vector<Variable*> BoundOp::ChangedInputs() const {
-  std::vector<Variable*> changed;
-  ForEachInputThat(&InputRules::changed, frame_,
-                   [&](Variable& input) { changed.push_back(&input); });
-  return changed;
+std::vector<Variable*> BoundOp::InputsThat(bool InputRules::*have) const {
+  std::vector<Variable*> inputs;
+  ForEachInputThat(have, frame_, [&](Variable& input) { inputs.push_back(&input); });
+  return inputs;
 }
 
-void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use) {
+void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use,
+                         DenseUpdates* later) {
   struct Cleanup {
     BoundOp* op;
     ~Cleanup() { op->DropHeldValues(); }
@@ -120,7 +121,7 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
   try {
     ReadInputs(step.place());
     frame_.Infer();
-    KernelContext context(frame_, step);
+    KernelContext context(frame_, step, later);
     const bool checks_numbers = flags::check_nan_inf();
     if (checks_numbers) RequireFiniteInputs(frame_);
     use(frame_.schema.KernelFor(step.place().kind, frame_.dtype), context);
@@ -141,7 +142,7 @@ void BoundOp::ReadInputs(Place place) {
   for (size_t slot = 0; slot < frame_.inputs.size(); ++slot) {
     const InputRules& rules = frame_.schema.inputs[slot].rules;
     for (Argument& input : frame_.inputs[slot]) {
-      input.variable->MoveTo(place);
+      input.variable->MoveTo(rules.on_host ? CPUPlace() : place);
       if (input.variable->kind() == VarKind::kLoDTensor) {
         ReadDense(input, rules);
       } else if (rules.form == Form::kTable || rules.form == Form::kDenseOrTable) {

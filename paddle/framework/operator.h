@@ -2,6 +2,7 @@
 #pragma once
 
 #include "paddle/base/function_ref.h"
+#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/framework/runtime/step.h"
 #include "paddle/framework/schema/op_frame.h"
 #include "paddle/framework/scope.h"
@@ -17,8 +18,9 @@ class BoundOp {
   // borrow a feed's memory, and on CUDA are not written until the checks before them have passed.
   BoundOp(OpDesc op, Resolver resolve, bool lasting);
 
-  // On CUDA a bad id may surface only in a later Step::ThrowIfFaulted.
-  void Run(Step& step);
+  // On CUDA a bad id may surface only in a later Step::ThrowIfFaulted. An optimizer may leave its
+  // work in `later`.
+  void Run(Step& step, DenseUpdates* later = nullptr);
   // Fails as Run would for bad input, but computes nothing.
   void Check(Step& step);
 
@@ -27,12 +29,14 @@ class BoundOp {
   // Fails if Run would apply a rate or a gradient that is not finite. Slow.
   void CheckFinite(Step& step);
   // The inputs that it turns into tables, if it finds a plain SelectedRows there.
-  std::vector<Variable*> ChangedInputs() const;
+  std::vector<Variable*> ChangedInputs() const { return InputsThat(&InputRules::changed); }
+  std::vector<Variable*> InputsThat(bool InputRules::*have) const;
 
   std::vector<std::string> Writes() const { return frame_.schema.Writes(frame_.op); }
 
  private:
-  void WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use);
+  void WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use,
+                  DenseUpdates* later = nullptr);
   void ReadInputs(Place place);
   void WriteOutputs();
   void DropHeldValues();

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "paddle/framework/stamp.h"
+#include "paddle/base/stamp.h"
 
 namespace sparsefluid {
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "paddle/base/product.h"
 #include "paddle/base/views.h"
 #include "paddle/kernels/math/broadcast.h"
 #include "paddle/kernels/math/cell_tasks.h"
@@ -17,20 +18,21 @@ struct AroundAxis {
   int64_t outer, length, inner;
 };
 
-template <class T>
-struct Factor {
-  Matrix<const T> matrix;
-  bool transposed = false;
-
-  int64_t rows() const { return transposed ? matrix.width : matrix.rows; }
-  int64_t columns() const { return transposed ? matrix.rows : matrix.width; }
-};
+using sparsefluid::Factor;
 
 // What is done to a product while it is still in the cache.
 template <class T>
 struct Epilogue {
   const T* bias = nullptr;  // Added to every row.
   std::optional<UnaryFormula> activation;
+};
+
+// An update of every weight of `target`.
+template <class T>
+struct DenseUpdate {
+  const T* gradient;
+  UpdateRule<T> rule;
+  UpdateTarget<T> target;
 };
 
 template <class T>
@@ -47,9 +49,11 @@ class DenseKernels {
   // Folds the middle axis away, in an order that depends only on the shape. No size may be zero.
   virtual void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const = 0;
 
-  // out = x * y, then the epilogue. `out` may not be empty.
-  virtual void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then,
-                             Matrix<T> out) const = 0;
+  // The products, and then the epilogue. The result may not be empty.
+  virtual void Multiply(const Products<T>& products, const Epilogue<T>& then) const = 0;
+  void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then, Matrix<T> out) const {
+    Multiply({x, y, out.data}, then);
+  }
 
   // Runs task(i) for i in [0, rows), each of which touches about `width` numbers.
   virtual void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const = 0;
@@ -62,9 +66,15 @@ class DenseKernels {
   // on the host.
   virtual void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const = 0;
 
-  // Applies `rule` to every weight of `target`.
-  virtual void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
-                         const UpdateTarget<T>& target) const = 0;
+  // Makes the updates, which may share no weight or state, and then advances the powers. Both lists
+  // are on the host.
+  virtual void Update(Span<const DenseUpdate<T>> updates,
+                      Span<const AdvancePower<T>> powers) const = 0;
+  void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
+                 const UpdateTarget<T>& target) const {
+    const DenseUpdate<T> update{gradient, rule, target};
+    Update(JustOne(update), {});
+  }
 };
 
 }  // namespace sparsefluid::kernels

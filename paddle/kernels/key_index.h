@@ -2,6 +2,7 @@
 // memory of one place, as do the views passed to it. Callers do the locking.
 #pragma once
 
+#include "paddle/base/function_ref.h"
 #include "paddle/base/views.h"
 #include "paddle/kernels/math/ids.h"
 
@@ -13,18 +14,19 @@ class KeyIndex {
 
   virtual ~KeyIndex() = default;
 
-  // Makes room for `count` keys in all. Throws, with nothing lost, if memory runs out.
-  virtual void Reserve(int64_t count) = 0;
+  // Makes room for `count` keys in all, and for `perhaps_more` that may prove to be repeats.
+  // Throws, with nothing lost, if memory runs out.
+  virtual void Reserve(int64_t count, int64_t perhaps_more) = 0;
 
   // Writes each key's slot, or kNoSlot for padding and for an absent key. Returns an upper bound
   // on the number absent, since CUDA does not wait to count them.
   virtual int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const = 0;
 
-  // Completes Find's `slots`: absent keys take the next slots in order of first appearance, and
-  // are written to `key_by_slot`. Room must be reserved. Returns an upper bound on the number
-  // added.
-  virtual int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots,
-                         int64_t* key_by_slot, SlotRange* latest) = 0;
+  // The same, but absent keys take the next slots in order of first appearance. Returns an upper
+  // bound on the number added. Unless that is 0, their slots are `*latest`, and it has first called
+  // make_room(a bound), which must call Reserve and return where to write the keys by slot.
+  virtual int64_t FindOrInsert(Span<const int64_t> keys, Padding padding, int64_t* slots,
+                               FunctionRef<int64_t*(int64_t)> make_room, SlotRange* latest) = 0;
 
   // These keys must be present, and differ. Neither call takes memory.
   virtual void Erase(Span<const int64_t> keys) = 0;

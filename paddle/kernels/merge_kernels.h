@@ -1,5 +1,5 @@
-// Kernels that add up the rows which share an id. Both go through one routine, whose order of
-// addition depends only on the order of the rows: not on threads, nor on the other ids present.
+// Kernels that add up the rows which share an id. Both add in the same order, which depends only on
+// the order of the rows: not on threads, nor on the other ids present.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +17,8 @@ struct SparseRows {
   const T* values;
   Bags bags = {};
   const T* weights = nullptr;  // For UpdateRows alone: perhaps a factor for each id's row.
+  bool are_all_rows =
+      false;  // A promise that UpdateRows has no id to skip, unless its gate is tripped.
 };
 
 // Lists of rows of one width, taken one after another. The list of lists is on the host.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "paddle/base/function_ref.h"
+#include "paddle/kernels/math/new_rows.h"
 #include "paddle/kernels/math/table_tasks.h"
 
 namespace sparsefluid::kernels {
@@ -26,9 +27,9 @@ class TableKernels {
   virtual void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to,
                         const int64_t* to_rows, int64_t count) const = 0;
 
-  // As RowKernels::Gather, from halves. With no data in `rows`, the table's rows in turn.
-  virtual void Widen(Matrix<const uint16_t> table, Half format, Span<const int64_t> rows,
-                     float* out) const = 0;
+  // Runs the task on `width` columns of the slots `*added`, of which there are `at_most`.
+  virtual void FillNewRows(const NewRowTask& task, const SlotRange* added, int64_t at_most,
+                           int64_t width) const = 0;
 };
 
 }  // namespace sparsefluid::kernels

@@ -60,7 +60,16 @@ template <class T>
 Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y,
                               const kernels::Epilogue<T>& then) const {
   Tensor out = New({x.rows(), y.columns()});
-  if (out.numel() > 0) dense_.MatrixProduct(x, y, then, out.matrix<T>());
+  if (out.numel() > 0) dense_.Multiply({x, y, out.data<T>(), 1, 1, precision_}, then);
+  return out;
+}
+
+template <class T>
+Tensor TensorMath<T>::BatchProduct(kernels::Factor<T> x, kernels::Factor<T> y, int64_t count,
+                                   double scale) const {
+  Tensor out = New({count, x.rows(), y.columns()});
+  if (out.numel() > 0)
+    dense_.Multiply({x, y, out.data<T>(), count, static_cast<T>(scale), precision_}, {});
   return out;
 }
 

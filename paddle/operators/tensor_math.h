@@ -9,7 +9,8 @@ namespace sparsefluid::operators {
 template <class T>
 class TensorMath {
  public:
-  explicit TensorMath(const KernelContext& c) : place_(c.place()), dense_(*c.kernels<T>().dense) {}
+  explicit TensorMath(const KernelContext& c)
+      : place_(c.place()), precision_(c.precision()), dense_(*c.kernels<T>().dense) {}
 
   Tensor Map(const kernels::UnaryFormula& formula, const Tensor& x) const;
   Tensor Scale(const Tensor& x, double factor) const { return Map(kernels::Affine{factor}, x); }
@@ -28,13 +29,17 @@ class TensorMath {
   // Of shape [1].
   Tensor Total(const Tensor& x) const { return Reduce(x.Reshaped({x.numel()}), {1}); }
 
+  // Both are at the program's precision. The second returns [count, rows, columns].
   Tensor Product(kernels::Factor<T> x, kernels::Factor<T> y,
                  const kernels::Epilogue<T>& then = {}) const;
+  Tensor BatchProduct(kernels::Factor<T> x, kernels::Factor<T> y, int64_t count,
+                      double scale = 1) const;
 
  private:
   Tensor New(const Dims& dims) const { return {place_, DTypeOf<T>(), dims}; }
 
   Place place_;
+  Precision precision_;
   const kernels::DenseKernels<T>& dense_;
 };
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/base/views.h"
+#include "paddle/base/product.h"
 #include "paddle/platform/memory/growing_memory.h"
 #include "paddle/platform/stream.h"
 
@@ -42,6 +42,8 @@ std::shared_ptr<std::byte> AllocatePinned(int64_t bytes);
 
 // Either side may be pageable host memory, which is free to be used again on return.
 void Copy(void* to, const void* from, int64_t bytes);
+// Between the device and pinned memory, which is in use until the work queued so far is done.
+void QueueCopy(void* to, const void* from, int64_t bytes);
 // From the current device, after the work queued on both. Returns when it is done.
 void CopyToDevice(int index, void* to, const void* from, int64_t bytes);
 void SetBytes(void* data, int value, int64_t bytes);
@@ -49,6 +51,7 @@ void SetBytes(void* data, int value, int64_t bytes);
 // The end of what is now queued on the current stream. It may outlive the stream.
 struct Event;
 std::shared_ptr<Event> RecordEvent();
+bool IsDone(const Event& event);
 
 // Each returns once that work is done.
 void Wait(Stream stream = CurrentStream());
@@ -58,9 +61,8 @@ void Wait(const Event& event);
 void PushRange(const char* name);
 void PopRange();
 
-// out = x * y, with either factor transposed first. No size may be zero.
+// No size may be zero.
 template <class T>
-void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,
-                   Matrix<T> out);
+void Multiply(const Products<T>& products);
 
 }  // namespace sparsefluid::gpu

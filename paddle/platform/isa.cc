@@ -29,6 +29,14 @@ const std::vector<Isa>& SupportedIsas() {
   return supported;
 }
 
+bool HasBFloat16Products() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 Isa ActiveIsa() {
   const std::string& wanted = flags::isa();
   if (wanted.empty()) return SupportedIsas().back();

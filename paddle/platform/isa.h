@@ -13,6 +13,9 @@ std::string ToString(Isa isa);
 // What this CPU can run, the best last.
 const std::vector<Isa>& SupportedIsas();
 
+// Whether it has AVX-512 BF16 too.
+bool HasBFloat16Products();
+
 // The one that FLAGS_sparsefluid_isa names, or else the best.
 Isa ActiveIsa();
 

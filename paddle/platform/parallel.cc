@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -14,9 +15,12 @@
 #include "paddle/base/views.h"
 #include "paddle/platform/cpu_quota.h"
 #include "paddle/platform/flags.h"
+#include "paddle/platform/profiler.h"
 
 namespace sparsefluid {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 // One loop, whose pieces go to whichever thread asks next. A worker may arrive after the loop is
 // over, so the loop is shared; it then finds no piece and never touches the body.
@@ -36,6 +40,10 @@ class Loop {
     }
   }
 
+  int64_t pieces_left() const {
+    return std::max<int64_t>(CeilDiv(count_ - next_.load(), piece_), 0);
+  }
+
   // Only pieces already under way remain, so the wait is too short to sleep through.
   void Finish() {
     while (unfinished_.load() > 0) std::this_thread::yield();
@@ -52,22 +60,92 @@ class Loop {
   std::exception_ptr error_;
 };
 
-struct Workers {
-  std::mutex mutex;
-  std::shared_ptr<Eigen::ThreadPool> pool;
+// Waking a thread takes longer than many of a step's loops. So a worker that has finished one
+// watches for the next for a moment before it sleeps. The caller wakes at most two, and each of
+// those two more.
+class Workers {
+ public:
+  explicit Workers(int size) : pool_(size) {}
+
+  int size() const { return pool_.NumThreads(); }
+
+  void Offer(std::shared_ptr<Loop> loop) {
+    const int64_t wanted = loop->pieces_left() - 1;
+    Swap(loop);
+    ++offers_;
+    Wake(wanted);
+  }
+
+ private:
+  static constexpr std::chrono::microseconds kWatch{100};
+
+  void Wake(int64_t wanted) {
+    for (int64_t i = 0; i < std::min<int64_t>(wanted - watching_, 2); ++i) {
+      if (awake_++ >= size()) {
+        --awake_;
+        return;
+      }
+      ++watching_;
+      pool_.Schedule([this] { Serve(); });
+    }
+  }
+
+  void Serve() {
+    uint64_t seen = offers_ - 1;
+    for (auto since = Clock::now(); Clock::now() - since < kWatch; std::this_thread::yield()) {
+      if (offers_ == seen) continue;
+      seen = offers_;
+      const std::shared_ptr<Loop> loop = Latest();
+      --watching_;
+      Wake(loop->pieces_left() - 1);
+      loop->Work();
+      ++watching_;
+      since = Clock::now();
+    }
+    --watching_;
+    --awake_;
+    if (offers_ != seen)
+      Wake(Latest()->pieces_left());  // Its caller may have counted on this thread.
+  }
+
+  // A mutex would put the workers, who all ask at once, to sleep.
+  void Lock() {
+    while (busy_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void Swap(std::shared_ptr<Loop>& loop) {
+    Lock();
+    latest_.swap(loop);
+    busy_.clear(std::memory_order_release);
+  }
+  std::shared_ptr<Loop> Latest() {
+    Lock();
+    std::shared_ptr<Loop> loop = latest_;
+    busy_.clear(std::memory_order_release);
+    return loop;
+  }
+
+  std::atomic_flag busy_;  // Guards `latest_`.
+  std::shared_ptr<Loop> latest_;
+  std::atomic<uint64_t> offers_ = 0;
+  std::atomic<int> awake_ = 0;
+  std::atomic<int> watching_ = 0;  // Those awake who are in no loop.
+  Eigen::ThreadPool pool_;         // Last, so that it joins its threads first.
 };
 
 // Never destroyed. A forked child has none of the threads, so it abandons them and starts anew.
-std::shared_ptr<Eigen::ThreadPool> PoolOf(int size) {
-  static Workers* workers = [] {
-    pthread_atfork(nullptr, nullptr, [] { workers = new Workers; });
-    return new Workers;
+std::shared_ptr<Workers> WorkersOf(int size) {
+  struct Present {
+    std::mutex mutex;
+    std::shared_ptr<Workers> workers;
+  };
+  static Present* present = [] {
+    pthread_atfork(nullptr, nullptr, [] { present = new Present; });
+    return new Present;
   }();
-  const std::lock_guard lock(workers->mutex);
-  if (!workers->pool || workers->pool->NumThreads() != size) {
-    workers->pool = std::make_shared<Eigen::ThreadPool>(size);
-  }
-  return workers->pool;
+  const std::lock_guard lock(present->mutex);
+  if (!present->workers || present->workers->size() != size)
+    present->workers = std::make_shared<Workers>(size);
+  return present->workers;
 }
 
 }  // namespace
@@ -89,14 +167,15 @@ void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t
   }
   const auto loop = std::make_shared<Loop>(count, piece, body);
   if (const int workers = ThreadCount() - 1; workers > 0) try {
-      const auto pool = PoolOf(workers);
-      const int64_t helpers = std::min<int64_t>(workers, CeilDiv(count, piece) - 1);
-      for (int64_t i = 0; i < helpers; ++i) pool->Schedule([loop] { loop->Work(); });
+      WorkersOf(workers)->Offer(loop);
     } catch (const std::exception&) {
       // With no memory for helpers, the caller does it all: a half-done loop could corrupt a table.
     }
+  // A loop within this one adds to the total too, and is overwritten.
+  const auto start = Clock::now() - profiler::TimeInLoops();
   loop->Work();
   loop->Finish();
+  profiler::TimeInLoops() = Clock::now() - start;
 }
 
 }  // namespace sparsefluid

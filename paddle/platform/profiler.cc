@@ -24,6 +24,11 @@ int64_t Now() {
 
 std::atomic<bool> Range::recording = false;
 
+std::chrono::nanoseconds& TimeInLoops() {
+  thread_local std::chrono::nanoseconds total{0};
+  return total;
+}
+
 void Start() {
   const std::lock_guard lock(mutex);
   Require(!Range::recording.exchange(true), "the profiler is already on");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@ struct Event {
   int64_t start_ns;
   int64_t duration_ns;
 };
+
+// What this thread has spent in ParallelFor's loops of several pieces, whether or not it is on.
+std::chrono::nanoseconds& TimeInLoops();
 
 // Throws if it is already on.
 void Start();

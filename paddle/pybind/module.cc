@@ -36,6 +36,7 @@ void BindProfiler(nb::module_& m) {
       .def_ro("thread", &profiler::Event::thread)
       .def_ro("start_ns", &profiler::Event::start_ns)
       .def_ro("duration_ns", &profiler::Event::duration_ns);
+  m.def("nanoseconds_in_loops", [] { return profiler::TimeInLoops().count(); });
   m.def("start_profiler", profiler::Start);
   m.def("stop_profiler", profiler::Stop);
 }

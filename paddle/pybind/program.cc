@@ -100,6 +100,12 @@ void BindProgram(nb::module_& m) {
       .def("copy", [](const Program& program) { return program; })
       .def("for_test", &Program::ForTest)
       .def_prop_rw("sharding", &Program::sharding, &Program::set_sharding, nb::rv_policy::copy)
+      .def_prop_rw(
+          "matmul_precision",
+          [](const Program& program) { return ToString(program.matmul_precision()); },
+          [](Program& program, const std::string& name) {
+            program.set_matmul_precision(PrecisionNamed(name));
+          })
       .def("sharded", ShardProgram)
       .def("vars", &Program::vars, nb::rv_policy::copy)
       .def("ops", &Program::ops, nb::rv_policy::copy)

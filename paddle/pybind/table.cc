@@ -1,3 +1,5 @@
+#include "paddle/table/table.h"
+
 #include "paddle/pybind/threads.h"
 #include "paddle/table/handle.h"
 
@@ -25,6 +27,11 @@ void BindTables(nb::module_& m) {
       .def("look_up", &TableHandle::LookUp, kWithoutGil)
       .def("assign", &TableHandle::Assign, kWithoutGil)
       .def("erase", &TableHandle::Erase, kWithoutGil);
+  m.def("layout_of", [](const Variable& variable) {
+    const std::shared_ptr<const Store> table = Read(variable).table();
+    const nb::gil_scoped_release release;
+    return table->layout();
+  });
   nb::class_<TableHandle::Chunks>(m, "TableChunks")
       .def(nb::init<const TableHandle&, int64_t>(), kWithoutGil)
       .def(

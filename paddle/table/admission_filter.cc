@@ -26,13 +26,15 @@ Tensor AdmissionFilter::Admit(const Tensor& keys, const Tensor& times, int64_t m
   const IndexLists lists(place_);
   const Tensor numbers = lists.HashPrefixes(keys, bits_);
   const Tensor order = lists.Order(numbers, bits_);
-  const Tensor sorted = lists.Take(numbers, order);
-  const Tensor admitted = lists.New(keys.numel());
+  const Tensor sorted = lists.Take(keys, order);
+  const Tensor starts =
+      lists.Where(kernels::DiffersFromPrevious{Items(sorted).data}, 0, keys.numel());
+  const Tensor admitted = Tensor::Zeros(place_, DType::kInt64, {keys.numel()});
   lists->ForEach(
-      kernels::CountOccurrences{Items(sorted), Items(order).data, Items(keys).data,
+      kernels::CountOccurrences{Items(order), Items(starts), Items(numbers).data, Items(keys).data,
                                 times.defined() ? Items(times).data : nullptr, buckets_.data(),
                                 changes_.data(), min_count, admitted.data<int64_t>()},
-      keys.numel(), sizeof(AdmissionBucket));
+      starts.numel(), sizeof(AdmissionBucket));
   return lists.Take(
       keys, lists.Where(kernels::IsBetween<int64_t>{Items(admitted).data, 1, 1}, 0, keys.numel()));
 }

@@ -74,10 +74,12 @@ void KeyedColumns::ReserveSlots(int64_t count) {
 
 void KeyedColumns::Reserve(int64_t count) {
   ReserveSlots(count);
-  index_->Reserve(count);
+  index_->Reserve(count, 0);
 }
 
 void KeyedColumns::MakeRoomFor(int64_t more) {
+  if (const auto added = latest_added_.Take()) size_bound_ = added->end;
+  if (!place_.is_cpu()) latest_added_.Prepare();
   if (size_bound_ + more > capacity_) {
     size_bound_ = size();
     // Room for a few batches, so that CUDA seldom has to wait for the true size.
@@ -85,14 +87,18 @@ void KeyedColumns::MakeRoomFor(int64_t more) {
     const int64_t ample = std::min(needed + needed / 8 + 3 * more, kernels::KeyIndex::kMaxKeys);
     if (needed + more > capacity_) ReserveSlots(std::max(needed, ample));
   }
-  index_->Reserve(size_bound_ + more);
+  index_->Reserve(size_bound_, more);
 }
 
-int64_t KeyedColumns::Insert(Span<const int64_t> keys, kernels::Padding padding, int64_t absent,
-                             int64_t* slots) {
-  MakeRoomFor(absent);
-  const int64_t at_most = index_->Insert(keys, padding, slots, As<int64_t>(kKeys), range());
+int64_t KeyedColumns::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
+                                   int64_t* slots) {
+  const auto make_room = [&](int64_t more) {
+    MakeRoomFor(more);
+    return As<int64_t>(kKeys);
+  };
+  const int64_t at_most = index_->FindOrInsert(keys, padding, slots, make_room, range());
   size_bound_ += at_most;
+  if (at_most > 0 && !place_.is_cpu()) latest_added_.Request(added());
   return at_most;
 }
 
@@ -131,8 +137,8 @@ Tensor KeyedColumns::ReplaceKeys(Tensor keys) {
   ReserveSlots(count);
   KeyedColumns fresh(place_);
   fresh.ReserveSlots(capacity_);
-  Tensor slots = fresh.SlotsOf(Items(keys));
-  if (count > 0) fresh.Insert(Items(keys), {}, count, slots.data<int64_t>());
+  Tensor slots(place_, DType::kInt64, {count});
+  fresh.FindOrInsert(Items(keys), {}, slots.data<int64_t>());
   if (fresh.size() < count) FailOnRepeat(keys, slots);
   index_ = std::move(fresh.index_);
   columns_.find(kKeys)->second = std::move(fresh.columns_.begin()->second);
@@ -144,6 +150,8 @@ void KeyedColumns::SetSize(int64_t size) {
   const kernels::SlotRange none{size, size};
   CopyBytes(place_, range(), CPUPlace(), &none, sizeof none);
   size_bound_ = size;
+  latest_added_.Cancel();
+  layout_ = NewStamp();
 }
 
 }  // namespace sparsefluid

@@ -7,7 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "paddle/base/stamp.h"
 #include "paddle/platform/memory/growing_memory.h"
+#include "paddle/platform/memory/late_read.h"
 #include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid {
@@ -27,6 +29,8 @@ class KeyedColumns {
   // What the host knows without waiting: there are at most this many keys.
   int64_t size_bound() const { return size_bound_; }
   int64_t bytes() const;
+  // While this stays the same, no key has left its slot. No two tables have the same.
+  uint64_t layout() const { return layout_; }
 
   const kernels::KeyIndex& index() const { return *index_; }
   Tensor SlotsOf(Span<const int64_t> keys, kernels::Padding padding = {}) const;
@@ -49,10 +53,9 @@ class KeyedColumns {
   void Reserve(int64_t count);
   void MakeRoomFor(int64_t more);
 
-  // Completes `slots`, from a search that found at most `absent` keys missing. The new slots are
-  // `*added()`, for the caller to fill. Returns a bound on their number.
-  int64_t Insert(Span<const int64_t> keys, kernels::Padding padding, int64_t absent,
-                 int64_t* slots);
+  // Writes each key's slot. Returns a bound on the number of new ones. Unless that is 0, they are
+  // `*added()`, for the caller to fill.
+  int64_t FindOrInsert(Span<const int64_t> keys, kernels::Padding padding, int64_t* slots);
   const kernels::SlotRange* added() const { return range(); }
 
   // The slots must differ. The last rows move into the gaps, so other keys' slots change.
@@ -77,7 +80,9 @@ class KeyedColumns {
   std::map<std::string, Column, std::less<>> columns_;
   Tensor added_;  // A SlotRange. It stays on the device, so growth need not wait.
   int64_t size_bound_ = 0;
-  int64_t capacity_ = 0;  // Of every column, in slots.
+  LateRead<kernels::SlotRange> latest_added_;  // On CUDA. It makes the bound exact again.
+  int64_t capacity_ = 0;                       // Of every column, in slots.
+  uint64_t layout_ = NewStamp();
 };
 
 }  // namespace sparsefluid

@@ -24,44 +24,34 @@ StoredRows::StoredRows(const Tensor& dense)
 
 Tensor StoredRows::Gather(Span<const int64_t> slots) const {
   Tensor rows(place_, format_.dtype, {slots.size, format_.width});
-  const kernels::Backend& backend = kernels::BackendFor(place_);
   if (format_.half == Half::kNone) {
-    backend.rows->Gather(memory_, slots, rows.raw_rows());
+    kernels::BackendFor(place_).rows->Gather(memory_, slots, rows.raw_rows());
   } else {
-    backend.table->Widen(halves(), format_.half, slots, rows.data<float>());
+    const kernels::Lookup<float> unpooled{slots, {}, 0, rows.data<float>()};
+    LookUp(JustOne(unpooled));
   }
   return rows;
 }
 
 Tensor StoredRows::Copy(int64_t begin, int64_t end) const {
-  Tensor rows(place_, format_.dtype, {end - begin, format_.width});
-  if (format_.half == Half::kNone) {
-    CopyBytes(place_, rows.raw(), place_, memory_.row(begin), rows.bytes());
-  } else {
-    kernels::BackendFor(place_).table->Widen({halves().row(begin), end - begin, format_.width},
-                                             format_.half, {nullptr, end - begin},
-                                             rows.data<float>());
+  if (format_.half != Half::kNone) {
+    const StoredRows part(place_, format_, {memory_.row(begin), end - begin, memory_.width});
+    return part.Gather({nullptr, end - begin});
   }
+  Tensor rows(place_, format_.dtype, {end - begin, format_.width});
+  CopyBytes(place_, rows.raw(), place_, memory_.row(begin), rows.bytes());
   return rows;
 }
 
 template <class T>
 void StoredRows::LookUp(Span<const kernels::Lookup<T>> lookups) const {
-  const kernels::Backend& backend = kernels::BackendFor(place_);
-  const kernels::PoolKernels<T>& pool = *backend.of<T>().pool;
-  if (format_.half == Half::kNone) return pool.LookUp(AsTyped<const T>(memory_), lookups);
-  if constexpr (std::is_same_v<T, float>) {
-    for (kernels::Lookup<T> lookup : lookups) {
-      if (!lookup.bags.pooled()) {
-        backend.table->Widen(halves(), format_.half, lookup.rows, lookup.out);
-        continue;
-      }
-      // The pooling kernels read only whole floats.
-      const Tensor widened = Gather(lookup.rows);
-      lookup.rows.data = nullptr;
-      pool.LookUp(widened.matrix<const T>(), JustOne(lookup));
+  format_.WithStoredType([&]<class Stored>(Stored /*type*/) {
+    if constexpr (std::is_same_v<DecodedType<Stored>, T>) {
+      kernels::BackendFor(place_).of<T>().pool->LookUp(AsTyped<const Stored>(memory_), lookups);
+    } else {
+      Fail("rows of ", format_.dtype, " were read as ", DTypeOf<T>());
     }
-  }
+  });
 }
 
 template void StoredRows::LookUp(Span<const kernels::Lookup<float>>) const;

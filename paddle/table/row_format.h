@@ -15,6 +15,14 @@ struct RowFormat {
 
   int64_t row_bytes() const { return width * (half == Half::kNone ? SizeOf(dtype) : 2); }
 
+  // Calls `use` with a number of the type that is stored.
+  template <class Use>
+  void WithStoredType(Use use) const {
+    if (half == Half::kFloat16) return use(Float16{});
+    if (half == Half::kBFloat16) return use(BFloat16{});
+    dtype == DType::kFloat32 ? use(float{}) : use(double{});
+  }
+
   // Returns the bytes that store `rows`, on `place`. Throws if their type or width differs.
   Tensor Encode(Tensor rows, Place place) const;
 };
@@ -37,8 +45,6 @@ class StoredRows {
   void LookUp(Span<const kernels::Lookup<T>> lookups) const;
 
  private:
-  Matrix<const uint16_t> halves() const { return AsTyped<const uint16_t>(memory_); }
-
   Place place_;
   RowFormat format_;
   RawRows memory_;

@@ -16,9 +16,8 @@ Tensor RowStorage::CopyKeys(int64_t begin, int64_t end) const {
 
 int64_t RowStorage::Insert(Span<const int64_t> keys, kernels::Padding padding,
                            const Uniform& initializer, int64_t* slots, const ColumnValues& coming) {
-  const int64_t missing = columns_.index().Find(keys, padding, slots);
-  if (missing == 0) return 0;
-  const int64_t at_most = columns_.Insert(keys, padding, missing, slots);
+  const int64_t at_most = columns_.FindOrInsert(keys, padding, slots);
+  if (at_most == 0) return 0;
   const auto fill = [&](std::string_view column, const Uniform& distribution) {
     if (!coming.contains(column)) Draw(column, distribution, columns_.added(), at_most);
   };
@@ -57,22 +56,16 @@ void RowStorage::Draw(std::string_view column, const Uniform& distribution,
                       const kernels::SlotRange* slots, int64_t at_most) const {
   const RawRows rows = columns_[column];
   const bool is_weights = column == kRows;
-  const kernels::Backend& backend = kernels::BackendFor(place());
-  const auto draw_from = [&]<class Distribution>(const Distribution& chosen) {
-    if (is_weights && spec_.half != Half::kNone) {
-      const kernels::DrawNewHalves<Distribution> task{chosen, slots, columns_.keys(),
-                                                      AsTyped<uint16_t>(rows), spec_.half};
-      return backend.table->ForEach(task, at_most, spec_.decoded_row_bytes());
-    }
-    const auto draw = [&]<class T>(const kernels::FloatKernels<T>& math) {
-      const kernels::DrawNewSlots<T, Distribution> task{chosen, slots, columns_.keys(),
-                                                        AsTyped<T>(rows)};
-      math.dense->ForEachRow(task, at_most, spec_.width);
+  const auto draw_as = [&]<class Stored>(Stored /*type*/) {
+    const Matrix<Stored> stored = AsTyped<Stored>(rows);
+    const auto task_for = [&]<class From>(const From& chosen) -> kernels::NewRowTask {
+      return kernels::DrawNewRow<Stored, From>{chosen, columns_.keys(), stored};
     };
-    spec_.dtype == DType::kFloat32 ? draw(backend.float32) : draw(backend.float64);
+    kernels::BackendFor(place()).table->FillNewRows(
+        is_weights && spec_.normal ? task_for(*spec_.normal) : task_for(distribution), slots,
+        at_most, stored.width);
   };
-  if (is_weights && spec_.normal) return draw_from(*spec_.normal);
-  draw_from(distribution);
+  (is_weights ? spec_.format() : RowFormat{spec_.dtype}).WithStoredType(draw_as);
 }
 
 void RowStorage::DrawBetween(std::string_view column, const Uniform& distribution, int64_t begin,

@@ -90,6 +90,9 @@ class Store {
 
   virtual const TableSpec& spec() const = 0;
 
+  // While this stays the same, the slots that earlier lookups found stay valid too.
+  virtual uint64_t layout() const = 0;
+
   virtual PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const = 0;
   // Missing keys that the table's policy admits get new rows first. Requires a StepLock.
   virtual PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,

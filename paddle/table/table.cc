@@ -36,6 +36,11 @@ int64_t Table::size() const {
   return contents_->size();
 }
 
+uint64_t Table::layout() const {
+  const std::shared_lock lock(contents_->row_mutex);
+  return contents_->storage.columns().layout();
+}
+
 void Table::MoveTo(Place place) {
   if (place == this->place()) return;
   const std::unique_lock lock(contents_->row_mutex);

@@ -34,6 +34,7 @@ class Table final : public Store {
   int64_t height() const;
 
   int64_t size() const;
+  uint64_t layout() const override;
   void MoveTo(Place place);
 
   PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const override;

@@ -4,6 +4,16 @@
 #include <numeric>
 
 namespace sparsefluid {
+namespace {
+
+int64_t LongestIn(const std::vector<int64_t>& offsets) {
+  int64_t longest = 0;
+  for (size_t i = 1; i < offsets.size(); ++i)
+    longest = std::max(longest, offsets[i] - offsets[i - 1]);
+  return longest;
+}
+
+}  // namespace
 
 LoD::LoD(Levels offsets) : depth_(static_cast<int>(offsets.size())) {
   for (int level = 0; level < depth_; ++level) {
@@ -20,6 +30,7 @@ LoD::LoD(Levels offsets) : depth_(static_cast<int>(offsets.size())) {
             list.size() - 1, " sequences");
   }
   levels_ = std::make_shared<const Levels>(std::move(offsets));
+  if (depth_ > 0) longest_ = LongestIn(innermost());
 }
 
 LoD LoD::FromLengths(const Levels& lengths) {
@@ -52,6 +63,7 @@ LoD LoD::WithoutInnermost() const {
   if (depth_ == 1) return {};
   LoD outer = *this;
   --outer.depth_;
+  outer.longest_ = LongestIn(outer.innermost());
   return outer;
 }
 
@@ -62,11 +74,21 @@ bool LoD::IsOn(Place place) const {
 void LoD::MoveTo(Place place) {
   if (IsOn(place)) return;
   if (place.is_cpu()) return on_device_.reset();
-  std::vector<Tensor> copies;
-  for (const std::vector<int64_t>& level : *levels_) {
-    copies.push_back(Tensor::FromVector(level).CopyTo(place));
-  }
-  on_device_ = std::make_shared<const std::vector<Tensor>>(std::move(copies));
+  *this = WithCopies(LevelsOnHost(), place);
+}
+
+std::vector<Tensor> LoD::LevelsOnHost() const {
+  std::vector<Tensor> levels;
+  for (int level = 0; level < depth_; ++level)
+    levels.push_back(Tensor::FromVector((*levels_)[level]));
+  return levels;
+}
+
+LoD LoD::WithCopies(std::vector<Tensor> levels, Place place) const {
+  for (Tensor& level : levels) level.MoveTo(place);
+  LoD placed = *this;
+  placed.on_device_ = std::make_shared<const std::vector<Tensor>>(std::move(levels));
+  return placed;
 }
 
 Span<const int64_t> LoD::placed_innermost() const {

@@ -23,15 +23,19 @@ class LoD {
   Levels offsets() const;
   Levels lengths() const;
 
-  // These three need a depth of at least one, and speak of the innermost level.
+  // These four need a depth of at least one, and speak of the innermost level.
   int64_t sequence_count() const { return std::ssize(innermost()) - 1; }
   int64_t row_count() const { return innermost().back(); }
+  int64_t longest_sequence() const { return longest_; }
   LoD WithoutInnermost() const;
 
   // Also keeps a copy of the offsets on `place`, where `placed_innermost` then points.
   void MoveTo(Place place);
   bool IsOn(Place place) const;
   Span<const int64_t> placed_innermost() const;
+  // MoveTo in two steps, between which the caller may move some of the tensors itself.
+  std::vector<Tensor> LevelsOnHost() const;
+  LoD WithCopies(std::vector<Tensor> levels, Place place) const;
 
  private:
   const std::vector<int64_t>& innermost() const { return (*levels_)[depth_ - 1]; }
@@ -39,6 +43,7 @@ class LoD {
   std::shared_ptr<const Levels> levels_;
   std::shared_ptr<const std::vector<Tensor>> on_device_;
   int depth_ = 0;
+  int64_t longest_ = 0;
 };
 
 class LoDTensor : public Tensor {

@@ -32,8 +32,9 @@ void Launch(int64_t count, FunctionRef<void(int64_t)> body) {
   for (int64_t done = 0; done < count; ++done, thread = (thread + stride) % count) body(thread);
 }
 
-void SortPairs(const uint64_t* keys, const uint64_t* values, int64_t count, int bits,
-               uint64_t* sorted_keys, uint64_t* sorted_values) {
+template <class Key, class Value>
+void SortPairs(const Key* keys, const Value* values, int64_t count, int bits, Key* sorted_keys,
+               Value* sorted_values) {
   const DeviceAccess access;
   const uint64_t mask = ~uint64_t{0} >> (64 - std::max(bits, 1));
   std::vector<int64_t> order(count);
@@ -46,12 +47,24 @@ void SortPairs(const uint64_t* keys, const uint64_t* values, int64_t count, int 
   }
 }
 
-void ExclusiveSum(const int64_t* values, int64_t count, int64_t* sums, Span<std::byte> storage) {
-  Require(storage.size >= ScanStorageBytes(count), "the scan's storage is too small");
-  const DeviceAccess access;
-  std::exclusive_scan(values, values + count, sums, int64_t{0});
+template <class Terms>
+int64_t ScanStorageBytes(int64_t count) {
+  return CeilDiv(count, 64);
 }
 
-int64_t ScanStorageBytes(int64_t count) { return CeilDiv(count, 64); }
+template <class Terms>
+void ExclusiveSum(Terms terms, int64_t count, int64_t* sums, Span<std::byte> storage) {
+  Require(storage.size >= ScanStorageBytes<Terms>(count), "the scan's storage is too small");
+  const DeviceAccess access;
+  for (int64_t i = 0, total = 0; i < count; total += terms(i++)) sums[i] = total;
+}
+
+template void SortPairs(const uint32_t*, const uint32_t*, int64_t, int, uint32_t*, uint32_t*);
+template void SortPairs(const uint64_t*, const uint32_t*, int64_t, int, uint64_t*, uint32_t*);
+template void SortPairs(const uint64_t*, const uint64_t*, int64_t, int, uint64_t*, uint64_t*);
+template void ExclusiveSum(StoredTerms, int64_t, int64_t*, Span<std::byte>);
+template void ExclusiveSum(WonClaims, int64_t, int64_t*, Span<std::byte>);
+template int64_t ScanStorageBytes<StoredTerms>(int64_t);
+template int64_t ScanStorageBytes<WonClaims>(int64_t);
 
 }  // namespace sparsefluid::kernels::cuda

@@ -1,4 +1,5 @@
 // platform/gpu.h on the host.
+#include <cstdlib>
 #include <cstring>
 
 #include "paddle/base/error.h"
@@ -58,6 +59,8 @@ void Copy(void* to, const void* from, int64_t bytes) {
   std::memcpy(to, from, bytes);
 }
 
+void QueueCopy(void* to, const void* from, int64_t bytes) { Copy(to, from, bytes); }
+
 void CopyToDevice(int /*index*/, void* /*to*/, const void* /*from*/, int64_t /*bytes*/) {
   Fail("there is one emulated GPU");
 }
@@ -70,28 +73,33 @@ void SetBytes(void* data, int value, int64_t bytes) {
 
 struct Event {};
 std::shared_ptr<Event> RecordEvent() { return std::make_shared<Event>(); }
+bool IsDone(const Event& /*event*/) { return true; }
 void Wait(Stream /*stream*/) {}
 void Wait(const Event& /*event*/) {}
 void PushRange(const char* /*name*/) {}
 void PopRange() {}
 
+// Always at full precision, as cuBLAS may be.
 template <class T>
-void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,
-                   Matrix<T> out) {
+void Multiply(const Products<T>& products) {
   const DeviceAccess access;
+  const auto entry = [](const Factor<T>& factor, int64_t batch, int64_t i, int64_t j) {
+    const int64_t first = batch * factor.batch_stride();
+    return factor.transposed ? factor.matrix.row(j)[first + i] : factor.matrix.row(i)[first + j];
+  };
+  const Matrix<T> out = products.results();
   for (int64_t i = 0; i < out.rows; ++i) {
+    const auto [batch, row] = std::div(i, products.rows());
     for (int64_t j = 0; j < out.width; ++j) {
       T sum = 0;
-      for (int64_t k = 0; k < (transpose_x ? x.rows : x.width); ++k) {
-        sum +=
-            (transpose_x ? x.row(k)[i] : x.row(i)[k]) * (transpose_y ? y.row(j)[k] : y.row(k)[j]);
-      }
-      out.row(i)[j] = sum;
+      for (int64_t k = 0; k < products.depth(); ++k)
+        sum += entry(products.x, batch, row, k) * entry(products.y, batch, k, j);
+      out.row(i)[j] = products.scale * sum;
     }
   }
 }
 
-template void MatrixProduct(Matrix<const float>, bool, Matrix<const float>, bool, Matrix<float>);
-template void MatrixProduct(Matrix<const double>, bool, Matrix<const double>, bool, Matrix<double>);
+template void Multiply(const Products<float>&);
+template void Multiply(const Products<double>&);
 
 }  // namespace sparsefluid::gpu

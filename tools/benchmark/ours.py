@@ -9,7 +9,19 @@ import sparsefluid as fluid
 from sparsefluid import distributed, layers
 from sparsefluid.initializer import Constant
 
-from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, Ids, attention_inputs, draw_ids, fm_ids, keys_of
+from .cells import (
+    CTR_SLOTS,
+    RATE,
+    SECTIONS,
+    SETS,
+    Cell,
+    CtrData,
+    Ids,
+    attention_inputs,
+    draw_ids,
+    fm_ids,
+    keys_of,
+)
 from .timing import Contender
 
 _TABLE = fluid.ParamAttr("table", Constant())
@@ -33,7 +45,9 @@ class _Builder:
         return layers.data(name, list(arrays[0].shape[1:]), dtype=dtype)
 
     def look_up(self, name: str, ids: list[Ids], lod: list[Ids] | None = None) -> fluid.Variable:
-        fed = self.data(name, [(keys_of(i) if self.grows else i).reshape(len(i), -1) for i in ids], lod)
+        fed = self.data(
+            name, [(keys_of(i) if self.grows else i).reshape(len(i), -1) for i in ids], lod
+        )
         if self.grows:
             return layers.sparse_embedding(fed, self.cell.width, param_attr=_TABLE)
         size = self.cell.rows, self.cell.width

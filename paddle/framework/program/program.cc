@@ -109,6 +109,11 @@ void Program::set_sharding(std::optional<Sharding> sharding) {
   revision_ = NewStamp();
 }
 
+void Program::set_matmul_precision(Precision precision) {
+  matmul_precision_ = precision;
+  revision_ = NewStamp();
+}
+
 Program Program::ForTest() const {
   Program test = *this;
   test.revision_ = NewStamp();

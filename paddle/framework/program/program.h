@@ -7,9 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "paddle/base/precision.h"
+#include "paddle/base/stamp.h"
 #include "paddle/framework/program/op_desc.h"
 #include "paddle/framework/sharding.h"
-#include "paddle/framework/stamp.h"
 
 namespace sparsefluid {
 
@@ -44,6 +45,10 @@ class Program {
   const std::optional<Sharding>& sharding() const { return sharding_; }
   void set_sharding(std::optional<Sharding> sharding);
 
+  // Of its float32 matrix products, forward and backward. It is not serialized.
+  Precision matmul_precision() const { return matmul_precision_; }
+  void set_matmul_precision(Precision precision);
+
   // Programs with equal revisions are equal.
   uint64_t revision() const { return revision_; }
 
@@ -52,6 +57,7 @@ class Program {
   std::map<std::string, size_t> var_numbers_;
   std::vector<OpDesc> ops_;
   std::optional<Sharding> sharding_;
+  Precision matmul_precision_ = Precision::kFloat32;
   uint64_t revision_ = NewStamp();
 };
 

@@ -2,6 +2,7 @@
 // An output reaches its variable only once the kernel has returned, so it may also be an input.
 #pragma once
 
+#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/framework/runtime/step.h"
 #include "paddle/framework/schema/op_frame.h"
 
@@ -9,9 +10,11 @@ namespace sparsefluid {
 
 class KernelContext : public OpContext {
  public:
-  KernelContext(OpFrame& frame, Step& step) : OpContext(frame), step_(step) {}
+  KernelContext(OpFrame& frame, Step& step, DenseUpdates* later = nullptr)
+      : OpContext(frame), step_(step), later_(later) {}
 
   Place place() const { return step_.place(); }
+  Precision precision() const { return step_.precision(); }  // Of matrix products.
   const kernels::RowKernels& row_kernels() const { return *step_.backend().rows; }
   template <class T>
   const kernels::FloatKernels<T>& kernels() const {
@@ -51,9 +54,12 @@ class KernelContext : public OpContext {
 
   // The dense variable of an output that `updates` an input, with that input's value, to write to.
   Tensor& Updated(Key slot) const;
+  // Unless it is null, an update of such a variable from the op's inputs may be left there.
+  DenseUpdates* later_updates() const { return later_; }
 
  private:
   Step& step_;
+  DenseUpdates* later_;
 };
 
 // The shape of the values of a variable whose rows are known.

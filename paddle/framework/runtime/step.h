@@ -32,10 +32,14 @@ class Step {
   explicit Step(Place place);
 
   // Picks the kernels, which a flag may have changed since the last step.
-  void Begin() { backend_ = &kernels::BackendFor(place_); }
+  void Begin(Precision precision = Precision::kFloat32) {
+    backend_ = &kernels::BackendFor(place_);
+    precision_ = precision;
+  }
 
   Place place() const { return place_; }
   const kernels::Backend& backend() const { return *backend_; }
+  Precision precision() const { return precision_; }
 
   // The check's op must live until the next ThrowIfFaulted.
   kernels::FaultSink Watch(const IdCheck& check);
@@ -59,6 +63,7 @@ class Step {
 
   Place place_;
   const kernels::Backend* backend_ = nullptr;
+  Precision precision_ = Precision::kFloat32;
   Scratch<kernels::FaultCell> faults_;
   std::vector<IdCheck> checks_;
 };

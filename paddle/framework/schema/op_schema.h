@@ -74,6 +74,7 @@ struct InputRules {
   bool shape_only = false;     // The op does not read its values, so they need not be kept.
   bool training_only = false;  // An optional one that a program for test leaves out.
   bool finite = false;         // A rate or a gradient, to be checked before the step's updates.
+  bool on_host = false;        // The kernel reads it on the host, whatever its own place.
 };
 
 struct OutputRules {

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <functional>
 #include <limits>
 
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cpu/matrix_product.h"
+#include "paddle/kernels/cpu/pieces.h"
 #include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 
@@ -104,6 +106,21 @@ bool AllWithin(Span<const T> numbers, T limit) {
   return largest <= std::bit_cast<Bits>(limit);
 }
 
+// Updates the weights [begin, end). A row-wise rule takes the rows that start among them.
+template <class T, class Rule>
+void UpdateStretch(const Rule& rule, const T* gradient, UpdateTarget<T> target, int64_t begin,
+                   int64_t end) {
+  if (target.gate->tripped()) return;
+  const auto step = rule.Read();
+  if constexpr (RowwiseRule<Rule>) {
+    for (int64_t row = CeilDiv(begin, target.width); row * target.width < end; ++row)
+      target.template ApplyToRow<Rule>(step, row, gradient + row * target.width);
+  } else {
+#pragma GCC ivdep
+    for (int64_t i = begin; i < end; ++i) target.template Apply<Rule>(step, i, gradient[i]);
+  }
+}
+
 template <class T>
 class CpuDenseKernels final : public DenseKernels<T> {
  public:
@@ -123,9 +140,8 @@ class CpuDenseKernels final : public DenseKernels<T> {
     std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
   }
 
-  void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then,
-                     Matrix<T> out) const override {
-    TiledProduct(x, y, then, out);
+  void Multiply(const Products<T>& products, const Epilogue<T>& then) const override {
+    MultiplyInTiles(products, then);
   }
 
   void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const override {
@@ -141,28 +157,23 @@ class CpuDenseKernels final : public DenseKernels<T> {
   }
 
   void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const override {
-    for (const Span<const T> list : lists) {
-      ParallelFor(list.size, PieceFor(sizeof(T)), [&](int64_t begin, int64_t end) {
-        if (!AllWithin(list.Slice(begin, end), limit)) sink.Report(0, 0);
-      });
-    }
+    ParallelForLists(lists, std::mem_fn(&Span<const T>::size), PieceFor(sizeof(T)),
+                     [&](Span<const T> list, int64_t begin, int64_t end, int64_t /*earlier*/) {
+                       if (!AllWithin(list.Slice(begin, end), limit)) sink.Report(0, 0);
+                     });
   }
 
-  void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
-                 const UpdateTarget<T>& target) const override {
-    if (target.gate->tripped()) return;
-    const auto update = [&]<class Rule>(const Rule& chosen) {
-      const auto step = chosen.Read();
-      if constexpr (RowwiseRule<Rule>) {
-        ForEach(target.rows, 2 * target.width * sizeof(T), [=](int64_t row) {
-          target.template ApplyToRow<Rule>(step, row, gradient + row * target.width);
-        });
-      } else {
-        ForEach(target.rows * target.width, (Rule::kStates + 2) * sizeof(T),
-                [=](int64_t i) { target.template Apply<Rule>(step, i, gradient[i]); });
-      }
+  void Update(Span<const DenseUpdate<T>> updates,
+              Span<const AdvancePower<T>> powers) const override {
+    const auto size_of = [](const DenseUpdate<T>& u) { return u.target.rows * u.target.width; };
+    const auto update = [](const DenseUpdate<T>& u, int64_t begin, int64_t end,
+                           int64_t /*earlier*/) {
+      if (begin == end) return;
+      std::visit([&](const auto& rule) { UpdateStretch(rule, u.gradient, u.target, begin, end); },
+                 u.rule);
     };
-    std::visit(update, rule);
+    ParallelForLists(updates, size_of, PieceFor(4 * sizeof(T)), update);
+    for (const AdvancePower<T>& advance : powers) advance();
   }
 };
 

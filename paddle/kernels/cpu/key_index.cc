@@ -1,254 +1,198 @@
-// Open addressing over buckets of one cache line, so that a search usually costs one miss, which
-// a prefetch hides.
 #include "paddle/kernels/key_index.h"
 
-#include <array>
 #include <atomic>
-#include <bit>
-#include <utility>
+#include <numeric>
 #include <vector>
 
-#include "paddle/base/random.h"
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cpu/rows.h"
+#include "paddle/kernels/cpu/growing_buckets.h"
 #include "paddle/platform/memory/allocator.h"
-#include "paddle/platform/memory/growing_memory.h"
-#include "paddle/platform/parallel.h"
-
-#ifdef __AVX512F__
-#include <immintrin.h>
-#endif
 
 namespace sparsefluid::kernels::cpu {
 namespace {
 
-// Zeroed memory is an empty bucket. Counting the cells in use leaves every key free for users.
-struct alignas(64) Bucket {
-  static constexpr uint32_t kCells = 5;
+constexpr int64_t kKeysInPiece = 2 * PieceFor(sizeof(Bucket));
 
-  std::array<int64_t, kCells> keys;
-  std::array<uint32_t, kCells> slots;
-  uint32_t used;
-
-  bool full() const { return used == kCells; }
-
-  // A bit for the cell that holds `key`, if one does.
-  uint32_t Match(int64_t key) const {
-#ifdef __AVX512F__
-    const uint32_t equal = _mm512_cmpeq_epi64_mask(_mm512_load_si512(this), _mm512_set1_epi64(key));
-#else
-    uint32_t equal = 0;
-    for (uint32_t cell = 0; cell < kCells; ++cell) equal |= uint32_t{keys[cell] == key} << cell;
-#endif
-    return equal & ((1U << used) - 1);
-  }
-
-  void Add(int64_t key, int64_t slot) {
-    keys[used] = key;
-    slots[used++] = slot;
-  }
-  void Remove(uint32_t cell) {
-    --used;
-    keys[cell] = keys[used];
-    slots[cell] = slots[used];
-  }
-};
-
-// A power of two of buckets. A key's home is the top of its hash, so doubling keeps keys in order
-// and a rehash streams through memory.
-struct Buckets {
-  Bucket* data = nullptr;
-  int bits = 0;
-
-  int64_t count() const { return int64_t{1} << bits; }
-  int64_t capacity() const { return count() * Bucket::kCells * 7 / 10; }
-  int64_t Home(int64_t key) const { return static_cast<int64_t>(Mix(key) >> (64 - bits)); }
-  int64_t Next(int64_t at) const { return (at + 1) & (count() - 1); }
-  int64_t Distance(int64_t from, int64_t to) const { return (to - from) & (count() - 1); }
-
-  struct Stop {
-    int64_t bucket;
-    int64_t slot;  // kNoSlot if the search ended at a bucket with room.
-  };
-  Stop Search(int64_t key, int64_t at) const {
-    for (;; at = Next(at)) {
-      const Bucket& bucket = data[at];
-      if (const uint32_t match = bucket.Match(key)) {
-        return {at, bucket.slots[std::countr_zero(match)]};
-      }
-      if (!bucket.full()) return {at, kNoSlot};
+// Returns how many are absent.
+int64_t FindPiece(SplitBuckets buckets, Span<const int64_t> keys, Padding padding, int64_t* slots) {
+  int64_t absent = 0;
+  const auto often_absent = [&](int64_t i) { return 4 * absent > i; };
+  buckets.ForEachHome(keys, kAlways, often_absent, [&](int64_t i, Bucket& home) {
+    const int64_t key = keys[i];
+    const uint32_t* slot = home.SlotOf(key);
+    if (slot == nullptr) [[unlikely]] {
+      slot = buckets.Search(key, home).SlotOf(key);
+      absent += slot == nullptr && !padding.Is(key) ? 1 : 0;
     }
-  }
-
-  struct Cell {
-    int64_t bucket;
-    uint32_t cell;
-  };
-  Cell Locate(int64_t present_key, int64_t at) const {
-    while (data[at].Match(present_key) == 0) at = Next(at);
-    return {at, static_cast<uint32_t>(std::countr_zero(data[at].Match(present_key)))};
-  }
-
-  // A search stops at a bucket with room, so a key that spilled past this one must move back.
-  void Vacate(Cell hole) const {
-    bool was_full = data[hole.bucket].full();
-    data[hole.bucket].Remove(hole.cell);
-    for (int64_t at = Next(hole.bucket); was_full; at = Next(at)) {
-      Bucket& bucket = data[at];
-      was_full = bucket.full();
-      for (uint32_t cell = 0; cell < bucket.used; ++cell) {
-        if (Distance(Home(bucket.keys[cell]), at) < Distance(hole.bucket, at)) continue;
-        data[hole.bucket].Add(bucket.keys[cell], bucket.slots[cell]);
-        bucket.Remove(cell);
-        hole.bucket = at;
-        break;
-      }
-    }
-  }
-
-  // Calls visit(i, home) for the wanted positions of [begin, end), prefetching each key's home
-  // bucket. A search for an absent key often goes on to the next bucket, so that one can be
-  // prefetched too.
-  template <class Wanted, class ExpectAbsent, class Visit>
-  [[gnu::always_inline]] void ForEachHome(const int64_t* keys, int64_t begin, int64_t end,
-                                          Wanted wanted, ExpectAbsent expect_absent,
-                                          Visit visit) const {
-    constexpr int64_t kBlock = 1024;
-    constexpr int64_t kAhead = 48;
-    std::array<int64_t, kBlock + kAhead> homes;
-    for (int64_t block = begin; block < end; block += kBlock) {
-      const int64_t hashed = std::min(kBlock + kAhead, end - block);
-      for (int64_t j = 0; j < hashed; ++j) homes[j] = Home(keys[block + j]);
-      for (int64_t j = block == begin ? -kAhead : 0; j < std::min(kBlock, hashed); ++j) {
-        if (j + kAhead < hashed && wanted(block + j + kAhead)) {
-          Prefetch(data + homes[j + kAhead]);
-          if (expect_absent(block + j)) Prefetch(data + homes[j + kAhead] + 1);
-        }
-        if (j >= 0 && wanted(block + j)) visit(block + j, homes[j]);
-      }
-    }
-  }
-};
-
-// Each thread fills the new buckets that its old ones turn into. The few keys that overflow into
-// another thread's buckets are inserted after the threads are done.
-void MoveKeys(Buckets from, Buckets to) {
-  constexpr int64_t kPiece = 8 * PieceFor(sizeof(Bucket));
-  const int growth = to.bits - from.bits;
-  std::vector<std::vector<std::pair<int64_t, uint32_t>>> strays(CeilDiv(from.count(), kPiece));
-  ParallelFor(from.count(), kPiece, [=, &strays](int64_t begin, int64_t end) {
-    const int64_t first = begin << growth;
-    const int64_t last = end << growth;
-    for (const Bucket& old : Span<const Bucket>{from.data + begin, end - begin}) {
-      for (uint32_t cell = 0; cell < old.used; ++cell) {
-        int64_t at = to.Home(old.keys[cell]);
-        while (first <= at && at < last && to.data[at].full()) ++at;
-        if (first <= at && at < last) {
-          to.data[at].Add(old.keys[cell], old.slots[cell]);
-        } else {
-          strays[begin / kPiece].emplace_back(old.keys[cell], old.slots[cell]);
-        }
-      }
-    }
+    slots[i] = slot != nullptr ? *slot : kNoSlot;
   });
-  for (const auto& piece : strays) {
-    for (const auto& [key, slot] : piece)
-      to.data[to.Search(key, to.Home(key)).bucket].Add(key, slot);
+  for (int64_t i = 0; padding.enabled && i < keys.size; ++i) {
+    slots[i] = keys[i] == padding.id ? kNoSlot : slots[i];
   }
+  return absent;
 }
 
-constexpr auto kAlways = [](int64_t /*i*/) { return true; };
-constexpr auto kNever = [](int64_t /*i*/) { return false; };
+// Completes the slots that a search left, in order of first appearance.
+struct Insertion {
+  SplitBuckets buckets;
+  Span<const int64_t> keys;
+  Padding padding;
+  int64_t* slots;
+  int64_t* key_by_slot;
+  int64_t old_size;
+
+  bool IsAbsent(int64_t i) const { return (slots[i] == kNoSlot) & !padding.Is(keys[i]); }
+
+  // Both return the new size.
+
+  int64_t OnOneThread() const {
+    int64_t size = old_size;
+    const auto absent = [this](int64_t i) { return IsAbsent(i); };
+    buckets.ForEachHome(keys, absent, kAlways, [&](int64_t i, Bucket& home) {
+      Bucket& bucket = buckets.Search(keys[i], home);
+      if (const uint32_t* const slot = bucket.SlotOf(keys[i])) {
+        slots[i] = *slot;
+        return;
+      }
+      bucket.Add(keys[i], size);
+      key_by_slot[size] = keys[i];
+      slots[i] = size++;
+    });
+    return size;
+  }
+
+  // Each thread adds the keys of one range of buckets, with their first positions for slots. The
+  // positions that find themselves there are then numbered. That is about three times the work.
+  int64_t OnThreads(int range_bits) const {
+    const Scratch<uint32_t*> cell_memory(CPUPlace(), keys.size);
+    uint32_t** const cells = cell_memory.data();  // Null for a key that was present.
+    std::vector<int64_t> firsts(CeilDiv(keys.size, kKeysInPiece) + 1);
+    std::vector<char> spills(size_t{1} << range_bits);
+
+    ParallelFor(std::ssize(spills), 1, [&](int64_t range, int64_t /*end*/) {
+      spills[range] = static_cast<char>(!ClaimRange(range, range_bits, /*may_spill=*/false));
+    });
+    for (int64_t range = 0; range < std::ssize(spills); ++range) {
+      if (spills[range] != 0) ClaimRange(range, range_bits, /*may_spill=*/true);
+    }
+
+    // Until they are numbered, the first appearances are the positions left with kNoSlot.
+    ParallelFor(keys.size, kKeysInPiece, [&](int64_t begin, int64_t end) {
+      std::fill(cells + begin, cells + end, nullptr);
+      int64_t count = 0;
+      const auto absent = [&](int64_t j) { return IsAbsent(begin + j); };
+      buckets.ForEachHome(keys.Slice(begin, end), absent, kNever, [&](int64_t j, Bucket& home) {
+        const int64_t i = begin + j;
+        cells[i] = buckets.Search(keys[i], home).SlotOf(keys[i]);
+        slots[i] = *cells[i] == i ? kNoSlot : *cells[i];
+        count += *cells[i] == i ? 1 : 0;
+      });
+      firsts[begin / kKeysInPiece + 1] = count;
+    });
+    firsts[0] = old_size;
+    std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+    ParallelFor(keys.size, kKeysInPiece, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin, slot = firsts[begin / kKeysInPiece]; i < end; ++i) {
+        if (cells[i] == nullptr || slots[i] != kNoSlot) continue;
+        *std::exchange(cells[i], nullptr) = slot;
+        key_by_slot[slot] = keys[i];
+        slots[i] = slot++;
+      }
+    });
+    ParallelFor(keys.size, kKeysInPiece, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        if (cells[i] != nullptr) slots[i] = slots[slots[i]];
+      }
+    });
+    return firsts.back();
+  }
+
+  // Returns false, and stops, at a key that would leave the range if it may not.
+  bool ClaimRange(int64_t range, int bits, bool may_spill) const {
+    constexpr int64_t kBlock = 4096;
+    std::array<uint8_t, kBlock> is_ours;
+    std::array<int64_t, kBlock> ours, positions;
+    bool fits = true;
+    for (int64_t block = 0; fits && block < keys.size; block += kBlock) {
+      const Insertion self = *this;  // A private copy cannot alias what the loops write.
+      const int64_t size = std::min(kBlock, keys.size - block);
+      for (int64_t j = 0; j < size; ++j) {
+        const auto its_range = static_cast<int64_t>(Mix(self.keys[block + j]) >> (64 - bits));
+        is_ours[j] = self.IsAbsent(block + j) & (its_range == range);
+      }
+      int64_t count = 0;
+      for (int64_t j = 0; j < size; count += is_ours[j++]) positions[count] = block + j;
+      for (int64_t j = 0; j < count; ++j) ours[j] = keys[positions[j]];
+
+      buckets.ForEachHome({ours.data(), count}, kAlways, kAlways, [&](int64_t j, Bucket& home) {
+        const Buckets& its = buckets.Of(ours[j]);
+        Bucket* const bucket = may_spill
+                                   ? &buckets.Search(ours[j], home)
+                                   : its.SearchBefore(ours[j], (range + 1) << (its.bits - bits));
+        fits = fits && bucket != nullptr;
+        if (fits && bucket->Match(ours[j]) == 0) bucket->Add(ours[j], positions[j]);
+      });
+    }
+    return fits;
+  }
+};
 
 class CpuKeyIndex final : public KeyIndex {
  public:
-  CpuKeyIndex() { Rehash(4); }
-
-  void Reserve(int64_t count) override {
-    Buckets larger = buckets_;
-    while (larger.capacity() < count) ++larger.bits;
-    if (larger.bits > buckets_.bits) Rehash(larger.bits);
+  void Reserve(int64_t count, int64_t perhaps_more) override {
+    memory_.Reserve(count + perhaps_more);
   }
 
   int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const override {
     std::atomic<int64_t> absent = 0;
-    ParallelFor(keys.size, 2 * PieceFor(sizeof(Bucket)), [&](int64_t begin, int64_t end) {
-      absent += FindPiece(buckets_, keys.Slice(begin, end), padding, slots + begin);
+    ParallelFor(keys.size, kKeysInPiece, [&](int64_t begin, int64_t end) {
+      absent += FindPiece(memory_.buckets(), keys.Slice(begin, end), padding, slots + begin);
     });
     return absent;
   }
 
-  int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots, int64_t* key_by_slot,
-                 SlotRange* latest) override {
-    const Buckets buckets = buckets_;
-    int64_t size = latest->end;
-    const auto absent = [=](int64_t i) { return slots[i] == kNoSlot && !padding.Is(keys[i]); };
-    buckets.ForEachHome(keys.data, 0, keys.size, absent, kAlways, [&](int64_t i, int64_t home) {
-      Buckets::Stop stop = buckets.Search(keys[i], home);
-      if (stop.slot == kNoSlot) {
-        stop.slot = size++;
-        buckets.data[stop.bucket].Add(keys[i], stop.slot);
-        key_by_slot[stop.slot] = keys[i];
-      }
-      slots[i] = stop.slot;
-    });
-    *latest = {latest->end, size};
+  int64_t FindOrInsert(Span<const int64_t> keys, Padding padding, int64_t* slots,
+                       FunctionRef<int64_t*(int64_t)> make_room, SlotRange* latest) override {
+    const int64_t absent = Find(keys, padding, slots);
+    if (absent == 0) return 0;
+    int64_t* const key_by_slot = make_room(absent);
+    const Insertion insertion{memory_.buckets(), keys, padding, slots, key_by_slot, latest->end};
+
+    constexpr int64_t kLeastRanges = 8;
+    const int64_t most_ranges = keys.size <= kMaxKeys ? absent / kKeysInPiece : 0;
+    const int64_t ranges =
+        most_ranges < kLeastRanges ? 1 : std::min<int64_t>(most_ranges, ThreadCount());
+    const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(ranges))) - 1;
+    *latest = {latest->end,
+               ranges < kLeastRanges ? insertion.OnOneThread() : insertion.OnThreads(bits)};
     return latest->end - latest->begin;
   }
 
   void Erase(Span<const int64_t> keys) override {
-    const Buckets buckets = buckets_;
-    buckets.ForEachHome(keys.data, 0, keys.size, kAlways, kAlways, [&](int64_t i, int64_t home) {
-      buckets.Vacate(buckets.Locate(keys[i], home));
-    });
+    const SplitBuckets buckets = memory_.buckets();
+    buckets.ForEachHome(keys, kAlways, kAlways,
+                        [&](int64_t i, Bucket& /*home*/) { buckets.Of(keys[i]).Erase(keys[i]); });
   }
 
   void Renumber(Span<const int64_t> keys, const int64_t* slots) override {
-    const Buckets buckets = buckets_;
-    buckets.ForEachHome(keys.data, 0, keys.size, kAlways, kNever, [&](int64_t i, int64_t home) {
-      const auto [bucket, cell] = buckets.Locate(keys[i], home);
-      buckets.data[bucket].slots[cell] = slots[i];
+    const SplitBuckets buckets = memory_.buckets();
+    buckets.ForEachHome(keys, kAlways, kNever, [&](int64_t i, Bucket& home) {
+      *buckets.Search(keys[i], home).SlotOf(keys[i]) = slots[i];
     });
   }
 
-  void Clear() override { SetBytes(CPUPlace(), buckets_.data, 0, bytes()); }
-  int64_t bytes() const override { return buckets_.count() * int64_t{sizeof(Bucket)}; }
+  void Clear() override { memory_.Clear(); }
+  int64_t bytes() const override { return memory_.bytes(); }
 
   void CountProbes(Span<const int64_t> keys, int64_t* probes) const override {
     for (int64_t i = 0; i < keys.size; ++i) {
-      const int64_t home = buckets_.Home(keys[i]);
-      probes[i] = 1 + buckets_.Distance(home, buckets_.Search(keys[i], home).bucket);
+      const Buckets& buckets = memory_.buckets().Of(keys[i]);
+      probes[i] = 1 + buckets.Distance(buckets.Home(keys[i]), buckets.Search(keys[i]));
     }
   }
 
  private:
-  static int64_t FindPiece(Buckets buckets, Span<const int64_t> keys, Padding padding,
-                           int64_t* slots) {
-    int64_t absent = 0;
-    const auto often_absent = [&](int64_t i) { return 4 * absent > i; };
-    buckets.ForEachHome(keys.data, 0, keys.size, kAlways, often_absent,
-                        [&](int64_t i, int64_t home) {
-                          const int64_t slot = buckets.Search(keys[i], home).slot;
-                          const bool skipped = padding.Is(keys[i]);
-                          slots[i] = skipped ? kNoSlot : slot;
-                          absent += slot == kNoSlot && !skipped ? 1 : 0;
-                        });
-    return absent;
-  }
-
-  void Rehash(int bits) {
-    auto memory = GrowingMemory::On(CPUPlace());
-    memory->Reserve(int64_t{sizeof(Bucket)} << bits);
-    const Buckets larger{memory->as<Bucket>(), bits};
-    // The pages are already zero. Writing them first makes each fault once, and on several threads.
-    SetBytes(CPUPlace(), larger.data, 0, larger.count() * int64_t{sizeof(Bucket)});
-    if (memory_) MoveKeys(buckets_, larger);
-    memory_ = std::move(memory);
-    buckets_ = larger;
-  }
-
-  std::unique_ptr<GrowingMemory> memory_;
-  Buckets buckets_;
+  GrowingBuckets memory_;
 };
 
 }  // namespace

@@ -1,68 +1,223 @@
+// A task takes one panel of y's columns, copies it to where the cache will keep it, and runs tiles
+// down a band of x's rows.
 #include "paddle/kernels/cpu/matrix_product.h"
 
-#include <Eigen/Core>
+#include <bit>
 
+#include "paddle/kernels/cpu/product_tile.h"
+#include "paddle/platform/isa.h"
+#include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {
 namespace {
 
-template <class T>
-using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+constexpr int64_t kMostDepth = 512;  // Of a panel. Sums over more are added up from such parts.
+constexpr int64_t kStripRows = 8 * kTileRows;
+constexpr int64_t kLeastWork = 1 << 20;  // Multiplications that are worth a task.
 
-// Equal tiles of at most this side: each packs its own factors, so smaller ones waste time.
-int64_t TileSide(int64_t size) {
-  constexpr int64_t kLongestSide = 256;
-  return RoundUp(CeilDiv(size, CeilDiv(size, kLongestSide)), 16);
+template <class T>
+struct Operand {
+  Lines<T> lines;
+  int64_t count;  // Of lines in each matrix.
+  int64_t batch_stride;
+
+  Lines<T> InBatch(int64_t batch) const {
+    return {lines.data + batch * batch_stride, lines.line_stride, lines.depth_stride};
+  }
+};
+
+template <class T>
+Operand<T> OperandOf(const Factor<T>& factor, bool lines_are_stored_rows) {
+  const auto [data, rows, width] = factor.matrix;
+  if (lines_are_stored_rows) return {{data, width, 1}, rows, factor.batch_stride()};
+  return {{data, 1, width}, width, factor.batch_stride()};
+}
+
+// Copies lines so that they are adjacent, and `stride` apart in depth. Zeros fill the last vector.
+template <class T>
+Lines<T> Pack(Lines<T> from, int64_t lines, int64_t depth, T* to, int64_t stride) {
+  constexpr int kSide = kLanes<T>;
+  const int64_t whole_lines = lines / kSide * kSide;
+  const int64_t whole_depth = from.line_stride == 1 ? depth : depth / kSide * kSide;
+  if (from.line_stride == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < whole_lines; j += kSide)
+        Store(to + k * stride + j, Load<kSide>(from.From(j, k).data));
+    }
+  } else {
+    for (int64_t j = 0; j < whole_lines; j += kSide) {
+      for (int64_t k = 0; k < whole_depth; k += kSide)
+        TransposeSquare(from.From(j, k).data, from.line_stride, to + k * stride + j, stride);
+    }
+  }
+  for (int64_t k = whole_lines < lines ? 0 : whole_depth; k < depth; ++k) {
+    if (whole_lines < lines) Store(to + k * stride + whole_lines, Vector<T>{});
+    for (int64_t j = k < whole_depth ? whole_lines : 0; j < lines; ++j)
+      to[k * stride + j] = *from.From(j, k).data;
+  }
+  return {to, 1, stride};
 }
 
 template <class T>
-void Finish(const Epilogue<T>& then, T* row, int64_t begin, int64_t end) {
-  for (int64_t j = begin; then.bias != nullptr && j < end; ++j) row[j] += then.bias[j];
-  if (!then.activation) return;
-  std::visit([&](auto f) { std::transform(row + begin, row + end, row + begin, f); },
-             *then.activation);
+void Finish(T scale, const Epilogue<T>& then, const Tile<T>& done, int64_t first_column) {
+  const auto finish = [&](auto activation) {
+    const T* const bias = then.bias != nullptr ? then.bias + first_column : nullptr;
+    for (int64_t r = 0, columns = done.columns; r < done.rows; ++r) {
+      T* const row = done.out + r * done.out_stride;
+#pragma GCC ivdep
+      for (int64_t j = 0; j < columns; ++j)
+        row[j] = activation(bias != nullptr ? scale * row[j] + bias[j] : scale * row[j]);
+    }
+  };
+  if (then.activation) return std::visit(finish, *then.activation);
+  if (scale != 1 || then.bias != nullptr) finish(std::identity());
 }
 
-// The tiles depend on the shapes alone, so the result does not depend on the threads.
-template <class T, class X, class Y>
-void MultiplyTiles(const X& x, const Y& y, const Epilogue<T>& then, Matrix<T> out) {
-  Eigen::Map<RowMajor<T>> product(out.data, out.rows, out.width);
-  const int64_t height = TileSide(out.rows);
-  const int64_t width = TileSide(out.width);
-  const int64_t across = CeilDiv(out.width, width);
-  ParallelFor(CeilDiv(out.rows, height) * across, 1, [&](int64_t tile, int64_t /*end*/) {
-    const int64_t top = tile / across * height;
-    const int64_t left = tile % across * width;
-    const int64_t rows = std::min(height, out.rows - top);
-    const int64_t columns = std::min(width, out.width - left);
-    product.block(top, left, rows, columns).noalias() =
-        x.middleRows(top, rows) * y.middleCols(left, columns);
-    for (int64_t i = top; i < top + rows; ++i) Finish(then, out.row(i), left, left + columns);
+// `band` has any number of rows and any depth, and at most a tile's columns.
+template <bool Paired, class T>
+void MultiplyBand(const Tile<T>& band, T scale, const Epilogue<T>& then, int64_t first_column) {
+  const int64_t parts = std::max<int64_t>(CeilDiv(band.depth, kMostDepth), 1);
+  const int64_t most = CeilDiv(band.depth, parts);
+  const bool packs_x = band.x.depth_stride != 1 && band.columns > kLanes<T>;
+  const bool packs_y = band.y.line_stride != 1 || band.columns % kLanes<T> != 0 ||
+                       (band.rows > kStripRows && band.y.depth_stride > kTileColumns<T>);
+  const Scratch<T> memory(CPUPlace(), most * (kTileColumns<T> + kStripRows));
+  T* const panel = memory.data();
+  T* const strip = panel + most * kTileColumns<T>;
+
+  for (int64_t part = 0; part < parts; ++part) {
+    Tile<T> tile = band;
+    tile.depth = std::min(most, band.depth - part * most);
+    tile.adds = part > 0;
+    tile.y = band.y.From(0, part * most);
+    if (packs_y) tile.y = Pack(tile.y, band.columns, tile.depth, panel, kTileColumns<T>);
+    for (int64_t top = 0; top < band.rows; top += kStripRows) {
+      const int64_t rows = std::min(kStripRows, band.rows - top);
+      Lines<T> x = band.x.From(top, part * most);
+      if (packs_x) x = Pack(x, rows, tile.depth, strip, kStripRows);
+      for (int64_t r = 0; r < rows; r += kTileRows) {
+        tile.x = x.From(r, 0);
+        tile.rows = std::min<int64_t>(kTileRows, rows - r);
+        tile.out = band.out + (top + r) * band.out_stride;
+        MultiplyTile<Paired>(tile);
+        if (part == parts - 1) Finish(scale, then, tile, first_column);
+      }
+    }
+  }
+}
+
+template <bool Paired, class T>
+void Multiply(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& products,
+              const Epilogue<T>& then) {
+  // A column and a row are the same in memory, and a row fills the vectors.
+  if (y.count == 1 && x.lines.line_stride == 1 && then.bias == nullptr) std::swap(x, y);
+
+  // Each band packs its panel again, so there are no more of them than balance needs.
+  const int64_t panels = CeilDiv(y.count, kTileColumns<T>);
+  const int64_t row_work = std::max<int64_t>(depth, 32) * std::min(y.count, kTileColumns<T>);
+  int64_t height = RoundUp(std::max(CeilDiv(kLeastWork, row_work), kStripRows), kTileRows);
+  if (x.count > height) {
+    const int64_t wanted = CeilDiv(int64_t{8} * ThreadCount(), products.count * panels);
+    height = std::max(height, RoundUp(CeilDiv(x.count, wanted), kTileRows));
+  }
+  const int64_t bands = CeilDiv(x.count, height);
+  const int64_t tasks_each = CeilDiv(kLeastWork, std::min(height, x.count) * row_work);
+
+  ParallelFor(products.count * bands * panels, tasks_each, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t batch = task / panels / bands;
+      const int64_t top = task / panels % bands * height;
+      const int64_t left = task % panels * kTileColumns<T>;
+      const Tile<T> band{x.InBatch(batch).From(top, 0),
+                         y.InBatch(batch).From(left, 0),
+                         std::min(height, x.count - top),
+                         std::min(kTileColumns<T>, y.count - left),
+                         depth,
+                         products.out + (batch * x.count + top) * y.count + left,
+                         y.count};
+      MultiplyBand<Paired>(band, products.scale, then, left);
+    }
   });
 }
 
-template <class T, class Use>
-void WithMatrix(Factor<T> factor, Use use) {
-  const Eigen::Map<const RowMajor<T>> stored(factor.matrix.data, factor.matrix.rows,
-                                             factor.matrix.width);
-  if (factor.transposed) {
-    use(stored.transpose());
-  } else {
-    use(stored);
+// The nearest bfloat16 above 16 zero bits, with ties to even. A NaN stays one.
+uint32_t RoundedBits(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (std::isnan(value) ? ~uint32_t{0} : bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000;
+}
+
+float Pair(float first, float second) {
+  return std::bit_cast<float>(RoundedBits(first) >> 16 | RoundedBits(second));
+}
+
+// A copy of a factor in bfloat16: two in each float if `Paired`, and otherwise one.
+template <bool Paired>
+class RoundedFactor {
+ public:
+  RoundedFactor(Factor<float> factor, int64_t count, bool lines_are_stored_rows)
+      : rounded_(factor),
+        is_by_rows_(lines_are_stored_rows),
+        memory_(CPUPlace(), factor.matrix.flat().size * (factor.is_batched ? count : 1)) {
+    Matrix<const float>& to = rounded_.matrix;
+    to.data = memory_.data();
+    if (int64_t& depth = is_by_rows_ ? to.width : to.rows; Paired) depth = CeilDiv(depth, 2);
+    const int64_t rows = to.rows * (factor.is_batched ? count : 1);
+    ParallelFor(rows, PieceFor(to.width * sizeof(float)), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) FillRow(factor.matrix, i);
+    });
   }
+
+  Operand<float> operand() const { return OperandOf(rounded_, is_by_rows_); }
+
+ private:
+  void FillRow(Matrix<const float> from, int64_t i) const {
+    float* __restrict const to = memory_.data() + i * rounded_.matrix.width;
+    const int64_t width = from.width;
+    if (!Paired) {
+      for (int64_t j = 0; j < width; ++j) to[j] = std::bit_cast<float>(RoundedBits(from.row(i)[j]));
+    } else if (is_by_rows_) {
+      const float* const row = from.row(i);
+      for (int64_t j = 0; j < width / 2; ++j) to[j] = Pair(row[2 * j], row[2 * j + 1]);
+      if (width % 2 == 1) to[width / 2] = Pair(row[width - 1], 0);
+    } else {
+      const int64_t k = i % rounded_.matrix.rows * 2;
+      const float* const row = from.row(i / rounded_.matrix.rows * from.rows + k);
+      const bool has_next = k + 1 < from.rows;
+      for (int64_t j = 0; j < width; ++j) to[j] = Pair(row[j], has_next ? row[width + j] : 0);
+    }
+  }
+
+  Factor<float> rounded_;
+  bool is_by_rows_;
+  Scratch<float> memory_;
+};
+
+template <bool Paired>
+void MultiplyRounded(const Products<float>& products, const Epilogue<float>& then) {
+  const RoundedFactor<Paired> x(products.x, products.count, !products.x.transposed);
+  const RoundedFactor<Paired> y(products.y, products.count, products.y.transposed);
+  const int64_t depth = Paired ? CeilDiv(products.depth(), 2) : products.depth();
+  Multiply<Paired>(x.operand(), y.operand(), depth, products, then);
 }
 
 }  // namespace
 
 template <class T>
-void TiledProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then, Matrix<T> out) {
-  WithMatrix(x, [&](const auto& left) {
-    WithMatrix(y, [&](const auto& right) { MultiplyTiles(left, right, then, out); });
-  });
+void MultiplyInTiles(const Products<T>& products, const Epilogue<T>& then) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (products.precision == Precision::kBFloat16) {
+#ifdef __AVX512F__
+      if (HasBFloat16Products()) return MultiplyRounded<true>(products, then);
+#endif
+      return MultiplyRounded<false>(products, then);
+    }
+  }
+  Multiply<false>(OperandOf(products.x, !products.x.transposed),
+                  OperandOf(products.y, products.y.transposed), products.depth(), products, then);
 }
 
-template void TiledProduct(Factor<float>, Factor<float>, const Epilogue<float>&, Matrix<float>);
-template void TiledProduct(Factor<double>, Factor<double>, const Epilogue<double>&, Matrix<double>);
+template void MultiplyInTiles(const Products<float>&, const Epilogue<float>&);
+template void MultiplyInTiles(const Products<double>&, const Epilogue<double>&);
 
 }  // namespace sparsefluid::kernels::cpu

@@ -1,11 +1,13 @@
-// The CPU's matrix product, in a file of its own because Eigen is slow to compile.
+// The CPU's matrix product.
 #pragma once
 
 #include "paddle/kernels/dense_kernels.h"
 
 namespace sparsefluid::kernels::cpu {
 
+// The order in which a result's terms are added depends on their number alone. So a row of the
+// product has the same bits whatever the threads, and whatever other rows are beside it.
 template <class T>
-void TiledProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then, Matrix<T> out);
+void MultiplyInTiles(const Products<T>& products, const Epilogue<T>& then);
 
 }  // namespace sparsefluid::kernels::cpu

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu/hashed_sums.h"
 #include "paddle/kernels/cpu/rows.h"
 #include "paddle/kernels/cpu/sorted_rows.h"
 #include "paddle/platform/parallel.h"
@@ -45,7 +46,7 @@ void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
               });
 }
 
-// Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some entries
+// Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some ids
 // earlier, it calls expect(id), so that the consumer can prefetch too.
 template <class T, bool OfTerms = false, class Expect, class Consume>
 [[gnu::noinline, gnu::flatten]] void ForEachSum(Span<const Entry> entries, int64_t width,
@@ -61,25 +62,34 @@ template <class T, bool OfTerms = false, class Expect, class Consume>
     if (OfTerms && i + 2 * ahead < entries.size) Prefetch(entries[i + 2 * ahead].row);
     if (i + ahead >= entries.size) return;
     prefetch(row_at(i + ahead));
-    expect(entries[i + ahead].id);
   };
   for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(i);
 
+  const Scratch<int64_t> start_memory(CPUPlace(), entries.size + 1);
+  int64_t* const starts = start_memory.data();
+  int64_t runs = 0;
+  for (int64_t i = 0; i < entries.size; ++i) {
+    starts[runs] = i;
+    runs += i == 0 || entries[i].id != entries[i - 1].id ? 1 : 0;
+  }
+  starts[runs] = entries.size;
+
   const Scratch<T> sum(CPUPlace(), width);
-  for (int64_t begin = 0, end = 0; begin < entries.size; begin = end) {
-    const int64_t id = entries[begin].id;
-    while (++end < entries.size && entries[end].id == id) {
-    }
-    const bool is_the_sum = end - begin == 1 && !OfTerms;
+  const int64_t ahead = prefetch.distance() / 2;
+  for (int64_t run = -ahead; run < runs; ++run) {
+    if (run + ahead < runs) expect(entries[starts[run + ahead]].id);
+    if (run < 0) continue;
+    const int64_t begin = starts[run];
+    const bool is_the_sum = starts[run + 1] - begin == 1 && !OfTerms;
     if (is_the_sum) {
       announce(begin);
     } else {
-      SumRows(sum.span(), begin, end, row_at, weight_at,
+      SumRows(sum.span(), kNothing<T>, begin, starts[run + 1], row_at, weight_at,
               [=](int64_t i, int64_t column, int /*bytes*/) {
                 if (column == 0) announce(i);
               });
     }
-    consume(id, is_the_sum ? row_at(begin) : sum.data());
+    consume(entries[begin].id, is_the_sum ? row_at(begin) : sum.data());
   }
 }
 
@@ -178,13 +188,19 @@ class CpuMergeKernels final : public MergeKernels<T> {
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                   const UpdateTarget<T>& target) const override {
     if (target.gate->tripped()) return;
+    const auto update = [&](Span<const Entry> entries, bool of_terms) {
+      std::visit([&](const auto& chosen) { UpdateGroup(entries, of_terms, chosen, target); }, rule);
+    };
+    if (SuitsHashedSums(gradient, target.width)) {
+      return ForEachHashedShare(gradient, target.width, target.rows,
+                                [&](Span<const Entry> sums) { update(sums, false); });
+    }
     const bool of_terms = HasWeights(gradient);
     const Scratch<Term<T>> terms(CPUPlace(), of_terms ? CountRows(gradient) : 0);
     const SortedRows sorted = of_terms ? SortTermsById(gradient, target.width, terms.data())
                                        : SortById(gradient, target.width);
     ForEachGroup(sorted, 2 * CountRows(gradient) * target.width * sizeof(T), [&](int64_t group) {
-      const Span<const Entry> entries = WithinRows(sorted.group(group), target.rows);
-      std::visit([&](const auto& chosen) { UpdateGroup(entries, of_terms, chosen, target); }, rule);
+      update(WithinRows(sorted.group(group), target.rows), of_terms);
     });
   }
 };

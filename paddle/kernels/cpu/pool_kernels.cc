@@ -15,7 +15,7 @@ template <class T, class RowAt, class WeightAt>
 [[gnu::noinline]] void PoolBags(Lookup<T> lookup, int64_t width, int64_t begin, int64_t end,
                                 RowAt row_at, WeightAt weight_at) {
   const Span<const int64_t> offsets = lookup.bags.offsets;
-  const RowPrefetcher prefetch(width * sizeof(T));
+  const RowPrefetcher prefetch(width * sizeof *row_at(0));
   const int64_t last = offsets[end] - 1;
   const auto announce = [=](int64_t i, int64_t column, int bytes) {
     PrefetchStretch(row_at(std::min(i + prefetch.distance(), last)) + column, bytes);
@@ -30,7 +30,7 @@ template <class T, class RowAt, class WeightAt>
       std::fill_n(out, width, lookup.if_empty);
       continue;
     }
-    SumRows(Span<T>{out, width}, offsets[bag], offsets[bag + 1], row_at, weight_at, announce);
+    SumRows(Span<T>{out, width}, T{0}, offsets[bag], offsets[bag + 1], row_at, weight_at, announce);
     if (const T weight = lookup.bags.template Weight<T>(bag); weight != 1) {
       for (int64_t j = 0; j < width; ++j) out[j] *= weight;
     }
@@ -57,13 +57,26 @@ std::vector<Piece> CutIntoPieces(Span<const Lookup<T>> lookups, int64_t rows_per
   return pieces;
 }
 
-template <class T>
-void Run(Matrix<const T> table, const Lookup<T>& lookup, Piece piece, const T* zeros) {
+template <class Stored, class T>
+void DecodeRows(Matrix<const Stored> table, Lookup<T> lookup, Piece piece, const Stored* zeros) {
+  const auto row_at = [=](int64_t i) {
+    return InRange(lookup.RowAt(i), table.rows) ? table.row(lookup.RowAt(i)) : zeros;
+  };
+  const RowPrefetcher prefetch(table.width * sizeof(Stored));
+  for (int64_t i = piece.begin; i < piece.end; ++i) {
+    prefetch(row_at(std::min(i + prefetch.distance(), piece.end - 1)));
+    SumRows(Span<T>{lookup.out + i * table.width, table.width}, kNothing<T>, i, i + 1, row_at,
+            kUnweighed, [](auto... /*stretch*/) {});
+  }
+}
+
+template <class Stored, class T>
+void Run(Matrix<const Stored> table, const Lookup<T>& lookup, Piece piece, const Stored* zeros) {
   const int64_t* const rows = lookup.rows.data;
   if (!lookup.bags.pooled()) {
+    if constexpr (!std::is_same_v<Stored, T>) return DecodeRows(table, lookup, piece, zeros);
     const Matrix<T> out{lookup.out, lookup.rows.size, table.width};
-    GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end);
-    return;
+    return GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end);
   }
   const auto row = [=](int64_t at) { return InRange(at, table.rows) ? table.row(at) : zeros; };
   const auto pool = [&](auto row_at, auto weight_at) {
@@ -79,24 +92,29 @@ void Run(Matrix<const T> table, const Lookup<T>& lookup, Piece piece, const T* z
   }
 }
 
+template <class Stored, class T>
+void LookUpIn(Matrix<const Stored> table, Span<const Lookup<T>> lookups) {
+  const int64_t row_bytes = table.width * sizeof(T);
+  int64_t rows = 0;
+  for (const Lookup<T>& lookup : lookups) rows += lookup.rows.size;
+  // Each piece starts with a wait for its first rows, so they are as few as balance allows.
+  const int64_t least = RowsPerPiece(row_bytes);
+  const std::vector<Piece> pieces =
+      CutIntoPieces(lookups, rows <= least ? least : std::max(least, rows / 16 / ThreadCount()));
+  const int64_t bytes_each = rows * row_bytes / std::max<int64_t>(std::ssize(pieces), 1);
+  const std::vector<Stored> zeros(table.width);
+  ParallelFor(std::ssize(pieces), PieceFor(bytes_each), [&](int64_t first, int64_t last) {
+    for (const Piece& piece : SpanOf(pieces).Slice(first, last)) {
+      Run(table, lookups[piece.lookup], piece, zeros.data());
+    }
+  });
+}
+
 template <class T>
 class CpuPoolKernels final : public PoolKernels<T> {
  public:
-  void LookUp(Matrix<const T> table, Span<const Lookup<T>> lookups) const override {
-    const int64_t row_bytes = table.width * sizeof(T);
-    int64_t rows = 0;
-    for (const Lookup<T>& lookup : lookups) rows += lookup.rows.size;
-    // Each piece starts with a wait for its first rows, so they are as few as balance allows.
-    const int64_t least = RowsPerPiece(row_bytes);
-    const std::vector<Piece> pieces =
-        CutIntoPieces(lookups, rows <= least ? least : std::max(least, rows / 16 / ThreadCount()));
-    const int64_t bytes_each = rows * row_bytes / std::max<int64_t>(std::ssize(pieces), 1);
-    const std::vector<T> zeros(table.width);
-    ParallelFor(std::ssize(pieces), PieceFor(bytes_each), [&](int64_t first, int64_t last) {
-      for (const Piece& piece : SpanOf(pieces).Slice(first, last)) {
-        Run(table, lookups[piece.lookup], piece, zeros.data());
-      }
-    });
+  void LookUp(const StoredMatrix<T>& table, Span<const Lookup<T>> lookups) const override {
+    std::visit([&](auto rows) { LookUpIn(rows, lookups); }, table);
   }
 
   void Spread(Bags bags, Matrix<const T> pooled, Matrix<T> rows) const override {

@@ -1,9 +1,11 @@
 #include "paddle/kernels/row_kernels.h"
 
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu/pieces.h"
 #include "paddle/kernels/cpu/rows.h"
 #include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
@@ -36,9 +38,11 @@ class CpuRowKernels final : public RowKernels {
 
   void JoinIds(Span<const Span<const int64_t>> lists, Padding padding,
                int64_t* out) const override {
-    for (const Span<const int64_t> ids : lists) {
-      for (const int64_t id : ids) *out++ = padding.Is(id) ? kNoSlot : id;
-    }
+    const auto join = [=](Span<const int64_t> ids, int64_t begin, int64_t end, int64_t earlier) {
+      std::transform(ids.data + begin, ids.data + end, out + earlier + begin,
+                     [=](int64_t id) { return padding.Is(id) ? kNoSlot : id; });
+    };
+    ParallelForLists(lists, std::mem_fn(&Span<const int64_t>::size), kIdsPerPiece, join);
   }
 
   void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
@@ -88,15 +92,25 @@ class CpuRowKernels final : public RowKernels {
   }
 
   void CopyColumns(Span<const ColumnCopy> copies) const override {
+    int64_t rows = 0;
+    int64_t bytes = 0;
     for (const ColumnCopy& copy : copies) {
-      if (copy.from.rows == 1) {
-        CopyBytes(CPUPlace(), copy.to.data, CPUPlace(), copy.from.data, copy.bytes);
-        continue;
-      }
-      ParallelFor(copy.from.rows, PieceFor(copy.bytes), [copy](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) CopyRow(copy.to.row(i), copy.from.row(i), copy.bytes);
-      });
+      rows = std::max(rows, copy.from.rows);
+      bytes += copy.bytes;
     }
+    if (rows == 1) {
+      for (const ColumnCopy& copy : copies)
+        CopyBytes(CPUPlace(), copy.to.data, CPUPlace(), copy.from.data,
+                  copy.bytes * copy.from.rows);
+      return;
+    }
+    // A thread takes the same rows of every copy, since those share cache lines.
+    ParallelFor(rows, PieceFor(bytes), [&](int64_t begin, int64_t end) {
+      for (const ColumnCopy copy : copies) {
+        for (int64_t i = begin; i < std::min(end, copy.from.rows); ++i)
+          CopyRow(copy.to.row(i), copy.from.row(i), copy.bytes);
+      }
+    });
   }
 
   void Fill(RawRows out, uint64_t bits) const override {

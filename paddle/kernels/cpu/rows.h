@@ -3,25 +3,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "paddle/base/views.h"
+#include "paddle/kernels/cpu/vectors.h"
 #include "paddle/kernels/math/ids.h"
 #include "paddle/platform/parallel.h"
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 namespace sparsefluid::kernels::cpu {
-
-inline constexpr int64_t kLineBytes = 64;
-#if defined(__AVX512F__)
-inline constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-inline constexpr int kVectorBytes = 32;
-#else
-inline constexpr int kVectorBytes = 16;
-#endif
 
 // Long enough that starting to prefetch is a small part of it.
 constexpr int64_t RowsPerPiece(int64_t row_bytes) {
@@ -157,59 +146,68 @@ inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int
   }
 }
 
-// Adds rows [begin, end) to `out`, or to zero, in as many steps of `Count` vectors as fit from
-// `column` on. Returns the column where it stopped.
-template <int Bytes, int Count, class T, class RowAt, class WeightAt, class Announce>
+// Adding this changes no number, not even the sign of a zero.
+template <class T>
+inline constexpr T kNothing = -T{0};
+
+// Adds rows [begin, end) to `start`, or without one to `out`, in as many steps of `Count` vectors
+// as fit from `column` on. Returns the column where it stopped.
+template <int Lanes, int Count, class T, class RowAt, class WeightAt, class Announce>
 [[gnu::always_inline]] inline int64_t AddColumns(Span<T> out, int64_t column, int64_t begin,
-                                                 int64_t end, bool from_zero, RowAt row_at,
+                                                 int64_t end, std::optional<T> start, RowAt row_at,
                                                  WeightAt weight_at, Announce announce) {
-  using Vector [[gnu::vector_size(Bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
-  constexpr int64_t kStep = Count * Bytes / sizeof(T);
+  constexpr int kStep = Count * Lanes;
   for (; column + kStep <= out.size; column += kStep) {
-    auto* const stored = reinterpret_cast<Vector*>(out.data + column);
-    Vector sums[Count];
-    for (int v = 0; v < Count; ++v) sums[v] = from_zero ? Vector{} : stored[v];
+    T* const stored = out.data + column;
+    Vector<T, Lanes> sums[Count];
+    for (int v = 0; v < Count; ++v)
+      sums[v] = start ? *start - Vector<T, Lanes>{} : Load<Lanes>(stored + v * Lanes);
 #pragma GCC unroll 1
     for (int64_t i = begin; i < end; ++i) {
-      announce(i, column, Count * Bytes);
-      const auto* const row = reinterpret_cast<const Vector*>(row_at(i) + column);
+      const auto* const row = row_at(i) + column;
+      announce(i, column, kStep * sizeof *row);
       const T weight = weight_at(i);
-      for (int v = 0; v < Count; ++v) sums[v] += row[v] * weight;
+#pragma GCC unroll 8
+      for (int v = 0; v < Count; ++v) sums[v] += Load<Lanes>(row + v * Lanes) * weight;
     }
-    for (int v = 0; v < Count; ++v) stored[v] = sums[v];
+    for (int v = 0; v < Count; ++v) Store(stored + v * Lanes, sums[v]);
   }
   return column;
 }
 
-// The columns that fill no whole vector, in ever narrower steps.
-template <int Bytes, class T, class... Rest>
+// All the columns from `column` on, in ever narrower vectors.
+template <int Lanes, class T, class... Rest>
 [[gnu::always_inline]] inline void AddTail(Span<T> out, int64_t column, const Rest&... rest) {
-  column = AddColumns<Bytes, 1>(out, column, rest...);
-  if constexpr (Bytes > sizeof(T)) AddTail<Bytes / 2>(out, column, rest...);
+  column = AddColumns<Lanes, 1>(out, column, rest...);
+  if constexpr (Lanes > 1) {
+    if (column < out.size) AddTail<Lanes / 2>(out, column, rest...);
+  }
 }
 
 // A `weight_at` of 1, which the compiler removes.
 inline constexpr auto kUnweighed = [](int64_t /*i*/) { return 1; };
 
-// Sets `out` to zero plus row_at(i) * weight_at(i) for each i in [begin, end), in that order. It
-// takes a few rows and columns at a time, so that sums stay in registers and rows in cache, and
-// calls announce(i, column, bytes) for each such stretch of a row.
+template <class T>
+[[gnu::always_inline]] inline void AddRow(Span<T> sum, const T* row, T weight) {
+  AddTail<kLanes<T>>(
+      sum, 0, 0, 1, std::optional<T>(), [=](int64_t /*i*/) { return row; },
+      [=](int64_t /*i*/) { return weight; }, [](auto... /*stretch*/) {});
+}
+
+// Sets `out` to `start` plus row_at(i) * weight_at(i) for each i in [begin, end), in that order.
+// The rows may be of halves. It takes a few rows and columns at a time, so that sums stay in
+// registers and rows in cache, and calls announce(i, column, bytes) for each such stretch of a row.
 template <class T, class RowAt, class WeightAt, class Announce>
-[[gnu::always_inline]] inline void SumRows(Span<T> out, int64_t begin, int64_t end, RowAt row_at,
-                                           WeightAt weight_at, Announce announce) {
+[[gnu::always_inline]] inline void SumRows(Span<T> out, T start, int64_t begin, int64_t end,
+                                           RowAt row_at, WeightAt weight_at, Announce announce) {
   constexpr int64_t kRowsAtOnce = 16;
   for (int64_t first = begin; first < end; first += kRowsAtOnce) {
     const int64_t last = std::min(end, first + kRowsAtOnce);
-    const bool fresh = first == begin;
+    const std::optional<T> from = first == begin ? std::optional(start) : std::nullopt;
     int64_t column =
-        AddColumns<kVectorBytes, 8>(out, 0, first, last, fresh, row_at, weight_at, announce);
-    column =
-        AddColumns<kVectorBytes, 4>(out, column, first, last, fresh, row_at, weight_at, announce);
-    column =
-        AddColumns<kVectorBytes, 1>(out, column, first, last, fresh, row_at, weight_at, announce);
-    if (column < out.size) {
-      AddTail<kVectorBytes / 2>(out, column, first, last, fresh, row_at, weight_at, announce);
-    }
+        AddColumns<kLanes<T>, 8>(out, 0, first, last, from, row_at, weight_at, announce);
+    column = AddColumns<kLanes<T>, 4>(out, column, first, last, from, row_at, weight_at, announce);
+    AddTail<kLanes<T>>(out, column, first, last, from, row_at, weight_at, announce);
   }
 }
 

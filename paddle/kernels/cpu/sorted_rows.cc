@@ -116,19 +116,32 @@ std::vector<Chunk> CutIntoChunks(const std::vector<RowList>& lists) {
   return chunks;
 }
 
+IdRange RangeOf(const std::vector<Chunk>& chunks) {
+  std::vector<IdRange> ranges(chunks.size());
+  ParallelFor(std::ssize(chunks), 1, [&](int64_t chunk, int64_t /*end*/) {
+    IdRange range;
+    for (const Stretch& stretch : chunks[chunk]) {
+      for (const int64_t id : stretch.list->ids.Slice(stretch.begin, stretch.end))
+        range.Include(id);
+    }
+    ranges[chunk] = range;
+  });
+  IdRange all;
+  for (const IdRange& range : ranges)
+    all = {std::min(all.low, range.low), std::max(all.high, range.high)};
+  return all;
+}
+
 // Returns where each group starts, and where the last one ends.
 std::vector<int64_t> Deal(const std::vector<RowList>& lists, Span<Entry> entries) {
   if (entries.size == 0) return {0};
-  IdRange range;
-  for (const RowList& list : lists) {
-    for (const int64_t id : list.ids) range.Include(id);
-  }
+  const std::vector<Chunk> chunks = CutIntoChunks(lists);
+  const IdRange range = RangeOf(chunks);
   const int group_bits = std::clamp(BitWidth(entries.size / kIdsPerGroup), 1, kMaxGroupBits);
   const int shift = std::max(range.bits() - group_bits, 0);
   const auto group_of = [=](int64_t id) { return range.Offset(id) >> shift; };
   const auto groups = static_cast<int64_t>(group_of(range.high)) + 1;
 
-  const std::vector<Chunk> chunks = CutIntoChunks(lists);
   using Cursors = std::array<int64_t, 1 << kMaxGroupBits>;
   const Scratch<Cursors> by_chunk(CPUPlace(), std::ssize(chunks));
   ParallelFor(std::ssize(chunks), 1, [&](int64_t chunk, int64_t /*end*/) {
@@ -160,6 +173,21 @@ std::vector<int64_t> Deal(const std::vector<RowList>& lists, Span<Entry> entries
   return starts;
 }
 
+// A growing table's hot keys come early, and so crowd into the first group. Groups that are cut
+// afresh from the sorted entries are about equal, unless one id is larger.
+std::vector<int64_t> EvenStarts(Span<const Entry> sorted) {
+  const auto by_id = [](const Entry& a, const Entry& b) { return a.id < b.id; };
+  std::vector<int64_t> starts = {0};
+  while (starts.back() < sorted.size) {
+    const Entry* const last = sorted.data + std::min(starts.back() + kIdsPerGroup, sorted.size) - 1;
+    const bool ends_a_run = last + 1 == sorted.end() || last[1].id != last->id;
+    const Entry* const end =
+        ends_a_run ? last + 1 : std::upper_bound(last, sorted.end(), *last, by_id);
+    starts.push_back(end - sorted.data);
+  }
+  return starts;
+}
+
 int64_t CountIds(const std::vector<RowList>& lists) {
   int64_t count = 0;
   for (const RowList& list : lists) count += list.ids.size;
@@ -179,6 +207,11 @@ SortedRows::SortedRows(const std::vector<RowList>& lists)
           Sort(group(i), group(i).size <= kIdsPerGroup ? nearby.data() : spare.data() + starts_[i]);
         }
       });
+  const auto is_crowded = [all = starts_.back()](int64_t begin, int64_t end) {
+    return end - begin > std::max(all / 8, 2 * kIdsPerGroup);
+  };
+  if (std::adjacent_find(starts_.begin(), starts_.end(), is_crowded) != starts_.end())
+    starts_ = EvenStarts(entries_.span());
 }
 
 }  // namespace sparsefluid::kernels::cpu

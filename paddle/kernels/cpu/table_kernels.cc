@@ -64,23 +64,6 @@ void CopyPiece(ConstRawRows from, const int64_t* from_rows, RawRows to, const in
   }
 }
 
-template <Half Format>
-void WidenPiece(Matrix<const uint16_t> table, const int64_t* rows, float* out, int64_t begin,
-                int64_t end) {
-  const RowPrefetcher prefetch(table.width * sizeof(uint16_t));
-  for (int64_t i = begin; i < end; ++i) {
-    const int64_t ahead = RowAt(rows, std::min(i + prefetch.distance(), end - 1));
-    if (InRange(ahead, table.rows)) prefetch(table.row(ahead));
-    float* const wide = out + i * table.width;
-    if (const int64_t row = RowAt(rows, i); InRange(row, table.rows)) {
-      std::transform(table.row(row), table.row(row + 1), wide,
-                     [](uint16_t half) { return FromHalf(half, Format); });
-    } else {
-      std::fill_n(wide, table.width, 0);
-    }
-  }
-}
-
 class CpuTableKernels final : public TableKernels {
  public:
   void ForEach(const TableTask& task, int64_t count, int64_t bytes_each) const override {
@@ -109,12 +92,13 @@ class CpuTableKernels final : public TableKernels {
     });
   }
 
-  void Widen(Matrix<const uint16_t> table, Half format, Span<const int64_t> rows,
-             float* out) const override {
-    const auto widen =
-        format == Half::kFloat16 ? WidenPiece<Half::kFloat16> : WidenPiece<Half::kBFloat16>;
-    ParallelFor(rows.size, RowsPerPiece(table.width * sizeof(float)),
-                [&](int64_t begin, int64_t end) { widen(table, rows.data, out, begin, end); });
+  void FillNewRows(const NewRowTask& task, const SlotRange* added, int64_t /*at_most*/,
+                   int64_t width) const override {
+    const auto fill = [&, first = added->begin](const auto& draw) {
+      RunAll([=](int64_t i) { draw(first + i, 0, width); }, added->end - first,
+             width * sizeof(float));
+    };
+    std::visit(fill, task);
   }
 };
 

@@ -1,9 +1,13 @@
+#include <array>
 #include <cmath>
 #include <functional>
+#include <utility>
+#include <vector>
 
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cuda/launch.cuh"
 #include "paddle/kernels/cuda/parts.cuh"
+#include "paddle/kernels/cuda/row_steps.cuh"
 #include "paddle/kernels/dense_kernels.h"
 
 namespace sparsefluid::kernels::cuda {
@@ -22,21 +26,40 @@ void ZipWith(Formula formula, Broadcast layout, const T* x, const T* y, T* out) 
   });
 }
 
-// Each pass shortens the axis 32 times. A thread takes entries far apart, so that neighbouring
+// The length of an axis is cut into `pieces`. A piece's entries are far apart, so that neighbouring
 // threads read neighbouring memory.
+template <class T, class Fold>
+SPARSEFLUID_HOST_DEVICE T FoldPiece(Fold fold, AroundAxis shape, int64_t pieces, const T* block,
+                                    int64_t at) {
+  T result = block[at];
+  const int64_t step = pieces * shape.inner;
+  for (at += step; at < shape.length * shape.inner; at += step) result = fold(result, block[at]);
+  return result;
+}
+
+// Each pass shortens the axis 32 times, and the last launch makes two.
 template <class T, class Fold>
 void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
   const int64_t pieces = CeilDiv(shape.length, 32);
+  const int64_t size = shape.length * shape.inner;
+  if (1 < pieces && pieces <= kTeamSize) {
+    return LaunchTeams<T>(
+        shape.outer * shape.inner,
+        [=] SPARSEFLUID_DEVICE(int64_t i, int64_t piece) {
+          if (piece >= pieces) return T{0};
+          return FoldPiece(fold, shape, pieces, x + i / shape.inner * size,
+                           piece * shape.inner + i % shape.inner);
+        },
+        [=] SPARSEFLUID_DEVICE(int64_t i, const T* folded) {
+          out[i] = FoldPiece(fold, {1, pieces, 1}, 1, folded, 0);
+        });
+  }
   const int64_t per_outer = pieces * shape.inner;
   const auto partial = DeviceScratch<T>(pieces > 1 ? shape.outer * per_outer : 0);
   T* const results = pieces > 1 ? partial.data() : out;
   Launch(shape.outer * per_outer, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    const int64_t size = shape.length * shape.inner;
-    const T* const block = x + thread / per_outer * size;
-    int64_t at = thread % per_outer;
-    T result = block[at];
-    for (at += per_outer; at < size; at += per_outer) result = fold(result, block[at]);
-    results[thread] = result;
+    results[thread] =
+        FoldPiece(fold, shape, pieces, x + thread / per_outer * size, thread % per_outer);
   });
   if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
 }
@@ -55,18 +78,46 @@ void LaunchCells(Task task, int64_t rows, int64_t width) {
 }
 
 template <class T, class Rule>
-void UpdateEachRow(Rule rule, const T* gradient, UpdateTarget<T> target) {
-  Launch(target.rows, [=] SPARSEFLUID_DEVICE(int64_t row) {
-    if (target.gate->tripped()) return;
-    target.template ApplyToRow<Rule>(rule.Read(), row, gradient + row * target.width);
-  });
+struct Parameter {
+  RowSteps<T, Rule> steps;
+  const T* gradient;
+  UpdateTarget<T> target;
+};
+
+// Makes those of the updates that have this rule.
+template <class Rule, class T>
+void UpdateByRule(Span<const DenseUpdate<T>> updates) {
+  using Part = Parameter<T, Rule>;
+  std::vector<Part> parts;
+  std::vector<Scratch<T>> rates;
+  for (const auto& [gradient, rule, target] : updates) {
+    if (!std::holds_alternative<Rule>(rule)) continue;
+    if (RowwiseRule<Rule>) rates.push_back(DeviceScratch<T>(target.rows));
+    parts.push_back({{std::get<Rule>(rule), RowwiseRule<Rule> ? rates.back().data() : nullptr},
+                     gradient,
+                     target});
+  }
+  LaunchOverParts<Part>(
+      SpanOf(parts), [](const Part& part) { return RowwiseRule<Rule> ? part.target.rows : 0; },
+      [] SPARSEFLUID_DEVICE(const Part& part, int64_t row, int64_t /*all*/) {
+        if (part.target.gate->tripped()) return;
+        part.steps.Prepare(row, part.target, row, part.gradient + row * part.target.width);
+      });
+  LaunchOverParts<Part>(
+      SpanOf(parts), [](const Part& part) { return part.target.rows * part.target.width; },
+      [] SPARSEFLUID_DEVICE(const Part& part, int64_t i, int64_t /*all*/) {
+        if (part.target.gate->tripped()) return;
+        part.target.template Apply<Rule>(part.steps.At(i / part.target.width), i, part.gradient[i]);
+      });
 }
 
-template <class T, class Rule>
-void UpdateEachWeight(Rule rule, const T* gradient, UpdateTarget<T> target) {
-  Launch(target.rows * target.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
-    if (!target.gate->tripped()) target.template Apply<Rule>(rule.Read(), i, gradient[i]);
-  });
+template <class T>
+void AdvanceAll(Span<const AdvancePower<T>> powers) {
+  LaunchOverParts(
+      powers, [](const AdvancePower<T>& /*power*/) { return 1; },
+      [] SPARSEFLUID_DEVICE(const AdvancePower<T>& advance, int64_t /*i*/, int64_t /*all*/) {
+        advance();
+      });
 }
 
 // A thread reads several numbers, far apart, so that it has that many loads in flight.
@@ -103,10 +154,10 @@ class CudaDenseKernels final : public DenseKernels<T> {
     std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
   }
 
-  void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then,
-                     Matrix<T> out) const override {
-    if (x.columns() > 0) {
-      gpu::MatrixProduct(x.matrix, x.transposed, y.matrix, y.transposed, out);
+  void Multiply(const Products<T>& products, const Epilogue<T>& then) const override {
+    const Matrix<T> out = products.results();
+    if (products.depth() > 0) {
+      gpu::Multiply(products);
     } else {
       gpu::SetBytes(out.data, 0, out.rows * out.width * int64_t{sizeof(T)});
     }
@@ -130,16 +181,15 @@ class CudaDenseKernels final : public DenseKernels<T> {
     CheckEachMagnitude(lists, limit, sink);
   }
 
-  void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
-                 const UpdateTarget<T>& target) const override {
-    const auto update = [&]<class Rule>(const Rule& chosen) {
-      if constexpr (RowwiseRule<Rule>) {
-        UpdateEachRow(chosen, gradient, target);
-      } else {
-        UpdateEachWeight(chosen, gradient, target);
-      }
-    };
-    std::visit(update, rule);
+  void Update(Span<const DenseUpdate<T>> updates,
+              Span<const AdvancePower<T>> powers) const override {
+    std::array<bool, std::variant_size_v<UpdateRule<T>>> is_done{};
+    for (const DenseUpdate<T>& update : updates) {
+      if (std::exchange(is_done[update.rule.index()], true)) continue;
+      std::visit([&]<class Rule>(const Rule& /*kind*/) { UpdateByRule<Rule>(updates); },
+                 update.rule);
+    }
+    AdvanceAll(powers);
   }
 };
 

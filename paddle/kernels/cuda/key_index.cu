@@ -1,24 +1,25 @@
-// Linear probing over 16-byte cells, at most half of which hold keys. Whether a cell is in use
-// shows in its slot, so no key is reserved. An erased key's cell stays in the way until the next
-// rehash.
+// Linear probing over 16-byte cells, about half of which at most hold keys. Whether a cell is in
+// use shows in its slot, so no key is reserved. An erased key's cell stays in the way until the
+// next rehash.
+#include <bit>
+
 #include "paddle/base/atomic.h"
 #include "paddle/base/random.h"
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cuda/launch.cuh"
-#include "paddle/kernels/cuda/prefix_count.cuh"
+#include "paddle/kernels/cuda/sort_scan.cuh"
 #include "paddle/kernels/key_index.h"
 
 namespace sparsefluid::kernels::cuda {
 namespace {
 
 constexpr uint64_t kEmpty = ~uint64_t{0};  // As a slot, it reads as kNoSlot.
-constexpr uint64_t kClaimed = uint64_t{1} << 62;
-constexpr uint64_t kErased = kClaimed - 1;
+constexpr uint64_t kErased = kEmpty - 1;
 constexpr int64_t kNoCell = -1;
 
 struct alignas(16) Cell {
   int64_t key;
-  uint64_t slot;  // During an insertion, kClaimed plus the position of a new key in the batch.
+  uint64_t slot;
 };
 
 struct Cells {
@@ -44,15 +45,26 @@ struct Cells {
     }
   }
 
-  // Finds the one cell that all copies of the absent keys[i] share; their first position wins it.
-  SPARSEFLUID_HOST_DEVICE int64_t Claim(Span<const int64_t> keys, int64_t i) const {
-    for (int64_t at = Home(keys[i]);; at = Wrap(at + 1)) {
-      const uint64_t holder = AtomicCompareAndSwap(data[at].slot, kEmpty, kClaimed + i);
-      if (holder == kEmpty) return at;
-      if (holder >= kClaimed && keys.data[holder - kClaimed] == keys[i]) {
-        AtomicMin(data[at].slot, kClaimed + i);
-        return at;
-      }
+  // For a key that is absent, and that no other thread adds.
+  SPARSEFLUID_HOST_DEVICE void Add(Cell cell) const {
+    int64_t at = Home(cell.key);
+    while (AtomicCompareAndSwap(data[at].slot, kEmpty, cell.slot) != kEmpty) at = Wrap(at + 1);
+    data[at].key = cell.key;
+  }
+};
+
+// A hash table of one batch's absent keys. Each cell holds a position, and the first of a key wins.
+struct Claims {
+  uint64_t* holders;
+  uint64_t mask;
+
+  // Returns the cell that all copies of keys[i] share.
+  SPARSEFLUID_HOST_DEVICE int64_t Claim(Span<const int64_t> keys, uint64_t i) const {
+    for (uint64_t at = Mix(keys.data[i]) & mask;; at = (at + 1) & mask) {
+      const uint64_t holder = AtomicCompareAndSwap(holders[at], kEmpty, i);
+      if (holder != kEmpty && keys.data[holder] != keys.data[i]) continue;
+      if (holder != kEmpty && holder > i) AtomicMin(holders[at], i);
+      return static_cast<int64_t>(at);
     }
   }
 };
@@ -60,12 +72,7 @@ struct Cells {
 void MoveCells(Cells from, Cells to) {
   Launch(from.count(), [=] SPARSEFLUID_DEVICE(int64_t i) {
     const Cell cell = from.data[i];
-    if (cell.slot == kEmpty || cell.slot == kErased) return;
-    int64_t at = to.Home(cell.key);
-    while (AtomicCompareAndSwap(to.data[at].slot, kEmpty, cell.slot) != kEmpty) {
-      at = to.Wrap(at + 1);
-    }
-    to.data[at].key = cell.key;
+    if (cell.slot != kEmpty && cell.slot != kErased) to.Add(cell);
   });
 }
 
@@ -73,11 +80,12 @@ class CudaKeyIndex final : public KeyIndex {
  public:
   CudaKeyIndex() { Rehash(6); }
 
-  void Reserve(int64_t count) override {
+  // What is only perhaps needed may fill up to three quarters.
+  void Reserve(int64_t count, int64_t perhaps_more) override {
+    const int64_t most = count + perhaps_more;
     Cells larger = cells_;
-    while (larger.count() < 2 * count) ++larger.bits;
-    if (larger.bits > cells_.bits || 4 * (count + erased_) > 3 * cells_.count())
-      Rehash(larger.bits);
+    while (larger.count() < 2 * count || 3 * larger.count() < 4 * most) ++larger.bits;
+    if (larger.bits > cells_.bits || 8 * (most + erased_) > 7 * cells_.count()) Rehash(larger.bits);
   }
 
   int64_t Find(Span<const int64_t> keys, Padding padding, int64_t* slots) const override {
@@ -88,28 +96,39 @@ class CudaKeyIndex final : public KeyIndex {
     return keys.size;
   }
 
-  int64_t Insert(Span<const int64_t> keys, Padding padding, int64_t* slots, int64_t* key_by_slot,
-                 SlotRange* latest) override {
+  int64_t FindOrInsert(Span<const int64_t> keys, Padding padding, int64_t* slots,
+                       FunctionRef<int64_t*(int64_t)> make_room, SlotRange* latest) override {
+    if (keys.size == 0) return 0;
+    int64_t* const key_by_slot = make_room(keys.size);
     const Cells cells = cells_;
-    const auto claims = DeviceScratch<int64_t>(keys.size);
-    int64_t* const cell_of = claims.data();
-    PrefixCount winners(keys.size);  // Nothing may fail to allocate while cells are claimed.
+    const auto claim_cells =
+        static_cast<int64_t>(std::bit_ceil<uint64_t>(keys.size + keys.size / 2 + 1));
+    const auto holders = DeviceScratch<uint64_t>(claim_cells);
+    const Claims claims{holders.data(), static_cast<uint64_t>(claim_cells - 1)};
+    const auto by_position = DeviceScratch<int64_t>(2 * keys.size + 1);
+    int64_t* const claimed = by_position.data();
+    int64_t* const wins_before = claimed + keys.size;
+    const auto storage = DeviceScratch<std::byte>(ScanStorageBytes<WonClaims>(keys.size + 1));
 
+    gpu::SetBytes(claims.holders, 0xFF, claim_cells * int64_t{sizeof(uint64_t)});
     Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
-      cell_of[i] = slots[i] == kNoSlot && !padding.Is(keys[i]) ? cells.Claim(keys, i) : kNoCell;
+      const bool is_padding = padding.Is(keys[i]);
+      const int64_t slot = is_padding ? kNoSlot : cells.Search(keys[i]).slot;
+      slots[i] = slot;
+      claimed[i] = slot == kNoSlot && !is_padding ? claims.Claim(keys, i) : kNoCell;
+      if (i == 0) latest->begin = latest->end;
     });
-    const int64_t* const rank = winners.Of([=] SPARSEFLUID_DEVICE(int64_t i) {
-      return cell_of[i] != kNoCell && cells.data[cell_of[i]].slot == kClaimed + i;
-    });
+    ExclusiveSum(WonClaims{{claimed, keys.size}, claims.holders}, keys.size + 1, wins_before,
+                 storage.span());
     Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
-      if (rank[i] == rank[i + 1]) return;
-      const int64_t slot = latest->end + rank[i];
-      cells.data[cell_of[i]] = {keys[i], static_cast<uint64_t>(slot)};
+      if (i == 0) latest->end = latest->begin + wins_before[keys.size];
+      if (claimed[i] == kNoCell) return;
+      const auto winner = static_cast<int64_t>(claims.holders[claimed[i]]);
+      const int64_t slot = latest->begin + wins_before[winner];
+      slots[i] = slot;
+      if (winner != i) return;
+      cells.Add({keys[i], static_cast<uint64_t>(slot)});
       key_by_slot[slot] = keys[i];
-    });
-    Launch(keys.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
-      if (cell_of[i] != kNoCell) slots[i] = static_cast<int64_t>(cells.data[cell_of[i]].slot);
-      if (i == 0) *latest = {latest->end, latest->end + rank[keys.size]};
     });
     return keys.size;
   }

@@ -16,9 +16,13 @@
 
 namespace sparsefluid::kernels::cuda {
 
+inline constexpr int kTeamSize = 32;
+
 #ifdef __CUDACC__
 
 #define SPARSEFLUID_DEVICE __device__
+
+inline constexpr int kTeamsInBlock = 8;
 
 template <class Body>
 __global__ void RunThreads(int64_t count, const __grid_constant__ Body body) {
@@ -36,10 +40,39 @@ void Launch(int64_t count, const Body& body) {
   gpu::Check(cudaGetLastError(), "to launch a kernel");
 }
 
+template <class T, class Share, class Finish>
+__global__ void RunTeams(int64_t count, const __grid_constant__ Share share,
+                         const __grid_constant__ Finish finish) {
+  __shared__ T shares[kTeamsInBlock][kTeamSize + 1];  // The extra one spreads them over the banks.
+  const int64_t i = int64_t{blockIdx.x} * kTeamsInBlock + threadIdx.x;
+  if (i < count) shares[threadIdx.x][threadIdx.y] = share(i, threadIdx.y);
+  __syncthreads();
+  if (i < count && threadIdx.y == 0) finish(i, shares[threadIdx.x]);
+}
+
+// For every i in [0, count), a team's members each compute a T by share(i, member), and then one
+// calls finish(i, those). It does in one launch what Launch would in two.
+template <class T, class Share, class Finish>
+void LaunchTeams(int64_t count, const Share& share, const Finish& finish) {
+  if (count == 0) return;
+  const auto blocks = static_cast<unsigned>(CeilDiv(count, kTeamsInBlock));
+  RunTeams<T><<<blocks, dim3(kTeamsInBlock, kTeamSize), 0, CurrentStream()>>>(count, share, finish);
+  gpu::Check(cudaGetLastError(), "to launch a kernel");
+}
+
 #else
 
 #define SPARSEFLUID_DEVICE
 void Launch(int64_t count, FunctionRef<void(int64_t)> body);
+
+template <class T, class Share, class Finish>
+void LaunchTeams(int64_t count, const Share& share, const Finish& finish) {
+  Launch(count, [&](int64_t i) {
+    T shares[kTeamSize];
+    for (int member = 0; member < kTeamSize; ++member) shares[member] = share(i, member);
+    finish(i, shares);
+  });
+}
 
 #endif
 

@@ -1,27 +1,17 @@
-// Rows are sorted by id, so that each id is one run. A long run is cut into pieces that are added
-// side by side and then in order: work stays balanced under skew, and nothing needs a float atomic.
-#include <bit>
+#include <functional>
 
 #include "paddle/base/atomic.h"
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cuda/gather.cuh"
-#include "paddle/kernels/cuda/parts.cuh"
 #include "paddle/kernels/cuda/prefix_count.cuh"
-#include "paddle/kernels/cuda/sort_scan.cuh"
+#include "paddle/kernels/cuda/row_steps.cuh"
+#include "paddle/kernels/cuda/run_sums.cuh"
+#include "paddle/kernels/cuda/sorted_rows.cuh"
 #include "paddle/kernels/merge_kernels.h"
 
 namespace sparsefluid::kernels::cuda {
 namespace {
 
-constexpr int64_t kPieceRows = 32;
-constexpr int64_t kStretchRows = 32 * kPieceRows;  // Pieces are added into stretches in turn.
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
-
-// Ids are sorted by their distance from `low`. Those beyond `farthest` all count as that far.
-struct IdRange {
-  uint64_t low;
-  uint64_t farthest;
-};
 
 // With the sign flipped, and the highest inverted, both are unsigned minima.
 struct Extremes {
@@ -51,216 +41,109 @@ IdRange MeasureRange(SparseParts<T> parts) {
   return {all.lowest ^ kSignBit, ~all.inverted_highest - all.lowest};
 }
 
-// The sorted rows, as kernels see them.
-struct Runs {
-  int64_t size;
-  const uint64_t* keys;
-  const uint64_t* addresses;
-  bool of_terms;               // Whether the addresses are of Terms, and not of rows.
-  const int64_t* runs_before;  // By position, with the number of runs at [size].
-  const int64_t* starts;       // By run, with `size` after the last.
+// Calls consume(start, key, lane, sum) for each pack of the sum of each run whose key is at most
+// `last_key`.
+template <class P, class T, class Consume>
+void ForEachSum(Runs<T> runs, uint64_t last_key, int64_t lanes, Consume consume) {
+  const LongRuns<P, Runs<T>> long_runs(runs, lanes);
+  const SpanSums<P, Runs<T>> sums = long_runs.sums();
 
-  SPARSEFLUID_HOST_DEVICE int64_t count() const { return runs_before[size]; }
-  SPARSEFLUID_HOST_DEVICE int64_t RunAt(int64_t i) const { return runs_before[i + 1] - 1; }
-
-  template <class P>
-  SPARSEFLUID_HOST_DEVICE P PackAt(int64_t i, int64_t lane) const {
-    if (!of_terms) return reinterpret_cast<const P* const*>(addresses)[i][lane];
-    const auto term = *reinterpret_cast<const Term<typename P::Value>* const*>(addresses)[i];
-    P pack = reinterpret_cast<const P*>(term.row)[lane];
-    pack *= term.weight;
-    return pack;
-  }
-};
-
-class SortedRuns {
- public:
-  explicit SortedRuns(int64_t size)
-      : size_(size),
-        pairs_(DeviceScratch<uint64_t>(4 * size)),
-        starts_(DeviceScratch<int64_t>(size + 1)),
-        heads_(size) {}
-
-  // Parts with weights need room for their `terms`.
-  template <class T>
-  Runs Sort(SparseParts<T> parts, int64_t width, IdRange range, Term<T>* terms = nullptr) {
-    const int64_t size = size_;
-    uint64_t* const keys = pairs_.data();
-    uint64_t* const addresses = keys + size;
-    LaunchOverParts(
-        parts, [](const SparseRows<T>& part) { return part.ids.size; },
-        [=] SPARSEFLUID_DEVICE(const SparseRows<T>& part, int64_t i, int64_t all) {
-          keys[all] = std::min(static_cast<uint64_t>(part.ids[i]) - range.low, range.farthest);
-          const Term<T> term = TermOf(part, i, part.bags.BagOf(i), width);
-          if (terms != nullptr) terms[all] = term;
-          addresses[all] = terms != nullptr ? reinterpret_cast<uint64_t>(terms + all)
-                                            : reinterpret_cast<uint64_t>(term.row);
-        });
-    uint64_t* const sorted = addresses + size;
-    SortPairs(keys, addresses, size, std::bit_width(range.farthest), sorted, sorted + size);
-
-    const int64_t* const runs_before = heads_.Of(
-        [=] SPARSEFLUID_DEVICE(int64_t i) { return i == 0 || sorted[i] != sorted[i - 1]; });
-    int64_t* const starts = starts_.data();
-    Launch(size + 1, [=] SPARSEFLUID_DEVICE(int64_t i) {
-      if (i == size || runs_before[i] != runs_before[i + 1]) starts[runs_before[i]] = i;
-    });
-    return {size, sorted, sorted + size, terms != nullptr, runs_before, starts};
-  }
-
- private:
-  int64_t size_;
-  Scratch<uint64_t> pairs_;
-  Scratch<int64_t> starts_;
-  PrefixCount heads_;
-};
-
-// Adds load(i) for every `step`th i of [begin, end), in order but with several loads in flight.
-template <class P, class Load>
-SPARSEFLUID_HOST_DEVICE P SumInOrder(int64_t begin, int64_t end, int64_t step, const Load& load) {
-  P sum = load(begin);
-  int64_t i = begin + step;
-  for (; i + (kRowsInFlight - 1) * step < end; i += kRowsInFlight * step) {
-    P packs[kRowsInFlight];
-    for (int k = 0; k < kRowsInFlight; ++k) packs[k] = load(i + k * step);
-    for (const P& pack : packs) sum += pack;
-  }
-  for (; i < end; i += step) sum += load(i);
-  return sum;
-}
-
-// The sums of the spans, pieces or stretches, into which long runs are cut from their start. In
-// each aligned block of a span's length, at most one long run begins and at most one later span
-// does: two cells a block hold them all.
-template <class P>
-struct SpanSums {
-  static constexpr int64_t CellsFor(int64_t rows, int64_t span) { return 2 * CeilDiv(rows, span); }
-
-  Runs runs;
-  Matrix<P> pieces, stretches;
-
-  // Returns the sum of [begin, end) in the run at `start`. The shorter spans must have been added.
-  SPARSEFLUID_HOST_DEVICE P Sum(int64_t start, int64_t begin, int64_t end, int64_t lane) const {
-    if (end - begin <= kPieceRows) {
-      return SumInOrder<P>(begin, end, 1, [&](int64_t i) { return runs.PackAt<P>(i, lane); });
-    }
-    const bool by_piece = end - begin <= kStretchRows;
-    const Matrix<P> cells = by_piece ? pieces : stretches;
-    return SumInOrder<P>(begin, end, by_piece ? kPieceRows : kStretchRows, [&](int64_t i) {
-      const int64_t block = by_piece ? i / kPieceRows : i / kStretchRows;
-      return cells.row(2 * block + (i == start ? 1 : 0))[lane];
-    });
-  }
-};
-
-template <int64_t Span, class P>
-void SumSpans(SpanSums<P> sums, Matrix<P> cells) {
-  const Runs runs = sums.runs;
-  if (runs.size <= Span) return;
-  Launch(cells.rows * cells.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    const int64_t cell = thread / cells.width;
-    const int64_t block = cell / 2 * Span;
-    const bool begins_run = cell % 2 == 1;
-    const int64_t run = runs.RunAt(begins_run ? std::min(block + Span, runs.size) - 1 : block);
-    const int64_t start = runs.starts[run];
-    const int64_t end = runs.starts[run + 1];
-    const int64_t begin = begins_run ? start : start + RoundUp(block - start, Span);
-    const bool exists = begins_run ? start >= block : begin > start && begin < end;
-    if (!exists || end - start <= Span) return;
-    cells.data[thread] = sums.Sum(start, begin, std::min(begin + Span, end), thread % cells.width);
-  });
-}
-
-// Calls consume(run, key, lane, sum) for each pack of each run's sum.
-template <class P, class Consume>
-void ForEachSum(Runs runs, int64_t lanes, Consume consume) {
-  const int64_t pieces = SpanSums<P>::CellsFor(runs.size, kPieceRows);
-  const int64_t stretches = SpanSums<P>::CellsFor(runs.size, kStretchRows);
-  const auto memory = DeviceScratch<P>((pieces + stretches) * lanes);
-  const SpanSums<P> sums{
-      runs, {memory.data(), pieces, lanes}, {memory.data() + pieces * lanes, stretches, lanes}};
-  SumSpans<kPieceRows>(sums, sums.pieces);
-  SumSpans<kStretchRows>(sums, sums.stretches);
-
-  // Only the device knows how many runs there are, and under skew they are few. So threads that
-  // fill the chip a few times over take several each, rather than most find nothing to do.
-  const int64_t stride = std::min(runs.size, CeilDiv(1 << 21, std::max<int64_t>(lanes, 1)));
-  Launch(stride * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+  // Under skew few positions start a run. So threads that fill the chip a few times over take
+  // several each, rather than most find nothing to do.
+  const int64_t each = std::clamp<int64_t>(runs.size * lanes >> 21, 1, 16);
+  Launch(CeilDiv(runs.size, each) * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
     const int64_t lane = thread % lanes;
-    const int64_t count = runs.count();
-    for (int64_t run = thread / lanes; run < count; run += stride) {
-      const int64_t start = runs.starts[run];
-      const uint64_t key = runs.keys[start];
-      consume(run, key, lane, sums.Sum(start, start, runs.starts[run + 1], lane));
+    const int64_t first = thread / lanes * each;
+    const int64_t last = std::min(first + each, sums.runs.size);
+    if (!sums.runs.StartsAt(first) && sums.runs.KeyAt(first) == sums.runs.KeyAt(last - 1)) return;
+    int64_t start = first;
+    while (!sums.runs.StartsAt(start)) ++start;
+    for (int64_t end = 0; start < last; start = end) {
+      const uint64_t key = sums.runs.KeyAt(start);
+      if (key > last_key) return;
+      end = sums.runs.EndOf(start);
+      consume(start, key, lane, sums.Sum(start, start, end, lane));
     }
   });
 }
 
-template <class P>
-void WriteSums(Runs runs, IdRange range, int64_t* ids, Matrix<P> sums) {
-  Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t run) {
-    if (run < runs.count())
-      ids[run] = static_cast<int64_t>(runs.keys[runs.starts[run]] + range.low);
+// Returns the number of runs, and so waits for the device.
+template <class P, class T>
+int64_t WriteSums(Runs<T> runs, IdRange range, int64_t* ids, Matrix<P> sums) {
+  PrefixCount starts(runs.size);
+  const int64_t* const runs_before =
+      starts.Of([=] SPARSEFLUID_DEVICE(int64_t i) { return runs.StartsAt(i); });
+  Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    if (runs.StartsAt(i)) ids[runs_before[i]] = static_cast<int64_t>(runs.KeyAt(i) + range.low);
   });
-  ForEachSum<P>(runs, sums.width,
-                [=] SPARSEFLUID_DEVICE(int64_t run, uint64_t /*key*/, int64_t lane, const P& sum) {
-                  sums.row(run)[lane] = sum;
-                });
+  ForEachSum<P>(runs, range.farthest, sums.width,
+                [=] SPARSEFLUID_DEVICE(int64_t start, uint64_t /*key*/, int64_t lane,
+                                       const P& sum) { sums.row(runs_before[start])[lane] = sum; });
+  return ReadBack(CurrentPlace(), runs_before + runs.size);
 }
 
 template <class P, class T, class Rule>
-void ApplySums(Runs runs, Rule rule, UpdateTarget<T> target) {
+void ApplySums(Runs<T> runs, Rule rule, UpdateTarget<T> target) {
   constexpr int kCount = sizeof(P) / sizeof(T);
   const int64_t lanes = target.width / kCount;
-  ForEachSum<P>(runs, lanes,
-                [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t row, int64_t lane, const P& sum) {
-                  if (row == static_cast<uint64_t>(target.rows) || target.gate->tripped()) return;
-                  const uint64_t at = row * lanes + lane;
-                  P weights = reinterpret_cast<P*>(target.weights)[at];
-                  P states[kMaxStates];
-                  UpdateTarget<T> registers{weights.values};
-                  for (int s = 0; s != Rule::kStates; ++s) {
-                    states[s] = reinterpret_cast<P*>(target.states[s])[at];
-                    registers.states[s] = states[s].values;
-                  }
-                  const auto step = rule.Read();
+  ForEachSum<P>(
+      runs, target.rows - 1, lanes,
+      [=] SPARSEFLUID_DEVICE(int64_t /*start*/, uint64_t row, int64_t lane, const P& sum) {
+        if (target.gate->tripped()) return;
+        const uint64_t at = row * lanes + lane;
+        P weights = reinterpret_cast<P*>(target.weights)[at];
+        P states[kMaxStates];
+        UpdateTarget<T> registers{weights.values};
+        for (int s = 0; s != Rule::kStates; ++s) {
+          states[s] = reinterpret_cast<P*>(target.states[s])[at];
+          registers.states[s] = states[s].values;
+        }
+        const auto step = rule.Read();
+        for (int k = 0; k < kCount; ++k) registers.template Apply<Rule>(step, k, sum.values[k]);
+        reinterpret_cast<P*>(target.weights)[at] = weights;
+        for (int s = 0; s != Rule::kStates; ++s)
+          reinterpret_cast<P*>(target.states[s])[at] = states[s];
+      });
+}
+
+// Row i of `sums` gets the sum of the run that starts at i, if one does, with the decay.
+template <class P, class T>
+void WriteGradients(Runs<T> runs, UpdateTarget<T> target, Matrix<P> sums) {
+  constexpr int kCount = sizeof(P) / sizeof(T);
+  ForEachSum<P>(runs, target.rows - 1, sums.width,
+                [=] SPARSEFLUID_DEVICE(int64_t start, uint64_t row, int64_t lane, P sum) {
                   for (int k = 0; k < kCount; ++k)
-                    registers.template Apply<Rule>(step, k, sum.values[k]);
-                  reinterpret_cast<P*>(target.weights)[at] = weights;
-                  for (int s = 0; s != Rule::kStates; ++s)
-                    reinterpret_cast<P*>(target.states[s])[at] = states[s];
+                    sum.values[k] =
+                        target.WithDecay(row * target.width + lane * kCount + k, sum.values[k]);
+                  sums.row(start)[lane] = sum;
                 });
 }
 
-// Updates 16-bit rows, or rows with weight decay, with one thread for each weight.
-template <class T, class Rule>
-void ApplySumsOneByOne(Runs runs, Rule rule, UpdateTarget<T> target) {
-  using P = Pack<T, 1>;
-  ForEachSum<P>(runs, target.width,
-                [=] SPARSEFLUID_DEVICE(int64_t /*run*/, uint64_t key, int64_t j, const P& sum) {
-                  const auto row = static_cast<int64_t>(key);
-                  if (row == target.rows || target.gate->tripped()) return;
-                  const T grad = target.WithDecay(row * target.width + j, sum.values[0]);
-                  target.template ApplyToColumns<Rule>(rule.Read(), row, j, {&grad, 1});
-                });
+template <class T>
+SPARSEFLUID_HOST_DEVICE bool IsUpdatedFrom(int64_t i, const Runs<T>& runs,
+                                           const UpdateTarget<T>& target) {
+  return runs.StartsAt(i) && runs.KeyAt(i) < static_cast<uint64_t>(target.rows) &&
+         !target.gate->tripped();
 }
 
-// The rule needs a whole row's sum, so the sums are written out first.
+// Serves any update, from WriteGradients' sums. Neighbouring threads take neighbouring weights.
 template <class T, class Rule>
-void ApplySumsByRow(Runs runs, Rule rule, UpdateTarget<T> target) {
-  using P = Pack<T, 1>;
-  const auto memory = DeviceScratch<T>(runs.size * target.width);
-  const Matrix<T> sums{memory.data(), runs.size, target.width};
-  ForEachSum<P>(runs, target.width,
-                [=] SPARSEFLUID_DEVICE(int64_t run, uint64_t key, int64_t j, const P& sum) {
-                  const auto row = static_cast<int64_t>(key);
-                  if (row == target.rows) return;
-                  sums.row(run)[j] = target.WithDecay(row * target.width + j, sum.values[0]);
-                });
-  Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t run) {
-    if (run >= runs.count() || target.gate->tripped()) return;
-    const auto row = static_cast<int64_t>(runs.keys[runs.starts[run]]);
-    if (row != target.rows) target.template ApplyToRow<Rule>(rule.Read(), row, sums.row(run));
+void ApplyGradients(Runs<T> runs, Rule rule, UpdateTarget<T> target, Matrix<T> sums) {
+  constexpr int64_t kLanes = 32;
+  const int64_t lanes = std::min(kLanes, target.width);
+  const auto rate_memory = DeviceScratch<T>(RowwiseRule<Rule> ? runs.size : 0);
+  const RowSteps<T, Rule> steps{rule, rate_memory.data()};
+  if (RowwiseRule<Rule>) {
+    Launch(runs.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      if (IsUpdatedFrom(i, runs, target)) steps.Prepare(i, target, runs.KeyAt(i), sums.row(i));
+    });
+  }
+  Launch(runs.size * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t i = thread / lanes;
+    if (!IsUpdatedFrom(i, runs, target)) return;
+    const auto step = steps.At(i);
+    for (int64_t j = thread % lanes; j < target.width; j += lanes)
+      target.template ApplyToColumns<Rule>(step, runs.KeyAt(i), j, {sums.row(i) + j, 1});
   });
 }
 
@@ -277,32 +160,34 @@ class CudaMergeKernels final : public MergeKernels<T> {
   int64_t Merge(SparseParts<T> parts, int64_t* ids, Matrix<T> sums) const override {
     if (CountRows(parts) == 0) return 0;
     const IdRange range = MeasureRange(parts);
-    SortedRuns sorted(CountRows(parts));
-    const Runs runs = sorted.Sort(parts, sums.width, range);
+    const SortedRows<T> sorted(parts, sums.width, range);
+    int64_t count = 0;
     AccessWidthOf(parts, sums.width).Allow(sums.data).template Dispatch<T>([&]<class P>(P) {
-      WriteSums(runs, range, ids, Packed<P>(sums));
+      count = WriteSums(sorted.runs(), range, ids, Packed<P>(sums));
     });
-    return ReadBack(CurrentPlace(), runs.runs_before + runs.size);
+    return count;
   }
 
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                   const UpdateTarget<T>& target) const override {
-    if (CountRows(gradient) == 0) return;
-    const IdRange range{0, static_cast<uint64_t>(target.rows)};
-    SortedRuns sorted(CountRows(gradient));
-    const auto terms = DeviceScratch<Term<T>>(HasWeights(gradient) ? CountRows(gradient) : 0);
-    const Runs runs =
-        sorted.Sort(gradient, target.width, range, HasWeights(gradient) ? terms.data() : nullptr);
+    if (CountRows(gradient) == 0 || target.rows == 0) return;
+    // Ids to be skipped take the key after the last row's, which may cost the sort another pass.
+    const bool skips_none =
+        std::all_of(gradient.begin(), gradient.end(), std::mem_fn(&SparseRows<T>::are_all_rows));
+    const SortedRows<T> sorted(gradient, target.width,
+                               {0, static_cast<uint64_t>(target.rows - (skips_none ? 1 : 0))});
+    const Runs<T> runs = sorted.runs();
     AccessWidth access = AccessWidthOf(gradient, target.width).Allow(target.weights);
     for (const T* state : target.states) access.Allow(state);
     const auto update = [&]<class Rule>(const Rule& chosen) {
-      if constexpr (RowwiseRule<Rule>) {
-        ApplySumsByRow(runs, chosen, target);
-      } else if (target.is_plain()) {
-        access.Dispatch<T>([&]<class P>(P) { ApplySums<P>(runs, chosen, target); });
-      } else {
-        ApplySumsOneByOne(runs, chosen, target);
+      if constexpr (!RowwiseRule<Rule>) {
+        if (target.is_plain())
+          return access.Dispatch<T>([&]<class P>(P) { ApplySums<P>(runs, chosen, target); });
       }
+      const auto memory = DeviceScratch<T>(runs.size * target.width);
+      const Matrix<T> sums{memory.data(), runs.size, target.width};
+      access.Dispatch<T>([&]<class P>(P) { WriteGradients(runs, target, Packed<P>(sums)); });
+      ApplyGradients(runs, chosen, target, sums);
     };
     std::visit(update, rule);
   }

@@ -1,19 +1,48 @@
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cuda/gather.cuh"
 #include "paddle/kernels/cuda/parts.cuh"
+#include "paddle/kernels/cuda/run_sums.cuh"
 #include "paddle/kernels/pool_kernels.h"
 
 namespace sparsefluid::kernels::cuda {
 namespace {
 
-// One pack of one bag.
-template <class P, class T>
-SPARSEFLUID_HOST_DEVICE P PoolShare(Matrix<const P> table, const Lookup<T>& lookup,
-                                    int64_t thread) {
+constexpr int64_t kLongBag = kStretchRows;  // One with more rows is shared among threads.
+
+// A lookup's bags, as a source of runs.
+template <class StoredPack, class T>
+struct BagRuns {
+  Matrix<const StoredPack> table;
+  Lookup<T> lookup;
+  int64_t size = lookup.rows.size;
+
+  SPARSEFLUID_HOST_DEVICE int64_t StartOf(int64_t i) const {
+    return lookup.bags.offsets[lookup.bags.BagOf(i)];
+  }
+  SPARSEFLUID_HOST_DEVICE int64_t EndOf(int64_t i) const {
+    return lookup.bags.offsets[lookup.bags.BagOf(i) + 1];
+  }
+  SPARSEFLUID_HOST_DEVICE bool MayBeLong(int64_t i, int64_t /*length*/) const {
+    return EndOf(i) - StartOf(i) > kLongBag;
+  }
+
+  template <class P>
+  SPARSEFLUID_HOST_DEVICE P PackAt(int64_t i, int64_t lane) const {
+    P pack = PackOrZeros(table, lookup.RowAt(i), lane);
+    if (lookup.weights != nullptr) pack *= lookup.weights[i];
+    return pack;
+  }
+};
+
+// Writes one pack of one bag, unless that is long.
+template <class P, class StoredPack, class T>
+SPARSEFLUID_HOST_DEVICE void PoolShare(Matrix<const StoredPack> table, const Lookup<T>& lookup,
+                                       int64_t thread) {
   const int64_t bag = thread / table.width;
   const int64_t lane = thread % table.width;
   const int64_t begin = lookup.bags.offsets[bag];
   const int64_t end = lookup.bags.offsets[bag + 1];
+  if (lookup.bags.longest > kLongBag && end - begin > kLongBag) return;
   P sum{};
   for (int64_t i = begin; i < end; i += kRowsInFlight) {
     P packs[kRowsInFlight];
@@ -27,24 +56,54 @@ SPARSEFLUID_HOST_DEVICE P PoolShare(Matrix<const P> table, const Lookup<T>& look
   }
   const T weight = lookup.bags.template Weight<T>(bag);
   for (T& value : sum.values) value = begin == end ? lookup.if_empty : value * weight;
-  return sum;
+  reinterpret_cast<P*>(lookup.out)[thread] = sum;
 }
 
-template <class P, class T>
-void LookUpPacks(Matrix<const P> table, Span<const Lookup<T>> lookups) {
+template <class P, class StoredPack, class T>
+void PoolLongBags(Matrix<const StoredPack> table, Lookup<T> lookup) {
+  using Source = BagRuns<StoredPack, T>;
+  const LongRuns<P, Source> long_runs({table, lookup}, table.width);
+  const SpanSums<P, Source> sums = long_runs.sums();
+  Launch(lookup.bags.count() * table.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t bag = thread / table.width;
+    const int64_t begin = lookup.bags.offsets[bag];
+    const int64_t end = lookup.bags.offsets[bag + 1];
+    if (end - begin <= kLongBag) return;
+    P sum = sums.Sum(begin, begin, end, thread % table.width);
+    sum *= lookup.bags.template Weight<T>(bag);
+    reinterpret_cast<P*>(lookup.out)[thread] = sum;
+  });
+}
+
+template <class P, class StoredPack, class T>
+void LookUpPacks(Matrix<const StoredPack> table, Span<const Lookup<T>> lookups) {
   const auto threads_for = [&](const Lookup<T>& lookup) {
     return lookup.bags.pooled() ? lookup.bags.count() * table.width
                                 : GatherThreads(lookup.rows.size, table.width);
   };
   LaunchOverParts(lookups, threads_for,
                   [=] SPARSEFLUID_DEVICE(const Lookup<T>& lookup, int64_t thread, int64_t /*all*/) {
-                    P* const out = reinterpret_cast<P*>(lookup.out);
                     if (lookup.bags.pooled()) {
-                      out[thread] = PoolShare(table, lookup, thread);
+                      PoolShare<P>(table, lookup, thread);
                     } else {
-                      GatherShare(table, lookup.rows, out, thread);
+                      GatherShare(table, lookup.rows, reinterpret_cast<P*>(lookup.out), thread);
                     }
                   });
+  for (const Lookup<T>& lookup : lookups) {
+    if (lookup.bags.longest > kLongBag) PoolLongBags<P>(table, lookup);
+  }
+}
+
+template <class Stored, class T>
+void LookUpIn(Matrix<const Stored> table, Span<const Lookup<T>> lookups) {
+  constexpr int64_t kExpansion = sizeof(T) / sizeof(Stored);
+  AccessWidth access;
+  access.Allow(reinterpret_cast<intptr_t>(table.data) * kExpansion)
+      .Allow(table.width * int64_t{sizeof(T)});
+  for (const Lookup<T>& lookup : lookups) access.Allow(lookup.out);
+  access.Dispatch<T>([&]<class P>(P) {
+    LookUpPacks<P>(Packed<const Pack<Stored, sizeof(P) / sizeof(T)>>(table), lookups);
+  });
 }
 
 // A thread finds its row's bag by search, so that one long bag does not hold up the rest.
@@ -61,10 +120,8 @@ void SpreadPacks(Bags bags, Matrix<const P> pooled, Matrix<P> rows) {
 template <class T>
 class CudaPoolKernels final : public PoolKernels<T> {
  public:
-  void LookUp(Matrix<const T> table, Span<const Lookup<T>> lookups) const override {
-    AccessWidth access = AccessWidth().Allow(table);
-    for (const Lookup<T>& lookup : lookups) access.Allow(lookup.out);
-    access.Dispatch<T>([&]<class P>(P) { LookUpPacks(Packed<const P>(table), lookups); });
+  void LookUp(const StoredMatrix<T>& table, Span<const Lookup<T>> lookups) const override {
+    std::visit([&](auto rows) { LookUpIn(rows, lookups); }, table);
   }
 
   void Spread(Bags bags, Matrix<const T> pooled, Matrix<T> rows) const override {

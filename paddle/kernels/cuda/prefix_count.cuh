@@ -12,7 +12,7 @@ class PrefixCount {
   explicit PrefixCount(int64_t count)
       : count_(count),
         memory_(DeviceScratch<int64_t>(2 * (count + 1))),
-        scan_storage_(DeviceScratch<std::byte>(ScanStorageBytes(count + 1))) {}
+        scan_storage_(DeviceScratch<std::byte>(ScanStorageBytes<StoredTerms>(count + 1))) {}
 
   // Entry i counts the chosen positions before i, and one more entry counts them all. So position
   // i is chosen if entries i and i + 1 differ.
@@ -22,7 +22,7 @@ class PrefixCount {
     int64_t* const marks = memory_.data();
     int64_t* const ranks = marks + count + 1;
     Launch(count + 1, [=] SPARSEFLUID_DEVICE(int64_t i) { marks[i] = i < count && chosen(i); });
-    ExclusiveSum(marks, count + 1, ranks, scan_storage_.span());
+    ExclusiveSum(StoredTerms{marks}, count + 1, ranks, scan_storage_.span());
     return ranks;
   }
 

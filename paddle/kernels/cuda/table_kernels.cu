@@ -30,6 +30,20 @@ void CopyPacks(Matrix<const P> from, const int64_t* from_rows, Matrix<P> to, con
   });
 }
 
+// Only the device knows how many rows are new, and often none is. So no more threads start than
+// fill the chip.
+template <class Draw>
+void FillCells(Draw draw, const SlotRange* added, int64_t at_most, int64_t width) {
+  if (width == 0) return;
+  const int64_t rows_at_once = std::min(at_most, CeilDiv(1 << 18, width));
+  Launch(rows_at_once * width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t j = thread % width;
+    for (int64_t slot = added->begin + thread / width, end = added->end; slot < end;
+         slot += rows_at_once)
+      draw(slot, j, j + 1);
+  });
+}
+
 class CudaTableKernels final : public TableKernels {
  public:
   void ForEach(const TableTask& task, int64_t count, int64_t /*bytes_each*/) const override {
@@ -58,13 +72,9 @@ class CudaTableKernels final : public TableKernels {
     });
   }
 
-  void Widen(Matrix<const uint16_t> table, Half format, Span<const int64_t> rows,
-             float* out) const override {
-    Launch(rows.size * table.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-      const int64_t row = RowAt(rows.data, thread / table.width);
-      out[thread] =
-          InRange(row, table.rows) ? FromHalf(table.row(row)[thread % table.width], format) : 0;
-    });
+  void FillNewRows(const NewRowTask& task, const SlotRange* added, int64_t at_most,
+                   int64_t width) const override {
+    std::visit([&](const auto& draw) { FillCells(draw, added, at_most, width); }, task);
   }
 };
 

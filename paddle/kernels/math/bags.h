@@ -30,6 +30,7 @@ inline Pooling PoolingNamed(std::string_view name) {
 struct Bags {
   Span<const int64_t> offsets;
   Pooling pooling = Pooling::kNone;
+  int64_t longest = 0;  // No bag has more rows. CUDA needs it to share long bags among threads.
 
   SPARSEFLUID_HOST_DEVICE bool pooled() const { return pooling != Pooling::kNone; }
   SPARSEFLUID_HOST_DEVICE int64_t count() const { return offsets.size - 1; }

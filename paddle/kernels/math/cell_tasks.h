@@ -12,8 +12,7 @@
 namespace sparsefluid::kernels {
 
 template <class T>
-using CellTask =
-    std::variant<DropCells<T>, MultiplyBatches<T>, ConvertCells, ScatterColumns<T>,
-                 SumAndSquares<T>, SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>>;
+using CellTask = std::variant<DropCells<T>, ConvertCells, ScatterColumns<T>, SumAndSquares<T>,
+                              SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>>;
 
 }  // namespace sparsefluid::kernels

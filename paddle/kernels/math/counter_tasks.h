@@ -18,12 +18,12 @@ struct CountUp {
 // A running power, such as Adam's bias correction. It too does nothing once `gate` holds a fault.
 template <class T>
 struct AdvancePower {
-  T* powers;
+  T* power;
   T base;
   const FaultCell* gate;
 
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    if (!gate->tripped()) powers[i] *= base;
+  SPARSEFLUID_HOST_DEVICE void operator()() const {
+    if (!gate->tripped()) *power *= base;
   }
 };
 

@@ -1,4 +1,4 @@
-// Tasks for many small matrix products, and for the pairwise products of a factorization machine.
+// Tasks for the pairwise products of a factorization machine.
 #pragma once
 
 #include <type_traits>
@@ -6,32 +6,6 @@
 #include "paddle/base/views.h"
 
 namespace sparsefluid::kernels {
-
-// One of a batch of matrices. Its strides say whether it is transposed.
-template <class T>
-struct StridedMatrix {
-  const T* data;
-  int64_t batch_stride, row_stride, column_stride;
-};
-
-// Many small products. Row i of `out` is row i % rows of product i / rows.
-template <class T>
-struct MultiplyBatches {
-  StridedMatrix<T> x, y;
-  int64_t rows, inner;
-  Matrix<T> out;
-
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
-    const T* const left = x.data + i / rows * x.batch_stride + i % rows * x.row_stride;
-    T* const sums = out.row(i);
-    for (int64_t j = begin; j < end; ++j) sums[j] = 0;
-    for (int64_t k = 0; k < inner; ++k) {
-      const T* const right = y.data + i / rows * y.batch_stride + k * y.row_stride;
-      const T factor = left[k * x.column_stride];
-      for (int64_t j = begin; j < end; ++j) sums[j] += factor * right[j * y.column_stride];
-    }
-  }
-};
 
 // A matrix for each sample.
 template <class T>

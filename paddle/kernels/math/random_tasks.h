@@ -1,11 +1,8 @@
 // Tasks that draw random numbers: initial values, and dropout.
 #pragma once
 
-#include <type_traits>
-
 #include "paddle/base/random.h"
 #include "paddle/base/views.h"
-#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::kernels {
 
@@ -20,29 +17,6 @@ struct DrawRows {
     const RandomStream stream(distribution.seed, static_cast<uint64_t>(first_row) + i);
     for (int64_t j = 0; j < out.width; ++j)
       out.row(i)[j] = distribution.template Draw<T>(stream, j);
-  }
-};
-
-// Fills the slots that a table has just added. It may be run for more rows than there are.
-template <class T, class Distribution>
-struct DrawNewSlots {
-  Distribution distribution;
-  const SlotRange* added;
-  const int64_t* key_by_slot;
-  Matrix<T> column;
-
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t slot = added->begin + i;
-    if (slot >= added->end) return;
-    T* const row = column.row(slot);
-    if constexpr (std::is_same_v<Distribution, Uniform>) {
-      if (distribution.min == distribution.max) {
-        for (int64_t j = 0; j < column.width; ++j) row[j] = static_cast<T>(distribution.min);
-        return;
-      }
-    }
-    const RandomStream stream(distribution.seed, key_by_slot[slot]);
-    for (int64_t j = 0; j < column.width; ++j) row[j] = distribution.template Draw<T>(stream, j);
   }
 };
 

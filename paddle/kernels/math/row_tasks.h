@@ -15,8 +15,7 @@ namespace sparsefluid::kernels {
 
 template <class T>
 using RowTask =
-    std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, DrawNewSlots<T, Uniform>,
-                 DrawNewSlots<T, PortableNormal>, LabelLoss<T>, LabelLossGrad<T>, MarkLabels<T>,
-                 MarkHits<T>, KeepLargest<T>, ListWindows, CountUp, AdvancePower<T>>;
+    std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>, LabelLossGrad<T>,
+                 MarkLabels<T>, MarkHits<T>, KeepLargest<T>, ListWindows, CountUp>;
 
 }  // namespace sparsefluid::kernels

@@ -110,51 +110,46 @@ struct alignas(64) AdmissionBucket {
   }
 };
 
-// The first position of each bucket takes all of that bucket's keys in turn, so the result is that
-// of counting the whole batch in order.
+// The batch is in order of bucket, and cut into runs of one key. The first run of each bucket takes
+// all of that bucket's runs in turn, so the result is that of counting the whole batch in order.
 struct CountOccurrences {
-  Span<const int64_t> sorted_buckets;
-  const int64_t* order;  // For each of those, its key's position.
+  Span<const int64_t> order;      // Positions in the batch.
+  Span<const int64_t> starts;     // Of the runs, in `order`.
+  const int64_t* bucket_numbers;  // This and the next two are by position.
   const int64_t* keys;
   const int64_t* occurrences;  // What each position counts for. Null for 1.
   AdmissionBucket* buckets;
   Change* bucket_changes;
   int64_t min_count;
-  int64_t* admitted;  // By position: 1 where the count was reached, else 0.
+  int64_t* admitted;  // By position, and zero at first. It gets a 1 where a count is reached.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t first) const {
-    const int64_t number = sorted_buckets[first];
-    if (first > 0 && sorted_buckets[first - 1] == number) return;
+    const int64_t number = BucketOf(first);
+    if (first > 0 && BucketOf(first - 1) == number) return;
     AdmissionBucket& bucket = buckets[number];
     int64_t end = first;
-    for (; end < sorted_buckets.size && sorted_buckets[end] == number; ++end) {
-      const int64_t at = order[end];
-      const int64_t times = occurrences != nullptr ? occurrences[at] : 1;
-      admitted[at] = bucket.See(keys[at], times, min_count) == min_count ? 1 : 0;
+    for (; end < starts.size && BucketOf(end) == number; ++end) {
+      // The rest of a hot key's run would change nothing.
+      for (int64_t i = starts[end]; i < EndOf(end); ++i) {
+        const int64_t times = occurrences != nullptr ? occurrences[order[i]] : 1;
+        if (bucket.See(keys[order[i]], times, min_count) < min_count) continue;
+        admitted[order[i]] = 1;
+        break;
+      }
     }
-    for (int64_t i = first; i < end; ++i) {
-      if (admitted[order[i]] != 0) bucket.Take(keys[order[i]]);
+    for (int64_t run = first; run < end; ++run) {
+      int64_t i = starts[run];
+      while (i < EndOf(run) && admitted[order[i]] == 0) ++i;
+      if (i < EndOf(run)) bucket.Take(keys[order[i]]);
     }
     bucket_changes[number] = kChanged;
   }
-};
 
-// As DrawNewSlots does for floats.
-template <class Distribution>
-struct DrawNewHalves {
-  Distribution distribution;
-  const SlotRange* added;
-  const int64_t* key_by_slot;
-  Matrix<uint16_t> column;
-  Half format;
-
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t slot = added->begin + i;
-    if (slot >= added->end) return;
-    const RandomStream stream(distribution.seed, key_by_slot[slot]);
-    for (int64_t j = 0; j < column.width; ++j) {
-      column.row(slot)[j] = ToNearestHalf(distribution.template Draw<float>(stream, j), format);
-    }
+  SPARSEFLUID_HOST_DEVICE int64_t BucketOf(int64_t run) const {
+    return bucket_numbers[order[starts[run]]];
+  }
+  SPARSEFLUID_HOST_DEVICE int64_t EndOf(int64_t run) const {
+    return run + 1 < starts.size ? starts[run + 1] : order.size;
   }
 };
 
@@ -196,8 +191,7 @@ struct CountRuns {
 };
 
 using TableTask = std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences,
-                               DrawNewHalves<Uniform>, DrawNewHalves<PortableNormal>, RoundToHalves,
-                               NumberRuns, CountRuns>;
+                               RoundToHalves, NumberRuns, CountRuns>;
 
 // The tests by which TableKernels::Select chooses positions.
 

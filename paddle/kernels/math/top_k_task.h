@@ -16,21 +16,35 @@ struct KeepLargest {
   Matrix<const T> x;
   Matrix<T> values;
   int64_t* columns;
+  // Each row of `x` is cut into this many, which have a row of `values` each. None may be too
+  // short.
+  int64_t segments = 1;
+  const int64_t* column_of = nullptr;  // If set, the column to give for each entry of `x`.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t first = i % segments * x.width / segments;
+    const int64_t last = (i % segments + 1) * x.width / segments;
+    Keep(x.row(i / segments) + first, last - first, i);
+    for (int64_t at = i * values.width; at < (i + 1) * values.width; ++at) {
+      columns[at] += first;
+      if (column_of != nullptr) columns[at] = column_of[i / segments * x.width + columns[at]];
+    }
+  }
+
+ private:
+  SPARSEFLUID_HOST_DEVICE void Keep(const T* row, int64_t width, int64_t i) const {
     const int64_t k = values.width;
-    const T* const row = x.row(i);
     const Heap heap{values.row(i), columns + i * k};
     for (int64_t at = k - 1; at >= 0; --at) heap.Sink({row[at], at}, at, k);
 
     int64_t blocks = 1;
-    while (blocks < kMostBlocks && blocks * kShortBlock < x.width - k) blocks *= 2;
-    const int64_t length = CeilDiv(x.width - k, blocks);
+    while (blocks < kMostBlocks && blocks * kShortBlock < width - k) blocks *= 2;
+    const int64_t length = CeilDiv(width - k, blocks);
     // An odd stride visits every number below a power of two. The golden ratio spreads them evenly.
     const int64_t stride = (blocks * 633 / 1024) | 1;
     for (int64_t turn = 0; turn < blocks; ++turn) {
       const int64_t begin = k + ((turn * stride) & (blocks - 1)) * length;
-      Offer(row, begin, begin + length < x.width ? begin + length : x.width, heap);
+      Offer(row, begin, begin + length < width ? begin + length : width, heap);
     }
 
     for (int64_t size = k - 1; size > 0; --size) {
@@ -40,7 +54,6 @@ struct KeepLargest {
     }
   }
 
- private:
   // Blocks stay long enough for memory to be read ahead.
   static constexpr int64_t kMostBlocks = 256;
   static constexpr int64_t kShortBlock = 64;

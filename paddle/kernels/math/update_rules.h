@@ -209,13 +209,22 @@ struct UpdateTarget {
       SPARSEFLUID_INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < grad.size; ++j) Apply<Rule>(step, start + j, grad[j]);
     } else if constexpr (std::is_same_v<T, float>) {
-      const RandomStream noise = halves.NoiseFor(row);
-      SPARSEFLUID_INDEPENDENT_ITERATIONS
-      for (int64_t j = 0; j < grad.size; ++j) {
-        T weight = FromHalf(halves.data[start + j], halves.format);
-        ApplyTo<Rule>(weight, step, start + j, grad[j]);
-        halves.data[start + j] = ToHalf(weight, halves.format, noise.Bits(first + j) >> 48);
-      }
+      halves.format == Half::kFloat16
+          ? ApplyToHalves<Rule, Half::kFloat16>(step, row, first, grad)
+          : ApplyToHalves<Rule, Half::kBFloat16>(step, row, first, grad);
+    }
+  }
+
+  template <class Rule, Half Format, class Step>
+  SPARSEFLUID_HOST_DEVICE void ApplyToHalves(const Step& step, int64_t row, int64_t first,
+                                             Span<const T> grad) const {
+    const int64_t start = row * width + first;
+    const RandomStream noise = halves.NoiseFor(row);
+    SPARSEFLUID_INDEPENDENT_ITERATIONS
+    for (int64_t j = 0; j < grad.size; ++j) {
+      T weight = FromHalf(halves.data[start + j], Format);
+      ApplyTo<Rule>(weight, step, start + j, grad[j]);
+      halves.data[start + j] = ToHalf(weight, Format, noise.Bits(first + j) >> 48);
     }
   }
 

@@ -30,7 +30,7 @@ inline VarMeta PooledMeta(VarMeta rows, const Argument& source) {
 
 inline kernels::Bags BagsOf(const VarMeta& rows, kernels::Pooling pooling) {
   if (pooling == kernels::Pooling::kNone) return {};
-  return {rows.lod->placed_innermost(), pooling};
+  return {rows.lod->placed_innermost(), pooling, rows.lod->longest_sequence()};
 }
 
 // For a fused op.

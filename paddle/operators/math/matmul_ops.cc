@@ -80,14 +80,12 @@ void Infer(InferContext& c) {
 template <class T>
 class Multiplier {
  public:
-  Multiplier(const KernelContext& c, const Operands& operands)
-      : c_(c), math_(c), operands_(operands) {}
+  Multiplier(const KernelContext& c, const Operands& operands) : math_(c), operands_(operands) {}
 
   // alpha * a * b, with the product's batch unless the op is one product.
   Tensor Multiply(const Operand& a, const Operand& b) const {
-    const Tensor product =
-        operands_.is_one_product() ? math_.Product(AsFactor(a), AsFactor(b)) : InBatches(a, b);
-    return operands_.alpha == 1 ? product : math_.Scale(product, operands_.alpha);
+    if (!operands_.is_one_product()) return InBatches(a, b);
+    return math_.BatchProduct(AsFactor(a), AsFactor(b), 1, operands_.alpha);
   }
 
   // For an operand whose gradient, before any transposition, is a * b.
@@ -107,20 +105,20 @@ class Multiplier {
 
   Tensor InBatches(const Operand& a, const Operand& b) const {
     std::vector<Tensor> held;
-    const auto strided = [&](const Operand& m) -> kernels::StridedMatrix<T> {
+    const auto factor = [&](const Operand& m) -> kernels::Factor<T> {
       const int64_t height = m.dims[m.dims.rank() - 2];
       const int64_t width = m.dims.back();
-      const Tensor& all = held.emplace_back(math_.Expand(m.values, InEveryBatch(height, width)));
-      return {all.data<T>(), height * width, m.transposed ? 1 : width, m.transposed ? width : 1};
+      const bool is_batched = m.batch().numel() != 1;
+      const Tensor& all = held.emplace_back(
+          is_batched ? math_.Expand(m.values, InEveryBatch(height, width)) : m.values);
+      return {{all.data<T>(), height, width}, m.transposed, is_batched};
     };
-    Tensor product(c_.place(), DTypeOf<T>(), InEveryBatch(a.rows(), b.columns()));
-    const Matrix<T> out = product.matrix<T>(product.dims().rank() - 1);
-    const kernels::MultiplyBatches<T> task{strided(a), strided(b), a.rows(), a.columns(), out};
-    c_.kernels<T>().dense->ForEachCell(task, out.rows, out.width, a.columns());
-    return product;
+    const Dims dims = InEveryBatch(a.rows(), b.columns());
+    return math_
+        .BatchProduct(factor(a), factor(b), dims.Product(0, dims.rank() - 2), operands_.alpha)
+        .Reshaped(dims);
   }
 
-  const KernelContext& c_;
   TensorMath<T> math_;
   const Operands& operands_;
 };
@@ -149,7 +147,7 @@ OpSchema& AddMatmul(OpRegistry& ops, const char* type, const char* doc, const ch
                     const char* transposes_y) {
   return ops.Add(type, doc)
       .Input("X", "A vector, a matrix or a batch of matrices.")
-      .Input("Y", "The same. Batches are broadcast; they suit small matrices.")
+      .Input("Y", "The same. Batches are broadcast.")
       .Output("Out", "Keeps X's LoD if it keeps X's first axis.")
       .Attr(transposes_x, false, "Transposes X's matrices first.")
       .Attr(transposes_y, false, "The same for Y.")

@@ -20,15 +20,35 @@ void Infer(InferContext& c) {
   c.SetOutput("Indices", out);
 }
 
+// Into how many segments to cut each row, so that a few long rows keep the device busy.
+int64_t SegmentsFor(Place place, int64_t rows, int64_t width, int64_t k) {
+  const int64_t tasks = place.is_cpu() ? 16 : 1 << 16;
+  const int64_t shortest =
+      place.is_cpu() ? std::max<int64_t>(1 << 15, 256 * k) : std::max<int64_t>(128, 8 * k);
+  return std::max<int64_t>(1, std::min(tasks / std::max<int64_t>(rows, 1), width / shortest));
+}
+
+// The largest of a row are among the largest of its segments. Those stay in their segments' order,
+// so of equals the first still wins.
 template <class T>
 struct Largest {
-  explicit Largest(const KernelContext& c)
-      : values(c.place(), DTypeOf<T>(), KeptDims(c)),
-        columns(c.place(), DType::kInt64, KeptDims(c)) {
+  explicit Largest(const KernelContext& c) : values(c.Values("X")) {
     const int last = values.dims().rank() - 1;
-    const kernels::KeepLargest<T> task{c.Values("X").matrix<const T>(last), values.matrix<T>(last),
-                                       columns.data<int64_t>()};
-    c.kernels<T>().dense->ForEachRow(task, task.x.rows, task.x.width);
+    const int64_t k = KeptDims(c).back();
+    for (int64_t segments = 0; segments != 1;) {
+      const Matrix<const T> x = values.matrix<const T>(last);
+      segments = SegmentsFor(c.place(), x.rows, x.width, k);
+      const Tensor kept(c.place(), DTypeOf<T>(), values.dims().With(last, segments * k));
+      const Tensor found(c.place(), DType::kInt64, kept.dims());
+      const kernels::KeepLargest<T> task{x,
+                                         {kept.data<T>(), x.rows * segments, k},
+                                         found.data<int64_t>(),
+                                         segments,
+                                         columns.defined() ? columns.data<int64_t>() : nullptr};
+      c.kernels<T>().dense->ForEachRow(task, x.rows * segments, x.width / segments);
+      values = kept;
+      columns = found;
+    }
   }
 
   Tensor values, columns;

@@ -9,19 +9,26 @@ constexpr WeightState kMoment2{"Moment2", "Moment2Out", "moment2"};
 template <class T>
 struct AdamKernel final : OptimizerKernel {
   void Apply(const KernelContext& c) const override {
-    const kernels::Adam<T> rule{
-        c.Values("LearningRate").data<T>(),      c.Values("Beta1Pow").data<T>(),
-        c.Values("Beta2Pow").data<T>(),          static_cast<T>(c.Attr<double>("beta1")),
-        static_cast<T>(c.Attr<double>("beta2")), static_cast<T>(c.Attr<double>("epsilon"))};
+    // The rule reads each power where it is then advanced, since both may be left for later.
+    std::vector<kernels::AdvancePower<T>> powers;
+    const auto power_of = [&](Key input, Key output, T beta) -> const T* {
+      if (!c.Wants(output)) return c.Values(input).data<T>();
+      powers.push_back({c.Updated(output).data<T>(), beta, c.gate()});
+      return powers.back().power;
+    };
+    const auto beta1 = static_cast<T>(c.Attr<double>("beta1"));
+    const auto beta2 = static_cast<T>(c.Attr<double>("beta2"));
+    const kernels::Adam<T> rule{c.Values("LearningRate").data<T>(),
+                                power_of("Beta1Pow", "Beta1PowOut", beta1),
+                                power_of("Beta2Pow", "Beta2PowOut", beta2),
+                                beta1,
+                                beta2,
+                                static_cast<T>(c.Attr<double>("epsilon"))};
     Update<T>(c, rule, {kMoment1, kMoment2}, {.every_row = !c.Attr<bool>("lazy_mode")});
-    Advance(c, "Beta1PowOut", rule.beta1);
-    Advance(c, "Beta2PowOut", rule.beta2);
-  }
 
-  static void Advance(const KernelContext& c, Key power, T beta) {
-    if (!c.Wants(power)) return;
-    const kernels::AdvancePower<T> task{c.Updated(power).data<T>(), beta, c.gate()};
-    c.kernels<T>().dense->ForEachRow(task, 1, 1);
+    DenseUpdates* const later = c.later_updates();
+    if (later == nullptr) return c.kernels<T>().dense->Update({}, SpanOf(powers));
+    for (const kernels::AdvancePower<T>& power : powers) later->Add(power);
   }
 };
 

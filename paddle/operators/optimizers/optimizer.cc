@@ -35,6 +35,8 @@ void CheckLookupGradients(const InferContext& c) {
   const std::vector<Argument>& grads = c.Inputs("Grads");
   Require(grads.size() == slots.size() && c.Meta("Param").dims.rank() == 2,
           "needs a matrix, and a gradient for each lookup");
+  Require(!c.Has("Layouts") || c.Meta("Layouts").dims.Fits({std::ssize(slots)}),
+          "needs a layout for each lookup");
   for (size_t i = 0; i < slots.size(); ++i) {
     const VarMeta& found = slots[i].meta;
     const Dims dims = PoolingAt(c, i, found) == kernels::Pooling::kNone
@@ -85,6 +87,7 @@ RowGradient<T> FromSelectedRows(const KernelContext& c, const Store* table) {
   kernels::SparseRows<T> rows = SparseRowsOf<T>(grad);
   if (table == nullptr) {
     CheckRowsOf(c, grad, c.In("Param"));
+    rows.are_all_rows = true;
     return {{rows}};
   }
   const Tensor slots = FoundRows(c, c.In("Param"), GradientQuery(c, table)).slots();
@@ -103,13 +106,19 @@ Tensor SlotsNow(const KernelContext& c, const Store& table, size_t i) {
   return table.Find(Items(c.Ids(c.Inputs("Ids").at(i))), PaddingAt(c, i)).slots();
 }
 
+// Whether the keys of lookup `i` may now be in other slots than it found.
+bool IsOutOfDate(const KernelContext& c, const Store& table, size_t i) {
+  if (table.spec().policy.counts()) return true;
+  if (!c.Has("Layouts")) return false;
+  return static_cast<uint64_t>(c.Values("Layouts").data<int64_t>()[i]) != table.layout();
+}
+
 template <class T>
 RowGradient<T> FromLookups(const KernelContext& c, const Store* table) {
-  const bool searches =
-      table != nullptr && (table->spec().policy.counts() || c.Attr<bool>("finds_slots"));
   RowGradient<T> gradient;
   for (const Argument& slots : c.Inputs("Slots")) {
     const size_t i = gradient.parts.size();
+    const bool searches = table != nullptr && IsOutOfDate(c, *table, i);
     const Span<const int64_t> rows =
         Items(searches ? gradient.held.emplace_back(SlotsNow(c, *table, i)) : c.Values(slots));
     const kernels::Bags bags = BagsOf(slots.meta, PoolingAt(c, i, slots.meta));
@@ -121,7 +130,8 @@ RowGradient<T> FromLookups(const KernelContext& c, const Store* table) {
       c.kernels<T>().pool->Weigh(bags, values.matrix<const T>(),
                                  gradient.held.back().template data<T>());
     }
-    gradient.parts.push_back({rows, first, bags, WeightsAt<T>(c, i)});
+    const bool are_all_rows = !searches && !c.Has("Layouts") && !PaddingAt(c, i).enabled;
+    gradient.parts.push_back({rows, first, bags, WeightsAt<T>(c, i), are_all_rows});
   }
   return gradient;
 }
@@ -199,12 +209,14 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   AddPooling(schema)
       .Attr("decay", 0.0, "How much of each weight that is touched joins its gradient.")
       .Attr("decays_by_sign", false, "Or of its sign.")
-      .Attr("finds_slots", false,
-            "Searches a table anew, for lookups of an earlier run. Slots then gives only shapes.")
       .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
       .Attr("padding_ids", std::vector<int64_t>(), "Each lookup's padding id, where it has one.")
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
       .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
+      .Input("Layouts",
+             "For lookups of earlier runs: the table's layout before each, or 0. Where it has "
+             "changed, the keys are searched for again.",
+             {.elements = Elements::kIds, .optional = true, .on_host = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
   for (InputSchema& input : schema.inputs) {
     input.rules.finite |= input.name == "Grads" || input.name == "Weights";
@@ -246,7 +258,9 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
 
   const kernels::FloatKernels<T>& math = c.kernels<T>();
   if (!c.schema().internal && !c.Meta("Grad").is_sparse()) {
-    return math.dense->UpdateAll(c.Values("Grad").data<T>(), rule, target);
+    const kernels::DenseUpdate<T> update{c.Values("Grad").data<T>(), rule, target};
+    if (DenseUpdates* const later = c.later_updates()) return later->Add(update);
+    return math.dense->Update(JustOne(update), {});
   }
   const RowGradient<T> gradient = GradientOf<T>(c, nullptr);
   target.decay = DecayOf(c, target.weights);

@@ -58,25 +58,45 @@ cublasHandle_t Handle() {
   return handle;
 }
 
-auto* LoadGemm(float /*type*/) { return Load<decltype(cublasSgemm_v2_64)>("cublasSgemm_v2_64"); }
-auto* LoadGemm(double /*type*/) { return Load<decltype(cublasDgemm_v2_64)>("cublasDgemm_v2_64"); }
+auto* LoadGemm(float /*type*/) {
+  return Load<decltype(cublasSgemmStridedBatched_64)>("cublasSgemmStridedBatched_64");
+}
+auto* LoadGemm(double /*type*/) {
+  return Load<decltype(cublasDgemmStridedBatched_64)>("cublasDgemmStridedBatched_64");
+}
+
+template <class T>
+cublasOperation_t OperationOn(const Factor<T>& factor) {
+  return factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
 
 }  // namespace
 
+// cuBLAS is column-major, where these same bytes read as out' = y' * x'.
 template <class T>
-void MatrixProduct(Matrix<const T> x, bool transpose_x, Matrix<const T> y, bool transpose_y,
-                   Matrix<T> out) {
-  static auto* const gemm = LoadGemm(T{});
-  const T one = 1;
+void Multiply(const Products<T>& p) {
+  const Factor<T>& x = p.x;
+  const Factor<T>& y = p.y;
   const T zero = 0;
-  // cuBLAS is column-major, where these same bytes read as out' = y' * x'.
-  Check(gemm(Handle(), transpose_y ? CUBLAS_OP_T : CUBLAS_OP_N,
-             transpose_x ? CUBLAS_OP_T : CUBLAS_OP_N, out.width, out.rows,
-             transpose_x ? x.rows : x.width, &one, y.data, y.width, x.data, x.width, &zero,
-             out.data, out.width));
+  const int64_t out_stride = p.rows() * p.columns();
+  if (std::is_same_v<T, double> || p.precision == Precision::kFloat32) {
+    static auto* const gemm = LoadGemm(T{});
+    return Check(gemm(Handle(), OperationOn(y), OperationOn(x), p.columns(), p.rows(), p.depth(),
+                      &p.scale, y.matrix.data, y.matrix.width, y.batch_stride(), x.matrix.data,
+                      x.matrix.width, x.batch_stride(), &zero, p.out, p.columns(), out_stride,
+                      p.count));
+  }
+  static auto* const gemm =
+      Load<decltype(cublasGemmStridedBatchedEx_64)>("cublasGemmStridedBatchedEx_64");
+  const bool is_tf32 = p.precision == Precision::kTf32;
+  Check(gemm(Handle(), OperationOn(y), OperationOn(x), p.columns(), p.rows(), p.depth(), &p.scale,
+             y.matrix.data, CUDA_R_32F, y.matrix.width, y.batch_stride(), x.matrix.data, CUDA_R_32F,
+             x.matrix.width, x.batch_stride(), &zero, p.out, CUDA_R_32F, p.columns(), out_stride,
+             p.count, is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF,
+             CUBLAS_GEMM_DEFAULT));
 }
 
-template void MatrixProduct(Matrix<const float>, bool, Matrix<const float>, bool, Matrix<float>);
-template void MatrixProduct(Matrix<const double>, bool, Matrix<const double>, bool, Matrix<double>);
+template void Multiply(const Products<float>&);
+template void Multiply(const Products<double>&);
 
 }  // namespace sparsefluid::gpu

@@ -113,8 +113,12 @@ std::shared_ptr<std::byte> AllocatePinned(int64_t bytes) {
           }};
 }
 
-void Copy(void* to, const void* from, int64_t bytes) {
+void QueueCopy(void* to, const void* from, int64_t bytes) {
   Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, CurrentStream()), "to copy");
+}
+
+void Copy(void* to, const void* from, int64_t bytes) {
+  QueueCopy(to, from, bytes);
   if (!IsOnDevice(to) || !IsOnDevice(from)) Wait();
 }
 
@@ -141,6 +145,12 @@ std::shared_ptr<Event> RecordEvent() {
   Check(cudaEventCreateWithFlags(&event->handle, cudaEventDisableTiming), "to create an event");
   Check(cudaEventRecord(event->handle, CurrentStream()), "to record an event");
   return event;
+}
+
+bool IsDone(const Event& event) {
+  const cudaError_t status = cudaEventQuery(event.handle);
+  if (status != cudaErrorNotReady) Check(status, "while running kernels");
+  return status == cudaSuccess;
 }
 
 void Wait(Stream stream) { Check(cudaStreamSynchronize(stream), "while running kernels"); }

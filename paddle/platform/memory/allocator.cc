@@ -165,6 +165,11 @@ std::shared_ptr<std::byte> AllocateWithGuards(Place place, int64_t bytes) {
           }};
 }
 
+// A large block is likely to be new, and two threads that fault on one page would both clear it.
+int64_t PieceOf(int64_t bytes) {
+  return bytes < 8 * kHugePageBytes ? 2 * PieceFor(1) : kHugePageBytes;
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> Allocate(Place place, int64_t bytes) {
@@ -181,7 +186,7 @@ void CopyBytes(Place to_place, void* to, Place from_place, const void* from, int
     return crosses_gpus ? gpu::CopyToDevice(to_place.index, to, from, bytes)
                         : gpu::Copy(to, from, bytes);
   }
-  ParallelFor(bytes, kHugePageBytes, [&](int64_t begin, int64_t end) {
+  ParallelFor(bytes, PieceOf(bytes), [&](int64_t begin, int64_t end) {
     std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
                 end - begin);
   });
@@ -193,7 +198,7 @@ void SetBytes(Place place, void* data, int value, int64_t bytes) {
     const PlaceGuard guard(place);
     return gpu::SetBytes(data, value, bytes);
   }
-  ParallelFor(bytes, kHugePageBytes, [&](int64_t begin, int64_t end) {
+  ParallelFor(bytes, PieceOf(bytes), [&](int64_t begin, int64_t end) {
     std::memset(static_cast<char*>(data) + begin, value, end - begin);
   });
 }

@@ -41,6 +41,8 @@ std::byte* TryGrowPages(std::byte* data, int64_t bytes, int64_t new_bytes) {
   return nullptr;
 }
 
+void DiscardPages(std::byte* data, int64_t bytes) { madvise(data, bytes, MADV_DONTNEED); }
+
 void UnmapPages(std::byte* data, int64_t bytes) { munmap(data, bytes); }
 
 }  // namespace sparsefluid

@@ -15,6 +15,8 @@ std::byte* TryMapPages(int64_t bytes);
 // Lengthens a mapping without copying, perhaps at a new address. On failure, null and no change.
 std::byte* TryGrowPages(std::byte* data, int64_t bytes, int64_t new_bytes);
 
+// Gives back the memory of whole pages. They stay mapped, and may then read as zeros.
+void DiscardPages(std::byte* data, int64_t bytes);
 void UnmapPages(std::byte* data, int64_t bytes);
 
 }  // namespace sparsefluid

@@ -247,6 +247,19 @@ class Program:
         self.random_seed = 0
         """With a variable's name, seeds its initializer. Set it before calling the layers."""
 
+    @property
+    def matmul_precision(self) -> str:
+        """By default "float32"; "tf32" and "bfloat16" round the factors for speed.
+
+        It holds for every float32 matrix product of the program and of later clones, forward and
+        backward. It is not saved with a model.
+        """
+        return self._native.matmul_precision
+
+    @matmul_precision.setter
+    def matmul_precision(self, name: str) -> None:
+        self._native.matmul_precision = str(name)
+
     def global_block(self) -> Block:
         return Block(self)
 

@@ -7,6 +7,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from ._devices import copy_of
+
 CANNOT_TRACE = (
     "a sparsefluid table cannot be traced, scripted or exported, since a graph cannot hold it. Do "
     "that to the dense part of the model and give it the looked-up rows, or use torch.compile "
@@ -38,4 +40,4 @@ def keys_of(input: torch.Tensor) -> torch.Tensor:
             "keys.long()"
         )
     keys = input.view(torch.int64) if input.dtype == torch.uint64 else input
-    return keys.reshape(-1).to(torch.int64, copy=True)
+    return (copy_of(keys) if keys.dtype == torch.int64 else keys.long()).reshape(-1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import torch
 
@@ -19,9 +20,8 @@ class Pooling(IntEnum):
     AVERAGE = 2
 
 
-@dataclass(frozen=True)
-class Form:
-    """What a program must know about a lookup."""
+class Form(NamedTuple):
+    """What a program must know about a batch."""
 
     pooling: Pooling
     is_weighted: bool
@@ -50,19 +50,32 @@ class Batch:
                 padding += 1
         return replace(self, keys=self.keys.masked_fill(mask, padding), padding=padding)
 
+    def fed_keys(self) -> _native.Variable:
+        fed = _native.Variable()
+        if self.offsets is not None:  # First, so that they reach a GPU with the run's other feeds.
+            fed.set_offsets([self.offsets.numpy()])
+        fed.set_values(borrowed(self.keys))
+        return fed
+
     def feeds(self, number: int) -> dict[str, _native.Variable]:
-        fed = {f"keys{number}": variable_of(self.keys)}
-        if self.offsets is not None:
-            fed[f"keys{number}"].set_offsets([self.offsets.numpy()])
+        fed = {f"keys{number}": self.fed_keys()}
         if self.weights is not None:
             fed[f"weights{number}"] = variable_of(self.weights)
         return fed
+
+
+class FoundSlots(NamedTuple):
+    """Where a lookup found its keys. The update searches again if the layout has changed."""
+
+    slots: _native.Variable
+    layout: int
 
 
 @dataclass(frozen=True)
 class Gradient:
     batch: Batch
     rows: torch.Tensor  # One for each bag, or without pooling for each key.
+    found: FoundSlots | None = None
 
     def by_key(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The keys that are not padding, and a row for each."""

@@ -7,6 +7,8 @@ import torch
 
 from .. import _native
 
+_SHARED_AMONG_THREADS = 1 << 15  # From so many numbers on, PyTorch copies in parallel.
+
 
 def place_of(device: torch.device) -> _native.Place:
     if device.type not in ("cpu", "cuda"):
@@ -33,3 +35,10 @@ def as_torch(tensor: _native.Tensor) -> torch.Tensor:
     """On a GPU it is a copy in PyTorch's memory, since `record_stream` protects no other."""
     ours = torch.utils.dlpack.from_dlpack(tensor.dlpack().__dlpack__())
     return ours.clone() if ours.is_cuda else ours
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Contiguous. On the CPU our threads make it: PyTorch's would then spin while ours work."""
+    if tensor.is_cpu and tensor.numel() >= _SHARED_AMONG_THREADS and type(tensor) is torch.Tensor:
+        return as_torch(borrowed(tensor).copy_to(_native.CPUPlace()))
+    return tensor.clone(memory_format=torch.contiguous_format)

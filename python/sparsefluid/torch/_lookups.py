@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from . import _programs
-from ._batches import Batch, Gradient
-from ._devices import as_torch, on_current_stream
+from ._batches import Batch, FoundSlots, Gradient
+from ._devices import as_torch, copy_of, on_current_stream
 from ._parameter import TableParameter
 from ._recomputation import Regions
 from ._warnings import warn
@@ -21,6 +22,10 @@ class Request:
     batch: Batch
     finish: Callable[[torch.Tensor], torch.Tensor]  # From the rows or bags to the module's result.
     masks_missing: bool = False  # Whether the lookup makes padding of the keys that have no row.
+    found: FoundSlots | None = None
+
+    def finds_all_that_train(self) -> bool:
+        return self.grows or self.masks_missing
 
     def may_miss_keys_that_come_later(self) -> bool:
         return (self.table.spec.min_count > 1 or not self.grows) and self.table.requires_grad
@@ -71,19 +76,23 @@ class _LookUp(torch.autograd.Function):
         numbers = {key: number for number, key in enumerate(distinct)}
         program = _programs.lookups(
             tuple(table.spec for table in distinct.values()),
-            tuple((numbers[id(r.table)], r.grows, r.masks_missing, r.batch.form) for r in requests),
+            tuple(
+                _programs.LookupForm(numbers[id(r.table)], r.grows, r.batch.form) for r in requests
+            ),
         )
-        masked = {f"slots{i}": r for i, r in enumerate(requests) if r.masks_missing}
-        fetches = [*(f"out{i}" for i in range(len(requests))), *masked]
+        kept = {f"slots{i}": r for i, r in enumerate(requests) if r.finds_all_that_train()}
+        fetches = [*(f"out{i}" for i in range(len(requests))), *kept]
         with on_current_stream(device):
             feeds = {n: v for i, r in enumerate(requests) for n, v in r.batch.feeds(i).items()}
             lent = [table.table for table in distinct.values()]
-            fetched = [
-                as_torch(v.values()) for v in runner.run(program, device, lent, feeds, fetches)
-            ]
-        for request, slots in zip(masked.values(), fetched[len(requests) :], strict=True):
-            request.batch = request.batch.padded_where(slots.view(-1) < 0)
-        return tuple(fetched[: len(requests)])
+            layouts = [_native.layout_of(table) for table in lent]  # First: too old is safe.
+            fetched = runner.run(program, device, lent, feeds, fetches)
+            for request, slots in zip(kept.values(), fetched[len(requests) :], strict=True):
+                request.found = FoundSlots(slots, layouts[numbers[id(request.table)]])
+                if request.masks_missing:
+                    is_missing = as_torch(slots.values()).view(-1) < 0
+                    request.batch = request.batch.padded_where(is_missing)
+            return tuple(as_torch(rows.values()) for rows in fetched[: len(requests)])
 
     @staticmethod
     @torch.compiler.disable
@@ -94,8 +103,7 @@ class _LookUp(torch.autograd.Function):
         ):
             if rows is not None and request.table.requires_grad and _accumulates_into(leaf):
                 # A copy, since it must last until the step, and may be the caller's own tensor.
-                kept = rows.clone(memory_format=torch.contiguous_format)
-                request.table.accumulate(Gradient(request.batch, kept))
+                request.table.accumulate(Gradient(request.batch, copy_of(rows), request.found))
         return (None,) * (3 + len(gradients))
 
 

@@ -14,7 +14,7 @@ from .. import _native, core
 from .._types import as_int64
 from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, require_tensor
 from ._batches import Batch, Pooling
-from ._devices import on_current_stream
+from ._devices import copy_of, on_current_stream
 from ._lookups import Request, look_up
 from ._parameter import TableParameter, is_table
 from ._programs import Runner
@@ -246,7 +246,7 @@ class EmbeddingBag(_TableModule):
 
         if self.mode != "max" and not (weights is not None and weights.requires_grad):
             pooling = Pooling.SUM if self.mode == "sum" else Pooling.AVERAGE
-            kept = None if weights is None else weights.clone()
+            kept = None if weights is None else copy_of(weights)
             return self._request_for(
                 Batch(keys, self.padding_idx, pooling, ends, kept), lambda x: x
             )
@@ -273,14 +273,14 @@ class EmbeddingBag(_TableModule):
             raise ValueError(
                 "input must be [bags, keys] alone, or a list of keys with a list of offsets"
             )
-        ends = offsets.to("cpu", torch.int64, copy=True)
+        ends = offsets.numpy(force=True).astype(np.int64)
         if not self.include_last_offset:
-            ends = functional.pad(ends, (0, 1), value=len(input) if len(ends) else 0)
-        if len(ends) == 0 or ends[0] != 0 or ends[-1] > len(input) or (ends.diff() < 0).any():
+            ends = np.append(ends, len(input) if len(ends) else 0)
+        if len(ends) == 0 or ends[0] != 0 or ends[-1] > len(input) or (ends[1:] < ends[:-1]).any():
             raise ValueError(
                 f"offsets must start at 0, never fall, and stay within the {len(input)} keys"
             )
-        return ends
+        return torch.from_numpy(ends)
 
 
 class EmbeddingCollection(torch.nn.ModuleDict):

@@ -1,6 +1,7 @@
 """The small programs behind the modules and optimizers, and how they are run."""
 
 import functools
+import itertools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +12,16 @@ from .. import _native
 from .._graph._program import Program
 from .._types import VarType
 from ._batches import Form, Pooling
-from ._devices import on_current_stream, place_of
+from ._devices import place_of
 from ._storage import Spec
+
+
+class LookupForm(NamedTuple):
+    """What a program must know about one lookup."""
+
+    table: int  # Its number in the program.
+    grows: bool
+    batch: Form
 
 
 class UpdateForm(NamedTuple):
@@ -39,47 +48,44 @@ class Runner(threading.local):
         program: Program,
         device: torch.device,
         tables: Sequence[_native.Variable],
-        feeds: Mapping[str, Any],
+        feeds: dict[str, Any],
         fetches: Sequence[str] = (),
     ) -> list[_native.Variable]:
+        """Call it under `on_current_stream`."""
         lent = [self._scope.var(f"table{i}") for i in range(len(tables))]
-        with on_current_stream(device):
-            if device not in self._executors:
-                self._executors[device] = _native.Executor(place_of(device), self._ends_steps)
-            try:
-                for variable, table in zip(lent, tables, strict=True):
-                    variable.become(table)
-                executor = self._executors[device]
-                return executor.run(program._native, self._scope, dict(feeds), fetches, False)
-            finally:
-                for variable in lent:
-                    variable.become(_native.Variable())
+        if device not in self._executors:
+            self._executors[device] = _native.Executor(place_of(device), self._ends_steps)
+        try:
+            for variable, table in zip(lent, tables, strict=True):
+                variable.become(table)
+            return self._executors[device].run(program._native, self._scope, feeds, fetches, False)
+        finally:
+            for variable in lent:
+                variable.become(_native.Variable())
 
 
 @functools.lru_cache(maxsize=1024)
-def lookups(specs: tuple[Spec, ...], forms: tuple[tuple[int, bool, bool, Form], ...]) -> Program:
-    """Each lookup has its table's number, and whether it may grow that and must give its slots."""
+def lookups(specs: tuple[Spec, ...], forms: tuple[LookupForm, ...]) -> Program:
+    """Fused ops, since only those give slots. A table's lookups share one while they are alike."""
     program = _with_tables(specs)
-    for i, (table, grows, gives_slots, form) in enumerate(forms):
-        spec = specs[table]
-        _declare_batch(program, i, form, spec)
-        weights = f"weights{i}" if form.is_weighted else None
-        lookup = (
-            {"W": f"table{table}", "Ids": f"keys{i}", "Out": f"out{i}", "is_test": not grows}
-            | {"padding_idx": form.padding, "literal_padding": form.padding is not None}
-            | {"min": spec.min, "max": spec.max, "seed": spec.seed}
-        )
-        if gives_slots:  # Only the fused op does.
-            lookup |= {"Rows": f"rows{i}", "Slots": f"slots{i}", "Weights": weights}
-            lookup |= {"pooling": [int(form.pooling)], "weights_at": [0 if weights else -1]}
-            lookup |= {"drops_final_one": [1], "pad_values": [0.0]}
-            program._append("fused_lookup_sparse_table", lookup)
-        elif form.pooling:
-            program._append("lookup_sparse_table", lookup | {"Out": f"rows{i}"})
-            pool = {"X": f"rows{i}", "Weights": weights, "Out": f"out{i}"}
-            program._append("sequence_pool", pool | {"pooltype": form.pooling.name})
-        else:
-            program._append("lookup_sparse_table", lookup)
+    for table, spec in enumerate(specs):
+        its = [(i, lookup) for i, lookup in enumerate(forms) if lookup.table == table]
+        for (grows, padding), alike in itertools.groupby(
+            its, lambda numbered: (numbered[1].grows, numbered[1].batch.padding)
+        ):
+            batches = {i: lookup.batch for i, lookup in alike}
+            arguments = {
+                **{"W": f"table{table}", "is_test": not grows},
+                **{"padding_idx": padding, "literal_padding": padding is not None},
+                **{"min": spec.min, "max": spec.max, "seed": spec.seed},
+                **{"drops_final_one": [1] * len(batches), "pad_values": [0.0] * len(batches)},
+                **{
+                    slot: [f"{slot.lower()}{i}" for i in batches]
+                    for slot in ("Out", "Rows", "Slots")
+                },
+                **_declare_batches(program, batches, spec),
+            }
+            program._append("fused_lookup_sparse_table", arguments)
     return program
 
 
@@ -101,19 +107,16 @@ def _append_update(
     forms = dict(enumerate(update.lookups, first_lookup))
     for name in update.scalars:
         block.create_var(f"{name}{table}", [1], spec.dtype)
+    block.create_var(f"layouts{table}", [len(forms)], "int64")
     for i, form in forms.items():
-        _declare_batch(program, i, form, spec)
+        block.create_var(f"slots{i}", [-1, 1], "int64", int(form.pooling != Pooling.NONE))
         block.create_var(f"gradient{i}", [-1, spec.width], spec.dtype)
-    keys = [f"keys{i}" for i in forms]
-    weighted = {i: at for at, i in enumerate(i for i in forms if forms[i].is_weighted)}
     arguments = {
-        **{"Param": f"table{table}", "ParamOut": f"table{table}"},
-        **{"Ids": keys, "Slots": keys, "finds_slots": True},
+        **{"Param": f"table{table}", "ParamOut": f"table{table}", "Layouts": f"layouts{table}"},
         **{name: f"{name}{table}" for name in update.scalars},
+        **_declare_batches(program, forms, spec),
+        "Slots": [f"slots{i}" for i in forms],
         "Grads": [f"gradient{i}" for i in forms],
-        "Weights": [f"weights{i}" for i in weighted],
-        "weights_at": [weighted.get(i, -1) for i in forms],
-        "pooling": [int(form.pooling) for form in update.lookups],
         "is_padded": [int(form.padding is not None) for form in update.lookups],
         "padding_ids": [form.padding or 0 for form in update.lookups],
     }
@@ -137,8 +140,17 @@ def _with_tables(specs: Sequence[Spec]) -> Program:
     return program
 
 
-def _declare_batch(program: Program, number: int, form: Form, spec: Spec) -> None:
+def _declare_batches(program: Program, forms: Mapping[int, Form], spec: Spec) -> dict[str, Any]:
+    """Returns what fused lookups and updates both take of the batches with those numbers."""
     block = program.global_block()
-    block.create_var(f"keys{number}", [-1, 1], "int64", int(form.pooling != Pooling.NONE))
-    if form.is_weighted:
-        block.create_var(f"weights{number}", [-1, 1], spec.dtype)
+    weighted = {i: at for at, i in enumerate(i for i in forms if forms[i].is_weighted)}
+    for i, form in forms.items():
+        block.create_var(f"keys{i}", [-1, 1], "int64", int(form.pooling != Pooling.NONE))
+    for i in weighted:
+        block.create_var(f"weights{i}", [-1, 1], spec.dtype)
+    return {
+        "Ids": [f"keys{i}" for i in forms],
+        "Weights": [f"weights{i}" for i in weighted],
+        "weights_at": [weighted.get(i, -1) for i in forms],
+        "pooling": [int(form.pooling) for form in forms.values()],
+    }

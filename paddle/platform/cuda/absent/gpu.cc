@@ -19,11 +19,13 @@ void Free(std::byte* /*data*/, int64_t /*bytes*/) noexcept {}
 std::unique_ptr<GrowingMemory> NewGrowingMemory() { Fail(kWhy); }
 std::shared_ptr<std::byte> AllocatePinned(int64_t /*bytes*/) { Fail(kWhy); }
 void Copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) { Fail(kWhy); }
+void QueueCopy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/) { Fail(kWhy); }
 void CopyToDevice(int /*index*/, void* /*to*/, const void* /*from*/, int64_t /*bytes*/) {
   Fail(kWhy);
 }
 void SetBytes(void* /*data*/, int /*value*/, int64_t /*bytes*/) { Fail(kWhy); }
 std::shared_ptr<Event> RecordEvent() { Fail(kWhy); }
+bool IsDone(const Event& /*event*/) { Fail(kWhy); }
 void Wait(Stream /*stream*/) { Fail(kWhy); }
 void Wait(const Event& /*event*/) { Fail(kWhy); }
 void PushRange(const char* /*name*/) {}

@@ -57,6 +57,7 @@ def train(
     width: option.Width = None,
     hidden: option.Hidden = None,
     optimizer: option.Optimizer = None,
+    precision: option.Precision = None,
     rate: option.Rate = None,
     l2: option.L2 = None,
     batch_size: option.BatchSize = None,
@@ -85,7 +86,7 @@ def train(
             "hidden": None if hidden is None else option.sizes(hidden),
         },
         **{"optimizer": optimizer, "rate": rate, "l2": l2, "batch_size": batch_size, "seed": seed},
-        **{"min_count": min_count, "max_keys": max_keys},
+        **{"min_count": min_count, "max_keys": max_keys, "precision": precision},
     }
     earlier = SavedModel.read(init_from, lambda saved: saved) if init_from else None
     trained_on = earlier.description.recipe if earlier else None

@@ -19,7 +19,7 @@ def _in(panel: str) -> Any:
     return option
 
 
-_column, _file, _model, _job = map(_in, ("Columns", "Files", "Model", "TrainingRequest"))
+_column, _file, _model, _job = map(_in, ("Columns", "Files", "Model", "Job"))
 
 
 def _finite(value: float | None) -> float | None:
@@ -82,6 +82,10 @@ Hidden = Annotated[str | None, _model("The hidden layers of deepfm and dcn; 128,
 Optimizer = Annotated[
     Literal["adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"] | None,
     _model("For the ids' rows; adagrad."),
+]
+Precision = Annotated[
+    Literal["float32", "tf32", "bfloat16"] | None,
+    _model("Of the dense layers' products while they train; float32."),
 ]
 Rate = Annotated[
     float | None,

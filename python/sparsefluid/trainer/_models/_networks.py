@@ -40,6 +40,7 @@ class Settings:
     seed: int
     min_count: int | None
     max_keys: int | None
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"  # Of products in training.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def build(settings: Settings, recipe: Recipe, target: Target) -> Network:
         wide = layers.cast(output, "float64")
         score = layers.sigmoid(wide) if target.classes else wide * target.deviation + target.mean
         test = train.clone(for_test=True)
+        train.matmul_precision = settings.precision
 
         label, share = layers.data("label", [1]), layers.data("share", [1])
         cost = (

@@ -25,7 +25,11 @@ def complete_settings(
         if chosen.get(name, 0) > float(np.finfo(np.float32).max):
             raise InputError(f"--{name} {chosen[name]:g} is not finite as a float32; lower it")
     model = chosen.get("model", earlier.model if earlier else "fm")
-    for name, unused_by in {"width": ("lr",), "hidden": ("lr", "fm")}.items():
+    for name, unused_by in {
+        "width": ("lr",),
+        "hidden": ("lr", "fm"),
+        "precision": ("lr", "fm"),
+    }.items():
         if name in chosen and model in unused_by:
             warn(f"--{name} has no effect on the model {model}; choose another with --model")
     if earlier:
@@ -61,6 +65,7 @@ def describe_settings(settings: Settings) -> str:
         settings.model != "lr" and f"width {settings.width}",
         settings.model in ("deepfm", "dcn") and f"hidden {settings.hidden}",
         f"{settings.optimizer} at rate {settings.rate:g}",
+        settings.precision != "float32" and f"{settings.precision} products",
         f"L2 {settings.l2:g}",
         f"batches of {settings.batch_size:,}",
     ]

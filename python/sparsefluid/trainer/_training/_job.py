@@ -208,6 +208,8 @@ def _prepare(
         "task": asdict(problem.target),
         **asdict(settings),
     }
+    if settings.precision == "float32":
+        del identity["precision"]  # As runs of format version 1 left it.
     if job.resume and (
         resumed := on_rank_zero(
             lambda: resume_point(workspace, identity, job.epochs, job.overwrite)

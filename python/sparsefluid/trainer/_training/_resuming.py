@@ -34,7 +34,8 @@ def resume_point(
 def _require_same(workspace: Workspace, identity: dict[str, Any], state: RunState) -> None:
     # A run of format version 1 did not record these two.
     saved = {name: identity[name] for name in ("data.crc32", "init-from")} | state.job
-    differing = [name.partition(".")[0] for name in identity if identity[name] != saved.get(name)]
+    names = [*identity, "precision"]  # That is left out if it is float32.
+    differing = [name.partition(".")[0] for name in names if identity.get(name) != saved.get(name)]
     if differing:
-        folder, names = workspace.published.parent, ", ".join(dict.fromkeys(differing))
-        raise InputError(f"cannot resume: the run in {folder} differs in {names}")
+        folder, listed = workspace.published.parent, ", ".join(dict.fromkeys(differing))
+        raise InputError(f"cannot resume: the run in {folder} differs in {listed}")

@@ -1,4 +1,4 @@
-#include "paddle/framework/stamp.h"
+#include "paddle/base/stamp.h"
 
 #include <atomic>
 

@@ -1,0 +1,22 @@
+// Adds up the rows of each id without sorting: a hash table gives each distinct id a cell, and its
+// rows are added there in the order of the batch. That is quicker than the sort if ids repeat and
+// the cells fit in the cache, and it gives the same bits.
+#pragma once
+
+#include "paddle/base/function_ref.h"
+#include "paddle/kernels/cpu/sorted_rows.h"
+#include "paddle/kernels/merge_kernels.h"
+
+namespace sparsefluid::kernels::cpu {
+
+// Judges from the batch's size and a sample of its ids.
+template <class T>
+bool SuitsHashedSums(SparseParts<T> parts, int64_t width);
+
+// Divides the ids of [0, limit) among threads. Each calls `visit` with its distinct ids and their
+// sums, in no order.
+template <class T>
+void ForEachHashedShare(SparseParts<T> parts, int64_t width, int64_t limit,
+                        FunctionRef<void(Span<const Entry>)> visit);
+
+}  // namespace sparsefluid::kernels::cpu

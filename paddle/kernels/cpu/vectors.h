@@ -1,0 +1,120 @@
+// The widest vectors of the instruction set that is being compiled for.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "paddle/base/halves.h"
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+namespace sparsefluid::kernels::cpu {
+
+inline constexpr int64_t kLineBytes = 64;
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+inline constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int Lanes>
+struct VectorOf {
+  using Type [[gnu::vector_size(Lanes * sizeof(T))]] = T;
+};
+template <class T, int Lanes = kLanes<T>>
+using Vector = typename VectorOf<T, Lanes>::Type;
+
+// Neither needs alignment.
+template <int Lanes, class T>
+[[gnu::always_inline]] inline auto Load(const T* from) {
+  Vector<T, Lanes> vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+template <class T, class V>
+[[gnu::always_inline]] inline void Store(T* to, V vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
+// Halves are loaded as floats.
+template <int Lanes, Half Format>
+[[gnu::always_inline]] inline Vector<float, Lanes> Load(const StoredHalf<Format>* from) {
+  using Floats = Vector<float, Lanes>;
+  const auto bits = Load<Lanes>(&from->bits);
+#ifdef __AVX512F__
+  if constexpr (Lanes == 16) {
+    const auto halves = reinterpret_cast<__m256i>(bits);
+    if (Format == Half::kFloat16) return _mm512_cvtph_ps(halves);
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+  }
+#endif
+  if constexpr (Format == Half::kBFloat16) {
+    return reinterpret_cast<Floats>(__builtin_convertvector(bits, Vector<uint32_t, Lanes>) << 16);
+  } else {
+    float wide[Lanes];
+#pragma GCC unroll 1  // GCC vectorizes the loop only if it has not unrolled it first.
+    for (int lane = 0; lane < Lanes; ++lane) wide[lane] = Decoded(from[lane]);
+    return Load<Lanes>(wide);
+  }
+}
+
+template <class T>
+[[gnu::always_inline]] inline Vector<T> InEveryLane(T value) {
+  return [value]<size_t... Lane>(std::index_sequence<Lane...>) {
+    return Vector<T>{(static_cast<void>(Lane), value)...};
+  }
+  (std::make_index_sequence<kLanes<T>>());
+}
+
+// With one rounding, where the instruction set can.
+template <class V>
+[[gnu::always_inline]] inline V MultiplyAdd(V x, V y, V sum) {
+  [[maybe_unused]] constexpr bool kIsSingle = sizeof(x[0]) == sizeof(float);
+#if defined(__AVX512F__)
+  if constexpr (kIsSingle) return _mm512_fmadd_ps(x, y, sum);
+  if constexpr (!kIsSingle) return _mm512_fmadd_pd(x, y, sum);
+#elif defined(__FMA__)
+  if constexpr (kIsSingle) return _mm256_fmadd_ps(x, y, sum);
+  if constexpr (!kIsSingle) return _mm256_fmadd_pd(x, y, sum);
+#else
+  return sum + x * y;
+#endif
+}
+
+// The lanes of x and y in turn, from lane `First` of each.
+template <size_t First, class V, size_t... Lane>
+[[gnu::always_inline]] inline V Interleave(V x, V y, std::index_sequence<Lane...> /*lanes*/) {
+  return __builtin_shufflevector(x, y, (First + Lane / 2 + Lane % 2 * sizeof...(Lane))...);
+}
+
+// Copies a square with as many rows as a vector has lanes, and transposes it by perfect shuffles.
+template <class T>
+void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int kSide = kLanes<T>;
+  constexpr auto kEachLane = std::make_index_sequence<kSide>();
+  Vector<T> rows[kSide];
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) rows[i] = Load<kSide>(from + i * from_stride);
+#pragma GCC unroll 4
+  for (int round = 1; round < kSide; round *= 2) {
+    Vector<T> shuffled[kSide];
+#pragma GCC unroll 8
+    for (int i = 0; i < kSide / 2; ++i) {
+      shuffled[2 * i] = Interleave<0>(rows[i], rows[i + kSide / 2], kEachLane);
+      shuffled[2 * i + 1] = Interleave<kSide / 2>(rows[i], rows[i + kSide / 2], kEachLane);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) rows[i] = shuffled[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide; ++i) Store(to + i * to_stride, rows[i]);
+}
+
+}  // namespace sparsefluid::kernels::cpu

@@ -1,0 +1,95 @@
+// Adds up runs of rows: those of one id, or of one bag. A long run is cut, from its start, into
+// pieces that are added side by side and then in order. So work stays balanced under skew, nothing
+// needs a float atomic, and a sum's bits depend on no other run.
+//
+// A source of runs has a `size` in rows, StartOf(i) and EndOf(i) for the run that position i is in,
+// MayBeLong(i, length), which is false only if that run is no longer, and PackAt<P>(i, lane).
+#pragma once
+
+#include "paddle/kernels/cuda/gather.cuh"
+
+namespace sparsefluid::kernels::cuda {
+
+inline constexpr int64_t kPieceRows = 32;
+inline constexpr int64_t kStretchRows =
+    32 * kPieceRows;  // Pieces are added into stretches in turn.
+
+// Adds load(i) for every `step`th i of [begin, end), in order but with several loads in flight.
+template <class P, class Load>
+SPARSEFLUID_HOST_DEVICE P SumInOrder(int64_t begin, int64_t end, int64_t step, const Load& load) {
+  P sum = load(begin);
+  int64_t i = begin + step;
+  for (; i + (kRowsInFlight - 1) * step < end; i += kRowsInFlight * step) {
+    P packs[kRowsInFlight];
+    for (int k = 0; k < kRowsInFlight; ++k) packs[k] = load(i + k * step);
+    for (const P& pack : packs) sum += pack;
+  }
+  for (; i < end; i += step) sum += load(i);
+  return sum;
+}
+
+// The sums of the spans, pieces or stretches, into which long runs are cut. In each aligned block
+// of a span's length, at most one long run begins and at most one later span does: two cells a
+// block hold them all.
+template <class P, class Source>
+struct SpanSums {
+  Source runs;
+  Matrix<P> pieces, stretches;
+
+  // Returns the sum of [begin, end) in the run at `start`. The shorter spans must have been added.
+  SPARSEFLUID_HOST_DEVICE P Sum(int64_t start, int64_t begin, int64_t end, int64_t lane) const {
+    if (end - begin <= kPieceRows) {
+      return SumInOrder<P>(begin, end, 1,
+                           [&](int64_t i) { return runs.template PackAt<P>(i, lane); });
+    }
+    const bool by_piece = end - begin <= kStretchRows;
+    const Matrix<P> cells = by_piece ? pieces : stretches;
+    return SumInOrder<P>(begin, end, by_piece ? kPieceRows : kStretchRows, [&](int64_t i) {
+      const int64_t block = by_piece ? i / kPieceRows : i / kStretchRows;
+      return cells.row(2 * block + (i == start ? 1 : 0))[lane];
+    });
+  }
+};
+
+template <int64_t Span, class P, class Source>
+void SumSpans(SpanSums<P, Source> sums, Matrix<P> cells) {
+  if (sums.runs.size <= Span) return;
+  Launch(cells.rows * cells.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const Source& runs = sums.runs;
+    const int64_t cell = thread / cells.width;
+    const int64_t block = cell / 2 * Span;
+    const bool begins_run = cell % 2 == 1;
+    const int64_t inside = begins_run ? std::min(block + Span, runs.size) - 1 : block;
+    if (!runs.MayBeLong(inside, Span)) return;
+    const int64_t start = runs.StartOf(inside);
+    if (begins_run != (start >= block)) return;
+    const int64_t end = runs.EndOf(inside);
+    const int64_t begin = begins_run ? start : start + RoundUp(block - start, Span);
+    if (begin >= end || end - start <= Span) return;
+    cells.data[thread] = sums.Sum(start, begin, std::min(begin + Span, end), thread % cells.width);
+  });
+}
+
+// Queues the sums of the long runs' spans, and owns their memory.
+template <class P, class Source>
+class LongRuns {
+ public:
+  LongRuns(const Source& runs, int64_t lanes)
+      : memory_(
+            DeviceScratch<P>((CellsFor(runs, kPieceRows) + CellsFor(runs, kStretchRows)) * lanes)),
+        sums_{runs, {memory_.data(), CellsFor(runs, kPieceRows), lanes}} {
+    sums_.stretches = {sums_.pieces.row(sums_.pieces.rows), CellsFor(runs, kStretchRows), lanes};
+    SumSpans<kPieceRows>(sums_, sums_.pieces);
+    SumSpans<kStretchRows>(sums_, sums_.stretches);
+  }
+
+  const SpanSums<P, Source>& sums() const { return sums_; }
+
+ private:
+  static int64_t CellsFor(const Source& runs, int64_t span) { return 2 * CeilDiv(runs.size, span); }
+
+  Scratch<P> memory_;
+  SpanSums<P, Source> sums_;
+};
+
+}  // namespace sparsefluid::kernels::cuda
