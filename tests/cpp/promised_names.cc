@@ -96,6 +96,9 @@ void Programs(Place place) {
   Use(AppendBackward(program, "x"),
       AppendBackward(program, "x", BackwardOptions{.parameters = {{"x"}}, .constants = {"y"}}));
 
+  program.set_matmul_precision(Precision::kBFloat16);
+  Use(program.matmul_precision(), Precision::kFloat32, Precision::kTf32);
+
   const Scope scope;
   Use(scope.Var("x"), scope.FindVar("x"), scope.PersistentVar("x"), scope.LocalNames(),
       scope.NewScope(), ScopeHold(scope.locks(), Purpose::kServing, {}), Snapshot(*scope.Var("x")));

@@ -28,6 +28,8 @@ class Cell:
     count: int  # Of ids in a call.
     bag_lengths: tuple[int, ...] = (16,)  # Repeated until the ids run out.
     largest: float = 1  # Of the numbers in its table.
+    stored_as: str = "float32"  # Our growing table's rows.
+    precision: str = "float32"  # Our products.
 
     @cached_property
     def ids(self) -> list[Ids]:

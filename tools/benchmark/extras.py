@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import sparsefluid as fluid
-from sparsefluid import layers
+from sparsefluid import _native, layers
 
 from . import ours
-from .cells import Cell, keys_of, standard_cells
-from .timing import Result, median_ms, result, say
+from .cells import CTR_SLOTS, SETS, Cell, keys_of, standard_cells
+from .timing import ROUNDS, Result, median_ms, result, say
 from .workloads import compare
 
 
@@ -49,6 +49,50 @@ def scaling(device: str) -> Iterator[Result]:
             )
             case = f"{workload}, {cell.distribution}"
             yield result("scaling", cell.width, case, "10 calls", ms["large"], 10 * ms["usual"])
+
+
+def bfloat16(device: str) -> Iterator[Result]:
+    """Rows in 16 bits, and then products, each beside our own float32."""
+    wide = [cell for cell in standard_cells(device, "train") if cell.width >= 64]
+    cases = [("rows", "growing train", c, replace(c, stored_as="bfloat16")) for c in wide]
+    cases += [
+        ("products", "ctr", c, replace(c, precision="bfloat16"))
+        for c in standard_cells(device, "ctr")
+    ]
+    for name, workload, usual, cell in cases:
+        ms = median_ms(
+            {
+                "ours": ours.contender(workload, cell).step,
+                "usual": ours.contender(workload, usual).step,
+            }
+        )
+        yield result(f"bfloat16 {name}", cell.width, cell.distribution, "float32", *ms.values())
+
+
+def small_ctr(device: str) -> Iterator[Result]:
+    """`ctr` at 1,024 samples, where a GPU is bound by its launches."""
+    cell = replace(standard_cells(device, "ctr")[0], count=1024 * CTR_SLOTS)
+    yield result(
+        "small ctr", cell.width, cell.distribution, "torch", *compare("ctr", cell).values()
+    )
+
+
+def serial_share(device: str) -> Iterator[Result]:
+    """The time that a step spends outside parallel loops, which more cores cannot shorten."""
+    for workload in ("growing train", "ctr", "fm", "attention"):
+        shares = []
+        for cell in standard_cells("cpu", workload):
+            step, turns = ours.contender(workload, cell).step, []
+            for _ in range(1 + ROUNDS):
+                start, in_loops = time.perf_counter_ns(), _native.nanoseconds_in_loops()
+                for i in range(SETS):
+                    step(i)
+                in_loops = _native.nanoseconds_in_loops() - in_loops
+                turns.append(1 - in_loops / (time.perf_counter_ns() - start))
+            shares.append(statistics.median(turns[1:]))
+        each = " ".join(f"{share:.1%}" for share in shares)
+        say(f"serial share: {workload:14}{statistics.geometric_mean(shares):6.1%} ({each})")
+    yield from ()
 
 
 def _fill(cell: Cell) -> Iterator[float]:

@@ -49,7 +49,9 @@ class _Builder:
             name, [(keys_of(i) if self.grows else i).reshape(len(i), -1) for i in ids], lod
         )
         if self.grows:
-            return layers.sparse_embedding(fed, self.cell.width, param_attr=_TABLE)
+            return layers.sparse_embedding(
+                fed, self.cell.width, param_attr=_TABLE, dtype=self.cell.stored_as
+            )
         size = self.cell.rows, self.cell.width
         return layers.embedding(fed, size, True, self.is_distributed, param_attr=_TABLE)
 
@@ -68,6 +70,7 @@ class _Builder:
             values = table.get_selected_rows().get_tensor() if self.grows else table.get_tensor()
             values.set(self.cell.table(), self.place)
         main = fluid.default_main_program()
+        main.matmul_precision = self.cell.precision
         return Contender(
             lambda i: self.executor.run(
                 main, self.feeds[i], fetches, scope=self.scope, return_numpy=False

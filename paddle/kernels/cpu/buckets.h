@@ -110,20 +110,20 @@ struct SplitBuckets {
   }
 
   // Calls visit(i, home) for the wanted positions of `keys`, prefetching each key's home. A search
-  // for an absent key often goes on to the next bucket, so that one can be prefetched too.
-  template <class Wanted, class ExpectAbsent, class Visit>
-  [[gnu::always_inline]] void ForEachHome(Span<const int64_t> keys, Wanted wanted,
-                                          ExpectAbsent expect_absent, Visit visit) const {
-    constexpr int64_t kBlock = 512;
-    constexpr int64_t kAhead = 64;
+  // for an absent key often goes on to the next bucket, so with `reads_on` that one is prefetched
+  // too.
+  template <class Wanted, class Visit>
+  [[gnu::always_inline]] void ForEachHome(Span<const int64_t> keys, Wanted wanted, bool reads_on,
+                                          Visit visit) const {
+    constexpr int64_t kBlock = 2048;
+    constexpr int64_t kAhead = 128;
     std::array<Bucket*, kBlock + kAhead> homes;
     for (int64_t block = 0; block < keys.size; block += kBlock) {
       const int64_t hashed = std::min(kBlock + kAhead, keys.size - block);
       FindHomes(keys.Slice(block, block + hashed), homes.data());
-      const bool reads_on = expect_absent(block);
       const auto prefetch = [&](int64_t j) {
         if (!wanted(block + j)) return;
-        PrefetchStretch(homes[j], kLineBytes);
+        Prefetch(homes[j]);
         if (reads_on) Prefetch(homes[j] + 1);
       };
       for (int64_t j = 0; block == 0 && j < std::min(kAhead, hashed); ++j) prefetch(j);
@@ -149,6 +149,5 @@ struct SplitBuckets {
 };
 
 inline constexpr auto kAlways = [](int64_t /*i*/) { return true; };
-inline constexpr auto kNever = [](int64_t /*i*/) { return false; };
 
 }  // namespace sparsefluid::kernels::cpu

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <utility>
 #include <vector>
 
 #include "paddle/kernels/cpu/rows.h"
@@ -11,16 +12,13 @@ namespace {
 
 constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 constexpr int64_t kLeastIdsInShare = 1 << 11;
-constexpr int64_t kMostIdsInShare = 1 << 15;
+// Every share reads all the ids, so a larger batch is better sorted.
+constexpr int64_t kMostIds = 1 << 16;
 constexpr int64_t kMostBytesInShare = 4 << 20;  // Of all its rows. Their sums take much less.
 
-// Every share reads all the ids, so there are no more shares than threads unless the cache needs
-// it.
-int64_t CountShares(int64_t ids, int64_t row_bytes) {
-  const int64_t to_fit =
-      std::max(CeilDiv(ids, kMostIdsInShare), CeilDiv(ids * row_bytes, kMostBytesInShare));
-  if (ids <= kLeastIdsInShare) return std::max<int64_t>(to_fit, 1);
-  return std::max(to_fit, std::min<int64_t>(ThreadCount(), CeilDiv(ids, kLeastIdsInShare)));
+int64_t CountShares(int64_t ids) {
+  return ids <= kLeastIdsInShare ? 1
+                                 : std::min<int64_t>(ThreadCount(), CeilDiv(ids, kLeastIdsInShare));
 }
 
 // Runs of 16 ids stay together, so that two threads seldom write to one cache line.
@@ -80,9 +78,11 @@ template <class T>
 }
 
 template <class T>
-void SumShare(SparseParts<T> parts, int64_t width, int64_t limit, uint64_t share, uint64_t shares,
+void SumShare(SparseParts<T> parts, const UpdateTarget<T>& target, uint64_t share, uint64_t shares,
               FunctionRef<void(Span<const Entry>)> visit) {
   const int64_t total = CountRows(parts);
+  const int64_t width = target.width;
+  const int64_t limit = target.rows;
   const Scratch<uint32_t> memory(CPUPlace(), 2 * total);
   uint32_t* const numbers = memory.data() + total;
   std::vector<Span<const uint32_t>> positions;
@@ -139,24 +139,25 @@ bool RepeatsOften(SparseParts<T> parts, int64_t total) {
 template <class T>
 bool SuitsHashedSums(SparseParts<T> parts, int64_t width) {
   const int64_t total = CountRows(parts);
-  const int64_t shares = CountShares(total, width * sizeof(T));
-  return (shares <= 2 || shares <= int64_t{2} * ThreadCount()) && RepeatsOften(parts, total);
+  return total <= kMostIds &&
+         total * width * int64_t{sizeof(T)} <= CountShares(total) * kMostBytesInShare &&
+         RepeatsOften(parts, total);
 }
 
 template <class T>
-void ForEachHashedShare(SparseParts<T> parts, int64_t width, int64_t limit,
+void ForEachHashedShare(SparseParts<T> parts, const UpdateTarget<T>& target,
                         FunctionRef<void(Span<const Entry>)> visit) {
-  const int64_t shares = CountShares(CountRows(parts), width * sizeof(T));
+  const int64_t shares = CountShares(CountRows(parts));
   ParallelFor(shares, 1, [&](int64_t share, int64_t /*end*/) {
-    SumShare(parts, width, limit, share, shares, visit);
+    SumShare(parts, target, share, shares, visit);
   });
 }
 
 template bool SuitsHashedSums(SparseParts<float>, int64_t);
 template bool SuitsHashedSums(SparseParts<double>, int64_t);
-template void ForEachHashedShare(SparseParts<float>, int64_t, int64_t,
+template void ForEachHashedShare(SparseParts<float>, const UpdateTarget<float>&,
                                  FunctionRef<void(Span<const Entry>)>);
-template void ForEachHashedShare(SparseParts<double>, int64_t, int64_t,
+template void ForEachHashedShare(SparseParts<double>, const UpdateTarget<double>&,
                                  FunctionRef<void(Span<const Entry>)>);
 
 }  // namespace sparsefluid::kernels::cpu

@@ -13,10 +13,10 @@ namespace sparsefluid::kernels::cpu {
 template <class T>
 bool SuitsHashedSums(SparseParts<T> parts, int64_t width);
 
-// Divides the ids of [0, limit) among threads. Each calls `visit` with its distinct ids and their
-// sums, in no order.
+// Divides the rows of `target` among threads. Each calls `visit` with the distinct ids that name
+// its rows, and their sums, in no order.
 template <class T>
-void ForEachHashedShare(SparseParts<T> parts, int64_t width, int64_t limit,
+void ForEachHashedShare(SparseParts<T> parts, const UpdateTarget<T>& target,
                         FunctionRef<void(Span<const Entry>)> visit);
 
 }  // namespace sparsefluid::kernels::cpu

@@ -13,19 +13,29 @@ namespace {
 
 constexpr int64_t kKeysInPiece = 2 * PieceFor(sizeof(Bucket));
 
-// Returns how many are absent.
+// For at most kKeysInPiece. Returns how many are absent.
 int64_t FindPiece(SplitBuckets buckets, Span<const int64_t> keys, Padding padding, int64_t* slots) {
-  int64_t absent = 0;
-  const auto often_absent = [&](int64_t i) { return 4 * absent > i; };
-  buckets.ForEachHome(keys, kAlways, often_absent, [&](int64_t i, Bucket& home) {
-    const int64_t key = keys[i];
-    const uint32_t* slot = home.SlotOf(key);
-    if (slot == nullptr) [[unlikely]] {
-      slot = buckets.Search(key, home).SlotOf(key);
-      absent += slot == nullptr && !padding.Is(key) ? 1 : 0;
-    }
-    slots[i] = slot != nullptr ? *slot : kNoSlot;
+  // The keys that are not in their homes are left for later, so that this loop has no branch.
+  struct Miss {
+    int64_t position;
+    Bucket* home;
+  };
+  std::array<Miss, kKeysInPiece> late;
+  int64_t count = 0;
+  buckets.ForEachHome(keys, kAlways, /*reads_on=*/false, [&](int64_t i, Bucket& home) {
+    const uint32_t match = home.Match(keys[i]);
+    slots[i] = home.slots[std::countr_zero(match | 1U << (Bucket::kCells - 1))];
+    late[count] = {i, &home};
+    count += match == 0 ? 1 : 0;
   });
+  for (const auto& [i, home] : SpanOf(late).Slice(0, count))
+    Prefetch(home + (home->full() ? 1 : 0));
+  int64_t absent = 0;
+  for (const auto& [i, home] : SpanOf(late).Slice(0, count)) {
+    const uint32_t* const slot = buckets.Search(keys[i], *home).SlotOf(keys[i]);
+    slots[i] = slot != nullptr ? *slot : kNoSlot;
+    absent += slot == nullptr && !padding.Is(keys[i]) ? 1 : 0;
+  }
   for (int64_t i = 0; padding.enabled && i < keys.size; ++i) {
     slots[i] = keys[i] == padding.id ? kNoSlot : slots[i];
   }
@@ -48,7 +58,7 @@ struct Insertion {
   int64_t OnOneThread() const {
     int64_t size = old_size;
     const auto absent = [this](int64_t i) { return IsAbsent(i); };
-    buckets.ForEachHome(keys, absent, kAlways, [&](int64_t i, Bucket& home) {
+    buckets.ForEachHome(keys, absent, /*reads_on=*/true, [&](int64_t i, Bucket& home) {
       Bucket& bucket = buckets.Search(keys[i], home);
       if (const uint32_t* const slot = bucket.SlotOf(keys[i])) {
         slots[i] = *slot;
@@ -81,12 +91,13 @@ struct Insertion {
       std::fill(cells + begin, cells + end, nullptr);
       int64_t count = 0;
       const auto absent = [&](int64_t j) { return IsAbsent(begin + j); };
-      buckets.ForEachHome(keys.Slice(begin, end), absent, kNever, [&](int64_t j, Bucket& home) {
-        const int64_t i = begin + j;
-        cells[i] = buckets.Search(keys[i], home).SlotOf(keys[i]);
-        slots[i] = *cells[i] == i ? kNoSlot : *cells[i];
-        count += *cells[i] == i ? 1 : 0;
-      });
+      buckets.ForEachHome(keys.Slice(begin, end), absent, /*reads_on=*/false,
+                          [&](int64_t j, Bucket& home) {
+                            const int64_t i = begin + j;
+                            cells[i] = buckets.Search(keys[i], home).SlotOf(keys[i]);
+                            slots[i] = *cells[i] == i ? kNoSlot : *cells[i];
+                            count += *cells[i] == i ? 1 : 0;
+                          });
       firsts[begin / kKeysInPiece + 1] = count;
     });
     firsts[0] = old_size;
@@ -124,14 +135,15 @@ struct Insertion {
       for (int64_t j = 0; j < size; count += is_ours[j++]) positions[count] = block + j;
       for (int64_t j = 0; j < count; ++j) ours[j] = keys[positions[j]];
 
-      buckets.ForEachHome({ours.data(), count}, kAlways, kAlways, [&](int64_t j, Bucket& home) {
-        const Buckets& its = buckets.Of(ours[j]);
-        Bucket* const bucket = may_spill
-                                   ? &buckets.Search(ours[j], home)
-                                   : its.SearchBefore(ours[j], (range + 1) << (its.bits - bits));
-        fits = fits && bucket != nullptr;
-        if (fits && bucket->Match(ours[j]) == 0) bucket->Add(ours[j], positions[j]);
-      });
+      buckets.ForEachHome(
+          {ours.data(), count}, kAlways, /*reads_on=*/true, [&](int64_t j, Bucket& home) {
+            const Buckets& its = buckets.Of(ours[j]);
+            Bucket* const bucket =
+                may_spill ? &buckets.Search(ours[j], home)
+                          : its.SearchBefore(ours[j], (range + 1) << (its.bits - bits));
+            fits = fits && bucket != nullptr;
+            if (fits && bucket->Match(ours[j]) == 0) bucket->Add(ours[j], positions[j]);
+          });
     }
     return fits;
   }
@@ -170,13 +182,13 @@ class CpuKeyIndex final : public KeyIndex {
 
   void Erase(Span<const int64_t> keys) override {
     const SplitBuckets buckets = memory_.buckets();
-    buckets.ForEachHome(keys, kAlways, kAlways,
+    buckets.ForEachHome(keys, kAlways, /*reads_on=*/true,
                         [&](int64_t i, Bucket& /*home*/) { buckets.Of(keys[i]).Erase(keys[i]); });
   }
 
   void Renumber(Span<const int64_t> keys, const int64_t* slots) override {
     const SplitBuckets buckets = memory_.buckets();
-    buckets.ForEachHome(keys, kAlways, kNever, [&](int64_t i, Bucket& home) {
+    buckets.ForEachHome(keys, kAlways, /*reads_on=*/false, [&](int64_t i, Bucket& home) {
       *buckets.Search(keys[i], home).SlotOf(keys[i]) = slots[i];
     });
   }

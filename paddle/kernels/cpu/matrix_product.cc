@@ -2,8 +2,9 @@
 // down a band of x's rows.
 #include "paddle/kernels/cpu/matrix_product.h"
 
-#include <bit>
+#include <functional>
 
+#include "paddle/kernels/cpu/bfloat16.h"
 #include "paddle/kernels/cpu/product_tile.h"
 #include "paddle/platform/isa.h"
 #include "paddle/platform/memory/allocator.h"
@@ -79,7 +80,8 @@ template <bool Paired, class T>
 void MultiplyBand(const Tile<T>& band, T scale, const Epilogue<T>& then, int64_t first_column) {
   const int64_t parts = std::max<int64_t>(CeilDiv(band.depth, kMostDepth), 1);
   const int64_t most = CeilDiv(band.depth, parts);
-  const bool packs_x = band.x.depth_stride != 1 && band.columns > kLanes<T>;
+  // A transposed x is read where it is, unless its stride would put it in a few sets of the cache.
+  const bool packs_x = band.x.depth_stride * sizeof(T) % 2048 == 0;
   const bool packs_y = band.y.line_stride != 1 || band.columns % kLanes<T> != 0 ||
                        (band.rows > kStripRows && band.y.depth_stride > kTileColumns<T>);
   const Scratch<T> memory(CPUPlace(), most * (kTileColumns<T> + kStripRows));
@@ -115,6 +117,9 @@ void Multiply(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& prod
 
   // Each band packs its panel again, so there are no more of them than balance needs.
   const int64_t panels = CeilDiv(y.count, kTileColumns<T>);
+  const auto start_of = [&](int64_t panel) {  // A narrow panel is slow, so they are about equal.
+    return std::min(CeilDiv(y.count, kLanes<T>) * panel / panels * kLanes<T>, y.count);
+  };
   const int64_t row_work = std::max<int64_t>(depth, 32) * std::min(y.count, kTileColumns<T>);
   int64_t height = RoundUp(std::max(CeilDiv(kLeastWork, row_work), kStripRows), kTileRows);
   if (x.count > height) {
@@ -128,27 +133,17 @@ void Multiply(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& prod
     for (int64_t task = begin; task < end; ++task) {
       const int64_t batch = task / panels / bands;
       const int64_t top = task / panels % bands * height;
-      const int64_t left = task % panels * kTileColumns<T>;
+      const int64_t left = start_of(task % panels);
       const Tile<T> band{x.InBatch(batch).From(top, 0),
                          y.InBatch(batch).From(left, 0),
                          std::min(height, x.count - top),
-                         std::min(kTileColumns<T>, y.count - left),
+                         start_of(task % panels + 1) - left,
                          depth,
                          products.out + (batch * x.count + top) * y.count + left,
                          y.count};
       MultiplyBand<Paired>(band, products.scale, then, left);
     }
   });
-}
-
-// The nearest bfloat16 above 16 zero bits, with ties to even. A NaN stays one.
-uint32_t RoundedBits(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return (std::isnan(value) ? ~uint32_t{0} : bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000;
-}
-
-float Pair(float first, float second) {
-  return std::bit_cast<float>(RoundedBits(first) >> 16 | RoundedBits(second));
 }
 
 // A copy of a factor in bfloat16: two in each float if `Paired`, and otherwise one.
@@ -172,19 +167,15 @@ class RoundedFactor {
 
  private:
   void FillRow(Matrix<const float> from, int64_t i) const {
-    float* __restrict const to = memory_.data() + i * rounded_.matrix.width;
-    const int64_t width = from.width;
-    if (!Paired) {
-      for (int64_t j = 0; j < width; ++j) to[j] = std::bit_cast<float>(RoundedBits(from.row(i)[j]));
+    const int64_t rows = rounded_.matrix.rows;
+    float* const to = memory_.data() + i * rounded_.matrix.width;
+    if constexpr (!Paired) {
+      std::transform(from.row(i), from.row(i + 1), to, RoundedToBFloat16);
     } else if (is_by_rows_) {
-      const float* const row = from.row(i);
-      for (int64_t j = 0; j < width / 2; ++j) to[j] = Pair(row[2 * j], row[2 * j + 1]);
-      if (width % 2 == 1) to[width / 2] = Pair(row[width - 1], 0);
+      PairNeighbours({from.row(i), from.width}, to);
     } else {
-      const int64_t k = i % rounded_.matrix.rows * 2;
-      const float* const row = from.row(i / rounded_.matrix.rows * from.rows + k);
-      const bool has_next = k + 1 < from.rows;
-      for (int64_t j = 0; j < width; ++j) to[j] = Pair(row[j], has_next ? row[width + j] : 0);
+      const float* const row = from.row(i / rows * from.rows + i % rows * 2);
+      PairRows({row, from.width}, i % rows * 2 + 1 < from.rows ? row + from.width : nullptr, to);
     }
   }
 

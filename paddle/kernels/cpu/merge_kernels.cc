@@ -75,7 +75,7 @@ template <class T, bool OfTerms = false, class Expect, class Consume>
   starts[runs] = entries.size;
 
   const Scratch<T> sum(CPUPlace(), width);
-  const int64_t ahead = prefetch.distance() / 2;
+  const int64_t ahead = prefetch.distance() / 4;  // Each id may need several rows.
   for (int64_t run = -ahead; run < runs; ++run) {
     if (run + ahead < runs) expect(entries[starts[run + ahead]].id);
     if (run < 0) continue;
@@ -192,7 +192,7 @@ class CpuMergeKernels final : public MergeKernels<T> {
       std::visit([&](const auto& chosen) { UpdateGroup(entries, of_terms, chosen, target); }, rule);
     };
     if (SuitsHashedSums(gradient, target.width)) {
-      return ForEachHashedShare(gradient, target.width, target.rows,
+      return ForEachHashedShare(gradient, target,
                                 [&](Span<const Entry> sums) { update(sums, false); });
     }
     const bool of_terms = HasWeights(gradient);

@@ -54,6 +54,10 @@ template <bool Paired, int Rows, int Vectors, class T>
   const T* x_rows[Rows];
   for (int r = 0; r < Rows; ++r)
     x_rows[r] = tile.x.From(std::min<int64_t>(r, tile.rows - 1), 0).data;
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    for (int v = 0; v < Vectors; ++v)
+      __builtin_prefetch(tile.out + r * tile.out_stride + v * kWidth);
+  }
   Vector<T> sums[Rows][Vectors] = {};
   const T* y = tile.y.data;
   const int64_t x_step = tile.x.depth_stride;

@@ -57,8 +57,8 @@ class Batch:
         fed.set_values(borrowed(self.keys))
         return fed
 
-    def feeds(self, number: int) -> dict[str, _native.Variable]:
-        fed = {f"keys{number}": self.fed_keys()}
+    def feeds(self, number: int, with_offsets: bool = True) -> dict[str, _native.Variable]:
+        fed = {f"keys{number}": self.fed_keys() if with_offsets else variable_of(self.keys)}
         if self.weights is not None:
             fed[f"weights{number}"] = variable_of(self.weights)
         return fed

@@ -83,7 +83,7 @@ def lookups(specs: tuple[Spec, ...], forms: tuple[LookupForm, ...]) -> Program:
                     slot: [f"{slot.lower()}{i}" for i in batches]
                     for slot in ("Out", "Rows", "Slots")
                 },
-                **_declare_batches(program, batches, spec),
+                **_declare_batches(program, batches, spec, with_offsets=True),
             }
             program._append("fused_lookup_sparse_table", arguments)
     return program
@@ -114,7 +114,7 @@ def _append_update(
     arguments = {
         **{"Param": f"table{table}", "ParamOut": f"table{table}", "Layouts": f"layouts{table}"},
         **{name: f"{name}{table}" for name in update.scalars},
-        **_declare_batches(program, forms, spec),
+        **_declare_batches(program, forms, spec, with_offsets=False),
         "Slots": [f"slots{i}" for i in forms],
         "Grads": [f"gradient{i}" for i in forms],
         "is_padded": [int(form.padding is not None) for form in update.lookups],
@@ -140,12 +140,16 @@ def _with_tables(specs: Sequence[Spec]) -> Program:
     return program
 
 
-def _declare_batches(program: Program, forms: Mapping[int, Form], spec: Spec) -> dict[str, Any]:
+def _declare_batches(
+    program: Program, forms: Mapping[int, Form], spec: Spec, with_offsets: bool
+) -> dict[str, Any]:
     """Returns what fused lookups and updates both take of the batches with those numbers."""
     block = program.global_block()
     weighted = {i: at for at, i in enumerate(i for i in forms if forms[i].is_weighted)}
     for i, form in forms.items():
-        block.create_var(f"keys{i}", [-1, 1], "int64", int(form.pooling != Pooling.NONE))
+        block.create_var(
+            f"keys{i}", [-1, 1], "int64", int(with_offsets and form.pooling != Pooling.NONE)
+        )
     for i in weighted:
         block.create_var(f"weights{i}", [-1, 1], spec.dtype)
     return {

@@ -84,7 +84,9 @@ def _run(op: str, updates: Sequence[Update], device: torch.device) -> None:
             layouts = [part.found.layout if part.found else 0 for part in its_parts]
             feeds[f"layouts{number}"] = np.array(layouts, np.int64)
         for i, part in enumerate(itertools.chain(*parts)):
-            feeds |= part.batch.feeds(i) | {f"gradient{i}": variable_of(part.rows)}
-            feeds[f"slots{i}"] = part.found.slots if part.found else feeds[f"keys{i}"]
+            feeds |= part.batch.feeds(i, with_offsets=False) | {
+                f"gradient{i}": variable_of(part.rows)
+            }
+            feeds[f"slots{i}"] = part.found.slots if part.found else part.batch.fed_keys()
         tables = [update.table.table for update in updates]
         updates[0].table.runner.run(_programs.updates(op, forms), device, tables, feeds)

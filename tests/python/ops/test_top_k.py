@@ -7,7 +7,7 @@ import sparsefluid as fluid
 
 
 @pytest.mark.parametrize(
-    ("width", "k"), [(1, 1), (65, 1), (66, 1), (700, 9), (700, 700), (20_011, 300)]
+    ("width", "k"), [(1, 1), (65, 1), (66, 1), (700, 9), (700, 700), (20_011, 300), (70_001, 5)]
 )
 def test_any_order_gives_what_a_stable_sort_does(target, width, k):
     random, rising = np.random.default_rng(0), np.arange(width)

@@ -212,3 +212,33 @@ def test_it_works_in_a_forked_worker():
         timeout=60,
     )
     assert_close(torch.cat(list(loader)), expected)
+
+
+@pytest.mark.parametrize("change", ["none", "grow", "erase", "reload", "convert"])
+def test_a_step_finds_its_rows_whatever_happened_since_the_lookup(device, change):
+    module = sft.EmbeddingBag(2, mode="sum", init_range=0, device=device)
+    optimizer = sft.SGD(module.parameters(), lr=1)
+    module(torch.arange(10, device=device)[None])
+    module(torch.tensor([[9, 8, 9]], device=device)).sum().backward()
+    if change == "grow":
+        module(torch.arange(5000, device=device)[None])
+    if change == "erase":
+        module.table.erase([0, 1])  # The last two keys take their slots.
+    if change == "reload":
+        other = sft.EmbeddingBag.from_pretrained(torch.zeros(10, 2), keys=range(9, -1, -1))
+        module.load_state_dict(other.state_dict())
+    if change == "convert":
+        module.double()
+    module(torch.tensor([[7]], device=device)).sum().backward()
+    optimizer.step()
+    assert module.table.lookup(range(2, 10))[:, 0].tolist() == [0, 0, 0, 0, 0, -1, -1, -2]
+
+
+def test_a_step_takes_large_batches_as_they_were_at_the_lookup():
+    module, count = sft.Embedding(1, init_range=0), 1 << 16
+    keys, gradient = torch.arange(2 * count)[::2], torch.ones(count, 1)
+    module(keys).backward(gradient)
+    keys += 1
+    gradient *= 5
+    sft.SGD(module.parameters(), lr=1).step()
+    assert (module.table.lookup(keys - 1) == -1).all()

@@ -40,6 +40,25 @@ def test_criteo_clicks_with_default_settings(report, model):
     assert (found["rows"], found["test"]["auc"] >= 0.75) == (16_000, True)
 
 
+@pytest.mark.skipif(not DATA.exists(), reason="the Criteo sample is not beside the checkout")
+def test_bfloat16_products_cost_no_accuracy_on_criteo(report):
+    files = (DATA / "criteo_train.tsv.gz", "--test", DATA / "criteo_test.tsv.gz")
+    options = ("--label=0", "--numeric=1-13", "--model=deepfm", "--rate=0.1", "--l2=0.005")
+    exact, rounded = (
+        report("train", *files, *options, "--precision", name)["test"]["auc"]
+        for name in ("float32", "bfloat16")
+    )
+    assert 0 < abs(rounded - exact) < 0.002
+
+
+def test_a_run_resumes_only_at_its_own_precision(train, refusal):
+    options = ("--label=label", "--model=deepfm", "--epochs=1", "--rate=0.1", "--l2=0", "--out=m")
+    assert (
+        train(clicks(200), *options, "--precision=bfloat16")["settings"]["precision"] == "bfloat16"
+    )
+    assert "differs in precision" in refusal("train", "data.csv", *options, "--resume")
+
+
 @pytest.mark.parametrize("model", ["lr", "fm", "deepfm", "dcn"])
 def test_all_but_the_linear_model_learn_from_pairs(train, device, model):
     options = ("--label=label", "--epochs=6", "--rate=0.1", "--l2=0.001", "--hidden=16")
