@@ -286,7 +286,8 @@ void Plan::FindFinalUpdates(const Program& program) {
   }
 }
 
-// No update waits past a late check of gradients, which would then undo it only when ops are fused.
+// No update is put off past a late check of gradients. If that failed, it would drop updates which
+// an unfused run has already made.
 void Plan::FindUpdatesThatMayWait(const std::vector<OpDesc>& ops) {
   std::set<std::string> read_later;
   std::set<std::string> written_later;

@@ -104,8 +104,8 @@ class Workers {
     }
     --watching_;
     --awake_;
-    if (offers_ != seen)
-      Wake(Latest()->pieces_left());  // Its caller may have counted on this thread.
+    // A loop that was offered just now may have counted on this thread.
+    if (offers_ != seen) Wake(Latest()->pieces_left());
   }
 
   // A mutex would put the workers, who all ask at once, to sleep.
@@ -165,16 +165,21 @@ void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t
     if (count > 0) body(0, count);
     return;
   }
-  const auto loop = std::make_shared<Loop>(count, piece, body);
-  if (const int workers = ThreadCount() - 1; workers > 0) try {
-      WorkersOf(workers)->Offer(loop);
-    } catch (const std::exception&) {
-      // With no memory for helpers, the caller does it all: a half-done loop could corrupt a table.
-    }
-  // A loop within this one adds to the total too, and is overwritten.
+  const int workers = ThreadCount() - 1;
+  // Counting from the total so far overwrites what nested loops add, so they count once.
   const auto start = Clock::now() - profiler::TimeInLoops();
-  loop->Work();
-  loop->Finish();
+  std::shared_ptr<Loop> loop;
+  try {
+    if (workers > 0) {
+      loop = std::make_shared<Loop>(count, piece, body);
+      WorkersOf(workers)->Offer(loop);
+    }
+  } catch (const std::exception&) {
+    // With no memory for helpers, the caller does it all: a half-done loop could corrupt a table.
+  }
+  Loop alone(count, piece, body);
+  (loop ? *loop : alone).Work();
+  (loop ? *loop : alone).Finish();
   profiler::TimeInLoops() = Clock::now() - start;
 }
 

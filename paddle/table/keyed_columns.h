@@ -29,7 +29,7 @@ class KeyedColumns {
   // What the host knows without waiting: there are at most this many keys.
   int64_t size_bound() const { return size_bound_; }
   int64_t bytes() const;
-  // While this stays the same, no key has left its slot. No two tables have the same.
+  // A stamp that changes whenever a key leaves its slot. No two tables share one.
   uint64_t layout() const { return layout_; }
 
   const kernels::KeyIndex& index() const { return *index_; }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -78,8 +79,14 @@ template <class T>
 }
 
 template <class T>
-void SumShare(SparseParts<T> parts, const UpdateTarget<T>& target, uint64_t share, uint64_t shares,
-              FunctionRef<void(Span<const Entry>)> visit) {
+struct Share {
+  Numbering numbering;
+  Scratch<T> sums;  // What the numbering's entries point to.
+};
+
+template <class T>
+Share<T> SumShare(SparseParts<T> parts, const UpdateTarget<T>& target, uint64_t share,
+                  uint64_t shares) {
   const int64_t total = CountRows(parts);
   const int64_t width = target.width;
   const int64_t limit = target.rows;
@@ -111,7 +118,7 @@ void SumShare(SparseParts<T> parts, const UpdateTarget<T>& target, uint64_t shar
   for (int64_t k = 0; k < parts.size; ++k)
     AddToCells(parts[k], positions[k], numbers_of(k), width, cells);
   for (int64_t i = 0; i < entries.size; ++i) entries[i].row = cells.row(i + 1);
-  visit(entries);
+  return {numbering, sums};
 }
 
 // Whether at least a sixteenth of a small sample repeats within it.
@@ -148,9 +155,13 @@ template <class T>
 void ForEachHashedShare(SparseParts<T> parts, const UpdateTarget<T>& target,
                         FunctionRef<void(Span<const Entry>)> visit) {
   const int64_t shares = CountShares(CountRows(parts));
+  std::vector<std::optional<Share<T>>> summed(shares);
+  // In two loops, so that no share can run out of memory after another has been visited.
   ParallelFor(shares, 1, [&](int64_t share, int64_t /*end*/) {
-    SumShare(parts, target, share, shares, visit);
+    summed[share] = SumShare(parts, target, share, shares);
   });
+  ParallelFor(shares, 1,
+              [&](int64_t share, int64_t /*end*/) { visit(summed[share]->numbering.entries()); });
 }
 
 template bool SuitsHashedSums(SparseParts<float>, int64_t);

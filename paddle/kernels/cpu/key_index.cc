@@ -72,7 +72,8 @@ struct Insertion {
   }
 
   // Each thread adds the keys of one range of buckets, with their first positions for slots. The
-  // positions that find themselves there are then numbered. That is about three times the work.
+  // positions that find themselves there are then numbered. That is about three times the work of
+  // OnOneThread.
   int64_t OnThreads(int range_bits) const {
     const Scratch<uint32_t*> cell_memory(CPUPlace(), keys.size);
     uint32_t** const cells = cell_memory.data();  // Null for a key that was present.

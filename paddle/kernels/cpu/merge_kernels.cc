@@ -1,5 +1,6 @@
 #include "paddle/kernels/merge_kernels.h"
 
+#include <array>
 #include <numeric>
 #include <vector>
 
@@ -46,6 +47,38 @@ void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
               });
 }
 
+// Where the runs of equal ids start, for some thousands of entries at a time. It takes no memory,
+// since an update that has begun must not run out.
+class RunStarts {
+ public:
+  explicit RunStarts(Span<const Entry> entries) : entries_(entries) { starts_[0] = 0; }
+
+  // Moves on to the next runs, and returns false if there are none.
+  bool Advance() {
+    const Entry* const entries = entries_.data;
+    int64_t i = starts_[0] = starts_[count_];
+    if (i == entries_.size) return false;
+    int64_t count = 1;
+    for (const int64_t end = std::min(i + kMost, entries_.size); ++i < end;) {
+      starts_[count] = i;
+      count += entries[i].id != entries[i - 1].id ? 1 : 0;
+    }
+    while (i < entries_.size && entries[i].id == entries[i - 1].id) ++i;
+    starts_[count_ = count] = i;
+    return true;
+  }
+
+  int64_t count() const { return count_; }
+  int64_t operator[](int64_t run) const { return starts_[run]; }  // At count(), the last one's end.
+
+ private:
+  static constexpr int64_t kMost = 4096;
+
+  Span<const Entry> entries_;
+  int64_t count_ = 0;
+  std::array<int64_t, kMost + 1> starts_;
+};
+
 // Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some ids
 // earlier, it calls expect(id), so that the consumer can prefetch too.
 template <class T, bool OfTerms = false, class Expect, class Consume>
@@ -65,31 +98,24 @@ template <class T, bool OfTerms = false, class Expect, class Consume>
   };
   for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(i);
 
-  const Scratch<int64_t> start_memory(CPUPlace(), entries.size + 1);
-  int64_t* const starts = start_memory.data();
-  int64_t runs = 0;
-  for (int64_t i = 0; i < entries.size; ++i) {
-    starts[runs] = i;
-    runs += i == 0 || entries[i].id != entries[i - 1].id ? 1 : 0;
-  }
-  starts[runs] = entries.size;
-
   const Scratch<T> sum(CPUPlace(), width);
   const int64_t ahead = prefetch.distance() / 4;  // Each id may need several rows.
-  for (int64_t run = -ahead; run < runs; ++run) {
-    if (run + ahead < runs) expect(entries[starts[run + ahead]].id);
-    if (run < 0) continue;
-    const int64_t begin = starts[run];
-    const bool is_the_sum = starts[run + 1] - begin == 1 && !OfTerms;
-    if (is_the_sum) {
-      announce(begin);
-    } else {
-      SumRows(sum.span(), kNothing<T>, begin, starts[run + 1], row_at, weight_at,
-              [=](int64_t i, int64_t column, int /*bytes*/) {
-                if (column == 0) announce(i);
-              });
+  for (RunStarts starts(entries); starts.Advance();) {
+    for (int64_t run = -ahead; run < starts.count(); ++run) {
+      if (run + ahead < starts.count()) expect(entries[starts[run + ahead]].id);
+      if (run < 0) continue;
+      const int64_t begin = starts[run];
+      const bool is_the_sum = starts[run + 1] - begin == 1 && !OfTerms;
+      if (is_the_sum) {
+        announce(begin);
+      } else {
+        SumRows(sum.span(), kNothing<T>, begin, starts[run + 1], row_at, weight_at,
+                [=](int64_t i, int64_t column, int /*bytes*/) {
+                  if (column == 0) announce(i);
+                });
+      }
+      consume(entries[begin].id, is_the_sum ? row_at(begin) : sum.data());
     }
-    consume(entries[begin].id, is_the_sum ? row_at(begin) : sum.data());
   }
 }
 

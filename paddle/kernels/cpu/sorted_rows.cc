@@ -174,7 +174,7 @@ std::vector<int64_t> Deal(const std::vector<RowList>& lists, Span<Entry> entries
 }
 
 // A growing table's hot keys come early, and so crowd into the first group. Groups that are cut
-// afresh from the sorted entries are about equal, unless one id is larger.
+// afresh from the sorted entries are about equal, unless one id has more rows than a group.
 std::vector<int64_t> EvenStarts(Span<const Entry> sorted) {
   const auto by_id = [](const Entry& a, const Entry& b) { return a.id < b.id; };
   std::vector<int64_t> starts = {0};

@@ -37,7 +37,7 @@ SPARSEFLUID_HOST_DEVICE T FoldPiece(Fold fold, AroundAxis shape, int64_t pieces,
   return result;
 }
 
-// Each pass shortens the axis 32 times, and the last launch makes two.
+// Each pass shortens the axis 32 times, and the last launch makes two passes.
 template <class T, class Fold>
 void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
   const int64_t pieces = CeilDiv(shape.length, 32);

@@ -80,7 +80,7 @@ class CudaKeyIndex final : public KeyIndex {
  public:
   CudaKeyIndex() { Rehash(6); }
 
-  // What is only perhaps needed may fill up to three quarters.
+  // `count` keys may fill half the cells, and with `perhaps_more` three quarters.
   void Reserve(int64_t count, int64_t perhaps_more) override {
     const int64_t most = count + perhaps_more;
     Cells larger = cells_;

@@ -3,7 +3,8 @@
 // needs a float atomic, and a sum's bits depend on no other run.
 //
 // A source of runs has a `size` in rows, StartOf(i) and EndOf(i) for the run that position i is in,
-// MayBeLong(i, length), which is false only if that run is no longer, and PackAt<P>(i, lane).
+// MayBeLong(i, length), which is false only if that run has at most `length` rows, and PackAt<P>(i,
+// lane).
 #pragma once
 
 #include "paddle/kernels/cuda/gather.cuh"
@@ -11,8 +12,9 @@
 namespace sparsefluid::kernels::cuda {
 
 inline constexpr int64_t kPieceRows = 32;
-inline constexpr int64_t kStretchRows =
-    32 * kPieceRows;  // Pieces are added into stretches in turn.
+// The sums of 32 pieces are added into that of a stretch, and those of the stretches into the
+// run's.
+inline constexpr int64_t kStretchRows = 32 * kPieceRows;
 
 // Adds load(i) for every `step`th i of [begin, end), in order but with several loads in flight.
 template <class P, class Load>

@@ -16,8 +16,8 @@ struct KeepLargest {
   Matrix<const T> x;
   Matrix<T> values;
   int64_t* columns;
-  // Each row of `x` is cut into this many, which have a row of `values` each. None may be too
-  // short.
+  // Each row of `x` is cut into this many segments of at least k, which have a row of `values`
+  // each.
   int64_t segments = 1;
   const int64_t* column_of = nullptr;  // If set, the column to give for each entry of `x`.
 

@@ -9,7 +9,7 @@ constexpr WeightState kMoment2{"Moment2", "Moment2Out", "moment2"};
 template <class T>
 struct AdamKernel final : OptimizerKernel {
   void Apply(const KernelContext& c) const override {
-    // The rule reads each power where it is then advanced, since both may be left for later.
+    // The rule reads the powers from their outputs, which stay in place if the update is put off.
     std::vector<kernels::AdvancePower<T>> powers;
     const auto power_of = [&](Key input, Key output, T beta) -> const T* {
       if (!c.Wants(output)) return c.Values(input).data<T>();
@@ -27,7 +27,8 @@ struct AdamKernel final : OptimizerKernel {
     Update<T>(c, rule, {kMoment1, kMoment2}, {.every_row = !c.Attr<bool>("lazy_mode")});
 
     DenseUpdates* const later = c.later_updates();
-    if (later == nullptr) return c.kernels<T>().dense->Update({}, SpanOf(powers));
+    if (later == nullptr || c.schema().internal || c.Meta("Grad").is_sparse())
+      return c.kernels<T>().dense->Update({}, SpanOf(powers));
     for (const kernels::AdvancePower<T>& power : powers) later->Add(power);
   }
 };

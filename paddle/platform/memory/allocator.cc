@@ -165,7 +165,8 @@ std::shared_ptr<std::byte> AllocateWithGuards(Place place, int64_t bytes) {
           }};
 }
 
-// A large block is likely to be new, and two threads that fault on one page would both clear it.
+// A large block is cut at huge pages. It is likely to be new, and two threads that fault on one
+// page would both clear it.
 int64_t PieceOf(int64_t bytes) {
   return bytes < 8 * kHugePageBytes ? 2 * PieceFor(1) : kHugePageBytes;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <optional>
 
@@ -20,10 +21,12 @@ class LateRead {
   }
 
   // Queues a copy of the value as the work queued so far leaves it. Requires Prepare.
-  void Request(const T* value) {
+  void Request(const T* value) noexcept try {
     Cancel();
     gpu::QueueCopy(copy_.get(), value, sizeof(T));
     arrival_ = gpu::RecordEvent();
+  } catch (const std::exception&) {
+    Cancel();  // No answer comes. A device that has failed also fails the caller's next call.
   }
   void Cancel() { arrival_.reset(); }
 

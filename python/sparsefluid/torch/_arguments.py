@@ -40,4 +40,4 @@ def keys_of(input: torch.Tensor) -> torch.Tensor:
             "keys.long()"
         )
     keys = input.view(torch.int64) if input.dtype == torch.uint64 else input
-    return (copy_of(keys) if keys.dtype == torch.int64 else keys.long()).reshape(-1)
+    return copy_of(keys.reshape(-1)) if keys.dtype == torch.int64 else keys.long().reshape(-1)

@@ -52,7 +52,8 @@ class Batch:
 
     def fed_keys(self) -> _native.Variable:
         fed = _native.Variable()
-        if self.offsets is not None:  # First, so that they reach a GPU with the run's other feeds.
+        # Offsets that are set after the values would be copied to their GPU at once, with a wait.
+        if self.offsets is not None:
             fed.set_offsets([self.offsets.numpy()])
         fed.set_values(borrowed(self.keys))
         return fed

@@ -24,7 +24,8 @@ class Request:
     masks_missing: bool = False  # Whether the lookup makes padding of the keys that have no row.
     found: FoundSlots | None = None
 
-    def finds_all_that_train(self) -> bool:
+    def can_keep_slots(self) -> bool:
+        """Whether every key that is to take a gradient has a slot after the lookup."""
         return self.grows or self.masks_missing
 
     def may_miss_keys_that_come_later(self) -> bool:
@@ -80,12 +81,13 @@ class _LookUp(torch.autograd.Function):
                 _programs.LookupForm(numbers[id(r.table)], r.grows, r.batch.form) for r in requests
             ),
         )
-        kept = {f"slots{i}": r for i, r in enumerate(requests) if r.finds_all_that_train()}
+        kept = {f"slots{i}": r for i, r in enumerate(requests) if r.can_keep_slots()}
         fetches = [*(f"out{i}" for i in range(len(requests))), *kept]
         with on_current_stream(device):
             feeds = {n: v for i, r in enumerate(requests) for n, v in r.batch.feeds(i).items()}
             lent = [table.table for table in distinct.values()]
-            layouts = [_native.layout_of(table) for table in lent]  # First: too old is safe.
+            # Read before the lookup, since a stale layout only causes a second search.
+            layouts = [_native.layout_of(table) for table in lent]
             fetched = runner.run(program, device, lent, feeds, fetches)
             for request, slots in zip(kept.values(), fetched[len(requests) :], strict=True):
                 request.found = FoundSlots(slots, layouts[numbers[id(request.table)]])

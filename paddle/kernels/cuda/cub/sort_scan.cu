@@ -27,7 +27,7 @@ void SortPairs(const Key* keys, const Value* values, int64_t count, int bits, Ke
   if (count == 0) return;
   size_t bytes = 0;
   const auto sort = [&](void* storage) {
-    // Values tell the pairs apart, so their type can count them. CUB's offsets then take that type.
+    // The values are distinct positions, so `count` fits their type. CUB's offsets then take it.
     gpu::Check(cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values,
                                                sorted_values, static_cast<Value>(count), 0,
                                                std::max(bits, 1), CurrentStream()),
