@@ -10,7 +10,7 @@
 
 namespace sparsefluid {
 
-// Each call but the first is a collective.
+// Begin, AgreeToUpdate and FinishStep are collectives.
 class DistributedStep {
  public:
   // Takes a program that is pruned but not yet sharded. The variables must outlive this.

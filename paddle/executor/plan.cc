@@ -133,6 +133,10 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   for (const auto& [declared, variable] : feeds_) {
     if (declared.persistable) before_feeding.emplace_back(variable, *variable);
   }
+  NewKeys new_keys;
+  for (const Variable* variable : changed_) {
+    if (std::shared_ptr<Table> table = variable->table()) new_keys.Watch(std::move(table));
+  }
   try {
     TakeFeeds(feeds, step.place());
     if (distributed_) distributed_->Begin(feeds, step.place());
@@ -141,6 +145,7 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
     // Queued kernels may still be reading the feeds, which the caller is about to drop.
     if (!step.place().is_cpu()) ReleaseOn(step.place(), [] { gpu::Wait(); });
     for (auto& [variable, value] : before_feeding) *variable = std::move(value);
+    new_keys.TakeBack();
     throw;
   }
   if (run == RunIs::kAStep) {

@@ -7,9 +7,9 @@
 //   5. ScopeMutexes::values: shared to read variables without `changes`, exclusive to write them.
 //   6. A table's row mutex, for one lookup, one update or one call on a handle.
 //
-// table/table.h describes 3 and 6. Steps in one scope run one at a time, and a step excludes
-// readers only from its first update to its end. So a run that serves sees every dense weight as
-// one step left it, and whole rows.
+// table/table.h describes a table's two. A save takes its folder's file lock before 2. Steps in one
+// scope run one at a time, and a step excludes readers only from its first update to its end. So a
+// run that serves sees every dense weight as one step left it, and whole rows.
 //
 // A load in a sharded scope takes 4 after 5. That is safe since all runs there hold 2. Python must
 // not wait for any of these while it has the GIL, which their holder may need.

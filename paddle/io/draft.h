@@ -6,7 +6,7 @@
 
 namespace sparsefluid {
 
-// In a folder of checkpoints: shared by those who load, and exclusive to whoever removes one.
+// In a folder of checkpoints: shared by those who load, and exclusive for a whole save.
 inline constexpr char kReadersLock[] = ".lock";
 
 // The caller sees to it that no other draft has the same path, by a lock or by a unique name.

@@ -1,6 +1,7 @@
 #include "paddle/table/contents.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace sparsefluid {
@@ -69,6 +70,12 @@ void TableContents::FinishStep() {
                              [&](const Tensor& slots) { counters.evicted += Remove(slots); });
   }
   EvictBeyondMaxKeys();
+}
+
+void TableContents::KeepFirst(int64_t count) {
+  std::vector<int64_t> slots(std::max<int64_t>(size() - count, 0));
+  std::iota(slots.begin(), slots.end(), count);
+  Remove(Tensor::FromVector(slots).CopyTo(place()));
 }
 
 void TableContents::Assign(Span<const int64_t> keys, const Tensor& rows) {

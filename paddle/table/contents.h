@@ -36,6 +36,8 @@ class TableContents {
   void RecordUpdates(const std::vector<Span<const int64_t>>& slots);
   // Counts the step, and drops the keys that the policy says must go.
   void FinishStep();
+  // Forgets the keys in the slots from `count` on, which are the newest.
+  void KeepFirst(int64_t count);
 
   // Editing.
 

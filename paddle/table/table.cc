@@ -1,5 +1,7 @@
 #include "paddle/table/table.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 
 #include "paddle/platform/fork_barrier.h"
@@ -122,6 +124,23 @@ void StepLock::FinishStep() const {
     const std::unique_lock lock(table->contents().row_mutex);
     table->contents().FinishStep();
   }
+}
+
+void NewKeys::Watch(std::shared_ptr<Table> table) {
+  if (table->spec().policy.max_keys == 0) return;
+  const int64_t size = table->size();
+  sizes_before_.emplace_back(std::move(table), size);
+}
+
+// It only logs, since the step's own error is the one to report.
+void NewKeys::TakeBack() const noexcept try {
+  for (const auto& [table, size] : sizes_before_) {
+    const std::unique_lock lock(table->contents().row_mutex);
+    const PlaceGuard guard(table->place());
+    table->contents().KeepFirst(size);
+  }
+} catch (const std::exception& error) {
+  LOG(WARNING) << "a failed step's new keys stay in their table: " << error.what();
 }
 
 }  // namespace sparsefluid

@@ -77,4 +77,16 @@ class StepLock {
   std::vector<std::unique_lock<std::mutex>> locks_;
 };
 
+// Takes back the keys that a failed step added to tables with `max_keys`, where they would push out
+// keys that have been trained. Requires a StepLock on the tables for all its life.
+class NewKeys {
+ public:
+  // Call it before the step. It ignores a table without that bound.
+  void Watch(std::shared_ptr<Table> table);
+  void TakeBack() const noexcept;
+
+ private:
+  std::vector<std::pair<std::shared_ptr<Table>, int64_t>> sizes_before_;
+};
+
 }  // namespace sparsefluid

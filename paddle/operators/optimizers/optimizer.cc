@@ -172,6 +172,7 @@ void UpdateTable(const KernelContext& c, Store& table, const kernels::UpdateRule
 }  // namespace
 
 OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, WeightStates states) {
+  Require(states.size() <= kernels::kMaxStates, type, " has more states than kMaxStates");
   OpSchema& schema = ops.Add(type, doc)
                          .Input("Param", "A tensor or a growing table.",
                                 {.form = Form::kDenseOrTable, .changed = true})

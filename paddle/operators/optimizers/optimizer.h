@@ -9,7 +9,7 @@
 namespace sparsefluid::operators {
 
 // Numbers that an optimizer keeps for a parameter. A dense parameter's are in the variables of
-// these slots. A table keeps its own under `name`, which also decides whether they are row-wise.
+// these slots. A table keeps its own under `name`: one for each row if that starts with "row_".
 struct WeightState {
   Key input;
   Key output;

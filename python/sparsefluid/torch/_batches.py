@@ -78,6 +78,13 @@ class Gradient:
     rows: torch.Tensor  # One for each bag, or without pooling for each key.
     found: FoundSlots | None = None
 
+    def computed_in(self, dtype: torch.dtype) -> "Gradient":
+        """For a table that may have been converted since the lookup."""
+        if self.rows.dtype == dtype:
+            return self
+        weights = None if self.batch.weights is None else self.batch.weights.to(dtype)
+        return Gradient(replace(self.batch, weights=weights), self.rows.to(dtype))
+
     def by_key(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The keys that are not padding, and a row for each."""
         batch, rows = self.batch, self.rows

@@ -10,6 +10,7 @@ from .. import _native
 from . import _programs
 from ._batches import Batch, Gradient
 from ._devices import as_torch, borrowed, on_current_stream
+from ._warnings import warn
 
 _PASSES_BETWEEN_MERGES = 16
 
@@ -35,12 +36,15 @@ class AccumulatedGradient:
             self.passes = 0  # Since it was cleared.
             self._merged: Gradient | None = None  # If set, the first of the parts.
             self._latest_pass = -1
+            self._outdated: tuple[torch.Tensor, int] | None = None  # Merged rows and their version.
             self._unmerged_passes = self._unmerged_keys = 0
 
     def add(self, gradient: Gradient, backward_pass: int) -> None:
         with self._lock:
             if self.is_zeroed():
                 self.clear()
+            if self._merged and len(self.parts) == 1 and not self._merged.rows.is_inference():
+                self._outdated = self._merged.rows, self._merged.rows._version
             if backward_pass != self._latest_pass:
                 # Waiting for as many keys as are merged keeps the cost linear if most are new.
                 merged_keys = len(self._merged.rows) if self._merged else 0
@@ -51,6 +55,13 @@ class AccumulatedGradient:
                 self._unmerged_passes += 1
             self.parts.append(gradient)
             self._unmerged_keys += max(len(gradient.batch.keys), len(gradient.rows), 1)
+
+    def warn_of_stale_edits(self) -> None:
+        if self._outdated and self._outdated[0]._version != self._outdated[1]:
+            warn(
+                "a table's weight.grad was read, and then changed after a later backward pass, "
+                "whose gradient it does not hold. Read weight.grad again after each pass"
+            )
 
     def spans_many_passes(self) -> bool:
         return self._unmerged_passes >= _PASSES_BETWEEN_MERGES

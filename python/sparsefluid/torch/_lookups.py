@@ -105,7 +105,8 @@ class _LookUp(torch.autograd.Function):
         ):
             if rows is not None and request.table.requires_grad and _accumulates_into(leaf):
                 # A copy, since it must last until the step, and may be the caller's own tensor.
-                request.table.accumulate(Gradient(request.batch, copy_of(rows), request.found))
+                kept = Gradient(request.batch, copy_of(rows), request.found)
+                request.table.accumulate(kept.computed_in(request.table.spec.computed_in))
         return (None,) * (3 + len(gradients))
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from .. import _native, core
 from .._types import as_int64
-from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, require_tensor
+from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, refuses_a_size, require_tensor
 from ._batches import Batch, Pooling
 from ._devices import copy_of, on_current_stream
 from ._lookups import Request, look_up
@@ -35,6 +35,7 @@ _WEIGHT_WAS_REPLACED = (
 class _TableModule(torch.nn.Module):
     weight: TableParameter
 
+    @refuses_a_size
     def __init__(
         self,
         embedding_dim: int,
@@ -201,6 +202,7 @@ class Embedding(_TableModule):
 class EmbeddingBag(_TableModule):
     """Gives the "sum", "mean" or "max" of each bag's rows, with zeros for an empty bag."""
 
+    @refuses_a_size
     def __init__(
         self,
         embedding_dim: int,

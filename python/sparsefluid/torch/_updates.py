@@ -29,6 +29,7 @@ def apply_updates(op: str, updates: Sequence[Update]) -> None:
     by_device = defaultdict(list)
     for update in updates:
         gradient = update.table.gradient
+        gradient.warn_of_stale_edits()
         if gradient.spans_many_passes():
             gradient.merged()
         if not gradient.is_zeroed():

@@ -267,3 +267,35 @@ def test_every_process_of_a_job_warns(tmp_path):
     command = [sys.executable, "-c", TWO_PROCESSES, (tmp_path / "store").as_uri()]
     said = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stderr
     assert said.count("drift apart") == 2
+
+
+@pytest.mark.parametrize("kind", [sft.Embedding, sft.EmbeddingBag])
+def test_what_pytorchs_modules_take_and_ours_cannot_is_named(kind):
+    for call in (lambda: kind(1000, 16), lambda: kind(num_embeddings=1000, embedding_dim=16)):
+        with pytest.raises(TypeError, match="takes no num_embeddings"):
+            call()
+    with pytest.raises(TypeError, match="cannot be a nested tensor"):
+        kind(2)(torch.nested.nested_tensor([KEYS, KEYS[:1]], layout=torch.jagged))
+    with pytest.raises(RuntimeError, match="Look the keys up first"):
+        torch.func.vmap(kind(2))(KEYS.view(2, 1, 1))
+
+
+def test_changing_a_gradient_that_a_later_pass_has_outdated_warns():
+    module = sft.Embedding(1)
+    module(KEYS).sum().backward()
+    held = module.weight.grad.mul_(2)
+    module(KEYS).sum().backward()
+    module.weight.grad.mul_(2)
+    (optimizer := sft.SGD(module.parameters())).step()
+    held.mul_(2)
+    with pytest.warns(UserWarning, match="again after each pass"):
+        optimizer.step()
+
+
+def test_a_table_may_be_converted_between_the_lookup_and_the_backward_pass():
+    module = sft.EmbeddingBag(1, mode="sum", init_range=0)
+    out = module(KEYS[None], per_sample_weights=torch.tensor([[2.0, 3.0]]))
+    module.double()
+    out.sum().backward()
+    sft.SGD(module.parameters(), lr=1).step()
+    assert module.table.lookup(KEYS).tolist() == [[-2], [-3]]

@@ -188,3 +188,21 @@ def test_a_policy_that_cannot_be_is_refused(policy, message):
     layers.sparse_embedding(keys, 2, param_attr="shared", max_keys=5)
     with pytest.raises((ValueError, fluid.Error), match=message):
         layers.sparse_embedding(keys, 2, **policy)
+
+
+def test_the_keys_of_failed_steps_push_out_no_trained_key(place):
+    keys, x = layers.data("keys", [1], dtype="int64"), layers.data("x", [1])
+    rows = layers.sparse_embedding(keys, 2, param_attr="bounded", max_keys=3)
+    fluid.optimizer.Adagrad(1).minimize(layers.reduce_sum(rows * x))
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    exe.run(feed={"keys": [1, 2, 3], "x": [1, 1, 1]})
+    handle = fluid.global_scope().find_var("bounded").get_selected_rows()
+    trained = handle.lookup([2, 3])
+    for first in range(10, 50, 2):
+        with pytest.raises(fluid.Error, match="not finite"):
+            exe.run(feed={"keys": [first, 1, first + 1], "x": [1, 1, np.nan]})
+        assert sorted(handle) == [1, 2, 3]
+    exe.run(feed={"keys": [10], "x": [1]})
+    assert (sorted(handle), handle.stats()["evicted"]) == ([1, 3, 10], 1)
+    np.testing.assert_array_equal(handle.lookup([3]), trained[1:])
