@@ -35,7 +35,9 @@ void FluidView::SetKeys(const Tensor& keys, int64_t height) const {
 
 void FluidView::SetRows(int64_t begin, const Tensor& rows) const {
   const std::unique_lock lock(contents_.row_mutex);
-  contents_.Assign({contents_.storage.columns().keys() + begin, rows.dims()[0]}, rows);
+  // A copy, since making room for keys may move their column.
+  const Tensor keys = contents_.storage.CopyKeys(begin, begin + rows.dims()[0]);
+  contents_.Assign(Items(keys), rows);
 }
 
 void FluidView::SetInitialState(const std::string& name, double initial) const {

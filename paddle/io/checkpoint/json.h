@@ -34,8 +34,8 @@ class JsonObject {
   // The name must be new.
   JsonObject& AddText(std::string name, std::string text);
   template <class T>
-  JsonObject& Add(std::string name, const T& value) {
-    return AddText(std::move(name), Encode(value));
+  JsonObject& Add(const std::string& name, const T& value) {
+    return AddText(name, Encode(value));
   }
 
   // With a `separator` of ",\n", each member has a line of its own.

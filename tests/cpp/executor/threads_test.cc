@@ -46,7 +46,7 @@ class SharedModel : public OnTarget {
 
   // With the served key already in the table.
   Scope Started() const {
-    const Scope scope;
+    Scope scope;
     Executor executor(place);
     executor.Run(startup_, scope);
     Train(executor, scope, 0);
