@@ -29,8 +29,10 @@ def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> dict[str, fl
         gc.collect()
         torch.cuda.empty_cache()
         return _compare(workload, cell, with_fbgemm)
-    # In a process of their own, since PyTorch's heap never shrinks.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+    # In a process of their own, since PyTorch's heap never shrinks. It is not forked from this one,
+    # whose OpenMP threads the child would wait for.
+    multiprocessing.set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
         return process.submit(_compare, workload, cell, with_fbgemm).result()
 
 
