@@ -168,7 +168,7 @@ def test_a_bad_state_is_refused_and_loses_nothing(change, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda bag: sft.Embedding(1000, 16), "positional argument"),
+        (lambda bag: sft.Embedding(1000, 16), "takes no num_embeddings"),
         (lambda bag: sft.Embedding(2, max_norm=1), "not supported"),
         (lambda bag: bag(torch.ones(2, 2)), "keys must be int64"),
         (lambda bag: bag(torch.arange(3)), "list of offsets"),
