@@ -1,7 +1,9 @@
 // A Communicator for memory on any place, which counts what passes through it.
 #pragma once
 
+#include <array>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +20,22 @@ struct Traffic {
 
 using Counts = std::vector<int64_t>;
 
-// CUDA memory goes through pinned host memory, unless the communicator takes it as it is.
+// What one rank tells another at the start of every collective. It is always of one size, so that
+// a rank can take part without knowing what the others are doing.
+struct Header {
+  uint64_t digest = 0;  // Of what the sender is doing.
+  bool has_failed = false;
+  bool is_on_gpu = false;
+  bool sends_any = false;  // To any rank. If none does, no messages follow.
+  std::array<char, 5> unused{};
+  int64_t numbers = 0;  // The size of the message for the receiver.
+  int64_t bytes = 0;
+  std::array<std::byte, 32> terms{};  // A small sum needs no collective of its own.
+};
+using Headers = std::vector<Header>;  // By rank.
+
+// Not synchronized. CUDA memory goes through pinned host memory, unless every rank has its data on
+// a GPU and the communicator takes it as it is.
 class Channel {
  public:
   explicit Channel(std::unique_ptr<Communicator> communicator)
@@ -27,25 +44,27 @@ class Channel {
   Communicator* operator->() const { return communicator_.get(); }
   const Traffic& traffic() const { return traffic_; }
 
+  Headers Exchange(const Headers& headers);
   // As Communicator's, with both buffers on `place`, which must be the current one.
   void AllToAll(Place place, const std::byte* send, const Counts& send_bytes, std::byte* receive,
                 const Counts& receive_bytes);
-  // Sends equally many numbers to each rank. Returns those received, in rank order.
-  Counts AllToAll(const Counts& numbers);
-  std::vector<std::string> AllGather(std::string_view mine);
+  // The headers have each rank's size as their `bytes`.
+  std::vector<std::string> AllGather(std::string_view mine, const Headers& theirs);
 
   // These two write to the tensor.
   void AllReduce(const Tensor& numbers);
   void BroadcastFromFirst(const Tensor& values);
 
  private:
-  // Calls use(address) with the bytes where the communicator can reach them.
+  // Calls use(place, address) with the bytes where the communicator can reach them.
   template <class Use>
   void InPlace(const Tensor& values, Use use);
-  bool NeedsStaging(Place place) const;
+  bool NeedsStaging(Place place);
   std::byte* Pinned(int64_t bytes);
 
   std::unique_ptr<Communicator> communicator_;
+  bool are_all_on_gpus_ = false;  // By the latest headers.
+  std::optional<bool> takes_gpu_memory_;
   std::shared_ptr<std::byte> pinned_;
   int64_t pinned_bytes_ = 0;
   Traffic traffic_;

@@ -1,11 +1,13 @@
-// All that a job asks of its transport. Every rank makes the same calls in the same order, and each
-// returns once its buffers are free. Sizes have no limit. A failure throws Error.
+// All that a job asks of its transport. Every rank makes the same calls in the same order. Sizes
+// have no limit. A failure throws.
+//
+// A call's buffers are all on its `place`, which is the CPU unless TakesMemoryOf allows a GPU. On
+// the CPU it returns once they are free. On a GPU it is ordered with the current stream's work.
 #pragma once
-
-#include <string>
 
 #include "paddle/base/dtype.h"
 #include "paddle/base/views.h"
+#include "paddle/platform/place.h"
 
 namespace sparsefluid {
 
@@ -15,18 +17,20 @@ class Communicator {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  // If not, every buffer is in host memory.
-  virtual bool takes_device_memory() const = 0;
+  // All ranks ask together, once, and must get the same answer.
+  virtual bool TakesMemoryOf(Place gpu) = 0;
+
+  // The control channel: an all-to-all of a few bytes for each rank, in host memory.
+  virtual void ExchangeHeaders(const std::byte* send, std::byte* receive, int bytes_each) = 0;
 
   // Each buffer has one part for each rank, in order, of that many bytes.
-  virtual void AllToAll(const std::byte* send, const int64_t* send_bytes, std::byte* receive,
-                        const int64_t* receive_bytes) = 0;
+  virtual void AllToAll(Place place, const std::byte* send, const int64_t* send_bytes,
+                        std::byte* receive, const int64_t* receive_bytes) = 0;
   // Adds in place. Every rank gets the same bits, and so does the next job of this size.
-  virtual void AllReduce(std::byte* numbers, int64_t count, DType dtype) = 0;
-  virtual void Broadcast(Span<std::byte> bytes, int root) = 0;
-  virtual void Barrier() = 0;
+  virtual void AllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) = 0;
+  virtual void Broadcast(Place place, Span<std::byte> bytes, int root) = 0;
 
-  // Ends every rank's process with this status, without waiting for any. It needs no partner.
+  // Ends the job with this status, without waiting for any rank.
   virtual void Abort(int status) = 0;
 };
 

@@ -24,7 +24,7 @@ struct GlobalEviction {
 
   // A rank that has more keys than it offered may have some just younger than its last offer. So
   // only what is older than that is certain to be the oldest. Ties go to the lower rank.
-  void Evict(const Received& offers) {
+  void Evict(const RowsByRank& offers) {
     using Candidate = std::pair<int64_t, int>;
     std::vector<Candidate> candidates;
     Candidate horizon{INT64_MAX, 0};
@@ -44,13 +44,13 @@ struct GlobalEviction {
 };
 
 // Every rank gets each of the lists.
-std::vector<Received> Share(const std::vector<Counts>& lists) {
+std::vector<RowsByRank> Share(const std::vector<Counts>& lists) {
   std::vector<std::vector<Tensor>> copies;
   copies.reserve(lists.size());
   for (const Counts& list : lists) {
     copies.emplace_back(ProcessGroup::Current().size(), Tensor::FromVector(list));
   }
-  return Exchange(CPUPlace(), copies);
+  return Exchange(ProcessGroup::Current(), CPUPlace(), copies).lists;
 }
 
 std::vector<GlobalEviction> GatherSizes(const std::vector<std::shared_ptr<Table>>& tables) {
@@ -62,7 +62,7 @@ std::vector<GlobalEviction> GatherSizes(const std::vector<std::shared_ptr<Table>
     own_sizes.push_back({table->size()});
   }
   if (bounded.empty()) return {};
-  const std::vector<Received> sizes = Share(own_sizes);
+  const std::vector<RowsByRank> sizes = Share(own_sizes);
   for (size_t i = 0; i < bounded.size(); ++i) {
     bounded[i].sizes = sizes[i].rows.ToVector<int64_t>();
     for (const int64_t size : bounded[i].sizes) bounded[i].excess += size;
@@ -80,7 +80,7 @@ void EvictOverRanks(const std::vector<std::shared_ptr<Table>>& tables) {
       if (eviction.excess > 0) offers.push_back(too_large.emplace_back(&eviction)->Offer());
     }
     if (too_large.empty()) return;
-    const std::vector<Received> shared = Share(offers);
+    const std::vector<RowsByRank> shared = Share(offers);
     for (size_t i = 0; i < too_large.size(); ++i) too_large[i]->Evict(shared[i]);
   }
 }

@@ -8,8 +8,8 @@
 
 namespace sparsefluid {
 
-// Drops the keys that one process would: the least recently used of the whole job. A collective,
-// unless no table has that bound. Requires a StepLock on the tables.
+// Drops the keys that one process would: the least recently used of the current group. A
+// collective, unless no table has that bound. Requires a StepLock on the tables.
 void EvictOverRanks(const std::vector<std::shared_ptr<Table>>& tables);
 
 }  // namespace sparsefluid

@@ -3,12 +3,15 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "paddle/base/hash_keys.h"
 #include "paddle/base/partitions.h"
 
 namespace sparsefluid {
 namespace {
+
+thread_local ProcessGroup* guarded = nullptr;
 
 // The line of `text` that holds that position.
 std::string LineAt(std::string_view text, size_t position) {
@@ -22,46 +25,62 @@ std::string LineAt(std::string_view text, size_t position) {
 
 CollectiveError::~CollectiveError() = default;
 
-ProcessGroup& ProcessGroup::Current() {
-  static ProcessGroup* const process_group = new ProcessGroup;
-  return *process_group;
+const std::shared_ptr<ProcessGroup>& ProcessGroup::Default() {
+  static const auto& group = *new std::shared_ptr(std::make_shared<ProcessGroup>());
+  return group;
 }
 
-void ProcessGroup::Join(const std::string& plug_in) {
+ProcessGroup& ProcessGroup::Current() { return guarded != nullptr ? *guarded : *Default(); }
+
+ProcessGroup::Guard::Guard(ProcessGroup* group) : previous_(guarded) {
+  if (group != nullptr) guarded = group;
+}
+
+ProcessGroup::Guard::~Guard() { guarded = previous_; }
+
+void ProcessGroup::Join(std::unique_ptr<Communicator> communicator) {
   const std::lock_guard lock(mutex_);
   Require(!channel_, "this process has joined a job already");
-  void* const library = dlopen(plug_in.c_str(), RTLD_NOW);
-  if (library == nullptr) Fail("cannot load the transport: ", dlerror());
-  auto* const create = reinterpret_cast<decltype(&SparsefluidNewCommunicator)>(
-      dlsym(library, "SparsefluidNewCommunicator"));
-  Require(create != nullptr, plug_in, " is no transport");
-  std::unique_ptr<Communicator> communicator(create());
   Require(communicator->size() <= kPartitions, "a job can have at most ", kPartitions, " ranks");
   rank_ = communicator->rank();
   size_ = communicator->size();
   channel_.emplace(std::move(communicator));
 }
 
-int64_t ProcessGroup::Agree(std::string_view intent, bool vote) {
-  return CheckInSync(kReady, intent, vote);
+void ProcessGroup::JoinThrough(const std::string& plug_in) {
+  void* const library = dlopen(plug_in.c_str(), RTLD_NOW);
+  if (library == nullptr) Fail("cannot load the transport: ", dlerror());
+  auto* const create = reinterpret_cast<decltype(&SparsefluidNewCommunicator)>(
+      dlsym(library, "SparsefluidNewCommunicator"));
+  Require(create != nullptr, plug_in, " is no transport");
+  Join(std::unique_ptr<Communicator>(create()));
 }
 
-void ProcessGroup::Together(std::string_view intent, FunctionRef<void(Channel&)> transfer) {
+void ProcessGroup::Announce(std::string_view intent) {
   const std::lock_guard lock(mutex_);
-  Agree(intent);
+  announced_ += Str(intent, "\n");
+}
+
+void ProcessGroup::Agree(std::string_view intent) { CheckInSync(kReady, intent, Headers(size_)); }
+
+void ProcessGroup::Together(std::string_view intent, Headers headers,
+                            FunctionRef<void(Channel&, const Headers&)> transfer) {
+  const std::lock_guard lock(mutex_);
+  const Headers theirs = CheckInSync(kReady, intent, std::move(headers));
   is_broken_ = true;
-  transfer(*channel_);
+  transfer(*channel_, theirs);
   is_broken_ = false;
 }
 
 std::vector<std::string> ProcessGroup::AllGather(std::string_view intent, std::string_view mine) {
   std::vector<std::string> all;
-  Together(intent, [&](Channel& channel) { all = channel.AllGather(mine); });
+  Together(intent, Headers(size_, {.bytes = std::ssize(mine)}),
+           [&](Channel& channel, const Headers& theirs) { all = channel.AllGather(mine, theirs); });
   return all;
 }
 
 void ProcessGroup::ReportFailure(std::string_view message) {
-  if (!is_broken_) CheckInSync(kFailed, message, false);
+  if (!is_broken_) CheckInSync(kFailed, message, Headers(size_));
   throw CollectiveError(Str("rank ", rank_, ": ", message));
 }
 
@@ -69,7 +88,7 @@ void ProcessGroup::Leave() {
   const std::lock_guard lock(mutex_);
   if (is_broken_) return Abort(1);
   while (channel_) try {
-      CheckInSync(kLeaving, "", false);
+      CheckInSync(kLeaving, "", Headers(size_));
       channel_.reset();
     } catch (const CollectiveError&) {
       // The others have been told, and will leave too.
@@ -80,22 +99,29 @@ void ProcessGroup::Abort(int status) {
   if (channel_) (*channel_)->Abort(status);
 }
 
-int64_t ProcessGroup::CheckInSync(Presence presence, std::string_view text, bool vote) {
+Headers ProcessGroup::CheckInSync(Presence presence, std::string_view intent, Headers headers) {
   const std::lock_guard lock(mutex_);
+  const std::string announced = std::exchange(announced_, {});
   Require(channel_.has_value(), "this process is in no job");
   Require(!is_broken_, "an earlier transfer failed, so the job cannot go on");
-  const std::string mark(1, presence);
-  const auto digest = static_cast<uint64_t>(KeyHasher(mark)(text));
-  const Tensor sums =
-      Tensor::FromVector<uint64_t>({digest, presence == kFailed ? 1U : 0U, vote ? 1U : 0U});
+  std::string text(1, presence);
+  text.append(presence == kReady ? announced : "").append(intent);
+  const auto digest = static_cast<uint64_t>(KeyHasher("")(text));
+  for (Header& header : headers) {
+    header.digest = digest;
+    header.has_failed = presence == kFailed;
+  }
   is_broken_ = true;
-  channel_->AllReduce(sums);
-  const uint64_t* const sum = sums.data<uint64_t>();
-  const bool all_agree = sum[0] == digest * size_ && sum[1] == 0;
-  const std::string problem = all_agree ? "" : Explain(channel_->AllGather(Str(mark, text)));
+  Headers theirs = channel_->Exchange(headers);
+  const bool all_agree = std::ranges::all_of(
+      theirs, [&](const Header& header) { return header.digest == digest && !header.has_failed; });
+  const std::string problem =
+      all_agree ? ""
+                : Explain(channel_->AllGather(
+                      text, channel_->Exchange(Headers(size_, {.bytes = std::ssize(text)}))));
   is_broken_ = false;
   if (!all_agree) throw CollectiveError(problem);
-  return static_cast<int64_t>(sum[2]);
+  return theirs;
 }
 
 // Each answer is a Presence and then its text.

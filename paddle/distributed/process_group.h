@@ -1,8 +1,10 @@
-// The processes of a job, called ranks, and this one's place among them.
+// Some processes that work together, called ranks, and this one's place among them.
 //
-// Every collective starts with a sync check: a small all-reduce in which each rank says what it is
-// about to do, or that it has failed or is leaving. Unless all say the same, all throw. So no rank
-// waits for a partner that will never come.
+// Every collective starts with an exchange of headers, in which each rank says what it is about to
+// do and how much it will send, or that it has failed or is leaving. Unless all are doing the same,
+// all throw. So no rank waits for a partner that will never come.
+//
+// Each collective holds LockCollectives() while it lasts.
 #pragma once
 
 #include <mutex>
@@ -15,8 +17,8 @@
 
 namespace sparsefluid {
 
-// What every rank throws at one sync check. It does not derive from Error, so no op's name is added
-// to its message.
+// What every rank throws at one exchange of headers. It does not derive from Error, so no op's name
+// is added to its message.
 class CollectiveError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -25,10 +27,26 @@ class CollectiveError : public std::runtime_error {
 
 class ProcessGroup {
  public:
-  // Until Join, it is rank 0 of 1, and has no collectives.
+  // The job that the script has joined.
+  static const std::shared_ptr<ProcessGroup>& Default();
+  // The one that ops and passes work in: the default, unless this thread has a Guard.
   static ProcessGroup& Current();
+  class Guard {
+   public:
+    // Null keeps the current one.
+    explicit Guard(ProcessGroup* group);
+    ~Guard();
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+
+   private:
+    ProcessGroup* previous_;
+  };
+
+  // Until one of these, it is rank 0 of 1, and has no collectives.
+  void Join(std::unique_ptr<Communicator> communicator);
   // Loads a plug-in that defines SparsefluidNewCommunicator.
-  void Join(const std::string& plug_in);
+  void JoinThrough(const std::string& plug_in);
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -37,28 +55,32 @@ class ProcessGroup {
   // Keeps other threads' collectives from coming between this one's.
   std::unique_lock<std::recursive_mutex> LockCollectives() { return std::unique_lock(mutex_); }
 
-  // A sync check alone. Returns how many ranks voted.
-  int64_t Agree(std::string_view intent, bool vote = false);
-  // A sync check, and then `transfer`. If that throws, the job can only be aborted.
-  void Together(std::string_view intent, FunctionRef<void(Channel&)> transfer);
+  // Adds to the intent of the next collective, so that agreeing on it costs none of its own.
+  void Announce(std::string_view intent);
+  // Headers alone.
+  void Agree(std::string_view intent);
+  // Headers, and then `transfer` with those received. If that throws, the job can only be aborted.
+  void Together(std::string_view intent, Headers headers,
+                FunctionRef<void(Channel&, const Headers&)> transfer);
   std::vector<std::string> AllGather(std::string_view intent, std::string_view mine);
 
-  // Answers the others' next sync check with this message.
+  // Answers the others' next collective with this message.
   [[noreturn]] void ReportFailure(std::string_view message);
-  // Answers sync checks until all ranks are leaving, and then closes the transport.
+  // Answers collectives until all ranks are leaving, and then closes the transport.
   void Leave();
   void Abort(int status);
 
  private:
   enum Presence : char { kReady = 'r', kFailed = 'f', kLeaving = 'l' };
 
-  int64_t CheckInSync(Presence presence, std::string_view text, bool vote);
+  Headers CheckInSync(Presence presence, std::string_view intent, Headers headers);
   static std::string Explain(const std::vector<std::string>& answers);
 
   std::recursive_mutex mutex_;
   std::optional<Channel> channel_;
   int rank_ = 0;
   int size_ = 1;
+  std::string announced_;
   bool is_broken_ = false;  // The ranks may be at different points of a transfer.
 };
 

@@ -9,17 +9,21 @@ Shard OwnShard(int64_t height) {
   return ShardOf(height, group.rank(), group.size());
 }
 
-std::vector<int64_t> ShardEnds(int64_t height) {
-  const int ranks = ProcessGroup::Current().size();
+std::vector<int64_t> ShardEnds(int64_t height, int ranks) {
   std::vector<int64_t> ends(ranks);
   for (int rank = 0; rank < ranks; ++rank) ends[rank] = ShardOf(height, rank, ranks).end;
   return ends;
 }
 
+std::shared_ptr<ProcessGroup> GroupOf(const Scope& scope) {
+  if (std::shared_ptr<ProcessGroup> group = scope.process_group()) return group;
+  return scope.sharding() ? ProcessGroup::Default() : nullptr;
+}
+
 checkpoint::Ranks RanksOf(const Scope& scope) {
-  if (!scope.sharding()) return {};
-  ProcessGroup& group = ProcessGroup::Current();
-  return {group.rank(), group.size(), std::bind_front(&ProcessGroup::AllGather, &group)};
+  const std::shared_ptr<ProcessGroup> group = GroupOf(scope);
+  if (!group) return {};
+  return {group->rank(), group->size(), std::bind_front(&ProcessGroup::AllGather, group)};
 }
 
 }  // namespace sparsefluid

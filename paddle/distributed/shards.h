@@ -1,4 +1,4 @@
-// Which part of a sharded variable each rank of the current job owns.
+// Which part of a sharded variable each rank of the current group owns.
 #pragma once
 
 #include <vector>
@@ -11,9 +11,11 @@ namespace sparsefluid {
 
 Shard OwnShard(int64_t height);
 // Where each rank's shard ends.
-std::vector<int64_t> ShardEnds(int64_t height);
+std::vector<int64_t> ShardEnds(int64_t height, int ranks);
 
-// The whole job if the scope is sharded, and otherwise this process alone.
+// The group that the scope holds, or else the default one if it is sharded, or else null.
+std::shared_ptr<ProcessGroup> GroupOf(const Scope& scope);
+// That group, or this process alone.
 checkpoint::Ranks RanksOf(const Scope& scope);
 
 }  // namespace sparsefluid

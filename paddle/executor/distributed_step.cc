@@ -23,12 +23,14 @@ std::string DescribeCommonFeed(const Feed& feed) {
 }  // namespace
 
 DistributedStep::DistributedStep(const Program& program, const Boundary& boundary,
-                                 const Sharding& sharding,
+                                 const Scope& scope, const Sharding& sharding,
                                  const std::map<std::string, Variable*>& persistables,
-                                 const std::vector<Variable*>& changed) {
+                                 const std::vector<Variable*>& changed)
+    : synchronized_runs_(&scope.synchronized_runs()) {
   const std::set<std::string> feeds(boundary.feeds.begin(), boundary.feeds.end());
   description_ = Str("a run that is fed [", Join(feeds), "] and fetches [", Join(boundary.fetches),
                      "]\n", program);
+  digest_ = KeyHasher("")(description_);
   for (const std::string& name : feeds) {
     if (!IsOfTheBatch(program.Var(name)))
       common_feeds_.push_back(std::find(boundary.feeds.begin(), boundary.feeds.end(), name) -
@@ -44,17 +46,23 @@ DistributedStep::DistributedStep(const Program& program, const Boundary& boundar
   }
 }
 
+DistributedStep::DistributedStep(const std::vector<Variable*>& changed) {
+  for (Variable* const table : changed) sharded_.push_back({"", table, {}, /*is_changed=*/true});
+}
+
 void DistributedStep::KeepOwnShards() const {
   for (const ShardedVariable& part : sharded_)
     KeepShard(part.name, *part.variable, part.shard_spec, OwnShard(part.shard_spec.height));
 }
 
-void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) {
+void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) const {
+  if (synchronized_runs_ == nullptr) return;
   ProcessGroup& process_group = ProcessGroup::Current();
   std::string of_feeds;
   for (const size_t i : common_feeds_) of_feeds += DescribeCommonFeed(feeds[i]);
-  // One rank alone may have made a new plan, so the ranks vote on whether any has.
-  if (process_group.Agree(description_ + of_feeds, is_new_) == 0) return;
+  process_group.Announce(description_ + of_feeds);
+  // The scope remembers this and not the plan, since one rank alone may have made a new plan.
+  if (to_copy_.empty() || synchronized_runs_->contains(digest_)) return;
 
   std::string intent = "copies of rank 0's variables\n";
   std::vector<Tensor> copied;
@@ -66,10 +74,11 @@ void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) {
     intent += Str(name, ": ", dense->dtype(), dense->dims(), "\n");
     copied.push_back(*dense);
   }
-  process_group.Together(intent, [&](Channel& channel) {
+  const Headers headers(process_group.size(), {.is_on_gpu = !place.is_cpu()});
+  process_group.Together(intent, headers, [&](Channel& channel, const Headers& /*theirs*/) {
     for (const Tensor& values : copied) channel.BroadcastFromFirst(values);
   });
-  is_new_ = false;
+  synchronized_runs_->insert(digest_);
 }
 
 void DistributedStep::AgreeToUpdate() { ProcessGroup::Current().Agree("the end of a run"); }

@@ -1,7 +1,8 @@
-// What a run does besides its ops when its scope is sharded over the ranks of a job.
+// What a run does besides its ops when its scope is shared with the ranks of the current group.
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,19 +11,22 @@
 
 namespace sparsefluid {
 
-// Begin, AgreeToUpdate and FinishStep are collectives.
+// AgreeToUpdate and FinishStep are collectives, and so is Begin the first time.
 class DistributedStep {
  public:
   // Takes a program that is pruned but not yet sharded. The variables must outlive this.
-  DistributedStep(const Program& program, const Boundary& boundary, const Sharding& sharding,
-                  const std::map<std::string, Variable*>& persistables,
+  DistributedStep(const Program& program, const Boundary& boundary, const Scope& scope,
+                  const Sharding& sharding, const std::map<std::string, Variable*>& persistables,
                   const std::vector<Variable*>& changed);
+  // For ranks that each run a program of their own, which changes only shards of growing tables.
+  explicit DistributedStep(const std::vector<Variable*>& changed);
 
   // Drops what the script has put in sharded variables that belongs to other ranks.
   void KeepOwnShards() const;
-  // Checks that all ranks run this program, and that their replicated feeds are equal. Before a new
-  // plan trains, rank 0's copy of each replicated tensor replaces the others.
-  void Begin(const std::vector<Feed>& feeds, Place place);
+  // Has the next collective check that all ranks run this program, and that their replicated feeds
+  // are equal. Before it first trains in the scope, rank 0's replicated tensors replace the
+  // others'.
+  void Begin(const std::vector<Feed>& feeds, Place place) const;
   // Returns once no rank can reject its input any more.
   static void AgreeToUpdate();
   void FinishStep() const;
@@ -39,7 +43,8 @@ class DistributedStep {
   std::vector<size_t> common_feeds_;
   std::vector<ShardedVariable> sharded_;
   std::map<std::string, Variable*> to_copy_;
-  bool is_new_ = true;
+  int64_t digest_ = 0;  // Of the description.
+  std::set<int64_t>* synchronized_runs_ = nullptr;
 };
 
 }  // namespace sparsefluid

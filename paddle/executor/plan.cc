@@ -6,6 +6,7 @@
 #include <set>
 
 #include "paddle/distributed/process_group.h"
+#include "paddle/distributed/shards.h"
 #include "paddle/executor/feed.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/finite_checks.h"
@@ -50,6 +51,8 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   Boundary boundary{{}, fetches};
   for (const Feed& feed : feeds) boundary.feeds.push_back(feed.name);
   const std::optional<Sharding> sharding = ShardingFor(whole, scope);
+  group_ = GroupOf(scope);
+  const ProcessGroup::Guard in_group(group_.get());
   const Program pruned = Prune(whole, boundary);
   Program program = DeferUpdates(sharding ? ShardProgram(pruned, *sharding, fetches) : pruned);
   if (fused_) program = Fuse(program, boundary);
@@ -96,7 +99,11 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
 
   FindChanged(program.ops());
   FindLifetimes(program.ops(), std::move(kept));
-  if (sharding) distributed_.emplace(pruned, boundary, *sharding, persistables_, changed_);
+  if (sharding) {
+    distributed_.emplace(pruned, boundary, scope, *sharding, persistables_, changed_);
+  } else if (group_) {
+    distributed_.emplace(changed_);
+  }
   FindFinalUpdates(program);
   if (fused_) FindUpdatesThatMayWait(program.ops());
   scope_revision_ = scope.revision();
@@ -114,14 +121,15 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
 
 std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods,
                                 RunIs run) {
+  const ProcessGroup::Guard in_group(group_.get());
   if (distributed_) distributed_->KeepOwnShards();
   std::optional<ScopeLock> lock;
   if (changed_.empty() && !distributed_) lock.emplace(locks_, Purpose::kServing);
   // Even a run that serves needs a step's locks, if it must first move or convert a variable.
   const bool serves = lock && OnlyUpdatesWrite(step.place());
   if (!serves) lock.emplace(locks_, Purpose::kTraining, changed_);
-  const auto collectives = distributed_ ? ProcessGroup::Current().LockCollectives()
-                                        : std::unique_lock<std::recursive_mutex>();
+  const auto collectives =
+      group_ ? group_->LockCollectives() : std::unique_lock<std::recursive_mutex>();
   if (!serves && !OnlyUpdatesWrite(step.place())) lock->BeginWriting();
   RequireInitialized();
   struct Cleanup {

@@ -77,9 +77,10 @@ class Plan {
   std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.
   std::deque<Stage> stages_;
   std::deque<BoundOp> gradient_checks_;
-  size_t first_update_ = 0;            // From here on, every stage writes a persistable variable.
-  std::vector<size_t> checked_first_;  // Of those, the ones to check before any runs.
-  std::optional<DistributedStep> distributed_;  // In a sharded scope.
+  size_t first_update_ = 0;              // From here on, every stage writes a persistable variable.
+  std::vector<size_t> checked_first_;    // Of those, the ones to check before any runs.
+  std::shared_ptr<ProcessGroup> group_;  // This and the next are set in a scope that has one.
+  std::optional<DistributedStep> distributed_;
 };
 
 }  // namespace sparsefluid

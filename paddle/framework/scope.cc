@@ -18,6 +18,8 @@ struct Scope::State {
   std::map<std::string, std::shared_ptr<Variable>> variables;
   std::vector<std::weak_ptr<State>> kids;
   std::optional<Sharding> sharding;
+  std::shared_ptr<ProcessGroup> process_group;
+  std::set<int64_t> synchronized_runs;
 };
 
 Scope::Scope() : state_(std::make_shared<State>()) {}
@@ -92,6 +94,23 @@ void Scope::Divide(const Sharding& more) const {
   if (state_->sharding == all) return;
   state_->sharding = std::move(all);
   state_->changed = NewStamp();
+}
+
+std::shared_ptr<ProcessGroup> Scope::process_group() const {
+  if (state_->parent) return Scope(state_->parent).process_group();
+  const std::lock_guard lock(state_->mutex);
+  return state_->process_group;
+}
+
+void Scope::SetProcessGroup(std::shared_ptr<ProcessGroup> group) const {
+  if (state_->parent) return Scope(state_->parent).SetProcessGroup(std::move(group));
+  const std::lock_guard lock(state_->mutex);
+  state_->process_group.swap(group);
+  state_->changed = NewStamp();
+}
+
+std::set<int64_t>& Scope::synchronized_runs() const {
+  return state_->parent ? Scope(state_->parent).synchronized_runs() : state_->synchronized_runs;
 }
 
 Scope::Revision Scope::revision() const {

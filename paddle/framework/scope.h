@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "paddle/framework/variable.h"
 
 namespace sparsefluid {
+
+class ProcessGroup;
 
 // A handle: copies name the same scope. Threads may find and add variables at the same time.
 class Scope {
@@ -35,6 +38,13 @@ class Scope {
   std::optional<Sharding> sharding() const;
   // Marks more variables as sharded.
   void Divide(const Sharding& more) const;
+  // The ranks that the root scope is shared with, unless they are the default ones. Even if nothing
+  // is marked as sharded, its steps then update on all of them or on none.
+  std::shared_ptr<ProcessGroup> process_group() const;
+  void SetProcessGroup(std::shared_ptr<ProcessGroup> group) const;
+  // Digests of the sharded runs for which rank 0's variables have been copied to the others.
+  // Requires a ScopeLock for training.
+  std::set<int64_t>& synchronized_runs() const;
 
   // While this stays equal, every name means the same live Variable. No two scopes share a value.
   using Revision = std::pair<uint64_t, uint64_t>;

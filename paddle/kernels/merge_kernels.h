@@ -1,4 +1,4 @@
-// Kernels that add up the rows which share an id. Both add in the same order, which depends only on
+// Kernels that add up the rows which share an id. All add in the same order, which depends only on
 // the order of the rows: not on threads, nor on the other ids present.
 #pragma once
 
@@ -59,6 +59,9 @@ class MergeKernels {
   // Writes the distinct ids, ascending, with their sums, and returns how many there are. The
   // outputs must have room for every input row. Waits on CUDA.
   virtual int64_t Merge(SparseParts<T> parts, int64_t* ids, Matrix<T> sums) const = 0;
+
+  // Sets each row of `sums` to the sum of the rows whose id is its number. Other ids are skipped.
+  virtual void SumByRow(SparseParts<T> parts, Matrix<T> sums) const = 0;
 
   // Applies `rule` once to each row of `target` that is named, with the sum of its gradients.
   // An id that is not a row of `target` is skipped.

@@ -22,6 +22,11 @@ class TableKernels {
   // The positions of `values`, which are in [0, 2^bits), in their stable ascending order.
   virtual void Order(Span<const int64_t> values, int bits, int64_t* positions) const = 0;
 
+  // Numbers the distinct ids from 0, in an order that repeats, and lists them in `distinct`,
+  // which has room for all ids. Padding gets kNoSlot. Returns how many there are. Waits on CUDA.
+  virtual int64_t NumberDistinct(Span<const int64_t> ids, Padding padding, int64_t* numbers,
+                                 int64_t* distinct) const = 0;
+
   // Copies row from_rows[i] to row to_rows[i] for i in [0, count). A null list stands for i itself.
   // Rows may have any width in bytes. None may be written twice, or both read and written.
   virtual void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to,

@@ -5,14 +5,14 @@ namespace operators {
 
 using Registration = void(OpRegistry&);
 Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterCast,
-    RegisterCheckGradient, RegisterClearIf, RegisterClip, RegisterCollectiveOps, RegisterConcat,
-    RegisterConcatRows, RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy,
-    RegisterDropout, RegisterElementwiseOps, RegisterFillConstant, RegisterFillZerosLike,
+    RegisterCheckGradient, RegisterClearIf, RegisterClip, RegisterConcat, RegisterConcatRows,
+    RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy, RegisterDropout,
+    RegisterElementwiseOps, RegisterExchange, RegisterFillConstant, RegisterFillZerosLike,
     RegisterFtrl, RegisterFusedLookup, RegisterGetTensorFromSelectedRows, RegisterIncrement,
     RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable, RegisterMatmul, RegisterMean,
-    RegisterMomentum, RegisterMul, RegisterNormOps, RegisterRandomOps, RegisterReduceOps,
-    RegisterReshape2, RegisterRouteIds, RegisterScale, RegisterSequenceConv, RegisterSequenceExpand,
-    RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
+    RegisterMomentum, RegisterMul, RegisterNormOps, RegisterPullRows, RegisterRandomOps,
+    RegisterReduceOps, RegisterReshape2, RegisterRouteIds, RegisterScale, RegisterSequenceConv,
+    RegisterSequenceExpand, RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
     RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
     RegisterSoftmaxWithCrossEntropy, RegisterSplitByPartition, RegisterSplitSelectedRows,
     RegisterSquareErrorCost, RegisterSquaredL2Norm, RegisterSum, RegisterSumAndSquares,
@@ -29,7 +29,6 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterCheckGradient(ops);
   operators::RegisterClearIf(ops);
   operators::RegisterClip(ops);
-  operators::RegisterCollectiveOps(ops);
   operators::RegisterConcat(ops);
   operators::RegisterConcatRows(ops);
   operators::RegisterCountNumbers(ops);
@@ -37,6 +36,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterCrossEntropy(ops);
   operators::RegisterDropout(ops);
   operators::RegisterElementwiseOps(ops);
+  operators::RegisterExchange(ops);
   operators::RegisterFillConstant(ops);
   operators::RegisterFillZerosLike(ops);
   operators::RegisterFtrl(ops);
@@ -51,6 +51,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterMomentum(ops);
   operators::RegisterMul(ops);
   operators::RegisterNormOps(ops);
+  operators::RegisterPullRows(ops);
   operators::RegisterRandomOps(ops);
   operators::RegisterReduceOps(ops);
   operators::RegisterReshape2(ops);

@@ -38,6 +38,7 @@ void BindDistributed(nb::module_& m);
 void BindProgram(nb::module_& m);
 void BindExecutor(nb::module_& m);
 void BindTables(nb::module_& m);
+void BindShardedTables(nb::module_& m);
 void BindFiles(nb::module_& m);
 void BindCheckpoints(nb::module_& m);
 

@@ -61,6 +61,13 @@ void BindTableStates(nb::module_& m) {
         return checkpoint::ToJson(TableSaver(table.table()).head()).Dump();
       },
       kWithoutGil);
+  m.def(
+      "set_initializer",
+      [](const Variable& table, const std::string& head) {
+        const TableSpec spec = Checked(HeadIn(head).spec);
+        table.table()->SetInitializer(spec.initializer, spec.normal);
+      },
+      kWithoutGil);
   m.def("state_types", [](const std::string& head) {
     std::map<std::string, std::string> types;
     for (const auto& [name, array] : LayoutOfState(HeadIn(head))) types[name] = array.dtype;
@@ -113,6 +120,8 @@ void BindCheckpoints(nb::module_& m) {
       });
   m.def("inspect_checkpoints", checkpoint::Inspect, nb::arg("folder"), nb::arg("only") = nb::none(),
         kWithoutGil);
+  m.def("checkpoint_numbers",
+        [](const Path& folder) { return checkpoint::Folder(folder).Numbers(); });
   m.def("checkpoint_number",
         [](const Path& path) { return checkpoint::NumberOf(path.filename().string()); });
 }

@@ -1,8 +1,10 @@
+#include <nanobind/stl/string_view.h>
+
 #include "paddle/base/partitions.h"
 #include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
 #include "paddle/distributed/transfers.h"
-#include "paddle/pybind/bindings.h"
+#include "paddle/pybind/transport.h"
 #include "paddle/table/spec.h"
 #include "paddle/tensor/index_lists.h"
 
@@ -22,10 +24,6 @@ std::vector<nb::bytes> AllGather(ProcessGroup& group, const std::string& intent,
   return parts;
 }
 
-void Barrier(ProcessGroup& group) {
-  group.Together("a barrier", [](Channel& channel) { channel->Barrier(); });
-}
-
 }  // namespace
 
 void BindDistributed(nb::module_& m) {
@@ -39,22 +37,31 @@ void BindDistributed(nb::module_& m) {
       .def_prop_ro("rank", &ProcessGroup::rank)
       .def_prop_ro("size", &ProcessGroup::size)
       .def("traffic", &ProcessGroup::traffic)
-      .def("join", &ProcessGroup::Join, kWithoutGil)
-      .def(
-          "agree", [](ProcessGroup& group, const std::string& intent) { group.Agree(intent); },
-          kWithoutGil)
+      .def(nb::new_([] { return std::make_shared<ProcessGroup>(); }))
+      .def("join", [](ProcessGroup& group,
+                      nb::object transport) { group.Join(CommunicatorOf(std::move(transport))); })
+      .def("join_through", &ProcessGroup::JoinThrough, kWithoutGil)
+      .def("announce", &ProcessGroup::Announce, kWithoutGil)
+      .def("agree", &ProcessGroup::Agree, kWithoutGil)
       .def("all_gather", AllGather)
-      .def("barrier", Barrier, kWithoutGil)
+      .def(
+          "sum",
+          [](ProcessGroup& group, const Tensor& terms) {
+            return Exchange(group, CPUPlace(), {}, {terms}).sums[0];
+          },
+          kWithoutGil)
       .def(
           "report_failure",
           [](ProcessGroup& group, const std::string& text) { group.ReportFailure(text); },
           kWithoutGil)
       .def("leave", &ProcessGroup::Leave, kWithoutGil)
       .def("abort", &ProcessGroup::Abort);
-  m.def("process_group", &ProcessGroup::Current, nb::rv_policy::reference);
-  m.def(
-      "sum_over_ranks", [](const Tensor& terms) { return SumOverRanks(CPUPlace(), {terms})[0]; },
-      kWithoutGil);
+  m.def("process_group", ProcessGroup::Default);
+  m.def("process_group_of", [](const Scope& scope) {
+    const std::shared_ptr<ProcessGroup> group = GroupOf(scope);
+    return group ? std::optional(group) : std::nullopt;
+  });
+  m.def("share_scope", &Scope::SetProcessGroup);
 
   nb::class_<ShardSpec>(m, "ShardSpec")
       .def_static("by_range", [](int64_t height) { return ShardSpec{height}; })

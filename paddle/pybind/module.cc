@@ -57,6 +57,7 @@ NB_MODULE(_native, m) {
   BindProgram(m);
   BindExecutor(m);
   BindTables(m);
+  BindShardedTables(m);
   BindFiles(m);
   BindCheckpoints(m);
 }

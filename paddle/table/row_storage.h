@@ -23,6 +23,10 @@ class RowStorage {
   RowStorage(Place place, const TableSpec& spec);
 
   const TableSpec& spec() const { return spec_; }
+  void SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal) {
+    spec_.initializer = uniform;
+    spec_.normal = normal;
+  }
   Place place() const { return columns_.place(); }
   // Eviction and the change log keep their columns here too, so that those move with the rows.
   KeyedColumns& columns() { return columns_; }

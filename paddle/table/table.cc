@@ -49,6 +49,13 @@ void Table::MoveTo(Place place) {
   contents_->MoveTo(place);
 }
 
+void Table::SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal) {
+  const std::shared_lock no_fork(ForkBarrier::Get());
+  const std::lock_guard step(contents_->step_mutex);
+  const std::unique_lock lock(contents_->row_mutex);
+  contents_->storage.SetInitializer(uniform, normal);
+}
+
 PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding) const {
   std::shared_lock lock(contents_->row_mutex);
   const RowStorage& storage = contents_->storage;

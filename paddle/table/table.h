@@ -36,6 +36,8 @@ class Table final : public Store {
   int64_t size() const;
   uint64_t layout() const override;
   void MoveTo(Place place);
+  // The one part of the spec that can change. The caller must not hold a StepLock.
+  void SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal);
 
   PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const override;
   PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, long_runs, models, ranks, workloads
+from . import chart, extras, long_runs, models, ranks, torchrun, workloads
 from .timing import Result, say
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
@@ -31,6 +31,7 @@ EXTRA = {
     "checkpoint": partial(long_runs.checkpoint),
     "models": partial(models.beside_twins),
     "ranks": partial(ranks.over_ranks),
+    "torchrun": partial(torchrun.beside_torchrec),
     # Imported late, so that the rest runs where the trainer's packages are missing.
     "trainer": partial(
         lambda d: importlib.import_module("benchmark.trainer").from_file_to_model(d)

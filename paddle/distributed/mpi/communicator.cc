@@ -10,6 +10,7 @@
 
 #include "paddle/base/error.h"
 #include "paddle/distributed/communicator.h"
+#include "paddle/platform/gpu.h"
 
 namespace sparsefluid {
 namespace {
@@ -29,6 +30,11 @@ bool Ask(int (*question)(int*)) {
   int answer = 0;
   question(&answer);
   return answer != 0;
+}
+
+// MPI knows nothing of our stream.
+void WaitFor(Place place) {
+  if (!place.is_cpu()) gpu::Wait();
 }
 
 template <class Call>
@@ -62,7 +68,7 @@ class MpiCommunicator final : public Communicator {
   int size() const override { return size_; }
 
   // Before version 5, Open MPI says yes if it was built for CUDA, even where that is turned off.
-  bool takes_device_memory() const override {
+  bool TakesMemoryOf(Place /*gpu*/) override {
 #if defined(MPIX_CUDA_AWARE_SUPPORT) && OMPI_MAJOR_VERSION >= 5
     return MPIX_Query_cuda_support() != 0;
 #else
@@ -70,9 +76,14 @@ class MpiCommunicator final : public Communicator {
 #endif
   }
 
+  void ExchangeHeaders(const std::byte* send, std::byte* receive, int bytes_each) override {
+    Check(MPI_Alltoall(send, bytes_each, MPI_BYTE, receive, bytes_each, MPI_BYTE, World()));
+  }
+
   // MPI_Alltoallv would need every offset to fit an int.
-  void AllToAll(const std::byte* send, const int64_t* send_bytes, std::byte* receive,
+  void AllToAll(Place place, const std::byte* send, const int64_t* send_bytes, std::byte* receive,
                 const int64_t* receive_bytes) override {
+    WaitFor(place);
     MPI_Comm world = World();
     std::vector<MPI_Request> requests;
     for (int peer = 0; peer < size_; receive += receive_bytes[peer++]) {
@@ -89,7 +100,8 @@ class MpiCommunicator final : public Communicator {
     Check(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE));
   }
 
-  void AllReduce(std::byte* numbers, int64_t count, DType dtype) override {
+  void AllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
+    WaitFor(place);
     // Indexed by DType.
     const std::array<MPI_Datatype, kDTypeCount> types = {MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T,
                                                          MPI_INT64_T, MPI_UINT64_T};
@@ -99,13 +111,13 @@ class MpiCommunicator final : public Communicator {
     });
   }
 
-  void Broadcast(Span<std::byte> bytes, int root) override {
+  void Broadcast(Place place, Span<std::byte> bytes, int root) override {
+    WaitFor(place);
     InPieces(bytes.size, [&](int64_t first, int count) {
       return MPI_Bcast(bytes.data + first, count, MPI_BYTE, root, World());
     });
   }
 
-  void Barrier() override { Check(MPI_Barrier(World())); }
   void Abort(int status) override { MPI_Abort(World(), status); }
 
  private:

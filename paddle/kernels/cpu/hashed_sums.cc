@@ -143,6 +143,34 @@ bool RepeatsOften(SparseParts<T> parts, int64_t total) {
 
 }  // namespace
 
+int64_t NumberDistinct(Span<const int64_t> ids, Padding padding, int64_t* numbers,
+                       int64_t* distinct) {
+  Require(ids.size < INT32_MAX, "a batch cannot have ", ids.size, " ids");
+  const Scratch<uint32_t> memory(CPUPlace(), 2 * ids.size);
+  uint32_t* const positions = memory.data();
+  uint32_t* const found = positions + ids.size;
+  int64_t count = 0;
+  for (int64_t i = 0; i < ids.size; count += padding.Is(ids[i++]) ? 0 : 1) positions[count] = i;
+  Numbering numbering(count);
+  numbering.Number(ids.data, {positions, count}, found);
+  if (count < ids.size) std::fill_n(numbers, ids.size, kNoSlot);
+  for (int64_t i = 0; i < count; ++i) numbers[positions[i]] = found[i] - 1;
+  for (const Entry& entry : numbering.entries()) *distinct++ = entry.id;
+  return numbering.entries().size;
+}
+
+template <class T>
+void AddInPlace(SparseRows<T> part, Matrix<T> sums) {
+  const bool is_pooled = part.bags.pooled();
+  for (int64_t bag = 0, i = 0; i < part.ids.size; ++bag) {
+    for (const int64_t end = is_pooled ? part.bags.offsets[bag + 1] : i + 1; i < end; ++i) {
+      if (!InRange(part.ids[i], sums.rows)) continue;
+      const Term<T> term = TermOf(part, i, bag, sums.width);
+      AddRow<T>({sums.row(part.ids[i]), sums.width}, term.row, term.weight);
+    }
+  }
+}
+
 template <class T>
 bool SuitsHashedSums(SparseParts<T> parts, int64_t width) {
   const int64_t total = CountRows(parts);
@@ -164,6 +192,8 @@ void ForEachHashedShare(SparseParts<T> parts, const UpdateTarget<T>& target,
               [&](int64_t share, int64_t /*end*/) { visit(summed[share]->numbering.entries()); });
 }
 
+template void AddInPlace(SparseRows<float>, Matrix<float>);
+template void AddInPlace(SparseRows<double>, Matrix<double>);
 template bool SuitsHashedSums(SparseParts<float>, int64_t);
 template bool SuitsHashedSums(SparseParts<double>, int64_t);
 template void ForEachHashedShare(SparseParts<float>, const UpdateTarget<float>&,

@@ -9,6 +9,14 @@
 
 namespace sparsefluid::kernels::cpu {
 
+// As in TableKernels.
+int64_t NumberDistinct(Span<const int64_t> ids, Padding padding, int64_t* numbers,
+                       int64_t* distinct);
+
+// Adds each row into the row of `sums` that its id numbers, if there is one, on this thread.
+template <class T>
+void AddInPlace(SparseRows<T> part, Matrix<T> sums);
+
 // Judges from the batch's size and a sample of its ids.
 template <class T>
 bool SuitsHashedSums(SparseParts<T> parts, int64_t width);

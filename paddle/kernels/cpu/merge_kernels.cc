@@ -1,6 +1,7 @@
 #include "paddle/kernels/merge_kernels.h"
 
 #include <array>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -151,7 +152,7 @@ void UpdateGeneric(Span<const Entry> entries, bool of_terms, const UpdateTarget<
   };
   const Scratch<T> decayed(CPUPlace(), width);
   const auto update = [=, out = decayed.data()](int64_t row, const T* sum) {
-    if (target.decay.coefficient == 0) return apply(row, sum);
+    if (!target.decay.joins_gradient()) return apply(row, sum);
 #pragma GCC ivdep
     for (int64_t j = 0; j < width; ++j) out[j] = target.WithDecay(row * width + j, sum[j]);
     apply(row, out);
@@ -209,6 +210,18 @@ class CpuMergeKernels final : public MergeKernels<T> {
           sorted.group(group), sums.width, [](int64_t /*id*/) {}, write);
     });
     return first_out.back();
+  }
+
+  void SumByRow(SparseParts<T> parts, Matrix<T> sums) const override {
+    constexpr int64_t kCachedBytes = 2 << 20;
+    const int64_t bytes = sums.flat().size * int64_t{sizeof(T)};
+    SetBytes(CPUPlace(), sums.data, 0, bytes);
+    if (bytes > kCachedBytes) {
+      FaultCell no_fault;
+      std::memset(&no_fault, FaultCell::kClearByte, sizeof no_fault);
+      return UpdateRows(parts, Accumulate<T>{}, {sums.data, {}, sums.rows, sums.width, &no_fault});
+    }
+    for (const SparseRows<T>& part : parts) AddInPlace(part, sums);
   }
 
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu/hashed_sums.h"
 #include "paddle/kernels/cpu/rows.h"
 #include "paddle/kernels/cpu/sorted_rows.h"
 
@@ -83,6 +84,11 @@ class CpuTableKernels final : public TableKernels {
         *positions++ = static_cast<const int64_t*>(entry.row) - values.data;
       }
     }
+  }
+
+  int64_t NumberDistinct(Span<const int64_t> ids, Padding padding, int64_t* numbers,
+                         int64_t* distinct) const override {
+    return cpu::NumberDistinct(ids, padding, numbers, distinct);
   }
 
   void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,

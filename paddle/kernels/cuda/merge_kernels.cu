@@ -168,6 +168,13 @@ class CudaMergeKernels final : public MergeKernels<T> {
     return count;
   }
 
+  void SumByRow(SparseParts<T> parts, Matrix<T> sums) const override {
+    const auto no_fault = DeviceScratch<FaultCell>(1);
+    gpu::SetBytes(no_fault.data(), FaultCell::kClearByte, sizeof(FaultCell));
+    SetBytes(CurrentPlace(), sums.data, 0, sums.flat().size * int64_t{sizeof(T)});
+    UpdateRows(parts, Accumulate<T>{}, {sums.data, {}, sums.rows, sums.width, no_fault.data()});
+  }
+
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                   const UpdateTarget<T>& target) const override {
     if (CountRows(gradient) == 0 || target.rows == 0) return;

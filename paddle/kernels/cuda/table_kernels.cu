@@ -44,6 +44,23 @@ void FillCells(Draw draw, const SlotRange* added, int64_t at_most, int64_t width
   });
 }
 
+int64_t NumberBySorting(const TableKernels& kernels, Span<const int64_t> ids, Padding padding,
+                        int64_t* numbers, int64_t* distinct) {
+  const auto memory = DeviceScratch<int64_t>(ids.size);
+  const int64_t* const order = memory.data();
+  kernels.Order(ids, 64, memory.data());
+  PrefixCount starts(ids.size);
+  const int64_t* const starts_before = starts.Of([=] SPARSEFLUID_DEVICE(int64_t i) {
+    return !padding.Is(ids[order[i]]) && (i == 0 || ids[order[i]] != ids[order[i - 1]]);
+  });
+  Launch(ids.size, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    const int64_t id = ids[order[i]];
+    numbers[order[i]] = padding.Is(id) ? kNoSlot : starts_before[i + 1] - 1;
+    if (starts_before[i] != starts_before[i + 1]) distinct[starts_before[i]] = id;
+  });
+  return ReadBack(CurrentPlace(), starts_before + ids.size);
+}
+
 class CudaTableKernels final : public TableKernels {
  public:
   void ForEach(const TableTask& task, int64_t count, int64_t /*bytes_each*/) const override {
@@ -62,6 +79,12 @@ class CudaTableKernels final : public TableKernels {
     Launch(values.size, [=] SPARSEFLUID_DEVICE(int64_t i) { origins[i] = i; });
     SortPairs(reinterpret_cast<const uint64_t*>(values.data), origins, values.size, bits,
               origins + values.size, reinterpret_cast<uint64_t*>(positions));
+  }
+
+  // Through a sort, since an index would map new memory for each batch.
+  int64_t NumberDistinct(Span<const int64_t> ids, Padding padding, int64_t* numbers,
+                         int64_t* distinct) const override {
+    return ids.size > 0 ? NumberBySorting(*this, ids, padding, numbers, distinct) : 0;
   }
 
   void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,

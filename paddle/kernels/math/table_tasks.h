@@ -163,35 +163,48 @@ struct RoundToHalves {
   }
 };
 
-// `order` lists positions so that equal ids are together, and such a run begins at each of
-// `starts`. Gives each position the number of its run.
-struct NumberRuns {
-  const int64_t* order;
-  Span<const int64_t> starts;
-  int64_t* runs;
+// Makes `inverse` undo the permutation.
+struct Invert {
+  const int64_t* permutation;
+  int64_t* inverse;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { inverse[permutation[i]] = i; }
+};
+
+// Replaces each number but kNoSlot by that entry of `new_numbers`.
+struct Renumber {
+  int64_t* numbers;
+  const int64_t* new_numbers;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    runs[order[i]] = SectionOf(i, starts.data + 1, starts.size);
+    if (numbers[i] != kNoSlot) numbers[i] = new_numbers[numbers[i]];
   }
 };
 
-// Gives each such run its length, and its last position counted from `*offset`.
+// `order` lists positions so that equal ids are together, and such a run begins at each of
+// `starts`. Gives each run its length, and its last position.
 struct CountRuns {
   Span<const int64_t> order;
   Span<const int64_t> starts;
-  const int64_t* offset;
   int64_t* lengths;
   int64_t* last_positions;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t run) const {
     const int64_t end = run + 1 < starts.size ? starts[run + 1] : order.size;
     lengths[run] = end - starts[run];
-    last_positions[run] = *offset + order[end - 1];
+    last_positions[run] = order[end - 1];
   }
 };
 
+struct AddToEach {
+  int64_t* values;
+  int64_t addend;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { values[i] += addend; }
+};
+
 using TableTask = std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences,
-                               RoundToHalves, NumberRuns, CountRuns>;
+                               RoundToHalves, Invert, Renumber, CountRuns, AddToEach>;
 
 // The tests by which TableKernels::Select chooses positions.
 

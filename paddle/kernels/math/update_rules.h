@@ -172,6 +172,13 @@ struct Decay {
   double coefficient = 0;
   bool by_sign = false;
   const T* weights = nullptr;  // Unless the target has halves.
+  // If it is set, the decay is decoupled: it shrinks the weight at this rate, before the update.
+  const T* rate = nullptr;
+
+  SPARSEFLUID_HOST_DEVICE bool joins_gradient() const {
+    return coefficient != 0 && rate == nullptr;
+  }
+  SPARSEFLUID_HOST_DEVICE T KeptShare() const { return rate ? 1 - *rate * T(coefficient) : 1; }
 };
 
 // What an update changes: weights and their state, all [rows, width] but for a RowwiseRule's state.
@@ -194,7 +201,7 @@ struct UpdateTarget {
   bool is_plain() const { return halves.data == nullptr && decay.coefficient == 0; }
 
   SPARSEFLUID_HOST_DEVICE T WithDecay(int64_t index, T grad) const {
-    if (decay.coefficient == 0) return grad;
+    if (!decay.joins_gradient()) return grad;
     const T weight =
         halves.data ? FromHalf(halves.data[index], halves.format) : decay.weights[index];
     return grad + T(decay.coefficient) * (decay.by_sign ? Sign{}(weight) : weight);
@@ -206,8 +213,11 @@ struct UpdateTarget {
                                               Span<const T> grad) const {
     const int64_t start = row * width + first;
     if (halves.data == nullptr) {
+      const T kept = decay.KeptShare();
       SPARSEFLUID_INDEPENDENT_ITERATIONS
-      for (int64_t j = 0; j < grad.size; ++j) Apply<Rule>(step, start + j, grad[j]);
+      for (int64_t j = 0; j < grad.size; ++j) {
+        ApplyTo<Rule>(weights[start + j] *= kept, step, start + j, grad[j]);
+      }
     } else if constexpr (std::is_same_v<T, float>) {
       halves.format == Half::kFloat16
           ? ApplyToHalves<Rule, Half::kFloat16>(step, row, first, grad)
@@ -220,9 +230,10 @@ struct UpdateTarget {
                                              Span<const T> grad) const {
     const int64_t start = row * width + first;
     const RandomStream noise = halves.NoiseFor(row);
+    const T kept = decay.KeptShare();
     SPARSEFLUID_INDEPENDENT_ITERATIONS
     for (int64_t j = 0; j < grad.size; ++j) {
-      T weight = FromHalf(halves.data[start + j], Format);
+      T weight = kept * FromHalf(halves.data[start + j], Format);
       ApplyTo<Rule>(weight, step, start + j, grad[j]);
       halves.data[start + j] = ToHalf(weight, Format, noise.Bits(first + j) >> 48);
     }

@@ -30,7 +30,7 @@ FoundRows::FoundRows(const KernelContext& c, const Argument& owner, const Query&
     c.CheckIds(query.ids, all, query.padding, all.data, IdCheck::kRowOf, owner, dense_.dims()[0]);
     slots_ = JoinedIds(c, {ids}, query.padding);
   } else if (query.absent == Absent::kInserted) {
-    Insertion insertion{{}, query.initializer, query.use_counts};
+    Insertion insertion{{}, query.initializer};
     for (const Tensor& list : lists) insertion.lengths.push_back(list.numel());
     slots_ = pinned_.emplace(store->FindOrInsert(all, query.padding, insertion)).slots();
   } else {

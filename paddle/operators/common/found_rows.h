@@ -16,7 +16,6 @@ struct Query {
   kernels::Padding padding = {};
   Absent absent = Absent::kError;
   Uniform initializer = {};
-  UseCounts use_counts = {};  // With just one list.
 };
 
 // The lists as one, with kNoSlot for the id that is `blanked`.

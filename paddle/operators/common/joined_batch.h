@@ -13,17 +13,13 @@ inline OpSchema& AddOffsets(OpSchema& schema) {
                       {.elements = Elements::kIds, .optional = true, .training_only = true});
 }
 
-// In the kernel's own memory.
-inline const int64_t* OffsetOfRank(const KernelContext& c, int rank) {
-  const Tensor& offsets = c.Values("Offsets");
-  Require(offsets.numel() == ProcessGroup::Current().size() + 1, c.In("Offsets"),
-          " does not fit the job");
-  return offsets.data<int64_t>() + rank;
-}
-
-// Null without Offsets.
+// In the kernel's own memory. Null without Offsets.
 inline const int64_t* OwnOffset(const KernelContext& c) {
-  return c.Has("Offsets") ? OffsetOfRank(c, ProcessGroup::Current().rank()) : nullptr;
+  if (!c.Has("Offsets")) return nullptr;
+  const ProcessGroup& group = ProcessGroup::Current();
+  const Tensor& offsets = c.Values("Offsets");
+  Require(offsets.numel() == group.size() + 1, c.In("Offsets"), " does not fit the job");
+  return offsets.data<int64_t>() + group.rank();
 }
 
 }  // namespace sparsefluid::operators

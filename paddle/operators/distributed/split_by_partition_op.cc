@@ -1,5 +1,7 @@
+#include "paddle/distributed/process_group.h"
+#include "paddle/distributed/route.h"
 #include "paddle/operators/common/row_moves.h"
-#include "paddle/operators/distributed/by_rank.h"
+#include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -13,7 +15,7 @@ void Infer(InferContext& c) {
 
 struct SplitByPartitionKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const OwnerOrder::Groups groups = OwnerOrder(0).Group(c, c.Ids("X"));
+    const Grouped groups = GroupByOwner(c.Ids("X"), 0, ProcessGroup::Current().size());
     SetSections(c.Outputs("Out"), groups.ids, Pick(c, c.Values("X"), groups.positions),
                 groups.counts);
   }

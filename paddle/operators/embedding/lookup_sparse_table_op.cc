@@ -1,4 +1,3 @@
-#include "paddle/operators/common/joined_batch.h"
 #include "paddle/operators/embedding/lookup.h"
 #include "paddle/operators/init/initializer_attrs.h"
 
@@ -11,19 +10,7 @@ void Infer(InferContext& c) {
 }
 
 struct GrowingLookupKernel final : OpKernel {
-  void Compute(KernelContext& c) const override {
-    Query query = QueryOf(c);
-    if (c.Has("Offsets")) {
-      for (const char* slot : {"Sightings", "LastSeen"}) {
-        Require(c.Has(slot), "Offsets needs ", slot);
-        RequireSameShape(c.In(slot), c.In("Ids"));
-      }
-      query.use_counts = {c.Values("Sightings").data<int64_t>(),
-                          c.Values("LastSeen").data<int64_t>(),
-                          ReadBack(c.place(), OffsetOfRank(c, ProcessGroup::Current().size()))};
-    }
-    RunLookup(c, query);
-  }
+  void Compute(KernelContext& c) const override { RunLookup(c, QueryOf(c)); }
 };
 
 }  // namespace
@@ -36,10 +23,6 @@ void RegisterLookupSparseTable(OpRegistry& ops) {
           .Input("W", "The growing table. A plain SelectedRows becomes one.",
                  {.form = Form::kTable, .rank = 2, .changed = true})
           .Input("Ids", "Keys: any 64-bit values.", {.elements = Elements::kIds})
-          .Input("Sightings", "Set by sharding: how often the rank that asks has each key.",
-                 {.elements = Elements::kIds, .optional = true, .training_only = true})
-          .Input("LastSeen", "Set by sharding: the last of those positions in the joined batch.",
-                 {.elements = Elements::kIds, .optional = true, .training_only = true})
           .Output("Out", "Ids' shape and LoD, less a final 1, with the width appended.")
           .Attr("keep_ids_shape", false, "Keeps even a final 1 of Ids' shape.")
           .Ignores({"is_sparse", "is_distributed", "remote_prefetch"})
@@ -48,7 +31,7 @@ void RegisterLookupSparseTable(OpRegistry& ops) {
           .FusesInto("fused_lookup_sparse_table")
           .Infer(Infer)
           .KernelForAnyType<GrowingLookupKernel>();
-  AddLookupGradient(ops, AddPaddingAttrs(AddAbsentKeyAttrs(AddOffsets(schema))));
+  AddLookupGradient(ops, AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
 }
 
 }  // namespace sparsefluid::operators

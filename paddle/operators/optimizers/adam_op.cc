@@ -26,9 +26,8 @@ struct AdamKernel final : OptimizerKernel {
                                 static_cast<T>(c.Attr<double>("epsilon"))};
     Update<T>(c, rule, {kMoment1, kMoment2}, {.every_row = !c.Attr<bool>("lazy_mode")});
 
-    DenseUpdates* const later = c.later_updates();
-    if (later == nullptr || c.schema().internal || c.Meta("Grad").is_sparse())
-      return c.kernels<T>().dense->Update({}, SpanOf(powers));
+    DenseUpdates* const later = LaterUpdatesFor(c);
+    if (later == nullptr) return c.kernels<T>().dense->Update({}, SpanOf(powers));
     for (const kernels::AdvancePower<T>& power : powers) later->Add(power);
   }
 };

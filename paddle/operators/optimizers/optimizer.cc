@@ -151,10 +151,15 @@ void RequireFiniteLookupGradients(const KernelContext& c) {
   RequireFiniteGradient(c, lookups, c.In("Param"));
 }
 
+bool HasDenseGradient(const KernelContext& c) {
+  return !c.schema().internal && !c.Meta("Grad").is_sparse();
+}
+
 template <class T>
 kernels::Decay<T> DecayOf(const KernelContext& c, const T* weights) {
   if (!c.schema().internal) return {};
-  return {c.Attr<double>("decay"), c.Attr<bool>("decays_by_sign"), weights};
+  return {c.Attr<double>("decay"), c.Attr<bool>("decays_by_sign"), weights,
+          c.Attr<bool>("decoupled_decay") ? c.Values("LearningRate").data<T>() : nullptr};
 }
 
 template <class T>
@@ -210,6 +215,7 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   AddPooling(schema)
       .Attr("decay", 0.0, "How much of each weight that is touched joins its gradient.")
       .Attr("decays_by_sign", false, "Or of its sign.")
+      .Attr("decoupled_decay", false, "Takes rate * decay of each such weight off it instead.")
       .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
       .Attr("padding_ids", std::vector<int64_t>(), "Each lookup's padding id, where it has one.")
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
@@ -245,6 +251,10 @@ void OptimizerKernel::CheckFinite(const KernelContext& c) const {
                                            : RequireFiniteLookupGradients<double>(c);
 }
 
+DenseUpdates* LaterUpdatesFor(const KernelContext& c) {
+  return HasDenseGradient(c) ? c.later_updates() : nullptr;
+}
+
 template <class T>
 void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightStates states,
             UpdateOptions options) {
@@ -258,9 +268,9 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
   for (const WeightState& state : states) *next_state++ = c.Updated(state.output).data<T>();
 
   const kernels::FloatKernels<T>& math = c.kernels<T>();
-  if (!c.schema().internal && !c.Meta("Grad").is_sparse()) {
+  if (HasDenseGradient(c)) {
     const kernels::DenseUpdate<T> update{c.Values("Grad").data<T>(), rule, target};
-    if (DenseUpdates* const later = c.later_updates()) return later->Add(update);
+    if (DenseUpdates* const later = LaterUpdatesFor(c)) return later->Add(update);
     return math.dense->Update(JustOne(update), {});
   }
   const RowGradient<T> gradient = GradientOf<T>(c, nullptr);

@@ -68,6 +68,11 @@ std::string RankProgram::Add(const char* type, SlotMap inputs, const std::string
   return out;
 }
 
+std::string RankProgram::SumOverRanks(const std::string& name) {
+  Add({"exchange", {{"Terms", {LocalName(name)}}}, {{"Sums", {name}}}});
+  return name;
+}
+
 Placement RankProgram::ReducePartial(const std::string& name) {
   if (PlacementOf(name) != Placement::kPartial) return PlacementOf(name);
   if (const ShardSpec* shard_spec = ShardSpecOf(ForwardName(name))) {
@@ -75,7 +80,7 @@ Placement RankProgram::ReducePartial(const std::string& name) {
     return Placement::kRowSharded;
   }
   if (result_.Var(LocalName(name)).kind == VarKind::kLoDTensor) {
-    Add("all_reduce", {{"X", {LocalName(name)}}}, name);
+    SumOverRanks(name);
   } else {
     const std::vector<std::string> copies(ProcessGroup::Current().size(), Merged(name));
     Add("sum", {{"X", ExchangeRows(name, copies)}}, name);
@@ -99,7 +104,7 @@ std::string RankProgram::OffsetsOf(const std::string& name) {
   if (result_.FindVar(offsets) != nullptr) return offsets;
   Add("count_numbers", {{"X", {name}}}, LocalName(offsets),
       {{"dtype", FluidCodeOf(DType::kInt64)}, {"for_offsets", true}});
-  return Add("all_reduce", {{"X", {LocalName(offsets)}}}, offsets);
+  return SumOverRanks(offsets);
 }
 
 Program RankProgram::Finish() && {
@@ -110,7 +115,7 @@ Program RankProgram::Finish() && {
 std::vector<std::string> RankProgram::ExchangeRows(const std::string& name,
                                                    std::vector<std::string> parts) {
   std::vector<std::string> received = OneForEachRank(name + "@FROM@");
-  Add({"exchange_selected_rows", {{"X", std::move(parts)}}, {{"Out", received}}});
+  Add({"exchange", {{"Parts", std::move(parts)}}, {{"Received", received}}});
   return received;
 }
 
@@ -118,7 +123,7 @@ void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& sha
   const std::vector<std::string> parts = OneForEachRank(gradient + "@TO@");
   OpDesc split{"split_by_partition", {{"X", {Merged(gradient)}}}, {{"Out", parts}}};
   if (shard_spec.height > 0) {
-    std::vector<int64_t> heights = ShardEnds(shard_spec.height);
+    std::vector<int64_t> heights = ShardEnds(shard_spec.height, ProcessGroup::Current().size());
     std::adjacent_difference(heights.begin(), heights.end(), heights.begin());
     split.type = "split_selected_rows";
     split.attrs["height_sections"] = heights;

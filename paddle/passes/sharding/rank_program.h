@@ -40,6 +40,8 @@ class RankProgram {
   std::string Add(const char* type, SlotMap inputs, const std::string& out,
                   AttributeMap attrs = {});
 
+  // Adds the op that makes `name` from each rank's LocalName(name), and returns `name`.
+  std::string SumOverRanks(const std::string& name);
   // If the variable is partial, adds the ops that sum it over the ranks. Returns its new placement.
   Placement ReducePartial(const std::string& name);
   // The `sum` of partial variables stays partial, so that only its result is sent.

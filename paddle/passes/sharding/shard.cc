@@ -206,7 +206,7 @@ class Sharder {
     const std::string sum = mean + "@SUM";
     program_.Add("scale", {{"X", {LocalName(mean)}}, {"ScaleTensor", {LocalName(mean + "@COUNT")}}},
                  LocalName(sum));
-    program_.Add("all_reduce", {{"X", {LocalName(sum)}}}, sum);
+    program_.SumOverRanks(sum);
     program_.Add("elementwise_div", {{"X", {sum}}, {"Y", {divisor}}}, mean);
     program_.SetPlacement(mean, Placement::kReplicated);
   }
@@ -218,7 +218,7 @@ class Sharder {
     if (!counted_means_.insert(mean).second) return divisor;
     program_.Add("count_numbers", {{"X", {of}}}, LocalName(count),
                  {{"dtype", FluidCodeOf(program_.declared(mean).dtype)}});
-    program_.Add("all_reduce", {{"X", {LocalName(count)}}}, count);
+    program_.SumOverRanks(count);
     return program_.Add("clip", {{"X", {count}}}, divisor, {{"min", 1.0}});
   }
 

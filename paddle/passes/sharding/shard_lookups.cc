@@ -9,18 +9,6 @@ namespace {
 
 using Lookups = std::vector<const OpDesc*>;
 
-// The lookup as an owner makes it: of a plain list, from which padding is gone.
-OpDesc ForTheOwner(const OpDesc& lookup) {
-  OpDesc owners{lookup.type == "lookup_table_v2" ? "lookup_table" : lookup.type,
-                {{"W", lookup.inputs.at("W")}},
-                {},
-                lookup.attrs};
-  for (const char* attr : {"padding_idx", "literal_padding", "keep_ids_shape", "is_sparse"}) {
-    owners.attrs.erase(attr);
-  }
-  return owners;
-}
-
 AttributeMap PaddingOf(const OpDesc& lookup) {
   return {*lookup.attrs.find("padding_idx"), *lookup.attrs.find("literal_padding")};
 }
@@ -30,16 +18,34 @@ bool MayInsert(const OpDesc& lookup) {
   return std::count(written.begin(), written.end(), InputOf(lookup, "W")) > 0;
 }
 
-bool NeedsUseCounts(const RankProgram& program, const OpDesc& lookup) {
-  return program.ShardSpecOf(InputOf(lookup, "W"))->tallies_uses && MayInsert(lookup);
+template <class T>
+T AttrOr(const OpDesc& lookup, const char* name, T otherwise) {
+  return lookup.attrs.contains(name) ? AttrOf<T>(lookup, name) : otherwise;
 }
+
+// What the owner is asked to do: a `pull_rows` that still lacks its keys.
+OpDesc PullFor(const RankProgram& program, const OpDesc& lookup) {
+  const bool grows = MayInsert(lookup) && AttrOr(lookup, "auto_grown_table", true);
+  const auto flag = [](bool is_set) { return std::vector<int32_t>{is_set ? 1 : 0}; };
+  return {"pull_rows",
+          {{grows ? "Growing" : "W", lookup.inputs.at("W")}},
+          {},
+          {{"grows", flag(grows)},
+           {"needs_keys", flag(!grows && !AttrOr(lookup, "is_test", false))},
+           {"tallies", flag(grows && program.ShardSpecOf(InputOf(lookup, "W"))->tallies_uses)},
+           {"min", std::vector{AttrOr(lookup, "min", 0.0)}},
+           {"max", std::vector{AttrOr(lookup, "max", 0.0)}},
+           {"seed", std::vector{AttrOr(lookup, "seed", int32_t{0})}}}};
+}
+
+bool Tallies(const OpDesc& pull) { return AttrOf<std::vector<int32_t>>(pull, "tallies")[0] != 0; }
 
 // What a policy admits depends on the order of the lookups, so those stay apart.
 bool CanShare(const RankProgram& program, const OpDesc& a, const OpDesc& b) {
-  const OpDesc first = ForTheOwner(a);
-  const OpDesc second = ForTheOwner(b);
-  return first.type == second.type && first.inputs == second.inputs &&
-         first.attrs == second.attrs && PaddingOf(a) == PaddingOf(b) && !NeedsUseCounts(program, a);
+  const OpDesc first = PullFor(program, a);
+  const OpDesc second = PullFor(program, b);
+  return first.inputs == second.inputs && first.attrs == second.attrs &&
+         PaddingOf(a) == PaddingOf(b) && !Tallies(first);
 }
 
 // Returns the variable that has the row of each distinct id.
@@ -54,20 +60,18 @@ std::string FetchRows(RankProgram& program, const Lookups& lookups) {
     route.outputs["Positions"].push_back(OutputOf(*lookup, "Out") + "@POSITIONS");
     route.parts.push_back(*lookup);
   }
-  OpDesc answer = ForTheOwner(first);
-  std::map<std::string, std::string> sent = {{"Ids", stem + "@KEYS"}};
-  if (NeedsUseCounts(program, first)) {
-    route.inputs["Offsets"] = answer.inputs["Offsets"] = {program.OffsetsOf(InputOf(first, "Ids"))};
-    route.outputs["Sightings"] = {sent["Sightings"] = stem + "@SIGHTINGS"};
-    route.outputs["LastSeen"] = {sent["LastSeen"] = stem + "@LAST_SEEN"};
+  OpDesc pull = PullFor(program, first);
+  pull.inputs["Keys"] = route.outputs["Keys"];
+  if (Tallies(pull)) {
+    pull.inputs["Positions"] = route.outputs["Positions"];
+    pull.inputs["Occurrences"] = route.outputs["Occurrences"] = {stem + "@OCCURRENCES"};
+    pull.inputs["LastSeen"] = route.outputs["LastSeen"] = {stem + "@LAST_SEEN"};
   }
+  pull.outputs["Rows"] = {stem + "@ROWS"};
+  pull.parts = {first};
   program.Add(route);
-  for (const auto& [slot, name] : sent) {
-    answer.inputs[slot] = {program.Add("exchange", {{"X", {name}}}, name + "@ASKED")};
-  }
-  answer.outputs["Out"] = {stem + "@ANSWERS"};
-  program.Add(answer);
-  return program.Add("exchange", {{"X", answer.outputs["Out"]}}, stem + "@ROWS");
+  program.Add(pull);
+  return OutputOf(pull, "Rows");
 }
 
 void ReturnToPositions(RankProgram& program, const OpDesc& lookup, const std::string& rows) {

@@ -1,6 +1,7 @@
 #include "paddle/passes/sharding/waves.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "paddle/framework/schema/op_registry.h"
@@ -11,6 +12,19 @@ namespace {
 void Append(const SlotMap& more, SlotMap& slots) {
   for (const auto& [slot, names] : more) {
     slots[slot].insert(slots[slot].end(), names.begin(), names.end());
+  }
+}
+
+// Every attribute of a collective is a list, as its slots are.
+void Append(const AttributeMap& more, AttributeMap& attrs) {
+  for (const auto& [name, value] : more) {
+    Attribute& all = attrs.at(name);
+    const auto append = [&]<class List>(const List& items) {
+      if constexpr (std::ranges::range<List>) {
+        std::ranges::copy(items, std::back_inserter(std::get<List>(all)));
+      }
+    };
+    std::visit(append, value);
   }
 }
 
@@ -49,9 +63,15 @@ std::vector<OpDesc> JoinCollectives(const std::vector<OpDesc>& ops) {
     std::map<std::string, size_t> by_type;
     for (const OpDesc& op : wave.collectives) {
       const auto [first, is_new] = by_type.emplace(op.type, joined.size());
-      if (is_new) joined.push_back({op.type, {}, {}, op.attrs, op.role, op.origin});
-      Append(op.inputs, joined[first->second].inputs);
-      Append(op.outputs, joined[first->second].outputs);
+      if (is_new) {
+        joined.push_back(op);
+        continue;
+      }
+      OpDesc& all = joined[first->second];
+      Append(op.inputs, all.inputs);
+      Append(op.outputs, all.outputs);
+      Append(op.attrs, all.attrs);
+      all.parts.insert(all.parts.end(), op.parts.begin(), op.parts.end());
     }
   }
   return joined;

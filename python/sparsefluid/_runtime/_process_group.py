@@ -1,7 +1,9 @@
 """The ranks that do something together: a whole job, or this process by itself."""
 
 import contextlib
+import os
 import pickle
+import socket
 from collections.abc import Callable, Iterator
 from typing import NoReturn, TypeVar
 
@@ -16,18 +18,18 @@ Value = TypeVar("Value")
 class ProcessGroup:
     """Each `intent` says what the ranks are doing, for the error if they are not all doing it."""
 
-    def __init__(self, rank: int, size: int) -> None:
-        self.rank, self.size, self._native = rank, size, _native.process_group()
+    def __init__(self, native: _native.ProcessGroup) -> None:
+        self.rank, self.size, self.native = native.rank, native.size, native
 
     @staticmethod
     def world() -> "ProcessGroup":
         """All ranks of the job that `distributed.init` joined."""
-        joined = _native.process_group()
-        return ProcessGroup(joined.rank, joined.size)
+        return ProcessGroup(_native.process_group())
 
     @staticmethod
     def of(scope: _native.Scope) -> "ProcessGroup":
-        return ALONE if scope.sharding is None else ProcessGroup.world()
+        native = _native.process_group_of(scope)
+        return ALONE if native is None else ProcessGroup(native)
 
     @property
     def is_rank_zero(self) -> bool:
@@ -35,17 +37,17 @@ class ProcessGroup:
 
     def agree(self, intent: str) -> None:
         if self.size > 1:
-            self._native.agree(intent)
+            self.native.agree(intent)
 
     def all_gather(self, intent: str, value: Value) -> list[Value]:
         if self.size == 1:
             return [value]
-        return [pickle.loads(part) for part in self._native.all_gather(intent, pickle.dumps(value))]
+        return [pickle.loads(part) for part in self.native.all_gather(intent, pickle.dumps(value))]
 
     def sum(self, terms: Array) -> Array:
         if self.size == 1:
             return terms
-        return np.asarray(_native.sum_over_ranks(_native.Tensor.borrow(terms)).numpy())
+        return np.asarray(self.native.sum(_native.Tensor.borrow(terms)).numpy())
 
     def on_rank_zero(self, intent: str, call: Callable[[], Value]) -> Value:
         """Only rank 0 makes the call, and every rank gets its result."""
@@ -55,7 +57,7 @@ class ProcessGroup:
         """Raises it here, and on the other ranks at their next collective."""
         if self.size > 1 and not isinstance(error, _native.CollectiveError):
             text = str(error) or type(error).__name__
-            self._native.report_failure(text.encode(errors="backslashreplace").decode())
+            self.native.report_failure(text.encode(errors="backslashreplace").decode())
         raise error
 
     @contextlib.contextmanager
@@ -68,5 +70,30 @@ class ProcessGroup:
             self.fail(error)
         self.agree(f"the end of {intent}")
 
+    def traffic(self) -> dict[str, int]:
+        counts = self.native.traffic()
+        names = "collectives", "bytes_sent", "bytes_reduced"
+        return {name: getattr(counts, name) for name in names}
 
-ALONE = ProcessGroup(0, 1)
+    def share_the_host(self) -> int:
+        """Ranks divide the cores that they have in common, and all of a host's divide a CPU quota.
+
+        Returns this rank's number among those of its host.
+        """
+        host, cores = socket.gethostname(), os.sched_getaffinity(0)
+        everyone = self.all_gather("sharing out the cores", (host, cores))
+        neighbours = [rank for rank, (theirs, _) in enumerate(everyone) if theirs == host]
+        rivals = [rank for rank in neighbours if everyone[rank][1] & cores]
+
+        def share(cpus: int, ranks: list[int]) -> int:
+            return max(len(range(ranks.index(self.rank), cpus, len(ranks))), 1)
+
+        if "FLAGS_sparsefluid_threads" not in os.environ:
+            threads = share(len(cores), rivals)
+            if quota := _native.cpu_quota():
+                threads = min(threads, share(quota, neighbours))
+            _native.set_flag("threads", str(threads))
+        return neighbours.index(self.rank)
+
+
+ALONE = ProcessGroup(_native.ProcessGroup())

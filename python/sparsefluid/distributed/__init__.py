@@ -1,6 +1,6 @@
-"""Training over several processes, started by `mpirun` or `srun`. docs/distributed.md explains it.
+"""Training over several processes, started by `torchrun`, `mpirun` or `srun`.
 
-In one process, all of this works and changes nothing.
+docs/distributed.md explains it. In one process, all of this works and changes nothing.
 """
 
 import contextlib
@@ -42,8 +42,8 @@ _local_rank: int | None = None
 def init() -> None:
     """Joins the job, if a launcher started several processes, and shares out the host's cores.
 
-    It starts MPI unless mpi4py has. A second call does nothing. Under `torchrun`, whose job it
-    cannot join, it warns.
+    Under `torchrun` it uses `torch.distributed`. Otherwise it starts MPI, unless mpi4py has. A
+    second call does nothing.
     """
     global _local_rank
     if _local_rank is None:
@@ -68,8 +68,7 @@ def local_rank() -> int:
 
 def barrier() -> None:
     """Returns once every rank has called it."""
-    if size() > 1:
-        _native.process_group().barrier()
+    ProcessGroup.world().agree("a barrier")
 
 
 def all_gather(value: _Value) -> list[_Value]:
@@ -89,8 +88,7 @@ def together() -> contextlib.AbstractContextManager[None]:
 
 def traffic() -> dict[str, int]:
     """This rank's "collectives" so far, its "bytes_sent" in all-to-alls, and "bytes_reduced"."""
-    counts = _native.process_group().traffic()
-    return {name: getattr(counts, name) for name in ("collectives", "bytes_sent", "bytes_reduced")}
+    return ProcessGroup.world().traffic()
 
 
 class _DistributedOptimizer(_Minimizer):

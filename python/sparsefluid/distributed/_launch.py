@@ -19,37 +19,64 @@ _SIZE_VARIABLES = (
     "PMI_SIZE",
     "SLURM_STEP_NUM_TASKS",
 )
+_RENDEZVOUS_VARIABLES = ("RANK", "MASTER_ADDR", "MASTER_PORT")
 _PLUG_IN = Path(_native.__file__).with_name("libsparsefluid_mpi.so")
 
 
 def join() -> int:
     """Returns this rank's number among those of its host."""
     started = _processes_started(*_SIZE_VARIABLES)
-    # No error, since a process that inherits the variable may well mean to work by itself.
-    if (by_torchrun := _processes_started("WORLD_SIZE")) > started:
-        warnings.warn(
-            f"WORLD_SIZE says that torchrun or the like started {by_torchrun} processes, but "
-            "sparsefluid cannot join that job, so each trains a model of its own. To train one "
-            f"model, start them with mpirun -n {by_torchrun} or srun",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    if started == 1:
+    # An MPI launcher may start one torchrun on each host.
+    by_torchrun = _processes_started("WORLD_SIZE")
+    if by_torchrun > started and _can_reach_the_others(by_torchrun):
+        _join_through_torch(by_torchrun)
+    elif started > 1:
+        _join_through_mpi(started)
+    else:
         return 0
+    return ProcessGroup.world().share_the_host()
+
+
+def _can_reach_the_others(started: int) -> bool:
+    """No error, since a process that inherits WORLD_SIZE may well mean to work by itself."""
+    if unset := [name for name in _RENDEZVOUS_VARIABLES if not os.environ.get(name)]:
+        warnings.warn(
+            f"WORLD_SIZE says that {started} processes were started, but {unset[0]} is not set, so "
+            "each trains a model of its own. To train one model, start them with torchrun, mpirun "
+            "or srun",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return not unset
+
+
+def _join_through_torch(started: int) -> None:
+    try:
+        from . import _torch_transport
+    except ModuleNotFoundError as error:
+        raise _native.Error(
+            f"WORLD_SIZE says that {started} processes were started, and joining them needs "
+            f"PyTorch: {error}"
+        ) from None
+    _native.process_group().join(_torch_transport.of_the_launcher())
+    atexit.register(_leave, os.getpid())
+
+
+def _join_through_mpi(started: int) -> None:
     if not _PLUG_IN.exists():
         raise _native.Error(
-            f"{started} processes were started, but sparsefluid was built without MPI; install "
-            "libopenmpi-dev, and build it again"
+            f"{started} processes were started, but sparsefluid was built without MPI; start them "
+            "with torchrun, or install libopenmpi-dev and build it again"
         )
     job = _native.process_group()
-    job.join(str(_PLUG_IN))
+    job.join_through(str(_PLUG_IN))
     atexit.register(_leave, os.getpid())
     if job.size != started:
         raise _native.Error(
             f"{started} processes were started, but MPI sees {job.size}; use the mpirun of the MPI "
             "that sparsefluid was built with, or srun --mpi=pmix"
         )
-    return _share_the_host(ProcessGroup.world())
+    _undo_default_binding(ProcessGroup.world())
 
 
 def _processes_started(*variables: str) -> int:
@@ -57,30 +84,11 @@ def _processes_started(*variables: str) -> int:
     return next((int(value) for value in values if value.isdecimal()), 1)
 
 
-def _share_the_host(group: ProcessGroup) -> int:
-    """Ranks divide the cores that they have in common, and all of a host's divide a CPU quota."""
-    host = socket.gethostname()
-    _undo_default_binding(group, host)
-    cores = os.sched_getaffinity(0)
-    everyone = group.all_gather("distributed.init", (host, cores))
-    neighbours = [rank for rank, (theirs, _) in enumerate(everyone) if theirs == host]
-    rivals = [rank for rank in neighbours if everyone[rank][1] & cores]
-
-    def share(cpus: int, ranks: list[int]) -> int:
-        return max(len(range(ranks.index(group.rank), cpus, len(ranks))), 1)
-
-    if "FLAGS_sparsefluid_threads" not in os.environ:
-        threads = share(len(cores), rivals)
-        if quota := _native.cpu_quota():
-            threads = min(threads, share(quota, neighbours))
-        _native.set_flag("threads", str(threads))
-    return neighbours.index(group.rank)
-
-
-def _undo_default_binding(group: ProcessGroup, host: str) -> None:
+def _undo_default_binding(group: ProcessGroup) -> None:
     """Unless told how to bind, Open MPI gives each of two ranks one core, and not the same one."""
     if group.size != 2:
         return
+    host = socket.gethostname()
     own = (host, min(os.sched_getaffinity(0))) if _may_have_default_binding() else None
     first, second = group.all_gather("distributed.init", own)
     if first and second and first != second:

@@ -47,16 +47,7 @@ def save_checkpoint(
     source = scope_or_global(scope)
     with ProcessGroup.of(source).together("save_checkpoint"):
         place_of(exe)
-        if keep is not None and operator.index(keep) < 1:
-            raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
-        return _native.save_checkpoint(
-            folder_of(dirname),
-            source,
-            persistables(main_program),
-            bool(incremental),
-            _int64_or_none(keep),
-            json.dumps(_plain(extra)),
-        )
+        return save(dirname, source, persistables(main_program), incremental, keep, extra)
 
 
 @suggests_keywords
@@ -76,14 +67,34 @@ def load_checkpoint(
     """
     target = scope_or_global(scope)
     with group_to_load(program_or_default(main_program), target).together("load_checkpoint"):
-        extra = _native.load_checkpoint(
-            folder_of(dirname),
-            target,
-            persistables(main_program),
-            place_of(exe),
-            _int64_or_none(number),
-        )
-        return json.loads(extra)
+        return load(dirname, target, persistables(main_program), place_of(exe), number)
+
+
+def save(
+    dirname: PathLike,
+    scope: _native.Scope,
+    declared: list[_native.VarDesc],
+    incremental: bool,
+    keep: int | None,
+    extra: Any,
+) -> int:
+    if keep is not None and operator.index(keep) < 1:
+        raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
+    options = bool(incremental), _int64_or_none(keep), json.dumps(_plain(extra))
+    return _native.save_checkpoint(folder_of(dirname), scope, declared, *options)
+
+
+def load(
+    dirname: PathLike,
+    scope: _native.Scope,
+    declared: list[_native.VarDesc],
+    place: _native.Place,
+    number: int | None,
+) -> Any:
+    folder = folder_of(dirname)
+    return json.loads(
+        _native.load_checkpoint(folder, scope, declared, place, _int64_or_none(number))
+    )
 
 
 def _int64_or_none(count: int | None) -> int | None:

@@ -4,13 +4,19 @@ This is plain Python over DLPack, so it works with whichever PyTorch is installe
 """
 
 from . import _guards
-from ._modules import Embedding, EmbeddingBag, EmbeddingCollection
+from ._collection import EmbeddingCollection
+from ._combined import Combined
+from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Ftrl, RowwiseAdagrad, SparseAdam
 from ._parameter import dense_parameters, table_parameters
+from ._saving._checkpoints import load_checkpoint, save_checkpoint
+from ._sharding._model import DistributedModelParallel
 
 __all__ = [
     "SGD",
     "Adagrad",
+    "Combined",
+    "DistributedModelParallel",
     "Embedding",
     "EmbeddingBag",
     "EmbeddingCollection",
@@ -18,6 +24,8 @@ __all__ = [
     "RowwiseAdagrad",
     "SparseAdam",
     "dense_parameters",
+    "load_checkpoint",
+    "save_checkpoint",
     "table_parameters",
 ]
 

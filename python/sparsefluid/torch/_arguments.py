@@ -50,10 +50,7 @@ def require_tensor(value: Any, name: str) -> None:
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
         raise TypeError(f"{name} must be a torch.Tensor, not {kind}; use torch.as_tensor({name})")
     if value.is_nested:
-        raise TypeError(
-            f"{name} cannot be a nested tensor; pass its values(), and for bags its offsets() "
-            "with include_last_offset=True"
-        )
+        raise TypeError(f"{name} cannot be a nested tensor here; pass its values()")
     if torch._C._are_functorch_transforms_active():
         raise RuntimeError(
             "torch.func cannot transform a lookup in a sparsefluid table. Look the keys up first, "
@@ -70,4 +67,5 @@ def keys_of(input: torch.Tensor) -> torch.Tensor:
             "keys.long()"
         )
     keys = input.view(torch.int64) if input.dtype == torch.uint64 else input
-    return copy_of(keys.reshape(-1)) if keys.dtype == torch.int64 else keys.long().reshape(-1)
+    flat = keys if keys.dim() == 1 else keys.reshape(-1)
+    return copy_of(flat) if flat.dtype == torch.int64 else flat.long()

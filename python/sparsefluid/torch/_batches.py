@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from .. import _native
+from .._types import Array
 from ._devices import borrowed
 
 _UNLIKELY_KEY = -0x61C8864680B583EB
@@ -33,12 +35,20 @@ class Batch:
     keys: torch.Tensor  # A list of int64.
     padding: int | None = None
     pooling: Pooling = Pooling.NONE
-    offsets: torch.Tensor | None = None  # On the host, and with the end of the last bag.
+    offsets: Array | None = None  # With the end of the last bag.
     weights: torch.Tensor | None = None
 
     @property
     def form(self) -> Form:
         return Form(self.pooling, self.weights is not None, self.padding)
+
+    def equals(self, other: "Batch") -> bool:
+        return (
+            (self.form, self.keys.device) == (other.form, other.keys.device)
+            and self.keys.equal(other.keys)
+            and (self.offsets is None or np.array_equal(self.offsets, np.asarray(other.offsets)))
+            and (self.weights is None or self.weights.equal(other.weights))
+        )
 
     def padded_where(self, mask: torch.Tensor) -> "Batch":
         """With padding in place of those keys. They still count in a bag's mean."""
@@ -54,7 +64,7 @@ class Batch:
         fed = _native.Variable()
         # Offsets that are set after the values would be copied to their GPU at once, with a wait.
         if self.offsets is not None:
-            fed.set_offsets([self.offsets.numpy()])
+            fed.set_offsets([self.offsets])
         fed.set_values(borrowed(self.keys))
         return fed
 
@@ -89,7 +99,7 @@ class Gradient:
         """The keys that are not padding, and a row for each."""
         batch, rows = self.batch, self.rows
         if batch.offsets is not None:
-            lengths = batch.offsets.diff().to(rows.device)
+            lengths = torch.from_numpy(np.diff(batch.offsets)).to(rows.device)
             if batch.pooling == Pooling.AVERAGE:
                 rows = rows / lengths.clamp(min=1)[:, None]
             rows = rows.repeat_interleave(lengths, dim=0, output_size=len(batch.keys))

@@ -27,7 +27,8 @@ def on_current_stream(device: torch.device) -> Iterator[None]:
 
 
 def borrowed(tensor: torch.Tensor) -> _native.Tensor:
-    plain = tensor.detach().resolve_neg().contiguous()
+    is_plain = not (tensor.requires_grad or tensor.is_neg()) and tensor.is_contiguous()
+    plain = tensor if is_plain else tensor.detach().resolve_neg().contiguous()
     return _native.Tensor.borrow(torch.utils.dlpack.to_dlpack(plain))
 
 

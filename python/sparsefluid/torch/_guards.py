@@ -18,11 +18,12 @@ from ._parameter import (
     table_parameters,
 )
 from ._rowless import NOT_AVERAGED
+from ._sharding._model import DistributedModelParallel
 from ._warnings import warn
 
-_ONE_PROCESS_OR_LAYERS = (
-    "Train in one process, or build the model from sparsefluid.layers and use "
-    "sparsefluid.distributed, which divides tables among processes"
+_SHARD_THEM = (
+    "Wrap the whole model in sparsefluid.torch.DistributedModelParallel alone, which divides its "
+    "tables among the processes"
 )
 _TOO_MANY_MISSED_STEPS = 100  # More than a GradScaler skips while it finds its scale.
 
@@ -37,6 +38,8 @@ def install() -> None:
 def _check_wrapper(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
     if not isinstance(parent, AveragedModel | DataParallel | DistributedDataParallel):
         return
+    if isinstance(parent, DistributedModelParallel):
+        return
     if child is None or not any(table.requires_grad for table in table_parameters(child)):
         if isinstance(parent, DistributedDataParallel):
             _replicated_models.add(parent)
@@ -45,7 +48,7 @@ def _check_wrapper(parent: torch.nn.Module, name: str, child: torch.nn.Module | 
     else:
         raise RuntimeError(
             f"under {type(parent).__name__}, each replica of a sparsefluid table would learn other "
-            f"rows. {_ONE_PROCESS_OR_LAYERS}"
+            f"rows. {_SHARD_THEM}"
         )
 
 
@@ -54,7 +57,9 @@ def _check_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     parameters = [p for group in optimizer.param_groups for p in group["params"]]
     if isinstance(optimizer, TableOptimizer):
         _warn_of_replicas(parameters)
-    elif any(is_table(p) and p.requires_grad for p in parameters):
+    elif tables := [p for p in parameters if is_table(p) and p.requires_grad]:
+        if _may_be_a_wrapper(optimizer) and all(table.has_optimizer for table in tables):
+            return
         raise TypeError(
             f"{type(optimizer).__name__} cannot train a sparsefluid table. Give it "
             "sparsefluid.torch.dense_parameters(model), and give table_parameters(model) to one "
@@ -64,15 +69,21 @@ def _check_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
         _warn_of_idle_tables()
 
 
+def _may_be_a_wrapper(optimizer: torch.optim.Optimizer) -> bool:
+    """A wrapper lists the parameters of its optimizers, which are checked in their turn."""
+    bases = set(type(optimizer).__mro__) - {torch.optim.Optimizer}
+    return not any(base.__module__.startswith("torch.") for base in bases)
+
+
 def _warn_of_replicas(tables: list[TableParameter]) -> None:
     """It cannot be an error, since the processes may mean to have different tables."""
     if not torch.distributed.is_available() or not torch.distributed.is_initialized():
         return
     is_replicated = _replicated_models or torch.distributed.get_world_size() > 1
-    if is_replicated and any(table.gradient.parts for table in tables):
+    if is_replicated and any(table.gradient.parts and not table.group for table in tables):
         warn(
             "DistributedDataParallel and FSDP do not keep a sparsefluid table in step, so each "
-            f"process trains its own, and they drift apart. {_ONE_PROCESS_OR_LAYERS}"
+            f"process trains its own, and they drift apart. {_SHARD_THEM}"
         )
 
 

@@ -21,8 +21,13 @@ class Request:
     grows: bool
     batch: Batch
     finish: Callable[[torch.Tensor], torch.Tensor]  # From the rows or bags to the module's result.
+    feature: int = 0  # Its number in its collection.
     masks_missing: bool = False  # Whether the lookup makes padding of the keys that have no row.
     found: FoundSlots | None = None
+
+    def result_from(self, rows: torch.Tensor) -> torch.Tensor:
+        result = self.finish(rows)
+        return result.to(self.table.dtype) if self.table.spec.stored_as else result
 
     def can_keep_slots(self) -> bool:
         """Whether every key that is to take a gradient has a slot after the lookup."""
@@ -34,9 +39,7 @@ class Request:
 
 def look_up(runner: _programs.Runner, requests: Sequence[Request]) -> list[torch.Tensor]:
     """A key that reads as zeros here takes no gradient, and reads so again if this is repeated."""
-    devices = {tensor.device for r in requests for tensor in (r.table, r.batch.keys)}
-    if len(devices) > 1:
-        raise ValueError(f"tables and keys must be on one device, but are on {devices}")
+    device = device_of(requests)
     uncertain = [(r, r.batch) for r in requests if r.may_miss_keys_that_come_later()]
     regions = Regions() if uncertain else None
     is_repeated = torch._C._current_graph_task_id() != -1
@@ -55,11 +58,18 @@ def look_up(runner: _programs.Runner, requests: Sequence[Request]) -> list[torch
                 "more keys than it saw at first. Use torch.utils.checkpoint.checkpoint, or look "
                 "the keys up outside the checkpointed code"
             )
-    outputs = _LookUp.apply(runner, requests, devices.pop(), *(r.table for r in requests))
+    outputs = _LookUp.apply(runner, requests, device, *(r.table for r in requests))
     for request, asked in uncertain:
         assert regions
         regions.record(asked, request.batch)
-    return [r.finish(rows).to(r.table.dtype) for r, rows in zip(requests, outputs, strict=True)]
+    return [r.result_from(rows) for r, rows in zip(requests, outputs, strict=True)]
+
+
+def device_of(requests: Sequence[Request]) -> torch.device:
+    devices = {device for r in requests for device in (r.table.home, r.batch.keys.device)}
+    if len(devices) > 1:
+        raise ValueError(f"tables and keys must be on one device, but are on {devices}")
+    return devices.pop()
 
 
 class _LookUp(torch.autograd.Function):
@@ -103,14 +113,17 @@ class _LookUp(torch.autograd.Function):
         for request, rows, (leaf, _) in zip(
             ctx.requests, gradients, ctx.next_functions, strict=True
         ):
-            if rows is not None and request.table.requires_grad and _accumulates_into(leaf):
+            if rows is not None and request.table.requires_grad and accumulates_into(leaf):
                 # A copy, since it must last until the step, and may be the caller's own tensor.
                 kept = Gradient(request.batch, copy_of(rows), request.found)
-                request.table.accumulate(kept.computed_in(request.table.spec.computed_in))
+                request.table.accumulate(
+                    kept.computed_in(request.table.spec.computed_in),
+                    torch._C._current_graph_task_id(),
+                )
         return (None,) * (3 + len(gradients))
 
 
-def _accumulates_into(leaf: torch.autograd.graph.Node | None) -> bool:
+def accumulates_into(leaf: torch.autograd.graph.Node | None) -> bool:
     """Whether this backward pass would add to the `grad` of an ordinary parameter."""
     try:
         return leaf is not None and torch._C._will_engine_execute_node(leaf)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,15 +11,16 @@ import torch
 from torch.nn import functional
 
 from .. import _native, core
-from .._types import as_int64
+from .._types import Array, as_int64
 from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, refuses_a_size, require_tensor
 from ._batches import Batch, Pooling
 from ._devices import copy_of, on_current_stream
-from ._lookups import Request, look_up
+from ._jagged import as_jagged
+from ._lookups import Request
 from ._parameter import TableParameter, is_table
-from ._programs import Runner
 from ._rowless import new_seed
-from ._state_dicts import load_table, save_table
+from ._saving._state_dicts import load_table, save_table
+from ._sharding._dispatch import Dispatcher
 from ._storage import Spec, require_storable, without_optimizer
 from ._warnings import warn
 
@@ -28,7 +29,7 @@ _UNIT_VARIANCE = math.sqrt(3)
 _WEIGHT_WAS_REPLACED = (
     "a sparsefluid module's weight stands for its table, so no ordinary tensor can replace it. To "
     "give it rows, use from_pretrained or module.table.assign. FSDP cannot shard it: leave it out "
-    "with ignored_params or ignored_modules, or use sparsefluid.distributed"
+    "with ignored_params or ignored_modules, or use DistributedModelParallel"
 )
 
 
@@ -75,7 +76,7 @@ class _TableModule(torch.nn.Module):
         self.weight = TableParameter.of(
             spec, torch.empty(0, device=device, dtype=dtype, requires_grad=True)
         )
-        self._runner = Runner(ends_steps=False)
+        self._dispatcher = Dispatcher()
 
     @classmethod
     def from_pretrained(
@@ -120,12 +121,39 @@ class _TableModule(torch.nn.Module):
         """Without this, a new optimizer goes on from the state that the last of its kind left."""
         self.weight.load(without_optimizer(self.weight.state()))
 
+    def sparse_grad(self) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """The distinct keys that have a gradient, and their rows of `weight.grad`, not copied.
+
+        Of a sharded table, they are those that this rank owns.
+        """
+        if not self.weight.gradient.parts:
+            return None
+        merged = self.weight.gradient.merged()
+        count = len(merged.rows) if merged.batch.padding is None else 0
+        return merged.batch.keys[:count].clone(), merged.rows[:count]
+
+    @outside_graphs
+    def prefetch(self, *arguments: Any, **options: Any) -> None:
+        """Announces the arguments of a coming call, so that work on its keys can start now.
+
+        It changes no result, and is never a collective.
+        """
+        self._dispatcher.prefetch([self.weight], lambda: [self._request(*arguments, **options)])
+
+    def _request(self, *arguments: Any, **options: Any) -> Request:
+        raise NotImplementedError
+
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, keys={len(self.table)}"
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and torch.is_tensor(value) and not is_table(value):
             raise TypeError(_WEIGHT_WAS_REPLACED)
+        if name == "weight" and is_table(value) and value.spec.width != self.embedding_dim:
+            raise ValueError(
+                f"modules that share a table need one embedding_dim, not {self.embedding_dim} and "
+                f"{value.spec.width}"
+            )
         super().__setattr__(name, value)
 
     def __prepare_scriptable__(self) -> None:
@@ -184,13 +212,18 @@ class _TableModule(torch.nn.Module):
 
 
 class Embedding(_TableModule):
-    """Gives each key's row. In training a new key gets one; after `eval()` it reads as zeros."""
+    """Gives each key's row. In training a new key gets one; after `eval()` it reads as zeros.
+
+    For a jagged input, the result is a jagged nested tensor.
+    """
 
     @outside_graphs
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return look_up(self._runner, [self._request(input)])[0]
+        return self._dispatcher.look_up([self.weight], lambda: [self._request(input)])[0]
 
     def _request(self, input: torch.Tensor) -> Request:
+        if jagged := as_jagged(input):
+            return self._request_for(Batch(keys_of(jagged.values), self.padding_idx), jagged.nested)
         keys = keys_of(input)
         shape = *input.shape, self.embedding_dim
         return self._request_for(
@@ -224,7 +257,9 @@ class EmbeddingBag(_TableModule):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        return look_up(self._runner, [self._request(input, offsets, per_sample_weights)])[0]
+        return self._dispatcher.look_up(
+            [self.weight], lambda: [self._request(input, offsets, per_sample_weights)]
+        )[0]
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
@@ -235,16 +270,28 @@ class EmbeddingBag(_TableModule):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> Request:
-        keys, ends, weights = keys_of(input), self._ends_of(input, offsets), per_sample_weights
+        weights, has_last = per_sample_weights, self.include_last_offset
+        if jagged := as_jagged(input):
+            if offsets is not None:
+                raise ValueError("a jagged input has its own offsets, so give no others")
+            if jagged_weights := as_jagged(weights):
+                weights = jagged_weights.values
+            input, offsets, has_last = jagged.values, jagged.offsets, True
+            weights = jagged.weights if weights is None else weights
+        keys, ends = keys_of(input), _ends_of(input, offsets, has_last)
         if weights is not None:
             require_tensor(weights, "per_sample_weights")
             if self.mode != "sum" or weights.shape != input.shape:
                 raise ValueError('per_sample_weights needs mode="sum", and the shape of the input')
             weights = weights.reshape(-1)[: ends[-1]].to(self.weight.spec.computed_in)
-        keys = keys[: ends[-1]]
+        if ends[-1] < keys.numel():
+            keys = keys[: ends[-1]]
         if self.padding_idx is not None and self.mode != "sum":
             is_kept = keys != self.padding_idx
-            keys, ends = keys[is_kept], functional.pad(is_kept.cumsum(0), (1, 0)).cpu()[ends]
+            keys, ends = (
+                keys[is_kept],
+                functional.pad(is_kept.cumsum(0), (1, 0)).numpy(force=True)[ends],
+            )
 
         if self.mode != "max" and not (weights is not None and weights.requires_grad):
             pooling = Pooling.SUM if self.mode == "sum" else Pooling.AVERAGE
@@ -257,7 +304,7 @@ class EmbeddingBag(_TableModule):
         def pool(rows: torch.Tensor) -> torch.Tensor:
             in_order, starts = (
                 torch.arange(len(rows), device=rows.device),
-                ends[:-1].to(rows.device),
+                torch.from_numpy(ends[:-1]).to(rows.device),
             )
             return functional.embedding_bag(
                 in_order, rows, starts, mode=self.mode, per_sample_weights=weights
@@ -265,61 +312,21 @@ class EmbeddingBag(_TableModule):
 
         return self._request_for(Batch(keys, self.padding_idx), pool)
 
-    def _ends_of(self, input: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
-        """Where each bag starts, and then where the last one ends, on the host."""
-        if offsets is not None:
-            require_tensor(offsets, "offsets")
-        if input.dim() == 2 and offsets is None:
-            return torch.arange(len(input) + 1, device="cpu") * input.shape[1]
-        if input.dim() != 1 or offsets is None or offsets.dim() != 1 or offsets.is_floating_point():
-            raise ValueError(
-                "input must be [bags, keys] alone, or a list of keys with a list of offsets"
-            )
-        ends = offsets.numpy(force=True).astype(np.int64)
-        if not self.include_last_offset:
-            ends = np.append(ends, len(input) if len(ends) else 0)
-        if len(ends) == 0 or ends[0] != 0 or ends[-1] > len(input) or (ends[1:] < ends[:-1]).any():
-            raise ValueError(
-                f"offsets must start at 0, never fall, and stay within the {len(input)} keys"
-            )
-        return torch.from_numpy(ends)
 
-
-class EmbeddingCollection(torch.nn.ModuleDict):
-    """Modules by feature, all looked up in one call. Features may share a module."""
-
-    def __init__(self, modules: Mapping[str, Embedding | EmbeddingBag]) -> None:
-        if strays := [name for name, m in modules.items() if not isinstance(m, _TableModule)]:
-            raise TypeError(f"the feature {strays[0]!r} needs an Embedding or EmbeddingBag of ours")
-        super().__init__(modules)
-        self._runner = Runner(ends_steps=False)
-
-    @outside_graphs
-    def forward(
-        self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]
-    ) -> dict[str, torch.Tensor]:
-        """Takes some of the features: each one's input, or a tuple of its module's arguments."""
-        if strays := [name for name in features if name not in self]:
-            raise KeyError(f"there is no feature {strays[0]!r}, only {', '.join(self)}")
-        arguments = {name: _arguments_in(given) for name, given in features.items()}
-        if not all(_only_looks_up(self[name]) for name in features):
-            return {name: self[name](*given) for name, given in arguments.items()}
-        requests = [self[name]._request(*given) for name, given in arguments.items()]
-        return dict(zip(features, look_up(self._runner, requests) if requests else [], strict=True))
-
-
-def _arguments_in(given: Any) -> Sequence[Any]:
-    """A list of numbers is taken as one argument, which the module then names as the mistake."""
-    is_several = isinstance(given, tuple | list) and given and not isinstance(given[0], int)
-    return given if is_several else [given]
-
-
-def _only_looks_up(module: torch.nn.Module) -> bool:
-    """Whether it has no hooks and no `forward` of its own, so that it need not be called."""
-    forward = getattr(module.forward, "__func__", None)
-    return forward in (Embedding.forward, EmbeddingBag.forward) and not (
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-    )
+def _ends_of(input: torch.Tensor, offsets: torch.Tensor | None, has_last: bool) -> Array:
+    """Where each bag starts, and then where the last one ends, on the host."""
+    if offsets is not None:
+        require_tensor(offsets, "offsets")
+    if input.dim() == 2 and offsets is None:
+        return np.arange(len(input) + 1) * input.shape[1]
+    if input.dim() != 1 or offsets is None or offsets.dim() != 1 or offsets.is_floating_point():
+        raise ValueError(
+            "input must be [bags, keys] alone, or a list of keys with a list of offsets"
+        )
+    given, count = offsets.numpy(force=True), input.numel()
+    ends = np.empty(len(given) + (not has_last), np.int64)
+    ends[-1:] = count if len(given) else 0
+    ends[: len(given)] = given
+    if len(ends) == 0 or ends[0] != 0 or ends[-1] > count or (ends[1:] < ends[:-1]).any():
+        raise ValueError(f"offsets must start at 0, never fall, and stay within the {count} keys")
+    return ends

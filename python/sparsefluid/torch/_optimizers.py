@@ -14,13 +14,14 @@ from ._warnings import warn
 Parameters = Iterable[torch.Tensor] | Iterable[dict[str, Any]]
 Numbers = Mapping[str, float]
 
-_UNSUPPORTED_SETTINGS = ("weight_decay", "momentum", "maximize", "amsgrad")
+_NO_DECAY = {"weight_decay": 0, "decoupled_weight_decay": False}
 
 
 class TableOptimizer(torch.optim.Optimizer):
     """It holds only settings. Its state, and its count of steps, are in the table."""
 
     _op: str
+    _unsupported: tuple[str, ...] = ("momentum", "maximize", "amsgrad")
     # The table's name for each state of PyTorch's equivalent optimizer.
     _columns: ClassVar[dict[str, str]] = {}
 
@@ -40,6 +41,8 @@ class TableOptimizer(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for group in self.param_groups:
+            if "weight_decay" not in self._unsupported:  # Settings from release 0.1 lack them.
+                group |= _NO_DECAY | group
             for table in group["params"]:
                 table.has_optimizer = True
 
@@ -87,22 +90,31 @@ class TableOptimizer(torch.optim.Optimizer):
             loss = closure() if closure else None
         updates = {}
         for group in self.param_groups:
-            for name in filter(group.get, _UNSUPPORTED_SETTINGS):
-                warn(
-                    f"the optimizers for tables have no {name}; leave it out of their param_groups"
-                )
+            for name in filter(group.get, self._unsupported):
+                warn(f"{self._lack_of(name)}; leave it out of its param_groups")
+            attributes = {**self._attributes(group), **self._decay(group)}
             for table in group["params"]:
                 if table.gradient.parts:
                     never_stepped.pop(id(table), None)
                     step = table.updates[self._op] + 1
                     scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}
-                    updates[id(table)] = Update(table, scalars, self._attributes(group))
+                    updates[id(table)] = Update(table, scalars, attributes)
         apply_updates(self._op, list(updates.values()))
         return loss
 
+    def _lack_of(self, setting: str) -> str:
+        return f"sparsefluid's {type(self).__name__} has no {setting}"
+
+    def _decay(self, group: dict[str, Any]) -> Numbers:
+        """It reaches only the rows with a gradient."""
+        if "weight_decay" in self._unsupported or not group["weight_decay"]:
+            return {}
+        is_decoupled = bool(group["decoupled_weight_decay"])
+        return {"decay": float(group["weight_decay"]), "decoupled_decay": is_decoupled}
+
     def _check_settings(self, group: dict[str, Any]) -> None:
-        for name in filter(group.get, _UNSUPPORTED_SETTINGS):
-            raise ValueError(f"the optimizers for tables have no {name}; set it to 0")
+        for name in filter(group.get, self._unsupported):
+            raise ValueError(f"{self._lack_of(name)}; set it to 0")
         # PyTorch adds a default of its own to an optimizer that it has loaded.
         settings = self.defaults.keys() - {"differentiable"}
         if lacking := sorted(settings - group.keys()):
@@ -171,8 +183,16 @@ class SGD(TableOptimizer):
 
     _op = "sgd"
 
-    def __init__(self, params: Parameters, lr: float = 1e-3) -> None:
-        super().__init__(params, lr=lr)
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        *,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, lr=lr, **decay)
 
 
 class Adagrad(TableOptimizer):
@@ -189,9 +209,12 @@ class Adagrad(TableOptimizer):
         *,
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
     ) -> None:
         initial = {"initial_accumulator_value": initial_accumulator_value}
-        super().__init__(params, lr=lr, lr_decay=lr_decay, eps=eps, **initial)
+        decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, lr=lr, lr_decay=lr_decay, eps=eps, **initial, **decay)
 
     def _scalars(self, group: dict[str, Any], step: int) -> Numbers:
         return {"LearningRate": float(group["lr"]) / (1 + (step - 1) * group["lr_decay"])}
@@ -222,8 +245,12 @@ class SparseAdam(TableOptimizer):
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        *,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
     ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps)
+        decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, lr=lr, betas=betas, eps=eps, **decay)
 
     def _scalars(self, group: dict[str, Any], step: int) -> Numbers:
         return {"Beta1Pow": group["betas"][0] ** step, "Beta2Pow": group["betas"][1] ** step}
@@ -233,9 +260,10 @@ class SparseAdam(TableOptimizer):
 
 
 class Ftrl(TableOptimizer):
-    """As `sparsefluid.optimizer.Ftrl`, for linear weights."""
+    """As `sparsefluid.optimizer.Ftrl`, for linear weights. Its `l2` takes the place of decay."""
 
     _op = "ftrl"
+    _unsupported = (*TableOptimizer._unsupported, "weight_decay")
 
     def __init__(
         self, params: Parameters, lr: float, l1: float = 0, l2: float = 0, lr_power: float = -0.5

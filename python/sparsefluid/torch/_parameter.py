@@ -9,16 +9,33 @@ from typing import Any, TypeGuard
 import torch
 
 from .. import _native
+from .._runtime._process_group import ProcessGroup
 from . import _programs
 from ._batches import Gradient
+from ._devices import on_current_stream
 from ._gradients import AccumulatedGradient
 from ._rowless import Rowless
-from ._storage import Spec, State, new_table, state_of, table_from, updates_in, with_initializer
+from ._sharding._gradients import ShardedGradient
+from ._storage import (
+    Spec,
+    State,
+    current_head,
+    new_table,
+    set_initializer,
+    state_of,
+    table_from,
+    updates_in,
+)
 from ._warnings import warn
 
 NEEDS_AN_OPTIMIZER = (
     "Give sparsefluid.torch.table_parameters(model) to an optimizer such as "
     "sparsefluid.torch.Adagrad and call its step(), or freeze the table with requires_grad_(False)"
+)
+IS_ONLY_A_SHARD = (
+    "this rank has only a shard of each table, so a state_dict, copy or pickle would lose the "
+    "others' rows. Call sparsefluid.torch.save_checkpoint on every rank. load_checkpoint then "
+    "fills a model on any number of ranks, or in one process"
 )
 _TOO_MANY_PASSES = 4096
 
@@ -37,7 +54,9 @@ class TableParameter(Rowless, torch.nn.Parameter):
     updates: Counter[str]  # How many each kind of optimizer has made, to go with its state.
     gradient: AccumulatedGradient
     runner: _programs.Runner  # For steps.
+    home: torch.device  # Its `device`, which is slow to ask a subclass of tensor for.
 
+    group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
     has_optimizer = False
     steps_missed = 0  # By other optimizers, while it had a gradient and before its own first.
     is_renumbered = False  # Whether `from_pretrained` gave some row i another key than i.
@@ -51,7 +70,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
         self.table, self.spec = (
             table_from(state, spec, like.device) if state else (new_table(spec, like.device), spec)
         )
-        self.gradient = AccumulatedGradient(self.runner)
+        self.gradient, self.home = AccumulatedGradient(self.runner), like.device
         self.updates = updates_in(state) if state else Counter()
         return self
 
@@ -70,8 +89,11 @@ class TableParameter(Rowless, torch.nn.Parameter):
         like = self._plain() if like is None else like
         updates = updates_in(state)
         table, self.spec = table_from(state, self.spec.storing(like.dtype), like.device)
+        if self.group:
+            with on_current_stream(like.device):
+                _native.keep_own_keys(self.group.native, table)
         self.table.become(table)
-        self.updates, self.last_saved = updates, None
+        self.updates, self.last_saved, self.home = updates, None, like.device
         with torch._C.DisableTorchFunctionSubclass():
             self.data = like
 
@@ -85,25 +107,58 @@ class TableParameter(Rowless, torch.nn.Parameter):
             )
         if (like.dtype, like.device) == (self.dtype, self.device):
             return
-        rows = self.grad
+        rows = self.gradient.merged().rows if self.gradient.parts else None
         self.load(self.state(), like)
         if rows is not None:
             self.gradient.replace_rows(rows.to(like.device, self.spec.computed_in))
 
     def draw_new_rows(self, **initializer: Any) -> None:
         """Takes new values for some of the spec's `min`, `max`, `normal` and `seed`."""
-        self.load(with_initializer(self.state(), replace(self.spec, **initializer)))
+        self.draw_as(replace(self.spec, **initializer))
         if count := self.key_count():
             warn(
                 f"an initializer decides only new rows, so the table's {count:,} present keys keep "
                 "theirs. To start them afresh, call module.table.erase(list(module.table))"
             )
 
+    def draw_as(self, spec: Spec) -> None:
+        set_initializer(self.table, spec)
+        self.spec, self.last_saved = spec, None
+
+    def describe(self) -> str:
+        """What every rank's table must have in common."""
+        names = "width", "min_count", "max_waiting", "ttl_steps", "max_keys"
+        settings = ", ".join(f"{name}={getattr(self.spec, name)}" for name in names)
+        return f"a table of {self.dtype} on {self.home.type}, with {settings}"
+
+    def shard_among(self, group: ProcessGroup) -> tuple[_native.Variable, Counter[str]]:
+        """A collective that changes nothing. Returns the arguments for `become_shard`."""
+        if self.gradient.parts:
+            raise RuntimeError("a table has a gradient; call zero_grad() before sharding it")
+        with on_current_stream(self.home):
+            shard = _native.divide(group.native, self.table)
+        counts = group.all_gather("dividing a table", self.updates)
+        return shard, next(filter(None, counts), Counter())
+
+    def become_shard(
+        self, shard: _native.Variable, updates: Counter[str], group: ProcessGroup
+    ) -> None:
+        self.table.become(shard)
+        self.spec = self.spec.drawing_as(current_head(shard, updates))
+        self.updates, self.group, self.last_saved = updates, group, None
+        self.runner = _programs.Runner(ends_steps=True, group=group.native)
+
+    def require_whole(self) -> None:
+        if self.group and self.group.size > 1:
+            raise RuntimeError(IS_ONLY_A_SHARD)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
+        self.require_whole()
         like = self._plain().requires_grad_(self.requires_grad)
         return TableParameter.of, (self.spec, like, self.state())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TableParameter":
+        self.require_whole()
         return TableParameter.of(self.spec, self, self.state())
 
     def __repr__(self, **_: Any) -> str:
@@ -111,22 +166,24 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     @property
     def grad(self) -> torch.Tensor | None:
-        return self.gradient.merged().rows if self.gradient.parts else None
+        if not self.gradient.parts:
+            return None
+        rows = self.gradient.merged().rows
+        return ShardedGradient.of(rows, self.gradient, self.group) if self.group else rows
 
     @grad.setter
     def grad(self, rows: torch.Tensor | None) -> None:
         if rows is None:
             self.gradient.clear()
         elif (present := self.grad) is not None and present.shape == rows.shape:
-            self.gradient.replace_rows(rows)
+            self.gradient.replace_rows(rows.as_subclass(torch.Tensor) if self.group else rows)
         else:
             raise ValueError(
                 "a table's gradient can only be replaced by None, or by one of its shape"
             )
 
-    def accumulate(self, gradient: Gradient) -> None:
-        """Called in a backward pass."""
-        self.gradient.add(gradient, torch._C._current_graph_task_id())
+    def accumulate(self, gradient: Gradient, backward_pass: int) -> None:
+        self.gradient.add(gradient, backward_pass)
         if not self._has_had_gradient:
             self._has_had_gradient, never_stepped[id(self)] = True, self
         if self.gradient.passes == _TOO_MANY_PASSES and not self.has_optimizer:

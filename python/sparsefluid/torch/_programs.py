@@ -36,8 +36,11 @@ class UpdateForm(NamedTuple):
 class Runner(threading.local):
     """Runs programs on tables that it does not keep. Each thread has its own executor."""
 
-    def __init__(self, ends_steps: bool) -> None:
+    def __init__(self, ends_steps: bool, group: _native.ProcessGroup | None = None) -> None:
+        """With a group, each run is a collective, which updates on all its ranks or on none."""
         self._ends_steps, self._scope = ends_steps, _native.Scope()
+        if group is not None:
+            _native.share_scope(self._scope, group)
         self._executors: dict[torch.device, _native.Executor] = {}
 
     def __reduce__(self) -> tuple[type["Runner"], tuple[bool]]:

@@ -19,7 +19,7 @@ from ._warnings import module_of
 
 @dataclass
 class _Record:
-    lookups: list[tuple[Batch, Batch]] = field(default_factory=list)  # As asked for, and as found.
+    lookups: list[tuple[Batch, Any]] = field(default_factory=list)  # As asked for, and as found.
     backward_pass: int = -1
     repeated: int = 0  # In that pass.
 
@@ -41,11 +41,11 @@ class Regions:
     def will_repeat(self) -> bool:
         return bool(self._recording)
 
-    def record(self, asked: Batch, found: Batch) -> None:
+    def record(self, asked: Batch, found: Any) -> None:
         for record in self._recording:
             record.lookups.append((asked, found))
 
-    def found_before(self, asked: Batch) -> Batch | None:
+    def found_before(self, asked: Batch) -> Any:
         """What was recorded for the next lookup of the region that is being repeated."""
         record = self._repeating
         if not record or not record.lookups:

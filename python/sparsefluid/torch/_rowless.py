@@ -3,15 +3,13 @@
 Initializers decide the table's new rows. Whatever would read or write the rows warns.
 """
 
-import sys
-import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ._warnings import module_of, warn
+from ._warnings import callers_in, warn
 
 NOT_AVERAGED = (
     "AveragedModel does not average or update its copy of a sparsefluid table. Average only the "
@@ -115,7 +113,7 @@ def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             )
     if name in ("backward", "grad"):  # `_lookups` deals with these.
         return func(*args, **kwargs)
-    if "update_parameters" in _callers_in("torch.optim.swa_utils"):
+    if "update_parameters" in callers_in("torch.optim.swa_utils"):
         tables = (x.owner for x in tree_leaves(args) if isinstance(x, Rowless))
         if any(table.requires_grad for table in tables):
             warn(NOT_AVERAGED)
@@ -153,16 +151,10 @@ def _set_data(table: _Table, value: torch.Tensor) -> None:
 
 def _running_initializer() -> str | None:
     """The function of `nn.init` that the user called. Many end in a call to `normal_`, say."""
-    names = reversed(_callers_in("torch.nn.init"))
+    names = reversed(callers_in("torch.nn.init"))
     return next(
         (name for name in names if name in _INITIALIZERS or name in _OTHER_INITIALIZERS), None
     )
-
-
-def _callers_in(module: str) -> list[str]:
-    """That module's functions on the stack, the innermost first."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return [frame.f_code.co_name for frame in frames if module_of(frame) == module]
 
 
 def _normal(table: _Table, mean: float = 0, std: float = 1, generator: Any = None) -> None:

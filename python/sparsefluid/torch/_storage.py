@@ -45,6 +45,11 @@ class Spec:
         require_storable(dtype)
         return replace(self, dtype=_FORMATS[dtype][0], stored_as=_FORMATS[dtype][1])
 
+    def drawing_as(self, head: Json) -> "Spec":
+        """With that table's way of drawing new rows."""
+        normal = tuple(head["normal"]) if "normal" in head else None
+        return replace(self, normal=normal, **{name: head[name] for name in ("min", "max", "seed")})
+
     @property
     def computed_in(self) -> torch.dtype:
         return _dtype_named(self.dtype)
@@ -103,8 +108,7 @@ def with_optimizer(state: State, op: str, steps: int, columns: State, initial: f
     return state | {"head": encoded(head)} | {f"state.{name}": v for name, v in columns.items()}
 
 
-def with_initializer(state: State, spec: Spec) -> State:
-    """Returns the state with the initializer of `spec`."""
+def set_initializer(table: _native.Variable, spec: Spec) -> None:
     if spec.normal:
         numbers, is_ordered = spec.normal, spec.normal[1] >= 0
         asked = "mean {} and std {}".format(*numbers)
@@ -113,15 +117,13 @@ def with_initializer(state: State, spec: Spec) -> State:
         asked = "values from {} to {}".format(*numbers)
     if not is_ordered or not math.fsum(map(abs, numbers)) <= torch.finfo(torch.float32).max:
         raise ValueError(f"new rows cannot be drawn with {asked}")
-    drawing = {name: getattr(spec, name) for name in ("min", "max", "seed", "normal")}
-    return state | {"head": encoded(_given(head_of(state) | drawing))}
+    _native.set_initializer(table, _empty_head(spec))
 
 
 def table_from(state: State, spec: Spec, device: torch.device) -> tuple[_native.Variable, Spec]:
     """A new table with the type and policy of `spec`, but the state's way of drawing new rows."""
     saved = head_of(state)
-    normal = tuple(saved["normal"]) if "normal" in saved else None
-    spec = replace(spec, normal=normal, **{name: saved[name] for name in ("min", "max", "seed")})
+    spec = spec.drawing_as(saved)
     head = json.dumps(saved | {"dtype": spec.dtype, "stored_as": spec.stored_as})
     arrays = {
         name: (stored_as, list(state[name].shape), _bytes_of(name, state[name], stored_as))

@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from .. import _native
+from .._runtime._process_group import ALONE
 from . import _programs
 from ._batches import variable_of
 from ._devices import on_current_stream
 from ._parameter import TableParameter
+from ._sharding._shards import Shards
 
 
 @dataclass(frozen=True)
@@ -26,30 +28,40 @@ class Update:
 
 def apply_updates(op: str, updates: Sequence[Update]) -> None:
     """A zeroed gradient counts as a step of the optimizer, as in PyTorch, and changes no more."""
-    by_device = defaultdict(list)
-    for update in updates:
+    runs = defaultdict(list)
+    for update in sorted(updates, key=lambda update: update.table.group is None):
         gradient = update.table.gradient
         gradient.warn_of_stale_edits()
         if gradient.spans_many_passes():
             gradient.merged()
         if not gradient.is_zeroed():
-            by_device[update.table.device].append(update)
+            runs[update.table.home, update.table.group].append(update)
 
     # A run checks its own updates before it makes any, but there is one for each device.
-    for later in list(by_device.values())[1:]:
-        for update in later:
-            _require_finite(update)
-    for device, together in by_device.items():
+    unchecked = list(itertools.chain(*list(runs.values())[1:]))
+    for (device, group), together in runs.items():
         try:
-            _run(op, together, device)
-        except _native.Error as error:
-            # The run knows the table only by a name of its own.
-            if "is not finite" in str(error):
-                for update in together:
-                    _require_finite(update)
-            raise
+            while unchecked:
+                _require_finite(unchecked.pop())
+            if isinstance(group, Shards):
+                numbers = [group.number_of(update.table) for update in together]
+                group.native.announce(f"a step of {op} on the tables numbered {numbers}")
+            _run_or_explain(op, together, device)
+        except Exception as error:
+            (group or ALONE).fail(error)
     for update in updates:
         update.table.updates[op] += 1
+
+
+def _run_or_explain(op: str, updates: Sequence[Update], device: torch.device) -> None:
+    try:
+        _run(op, updates, device)
+    except _native.Error as error:
+        # The run knows the table only by a name of its own.
+        if "is not finite" in str(error) and not isinstance(error, _native.CollectiveError):
+            for update in updates:
+                _require_finite(update)
+        raise
 
 
 def _require_finite(update: Update) -> None:

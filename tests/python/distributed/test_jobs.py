@@ -1,4 +1,4 @@
-"""Whole jobs, under mpirun."""
+"""Whole jobs of programs, mostly under mpirun."""
 
 import os
 import re
@@ -13,27 +13,16 @@ import pytest
 import sparsefluid as fluid
 from sparsefluid import distributed
 
+from .conftest import passed_on_each_rank
 from .model import Model, assert_same
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[2] / "examples/distributed_ctr.py"
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_the_tests_that_run_on_every_rank(mpirun, device, ranks):
-    options = ["-m", "cuda", "--require-gpu"] if device == "cuda" else ["-m", "not (cuda or large)"]
-    quietly = (
-        "-qx",
-        "--tb=short",
-        "--color=no",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "no:hypothesispytest",
-    )
-    output = mpirun(ranks, "-m", "pytest", HERE / "in_job", *quietly, *options).stdout
-    counts = re.findall(r"(\d+) passed", output)
-    assert (len(counts), min(map(int, counts)) > 50) == (ranks, True)
+@pytest.mark.parametrize(("launcher", "ranks"), [("mpirun", 3), ("mpirun", 4), ("torchrun", 2)])
+def test_the_tests_that_run_on_every_rank(request, device, launcher, ranks):
+    assert passed_on_each_rank(request.getfixturevalue(launcher), ranks, "in_job", device) > 50
 
 
 def test_one_process_changes_nothing():
@@ -86,6 +75,23 @@ def test_a_lost_rank_ends_the_job_with_the_last_checkpoint_whole(
     expected.train(range(3))
     assert_same(loaded.state(), expected.state())
     assert loaded.call(fluid.io.save_checkpoint, tmp_path / "run") == 2
+
+
+@pytest.mark.parametrize(
+    ("fate", "message"),
+    [
+        ("killed in a save", "SIGXFSZ"),
+        ("ends early", "rank 1 has ended, but rank 0 needs it for a run that is fed"),
+    ],
+)
+def test_a_lost_rank_ends_a_job_under_torchrun_too(torchrun, tmp_path, monkeypatch, fate, message):
+    monkeypatch.setenv("PYTHONPATH", str(HERE.parent), prepend=os.pathsep)
+    assert (
+        message in torchrun(2, "-m", "distributed.victim", fate, "cpu", status=1, timeout=60).stderr
+    )
+    assert (
+        Model(fluid.CPUPlace(), False).call(fluid.io.load_checkpoint, tmp_path / "run") == "first"
+    )
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["mpi4py first", "sparsefluid first"])

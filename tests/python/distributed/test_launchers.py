@@ -32,15 +32,23 @@ def run(*command, status=0, **env):
     [INIT, "import sparsefluid as f; f.distributed.distributed_optimizer(f.optimizer.SGD(1))"],
     ids=["init", "optimizer"],
 )
-def test_torchrun_gets_a_warning_that_names_the_way_out(script):
-    assert "of its own. To train one model, start them with mpirun -n 2" in (
+def test_a_world_size_with_no_address_gets_a_warning_that_names_the_way_out(script):
+    assert "of its own. To train one model, start them with torchrun" in (
         run(sys.executable, "-c", script, **TORCHRUN).stderr
     )
 
 
 def test_the_trainer_gives_that_warning_too():
     result = run(sys.executable, "-m", "sparsefluid", "train", "--help", **TORCHRUN)
-    assert "torchrun or the like started 2 processes" in result.stderr
+    assert "2 processes were started, but MASTER_ADDR is not set" in result.stderr
+
+
+def test_the_script_may_start_pytorchs_own_group_afterwards(torchrun):
+    script = (
+        f"{INIT}; import torch.distributed as d; d.init_process_group('gloo'); d.barrier()\n"
+        "assert fluid.distributed.all_gather(d.get_rank()) == [0, 1]; d.destroy_process_group()"
+    )
+    assert torchrun(2, "-c", script).stdout.count("2") == 2
 
 
 @pytest.mark.parametrize(

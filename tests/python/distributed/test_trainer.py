@@ -66,6 +66,13 @@ def test_three_ranks_train_the_model_that_one_does(train, device):
     assert ids("job/ids.parquet") == ids("alone/ids.parquet")
 
 
+def test_it_trains_under_torchrun_as_it_does_alone(train, torchrun):
+    options = write(shop(803)), *SHOP, "--epochs=1", "--rate=0.1", "--l2=0", "--json"
+    alone = json.loads(train(1, *options).stdout)
+    job = json.loads(torchrun(2, "-m", "sparsefluid", "train", *options, "--out=job").stdout)
+    assert (job["keys"], job["valid"]) == (alone["keys"], pytest.approx(alone["valid"], abs=1e-3))
+
+
 @pytest.mark.skipif(not DATA.exists(), reason="the Criteo sample is not beside the checkout")
 def test_three_ranks_match_one_on_criteo(train):
     files = DATA / "criteo_train.tsv.gz", "--test", DATA / "criteo_test.tsv.gz"

@@ -60,8 +60,8 @@ def test_a_copied_optimizer_may_step_last(model):
 
 def test_a_setting_that_comes_later_warns(model):
     optimizer = sft.SGD(sft.table_parameters(model))
-    optimizer.param_groups[0]["weight_decay"] = 0.1
-    with pytest.warns(UserWarning, match="no weight_decay"):
+    optimizer.param_groups[0]["momentum"] = 0.1
+    with pytest.warns(UserWarning, match="no momentum"):
         step(model, optimizer)
 
 
@@ -218,7 +218,7 @@ def test_a_table_beside_a_replicated_dense_part_warns(model):
     optimizer = sft.SGD(sft.table_parameters(model))
     step(model, optimizer)
     model[1] = DistributedDataParallel(model[1])
-    with pytest.warns(UserWarning, match=r"drift apart.*sparsefluid\.distributed"):
+    with pytest.warns(UserWarning, match=r"drift apart.*DistributedModelParallel"):
         step(model, optimizer)
 
 
@@ -274,8 +274,8 @@ def test_what_pytorchs_modules_take_and_ours_cannot_is_named(kind):
     for call in (lambda: kind(1000, 16), lambda: kind(num_embeddings=1000, embedding_dim=16)):
         with pytest.raises(TypeError, match="takes no num_embeddings"):
             call()
-    with pytest.raises(TypeError, match="cannot be a nested tensor"):
-        kind(2)(torch.nested.nested_tensor([KEYS, KEYS[:1]], layout=torch.jagged))
+    with pytest.raises(TypeError, match=r"layout=torch\.jagged"):
+        kind(2)(torch.nested.nested_tensor([KEYS[None], KEYS[None]], layout=torch.jagged))
     with pytest.raises(RuntimeError, match="Look the keys up first"):
         torch.func.vmap(kind(2))(KEYS.view(2, 1, 1))
 

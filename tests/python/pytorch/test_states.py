@@ -129,7 +129,7 @@ def test_training_goes_on_from_pytorchs_optimizer(device, ours, theirs, width, s
         (sft.Adagrad, optim.Adagrad, {}, range(1, 7), "the keys 0 to 5"),
         (sft.Adagrad, optim.Adagrad, {}, range(5, -1, -1), "in the rows' order"),
         (sft.Adagrad, optim.Adagrad, {"width": 4}, None, "that width"),
-        (sft.Adagrad, optim.Adagrad, {"weight_decay": 0.1}, None, "no weight_decay"),
+        (sft.Adagrad, optim.Adagrad, {"maximize": True}, None, "no maximize"),
         (sft.SGD, optim.SGD, {"momentum": 0.9}, None, "no momentum"),
         (sft.SGD, optim.Adagrad, {}, None, "another kind of optimizer"),
         (sft.SparseAdam, optim.Adam, {"amsgrad": True}, None, "no amsgrad"),

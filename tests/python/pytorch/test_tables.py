@@ -193,7 +193,7 @@ def test_distributed_data_parallel_is_refused_with_advice():
         "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
     )
     try:
-        with pytest.raises(RuntimeError, match=r"use sparsefluid\.distributed"):
+        with pytest.raises(RuntimeError, match="DistributedModelParallel"):
             nn.parallel.DistributedDataParallel(nn.Sequential(sft.Embedding(2), nn.Linear(2, 1)))
         nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
     finally:

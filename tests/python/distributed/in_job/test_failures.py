@@ -60,6 +60,23 @@ def test_a_gradient_that_is_not_finite_on_one_rank_stops_all(place, fetches):
     np.testing.assert_array_equal(table.lookup(keys), before)
 
 
+def test_a_key_that_its_owner_lacks_is_reported_by_that_owner(place):
+    keys = layers.data("keys", [1], dtype="int64")
+    loss = layers.mean(layers.sparse_embedding(keys, 1, param_attr="w"))
+    strict = fluid.default_main_program().clone(for_test=True)
+    sgd().minimize(loss)
+    block = strict.global_block()
+    rows = block.create_var()
+    slots = {"W": block.var("w"), "Ids": block.var("keys")}
+    block.append_op("lookup_sparse_table", slots, {"Out": rows}, {"auto_grown_table": False})
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    exe.run(feed={"keys": np.arange(1, 9)})
+    with pytest.raises(fluid.Error, match=f'^rank {LAST}: lookup_sparse_table: Ids has 0, but "w"'):
+        exe.run(strict, {"keys": [1, 2, RANK]}, [rows])
+    assert exe.run(strict, {"keys": [1, 2]}, [rows])[0].all()
+
+
 def test_different_programs_are_refused_by_minimize():
     loss = layers.mean(layers.fc(layers.data("x", [4]), 2 if RANK == LAST else 3))
     with pytest.raises(

@@ -193,9 +193,9 @@ def test_ids_may_come_from_an_earlier_lookup(place):
 def test_the_printed_program_shows_the_distribution():
     job = Model(fluid.CPUPlace(), True)
     types = [op.type for op in job.main.global_block().ops]
-    trips = [kind for kind in types if kind.startswith(("exchange", "all_reduce"))]
-    assert sorted(trips) == ["all_reduce"] * 2 + ["exchange"] * 2 + ["exchange_selected_rows"]
-    for kind in ("route_ids", "lookup_sparse_table", "split_selected_rows", "split_by_partition"):
+    trips = [kind for kind in types if kind in ("pull_rows", "exchange")]
+    assert trips == ["pull_rows", "exchange", "exchange"]
+    for kind in ("route_ids", "split_selected_rows", "split_by_partition"):
         assert f" = {kind}(" in str(job.main)
     assert "exchange" not in str(fluid.Program.parse_from_string(job.main.serialize_to_string()))
 
@@ -226,9 +226,9 @@ def test_traffic_follows_the_formulas_in_the_manual(place, slots, tables):
         keys = np.unique([values[f"k{s}"] for s in range(t, slots, tables)])
         foreign += np.sum(~fluid.global_scope().var(f"t{t}").get_selected_rows().contains(keys))
     sent, foreign = np.sum(distributed.all_gather([used["bytes_sent"], foreign]), axis=0)
-    assert sent == foreign * (16 + 8 * width) + SIZE * (SIZE - 1) * 32 * tables
-    assert used["bytes_reduced"] == 4 * (slots * width + 1) + 8 + 7 * 24
-    assert used["collectives"] == 15
+    assert sent == foreign * (16 + 8 * width) + SIZE * (SIZE - 1) * (264 + 72 * tables)
+    assert used["bytes_reduced"] == 4 * (slots * width + 1)
+    assert used["collectives"] == 8
 
 
 def test_sequential_keys_are_spread_evenly(place):

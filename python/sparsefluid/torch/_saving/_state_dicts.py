@@ -5,27 +5,84 @@ head, whose `same_as` is that name. The head also refers to the tensors through 
 `torch.save` keeps and does not store twice, so that any part of such a dict loads by itself.
 """
 
+import contextlib
+import contextvars
+import sys
 import threading
 import weakref
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ._parameter import TableParameter
-from ._storage import State, current_head, encoded, head_of, names_in
+from .._parameter import TableParameter
+from .._storage import State, current_head, encoded, head_of, names_in
 
 _ALIASES_VERSION = 2
 
+_are_left_out = contextvars.ContextVar("tables_are_left_out", default=False)
+
+
+@contextlib.contextmanager
+def tables_left_out() -> Iterator[None]:
+    """Inside the block, `state_dict` and `load_state_dict` pass over every table."""
+    token = _are_left_out.set(True)
+    try:
+        yield
+    finally:
+        _are_left_out.reset(token)
+
+
+class _Head(torch.Tensor):
+    """`torch.distributed.checkpoint` loads in place, so it cannot fill a table of another size.
+
+    It asks each tensor for its size first, so this one can say what to use. Its copies are plain.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def size(self, *axis: Any, **options: Any) -> Any:
+        planning = sys._getframe(1)
+        if planning.f_code.co_name == "create_default_local_load_plan":
+            _require_saved_sizes(
+                **{name: planning.f_locals.get(name) for name in ("state_dict", "metadata", "fqn")}
+            )
+        return super().size(*axis, **options)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+
+def _require_saved_sizes(state_dict: Any, metadata: Any, fqn: Any) -> None:
+    for name, saved in metadata.state_dict_metadata.items():
+        if name.startswith(fqn.removesuffix("head")) and name.endswith(("head", "keys", "buckets")):
+            present = state_dict.get(name)
+            if torch.is_tensor(present) and present.shape != saved.size:
+                raise ValueError(
+                    f"torch.distributed.checkpoint cannot load {name}, since a sparsefluid table "
+                    "changes size. Use sparsefluid.torch.save_checkpoint and load_checkpoint. For "
+                    "this folder, call its format_utils.dcp_to_torch_save, and give what "
+                    "torch.load reads from that file to load_state_dict"
+                )
+
 
 def save_table(table: TableParameter, destination: dict[str, Any], prefix: str) -> None:
+    if _are_left_out.get():
+        return
+    table.require_whole()
     if (first := _saved_under(table, destination)) is None or first == prefix:
         state = table.state()
+        state["head"] = state["head"].as_subclass(_Head)
         destination.update({prefix + name: tensor for name, tensor in state.items()})
     else:
         shared = {"head": destination[f"{first}head"]}
         if "name" not in (head := head_of(shared)):
-            shared["head"] = destination[f"{first}head"] = encoded(head | {"name": first})
+            named = encoded(head | {"name": first}).as_subclass(_Head)
+            shared["head"] = destination[f"{first}head"] = named
         alias = encoded({"version": _ALIASES_VERSION, "same_as": first})
         alias.table_state = {name: destination[first + name] for name in names_in(shared)}
         destination[f"{prefix}head"], prefix = alias, first
@@ -70,6 +127,8 @@ def load_table(
     table: TableParameter, state: State, prefix: str, missing_keys: list[str]
 ) -> set[str]:
     """Returns the names that belong to the table, and reports those that `state` lacks."""
+    if _are_left_out.get():
+        return set()
     if "weight" in state:
         raise ValueError("its state is that of a PyTorch module; use from_pretrained")
     if "head" in state and "same_as" in head_of(state):

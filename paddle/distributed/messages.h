@@ -1,0 +1,78 @@
+// One message for each rank, all sent in one all-to-all. A message has numbers, which are on the
+// host and say what it holds, and then contents, which stay on the place. That must be the current
+// one. On a GPU, contents come in multiples of four bytes.
+#pragma once
+
+#include <vector>
+
+#include "paddle/distributed/process_group.h"
+#include "paddle/kernels/row_kernels.h"
+
+namespace sparsefluid {
+
+// Many copies between a buffer and its pieces, which CUDA makes in one launch.
+class Copies {
+ public:
+  void Add(std::byte* to, const std::byte* from, int64_t bytes);
+  void Make(Place place);
+
+ private:
+  std::vector<kernels::ColumnCopy> list_;
+};
+
+// Numbers and contents are each read in the order in which they were written.
+class Inbox {
+ public:
+  bool HasMoreFrom(int rank) const;
+  int64_t Read(int rank);
+  // `to` is filled by the next Finish.
+  void Unpack(int rank, std::byte* to, int64_t bytes);
+  void Finish() { copies_.Make(place_); }
+
+ private:
+  friend class Outbox;
+  struct Message {
+    Counts numbers;
+    size_t read = 0;
+    const std::byte* contents = nullptr;
+  };
+
+  Place place_;
+  std::vector<Message> messages_;
+  std::shared_ptr<std::byte> sent_, received_;  // A rank reads its own message where it wrote it.
+  Copies copies_;
+};
+
+class Outbox {
+ public:
+  Outbox(const ProcessGroup& group, Place place);
+
+  void Write(int rank, std::initializer_list<int64_t> numbers);
+  // The memory must last until Seal. Null stands for zeros.
+  void Pack(int rank, const std::byte* contents, int64_t bytes);
+  // Each rank in turn gets its count of the rows.
+  void PackByRank(const Tensor& rows, const Counts& counts);
+
+  // Returns the headers that announce the messages.
+  Headers Seal();
+  // Requires Seal, and the headers that announce the messages to come.
+  Inbox Send(Channel& channel, const Headers& theirs) const;
+
+ private:
+  struct Message {
+    Counts numbers;
+    std::vector<Span<const std::byte>> contents;
+    int64_t content_bytes = 0;
+  };
+
+  Place place_;
+  int rank_;
+  std::vector<Message> messages_;
+  std::shared_ptr<std::byte> sealed_;  // Those for the others, and then the contents for this rank.
+  Counts sealed_bytes_;
+};
+
+// All of one collective.
+Inbox Deliver(ProcessGroup& group, std::string_view intent, Outbox& outbox);
+
+}  // namespace sparsefluid

@@ -1,0 +1,53 @@
+// The second stage of a sharded lookup: routed keys go to their owners, and rows come back. That
+// takes three collectives for any number of tables. The ranks need not ask for the same tables.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <vector>
+
+#include "paddle/distributed/process_group.h"
+#include "paddle/distributed/route.h"
+#include "paddle/table/store.h"
+
+namespace sparsefluid {
+
+// An owner answers all ranks' requests on one topic in one lookup, as of their joined batch.
+struct Topic {
+  int64_t table = 0;  // Its number, on which the ranks agree.
+  int64_t grows = 0;
+  int64_t lookup = 0;  // Keeps those of one table apart, where their order matters to its policy.
+
+  auto operator<=>(const Topic&) const = default;
+};
+
+struct Request {
+  Topic topic;
+  Route route;  // Of its positions, only the number is read.
+  DType dtype;
+  int64_t width;
+  bool wants_slots = false;
+};
+
+// A row for each key. Its slot, if that is wanted, is kNoSlot for a key that read as zeros.
+struct Reply {
+  Tensor rows;
+  Tensor slots;
+};
+
+using Answer = FunctionRef<Reply(const Topic&, const Tensor& keys, const UseCounts&)>;
+
+// What an Answer gives from a growing table. Missing keys get rows if there is an `initializer`,
+// which requires a StepLock.
+Reply LookUpAsOwner(Store& table, const Tensor& keys, const std::optional<Uniform>& initializer,
+                    const UseCounts& use_counts);
+
+// Returns a reply to each request, or nothing, after one collective, if no rank has a request. All
+// is on `place`, which must be the current one. Topics are answered in the order of the requests,
+// by the rank that has the most before each.
+//
+// If `answer` throws, so does this, and the caller must ReportFailure: the others wait for that.
+std::optional<std::vector<Reply>> Pull(ProcessGroup& group, Place place, std::string_view intent,
+                                       const std::vector<Request>& requests, Answer answer);
+
+}  // namespace sparsefluid

@@ -1,0 +1,195 @@
+#include "paddle/distributed/sharded_tables.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "paddle/base/hash_keys.h"
+#include "paddle/distributed/messages.h"
+#include "paddle/framework/program/attribute.h"
+#include "paddle/framework/shard.h"
+#include "paddle/io/checkpoint/manifest.h"
+#include "paddle/kernels/backend.h"
+#include "paddle/platform/fork_barrier.h"
+#include "paddle/table/snapshot.h"
+
+namespace sparsefluid {
+namespace {
+
+// A table that is whole is looked up by an op, whose attributes keep fewer digits.
+Uniform AsAttributes(const Uniform& exact) {
+  const auto rounded = [](double x) { return std::get<double>(Converted(x, x).value_or(x)); };
+  return {rounded(exact.min), rounded(exact.max), exact.seed};
+}
+
+template <class T>
+void DivideBy(const Tensor& values, int divisor) {
+  kernels::BackendFor(values.place())
+      .of<T>()
+      .dense->Map(kernels::Affine{1.0 / divisor}, values.span<const T>(), values.data<T>());
+}
+
+TablePiece ShareOf(const TablePiece& piece, const TableHead& head, int rank, int ranks) {
+  const Shard shard = ShardOf(0, rank, ranks);
+  return piece.SliceRows(piece.FirstRowFrom(head, shard.begin),
+                         piece.FirstRowFrom(head, shard.end));
+}
+
+// Empty for a table with no keys or counts.
+std::string DigestOf(const TableSaver& table) {
+  std::string digest;
+  table.ForEachPiece(false, [&](const TablePiece& piece) {
+    for (const auto& [name, array] : piece.arrays) {
+      const auto* const bytes = reinterpret_cast<const char*>(array.memory.get());
+      digest = Str(KeyHasher(digest)({bytes, static_cast<size_t>(array.bytes())}));
+    }
+  });
+  return digest;
+}
+
+// Gives each rank its share of the table of `source`, a piece at a time.
+void Scatter(ProcessGroup& group, int source, const TableSaver& table, const TableHead& head,
+             TableLoader& loader) {
+  const auto pass_on = [&](Outbox& outbox) {
+    Inbox inbox = Deliver(group, "dividing a table", outbox);
+    if (!inbox.HasMoreFrom(source)) return false;
+    TablePiece share{static_cast<PieceKind>(inbox.Read(source))};
+    for (const auto& [name, like] : LayoutOf(head, share.kind, inbox.Read(source))) {
+      const HostArray& array = share.arrays[name] = HostArray::New(like.dtype, like.dims);
+      inbox.Unpack(source, array.memory.get(), array.bytes());
+    }
+    inbox.Finish();
+    if (share.rows() > 0) loader.Add(share);
+    return true;
+  };
+  const auto send = [&](const TablePiece& piece) {
+    Outbox outbox(group, CPUPlace());
+    for (int rank = 0; rank < group.size(); ++rank) {
+      const TablePiece share = ShareOf(piece, head, rank, group.size());
+      outbox.Write(rank, {static_cast<int64_t>(share.kind), share.rows()});
+      for (const auto& [name, array] : share.arrays) {
+        outbox.Pack(rank, array.memory.get(), array.bytes());
+      }
+    }
+    pass_on(outbox);
+  };
+  if (group.rank() == source) table.ForEachPiece(false, send);
+  for (bool has_more = true; has_more;) {
+    Outbox nothing(group, CPUPlace());
+    has_more = pass_on(nothing);
+  }
+}
+
+}  // namespace
+
+std::optional<std::vector<Reply>> PullFrom(ProcessGroup& group, const Shards& shards,
+                                           std::string_view intent,
+                                           const std::vector<Request>& requests) {
+  const Shard own = ShardOf(0, group.rank(), group.size());
+  for (const std::shared_ptr<Table>& table : shards) table->KeepPartitions(own.begin, own.end);
+  const std::shared_lock no_fork(ForkBarrier::Get());
+  const StepLock lock(shards);
+  const auto answer = [&](const Topic& topic, const Tensor& keys, const UseCounts& use_counts) {
+    Table& table = *shards.at(topic.table);
+    return LookUpAsOwner(
+        table, keys,
+        topic.grows != 0 ? std::optional(AsAttributes(table.spec().initializer)) : std::nullopt,
+        use_counts);
+  };
+  return Pull(group, shards.at(0)->place(), intent, requests, answer);
+}
+
+std::vector<std::optional<SelectedRows>> Push(
+    ProcessGroup& group, const Shards& shards,
+    const std::vector<std::pair<int64_t, RowsForOwners>>& gradients) {
+  const Place place = shards.at(0)->place();
+  Outbox outbox(group, place);
+  for (const auto& [table, gradient] : gradients) {
+    const auto& [rows, counts] = gradient.values;
+    Require(rows.dtype() == shards.at(table)->spec().dtype && rows.place() == place,
+            "a sharded table was converted or moved between its lookup and the backward pass");
+    for (int rank = 0; rank < group.size(); ++rank) outbox.Write(rank, {table, counts[rank]});
+    outbox.PackByRank(gradient.keys, counts);
+    outbox.PackByRank(rows, counts);
+  }
+  Inbox inbox = Deliver(group, "the end of a backward pass", outbox);
+
+  struct Part {
+    int rank;
+    int64_t table, first, count;
+  };
+  std::vector<Part> parts;
+  Counts totals(shards.size());
+  for (int rank = 0; rank < group.size(); ++rank) {
+    while (inbox.HasMoreFrom(rank)) {
+      const int64_t table = inbox.Read(rank);
+      totals[table] +=
+          parts.emplace_back(Part{rank, table, totals.at(table), inbox.Read(rank)}).count;
+    }
+  }
+  std::vector<std::optional<SelectedRows>> received(shards.size());
+  for (const auto& [rank, table, first, count] : parts) {
+    const TableSpec& spec = shards[table]->spec();
+    std::optional<SelectedRows>& whole = received[table];
+    if (!whole) {
+      whole = {Tensor(place, DType::kInt64, {totals[table]}),
+               Tensor(place, spec.dtype, {totals[table], spec.width})};
+    }
+    for (const Tensor& all : {whole->rows, whole->value}) {
+      const Tensor part = all.SliceRows(first, first + count);
+      inbox.Unpack(rank, part.raw(), part.bytes());
+    }
+  }
+  inbox.Finish();
+  for (const std::optional<SelectedRows>& rows : received) {
+    if (!rows) continue;
+    (rows->value.dtype() == DType::kFloat32 ? DivideBy<float> : DivideBy<double>)(rows->value,
+                                                                                  group.size());
+  }
+  return received;
+}
+
+std::shared_ptr<Table> Divide(ProcessGroup& group, const std::shared_ptr<Table>& table) {
+  const std::shared_lock no_fork(ForkBarrier::Get());
+  const StepLock lock({table});
+  const TableSaver saver(table);
+  const std::vector<std::string> digests = group.AllGather("dividing a table", DigestOf(saver));
+  std::vector<TableHead> heads;
+  for (const std::string& text :
+       group.AllGather("dividing a table", checkpoint::ToJson(saver.head()).Dump())) {
+    heads.push_back(checkpoint::TableHeadFrom(checkpoint::JsonObject::Parse(text, "head")));
+  }
+
+  std::vector<int> sources;
+  int64_t keys = 0;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (digests[rank].empty() ||
+        std::ranges::find(digests, digests[rank]) != digests.begin() + rank)
+      continue;
+    sources.push_back(rank);
+    keys = std::max(keys, heads[rank].keys);
+    Require(heads[rank].states == heads[sources[0]].states, "ranks ", sources[0], " and ", rank,
+            " have different kinds of optimizer state in one table");
+  }
+  TableHead head = heads[sources.empty() ? 0 : sources[0]];
+  // Rank 0 carries the counts on, so that their sums stay right.
+  if (group.rank() > 0) head.counters = {};
+  head.counters.time =
+      std::ranges::max(heads, {}, [](auto& its) { return its.counters.time; }).counters.time;
+
+  auto shard = std::make_shared<Table>(table->place(), table->spec());
+  shard->SetInitializer(head.spec.initializer, head.spec.normal);
+  TableLoader loader(shard, head, keys / group.size());
+  loader.Start();
+  if (std::ranges::adjacent_find(digests, std::not_equal_to()) == digests.end()) {
+    saver.ForEachPiece(false, [&](const TablePiece& piece) {
+      const TablePiece share = ShareOf(piece, head, group.rank(), group.size());
+      if (share.rows() > 0) loader.Add(share);
+    });
+    return shard;
+  }
+  std::ranges::reverse(sources);
+  for (const int source : sources) Scatter(group, source, saver, head, loader);
+  return shard;
+}
+
+}  // namespace sparsefluid

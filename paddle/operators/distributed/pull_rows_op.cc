@@ -1,0 +1,118 @@
+// Each of the op's lists has an entry for every request, or for those that its flags pick out.
+#include "paddle/distributed/pull.h"
+#include "paddle/operators/common/found_rows.h"
+#include "paddle/operators/op.h"
+#include "paddle/tensor/index_lists.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+bool IsFlagged(const OpContext& c, Key flags, size_t request) {
+  return c.Attr<std::vector<int32_t>>(flags).at(request) != 0;
+}
+
+std::vector<const Argument*> TablesOf(const OpContext& c) {
+  std::vector<const Argument*> tables;
+  size_t growing = 0;
+  for (size_t i = 0; i < c.Inputs("Keys").size(); ++i) {
+    tables.push_back(IsFlagged(c, "grows", i) ? &c.Inputs("Growing").at(growing++)
+                                              : &c.Inputs("W").at(i - growing));
+  }
+  return tables;
+}
+
+void Infer(InferContext& c) {
+  const std::vector<const Argument*> tables = TablesOf(c);
+  for (int64_t i = 0; i < std::ssize(tables); ++i) {
+    const VarMeta& table = tables[i]->meta;
+    c.SetOutput("Rows", {.dtype = table.dtype, .dims = {kUnknown, table.dims[1]}}, i);
+  }
+}
+
+struct PullRowsKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const std::vector<const Argument*> tables = TablesOf(c);
+    std::vector<Request> requests;
+    for (size_t tallied = 0; const Argument& keys : c.Inputs("Keys")) {
+      const size_t i = requests.size();
+      Route route{c.Values(keys), keys.meta.lod->lengths()[0]};
+      if (IsFlagged(c, "tallies", i)) {
+        route.positions =
+            Tensor::ShapeOnly(DType::kInt64, c.Inputs("Positions").at(tallied).meta.dims);
+        route.occurrences = c.Values(c.Inputs("Occurrences").at(tallied));
+        route.last_seen = c.Values(c.Inputs("LastSeen").at(tallied++));
+      }
+      requests.push_back(
+          {{static_cast<int64_t>(i)}, route, tables[i]->meta.dtype, tables[i]->meta.dims[1]});
+    }
+    const auto answer = [&](const Topic& topic, const Tensor& keys, const UseCounts& use_counts) {
+      try {
+        return AnswerFrom(c, *tables.at(topic.table), topic.table, keys, use_counts);
+      } catch (const Error& error) {
+        throw PartError(topic.table, error.what());
+      }
+    };
+    const std::vector<Reply> replies =
+        Pull(ProcessGroup::Current(), c.place(), "a lookup", requests, answer)
+            .value_or(std::vector<Reply>());
+    for (size_t i = 0; i < replies.size(); ++i) {
+      c.Outputs("Rows")[i].held = LoDTensor(replies[i].rows);
+    }
+  }
+
+  static Reply AnswerFrom(const KernelContext& c, const Argument& table, size_t i,
+                          const Tensor& keys, const UseCounts& use_counts) {
+    Store* const store = StoreIn(table);
+    if (store == nullptr) return {StoredRows(c.Values(table)).Gather(Items(keys))};
+    if (IsFlagged(c, "grows", i)) {
+      const Uniform initializer{c.Attr<std::vector<double>>("min").at(i),
+                                c.Attr<std::vector<double>>("max").at(i),
+                                c.Attr<std::vector<int32_t>>("seed").at(i)};
+      return LookUpAsOwner(*store, keys, initializer, use_counts);
+    }
+    Reply reply = LookUpAsOwner(*store, keys, std::nullopt, {});
+    if (!IsFlagged(c, "needs_keys", i)) return reply;
+    const IndexLists lists(c.place());
+    const Tensor absent = lists.Where(
+        kernels::IsAbsent{Items(keys).data, {}, Items(reply.slots).data}, 0, keys.numel());
+    if (absent.numel() == 0) return reply;
+    Fail("Ids has ", lists.Take(keys, absent).ToVector<int64_t>()[0], ", but \"", table.name,
+         "\" has no such key");
+  }
+};
+
+}  // namespace
+
+void RegisterPullRows(OpRegistry& ops) {
+  const InputRules ids{.elements = Elements::kIds, .list = true, .optional = true};
+  InputRules table{.form = Form::kDenseOrTable,
+                   .elements = Elements::kAny,
+                   .rank = 2,
+                   .list = true,
+                   .optional = true};
+  InputRules growing = table;
+  growing.changed = true;
+  InputRules shape = ids;
+  shape.shape_only = true;
+  ops.Add("pull_rows", "Sends routed keys to their owners, and gets their rows.")
+      .Input("Keys", "Each request's, from route_ids.", {.elements = Elements::kIds, .list = true})
+      .Input("W", "This rank's shard, for each request that only reads.", table)
+      .Input("Growing", "The same, for each that adds keys.", growing)
+      .Input("Positions", "For each request that tallies, from route_ids.", shape)
+      .Input("Occurrences", "Likewise.", ids)
+      .Input("LastSeen", "Likewise.", ids)
+      .Output("Rows", "One for each of a request's keys.", {.list = true})
+      .Attr("grows", std::vector<int32_t>(), "Whether a request adds missing keys.")
+      .Attr("needs_keys", std::vector<int32_t>(), "Whether a missing key is an error.")
+      .Attr("tallies", std::vector<int32_t>(), "Whether the owner is told of each key's uses.")
+      .Attr("min", std::vector<double>(), "Of a request's new rows.")
+      .Attr("max", std::vector<double>(), "Likewise.")
+      .Attr("seed", std::vector<int32_t>(), "Likewise.")
+      .Infer(Infer)
+      .NoGrad()
+      .Internal()
+      .Collective()
+      .KernelForAnyType<PullRowsKernel>();
+}
+
+}  // namespace sparsefluid::operators

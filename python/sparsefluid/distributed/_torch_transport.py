@@ -1,0 +1,115 @@
+"""The transport over `torch.distributed`: gloo on the host, and NCCL between GPUs."""
+
+import contextlib
+import datetime
+import os
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils.dlpack import from_dlpack
+
+from .. import _native
+
+# As under MPI, a rank waits for as long as its partners live. One that dies closes its connections.
+_PATIENCE = datetime.timedelta(days=7)
+
+
+class TorchTransport:
+    """paddle/pybind/transport.cc calls this. Each buffer is a DLPack capsule of bytes."""
+
+    def __init__(self, on_hosts: Any, open_on_gpu: Callable[[int], Any]) -> None:
+        """`open_on_gpu` is a collective that gives the group for that GPU's memory, or None."""
+        self.rank, self.size = on_hosts.rank(), on_hosts.size()
+        self._on_hosts, self._on_gpus, self._open_on_gpu = on_hosts, None, open_on_gpu
+
+    def takes_memory_of(self, gpu: int) -> bool:
+        self._on_gpus = self._open_on_gpu(gpu)
+        return self._on_gpus is not None
+
+    def all_to_all(
+        self, send: Any, send_bytes: list[int], receive: Any, receive_bytes: list[int], stream: int
+    ) -> None:
+        outgoing, incoming = from_dlpack(send), from_dlpack(receive)
+        with self._group_for(outgoing, stream) as group:
+            options = dist.AllToAllOptions()
+            group.alltoall_base(incoming, outgoing, receive_bytes, send_bytes, options).wait()
+
+    def all_reduce(self, buffer: Any, dtype: str, stream: int) -> None:
+        numbers = from_dlpack(buffer).view(getattr(torch, dtype))
+        with self._group_for(numbers, stream) as group:
+            group.allreduce([numbers]).wait()
+
+    def broadcast(self, buffer: Any, root: int, stream: int) -> None:
+        values, options = from_dlpack(buffer), dist.BroadcastOptions()
+        options.rootRank = root
+        with self._group_for(values, stream) as group:
+            group.broadcast([values], options).wait()
+
+    @contextlib.contextmanager
+    def _group_for(self, tensor: torch.Tensor, stream: int) -> Iterator[Any]:
+        """NCCL's work follows what is queued on the current stream, and `wait` queues its end."""
+        try:
+            if tensor.is_cpu:
+                yield self._on_hosts
+                return
+            with torch.cuda.stream(
+                torch.cuda.ExternalStream(stream, tensor.device)
+                if stream
+                else torch.cuda.default_stream(tensor.device)
+            ):
+                yield self._on_gpus
+        except RuntimeError as error:
+            raise _native.Error(
+                f"another rank has ended, or has not made the same call in time: {error}"
+            ) from None
+
+
+@contextlib.contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads that are started in the block will not preempt another when they wake.
+
+    Gloo's network thread spins on a lock that the sending thread holds. If it takes that thread's
+    core, a collective lasts a whole time slice.
+    """
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A sandbox may refuse, which only costs time.
+            os.sched_setscheduler(0, os.SCHED_BATCH, priority)
+            stack.callback(os.sched_setscheduler, 0, policy, priority)
+        yield
+
+
+def beside(group: Any) -> TorchTransport:
+    """For the ranks of one of PyTorch's groups. Our host channel is a new one, so that a rank
+    which has failed never meets another's all-reduce there."""
+    ranks = dist.get_process_group_ranks(group)
+    is_some = len(ranks) < dist.get_world_size()
+    with _starting_patient_threads():
+        on_hosts = dist.new_group(ranks, backend="gloo", use_local_synchronization=is_some)
+    return TorchTransport(on_hosts, lambda _: group if "nccl" in dist.get_backend(group) else None)
+
+
+def of_the_launcher() -> TorchTransport:
+    """It leaves PyTorch's default group alone, so the script may start that before or after."""
+    shared, rank, size = next(dist.rendezvous("env://"))
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    store = dist.PrefixStore(f"sparsefluid/{attempt}", shared)
+
+    def open_on_gpu(index: int) -> Any:
+        """NCCL refuses ranks that share a GPU."""
+        own = ""
+        if dist.is_nccl_available() and torch.cuda.is_available():
+            gpu = getattr(torch.cuda.get_device_properties(index), "uuid", index)
+            own = f"{socket.gethostname()} {gpu}"
+        store.set(f"gpu/{rank}", own)
+        gpus = {store.get(f"gpu/{other}") for other in range(size)} - {b""}
+        if len(gpus) < size:
+            return None
+        return dist.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size)
+
+    with _starting_patient_threads():
+        on_hosts = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, _PATIENCE)
+    return TorchTransport(on_hosts, open_on_gpu)

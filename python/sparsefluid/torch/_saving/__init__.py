@@ -1,0 +1,1 @@
+"""A model's state: in a `state_dict()`, and in a checkpoint."""

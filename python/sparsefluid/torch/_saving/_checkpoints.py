@@ -1,0 +1,207 @@
+"""A model and its optimizers in a checkpoint. docs/formats.md has the layout."""
+
+import copy
+import io
+import pickle
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ... import _native
+from ..._runtime._process_group import ALONE, ProcessGroup
+from ...io import _checkpoints
+from ...io._arguments import PathLike, folder_of
+from .._devices import on_current_stream
+from .._parameter import TableParameter, is_table
+from .._sharding._model import DistributedModelParallel
+from .._storage import current_head
+from ._state_dicts import tables_left_out
+
+_ARCHIVE = "@torch"
+_VERSION = 1
+
+
+class _Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state_dict: dict[str, Any], /) -> Any: ...
+
+
+def save_checkpoint(
+    folder: PathLike,
+    model: torch.nn.Module,
+    optimizer: _Stateful | Sequence[_Stateful] | None = None,
+    *,
+    incremental: bool = False,
+    keep: int | None = 3,
+    extra: Any = None,
+) -> int:
+    """Adds a checkpoint of the model and its tables to the folder, and returns its number.
+
+    `optimizer` may be a list, which may also hold schedulers and a `GradScaler`. The options are
+    those of `sparsefluid.io.save_checkpoint`. If the tables are sharded, every rank calls this and
+    writes its own shards, and the rest is rank 0's. If it fails, the folder loads as it did before.
+    """
+    contents = _Contents(model, optimizer)
+    with contents.group.together("save_checkpoint"), on_current_stream(contents.device):
+        archive = contents.archive() if contents.group.is_rank_zero else b""
+        words = np.frombuffer(archive + bytes(-len(archive) % 8), np.int64)
+        contents.scope.var(_ARCHIVE).set_values(_native.Tensor.borrow(np.r_[len(archive), words]))
+        declared = _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR) + contents.declared_tables()
+        return _checkpoints.save(folder, contents.scope, declared, incremental, keep, extra)
+
+
+def load_checkpoint(
+    folder: PathLike,
+    model: torch.nn.Module,
+    optimizer: _Stateful | Sequence[_Stateful] | None = None,
+    *,
+    number: int | None = None,
+) -> Any:
+    """Loads the folder's newest checkpoint, or that one, and returns its `extra`.
+
+    Wrap the model first, and each rank loads only its own shards, however many ranks saved them.
+    Tables keep their bounds. If the checkpoint is damaged or does not fit, nothing changes.
+    """
+    contents = _Contents(model, optimizer)
+    group, scope, place = contents.group, contents.scope, _native.CPUPlace()
+    with group.together("load_checkpoint"), on_current_stream(contents.device):
+        if number is None:
+            numbers = _native.checkpoint_numbers(folder_of(folder))
+            number = group.on_rank_zero("load_checkpoint", lambda: max(numbers, default=None))
+        try:
+            declared = _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR)
+            extra = _checkpoints.load(folder, scope, declared, place, number)
+        except _native.Error as error:
+            if f'it lacks "{_ARCHIVE}"' not in str(error):
+                raise
+            raise _native.Error(
+                f"{folder} holds a program's checkpoint, which sparsefluid.io.load_checkpoint loads"
+            ) from None
+        words = scope.var(_ARCHIVE).values().numpy()
+        saved = _unpacked(words[1:].view(np.uint8)[: words[0]].tobytes())
+        contents.require_fit(saved, folder)
+        earlier = copy.deepcopy([part.state_dict() for part in contents.parts])
+        try:
+            with group.together("loading the optimizers"):
+                contents.load_parts(saved["optimizers"])
+            if contents.tables:
+                _checkpoints.load(folder, scope, contents.declared_tables(), place, number)
+        except Exception:
+            contents.load_parts(earlier)
+            raise
+        contents.finish_loading(saved)
+        return extra
+
+
+class _Contents:
+    def __init__(self, model: torch.nn.Module, optimizer: Any) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"expected the model itself, not a {type(model).__name__}")
+        listed = optimizer if isinstance(optimizer, Sequence) else [optimizer]
+        self.parts: list[_Stateful] = [part for part in listed if part is not None]
+        wrappers = [m._shards for m in model.modules() if isinstance(m, DistributedModelParallel)]
+        while isinstance(model, DistributedDataParallel) or hasattr(model, "_orig_mod"):
+            model = model._orig_mod if hasattr(model, "_orig_mod") else model.module
+        self.model = model
+        self.tables: dict[str, TableParameter] = {
+            name: p for name, p in model.named_parameters() if is_table(p)
+        }
+        self.device = next((table.home for table in self.tables.values()), torch.device("cpu"))
+        groups = {table.group for table in self.tables.values() if table.group}.union(wrappers)
+        if len(groups) > 1:
+            raise ValueError("those tables were sharded by separate wrappers; save each by itself")
+        self.group: ProcessGroup = groups.pop() if groups else ALONE
+
+        self.scope = _native.Scope()
+        for name, table in self.tables.items():
+            self.scope.var(name).become(table.table)
+        if self.group is not ALONE:
+            _native.share_scope(self.scope, self.group.native)
+            by_partition = _native.ShardSpec.by_partition(1, 0)
+            self.scope.divide({name: by_partition for name, t in self.tables.items() if t.group})
+
+    def declared_tables(self) -> list[_native.VarDesc]:
+        return _declared(list(self.tables), _native.VarKind.SELECTED_ROWS)
+
+    def archive(self) -> bytes:
+        """All but the tables' rows."""
+        file = io.BytesIO()
+        saved = {
+            "version": _VERSION,
+            "model": self._dense_state(),
+            "tables": {name: current_head(t.table, t.updates) for name, t in self.tables.items()},
+            "optimizers": [part.state_dict() for part in self.parts],
+            "kinds": [_kind_of(part) for part in self.parts],
+        }
+        torch.save(saved, file)
+        _unpacked(
+            archive := file.getvalue()
+        )  # Better no checkpoint than one that cannot be loaded.
+        return archive
+
+    def require_fit(self, saved: dict[str, Any], folder: PathLike) -> None:
+        own, theirs = self._dense_state() | self.tables, saved["model"] | saved["tables"]
+        problems = [f"it lacks {name}" for name in own if name not in theirs]
+        problems += [f"the model lacks {name}" for name in theirs if name not in own]
+        problems += [
+            f"its {name} has shape {list(value.shape)}, not {list(own[name].shape)}"
+            for name, value in saved["model"].items()
+            if torch.is_tensor(value)
+            and _has_shape(own.get(name))
+            and own[name].shape != value.shape
+        ]
+        if self.parts and (kinds := [_kind_of(part) for part in self.parts]) != saved["kinds"]:
+            had, has = (", ".join(listed) or "nothing" for listed in (saved["kinds"], kinds))
+            problems.append(f"besides the model it has the state of {had}, and not of {has}")
+        if problems:
+            raise _native.Error(f"{folder} is not of this model: {'; '.join(problems)}")
+
+    def load_parts(self, states: list[dict[str, Any]]) -> None:
+        for part, state in zip(self.parts, states, strict=False):
+            part.load_state_dict(state)
+
+    def finish_loading(self, saved: dict[str, Any]) -> None:
+        for name, table in self.tables.items():
+            head = saved["tables"][name]
+            table.draw_as(table.spec.drawing_as(head))
+            table.updates = Counter(head["updates"])
+        with tables_left_out():
+            self.model.load_state_dict(saved["model"])
+
+    def _dense_state(self) -> dict[str, Any]:
+        with tables_left_out():
+            return self.model.state_dict()
+
+
+def _declared(names: list[str], kind: _native.VarKind) -> list[_native.VarDesc]:
+    return [_native.VarDesc(name, kind, "int64", [], persistable=True) for name in names]
+
+
+def _has_shape(value: Any) -> bool:
+    return torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value)
+
+
+def _kind_of(part: Any) -> str:
+    """Lightning and accelerate wrap an optimizer or scheduler in one of their own."""
+    while isinstance(part, torch.optim.Optimizer) and hasattr(part, "optimizer"):
+        part = part.optimizer
+    if isinstance(part, torch.optim.Optimizer) and hasattr(part, "optimizers"):
+        return "+".join(map(_kind_of, part.optimizers))
+    return type(getattr(part, "scheduler", part)).__name__
+
+
+def _unpacked(archive: bytes) -> dict[str, Any]:
+    try:
+        saved = torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise _native.Error(
+            "the state of the model or an optimizer holds an object that is not safe to load; keep "
+            f"it to tensors and plain values, or see torch.serialization.add_safe_globals: {error}"
+        ) from None
+    if saved["version"] > _VERSION:
+        raise _native.Error(f"its format version, {saved['version']}, needs a newer sparsefluid")
+    return saved

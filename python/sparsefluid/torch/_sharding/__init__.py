@@ -1,0 +1,1 @@
+"""Tables that are sharded over the ranks of a `torch.distributed` group."""

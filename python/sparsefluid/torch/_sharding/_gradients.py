@@ -1,0 +1,97 @@
+"""A sharded table's `weight.grad`: this rank's rows, which PyTorch's own checks see as the whole.
+
+Whatever the user's code does with it stays on this rank. Only `clip_grad_norm_` and `GradScaler`,
+which every rank calls, reach the others.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _foreach_utils
+
+from ..._runtime._process_group import ProcessGroup
+from .._gradients import AccumulatedGradient
+from .._warnings import callers_in, warn
+
+_NORMS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm"}
+_SCALINGS = {"mul_", "div_", "__imul__", "__itruediv__", "_foreach_mul_", "_foreach_div_"}
+
+
+class ShardedGradient(torch.Tensor):
+    _group: ProcessGroup
+    _source: AccumulatedGradient
+
+    @staticmethod
+    def of(rows: torch.Tensor, source: AccumulatedGradient, group: ProcessGroup) -> torch.Tensor:
+        self = rows.as_subclass(ShardedGradient)
+        self._source, self._group = source, group
+        return self
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Iterable[type],
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+            subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
+            shards = [x for x in subjects if isinstance(x, ShardedGradient)]
+            name = func.__name__
+            if not shards:
+                return result
+            if name == "detach" or func == torch.Tensor.data.__get__:
+                return cls.of(result, shards[0]._source, shards[0]._group)
+            if name == "_amp_foreach_non_finite_check_and_unscale_":
+                _find_on_any_rank(args[1], shards[0]._group)
+            elif name in _NORMS and _is_clipping():
+                _join_norms(subjects, result, float(args[1]))
+            elif name in _NORMS:
+                for shard in shards:
+                    shard._source.has_partial_norm = True
+            elif name in _SCALINGS and shards[0]._source.has_partial_norm and not _is_clipping():
+                warn(
+                    "the norm of a sharded table's weight.grad covers only this rank's rows, so "
+                    "clipping by it makes the ranks' weights drift apart. Use "
+                    "torch.nn.utils.clip_grad_norm_, which covers all ranks"
+                )
+            return result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+
+# So that clipping asks for all the norms in one call, which is then one collective.
+_foreach_utils._foreach_supported_types.append(ShardedGradient)
+
+
+def _is_clipping() -> bool:
+    return bool(callers_in("torch.nn.utils.clip_grad"))
+
+
+def _find_on_any_rank(found: torch.Tensor, group: ProcessGroup) -> None:
+    found.fill_(float(group.sum(np.array([found.item()]))[0] > 0))
+
+
+def _join_norms(tensors: Sequence[torch.Tensor], norms: Any, order: float) -> None:
+    """Makes each shard's norm that of the whole table, in place."""
+    pairs = zip(tensors, [norms] if torch.is_tensor(norms) else norms, strict=True)
+    own = [(x._group, norm) for x, norm in pairs if isinstance(x, ShardedGradient)]
+    for group in dict.fromkeys(group for group, _ in own):
+        its = [norm for of, norm in own if of is group]
+        parts = torch.stack(its).double().numpy(force=True)
+        if math.isinf(order):
+            whole = (np.max if order > 0 else np.min)(group.all_gather("clipping", parts), axis=0)
+        else:
+            power = order or 1  # The norm of order 0 is a count.
+            whole = group.sum(parts**power) ** (1 / power)
+        for norm, value in zip(its, whole.tolist(), strict=True):
+            norm.fill_(value if not value > torch.finfo(norm.dtype).max else math.inf)

@@ -1,0 +1,123 @@
+"""A model's sharded tables, and the collectives that keep its ranks in step.
+
+Ranks need not make the same lookups. Each pull serves whichever ranks have one, and a rank that has
+finished its forward pass goes on answering until all have. A backward pass ends with one push.
+"""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._runtime._process_group import ProcessGroup
+from ...distributed import _torch_transport
+from .._batches import Batch, Gradient
+from .._devices import as_torch, on_current_stream
+from .._parameter import TableParameter
+
+
+class Shards(ProcessGroup):
+    """Its lock is held through a pass, and comes before those of the tables."""
+
+    def __init__(self, torch_group: Any) -> None:
+        native = _native.ProcessGroup()
+        native.join(_torch_transport.beside(torch_group))
+        super().__init__(native)
+        self.torch_group = torch_group
+        self.tables: list[TableParameter] = []
+        self._numbers: dict[int, int] = {}
+        self._lock = threading.RLock()
+        self._intent: str | None = None  # Of the pass that is under way.
+        self._gradients: list[tuple[int, _native.RowsForOwners]] | None = None  # If a push is due.
+        self._pushes = itertools.count()
+
+    def divide(self, tables: Sequence[TableParameter]) -> None:
+        """If that fails on any rank, all of them keep their tables as they were."""
+        described = "".join(f"\n{table.describe()}" for table in tables)
+        with self.together(f"sharding a model's tables{described}"):
+            _device_of([*self.tables, *tables])
+            shards = [table.shard_among(self) for table in tables]
+        for table, (shard, updates) in zip(tables, shards, strict=True):
+            table.become_shard(shard, updates, self)
+            self._numbers[id(table)] = len(self.tables)
+            self.tables.append(table)
+
+    def number_of(self, table: TableParameter) -> int:
+        return self._numbers[id(table)]
+
+    @contextlib.contextmanager
+    def lookups(self, intent: str) -> Iterator[None]:
+        """The outermost such block ends on all ranks together, or raises on all."""
+        if torch._C._current_graph_task_id() != -1:  # Checkpointed code is being repeated.
+            yield
+            return
+        with self._lock:
+            if self._intent is not None:
+                yield
+                return
+            with_gradients = "with" if torch.is_grad_enabled() else "without"
+            self._intent = f"{intent}, {with_gradients} gradients"
+            self._gradients = None  # A backward pass that failed may have left some.
+            try:
+                yield
+                self._answer_until_all_finish()
+            except Exception as error:
+                self.fail(error)
+            finally:
+                self._intent = None
+
+    def pull(self, requests: Sequence[_native.Request]) -> list[_native.Reply] | None:
+        intent = self._intent or "a lookup in a backward pass"
+        with on_current_stream(_device_of(self.tables)):
+            return _native.pull(self.native, self._variables(), intent, requests)
+
+    def push_after_backward(self, *_: Any) -> None:
+        """Called in a backward pass. The first call is in the outermost one, if they nest."""
+        if self._gradients is None:
+            self._gradients = []
+            torch.autograd.Variable._execution_engine.queue_callback(self._push)
+
+    def add_gradient(self, table: TableParameter, gradient: _native.RowsForOwners) -> None:
+        self.push_after_backward()
+        assert self._gradients is not None
+        self._gradients.append((self.number_of(table), gradient))
+
+    def _push(self) -> None:
+        gradients, self._gradients = self._gradients or [], None
+        try:
+            if self._intent is not None:  # The forward pass itself has called backward().
+                self._answer_until_all_finish()
+            with on_current_stream(_device_of(self.tables)):
+                received = _native.push(self.native, self._variables(), gradients)
+                backward_pass = next(self._pushes)
+                for table, rows in zip(self.tables, received, strict=True):
+                    if rows is not None:
+                        mean = as_torch(rows.values())
+                        table.accumulate(
+                            Gradient(Batch(as_torch(rows.rows())), mean), backward_pass
+                        )
+        except Exception as error:
+            self.fail(error)
+
+    def _answer_until_all_finish(self) -> None:
+        while self.tables and self.pull([]) is not None:
+            pass
+
+    def _variables(self) -> list[_native.Variable]:
+        return [table.table for table in self.tables]
+
+
+def shards_of(table: object) -> Shards | None:
+    group = getattr(table, "group", None)
+    return group if isinstance(group, Shards) else None
+
+
+def _device_of(tables: Sequence[TableParameter]) -> torch.device:
+    devices = {table.home for table in tables}
+    if len(devices) > 1:
+        raise ValueError(f"a model's sharded tables must be on one device, but are on {devices}")
+    return devices.pop() if devices else torch.device("cpu")

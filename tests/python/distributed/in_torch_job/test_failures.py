@@ -1,0 +1,80 @@
+"""Whatever goes wrong on one rank, all raise, nothing changes, and the job can go on."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch.distributed.algorithms.join import Join
+from torch.nn.parallel import DistributedDataParallel
+
+import sparsefluid as fluid
+import sparsefluid.torch as sft
+
+from .model import LAST, RANK, SIZE, Trainee, assert_same
+
+pytestmark = [
+    pytest.mark.skipif(SIZE == 1, reason="there is no other rank"),
+    pytest.mark.filterwarnings("ignore:DistributedDataParallel and FSDP"),
+]
+
+
+@pytest.mark.parametrize("calls", ["together", "in turn"])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda f: {"past": f["past"].float()}, "keys must be int64"),
+        (lambda f: {"bag": (f["bag"][0], f["bag"][1] + 1)}, "offsets must start at 0"),
+        (lambda f: {"user": f["user"][1:]}, "Sizes of tensors must match"),
+    ],
+    ids=["keys", "offsets", "the dense part"],
+)
+def test_bad_input_is_reported_with_its_rank_and_updates_nothing(device, calls, spoil, message):
+    job, alone = (Trainee(device, sharded, calls=calls).train([0]) for sharded in (True, False))
+    before, (features, _) = job.state(), job.batch(0)
+    with pytest.raises(fluid.Error, match=f"^rank {LAST}: .*{message}"):
+        job.model(features | spoil(features) if RANK == LAST else features)
+    assert_same(job.state(), before, tolerance=0)
+    assert_same(job.train(range(1, 3)).state(), alone.train(range(1, 3)).state())
+
+
+def test_a_gradient_that_is_not_finite_on_one_owner_stops_all(device):
+    job = Trainee(device, True).train([0])
+    before = job.state()
+    job.loss(0).backward()
+    if RANK == LAST:
+        job.plain.features["bag"].weight.grad[0, 1] = torch.nan
+    with pytest.raises(fluid.Error, match=f"^rank {LAST}: the gradient of .* is not finite"):
+        job.optimizer.step()
+    assert_same(job.state(), before, tolerance=0)
+    assert job.train([1]).state()["bag steps"] == 2
+
+
+def test_different_calls_are_refused(device):
+    job = Trainee(device, True)
+    with pytest.raises(fluid.Error, match=r"0 has: a forward pass in eval.*\n.* in training"):
+        job.model.train(RANK > 0)(job.batch(0)[0])
+
+
+@pytest.mark.parametrize("option", [{"embedding_dim": 3}, {"max_keys": 5}], ids=str)
+def test_different_tables_are_refused_and_stay_whole(device, option):
+    module = sft.Embedding(**{"embedding_dim": 2} | (option if RANK else {}), device=device)
+    module(torch.arange(4, device=device))
+    with pytest.raises(fluid.Error, match=r"rank 0 has: a table .* width=2"):
+        sft.DistributedModelParallel(module)
+    assert len(module.state_dict()["keys"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("use", "advice"),
+    [
+        (lambda model: model.state_dict(), "save_checkpoint on every rank"),
+        (lambda model: copy.deepcopy(model.module), "save_checkpoint on every rank"),
+        (lambda model: pickle.dumps(model.module), "save_checkpoint on every rank"),
+        (lambda model: Join([model]), "empty batches"),
+        (DistributedDataParallel, "DistributedModelParallel alone"),
+    ],
+)
+def test_what_would_lose_rows_or_hang_is_refused(use, advice):
+    with pytest.raises(RuntimeError, match=advice):
+        use(Trainee("cpu", True).model)
