@@ -1,5 +1,6 @@
-// Each rank offers the times of its oldest keys, and every rank computes the same cutoff from all
-// the offers. An offer is a little more than a fair share, so one round is nearly always enough.
+// Each rank offers the standings of the keys that it would evict first, and every rank computes the
+// same cutoff from all the offers. An offer is a little more than a fair share, so one round is
+// nearly always enough.
 #include "paddle/distributed/global_eviction.h"
 
 #include <algorithm>
@@ -19,19 +20,27 @@ struct GlobalEviction {
 
   Counts Offer() const {
     const int64_t share = CeilDiv(excess, std::ssize(sizes));
-    return table.OldestTimes(std::min(excess, share + 4 * std::lround(std::sqrt(share))));
+    Counts offer;
+    for (const auto& [count, last_use] :
+         table.FirstToEvict(std::min(excess, share + 4 * std::lround(std::sqrt(share))))) {
+      offer.insert(offer.end(), {count, last_use});
+    }
+    return offer;
   }
 
-  // A rank that has more keys than it offered may have some just younger than its last offer. So
-  // only what is older than that is certain to be the oldest. Ties go to the lower rank.
+  // A rank that has more keys than it offered may have some just after its last offer. So
+  // only what is before that is certain to be first. Ties go to the lower rank.
   void Evict(const RowsByRank& offers) {
-    using Candidate = std::pair<int64_t, int>;
+    using Candidate = std::pair<Standing, int>;
     std::vector<Candidate> candidates;
-    Candidate horizon{INT64_MAX, 0};
-    const int64_t* times = offers.rows.data<int64_t>();
+    Candidate horizon{{INT64_MAX, INT64_MAX}, 0};
+    const int64_t* next = offers.rows.data<int64_t>();
     for (int rank = 0; rank < std::ssize(sizes); ++rank) {
-      for (int64_t i = 0; i < offers.counts[rank]; ++i) candidates.emplace_back(*times++, rank);
-      if (offers.counts[rank] < sizes[rank]) horizon = std::min(horizon, candidates.back());
+      const int64_t offered = offers.counts[rank] / 2;
+      for (int64_t i = 0; i < offered; ++i, next += 2) {
+        candidates.emplace_back(Standing{next[0], next[1]}, rank);
+      }
+      if (offered < sizes[rank]) horizon = std::min(horizon, candidates.back());
     }
     std::erase_if(candidates, [&](const Candidate& candidate) { return candidate > horizon; });
     const auto end = candidates.begin() + std::min(excess, std::ssize(candidates));

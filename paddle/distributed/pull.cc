@@ -152,7 +152,7 @@ Reply LookUpAsOwner(Store& table, const Tensor& keys, const std::optional<Unifor
   const PinnedRows found =
       initializer ? table.FindOrInsert(Items(keys), {}, {{keys.numel()}, *initializer, use_counts})
                   : table.Find(Items(keys), {});
-  return {found.rows().Gather(Items(found.slots())), found.slots()};
+  return {found.rows().Gather(Items(found.positions())), found.slots()};
 }
 
 std::optional<std::vector<Reply>> Pull(ProcessGroup& group, Place place, std::string_view intent,

@@ -172,7 +172,7 @@ std::shared_ptr<Table> Divide(ProcessGroup& group, const std::shared_ptr<Table>&
   }
   TableHead head = heads[sources.empty() ? 0 : sources[0]];
   // Rank 0 carries the counts on, so that their sums stay right.
-  if (group.rank() > 0) head.counters = {};
+  if (group.rank() > 0) head.counters = head.counters.WithoutTallies();
   head.counters.time =
       std::ranges::max(heads, {}, [](auto& its) { return its.counters.time; }).counters.time;
 

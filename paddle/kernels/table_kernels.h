@@ -28,7 +28,8 @@ class TableKernels {
                                  int64_t* distinct) const = 0;
 
   // Copies row from_rows[i] to row to_rows[i] for i in [0, count). A null list stands for i itself.
-  // Rows may have any width in bytes. None may be written twice, or both read and written.
+  // Rows may have any width in bytes, and of the wider ones only the start takes part. None may be
+  // written twice, or both read and written.
   virtual void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to,
                         const int64_t* to_rows, int64_t count) const = 0;
 

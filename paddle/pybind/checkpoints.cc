@@ -7,6 +7,7 @@
 #include "paddle/io/checkpoint/save.h"
 #include "paddle/io/checkpoint/verify.h"
 #include "paddle/pybind/bindings.h"
+#include "paddle/table/conversion.h"
 #include "paddle/table/snapshot.h"
 
 namespace sparsefluid::pybind {
@@ -50,11 +51,28 @@ TableHead HeadIn(const std::string& json) {
   return checkpoint::TableHeadFrom(checkpoint::JsonObject::Parse(json, "head"));
 }
 
+// A module's own head also says where its rows may be.
+TableSpec SpecIn(const std::string& json) {
+  const auto object = checkpoint::JsonObject::Parse(json, "head");
+  TableSpec spec = checkpoint::TableHeadFrom(object).spec;
+  spec.tiering = {object.Get<int64_t>("memory_limit"), object.Get<std::string>("spill_dir")};
+  return spec;
+}
+
 // A table's head crosses as JSON.
 void BindTableStates(nb::module_& m) {
   m.def("new_table", [](Place place, const std::string& head) {
-    return Variable(std::make_shared<Table>(place, HeadIn(head).spec));
+    return Variable(std::make_shared<Table>(place, SpecIn(head)));
   });
+  m.def("empty_table_like", [](const Variable& table, Place place) {
+    return Variable(std::make_shared<Table>(place, table.table()->spec()));
+  });
+  m.def(
+      "converted_table",
+      [](const Variable& table, Place place, const std::string& dtype, const std::string& half) {
+        return Variable(ConvertedCopy(table.table(), place, DTypeNamed(dtype), HalfNamed(half)));
+      },
+      kWithoutGil);
   m.def(
       "table_head",
       [](const Variable& table) {
@@ -84,7 +102,7 @@ void BindTableStates(nb::module_& m) {
       [](Place place, const std::string& own_head, const std::string& saved_head,
          const ArraysIn& arrays) {
         return Variable(
-            NewTableFrom(place, HeadIn(own_head).spec, {HeadIn(saved_head), FromPython(arrays)}));
+            NewTableFrom(place, SpecIn(own_head), {HeadIn(saved_head), FromPython(arrays)}));
       },
       kWithoutGil);
 }

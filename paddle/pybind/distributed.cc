@@ -65,12 +65,13 @@ void BindDistributed(nb::module_& m) {
 
   nb::class_<ShardSpec>(m, "ShardSpec")
       .def_static("by_range", [](int64_t height) { return ShardSpec{height}; })
-      .def_static(
-          "by_partition",
-          [](int64_t min_count, int64_t max_keys) {
-            return ShardSpec{
-                0, TablePolicy{.min_count = min_count, .max_keys = max_keys}.needs_use_counts()};
-          })
+      .def_static("by_partition",
+                  [](int64_t min_count, int64_t max_keys, const std::string& eviction) {
+                    return ShardSpec{0, TablePolicy{.min_count = min_count,
+                                                    .max_keys = max_keys,
+                                                    .eviction = EvictionRuleNamed(eviction)}
+                                            .needs_use_counts()};
+                  })
       .def_ro("height", &ShardSpec::height);
   m.def(
       "keep_own_rows",

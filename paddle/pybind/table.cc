@@ -14,6 +14,15 @@ void BindTables(nb::module_& m) {
       .def_ro("evicted", &TableStats::evicted)
       .def_ro("erased", &TableStats::erased)
       .def_ro("steps", &TableStats::steps);
+  nb::class_<CacheStats>(m, "CacheStats")
+      .def_ro("hits", &CacheStats::hits)
+      .def_ro("misses", &CacheStats::misses)
+      .def_ro("resident", &CacheStats::resident)
+      .def_ro("spilled", &CacheStats::spilled)
+      .def_ro("bytes_read", &CacheStats::bytes_read)
+      .def_ro("bytes_written", &CacheStats::bytes_written)
+      .def_ro("spilled_bytes", &CacheStats::spilled_bytes);
+  m.def("bytes_named", [](const std::string& text) { return BytesNamed(text); });
   nb::class_<TableHandle>(m, "TableHandle")
       .def("__init__",
            [](TableHandle* self, const Variable& variable) {
@@ -23,6 +32,13 @@ void BindTables(nb::module_& m) {
       .def_prop_ro("dtype", [](const TableHandle& self) { return ToString(self.dtype()); })
       .def("size", &TableHandle::size, kWithoutGil)
       .def("stats", &TableHandle::Stats, kWithoutGil)
+      .def("cache_stats", &TableHandle::Cache, kWithoutGil)
+      .def("counts", &TableHandle::Counts, kWithoutGil)
+      .def("last_uses", &TableHandle::LastUses, kWithoutGil)
+      .def("prefetch", &TableHandle::Prefetch, kWithoutGil)
+      .def("drop_optimizer_state", &TableHandle::DropOptimizerState, kWithoutGil)
+      .def("empty_cache", &TableHandle::EmptyCache, kWithoutGil)
+      .def("require_room_for_rows", &TableHandle::RequireRoomForRows, kWithoutGil)
       .def("present", &TableHandle::Present, kWithoutGil)
       .def("look_up", &TableHandle::LookUp, kWithoutGil)
       .def("assign", &TableHandle::Assign, kWithoutGil)

@@ -1,5 +1,7 @@
 #include "paddle/table/contents.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -9,62 +11,156 @@ namespace {
 
 constexpr int64_t StartOfStep(int64_t step) { return step << TableCounters::kUseBits; }
 
+Tensor Joined(Place place, const std::vector<Span<const int64_t>>& lists) {
+  int64_t total = 0;
+  for (const Span<const int64_t> list : lists) total += list.size;
+  const Tensor all = IndexLists(place).New(total);
+  kernels::BackendFor(place).rows->JoinIds(SpanOf(lists), {}, all.data<int64_t>());
+  return all;
+}
+
 }  // namespace
 
 TableContents::TableContents(Place place, const TableSpec& spec) : storage(place, spec) {
-  if (spec.policy.evicts()) storage.columns().Add(EvictionQueue::kLastUse, sizeof(int64_t));
+  Eviction::AddColumns(storage.columns(), spec.policy);
   if (spec.policy.counts()) admission.emplace(place, spec.policy.max_waiting);
 }
 
 int64_t TableContents::bytes() const {
-  return storage.columns().bytes() + (admission ? admission->bytes() : 0) + eviction.bytes() +
+  return storage.bytes() + (admission ? admission->bytes() : 0) + eviction.bytes() +
          changes.bytes();
 }
 
 void TableContents::MoveTo(Place place) {
   if (place == this->place()) return;
-  KeyedColumns moved = storage.columns().CopyTo(place);
-  if (admission) admission = admission->CopyTo(place);
-  storage.columns() = std::move(moved);
+  if (is_tiered()) return storage.MoveTo(place);
+  std::optional<AdmissionFilter> moved;
+  if (admission) moved = admission->CopyTo(place);
+  storage.MoveTo(place);
+  admission = std::move(moved);
   eviction.Reset();
   setters.DropSpareRows();
 }
 
-void TableContents::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
-                                 const Uniform& initializer, int64_t* slots,
-                                 const UseCounts& use_counts) {
-  admission ? InsertAdmitted(keys, padding, initializer, slots, use_counts.occurrences)
-            : Insert(keys, padding, initializer, slots);
-  if (spec().policy.evicts()) RecordUses({slots, keys.size}, use_counts);
+Tensor TableContents::BesideIndex(Tensor list) const {
+  list.MoveTo(index_place());
+  return list;
+}
+
+void TableContents::TierUnlessItFits(int64_t keys, const StateNames& more_states) {
+  if (is_tiered() || storage.Fits(keys, more_states)) return;
+  std::optional<AdmissionFilter> on_host;
+  if (admission && !place().is_cpu()) on_host = admission->CopyTo(CPUPlace());
+  storage.StartCache();
+  if (on_host) admission = std::move(on_host);
+  eviction.Reset();
+  setters.DropSpareRows();
+}
+
+void TableContents::MakeRoomForStates(const StateNames& names) {
+  TierUnlessItFits(0, names);
+  storage.FitToLimit(names);
+}
+
+void TableContents::RequireRoomForAll(int64_t bytes_each, std::string_view advice) const {
+  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  Require(!is_tiered() || size() * bytes_each <= memory / 2, "this needs all of a table, ",
+          size() * bytes_each, " bytes, in memory at once, which is too much for this host. ",
+          advice);
+}
+
+FoundKeys TableContents::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) {
+  const Tensor slots = lists().New(keys.size);
+  const bool may_lack_keys =
+      storage.columns().index().Find(Items(ListOn(index_place(), place(), keys)), padding,
+                                     slots.data<int64_t>()) > 0;
+  FoundKeys found{slots, slots, may_lack_keys, storage.rows()};
+  found.slots.MoveTo(place());
+  if (wanted == Wanted::kOnlySlots) return found;
+  ids_looked_up += keys.size;
+  if (!is_tiered()) return found;
+  try {
+    storage.FitToLimit({});
+    found.positions = storage.Fetch(Items(slots), Access::kLookUp, spec().initializer).value();
+    found.rows = storage.rows();
+    return found;
+  } catch (const BatchTooLarge&) {
+    return CopyOfRows(slots, may_lack_keys);
+  }
+}
+
+FoundKeys TableContents::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
+                                      const Insertion& insertion) {
+  const TablePolicy& policy = spec().policy;
+  MakeRoomForKeys(ListOn(place(), place(), keys), padding);
+  const auto beside_index = [&](const int64_t* items) {
+    return items != nullptr ? ListOn(index_place(), place(), {items, keys.size}) : Tensor();
+  };
+  const Tensor listed = ListOn(index_place(), place(), keys);
+  const Tensor occurrences = beside_index(insertion.use_counts.occurrences);
+  const Tensor last_seen = beside_index(insertion.use_counts.last_seen);
+  const UseCounts use_counts{occurrences.defined() ? Items(occurrences).data : nullptr,
+                             last_seen.defined() ? Items(last_seen).data : nullptr,
+                             insertion.use_counts.length};
+
+  Tensor slots = lists().New(keys.size);
+  std::optional<Tensor> positions;
+  AddingKeys([&] {
+    int64_t first = 0;
+    for (const int64_t length : policy.counts() ? SpanOf(insertion.lengths) : JustOne(keys.size)) {
+      const Span<const int64_t> part = Items(listed).Slice(first, first + length);
+      int64_t* const found = slots.data<int64_t>() + first;
+      admission
+          ? InsertAdmitted(part, padding, insertion.initializer, found, use_counts.occurrences)
+          : Insert(part, padding, insertion.initializer, found);
+      if (policy.keeps_times()) RecordUses({found, length}, metadata(), use_counts);
+      first += length;
+    }
+    positions = storage.Fetch(Items(slots), Access::kLookUpToTrain, insertion.initializer);
+  });
+  ids_looked_up += keys.size;
+  if (policy.keeps_counts()) {
+    counters.generation_uses += last_seen.defined() ? use_counts.length : keys.size;
+  }
+  slots.MoveTo(place());
+  return {slots, positions.value_or(slots), policy.counts(), storage.rows()};
+}
+
+std::optional<std::pair<Tensor, Tensor>> TableContents::FetchForUpdate(
+    const std::vector<Span<const int64_t>>& slots, const StateNames& states) {
+  MakeRoomForStates(states);
+  if (!is_tiered()) return std::nullopt;
+  const Tensor all = BesideIndex(Joined(place(), slots));
+  return std::pair(all, storage.Fetch(Items(all), Access::kWrite, spec().initializer).value());
 }
 
 void TableContents::RecordUpdates(const std::vector<Span<const int64_t>>& slots) {
-  const IndexLists lists(place());
+  const IndexLists lists = this->lists();
   const kernels::SlotMetadata kept = metadata();
-  int64_t total = 0;
   for (const Span<const int64_t> part : slots) {
-    total += part.size;
-    if (kept.changes == nullptr) continue;
+    if (kept.changes == nullptr) break;
     lists->ForEach(kernels::RecordUses{part.data, {nullptr, kept.changes}}, part.size, 1);
   }
   if (kept.last_use == nullptr) return;
 
   // A lookup that may insert has recorded its keys' uses already. Any others are recorded in order
   // of their hashes, which is the same however the gradient was put together.
-  const Tensor all = lists.New(total);
-  kernels::BackendFor(place()).rows->JoinIds(SpanOf(slots), {}, all.data<int64_t>());
+  const Tensor all = Joined(index_place(), slots);
   const kernels::IsBetween<int64_t> is_unrecorded{
       kept.last_use, INT64_MIN, StartOfStep(counters.steps()) - 1, Items(all).data};
-  const Tensor unrecorded = lists.Take(all, lists.Where(is_unrecorded, 0, total));
+  const Tensor unrecorded = lists.Take(all, lists.Where(is_unrecorded, 0, all.numel()));
   if (unrecorded.numel() == 0) return;
   constexpr int kBits = 63;
   const Tensor hashes = lists.HashPrefixes(lists.Take(storage.columns().keys(), unrecorded), kBits);
-  RecordUses(Items(lists.Take(unrecorded, lists.Order(hashes, kBits))));
+  RecordUses(Items(lists.Take(unrecorded, lists.Order(hashes, kBits))),
+             {kept.last_use, kept.changes});
 }
 
 void TableContents::FinishStep() {
   const int64_t steps = counters.steps() + 1;
   counters.time = StartOfStep(steps);
+  // An incremental checkpoint would need every key.
+  if (Eviction::Age(storage.columns(), spec().policy, counters)) changes.StopTracking();
   if (const int64_t ttl = spec().policy.ttl_steps; 0 < ttl && ttl < steps) {
     eviction.DropUnusedSince(storage.columns(), StartOfStep(steps - ttl),
                              [&](const Tensor& slots) { counters.evicted += Remove(slots); });
@@ -75,38 +171,46 @@ void TableContents::FinishStep() {
 void TableContents::KeepFirst(int64_t count) {
   std::vector<int64_t> slots(std::max<int64_t>(size() - count, 0));
   std::iota(slots.begin(), slots.end(), count);
-  Remove(Tensor::FromVector(slots).CopyTo(place()));
+  Remove(ListOn(index_place(), CPUPlace(), SpanOf(slots)));
 }
 
-void TableContents::Assign(Span<const int64_t> keys, const Tensor& rows) {
+void TableContents::Assign(const Tensor& keys, const Tensor& rows) {
   const RowFormat format = spec().format();
-  const Tensor encoded = format.Encode(rows, place());
-  Require(rows.dims()[0] == keys.size, "there are ", keys.size, " keys, but ", rows.dims()[0],
+  const Tensor encoded = format.Encode(rows, spec().tiering.is_limited() ? CPUPlace() : place());
+  Require(rows.dims()[0] == keys.numel(), "there are ", keys.numel(), " keys, but ", rows.dims()[0],
           " rows");
-  Put(keys, {{std::string(RowStorage::kRows), {encoded.raw(), keys.size, format.row_bytes()}}});
+  Put(keys, encoded.place(),
+      {{std::string(RowStorage::kRows), {encoded.raw(), keys.numel(), format.row_bytes()}}});
 }
 
-void TableContents::Put(Span<const int64_t> keys, const ColumnValues& values) {
-  const IndexLists lists(place());
-  const Tensor slots = lists.New(keys.size);
-  may_hold_foreign_keys = true;
-  Insert(keys, {}, spec().initializer, slots.data<int64_t>(), values);
+void TableContents::Put(const Tensor& keys, Place values_place, const ColumnValues& values) {
+  MakeRoomForKeys(keys, {});
+  std::vector<PlacedRows> copies;
+  ColumnValues placed;
   for (const auto& [name, rows] : values) {
-    lists->CopyRows(rows, nullptr, storage.columns()[name], Items(slots).data, keys.size);
+    placed[name] = copies.emplace_back(index_place(), values_place, rows).rows();
   }
-  if (!values.contains(EvictionQueue::kLastUse)) RecordUses(Items(slots));
+  const Tensor slots = lists().New(keys.numel());
+  may_hold_foreign_keys = true;
+  AddingKeys([&] {
+    Insert(Items(BesideIndex(keys)), {}, spec().initializer, slots.data<int64_t>(), placed);
+    // First, so that rows which are written before a failure are marked as changed.
+    if (!values.contains(EvictionQueue::kLastUse)) RecordUses(Items(slots), metadata());
+    storage.Write(Items(slots), placed);
+  });
 }
 
-int64_t TableContents::Erase(Span<const int64_t> keys) {
-  const IndexLists lists(place());
-  const Tensor found = lists.Within(storage.columns().SlotsOf(keys), 0, INT64_MAX);
+int64_t TableContents::Erase(const Tensor& keys) {
+  const IndexLists lists = this->lists();
+  const Tensor found =
+      lists.Within(storage.columns().SlotsOf(Items(BesideIndex(keys))), 0, INT64_MAX);
   const int64_t count = Remove(lists.Distinct(found, KeyedColumns::kSlotBits));
   counters.erased += count;
   return count;
 }
 
 void TableContents::EvictBeyond(int64_t limit) {
-  eviction.DropBeyond(storage.columns(), limit,
+  eviction.DropBeyond(storage.columns(), counters, limit,
                       [&](const Tensor& slots) { counters.evicted += Remove(slots); });
 }
 
@@ -115,9 +219,10 @@ void TableContents::EvictBeyondMaxKeys() {
 }
 
 void TableContents::KeepPartitions(int64_t begin, int64_t end) {
-  const IndexLists lists(place());
+  const IndexLists lists = this->lists();
   for (const auto& [low, high] : {std::pair<int64_t, int64_t>(0, begin - 1), {end, kPartitions}}) {
-    const Tensor partitions = lists.HashPrefixes(storage.CopyKeys(0, size()), kPartitionBits);
+    const Tensor partitions = lists.HashPrefixes(
+        ListOn(index_place(), index_place(), {storage.columns().keys(), size()}), kPartitionBits);
     const Tensor foreign = lists.Where(
         kernels::IsBetween<int64_t>{Items(partitions).data, low, high}, 0, partitions.numel());
     // An incremental checkpoint would record their removal, though their owners still have them.
@@ -129,16 +234,33 @@ void TableContents::KeepPartitions(int64_t begin, int64_t end) {
 }
 
 void TableContents::ReplaceKeys(const Tensor& keys) {
+  RequireResidentWith(keys.numel());
   const Tensor slots = setters.ReplaceKeys(storage, keys);
   may_hold_foreign_keys = true;
   changes.StopTracking();
   eviction.Reset();
-  if (int64_t* const times = metadata().last_use) SetBytes(place(), times, 0, slots.bytes());
-  RecordUses(Items(slots));
+  for (int64_t* const column : {metadata().last_use, metadata().counts}) {
+    if (column != nullptr) SetBytes(place(), column, 0, slots.bytes());
+  }
+  RecordUses(Items(slots), metadata());
 }
 
 void TableContents::ReplaceRows(const Tensor& rows) {
+  RequireResidentWith(rows.dims().rank() > 0 ? rows.dims()[0] : 0);
   setters.ReplaceRows(storage, rows);
+  changes.StopTracking();
+}
+
+void TableContents::StartWithKeys(const Tensor& keys) {
+  TierUnlessItFits(keys.numel(), {});
+  if (!is_tiered()) return ReplaceKeys(keys);
+  Insert(Items(BesideIndex(keys)), {}, spec().initializer,
+         lists().New(keys.numel()).data<int64_t>());
+  Require(size() == keys.numel(), "the keys of a table must differ, but some occur twice");
+}
+
+void TableContents::DropStates() {
+  storage.SetStates({});
   changes.StopTracking();
 }
 
@@ -148,7 +270,7 @@ void TableContents::MarkSaved(const std::string& checkpoint) {
 }
 
 void TableContents::Clear() {
-  storage.columns().Clear();
+  storage.Clear();
   if (admission) admission->Clear();
   eviction.Reset();
   changes.StopTracking();
@@ -156,7 +278,44 @@ void TableContents::Clear() {
 }
 
 kernels::SlotMetadata TableContents::metadata() const {
-  return {Eviction::last_use(storage.columns()), changes.marks(storage.columns())};
+  return {Eviction::last_use(storage.columns()), changes.marks(storage.columns()),
+          Eviction::counts(storage.columns())};
+}
+
+void TableContents::MakeRoomForKeys(const Tensor& keys, kernels::Padding padding) {
+  const KeyedColumns& columns = storage.columns();
+  if (!is_tiered() && !storage.Fits(columns.size_bound() + keys.numel())) {
+    const int64_t absent = columns.index().Find(Items(BesideIndex(keys)), padding,
+                                                lists().New(keys.numel()).data<int64_t>());
+    TierUnlessItFits(size() + absent, {});
+  }
+  storage.FitToLimit({});
+}
+
+void TableContents::RequireResidentWith(int64_t keys) const {
+  Require(!is_tiered() && storage.Fits(keys),
+          "a table beyond its memory_limit cannot be replaced at once; use assign and erase");
+}
+
+void TableContents::AddingKeys(FunctionRef<void()> add) {
+  const int64_t size_before = storage.columns().size_bound();
+  try {
+    add();
+  } catch (...) {
+    if (is_tiered()) KeepFirst(size_before);
+    throw;
+  }
+}
+
+FoundKeys TableContents::CopyOfRows(const Tensor& slots, bool may_lack_keys) const {
+  Tensor copy = storage.Gather(RowStorage::kRows, Items(slots));
+  copy.MoveTo(place());
+  std::vector<int64_t> positions = slots.ToVector<int64_t>();
+  for (int64_t i = 0; i < slots.numel(); ++i) {
+    if (positions[i] != kernels::kNoSlot) positions[i] = i;
+  }
+  return {slots.CopyTo(place()), Tensor::FromVector(positions).CopyTo(place()), may_lack_keys,
+          StoredRows(copy), copy};
 }
 
 void TableContents::Insert(Span<const int64_t> keys, kernels::Padding padding,
@@ -165,8 +324,8 @@ void TableContents::Insert(Span<const int64_t> keys, kernels::Padding padding,
   if (at_most == 0) return;
   setters.DropSpareRows();
   if (const kernels::SlotMetadata kept = metadata(); kept.changes || kept.last_use) {
-    IndexLists(place())->ForEach(kernels::InitMetadata{storage.columns().added(), kept}, at_most,
-                                 sizeof(int64_t));
+    lists()->ForEach(kernels::InitMetadata{storage.columns().added(), kept}, at_most,
+                     sizeof(int64_t));
   }
 }
 
@@ -176,7 +335,7 @@ void TableContents::InsertAdmitted(Span<const int64_t> keys, kernels::Padding pa
                                    const int64_t* occurrences) {
   KeyedColumns& columns = storage.columns();
   if (columns.index().Find(keys, padding, slots) == 0) return;
-  const IndexLists lists(place());
+  const IndexLists lists = this->lists();
   const Tensor positions = lists.Where(kernels::IsAbsent{keys.data, padding, slots}, 0, keys.size);
   const Tensor missing_keys = lists.Take(keys.data, positions);
   const Tensor counts = occurrences != nullptr ? lists.Take(occurrences, positions) : Tensor();
@@ -196,20 +355,20 @@ void TableContents::InsertAdmitted(Span<const int64_t> keys, kernels::Padding pa
   }
 }
 
-void TableContents::RecordUses(Span<const int64_t> slots, const UseCounts& use_counts) {
-  const kernels::SlotMetadata kept = metadata();
+void TableContents::RecordUses(Span<const int64_t> slots, kernels::SlotMetadata kept,
+                               const UseCounts& use_counts) {
   if (kept.last_use == nullptr && kept.changes == nullptr) return;
   const int64_t last = StartOfStep(counters.steps() + 1) - 1;
-  IndexLists(place())->ForEach(
-      kernels::RecordUses{slots.data, kept, counters.time, last, use_counts.last_seen}, slots.size,
-      sizeof(int64_t));
+  lists()->ForEach(kernels::RecordUses{slots.data, kept, counters.time, last, use_counts.last_seen,
+                                       use_counts.occurrences},
+                   slots.size, sizeof(int64_t));
   const int64_t uses = use_counts.last_seen != nullptr ? use_counts.length : slots.size;
   if (kept.last_use != nullptr) counters.time = std::min(counters.time + uses, last);
 }
 
 int64_t TableContents::Remove(const Tensor& slots) {
   if (slots.numel() == 0) return 0;
-  changes.Remove(storage.columns(), slots);
+  storage.Forget(slots, [&] { changes.Remove(storage.columns(), slots); });
   setters.DropSpareRows();
   return slots.numel();
 }

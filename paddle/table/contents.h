@@ -16,23 +16,40 @@
 namespace sparsefluid {
 
 // It takes no lock itself. Hold `row_mutex`, shared to read and exclusive to write, and hold
-// `step_mutex` too to add or remove keys. Views and tensors are on `place()`, which must be the
-// current one.
+// `step_mutex` too to add or remove keys. `place()` must be the current one. Views are on it, and
+// tensors may be anywhere.
 class TableContents {
  public:
   TableContents(Place place, const TableSpec& spec);
 
   const TableSpec& spec() const { return storage.spec(); }
   Place place() const { return storage.place(); }
+  Place index_place() const { return storage.columns().place(); }
+  bool is_tiered() const { return storage.cache() != nullptr; }
   int64_t size() const { return storage.columns().size(); }
   int64_t bytes() const;
   void MoveTo(Place place);
+  Tensor BesideIndex(Tensor list) const;
+
+  // The memory limit.
+
+  // Makes the table tiered, unless it fits with that many keys and with those states too.
+  void TierUnlessItFits(int64_t keys, const StateNames& more_states);
+  void MakeRoomForStates(const StateNames& names);
+  // For a call that returns all rows. Throws, with the advice, if the host is too small for them.
+  void RequireRoomForAll(int64_t bytes_each, std::string_view advice) const;
 
   // A training step.
 
-  // Writes each key's slot. Missing keys that the policy admits get rows from `initializer`.
-  void FindOrInsert(Span<const int64_t> keys, kernels::Padding padding, const Uniform& initializer,
-                    int64_t* slots, const UseCounts& use_counts);
+  // To read rows of a tiered table, it needs `row_mutex` exclusively.
+  FoundKeys Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted);
+  // Missing keys that the policy admits get new rows.
+  FoundKeys FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
+                         const Insertion& insertion);
+  // For a tiered table, returns all the slots beside the index, and their positions.
+  std::optional<std::pair<Tensor, Tensor>> FetchForUpdate(
+      const std::vector<Span<const int64_t>>& slots, const StateNames& states);
+  // The slots are beside the index.
   void RecordUpdates(const std::vector<Span<const int64_t>>& slots);
   // Counts the step, and drops the keys that the policy says must go.
   void FinishStep();
@@ -42,15 +59,19 @@ class TableContents {
   // Editing.
 
   // Both add or overwrite keys, which must differ, whatever the policy. That counts as a use.
-  void Assign(Span<const int64_t> keys, const Tensor& rows);
-  void Put(Span<const int64_t> keys, const ColumnValues& values);
+  void Assign(const Tensor& keys, const Tensor& rows);
+  void Put(const Tensor& keys, Place values_place, const ColumnValues& values);
   // Returns how many of the keys there were.
-  int64_t Erase(Span<const int64_t> keys);
+  int64_t Erase(const Tensor& keys);
   void EvictBeyond(int64_t limit);
   void EvictBeyondMaxKeys();
   void KeepPartitions(int64_t begin, int64_t end);
+  // These two throw for a table that is, or would be, beyond its memory limit.
   void ReplaceKeys(const Tensor& keys);
   void ReplaceRows(const Tensor& rows);
+  // For an empty table whose rows will all be assigned.
+  void StartWithKeys(const Tensor& keys);
+  void DropStates();
 
   // Checkpoints.
 
@@ -68,17 +89,27 @@ class TableContents {
   FluidSetters setters;
 
   TableCounters counters;
-  std::atomic<int64_t> height = 0;  // Needs no lock.
+  std::atomic<int64_t> height = 0;         // Needs no lock.
+  std::atomic<int64_t> ids_looked_up = 0;  // Nor does this.
   // True if keys were assigned or loaded since the last KeepPartitions. Requires only `step_mutex`.
   bool may_hold_foreign_keys = true;
 
  private:
+  IndexLists lists() const { return IndexLists(index_place()); }
   kernels::SlotMetadata metadata() const;
+  void MakeRoomForKeys(const Tensor& keys, kernels::Padding padding);
+  void RequireResidentWith(int64_t keys) const;
+  // In a tiered table a new key gets its row last, so it must go again if `add` throws.
+  void AddingKeys(FunctionRef<void()> add);
+  FoundKeys CopyOfRows(const Tensor& slots, bool may_lack_keys) const;
+
+  // The views of these are beside the index.
   void Insert(Span<const int64_t> keys, kernels::Padding padding, const Uniform& initializer,
               int64_t* slots, const ColumnValues& coming = {});
   void InsertAdmitted(Span<const int64_t> keys, kernels::Padding padding,
                       const Uniform& initializer, int64_t* slots, const int64_t* occurrences);
-  void RecordUses(Span<const int64_t> slots, const UseCounts& use_counts = {});
+  void RecordUses(Span<const int64_t> slots, kernels::SlotMetadata kept,
+                  const UseCounts& use_counts = {});
   // Returns how many slots there were.
   int64_t Remove(const Tensor& slots);
 };

@@ -6,7 +6,8 @@
 
 namespace sparsefluid {
 
-// Rows stay in their slots, and spare ones wait there for keys. Not synchronized.
+// Rows stay in their slots, and spare ones wait there for keys. Not synchronized. The storage must
+// be resident.
 class FluidSetters {
  public:
   // Returns the slots. It drops the optimizer state, which described the old keys. A key beyond the

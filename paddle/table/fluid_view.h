@@ -20,7 +20,7 @@ class FluidView {
   // [end - begin, the state's width].
   Tensor StateRows(const std::string& name, int64_t begin, int64_t end) const;
 
-  // Replaces the content with those keys, which must differ, and with new rows.
+  // For an empty table. The keys must differ, and each one's row must then be set.
   void SetKeys(const Tensor& keys, int64_t height) const;
   void SetRows(int64_t begin, const Tensor& rows) const;
   // Creates the state if need be.

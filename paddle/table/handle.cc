@@ -1,5 +1,6 @@
 #include "paddle/table/handle.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "paddle/platform/fork_barrier.h"
@@ -13,8 +14,7 @@ namespace {
 Tensor KeysFor(const TableContents& table, Tensor keys) {
   Require(keys.dtype() == DType::kInt64 && keys.dims().rank() == 1,
           "keys must be a list of int64, not ", keys.dtype(), keys.dims());
-  keys.MoveTo(table.place());
-  return keys;
+  return table.BesideIndex(std::move(keys));
 }
 
 Tensor SlotsOf(const TableContents& table, const Tensor& keys) {
@@ -22,7 +22,32 @@ Tensor SlotsOf(const TableContents& table, const Tensor& keys) {
 }
 
 Tensor KeysOf(const TableContents& table) { return table.storage.CopyKeys(0, table.size()); }
-Tensor RowsOf(const TableContents& table) { return table.storage.rows().Copy(0, table.size()); }
+
+Tensor OnItsPlace(const TableContents& table, Tensor result) {
+  result.MoveTo(table.place());
+  return result;
+}
+
+void RequireRoomForRowsOf(const TableContents& table) {
+  table.RequireRoomForAll(table.spec().decoded_row_bytes(), "Read it with chunks()");
+}
+
+Tensor RowsOf(const TableContents& table) {
+  RequireRoomForRowsOf(table);
+  return OnItsPlace(table, table.storage.Copy(RowStorage::kRows, 0, table.size()));
+}
+
+Tensor RowsAt(const TableContents& table, const Tensor& slots) {
+  return OnItsPlace(table, table.storage.Gather(RowStorage::kRows, Items(slots)));
+}
+
+Tensor NumbersOf(const TableContents& table, std::string_view column, const Tensor& keys) {
+  const Tensor slots = SlotsOf(table, keys);
+  const Tensor numbers = IndexLists(slots.place()).New(slots.numel());
+  kernels::BackendFor(slots.place())
+      .rows->Gather(table.storage.columns()[column], Items(slots), numbers.raw_rows());
+  return numbers;
+}
 
 }  // namespace
 
@@ -61,11 +86,26 @@ TableStats TableHandle::Stats() const {
   });
 }
 
+CacheStats TableHandle::Cache() const {
+  return Reading([](const TableContents& table) {
+    const RowCache* const cache = table.storage.cache();
+    if (cache == nullptr) return CacheStats{.hits = table.ids_looked_up, .resident = table.size()};
+    const int64_t resident = cache->frames().taken();
+    return CacheStats{std::max<int64_t>(table.ids_looked_up - cache->misses(), 0),
+                      cache->misses(),
+                      resident,
+                      table.size() - resident,
+                      cache->log().file().bytes_read(),
+                      cache->log().file().bytes_written(),
+                      cache->log().bytes()};
+  });
+}
+
 Tensor TableHandle::Present(const Tensor& keys) const {
   return Reading([&](const TableContents& table) {
     const Tensor slots = SlotsOf(table, keys);
-    return IndexLists(table.place())
-        .Where(kernels::IsBetween<int64_t>{Items(slots).data, 0, INT64_MAX}, 0, slots.numel());
+    const kernels::IsBetween<int64_t> is_found{Items(slots).data, 0, INT64_MAX};
+    return OnItsPlace(table, IndexLists(slots.place()).Where(is_found, 0, slots.numel()));
   });
 }
 
@@ -74,17 +114,40 @@ bool TableHandle::Contains(int64_t key) const {
 }
 
 Tensor TableHandle::LookUp(const Tensor& keys) const {
-  return Reading([&](const TableContents& table) {
-    return table.storage.rows().Gather(Items(SlotsOf(table, keys)));
-  });
+  return Reading([&](const TableContents& table) { return RowsAt(table, SlotsOf(table, keys)); });
 }
 
 SelectedRows TableHandle::Find(const Tensor& keys) const {
   return Reading([&](const TableContents& table) {
-    const IndexLists lists(table.place());
+    const IndexLists lists(table.index_place());
     const Tensor slots = lists.Within(SlotsOf(table, keys), 0, INT64_MAX);
-    return SelectedRows{lists.Take(table.storage.columns().keys(), slots),
-                        table.storage.rows().Gather(Items(slots)), table.height};
+    return SelectedRows{OnItsPlace(table, lists.Take(table.storage.columns().keys(), slots)),
+                        RowsAt(table, slots), table.height};
+  });
+}
+
+Tensor TableHandle::Counts(const Tensor& keys) const {
+  Require(table_->spec().policy.keeps_counts(),
+          R"(this table keeps no counts; make it with eviction="lfu", which needs no max_keys)");
+  return Reading([&](const TableContents& table) {
+    return OnItsPlace(table, NumbersOf(table, EvictionQueue::kCount, keys));
+  });
+}
+
+Tensor TableHandle::LastUses(const Tensor& keys) const {
+  Require(table_->spec().policy.keeps_times(),
+          R"(this table keeps no last uses; make it with ttl_steps, max_keys or eviction="lfu")");
+  return Reading([&](const TableContents& table) {
+    const Tensor times = NumbersOf(table, EvictionQueue::kLastUse, keys).CopyTo(CPUPlace());
+    for (int64_t& time : times.span<int64_t>()) time >>= TableCounters::kUseBits;
+    return OnItsPlace(table, times);
+  });
+}
+
+void TableHandle::Prefetch(const Tensor& keys) const {
+  Reading([&](const TableContents& table) {
+    if (!table.is_tiered()) return;
+    table.storage.cache()->ReadAhead(table.storage.columns(), Items(SlotsOf(table, keys)));
   });
 }
 
@@ -94,23 +157,31 @@ void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
     const int64_t limit = table.spec().policy.max_keys;
     Require(limit == 0 || placed.numel() <= limit, "cannot assign ", placed.numel(),
             " keys to a table whose max_keys is ", limit);
-    KeyedColumns(table.place()).ReplaceKeys(placed);  // Throws if a key repeats.
-    table.Assign(Items(placed), rows);
+    KeyedColumns(table.index_place()).ReplaceKeys(placed);  // Throws if a key repeats.
+    table.Assign(placed, rows);
     table.EvictBeyondMaxKeys();
   });
 }
 
 int64_t TableHandle::Erase(const Tensor& keys) const {
-  return Changing([&](TableContents& table) { return table.Erase(Items(KeysFor(table, keys))); });
+  return Changing([&](TableContents& table) { return table.Erase(KeysFor(table, keys)); });
+}
+
+void TableHandle::DropOptimizerState() const { Changing(std::mem_fn(&TableContents::DropStates)); }
+
+void TableHandle::EmptyCache() const {
+  Changing([](TableContents& table) { table.storage.EmptyCache(); });
 }
 
 Tensor TableHandle::Keys() const { return Reading(KeysOf); }
+
+void TableHandle::RequireRoomForRows() const { Reading(RequireRoomForRowsOf); }
 
 Tensor TableHandle::Rows() const { return Reading(RowsOf); }
 
 SelectedRows TableHandle::Content() const {
   return Reading([](const TableContents& table) {
-    return SelectedRows{KeysOf(table), RowsOf(table), table.height};
+    return SelectedRows{OnItsPlace(table, KeysOf(table)), RowsOf(table), table.height};
   });
 }
 

@@ -22,6 +22,17 @@ struct TableStats {
   int64_t steps;
 };
 
+// Since the table was made. A table that has never exceeded its memory limit has only hits.
+struct CacheStats {
+  int64_t hits;      // Ids that lookups have asked for, less the misses.
+  int64_t misses;    // Rows that they had to read back.
+  int64_t resident;  // Keys whose rows are in memory on the table's place.
+  int64_t spilled;
+  int64_t bytes_read;
+  int64_t bytes_written;
+  int64_t spilled_bytes;  // That the spill file takes now.
+};
+
 // Keys are lists of int64, and tensors may be on any place. Results are copies, on the table's.
 class TableHandle {
  public:
@@ -32,6 +43,7 @@ class TableHandle {
   int64_t width() const;
   DType dtype() const;
   TableStats Stats() const;
+  CacheStats Cache() const;
 
   // The positions of the keys that the table has.
   Tensor Present(const Tensor& keys) const;
@@ -40,6 +52,12 @@ class TableHandle {
   Tensor LookUp(const Tensor& keys) const;
   // Those of the keys that the table has, with their rows.
   SelectedRows Find(const Tensor& keys) const;
+  // How often each key has occurred, and how many steps had ended when it last did; 0 if it is
+  // absent. They throw if the table's policy keeps no such numbers.
+  Tensor Counts(const Tensor& keys) const;
+  Tensor LastUses(const Tensor& keys) const;
+  // Announces keys that will soon be looked up, so that the disk can start on their rows.
+  void Prefetch(const Tensor& keys) const;
 
   // Adds keys or overwrites their rows, and leaves optimizer state as it is. The keys must differ.
   // They are admitted at once and count as used, so under `max_keys` older ones may go.
@@ -47,8 +65,14 @@ class TableHandle {
   // Returns how many of the keys there were.
   int64_t Erase(const Tensor& keys) const;
 
-  // The whole content, in one order.
+  void DropOptimizerState() const;
+  // Spills all rows of a table that has exceeded its memory limit.
+  void EmptyCache() const;
+
+  // The whole content, in one order. Beyond a memory limit, Keys are on the host.
   Tensor Keys() const;
+  // Throws if the table has spilled more rows than the host could hold. The next two call it.
+  void RequireRoomForRows() const;
   Tensor Rows() const;
   SelectedRows Content() const;
   void ReplaceKeys(const Tensor& keys) const;

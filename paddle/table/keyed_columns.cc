@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace sparsefluid {
@@ -17,59 +18,43 @@ namespace {
 
 }  // namespace
 
-KeyedColumns::KeyedColumns(Place place) : place_(place) {
+KeyedColumns::KeyedColumns(Place place) : columns_(place) {
   const PlaceGuard guard(place);
   index_ = kernels::BackendFor(place).new_key_index();
   added_ = Tensor::Zeros(place, DType::kInt64, {2});
   Add(kKeys, sizeof(int64_t));
 }
 
-KeyedColumns KeyedColumns::CopyTo(Place place) const {
+KeyedColumns KeyedColumns::CopyTo(Place place, const std::vector<std::string>& left_out) const {
   const int64_t count = size();
   const PlaceGuard guard(place);
   KeyedColumns copy(place);
-  copy.ReplaceKeys(Tensor::Borrow(nullptr, keys(), place_, DType::kInt64, {count}));
-  for (const auto& [name, column] : columns_) {
-    if (name == kKeys) continue;
-    copy.Add(name, column.row_bytes);
-    CopyBytes(place, copy[name].data, place_, column.memory->data(), count * column.row_bytes);
+  copy.ReplaceKeys(Tensor::Borrow(nullptr, keys(), this->place(), DType::kInt64, {count}));
+  for (const std::string& name : names()) {
+    if (name == kKeys || std::ranges::count(left_out, name) > 0) continue;
+    const RawRows rows = (*this)[name];
+    copy.Add(name, rows.width);
+    CopyBytes(place, copy[name].data, this->place(), rows.data, count * rows.width);
   }
   return copy;
 }
 
-int64_t KeyedColumns::size() const { return ReadBack(place_, added()).end; }
+int64_t KeyedColumns::size() const { return ReadBack(place(), added()).end; }
 
-int64_t KeyedColumns::bytes() const {
-  int64_t slot_bytes = 0;
-  for (const auto& [name, column] : columns_) slot_bytes += column.row_bytes;
-  return index_->bytes() + size() * slot_bytes;
-}
+int64_t KeyedColumns::bytes() const { return index_->bytes() + size() * columns_.row_bytes(); }
 
 Tensor KeyedColumns::SlotsOf(Span<const int64_t> keys, kernels::Padding padding) const {
-  Tensor slots(place_, DType::kInt64, {keys.size});
+  Tensor slots(place(), DType::kInt64, {keys.size});
   index_->Find(keys, padding, slots.data<int64_t>());
   return slots;
 }
 
-RawRows KeyedColumns::operator[](std::string_view name) const {
-  const auto found = columns_.find(name);
-  if (found == columns_.end()) return {};
-  return {found->second.memory->data(), size_bound_, found->second.row_bytes};
-}
-
-void KeyedColumns::Add(std::string_view name, int64_t row_bytes) {
-  auto memory = GrowingMemory::On(place_);
-  memory->Reserve(capacity_ * row_bytes);
-  columns_.emplace(name, Column{std::move(memory), row_bytes});
-}
-
 void KeyedColumns::ReserveSlots(int64_t count) {
-  if (count <= capacity_) return;
+  if (count <= columns_.capacity()) return;
   Require(count <= kernels::KeyIndex::kMaxKeys, "a table holds at most ",
           kernels::KeyIndex::kMaxKeys, " keys in one process");
   VLOG(1) << "a table grows to " << count << " slots";
-  for (const auto& [name, column] : columns_) column.memory->Reserve(count * column.row_bytes);
-  capacity_ = count;
+  columns_.Reserve(count);
 }
 
 void KeyedColumns::Reserve(int64_t count) {
@@ -79,13 +64,13 @@ void KeyedColumns::Reserve(int64_t count) {
 
 void KeyedColumns::MakeRoomFor(int64_t more) {
   if (const auto added = latest_added_.Take()) size_bound_ = added->end;
-  if (!place_.is_cpu()) latest_added_.Prepare();
-  if (size_bound_ + more > capacity_) {
+  if (!place().is_cpu()) latest_added_.Prepare();
+  if (size_bound_ + more > columns_.capacity()) {
     size_bound_ = size();
     // Room for a few batches, so that CUDA seldom has to wait for the true size.
     const int64_t needed = size_bound_ + more;
-    const int64_t ample = std::min(needed + needed / 8 + 3 * more, kernels::KeyIndex::kMaxKeys);
-    if (needed + more > capacity_) ReserveSlots(std::max(needed, ample));
+    const int64_t ample = std::min(needed + needed / 8 + 3 * more, most_spare_);
+    if (needed + more > columns_.capacity()) ReserveSlots(std::max(needed, ample));
   }
   index_->Reserve(size_bound_, more);
 }
@@ -98,26 +83,27 @@ int64_t KeyedColumns::FindOrInsert(Span<const int64_t> keys, kernels::Padding pa
   };
   const int64_t at_most = index_->FindOrInsert(keys, padding, slots, make_room, range());
   size_bound_ += at_most;
-  if (at_most > 0 && !place_.is_cpu()) latest_added_.Request(added());
+  if (at_most > 0 && !place().is_cpu()) latest_added_.Request(added());
   return at_most;
 }
 
 void KeyedColumns::Remove(const Tensor& slots) {
-  const IndexLists lists(place_);
+  const IndexLists lists(place());
   const int64_t count = slots.numel();
   const int64_t kept = size() - count;
   const Tensor gaps = lists.Within(slots, 0, kept - 1);
-  const Tensor leaving = Tensor::Zeros(place_, DType::kInt64, {count});  // Of the last slots.
+  const Tensor leaving = Tensor::Zeros(place(), DType::kInt64, {count});  // Of the last slots.
   lists->ForEach(kernels::FlagSlots{Items(slots).data, kept, leaving.data<int64_t>()}, count,
                  sizeof(int64_t));
   const Tensor movers =
       lists.Where(kernels::IsBetween<int64_t>{Items(leaving).data, 0, 0}, 0, count);
   const Tensor removed_keys = lists.Take(keys(), slots);
   const Tensor moved_keys = lists.Take(keys() + kept, movers);
+  const std::vector<std::string> column_names = names();
 
   index_->Erase(Items(removed_keys));
   index_->Renumber(Items(moved_keys), Items(gaps).data);
-  for (const auto& [name, column] : columns_) {
+  for (const std::string& name : column_names) {
     const RawRows rows = (*this)[name];
     lists->CopyRows({rows.row(kept), count, rows.width}, Items(movers).data, rows, Items(gaps).data,
                     gaps.numel());
@@ -132,23 +118,23 @@ void KeyedColumns::Clear() {
 
 Tensor KeyedColumns::ReplaceKeys(Tensor keys) {
   const int64_t count = keys.numel();
-  keys = count > 0 ? keys : Tensor(place_, DType::kInt64, {0});
-  keys.MoveTo(place_);
+  keys = count > 0 ? keys : Tensor(place(), DType::kInt64, {0});
+  keys.MoveTo(place());
   ReserveSlots(count);
-  KeyedColumns fresh(place_);
-  fresh.ReserveSlots(capacity_);
-  Tensor slots(place_, DType::kInt64, {count});
+  KeyedColumns fresh(place());
+  fresh.ReserveSlots(columns_.capacity());
+  Tensor slots(place(), DType::kInt64, {count});
   fresh.FindOrInsert(Items(keys), {}, slots.data<int64_t>());
   if (fresh.size() < count) FailOnRepeat(keys, slots);
   index_ = std::move(fresh.index_);
-  columns_.find(kKeys)->second = std::move(fresh.columns_.begin()->second);
+  fresh.GiveUp(kKeys, columns_);
   SetSize(count);
   return slots;
 }
 
 void KeyedColumns::SetSize(int64_t size) {
   const kernels::SlotRange none{size, size};
-  CopyBytes(place_, range(), CPUPlace(), &none, sizeof none);
+  CopyBytes(place(), range(), CPUPlace(), &none, sizeof none);
   size_bound_ = size;
   latest_added_.Cancel();
   layout_ = NewStamp();

@@ -50,7 +50,8 @@ HostArrays LayoutOf(const TableHead& head, PieceKind kind, int64_t rows) {
   for (const auto& [name, initial] : head.states) {
     add(RowStorage::ColumnOfState(name), ToString(spec.dtype), {rows, spec.state_width(name)});
   }
-  if (spec.policy.evicts()) add(EvictionQueue::kLastUse, "int64", {rows});
+  if (spec.policy.keeps_times()) add(EvictionQueue::kLastUse, "int64", {rows});
+  if (spec.policy.keeps_counts()) add(EvictionQueue::kCount, "int64", {rows});
   return layout;
 }
 

@@ -24,7 +24,7 @@ struct TableHead {
 
 enum class PieceKind {
   kRemoved,  // Keys that have gone.
-  kRows,     // Keys with their rows, optimizer state and times of last use.
+  kRows,     // Keys with their rows, optimizer state, times of last use and counts.
   kBuckets,  // Numbered buckets of the admission filter.
 };
 

@@ -13,17 +13,19 @@ constexpr int64_t kSegment = 1 << 20;  // Rows that are put in order of partitio
 
 using Write = FunctionRef<void(const TablePiece&)>;
 
-// Copies those rows of the sources to the host.
-TablePiece GatherPiece(Place place, const TableHead& head, PieceKind kind,
-                       const ColumnValues& sources, Span<const int64_t> numbers) {
-  TablePiece piece{kind, LayoutOf(head, kind, numbers.size)};
-  for (const auto& [name, source] : sources) {
-    HostArray& array = piece.arrays.at(name);
-    const std::shared_ptr<std::byte> placed = Allocate(place, array.bytes());
-    IndexLists(place)->CopyRows(source, numbers.data, {placed.get(), numbers.size, source.width},
-                                nullptr, numbers.size);
-    array.memory = place.is_cpu() ? placed : Allocate(CPUPlace(), array.bytes());
-    if (place.is_cpu()) continue;
+// `fill` writes the arrays' rows on that place, from where they are copied to the host.
+TablePiece NewPiece(Place place, const TableHead& head, PieceKind kind, int64_t rows,
+                    FunctionRef<void(const ColumnTargets&)> fill) {
+  TablePiece piece{kind, LayoutOf(head, kind, rows)};
+  ColumnTargets targets;
+  for (auto& [name, array] : piece.arrays) {
+    array.memory = Allocate(place, array.bytes());
+    targets[name] = {array.memory.get(), rows, array.bytes() / rows};
+  }
+  fill(targets);
+  if (place.is_cpu()) return piece;
+  for (auto& [name, array] : piece.arrays) {
+    const auto placed = std::exchange(array.memory, Allocate(CPUPlace(), array.bytes()));
     CopyBytes(CPUPlace(), array.memory.get(), place, placed.get(), array.bytes());
   }
   return piece;
@@ -35,20 +37,21 @@ int64_t RowsInPiece(const TableHead& head, PieceKind kind) {
   return std::max<int64_t>(kPieceBytes / row_bytes, 1);
 }
 
-// Writes the rows of [0, count) that pass `test`, each segment in order of partition.
-void WriteSegments(Place place, const TableHead& head, PieceKind kind, const ColumnValues& sources,
-                   int64_t count, const kernels::TableTest& test, Write write) {
+using ReadRows = FunctionRef<void(const Tensor& numbers, const ColumnTargets&)>;
+
+// Writes the rows of those keys that pass `test`, each segment in order of partition.
+void WriteSegments(Place place, const TableHead& head, PieceKind kind, Span<const int64_t> keys,
+                   const kernels::TableTest& test, ReadRows read, Write write) {
   const IndexLists lists(place);
-  const ConstRawRows keys = sources.find(LeadingArray(kind))->second;
   const int64_t rows_each = RowsInPiece(head, kind);
-  for (int64_t start = 0; start < count; start += kSegment) {
-    const Tensor numbers = lists.Where(test, start, std::min(start + kSegment, count));
-    const Tensor partitions = lists.HashPrefixes(
-        lists.Take(reinterpret_cast<const int64_t*>(keys.data), numbers), kPartitionBits);
+  for (int64_t start = 0; start < keys.size; start += kSegment) {
+    const Tensor numbers = lists.Where(test, start, std::min(start + kSegment, keys.size));
+    const Tensor partitions = lists.HashPrefixes(lists.Take(keys.data, numbers), kPartitionBits);
     const Tensor sorted = lists.Take(numbers, lists.Order(partitions, kPartitionBits));
     for (int64_t first = 0; first < sorted.numel(); first += rows_each) {
       const int64_t last = std::min(first + rows_each, sorted.numel());
-      write(GatherPiece(place, head, kind, sources, Items(sorted).Slice(first, last)));
+      write(NewPiece(place, head, kind, last - first,
+                     [&](const ColumnTargets& to) { read(sorted.SliceRows(first, last), to); }));
     }
   }
 }
@@ -66,10 +69,12 @@ void WriteBuckets(Place place, const TableHead& head, const AdmissionFilter& fil
     const Tensor numbers =
         only_changes ? filter.Changed(first, last) : filter.Occupied(first, last);
     if (numbers.numel() == 0) continue;
-    TablePiece piece =
-        GatherPiece(place, head, PieceKind::kBuckets, {{kBucketEntries, buckets}}, Items(numbers));
-    piece.arrays.find(LeadingArray(PieceKind::kBuckets))->second = HostArray::Of(numbers);
-    write(piece);
+    write(NewPiece(place, head, PieceKind::kBuckets, numbers.numel(), [&](const ColumnTargets& to) {
+      const RawRows leading = to.find(LeadingArray(PieceKind::kBuckets))->second;
+      CopyBytes(place, leading.data, place, numbers.raw(), numbers.bytes());
+      IndexLists(place)->CopyRows(buckets, Items(numbers).data, to.at(kBucketEntries), nullptr,
+                                  numbers.numel());
+    }));
   }
 }
 
@@ -106,20 +111,22 @@ void TableSaver::ForEachPiece(bool only_changes, Write write) const {
   const PlaceGuard guard(table.place());
   Require(!only_changes || !baseline().empty(), "the table's changes are not known");
   if (const std::vector<int64_t>& log = table.changes.removed_keys(); only_changes) {
-    ColumnValues removed;
-    removed.emplace(LeadingArray(PieceKind::kRemoved),
-                    AsRaw(Matrix<const int64_t>{log.data(), 0, 1}));
-    WriteSegments(CPUPlace(), head, PieceKind::kRemoved, removed, std::ssize(log),
-                  AnyOf(log.data()), write);
+    const auto read = [&](const Tensor& numbers, const ColumnTargets& to) {
+      std::ranges::transform(Items(numbers), AsTyped<int64_t>(to.begin()->second).data,
+                             [&](int64_t number) { return log[number]; });
+    };
+    WriteSegments(CPUPlace(), head, PieceKind::kRemoved, SpanOf(log), AnyOf(log.data()), read,
+                  write);
   }
 
-  ColumnValues saved;
-  for (const auto& [name, array] : LayoutOf(head, PieceKind::kRows, 0)) saved[name] = columns[name];
+  const auto read = [&](const Tensor& slots, const ColumnTargets& to) {
+    table.storage.Read(Items(slots), to);
+  };
   const kernels::IsBetween<kernels::Change> is_changed{table.changes.marks(columns),
                                                        kernels::kChanged, kernels::kNeverSaved};
-  WriteSegments(table.place(), head, PieceKind::kRows, saved, table.size(),
-                only_changes ? is_changed : AnyOf(columns.keys()), write);
-  if (table.admission) WriteBuckets(table.place(), head, *table.admission, only_changes, write);
+  WriteSegments(columns.place(), head, PieceKind::kRows, {columns.keys(), table.size()},
+                only_changes ? is_changed : AnyOf(columns.keys()), read, write);
+  if (table.admission) WriteBuckets(columns.place(), head, *table.admission, only_changes, write);
 }
 
 void TableSaver::MarkSaved(const std::string& checkpoint) {
@@ -138,10 +145,13 @@ TableLoader::TableLoader(std::shared_ptr<Table> table, TableHead head, int64_t m
           "it was saved with max_waiting ", saved.policy.max_waiting, ", but the table has ",
           present.policy.max_waiting);
   const TableCounters& counters = head_.counters;
-  Require(std::min({head_.height, counters.time, counters.refused, counters.evicted,
-                    counters.erased}) >= 0 &&
-              counters.time < INT64_MAX / 2,
-          "its counters are damaged");
+  Require(
+      std::min({head_.height, counters.time, counters.refused, counters.evicted, counters.erased,
+                counters.generation, counters.generation_start, counters.generation_uses}) >= 0 &&
+          std::max({counters.time, counters.generation, counters.generation_uses}) <
+              INT64_MAX / 2 &&
+          counters.generation_start <= counters.time,
+      "its counters are damaged");
   try {
     Prepare(most_keys);
   } catch (...) {
@@ -153,25 +163,23 @@ TableLoader::TableLoader(std::shared_ptr<Table> table, TableHead head, int64_t m
 TableLoader::~TableLoader() { DropNewStates(); }
 
 void TableLoader::Prepare(int64_t most_keys) {
-  KeyedColumns& columns = table_->contents().storage.columns();
-  const PlaceGuard guard(columns.place());
+  TableContents& table = table_->contents();
+  const PlaceGuard guard(table.place());
+  StateNames states;
+  for (const auto& [name, initial] : head_.states) states.push_back(name);
   // CUDA makes room for a whole piece, not knowing how many of its keys are new.
-  const int64_t slack = std::min(most_keys, kPieceBytes / head_.spec.format().row_bytes() + 1);
-  columns.Reserve(most_keys + (columns.place().is_cpu() ? 0 : 2 * slack));
-  ChangeLog::Reserve(columns);
-  for (const auto& [name, initial] : head_.states) {
-    const std::string column = RowStorage::ColumnOfState(name);
-    if (!columns.Has(column)) columns.Add(column, head_.spec.state_bytes(name));
-  }
+  const auto slots_needed = [&] {
+    const int64_t piece = std::min(most_keys, kPieceBytes / head_.spec.format().row_bytes() + 1);
+    return most_keys + (table.index_place().is_cpu() ? 0 : 2 * piece);
+  };
+  table.TierUnlessItFits(slots_needed(), states);
+  table.storage.columns().Reserve(slots_needed());
+  ChangeLog::Reserve(table.storage.columns());
+  table.storage.ReserveStates(states);
 }
 
 // After Start, the table's states are the head's, so this drops none.
-void TableLoader::DropNewStates() {
-  for (const auto& [name, initial] : head_.states) {
-    if (!table_->contents().storage.states().contains(name))
-      table_->contents().storage.columns().Drop(RowStorage::ColumnOfState(name));
-  }
-}
+void TableLoader::DropNewStates() { table_->contents().storage.DropReservedStates(); }
 
 void TableLoader::Start() {
   TableContents& table = table_->contents();
@@ -184,30 +192,23 @@ void TableLoader::Start() {
 
 void TableLoader::Add(const TablePiece& piece) {
   TableContents& table = table_->contents();
-  const Place place = table.place();
-  const PlaceGuard guard(place);
-  std::vector<std::shared_ptr<std::byte>> copies;
-  ColumnValues placed;
-  for (const auto& [name, array] : piece.arrays) {
-    ConstRawRows& rows = placed[name] = array.raw_rows();
-    if (place.is_cpu()) continue;
-    std::byte* const copy = copies.emplace_back(Allocate(place, array.bytes())).get();
-    CopyBytes(place, copy, CPUPlace(), rows.data, array.bytes());
-    rows.data = copy;
-  }
-  const ConstRawRows leading = placed.extract(std::string(LeadingArray(piece.kind))).mapped();
-  const Span<const int64_t> numbers{reinterpret_cast<const int64_t*>(leading.data), leading.rows};
-
+  const PlaceGuard guard(table.place());
+  const Tensor numbers = ListOn(CPUPlace(), CPUPlace(), piece.leading().numbers());
   if (piece.kind == PieceKind::kRemoved) {
     table.Erase(numbers);
     table.counters.erased = head_.counters.erased;
   } else if (piece.kind == PieceKind::kRows) {
-    std::erase_if(placed,
-                  [&](const auto& array) { return !table.storage.columns().Has(array.first); });
-    table.Put(numbers, placed);
+    ColumnValues values;
+    for (const auto& [name, array] : piece.arrays) {
+      if (name != KeyedColumns::kKeys && table.storage.Has(name)) values[name] = array.raw_rows();
+    }
+    table.Put(numbers, CPUPlace(), values);
   } else if (table.admission) {
-    IndexLists(place)->CopyRows(placed.at(kBucketEntries), nullptr, table.admission->buckets(),
-                                numbers.data, numbers.size);
+    const PlacedRows entries(table.index_place(), CPUPlace(),
+                             piece.arrays.at(kBucketEntries).raw_rows());
+    IndexLists(table.index_place())
+        ->CopyRows(entries.rows(), nullptr, table.admission->buckets(),
+                   Items(table.BesideIndex(numbers)).data, numbers.numel());
   }
 }
 
@@ -215,7 +216,9 @@ void TableLoader::Finish(const std::string& checkpoint) {
   // Under another policy, the table has state that the checkpoint lacks.
   const TablePolicy& saved = head_.spec.policy;
   const TablePolicy& present = table_->spec().policy;
-  if (saved.evicts() != present.evicts() || saved.counts() != present.counts()) return;
+  if (saved.keeps_times() != present.keeps_times() ||
+      saved.keeps_counts() != present.keeps_counts() || saved.counts() != present.counts())
+    return;
   table_->contents().MarkSaved(checkpoint);
 }
 
@@ -233,6 +236,11 @@ TableState CopyState(const std::shared_ptr<Table>& table) {
     const StepLock lock({table});
     const TableSaver saver(table);
     state.head = saver.head();
+    {
+      const std::shared_lock reading(table->contents().row_mutex);
+      table->contents().RequireRoomForAll(kPieceBytes / RowsInPiece(state.head, PieceKind::kRows),
+                                          "Use save_checkpoint, which writes it in pieces");
+    }
     saver.ForEachPiece(false, [&](const TablePiece& piece) {
       for (const auto& [name, array] : piece.arrays) parts[name].push_back(array);
     });

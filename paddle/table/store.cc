@@ -1,5 +1,7 @@
 #include "paddle/table/store.h"
 
+#include <utility>
+
 #include "paddle/kernels/backend.h"
 
 namespace sparsefluid {
@@ -13,6 +15,14 @@ void PinnedUpdate::Apply(kernels::SparseParts<T> gradient, const kernels::Update
                                   memory_.halves, decay};
   for (T** next = target.states; const RawRows state : memory_.states)
     *next++ = AsTyped<T>(state).data;
+  std::vector<kernels::SparseRows<T>> by_position;
+  if (memory_.positions.defined()) {
+    const int64_t* next = memory_.positions.data<int64_t>();
+    for (const kernels::SparseRows<T>& part : gradient) {
+      by_position.emplace_back(part).ids.data = std::exchange(next, next + part.ids.size);
+    }
+    gradient = SpanOf(by_position);
+  }
   kernels::BackendFor(memory_.place).of<T>().merge->UpdateRows(gradient, rule, target);
 }
 

@@ -1,9 +1,9 @@
 // All that an op can ask of a growing table: find or insert a batch of keys, read their rows, pin
-// them for an update, and scan. A store takes its own locks. Table is the one whose rows are all in
-// the memory of its place.
+// them for an update, and scan. A store takes its own locks.
 //
-// A slot is where a key's row is at present. The slots that a training step has found stay valid
-// until that step ends. Arguments are on the store's place, which must be the current one.
+// A slot is a key's number at present. The slots that a training step has found stay valid until
+// that step ends. A position is where a row is while it is pinned; in a table that is all in
+// memory, that is its slot. Arguments are on the store's place, which must be the current one.
 #pragma once
 
 #include <mutex>
@@ -36,28 +36,33 @@ struct Insertion {
   UseCounts use_counts = {};  // With just one lookup.
 };
 
+struct FoundKeys {
+  Tensor slots, positions;
+  bool may_lack_keys;
+  StoredRows rows;
+  Tensor copy = {};  // If set, `rows` is a view of it.
+};
+
+enum class Wanted { kRows, kOnlySlots };
+
 // The rows of a batch of keys. While it lives, no other thread changes them.
 class PinnedRows {
  public:
   using Lock = std::variant<std::shared_lock<FairLock>, std::unique_lock<FairLock>>;
 
-  PinnedRows(Lock lock, Tensor slots, bool may_lack_keys, StoredRows rows)
-      : lock_(std::move(lock)),
-        slots_(std::move(slots)),
-        may_lack_keys_(may_lack_keys),
-        rows_(rows) {}
+  PinnedRows(Lock lock, FoundKeys found) : lock_(std::move(lock)), found_(std::move(found)) {}
 
   // One for each key: kNoSlot for padding, and for a key that has no row.
-  const Tensor& slots() const { return slots_; }
+  const Tensor& slots() const { return found_.slots; }
+  // Likewise, in `rows()`.
+  const Tensor& positions() const { return found_.positions; }
   // False only if every key but padding is known to have a row. CUDA does not wait to find out.
-  bool may_lack_keys() const { return may_lack_keys_; }
-  const StoredRows& rows() const { return rows_; }
+  bool may_lack_keys() const { return found_.may_lack_keys; }
+  const StoredRows& rows() const { return found_.rows; }
 
  private:
   Lock lock_;
-  Tensor slots_;
-  bool may_lack_keys_;
-  StoredRows rows_;
+  FoundKeys found_;
 };
 
 // Rows and their optimizer state. While it lives, no other thread reads them.
@@ -69,6 +74,7 @@ class PinnedUpdate {
     RawRows rows;
     kernels::HalfWeights halves;
     std::vector<RawRows> states;
+    Tensor positions;  // Of all the slots together. Undefined if they are the slots themselves.
   };
 
   PinnedUpdate(std::unique_lock<FairLock> lock, Memory memory)
@@ -93,18 +99,27 @@ class Store {
   // While this stays the same, the slots that earlier lookups found stay valid too.
   virtual uint64_t layout() const = 0;
 
-  virtual PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const = 0;
+  PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const {
+    return Find(keys, padding, Wanted::kRows);
+  }
+  virtual PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding,
+                          Wanted wanted) const = 0;
   // Missing keys that the table's policy admits get new rows first. Requires a StepLock.
   virtual PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                                   const Insertion& insertion) = 0;
 
+  // Makes room for the update below, so that a memory limit or a disk fails a step before any of
+  // its updates. Requires a StepLock.
+  virtual void PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
+                             const std::vector<std::string>& states) = 0;
   // Marks the slots as used and changed. Each of the named `states` is created on first use, and a
   // key that lacks it starts with `initial_state`. Requires a StepLock.
   virtual PinnedUpdate PinForUpdate(const std::vector<Span<const int64_t>>& slots,
                                     const std::vector<std::string>& states,
                                     double initial_state) = 0;
 
-  // Visits copies of all keys and their rows, `rows_each` at a time. `visit` may not use the store.
+  // Visits copies of all keys and their rows, `rows_each` at a time. They may be on the host.
+  // `visit` may not use the store.
   virtual void Scan(int64_t rows_each,
                     FunctionRef<void(const Tensor& keys, const Tensor& rows)> visit) const = 0;
 };

@@ -56,37 +56,42 @@ void Table::SetInitializer(const Uniform& uniform, const std::optional<PortableN
   contents_->storage.SetInitializer(uniform, normal);
 }
 
-PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding) const {
-  std::shared_lock lock(contents_->row_mutex);
-  const RowStorage& storage = contents_->storage;
-  const Tensor slots(place(), DType::kInt64, {keys.size});
-  const int64_t missing = storage.columns().index().Find(keys, padding, slots.data<int64_t>());
-  return {std::move(lock), slots, missing > 0, storage.rows()};
+PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const {
+  PinnedRows::Lock lock = std::shared_lock(contents_->row_mutex);
+  if (contents_->is_tiered() && wanted == Wanted::kRows) {
+    lock = {};
+    lock = std::unique_lock(contents_->row_mutex);
+  }
+  FoundKeys found = contents_->Find(keys, padding, wanted);
+  return {std::move(lock), std::move(found)};
 }
 
 PinnedRows Table::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                                const Insertion& insertion) {
   std::unique_lock lock(contents_->row_mutex);
-  const Tensor slots(place(), DType::kInt64, {keys.size});
-  const bool counts = spec().policy.counts();
-  int64_t first = 0;
-  for (const int64_t length : counts ? SpanOf(insertion.lengths) : JustOne(keys.size)) {
-    contents_->FindOrInsert(keys.Slice(first, first + length), padding, insertion.initializer,
-                            slots.data<int64_t>() + first, insertion.use_counts);
-    first += length;
-  }
-  return {std::move(lock), slots, counts, contents_->storage.rows()};
+  FoundKeys found = contents_->FindOrInsert(keys, padding, insertion);
+  return {std::move(lock), std::move(found)};
+}
+
+void Table::PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
+                          const std::vector<std::string>& states) {
+  const std::unique_lock lock(contents_->row_mutex);
+  contents_->FetchForUpdate(slots, states);
 }
 
 PinnedUpdate Table::PinForUpdate(const std::vector<Span<const int64_t>>& slots,
                                  const std::vector<std::string>& states, double initial_state) {
   std::unique_lock lock(contents_->row_mutex);
+  const auto fetched = contents_->FetchForUpdate(slots, states);
   RowStorage& storage = contents_->storage;
-  PinnedUpdate::Memory memory{place(), spec().width, storage.columns()[RowStorage::kRows],
+  PinnedUpdate::Memory memory{place(), spec().width, storage[RowStorage::kRows],
                               storage.HalfWeightsAt(contents_->counters.steps())};
-  for (const std::string& name : states)
-    memory.states.push_back(storage.State(name, initial_state));
-  contents_->RecordUpdates(slots);
+  for (const std::string& name : states) {
+    storage.AddState(name, initial_state);
+    memory.states.push_back(storage[RowStorage::ColumnOfState(name)]);
+  }
+  if (fetched) memory.positions = fetched->second;
+  contents_->RecordUpdates(fetched ? std::vector{Items(fetched->first)} : slots);
   return {std::move(lock), std::move(memory)};
 }
 
@@ -95,13 +100,14 @@ void Table::Scan(int64_t rows_each, FunctionRef<void(const Tensor&, const Tensor
   const RowStorage& storage = contents_->storage;
   for (int64_t begin = 0, size = contents_->size(); begin < size; begin += rows_each) {
     const int64_t end = std::min(begin + rows_each, size);
-    visit(storage.CopyKeys(begin, end), storage.rows().Copy(begin, end));
+    visit(storage.CopyKeys(begin, end), storage.Copy(RowStorage::kRows, begin, end));
   }
 }
 
-std::vector<int64_t> Table::OldestTimes(int64_t count) {
+std::vector<Standing> Table::FirstToEvict(int64_t count) {
   const std::unique_lock lock(contents_->row_mutex);
-  return contents_->eviction.OldestTimes(contents_->storage.columns(), count);
+  return contents_->eviction.FirstStandings(contents_->storage.columns(), contents_->counters,
+                                            count);
 }
 
 void Table::EvictBeyond(int64_t limit) {

@@ -1,11 +1,11 @@
-// The growing table, in which every 64-bit value is a key. It is the resident Store: all its rows
-// are in the memory of one place.
+// The growing table, in which every 64-bit value is a key. Its rows are in the memory of one place,
+// or beyond a memory limit, in the tiers that row_storage.h describes.
 //
 // Every call takes the locks that it needs, except that some require a StepLock. There are two, and
 // framework/scope_lock.h has their place in the order of all locks:
 //   - The step mutex is held by whatever may move rows to other slots, for a whole training step.
 //   - The row mutex is held for one call: shared to read, as a lookup that serves does, and
-//     exclusive to write, as a lookup that may insert does.
+//     exclusive to write, as a lookup that may insert does, and any lookup in a tiered table.
 //
 // Users edit a table through handle.h. Checkpoints use snapshot.h, and Fluid's files fluid_view.h.
 #pragma once
@@ -39,9 +39,12 @@ class Table final : public Store {
   // The one part of the spec that can change. The caller must not hold a StepLock.
   void SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal);
 
-  PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding) const override;
+  using Store::Find;
+  PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const override;
   PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                           const Insertion& insertion) override;
+  void PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
+                     const std::vector<std::string>& states) override;
   PinnedUpdate PinForUpdate(const std::vector<Span<const int64_t>>& slots,
                             const std::vector<std::string>& states, double initial_state) override;
   void Scan(int64_t rows_each,
@@ -49,10 +52,10 @@ class Table final : public Store {
 
   // For one rank's part of a table.
 
-  // Returns when its least recently used keys were last used: at most `count` times, and at least
-  // one if it has a key. Requires a StepLock.
-  std::vector<int64_t> OldestTimes(int64_t count);
-  // Drops the least recently used keys until `limit` remain. Requires a StepLock.
+  // Of the keys that it would evict first, in order: at most `count`, and at least one if it has a
+  // key. Requires a StepLock.
+  std::vector<Standing> FirstToEvict(int64_t count);
+  // Evicts keys until `limit` remain. Requires a StepLock.
   void EvictBeyond(int64_t limit);
   // Forgets all keys outside those partitions, as if it had never had them. It is quick unless keys
   // have been assigned or loaded since the last call. The caller must not hold a StepLock.

@@ -10,6 +10,13 @@ auto AsColumn(T* values) {
 
 }  // namespace
 
+Tensor ListOn(Place to, Place from, Span<const int64_t> items) {
+  if (items.size == 0) return {to, DType::kInt64, {0}};
+  Tensor list = Tensor::Borrow(nullptr, items.data, from, DType::kInt64, {items.size});
+  list.MoveTo(to);
+  return list;
+}
+
 Tensor IndexLists::Where(const kernels::TableTest& test, int64_t begin, int64_t end) const {
   Tensor positions;
   kernels_.Select(test, begin, end, [&](int64_t count) {

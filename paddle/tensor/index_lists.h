@@ -8,6 +8,9 @@ namespace sparsefluid {
 
 inline Span<const int64_t> Items(const Tensor& list) { return list.span<const int64_t>(); }
 
+// A list on the place `to`. It borrows the items if they are there already.
+Tensor ListOn(Place to, Place from, Span<const int64_t> items);
+
 // The place must be the current one, and all arguments on it.
 class IndexLists {
  public:

@@ -206,20 +206,52 @@ class Table(SelectedRows):
         chunks = _native.TableChunks(self._table, operator.index(size))
         return ((keys.numpy(), rows.numpy()) for keys, rows in iter(chunks.next, None))
 
-    def to_arrow(self) -> Any:
-        """A `pyarrow.Table` with the columns "key" and "row", a list of fixed size."""
+    def to_arrow(self, *, counts: bool = False, last_uses: bool = False) -> Any:
+        """A `pyarrow.Table` with the columns "key" and "row", a list of fixed size.
+
+        It can also have each key's "count" of occurrences, if the table has `eviction="lfu"`, and
+        its "last_use", in steps since the table was made, if it has that or a bound.
+        """
         import pyarrow as pa
 
         table = self._table
+        table.require_room_for_rows()
         row = pa.list_(pa.from_numpy_dtype(table.dtype), table.width)
-        schema = pa.schema({"key": pa.int64(), "row": row})
-        batches = (
-            pa.record_batch(
-                [keys, pa.FixedSizeListArray.from_arrays(rows.ravel(), type=row)], schema
+        offered = {"count": (counts, table.counts), "last_use": (last_uses, table.last_uses)}
+        extras = {name: read for name, (is_wanted, read) in offered.items() if is_wanted}
+
+        def batch_of(keys: _types.Array, rows: _types.Array) -> Any:
+            columns = {
+                "key": keys,
+                "row": pa.FixedSizeListArray.from_arrays(rows.ravel(), type=row),
+            }
+            return pa.record_batch(
+                columns | {name: read(_key_list(keys)).numpy() for name, read in extras.items()}
             )
-            for keys, rows in self.chunks()
-        )
-        return pa.Table.from_batches(batches, schema)
+
+        schema = batch_of(np.empty(0, np.int64), np.empty(0, table.dtype)).schema
+        return pa.Table.from_batches((batch_of(*chunk) for chunk in self.chunks()), schema)
+
+    def prefetch(self, keys: Any) -> None:
+        """Announces keys, of any shape, that will soon be looked up. It changes no result.
+
+        The disk then starts to read those of their rows that have spilled, and the call returns.
+        """
+        if isinstance(keys, LoDTensor | np.ndarray):
+            keys = np.ravel(keys)
+        self._table.prefetch(_key_list(keys))
+
+    def cache_stats(self) -> dict[str, int]:
+        """How a table with a `memory_limit` is doing.
+
+        Of the ids that lookups have asked for, "misses" needed a row to be read back, and "hits"
+        did not. Each key is "resident" or "spilled". The spill file has had "bytes_read" and
+        "bytes_written", and now takes "spilled_bytes".
+        """
+        stats = self._table.cache_stats()
+        traffic = ("bytes_read", "bytes_written", "spilled_bytes")
+        names = ("hits", "misses", "resident", "spilled", *traffic)
+        return {name: getattr(stats, name) for name in names}
 
     def stats(self) -> dict[str, int]:
         """The "keys" and "bytes" in use, and counts since the table was made.

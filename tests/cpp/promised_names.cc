@@ -131,6 +131,14 @@ void Tables(const Variable& variable, const Tensor& keys) {
   table.ReplaceKeys(table.Keys());
   table.ReplaceRows(table.Rows());
   table.SetHeight(table.height());
+
+  const CacheStats cache = table.Cache();
+  Use(cache.hits, cache.misses, cache.resident, cache.spilled, cache.bytes_read,
+      cache.bytes_written, cache.spilled_bytes, table.Counts(keys), table.LastUses(keys));
+  table.Prefetch(keys);
+  table.EmptyCache();
+  table.RequireRoomForRows();
+  table.DropOptimizerState();
 }
 
 void Infer(InferContext& c) {

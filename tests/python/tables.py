@@ -23,6 +23,11 @@ def table(name="w"):
     return fluid.global_scope().find_var(name).get_selected_rows()
 
 
+def limit_for(keys, row_bytes):
+    """The `memory_limit` with room for that many keys, each with that much of row and state."""
+    return keys * (row_bytes + 80)
+
+
 class Counting:
     """Each row starts at 1 and gains 1 for each time that it is trained on."""
 
@@ -51,6 +56,7 @@ class Clicks:
             own = layers.sparse_embedding(user, width, param_attr="w", padding_idx=0, **policy)
             rows = layers.sparse_embedding(seen, width, param_attr="w", padding_idx=0)
             self.score = layers.fc([own, layers.sequence_pool(rows, "average")], 1)
+            self.test = self.main.clone(for_test=True)
             label = layers.data("label", [1])
             self.loss = layers.mean(layers.sigmoid_cross_entropy_with_logits(self.score, label))
             OPTIMIZERS[optimizer]().minimize(self.loss)
@@ -85,6 +91,11 @@ class Clicks:
             self.exe.run(self.main, self.batch(step), [self.loss], scope=self.scope)[0].tobytes()
             for step in steps
         ]
+
+    def serve(self, batch):
+        """Returns the scores' bits."""
+        feed = {name: batch[name] for name in ("user", "seen")}
+        return self.exe.run(self.test, feed, [self.score], scope=self.scope)[0].tobytes()
 
     def state(self):
         """All that can be read, whatever the order of the table's rows."""

@@ -24,6 +24,7 @@ TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_serving", "_training", "
 MOST_UNITS = 20
 # The headers of a table that other folders may include. The rest have its columns and its locks.
 TABLE_INTERFACE = {
+    "conversion",
     "fluid_view",
     "handle",
     "piece",

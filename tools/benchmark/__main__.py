@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, long_runs, models, ranks, torchrun, workloads
+from . import chart, extras, long_runs, models, ranks, tiered, torchrun, workloads
 from .timing import Result, say
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
@@ -29,6 +29,7 @@ EXTRA = {
     "overhead": partial(extras.overhead),
     "bounded": partial(long_runs.bounded),
     "checkpoint": partial(long_runs.checkpoint),
+    "tiered": partial(tiered.beyond_memory),
     "models": partial(models.beside_twins),
     "ranks": partial(ranks.over_ranks),
     "torchrun": partial(torchrun.beside_torchrec),

@@ -30,10 +30,12 @@ class Cell:
     largest: float = 1  # Of the numbers in its table.
     stored_as: str = "float32"  # Our growing table's rows.
     precision: str = "float32"  # Our products.
+    memory_limit: int | None = None  # Our growing table's.
+    sets: int = SETS  # Of ids. With more, a long run need not repeat any.
 
     @cached_property
     def ids(self) -> list[Ids]:
-        return [draw_ids(self.count, self.rows, self.distribution, seed) for seed in range(SETS)]
+        return [draw_ids(self.count, self.rows, self.distribution, i) for i in range(self.sets)]
 
     @cached_property
     def offsets(self) -> Ids:

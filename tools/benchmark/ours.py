@@ -1,5 +1,6 @@
 """Each workload through sparsefluid's public API, on feeds that are already in place."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,12 +33,13 @@ class _Builder:
         self.cell, self.grows, self.is_distributed = cell, grows, is_distributed
         self.place = fluid.CUDAPlace(0) if cell.device == "cuda" else fluid.CPUPlace()
         self.scope, self.executor = fluid.Scope(), fluid.Executor(self.place)
-        self.feeds: list[dict[str, Any]] = [{} for _ in range(SETS)]
+        self.feeds: list[dict[str, Any]] = [{} for _ in range(cell.sets)]
 
     def feed(self, name: str, arrays: list[Any], lod: list[Ids] | None = None) -> None:
-        for feed, array in zip(self.feeds, arrays, strict=True):
-            feed[name] = fluid.create_lod_tensor(array, [], self.place)
-            feed[name].set_lod(lod or [])
+        tensors = [fluid.create_lod_tensor(array, [], self.place) for array in arrays]
+        for feed, tensor in zip(self.feeds, itertools.cycle(tensors)):
+            tensor.set_lod(lod or [])
+            feed[name] = tensor
 
     def data(self, name: str, arrays: list[Any], lod: list[Ids] | None = None) -> fluid.Variable:
         self.feed(name, arrays, lod)
@@ -49,8 +51,9 @@ class _Builder:
             name, [(keys_of(i) if self.grows else i).reshape(len(i), -1) for i in ids], lod
         )
         if self.grows:
+            width, dtype, limit = self.cell.width, self.cell.stored_as, self.cell.memory_limit
             return layers.sparse_embedding(
-                fed, self.cell.width, param_attr=_TABLE, dtype=self.cell.stored_as
+                fed, width, param_attr=_TABLE, dtype=dtype, memory_limit=limit
             )
         size = self.cell.rows, self.cell.width
         return layers.embedding(fed, size, True, self.is_distributed, param_attr=_TABLE)
@@ -64,19 +67,31 @@ class _Builder:
 
     def finish(self, *fetches: fluid.Variable) -> Contender:
         self.executor.run(fluid.default_startup_program(), scope=self.scope)
-        if table := self.scope.find_var("table"):
+        main = fluid.default_main_program()
+        main.matmul_precision = self.cell.precision
+        table = self.scope.find_var("table")
+        if table and self.cell.sets > SETS:
+            self._fill_as_a_long_run_would(table.get_selected_rows())
+        elif table:
             if self.grows:
                 table.get_selected_rows().set_rows(keys_of(np.arange(self.cell.rows)))
             values = table.get_selected_rows().get_tensor() if self.grows else table.get_tensor()
             values.set(self.cell.table(), self.place)
-        main = fluid.default_main_program()
-        main.matmul_precision = self.cell.precision
         return Contender(
             lambda i: self.executor.run(
                 main, self.feeds[i], fetches, scope=self.scope, return_numpy=False
             ),
             lambda results: [array for result in results for array in _arrays_of(result)],
+            table and self.grows and table.get_selected_rows(),
         )
+
+    def _fill_as_a_long_run_would(self, table: Any) -> None:
+        """A step comes first, so that the rows have optimizer state by the time that they spill."""
+        self.executor.run(feed=self.feeds[0], scope=self.scope)
+        table.erase(table.rows())
+        keys, rows, piece = keys_of(np.arange(self.cell.rows)), self.cell.table(), 1 << 18
+        for first in range(0, len(keys), piece):
+            table.assign(keys[first : first + piece], rows[first : first + piece])
 
 
 def _arrays_of(result: fluid.LoDTensor | fluid.core.SelectedRows) -> list[Any]:

@@ -20,6 +20,7 @@ class Contender:
 
     step: Callable[[int], Any]
     read: Callable[[Any], list[Any]]
+    table: Any = None  # Ours, if it is a growing one.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .cells import CTR_SLOTS, RATE, SECTIONS, Cell, CtrData, attention_inputs, fm_ids
+from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, attention_inputs, fm_ids
 from .timing import Contender
 
 torch.set_flush_denormal(True)
@@ -87,7 +87,7 @@ def _trained(cell: Cell, pooled: bool) -> Step:
             out = functional.embedding_bag(ids[i], weight, starts, mode="sum", sparse=True)
         else:
             out = functional.embedding(ids[i], weight, sparse=True)
-        out.backward(gradients[i])
+        out.backward(gradients[i % SETS])
         optimizer.step()
         return [out]
 

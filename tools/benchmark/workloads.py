@@ -7,8 +7,9 @@ import os
 import statistics
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,20 +24,26 @@ IN_PYTHON = [
 ]
 
 
-def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> dict[str, float]:
-    """Milliseconds by contender."""
-    if cell.device == "cuda":  # A process that has started CUDA cannot fork.
+Times = dict[str, float]  # Milliseconds by contender.
+
+
+def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> Times:
+    return with_fresh_memory(cell.device, partial(_compare, workload, cell, with_fbgemm))
+
+
+def with_fresh_memory(device: str, measure: Callable[[], Times]) -> Times:
+    if device == "cuda":  # A process that has started CUDA cannot fork.
         gc.collect()
         torch.cuda.empty_cache()
-        return _compare(workload, cell, with_fbgemm)
+        return measure()
     # In a process of their own, since PyTorch's heap never shrinks. It is not forked from this one,
     # whose OpenMP threads the child would wait for.
     multiprocessing.set_forkserver_preload([__name__])
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-        return process.submit(_compare, workload, cell, with_fbgemm).result()
+        return process.submit(measure).result()
 
 
-def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> dict[str, float]:
+def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> Times:
     """A growing table is also set beside our own fixed one."""
     contenders = {
         "ours": module.contender(cell)

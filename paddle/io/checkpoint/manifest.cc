@@ -26,6 +26,10 @@ void ForEachNumber(Head& head, Visit visit) {
   visit("refused", head.counters.refused);
   visit("evicted", head.counters.evicted);
   visit("erased", head.counters.erased);
+  if (!head.spec.policy.keeps_counts()) return;
+  visit("generation", head.counters.generation);
+  visit("generation_start", head.counters.generation_start);
+  visit("generation_uses", head.counters.generation_uses);
 }
 
 JsonObject ToJson(const SavedVariable& variable) {
@@ -150,6 +154,7 @@ std::string Manifest::Dump() const {
 JsonObject ToJson(const TableHead& head) {
   JsonObject object;
   object.Add("dtype", ToString(head.spec.dtype)).Add("stored_as", ToString(head.spec.half));
+  if (head.spec.policy.keeps_counts()) object.Add("eviction", ToString(head.spec.policy.eviction));
   ForEachNumber(head, [&](const char* name, auto number) { object.Add(name, number); });
   JsonObject states;
   for (const auto& [name, initial] : head.states) states.Add(name, initial);
@@ -164,6 +169,9 @@ TableHead TableHeadFrom(const JsonObject& object) {
   TableHead head;
   head.spec.dtype = DTypeNamed(object.Get<std::string>("dtype"));
   head.spec.half = HalfNamed(object.Get<std::string>("stored_as"));
+  if (object.Has("eviction")) {
+    head.spec.policy.eviction = EvictionRuleNamed(object.Get<std::string>("eviction"));
+  }
   ForEachNumber(head, [&]<class T>(const char* name, T& number) { number = object.Get<T>(name); });
   const auto states = object.Get<JsonObject>("states");
   for (const auto& [name, text] : states.members()) head.states[name] = states.Get<double>(name);

@@ -35,7 +35,7 @@ std::unique_ptr<TableLoader> LoaderFor(const std::shared_ptr<Table>& table, cons
     const double expected = static_cast<double>(most_keys * own->size()) / kPartitions;
     most_keys = static_cast<int64_t>(std::ceil(expected + 6 * std::sqrt(expected)));
     // Rank 0 carries the counts on, so that their sums stay right.
-    if (own->begin > 0) head.counters = {.time = head.counters.time};
+    if (own->begin > 0) head.counters = head.counters.WithoutTallies();
   }
   return std::make_unique<TableLoader>(table, std::move(head), most_keys);
 }

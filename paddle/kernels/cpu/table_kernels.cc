@@ -1,5 +1,6 @@
 #include "paddle/kernels/table_kernels.h"
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -49,7 +50,8 @@ void SelectBy(const Test& shared_test, int64_t first, int64_t count,
 
 void CopyPiece(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,
                int64_t begin, int64_t end) {
-  const RowPrefetcher prefetch(from.width);
+  const int64_t bytes = std::min(from.width, to.width);
+  const RowPrefetcher prefetch(bytes);
   for (int64_t i = begin; i < end; ++i) {
     if (const int64_t ahead = i + prefetch.distance(); ahead < end) {
       if (from_rows != nullptr) prefetch(from.row(from_rows[ahead]));
@@ -57,10 +59,10 @@ void CopyPiece(ConstRawRows from, const int64_t* from_rows, RawRows to, const in
     }
     std::byte* const target = to.row(RowAt(to_rows, i));
     const std::byte* const source = from.row(RowAt(from_rows, i));
-    if (from.width >= 4) {
-      CopyRow(target, source, from.width);
+    if (bytes >= 4) {
+      CopyRow(target, source, bytes);
     } else {
-      CopyInSteps<1>(target, source, from.width);
+      CopyInSteps<1>(target, source, bytes);
     }
   }
 }
@@ -93,9 +95,9 @@ class CpuTableKernels final : public TableKernels {
 
   void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,
                 int64_t count) const override {
-    ParallelFor(count, RowsPerPiece(from.width), [&](int64_t begin, int64_t end) {
-      CopyPiece(from, from_rows, to, to_rows, begin, end);
-    });
+    ParallelFor(
+        count, RowsPerPiece(std::min(from.width, to.width)),
+        [&](int64_t begin, int64_t end) { CopyPiece(from, from_rows, to, to_rows, begin, end); });
   }
 
   void FillNewRows(const NewRowTask& task, const SlotRange* added, int64_t /*at_most*/,

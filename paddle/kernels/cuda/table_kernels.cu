@@ -23,9 +23,10 @@ void SelectBy(Test test, int64_t first, int64_t count, FunctionRef<int64_t*(int6
 template <class P>
 void CopyPacks(Matrix<const P> from, const int64_t* from_rows, Matrix<P> to, const int64_t* to_rows,
                int64_t count) {
-  Launch(count * from.width, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    const int64_t i = thread / from.width;
-    const int64_t lane = thread % from.width;
+  const int64_t lanes = from.width < to.width ? from.width : to.width;
+  Launch(count * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t i = thread / lanes;
+    const int64_t lane = thread % lanes;
     to.row(RowAt(to_rows, i))[lane] = from.row(RowAt(from_rows, i))[lane];
   });
 }
@@ -89,7 +90,7 @@ class CudaTableKernels final : public TableKernels {
 
   void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,
                 int64_t count) const override {
-    if (from.width % 4 != 0) return CopyPacks(from, from_rows, to, to_rows, count);
+    if ((from.width | to.width) % 4 != 0) return CopyPacks(from, from_rows, to, to_rows, count);
     AccessWidth().Allow(from).Allow(to).Dispatch<uint32_t>([&]<class P>(P) {
       CopyPacks(Packed<const P>(from), from_rows, Packed<P>(to), to_rows, count);
     });

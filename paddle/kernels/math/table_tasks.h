@@ -17,6 +17,7 @@ enum Change : uint8_t { kSaved = 0, kChanged = 1, kNeverSaved = 2 };
 struct SlotMetadata {
   int64_t* last_use;
   Change* changes;
+  int64_t* counts = nullptr;
 };
 
 // It may be run for more positions than there are new slots.
@@ -29,6 +30,7 @@ struct InitMetadata {
     if (slot >= added->end) return;
     if (metadata.last_use != nullptr) metadata.last_use[slot] = 0;
     if (metadata.changes != nullptr) metadata.changes[slot] = kNeverSaved;
+    if (metadata.counts != nullptr) metadata.counts[slot] = 0;
   }
 };
 
@@ -39,7 +41,8 @@ struct RecordUses {
   const int64_t* slots;
   SlotMetadata metadata;
   int64_t first, last;
-  const int64_t* positions = nullptr;  // If set, entry i stands for that position.
+  const int64_t* positions = nullptr;    // If set, entry i stands for that position.
+  const int64_t* occurrences = nullptr;  // If set, it stands for that many uses.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t slot = slots[i];
@@ -49,10 +52,14 @@ struct RecordUses {
     if (metadata.last_use == nullptr) return;
     const int64_t at = positions != nullptr ? positions[i] : i;
     const int64_t time = at < last - first ? first + at : last;
+    const int64_t uses = occurrences != nullptr ? occurrences[i] : 1;
 #ifdef __CUDA_ARCH__
     atomicMax(reinterpret_cast<long long*>(metadata.last_use + slot), time);
+    if (metadata.counts != nullptr)
+      atomicAdd(reinterpret_cast<unsigned long long*>(metadata.counts + slot), uses);
 #else
     metadata.last_use[slot] = metadata.last_use[slot] < time ? time : metadata.last_use[slot];
+    if (metadata.counts != nullptr) metadata.counts[slot] += uses;
 #endif
   }
 };
@@ -203,8 +210,14 @@ struct AddToEach {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { values[i] += addend; }
 };
 
+struct HalveEach {
+  int64_t* values;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { values[i] /= 2; }
+};
+
 using TableTask = std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences,
-                               RoundToHalves, Invert, Renumber, CountRuns, AddToEach>;
+                               RoundToHalves, Invert, Renumber, CountRuns, AddToEach, HalveEach>;
 
 // The tests by which TableKernels::Select chooses positions.
 
@@ -218,6 +231,19 @@ struct IsBetween {
   SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
     const int64_t at = slots != nullptr ? slots[i] : i;
     return at != kNoSlot && (low <= values[at]) & (values[at] <= high);
+  }
+};
+
+// Whether a slot was last used before `time`, and has at most that count. With just that count, it
+// must have been last used by `tied_time`.
+struct IsRare {
+  const int64_t* counts;
+  const int64_t* last_use;
+  int64_t time, count, tied_time;
+
+  SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
+    const bool is_low = (counts[i] < count) | ((counts[i] == count) & (last_use[i] <= tied_time));
+    return is_low & (last_use[i] < time);
   }
 };
 
@@ -245,7 +271,7 @@ struct HasCounts {
   SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const { return buckets[i].entries[0] != 0; }
 };
 
-using TableTest =
-    std::variant<IsBetween<int64_t>, IsBetween<Change>, IsAbsent, DiffersFromPrevious, HasCounts>;
+using TableTest = std::variant<IsBetween<int64_t>, IsBetween<Change>, IsRare, IsAbsent,
+                               DiffersFromPrevious, HasCounts>;
 
 }  // namespace sparsefluid::kernels

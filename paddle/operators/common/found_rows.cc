@@ -34,7 +34,7 @@ FoundRows::FoundRows(const KernelContext& c, const Argument& owner, const Query&
     for (const Tensor& list : lists) insertion.lengths.push_back(list.numel());
     slots_ = pinned_.emplace(store->FindOrInsert(all, query.padding, insertion)).slots();
   } else {
-    const PinnedRows& found = pinned_.emplace(store->Find(all, query.padding));
+    const PinnedRows& found = pinned_.emplace(store->Find(all, query.padding, query.wanted));
     slots_ = found.slots();
     if (query.absent == Absent::kError && found.may_lack_keys()) {
       c.CheckIds(query.ids, all, query.padding, slots_.data<int64_t>(), IdCheck::kKeyOf, owner,

@@ -16,6 +16,7 @@ struct Query {
   kernels::Padding padding = {};
   Absent absent = Absent::kError;
   Uniform initializer = {};
+  Wanted wanted = Wanted::kRows;
 };
 
 // The lists as one, with kNoSlot for the id that is `blanked`.
@@ -31,12 +32,14 @@ class FoundRows {
   // Rows of `owner`: by number if it is dense, and by key if it is a table.
   FoundRows(const KernelContext& c, const Argument& owner, const Query& query);
 
-  // For each id, its position in `rows()`, or kNoSlot for one that reads as zeros.
+  // For each id, what an update takes, or kNoSlot for one that reads as zeros.
   const Tensor& slots() const { return slots_; }
+  // Likewise, its position in `rows()`.
+  const Tensor& positions() const { return pinned_ ? pinned_->positions() : slots_; }
   StoredRows rows() const { return pinned_ ? pinned_->rows() : StoredRows(dense_); }
 
   // [ids, width].
-  Tensor Gather() const { return rows().Gather(slots_.span<const int64_t>()); }
+  Tensor Gather() const { return rows().Gather(positions().span<const int64_t>()); }
 
  private:
   std::optional<PinnedRows> pinned_;

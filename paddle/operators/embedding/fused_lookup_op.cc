@@ -36,11 +36,13 @@ struct FusedLookupKernel final : OpKernel {
     for (size_t i = 0; i < c.Inputs("Ids").size(); ++i) {
       const VarMeta& ids = c.Inputs("Ids")[i].meta;
       const Tensor slots = found.slots().SliceRows(first, first + ids.dims.numel());
+      const Span<const int64_t> positions =
+          found.positions().span<const int64_t>().Slice(first, first + slots.numel());
       first += slots.numel();
       if (Argument& rows = c.Outputs("Rows")[i]; rows.wanted()) c.SetShapeOnly(rows);
       if (Argument& kept = c.Outputs("Slots")[i]; kept.wanted()) c.Set(kept, slots);
 
-      lookups.push_back({slots.span<const int64_t>(), BagsOf(ids, PoolingAt(c, i, ids)),
+      lookups.push_back({positions, BagsOf(ids, PoolingAt(c, i, ids)),
                          static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
                          c.Allocate(c.Outputs("Out")[i]).data<T>(), WeightsAt<T>(c, i)});
     }

@@ -6,9 +6,11 @@ namespace {
 
 TableSpec SpecOf(const OpContext& c) {
   const TablePolicy policy{c.Attr<int64_t>("min_count"), c.Attr<int64_t>("max_waiting"),
-                           c.Attr<int64_t>("ttl_steps"), c.Attr<int64_t>("max_keys")};
+                           c.Attr<int64_t>("ttl_steps"), c.Attr<int64_t>("max_keys"),
+                           EvictionRuleNamed(c.Attr<std::string>("eviction"))};
+  const Tiering tiering{c.Attr<int64_t>("memory_limit"), c.Attr<std::string>("spill_dir")};
   return Checked({DTypeAttr(c), c.Attr<int64_t>("width"), UniformOf(c), policy,
-                  HalfNamed(c.Attr<std::string>("stored_as"))});
+                  HalfNamed(c.Attr<std::string>("stored_as")), std::nullopt, tiering});
 }
 
 void Infer(InferContext& c) {
@@ -35,8 +37,11 @@ void RegisterCreateTable(OpRegistry& ops) {
           .Attr("max_waiting", TablePolicy().max_waiting,
                 "The keys whose occurrences can be counted at once; a power of two.")
           .Attr("ttl_steps", int64_t{0}, "The steps after which an unused key goes; 0 for never.")
-          .Attr("max_keys", int64_t{0},
-                "Beyond it, the least recently used keys go; 0 for no limit.")
+          .Attr("max_keys", int64_t{0}, "Beyond it, keys are evicted; 0 for no limit.")
+          .Attr("eviction", ToString(EvictionRule::kLru),
+                "Which go first: `lru`, the least recently used, or `lfu`, the least frequently.")
+          .Attr("memory_limit", int64_t{0}, "The bytes beyond which rows spill; 0 for no limit.")
+          .Attr("spill_dir", std::string(), "The folder that they spill to.")
           .Attr("stored_as", std::string(),
                 "`float16` or `bfloat16`, to halve a float32 table's rows.");
   AddUniformAttrs(AddDTypeAttr(schema))

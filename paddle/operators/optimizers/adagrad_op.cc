@@ -10,6 +10,7 @@ template <template <class> class Rule, const WeightState& State>
 struct Adagrad {
   template <class T>
   struct Kernel final : OptimizerKernel {
+    std::vector<WeightState> states() const override { return {State}; }
     void Apply(const KernelContext& c) const override {
       const Rule<T> rule{c.Values("LearningRate").data<T>(),
                          static_cast<T>(c.Attr<double>("epsilon"))};

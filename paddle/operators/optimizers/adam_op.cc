@@ -8,6 +8,7 @@ constexpr WeightState kMoment2{"Moment2", "Moment2Out", "moment2"};
 
 template <class T>
 struct AdamKernel final : OptimizerKernel {
+  std::vector<WeightState> states() const override { return {kMoment1, kMoment2}; }
   void Apply(const KernelContext& c) const override {
     // The rule reads the powers from their outputs, which stay in place if the update is put off.
     std::vector<kernels::AdvancePower<T>> powers;

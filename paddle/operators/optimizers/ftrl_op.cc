@@ -8,6 +8,7 @@ constexpr WeightState kLinear{"LinearAccumulator", "LinearAccumOut", "linear"};
 
 template <class T>
 struct FtrlKernel final : OptimizerKernel {
+  std::vector<WeightState> states() const override { return {kSquared, kLinear}; }
   void Apply(const KernelContext& c) const override {
     const auto attr = [&](Key name) { return static_cast<T>(c.Attr<double>(name)); };
     const kernels::Ftrl<T> rule{c.Values("LearningRate").data<T>(), attr("l1"), attr("l2"),

@@ -7,6 +7,7 @@ constexpr WeightState kVelocity{"Velocity", "VelocityOut", "velocity"};
 
 template <class T>
 struct MomentumKernel final : OptimizerKernel {
+  std::vector<WeightState> states() const override { return {kVelocity}; }
   void Apply(const KernelContext& c) const override {
     const kernels::Momentum<T> rule{c.Values("LearningRate").data<T>(),
                                     static_cast<T>(c.Attr<double>("mu")),

@@ -78,7 +78,11 @@ struct RowGradient {
 // gradient was accumulating. Any other absent key is an error.
 Query GradientQuery(const KernelContext& c, const Store* table) {
   const bool may_lack = table != nullptr && (table->spec().policy.counts() || c.Has("SkipUpdate"));
-  return {JustOne(c.In("Grad")), {}, may_lack ? Absent::kZeros : Absent::kError};
+  return {JustOne(c.In("Grad")),
+          {},
+          may_lack ? Absent::kZeros : Absent::kError,
+          {},
+          Wanted::kOnlySlots};
 }
 
 template <class T>
@@ -103,7 +107,8 @@ kernels::Padding PaddingAt(const KernelContext& c, size_t i) {
 // A key that one lookup refused may have been admitted by a later one, as an explicit gradient
 // would find.
 Tensor SlotsNow(const KernelContext& c, const Store& table, size_t i) {
-  return table.Find(Items(c.Ids(c.Inputs("Ids").at(i))), PaddingAt(c, i)).slots();
+  return table.Find(Items(c.Ids(c.Inputs("Ids").at(i))), PaddingAt(c, i), Wanted::kOnlySlots)
+      .slots();
 }
 
 // Whether the keys of lookup `i` may now be in other slots than it found.
@@ -162,16 +167,32 @@ kernels::Decay<T> DecayOf(const KernelContext& c, const T* weights) {
           c.Attr<bool>("decoupled_decay") ? c.Values("LearningRate").data<T>() : nullptr};
 }
 
+std::vector<std::string> NamesOf(Span<const WeightState> states) {
+  std::vector<std::string> names;
+  for (const WeightState& state : states) names.emplace_back(state.name);
+  return names;
+}
+
+template <class T>
+std::vector<Span<const int64_t>> SlotsIn(const RowGradient<T>& gradient) {
+  std::vector<Span<const int64_t>> slots;
+  for (const kernels::SparseRows<T>& part : gradient.parts) slots.push_back(part.ids);
+  return slots;
+}
+
+template <class T>
+void PrepareTable(const KernelContext& c, Store& table, const std::vector<WeightState>& states) {
+  const RowGradient<T> gradient = GradientOf<T>(c, &table);
+  table.PrepareUpdate(SlotsIn(gradient), NamesOf(SpanOf(states)));
+}
+
 template <class T>
 void UpdateTable(const KernelContext& c, Store& table, const kernels::UpdateRule<T>& rule,
                  WeightStates states, double initial_state) {
   const RowGradient<T> gradient = GradientOf<T>(c, &table);
-  std::vector<Span<const int64_t>> slots;
-  for (const kernels::SparseRows<T>& part : gradient.parts) slots.push_back(part.ids);
-  std::vector<std::string> names;
-  for (const WeightState& state : states) names.emplace_back(state.name);
-  table.PinForUpdate(slots, names, initial_state)
-      .Apply<T>(SpanOf(gradient.parts), rule, DecayOf<T>(c, nullptr), c.gate());
+  table
+      .PinForUpdate(SlotsIn(gradient), NamesOf({states.begin(), std::ssize(states)}), initial_state)
+      .template Apply<T>(SpanOf(gradient.parts), rule, DecayOf<T>(c, nullptr), c.gate());
 }
 
 }  // namespace
@@ -239,8 +260,14 @@ void OptimizerKernel::Compute(KernelContext& c) const {
 }
 
 void OptimizerKernel::Check(const KernelContext& c) const {
+  Store* const table = StoreIn(c.In("Param"));
+  if (table != nullptr && table->spec().tiering.is_limited()) {
+    if (c.Has("SkipUpdate") && IsSet(c, "SkipUpdate")) return;
+    const bool is_float = table->spec().dtype == DType::kFloat32;
+    return (is_float ? PrepareTable<float> : PrepareTable<double>)(c, *table, states());
+  }
   if (c.schema().internal || !c.Meta("Grad").is_sparse()) return;
-  const FoundRows checked(c, c.In("Param"), GradientQuery(c, StoreIn(c.In("Param"))));
+  const FoundRows checked(c, c.In("Param"), GradientQuery(c, table));
 }
 
 void OptimizerKernel::CheckFinite(const KernelContext& c) const {

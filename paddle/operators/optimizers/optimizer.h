@@ -3,6 +3,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <vector>
 
 #include "paddle/operators/op.h"
 
@@ -32,6 +33,8 @@ struct OptimizerKernel : OpKernel {
   void CheckFinite(const KernelContext& c) const final;
   // Not called on a step that SkipUpdate skips.
   virtual void Apply(const KernelContext& c) const = 0;
+  // Those that Apply updates.
+  virtual std::vector<WeightState> states() const { return {}; }
 };
 
 struct UpdateOptions {

@@ -68,7 +68,12 @@ def create_parameter(
 
 
 def create_table(
-    attr: ParamAttrLike, key: str, width: int, dtype: DTypeLike, limits: Mapping[str, int | None]
+    attr: ParamAttrLike,
+    key: str,
+    width: int,
+    dtype: DTypeLike,
+    limits: Mapping[str, int | None],
+    texts: Mapping[str, str | None],
 ) -> tuple[Variable, dict[str, Any]]:
     """A growing table, and the attributes with which every lookup on it must draw new rows."""
     attr = _as_attr(attr)
@@ -76,6 +81,7 @@ def create_table(
     for name, limit in options.items():
         if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or limit < 1:
             raise ValueError(f"{name} must be a positive integer or None, not {limit!r}")
+    options |= {name: text for name, text in texts.items() if text is not None}
     if (stored_as := dtype_name(dtype)) in ("float16", "bfloat16"):
         options["stored_as"], dtype = stored_as, "float32"
     desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, as_shape([0, width]), dtype)

@@ -41,7 +41,7 @@ def shard(program: Program) -> None:
 
 def _tables_of(program: Program, startup: Program) -> Sharding:
     bounds: dict[str, Any] = {
-        op.outputs["Out"][0]: (op.attrs["min_count"], op.attrs["max_keys"])
+        op.outputs["Out"][0]: (op.attrs["min_count"], op.attrs["max_keys"], op.attrs["eviction"])
         for op in startup._native.ops()
         if op.type == "create_table"
     }
@@ -51,7 +51,8 @@ def _tables_of(program: Program, startup: Program) -> Sharding:
             continue
         table = program._native.var(op.inputs["W"][0])
         if table.kind == _native.VarKind.SELECTED_ROWS:
-            tables[table.name] = _native.ShardSpec.by_partition(*bounds.get(table.name, (1, 0)))
+            policy = bounds.get(table.name, (1, 0, "lru"))
+            tables[table.name] = _native.ShardSpec.by_partition(*policy)
         elif table.persistable and table.shape[0] >= _native.process_group().size:
             tables[table.name] = _native.ShardSpec.by_range(table.shape[0])
     return tables

@@ -27,8 +27,18 @@ def write_whole(
         if any(var.name in (scope.sharding or {}) for var in declared):
             through = folder / group.on_rank_zero("saving a model", make_scratch)
             _native.save_checkpoint(through, scope, declared)
-            scope = _native.Scope()
+            scope = _with_empty_tables_like(scope, declared)
             if group.is_rank_zero:
                 _native.load_checkpoint(through, scope, declared, _native.CPUPlace())
         if group.is_rank_zero:
             write(scope)
+
+
+def _with_empty_tables_like(scope: _native.Scope, declared: list[_native.VarDesc]) -> _native.Scope:
+    """They have the shards' memory limits, so a table is gathered to the disk if need be."""
+    whole = _native.Scope()
+    for var in declared:
+        if (shard := scope.find_var(var.name)) is not None and shard.is_table:
+            _native.TableHandle(shard).empty_cache()
+            whole.var(var.name).become(_native.empty_table_like(shard, _native.CPUPlace()))
+    return whole

@@ -73,6 +73,7 @@ def _summary(saved: Json) -> Json:
         "states": list(saved["states"]),
         "min_count": saved["min_count"] if saved["min_count"] > 1 else None,
         **{policy: saved[policy] or None for policy in ("ttl_steps", "max_keys")},
+        **({"eviction": saved["eviction"]} if "eviction" in saved else {}),
     }
 
 

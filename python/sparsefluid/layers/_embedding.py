@@ -7,6 +7,7 @@ import numpy as np
 from .. import _native, unique_name
 from .._graph._parameters import ParamAttrLike, create_parameter, create_table
 from .._graph._program import Variable, call_op
+from .._runtime._tiering import MemoryLimit, SpillDir, bytes_in, folder_in
 from .._types import DTypeLike, as_int64, as_shape, dtype_name
 from ..initializer import Xavier
 from ._building import layer
@@ -24,6 +25,9 @@ def sparse_embedding(
     max_keys: int | None = None,
     dtype: DTypeLike = "float32",
     max_waiting: int | None = None,
+    eviction: str | None = None,
+    memory_limit: MemoryLimit = None,
+    spill_dir: SpillDir = None,
 ) -> Variable:
     """Looks keys up in a table that grows as they appear. Every 64-bit value is a key.
 
@@ -34,8 +38,11 @@ def sparse_embedding(
 
     A key gets its row once it has been seen `min_count` times; `max_waiting` keys, by default 2^22,
     can be counted at once. It is dropped after `ttl_steps` steps without it, or as the least
-    recently used of more than `max_keys`. With a `dtype` of "float16" or "bfloat16" the rows are
-    stored so, and the result is float32. docs/tables.md has the details.
+    recently used of more than `max_keys`; with `eviction="lfu"`, as the least frequently used. With
+    a `dtype` of "float16" or "bfloat16" the rows are stored so, and the result is float32.
+
+    Rows beyond `memory_limit`, in bytes or as text such as "8GB", spill to a file in `spill_dir`,
+    which changes no result. docs/tables.md has the details.
     """
     if np.shape(size) not in ((), (2,)):
         raise ValueError(f"size must be the width or [anything, width], not {size}")
@@ -51,8 +58,10 @@ def sparse_embedding(
         "ttl_steps": ttl_steps,
         "max_keys": max_keys,
         "max_waiting": max_waiting,
+        "memory_limit": bytes_in(memory_limit) or None,
     }
-    table, draw = create_table(param_attr, f"{prefix}.w", width, dtype, limits)
+    texts = {"eviction": eviction, "spill_dir": folder_in(spill_dir) or None}
+    table, draw = create_table(param_attr, f"{prefix}.w", width, dtype, limits, texts)
     return call_op(
         "lookup_sparse_table",
         prefix,

@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 
 from .. import _native, core
+from .._runtime._tiering import MemoryLimit, SpillDir, bytes_in, folder_in
 from .._types import Array, as_int64
 from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, refuses_a_size, require_tensor
 from ._batches import Batch, Pooling
@@ -21,7 +22,7 @@ from ._parameter import TableParameter, is_table
 from ._rowless import new_seed
 from ._saving._state_dicts import load_table, save_table
 from ._sharding._dispatch import Dispatcher
-from ._storage import Spec, require_storable, without_optimizer
+from ._storage import Spec, require_storable
 from ._warnings import warn
 
 _Module = TypeVar("_Module", bound="_TableModule")
@@ -53,12 +54,15 @@ class _TableModule(torch.nn.Module):
         sparse: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        eviction: str = "lru",
+        memory_limit: MemoryLimit = None,
+        spill_dir: SpillDir = None,
     ) -> None:
         """`padding_idx` is a literal key that reads as zeros. New rows lie within ±`init_range`.
 
         `nn.init.normal_`, `uniform_`, `constant_` and `zeros_` on `weight` change that.
-        The bounds are those of `layers.sparse_embedding`, with `ttl_steps` in optimizer steps.
-        Gradients are sparse whatever `sparse` says.
+        The bounds and the memory limit are those of `layers.sparse_embedding`, with `ttl_steps` in
+        optimizer steps. Gradients are sparse whatever `sparse` says.
         """
         super().__init__()
         if max_norm is not None or scale_grad_by_freq:
@@ -72,7 +76,18 @@ class _TableModule(torch.nn.Module):
         if dtype is not None and dtype is not float:
             require_storable(dtype)
         bounds = min_count or 1, max_waiting, ttl_steps or 0, max_keys or 0
-        spec = Spec(self.embedding_dim, "", "", -init_range, init_range, new_seed(), *bounds)
+        spec = Spec(
+            self.embedding_dim,
+            "",
+            "",
+            -init_range,
+            init_range,
+            new_seed(),
+            *bounds,
+            eviction=eviction,
+            memory_limit=bytes_in(memory_limit),
+            spill_dir=folder_in(spill_dir),
+        )
         self.weight = TableParameter.of(
             spec, torch.empty(0, device=device, dtype=dtype, requires_grad=True)
         )
@@ -119,7 +134,7 @@ class _TableModule(torch.nn.Module):
 
     def reset_optimizer_state(self) -> None:
         """Without this, a new optimizer goes on from the state that the last of its kind left."""
-        self.weight.load(without_optimizer(self.weight.state()))
+        self.weight.drop_optimizer_state()
 
     def sparse_grad(self) -> tuple[torch.Tensor, torch.Tensor] | None:
         """The distinct keys that have a gradient, and their rows of `weight.grad`, not copied.
@@ -136,7 +151,8 @@ class _TableModule(torch.nn.Module):
     def prefetch(self, *arguments: Any, **options: Any) -> None:
         """Announces the arguments of a coming call, so that work on its keys can start now.
 
-        It changes no result, and is never a collective.
+        A disk starts to read the rows that have spilled, and a sharded table to route the keys. It
+        changes no result, and is never a collective.
         """
         self._dispatcher.prefetch([self.weight], lambda: [self._request(*arguments, **options)])
 

@@ -19,6 +19,7 @@ from ._sharding._gradients import ShardedGradient
 from ._storage import (
     Spec,
     State,
+    converted_table,
     current_head,
     new_table,
     set_initializer,
@@ -82,20 +83,33 @@ class TableParameter(Rowless, torch.nn.Parameter):
         return _native.TableHandle(self.table).size()
 
     def state(self) -> State:
+        if _native.TableHandle(self.table).cache_stats().spilled:
+            warn(
+                "a state_dict or pickle holds all of a table in memory, even the rows "
+                "that its memory_limit keeps out. Use sparsefluid.torch.save_checkpoint, which "
+                "writes it in pieces"
+            )
         return state_of(self.table, self.updates, self.device)
 
-    def load(self, state: State, like: torch.Tensor | None = None) -> None:
-        """All or nothing. The table takes the type and device of `like`."""
-        like = self._plain() if like is None else like
+    def load(self, state: State) -> None:
+        """All or nothing."""
         updates = updates_in(state)
-        table, self.spec = table_from(state, self.spec.storing(like.dtype), like.device)
+        table, self.spec = table_from(state, self.spec, self.home)
         if self.group:
-            with on_current_stream(like.device):
+            with on_current_stream(self.home):
                 _native.keep_own_keys(self.group.native, table)
         self.table.become(table)
-        self.updates, self.last_saved, self.home = updates, None, like.device
-        with torch._C.DisableTorchFunctionSubclass():
-            self.data = like
+        self.updates, self.last_saved = updates, None
+
+    def drop_optimizer_state(self) -> None:
+        with on_current_stream(self.home):
+            _native.TableHandle(self.table).drop_optimizer_state()
+        self.updates, self.last_saved = Counter(), None
+
+    def prefetch(self, keys: torch.Tensor) -> None:
+        if self.spec.memory_limit:
+            with on_current_stream(keys.device):
+                _native.TableHandle(self.table).prefetch(_native.Tensor.borrow(keys))
 
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
         like = change(self._plain())
@@ -108,7 +122,12 @@ class TableParameter(Rowless, torch.nn.Parameter):
         if (like.dtype, like.device) == (self.dtype, self.device):
             return
         rows = self.gradient.merged().rows if self.gradient.parts else None
-        self.load(self.state(), like)
+        spec = self.spec.storing(like.dtype)
+        _native.TableHandle(self.table).empty_cache()  # The copy has the same memory limit.
+        self.table.become(converted_table(self.table, spec, like.device))
+        self.spec, self.last_saved, self.home = spec, None, like.device
+        with torch._C.DisableTorchFunctionSubclass():
+            self.data = like
         if rows is not None:
             self.gradient.replace_rows(rows.to(like.device, self.spec.computed_in))
 
@@ -127,7 +146,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     def describe(self) -> str:
         """What every rank's table must have in common."""
-        names = "width", "min_count", "max_waiting", "ttl_steps", "max_keys"
+        names = "width", "min_count", "max_waiting", "ttl_steps", "max_keys", "eviction"
         settings = ", ".join(f"{name}={getattr(self.spec, name)}" for name in names)
         return f"a table of {self.dtype} on {self.home.type}, with {settings}"
 
@@ -159,7 +178,10 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TableParameter":
         self.require_whole()
-        return TableParameter.of(self.spec, self, self.state())
+        twin = TableParameter.of(self.spec, self)
+        twin.table.become(converted_table(self.table, self.spec, self.home))
+        twin.updates = self.updates.copy()
+        return twin
 
     def __repr__(self, **_: Any) -> str:
         return f"TableParameter({self.key_count()} keys, {self.spec.width} wide)"

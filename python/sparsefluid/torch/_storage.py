@@ -40,6 +40,10 @@ class Spec:
     ttl_steps: int
     max_keys: int
     normal: tuple[float, float] | None = None  # A mean and deviation, in place of `min` and `max`.
+    eviction: str = "lru"
+    # A manifest lacks these two.
+    memory_limit: int = 0
+    spill_dir: str = ""
 
     def storing(self, dtype: torch.dtype) -> "Spec":
         require_storable(dtype)
@@ -68,6 +72,12 @@ def new_table(spec: Spec, device: torch.device) -> _native.Variable:
         return _native.new_table(place_of(device), _empty_head(spec))
 
 
+def converted_table(table: _native.Variable, spec: Spec, device: torch.device) -> _native.Variable:
+    """A copy with the type of `spec`, made a piece at a time."""
+    with on_current_stream(device):
+        return _native.converted_table(table, place_of(device), spec.dtype, spec.stored_as)
+
+
 def current_head(table: _native.Variable, updates: Counter[str]) -> Json:
     return _modules_head(_native.table_head(table), updates)
 
@@ -94,10 +104,6 @@ def names_in(state: State) -> set[str]:
 
 def updates_in(state: State) -> Counter[str]:
     return Counter(head_of(state)["updates"])
-
-
-def without_optimizer(state: State) -> State:
-    return state | {"head": encoded(head_of(state) | {"states": {}, "updates": {}})}
 
 
 def with_optimizer(state: State, op: str, steps: int, columns: State, initial: float) -> State:
@@ -149,14 +155,17 @@ def _given(fields: Json) -> Json:
 
 
 def _empty_head(spec: Spec) -> str:
-    counts = dict.fromkeys(("keys", "height", "time", "refused", "evicted", "erased"), 0)
+    generations = "generation", "generation_start", "generation_uses"
+    tallies = "refused", "evicted", "erased"
+    counts = dict.fromkeys(("keys", "height", "time", *tallies, *generations), 0)
     return json.dumps(_given(asdict(spec)) | counts | {"states": {}})
 
 
 def _modules_head(tables_head: str, updates: Counter[str]) -> Json:
     """It has the lowest version that can describe the table, so that older releases load most."""
     head = json.loads(tables_head)
-    return {"version": 2 if "normal" in head else 1, "updates": dict(updates), **head}
+    version = 2 if "normal" in head or "eviction" in head else 1
+    return {"version": version, "updates": dict(updates), **head}
 
 
 def _bytes_of(name: str, tensor: torch.Tensor, stored_as: str) -> Array:

@@ -121,7 +121,7 @@ class _Contents:
             self.scope.var(name).become(table.table)
         if self.group is not ALONE:
             _native.share_scope(self.scope, self.group.native)
-            by_partition = _native.ShardSpec.by_partition(1, 0)
+            by_partition = _native.ShardSpec.by_partition(1, 0, "lru")
             self.scope.divide({name: by_partition for name, t in self.tables.items() if t.group})
 
     def declared_tables(self) -> list[_native.VarDesc]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from .._lookups import Request, device_of, look_up
+from .._parameter import is_table
 from .._programs import Runner
 from ._lookups import look_up_sharded
 from ._routing import Router
@@ -31,14 +32,17 @@ class Dispatcher:
 
     def prefetch(self, tables: Sequence[object], make: Requests) -> None:
         shards = _shards_among(tables)
-        if shards is None:
+        if shards is None and not any(is_table(t) and t.spec.memory_limit for t in tables):
             return
         try:
             requests = make()
             device_of(requests)
         except (KeyError, TypeError, ValueError):
             return  # The call itself will raise, and can tell the other ranks.
-        self._router.start(requests, shards.size)
+        for request in requests:
+            request.table.prefetch(request.batch.keys)
+        if shards:
+            self._router.start(requests, shards.size)
 
 
 def lookups_in(tables: Sequence[object]) -> contextlib.AbstractContextManager[None]:

@@ -27,7 +27,8 @@ def groups_of(requests: Sequence[Request]) -> list[list[int]]:
 
 def tallies_uses(request: Request) -> bool:
     """What a bounded table admits and evicts depends on the order of the lookups."""
-    return request.grows and (request.table.spec.min_count > 1 or request.table.spec.max_keys > 0)
+    spec = request.table.spec
+    return request.grows and (spec.min_count > 1 or spec.max_keys > 0 or spec.eviction == "lfu")
 
 
 class Router:

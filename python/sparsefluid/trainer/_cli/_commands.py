@@ -64,12 +64,15 @@ def train(
     seed: option.Seed = None,
     min_count: option.MinCount = None,
     max_keys: option.MaxKeys = None,
+    eviction: option.Eviction = None,
     epochs: option.Epochs = None,
     out: option.ModelOut = None,
     overwrite: option.Overwrite = False,
     resume: option.Resume = False,
     init_from: option.InitFrom = None,
     log_dir: option.LogDir = None,
+    memory_limit: option.MemoryLimit = None,
+    spill_dir: option.SpillDir = None,
     device: option.Device = "cpu",
     as_json: option.Json = False,
 ) -> None:
@@ -86,7 +89,8 @@ def train(
             "hidden": None if hidden is None else option.sizes(hidden),
         },
         **{"optimizer": optimizer, "rate": rate, "l2": l2, "batch_size": batch_size, "seed": seed},
-        **{"min_count": min_count, "max_keys": max_keys, "precision": precision},
+        **{"min_count": min_count, "max_keys": max_keys, "eviction": eviction},
+        "precision": precision,
     }
     earlier = SavedModel.read(init_from, lambda saved: saved) if init_from else None
     trained_on = earlier.description.recipe if earlier else None
@@ -115,6 +119,7 @@ def train(
         overwrite=overwrite,
         init_from=earlier,
         log_dir=log_dir,
+        tiering=option.tiering(memory_limit, spill_dir),
     )
     _train(job, as_json)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .._errors import InputError
+from .._models._networks import Tiering
 from .._training._loop import MOST_EPOCHS
 
 _MOST_WIDTH, _MOST_HIDDEN, _MOST_LAYERS, _MOST_BATCH = 1024, 8192, 16, 1 << 20
@@ -34,6 +35,17 @@ def only(name: str, values: list[str] | None) -> str | None:
     if len(given) > 1:
         raise InputError(f"{name} takes one column, but was given {given[0]!r} and {given[1]!r}")
     return given[0] if given else None
+
+
+def tiering(memory_limit: str | None, spill_dir: Path | None) -> Tiering:
+    if spill_dir and memory_limit is None:
+        raise InputError("--spill-dir has no effect without --memory-limit")
+    given = Tiering(memory_limit, spill_dir)
+    try:
+        given.try_out()
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--memory-limit") from None
+    return given
 
 
 def sizes(text: str) -> list[int]:
@@ -99,8 +111,10 @@ Seed = Annotated[
     int | None, _model("For the held-out rows, weights and shuffling; 0.", min=0, max=2**31 - 1)
 ]
 MinCount = Annotated[int | None, _model("Occurrences before an id gets a row.", min=1, max=65535)]
-MaxKeys = Annotated[
-    int | None, _model("Beyond so many ids, the least recently used go.", min=1, max=2**32 - 1)
+MaxKeys = Annotated[int | None, _model("Beyond so many ids, some go.", min=1, max=2**32 - 1)]
+Eviction = Annotated[
+    Literal["lru", "lfu"] | None,
+    _model("Which go: the least recently used, or the least frequently; lru."),
 ]
 Epochs = Annotated[
     int | None, _model(f"By default, while the held-out loss falls, up to {MOST_EPOCHS}.", min=1)
@@ -114,6 +128,10 @@ VectorsOut = Annotated[Path, _job("The folder to write to; vectors.")]
 Overwrite = Annotated[bool, _job("Replace what is in --out.", "--overwrite")]
 Resume = Annotated[bool, _job("Go on from the last checkpoint in --out.", "--resume")]
 InitFrom = Annotated[Path | None, _job("Start from this model, with its columns and settings.")]
+MemoryLimit = Annotated[
+    str | None, _job("Spill the ids' rows beyond this size, such as 8GB.", metavar="SIZE")
+]
+SpillDir = Annotated[Path | None, _job("The folder that they spill to.")]
 LogDir = Annotated[Path | None, _job("Write curves for TensorBoard to this folder.")]
 Verbatim = Annotated[bool, _job("Put no ' before cells that look like formulas.", "--verbatim")]
 Device = Annotated[Literal["cpu", "cuda"], _job("Where to compute; cpu.")]

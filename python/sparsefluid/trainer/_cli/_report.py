@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-_FACTS = ("steps", "min_count", "ttl_steps", "max_keys")
+_FACTS = ("steps", "min_count", "ttl_steps", "max_keys", "eviction")
 
 
 def describe(found: dict[str, Any]) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The models, as programs. Each id has one row: its weight, and then its vector."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import sparsefluid as fluid
@@ -41,6 +42,24 @@ class Settings:
     min_count: int | None
     max_keys: int | None
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"  # Of products in training.
+    eviction: Literal["lru", "lfu"] = "lru"
+
+
+@dataclass(frozen=True)
+class Tiering:
+    """Where the table's rows may be. It changes no result, so a model does not record it."""
+
+    memory_limit: str | None = None
+    spill_dir: Path | None = None
+
+    def try_out(self) -> None:
+        """Makes a small table with them, so that a mistake shows before the files are read."""
+        if self.memory_limit is None:
+            return
+        with fluid.program_guard(fluid.Program(), startup := fluid.Program()):
+            keys = layers.data("keys", [1], dtype="int64")
+            layers.sparse_embedding(keys, 1, **asdict(self))
+        fluid.Executor(fluid.CPUPlace()).run(startup, scope=fluid.Scope())
 
 
 @dataclass(frozen=True)
@@ -58,11 +77,11 @@ class Network:
     loss: fluid.Variable  # Without the penalty.
 
 
-def build(settings: Settings, recipe: Recipe, target: Target) -> Network:
+def build(settings: Settings, recipe: Recipe, target: Target, tiering: Tiering) -> Network:
     train, startup = fluid.Program(), fluid.Program()
     train.random_seed = settings.seed
     with fluid.program_guard(train, startup), fluid.unique_name.guard():
-        output, squares = _forward(settings, recipe, target)
+        output, squares = _forward(settings, recipe, target, tiering)
         wide = layers.cast(output, "float64")
         score = layers.sigmoid(wide) if target.classes else wide * target.deviation + target.mean
         test = train.clone(for_test=True)
@@ -94,7 +113,7 @@ def _optimizer(settings: Settings, rate: fluid.Variable) -> Any:
 
 
 def _forward(
-    settings: Settings, recipe: Recipe, target: Target
+    settings: Settings, recipe: Recipe, target: Target, tiering: Tiering
 ) -> tuple[fluid.Variable, fluid.Variable]:
     """Each sample's output, and the sum of the squares of its rows."""
     width = 1 if settings.model == "lr" else 1 + settings.width
@@ -108,6 +127,9 @@ def _forward(
             padding_idx=fluid.features.MISSING,
             min_count=settings.min_count,
             max_keys=settings.max_keys,
+            eviction=settings.eviction,
+            memory_limit=tiering.memory_limit,
+            spill_dir=tiering.spill_dir,
         )
         return layers.reshape(
             layers.sequence_pool(rows, "sqrt") if is_bag else rows, [-1, count, width]

@@ -65,13 +65,17 @@ class Display:
             self._plot({"train/loss": sum(self._losses) / len(self._losses)}, all_rows)
             self._losses.clear()
 
-    def end_epoch(self, epoch: int, loss: float, valid: Metrics | None, all_rows: int) -> None:
+    def end_epoch(
+        self, epoch: int, loss: float, valid: Metrics | None, hit_rate: float | None, all_rows: int
+    ) -> None:
         figures: Metrics = {"train/epoch_loss": loss}
         figures |= {f"valid/{name}": value for name, value in (valid or {}).items()}
+        figures |= {} if hit_rate is None else {"train/hit_rate": hit_rate}
         self._plot(figures, all_rows)
         if not self._has_heading:
             self._has_heading = True
-            names = ["train loss", *(f"valid {name}" for name in valid or {}), "seconds"]
+            names = ["train loss", *(f"valid {name}" for name in valid or {})]
+            names += ["seconds"] if hit_rate is None else ["hit rate", "seconds"]
             say("epoch" + "".join(f"{name:>15}" for name in names))
         cells = [*map(_figure, figures.values()), f"{time.perf_counter() - self._started:.1f}"]
         say(f"{epoch:5}" + "".join(f"{cell:>15}" for cell in cells))

@@ -8,9 +8,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-import sparsefluid as fluid
 from sparsefluid import distributed
 from sparsefluid.distributed import on_rank_zero
 
@@ -20,7 +17,7 @@ from .._dataset._splits import After, SeededTenth, no_rows
 from .._dataset._vocabulary import Vocabulary
 from .._errors import InputError, warn
 from .._models._description import Description
-from .._models._networks import TABLE, Settings
+from .._models._networks import Settings, Tiering
 from .._models._saved import IDS, RECIPE, SavedModel
 from .._models._settings import complete_settings, describe_settings
 from .._reading._columns import Roles, locate, make_recipe, require_same_roles
@@ -56,6 +53,7 @@ class TrainingRequest:
     overwrite: bool = False
     init_from: SavedModel | None = None
     log_dir: Path | None = None
+    tiering: Tiering = field(default_factory=Tiering)
 
 
 def run(job: TrainingRequest) -> dict[str, Any]:
@@ -88,7 +86,7 @@ def run(job: TrainingRequest) -> dict[str, Any]:
         for line in _understood(job, recipe, target, data):
             say(line)
 
-        problem = Problem(recipe, target, data.weight / data.train.rows, place)
+        problem = Problem(recipe, target, data.weight / data.train.rows, place, job.tiering)
         training = _prepare(job, problem, data, settings, workspace, display)
         learner, progress = training.learner, training.progress
         say(describe_settings(learner.settings))
@@ -208,8 +206,6 @@ def _prepare(
         "task": asdict(problem.target),
         **asdict(settings),
     }
-    if settings.precision == "float32":
-        del identity["precision"]  # As runs of format version 1 left it.
     if job.resume and (
         resumed := on_rank_zero(
             lambda: resume_point(workspace, identity, job.epochs, job.overwrite)
@@ -263,14 +259,9 @@ def _publish(
     with contextlib.ExitStack() as stack:
         draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
         learner.save_for_serving(draft)
+        keys = learner.keys_on_rank_zero()
         if vocabulary is None:
             return
         description.write(draft / RECIPE)
-        table = learner.table
-        if distributed.size() > 1:  # Only the saved model has the keys of all ranks.
-            scope = fluid.Scope()
-            fluid.io.load_inference_model(draft, fluid.Executor(fluid.CPUPlace()), scope=scope)
-            table = scope.var(TABLE).get_selected_rows()
-        keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in table.chunks())])
         keys.sort()
         vocabulary.save(draft / IDS, keys)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,16 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from .._dataset._ranks import own_parts
+from .._dataset._ranks import is_rank_zero, own_parts
 from .._dataset._store import Store
 from .._errors import InputError
 from .._models import _networks
 from .._models._feeds import Feeds, feed_names
 from .._models._metrics import MetricAccumulator
-from .._models._networks import Settings
+from .._models._networks import Settings, Tiering
 from .._prefetch import prefetched
 from .._reading._recipe import Recipe, Target
-from .._reading._samples import labels_of, weights_of
+from .._reading._samples import Integers, labels_of, weights_of
 from .._serving._model import Place, Scorer
 
 _KEYS_AHEAD = 1 << 21
@@ -37,12 +38,13 @@ class Problem:
     target: Target
     mean_weight: float
     place: Place
+    tiering: Tiering
 
 
 class Learner:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.settings, self._problem = settings, problem
-        self._network = _networks.build(settings, problem.recipe, problem.target)
+        self._network = _networks.build(settings, problem.recipe, problem.target, problem.tiering)
         self._scope, self._executor = fluid.Scope(), fluid.Executor(problem.place)
         self._executor.run(self._network.startup, scope=self._scope)
         self._scorer = Scorer(
@@ -56,6 +58,22 @@ class Learner:
     def table(self) -> fluid.core.Table:
         """This rank's part."""
         return self._scorer.table
+
+    def lookups(self) -> tuple[int, int] | None:
+        """The hits and misses of all ranks so far, if the table has a memory limit."""
+        if self._problem.tiering.memory_limit is None:
+            return None
+        by_rank = fluid.distributed.all_gather(self.table.cache_stats())
+        return sum(its["hits"] for its in by_rank), sum(its["misses"] for its in by_rank)
+
+    def keys_on_rank_zero(self) -> Integers:
+        """Those of all ranks, in no order. The other ranks get none."""
+        own, parts = iter(self.table), [np.empty(0, np.int64)]
+        while True:
+            some = fluid.distributed.all_gather(np.fromiter(islice(own, _KEYS_AHEAD), np.int64))
+            if not any(map(len, some)):
+                return np.concatenate(parts)
+            parts += some if is_rank_zero() else []
 
     def steps(self, samples: Store, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
         """Trains on each batch of an epoch, and yields its rows and their mean loss."""
@@ -120,7 +138,7 @@ class Learner:
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each batch's rows, and this rank's part of it."""
         recipe, target, size = self._problem.recipe, self._problem.target, self.settings.batch_size
-        random = np.random.default_rng([self.settings.seed, epoch])
+        random, table = np.random.default_rng([self.settings.seed, epoch]), self.table
         for window, batches in samples.windows(size, random):
             batches, skipped = batches[skipped:], max(0, skipped - len(batches))
             sizes, (window, batches) = list(map(len, batches)), own_parts(window, batches)
@@ -129,10 +147,15 @@ class Learner:
             labels = labels if target.classes else (labels - target.mean) / target.deviation
             shares = weights_of(window, recipe) / (self._problem.mean_weight * size)
             for all_rows, rows in zip(sizes, batches, strict=True):
+                ids = feeds.of(rows)
+                for keys in ids.values() if self._problem.tiering.memory_limit else ():
+                    table.prefetch(
+                        keys if isinstance(keys, np.ndarray) else keys.flatten().to_numpy()
+                    )
                 yield (
                     all_rows,
                     {
-                        **feeds.of(rows),
+                        **ids,
                         "label": labels[rows].astype(np.float32),
                         "share": shares[rows].astype(np.float32),
                     },

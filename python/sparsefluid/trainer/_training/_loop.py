@@ -35,8 +35,9 @@ class Training:
         """Leaves the learner in its best state."""
         progress = self.progress
         while not self._is_done():
+            before = self.learner.lookups()
             self._train_epoch(interruption)
-            self._end_epoch()
+            self._end_epoch(_hit_rate(before, self.learner.lookups()))
         if progress.best_epoch != progress.epoch - 1 or progress.steps > 0:
             self.learner.load(self.workspace.best)
 
@@ -65,7 +66,7 @@ class Training:
                 raise stop
             stepped_at = time.perf_counter()
 
-    def _end_epoch(self) -> None:
+    def _end_epoch(self, hit_rate: float | None) -> None:
         progress, is_best, metrics = self.progress, True, None
         if self.data.valid.rows > 0:
             accumulator = self.learner.measure(self.data.valid.blocks())
@@ -77,7 +78,7 @@ class Training:
         if is_best:
             progress.best_epoch, progress.best_metrics = progress.epoch, metrics
         self.display.end_epoch(
-            progress.epoch, progress.loss_sum / progress.rows, metrics, progress.all_rows
+            progress.epoch, progress.loss_sum / progress.rows, metrics, hit_rate, progress.all_rows
         )
         progress.epoch += 1
         progress.steps, progress.rows, progress.loss_sum = 0, 0, 0
@@ -91,6 +92,13 @@ class Training:
     def _save(self, is_best: bool) -> None:
         state = asdict(RunState(self.job, self.learner.settings, self.progress, self.epochs))
         self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)
+
+
+def _hit_rate(before: tuple[int, int] | None, after: tuple[int, int] | None) -> float | None:
+    if before is None or after is None:
+        return None
+    hits, misses = after[0] - before[0], after[1] - before[1]
+    return hits / (hits + misses) if misses else 1.0
 
 
 def _agreed(stop: Stopped | None, is_due: bool) -> tuple[Stopped | None, bool]:

@@ -7,6 +7,9 @@ from .._errors import InputError
 from ._folder import Workspace, state_in
 from ._progress import RunState
 
+# What a run had that was saved before these could be chosen.
+_LATER_SETTINGS = {"precision": "float32", "eviction": "lru"}
+
 
 def resume_point(
     workspace: Workspace, identity: dict[str, Any], epochs: int | None, overwrite: bool
@@ -21,7 +24,11 @@ def resume_point(
             state = state_in(workspace.published)
         except InputError:
             return None
-        if state is None or state.job != identity or (overwrite and state.epochs != epochs):
+        if (
+            state is None
+            or _LATER_SETTINGS | state.job != identity
+            or (overwrite and state.epochs != epochs)
+        ):
             return None
     elif state := state_in(workspace.published):
         _require_same(workspace, identity, state)
@@ -33,9 +40,10 @@ def resume_point(
 
 def _require_same(workspace: Workspace, identity: dict[str, Any], state: RunState) -> None:
     # A run of format version 1 did not record these two.
-    saved = {name: identity[name] for name in ("data.crc32", "init-from")} | state.job
-    names = [*identity, "precision"]  # That is left out if it is float32.
-    differing = [name.partition(".")[0] for name in names if identity.get(name) != saved.get(name)]
+    saved = (
+        {name: identity[name] for name in ("data.crc32", "init-from")} | _LATER_SETTINGS | state.job
+    )
+    differing = [name.partition(".")[0] for name in identity if identity[name] != saved.get(name)]
     if differing:
         folder, listed = workspace.published.parent, ", ".join(dict.fromkeys(differing))
         raise InputError(f"cannot resume: the run in {folder} differs in {listed}")

@@ -42,6 +42,24 @@ def test_checkpoints_pass_between_a_job_and_one_process(place, folder, options):
     assert_same(job.state(), expected.state())
 
 
+def test_shards_that_spill_train_save_and_load_to_the_bit(place, folder):
+    def with_many_keys(**limit):
+        job = Model(place, True, **limit)
+        job.table.assign(np.arange(1000), np.full((1000, 3), 0.5))
+        job.train(range(4))
+        return job
+
+    job, expected = with_many_keys(memory_limit="5kB"), with_many_keys()
+    assert sum(distributed.all_gather(job.table.cache_stats()["misses"])) > 20
+    for save, load in ((io.save_checkpoint, io.load_checkpoint), (io.save_params, io.load_params)):
+        assert_same(job.state(), expected.state(), tolerance=0)
+        job.call(save, folder / save.__name__)
+        job = Model(place, True, memory_limit="5kB")
+        job.call(load, folder / save.__name__)
+        assert job.table.cache_stats()["spilled"] > 100
+    assert_same(job.state(), expected.state(), tolerance=0)
+
+
 def test_a_policy_that_comes_from_a_checkpoint_counts_over_the_job(place, folder):
     Model(place, True, **BOUNDED).call(io.save_checkpoint, folder)
     job, alone = Model(place, True), Model(place, False, **BOUNDED)

@@ -72,6 +72,7 @@ def test_reductions_are_over_the_joined_batch(place, reduce):
         {"ttl_steps": 2},
         {"max_keys": 9},
         {"max_keys": 1},
+        {"max_keys": 20, "eviction": "lfu"},
         {"min_count": 2, "max_waiting": 8192, "max_keys": 12, "ttl_steps": 3},
     ],
     ids=str,

@@ -47,6 +47,7 @@ def test_every_optimizer_learns_what_one_process_does(device, name):
         {"min_count": 3, "max_waiting": 8192},
         {"ttl_steps": 1},
         {"max_keys": 7},
+        {"max_keys": 12, "eviction": "lfu"},
         {"min_count": 2, "max_waiting": 8192, "max_keys": 9, "ttl_steps": 3},
     ],
     ids=str,
@@ -56,6 +57,18 @@ def test_calls_types_options_and_bounds_change_nothing(device, options):
     stats = alone.plain.features["bag"].table.stats()
     assert (stats["refused"] > 0) == ("min_count" in options)
     assert (stats["evicted"] > 0) == bool(options.keys() & {"ttl_steps", "max_keys"})
+
+
+def test_shards_that_spill_train_to_the_bit(device):
+    states = []
+    for limit in (None, "4kB"):
+        job = Trainee(device, True, memory_limit=limit)
+        table = job.train(range(3)).plain.features["user"].table
+        table.assign(range(100, 200), torch.ones(100, 3, dtype=torch.float64))
+        table.erase(range(100, 200))
+        states.append(job.train(range(3, 6)).state())
+    assert_same(*states, tolerance=0)
+    assert table.cache_stats()["misses"] > 0
 
 
 @pytest.mark.parametrize("passes", [3, 20])

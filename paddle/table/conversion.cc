@@ -1,0 +1,60 @@
+#include "paddle/table/conversion.h"
+
+#include <algorithm>
+
+#include "paddle/platform/fork_barrier.h"
+#include "paddle/table/row_storage.h"
+#include "paddle/table/snapshot.h"
+
+namespace sparsefluid {
+namespace {
+
+template <class From, class To>
+Tensor Cast(const Tensor& numbers) {
+  const Tensor cast(CPUPlace(), DTypeOf<To>(), numbers.dims());
+  std::ranges::transform(numbers.span<const From>(), cast.data<To>(),
+                         [](From number) { return static_cast<To>(number); });
+  return cast;
+}
+
+// `like` has the new type and shape.
+HostArray Converted(const HostArray& array, RowFormat from, RowFormat to, HostArray like) {
+  const RawRows stored{array.memory.get(), array.dims[0], from.row_bytes()};
+  Tensor numbers = StoredRows(CPUPlace(), from, stored).Copy(0, stored.rows);
+  if (from.dtype != to.dtype) {
+    numbers = (to.dtype == DType::kFloat32 ? Cast<double, float> : Cast<float, double>)(numbers);
+  }
+  like.memory = HostArray::Of(to.Encode(numbers, CPUPlace())).memory;
+  return like;
+}
+
+}  // namespace
+
+std::shared_ptr<Table> ConvertedCopy(const std::shared_ptr<Table>& table, Place place, DType dtype,
+                                     Half half) {
+  const std::shared_lock no_fork(ForkBarrier::Get());
+  const StepLock lock({table});
+  const TableSaver saver(table);
+  TableHead head = saver.head();
+  const TableSpec old = head.spec;
+  head.spec.dtype = dtype;
+  head.spec.half = half;
+
+  auto copy = std::make_shared<Table>(place, head.spec);
+  TableLoader loader(copy, head, head.keys);
+  loader.Start();
+  saver.ForEachPiece(false, [&](TablePiece piece) {
+    if (piece.kind == PieceKind::kRows && (old.dtype != dtype || old.half != half)) {
+      const HostArrays layout = LayoutOf(head, piece.kind, piece.rows());
+      for (auto& [name, array] : piece.arrays) {
+        if (array.dtype == layout.at(name).dtype) continue;
+        array = Converted(array, RowStorage::FormatOf(old, name),
+                          RowStorage::FormatOf(head.spec, name), layout.at(name));
+      }
+    }
+    loader.Add(piece);
+  });
+  return copy;
+}
+
+}  // namespace sparsefluid

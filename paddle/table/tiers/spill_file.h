@@ -1,0 +1,57 @@
+// The file behind a tiered table. It has no name, so it is gone when its process ends, in any way.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "paddle/base/views.h"
+
+namespace sparsefluid {
+
+// Any number of threads may read at once. Calls throw in a forked child, since its parent goes on
+// changing the file.
+class SpillFile : public std::enable_shared_from_this<SpillFile> {
+ public:
+  struct Extent {
+    int64_t offset, bytes;
+    std::byte* target = nullptr;
+  };
+
+  // It creates the folder if need be. With none, the file is in the host's memory.
+  explicit SpillFile(std::string folder);
+  ~SpillFile();
+  SpillFile(const SpillFile&) = delete;
+  SpillFile& operator=(const SpillFile&) = delete;
+
+  void Write(int64_t offset, Span<const std::byte> bytes);
+  // Asks the disk for all of the extents before it waits for any.
+  void Read(Span<const Extent> extents) const;
+  // Has the system read them into its page cache, and returns at once.
+  void ReadAhead(std::vector<Extent> extents) const;
+  // Gives that part's room back to the file system.
+  void Discard(Extent extent) noexcept;
+
+  int64_t bytes_read() const { return bytes_read_; }
+  int64_t bytes_written() const { return bytes_written_; }
+  [[noreturn]] void FailToRead(const std::string& reason) const;
+
+ private:
+  bool is_in_memory() const { return folder_.empty(); }
+  void RequireOwnProcess() const;
+  bool ReadIfCached(const Extent& extent) const;
+  void Request(const Extent& extent) const;
+  void ReadWhole(Extent extent) const;
+
+  std::string folder_;
+  int descriptor_;
+  pid_t process_;
+  mutable std::atomic<int64_t> bytes_read_ = 0;
+  int64_t bytes_written_ = 0;
+  mutable std::atomic<int> threads_reading_ahead_ = 0;
+};
+
+}  // namespace sparsefluid
