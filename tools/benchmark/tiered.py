@@ -48,12 +48,20 @@ def _with_a_tenth_resident(cell: Cell) -> Cell:
 
 def _beside_resident(workload: str, cell: Cell) -> Times:
     resident = ours.contender(workload, replace(cell, memory_limit=None))
-    return _once_warm(cell, {"ours": ours.contender(workload, cell), "resident": resident})
+    contenders = {"ours": ours.contender(workload, cell), "resident": resident}
+    check_agreement(contenders)
+    return _once_warm(cell, contenders)
 
 
 def _beside_pytorch(cell: Cell) -> Times:
-    mine = ours.contender("growing train", cell)
-    return _once_warm(cell, {"ours": mine, "torch": torch_peer.contender("train", cell)})
+    """One after the other, since PyTorch's table would push our file out of the page cache."""
+    makers = {
+        "ours": partial(ours.contender, "growing train"),
+        "torch": partial(torch_peer.contender, "train"),
+    }
+    small = replace(cell, rows=KEYS // 16, memory_limit=KEYS // 16 * 100, sets=1 + SETS)
+    check_agreement({name: make(small) for name, make in makers.items()})
+    return {name: _once_warm(cell, {name: make(cell)})[name] for name, make in makers.items()}
 
 
 def _once_warm(cell: Cell, contenders: dict[str, Contender]) -> Times:
@@ -61,15 +69,19 @@ def _once_warm(cell: Cell, contenders: dict[str, Contender]) -> Times:
         sets = itertools.cycle(range(cell.sets))
         return lambda _: contender.step(next(sets))
 
-    check_agreement(contenders)
+    os.sync()  # The disk would otherwise still be writing what filled the table.
     steps = {name: in_order(contender) for name, contender in contenders.items()}
     for i, step in itertools.product(range(cell.sets - _TIMED_STEPS), steps.values()):
         step(i)
-    before = contenders["ours"].table.cache_stats()["misses"]
+    before = sum(map(_misses, contenders.values()))
     times = median_ms(steps)
-    if misses := contenders["ours"].table.cache_stats()["misses"] - before:
+    if misses := sum(map(_misses, contenders.values())) - before:
         say(f"tiered: {misses / _TIMED_STEPS / cell.count:.1%} of the ids miss")
     return times
+
+
+def _misses(contender: Contender) -> int:
+    return int(contender.table.cache_stats()["misses"]) if contender.table else 0
 
 
 def _beside_the_disk(cell: Cell) -> Times:
@@ -84,9 +96,9 @@ def _beside_the_disk(cell: Cell) -> Times:
         with path.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        before, start = mine.table.cache_stats()["misses"], time.perf_counter()
+        before, start = _misses(mine), time.perf_counter()
         mine.step(i)
-        seconds, rows = time.perf_counter() - start, mine.table.cache_stats()["misses"] - before
+        seconds, rows = time.perf_counter() - start, _misses(mine) - before
         report = json.loads(subprocess.check_output([*fio, "--output-format=json"]))
         times.append((1e7 * seconds / rows, 1e7 / report["jobs"][0]["read"]["iops"]))
     return dict(zip(("ours", "fio"), map(statistics.median, zip(*times, strict=True)), strict=True))

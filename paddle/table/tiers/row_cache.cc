@@ -4,7 +4,7 @@
 #include <cstring>
 #include <filesystem>
 #include <numeric>
-#include <optional>
+#include <utility>
 
 #include "paddle/platform/parallel.h"
 
@@ -20,7 +20,7 @@ int64_t* HomesIn(const KeyedColumns& index) { return index.As<int64_t>(kHomes); 
 bool IsSpilled(int64_t home) { return home < 0 && home != kNoHome; }
 
 constexpr int64_t kUnsettled = -2;  // In place of a frame, for a slot that needs more than a touch.
-constexpr int64_t kBytesInPiece = 8 << 20;
+constexpr int64_t kBytesInPiece = 2 << 20;
 
 std::string FolderFor(const Tiering& tiering, Place place) {
   if (!tiering.spill_dir.empty() || !place.is_cpu()) return tiering.spill_dir;
@@ -108,6 +108,19 @@ bool RowCache::Holds(std::string_view column) const {
 
 Tensor RowCache::Fetch(const KeyedColumns& index, Span<const int64_t> slots, Access access,
                        FillNew fill) {
+  if (access == Access::kWrite && last_ && std::ranges::equal(Items(last_->slots), slots)) {
+    return last_->frames;
+  }
+  last_.reset();
+  Tensor frames = Bring(index, slots, access, fill);
+  if (access != Access::kLookUp) {
+    last_ = {ListOn(CPUPlace(), CPUPlace(), slots).CopyTo(CPUPlace()), frames};
+  }
+  return frames;
+}
+
+Tensor RowCache::Bring(const KeyedColumns& index, Span<const int64_t> slots, Access access,
+                       FillNew fill) {
   const IndexLists lists{CPUPlace()};
   frames_.StartBatch();
   const Tensor frames = FindFrames(index, slots, access);
@@ -129,10 +142,9 @@ Tensor RowCache::Fetch(const KeyedColumns& index, Span<const int64_t> slots, Acc
     }
   }
 
-  FreeFrames(index, std::ssize(spilled) + std::ssize(homeless));
-  ForEachPiece(std::ssize(spilled), records_in_piece(), [&](int64_t begin, int64_t end) {
-    Load(index, SpanOf(spilled).Slice(begin, end), access);
-  });
+  const std::vector<int64_t> leaving = FramesToEmptyFor(std::ssize(spilled) + std::ssize(homeless));
+  Swap(index, SpanOf(leaving), SpanOf(spilled), access);
+  Compact(index);
   ForEachPiece(std::ssize(homeless), records_in_piece(), [&](int64_t begin, int64_t end) {
     Start(index, SpanOf(homeless).Slice(begin, end), fill);
   });
@@ -184,6 +196,7 @@ void RowCache::MarkNew(const KeyedColumns& index, int64_t begin, int64_t end) {
 
 void RowCache::Forget(const KeyedColumns& index, const Tensor& slots, FunctionRef<void()> remove) {
   const Tensor homes = IndexLists(CPUPlace()).Take(HomesIn(index), slots);
+  last_.reset();
   remove();
   for (const int64_t home : Items(homes)) {
     if (IsSpilled(home)) log_.Release(~home);
@@ -194,6 +207,7 @@ void RowCache::Forget(const KeyedColumns& index, const Tensor& slots, FunctionRe
 }
 
 void RowCache::Clear() {
+  last_.reset();
   frames_ = NoFrames(place());
   log_.Clear();
 }
@@ -205,7 +219,8 @@ void RowCache::SetCapacity(const KeyedColumns& index, int64_t capacity) {
 
 void RowCache::Empty(const KeyedColumns& index, Place place) {
   const std::vector<int64_t> all = frames_.AllTaken();
-  Spill(index, SpanOf(all));
+  last_.reset();
+  Swap(index, SpanOf(all), {}, Access::kLookUp);
   frames_ = NoFrames(place);
 }
 
@@ -261,42 +276,70 @@ Tensor RowCache::FindFrames(const KeyedColumns& index, Span<const int64_t> slots
   return found;
 }
 
-void RowCache::FreeFrames(const KeyedColumns& index, int64_t count) {
+std::vector<int64_t> RowCache::FramesToEmptyFor(int64_t count) {
   const int64_t lacking = frames_.GrowFor(count, capacity_);
-  if (lacking == 0) return;
-  const std::vector<int64_t> chosen = frames_.ChooseToEmpty(lacking);
+  std::vector<int64_t> chosen = frames_.ChooseToEmpty(lacking);
   if (const int64_t excess = lacking - std::ssize(chosen); excess > 0) {
     throw BatchTooLarge(Str("a step needs ", capacity_ + excess,
                             " rows of a table at once, but its memory_limit of ", memory_limit_,
                             " bytes has room for ", capacity_,
                             ". Raise the limit, or use smaller batches"));
   }
-  Spill(index, SpanOf(chosen));
-  Compact(index);
+  return chosen;
 }
 
-void RowCache::Spill(const KeyedColumns& index, Span<const int64_t> frames) {
-  ForEachPiece(frames.size, records_in_piece(), [&](int64_t begin, int64_t end) {
-    const Span<const int64_t> piece = frames.Slice(begin, end);
-    Tensor keys =
-        IndexLists(place()).Take(AsTyped<const int64_t>(frames_[KeyedColumns::kKeys]).data,
-                                 ListOn(place(), CPUPlace(), piece));
-    keys.MoveTo(CPUPlace());
-    const Tensor slots = index.SlotsOf(Items(keys));
+void RowCache::Swap(const KeyedColumns& index, Span<const int64_t> frames,
+                    Span<const int64_t> slots, Access access) {
+  const int64_t* const homes = HomesIn(index);
+  ForEachPiece(
+      std::max(frames.size, slots.size), records_in_piece(), [&](int64_t begin, int64_t end) {
+        const auto piece_of = [&](Span<const int64_t> all) {
+          return all.Slice(std::min(begin, all.size), std::min(end, all.size));
+        };
+        std::vector<int64_t> changed, addresses;
+        std::ranges::copy_if(piece_of(frames), std::back_inserter(changed), [&](int64_t frame) {
+          return frames_.copy_of(frame) == Frames::kNoCopy;
+        });
+        std::ranges::transform(piece_of(slots), std::back_inserter(addresses),
+                               [&](int64_t slot) { return ~homes[slot]; });
+        const Tensor incoming = NewRecords(CPUPlace(), log_.layout(), std::ssize(addresses));
+        const std::vector<int64_t> written = log_.AppendAndRead(
+            RecordsOf(SpanOf(changed)).raw_rows(), SpanOf(addresses), incoming.raw_rows());
+        for (size_t i = 0; i < changed.size(); ++i) frames_.SetCopy(changed[i], written[i]);
+        Vacate(index, piece_of(frames));
+        Occupy(index, piece_of(slots), incoming, access);
+      });
+}
 
-    std::vector<int64_t> changed;
-    std::ranges::copy_if(piece, std::back_inserter(changed),
-                         [&](int64_t frame) { return frames_.copy_of(frame) == Frames::kNoCopy; });
-    const std::vector<int64_t> addresses = log_.Append(RecordsOf(SpanOf(changed)).raw_rows());
-    for (size_t i = 0; i < changed.size(); ++i) frames_.SetCopy(changed[i], addresses[i]);
+// Each of the frames has a copy.
+void RowCache::Vacate(const KeyedColumns& index, Span<const int64_t> frames) {
+  Tensor keys = IndexLists(place()).Take(AsTyped<const int64_t>(frames_[KeyedColumns::kKeys]).data,
+                                         ListOn(place(), CPUPlace(), frames));
+  keys.MoveTo(CPUPlace());
+  const Tensor slots = index.SlotsOf(Items(keys));
+  int64_t* const homes = HomesIn(index);
+  const int64_t* slot = Items(slots).data;
+  for (const int64_t frame : frames) {
+    homes[*slot++] = ~frames_.copy_of(frame);
+    frames_.Free(frame);
+  }
+}
 
-    int64_t* const homes = HomesIn(index);
-    const int64_t* slot = Items(slots).data;
-    for (const int64_t frame : piece) {
-      homes[*slot++] = ~frames_.copy_of(frame);
-      frames_.Free(frame);
-    }
-  });
+void RowCache::Occupy(const KeyedColumns& index, Span<const int64_t> slots, Tensor records,
+                      Access access) {
+  records.MoveTo(place());
+  const std::vector<int64_t> free = frames_.NextFree(slots.size);
+  const Tensor frames = ListOn(place(), CPUPlace(), SpanOf(free));
+  for (const RecordLayout::Field& field : log_.layout().fields()) {
+    IndexLists(place())->CopyRows(kernels::FromColumn(records.raw_rows(), field.offset), nullptr,
+                                  frames_[field.column], Items(frames).data, slots.size);
+  }
+  int64_t* const homes = HomesIn(index);
+  for (const int64_t slot : slots) {
+    const int64_t frame = frames_.Take(), address = ~std::exchange(homes[slot], frame);
+    access == Access::kLookUp ? frames_.SetCopy(frame, address) : log_.Release(address);
+  }
+  if (access != Access::kWrite) misses_ += slots.size;
 }
 
 void RowCache::Compact(const KeyedColumns& index) {
@@ -321,27 +364,6 @@ void RowCache::Compact(const KeyedColumns& index) {
       log_.Release(old[live[i]]);
     }
   }
-}
-
-void RowCache::Load(const KeyedColumns& index, Span<const int64_t> slots, Access access) {
-  int64_t* const homes = HomesIn(index);
-  std::vector<int64_t> addresses(slots.size);
-  for (int64_t i = 0; i < slots.size; ++i) addresses[i] = ~homes[slots[i]];
-  Tensor records = NewRecords(CPUPlace(), log_.layout(), slots.size);
-  log_.Read(SpanOf(addresses), records.raw_rows());
-  records.MoveTo(place());
-
-  const std::vector<int64_t> free = frames_.NextFree(slots.size);
-  const Tensor frames = ListOn(place(), CPUPlace(), SpanOf(free));
-  for (const RecordLayout::Field& field : log_.layout().fields()) {
-    IndexLists(place())->CopyRows(kernels::FromColumn(records.raw_rows(), field.offset), nullptr,
-                                  frames_[field.column], Items(frames).data, slots.size);
-  }
-  for (int64_t i = 0; i < slots.size; ++i) {
-    const int64_t frame = homes[slots[i]] = frames_.Take();
-    access == Access::kLookUp ? frames_.SetCopy(frame, addresses[i]) : log_.Release(addresses[i]);
-  }
-  if (access != Access::kWrite) misses_ += slots.size;
 }
 
 void RowCache::Start(const KeyedColumns& index, Span<const int64_t> slots, FillNew fill) {

@@ -5,6 +5,8 @@
 // eviction and the change log see only the index, so they act as they do without a limit.
 #pragma once
 
+#include <optional>
+
 #include "paddle/base/function_ref.h"
 #include "paddle/table/keyed_columns.h"
 #include "paddle/table/spec.h"
@@ -77,11 +79,15 @@ class RowCache {
   int64_t records_in_piece() const;
   Frames NoFrames(Place place) const;
 
+  Tensor Bring(const KeyedColumns& index, Span<const int64_t> slots, Access access, FillNew fill);
   Tensor FindFrames(const KeyedColumns& index, Span<const int64_t> slots, Access access) const;
-  void FreeFrames(const KeyedColumns& index, int64_t count);
-  void Spill(const KeyedColumns& index, Span<const int64_t> frames);
+  std::vector<int64_t> FramesToEmptyFor(int64_t count);
+  // Spills those frames, and brings those slots' rows into free ones.
+  void Swap(const KeyedColumns& index, Span<const int64_t> frames, Span<const int64_t> slots,
+            Access access);
+  void Vacate(const KeyedColumns& index, Span<const int64_t> frames);
+  void Occupy(const KeyedColumns& index, Span<const int64_t> slots, Tensor records, Access access);
   void Compact(const KeyedColumns& index);
-  void Load(const KeyedColumns& index, Span<const int64_t> slots, Access access);
   void Start(const KeyedColumns& index, Span<const int64_t> slots, FillNew fill);
   void DropCopy(int64_t frame) noexcept;
   Tensor RecordsOf(Span<const int64_t> frames) const;
@@ -91,6 +97,12 @@ class RowCache {
   Frames frames_;
   int64_t capacity_ = 0;
   int64_t misses_ = 0;
+
+  // The last Fetch, if it left its rows ready for the update that will ask for the same slots.
+  struct Fetched {
+    Tensor slots, frames;
+  };
+  std::optional<Fetched> last_;
 };
 
 }  // namespace sparsefluid

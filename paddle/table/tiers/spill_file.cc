@@ -35,6 +35,7 @@ int OpenNameless(const std::string& folder) {
   }
   unlink(path.c_str());
   posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+  fcntl(descriptor, F_SETFL, O_NOATIME);
   return descriptor;
 }
 
@@ -60,8 +61,8 @@ void SpillFile::Write(int64_t offset, Span<const std::byte> bytes) {
   bytes_written_ += bytes.size;
 }
 
-void SpillFile::Read(Span<const Extent> extents) const {
-  if (extents.size == 0) return;
+void SpillFile::Read(Span<const Extent> extents, FunctionRef<void()> meanwhile) const {
+  if (extents.size == 0) return meanwhile();
   RequireOwnProcess();
   int64_t bytes = 0;
   for (const Extent& extent : extents) bytes += extent.bytes;
@@ -69,8 +70,9 @@ void SpillFile::Read(Span<const Extent> extents) const {
   const int64_t piece = PieceFor(bytes / extents.size + kBytesLikeACall);
 
   std::vector<char> is_read(extents.size);
-  ParallelFor(is_in_memory() ? 0 : extents.size, piece, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
+  ParallelFor(piece + extents.size, piece, [&](int64_t begin, int64_t end) {
+    if (begin == 0) return meanwhile();
+    for (int64_t i = begin - piece; i < end - piece && !is_in_memory(); ++i) {
       is_read[i] = static_cast<char>(ReadIfCached(extents[i]));
       if (is_read[i] == 0) Request(extents[i]);
     }

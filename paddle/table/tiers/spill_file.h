@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "paddle/base/function_ref.h"
 #include "paddle/base/views.h"
 
 namespace sparsefluid {
@@ -28,8 +29,9 @@ class SpillFile : public std::enable_shared_from_this<SpillFile> {
   SpillFile& operator=(const SpillFile&) = delete;
 
   void Write(int64_t offset, Span<const std::byte> bytes);
-  // Asks the disk for all of the extents before it waits for any.
-  void Read(Span<const Extent> extents) const;
+  // Asks the disk for all of the extents before it waits for any. One of the threads that share the
+  // work calls `meanwhile`, which may write elsewhere in the file.
+  void Read(Span<const Extent> extents, FunctionRef<void()> meanwhile) const;
   // Has the system read them into its page cache, and returns at once.
   void ReadAhead(std::vector<Extent> extents) const;
   // Gives that part's room back to the file system.

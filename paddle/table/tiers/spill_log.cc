@@ -38,33 +38,45 @@ void SpillLog::SetLayout(RecordLayout layout) {
   Close();
 }
 
-std::vector<int64_t> SpillLog::Append(RawRows records) {
-  ParallelFor(records.rows, PieceFor(records.width), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) layout_->Seal(records.row(i));
-  });
-  std::vector<int64_t> addresses;
-  addresses.reserve(records.rows);
-  try {
-    for (int64_t done = 0; done < records.rows; done = std::ssize(addresses)) {
-      Segment& segment = SegmentWithRoom();
-      const int64_t first = open_ * segment_bytes_ + segment.records * records.width;
-      const int64_t count =
-          std::min(records.rows - done, segment_bytes_ / records.width - segment.records);
-      file_->Write(first, {records.row(done), count * records.width});
-      segment.records += count;
-      segment.live += count;
-      bytes_ += count * records.width;
-      live_bytes_ += count * records.width;
-      for (int64_t i = 0; i < count; ++i) addresses.push_back(first + i * records.width);
-    }
-  } catch (...) {
-    for (const int64_t address : addresses) Release(address);
-    throw;
-  }
-  return addresses;
-}
+std::vector<int64_t> SpillLog::Append(RawRows records) { return AppendAndRead(records, {}, {}); }
 
 void SpillLog::Read(Span<const int64_t> addresses, RawRows records) const {
+  Read(addresses, records, [] {});
+}
+
+std::vector<int64_t> SpillLog::AppendAndRead(RawRows outgoing, Span<const int64_t> addresses,
+                                             RawRows incoming) {
+  ParallelFor(outgoing.rows, PieceFor(outgoing.width), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) layout_->Seal(outgoing.row(i));
+  });
+  std::vector<int64_t> written;
+  written.reserve(outgoing.rows);
+  try {
+    Read(addresses, incoming, [&] { Write(outgoing, written); });
+  } catch (...) {
+    for (const int64_t address : written) Release(address);
+    throw;
+  }
+  return written;
+}
+
+void SpillLog::Write(ConstRawRows sealed, std::vector<int64_t>& addresses) {
+  for (int64_t done = 0; done < sealed.rows; done = std::ssize(addresses)) {
+    Segment& segment = SegmentWithRoom();
+    const int64_t first = open_ * segment_bytes_ + segment.records * sealed.width;
+    const int64_t count =
+        std::min(sealed.rows - done, segment_bytes_ / sealed.width - segment.records);
+    file_->Write(first, {sealed.row(done), count * sealed.width});
+    segment.records += count;
+    segment.live += count;
+    bytes_ += count * sealed.width;
+    live_bytes_ += count * sealed.width;
+    for (int64_t i = 0; i < count; ++i) addresses.push_back(first + i * sealed.width);
+  }
+}
+
+void SpillLog::Read(Span<const int64_t> addresses, RawRows records,
+                    FunctionRef<void()> meanwhile) const {
   std::vector<const RecordLayout*> layouts(addresses.size);
   int64_t outdated_bytes = 0;
   for (int64_t i = 0; i < addresses.size; ++i) {
@@ -81,7 +93,7 @@ void SpillLog::Read(Span<const int64_t> addresses, RawRows records) const {
     targets[i] = layouts[i] == layout_.get() ? records.row(i) : std::exchange(spare, spare + bytes);
     AddOrJoin(extents, {addresses[i], bytes, targets[i]});
   }
-  file_->Read(SpanOf(extents));
+  file_->Read(SpanOf(extents), meanwhile);
 
   ParallelFor(addresses.size, PieceFor(records.width), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

@@ -24,6 +24,9 @@ class SpillLog {
   // Seals the records, and returns their addresses. If it throws, it has stored none.
   std::vector<int64_t> Append(RawRows records);
   void Read(Span<const int64_t> addresses, RawRows records) const;
+  // Both at once, which is quicker, since only one thread can write.
+  std::vector<int64_t> AppendAndRead(RawRows outgoing, Span<const int64_t> addresses,
+                                     RawRows incoming);
   void ReadAhead(Span<const int64_t> addresses) const;
   void Release(int64_t address) noexcept;
   void Clear() noexcept;
@@ -43,6 +46,8 @@ class SpillLog {
   };
   static constexpr int64_t kNone = -1;
 
+  void Write(ConstRawRows sealed, std::vector<int64_t>& addresses);
+  void Read(Span<const int64_t> addresses, RawRows records, FunctionRef<void()> meanwhile) const;
   const RecordLayout& LayoutAt(int64_t address) const;
   Segment& SegmentWithRoom();
   void Close() noexcept;
