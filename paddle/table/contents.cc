@@ -84,7 +84,7 @@ FoundKeys TableContents::Find(Span<const int64_t> keys, kernels::Padding padding
     found.positions = storage.Fetch(Items(slots), Access::kLookUp, spec().initializer).value();
     found.rows = storage.rows();
     return found;
-  } catch (const BatchTooLarge&) {
+  } catch (const NoRoom&) {
     return CopyOfRows(slots, may_lack_keys);
   }
 }
@@ -103,6 +103,8 @@ FoundKeys TableContents::FindOrInsert(Span<const int64_t> keys, kernels::Padding
                              last_seen.defined() ? Items(last_seen).data : nullptr,
                              insertion.use_counts.length};
 
+  // A disk fails before anything is counted, so that the step can be tried again.
+  if (admission) storage.MakeRoomToTrainOn(Items(listed), padding);
   Tensor slots = lists().New(keys.size);
   std::optional<Tensor> positions;
   AddingKeys([&] {
@@ -113,11 +115,11 @@ FoundKeys TableContents::FindOrInsert(Span<const int64_t> keys, kernels::Padding
       admission
           ? InsertAdmitted(part, padding, insertion.initializer, found, use_counts.occurrences)
           : Insert(part, padding, insertion.initializer, found);
-      if (policy.keeps_times()) RecordUses({found, length}, metadata(), use_counts);
       first += length;
     }
     positions = storage.Fetch(Items(slots), Access::kLookUpToTrain, insertion.initializer);
   });
+  if (policy.keeps_times()) RecordUses(Items(slots), metadata(), use_counts);
   ids_looked_up += keys.size;
   if (policy.keeps_counts()) {
     counters.generation_uses += last_seen.defined() ? use_counts.length : keys.size;

@@ -67,6 +67,21 @@ void RowStorage::EmptyCache() {
   if (cache_) cache_->Empty(columns_, place_);
 }
 
+void RowStorage::MakeRoomToTrainOn(Span<const int64_t> keys, kernels::Padding padding) {
+  if (!cache_) return;
+  const Tensor slots = IndexLists(CPUPlace()).New(keys.size);
+  const int64_t absent = columns_.index().Find(keys, padding, slots.data<int64_t>());
+  Fetch(Items(slots), Access::kLookUpToTrain, spec_.initializer);
+  cache_->FreeFrames(columns_, absent);
+}
+
+void RowStorage::RequireRoomToLoad(int64_t keys, const StateNames& states) const {
+  if (!cache_ || keys <= CapacityWith(states)) return;
+  const int64_t bytes =
+      (keys - CapacityWith(states)) * (BytesEachWith(states) + RecordLayout::kHeadBytes);
+  cache_->log().file().RequireRoomFor(std::max<int64_t>(bytes - cache_->log().bytes(), 1));
+}
+
 std::optional<Tensor> RowStorage::Fetch(Span<const int64_t> slots, Access access,
                                         const Uniform& initializer, const ColumnValues& coming) {
   if (!cache_) return std::nullopt;
@@ -218,12 +233,16 @@ void RowStorage::SetStates(std::map<std::string, double> states) {
   FitToLimit({});
 }
 
-int64_t RowStorage::CapacityWith(const StateNames& more_states) const {
+int64_t RowStorage::BytesEachWith(const StateNames& more_states) const {
   std::set<std::string> names(more_states.begin(), more_states.end());
   for (const auto& [name, initial] : states_) names.insert(name);
   int64_t bytes = spec_.format().row_bytes();
   for (const std::string& name : names) bytes += spec_.state_bytes(name);
-  const int64_t capacity = RowCache::CapacityFor(spec_.tiering, bytes);
+  return bytes;
+}
+
+int64_t RowStorage::CapacityWith(const StateNames& more_states) const {
+  const int64_t capacity = RowCache::CapacityFor(spec_.tiering, BytesEachWith(more_states));
   Require(capacity > 0, "a memory_limit of ", spec_.tiering.memory_limit,
           " bytes has no room for even one row of this table. For gigabytes, give text such as "
           "\"8GB\"");

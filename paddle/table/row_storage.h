@@ -47,7 +47,12 @@ class RowStorage {
   void StartCache();
   // Leaves room under the limit for those states too.
   void FitToLimit(const StateNames& more_states);
-  void EmptyCache();  // Does nothing while it is resident.
+  // These three do nothing while it is resident.
+  void EmptyCache();
+  // Does all the reading and spilling that a lookup of those keys to train could need.
+  void MakeRoomToTrainOn(Span<const int64_t> keys, kernels::Padding padding);
+  // Throws unless the disk could hold that many keys, in place of the present ones.
+  void RequireRoomToLoad(int64_t keys, const StateNames& states) const;
 
   // Rows where kernels use them. A position is a row's place in these views.
 
@@ -97,6 +102,7 @@ class RowStorage {
 
  private:
   bool IsCached(std::string_view column) const { return cache_ && cache_->Holds(column); }
+  int64_t BytesEachWith(const StateNames& more_states) const;
   int64_t CapacityWith(const StateNames& more_states) const;
   void AddColumnOfState(const std::string& name, double initial);
   // `keys` and `rows` are by position, and `range` chooses among them.

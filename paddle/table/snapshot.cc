@@ -173,6 +173,7 @@ void TableLoader::Prepare(int64_t most_keys) {
     return most_keys + (table.index_place().is_cpu() ? 0 : 2 * piece);
   };
   table.TierUnlessItFits(slots_needed(), states);
+  table.storage.RequireRoomToLoad(head_.keys, states);
   table.storage.columns().Reserve(slots_needed());
   ChangeLog::Reserve(table.storage.columns());
   table.storage.ReserveStates(states);

@@ -10,14 +10,20 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_OWN_BUILDERS = tuple(_PACKAGE + name + os.sep for name in ("torch", "trainer"))
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
 def user_line() -> str:
-    """The nearest line on the call stack that is outside this package."""
+    """The nearest line on the call stack that is outside this package.
+
+    It is empty for the programs that the trainer and the PyTorch modules build for themselves.
+    """
     frame = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        if frame.f_code.co_filename.startswith(_OWN_BUILDERS):
+            return ""
         frame = frame.f_back
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     source = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from . import _native, _types
 from ._native import CPUPlace, CUDAPlace
+from ._runtime import _arrow
 
 __all__ = [
     "CPUPlace",
@@ -233,10 +234,14 @@ class Table(SelectedRows):
         return pa.Table.from_batches((batch_of(*chunk) for chunk in self.chunks()), schema)
 
     def prefetch(self, keys: Any) -> None:
-        """Announces keys, of any shape, that will soon be looked up. It changes no result.
+        """Announces keys that will soon be looked up, in any form of feed. It changes no result.
 
         The disk then starts to read those of their rows that have spilled, and the call returns.
         """
+        if isinstance(keys, tuple) and len(keys) == 2 and np.ndim(keys[0]) > 0:
+            keys = np.asarray(keys[0])
+        elif _arrow.is_arrow(keys):
+            keys = _arrow.values_and_offsets(keys)[0]
         if isinstance(keys, LoDTensor | np.ndarray):
             keys = np.ravel(keys)
         self._table.prefetch(_key_list(keys))

@@ -11,7 +11,7 @@ namespace sparsefluid {
 
 class RecordLayout {
  public:
-  static constexpr int64_t kKeyOffset = 8;
+  static constexpr int64_t kKeyOffset = 8, kHeadBytes = 16;
 
   struct Field {
     std::string column;

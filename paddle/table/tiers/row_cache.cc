@@ -152,6 +152,12 @@ Tensor RowCache::Bring(const KeyedColumns& index, Span<const int64_t> slots, Acc
   return frames;
 }
 
+void RowCache::FreeFrames(const KeyedColumns& index, int64_t count) {
+  const std::vector<int64_t> leaving = frames_.ChooseToEmpty(frames_.GrowFor(count, capacity_));
+  Swap(index, SpanOf(leaving), {}, Access::kLookUp);
+  Compact(index);
+}
+
 void RowCache::Read(const KeyedColumns& index, Span<const int64_t> slots,
                     const ColumnTargets& to) const {
   const auto scatter = [&](const Tensor& records, const std::vector<int64_t>& positions) {
@@ -280,10 +286,13 @@ std::vector<int64_t> RowCache::FramesToEmptyFor(int64_t count) {
   const int64_t lacking = frames_.GrowFor(count, capacity_);
   std::vector<int64_t> chosen = frames_.ChooseToEmpty(lacking);
   if (const int64_t excess = lacking - std::ssize(chosen); excess > 0) {
-    throw BatchTooLarge(Str("a step needs ", capacity_ + excess,
-                            " rows of a table at once, but its memory_limit of ", memory_limit_,
-                            " bytes has room for ", capacity_,
-                            ". Raise the limit, or use smaller batches"));
+    const bool has_state = log_.layout().fields().size() > 2;
+    throw NoRoom(Str("a step needs ", capacity_ + excess,
+                     " rows of a table at once, with those of any batches that it accumulates, but "
+                     "its memory_limit of ",
+                     memory_limit_, " bytes has room for ", capacity_,
+                     has_state ? "" : ", or fewer with an optimizer's state",
+                     ". Use smaller batches, or go on from a checkpoint with a higher limit"));
   }
   return chosen;
 }

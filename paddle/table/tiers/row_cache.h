@@ -15,11 +15,6 @@
 
 namespace sparsefluid {
 
-class BatchTooLarge final : public Error {
- public:
-  using Error::Error;
-};
-
 enum class Access {
   kLookUp,
   kLookUpToTrain,  // An update is likely to follow.
@@ -47,8 +42,10 @@ class RowCache {
   RawRows operator[](std::string_view column) const { return frames_[column]; }
 
   // Brings all those slots' rows into frames, and returns each one's frame, on the host. Throws
-  // BatchTooLarge if they do not fit together.
+  // NoRoom if they do not fit together, or others cannot be spilled.
   Tensor Fetch(const KeyedColumns& index, Span<const int64_t> slots, Access access, FillNew fill);
+  // Frees up to that many frames, but none that the last Fetch returned.
+  void FreeFrames(const KeyedColumns& index, int64_t count);
   // Copies to the host without changing the cache. kNoSlot reads as zeros.
   void Read(const KeyedColumns& index, Span<const int64_t> slots, const ColumnTargets& to) const;
   void ReadAhead(const KeyedColumns& index, Span<const int64_t> slots) const;

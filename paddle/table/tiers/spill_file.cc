@@ -46,16 +46,18 @@ SpillFile::SpillFile(std::string folder)
 
 SpillFile::~SpillFile() { close(descriptor_); }
 
+void SpillFile::RequireRoomFor(int64_t bytes) const {
+  const SpillFile trial(folder_);
+  if (is_in_memory() || fallocate(trial.descriptor_, 0, 0, bytes) == 0) return;
+  if (errno != EOPNOTSUPP && errno != EINTR) FailToWrite();
+}
+
 void SpillFile::Write(int64_t offset, Span<const std::byte> bytes) {
   RequireOwnProcess();
   for (int64_t done = 0; done < bytes.size;) {
     const ssize_t count = pwrite(descriptor_, bytes.data + done, bytes.size - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) {
-      const std::string reason = LastError();
-      Fail("cannot spill a table's rows to ", is_in_memory() ? "the host" : folder_, ": ", reason,
-           ". No row is lost: make room there, or save a checkpoint elsewhere");
-    }
+    if (count < 0) FailToWrite();
     done += count;
   }
   bytes_written_ += bytes.size;
@@ -114,6 +116,12 @@ void SpillFile::Discard(Extent extent) noexcept {
 void SpillFile::FailToRead(const std::string& reason) const {
   Fail("cannot read a table's spilled rows from ", is_in_memory() ? "the host" : folder_, ": ",
        reason, ". If that goes on, load the last checkpoint with another spill_dir");
+}
+
+void SpillFile::FailToWrite() const {
+  const std::string reason = LastError();
+  throw NoRoom(Str("cannot spill a table's rows to ", is_in_memory() ? "the host" : folder_, ": ",
+                   reason, ". Make room there, or go on from a checkpoint with another spill_dir"));
 }
 
 void SpillFile::RequireOwnProcess() const {

@@ -8,10 +8,17 @@
 #include <string>
 #include <vector>
 
+#include "paddle/base/error.h"
 #include "paddle/base/function_ref.h"
 #include "paddle/base/views.h"
 
 namespace sparsefluid {
+
+// Rows do not fit under a memory limit, or could not be spilled.
+class NoRoom final : public Error {
+ public:
+  using Error::Error;
+};
 
 // Any number of threads may read at once. Calls throw in a forked child, since its parent goes on
 // changing the file.
@@ -28,6 +35,8 @@ class SpillFile : public std::enable_shared_from_this<SpillFile> {
   SpillFile(const SpillFile&) = delete;
   SpillFile& operator=(const SpillFile&) = delete;
 
+  // Throws unless the file system has that much room now.
+  void RequireRoomFor(int64_t bytes) const;
   void Write(int64_t offset, Span<const std::byte> bytes);
   // Asks the disk for all of the extents before it waits for any. One of the threads that share the
   // work calls `meanwhile`, which may write elsewhere in the file.
@@ -43,6 +52,7 @@ class SpillFile : public std::enable_shared_from_this<SpillFile> {
 
  private:
   bool is_in_memory() const { return folder_.empty(); }
+  [[noreturn]] void FailToWrite() const;
   void RequireOwnProcess() const;
   bool ReadIfCached(const Extent& extent) const;
   void Request(const Extent& extent) const;

@@ -85,10 +85,12 @@ def _starting_patient_threads() -> Iterator[None]:
 def beside(group: Any) -> TorchTransport:
     """For the ranks of one of PyTorch's groups. Our host channel is a new one, so that a rank
     which has failed never meets another's all-reduce there."""
-    ranks = dist.get_process_group_ranks(group)
-    is_some = len(ranks) < dist.get_world_size()
+    # Not by `new_group`, which ranks outside the group would have to call too.
+    shared, rank = dist.distributed_c10d._get_process_group_store(group), group.rank()
+    store = dist.PrefixStore(f"sparsefluid/{shared.add(f'sparsefluid/opened/{rank}', 1)}", shared)
+    timeout = group._get_backend(group._device_types[0]).options._timeout
     with _starting_patient_threads():
-        on_hosts = dist.new_group(ranks, backend="gloo", use_local_synchronization=is_some)
+        on_hosts = dist.ProcessGroupGloo(store, rank, group.size(), timeout)
     return TorchTransport(on_hosts, lambda _: group if "nccl" in dist.get_backend(group) else None)
 
 

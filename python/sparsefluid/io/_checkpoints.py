@@ -22,6 +22,7 @@ from ._arguments import (
     program_or_default,
     scope_or_global,
 )
+from ._limits import within_memory_limits
 
 
 @suggests_keywords
@@ -65,9 +66,11 @@ def load_checkpoint(
     program need not have run; if it has, its tables keep their policies. In a job, each rank loads
     its own part, however many saved it.
     """
-    target = scope_or_global(scope)
-    with group_to_load(program_or_default(main_program), target).together("load_checkpoint"):
-        return load(dirname, target, persistables(main_program), place_of(exe), number)
+    target, program = scope_or_global(scope), program_or_default(main_program)
+    with group_to_load(program, target).together("load_checkpoint"):
+        declared, place = persistables(program), place_of(exe)
+        with within_memory_limits(program, declared, target, place):
+            return load(dirname, target, declared, place, number)
 
 
 def save(

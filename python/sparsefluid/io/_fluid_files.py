@@ -24,6 +24,7 @@ from ._arguments import (
 )
 from ._folders import Snapshot, read_files
 from ._gathering import write_whole
+from ._limits import within_memory_limits
 
 Predicate = Callable[[Variable], bool]
 
@@ -245,8 +246,10 @@ def _load(
 ) -> None:
     target, names = scope_or_global(scope), {var.name for var in chosen}
     files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
-    with group_to_load(program_or_default(main_program), target).together("loading Fluid's files"):
-        files.load(target, place_of(executor))
+    program = program_or_default(main_program)
+    with group_to_load(program, target).together("loading Fluid's files"):
+        with within_memory_limits(program, chosen, target, place := place_of(executor)):
+            files.load(target, place)
         for name, spec in (target.sharding or {}).items():
             if name in names:
                 _native.keep_own_rows(target.persistent_var(name), spec)

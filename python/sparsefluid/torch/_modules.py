@@ -160,7 +160,10 @@ class _TableModule(torch.nn.Module):
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        return f"{self.embedding_dim}, keys={len(self.table)}"
+        limit = self.weight.spec.memory_limit
+        return f"{self.embedding_dim}, keys={len(self.table)}" + f", memory_limit={limit}" * bool(
+            limit
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and torch.is_tensor(value) and not is_table(value):
@@ -170,6 +173,9 @@ class _TableModule(torch.nn.Module):
                 f"modules that share a table need one embedding_dim, not {self.embedding_dim} and "
                 f"{value.spec.width}"
             )
+        own = self._parameters.get(name) if name == "weight" and is_table(value) else None
+        if is_table(own) and own.spec.memory_limit not in (0, value.spec.memory_limit):
+            warn("a shared table keeps its own memory_limit, so this module's is dropped")
         super().__setattr__(name, value)
 
     def __prepare_scriptable__(self) -> None:

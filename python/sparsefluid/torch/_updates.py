@@ -44,13 +44,20 @@ def apply_updates(op: str, updates: Sequence[Update]) -> None:
             while unchecked:
                 _require_finite(unchecked.pop())
             if isinstance(group, Shards):
-                numbers = [group.number_of(update.table) for update in together]
-                group.native.announce(f"a step of {op} on the tables numbered {numbers}")
+                group.native.announce("\n".join(_described(op, u, group) for u in together))
             _run_or_explain(op, together, device)
         except Exception as error:
             (group or ALONE).fail(error)
     for update in updates:
         update.table.updates[op] += 1
+
+
+def _described(op: str, update: Update, group: Shards) -> str:
+    """What the ranks must agree on, or a row would depend on which of them owns it."""
+    spec, rate = update.table.spec, update.scalars["LearningRate"]
+    new_rows = f"normal {spec.normal}" if spec.normal else f"uniform {spec.min, spec.max}"
+    number = group.number_of(update.table)
+    return f"a step of {op} at the rate {rate:.6g} on table {number}, whose new rows are {new_rows}"
 
 
 def _run_or_explain(op: str, updates: Sequence[Update], device: torch.device) -> None:
@@ -70,9 +77,10 @@ def _require_finite(update: Update) -> None:
             f"the learning rate, {rate}, is not finite, so no table has changed"
         ) from None
     if not update.table.gradient.merged().rows.isfinite().all():
+        source = " It may have come from any rank's batch." if update.table.group else ""
         raise _native.Error(
-            f"the gradient of {update.table!r} is not finite, so no table has changed. To skip the "
-            "batch, call zero_grad()"
+            f"the gradient of {update.table!r} is not finite, so no table has changed.{source} To "
+            "skip the batch, call zero_grad()"
         ) from None
 
 

@@ -94,6 +94,13 @@ def test_a_state_dict_is_whole_and_says_what_to_use_instead():
     assert contents(loaded) == contents(tiered)
 
 
+def test_a_limit_that_sharing_drops_is_warned_of():
+    module = made(memory_limit=LIMIT)
+    assert "memory_limit=8000" in repr(module)
+    with pytest.warns(UserWarning, match="keeps its own memory_limit"):
+        module.weight = made().weight
+
+
 def test_pretrained_rows_spill():
     rows = torch.randn(1000, 4)
     module = sft.Embedding.from_pretrained(rows, memory_limit=LIMIT)
@@ -107,6 +114,6 @@ def test_gradients_beyond_the_limit_update_no_table():
     for step in range(10):
         (fitting(keys_for(step)) + tiered(keys_for(step))).sum().backward()
     before = contents(fitting), contents(tiered)
-    with pytest.raises(fluid.Error, match="Raise the limit, or use smaller batches"):
+    with pytest.raises(fluid.Error, match=r"accumulates, .* a higher limit$"):
         optimizer.step()
     assert (contents(fitting), contents(tiered)) == before

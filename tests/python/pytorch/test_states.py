@@ -2,6 +2,7 @@
 
 import copy
 import io
+import shutil
 from pathlib import Path
 
 import pytest
@@ -85,6 +86,23 @@ def test_shared_tables_of_both_formats_still_load():
         module = sft.Embedding(3, min_count=2, max_waiting=8192, ttl_steps=4, max_keys=10)
         sft.EmbeddingCollection({"a": module, "b": module}).load_state_dict(state)
         assert_close(module.state_dict(), one)
+
+
+def test_a_stored_checkpoint_with_counts_trains_on_as_it_did(tmp_path):
+    module = sft.Embedding(3, max_keys=4, eviction="lfu")
+    model = nn.Sequential(module, nn.Linear(3, 1))
+    optimizer = sft.Combined(sft.Adagrad(module.parameters()), optim.Adam(model[1].parameters()))
+    folder = shutil.copytree(
+        Path(__file__).parents[2] / "formats/2/torch_checkpoints", tmp_path / "run"
+    )
+    expected = sft.load_checkpoint(folder, model, optimizer)
+    for keys in ([7, 7, 1], [8, 2]):
+        optimizer.zero_grad()
+        model(torch.tensor(keys)).sum().backward()
+        optimizer.step()
+    found = module.table.to_arrow(counts=True).sort_by("key")
+    assert found.select(["key", "count"]).to_pydict() == expected["counts"]
+    assert_close(model.eval()(torch.arange(9))[:, 0], torch.tensor(expected["scores"]))
 
 
 def train(module, optimizer, steps):

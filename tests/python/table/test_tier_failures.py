@@ -76,25 +76,33 @@ def test_a_batch_that_fits_only_without_optimizer_state_updates_no_dense_weight(
     keys = {*batch["user"].ravel(), *batch["seen"][0]} - {0}
     model = Clicks(place, "adam", memory_limit=limit_for(len(keys), 20))
     before = model.state()["fc_0.w_0"]
-    with pytest.raises(fluid.Error, match="Raise the limit"):
+    with pytest.raises(fluid.Error, match="a higher limit"):
         model.train([0])
     assert set(model.table) == keys  # So it was the update that failed, and not the lookup.
     assert model.state()["fc_0.w_0"] == before
 
 
-def test_a_full_disk_fails_steps_until_there_is_room(place, tmp_path):
-    tiered = Clicks(place, memory_limit="12kB", spill_dir=tmp_path / "spill")
-    resident, restored = Clicks(place), Clicks(place)
-    assert tiered.train(range(10)) == resident.train(range(10))
+@pytest.mark.parametrize(
+    "policy",
+    [{}, {"max_keys": 150, "eviction": "lfu"}, {"min_count": 2, "max_waiting": 8192}],
+    ids=str,
+)
+def test_a_full_disk_fails_steps_until_there_is_room(place, tmp_path, policy):
+    tiered = Clicks(place, memory_limit="10kB", spill_dir=tmp_path / "spill", **policy)
+    resident, restored = Clicks(place, **policy), Clicks(place, **policy)
+    assert tiered.train(range(20)) == resident.train(range(20))
+    resident.save(tmp_path / "earlier")
     with files_that_cannot_grow():
-        for _ in range(2):
-            with pytest.raises(fluid.Error, match=r"cannot spill .*spill.* No row is lost"):
-                tiered.train([10])
+        for call in (lambda: tiered.train([20]), lambda: tiered.load(tmp_path / "earlier")) * 2:
+            with pytest.raises(fluid.Error, match=r"cannot spill .*spill.* Make room there"):
+                call()
+        assert tiered.serve(Clicks.batch(0)) == resident.serve(Clicks.batch(0))
         assert tiered.state() == resident.state()
     tiered.save(tmp_path / "elsewhere")
     restored.load(tmp_path / "elsewhere")
     assert restored.state() == resident.state()
-    assert tiered.train(range(10, 20)) == resident.train(range(10, 20))
+    assert tiered.train(range(20, 40)) == resident.train(range(20, 40))
+    assert tiered.state() == resident.state()
 
 
 @pytest.mark.parametrize(

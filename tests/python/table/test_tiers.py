@@ -1,6 +1,7 @@
 """A table with a `memory_limit` beside one with none. Failures are in test_tier_failures.py."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import sparsefluid as fluid
@@ -64,7 +65,9 @@ class Twins:
         self.agree_on(lambda model: model.table.erase(keys))
 
     def prefetch(self):
-        self.models[0].table.prefetch(self.some_keys())
+        keys = self.some_keys()
+        for form in (keys, keys[:, None], (keys, [0, len(keys)]), pa.array([keys])):
+            self.models[0].table.prefetch(form)
 
     def save(self):
         incremental = bool(self.random.integers(3))
@@ -166,6 +169,16 @@ def test_fluids_files_pass_between_the_two_kinds(place, tmp_path, limits):
         fluid.io.load_persistables(second.exe, tmp_path, second.main)
     assert (second.table.cache_stats()["spilled"] > 0) == (limits[1] is not None)
     assert first.train(range(20, 25)) == second.train(range(20, 25))
+
+
+def test_a_load_without_the_startup_program_keeps_to_the_limit(place, tmp_path):
+    first, second = Clicks(place), Clicks(place, start=False, memory_limit="12kB")
+    first.train(range(20))
+    first.save(tmp_path / "run")
+    with pytest.raises(fluid.Error, match="absent"):
+        second.load(tmp_path / "absent")
+    second.load(tmp_path / "run")
+    assert (second.table.cache_stats()["spilled"] > 0, second.state()) == (True, first.state())
 
 
 def test_an_inference_model_has_the_spilled_rows(place, tmp_path):

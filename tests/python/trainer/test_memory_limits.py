@@ -10,7 +10,7 @@ LIMIT = "--memory-limit=20kB"
 
 def test_a_limit_changes_no_weight_and_shows_the_hit_rate(command, report):
     data = write(shop(2000, users=900))
-    status, _, messages = command("train", data, *OPTIONS, LIMIT, "--spill-dir=spill", "--out=a")
+    status, _, messages = command("train", data, *OPTIONS, LIMIT, "--spill-dir=a/spill", "--out=a")
     assert status == 0, messages
     heading, first, *_ = messages[messages.index("epoch ") :].splitlines()
     assert "hit rate" in heading
@@ -18,7 +18,7 @@ def test_a_limit_changes_no_weight_and_shows_the_hit_rate(command, report):
     report("train", data, *OPTIONS, "--out=b")
     assert weights_in("a") == weights_in("b")
     assert Path("a/ids.parquet").read_bytes() == Path("b/ids.parquet").read_bytes()
-    assert list(Path("spill").iterdir()) == []
+    assert list(Path("a/spill").iterdir()) == []
 
 
 @pytest.mark.parametrize("limits", [([LIMIT], []), ([], [LIMIT])])
@@ -37,11 +37,12 @@ def test_a_run_resumes_with_another_limit(report, limits):
         (["--memory-limit=1MB", "--spill-dir=data.csv/under"], "cannot write to the spill_dir"),
         (["--spill-dir=spill"], "no effect without --memory-limit"),
         (["--memory-limit=8"], "no room for even one row"),
-        (["--memory-limit=1kB"], "Raise the limit, or use smaller batches"),
+        (["--memory-limit=1kB"], "with a higher limit"),
     ],
 )
 def test_mistakes_are_named(refusal, options, message):
-    assert message in refusal("train", write(shop()), *OPTIONS, *options)
+    found = refusal("train", write(shop()), *OPTIONS, *options)
+    assert (message in found, "added at" in found) == (True, False)
 
 
 def test_a_limit_that_is_no_size_is_a_mistake_of_usage(command):

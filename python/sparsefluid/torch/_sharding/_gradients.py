@@ -78,6 +78,7 @@ def _is_clipping() -> bool:
 
 
 def _find_on_any_rank(found: torch.Tensor, group: ProcessGroup) -> None:
+    group.native.announce("GradScaler's check of a table's gradient")
     found.fill_(float(group.sum(np.array([found.item()]))[0] > 0))
 
 
@@ -87,6 +88,7 @@ def _join_norms(tensors: Sequence[torch.Tensor], norms: Any, order: float) -> No
     own = [(x._group, norm) for x, norm in pairs if isinstance(x, ShardedGradient)]
     for group in dict.fromkeys(group for group, _ in own):
         its = [norm for of, norm in own if of is group]
+        group.native.announce("the norm of a table's gradient, as for clipping")
         parts = torch.stack(its).double().numpy(force=True)
         if math.isinf(order):
             whole = (np.max if order > 0 else np.min)(group.all_gather("clipping", parts), axis=0)

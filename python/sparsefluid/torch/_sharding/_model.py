@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parallel.distributed import _find_tensors
 
 from .._parameter import dense_parameters, is_table, table_parameters
+from .._warnings import warn
 from ._shards import Shards, shards_of
 
 
@@ -40,12 +41,17 @@ class DistributedModelParallel(DistributedDataParallel):
             for constant in (*dense_parameters(model), *model.buffers()):
                 dist.broadcast(constant.detach(), dist.get_global_rank(group, 0), group)
         self._replicates, self._is_serving = replicates, False
-        self._shards = _shard(model, group)
+        self._shards, self._has_run = _shard(model, group), False
+        if replicates and self._shards.tables:
+            model.register_forward_pre_hook(_warn_unless_wrapped)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """If it raises on one rank, all raise a `sparsefluid.Error` with that rank's number."""
         if self._is_serving:
             return self.module(*inputs, **options)
+        if self._ddp_would_talk_first():
+            self._shards.agree("the start of a forward pass")
+        self._has_run = True
         output = (super().forward if self._replicates else self._run_ddp_forward)(
             *inputs, **options
         )
@@ -76,6 +82,14 @@ class DistributedModelParallel(DistributedDataParallel):
             "until all ranks have run out, or to evaluate, use model.serving()"
         )
 
+    def _ddp_would_talk_first(self) -> bool:
+        """It would then wait for a rank that is making another call, with no word of why."""
+        if not self._replicates:
+            return False
+        rebuilds_buckets = self.static_graph or not self.find_unused_parameters
+        may_rebuild = self._has_run and rebuilds_buckets and not self._has_rebuilt_buckets
+        return bool(self.will_sync_module_buffers() or (may_rebuild and torch.is_grad_enabled()))
+
     def _run_ddp_forward(self, *inputs: Any, **options: Any) -> Any:
         """Between DDP's own work before and after, which all ranks then skip alike on an error."""
         run = super()._run_ddp_forward if self._replicates else self.module
@@ -90,6 +104,16 @@ class DistributedModelParallel(DistributedDataParallel):
             for tensor in _find_tensors(output):
                 if tensor.grad_fn is not None:
                     tensor.register_hook(self._shards.push_after_backward)
+
+
+@torch.compiler.disable
+def _warn_unless_wrapped(model: torch.nn.Module, *_: Any) -> None:
+    shards = shards_of(next(iter(table_parameters(model)), None))
+    if shards and not shards.is_in_a_pass and model.training and torch.is_grad_enabled():
+        warn(
+            "a wrapped model was called directly, so its dense gradients will not be averaged "
+            "over the ranks. Call the DistributedModelParallel"
+        )
 
 
 def leave_tables_out_of_ddp(model: torch.nn.Module) -> None:

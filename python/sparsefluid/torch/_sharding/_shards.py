@@ -70,6 +70,10 @@ class Shards(ProcessGroup):
             finally:
                 self._intent = None
 
+    @property
+    def is_in_a_pass(self) -> bool:
+        return self._intent is not None or torch._C._current_graph_task_id() != -1
+
     def pull(self, requests: Sequence[_native.Request]) -> list[_native.Reply] | None:
         intent = self._intent or "a lookup in a backward pass"
         with on_current_stream(_device_of(self.tables)):

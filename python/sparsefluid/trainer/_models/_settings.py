@@ -32,6 +32,8 @@ def complete_settings(
     }.items():
         if name in chosen and model in unused_by:
             warn(f"--{name} has no effect on the model {model}; choose another with --model")
+    if "eviction" in chosen and not chosen.get("max_keys", earlier and earlier.max_keys):
+        warn("--eviction has no effect without --max-keys")
     if earlier:
         for name, value in asdict(earlier).items():
             if name in _FIXED_BY_A_MODEL and chosen.get(name, value) != value:

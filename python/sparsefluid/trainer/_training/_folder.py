@@ -51,7 +51,7 @@ class Workspace:
 
     def _require_free(self, resume: bool, overwrite: bool) -> None:
         can_resume = self.has_begun() or checkpoints_in(self.published)
-        is_empty = all(path.name == _LOCK for path in self._folder.iterdir())
+        is_empty = all(path.name == _LOCK or path.is_dir() for path in self._folder.rglob("*"))
         if not is_empty and not overwrite and not (resume and can_resume):
             ways = "--resume, --overwrite" if can_resume else "--overwrite"
             raise InputError(f"{self._folder} exists; pass {ways} or another --out")

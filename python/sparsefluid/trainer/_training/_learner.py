@@ -149,9 +149,7 @@ class Learner:
             for all_rows, rows in zip(sizes, batches, strict=True):
                 ids = feeds.of(rows)
                 for keys in ids.values() if self._problem.tiering.memory_limit else ():
-                    table.prefetch(
-                        keys if isinstance(keys, np.ndarray) else keys.flatten().to_numpy()
-                    )
+                    table.prefetch(keys)
                 yield (
                     all_rows,
                     {

@@ -56,6 +56,45 @@ def test_different_calls_are_refused(device):
         job.model.train(RANK > 0)(job.batch(0)[0])
 
 
+@pytest.mark.parametrize(("has_buffers", "steps"), [(True, 3), (False, 1)])
+def test_a_save_on_one_rank_is_refused_though_ddp_is_about_to_talk(
+    device, tmp_path, has_buffers, steps
+):
+    layers = sft.Embedding(2), torch.nn.BatchNorm1d(2, track_running_stats=has_buffers)
+    model, keys = (
+        sft.DistributedModelParallel(torch.nn.Sequential(*layers).to(device)),
+        torch.arange(4, device=device),
+    )
+    for _ in range(steps):
+        model(keys).sum().backward()
+    with pytest.raises(fluid.Error, match=r"0 has: save_checkpoint.*\n.*start of a forward pass"):
+        model(keys) if RANK else sft.save_checkpoint(tmp_path, model)
+
+
+@pytest.mark.parametrize(
+    ("differ", "message"),
+    [
+        (lambda module, optimizer: optimizer.param_groups[0].update(lr=2), "at the rate 2 "),
+        (lambda module, optimizer: torch.nn.init.normal_(module.weight), "new rows are normal"),
+    ],
+    ids=["rate", "initializer"],
+)
+def test_ranks_cannot_treat_their_rows_differently(device, differ, message):
+    model = sft.DistributedModelParallel(module := sft.Embedding(2, device=device))
+    optimizer = sft.SGD(model.parameters(), lr=1)
+    if RANK == 0:
+        differ(module, optimizer)
+    model(torch.arange(9, device=device)).sum().backward()
+    with pytest.raises(fluid.Error, match=f"rank 0 has: .*{message}"):
+        optimizer.step()
+
+
+def test_training_the_inner_model_is_warned_of(device):
+    job = Trainee(device, True)
+    with pytest.warns(UserWarning, match="dense gradients will not be averaged"):
+        job.plain(job.batch(0)[0])
+
+
 @pytest.mark.parametrize("option", [{"embedding_dim": 3}, {"max_keys": 5}], ids=str)
 def test_different_tables_are_refused_and_stay_whole(device, option):
     module = sft.Embedding(**{"embedding_dim": 2} | (option if RANK else {}), device=device)

@@ -239,6 +239,15 @@ def test_a_group_of_some_ranks_shards_among_those(device):
     assert_same(model(torch.arange(50, device=device)).cpu(), -torch.ones(50, 1), 1e-6)
 
 
+def test_ranks_outside_a_group_need_make_no_call(device):
+    group = dist.new_group([LAST])
+    if RANK == LAST:
+        sft.DistributedModelParallel(sft.Embedding(1, device=device), group)
+    compare(device, lambda trainee: trainee.train([0]))
+    dist.all_reduce(count := torch.ones(1, device=device), group=dist.new_group(range(SIZE)))
+    assert count.item() == SIZE
+
+
 @pytest.mark.parametrize(("features", "tables"), [(1, 1), (30, 1), (30, 30)])
 @pytest.mark.parametrize("clips", [False, True])
 def test_traffic_follows_the_formulas_in_the_manual(device, features, tables, clips):
