@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sparsefluid as fluid
+from file_faults import IN_FULL
 from sparsefluid import distributed
 
 from .conftest import passed_on_each_rank
@@ -22,6 +23,8 @@ EXAMPLE = HERE.parents[2] / "examples/distributed_ctr.py"
 
 @pytest.mark.parametrize(("launcher", "ranks"), [("mpirun", 3), ("mpirun", 4), ("torchrun", 2)])
 def test_the_tests_that_run_on_every_rank(request, device, launcher, ranks):
+    if not IN_FULL and (ranks == 4 or (launcher, device) == ("torchrun", "cuda")):
+        pytest.skip("set SPARSEFLUID_TEST_IN_FULL=1 to run it")
     assert passed_on_each_rank(request.getfixturevalue(launcher), ranks, "in_job", device) > 50
 
 

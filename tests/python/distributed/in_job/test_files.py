@@ -51,13 +51,13 @@ def test_shards_that_spill_train_save_and_load_to_the_bit(place, folder):
 
     job, expected = with_many_keys(memory_limit="5kB"), with_many_keys()
     assert sum(distributed.all_gather(job.table.cache_stats()["misses"])) > 20
-    for save, load in ((io.save_checkpoint, io.load_checkpoint), (io.save_params, io.load_params)):
-        assert_same(job.state(), expected.state(), tolerance=0)
-        job.call(save, folder / save.__name__)
+    for kind in ("checkpoint", "persistables"):
+        job.call(getattr(io, f"save_{kind}"), folder / kind)
         job = Model(place, True, memory_limit="5kB")
-        job.call(load, folder / save.__name__)
+        job.call(getattr(io, f"load_{kind}"), folder / kind)
         assert job.table.cache_stats()["spilled"] > 100
-    assert_same(job.state(), expected.state(), tolerance=0)
+        assert job.train([4]) == expected.train([4])
+        assert_same(job.state(), expected.state(), tolerance=0)
 
 
 def test_a_policy_that_comes_from_a_checkpoint_counts_over_the_job(place, folder):
