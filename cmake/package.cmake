@@ -5,6 +5,7 @@ include(GNUInstallDirs)
 # What users include. The headers that these include are installed too, but may change.
 set(headers
   paddle/base/features.h
+  paddle/data/encoder.h
   paddle/executor/executor.h
   paddle/executor/saved_model.h
   paddle/framework/op_library.h

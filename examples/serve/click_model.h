@@ -3,12 +3,12 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "paddle/base/features.h"
+#include "paddle/data/encoder.h"
 #include "paddle/executor/executor.h"
 #include "paddle/executor/saved_model.h"
 
@@ -23,20 +23,7 @@ class ClickModel {
   std::vector<double> Score(sparsefluid::Executor& executor, std::span<const Sample> samples) const;
 
  private:
-  struct Feature {
-    std::string column;
-    sparsefluid::IdFeature ids;
-    std::optional<sparsefluid::NumberFeature> buckets;
-    std::string separator;
-
-    const std::string& CellOf(const Sample& sample) const;
-  };
-
-  sparsefluid::LoDTensor KeysOf(std::span<const Sample> samples) const;
-  static sparsefluid::LoDTensor BagsOf(const Feature& bag, std::span<const Sample> samples);
-
-  std::vector<Feature> singles_;
-  std::vector<Feature> bags_;
+  std::unique_ptr<sparsefluid::Encoder> encoder_;
   sparsefluid::Scope scope_;
   sparsefluid::Model model_;
 };

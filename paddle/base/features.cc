@@ -28,6 +28,13 @@ std::string_view Trimmed(std::string_view text) {
   return text;
 }
 
+// pandas has no type for dates, and makes them times.
+std::string_view WithoutMidnight(std::string_view id) {
+  const bool is_midnight =
+      id.size() == 19 && id.ends_with(" 00:00:00") && id[4] == '-' && id[7] == '-';
+  return is_midnight ? id.substr(0, 10) : id;
+}
+
 // pandas writes 260 as 260.0 if its column has a missing id.
 std::string_view WithoutPointZero(std::string_view id) {
   if (!id.ends_with(".0")) return id;
@@ -58,6 +65,10 @@ bool ReadsAs(std::string_view text, Number& number) {
 
 std::string_view IdIn(std::string_view cell) { return WithoutPointZero(Trimmed(cell)); }
 
+std::string_view IdIn(std::string_view cell, KeyRule rule) {
+  return rule == KeyRule::kVersion1 ? IdIn(cell) : WithoutMidnight(IdIn(cell));
+}
+
 void ForEachIdIn(std::string_view cell, std::string_view separator,
                  FunctionRef<void(std::string_view)> use) {
   while (true) {
@@ -69,18 +80,15 @@ void ForEachIdIn(std::string_view cell, std::string_view separator,
 }
 
 int64_t IdFeature::KeyOf(std::string_view cell) const {
-  const std::string_view id = IdIn(cell);
-  return id.empty() ? kMissingKey : KeyOfId(id);
+  const std::string_view id = IdIn(cell, rule_);
+  if (id.empty()) return kMissingKey;
+  const int64_t key = hash_(WithPlainTruth(id));
+  return key == kMissingKey ? 1 : key;
 }
 
 void IdFeature::AppendBag(std::string_view cell, std::string_view separator,
                           std::vector<int64_t>& keys) const {
-  ForEachIdIn(cell, separator, [&](std::string_view id) { keys.push_back(KeyOfId(id)); });
-}
-
-int64_t IdFeature::KeyOfId(std::string_view id) const {
-  const int64_t key = hash_(WithPlainTruth(id));
-  return key == kMissingKey ? 1 : key;
+  ForEachIdIn(cell, separator, [&](std::string_view id) { keys.push_back(KeyOf(id)); });
 }
 
 double ParseNumber(std::string_view cell) {
@@ -112,16 +120,18 @@ NumberFeature::NumberFeature(std::string_view name_space, std::vector<double> ed
   for (size_t bucket = 0; bucket <= edges_.size(); ++bucket) {
     bucket_keys_.push_back(numbers.KeyOf(std::to_string(bucket)));
   }
+  bucket_keys_.push_back(kMissingKey);
 }
 
-int64_t NumberFeature::KeyOf(double number) const {
+int64_t NumberFeature::KeyOf(double number) const { return KeyOfBucket(BucketOf(number)); }
+
+size_t NumberFeature::BucketOf(double number) const {
   // A binary search with no branch on the data, which would be mispredicted half the time.
   size_t bucket = 0;
-  for (size_t left = bucket_keys_.size(); left > 1; left -= left / 2) {
+  for (size_t left = edges_.size() + 1; left > 1; left -= left / 2) {
     bucket += static_cast<size_t>(edges_[bucket + left / 2 - 1] <= number) * (left / 2);
   }
-  const int64_t key = bucket_keys_[bucket];
-  return std::isnan(number) ? kMissingKey : key;
+  return std::isnan(number) ? edges_.size() + 1 : bucket;
 }
 
 int64_t NumberFeature::KeyOf(std::string_view cell) const {

@@ -33,6 +33,7 @@ void BindException(nb::module_& m, const char* name, nb::handle base) {
 }
 
 void BindKeys(nb::module_& m);
+void BindData(nb::module_& m);
 void BindValues(nb::module_& m);
 void BindDistributed(nb::module_& m);
 void BindProgram(nb::module_& m);

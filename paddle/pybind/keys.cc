@@ -1,26 +1,9 @@
 // Text to keys, in bulk.
 #include "paddle/base/features.h"
-#include "paddle/pybind/arrays.h"
+#include "paddle/pybind/lists.h"
 
 namespace sparsefluid::pybind {
 namespace {
-
-template <class T>
-using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-template <class T>
-using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
-
-template <class T>
-Span<const T> View(const List<T>& list) {
-  return {list.data(), static_cast<int64_t>(list.size())};
-}
-
-template <class T>
-Result<T> HandOver(std::vector<T> values) {
-  auto* const kept = new std::vector<T>(std::move(values));
-  const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
-  return Result<T>(kept->data(), {kept->size()}, owner);
-}
 
 // Text i is bytes [offsets[i], offsets[i + 1]), as in an Arrow array.
 template <class Use>
@@ -44,9 +27,9 @@ Result<int64_t> HashTexts(const std::string& name_space, const List<int64_t>& of
   return MapTexts(offsets, bytes, KeyHasher(name_space));
 }
 
-Result<int64_t> IdKeys(const std::string& name_space, const List<int64_t>& offsets,
+Result<int64_t> IdKeys(const std::string& name_space, KeyRule rule, const List<int64_t>& offsets,
                        const List<uint8_t>& bytes) {
-  const IdFeature feature(name_space);
+  const IdFeature feature(name_space, rule);
   return MapTexts(offsets, bytes, [&](std::string_view cell) { return feature.KeyOf(cell); });
 }
 
@@ -54,11 +37,11 @@ Result<double> ParseNumbers(const List<int64_t>& offsets, const List<uint8_t>& b
   return MapTexts(offsets, bytes, ParseNumber);
 }
 
-std::pair<Result<int64_t>, Result<int64_t>> BagKeys(const std::string& name_space,
+std::pair<Result<int64_t>, Result<int64_t>> BagKeys(const std::string& name_space, KeyRule rule,
                                                     const std::string& separator,
                                                     const List<int64_t>& offsets,
                                                     const List<uint8_t>& bytes) {
-  const IdFeature feature(name_space);
+  const IdFeature feature(name_space, rule);
   std::vector<int64_t> keys;
   std::vector<int64_t> ends = {0};
   ForEachText(offsets, bytes, [&](std::string_view cell) {
@@ -68,13 +51,14 @@ std::pair<Result<int64_t>, Result<int64_t>> BagKeys(const std::string& name_spac
   return {HandOver(std::move(keys)), HandOver(std::move(ends))};
 }
 
-std::pair<Result<int64_t>, Result<uint8_t>> IdTexts(const std::string& separator,
+std::pair<Result<int64_t>, Result<uint8_t>> IdTexts(KeyRule rule, const std::string& separator,
                                                     const List<int64_t>& offsets,
                                                     const List<uint8_t>& bytes) {
   std::vector<int64_t> ends = {0};
   std::vector<uint8_t> text;
   ForEachText(offsets, bytes, [&](std::string_view cell) {
-    ForEachIdIn(cell, separator, [&](std::string_view id) {
+    ForEachIdIn(cell, separator, [&](std::string_view item) {
+      const std::string_view id = IdIn(item, rule);
       text.insert(text.end(), id.begin(), id.end());
       ends.push_back(std::ssize(text));
     });
@@ -97,6 +81,9 @@ Result<int64_t> BucketKeys(const std::string& name_space, const List<double>& ed
 }  // namespace
 
 void BindKeys(nb::module_& m) {
+  nb::enum_<KeyRule>(m, "KeyRule")
+      .value("VERSION_1", KeyRule::kVersion1)
+      .value("VERSION_2", KeyRule::kVersion2);
   m.def("hash_texts", HashTexts);
   m.def("id_keys", IdKeys);
   m.def("bag_keys", BagKeys);

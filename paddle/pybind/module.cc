@@ -53,6 +53,7 @@ NB_MODULE(_native, m) {
   BindMachine(m);
   BindProfiler(m);
   BindValues(m);
+  BindData(m);
   BindDistributed(m);
   BindProgram(m);
   BindExecutor(m);

@@ -1,6 +1,7 @@
 // Uses each name that docs/cpp.md promises, through the promised headers alone. It is compiled and
 // linked but never run. Lines may be added, but a change that needs one edited breaks users' code.
 #include "paddle/base/features.h"
+#include "paddle/data/encoder.h"
 #include "paddle/executor/executor.h"
 #include "paddle/executor/saved_model.h"
 #include "paddle/framework/op_library.h"
@@ -28,6 +29,15 @@ void Features() {
   const NumberFeature numbers("price", {1.0});
   Use(kMissingKey, ids.KeyOf("ann"), KeyHasher("user")("ann"), numbers.KeyOf(ParseNumber("1")),
       numbers.KeyOf("1"));
+}
+
+void Encoding(const ArrowSchema& schema, const ArrowArray& batch) {
+  const Recipe recipe = Recipe::Parse("{}");
+  const Encoder encoder(recipe);
+  const std::vector<std::string_view> cells = {"ann"};
+  const Encoder::Feeds feeds = encoder.Encode(cells);
+  Use(encoder.features(), encoder.Encode(schema, batch), feeds[0].first, feeds[0].second.lod(),
+      IdFeature("day", recipe.key_rule), IdIn("a", KeyRule::kVersion1), KeyRule::kVersion2);
 }
 
 void Values(Place place) {

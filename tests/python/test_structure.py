@@ -17,7 +17,7 @@ import sparsefluid as fluid
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = [
-    *("base", "platform", "kernels", "tensor", "table", "framework", "io", "distributed"),
+    *("base", "platform", "kernels", "tensor", "table", "framework", "io", "data", "distributed"),
     *("operators", "passes", "executor", "pybind"),
 ]
 TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_serving", "_training", "_cli"]
@@ -94,19 +94,19 @@ def test_no_source_folder_has_too_many_units():
     ("library", "home"),
     [
         (r"\.pb\.h|protobuf", "io"),
-        ("^nlohmann", "io"),
+        ("^nlohmann", "io data"),
         ("^mpi", "distributed"),
         ("^nanobind", "pybind"),
         ("^cub/", "kernels"),
     ],
 )
-def test_a_library_is_included_in_one_folder(library, home):
+def test_a_library_is_included_only_at_home(library, home):
     paths = [
         path
         for path in (ROOT / "paddle").glob("*/**/*.*")
         if any(re.search(library, name) for name in includes(path))
     ]
-    assert {path.relative_to(ROOT).parts[1] for path in paths} == {home}
+    assert {path.relative_to(ROOT).parts[1] for path in paths} == set(home.split())
 
 
 def python_imports():
@@ -135,7 +135,7 @@ def test_no_python_imports_form_a_circle():
     assert order.index("sparsefluid._graph._program") < order.index("sparsefluid.layers")
 
 
-def test_the_trainers_folders_keep_their_order_and_use_only_the_public_api():
+def test_the_trainers_folders_keep_their_order_and_use_only_what_is_open_to_them():
     def level(module):
         folder = [*module.split("."), ""][2]
         return TRAINER_FOLDERS.index(folder) if folder in TRAINER_FOLDERS else -1
@@ -145,9 +145,11 @@ def test_the_trainers_folders_keep_their_order_and_use_only_the_public_api():
     for module, imported in python_imports().items():
         for other in imported if module.startswith("sparsefluid.trainer.") else ():
             is_own = other.startswith("sparsefluid.trainer.")
-            assert level(other) <= level(module) if is_own else "._" not in other, (module, other)
+            is_open = "._" not in other or other == "sparsefluid._runtime._data"
+            assert level(other) <= level(module) if is_own else is_open, (module, other)
     for path in trainer.rglob("*.py"):
-        private = re.findall(r"fluid\.(?:\w+\.)*_(?!_)|sparsefluid import .*\b_", path.read_text())
+        text = path.read_text().replace("sparsefluid._runtime._data", "")
+        private = re.findall(r"fluid\.(?:\w+\.)*_(?!_)|sparsefluid import .*\b_", text)
         assert private == [], path
 
 

@@ -1,75 +1,145 @@
-"""The `sparsefluid` command on a generated click log, beside pandas and PyTorch."""
+"""The `sparsefluid` command on a generated click log, beside Arrow, Vowpal Wabbit and PyTorch.
+
+Each contender is a whole process, from its start to a saved model.
+"""
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 import sparsefluid as fluid
 from sparsefluid import trainer
 
 from . import trainer_peer as peer
-from .cells import draw_ids, keys_of
+from .click_logs import write_log
 from .timing import Result, median_ms, result, say
 
-ROWS = 5_000_000
-_ROWS_IN_A_PIECE = 100_000
-_CARDINALITIES = np.geomspace(4, 2_000_000, peer.IDS).astype(int)
+ROWS = 2_000_000
+_ROUNDS = 3
 _MOST_AUC_GAP = 0.02
+_NUMBERS = f"1-{peer.NUMBERS}"
+_BARE_PARSE = f"""
+import sys, pyarrow as pa, pyarrow.csv as csv
+names = list(map(str, range({1 + peer.NUMBERS + peer.IDS})))
+text = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+how = csv.ReadOptions(column_names=names), csv.ParseOptions("\\t"), text
+print(sum(map(len, csv.open_csv(sys.argv[1], *how))))
+"""
+_READING = f"""
+import sys, time
+from sparsefluid import distributed
+from sparsefluid.trainer._dataset._loading import Loader
+from sparsefluid.trainer._training._options import Options
+from sparsefluid.trainer._training._request import Request
+distributed.init()
+request = Request(sys.argv[1], Options(label=0, numeric="{_NUMBERS}"))
+distributed.barrier()
+start = time.perf_counter()
+Loader(request.recipe, keeps_ids=True).load(request.sources)
+distributed.on_rank_zero(lambda: print((time.perf_counter() - start) * 1e3))
+"""
+
+Command = list[object]
+
+
+class Run(NamedTuple):
+    ms: float
+    peak: int  # Of resident memory.
+    printed: Any
 
 
 def from_file_to_model(device: str) -> Iterator[Result]:
-    """Each side is a whole process, from its start to a saved model."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        log = _write_log(folder / "log.tsv", ROWS)
-        _train([log, log], folder / "twice", device)  # More rows, but no more keys.
-        ours_ms, auc = _train([log], folder / "model", device)
-        peer_ms, peak, found = _run("benchmark.trainer_peer", log, folder / "model.pt", device)
-        say(f"trainer: the peer's peak is {peak >> 20:,} MiB, and its AUC {found['auc']:.4f}")
-        if auc < found["auc"] - _MOST_AUC_GAP:
-            raise RuntimeError("our model is worse than that of torch")
-        yield result("trainer", peer.WIDTH, f"{ROWS:,} rows", "torch", ours_ms, peer_ms)
-        _say_latency(trainer.load(folder / "model", device=device), log)
-
-
-def _train(logs: list[Path], out: Path, device: str) -> tuple[float, float]:
-    ms, peak, found = _run(
-        "sparsefluid",
-        *("train", *logs, "--label=0", f"--numeric=1-{peer.NUMBERS}", "--epochs=1"),
-        *(f"--width={peer.WIDTH}", f"--rate={peer.RATE}", f"--l2={peer.L2}"),
-        *(f"--batch-size={peer.BATCH}", f"--device={device}", f"--out={out}", "--json"),
-    )
-    model = sum(file["bytes"] for file in fluid.io.inspect(out / "checkpoints")["checkpoints"])
-    say(
-        f"trainer: {found['rows']:,} rows in {ms / 1e3:.1f} s, AUC {found['valid']['auc']:.4f}; "
-        f"the peak is {(peak - model) >> 20:,} MiB beyond the model's {model >> 20:,} MiB"
-    )
-    return ms, found["valid"]["auc"]
-
-
-def _run(module: str, *arguments: object) -> tuple[float, int, Any]:
-    """The time, the peak of resident memory, and the JSON that it prints."""
-    # The allocator's settings are for PyTorch, and would hide what memory we give back.
-    ours = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
-    with tempfile.NamedTemporaryFile() as peak:
-        command = ["time", "-f%M", "-o", peak.name, sys.executable, "-m", module, *arguments]
-        start = time.perf_counter()
-        output = subprocess.check_output(
-            list(map(str, command)), env=ours if module == "sparsefluid" else None
+        folder, size = Path(name), f"{ROWS:,} rows"
+        log, model = write_log(folder / "log.tsv", ROWS), folder / "model"
+        text = write_log(folder / "log.vw", ROWS, for_vowpal_wabbit=True)
+        vw = [sys.executable, "-m", "vowpalwabbit", "--quiet", "--loss_function=logistic", "-b24"]
+        vw += [f"--data={text}", f"--final_regressor={folder / 'model.vw'}"]
+        runs = _in_turns(
+            {
+                "arrow": [sys.executable, "-c", _BARE_PARSE, log],
+                "lr": _training([log], model, device, "--model=lr"),
+                "vw": [*vw],
+                "fm": _training([log], model, device),
+                "vw cached": [*vw, f"--cache_file={folder / 'cache.vw'}"],
+                "fm cached": _training([log], model, device, f"--cache={folder / 'cache'}"),
+            }
         )
-        return (time.perf_counter() - start) * 1e3, int(peak.read()) << 10, json.loads(output)
+        runs["torch"] = _run(
+            [sys.executable, "-m", peer.__name__, log, folder / "model.pt", device]
+        )
+        ours, theirs = runs["fm"].printed["valid"]["auc"], runs["torch"].printed["auc"]
+        say(f"trainer: AUC {ours:.4f}; PyTorch's {theirs:.4f}, in {runs['torch'].peak >> 20:,} MiB")
+        if ours < theirs - _MOST_AUC_GAP or runs["fm cached"].printed["valid"]["auc"] != ours:
+            raise RuntimeError("our model is worse than that of torch, or the cache changed it")
+        for own, other in (
+            ("fm", "arrow"),
+            ("fm", "torch"),
+            ("lr", "vw"),
+            ("fm cached", "vw cached"),
+        ):
+            yield result(f"trainer {own}", peer.WIDTH, size, other, runs[own].ms, runs[other].ms)
+        _say_memory(runs["fm"], model)
+        _say_latency(trainer.load(model, device=device), log)
+        _say_memory(_run(_training([log] * 10, model, device)), model)  # But no more keys.
+
+        mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "hwthread", "--use-hwthread-cpus"]
+        reading = {n: [*mpirun, "-n", n, sys.executable, "-c", _READING, log] for n in "12"}
+        rounds = [[_run(command).printed for command in reading.values()] for _ in range(_ROUNDS)]
+        one, two = map(statistics.median, zip(*rounds, strict=True))
+        yield result("two ranks read", 0, size, "one rank", two, one)
+
+
+def _training(logs: list[Path], out: Path, device: str, *options: str) -> Command:
+    return [
+        *(sys.executable, "-m", "sparsefluid", "train", *logs, "--label=0", "--numeric", _NUMBERS),
+        *("--epochs=1", f"--rate={peer.RATE}", f"--l2={peer.L2}", f"--batch-size={peer.BATCH}"),
+        *(f"--device={device}", f"--out={out}", "--overwrite", "--json", *options),
+    ]
+
+
+def _in_turns(commands: dict[str, Command]) -> dict[str, Run]:
+    """The median of each, after a round that fills the caches."""
+    _, *rounds = ({name: _run(its) for name, its in commands.items()} for _ in range(1 + _ROUNDS))
+    return {
+        name: sorted((runs[name] for runs in rounds), key=lambda run: run.ms)[_ROUNDS // 2]
+        for name in commands
+    }
+
+
+def _run(command: Command) -> Run:
+    # The allocator's settings are for PyTorch, and would hide what memory we give back.
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    with tempfile.NamedTemporaryFile() as peak:
+        start = time.perf_counter()
+        done = subprocess.run(
+            ["time", "-f%M", "-o", peak.name, *map(str, command)],
+            env=None if peer.__name__ in command else plain,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode != 0:
+            raise RuntimeError(done.stderr)
+        ms = (time.perf_counter() - start) * 1e3
+        return Run(ms, int(peak.read()) << 10, json.loads(done.stdout or "null"))
+
+
+def _say_memory(run: Run, folder: Path) -> None:
+    model = sum(file["bytes"] for file in fluid.io.inspect(folder / "checkpoints")["checkpoints"])
+    say(
+        f"trainer: {run.printed['rows']:,} rows in {run.ms / 1e3:.1f} s; the peak is "
+        f"{(run.peak - model) >> 20:,} MiB beyond the model's {model >> 20:,} MiB"
+    )
 
 
 def _say_latency(model: trainer.Model, log: Path) -> None:
@@ -78,31 +148,3 @@ def _say_latency(model: trainer.Model, log: Path) -> None:
         {"1": lambda i: model.predict(rows[i : i + 1]), "1000": lambda _: model.predict(rows)}
     )
     say(f"trainer: predicting one row takes {ms['1']:.2f} ms, and a thousand {ms['1000']:.2f} ms")
-
-
-def _write_log(path: Path, rows: int) -> Path:
-    options = pa.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
-    with path.open("wb") as file:
-        for seed in range(rows // _ROWS_IN_A_PIECE):
-            pa.csv.write_csv(_piece(seed), file, options)
-    return path
-
-
-def _piece(seed: int) -> pa.Table:
-    """Shaped as Criteo's: a label, counts and hex ids, some missing. Each nudges the label."""
-    random, count = np.random.default_rng(seed), _ROWS_IN_A_PIECE
-    logits, columns = np.full(count, -1.2), []
-    for i in range(peer.NUMBERS):
-        sizes = random.normal(size=count)
-        logits += 0.1 * sizes
-        columns.append(pa.array(np.exp(sizes + i / 2).astype(int), mask=random.random(count) < 0.2))
-    for i, cardinality in enumerate(_CARDINALITIES):
-        keys = keys_of(
-            draw_ids(count, cardinality, "skewed", seed * peer.IDS + i + 1000) + (i << 32)
-        )
-        logits += keys / 2.0**65
-        digits = pa.py_buffer(keys.astype(np.uint32).tobytes().hex().encode())
-        ids = pa.FixedSizeBinaryArray.from_buffers(pa.binary(8), count, [None, digits])
-        columns.append(pc.if_else(random.random(count) < i % 3 / 10, None, ids.cast(pa.string())))
-    clicks = (random.logistic(size=count) < logits).astype(int)
-    return pa.table([clicks, *columns], names=list(map(str, range(1 + len(columns)))))

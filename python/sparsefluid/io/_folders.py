@@ -97,6 +97,9 @@ class _SharedFile(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def fileno(self) -> int:
+        return self._file.descriptor()
+
     def seekable(self) -> bool:
         return True
 

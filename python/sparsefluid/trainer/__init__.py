@@ -1,10 +1,8 @@
-"""The `sparsefluid` command, its reader, and its models for a server. See docs/trainer.md.
-
-It uses nothing of the library but its public API.
-"""
+"""What the `sparsefluid` command does, for Python programs. See docs/trainer.md."""
 
 from ._dataset._batches import batches
-from ._errors import InputError
+from ._errors import InputError, InputWarning
 from ._serving._model import Model, load
+from ._training._notebook import train
 
-__all__ = ["InputError", "Model", "batches", "load"]
+__all__ = ["InputError", "InputWarning", "Model", "batches", "load", "train"]

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 
@@ -112,3 +113,43 @@ def test_batches_gives_each_rank_its_part(mpirun):
         "if d.rank() == 0: print(parts)"
     )
     assert mpirun(2, "-c", script).stdout == "[[[0, 1], [4, 5], []], [[2, 3], [6, 7], [8]]]\n"
+
+
+def test_ranks_share_the_reading_and_get_the_rows_of_one_process(mpirun):
+    """Each reads all of a file with a cut between quotes, or with a fault to be placed."""
+    pq = pytest.importorskip("pyarrow.parquet")
+    pd = pytest.importorskip("pandas")
+    pq.write_table(
+        pytest.importorskip("pyarrow").table(pd.read_csv(write(shop(900)))), "rows.parquet", 100
+    )
+    write(gzip.compress(shop(90).encode()), "rows.gz")
+    write("user,bought\n" + ('"' + "x,1\n" * 70 + '",0\n') * 2, "quoted.csv")
+    write("user,bought\n" + "a,1\n" * 300 + "b\n", "ragged.csv")
+    script = """
+import json
+from sparsefluid import distributed, trainer
+from sparsefluid.trainer._dataset import _dataset, _loading, _rows
+from sparsefluid.trainer._training._options import Options
+from sparsefluid.trainer._training._request import Request
+
+def read(files, is_collective):
+    request, pieces = Request(files.split(), Options(label="bought")), []
+    loader = _loading.Loader(request.recipe, is_collective=is_collective, on_rows=pieces.append)
+    try:
+        rows = _rows.Rows(loader.load(request.sources), request.recipe)
+    except trainer.InputError as error:
+        return str(error), None
+    its_file = 1 + distributed.rank()
+    own = sum(piece.rows for piece in rows.store.pieces if piece.extents["ids"].file == its_file)
+    return _dataset.Dataset(rows).fingerprint(), own
+
+distributed.init()
+for files in "data.csv", "rows.parquet", "data.csv rows.gz data.csv", "quoted.csv", "ragged.csv":
+    (alone, _), (shared, own) = read(files, False), read(files, True)
+    found = distributed.all_gather([alone == shared, own])
+    if distributed.rank() == 0:
+        print(json.dumps(found))
+"""
+    found = np.array(list(map(json.loads, mpirun(3, "-c", script).stdout.splitlines())), float)
+    assert found[..., 0].all()
+    np.testing.assert_allclose(found[:4, :, 1], [[300] * 3, [300] * 3, [630] * 3, [0] * 3], 0.1)

@@ -181,3 +181,53 @@ def test_auc_stays_close_when_scores_are_merged(monkeypatch):
     exact = auc()
     monkeypatch.setattr(_metrics, "_MOST_EXACT_SCORES", 3000)
     assert 0 < abs(auc() - exact) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("width", "is_binary", "rows"), [(100, False, 1000), (400, True, 1000), (400, False, 40)]
+)
+def test_default_settings_train_on_many_columns(width, is_binary, rows):
+    from sparsefluid import trainer
+
+    flags = np.random.default_rng(0).integers(0, 2, (width, rows))
+    table = {f"f{at}": its for at, its in enumerate(flags)}
+    labels = flags[0] if is_binary else 3 * flags[0] + 2 * flags[1]
+    model = trainer.train(table | {"y": labels}, "y")
+    assert np.std(model.predict(table) - labels) < labels.std() * (0.2 if rows > 50 else 0.9)
+
+
+def test_the_search_follows_the_rate_down_until_the_loss_is_finite(train, monkeypatch):
+    monkeypatch.setitem(sys.modules["sparsefluid.trainer._models._settings"]._RATES, "sgd", 1e6)
+    assert train(shop(), *SHOP, "--optimizer=sgd", "--epochs=4")["valid"]["auc"] > 0.8
+    assert train(shop(40), *SHOP, "--optimizer=sgd")["settings"]["rate"] < 100
+
+
+def test_the_most_columns_train_and_predict(report):
+    flags = np.random.default_rng(0).integers(0, 2, (60, 10_000))
+    np.savetxt(
+        "data.csv", flags, "%d", ",", header=",".join(f"c{i}" for i in range(10_000)), comments=""
+    )
+    found = report(
+        "train", "data.csv", "--label=c0", "--numeric=1-4999", "--epochs=1", "--l2=0", "--out=model"
+    )
+    assert (found["keys"], found["valid"]["logloss"] < 1) == (2 * 9_999, True)
+    assert report("evaluate", "model", "data.csv")["unseen"] == 0
+
+
+@pytest.mark.parametrize("common", [0, 1])
+def test_a_rare_value_keeps_a_bucket_of_its_own(train, common):
+    text = "flag,y\n" + f"{common},1\n" * 85 + f"{1 - common},0\n" * 15
+    found = train(text, "--label=y", "--numeric=flag", "--test=data.csv")
+    assert (found["keys"], found["test"]["auc"]) == (2, 1)
+
+
+def test_rows_to_measure_on_need_no_weight(train, refusal):
+    header, *lines = (line.split(",") for line in shop(99, seed=1).split())
+    options = *SHOP, *QUICK, "--valid=valid.csv", "--test=valid.csv"
+    write(
+        "\n".join(",".join(x) for x in [header, *([*x[:4], "1", x[5]] for x in lines)]), "valid.csv"
+    )
+    expected = train(shop(), *options)
+    write("\n".join(",".join([*x[:4], x[5]]) for x in [header, *lines]), "valid.csv")
+    assert train(shop(), *options) == expected
+    assert "valid.csv lacks ['count']" in refusal("train", "data.csv", "valid.csv", *SHOP)

@@ -27,6 +27,10 @@ SAME_DATA = {
     "title with a comma": lambda text: "Clicks, March 2024\n" + text,
     "padded title": lambda text: "March export,,\n,,\n" + text,
     "true and false": lambda text: text.replace(",1\n", ",TRUE\n").replace(",0\n", ",false\n"),
+    "yes and no": lambda text: text.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
+    "carriage returns": lambda text: text.replace("\n", "\r"),
+    "spaces before quotes": lambda text: re.sub(r",(i\w+)", r', "\1"', text),
+    "a separator after each row": lambda text: re.sub(r"(\d)\n", r"\1,\n", text),
     "signs": lambda text: text.replace(",0\n", ",-1\n"),
     "floats": lambda text: text.replace("\n3,", "\n3.0,", 9).replace(",1\n", ",1.0\n"),
     "index": lambda text: "".join(
@@ -56,14 +60,6 @@ def test_other_containers_give_the_same_result(train):
     assert train(text.replace(",", "::"), *options, "--sep=::") == clean
     assert train(text.replace(",", ";").replace(".", ","), *options) == clean
     assert train(text, *options, name="it's [a] da*a?'); --.parquet") == clean
-
-
-@pytest.fixture
-def _small_pieces(monkeypatch):
-    """So that a small file has many chunks, blocks and windows."""
-    monkeypatch.setattr("sparsefluid.trainer._reading._sources._CELLS_IN_A_CHUNK", 600)
-    monkeypatch.setattr("sparsefluid.trainer._dataset._store._CELLS_IN_A_BLOCK", 500)
-    monkeypatch.setattr("sparsefluid.trainer._dataset._store._BYTES_IN_A_WINDOW", 12_000)
 
 
 @pytest.mark.usefixtures("_small_pieces")
@@ -171,7 +167,7 @@ def test_a_bad_file_gets_one_clear_line(refusal, content, label, message):
         (["1", "2"], ["--valid-after=x=0"], "holds out every row"),
         (["1", "2"], ["--valid-after=x"], "COLUMN=VALUE"),
         (["1", "2"], ["--test=absent*"], "there is no file absent*"),
-        (["1", "2"], ["--valid=."], "is a folder"),
+        (["1", "2"], ["--valid=/dev/null"], "is a pipe or a device"),
         (["1", "2"], ["--resume"], "needs the --out"),
     ],
 )
@@ -186,11 +182,11 @@ def test_quotes_that_join_rows_are_reported(command, report):
     assert report("train", "data.csv", "--label=y", "--no-quotes")["rows"] == 4
 
 
-def test_a_guess_that_could_misread_a_file_is_not_made(refusal):
+def test_a_guess_that_could_misread_a_file_is_not_made(report):
     from sparsefluid.trainer import InputError, batches
 
     write("a|b|c,1\nd|e|f,0\n")
-    assert "--sep" in refusal("train", "data.csv", "--label=1", "--bags=0:|")
+    assert report("train", "data.csv", "--label=1", "--bags=0:|")["keys"] == 6
     with pytest.raises(InputError, match="header=True or header=False"):
         batches("data.csv", ids="0-1")
 
@@ -211,7 +207,7 @@ def test_control_characters_do_not_reach_the_terminal(refusal):
         ("double_colon.dat", "--label 2 --ids 0,1", "--sep ::"),
         ("bags.csv", "--label rating --bags genres:| --bags history:^", 3 + 3 + 3 + 3),
         ("latin1.tsv", "--label label --encoding latin-1", 4 + 3),
-        ("latin1.tsv", "--label label", "--encoding latin-1"),
+        ("latin1.tsv", "--label label", "--encoding cp1252"),
         ("ragged.csv", "--label label", "line 4"),
         ("bad_label.csv", "--label label", "'label' in data row 3 of .* is 'maybe'"),
         ("wider_later.csv", "--label 2", "line 4"),

@@ -95,8 +95,8 @@ def test_a_folder_is_overwritten_only_when_asked_and_only_on_success(refusal, re
     assert weights_in("alone") == before
     report(*JOB, "--out=alone", "--overwrite", "--model=lr")
     assert sorted(os.listdir("alone")) == [
-        *("__manifest__", "__model__", "checkpoints", "ids.parquet", "notes.txt", "recipe.json"),
-        *("weights.bias", "weights.ids"),
+        *("__manifest__", "__model__", "checkpoints", "history.json", "ids.parquet"),
+        *("notes.txt", "recipe.json", "weights.bias", "weights.ids"),
     ]
     assert "not a folder" in refusal(*JOB, "--out=data.csv", "--overwrite")
 
@@ -128,7 +128,7 @@ def test_a_signal_during_the_search_leaves_nothing_in_the_way(command, report, m
     assert report(*job)["rows"] == 600
 
 
-def test_yesterdays_model_grows_on_todays_file(report, refusal):
+def test_yesterdays_model_grows_on_todays_file(report, refusal, command):
     import pyarrow.parquet as pq
 
     report("train", write(clicks(1500)), "--label=label", "--rate=0.1", "--l2=0", "--out=model")
@@ -140,6 +140,10 @@ def test_yesterdays_model_grows_on_todays_file(report, refusal):
     )
     assert "--width cannot change from 16" in refusal(*today, "--width=8")
     assert "another role for 'user'" in refusal(*today, "--numeric=user")
+    wider = "train", write("label,item,user,age\n1,i0,0,30\n", "wider.csv"), "--init-from=model"
+    assert "has no column 'age', and cannot gain one" in refusal(*wider, "--numeric=age")
+    assert "does not have ['age'], so they are not read" in command(*wider)[2]
+    assert "warning" not in command(*wider, "--ignore=age")[2]
 
     assert (
         report(*today, "--out=model", "--overwrite", "--resume", "--batch-size=4", "--max-keys=99")[

@@ -14,7 +14,7 @@ import sparsefluid as fluid
 
 from .._models._saved import SavedModel
 from .._reading._recipe import Column
-from .._serving._model import scorer_of
+from .._serving._scorer import scorer_of
 from ._outputs import new_files
 
 _LONGEST_NAME = 200
@@ -61,7 +61,9 @@ def _ids(
 
 
 def _buckets(column: Column) -> Iterator[pa.RecordBatch]:
-    bounds = [-np.inf, *column.edges, np.inf]
-    keys = fluid.features.bucket_keys(column.namespace, bounds[:-1], column.edges)
-    ids = [f"[{low}, {high})" for low, high in itertools.pairwise(bounds)]
-    yield pa.record_batch({"key": keys, "id": ids})
+    lists = [(f"[{at}]", edges) for at, edges in enumerate(column.position_edges)]
+    for position, edges in lists or [("", column.edges)]:
+        bounds = [-np.inf, *edges, np.inf]
+        keys = fluid.features.bucket_keys(column.namespace + position, bounds[:-1], edges)
+        ids = [f"{position} [{low}, {high})".lstrip() for low, high in itertools.pairwise(bounds)]
+        yield pa.record_batch({"key": keys, "id": ids})

@@ -8,9 +8,9 @@ import typer
 
 from .._errors import InputError
 from .._models._networks import Tiering
+from .._reading._recipe import Format
 from .._training._loop import MOST_EPOCHS
-
-_MOST_WIDTH, _MOST_HIDDEN, _MOST_LAYERS, _MOST_BATCH = 1024, 8192, 16, 1 << 20
+from .._training._options import RANGES, layer_sizes
 
 
 def _in(panel: str) -> Any:
@@ -37,27 +37,28 @@ def only(name: str, values: list[str] | None) -> str | None:
     return given[0] if given else None
 
 
-def tiering(memory_limit: str | None, spill_dir: Path | None) -> Tiering:
-    if spill_dir and memory_limit is None:
-        raise InputError("--spill-dir has no effect without --memory-limit")
-    given = Tiering(memory_limit, spill_dir)
+def _memory_limit(text: str | None) -> str | None:
     try:
-        given.try_out()
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--memory-limit") from None
-    return given
+        Tiering(text).small_table()
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
 
 
-def sizes(text: str) -> list[int]:
-    parts = [int(part) if part.strip().isdecimal() else 0 for part in text.split(",")]
-    if len(parts) > _MOST_LAYERS or not all(0 < size <= _MOST_HIDDEN for size in parts):
-        rule = f"up to {_MOST_LAYERS} sizes from 1 to {_MOST_HIDDEN}, as in 128,64"
-        raise typer.BadParameter(f"it takes {rule}", param_hint="--hidden")
-    return parts
+def _hidden(text: str | None) -> str | None:
+    try:
+        layer_sizes("1" if text is None else text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+def _within(name: str) -> dict[str, int | None]:
+    return dict(zip(("min", "max"), RANGES[name], strict=True))
 
 
 Files = Annotated[
-    list[Path], typer.Argument(help="Parquet or delimited text, compressed or not, or a glob.")
+    list[str], typer.Argument(help="Files, folders or globs, or - for standard input.")
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a training run.")]
 
@@ -77,20 +78,36 @@ Group = Annotated[
 ]
 Keep = Annotated[list[str] | None, _column("Columns to copy beside the score, as A,B or 1-13.")]
 
+FileFormat = Annotated[Format | None, _file("If the files' names do not say it.", "--format")]
 Sep = Annotated[str | None, _file("The separator, if it is not found.")]
-Encoding = Annotated[str, _file("utf-8, the default, or utf-16 or latin-1.")]
+Encoding = Annotated[str | None, _file("Such as cp1252 or utf-16; utf-8.")]
 Header = Annotated[bool | None, _file("Whether the first row holds names.", "--header/--no-header")]
-Quotes = Annotated[bool, _file("Whether double quotes enclose fields.", "--quotes/--no-quotes")]
-Valid = Annotated[list[Path] | None, _file("Rows to validate on, in place of a tenth held out.")]
+Names = Annotated[
+    str | None, _file("The columns' names, as A,B, if a header lacks some or a file has none.")
+]
+BackslashEscapes = Annotated[
+    bool | None,
+    _file(r"Whether \" is a quote, between quotes.", "--backslash-escapes/--no-backslash-escapes"),
+]
+Quotes = Annotated[
+    bool | None, _file("Whether double quotes enclose fields.", "--quotes/--no-quotes")
+]
+Valid = Annotated[list[str] | None, _file("Rows to validate on, in place of a tenth held out.")]
 ValidAfter = Annotated[
     list[str] | None,
     _file("Validate on the rows after this number or time.", metavar="COLUMN=VALUE"),
 ]
-Test = Annotated[list[Path] | None, _file("Rows on which only the finished model is measured.")]
+AllRows = Annotated[
+    bool, _file("Once the settings are chosen, train on the held-out rows too.", "--all-rows")
+]
+Cache = Annotated[Path | None, _file("Keep the encoded rows in this folder, for later runs.")]
+Test = Annotated[list[str] | None, _file("Rows on which only the finished model is measured.")]
 
 Model = Annotated[Literal["lr", "fm", "deepfm", "dcn"] | None, _model("By default, fm.")]
-Width = Annotated[int | None, _model("Of each id's vector; 16.", min=1, max=_MOST_WIDTH)]
-Hidden = Annotated[str | None, _model("The hidden layers of deepfm and dcn; 128,64.")]
+Width = Annotated[int | None, _model("Of each id's vector; 16.", **_within("width"))]
+Hidden = Annotated[
+    str | None, _model("The hidden layers of deepfm and dcn; 128,64.", callback=_hidden)
+]
 Optimizer = Annotated[
     Literal["adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"] | None,
     _model("For the ids' rows; adagrad."),
@@ -106,18 +123,21 @@ Rate = Annotated[
 L2 = Annotated[
     float | None, _model("The penalty on rows; searched for.", "--l2", min=0, callback=_finite)
 ]
-BatchSize = Annotated[int | None, _model("By default, up to 1,024.", min=1, max=_MOST_BATCH)]
+BatchSize = Annotated[int | None, _model("By default, up to 1,024.", **_within("batch_size"))]
 Seed = Annotated[
-    int | None, _model("For the held-out rows, weights and shuffling; 0.", min=0, max=2**31 - 1)
+    int | None, _model("For the held-out rows, weights and shuffling; 0.", **_within("seed"))
 ]
-MinCount = Annotated[int | None, _model("Occurrences before an id gets a row.", min=1, max=65535)]
-MaxKeys = Annotated[int | None, _model("Beyond so many ids, some go.", min=1, max=2**32 - 1)]
+MinCount = Annotated[
+    int | None, _model("Occurrences before an id gets a row.", **_within("min_count"))
+]
+MaxKeys = Annotated[int | None, _model("Beyond so many ids, some go.", **_within("max_keys"))]
 Eviction = Annotated[
     Literal["lru", "lfu"] | None,
     _model("Which go: the least recently used, or the least frequently; lru."),
 ]
 Epochs = Annotated[
-    int | None, _model(f"By default, while the held-out loss falls, up to {MOST_EPOCHS}.", min=1)
+    int | None,
+    _model(f"By default, while the held-out loss falls, up to {MOST_EPOCHS}.", **_within("epochs")),
 ]
 
 ModelOut = Annotated[Path | None, _job("The folder to save the model and checkpoints in.")]
@@ -129,7 +149,10 @@ Overwrite = Annotated[bool, _job("Replace what is in --out.", "--overwrite")]
 Resume = Annotated[bool, _job("Go on from the last checkpoint in --out.", "--resume")]
 InitFrom = Annotated[Path | None, _job("Start from this model, with its columns and settings.")]
 MemoryLimit = Annotated[
-    str | None, _job("Spill the ids' rows beyond this size, such as 8GB.", metavar="SIZE")
+    str | None,
+    _job(
+        "Spill the ids' rows beyond this size, such as 8GB.", metavar="SIZE", callback=_memory_limit
+    ),
 ]
 SpillDir = Annotated[Path | None, _job("The folder that they spill to.")]
 LogDir = Annotated[Path | None, _job("Write curves for TensorBoard to this folder.")]

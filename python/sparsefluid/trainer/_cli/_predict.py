@@ -12,43 +12,70 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from .._errors import InputError, warn
-from .._reading._columns import find_columns
-from .._reading._recipe import Recipe
-from .._reading._samples import FEATURES, keys_of, read_samples
+from .._reading._columns import Names
+from .._reading._reader import Encoded, Reader
+from .._reading._recipe import FEATURES
+from .._reading._samples import count_of, sliced
 from .._reading._sources import Source
 from .._reading._text import as_text
-from .._serving._model import Scorer
+from .._serving._scorer import Scorer
 from .._training._display import Display, say
 from ._outputs import new_files
 
 _ENOUGH_IDS = 20
+_MOST_WARNINGS = 10
 _FORMULA = r"^\s*[-+=@]"
 _NUMBER = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 
 
 def scored(
-    recipe: Recipe, scorer: Scorer, sources: Sequence[Source], keep: Sequence[str], display: Display
+    scorer: Scorer, sources: Sequence[Source], keep: Sequence[str], display: Display
 ) -> Iterator[pa.Table]:
     """The kept columns as they were read, and then the score."""
-    positions = {id(source): find_columns(source.names, keep) for source in sources}
-    names, score = [sources[0].names[at] for at in positions[id(sources[0])]], "score"
+    reader = Reader(
+        scorer.encoder, sources, FEATURES, lambda source: Names(source.names).several(keep)
+    )
+    names, score = [sources[0].names[at] for at in Names(sources[0].names).several(keep)], "score"
     while score in map(str.casefold, names):
         score = f"predicted_{score}"
     display.start("predicting")
-    for number, (source, chunk, samples) in enumerate(read_samples(recipe, sources, FEATURES)):
+    for number, chunk in enumerate(reader.chunks()):
         if number == 0:
-            _warn_of_strangers(recipe, scorer, samples)
-        kept = [chunk.columns[at] for at in positions[id(source)]]
-        yield pa.table([*kept, scorer.scores(samples)], [*names, score])
-        display.advance(len(samples))
+            _warn_of_strangers(scorer, chunk)
+        if chunk.first_row == 0 and not chunk.source.has_names:
+            _warn_of_a_header(scorer, chunk)
+        is_text = chunk.source.layout.format != "parquet"
+        kept = [_with_nulls(cells) if is_text else cells for cells in chunk.others]
+        yield pa.table([*kept, scorer.scores(chunk.samples)], [*names, score])
+        display.advance(count_of(chunk.samples))
+    reader.finish(is_trained=True)
 
 
-def _warn_of_strangers(recipe: Recipe, scorer: Scorer, samples: pa.Table) -> None:
-    for column in recipe.with_role("id", "bag"):
-        keys = keys_of(samples, column)
-        if len(keys) >= _ENOUGH_IDS and not scorer.table.contains(keys).any():
-            warn(f"the model knows none of the first {len(keys):,} ids in {column.name!r}")
+def _with_nulls(cells: pa.Array) -> pa.Array:
+    """In place of empty text. Lists from JSON lines are joined, since not every chunk has some."""
+    text = as_text(cells, "", "|").cast(pa.large_string())
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _warn_of_strangers(scorer: Scorer, chunk: Encoded) -> None:
+    figures = zip(scorer.id_columns, *scorer.known_ids(chunk.samples), strict=True)
+    strange = [
+        (column, count) for column, known, count in figures if count >= _ENOUGH_IDS and not known
+    ]
+    for column, count in strange[:_MOST_WARNINGS]:
+        warn(f"the model knows none of the first {count:,} ids in {column.name!r}")
+
+
+def _warn_of_a_header(scorer: Scorer, chunk: Encoded) -> None:
+    (known, count), (later_known, later_count) = (
+        map(sum, scorer.known_ids(sliced(chunk.samples, *rows))) for rows in ((0, 1), (1, 100))
+    )
+    if count > 0 and known == 0 and 2 * later_known > later_count:
+        warn(
+            f"the model knows no id in the first row of {chunk.source.title}; if that is a header, "
+            "pass --header"
+        )
 
 
 def write(tables: Iterator[pa.Table], out: Path | None, overwrite: bool, verbatim: bool) -> int:
@@ -77,6 +104,7 @@ def write(tables: Iterator[pa.Table], out: Path | None, overwrite: bool, verbati
             if table.schema != schema:
                 raise InputError("the files differ in the types of the columns to --keep")
             writer.write_table(table)
+            sink.flush()  # Rows from a stream may come slowly.
             rows += len(table)
     return rows
 

@@ -2,36 +2,37 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import starmap
-from typing import Any, TypeAlias
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sparsefluid import features
 
 from .._errors import InputError
-from .._prefetch import prefetched
-from .._reading._columns import Roles, make_recipe
-from .._reading._delimited import TextOptions
-from .._reading._recipe import Column
-from .._reading._samples import EVERYTHING, numbers_of
-from .._reading._sources import Files, open_files
-from ._dataset import read_dataset
-from ._ranks import own_parts
-
-_Columns: TypeAlias = str | int | Sequence[str | int]
+from .._reading._columns import Columns, Roles, texts_of
+from .._reading._files import Files, open_files
+from .._reading._new_recipes import make_recipe
+from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Format, Recipe
+from .._reading._samples import Samples, bag_names, offsets_and_items, taken
+from .._reading._sources import FileOptions, split_names
+from .._threads import prefetched
+from ._dataset import Dataset
+from ._loading import Loader
+from ._ranks import own_part
+from ._rows import Rows
 
 
 def batches(
     files: Files,
     *,
     label: str | int | None = None,
-    ids: _Columns = (),
-    numeric: _Columns = (),
+    ids: Columns = (),
+    numeric: Columns = (),
     bags: Mapping[str | int, str] | None = None,
     weight: str | int | None = None,
-    ignore: _Columns = (),
+    ignore: Columns = (),
     sep: str | None = None,
     encoding: str = "utf-8",
     header: bool | None = None,
@@ -41,62 +42,75 @@ def batches(
     shuffle: bool = True,
     seed: int = 0,
     missing: float = 0.0,
+    format: Format | None = None,
+    names: str | Sequence[str] | None = None,
+    backslash_escapes: bool = False,
+    cache: str | PathLike[str] | None = None,
+    key_rule: int = 1,
 ) -> Iterator[dict[str, Any]]:
     """Reads the files now, as `sparsefluid train` does, and then yields feeds by column name.
 
     A column of ids or of `bags`, which maps columns to separators, is a `(keys, offsets)` pair.
-    Any other is float32 [rows, 1]: a `missing` number has that value, and labels of -1 and 1 become
-    0 and 1. Only the last batch of an epoch may be short.
+    Any other is float32 [rows, 1], or wider for lists: a `missing` number has that value, and
+    labels of -1 and 1 become 0 and 1. The values of libsvm's and libffm's `features` are the pair
+    `features.values`. Only the last batch of an epoch may be short.
 
     After `distributed.init()`, each rank gets its part of every batch, which may have no rows.
     """
     if batch_size < 1 or epochs < 0:
         raise InputError("batch_size must be at least 1, and epochs at least 0")
+    if key_rule not in range(1, NEWEST_KEY_RULE + 1):
+        raise InputError(f"key_rule must be from 1 to {NEWEST_KEY_RULE}")
     roles = Roles(
         None if label is None else str(label),
-        _texts(ids),
-        _texts(numeric),
+        texts_of(ids),
+        texts_of(numeric),
         [f"{column}:{separator}" for column, separator in (bags or {}).items()],
         None if weight is None else str(weight),
-        _texts(ignore),
+        texts_of(ignore),
     )
-    sources = open_files(files, TextOptions(sep, encoding, header, quotes, roles.label, roles.bags))
+    how = format, sep, encoding, header, quotes, backslash_escapes, split_names(names)
+    sources = open_files(files, FileOptions(*how, roles.label, roles.bags))
     named = "".join([*roles.ids, *roles.numeric, *roles.ignore, *map(str, bags or ())])
-    if label is None and header is None and sources[0].sep and re.fullmatch(r"[-,\d\s]+", named):
+    if (
+        label is None
+        and header is None
+        and not names
+        and sources[0].sep
+        and re.fullmatch(r"[-,\d\s]+", named)
+    ):
         raise InputError("with no label and columns by number, pass header=True or header=False")
-    recipe = make_recipe(sources[0], roles)
+    recipe = make_recipe(sources[0], roles, key_rule)
     columns = recipe.with_role(*EVERYTHING)
     if len({column.name for column in columns}) < len(columns):
         raise InputError("feeds go by name, so ignore all but one of the columns that share one")
-    data = read_dataset(recipe, sources)
+    loader = Loader(recipe, cache=None if cache is None else Path(cache), is_collective=False)
+    data = Dataset(Rows(loader.load(sources), recipe))
+    arrays = ["ids", "numbers", *bag_names(recipe), "label", "weight"]
 
     def feeds(epoch: int) -> Iterator[dict[str, Any]]:
         random = np.random.default_rng([seed, epoch]) if shuffle else None
-        for window, batches in starmap(own_parts, data.train.windows(batch_size, random)):
-            lists = {c.name: _as_lists(window, c) for c in recipe.with_role("id", "bag")}
-            numbers = {}
-            for column in recipe.with_role("number", "label", "weight"):
-                values = np.nan_to_num(numbers_of(window, column), nan=missing)
-                is_signs = column.role == "label" and data.classes == [-1, 1]
-                numbers[column.name] = (values > 0 if is_signs else values).astype(np.float32)
-            for rows in batches:
-                feed: dict[str, Any] = {name: v[rows, None] for name, v in numbers.items()}
-                for name, column_of_lists in lists.items():
-                    taken = column_of_lists.take(rows)
-                    feed[name] = taken.flatten().to_numpy(), taken.offsets.to_numpy()
-                yield feed
+        for window, batches in data.train.windows(arrays, batch_size, random):
+            window["numbers"] = np.nan_to_num(window["numbers"], nan=missing)
+            if data.classes == [-1, 1]:
+                window["label"] = window["label"] > 0
+            yield from (_by_name(taken(window, own_part(rows)), recipe) for rows in batches)
 
     return prefetched((feed for epoch in range(epochs) for feed in feeds(epoch)), depth=8)
 
 
-def _texts(columns: _Columns) -> list[str]:
-    return [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
-
-
-def _as_lists(samples: pa.Table, column: Column) -> pa.LargeListArray:
-    """A missing id is an empty bag."""
-    cells = samples[column.namespace].combine_chunks()
-    if column.role == "bag":
-        return cells
-    is_present = cells.to_numpy() != features.MISSING
-    return pa.LargeListArray.from_arrays(np.cumsum(np.r_[0, is_present]), cells.filter(is_present))
+def _by_name(samples: Samples, recipe: Recipe) -> dict[str, Any]:
+    feed: dict[str, Any] = {}
+    for column, keys in zip(recipe.in_order("id"), samples["ids"].T, strict=True):
+        is_present = keys != features.MISSING  # A missing id is an empty bag.
+        feed[column.name] = keys[is_present], np.cumsum(np.r_[0, is_present])
+    at = 0
+    for column in recipe.in_order("number"):
+        feed[column.name] = samples["numbers"][:, at : at + column.width].astype(np.float32)
+        at += column.width
+    for i, column in enumerate(recipe.bags):
+        for suffix in ["", ".values"][: 1 + column.has_values]:
+            feed[column.name + suffix] = offsets_and_items(samples[f"bag.{i}{suffix}"])[::-1]
+    for column in recipe.with_role("label", "weight"):
+        feed[column.name] = samples[column.role][:, None].astype(np.float32)
+    return feed

@@ -1,70 +1,82 @@
 """Chooses the rows that are held out for validation."""
 
-from collections.abc import Callable
+import functools
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import sparsefluid as fluid
 
 from .._errors import InputError
-from .._reading._columns import find_column
-from .._reading._database import connect
-from .._reading._sources import Chunk, Source
+from .._reading._columns import Names
+from .._reading._reader import Encoded
+from .._reading._samples import Numbers, as_arrow
+from .._reading._sources import Source
 from .._reading._text import as_text
+from ._rows import Mask
 
-Mask = npt.NDArray[np.bool_]
-Split = Callable[[Source, Chunk], Mask]
-
-
-def no_rows(source: Source, chunk: Chunk) -> Mask:
-    return np.zeros(len(chunk), bool)
+_SHORT_FIRST_PART = r"^\s*\d{1,2}[-/. ]\d{1,2}[-/. ]\d"
 
 
-class SeededTenth:
+def seeded_tenth(seed: int, first_row: int, count: int) -> Mask:
     """One of each ten rows in turn, so that how they are cut into files changes nothing."""
-
-    def __init__(self, seed: int) -> None:
-        self._seed, self._rows = seed, 0
-
-    def __call__(self, source: Source, chunk: Chunk) -> Mask:
-        tens, places = np.divmod(np.arange(self._rows, self._rows + len(chunk)), 10)
-        self._rows += len(chunk)
-        draws = fluid.hash_keys(
-            f"held out {self._seed}", pa.array(np.arange(tens[0], tens[-1] + 1))
-        )
-        return np.asarray(draws[tens - tens[0]] % 10 == places)
+    tens = np.arange(first_row // 10, (first_row + count + 9) // 10)
+    mask = np.zeros((len(tens), 10), bool)
+    mask[tens - tens[0], fluid.hash_keys(f"held out {seed}", as_arrow(tens)) % 10] = True
+    return mask.ravel()[first_row % 10 :][:count]
 
 
 class After:
     """The rows whose number or time in one column is beyond a value."""
 
     def __init__(self, option: str) -> None:
+        self.option = option
         self.column, _, value = option.rpartition("=")
-        self._connection = connect()
         for self._kind in ("number", "time"):
             if self.column and np.isfinite(limit := self._read(pa.array([value])))[0]:
                 self._limit = limit[0]
                 return
         raise InputError(
             f"--valid-after takes COLUMN=VALUE, with a number or a time such as 2024-03-31 18:00, "
-            f"not {option!r}"
+            f"not {option!r}{_why_no_time(value)}"
         )
 
-    def __call__(self, source: Source, chunk: Chunk) -> Mask:
-        cells = chunk.columns[find_column(source.names, self.column)]
-        text = as_text(cells, self.column)
+    def columns_in(self, source: Source) -> list[int]:
+        return [Names(source.names).one(self.column)]
+
+    def rows_in(self, chunk: Encoded) -> Mask:
+        """It must have been read with `columns_in`."""
+        text = as_text(chunk.others[0], self.column)
         if not (is_read := np.isfinite(values := self._read(text))).all():
             row = int(np.argmin(is_read))
+            cell = text[row].as_py() or ""
             raise InputError(
-                f"{self.column!r} in {chunk.place(row)} is {text[row].as_py() or ''!r}, "
-                f"not a {self._kind} like that of --valid-after"
+                f"{self.column!r} in {chunk.place(row)} is {cell[:80]!r}, "
+                f"not a {self._kind} like that of --valid-after{_why_no_time(cell)}"
             )
         return np.asarray(values > self._limit)
 
-    def _read(self, text: pa.Array) -> npt.NDArray[np.float64]:
+    def _read(self, text: pa.Array) -> Numbers:
         if self._kind == "number":
             return fluid.features.parse_numbers(text)
-        cells = self._connection.from_arrow(pa.table({"cell": text}))
-        return np.asarray(cells.project("epoch(TRY_CAST(cell AS TIMESTAMPTZ))").to_arrow_table()[0])
+        text = pc.if_else(pc.match_substring_regex(text, _SHORT_FIRST_PART), None, text)
+        with _database().cursor() as cursor:
+            cells = cursor.from_arrow(pa.table({"cell": text}))
+            seconds = cells.project("epoch(TRY_CAST(cell AS TIMESTAMPTZ))").to_arrow_table()
+        return np.asarray(seconds[0])
+
+
+def _why_no_time(text: str) -> str:
+    is_ambiguous = pc.match_substring_regex(text, _SHORT_FIRST_PART).as_py()
+    return "; such a date is ambiguous, so write the whole year first" * is_ambiguous
+
+
+@functools.cache
+def _database() -> Any:
+    """DuckDB knows far more spellings of a time than Arrow does."""
+    import duckdb
+
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+    return connection.execute("SET GLOBAL TimeZone = 'UTC'")

@@ -1,90 +1,117 @@
-"""Keeps samples in a temporary file, and gives them back in any order within bounded memory."""
+"""Keeps samples in files, as the pieces in which they were read."""
 
+import errno
+import math
 import os
+import shutil
 import tempfile
-import zlib
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import numpy.typing as npt
 
-from .._reading._samples import Integers
+from .._reading._samples import Samples, as_lists, offsets_and_items
 
-_CELLS_IN_A_BLOCK = 1 << 17
-_BYTES_IN_A_WINDOW = 30 << 20  # Above 32 MiB, malloc would ask for new pages each time.
+
+class Extent(NamedTuple):
+    """Where an array is."""
+
+    file: int
+    start: int
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Piece:
+    rows: int
+    extents: dict[str, Extent]  # A list has two: NAME/offsets and NAME/items.
+
+    def moved(self, file: int, starts: Mapping[int, int] | None = None) -> "Piece":
+        """With all its arrays in that file, where each of their old files is at its start."""
+        extents = {
+            name: at._replace(file=file, start=at.start + (starts[at.file] if starts else 0))
+            for name, at in self.extents.items()
+        }
+        return replace(self, extents=extents)
 
 
 class Store:
-    """Its blocks, and so its orders, depend only on the samples, however they were appended."""
+    """It writes to its file 0 and only reads the others. Any number of threads may do either."""
 
-    def __init__(self, on_block: Callable[[pa.Table], object] = lambda block: None) -> None:
-        self._on_block = on_block
-        self.rows = 0
-        self.values = 0  # Keys and numbers.
-        self.crc32 = 0  # Of all the values and bags' lengths, in their order.
-        self.checksum = 0  # Of each block's sums, which is all that runs of format version 1 kept.
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._blocks: list[tuple[int, int]] = []  # Where each is in the file, and its size.
-        self._waiting: pa.Table | None = None
+    def __init__(self, own_file: IO[bytes] | None = None) -> None:
+        self.files = [own_file or tempfile.TemporaryFile()]  # noqa: SIM115
+        self.pieces: list[Piece] = []
+        self._size, self._lock = 0, threading.Lock()
 
-    def append(self, samples: pa.Table) -> None:
-        self.rows += len(samples)
-        waiting = samples if self._waiting is None else pa.concat_tables([self._waiting, samples])
-        size = max(64, _CELLS_IN_A_BLOCK // samples.num_columns)
-        while len(waiting) >= size:
-            self._write(waiting[:size])
-            waiting = waiting[size:]
-        self._waiting = waiting
+    def __del__(self) -> None:
+        for file in getattr(self, "files", ()):
+            file.close()
 
-    def finish(self) -> None:
-        if self._waiting:
-            self._write(self._waiting)
-        self._file.flush()
+    def adopt(self, file: IO[bytes], pieces: Iterable[Piece]) -> None:
+        """Appends pieces that another store wrote."""
+        self.files.append(file)
+        self.pieces += [piece.moved(len(self.files) - 1) for piece in pieces]
 
-    def blocks(self, share: float = 1.0) -> Iterator[pa.Table]:
-        """Yields them in order. If fewer than all are asked for, they are spread over the file."""
-        count = min(len(self._blocks), max(1, round(len(self._blocks) * share)))
-        return (self._read(i * len(self._blocks) // count) for i in range(count))
+    def copy_to(self, target: IO[bytes]) -> list[Piece]:
+        """Returns the pieces as they are there."""
+        starts = {}
+        for number, file in enumerate(self.files):
+            starts[number] = target.tell()
+            file.seek(0)
+            shutil.copyfileobj(file, target, 1 << 20)
+        return [piece.moved(0, starts) for piece in self.pieces]
 
-    def windows(
-        self, batch_size: int, random: np.random.Generator | None
-    ) -> Iterator[tuple[pa.Table, list[Integers]]]:
-        """Some blocks, and their batches of rows. Only the very last batch may be short.
+    def write(self, arrays: Samples) -> dict[str, Extent]:
+        extents = {}
+        for name, values in arrays.items():
+            if isinstance(values, np.ndarray):
+                extents[name] = self._write(values)
+            else:
+                offsets, items = map(self._write, offsets_and_items(values))
+                extents |= {f"{name}/offsets": offsets, f"{name}/items": items}
+        return extents
 
-        With `random`, each window's blocks are drawn from the whole file, and its rows shuffled.
-        """
-        order = (
-            np.arange(len(self._blocks))
-            if random is None
-            else random.permutation(len(self._blocks))
-        )
-        count = -(-8 * self.values // _BYTES_IN_A_WINDOW)
-        groups = np.array_split(order, min(count, len(order)) or 1)
-        left_over: list[pa.Table] = []
-        for group in groups:
-            window = pa.concat_tables([*left_over, *map(self._read, group)])
-            end = len(window) if group is groups[-1] else len(window) // batch_size * batch_size
-            window, left_over = window[:end], [window[end:]]
-            rows = np.arange(end) if random is None else random.permutation(end)
-            yield window, [rows[at : at + batch_size] for at in range(0, end, batch_size)]
+    def read(
+        self, piece: Piece, names: Iterable[str], begin: int = 0, end: int | None = None
+    ) -> Samples:
+        """Those rows of those arrays. One that it does not have is left out."""
+        samples = {}
+        for name in names:
+            if name in piece.extents:
+                samples[name] = self._read(piece.extents[name], begin, end)
+            elif at := piece.extents.get(f"{name}/offsets"):
+                offsets = self._read(at, begin, None if end is None else end + 1)
+                items = self._read(piece.extents[f"{name}/items"], offsets[0], offsets[-1])
+                samples[name] = as_lists(offsets - offsets[0], items)
+        return samples
 
-    def _write(self, samples: pa.Table) -> None:
-        [block] = samples.combine_chunks().to_batches()
-        self._on_block(pa.table(block))
-        for cells in block.columns:
-            values = cells
-            if pa.types.is_large_list(cells.type):
-                values = cells.flatten()
-                self.crc32 = zlib.crc32(cells.value_lengths().to_numpy(), self.crc32)
-            self.crc32 = zlib.crc32(values.to_numpy(), self.crc32)
-            self.values += max(len(values), len(cells))
-            total = values.to_numpy().view(np.uint64).sum()
-            self.checksum = zlib.crc32(total.tobytes(), self.checksum)
-        self._schema, content = block.schema, block.serialize()
-        self._blocks.append((self._file.tell(), content.size))
-        self._file.write(content)
+    def _write(self, values: npt.NDArray[Any]) -> Extent:
+        with self._lock:
+            start, self._size = self._size, self._size + values.nbytes
+        content, done = values.ravel().view(np.uint8), 0
+        try:
+            while done < len(content):
+                done += os.pwrite(self.files[0].fileno(), content[done:].data, start + done)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            folder = tempfile.gettempdir()
+            advice = f"no room for the encoded rows in {folder}; set TMPDIR to a larger disk"
+            raise OSError(error.errno, advice) from None
+        return Extent(0, start, values.dtype.str, values.shape)
 
-    def _read(self, block: int) -> pa.Table:
-        start, size = self._blocks[block]
-        content = os.pread(self._file.fileno(), size, start)
-        return pa.table(pa.ipc.read_record_batch(pa.py_buffer(content), self._schema))
+    def _read(self, at: Extent, begin: int, end: int | None) -> npt.NDArray[Any]:
+        rows, *rest = at.shape
+        values = np.empty(((rows if end is None else end) - begin, *rest), at.dtype)
+        content, done = values.ravel().view(np.uint8), 0
+        start = at.start + int(begin) * math.prod(rest) * values.itemsize
+        while done < len(content):
+            count = os.preadv(self.files[at.file].fileno(), [content[done:].data], start + done)
+            if count == 0:
+                raise OSError("the file of encoded rows was cut short while it was in use")
+            done += count
+        return values

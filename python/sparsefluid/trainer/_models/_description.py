@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .._errors import InputError
-from .._reading._recipe import Recipe, Target
+from .._reading._recipe import NEWEST_KEY_RULE, Recipe, Target
 from ._networks import Settings
 from ._typed_json import from_json
 
-_FORMAT, _VERSION = "sparsefluid recipe", 1
+_FORMAT, _VERSION = "sparsefluid recipe", 2
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,15 @@ class Description:
     def parse(content: bytes, path: Path) -> "Description":
         try:
             saved = json.loads(content)
-            if from_json(int, saved["version"], "version") > _VERSION:
+            version = from_json(int, saved["version"], "version")
+            key_rule = from_json(int, saved.get("key_rule", 1), "key_rule")
+            if version > _VERSION or key_rule > NEWEST_KEY_RULE:
                 raise InputError(f"{path} needs a newer sparsefluid")
-            recipe = {name: saved[name] for name in ("columns", "has_names", "sep")}
+            recipe = {name: saved[name] for name in ("columns", "has_names", "sep", "version")}
+            recipe |= {
+                "key_rule": key_rule,
+                "layout": saved.get("layout", {"has_header": saved["has_names"]}),
+            }
             parts = {"recipe": recipe, "target": saved["target"], "settings": saved["settings"]}
             description = from_json(Description, parts, "recipe")
             description._require_sense(saved["features"])
@@ -39,9 +45,9 @@ class Description:
     def write(self, path: Path) -> None:
         saved = {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": self.recipe.version,
             "features": [column.namespace for column in self.recipe.features],
-            **asdict(self.recipe),
+            **self.recipe.as_json(),
             "target": asdict(self.target),
             "settings": asdict(self.settings),
         }
@@ -56,6 +62,10 @@ class Description:
         for column in recipe.columns:
             if column.separator == "" or (column.separator is None) == (column.role == "bag"):
                 raise ValueError("each bag, and no other column, must have a separator")
+            if column.unit <= 0 or (column.has_values and column.role != "bag"):
+                raise ValueError("only a bag can have values, and their unit must be above 0")
+        if recipe.key_rule < 1:
+            raise ValueError("its key_rule is too low")
         if classes is not None and len(classes) != 2:
             raise ValueError("it must have two classes, or null")
         if self.settings.batch_size < 1 or self.settings.seed < 0:

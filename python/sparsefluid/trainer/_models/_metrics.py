@@ -6,8 +6,7 @@ import numpy as np
 
 import sparsefluid as fluid
 
-from .._reading._numbers import Numbers
-from .._reading._samples import Integers
+from .._reading._samples import Integers, Numbers
 
 Metrics = dict[str, float | None]
 

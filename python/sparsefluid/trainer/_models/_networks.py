@@ -9,8 +9,8 @@ import sparsefluid as fluid
 from sparsefluid import distributed, layers, optimizer
 from sparsefluid.initializer import Constant
 
+from .._errors import InputError
 from .._reading._recipe import Recipe, Target
-from ._feeds import feed_names
 
 PREFIX = "weights."  # Of every variable that a saved model has a file for.
 TABLE = f"{PREFIX}ids"
@@ -54,17 +54,22 @@ class Tiering:
 
     def try_out(self) -> None:
         """Makes a small table with them, so that a mistake shows before the files are read."""
-        if self.memory_limit is None:
-            return
+        if self.memory_limit is not None:
+            fluid.Executor(fluid.CPUPlace()).run(self.small_table(), scope=fluid.Scope())
+
+    def small_table(self) -> fluid.Program:
         with fluid.program_guard(fluid.Program(), startup := fluid.Program()):
             keys = layers.data("keys", [1], dtype="int64")
-            layers.sparse_embedding(keys, 1, **asdict(self))
-        fluid.Executor(fluid.CPUPlace()).run(startup, scope=fluid.Scope())
+            try:
+                layers.sparse_embedding(keys, 1, **asdict(self))
+            except ValueError as error:
+                raise InputError(str(error)) from None
+        return startup
 
 
 @dataclass(frozen=True)
 class Network:
-    """It is fed what `Feeds` gives.
+    """It is fed what `Encoder.feeds` gives.
 
     To train, also `label` in standard units, `share`, each sample's share of the loss, `rate` and
     `l2`. Those two are feeds so that a checkpoint does not fix them.
@@ -118,10 +123,9 @@ def _forward(
     """Each sample's output, and the sum of the squares of its rows."""
     width = 1 if settings.model == "lr" else 1 + settings.width
 
-    def field(name: str) -> fluid.Variable:
-        count, is_bag = (len(recipe.singles), False) if name == "keys" else (1, True)
-        rows = layers.sparse_embedding(
-            layers.data(name, [count], dtype="int64", lod_level=int(is_bag)),
+    def rows_of(name: str, count: int, lod_level: int) -> fluid.Variable:
+        return layers.sparse_embedding(
+            layers.data(name, [count], dtype="int64", lod_level=lod_level),
             width,
             param_attr=TABLE,
             padding_idx=fluid.features.MISSING,
@@ -131,13 +135,25 @@ def _forward(
             memory_limit=tiering.memory_limit,
             spill_dir=tiering.spill_dir,
         )
-        return layers.reshape(
-            layers.sequence_pool(rows, "sqrt") if is_bag else rows, [-1, count, width]
-        )
 
-    parts = list(map(field, feed_names(recipe)))
+    parts, within_bags = [], []
+    if count := recipe.key_count:
+        parts.append(layers.reshape(rows_of("keys", count, 0), [-1, count, width]))
+    for i, bag in enumerate(recipe.bags):
+        rows = rows_of(f"bag.{i}", 1, 1)
+        if bag.has_values:
+            # Each of its ids counts as a field of its own, so their pairs count too.
+            rows = rows * (layers.data(f"bag.{i}.values", [1], lod_level=1) * (1 / bag.unit))
+            pooled = layers.sequence_pool(rows, "sum")
+            within_bags.append(
+                layers.sequence_pool(layers.square(rows), "sum") - layers.square(pooled)
+            )
+        else:
+            pooled = layers.sequence_pool(rows, "sqrt")
+        parts.append(layers.reshape(pooled, [-1, 1, width]))
     fields = layers.concat(parts, axis=1) if len(parts) > 1 else parts[0]
     sums, squares = layers.sum_and_squares(fields)
+    squares = layers.sum([squares, *within_bags]) if within_bags else squares
 
     terms = [layers.slice(sums, [1], [0], [1])]
     if settings.model in ("fm", "deepfm"):
@@ -145,7 +161,7 @@ def _forward(
         pairs = layers.slice(layers.square(sums) - squares, [1], [1], [width])
         terms.append(_sum_of_each_row(pairs) * 0.5)
     if settings.model in ("deepfm", "dcn"):
-        flat = layers.reshape(fields, [-1, len(recipe.features) * width])
+        flat = layers.reshape(fields, [-1, (recipe.key_count + len(recipe.bags)) * width])
         terms.append(_dense("deep.out", _hidden_layers(flat, settings.hidden), 1, bias=False))
     if settings.model == "dcn":
         terms.append(_dense("cross.out", _cross_layers(flat), 1, bias=False))

@@ -1,8 +1,9 @@
 """One version of a model's folder, which docs/formats.md defines."""
 
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,9 +12,11 @@ import sparsefluid as fluid
 
 from .._errors import InputError
 from ._description import Description
+from ._networks import VARIABLES
 
-RECIPE, IDS, CHECKPOINTS = "recipe.json", "ids.parquet", "checkpoints"
+RECIPE, IDS, HISTORY, CHECKPOINTS = "recipe.json", "ids.parquet", "history.json", "checkpoints"
 UNFINISHED = "unfinished-training"
+MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, CHECKPOINTS, *VARIABLES]
 
 Value = TypeVar("Value")
 
@@ -53,6 +56,24 @@ class SavedModel:
 
         return batches
 
+    def history(self) -> list[dict[str, Any]]:
+        if HISTORY not in self.snapshot:
+            return []
+        with self._open(HISTORY) as file:
+            return list(json.load(file))
+
+    def files(self) -> Iterator[tuple[str, BinaryIO]]:
+        """All of the model's, by their paths in the folder. Each is closed as the next comes."""
+        self.require_current()
+        names = {path.name for pattern in MODEL_FILES for path in self.folder.glob(pattern)}
+        if checkpoints := checkpoints_in(self.folder / CHECKPOINTS):
+            newest = checkpoints[max(checkpoints)]
+            names |= {str(path.relative_to(self.folder)) for path in newest.iterdir()}
+        for name in sorted(names - {CHECKPOINTS}):
+            with self._open(name) as file:
+                yield name, file
+        self.require_current()
+
     def checkpoint(self) -> tuple[Path, int]:
         """The folder and number of the one that has this model and its optimizer's state."""
         found = checkpoints_in(self.folder / CHECKPOINTS)
@@ -70,7 +91,9 @@ class SavedModel:
 
     def require_current(self) -> None:
         if not self.snapshot.is_current():
-            raise InputError(f"{self.folder} was replaced while this run read it; run it again")
+            raise InputError(
+                f"{self.folder} was replaced while its model was in use; load it or run it again"
+            )
 
     def _open(self, name: str) -> BinaryIO:
         try:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._dataset._dataset import Dataset
+from .._dataset._rows import Rows
 from .._errors import InputError, warn
 from .._reading._recipe import Target
 from ._networks import Settings
@@ -15,6 +16,7 @@ _FIXED_BY_A_MODEL = ("model", "width", "hidden", "optimizer")
 _RATES = {"adam": 0.004, "ftrl": 0.05, "sgd": 1.0}
 _ROWS_FOR_FULL_CAUTION = 10_000
 _LEAST_STEPS_IN_AN_EPOCH = 50
+_MOST_FIELDS_AT_THE_FULL_RATE = 40
 
 
 def complete_settings(
@@ -40,25 +42,35 @@ def complete_settings(
                 raise InputError(f"--{name} cannot change from {value}, which --init-from has")
         return replace(earlier, **chosen)
 
-    power = int(math.log2(max(1, data.train.rows // _LEAST_STEPS_IN_AN_EPOCH)))
+    power = int(math.log2(max(1, data.train.count // _LEAST_STEPS_IN_AN_EPOCH)))
     batch_size = chosen.get("batch_size", min(max(1 << power, 16), 1024))
     # Plain Adagrad moves a new row by the whole rate, on the evidence of one sample. Starting as if
     # it had been seen before keeps rare ids near zero. The log loss has the gentler gradients.
     rate, l2, squares = (0.25, 0.005, 64.0) if target.classes else (0.1, 0.1, 8.0)
+    rate = _RATES.get(chosen.get("optimizer", ""), rate)
+    # All of a sample's rows move at once, so with many the same rate takes its score further.
+    if (fields := _fields_in_a_sample(data.train)) > _MOST_FIELDS_AT_THE_FULL_RATE:
+        rate = float(f"{rate * _MOST_FIELDS_AT_THE_FULL_RATE / fields:.2g}")
     defaults = Settings(
         model=model,
         width=16,
         hidden=[128, 64],
         optimizer="adagrad",
-        rate=_RATES.get(chosen.get("optimizer", ""), rate),
+        rate=rate,
         l2=l2,
-        initial_squares=squares * min(1, data.train.rows / _ROWS_FOR_FULL_CAUTION) / batch_size**2,
+        initial_squares=squares * min(1, data.train.count / _ROWS_FOR_FULL_CAUTION) / batch_size**2,
         batch_size=batch_size,
         seed=0,
         min_count=None,
         max_keys=None,
     )
     return replace(defaults, **chosen)
+
+
+def _fields_in_a_sample(train: Rows) -> float:
+    if any(bag.has_values for bag in train.recipe.bags):
+        return train.values / train.count
+    return train.recipe.key_count + len(train.recipe.bags)
 
 
 def describe_settings(settings: Settings) -> str:

@@ -1,10 +1,19 @@
 """What each column of a table is for. A saved model keeps this, to read other tables alike."""
 
+import itertools
 import unicodedata
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 Role = Literal["label", "weight", "id", "bag", "number", "split", "ignored"]
+Format = Literal["csv", "parquet", "jsonl", "libsvm", "libffm"]
+
+FEATURES: tuple[Role, ...] = ("id", "bag", "number")
+EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
+NEWEST_KEY_RULE = 2
+MOST_COLUMNS = 10_000
 
 
 def folded(name: str) -> str:
@@ -12,11 +21,19 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
-def namespaces(names: list[str]) -> list[str]:
+def namespaces(names: Sequence[str]) -> list[str]:
     """What tells columns apart, in any file: the second of one name is `name#1`."""
     plain = list(map(folded, names))
-    repeats = (plain[:i].count(name) for i, name in enumerate(plain))
-    return [f"{name}#{n}" if n else name for name, n in zip(plain, repeats, strict=True)]
+    taken = set(plain)
+    if len(taken) == len(plain):
+        return plain
+    repeats: dict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    def unused(name: str) -> str:
+        number = next(n for n in repeats[name] if n == 0 or f"{name}#{n}" not in taken)
+        return f"{name}#{number}" if number else name
+
+    return list(map(unused, plain))
 
 
 @dataclass
@@ -27,6 +44,19 @@ class Column:
     separator: str | None = None  # A bag's.
     edges: list[float] = field(default_factory=list)  # Between the buckets of a number.
     decimal_comma: bool = False  # Whether some cell has shown that commas here mark decimals.
+    position_edges: list[list[float]] = field(default_factory=list)  # For a list of numbers.
+    has_values: bool = False  # Whether a bag's items are `id:value`.
+    unit: float = 1.0  # The model divides those values by it.
+
+    @property
+    def width(self) -> int:
+        return len(self.position_edges) or 1
+
+    def as_json(self) -> dict[str, Any]:
+        """Without those fields of version 2 that it does not need."""
+        unneeded = ["position_edges"] * (not self.position_edges)
+        unneeded += ["has_values", "unit"] * (not self.has_values)
+        return {name: value for name, value in vars(self).items() if name not in unneeded}
 
 
 @dataclass
@@ -38,24 +68,51 @@ class Target:
     deviation: float
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a file was read, beyond its separator."""
+
+    format: Format = "csv"
+    encoding: str = "utf-8"
+    quotes: bool = True
+    backslash_escapes: bool = False
+    names: list[str] | None = None  # If they were given, and not read from a header.
+    has_header: bool = False
+
+
 @dataclass
 class Recipe:
     columns: list[Column]  # All those of the first file, in its order.
     has_names: bool
     sep: str | None
+    layout: Layout = Layout()
+    key_rule: int = 1
+    version: int = 1  # The lowest whose readers would make the same feeds.
 
     @property
     def singles(self) -> list[Column]:
-        """The features with one key a sample. Like the bags, in an order that no file decides."""
-        return sorted(self.with_role("id", "number"), key=lambda column: column.namespace)
+        """The features that are not bags. Like those, in an order that no file decides."""
+        return self.in_order("id", "number")
 
     @property
     def bags(self) -> list[Column]:
-        return sorted(self.with_role("bag"), key=lambda column: column.namespace)
+        return self.in_order("bag")
 
     @property
     def features(self) -> list[Column]:
         return self.singles + self.bags
 
+    @property
+    def key_count(self) -> int:
+        """The width of the feed `keys`."""
+        return sum(column.width for column in self.with_role("id", "number"))
+
     def with_role(self, *roles: Role) -> list[Column]:
         return [column for column in self.columns if column.role in roles]
+
+    def in_order(self, *roles: Role) -> list[Column]:
+        return sorted(self.with_role(*roles), key=lambda column: column.namespace)
+
+    def as_json(self) -> dict[str, Any]:
+        columns = [column.as_json() for column in self.columns]
+        return vars(self) | {"columns": columns, "layout": asdict(self.layout)}

@@ -1,87 +1,158 @@
-"""Samples: a table's rows once their text has been read, as an Arrow table by namespace.
+"""Samples: a table's rows once their cells have been read, as arrays with an entry for each row.
 
-An id is a key, a bag is a list of keys, and any other column is numbers.
+| name | holds |
+|---|---|
+| `ids` | int64 [rows, columns of ids] |
+| `numbers`, or `buckets` | float64 or uint16 [rows, numbers] |
+| `bag.0`, `bag.0.values`, ... | Arrow lists of int64 and of float32 |
+| `label`, `weight` | float64, if they were read |
 """
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from sparsefluid import features
+from sparsefluid._runtime._data import ReadBatch, SampleReader
 
 from .._errors import InputError
-from ._columns import locate
-from ._numbers import NumberReader, Numbers
-from ._recipe import Column, Recipe, Role, Target
-from ._sources import Chunk, Source
-from ._text import as_text
+from ._recipe import Recipe, Target
+from ._sources import batch_of
+from ._text import encodable, is_list
 
-Integers = npt.NDArray[np.int64]
+Integers: TypeAlias = npt.NDArray[np.int64]
+Numbers: TypeAlias = npt.NDArray[np.float64]
+Samples: TypeAlias = dict[str, Any]
 
-FEATURES: tuple[Role, ...] = ("id", "bag", "number")
-EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
-
-
-def read_samples(
-    recipe: Recipe,
-    sources: Sequence[Source],
-    roles: Sequence[Role] = EVERYTHING,
-    may_be_empty: bool = False,
-) -> Iterator[tuple[Source, Chunk, pa.Table]]:
-    columns = sorted(recipe.with_role(*roles), key=lambda column: column.namespace)
-    readers = {c.namespace: NumberReader(c) for c in columns if c.role not in ("id", "bag")}
-
-    def read(column: Column, cells: pa.Array, chunk: Chunk) -> pa.Array:
-        if reader := readers.get(column.namespace):
-            return pa.array(reader.read(cells, chunk))
-        text = as_text(cells, column.name, column.separator)
-        if column.separator is None:
-            return pa.array(features.id_keys(column.namespace, text))
-        keys, offsets = features.bag_keys(column.namespace, text, column.separator)
-        return pa.LargeListArray.from_arrays(offsets, keys)
-
-    is_empty = True
-    for source, positions in [(source, locate(recipe, source, columns)) for source in sources]:
-        for chunk in source.chunks():
-            arrays = {
-                c.namespace: read(c, chunk.columns[positions[c.namespace]], chunk) for c in columns
-            }
-            is_empty = False
-            yield source, chunk, pa.table(arrays)
-    if is_empty and not may_be_empty:
-        raise InputError(f"{sources[0].title} has no rows of data")
-    for reader in readers.values():
-        reader.finish()
+_TEXT = pa.string()
 
 
-def keys_of(samples: pa.Table, column: Column) -> Integers:
-    """All those in a column of ids or bags, in order. A missing id has none."""
-    cells = samples[column.namespace].combine_chunks()
-    keys: Integers = (cells.flatten() if column.role == "bag" else cells).to_numpy()
-    return keys.compress(keys != features.MISSING)
+def bag_names(recipe: Recipe) -> list[str]:
+    return [
+        name
+        for i, column in enumerate(recipe.bags)
+        for name in [f"bag.{i}", f"bag.{i}.values"][: 1 + column.has_values]
+    ]
 
 
-def numbers_of(samples: pa.Table, column: Column) -> Numbers:
-    return np.asarray(samples[column.namespace].to_numpy())
+def feed_names(recipe: Recipe) -> list[str]:
+    return ["keys"] * bool(recipe.key_count) + bag_names(recipe)
 
 
-def labels_of(samples: pa.Table, recipe: Recipe, target: Target) -> Numbers:
+class Encoder:
+    """For the recipe as it was when this was made. Any number of threads may share one."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.native = recipe, SampleReader(json.dumps(recipe.as_json()))
+        self._bags, self._bag_names, self._key_count = (
+            recipe.bags,
+            bag_names(recipe),
+            recipe.key_count,
+        )
+
+    def read(self, batch: pa.RecordBatch, positions: Sequence[int]) -> ReadBatch:
+        """`positions` has each of the recipe's columns in the batch, or -1 to leave it unread."""
+        kinds, converted = batch.schema.types, {}
+        for column, at in zip(self.recipe.columns, positions, strict=True):
+            if at < 0 or kinds[at] == _TEXT:
+                continue
+            cells = batch.column(at)
+            if is_list(kinds[at]) and column.role != "bag" and not column.position_edges:
+                advice = (
+                    "name it in --bags" if column.role == "id" else "it must hold one value a row"
+                )
+                raise InputError(f"the column {column.name!r} holds lists; {advice}")
+            if (plain := encodable(cells, column.name, self.recipe.key_rule)) is not cells:
+                converted[at] = plain
+        if converted:
+            batch = batch_of([converted.get(at, cells) for at, cells in enumerate(batch.columns)])
+        return self.native.read(batch, positions)
+
+    def samples(self, read: ReadBatch) -> Samples:
+        samples: Samples = {name: tensor.numpy() for name, tensor in read.tensors().items()}
+        for i, column in enumerate(self._bags):
+            offsets, keys, values = read.bag(i)
+            samples[f"bag.{i}"] = as_lists(offsets, keys)
+            if column.has_values:
+                samples[f"bag.{i}.values"] = as_lists(offsets, values)
+        return samples
+
+    def buckets(self, numbers: Numbers) -> npt.NDArray[np.uint16]:
+        return self.native.buckets(numbers.ravel()).reshape(numbers.shape)
+
+    def bucketed(self, samples: Samples) -> Samples:
+        return (
+            samples
+            if "buckets" in samples
+            else samples | {"buckets": self.buckets(samples["numbers"])}
+        )
+
+    def feeds(self, samples: Samples, rows: Integers) -> dict[str, Any]:
+        """The model's, for those rows of bucketed samples."""
+        feeds = {name: samples[name].take(rows) for name in self._bag_names}
+        if self._key_count:
+            feeds["keys"] = self.native.keys(samples["ids"], samples["buckets"], rows).numpy()
+        return feeds
+
+
+def as_arrow(values: npt.NDArray[Any]) -> pa.Array:
+    """`pa.array` would import pandas, which takes as long as reading many megabytes."""
+    kind, content = pa.from_numpy_dtype(values.dtype), np.ascontiguousarray(values)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(content)])
+
+
+def as_lists(offsets: Integers, items: npt.NDArray[Any]) -> pa.LargeListArray:
+    return pa.LargeListArray.from_arrays(as_arrow(offsets), as_arrow(items))
+
+
+def offsets_and_items(lists: pa.LargeListArray) -> tuple[Integers, npt.NDArray[Any]]:
+    offsets = np.from_dlpack(lists.offsets)
+    return offsets - offsets[0], lists.flatten().to_numpy()
+
+
+def count_of(samples: Samples) -> int:
+    return len(next(iter(samples.values())))
+
+
+def taken(samples: Samples, rows: Integers) -> Samples:
+    return {
+        name: values.take(rows, axis=0) if isinstance(values, np.ndarray) else values.take(rows)
+        for name, values in samples.items()
+    }
+
+
+def sliced(samples: Samples, begin: int, end: int | None = None) -> Samples:
+    return {name: values[begin:end] for name, values in samples.items()}
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    if len(parts) == 1:
+        return parts[0]
+    return {
+        name: (np.concatenate if isinstance(values, np.ndarray) else pa.concat_arrays)(
+            [part[name] for part in parts]
+        )
+        for name, values in parts[0].items()
+    }
+
+
+def labels_of(samples: Samples, recipe: Recipe, target: Target) -> Numbers:
     """Two classes become 0 and 1."""
-    [column] = recipe.with_role("label")
-    labels = numbers_of(samples, column)
+    labels: Numbers = samples["label"]
     if target.classes is None:
         return labels
     known = (-1, 0, 1) if target.classes in ([0, 1], [-1, 1]) else target.classes
     if (is_unknown := ~np.isin(labels, known)).any():
         raise InputError(
-            f"the label {column.name!r} has the classes {target.classes[0]:g} and "
-            f"{target.classes[1]:g}, but also {labels[is_unknown][0]:g}"
+            f"the label {recipe.with_role('label')[0].name!r} has the classes "
+            f"{target.classes[0]:g} and {target.classes[1]:g}, but also {labels[is_unknown][0]:g}"
         )
     return np.asarray(labels == target.classes[1], np.float64)
 
 
-def weights_of(samples: pa.Table, recipe: Recipe) -> Numbers:
-    columns = [c for c in recipe.with_role("weight") if c.namespace in samples.column_names]
-    return numbers_of(samples, columns[0]) if columns else np.ones(len(samples))
+def weights_of(samples: Samples) -> Numbers:
+    weights: Numbers = samples["weight"] if "weight" in samples else np.ones(count_of(samples))
+    return weights

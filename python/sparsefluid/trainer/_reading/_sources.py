@@ -1,71 +1,110 @@
-"""Tables to read from, a chunk at a time: files of Parquet or delimited text, or one in memory."""
+"""What the readers of all formats give: tables that are read a chunk at a time."""
 
 import contextlib
 import csv
-import glob
-import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
-import duckdb
 import pyarrow as pa
 
 from .._errors import InputError
-from .._prefetch import prefetched
-from ._database import connect, in_one_line, stream
-from ._delimited import DelimitedFile, TextOptions
+from ._recipe import Format, Layout, Recipe
 
-Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-_CELLS_IN_A_CHUNK = 1 << 21
+STANDARD_INPUT = "standard input"
 
 
 @dataclass(frozen=True)
+class FileOptions:
+    """None leaves a choice to the model that is to read the file, or else to the file."""
+
+    format: Format | None = None
+    sep: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    backslash_escapes: bool | None = None
+    names: list[str] | None = None
+    label: str | None = None  # How it is named tells whether there is a header.
+    bags: Sequence[str] = ()  # As COLUMN:SEPARATOR.
+    trained_on: Recipe | None = None
+    expected: Sequence[str] = ()  # Columns that other files have, and this may leave unsaid.
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *get_args(Format)):
+            raise InputError(f"--format must be one of {', '.join(get_args(Format))}")
+
+    @property
+    def remembered(self) -> Layout:
+        return self.trained_on.layout if self.trained_on else Layout()
+
+
+class Share(NamedTuple):
+    """A part of a source, by its bytes. Shares that meet have no row in common, and miss none."""
+
+    begin: float = 0.0
+    end: float = 1.0
+
+
+WHOLE = Share()
+
+
+class Note(NamedTuple):
+    kind: Literal["JOINED_ROWS", "LATE_FIELD"]
+    row: int
+    text: str = ""
+
+
+@dataclass
 class Chunk:
-    columns: list[pa.Array]
-    source: str
-    first_row: int
-
-    def __len__(self) -> int:
-        return len(self.columns[0])
-
-    def place(self, row: int) -> str:
-        return f"data row {self.first_row + row + 1} of {self.source}"
+    batch: pa.RecordBatch  # A column that was not asked for may be all nulls.
+    notes: list[Note] = field(default_factory=list)
+    blank_rows: int = 0  # That were left out.
 
 
-@dataclass(frozen=True)
+# It parses one chunk, on any thread.
+Parse: TypeAlias = Callable[[], Chunk]
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     title: str
     names: list[str]  # Without a header, the columns' numbers.
-    has_names: bool
-    sep: str | None
-    batches: Callable[[int], Iterator[pa.RecordBatch]]
+    parses: Callable[[Collection[int], Share], Iterator[Parse]]  # For the columns that are needed.
+    layout: Layout
+    has_names: bool = True
+    sep: str | None = None
+    path: Path | None = None
+    is_large: bool = False  # For a table in memory: whether it has several chunks.
 
     def __str__(self) -> str:
-        header = "a header" if self.has_names else "no header"
-        return self.title + (f", with {header} and the separator {self.sep!r}" if self.sep else "")
+        layout, parts = self.layout, [self.title]
+        if layout.format == "csv" and self.sep:
+            header = "a header" if layout.has_header else "no header"
+            parts.append(f"with {header} and the separator {self.sep!r}")
+        parts += [f"as {layout.format}"] * (layout.format not in ("csv", "parquet"))
+        return ", ".join(parts + [f"in {layout.encoding}"] * (layout.encoding != "utf-8"))
 
-    def chunks(self) -> Iterator[Chunk]:
-        done = 0
-        with _blaming(self.title):
-            for batch in self.batches(max(64, _CELLS_IN_A_CHUNK // len(self.names))):
-                if len(batch) > 0:
-                    yield Chunk(batch.columns, self.title, done)
-                done += len(batch)
+    @property
+    def is_stream(self) -> bool:
+        """Such a one can be read through only once."""
+        return self.path is None and self.title == STANDARD_INPUT
+
+    def first_rows(self, needed: Collection[int]) -> pa.RecordBatch | None:
+        with blaming(self.title):
+            parse = next(self.parses(needed, WHOLE), None)
+            return None if parse is None else parse().batch
 
 
-def from_table(table: pa.Table, title: str) -> Source:
-    return Source(title, table.column_names, True, None, lambda rows: iter(table.to_batches(rows)))
-
-
-def open_files(files: Files, options: TextOptions) -> list[Source]:
-    """A name that is no file's is taken as a pattern."""
-    names = [files] if isinstance(files, str | os.PathLike) else files
-    if not names:
-        raise InputError("no file was named")
-    return [_open(path, options) for name in names for path in _matches(Path(name))]
+def split_names(names: str | Sequence[str] | None) -> list[str] | None:
+    """One text is as a header with commas."""
+    if names is None:
+        return None
+    return [
+        str(name).strip()
+        for name in (next(csv.reader([names])) if isinstance(names, str) else names)
+    ]
 
 
 def describe_files(role: str, sources: Sequence[Source]) -> str:
@@ -74,54 +113,16 @@ def describe_files(role: str, sources: Sequence[Source]) -> str:
     return f"{role:9}{first}{'; and ' * bool(rest)}{', '.join(others)}"
 
 
-def _matches(name: Path) -> list[Path]:
-    if name.is_dir():
-        raise InputError(f"{name} is a folder; name its files, as in '{name / '*.csv'}'")
-    if name.exists() and not name.is_file():
-        raise InputError(f"{name} is a pipe or a device; save its content as a file")
-    paths = [name] if name.exists() else map(Path, sorted(glob.glob(str(name), recursive=True)))
-    if not (found := [path for path in paths if path.is_file()]):
-        raise InputError(f"there is no file {name}")
-    return found
-
-
-def _open(path: Path, options: TextOptions) -> Source:
-    pattern = glob.escape(str(path.absolute()))
-    with _blaming(str(path)):
-        with path.open("rb") as file:
-            start = file.read(4)
-            file.seek(-len(start), os.SEEK_END)
-            if start == file.read() == b"PAR1":
-                return _open_parquet(str(path), pattern)
-        if start == b"PAR1" and path.suffix == ".parquet":
-            raise InputError("it is Parquet, but its end is missing")
-        if path.suffix in (".7z", ".bz2", ".xlsx", ".xz", ".zip"):
-            raise InputError("only Parquet and text can be read, compressed as .gz or .zst")
-        text = DelimitedFile(str(path), pattern, options)
-        return Source(
-            str(path),
-            text.names,
-            text.has_names,
-            text.sep,
-            lambda rows: prefetched(text.batches(rows)),
-        )
-
-
-def _open_parquet(title: str, pattern: str) -> Source:
-    query, values = "FROM read_parquet($path, hive_partitioning = false)", {"path": pattern}
-    with connect() as connection:
-        columns = connection.execute(f"DESCRIBE {query}", values).fetchall()
-    names = ["" if name.startswith("__index_level_") else name for name, *_ in columns]  # pandas'.
-    return Source(
-        title, names, True, None, lambda rows: prefetched(stream(query, {**values}, rows))
-    )
+def batch_of(columns: Sequence[pa.Array]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(columns, [""] * len(columns))
 
 
 @contextlib.contextmanager
-def _blaming(title: str) -> Iterator[None]:
+def blaming(title: str) -> Iterator[None]:
     try:
         yield
-    except InputError as error:
-        raise InputError(f"cannot read {title}: {error}") from None
-    except (duckdb.Error, csv.Error, OSError, UnicodeError) as error:
-        raise InputError(f"cannot read {title}: {in_one_line(error)}") from None
+    except MemoryError:
+        raise
+    except (InputError, pa.ArrowException, OSError, UnicodeError) as error:
+        reason = " ".join(str(error).splitlines()[:2])
+        raise InputError(f"cannot read {title}: {reason}") from None

@@ -1,103 +1,61 @@
-"""Scores rows with a trained model."""
+"""A trained model, as Python programs hold it."""
 
-import copy
+import io
 import os
-import threading
+import shutil
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 import sparsefluid as fluid
 
-from .._dataset._ranks import own_parts
 from .._errors import InputError
-from .._models._description import Description
-from .._models._feeds import Feeds
-from .._models._networks import TABLE
-from .._models._saved import SavedModel
-from .._reading._numbers import Numbers
-from .._reading._recipe import Recipe
-from .._reading._samples import FEATURES, Integers, read_samples
-from .._reading._sources import from_table
-from ._requests import as_arrow
+from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, checkpoints_in
+from .._reading._frames import from_table
+from .._reading._reader import Reader
+from .._reading._recipe import FEATURES
+from .._reading._samples import Numbers
+from ._scorer import scorer_of
 
-Place: TypeAlias = fluid.CPUPlace | fluid.CUDAPlace
-
-_CELLS_IN_A_RUN = 1 << 16
-
-
-def place_named(device: str) -> Place:
-    if device not in ("cpu", "cuda"):
-        raise InputError(f"the device must be 'cpu' or 'cuda', not {device!r}")
-    if device == "cpu":
-        return fluid.CPUPlace()
-    gpus = len(fluid.core.machine_info()["gpus"])
-    return fluid.CUDAPlace(fluid.distributed.local_rank() % max(gpus, 1))
-
-
-class Scorer:
-    """Any number of threads may use one."""
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        program: fluid.Program,
-        score: fluid.Variable,
-        scope: fluid.Scope,
-        place: Place,
-    ) -> None:
-        self._recipe, self._program, self._score = recipe, program, score
-        self._scope, self._place, self._own = scope, place, threading.local()
-
-    @property
-    def table(self) -> fluid.core.Table:
-        table: fluid.core.Table = self._scope.var(TABLE).get_selected_rows()
-        return table
-
-    def scores(self, samples: pa.Table) -> Numbers:
-        feeds, scores = Feeds(self._recipe, samples), np.empty(len(samples))
-        for rows in _runs(samples):
-            scores[rows] = self._run(feeds.of(rows))
-        return scores
-
-    def shared_scores(self, samples: pa.Table) -> Numbers:
-        """For a sharded model. Each rank scores a part of the samples, and gets every score."""
-        own, parts = own_parts(samples, _runs(samples))
-        feeds = Feeds(self._recipe, own)
-        found = fluid.distributed.all_gather([self._run(feeds.of(rows)) for rows in parts])
-        return np.concatenate([part for run in zip(*found, strict=True) for part in run])
-
-    def _run(self, feed: dict[str, Any]) -> Numbers:
-        if not hasattr(self._own, "executor"):
-            self._own.executor = fluid.Executor(self._place)
-        [found] = self._own.executor.run(self._program, feed, [self._score], scope=self._scope)
-        return np.asarray(found[:, 0])
-
-
-def _runs(samples: pa.Table) -> list[Integers]:
-    size = max(1, _CELLS_IN_A_RUN // samples.num_columns)
-    return [np.arange(at, min(at + size, len(samples))) for at in range(0, len(samples), size)]
-
-
-def open_model(folder: Path, device: str) -> tuple[Description, Scorer]:
-    return SavedModel.read(folder, lambda saved: (saved.description, scorer_of(saved, device)))
-
-
-def scorer_of(saved: SavedModel, device: str) -> Scorer:
-    place, scope = place_named(device), fluid.Scope()
-    program, _, [score] = fluid.io.load_inference_model(
-        saved.snapshot, fluid.Executor(place), scope=scope
-    )
-    return Scorer(saved.description.recipe, program, score, scope, place)
+_PICKLE_VERSION = 1
 
 
 class Model:
-    """What `load` gives. Any number of threads may use one."""
+    """What `train` and `load` give. Any number of threads may use one, and it can be pickled."""
 
-    def __init__(self, _description: Description, _scorer: Scorer) -> None:
-        self._recipe, self._scorer = _description.recipe, _scorer
+    __module__ = "sparsefluid.trainer"  # Pickles name it.
+
+    def __init__(
+        self,
+        _folder: Path,
+        _device: str,
+        _report: dict[str, Any] | None = None,
+        _scratch: tempfile.TemporaryDirectory[str] | None = None,
+    ) -> None:
+        self._device, self._report, self._scratch = _device, _report, _scratch
+        self._saved, self._history, self._scorer = SavedModel.read(
+            _folder, lambda saved: (saved, saved.history(), scorer_of(saved, _device))
+        )
+        self._folder = _folder.absolute()
+
+    def __repr__(self) -> str:
+        about = self._saved.description
+        label, features = about.recipe.with_role("label")[0].name, len(about.recipe.features)
+        sizes = f"{features:,} features and {len(self._scorer.table):,} keys"
+        return f"<Model {about.settings.model} of {label!r}, with {sizes}>"
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """A dict for each epoch of the run: `epoch`, `train_loss`, and such as `valid_auc`."""
+        return self._history
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        """What `sparsefluid train --json` prints, or None for a model from `load`."""
+        return self._report
 
     def predict(self, table: Any) -> Numbers:
         """A score for each row: the chance of the positive class, or else the predicted number.
@@ -107,15 +65,67 @@ class Model:
         """
         if isinstance(table, list) and not table:
             return np.empty(0)
-        # Reading notes what it learns of a column, which must not outlast one request.
-        recipe = copy.copy(self._recipe)
-        recipe.columns = list(map(copy.copy, recipe.columns))
-        source = from_table(as_arrow(table, recipe), "the table")
-        chunks = read_samples(recipe, [source], FEATURES, may_be_empty=True)
-        parts = [self._scorer.scores(samples) for *_, samples in chunks]
+        encoder = self._scorer.encoder
+        source = from_table(table, "the table", encoder.recipe.key_rule, encoder.recipe)
+        reader = Reader(encoder, [source], FEATURES)
+        parts = [self._scorer.scores(chunk.samples) for chunk in reader.chunks()]
+        reader.finish(is_trained=True, may_be_empty=True)
         return np.concatenate([np.empty(0), *parts])
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes what `train --out` does. A folder that is not empty requires `overwrite`."""
+        folder = Path(folder)
+        if folder.is_dir() and any(folder.iterdir()):
+            if not overwrite:
+                raise InputError(f"{folder} exists; pass overwrite=True or another folder")
+            others = [path for name in MODEL_FILES for path in folder.glob(name)]
+            if others and not (folder / RECIPE).exists():
+                raise InputError(
+                    f"{others[0]} is not from `sparsefluid train`; choose another folder"
+                )
+            if folder.samefile(self._folder) and self._saved.snapshot.is_current():
+                return
+        _write(self._files(), folder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        files = {name: file.read() for name, file in self._files()}
+        return {
+            "version": _PICKLE_VERSION,
+            "files": files,
+            "device": self._device,
+            "report": self._report,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > _PICKLE_VERSION:
+            raise InputError("this pickled model needs a newer sparsefluid")
+        scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-")
+        _write(
+            ((name, io.BytesIO(data)) for name, data in state["files"].items()), Path(scratch.name)
+        )
+        Model.__init__(self, Path(scratch.name), state["device"], state["report"], scratch)
+
+    def _files(self) -> Iterable[tuple[str, BinaryIO]]:
+        return SavedModel(self._current_folder(), self._saved.snapshot).files()
+
+    def _current_folder(self) -> Path:
+        self._saved.require_current()
+        return self._folder
 
 
 def load(folder: str | os.PathLike[str], *, device: str = "cpu") -> Model:
     """Loads what `sparsefluid train --out FOLDER` saved. The device may also be "cuda"."""
-    return Model(*open_model(Path(folder), device))
+    return Model(Path(folder), device)
+
+
+def _write(files: Iterable[tuple[str, BinaryIO]], folder: Path) -> None:
+    with fluid.io.replace_files(folder, remove=MODEL_FILES) as draft:
+        for name, file in files:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            with (draft / name).open("wb") as copy:
+                shutil.copyfileobj(file, copy, 1 << 20)
+        # With the higher number, it is the newest from the instant that it is beside the old.
+        above = max(checkpoints_in(folder / CHECKPOINTS), default=0)
+        for number, path in checkpoints_in(draft / CHECKPOINTS).items():
+            path.rename(path.with_name(f"checkpoint-{max(number, above + 1):06}"))
+            path.with_name(".lock").touch()

@@ -3,7 +3,9 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -15,6 +17,7 @@ _SECONDS_BETWEEN_LINES = 30
 _STEPS_IN_A_POINT = 50
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 def printable(text: str) -> str:
@@ -23,11 +26,30 @@ def printable(text: str) -> str:
 
 
 def say(line: str) -> None:
-    _console.print(printable(line))
+    if not _is_quiet.get():
+        _console.print(printable(line))
+
+
+@contextlib.contextmanager
+def quiet(is_wanted: bool) -> Iterator[None]:
+    token = _is_quiet.set(is_wanted)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def show_metrics(metrics: Metrics) -> str:
     return "  ".join(f"{name} {_figure(value)}" for name, value in metrics.items())
+
+
+def summary_of(report: dict[str, Any]) -> list[str]:
+    """Of a finished run."""
+    return [
+        f"{report['rows']:,} rows, {report['keys']:,} keys, "
+        f"{report['samples_per_second']:,.0f} samples/s; kept epoch {report['settings']['epochs']}",
+        *(f"{part:6}{show_metrics(report[part])}" for part in ("valid", "test") if report[part]),
+    ]
 
 
 def _figure(value: float | None) -> str:
@@ -98,7 +120,7 @@ def open_display(log_dir: Path | None = None, with_bar: bool = True) -> Iterator
         redirect_stdout=False,
     )
     with contextlib.ExitStack() as stack:
-        if with_bar and _console.is_terminal:
+        if with_bar and _console.is_terminal and not _is_quiet.get():
             stack.enter_context(bar)
         curves = stack.enter_context(contextlib.closing(Curves(log_dir))) if log_dir else None
         yield Display(bar, curves)

@@ -15,12 +15,10 @@ from safetensors import safe_open
 import sparsefluid as fluid
 
 from .._errors import InputError
-from .._models._networks import VARIABLES
-from .._models._saved import CHECKPOINTS, IDS, RECIPE, UNFINISHED, checkpoints_in
+from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, UNFINISHED, checkpoints_in
 from .._models._typed_json import from_json
 from ._progress import RunState
 
-_MODEL_FILES = [RECIPE, "__model__", IDS, CHECKPOINTS, *VARIABLES]
 _LOCK = ".training-lock"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # From a file system that has none.
 
@@ -56,7 +54,7 @@ class Workspace:
             ways = "--resume, --overwrite" if can_resume else "--overwrite"
             raise InputError(f"{self._folder} exists; pass {ways} or another --out")
         is_ours = self.has_begun() or (self._folder / RECIPE).exists()
-        others = [path for name in _MODEL_FILES for path in self._folder.glob(name)]
+        others = [path for name in MODEL_FILES for path in self._folder.glob(name)]
         if others and not is_ours:
             raise InputError(f"{others[0]} is not from `sparsefluid train`; choose another --out")
 
@@ -97,7 +95,7 @@ class Workspace:
     @contextlib.contextmanager
     def publishing(self) -> Iterator[Path]:
         """Gives a folder for the model's files. The old model and the run go as they appear."""
-        with fluid.io.replace_files(self._folder, remove=[*_MODEL_FILES, UNFINISHED]) as draft:
+        with fluid.io.replace_files(self._folder, remove=[*MODEL_FILES, UNFINISHED]) as draft:
             yield draft
             # With the higher number, it is the newest from the instant that it is beside the old.
             above = max(checkpoints_in(self.published), default=0)

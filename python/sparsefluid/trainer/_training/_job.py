@@ -1,267 +1,266 @@
 """A training job, from files to a saved model."""
 
 import contextlib
-import socket
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from sparsefluid import distributed
 from sparsefluid.distributed import on_rank_zero
 
-from .._dataset._dataset import Dataset, choose_edges, read_dataset
-from .._dataset._ranks import is_rank_zero
-from .._dataset._splits import After, SeededTenth, no_rows
-from .._dataset._vocabulary import Vocabulary
+from .._dataset._dataset import Dataset
+from .._dataset._edges import add_buckets, fit_numbers
+from .._dataset._loading import Loader
+from .._dataset._ranks import is_rank_zero, scratch_parent
+from .._dataset._rows import Rows
+from .._dataset._store import Store
+from .._dataset._stream import Stream
+from .._dataset._vocabulary import ids_in
 from .._errors import InputError, warn
 from .._models._description import Description
-from .._models._networks import Settings, Tiering
-from .._models._saved import IDS, RECIPE, SavedModel
+from .._models._metrics import MetricAccumulator
+from .._models._networks import Settings
 from .._models._settings import complete_settings, describe_settings
-from .._reading._columns import Roles, locate, make_recipe, require_same_roles
-from .._reading._recipe import Recipe, Target
-from .._reading._samples import EVERYTHING, labels_of
-from .._reading._sources import Source, describe_files
-from .._serving._model import place_named
+from .._reading._samples import Encoder, labels_of
 from . import _signals
 from ._display import Display, open_display, say
 from ._folder import Workspace
-from ._learner import Diverged, Learner, Problem
-from ._loop import MOST_EPOCHS, Training
-from ._progress import Progress
-from ._resuming import resume_point
+from ._learner import Learner, Problem
+from ._loop import MOST_EPOCHS, Training, best_epoch
+from ._progress import Progress, RunState
+from ._publishing import publish, require_finite
+from ._request import Request
+from ._resuming import DIGEST, older_run, resume_point, take_edges
 from ._search import MOST_TRIALS, search
+from ._streaming import learn_from
 
-_LEAST_ROWS_TO_HOLD_OUT = 50
-
-
-@dataclass(frozen=True)
-class TrainingRequest:
-    sources: Sequence[Source]
-    roles: Roles
-    valid: Sequence[Source] = ()
-    test: Sequence[Source] = ()
-    valid_after: After | None = None
-    is_classification: bool | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # Those that the user chose.
-    epochs: int | None = None
-    device: str = "cpu"
-    out: Path | None = None
-    resume: bool = False
-    overwrite: bool = False
-    init_from: SavedModel | None = None
-    log_dir: Path | None = None
-    tiering: Tiering = field(default_factory=Tiering)
+_FIRST_ROWS_OF_A_STREAM = 20_000
+_FIRST_ROWS_WITH_A_MODEL = 1_000
 
 
-def run(job: TrainingRequest) -> dict[str, Any]:
+def run(request: Request) -> dict[str, Any]:
     """Returns what --json prints."""
-    place = place_named(job.device)
-    earlier = job.init_from.description if job.init_from else None
-    recipe = earlier.recipe if earlier else make_recipe(job.sources[0], job.roles)
-    require_same_roles(recipe, job.roles)
-    for source in (*job.valid, *job.test):
-        locate(recipe, source, recipe.with_role(*EVERYTHING))
-
     with (
-        _workspace(job) as workspace,
-        open_display(job.log_dir if is_rank_zero() else None) as display,
+        _workspace(request) as workspace,
+        open_display(request.log_dir if is_rank_zero() else None) as display,
     ):
-        vocabulary = None
-        if job.out and is_rank_zero():
-            vocabulary = Vocabulary(job.init_from.ids()() if job.init_from else ())
-        data, rows = _read(job, recipe, vocabulary, display)
-        _require_same_rows(data)
-        target = _target(job, earlier, data)
-        if not earlier:
-            choose_edges(recipe, data.train)
-        test = read_dataset(recipe, job.test).train if job.test else None
-        for block in test.blocks() if test else ():
-            labels_of(block, recipe, target)  # A wrong class should not turn up after training.
-        settings = complete_settings(
-            job.settings, earlier.settings if earlier else None, data, target
-        )
-        for line in _understood(job, recipe, target, data):
-            say(line)
-
-        problem = Problem(recipe, target, data.weight / data.train.rows, place, job.tiering)
-        training = _prepare(job, problem, data, settings, workspace, display)
-        learner, progress = training.learner, training.progress
-        say(describe_settings(learner.settings))
-        with _signals.held_back() as interruption:
-            training.run(interruption)
-            _require_finite(learner, data, workspace)
-            if job.out:
-                description = Description(recipe, target, learner.settings)
-                _publish(learner, description, vocabulary, workspace)
-        if (keys := learner.key_count()) == 0:
-            warn("no id has a row, so every score will be the same")
-        return {
-            "rows": rows,
-            "keys": keys,
-            "valid": progress.best_metrics,
-            "test": learner.measure(test.blocks()).metrics() if test else None,
-            "samples_per_second": progress.all_rows / progress.seconds,
-            "settings": asdict(learner.settings) | {"epochs": progress.best_epoch},
-        }
+        return _Job(request, workspace, display).run()
 
 
 @contextlib.contextmanager
-def _workspace(job: TrainingRequest) -> Iterator[Workspace]:
-    if job.out is None and job.resume:
-        raise InputError("--resume needs the --out of the run to go on with")
+def _workspace(request: Request) -> Iterator[Workspace]:
     with contextlib.ExitStack() as stack:
 
         def make_scratch() -> Path:
-            scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=shared)
+            scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent)
             return Path(stack.enter_context(scratch))
 
-        # Hosts do not share their temporary folders, as they do the current one.
-        shared = Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
-        workspace = Workspace(job.out or on_rank_zero(make_scratch), is_lasting=job.out is not None)
-        if job.out and is_rank_zero():
-            stack.enter_context(workspace.claimed(job.resume, job.overwrite))
+        out, parent = request.out, scratch_parent()
+        workspace = Workspace(out or on_rank_zero(make_scratch), is_lasting=out is not None)
+        if out and is_rank_zero():
+            stack.enter_context(
+                workspace.claimed(request.options.resume, request.options.overwrite)
+            )
         distributed.barrier()
         yield workspace
 
 
-def _require_same_rows(data: Dataset) -> None:
-    read = distributed.all_gather(data.fingerprint())
-    if others := [rank for rank, theirs in enumerate(read) if theirs != read[0]]:
-        raise InputError(
-            f"rank {others[0]} read other rows than rank 0; give every rank the same files and "
-            "options, and they will share the rows"
+class _Job:
+    """Making one reads the rows, and `run` trains on them."""
+
+    def __init__(self, request: Request, workspace: Workspace, display: Display) -> None:
+        self._request, self._workspace, self._display = request, workspace, display
+        options, recipe, earlier = request.options, request.recipe, request.earlier
+        older = (
+            on_rank_zero(lambda: older_run(workspace, options.overwrite))
+            if options.resume
+            else None
+        )
+        if older and not earlier:
+            recipe.key_rule = 1
+        self._earlier_ids = (
+            request.init_from.ids()
+            if request.init_from and request.out and is_rank_zero()
+            else tuple
         )
 
-
-def _read(
-    job: TrainingRequest, recipe: Recipe, vocabulary: Vocabulary | None, display: Display
-) -> tuple[Dataset, int]:
-    """Also counts the rows of the files to train on."""
-    display.start("reading")
-    tenth = SeededTenth(job.settings.get("seed", 0))
-    split = no_rows if job.valid else job.valid_after or tenth
-    data = read_dataset(recipe, job.sources, split, vocabulary, display.advance)
-    rows = data.train.rows + data.valid.rows
-    if job.valid:
-        valid = read_dataset(recipe, job.valid, on_rows=display.advance)
-        data.valid, data.valid_classes = valid.train, valid.train_classes
-    elif job.valid_after and 0 in (data.train.rows, data.valid.rows):
-        raise InputError(f"--valid-after holds out {'no' if data.train.rows else 'every'} row")
-    elif split is tenth and (rows < _LEAST_ROWS_TO_HOLD_OUT or data.splits_the_classes()):
-        data = read_dataset(recipe, job.sources)
-    return data, rows
-
-
-def _target(job: TrainingRequest, earlier: Description | None, data: Dataset) -> Target:
-    if earlier is None:
-        return data.target(job.is_classification)
-    if job.is_classification not in (None, earlier.target.classes is not None):
-        raise InputError("--task differs from that of the model in --init-from")
-    return earlier.target
-
-
-def _understood(
-    job: TrainingRequest, recipe: Recipe, target: Target, data: Dataset
-) -> Iterator[str]:
-    for part, sources in {"train": job.sources, "valid": job.valid, "test": job.test}.items():
-        if sources:
-            yield describe_files(part, sources)
-    trained_on = {Path(source.title).resolve() for source in job.sources}
-    for source in (*job.valid, *job.test):
-        if Path(source.title).resolve() in trained_on:
-            warn(f"{source.title} is trained on too, so its figures will be too good")
-    for role in ("label", "weight", "id", "bag", "number", "split", "ignored"):
-        names = [
-            repr(column.name) + (f" split at {column.separator!r}" if column.separator else "")
-            for column in recipe.with_role(role)
-        ]
-        if names:
-            yield f"{role:9}{', '.join(names)}"
-    if target.classes:
-        negative, positive = target.classes
-        yield f"task     classification, of {positive:g} against {negative:g}"
-    else:
-        yield f"task     regression, of labels such as {data.some_labels()}"
-    held_out = (
-        f"{data.valid.rows:,} to validate on" if data.valid.rows else "too few to hold any out"
-    )
-    yield f"rows     {data.train.rows:,} to train on, {held_out}"
-
-
-def _prepare(
-    job: TrainingRequest,
-    problem: Problem,
-    data: Dataset,
-    settings: Settings,
-    workspace: Workspace,
-    display: Display,
-) -> Training:
-    identity = {
-        **data.fingerprint(),
-        "init-from": on_rank_zero(lambda: _origin(job)),
-        "columns": [asdict(column) for column in problem.recipe.features],
-        "task": asdict(problem.target),
-        **asdict(settings),
-    }
-    if job.resume and (
-        resumed := on_rank_zero(
-            lambda: resume_point(workspace, identity, job.epochs, job.overwrite)
+        self._read()
+        data = self._data
+        data.train.spreads_windows = older is None
+        target = request.target_for(data)
+        if not earlier:
+            fit_numbers(data.train)
+            take_edges(older or {}, recipe)
+        encoder = Encoder(recipe)
+        for store in dict.fromkeys(r.store for r in (data.train, data.valid, self._test) if r):
+            add_buckets(store, encoder)
+        for block in self._test.blocks(["label"]) if self._test else ():
+            labels_of(block, recipe, target)  # A wrong class should not turn up after training.
+        self._problem = Problem(recipe, target, data.mean_weight, request.place, request.tiering)
+        self._start = complete_settings(
+            request.settings, earlier and earlier.settings, data, target
         )
-    ):
-        checkpoints, state = resumed
-        learner = Learner(problem, state.settings)
-        learner.load(checkpoints)
-        say(f"resuming after {state.progress.all_rows:,} samples")
-        return Training(learner, data, job.epochs, workspace, display, identity, state.progress)
+        if older and not earlier and "rate" not in request.settings:
+            self._start = replace(self._start, rate=older.get("rate", self._start.rate))
+        for line in (*request.understood(target, data), self._about_rows()):
+            say(line)
 
-    on_rank_zero(workspace.start_afresh)
-    free = {"rate", "l2"} - job.settings.keys()
-    if free and data.valid.rows > 0 and not job.init_from:
-        display.start("searching", MOST_TRIALS, unit="trials")
+    def run(self) -> dict[str, Any]:
+        request, stream = self._request, self._stream
+        if stream and stream.has_more:
+            learner, progress = self._learn_from(stream)
+            with _signals.held_back():
+                self._finish(learner, progress, is_measured=bool(request.valid))
+        else:
+            training = self._prepare()
+            learner, progress = training.learner, training.progress
+            say(describe_settings(learner.settings))
+            with _signals.held_back() as interruption:
+                training.run(interruption)
+                self._finish(learner, progress, is_measured=self._data.valid.count > 0)
+        if (keys := learner.key_count()) == 0:
+            warn("no id has a row, so every score will be the same")
+        return {
+            "rows": progress.all_rows if stream and stream.has_more else self._rows,
+            "keys": keys,
+            "valid": progress.best_metrics,
+            "test": learner.measure(self._test.blocks()).metrics() if self._test else None,
+            "samples_per_second": progress.all_rows / progress.seconds,
+            "settings": asdict(learner.settings) | {"epochs": progress.best_epoch},
+        }
+
+    def _read(self) -> None:
+        request, recipe, is_trained = (
+            self._request,
+            self._request.recipe,
+            bool(self._request.earlier),
+        )
+        self._display.start("reading")
+        others = Loader(
+            recipe, is_trained, False, cache=request.cache, on_rows=self._display.advance
+        )
+        loader = replace(
+            others, needs_weight=True, keeps_ids=bool(request.out), after=request.after
+        )
+        first_rows = _FIRST_ROWS_WITH_A_MODEL if is_trained else _FIRST_ROWS_OF_A_STREAM
+        self._stream = (
+            Stream(loader, request.sources, first_rows) if request.sources[0].is_stream else None
+        )
+        store = self._stream.first if self._stream else loader.load(request.sources)
+        self._ids: Store = self._stream.ids if self._stream else store
+        self._rows = sum(piece.rows for piece in store.pieces)
+        if request.valid:
+            split = Dataset(Rows(store, recipe), Rows(others.load(request.valid), recipe))
+        elif request.after:
+            split = Dataset.with_later_rows_out(store, recipe)
+        else:
+            split = Dataset.with_a_tenth_out(store, recipe, request.settings.get("seed", 0))
+        self._test = Rows(others.load(request.test), recipe) if request.test else None
+        # With --all-rows, the rows that would be held out still choose the settings.
+        self._split = self._data = split
+        if request.options.all_rows and split.train.count < self._rows:
+            self._data = Dataset(Rows(store, recipe))
+
+        read = distributed.all_gather(self._data.fingerprint())
+        if ranks := [rank for rank, theirs in enumerate(read) if theirs != read[0]]:
+            raise InputError(
+                f"rank {ranks[0]} read other rows than rank 0; give every rank the same files and "
+                "options, and they will share the rows"
+            )
+
+    def _about_rows(self) -> str:
+        train, valid = self._data.train.count, self._data.valid.count
+        if self._stream and self._stream.has_more:
+            return "rows     as they come, each measured before it is trained on"
+        none = "none held out" if self._request.options.all_rows else "too few to hold any out"
+        return f"rows     {train:,} to train on, {f'{valid:,} to validate on' if valid else none}"
+
+    def _prepare(self) -> Training:
+        options, workspace, data, display = (
+            self._request.options,
+            self._workspace,
+            self._data,
+            self._display,
+        )
+        identity = {
+            DIGEST: data.fingerprint(),
+            "all-rows": data is not self._split,
+            "init-from": on_rank_zero(self._origin),
+            "columns": [column.as_json() for column in self._problem.recipe.features],
+            "task": asdict(self._problem.target),
+            **asdict(self._start),
+        }
+        if options.resume and (
+            resumed := on_rank_zero(
+                lambda: resume_point(workspace, identity, data, options.epochs, options.overwrite)
+            )
+        ):
+            checkpoints, state = resumed
+            learner = Learner(self._problem, state.settings)
+            learner.load(checkpoints)
+            say(f"resuming after {state.progress.all_rows:,} samples")
+            return Training(
+                learner, data, options.epochs, workspace, display, state.job, state.progress
+            )
+
+        on_rank_zero(workspace.start_afresh)
+        settings, progress = self._searched(options.epochs or MOST_EPOCHS), Progress()
+        if data is not self._split and options.epochs is None:
+            display.start("choosing the epochs", unit="epochs")
+
+            def show(epoch: int, loss: float) -> None:
+                say(f"trial    epoch {epoch:<3} held-out loss {loss:#.5g}")
+                display.advance(1)
+
+            progress.planned_epochs = best_epoch(self._learner(settings), self._split, show)
+        return Training(
+            self._learner(settings), data, options.epochs, workspace, display, identity, progress
+        )
+
+    def _learn_from(self, stream: Stream) -> tuple[Learner, Progress]:
+        self._workspace.start_afresh()
+        learner = self._learner(self._searched(most_epochs=1))
+        say(describe_settings(learner.settings))
+        accumulator = MetricAccumulator(self._problem.target.classes is not None)
+        valid = self._data.valid if self._request.valid else None
+        progress = learn_from(stream, learner, valid, accumulator, self._display)
+        if self._workspace.is_lasting:
+            learner.save(
+                self._workspace.best, asdict(RunState({DIGEST: None}, learner.settings, progress))
+            )
+        return learner, progress
+
+    def _searched(self, most_epochs: int) -> Settings:
+        free = {"rate", "l2"} - self._request.settings.keys()
+        if self._request.init_from or not (free if self._split.valid.count else "rate" in free):
+            return self._start
+        self._display.start("searching", MOST_TRIALS, unit="trials")
 
         def show(tried: Settings, loss: float) -> None:
             say(f"trial    rate {tried.rate:<8g} L2 {tried.l2:<8g} held-out loss {loss:#.5g}")
-            display.advance(1)
+            self._display.advance(1)
 
-        settings = search(problem, data, settings, free, job.epochs or MOST_EPOCHS, show)
-    learner = Learner(problem, settings)
-    if job.init_from:
-        learner.load(*on_rank_zero(job.init_from.checkpoint))
-    return Training(learner, data, job.epochs, workspace, display, identity, Progress())
+        return search(self._problem, self._split, self._start, free, most_epochs, show)
 
+    def _learner(self, settings: Settings) -> Learner:
+        learner = Learner(self._problem, settings)
+        if self._request.init_from:
+            learner.load(*on_rank_zero(self._request.init_from.checkpoint))
+        return learner
 
-def _origin(job: TrainingRequest) -> str | None:
-    """What tells the model in --init-from from others, both before this run ends and after."""
-    if job.init_from is None or job.out is None:
-        return None
-    return "--out" if job.out.samefile(job.init_from.folder) else job.init_from.checkpoint_id()
+    def _origin(self) -> str | None:
+        """What tells the model in --init-from from others, both before this run ends and after."""
+        start, out = self._request.init_from, self._request.out
+        if start is None or out is None:
+            return None
+        return "--out" if out.samefile(start.folder) else start.checkpoint_id()
 
-
-def _require_finite(learner: Learner, data: Dataset, workspace: Workspace) -> None:
-    """No loss has shown what the last step did, and finite gradients can overflow a weight."""
-    try:
-        if workspace.is_lasting and not on_rank_zero(workspace.is_best_finite):
-            raise Diverged("the weights diverged to NaN or infinity; try a lower --rate")
-        if data.valid.rows == 0:
-            learner.measure(data.train.blocks(share=0))  # One block.
-    except Diverged:
-        on_rank_zero(workspace.discard_run)  # Resuming it would end the same way.
-        raise
-
-
-def _publish(
-    learner: Learner, description: Description, vocabulary: Vocabulary | None, workspace: Workspace
-) -> None:
-    """Only rank 0 has a vocabulary."""
-    with contextlib.ExitStack() as stack:
-        draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
-        learner.save_for_serving(draft)
-        keys = learner.keys_on_rank_zero()
-        if vocabulary is None:
-            return
-        description.write(draft / RECIPE)
-        keys.sort()
-        vocabulary.save(draft / IDS, keys)
+    def _finish(self, learner: Learner, progress: Progress, is_measured: bool) -> None:
+        require_finite(learner, self._data, self._workspace, is_measured)
+        if self._request.out:
+            recipe = self._problem.recipe
+            description = Description(recipe, self._problem.target, learner.settings)
+            ids = self._earlier_ids(), ids_in(self._ids, recipe)
+            publish(learner, description, progress, ids, self._workspace)

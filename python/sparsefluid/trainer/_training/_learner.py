@@ -8,21 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import sparsefluid as fluid
 
-from .._dataset._ranks import is_rank_zero, own_parts
-from .._dataset._store import Store
+from .._dataset._ranks import is_rank_zero, own_part
+from .._dataset._rows import Rows
 from .._errors import InputError
 from .._models import _networks
-from .._models._feeds import Feeds, feed_names
 from .._models._metrics import MetricAccumulator
 from .._models._networks import Settings, Tiering
-from .._prefetch import prefetched
 from .._reading._recipe import Recipe, Target
-from .._reading._samples import Integers, labels_of, weights_of
-from .._serving._model import Place, Scorer
+from .._reading._samples import Integers, Samples, count_of, feed_names, labels_of, weights_of
+from .._serving._scorer import Place, Scorer
+from .._threads import prefetched
 
 _KEYS_AHEAD = 1 << 21
 _HOPELESS_LOSS = 1e3  # Predicting a constant gives a loss of at most 1.
@@ -47,6 +45,8 @@ class Learner:
         self._network = _networks.build(settings, problem.recipe, problem.target, problem.tiering)
         self._scope, self._executor = fluid.Scope(), fluid.Executor(problem.place)
         self._executor.run(self._network.startup, scope=self._scope)
+        with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
+            self._rates = {n: np.full(1, getattr(settings, n), np.float32) for n in ("rate", "l2")}
         self._scorer = Scorer(
             problem.recipe, self._network.test, self._network.score, self._scope, problem.place
         )
@@ -75,39 +75,30 @@ class Learner:
                 return np.concatenate(parts)
             parts += some if is_rank_zero() else []
 
-    def steps(self, samples: Store, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
+    def steps(self, samples: Rows, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
         """Trains on each batch of an epoch, and yields its rows and their mean loss."""
-        settings, network = self.settings, self._network
-        with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
-            rates = {
-                name: np.full(1, getattr(settings, name), np.float32) for name in ("rate", "l2")
-            }
-        diverged = f"the loss diverged in epoch {epoch}; try a lower --rate"
-        depth = _KEYS_AHEAD * samples.rows // (samples.values * settings.batch_size)
-        for rows, feed in prefetched(
-            self._feeds(samples, epoch, first_step), min(max(depth, 2), 64)
-        ):
-            try:
-                [loss] = self._executor.run(
-                    network.train, feed | rates, [network.loss], scope=self._scope
-                )
-            except fluid.Error as error:
-                if "is not finite" not in str(error):
-                    raise
-                raise Diverged(diverged) from error
-            mean = loss.item() * settings.batch_size / rows
-            if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed) / rows):
-                raise Diverged(diverged)
-            yield rows, mean * self._problem.target.deviation**2
+        depth = _KEYS_AHEAD * samples.count // (samples.values * self.settings.batch_size)
+        feeds = self._feeds(samples, epoch, first_step)
+        for rows, feed in prefetched(feeds, min(max(depth, 2), 64)):
+            yield rows, self._step(feed, rows, f"in epoch {epoch}")[0]
 
-    def measure(self, blocks: Iterable[pa.Table]) -> MetricAccumulator:
+    def step_on(self, batch: Samples, accumulator: MetricAccumulator) -> float:
+        """Returns the mean loss. The scores from before the step go to the accumulator."""
+        batch = self._scorer.encoder.bucketed(batch)
+        [(rows, feed)] = self._batches(batch, [np.arange(count_of(batch))])
+        loss, [scores] = self._step(feed, rows, "on the stream", self._network.score)
+        labels = labels_of(batch, self._problem.recipe, self._problem.target)
+        accumulator.add(scores[:, 0], labels, weights_of(batch))
+        return loss
+
+    def measure(self, blocks: Iterable[Samples]) -> MetricAccumulator:
         recipe, target = self._problem.recipe, self._problem.target
         accumulator = MetricAccumulator(target.classes is not None)
         for block in prefetched(blocks):
             scores = self._scorer.shared_scores(block)
             if not np.isfinite(scores).all():
                 raise Diverged("the scores diverged; try a lower --rate")
-            accumulator.add(scores, labels_of(block, recipe, target), weights_of(block, recipe))
+            accumulator.add(scores, labels_of(block, recipe, target), weights_of(block))
         if not math.isfinite(accumulator.loss):
             raise Diverged("the loss diverged; try a lower --rate")
         return accumulator
@@ -133,28 +124,48 @@ class Learner:
         total = np.sum(feed["share"] * (1 + np.square(feed["label"])))
         return sum(fluid.distributed.all_gather(float(total))) * self.settings.batch_size
 
+    def _step(
+        self, feed: dict[str, Any], rows: int, when: str, *fetches: fluid.Variable
+    ) -> tuple[float, list[Any]]:
+        network, diverged = self._network, f"the loss diverged {when}; try a lower --rate"
+        try:
+            loss, *fetched = self._executor.run(
+                network.train, feed | self._rates, [network.loss, *fetches], scope=self._scope
+            )
+        except fluid.Error as error:
+            if "is not finite" not in str(error):
+                raise
+            raise Diverged(diverged) from error
+        mean = loss.item() * self.settings.batch_size / rows
+        if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed) / rows):
+            raise Diverged(diverged)
+        return mean * self._problem.target.deviation**2, fetched
+
     def _feeds(
-        self, samples: Store, epoch: int, skipped: int
+        self, samples: Rows, epoch: int, skipped: int
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        random = np.random.default_rng([self.settings.seed, epoch])
+        for window, batches in samples.windows(
+            samples.model_inputs, self.settings.batch_size, random
+        ):
+            yield from self._batches(window, batches[skipped:])
+            skipped = max(0, skipped - len(batches))
+
+    def _batches(
+        self, window: Samples, batches: list[Integers]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each batch's rows, and this rank's part of it."""
-        recipe, target, size = self._problem.recipe, self._problem.target, self.settings.batch_size
-        random, table = np.random.default_rng([self.settings.seed, epoch]), self.table
-        for window, batches in samples.windows(size, random):
-            batches, skipped = batches[skipped:], max(0, skipped - len(batches))
-            sizes, (window, batches) = list(map(len, batches)), own_parts(window, batches)
-            feeds = Feeds(recipe, window)
-            labels = labels_of(window, recipe, target)
-            labels = labels if target.classes else (labels - target.mean) / target.deviation
-            shares = weights_of(window, recipe) / (self._problem.mean_weight * size)
-            for all_rows, rows in zip(sizes, batches, strict=True):
-                ids = feeds.of(rows)
-                for keys in ids.values() if self._problem.tiering.memory_limit else ():
+        problem, target, table = self._problem, self._problem.target, self.table
+        labels = labels_of(window, problem.recipe, target)
+        labels = labels if target.classes else (labels - target.mean) / target.deviation
+        shares = weights_of(window) / (problem.mean_weight * self.settings.batch_size)
+        for all_rows in batches:
+            feed = self._scorer.encoder.feeds(window, rows := own_part(all_rows))
+            for name, keys in feed.items() if problem.tiering.memory_limit else ():
+                if not name.endswith(".values"):
                     table.prefetch(keys)
-                yield (
-                    all_rows,
-                    {
-                        **ids,
-                        "label": labels[rows].astype(np.float32),
-                        "share": shares[rows].astype(np.float32),
-                    },
-                )
+            feed |= {
+                "label": labels[rows].astype(np.float32),
+                "share": shares[rows].astype(np.float32),
+            }
+            yield len(all_rows), feed

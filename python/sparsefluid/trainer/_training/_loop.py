@@ -1,5 +1,6 @@
 """Trains for epochs, stops early, keeps the best state, and can be resumed at any step."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -43,19 +44,17 @@ class Training:
 
     def _is_done(self) -> bool:
         done = self.progress.epoch - 1
-        if self.epochs or self.data.valid.rows == 0:
-            return done >= (self.epochs or _EPOCHS_WITHOUT_VALIDATION)
+        if self.epochs or self.data.valid.count == 0:
+            return done >= (
+                self.epochs or self.progress.planned_epochs or _EPOCHS_WITHOUT_VALIDATION
+            )
         return done >= min(MOST_EPOCHS, self.progress.gained_in + _PATIENCE)
 
     def _train_epoch(self, interruption: Callable[[], Stopped | None]) -> None:
         progress, saved_at = self.progress, (stepped_at := time.perf_counter())
-        self.display.start(f"epoch {progress.epoch}", self.data.train.rows, progress.rows)
+        self.display.start(f"epoch {progress.epoch}", self.data.train.count, progress.rows)
         for rows, loss in self.learner.steps(self.data.train, progress.epoch, progress.steps):
-            progress.steps += 1
-            progress.rows += rows
-            progress.all_rows += rows
-            progress.loss_sum += loss * rows
-            progress.seconds += time.perf_counter() - stepped_at
+            progress.add_step(rows, loss, time.perf_counter() - stepped_at)
             self.display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
             stop, is_due = _agreed(interruption(), stepped_at - saved_at > _SECONDS_BETWEEN_SAVES)
             if (stop or is_due) and self.workspace.is_lasting:
@@ -68,7 +67,7 @@ class Training:
 
     def _end_epoch(self, hit_rate: float | None) -> None:
         progress, is_best, metrics = self.progress, True, None
-        if self.data.valid.rows > 0:
+        if self.data.valid.count > 0:
             accumulator = self.learner.measure(self.data.valid.blocks())
             metrics, earlier = accumulator.metrics(), progress.best_loss
             if earlier is None or accumulator.loss < earlier * (1 - _LEAST_GAIN):
@@ -80,6 +79,7 @@ class Training:
         self.display.end_epoch(
             progress.epoch, progress.loss_sum / progress.rows, metrics, hit_rate, progress.all_rows
         )
+        progress.record_epoch(metrics)
         progress.epoch += 1
         progress.steps, progress.rows, progress.loss_sum = 0, 0, 0
 
@@ -92,6 +92,19 @@ class Training:
     def _save(self, is_best: bool) -> None:
         state = asdict(RunState(self.job, self.learner.settings, self.progress, self.epochs))
         self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)
+
+
+def best_epoch(learner: Learner, data: Dataset, on_epoch: Callable[[int, float], object]) -> int:
+    """The one that a `Training` would keep. Nothing is saved."""
+    losses, gained_in = [math.inf], 0
+    while (epoch := len(losses)) <= min(MOST_EPOCHS, gained_in + _PATIENCE):
+        for _ in learner.steps(data.train, epoch):
+            pass
+        loss = learner.measure(data.valid.blocks()).loss
+        gained_in = epoch if loss < min(losses) * (1 - _LEAST_GAIN) else gained_in
+        losses.append(loss)
+        on_epoch(epoch, loss)
+    return losses.index(min(losses))
 
 
 def _hit_rate(before: tuple[int, int] | None, after: tuple[int, int] | None) -> float | None:

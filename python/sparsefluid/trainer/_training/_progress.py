@@ -1,6 +1,6 @@
 """How far a run has come. Each of its checkpoints keeps this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._models._metrics import Metrics
@@ -19,6 +19,21 @@ class Progress:
     best_loss: float | None = None
     best_metrics: Metrics | None = None
     gained_in: int = 0  # The last epoch with a gain.
+    planned_epochs: int | None = None  # Chosen before a run on all rows.
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    def add_step(self, rows: int, loss: float, seconds: float) -> None:
+        self.steps += 1
+        self.rows += rows
+        self.all_rows += rows
+        self.loss_sum += loss * rows
+        self.seconds += seconds
+
+    def record_epoch(self, metrics: Metrics | None) -> None:
+        figures = {f"valid_{name}": value for name, value in (metrics or {}).items()}
+        self.history.append(
+            {"epoch": self.epoch, "train_loss": self.loss_sum / self.rows} | figures
+        )
 
 
 @dataclass

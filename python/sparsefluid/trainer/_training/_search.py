@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .._dataset._dataset import Dataset
-from .._dataset._store import Store
 from .._models._networks import Settings
 from ._learner import Diverged, Learner, Problem
 
 MOST_TRIALS = 14
 _FACTORS = {"l2": 4.0, "rate": 2.5}
 _MOST_MOVES = 4
+_MOST_DESCENTS = 12
 _VALUES_IN_A_SAMPLE = 4_000_000
 _VALUES_IN_A_TRIAL = 30_000_000
 _LEAST_GAIN = 3e-4  # The share of the loss for which another epoch or another move is worth it.
@@ -25,9 +25,13 @@ def search(
     most_epochs: int,
     on_trial: Callable[[Settings, float], object],
 ) -> Settings:
-    """Walks a grid of the `free` settings, in steps, while the held-out loss falls."""
-    train = _sample(data.train)
-    valid = list(data.valid.blocks(_VALUES_IN_A_SAMPLE / 4 / data.valid.values))
+    """Walks a grid of the `free` settings, in steps, while the held-out loss falls.
+
+    It first lowers the rate until the loss is finite. With no rows held out, it does only that.
+    """
+    train = data.train.sample(_VALUES_IN_A_SAMPLE / data.train.values)
+    judged_on = data.valid if data.valid.count else train
+    valid = list(judged_on.sample(_VALUES_IN_A_SAMPLE / 4 / judged_on.values).blocks())
     epochs = min(most_epochs, max(1, _VALUES_IN_A_TRIAL // train.values))
     losses: dict[tuple[int, ...], float] = {}
 
@@ -58,11 +62,20 @@ def search(
             and max(map(abs, point)) <= _MOST_MOVES
         ):
             losses[point] = trial(settings_at(point))
-            on_trial(settings_at(point), losses[point])
+            if data.valid.count or math.isinf(losses[point]):
+                on_trial(settings_at(point), losses[point])
         return losses.get(point, math.inf)
 
     def is_worth_moving(start: tuple[int, ...], end: tuple[int, ...]) -> bool:
         return loss_at(start) * (1 - _LEAST_GAIN) > loss_at(end)
+
+    for _ in range(_MOST_DESCENTS * ("rate" in free)):
+        if math.isfinite(loss_at((0, 0))):
+            break
+        start = settings_at((0, -2))
+        losses.clear()
+    if data.valid.count == 0:
+        return start
 
     # The rate goes first, since a heavy penalty can hide one that is too high.
     moves = [(0, -1), (0, 1)] * ("rate" in free) + [(1, 0), (-1, 0)] * ("l2" in free)
@@ -74,13 +87,3 @@ def search(
             while is_worth_moving(here, there := (here[0] + move[0], here[1] + move[1])):
                 here = there
     return settings_at(here)
-
-
-def _sample(whole: Store) -> Store:
-    if whole.values <= _VALUES_IN_A_SAMPLE:
-        return whole
-    part = Store()
-    for block in whole.blocks(_VALUES_IN_A_SAMPLE / whole.values):
-        part.append(block)
-    part.finish()
-    return part

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import threading
 from collections.abc import Callable, Iterator
 
 
@@ -34,7 +35,8 @@ def held_back() -> Iterator[Callable[[], Stopped | None]]:
 
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
-    earlier = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
+    earlier = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
     try:
         yield
     finally:

@@ -1,0 +1,28 @@
+// Finds the text behind keys as they first occur, so that vectors can be exported beside their ids.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "paddle/data/samples.h"
+
+namespace sparsefluid::data {
+
+// It remembers a fixed number of keys, so one may be found again. Not synchronized.
+class NewIds {
+ public:
+  // In the order of the rows. Id i is `text` from `offsets[i]` to `offsets[i + 1]`.
+  struct Found {
+    std::vector<int64_t> columns, keys, offsets = {0};
+    std::vector<uint8_t> text;
+  };
+
+  NewIds();
+  // `samples` is what `reader` read from `columns`.
+  Found In(const SampleReader& reader, const Columns& columns, const Samples& samples);
+
+ private:
+  Tensor recent_;  // By the low bits of a key.
+};
+
+}  // namespace sparsefluid::data

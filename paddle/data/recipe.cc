@@ -1,0 +1,45 @@
+#include "paddle/data/recipe.h"
+
+#include <nlohmann/json.hpp>
+
+#include "paddle/base/error.h"
+
+namespace sparsefluid {
+namespace {
+
+constexpr int kVersion = 2;
+
+Recipe::Role RoleNamed(const std::string& name) {
+  using enum Recipe::Role;
+  static const std::map<std::string, Recipe::Role> kRoles = {
+      {"id", kId},         {"number", kNumber}, {"bag", kBag},       {"label", kLabel},
+      {"weight", kWeight}, {"split", kUnused},  {"ignored", kUnused}};
+  Require(kRoles.contains(name), "the recipe is damaged: \"", name, "\" is no role");
+  return kRoles.at(name);
+}
+
+Recipe::Column ColumnIn(const nlohmann::json& json) {
+  Recipe::Column column{json.at("name"), json.at("namespace"), RoleNamed(json.at("role"))};
+  if (column.role == Recipe::Role::kBag) json.at("separator").get_to(column.separator);
+  column.has_values = json.value("has_values", false);
+  column.edges = json.value("edges", column.edges);
+  column.position_edges = json.value("position_edges", column.position_edges);
+  column.decimal_comma = json.value("decimal_comma", false);
+  return column;
+}
+
+}  // namespace
+
+Recipe Recipe::Parse(std::string_view json) try {
+  const auto saved = nlohmann::json::parse(json);
+  const double rule = saved.value("key_rule", 1.0);
+  Require(saved.at("version").get<double>() <= kVersion && (rule == 1 || rule == 2),
+          "the recipe needs a newer sparsefluid");
+  Recipe recipe{.key_rule = rule == 1 ? KeyRule::kVersion1 : KeyRule::kVersion2};
+  for (const auto& column : saved.at("columns")) recipe.columns.push_back(ColumnIn(column));
+  return recipe;
+} catch (const nlohmann::json::exception& error) {
+  Fail("the recipe is damaged: ", error.what());
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,33 @@
+// What each column of a table is for, as a trained model's recipe.json has it. See docs/formats.md.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "paddle/base/features.h"
+
+namespace sparsefluid {
+
+struct Recipe {
+  enum class Role { kId, kNumber, kBag, kLabel, kWeight, kUnused };
+
+  struct Column {
+    std::string name, name_space;
+    Role role = Role::kId;
+    std::string separator = {};  // A bag's.
+    bool has_values = false;     // Whether a bag's items are `id:value`.
+    // Between the buckets of a number. A list of numbers has edges for each position instead.
+    std::vector<double> edges = {};
+    std::vector<std::vector<double>> position_edges = {};
+    bool decimal_comma = false;
+  };
+
+  // Throws if the text is no recipe, or is that of a later release.
+  static Recipe Parse(std::string_view json);
+
+  std::vector<Column> columns;
+  KeyRule key_rule = KeyRule::kVersion1;
+};
+
+}  // namespace sparsefluid

@@ -1,0 +1,299 @@
+#include "paddle/data/samples.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+namespace sparsefluid::data {
+namespace {
+
+using Role = Recipe::Role;
+
+constexpr double kLargest = 1e100;
+constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+constexpr int64_t kRowsInTile = 256;  // A tile of the results stays in the cache.
+
+int64_t WidthOf(const Recipe::Column& number) {
+  return std::max<int64_t>(std::ssize(number.position_edges), 1);
+}
+
+// For the text of a number, with its mark at `at`.
+bool MayMarkThousands(std::string_view number, size_t at) {
+  const auto is_digits = [](std::string_view text) {
+    return std::ranges::all_of(text, [](char c) { return '0' <= c && c <= '9'; });
+  };
+  if (at + 4 != number.size()) return false;
+  const size_t sign = number[0] == '-' || number[0] == '+' ? 1 : 0;
+  const std::string_view before = number.substr(sign, at - sign);
+  return !before.empty() && before.size() <= 3 && before[0] != '0' && is_digits(before) &&
+         is_digits(number.substr(at + 1));
+}
+
+std::optional<double> YesOrNo(std::string_view cell) {
+  std::string word(IdIn(cell).substr(0, 4));
+  for (char& c : word) c = 'A' <= c && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return word == "yes" || word == "no" ? std::optional(word == "yes" ? 1.0 : 0.0) : std::nullopt;
+}
+
+double NumberIn(const Cells& cells, int64_t row, Role role, FunctionRef<void(Remark)> note) {
+  if (cells.has_numbers()) return cells.Number(row);
+  Cells::Buffer buffer;
+  const std::string_view cell = cells.Text(row, buffer);
+  if (std::ranges::all_of(cell, [](char c) { return '0' <= c && c <= '9'; })) {
+    return ParseNumber(cell);
+  }
+  const std::string_view text = IdIn(cell);
+  double number = ParseNumber(cell);
+  if (role == Role::kLabel) {
+    if (std::isinf(number)) number = YesOrNo(text).value_or(number);
+    if (!text.empty() && text[0] >= 'A') note(Remark::kWord);
+  }
+  if (const size_t at = text.find(','); at != std::string_view::npos) {
+    note(MayMarkThousands(text, at) ? Remark::kCommaDoubt : Remark::kDecimalComma);
+  } else if (text.size() > 4 && text[text.size() - 4] == '.') {
+    if (MayMarkThousands(text, text.size() - 4)) note(Remark::kPointDoubt);
+  }
+  return number;
+}
+
+template <class T>
+Matrix<T> Tile(const Tensor& all, int64_t first, int64_t column) {
+  const int64_t width = all.dims()[1];
+  return {all.data<T>() + first * width + column, std::min(kRowsInTile, all.dims()[0] - first),
+          width};
+}
+
+}  // namespace
+
+// Keeps the first remark of each kind in each column.
+class SampleReader::Notes {
+ public:
+  Notes(size_t columns, std::vector<Samples::Noticed>& remarks)
+      : seen_(columns), remarks_(remarks) {}
+
+  void Add(int64_t column, Remark remark, int64_t row) {
+    const uint32_t bit = 1U << static_cast<int>(remark);
+    if ((seen_[column] & bit) == 0) remarks_.push_back({column, remark, row});
+    seen_[column] |= bit;
+  }
+
+ private:
+  std::vector<uint32_t> seen_;
+  std::vector<Samples::Noticed>& remarks_;
+};
+
+std::vector<uint64_t> RowDigests(const Samples& samples) {
+  std::vector<uint64_t> digests(samples.ids.dims()[0]);
+  for (const Tensor* part : {&samples.ids, &samples.numbers, &samples.labels, &samples.weights}) {
+    if (!part->defined() || part->numel() == 0) continue;
+    const size_t bytes = part->bytes() / digests.size();
+    for (const char* row = static_cast<const char*>(part->raw()); uint64_t & digest : digests) {
+      digest = XXH3_64bits(row, bytes) + digest * kOdd;
+      row += bytes;
+    }
+  }
+  for (const Bag& bag : samples.bags) {
+    for (size_t row = 0; row < digests.size(); ++row) {
+      const int64_t first = bag.offsets[row], count = bag.offsets[row + 1] - first;
+      digests[row] =
+          XXH3_64bits(bag.keys.data() + first, count * sizeof(int64_t)) + digests[row] * kOdd;
+      if (bag.values.empty() || count == 0) continue;
+      digests[row] += XXH3_64bits(bag.values.data() + first, count * sizeof(float));
+    }
+  }
+  return digests;
+}
+
+Columns ColumnsIn(const Recipe& recipe, const ArrowSchema& schema, const ArrowArray& array,
+                  const std::vector<int64_t>& positions) {
+  Columns columns(recipe.columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const int64_t at = positions.at(i);
+    if (at < 0) continue;
+    Require(at < schema.n_children, "the table has no column ", at);
+    try {
+      columns[i].emplace(*schema.children[at], *array.children[at], array.offset);
+    } catch (const Error& error) {
+      Fail("cannot read the column \"", recipe.columns[i].name, "\": ", error.what());
+    }
+  }
+  return columns;
+}
+
+SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
+  const std::vector<Recipe::Column>& all = recipe_.columns;
+  for (const Recipe::Column& column : all)
+    features_.emplace_back(column.name_space, recipe_.key_rule);
+  std::vector<int64_t> order(all.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](int64_t i) { return std::string_view(all[i].name_space); });
+  for (const int64_t i : order) {
+    const Recipe::Column& column = all[i];
+    if (column.role == Role::kBag) bags_.push_back(i);
+    if (column.role == Role::kId) {
+      key_sources_.push_back(std::ssize(ids_));
+      ids_.push_back(i);
+    }
+    if (column.role != Role::kNumber) continue;
+    numbers_.push_back(i);
+    for (int64_t at = 0; at < WidthOf(column); ++at) {
+      key_sources_.push_back(~std::ssize(buckets_));
+      column.position_edges.empty()
+          ? buckets_.emplace_back(column.name_space, column.edges)
+          : buckets_.emplace_back(Str(column.name_space, "[", at, "]"), column.position_edges[at]);
+      Require(buckets_.back().bucket_count() <= UINT16_MAX, "\"", column.name,
+              "\" has too many edges");
+    }
+  }
+}
+
+Samples SampleReader::Read(const Columns& columns, int64_t rows) const {
+  const auto cells_of = [&](int64_t i) -> const Cells& {
+    const Recipe::Column& column = recipe_.columns[i];
+    const std::optional<Cells>& cells = columns.at(i);
+    if (!cells) Fail("there is no column \"", column.name, "\"");
+    const bool takes_lists = column.role == Role::kBag || !column.position_edges.empty();
+    Require(takes_lists || !cells->is_list(), "the column \"", column.name, "\" holds lists");
+    return *cells;
+  };
+  Samples samples{Tensor(CPUPlace(), DType::kInt64, {rows, std::ssize(ids_)}),
+                  Tensor(CPUPlace(), DType::kFloat64, {rows, std::ssize(buckets_)})};
+  Notes notes(columns.size(), samples.remarks);
+  for (int64_t first = 0; first < rows; first += kRowsInTile) {
+    for (int64_t at = 0; const int64_t i : ids_) {
+      ReadIds(i, cells_of(i), Tile<int64_t>(samples.ids, first, at++), first, notes);
+    }
+    for (int64_t at = 0; const int64_t i : numbers_) {
+      ReadNumbers(i, cells_of(i), Tile<double>(samples.numbers, first, at), first, notes);
+      at += WidthOf(recipe_.columns[i]);
+    }
+  }
+  for (const int64_t i : bags_) samples.bags.push_back(ReadBag(i, cells_of(i), rows, notes));
+  for (int64_t i = 0; i < std::ssize(columns); ++i) {
+    const Role role = recipe_.columns[i].role;
+    if (!columns[i] || (role != Role::kLabel && role != Role::kWeight)) continue;
+    Tensor& out = role == Role::kLabel ? samples.labels : samples.weights;
+    out = Tensor(CPUPlace(), DType::kFloat64, {rows});
+    ReadNumbers(i, cells_of(i), {out.data<double>(), rows, 1}, 0, notes);
+  }
+  return samples;
+}
+
+void SampleReader::ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> out, int64_t first,
+                           Notes& notes) const {
+  const IdFeature feature = features_[column];
+  Cells::Buffer buffer;
+  for (int64_t i = 0; i < out.rows; ++i) {
+    const std::string_view cell = cells.Text(first + i, buffer);
+    *out.row(i) = feature.KeyOf(cell);
+    if (cell.size() >= sizeof "2000-01-01 00:00" && IdIn(cell) != IdIn(cell, recipe_.key_rule)) {
+      notes.Add(column, Remark::kMidnight, first + i);
+    }
+  }
+}
+
+void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double> out,
+                               int64_t first, Notes& notes) const {
+  const Recipe::Column& about = recipe_.columns[column];
+  const Role role = about.role;
+  const int64_t width = role == Role::kNumber ? WidthOf(about) : 1;
+  const bool is_list = cells.is_list();
+  const Cells& items = is_list ? cells.items() : cells;
+  Require(!items.is_list(), "the column \"", about.name, "\" holds lists of lists");
+  for (int64_t row = first; row < first + out.rows; ++row) {
+    const auto note = [&](Remark remark) { notes.Add(column, remark, row); };
+    const auto [begin, end] = is_list ? cells.ItemsOf(row) : std::pair(row, row + 1);
+    if (end - begin > width) note(Remark::kLongList);
+    for (int64_t at = 0; at < width; ++at) {
+      const double number = out.row(row - first)[at] =
+          begin + at < end ? NumberIn(items, begin + at, role, note)
+                           : std::numeric_limits<double>::quiet_NaN();
+      if (std::abs(number) > kLargest)
+        note(std::isinf(number) ? Remark::kUnreadable : Remark::kHuge);
+      if (role == Role::kNumber) continue;
+      if (std::isnan(number)) note(Remark::kMissing);
+      if (role == Role::kWeight && number < 0) note(Remark::kNegative);
+      if (role == Role::kLabel && number != 0 && number != 1) note(Remark::kNotBinary);
+    }
+  }
+}
+
+Bag SampleReader::ReadBag(int64_t column, const Cells& cells, int64_t rows, Notes& notes) const {
+  const bool has_values = recipe_.columns[column].has_values;
+  Bag bag;
+  Cells::Buffer buffer;
+  for (int64_t row = 0; row < rows; ++row) {
+    ForEachItem(column, cells, row, [&](std::string_view id, float value) {
+      if (std::isnan(value)) notes.Add(column, Remark::kBadValue, row);
+      if (IdIn(id, recipe_.key_rule) != id) notes.Add(column, Remark::kMidnight, row);
+      bag.keys.push_back(features_[column].KeyOf(id));
+      if (has_values) bag.values.push_back(value);
+    });
+    bag.offsets.push_back(std::ssize(bag.keys));
+    const std::string_view whole = cells.is_list() ? "" : IdIn(cells.Text(row, buffer));
+    if (whole.starts_with('[') && whole.find(']') + 1 == whole.size() &&
+        whole.find(recipe_.columns[column].separator) != std::string_view::npos) {
+      notes.Add(column, Remark::kBrackets, row);
+    }
+  }
+  return bag;
+}
+
+void SampleReader::ForEachItem(int64_t column, const Cells& cells, int64_t row,
+                               FunctionRef<void(std::string_view, float)> use) const {
+  if (cells.is_list()) {
+    for (auto [i, end] = cells.ItemsOf(row); i < end; ++i)
+      ForEachItem(column, cells.items(), i, use);
+    return;
+  }
+  const Recipe::Column& bag = recipe_.columns[column];
+  Cells::Buffer buffer;
+  ForEachIdIn(cells.Text(row, buffer), bag.separator, [&](std::string_view item) {
+    if (!bag.has_values) return use(item, 1);
+    const size_t colon = item.rfind(':');
+    const std::string_view id = IdIn(item.substr(0, colon));
+    const double value = ParseNumber(item.substr(colon + 1));
+    const bool is_good = colon != std::string_view::npos && !id.empty() &&
+                         std::abs(value) <= std::numeric_limits<float>::max();
+    if (!is_good) return use(item, std::numeric_limits<float>::quiet_NaN());
+    if (value != 0) use(id, static_cast<float>(value));
+  });
+}
+
+void SampleReader::Bucket(Span<const double> numbers, uint16_t* buckets) const {
+  const int64_t width = std::ssize(buckets_);
+  for (int64_t first = 0; width > 0 && first + width <= numbers.size; first += width) {
+    for (int64_t at = 0; at < width; ++at) {
+      buckets[first + at] = static_cast<uint16_t>(buckets_[at].BucketOf(numbers[first + at]));
+    }
+  }
+}
+
+Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
+                          Span<const int64_t> rows) const {
+  Require(ids.width == std::ssize(ids_) && buckets.width == std::ssize(buckets_) &&
+              ids.rows == buckets.rows &&
+              std::ranges::all_of(rows, [&](int64_t row) { return 0 <= row && row < ids.rows; }),
+          "the samples are not of this recipe");
+  constexpr int64_t kAhead = 8, kKeysInLine = 8;
+  const Tensor keys(CPUPlace(), DType::kInt64, {rows.size, std::ssize(key_sources_)});
+  int64_t* next = keys.data<int64_t>();
+  for (int64_t i = 0; i < rows.size; ++i) {
+    const int64_t ahead = rows[std::min(i + kAhead, rows.size - 1)];
+    for (int64_t at = 0; at < ids.width; at += kKeysInLine) __builtin_prefetch(ids.row(ahead) + at);
+    __builtin_prefetch(buckets.row(ahead));
+    const int64_t* const its_ids = ids.row(rows[i]);
+    const uint16_t* const its_buckets = buckets.row(rows[i]);
+    for (const int64_t source : key_sources_) {
+      *next++ = source >= 0 ? its_ids[source] : buckets_[~source].KeyOfBucket(its_buckets[~source]);
+    }
+  }
+  return keys;
+}
+
+}  // namespace sparsefluid::data

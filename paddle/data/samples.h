@@ -1,0 +1,100 @@
+// A table's rows once their cells have been read: keys for ids, and numbers for the rest.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "paddle/data/cells.h"
+#include "paddle/data/recipe.h"
+#include "paddle/tensor/tensor.h"
+
+namespace sparsefluid::data {
+
+// What a reader noticed in a cell. Whether it is an error may depend on other rows.
+enum class Remark {
+  kUnreadable,  // As a number.
+  kHuge,        // Sums of its square might overflow.
+  kLongList,    // It has more numbers than the recipe has positions.
+  kBadValue,    // An item of a bag is not `id:value`.
+  kMissing,     // A label or a weight.
+  kNegative,    // A weight.
+  kCommaDoubt,  // As in 1,250, the mark could be for decimals or thousands.
+  kPointDoubt,
+  kDecimalComma,  // It shows that commas mark decimals.
+  kWord,          // A label such as "true" or "no".
+  kNotBinary,     // A label other than 0 or 1.
+  kBrackets,      // A bag that is written as Python writes a list.
+  kMidnight,      // An id whose key depends on the KeyRule.
+};
+
+struct Bag {
+  std::vector<int64_t> keys, offsets = {0};
+  std::vector<float> values;  // For each key, if the bag has them.
+};
+
+// Features are in the order of their namespaces.
+struct Samples {
+  struct Noticed {
+    int64_t column;  // In the recipe.
+    Remark remark;
+    int64_t row;  // The first.
+  };
+
+  Tensor ids;      // int64 [rows, columns of ids].
+  Tensor numbers;  // float64 [rows, numbers], with NaN for a missing one.
+  std::vector<Bag> bags;
+  Tensor labels, weights;  // float64 [rows], or undefined if they were not read.
+  std::vector<Noticed> remarks;
+};
+
+// A hash of all that each row holds, by which to tell whether two runs have the same rows.
+std::vector<uint64_t> RowDigests(const Samples& samples);
+
+// One for each of a recipe's columns. Only the features must be there.
+using Columns = std::vector<std::optional<Cells>>;
+
+// `positions` gives each column's place among the children of a struct array, or -1.
+Columns ColumnsIn(const Recipe& recipe, const ArrowSchema& schema, const ArrowArray& array,
+                  const std::vector<int64_t>& positions);
+
+// Any number of threads may share one.
+class SampleReader {
+ public:
+  explicit SampleReader(Recipe recipe);
+
+  const Recipe& recipe() const { return recipe_; }
+  // Positions in the recipe, in the order of the namespaces.
+  const std::vector<int64_t>& id_columns() const { return ids_; }
+  const std::vector<int64_t>& bag_columns() const { return bags_; }
+  const IdFeature& feature(int64_t column) const { return features_[column]; }
+
+  Samples Read(const Columns& columns, int64_t rows) const;
+
+  // Calls use(id, value) for each item in one cell of a bag. A value is NaN if it is bad.
+  void ForEachItem(int64_t column, const Cells& cells, int64_t row,
+                   FunctionRef<void(std::string_view, float)> use) const;
+
+  // Each number's bucket, for [rows, numbers].
+  void Bucket(Span<const double> numbers, uint16_t* buckets) const;
+  // The feed "keys", for those of the rows.
+  Tensor Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
+              Span<const int64_t> rows) const;
+
+ private:
+  class Notes;
+
+  void ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> out, int64_t first,
+               Notes& notes) const;
+  void ReadNumbers(int64_t column, const Cells& cells, Matrix<double> out, int64_t first,
+                   Notes& notes) const;
+  Bag ReadBag(int64_t column, const Cells& cells, int64_t rows, Notes& notes) const;
+
+  Recipe recipe_;
+  std::vector<IdFeature> features_;
+  std::vector<int64_t> ids_, numbers_, bags_;
+  // For each key of a row, its column in `ids`, or the complement of its column in `numbers`.
+  std::vector<int64_t> key_sources_;
+  std::vector<NumberFeature> buckets_;
+};
+
+}  // namespace sparsefluid::data

@@ -1,0 +1,172 @@
+// The trainer's half in C++: delimited text, JSON lines, and cells to samples.
+#include <nanobind/stl/tuple.h>
+
+#include "paddle/data/delimited.h"
+#include "paddle/data/json_lines.h"
+#include "paddle/data/new_ids.h"
+#include "paddle/pybind/lists.h"
+
+namespace sparsefluid::pybind {
+namespace {
+
+using data::Dialect;
+using data::Remark;
+using data::SampleReader;
+
+template <class T>
+using Rows = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Bytes = nb::bytes;
+
+template <class T>
+Matrix<const T> MatrixOf(const Rows<T>& rows) {
+  return {rows.data(), static_cast<int64_t>(rows.shape(0)), static_cast<int64_t>(rows.shape(1))};
+}
+
+std::string_view TextOf(const Bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+template <class Call>
+auto WithoutGil(const Call& call) {
+  const nb::gil_scoped_release release;
+  return call();
+}
+
+// A record batch that has been read. It keeps the batch's memory, which its columns point into.
+struct ReadBatch {
+  nb::object capsules;
+  data::Columns columns;
+  data::Samples samples;
+};
+
+ReadBatch Read(const SampleReader& reader, nb::handle batch,
+               const std::vector<int64_t>& positions) {
+  ReadBatch read{batch.attr("__arrow_c_array__")()};
+  const auto& schema = *static_cast<ArrowSchema*>(nb::cast<nb::capsule>(read.capsules[0]).data());
+  const auto& array = *static_cast<ArrowArray*>(nb::cast<nb::capsule>(read.capsules[1]).data());
+  WithoutGil([&] {
+    read.columns = data::ColumnsIn(reader.recipe(), schema, array, positions);
+    read.samples = reader.Read(read.columns, array.length);
+  });
+  return read;
+}
+
+void BindSamples(nb::module_& m) {
+  nb::enum_<Remark>(m, "Remark")
+      .value("UNREADABLE", Remark::kUnreadable)
+      .value("HUGE", Remark::kHuge)
+      .value("LONG_LIST", Remark::kLongList)
+      .value("BAD_VALUE", Remark::kBadValue)
+      .value("MISSING", Remark::kMissing)
+      .value("NEGATIVE", Remark::kNegative)
+      .value("COMMA_DOUBT", Remark::kCommaDoubt)
+      .value("POINT_DOUBT", Remark::kPointDoubt)
+      .value("DECIMAL_COMMA", Remark::kDecimalComma)
+      .value("WORD", Remark::kWord)
+      .value("NOT_BINARY", Remark::kNotBinary)
+      .value("BRACKETS", Remark::kBrackets)
+      .value("MIDNIGHT", Remark::kMidnight);
+
+  nb::class_<ReadBatch>(m, "ReadBatch")
+      .def("tensors",
+           [](const ReadBatch& read) {
+             const data::Samples& samples = read.samples;
+             std::map<std::string, Tensor> all{{"ids", samples.ids}, {"numbers", samples.numbers}};
+             if (samples.labels.defined()) all["label"] = samples.labels;
+             if (samples.weights.defined()) all["weight"] = samples.weights;
+             return all;
+           })
+      .def("digests",
+           [](const ReadBatch& read) {
+             return HandOver(WithoutGil([&] { return data::RowDigests(read.samples); }));
+           })
+      .def("bag",
+           [](const ReadBatch& read, size_t i) {
+             const data::Bag& bag = read.samples.bags.at(i);
+             return std::tuple(HandOver(bag.offsets), HandOver(bag.keys), HandOver(bag.values));
+           })
+      .def("remarks", [](const ReadBatch& read) {
+        std::vector<std::tuple<int64_t, Remark, int64_t>> all;
+        all.reserve(read.samples.remarks.size());
+        for (const auto& [column, remark, row] : read.samples.remarks)
+          all.emplace_back(column, remark, row);
+        return all;
+      });
+
+  nb::class_<SampleReader>(m, "SampleReader")
+      .def(nb::new_([](const std::string& json) { return SampleReader(Recipe::Parse(json)); }))
+      .def("read", Read)
+      .def("buckets",
+           [](const SampleReader& reader, const List<double>& numbers) {
+             std::vector<uint16_t> buckets(numbers.size());
+             WithoutGil([&] { reader.Bucket(View(numbers), buckets.data()); });
+             return HandOver(std::move(buckets));
+           })
+      .def("keys", [](const SampleReader& reader, const Rows<int64_t>& ids,
+                      const Rows<uint16_t>& buckets, const List<int64_t>& rows) {
+        return WithoutGil(
+            [&] { return reader.Keys(MatrixOf(ids), MatrixOf(buckets), View(rows)); });
+      });
+
+  nb::class_<data::NewIds>(m, "NewIds")
+      .def(nb::init())
+      .def("find", [](data::NewIds& ids, const SampleReader& reader, const ReadBatch& read) {
+        auto found = WithoutGil([&] { return ids.In(reader, read.columns, read.samples); });
+        return std::tuple(HandOver(std::move(found.columns)), HandOver(std::move(found.keys)),
+                          HandOver(std::move(found.offsets)), HandOver(std::move(found.text)));
+      });
+}
+
+std::vector<data::Record> Records(const Dialect& dialect, const Bytes& text, size_t most) {
+  std::vector<data::Record> records;
+  data::ForEachRecord(TextOf(text), dialect, [&](const data::Record& record) {
+    records.push_back(record);
+    return records.size() < most;
+  });
+  return records;
+}
+
+void BindText(nb::module_& m) {
+  nb::class_<data::Framing>(m, "Framing")
+      .def_ro("size", &data::Framing::bytes)
+      .def_ro("lines", &data::Framing::lines)
+      .def_ro("needs_rewriting", &data::Framing::needs_rewriting)
+      .def_ro("open_quote", &data::Framing::open_quote)
+      .def_ro("stray_quote", &data::Framing::stray_quote);
+  nb::class_<data::Record>(m, "Record")
+      .def_ro("offset", &data::Record::offset)
+      .def_ro("line", &data::Record::line)
+      .def_ro("fields", &data::Record::fields);
+  nb::class_<Dialect>(m, "Dialect")
+      .def(nb::init<std::string, bool, bool>())
+      .def("frame",
+           [](const Dialect& dialect, const Bytes& text, bool is_last) {
+             return WithoutGil([&] { return data::Frame(TextOf(text), dialect, is_last); });
+           })
+      .def("records", Records)
+      .def("as_rfc4180", [](const Dialect& dialect, const Bytes& text, size_t width) {
+        const auto out = WithoutGil([&] { return data::AsRfc4180(TextOf(text), dialect, width); });
+        return std::pair(nb::bytes(out.text.data(), out.text.size()), out.ragged);
+      });
+
+  nb::class_<data::JsonRows>(m, "JsonRows")
+      .def(nb::new_([](const Bytes& text, const std::vector<std::string>& names) {
+        return WithoutGil([&] { return data::ParseJsonLines(TextOf(text), names); });
+      }))
+      .def_ro("other_names", &data::JsonRows::other_names)
+      .def_ro("error", &data::JsonRows::error)
+      .def_ro("error_line", &data::JsonRows::error_line)
+      .def("take_column", [](data::JsonRows& rows, size_t i) {
+        data::JsonColumn& column = rows.columns.at(i);
+        return std::tuple(column.has_arrays, HandOver(std::move(column.row_offsets)),
+                          HandOver(std::move(column.text_offsets)),
+                          HandOver(std::move(column.text)));
+      });
+}
+
+}  // namespace
+
+void BindData(nb::module_& m) {
+  BindSamples(m);
+  BindText(m);
+}
+
+}  // namespace sparsefluid::pybind

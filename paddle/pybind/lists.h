@@ -1,0 +1,27 @@
+// NumPy's arrays of one dimension, with no copy in either direction.
+#pragma once
+
+#include <vector>
+
+#include "paddle/pybind/arrays.h"
+
+namespace sparsefluid::pybind {
+
+template <class T>
+using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
+
+template <class T>
+Span<const T> View(const List<T>& list) {
+  return {list.data(), static_cast<int64_t>(list.size())};
+}
+
+template <class T>
+Result<T> HandOver(std::vector<T> values) {
+  auto* const kept = new std::vector<T>(std::move(values));
+  const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  return Result<T>(kept->data(), {kept->size()}, owner);
+}
+
+}  // namespace sparsefluid::pybind

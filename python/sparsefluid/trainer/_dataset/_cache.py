@@ -1,0 +1,76 @@
+"""Keeps encoded rows for later runs. There is one entry for each list of files and recipe."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import sparsefluid as fluid
+
+from .._errors import warn
+from .._reading._findings import Finding, Findings
+from .._reading._sources import Source
+from ._store import Extent, Piece, Store
+
+_ROWS, _INDEX = "rows", "index.json"
+_LAYOUT = 1  # Of an entry. One of another layout is made again.
+
+
+def stamps_of(sources: Sequence[Source]) -> list[Any] | None:
+    """What changes with the files, or None unless all are files. No program can set a ctime."""
+    found = [source.path.stat() for source in sources if source.path]
+    stamps = [[it.st_size, it.st_mtime_ns, it.st_ctime_ns] for it in found]
+    return stamps if len(found) == len(sources) else None
+
+
+class CacheEntry:
+    def __init__(self, folder: Path, sources: Sequence[Source], purpose: object) -> None:
+        """`purpose` is all else that the rows depend on, for JSON. Make it before they are read."""
+        files = [
+            [
+                str(source.path and source.path.absolute()),
+                source.names,
+                source.sep,
+                asdict(source.layout),
+            ]
+            for source in sources
+        ]
+        name = hashlib.sha256(json.dumps([files, purpose]).encode()).hexdigest()[:32]
+        self._folder, self._stamp = folder / name, [_LAYOUT, fluid.__version__, stamps_of(sources)]
+
+    def read(self) -> tuple[Store, Findings] | None:
+        """None if it is absent or out of date, or after a warning, damaged."""
+        try:
+            return fluid.io.read_files(self._folder, self._read) if self._folder.is_dir() else None
+        except fluid.Error as error:
+            warn(f"the cache is damaged, and will be made again: {error}")
+            return None
+
+    def write(self, store: Store, findings: Findings) -> None:
+        """A failure costs only time, so it is a warning."""
+        try:
+            with fluid.io.replace_files(self._folder) as draft:
+                with (draft / _ROWS).open("wb") as file:
+                    pieces = [[piece.rows, piece.extents] for piece in store.copy_to(file)]
+                index = {"stamp": self._stamp, "pieces": pieces, "findings": asdict(findings)}
+                (draft / _INDEX).write_text(json.dumps(index))
+        except (OSError, fluid.Error) as error:
+            warn(f"cannot write the cache in {self._folder.parent}: {error}")
+
+    def _read(self, snapshot: fluid.io.Snapshot) -> tuple[Store, Findings] | None:
+        if _INDEX not in snapshot or not snapshot.path_of("__manifest__").exists():
+            return None
+        with snapshot.open(_INDEX) as file:
+            index = json.load(file)
+        if index["stamp"] != self._stamp:
+            return None
+        pieces = (
+            Piece(rows, {name: Extent(*at) for name, at in extents.items()})
+            for rows, extents in index["pieces"]
+        )
+        store, findings = Store(), index["findings"]
+        store.adopt(snapshot.open(_ROWS), pieces)
+        firsts = {name: Finding(**it) for name, it in findings.pop("firsts").items()}
+        return store, Findings(**findings, firsts=firsts)

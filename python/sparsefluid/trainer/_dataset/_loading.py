@@ -1,0 +1,88 @@
+"""Brings sources into a store: from the cache, shared among the ranks, or read in full."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparsefluid import distributed
+
+from .._reading._findings import Findings
+from .._reading._reader import Encoded, Reader
+from .._reading._recipe import Recipe
+from .._reading._samples import Encoder, Samples, count_of
+from .._reading._sources import Share, Source
+from .._threads import in_parallel
+from ._cache import CacheEntry, stamps_of
+from ._ranks import is_rank_zero, read_in_shares
+from ._splits import After
+from ._store import Piece, Store
+from ._vocabulary import IdFinder
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Its pieces have the samples, their `digest`, and if there is an `after`, `is_after`."""
+
+    recipe: Recipe
+    is_trained: bool = False  # Whether the recipe is a model's.
+    needs_weight: bool = True
+    keeps_ids: bool = False
+    after: After | None = None
+    cache: Path | None = None
+    is_collective: bool = True  # Whether all ranks make the call.
+    on_rows: Callable[[int], object] = lambda rows: None
+
+    def load(self, sources: Sequence[Source]) -> Store:
+        reader = self.reader(sources)
+        entry = self._entry(sources)
+        is_in_a_job = self.is_collective and distributed.size() > 1
+        cached = entry.read() if entry else None
+        if is_in_a_job and not all(distributed.all_gather(cached is not None)):
+            cached = None
+        found = cached or (read_in_shares(sources, self._reading(sources)) if is_in_a_job else None)
+        store, reader.findings = found or (own := Store(), self._reading(sources)(own, None))
+        reader.finish(self.is_trained)
+        if entry and not cached and is_rank_zero():
+            entry.write(store, reader.findings)
+        reader.findings.teach(self.recipe)
+        return store
+
+    def reader(self, sources: Sequence[Source]) -> Reader:
+        others = self.after.columns_in if self.after else lambda source: []
+        return Reader(Encoder(self.recipe), sources, others=others, needs_weight=self.needs_weight)
+
+    def _entry(self, sources: Sequence[Source]) -> CacheEntry | None:
+        if self.cache is None or stamps_of(sources) is None:
+            return None
+        columns = [
+            [c.namespace, c.role, c.separator, c.width, c.has_values] for c in self.recipe.columns
+        ]
+        purpose = columns, self.recipe.key_rule, self.after and self.after.option
+        return CacheEntry(self.cache, sources, purpose)
+
+    def _reading(
+        self, sources: Sequence[Source]
+    ) -> Callable[[Store, Sequence[Share] | None], Findings]:
+        def read(store: Store, shares: Sequence[Share] | None) -> Findings:
+            reader = self.reader(sources)
+
+            def write(both: tuple[Encoded, Samples]) -> Piece:
+                chunk, more = both
+                more["digest"] = chunk.read.digests()
+                if self.after:
+                    more["is_after"] = self.after.rows_in(chunk)
+                return Piece(count_of(chunk.samples), store.write(chunk.samples | more))
+
+            for piece in in_parallel(write, self._with_ids(reader, reader.chunks(shares))):
+                store.pieces.append(piece)
+                self.on_rows(piece.rows * (distributed.size() if shares else 1))
+            return reader.findings
+
+        return read
+
+    def _with_ids(
+        self, reader: Reader, chunks: Iterable[Encoded]
+    ) -> Iterator[tuple[Encoded, Samples]]:
+        # A later run may want the ids, though this one does not.
+        finder = IdFinder(reader.encoder) if self.keeps_ids or self.cache else None
+        return ((chunk, finder.new_in(chunk) if finder else {}) for chunk in chunks)

@@ -1,0 +1,112 @@
+"""Some of a store's rows, which can be read in any order within bounded memory."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from .._reading._recipe import EVERYTHING, Recipe
+from .._reading._samples import Integers, Samples, bag_names, count_of, joined, sliced, taken
+from ._store import Piece, Store
+
+Mask = npt.NDArray[np.bool_]
+
+_CELLS_IN_A_BLOCK = 1 << 17
+_BYTES_IN_A_WINDOW = 30 << 20  # Above 32 MiB, malloc would ask for new pages each time.
+
+
+class Rows:
+    """Its blocks, and so its orders, depend only on the rows, and not on the store's pieces."""
+
+    def __init__(
+        self, store: Store, recipe: Recipe, is_in: Callable[[Piece, int], Mask] | None = None
+    ) -> None:
+        """`is_in` takes a piece and the number of its first row. By default all rows are."""
+        self.store, self.recipe = store, recipe
+        self.spreads_windows = True  # Runs that release 0.1 began go on without.
+        self._masks: list[npt.NDArray[np.uint8] | None] = []
+        counts, first_row = [], 0
+        for piece in store.pieces:
+            mask = is_in(piece, first_row) if is_in else None
+            counts.append(piece.rows if mask is None else np.count_nonzero(mask))
+            self._masks.append(
+                None if mask is None or counts[-1] == piece.rows else np.packbits(mask)
+            )
+            first_row += piece.rows
+        self._starts = np.cumsum([0, *counts])
+        self._width = sum(column.width for column in recipe.with_role(*EVERYTHING))
+        self._block_size = max(64, _CELLS_IN_A_BLOCK // self._width)
+        self._blocks = np.arange(0, self._starts[-1], self._block_size)  # Their first rows.
+        self.count = int(self._starts[-1])
+
+    @functools.cached_property
+    def values(self) -> int:
+        """How many keys and numbers they have. A column of bags counts at least one for a row."""
+        bags = [f"bag.{i}" for i in range(len(self.recipe.bags))]
+        blocks = self.blocks(bags) if bags else ()
+        keys = sum(max(len(x.flatten()), len(x)) for block in blocks for x in block.values())
+        return keys + self.count * (self._width - len(bags))
+
+    @property
+    def model_inputs(self) -> list[str]:
+        return ["ids", "buckets", *bag_names(self.recipe), "label", "weight"]
+
+    def sample(self, share: float) -> "Rows":
+        """About that share of the blocks, but at least one, from all over."""
+        count = min(len(self._blocks), max(1, round(len(self._blocks) * share)))
+        if count == len(self._blocks):
+            return self
+        part = copy.copy(self)
+        vars(part).pop("values", None)
+        part._blocks = self._blocks[np.arange(count) * len(self._blocks) // count]
+        part.count = int(np.minimum(self._starts[-1] - part._blocks, self._block_size).sum())
+        return part
+
+    def blocks(self, names: Sequence[str] | None = None) -> Iterator[Samples]:
+        """In order. By default, with the `model_inputs`."""
+        names = names or self.model_inputs
+        return (joined(list(self._parts(first, names))) for first in self._blocks)
+
+    def windows(
+        self, names: Sequence[str], batch_size: int, random: np.random.Generator | None
+    ) -> Iterator[tuple[Samples, list[Integers]]]:
+        """Some blocks, and their batches of rows. Only the very last batch may be short.
+
+        With `random`, each window's blocks are drawn from the whole file, and its rows shuffled.
+        """
+        groups, left_over = self._groups(random), []
+        for group in groups:
+            parts = (part for first in self._blocks[group] for part in self._parts(first, names))
+            window = joined([*left_over, *parts])
+            size = count_of(window)
+            end = size if group is groups[-1] else size // batch_size * batch_size
+            left_over = [taken(window, np.arange(end, size))]
+            rows = np.arange(end) if random is None else random.permutation(end)
+            yield (
+                sliced(window, 0, end),
+                [rows[at : at + batch_size] for at in range(0, end, batch_size)],
+            )
+
+    def _groups(self, random: np.random.Generator | None) -> list[Integers]:
+        blocks = len(self._blocks)
+        count = min(-(-8 * self.values // _BYTES_IN_A_WINDOW), blocks) or 1
+        order = np.arange(blocks) if random is None else random.permutation(blocks)
+        if random is None or count == 1 or not self.spreads_windows:
+            return np.array_split(order, count)
+        # One block from each stretch, so that in a sorted file every window is like the whole.
+        dealt = np.lexsort([order, np.arange(blocks) // count])
+        return [dealt[window::count] for window in random.permutation(count)]
+
+    def _parts(self, first: int, names: Sequence[str]) -> Iterator[Samples]:
+        """Those of one block, from each piece that it touches."""
+        starts, last = self._starts, min(first + self._block_size, self._starts[-1])
+        for at in range(np.searchsorted(starts, first, "right") - 1, np.searchsorted(starts, last)):
+            begin, end = max(first, starts[at]) - starts[at], min(last, starts[at + 1]) - starts[at]
+            piece, mask = self.store.pieces[at], self._masks[at]
+            if mask is None:
+                yield self.store.read(piece, names, begin, end)
+            elif begin < end:
+                rows = np.flatnonzero(np.unpackbits(mask).view(bool))[begin:end]
+                yield taken(self.store.read(piece, names, rows[0], rows[-1] + 1), rows - rows[0])

@@ -1,0 +1,49 @@
+"""Rows that can be read only once: the first ones in a store, and all of them in batches."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from .._reading._samples import Samples, count_of, joined, sliced
+from .._reading._sources import Source
+from ._loading import Loader
+from ._store import Piece, Store
+from ._vocabulary import IdFinder
+
+_MOST_CELLS_TO_KEEP = 1 << 22
+
+
+class Stream:
+    """Nothing that it gives depends on when the bytes arrive."""
+
+    def __init__(self, loader: Loader, sources: Sequence[Source], first_rows: int) -> None:
+        self._loader, self._reader = loader, loader.reader(sources)
+        self._finder = IdFinder(self._reader.encoder) if loader.keeps_ids else None
+        self.ids, self.first = Store(), Store()  # The text of new ids, and the first rows.
+        self._rest, self._read = self._samples(), list[Samples]()
+        first_rows, count = min(first_rows, _MOST_CELLS_TO_KEEP // len(loader.recipe.columns)), 0
+        while count <= first_rows and (samples := next(self._rest, None)):
+            self._read.append(samples)
+            count += count_of(samples)
+        self.has_more = count > first_rows
+        first = sliced(joined(self._read), 0, first_rows)
+        self.first.pieces.append(Piece(count_of(first), self.first.write(first)))
+
+    def batches(self, size: int) -> Iterator[Samples]:
+        """From the first row on. Only the last may be short."""
+        waiting: list[Samples] = []
+        for samples in chain(self._read, self._rest):
+            rows = joined([*waiting, samples])
+            end = count_of(rows) // size * size
+            yield from (sliced(rows, at, at + size) for at in range(0, end, size))
+            waiting = [sliced(rows, end)]
+        yield from filter(count_of, waiting)
+
+    def _samples(self) -> Iterator[Samples]:
+        reader, recipe = self._reader, self._loader.recipe
+        for chunk in reader.chunks():
+            reader.findings.require_no_doubt(recipe, reader.sources)
+            reader.findings.teach(recipe)
+            if self._finder and len((new := self._finder.new_in(chunk))["new.keys"]) > 0:
+                self.ids.pieces.append(Piece(0, self.ids.write(new)))
+            yield chunk.samples | {"digest": chunk.read.digests()}
+        reader.finish(self._loader.is_trained)

@@ -1,0 +1,90 @@
+"""Makes a recipe from the options and the first file, or checks them against a model's."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._errors import InputError, warn
+from ._columns import Names, Roles, named_roles, shortened
+from ._recipe import MOST_COLUMNS, Column, Recipe, namespaces
+from ._sources import Source
+from ._text import is_list
+
+_ROWS_TO_JUDGE_IDS = range(20, 201)
+_FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?\s*")
+
+
+def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
+    names = Names(source.names)
+    if len(source.names) > MOST_COLUMNS:
+        raise InputError(f"{source.title} has more than the limit of {MOST_COLUMNS:,} columns")
+    columns = [
+        Column(name, namespace, "ignored" if roles.ids or not name else "id")
+        for name, namespace in zip(source.names, namespaces(source.names), strict=True)
+    ]
+    if source.layout.format in ("libsvm", "libffm"):
+        label, query, items = columns
+        label.role, query.role = "label" if roles.label is None else "ignored", "ignored"
+        items.role, items.separator = "bag", " "
+    if roles.split is not None:
+        columns[names.one(roles.split)].role = "split"
+    named = named_roles(names, roles)
+    for at, (role, separator) in named.items():
+        columns[at].role, columns[at].separator = role, separator
+    if source.layout.format in ("libsvm", "libffm"):
+        items.has_values = items.role == "bag"
+
+    recipe = Recipe(columns, source.has_names, source.sep, source.layout, key_rule)
+    if not recipe.features:
+        raise InputError("no column is left to learn from")
+    numbers = [at for at, column in enumerate(columns) if column.role == "number"]
+    presumed = [at for at, column in enumerate(columns) if column.role == "id" and at not in named]
+    if (numbers or presumed) and (rows := source.first_rows([*numbers, *presumed])):
+        for at in numbers:
+            columns[at].position_edges = [[] for _ in range(_longest_list(rows.column(at)))]
+        if floats := [columns[at].name for at in presumed if _are_measurements(rows.column(at))]:
+            warn(
+                f"{shortened(floats)} hold fractions that all differ, but are taken as ids; name "
+                "them in --numeric, or in --ids if they are ids"
+            )
+    if recipe.key_count > MOST_COLUMNS:
+        raise InputError(f"the lists of numbers make more than {MOST_COLUMNS:,} columns")
+    recipe.version += any(column.position_edges or column.has_values for column in columns)
+    return recipe
+
+
+def require_same_roles(recipe: Recipe, roles: Roles, source: Source) -> None:
+    """Options may name the columns of the model, and --ignore those that only the file has."""
+    known = {column.namespace for column in recipe.columns}
+    spaces = namespaces(source.names) if recipe.has_names and source.has_names else []
+    new = [name for name, space in zip(source.names, spaces, strict=False) if space not in known]
+    named = named_roles(Names([*(column.name for column in recipe.columns), *new]), roles)
+    for at, (role, separator) in named.items():
+        if at >= len(recipe.columns) and role != "ignored":
+            raise InputError(
+                f"the model in --init-from has no column {new[at - len(recipe.columns)]!r}, and "
+                "cannot gain one; train a new model"
+            )
+        if at < len(recipe.columns) and (role, separator) != (
+            (c := recipe.columns[at]).role,
+            c.separator,
+        ):
+            raise InputError(f"the model has another role for {c.name!r}: {c.role}")
+    unnamed = (name for at, name in enumerate(new, len(recipe.columns)) if at not in named)
+    if unread := [name for name in unnamed if name and name != roles.split]:
+        warn(f"the model in --init-from does not have {shortened(unread)}, so they are not read")
+
+
+def _longest_list(cells: pa.Array) -> int:
+    if not is_list(cells.type):
+        return 0
+    return min(pc.max(cells.value_lengths()).as_py() or 1, MOST_COLUMNS + 1)
+
+
+def _are_measurements(cells: pa.Array) -> bool:
+    if not (pa.types.is_floating(cells.type) or cells.type in (pa.string(), pa.large_string())):
+        return False
+    texts = [str(cell) for cell in cells[: _ROWS_TO_JUDGE_IDS[-1]].to_pylist() if cell]
+    are_fractions = len(texts) in _ROWS_TO_JUDGE_IDS and len(set(texts)) >= 0.95 * len(texts)
+    return are_fractions and sum(bool(_FRACTION.fullmatch(x)) for x in texts) >= 0.8 * len(texts)

@@ -1,0 +1,105 @@
+"""Parses and encodes sources on all cores, and gives their samples in order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from sparsefluid._runtime._data import ReadBatch
+
+from .._errors import InputError
+from .._threads import in_parallel, prefetched
+from ._columns import locate
+from ._findings import NO_COLUMN, Finding, Findings
+from ._recipe import EVERYTHING, Role
+from ._samples import Encoder, Samples
+from ._sources import WHOLE, Chunk, Parse, Share, Source, blaming
+from ._text import as_text
+
+
+@dataclass(frozen=True)
+class Encoded:
+    source: Source
+    first_row: int
+    others: list[pa.Array]  # The further columns that were asked for, as they were parsed.
+    read: ReadBatch
+    samples: Samples
+
+    def place(self, row: int) -> str:
+        return f"data row {self.first_row + row + 1} of {self.source.title}"
+
+
+class Reader:
+    """Reads the columns of those `roles`, and those that `others` chooses in each source.
+
+    Unless it `needs_weight`, a source without the recipe's weight has one of 1.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        sources: Sequence[Source],
+        roles: Sequence[Role] = EVERYTHING,
+        others: Callable[[Source], list[int]] = lambda source: [],
+        needs_weight: bool = False,
+    ) -> None:
+        self.encoder, self.sources, self.findings = encoder, sources, Findings.of(sources)
+        self._positions = [locate(encoder.recipe, s, roles, needs_weight) for s in sources]
+        self._others = list(map(others, sources))
+        self._is_weighted = "weight" in roles and bool(encoder.recipe.with_role("weight"))
+
+    def chunks(self, shares: Sequence[Share] | None = None) -> Iterator[Encoded]:
+        """None is empty. `shares` has one for each source. Call `finish` afterwards."""
+        tasks = self._tasks(shares or [WHOLE] * len(self.sources))
+        # A stream's rows must not wait for later ones, and a small table is not worth threads.
+        if self.sources[0].path is None and not self.sources[0].is_large:
+            results = (task() for task in tasks)
+        else:
+            results = (result for result in in_parallel(lambda task: task(), prefetched(tasks)))
+        for at, chunk, read, samples in results:
+            first_row = self.findings.rows[at]
+            self._note(at, chunk, read)
+            if len(chunk.batch) > 0:
+                others = [chunk.batch.column(position) for position in self._others[at]]
+                yield Encoded(self.sources[at], first_row, others, read, samples)
+
+    def finish(self, is_trained: bool, may_be_empty: bool = False) -> None:
+        if not any(self.findings.rows) and not may_be_empty:
+            raise InputError(f"{self.sources[0].title} has no rows of data")
+        self.findings.require_no_doubt(self.encoder.recipe, self.sources)
+        self.findings.warn(self.encoder.recipe, self.sources, is_trained)
+
+    def _tasks(
+        self, shares: Sequence[Share]
+    ) -> Iterator[Callable[[], tuple[int, Chunk, ReadBatch, Samples]]]:
+        for at, (source, share) in enumerate(zip(self.sources, shares, strict=True)):
+            needed = {*self._positions[at], *self._others[at]} - {-1}
+            with blaming(source.title):
+                for parse in source.parses(needed, share) if share.begin < share.end else ():
+                    yield partial(self._encode, at, parse)
+
+    def _encode(self, at: int, parse: Parse) -> tuple[int, Chunk, ReadBatch, Samples]:
+        with blaming(self.sources[at].title):
+            chunk = parse()
+        read = self.encoder.read(chunk.batch, self._positions[at])
+        samples = self.encoder.samples(read)
+        if self._is_weighted:
+            samples.setdefault("weight", np.ones(len(chunk.batch)))
+        return at, chunk, read, samples
+
+    def _note(self, at: int, chunk: Chunk, read: ReadBatch) -> None:
+        findings, batch, first_row = self.findings, chunk.batch, self.findings.rows[at]
+        for note in chunk.notes:
+            findings.add(Finding(note.kind, NO_COLUMN, at, first_row + note.row, note.text))
+        for column, remark, row in read.remarks():
+            if not findings.first(remark.name, column):
+                cell = as_text(batch.column(self._positions[at][column])[row : row + 1], "", " ")
+                text = (cell[0].as_py() or "").strip()[:80]
+                findings.add(Finding(remark.name, column, at, first_row + row, text))
+        findings.rows[at] += len(batch)
+        findings.blank_rows[at] += chunk.blank_rows
+        if len(batch) > 0 and self.sources[at].layout.format == "csv":
+            findings.last_cells[at] = batch.column(0)[-1].as_py()[:20]
+        findings.require_no_fault(self.encoder.recipe, self.sources)

@@ -1,0 +1,219 @@
+"""The bytes of a text file, decompressed, as UTF-8, and cut into blocks of whole records."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, repeat, takewhile
+from pathlib import Path
+
+import pyarrow as pa
+
+from sparsefluid._runtime._data import Dialect, Framing
+
+from .._errors import InputError, warn
+from ._sources import Share
+
+LINES = Dialect("\n", False, False)  # For the formats in which a record is a line.
+HEAD_LINES = 100
+
+_BYTES_IN_A_BLOCK = 1 << 20
+_BYTES_FOR_A_COLUMN = 1 << 10  # Each column of a block costs some microseconds.
+_LONGEST_RECORD = 32 << 20
+_HOLE = bytes(64)
+_COMPRESSED = (".bz2", ".gz", ".lz4", ".zst")
+
+
+@dataclass(frozen=True)
+class Block:
+    text: bytes
+    first_line: int  # From 1.
+    framing: Framing
+
+    def require_text(self) -> None:
+        """Apart from the cutting, so that threads can share the work."""
+        _require_text(self.text, self.first_line)
+
+
+def plain_suffix(path: Path) -> str:
+    return (Path(path.stem) if path.suffix in _COMPRESSED else path).suffix.lower()
+
+
+def quote_advice(text: bytes) -> str:
+    if b'\\"' in text:
+        return r"if \" stands for a quote there, pass --backslash-escapes"
+    return "if quotes are plain text there, pass --no-quotes"
+
+
+class TextFile:
+    """With no path it is standard input, whose first block may be read any number of times."""
+
+    def __init__(self, path: Path | None, encoding: str) -> None:
+        try:
+            "".encode(encoding)
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {encoding} is no encoding that Python knows") from None
+        self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+        self._path, self._head = path, b""
+        self._unread = self._decoded(_BYTES_IN_A_BLOCK)
+
+    def head(self) -> tuple[bytes, int]:
+        """The first lines, and how many bytes of a byte-order mark precede them. Call it once."""
+        text, lines, is_all = b"", 0, True
+        for data in _within_lines(self._unread):
+            text, lines = text + data, lines + max(data.count(b"\n"), data.count(b"\r"))
+            if lines >= HEAD_LINES or len(text) > _LONGEST_RECORD:
+                is_all = False
+                break
+        if self._path is None:
+            self._head = text
+        else:
+            self._unread = iter(())  # A job may have more files than can be open.
+        mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+        head = text[mark : LINES.frame(text, is_all).size]
+        if b"\0" in head[:4]:
+            raise _not_text(1)
+        _require_text(head, 1)
+        if not head.strip():
+            raise InputError("it is empty") if is_all or head else _too_long(1)
+        return head, mark
+
+    def warn_if_utf8(self, title: str) -> None:
+        """For an encoding that a model remembers. Most would turn UTF-8 into other ids."""
+        if self._path is not None:
+            start = next(self._bytes(1 << 16), b"").rpartition(b"\n")[0]
+            if not start.isascii() and "\ufffd" not in start.decode(errors="replace"):
+                warn(
+                    f"{title} is read as {self.encoding}, as in training, but seems to be UTF-8; "
+                    "if it is, pass --encoding utf-8"
+                )
+
+    def blocks(
+        self, dialect: Dialect, start: int, line: int, share: Share, columns: int = 1
+    ) -> Iterator[Block]:
+        """From that byte of the text, which begins that line. A later share's lines are wrong."""
+        size = max(_BYTES_IN_A_BLOCK, _BYTES_FOR_A_COLUMN * columns)
+        if self._path is None:
+            data = chain([self._head[start:]], self._unread)
+        elif self.encoding == "utf-8" and self._path.suffix not in _COMPRESSED:
+            data = chain(_lines_of(self._path, start, share, size))
+        else:
+            data = chain(_without_first(start, self._decoded(size)) if share.begin == 0 else ())
+        return _framed(data, dialect, line)
+
+    def _decoded(self, size: int) -> Iterator[bytes]:
+        data = self._bytes(size)
+        if self.encoding == "utf-8":
+            yield from data
+            return
+        first, encoding = next(data, b""), self.encoding
+        if encoding == "utf-16" and not first.startswith(codecs.BOM_UTF16_BE):
+            encoding = "utf-16-le"  # Python's utf-16 refuses a file with no mark.
+        yield from map(str.encode, codecs.iterdecode(chain([first], data), encoding))
+
+    def _bytes(self, size: int) -> Iterator[bytes]:
+        if self._path is None:
+            yield from takewhile(bool, map(os.read, repeat(sys.stdin.fileno()), repeat(size)))
+            return
+        with pa.input_stream(self._path.absolute()) as stream:  # It decompresses by the suffix.
+            yield from takewhile(bool, map(stream.read, repeat(size)))
+
+
+def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[Block]:
+    parts: list[bytes] = []  # What follows the last whole record.
+    size = tried = 0
+    try:
+        for more in chain(filter(None, data), [b""]):
+            parts.append(more)
+            size += len(more)
+            # A long record is searched for its end only as it doubles.
+            if more and _BYTES_IN_A_BLOCK < size < min(2 * tried, _LONGEST_RECORD):
+                continue
+            text = b"".join(parts)
+            framing = dialect.frame(text, not more)
+            if framing.stray_quote is not None:
+                raise InputError(
+                    f"line {line + framing.stray_quote} opens a quote that closes within a field "
+                    f"of a later line; {quote_advice(text)}"
+                )
+            if framing.size > 0:
+                yield Block(text[: framing.size], line, framing)
+            parts, size = [text[framing.size :]], len(text) - framing.size
+            if framing.open_quote is not None and (not more or size > _LONGEST_RECORD):
+                raise InputError(
+                    f"line {line + framing.open_quote} opens a quote that does not close"
+                    f"{' within 32 MiB' * bool(more)}; {quote_advice(parts[0])}"
+                )
+            line, tried = line + framing.lines, size
+            if size > _LONGEST_RECORD:
+                raise _too_long(line)
+    except UnicodeDecodeError as error:
+        raise _undecodable(error, line + b"".join(parts).count(b"\n")) from None
+    except OSError as error:
+        raise InputError(f"it is damaged or cut short, after line {line - 1}: {error}") from None
+
+
+def _within_lines(data: Iterator[bytes]) -> Iterator[bytes]:
+    """Gives errors their place. It leaves `data` open."""
+    line = 1
+    try:
+        for more in data:
+            line += more.count(b"\n")
+            yield more
+    except UnicodeDecodeError as error:
+        raise _undecodable(error, line) from None
+    except OSError as error:
+        raise (
+            error if error.errno else InputError(f"it is damaged or cut short: {error}")
+        ) from None
+
+
+def _lines_of(path: Path, start: int, share: Share, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        length = os.fstat(file.fileno()).st_size
+
+        def line_start(fraction: float) -> int:
+            if fraction in (0, 1):
+                return length if fraction else start
+            file.seek(start + int((length - start) * fraction))
+            while (line := file.readline(size)) and not line.endswith(b"\n"):
+                pass
+            return min(file.tell(), length)
+
+        begin, end = map(line_start, share)
+        file.seek(begin)
+        yield from (file.read(min(size, end - at)) for at in range(begin, end, size))
+
+
+def _without_first(count: int, data: Iterable[bytes]) -> Iterator[bytes]:
+    for more in data:
+        yield more[count:]
+        count = max(0, count - len(more))
+
+
+def _require_text(text: bytes, line: int) -> None:
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        raise _not_text(line + LINES.frame(text[: error.start], False).lines) from None
+    if b"\0" in text and (at := text.find(_HOLE)) >= 0:
+        line += LINES.frame(text[: at + 1], False).lines
+        raise InputError(f"it is damaged: line {line} has a run of zero bytes")
+
+
+def _not_text(line: int) -> InputError:
+    return InputError(
+        f"line {line} is not UTF-8; name its encoding, as in --encoding cp1252 or --encoding "
+        "utf-16" + ", or if it is compressed, end its name in .gz, .zst or .bz2" * (line == 1)
+    )
+
+
+def _undecodable(error: UnicodeDecodeError, line: int) -> InputError:
+    encoding = "latin-1" if error.encoding == "charmap" else error.encoding
+    line += error.object[: error.start].decode(encoding, "replace").count("\n")
+    return InputError(f"line {line} is not in its encoding; name the right one with --encoding")
+
+
+def _too_long(line: int) -> InputError:
+    return InputError(f"line {line} is longer than the limit of {_LONGEST_RECORD >> 20} MiB")

@@ -1,0 +1,58 @@
+"""Work on other threads. Its results come in order, so they never depend on the threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from sparsefluid._runtime._data import thread_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_WORKERS = 16  # Each holds some megabytes.
+
+
+def prefetched(items: Iterable[Item], depth: int = 1) -> Iterator[Item]:
+    """Prepares the next items while the caller works on this one. No item may be None."""
+    remaining, worker = iter(items), ThreadPoolExecutor(1)
+
+    def take() -> Item | None:
+        return next(remaining, None)
+
+    try:
+        pending = deque(worker.submit(take) for _ in range(depth))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(worker.submit(take))
+            yield item
+    finally:
+        worker.shutdown(cancel_futures=True)
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """As `map`, with errors in order too: that of `items` comes after the results before it."""
+    workers, remaining = min(thread_count(), _MOST_WORKERS), iter(items)
+    if workers == 1:
+        yield from map(work, remaining)
+        return
+    pool = ThreadPoolExecutor(workers)
+
+    def started() -> Iterator[Future[Result]]:
+        try:
+            yield from (pool.submit(work, item) for item in remaining)
+        except Exception as error:
+            failed: Future[Result] = Future()
+            failed.set_exception(error)
+            yield failed
+
+    try:
+        futures = started()
+        pending = deque(islice(futures, workers + 1))
+        for future in futures:
+            pending.append(future)
+            yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

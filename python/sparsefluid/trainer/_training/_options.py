@@ -1,0 +1,118 @@
+"""The options of `sparsefluid train` and of `trainer.train`, and their limits."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Literal, TypeAlias, get_args, get_type_hints
+
+from .._errors import InputError
+from .._models._networks import Settings
+from .._reading._columns import Columns
+from .._reading._recipe import Format
+
+Folder: TypeAlias = str | os.PathLike[str]
+
+_MOST_HIDDEN, _MOST_LAYERS = 8192, 16
+RANGES: dict[str, tuple[int, int | None]] = {
+    "width": (1, 1024),
+    "batch_size": (1, 1 << 20),
+    "seed": (0, 2**31 - 1),
+    "min_count": (1, 65535),
+    "max_keys": (1, 2**32 - 1),
+    "epochs": (1, None),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """docs/trainer.md describes them. None leaves the choice to the trainer."""
+
+    label: str | int | None = None
+    ids: Columns | None = None
+    numeric: Columns | None = None
+    bags: Mapping[str | int, str] | Sequence[str] | str | None = None
+    weight: str | int | None = None
+    ignore: Columns | None = None
+    task: Literal["classification", "regression"] | None = None
+
+    format: Format | None = None
+    sep: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    backslash_escapes: bool | None = None
+    names: str | Sequence[str] | None = None
+    valid: Any = None
+    valid_after: str | None = None
+    all_rows: bool = False
+    test: Any = None
+    cache: Folder | None = None
+
+    model: str | None = None
+    width: int | None = None
+    hidden: str | int | Sequence[int] | None = None
+    optimizer: str | None = None
+    precision: str | None = None
+    rate: float | None = None
+    l2: float | None = None
+    batch_size: int | None = None
+    seed: int | None = None
+    min_count: int | None = None
+    max_keys: int | None = None
+    eviction: str | None = None
+    epochs: int | None = None
+
+    out: Folder | None = None
+    overwrite: bool = False
+    resume: bool = False
+    init_from: Folder | None = None
+    log_dir: Folder | None = None
+    memory_limit: str | int | None = None
+    spill_dir: Folder | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (_is_integer(value) and least <= value <= (most or value)):
+                limits = f"from {least:,} to {most:,}" if most else f"of at least {least}"
+                raise InputError(f"{name} must be an integer {limits}, not {value!r}")
+        for name in ("rate", "l2"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+                raise InputError(f"{name} must be a number of at least 0, not {value!r}")
+        choices = {name: get_args(kind) for name, kind in get_type_hints(Settings).items()}
+        choices["task"] = ("classification", "regression")
+        for name in ("task", "model", "optimizer", "precision", "eviction"):
+            if (value := getattr(self, name)) not in (None, *choices[name]):
+                raise InputError(f"{name} must be one of {', '.join(choices[name])}, not {value!r}")
+        if self.valid is not None and self.valid_after is not None:
+            raise InputError("choose one of --valid and --valid-after")
+        if self.spill_dir is not None and self.memory_limit is None:
+            raise InputError("--spill-dir has no effect without --memory-limit")
+        if self.out is None and self.resume:
+            raise InputError("--resume needs the --out of the run to go on with")
+
+    def settings(self) -> dict[str, Any]:
+        """Those of a model's that were chosen."""
+        chosen = {it.name: getattr(self, it.name, None) for it in fields(Settings)}
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        plain: dict[str, Any] = dict.fromkeys(RANGES, int) | {"rate": float, "l2": float}
+        plain["hidden"] = layer_sizes
+        return {name: plain.get(name, str)(value) for name, value in chosen.items()}
+
+
+def layer_sizes(hidden: str | int | Sequence[int]) -> list[int]:
+    parts = str(hidden).split(",") if isinstance(hidden, str | int) else map(str, hidden)
+    sizes = [int(part) if part.strip().isdecimal() else 0 for part in parts]
+    if not 0 < len(sizes) <= _MOST_LAYERS or not all(0 < size <= _MOST_HIDDEN for size in sizes):
+        raise InputError(
+            f"hidden takes up to {_MOST_LAYERS} sizes from 1 to {_MOST_HIDDEN}, as in 128,64"
+        )
+    return sizes
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -1,0 +1,45 @@
+#include "paddle/data/delimited.h"
+
+#include <algorithm>
+
+#include "tests/fuzz/fuzz.h"
+
+namespace sparsefluid {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+void AppendRows(std::string_view text, const data::Dialect& dialect, Rows& rows) {
+  data::ForEachRecord(text, dialect, [&](const data::Record& record) {
+    rows.push_back(record.fields);
+    return true;
+  });
+}
+
+}  // namespace
+
+// The first byte chooses the dialect, and the second where the text is cut.
+void Fuzz(const std::string& bytes) {
+  if (bytes.size() < 2) return;
+  const std::string separators[] = {",", "\t", " ", "::"};
+  const data::Dialect dialect{separators[bytes[0] & 3], (bytes[0] & 4) == 0, (bytes[0] & 8) != 0};
+  const std::string_view text = std::string_view(bytes).substr(2);
+
+  Rows whole, in_parts;
+  AppendRows(text, dialect, whole);
+  const int64_t cut =
+      data::Frame(text.substr(0, static_cast<uint8_t>(bytes[1])), dialect, false).bytes;
+  AppendRows(text.substr(0, cut), dialect, in_parts);
+  AppendRows(text.substr(cut), dialect, in_parts);
+  if (in_parts != whole) std::abort();
+
+  if (whole.empty()) return;
+  const size_t width = whole[0].size();
+  const data::Rewritten plain = data::AsRfc4180(text, dialect, width);
+  if (!std::ranges::all_of(whole, [&](const auto& row) { return row.size() == width; })) return;
+  Rows rewritten;
+  AppendRows(plain.text, {","}, rewritten);
+  if (plain.ragged || rewritten != whole) std::abort();
+}
+
+}  // namespace sparsefluid

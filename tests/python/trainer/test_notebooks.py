@@ -1,0 +1,106 @@
+"""`trainer.train`, and the model that it returns."""
+
+import copy
+import dataclasses
+import inspect
+import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from .logs import QUICK, SHOP, clicks, shop, weights_in, write
+
+pa = pytest.importorskip("pyarrow")
+pd = pytest.importorskip("pandas")
+trainer = pytest.importorskip("sparsefluid.trainer")
+
+OPTIONS = {"numeric": ["price"], "bags": {"tags": "|"}, "weight": "count", "ignore": "day"}
+OPTIONS |= {"epochs": 2, "rate": 0.1, "l2": 0.01}
+
+
+@pytest.fixture
+def frame():
+    return pd.read_csv(write(shop()))
+
+
+def test_every_kind_of_table_gives_the_commands_model(report, frame, capsys):
+    expected = report("train", "data.csv", *SHOP, *QUICK, "--out=command")
+    tables = ["data.csv", [Path("data.csv")], frame, pa.table(frame), frame.to_dict("list")]
+    tables += [frame.to_dict("records"), frame.assign(tags=frame["tags"].str.split("|"))]
+    for table in [*tables, pytest.importorskip("polars").read_csv("data.csv")]:
+        model = trainer.train(table, label="bought", **OPTIONS)
+        assert model.report == expected | {"samples_per_second": model.report["samples_per_second"]}
+        model.save("saved", overwrite=True)
+        assert weights_in("saved") == weights_in("command")
+    output, messages = capsys.readouterr()
+    assert (output, "valid auc" in messages) == ("", True)
+    assert sorted(map(str, Path("saved").iterdir())) == sorted(
+        f"saved/{p.name}" for p in Path("command").iterdir()
+    )
+
+
+def test_it_has_all_of_the_commands_options():
+    from sparsefluid.trainer._cli._commands import train
+    from sparsefluid.trainer._training._options import Options
+
+    names = inspect.signature(train).parameters.keys() - {"files", "as_json"}
+    assert names == {it.name for it in dataclasses.fields(Options)}
+
+
+def test_a_model_can_be_saved_pickled_and_trained_on(frame, report, capsys):
+    model = trainer.train(frame[:600], "bought", valid=frame[600:], progress=False, **OPTIONS)
+    assert capsys.readouterr() == ("", "")
+    assert [epoch["epoch"] for epoch in model.history] == [1, 2]
+    assert model.history[-1]["valid_auc"] == model.report["valid"]["auc"]
+    scores = model.predict(frame).tolist()
+
+    model.save("model")
+    with pytest.raises(trainer.InputError, match="overwrite=True"):
+        model.save("model")
+    assert report("inspect", "model")["problems"] == []
+    loaded = trainer.load("model")
+    for other in (loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(loaded))):
+        assert (other.predict(frame).tolist(), other.history) == (scores, model.history)
+
+    trainer.train(frame, init_from=model, epochs=1, out="from-object")
+    trainer.train(frame, init_from="model", epochs=1, out="model", overwrite=True)
+    assert weights_in("from-object") == weights_in("model")
+    assert loaded.predict(frame).tolist() == scores
+    with pytest.raises(trainer.InputError, match="was replaced"):
+        loaded.save("stale")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"epoch": 3}, TypeError, "did you mean 'epochs'"),
+        ({"width": 0}, ValueError, "width must be an integer from 1 to 1,024"),
+        ({"epochs": 2.5}, ValueError, "epochs must be an integer"),
+        ({"rate": float("nan")}, ValueError, "rate must be a number"),
+        ({"model": "xgboost"}, ValueError, "one of lr, fm, deepfm, dcn"),
+        ({"hidden": []}, ValueError, "hidden takes"),
+        ({"format": "xml"}, ValueError, "one of csv, parquet"),
+        ({"memory_limit": "lots"}, ValueError, "memory_limit"),
+        ({"valid": np.ones((2, 2))}, TypeError, "not a ndarray"),
+        ({"label": None}, ValueError, "name the column to predict"),
+    ],
+)
+def test_a_bad_option_raises(options, error, message):
+    with pytest.raises(error, match=message):
+        trainer.train(write(clicks()), **{"label": "label"} | options)
+
+
+def test_it_trains_on_any_thread_and_ctrl_c_interrupts_it(monkeypatch):
+    from sparsefluid.trainer._training._display import Display
+
+    options = {"label": "label", "epochs": 2, "rate": np.float32(0.5), "l2": 0, "seed": np.int64(1)}
+    with ThreadPoolExecutor() as pool:
+        alone = pool.submit(trainer.train, write(clicks()), **options).result()
+    with monkeypatch.context() as patch:
+        patch.setattr(Display, "step", lambda *_: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            trainer.train("data.csv", out="model", **options)
+    assert trainer.train("data.csv", out="model", resume=True, **options).history == alone.history
