@@ -1,6 +1,7 @@
 #include "paddle/data/delimited.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "paddle/base/error.h"
 #include "paddle/base/features.h"
@@ -135,15 +136,20 @@ Rewritten AsRfc4180(std::string_view text, const Dialect& dialect, size_t width)
   Require(width > 0, "a record needs a field");
   Rewritten out;
   out.text.reserve(text.size());
+  int64_t row = 0;
   ForEachRecord(text, dialect, [&](const Record& record) {
     const std::vector<std::string>& fields = record.fields;
-    if (fields.size() == width || (fields.size() == width + 1 && fields.back().empty())) {
+    if (fields.size() != width && std::ranges::all_of(fields, IsBlank)) {
+      if (fields.size() > 1) out.text.append(width - 1, ',') += '\n';
+    } else if (fields.size() < width ||
+               !std::all_of(fields.begin() + static_cast<int64_t>(width), fields.end(),
+                            std::mem_fn(&std::string::empty))) {
+      out.ragged = record;
+    } else {
+      if (fields.size() > width && !out.padded) out.padded = row;
       for (size_t i = 0; i < width; ++i) AppendField(fields[i], out.text);
       out.text.back() = '\n';
-    } else if (!std::ranges::all_of(fields, IsBlank)) {
-      out.ragged = record;
-    } else if (fields.size() > 1) {
-      out.text.append(width - 1, ',') += '\n';
+      row += std::ranges::all_of(fields, IsBlank) ? 0 : 1;
     }
     return !out.ragged;
   });

@@ -45,10 +45,11 @@ void ForEachRecord(std::string_view text, const Dialect& dialect,
 
 struct Rewritten {
   std::string text;
-  std::optional<Record> ragged;  // The first with too few or too many fields. The text ends there.
+  std::optional<Record> ragged;   // The first with too few or too many fields. The text ends there.
+  std::optional<int64_t> padded;  // The first with empty ones too many, among those not blank.
 };
 
-// With commas, and `width` fields in each record. A record may have one more if that is empty, and
+// With commas, and `width` fields in each record. A record may have more if those are empty, and
 // any number if all are blank.
 Rewritten AsRfc4180(std::string_view text, const Dialect& dialect, size_t width);
 

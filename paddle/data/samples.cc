@@ -91,7 +91,8 @@ std::vector<uint64_t> RowDigests(const Samples& samples) {
   for (const Tensor* part : {&samples.ids, &samples.numbers, &samples.labels, &samples.weights}) {
     if (!part->defined() || part->numel() == 0) continue;
     const size_t bytes = part->bytes() / digests.size();
-    for (const char* row = static_cast<const char*>(part->raw()); uint64_t & digest : digests) {
+    const std::byte* row = part->raw();
+    for (uint64_t& digest : digests) {
       digest = XXH3_64bits(row, bytes) + digest * kOdd;
       row += bytes;
     }

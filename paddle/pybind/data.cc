@@ -144,7 +144,7 @@ void BindText(nb::module_& m) {
       .def("records", Records)
       .def("as_rfc4180", [](const Dialect& dialect, const Bytes& text, size_t width) {
         const auto out = WithoutGil([&] { return data::AsRfc4180(TextOf(text), dialect, width); });
-        return std::pair(nb::bytes(out.text.data(), out.text.size()), out.ragged);
+        return std::tuple(nb::bytes(out.text.data(), out.text.size()), out.ragged, out.padded);
       });
 
   nb::class_<data::JsonRows>(m, "JsonRows")

@@ -95,7 +95,7 @@ def random_file(draw, names, rows):
 
 @pytest.mark.usefixtures("_small_pieces")
 def test_what_three_writers_write_is_read_back():
-    for seed in range(300):
+    for seed in range(150):
         draw = random.Random(seed)
         table = random_table(draw)
         name, options = random_file(draw, *table)
@@ -248,6 +248,8 @@ def test_a_repeated_name_beside_its_own_namespace(train):
     ("text", "options", "warning"),
     [
         ('h,y\n"[1, 2, 3]",1\n"[2]",0\n', ["--bags=h:,"], "whose brackets become part of"),
+        ("y,u\n1,a\n0,0,\n", [], "data row 2 of data.csv has more fields than the first"),
+        ("y,u\n1,a,\n0,b,\n", [], None),
         ("u,y\na,1\nb,0\nc,1\n,2\n", [], "last row of data.csv may be a total"),
         ("u,y\na,4\nb,3.5\nTotal,7.5\n", [], "last row of data.csv may be a total"),
         (

@@ -192,7 +192,7 @@ def test_default_settings_train_on_many_columns(width, is_binary, rows):
     flags = np.random.default_rng(0).integers(0, 2, (width, rows))
     table = {f"f{at}": its for at, its in enumerate(flags)}
     labels = flags[0] if is_binary else 3 * flags[0] + 2 * flags[1]
-    model = trainer.train(table | {"y": labels}, "y")
+    model = trainer.train(table | {"y": labels}, "y", epochs=8 if is_binary else None)
     assert np.std(model.predict(table) - labels) < labels.std() * (0.2 if rows > 50 else 0.9)
 
 

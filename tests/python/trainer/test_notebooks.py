@@ -83,7 +83,7 @@ def test_a_model_can_be_saved_pickled_and_trained_on(frame, report, capsys):
         ({"model": "xgboost"}, ValueError, "one of lr, fm, deepfm, dcn"),
         ({"hidden": []}, ValueError, "hidden takes"),
         ({"format": "xml"}, ValueError, "one of csv, parquet"),
-        ({"memory_limit": "lots"}, ValueError, "memory_limit"),
+        ({"memory_limit": "lots"}, ValueError, "a memory limit must be"),
         ({"valid": np.ones((2, 2))}, TypeError, "not a ndarray"),
         ({"label": None}, ValueError, "name the column to predict"),
     ],

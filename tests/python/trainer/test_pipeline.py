@@ -90,11 +90,11 @@ def test_the_cache_remembers_what_was_noticed(command, report):
 
 
 def test_all_rows_train_once_the_held_out_ones_have_chosen(train, report):
-    text = shop(users=400)
-    usual, whole = train(text, *SHOP), train(text, *SHOP, "--all-rows", "--out=model")
+    text, job = shop(users=400), (*SHOP, "--rate=0.1")
+    usual, whole = train(text, *job), train(text, *job, "--all-rows", "--out=model")
     assert (whole["valid"], whole["keys"] > usual["keys"]) == (None, True)
     assert 1 < whole["settings"]["epochs"] == pytest.approx(usual["settings"]["epochs"], abs=3)
-    assert report("train", "data.csv", *SHOP, "--all-rows", "--out=model", "--resume") == whole
+    assert report("train", "data.csv", *job, "--all-rows", "--out=model", "--resume") == whole
     assert report("evaluate", "model", "data.csv")["unseen"] == 0
 
 
@@ -149,9 +149,9 @@ def test_a_long_stream_is_learnt_in_one_pass(report):
 
 
 def test_a_short_stream_is_a_file(train):
-    found = json.loads(piped(shop(), "train", "-", *SHOP, "--json"))
+    found = json.loads(piped(shop(), "train", "-", *SHOP, "--rate=0.1", "--l2=0", "--json"))
     del found["samples_per_second"]
-    assert found == train(shop(), *SHOP)
+    assert found == train(shop(), *SHOP, "--rate=0.1", "--l2=0")
 
 
 def test_a_stream_trains_before_it_ends_and_a_signal_keeps_what_it_learnt(train, report):

@@ -147,7 +147,7 @@ def test_a_bit_flipped_in_any_file_is_noticed(command, model):
         "train": ("train", "tuesday.csv", "--epochs=1", "--init-from", model, "--out=next"),
     }
     files = [path for path in model.rglob("*") if path.is_file() and path.stat().st_size]
-    assert len(files) == 13
+    assert len(files) == 14
     for path in files:
         reads = {
             "__manifest__": ["load", "export", "train"],
@@ -211,8 +211,8 @@ def test_a_stored_model_of_version_2_predicts_what_it_did():
 def test_a_folder_at_rest_has_plain_files_each_once(report, model):
     report(*on(model, DAILY))
     assert [name for name in files_in(model) if "/checkpoint-" not in name] == [
-        *("__manifest__", "__model__", "checkpoints", "checkpoints/.lock", "ids.parquet"),
-        *("recipe.json", "weights.bias", "weights.deep.0.b", "weights.deep.0.w"),
+        *("__manifest__", "__model__", "checkpoints", "checkpoints/.lock", "history.json"),
+        *("ids.parquet", "recipe.json", "weights.bias", "weights.deep.0.b", "weights.deep.0.w"),
         *("weights.deep.out.w", "weights.ids"),
     ]
     assert len(list(model.glob("checkpoints/checkpoint-*"))) == 1

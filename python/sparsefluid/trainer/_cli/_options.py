@@ -39,7 +39,8 @@ def only(name: str, values: list[str] | None) -> str | None:
 
 def _memory_limit(text: str | None) -> str | None:
     try:
-        Tiering(text).small_table()
+        if text is not None:
+            Tiering(text).small_table()
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
     return text

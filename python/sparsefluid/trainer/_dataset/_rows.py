@@ -76,7 +76,7 @@ class Rows:
 
         With `random`, each window's blocks are drawn from the whole file, and its rows shuffled.
         """
-        groups, left_over = self._groups(random), []
+        groups, left_over = self._groups(random), list[Samples]()
         for group in groups:
             parts = (part for first in self._blocks[group] for part in self._parts(first, names))
             window = joined([*left_over, *parts])

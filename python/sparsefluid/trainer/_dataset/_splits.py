@@ -70,7 +70,7 @@ class After:
 
 def _why_no_time(text: str) -> str:
     is_ambiguous = pc.match_substring_regex(text, _SHORT_FIRST_PART).as_py()
-    return "; such a date is ambiguous, so write the whole year first" * is_ambiguous
+    return "; such a date is ambiguous, so write the whole year first" * bool(is_ambiguous)
 
 
 @functools.cache

@@ -58,7 +58,10 @@ class Tiering:
             fluid.Executor(fluid.CPUPlace()).run(self.small_table(), scope=fluid.Scope())
 
     def small_table(self) -> fluid.Program:
-        with fluid.program_guard(fluid.Program(), startup := fluid.Program()):
+        with (
+            fluid.program_guard(fluid.Program(), startup := fluid.Program()),
+            fluid.unique_name.guard(),
+        ):
             keys = layers.data("keys", [1], dtype="int64")
             try:
                 layers.sparse_embedding(keys, 1, **asdict(self))

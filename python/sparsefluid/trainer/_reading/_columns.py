@@ -124,7 +124,7 @@ def locate(
             f"{source.title} has {len(source.names)} columns, not {len(recipe.columns)}"
         )
     found = {space: at for at, space in enumerate(spaces)}
-    needed = [c for c in recipe.with_role(*roles) if needs_weight or c.role != "weight"]
+    needed = [c for c in recipe.in_order(*roles) if needs_weight or c.role != "weight"]
     if missing := [column.name for column in needed if column.namespace not in found]:
         may_be_data = len(missing) == len(needed) and len(spaces) == len(recipe.columns)
         raise InputError(

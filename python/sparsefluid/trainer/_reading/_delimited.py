@@ -1,6 +1,7 @@
 """Reads delimited text, with Arrow's parser."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterator
 from functools import partial
 
@@ -56,7 +57,10 @@ class DelimitedFile:
                 raise InputError(f"it has {width} columns, but --names has {len(names)}")
             names = None
         self.has_names = has_header or bool(names)
-        self.names = names or (first.fields if has_header else list(map(str, range(width))))
+        header = [
+            re.sub("[\r\n]", "", field) for field in first.fields
+        ]  # As stored models have it.
+        self.names = names or (header if has_header else list(map(str, range(width))))
         self.layout = Layout(
             "csv", file.encoding, quotes, escapes, options.names or names, has_header
         )
@@ -68,13 +72,16 @@ class DelimitedFile:
             size = rest[0].offset if rest else self._dialect.frame(head[first.offset :], True).size
             self._line += self._dialect.frame(head[first.offset :][:size], True).lines
             self._start += size
+        self._is_padded = width > len(self.names)
         self._advice = _sniffing.other_format(head, has_separator=True)
         if has_header and width == len(self.names) + 1 and data[0].fields[-1]:
             self._advice = "if the header lacks a name, give them all with --names"
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
         names = list(map(str, range(len(self.names))))
-        as_text = pa.csv.ConvertOptions(False, column_types=dict.fromkeys(names, pa.string()))
+        as_text = pa.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+        )
         for block in self._file.blocks(self._dialect, self._start, self._line, share, len(names)):
             yield partial(self._parse, block, names, as_text)
 
@@ -85,7 +92,9 @@ class DelimitedFile:
             table = pa.csv.read_csv(
                 pa.BufferReader(text),
                 pa.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-                pa.csv.ParseOptions(sep, quote_char=quotes and '"', newlines_in_values=True),
+                pa.csv.ParseOptions(
+                    delimiter=sep, quote_char=quotes and '"', newlines_in_values=True
+                ),
                 as_text,
             )
             [batch] = table.combine_chunks().to_batches() or [
@@ -94,25 +103,27 @@ class DelimitedFile:
             return batch
 
         block.require_text()
-        read = None
+        read, notes = None, []
         if not block.framing.needs_rewriting:
             with contextlib.suppress(pa.ArrowInvalid):  # Some record has another width.
                 read = parse(block.text, self.sep, self._quotes)
         if read is None:
-            plain, ragged = self._dialect.as_rfc4180(block.text, len(names))
+            plain, ragged, padded = self._dialect.as_rfc4180(block.text, len(names))
             if ragged:
                 raise self._ragged(block, ragged)
+            if padded is not None and not self._is_padded:
+                notes.append(Note("PADDED_ROW", padded))
             read = parse(plain, ",", quotes=True)
         batch = _without_blank_rows(read)
         may_join = self._quotes and block.framing.lines >= len(batch) and b'"' in block.text
-        row = _row_with_rows_inside(batch, self.sep) if may_join else None
-        return Chunk(
-            batch, [] if row is None else [Note("JOINED_ROWS", row)], len(read) - len(batch)
-        )
+        if may_join and (row := _row_with_rows_inside(batch, self.sep)) is not None:
+            notes.append(Note("JOINED_ROWS", row))
+        return Chunk(batch, notes, len(read) - len(batch))
 
     def _ragged(self, block: Block, record: Record) -> InputError:
         [line, *_] = block.text[record.offset :][:4000].splitlines()
-        advice = self._advice or (self._quotes and b'"' in line and quote_advice(line))
+        is_quoted = self._quotes and b'"' in line and (b'\\"' in line or not self._advice)
+        advice = quote_advice(line) if is_quoted else self._advice
         count, text = len(record.fields), line.decode(errors="ignore")[:200]
         return InputError(
             f"line {block.first_line + record.line} has {count} field{'s' * (count > 1)}, not "

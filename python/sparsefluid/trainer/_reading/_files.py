@@ -37,7 +37,7 @@ _NOT_PLAIN_FOLDERS = {
 
 def open_files(files: Files, options: FileOptions) -> list[Source]:
     """A name that is no file's is taken as a pattern, and "-" as standard input."""
-    names = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    names = [os.fspath(x) for x in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not names:
         raise InputError("no file was named")
     if options.trained_on:
@@ -63,12 +63,13 @@ def _matches(name: Path) -> list[Path]:
     paths = (
         [name] if name.exists() else list(map(Path, sorted(glob.glob(str(name), recursive=True))))
     )
-    found = [path for path in paths if path.is_file()]
-    found = found or [path for folder in paths if folder.is_dir() for path in _files_in(folder)]
-    if not found:
-        raise InputError(f"there is no file {'in ' * name.is_dir()}{name}")
+    files = [path for path in paths if path.is_file()]
+    in_folders = (path for folder in paths if folder.is_dir() for path in _files_in(folder))
     # Spark leaves empty files: its _SUCCESS, and a part for each task that had no rows.
-    return [path for path in found if path.stat().st_size > 0] or found
+    found = list(filter(os.path.getsize, files)) or list(filter(os.path.getsize, in_folders))
+    if not found and not files:
+        raise InputError(f"there is no file {'with any content in ' * name.is_dir()}{name}")
+    return found or files
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -105,6 +105,11 @@ class Findings:
                     f"in data row {it.row + 1} of {title}, quotes join what look like several rows "
                     "into one; if quotes are plain text there, pass --no-quotes"
                 )
+            elif it.kind == "PADDED_ROW":
+                yield (
+                    f"data row {it.row + 1} of {title} has more fields than the first, though "
+                    "empty ones; check that it is not shifted, or two rows joined"
+                )
             elif it.kind == "LATE_FIELD" and not is_trained:
                 yield (
                     f"the field {it.text!r} of {title} is not in the first lines, so it is not "

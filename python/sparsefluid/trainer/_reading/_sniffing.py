@@ -67,8 +67,8 @@ def find_separator(head: bytes, dialect: Callable[[str], Dialect], options: File
     merits = {sep: _merit(rows_in(head, dialect(sep)), sep, options) for sep in _SEPARATORS}
     if merits[best := max(merits, key=merits.__getitem__)]:
         return best
-    if recipe:
-        return recipe.sep or ","
+    if recipe or dialect(",").frame(head, True).open_quote is not None:
+        return (recipe and recipe.sep) or ","  # The reader will name an open quote.
     raise InputError(f"found no separator in {example[:80]!r}; name it with --sep, as in --sep ::")
 
 

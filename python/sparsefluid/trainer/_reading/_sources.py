@@ -51,7 +51,7 @@ WHOLE = Share()
 
 
 class Note(NamedTuple):
-    kind: Literal["JOINED_ROWS", "LATE_FIELD"]
+    kind: Literal["JOINED_ROWS", "PADDED_ROW", "LATE_FIELD"]
     row: int
     text: str = ""
 

@@ -28,7 +28,7 @@ from . import _signals
 from ._display import Display, open_display, say
 from ._folder import Workspace
 from ._learner import Learner, Problem
-from ._loop import MOST_EPOCHS, Training, best_epoch
+from ._loop import EPOCHS_WITHOUT_VALIDATION, MOST_EPOCHS, Training, best_epoch
 from ._progress import Progress, RunState
 from ._publishing import publish, require_finite
 from ._request import Request
@@ -80,11 +80,8 @@ class _Job:
         )
         if older and not earlier:
             recipe.key_rule = 1
-        self._earlier_ids = (
-            request.init_from.ids()
-            if request.init_from and request.out and is_rank_zero()
-            else tuple
-        )
+        start = request.init_from if request.out and is_rank_zero() else None
+        self._earlier_ids = start.ids() if start else None
 
         self._read()
         data = self._data
@@ -100,7 +97,7 @@ class _Job:
             labels_of(block, recipe, target)  # A wrong class should not turn up after training.
         self._problem = Problem(recipe, target, data.mean_weight, request.place, request.tiering)
         self._start = complete_settings(
-            request.settings, earlier and earlier.settings, data, target
+            request.settings, earlier.settings if earlier else None, data, target
         )
         if older and not earlier and "rate" not in request.settings:
             self._start = replace(self._start, rate=older.get("rate", self._start.rate))
@@ -206,7 +203,8 @@ class _Job:
             )
 
         on_rank_zero(workspace.start_afresh)
-        settings, progress = self._searched(options.epochs or MOST_EPOCHS), Progress()
+        most = MOST_EPOCHS if self._split.valid.count else EPOCHS_WITHOUT_VALIDATION
+        settings, progress = self._searched(options.epochs or most), Progress()
         if data is not self._split and options.epochs is None:
             display.start("choosing the epochs", unit="epochs")
 
@@ -262,5 +260,5 @@ class _Job:
         if self._request.out:
             recipe = self._problem.recipe
             description = Description(recipe, self._problem.target, learner.settings)
-            ids = self._earlier_ids(), ids_in(self._ids, recipe)
+            ids = self._earlier_ids() if self._earlier_ids else (), ids_in(self._ids, recipe)
             publish(learner, description, progress, ids, self._workspace)

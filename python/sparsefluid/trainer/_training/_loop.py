@@ -16,7 +16,7 @@ from ._progress import Progress, RunState
 from ._signals import Stopped
 
 MOST_EPOCHS = 50
-_EPOCHS_WITHOUT_VALIDATION = 10
+EPOCHS_WITHOUT_VALIDATION = 10
 _PATIENCE = 3  # Epochs that may pass without a gain.
 _LEAST_GAIN = 1e-4  # The least gain, as a share of the held-out loss.
 _SECONDS_BETWEEN_SAVES = 300
@@ -46,7 +46,7 @@ class Training:
         done = self.progress.epoch - 1
         if self.epochs or self.data.valid.count == 0:
             return done >= (
-                self.epochs or self.progress.planned_epochs or _EPOCHS_WITHOUT_VALIDATION
+                self.epochs or self.progress.planned_epochs or EPOCHS_WITHOUT_VALIDATION
             )
         return done >= min(MOST_EPOCHS, self.progress.gained_in + _PATIENCE)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from .._dataset._dataset import Dataset
 from .._models._networks import Settings
+from .._reading._recipe import Target
 from ._learner import Diverged, Learner, Problem
 
 MOST_TRIALS = 14
@@ -27,12 +28,14 @@ def search(
 ) -> Settings:
     """Walks a grid of the `free` settings, in steps, while the held-out loss falls.
 
-    It first lowers the rate until the loss is finite. With no rows held out, it does only that.
+    It first lowers the rate until the loss is finite. With no rows held out it does only that, and
+    takes a loss on the training rows that is worse than a constant's for one that diverged.
     """
     train = data.train.sample(_VALUES_IN_A_SAMPLE / data.train.values)
     judged_on = data.valid if data.valid.count else train
     valid = list(judged_on.sample(_VALUES_IN_A_SAMPLE / 4 / judged_on.values).blocks())
     epochs = min(most_epochs, max(1, _VALUES_IN_A_TRIAL // train.values))
+    useless = 1.1 * _loss_of_a_constant(problem.target)
     losses: dict[tuple[int, ...], float] = {}
 
     def settings_at(point: tuple[int, ...]) -> Settings:
@@ -48,9 +51,13 @@ def search(
             for epoch in range(1, epochs + 1):
                 for _ in learner.steps(train, epoch):
                     pass
+                if data.valid.count == 0:
+                    continue
                 earlier, best = best, min(best, learner.measure(valid).loss)
                 if epoch > 2 and best > earlier * (1 - _LEAST_GAIN):
                     break
+            if data.valid.count == 0 and (last := learner.measure(valid).loss) < useless:
+                return last
         except Diverged:
             return math.inf
         return best
@@ -87,3 +94,11 @@ def search(
             while is_worth_moving(here, there := (here[0] + move[0], here[1] + move[1])):
                 here = there
     return settings_at(here)
+
+
+def _loss_of_a_constant(target: Target) -> float:
+    if target.classes is None:
+        return target.deviation**2
+    return -sum(
+        chance * math.log(chance) for chance in (target.mean, 1 - target.mean) if chance > 0
+    )
