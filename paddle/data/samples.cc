@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -43,9 +44,10 @@ double NumberIn(const Cells& cells, int64_t row, Role role, FunctionRef<void(Rem
   if (cells.has_numbers()) return cells.Number(row);
   Cells::Buffer buffer;
   const std::string_view cell = cells.Text(row, buffer);
-  if (std::ranges::all_of(cell, [](char c) { return '0' <= c && c <= '9'; })) {
-    return ParseNumber(cell);
-  }
+  uint32_t count = 0;  // The usual case.
+  const auto [end, error] = std::from_chars(cell.begin(), cell.end(), count);
+  if (error == std::errc() && end == cell.end()) return count;
+  if (cell.empty()) return std::numeric_limits<double>::quiet_NaN();
   const std::string_view text = IdIn(cell);
   double number = ParseNumber(cell);
   if (role == Role::kLabel) {

@@ -1,4 +1,4 @@
-// The library's only source of CPU threads.
+// Every kernel's source of CPU threads.
 #pragma once
 
 #include <algorithm>

@@ -125,6 +125,7 @@ std::vector<data::Record> Records(const Dialect& dialect, const Bytes& text, siz
 }
 
 void BindText(nb::module_& m) {
+  m.def("parse_number", [](const std::string& cell) { return ParseNumber(cell); });
   nb::class_<data::Framing>(m, "Framing")
       .def_ro("size", &data::Framing::bytes)
       .def_ro("lines", &data::Framing::lines)

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from . import trainer_peer as peer
 from .cells import draw_ids, keys_of
+from .peers import trainer_peer as peer
 
 _ROWS_IN_A_PIECE = 100_000
 _CARDINALITIES = np.geomspace(4, 2_000_000, peer.IDS).astype(int)

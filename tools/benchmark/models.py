@@ -10,7 +10,7 @@ import torch
 
 import sparsefluid as fluid
 
-from . import twins
+from .peers import twins
 from .timing import Result, median_ms, result, say
 
 STEPS = 50

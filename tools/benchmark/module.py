@@ -5,8 +5,8 @@ import torch
 import sparsefluid.torch
 
 from .cells import RATE, Cell, keys_of
+from .peers.torch_peer import from_step, tensors
 from .timing import Contender
-from .torch_peer import from_step, tensors
 
 
 def contender(cell: Cell) -> Contender:

@@ -11,8 +11,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import ours, torch_peer
+from . import ours
 from .cells import SETS, Cell, standard_cells
+from .peers import torch_peer
 from .timing import ROUNDS, Contender, Result, check_agreement, median_ms, result, say
 from .workloads import Times, with_fresh_memory
 

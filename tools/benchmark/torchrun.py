@@ -51,7 +51,7 @@ def _ours(batches: list[example.Batch], is_whole: bool, is_sharded: bool = True)
 
 
 def _theirs(batches: list[example.Batch], is_whole: bool) -> Contender:
-    from . import torchrec_peer
+    from .peers import torchrec_peer
 
     torch.manual_seed(0)
     model = torchrec_peer.sharded(example.Head() if is_whole else None, START)

@@ -20,8 +20,8 @@ import pyarrow as pa
 import sparsefluid as fluid
 from sparsefluid import trainer
 
-from . import trainer_peer as peer
 from .click_logs import write_log
+from .peers import trainer_peer as peer
 from .timing import Result, median_ms, result, say
 
 ROWS = 2_000_000
@@ -32,7 +32,7 @@ _BARE_PARSE = f"""
 import sys, pyarrow as pa, pyarrow.csv as csv
 names = list(map(str, range({1 + peer.NUMBERS + peer.IDS})))
 text = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-how = csv.ReadOptions(column_names=names), csv.ParseOptions("\\t"), text
+how = csv.ReadOptions(column_names=names), csv.ParseOptions(delimiter="\\t"), text
 print(sum(map(len, csv.open_csv(sys.argv[1], *how))))
 """
 _READING = f"""

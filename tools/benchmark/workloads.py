@@ -14,8 +14,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from . import module, ours, torch_peer
+from . import module, ours
 from .cells import Cell, standard_cells
+from .peers import torch_peer
 from .timing import ROUNDS, Result, check_agreement, median_ms, result, say
 
 IN_PYTHON = [
@@ -54,7 +55,7 @@ def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> Times:
     if workload.startswith("growing "):
         contenders["fixed"] = ours.contender(workload.removeprefix("growing "), cell)
     if workload in ("pooled", "train") and cell.device == "cpu" and with_fbgemm:
-        from . import fbgemm_peer
+        from .peers import fbgemm_peer
 
         contenders["fbgemm"] = fbgemm_peer.contender(workload, cell)
     check_agreement(contenders)

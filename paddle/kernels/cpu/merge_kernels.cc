@@ -218,7 +218,7 @@ class CpuMergeKernels final : public MergeKernels<T> {
     SetBytes(CPUPlace(), sums.data, 0, bytes);
     if (bytes > kCachedBytes) {
       FaultCell no_fault;
-      std::memset(&no_fault, FaultCell::kClearByte, sizeof no_fault);
+      SetBytes(CPUPlace(), &no_fault, FaultCell::kClearByte, sizeof no_fault);
       return UpdateRows(parts, Accumulate<T>{}, {sums.data, {}, sums.rows, sums.width, &no_fault});
     }
     for (const SparseRows<T>& part : parts) AddInPlace(part, sums);

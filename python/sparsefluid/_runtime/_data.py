@@ -9,8 +9,11 @@ from .._native import (
     Record,
     Remark,
     SampleReader,
+    parse_number,
     thread_count,
 )
+from .._types import Array
+from ..core import Table
 
 __all__ = [
     "Dialect",
@@ -21,5 +24,11 @@ __all__ = [
     "Record",
     "Remark",
     "SampleReader",
+    "keys_in",
+    "parse_number",
     "thread_count",
 ]
+
+
+def keys_in(table: Table) -> Array:
+    return table._variable.rows().numpy()

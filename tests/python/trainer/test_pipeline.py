@@ -89,11 +89,13 @@ def test_the_cache_remembers_what_was_noticed(command, report):
     )
 
 
-def test_all_rows_train_once_the_held_out_ones_have_chosen(train, report):
+def test_all_rows_train_once_the_held_out_ones_have_chosen(command, train, report):
     text, job = shop(users=400), (*SHOP, "--rate=0.1")
     usual, whole = train(text, *job), train(text, *job, "--all-rows", "--out=model")
     assert (whole["valid"], whole["keys"] > usual["keys"]) == (None, True)
-    assert 1 < whole["settings"]["epochs"] == pytest.approx(usual["settings"]["epochs"], abs=3)
+    _, output, messages = command("train", "data.csv", *job, "--l2=0.005", "--all-rows", "--json")
+    losses = [float(line.split()[-1]) for line in messages.splitlines() if "trial    epoch" in line]
+    assert 1 < json.loads(output)["settings"]["epochs"] == 1 + np.argmin(losses) < len(losses)
     assert report("train", "data.csv", *job, "--all-rows", "--out=model", "--resume") == whole
     assert report("evaluate", "model", "data.csv")["unseen"] == 0
 

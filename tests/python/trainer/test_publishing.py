@@ -153,6 +153,7 @@ def test_a_bit_flipped_in_any_file_is_noticed(command, model):
             "__manifest__": ["load", "export", "train"],
             "recipe.json": ["load", "export", "train"],
             "ids.parquet": ["export", "train"],
+            "history.json": [],
         }.get(path.name, ["train"] if "checkpoints" in path.parts else ["load", "export"])
         last = 8 * path.stat().st_size - 8
         for bit in np.linspace(0, last, 40, dtype=int) if IN_FULL else [last]:

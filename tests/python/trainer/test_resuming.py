@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from saved_files import FORMATS
+from sparsefluid import trainer
+
 from .logs import QUICK, SHOP, clicks, shop, weights_in, write
 
 JOB = ("train", "data.csv", *SHOP, "--model=deepfm", "--hidden=8", "--rate=0.05", "--l2=0.001")
@@ -159,3 +162,17 @@ def test_yesterdays_model_grows_on_todays_file(report, refusal, command):
         *"012345",
         "new",
     ]
+
+
+def test_a_run_of_version_1_goes_on_with_its_own_edges_and_only_on_its_own_rows(command, refusal):
+    folder = shutil.copytree(FORMATS / "1/trained", Path("model"))
+    before = json.loads((folder / "recipe.json").read_text())
+    options = *SHOP, *QUICK[1:], "--model=deepfm", "--width=2", "--hidden=3", "--epochs=5"
+    options += "--out=model", "--resume"
+    assert "differs in data" in refusal("train", write(shop(200, seed=1, users=8)), *options)
+
+    status, _, messages = command("train", write(shop(200, users=8)), *options)
+    assert (status, "resuming after 540 samples" in messages) == (0, True), messages
+    after = json.loads((folder / "recipe.json").read_text())
+    assert (after["columns"], after["key_rule"]) == (before["columns"], 1)
+    assert [epoch["epoch"] for epoch in trainer.load(folder).history] == [4, 5]

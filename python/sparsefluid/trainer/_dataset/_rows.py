@@ -3,18 +3,20 @@
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 import numpy as np
 import numpy.typing as npt
 
 from .._reading._recipe import EVERYTHING, Recipe
-from .._reading._samples import Integers, Samples, bag_names, count_of, joined, sliced, taken
-from ._store import Piece, Store
+from .._reading._samples import Integers, Samples, bag_names, count_of, taken
+from ._store import Piece, Span, Store
 
 Mask = npt.NDArray[np.bool_]
+_Part = tuple[Piece, Integers]  # Some of its rows, in order.
 
 _CELLS_IN_A_BLOCK = 1 << 17
-_BYTES_IN_A_WINDOW = 30 << 20  # Above 32 MiB, malloc would ask for new pages each time.
+_BYTES_IN_A_WINDOW = 30 << 20  # Above 32 MiB, malloc asks for new pages each time.
 
 
 class Rows:
@@ -67,27 +69,25 @@ class Rows:
     def blocks(self, names: Sequence[str] | None = None) -> Iterator[Samples]:
         """In order. By default, with the `model_inputs`."""
         names = names or self.model_inputs
-        return (joined(list(self._parts(first, names))) for first in self._blocks)
+        for first in self._blocks:
+            samples, rows = self._read(list(self._parts(first)), names)
+            yield samples if len(rows) == count_of(samples) else taken(samples, rows)
 
     def windows(
         self, names: Sequence[str], batch_size: int, random: np.random.Generator | None
     ) -> Iterator[tuple[Samples, list[Integers]]]:
-        """Some blocks, and their batches of rows. Only the very last batch may be short.
+        """Some samples, and batches of rows among them. Only the very last batch may be short.
 
         With `random`, each window's blocks are drawn from the whole file, and its rows shuffled.
         """
-        groups, left_over = self._groups(random), list[Samples]()
+        groups, parts = self._groups(random), list[_Part]()
         for group in groups:
-            parts = (part for first in self._blocks[group] for part in self._parts(first, names))
-            window = joined([*left_over, *parts])
-            size = count_of(window)
-            end = size if group is groups[-1] else size // batch_size * batch_size
-            left_over = [taken(window, np.arange(end, size))]
-            rows = np.arange(end) if random is None else random.permutation(end)
-            yield (
-                sliced(window, 0, end),
-                [rows[at : at + batch_size] for at in range(0, end, batch_size)],
-            )
+            parts += (part for first in self._blocks[group] for part in self._parts(first))
+            window, rows = self._read(parts, names)
+            end = len(rows) if group is groups[-1] else len(rows) // batch_size * batch_size
+            parts = _last(parts, len(rows) - end)
+            rows = rows[:end] if random is None else rows[random.permutation(end)]
+            yield window, [rows[at : at + batch_size] for at in range(0, end, batch_size)]
 
     def _groups(self, random: np.random.Generator | None) -> list[Integers]:
         blocks = len(self._blocks)
@@ -99,14 +99,29 @@ class Rows:
         dealt = np.lexsort([order, np.arange(blocks) // count])
         return [dealt[window::count] for window in random.permutation(count)]
 
-    def _parts(self, first: int, names: Sequence[str]) -> Iterator[Samples]:
-        """Those of one block, from each piece that it touches."""
+    def _parts(self, first: int) -> Iterator[_Part]:
+        """Those of one block."""
         starts, last = self._starts, min(first + self._block_size, self._starts[-1])
         for at in range(np.searchsorted(starts, first, "right") - 1, np.searchsorted(starts, last)):
             begin, end = max(first, starts[at]) - starts[at], min(last, starts[at + 1]) - starts[at]
             piece, mask = self.store.pieces[at], self._masks[at]
-            if mask is None:
-                yield self.store.read(piece, names, begin, end)
-            elif begin < end:
-                rows = np.flatnonzero(np.unpackbits(mask).view(bool))[begin:end]
-                yield taken(self.store.read(piece, names, rows[0], rows[-1] + 1), rows - rows[0])
+            if mask is None and begin < end:
+                yield piece, np.arange(begin, end)
+            elif mask is not None and begin < end:
+                yield piece, np.flatnonzero(np.unpackbits(mask).view(bool))[begin:end]
+
+    def _read(self, parts: Sequence[_Part], names: Sequence[str]) -> tuple[Samples, Integers]:
+        """With the rows that lie between them, which saves a copy. Also gives the wanted ones."""
+        spans = [Span(piece, int(rows[0]), int(rows[-1]) + 1) for piece, rows in parts]
+        starts = accumulate((rows[-1] + 1 - rows[0] for _, rows in parts), initial=0)
+        wanted = [rows + (start - rows[0]) for (_, rows), start in zip(parts, starts, strict=False)]
+        return self.store.read_spans(spans, names), np.concatenate(wanted)
+
+
+def _last(parts: Sequence[_Part], count: int) -> list[_Part]:
+    found = []
+    for piece, rows in reversed(parts):
+        if count > 0:
+            found.append((piece, rows[-count:]))
+            count -= len(rows)
+    return found[::-1]

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
@@ -37,6 +37,14 @@ class Piece:
             for name, at in self.extents.items()
         }
         return replace(self, extents=extents)
+
+
+class Span(NamedTuple):
+    """Some rows of a piece: at least one."""
+
+    piece: Piece
+    begin: int
+    end: int | None
 
 
 class Store:
@@ -75,19 +83,27 @@ class Store:
                 extents |= {f"{name}/offsets": offsets, f"{name}/items": items}
         return extents
 
-    def read(
-        self, piece: Piece, names: Iterable[str], begin: int = 0, end: int | None = None
-    ) -> Samples:
-        """Those rows of those arrays. One that it does not have is left out."""
+    def read(self, piece: Piece, names: Iterable[str]) -> Samples:
+        """All of those arrays. One that it does not have is left out."""
+        return self.read_spans([Span(piece, 0, None)], names)
+
+    def read_spans(self, spans: Sequence[Span], names: Iterable[str]) -> Samples:
+        """Those rows, one span after another. The pieces must have the same arrays."""
         samples = {}
         for name in names:
-            if name in piece.extents:
-                samples[name] = self._read(piece.extents[name], begin, end)
-            elif at := piece.extents.get(f"{name}/offsets"):
-                offsets = self._read(at, begin, None if end is None else end + 1)
-                items = self._read(piece.extents[f"{name}/items"], offsets[0], offsets[-1])
-                samples[name] = as_lists(offsets - offsets[0], items)
+            if name in spans[0].piece.extents:
+                samples[name] = self._read([(s.piece.extents[name], s.begin, s.end) for s in spans])
+            elif f"{name}/offsets" in spans[0].piece.extents:
+                samples[name] = self._read_lists(spans, name)
         return samples
+
+    def _read_lists(self, spans: Sequence[Span], name: str) -> Any:
+        lengths, ranges = [np.zeros(1, np.int64)], []
+        for piece, begin, end in spans:
+            offsets = self._read([(piece.extents[f"{name}/offsets"], begin, end and end + 1)])
+            lengths.append(np.diff(offsets))
+            ranges.append((piece.extents[f"{name}/items"], int(offsets[0]), int(offsets[-1])))
+        return as_lists(np.cumsum(np.concatenate(lengths)), self._read(ranges))
 
     def _write(self, values: npt.NDArray[Any]) -> Extent:
         with self._lock:
@@ -104,14 +120,15 @@ class Store:
             raise OSError(error.errno, advice) from None
         return Extent(0, start, values.dtype.str, values.shape)
 
-    def _read(self, at: Extent, begin: int, end: int | None) -> npt.NDArray[Any]:
-        rows, *rest = at.shape
-        values = np.empty(((rows if end is None else end) - begin, *rest), at.dtype)
-        content, done = values.ravel().view(np.uint8), 0
-        start = at.start + int(begin) * math.prod(rest) * values.itemsize
-        while done < len(content):
-            count = os.preadv(self.files[at.file].fileno(), [content[done:].data], start + done)
-            if count == 0:
-                raise OSError("the file of encoded rows was cut short while it was in use")
-            done += count
+    def _read(self, ranges: Sequence[tuple[Extent, int, int | None]]) -> npt.NDArray[Any]:
+        counts = [(at.shape[0] if end is None else end) - begin for at, begin, end in ranges]
+        values = np.empty((sum(counts), *ranges[0][0].shape[1:]), ranges[0][0].dtype)
+        row_bytes = math.prod(values.shape[1:]) * values.itemsize
+        unfilled = values.ravel().view(np.uint8).data
+        for (at, begin, _), count in zip(ranges, counts, strict=True):
+            start, left = at.start + begin * row_bytes, count * row_bytes
+            while left > 0:
+                if (done := os.preadv(self.files[at.file].fileno(), [unfilled[:left]], start)) == 0:
+                    raise OSError("the file of encoded rows was cut short while it was in use")
+                unfilled, start, left = unfilled[done:], start + done, left - done
         return values

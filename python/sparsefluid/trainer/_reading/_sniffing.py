@@ -1,14 +1,12 @@
 """Finds from a text file's first lines its separator and header, or that it has another format."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from sparsefluid import features
-from sparsefluid._runtime._data import Dialect
+from sparsefluid._runtime._data import Dialect, parse_number
 
 from .._errors import InputError
 from ._columns import namespaces_in_order
@@ -140,7 +138,7 @@ def _merit(rows: list[Row], sep: str, options: FileOptions) -> tuple[float, ...]
 
 
 def _is_word(cell: str) -> bool:
-    return cell.lower() not in ("yes", "no") and bool(np.isinf(features.parse_numbers([cell]))[0])
+    return cell.lower() not in ("yes", "no") and math.isinf(parse_number(cell))
 
 
 def _has_words_for_numbers(first: list[str], recipe: Recipe) -> bool:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import keys_in
 
 from .._dataset._ranks import is_rank_zero, own_part
 from .._dataset._rows import Rows
@@ -18,9 +19,20 @@ from .._models import _networks
 from .._models._metrics import MetricAccumulator
 from .._models._networks import Settings, Tiering
 from .._reading._recipe import Recipe, Target
-from .._reading._samples import Integers, Samples, count_of, feed_names, labels_of, weights_of
+from .._reading._samples import (
+    Integers,
+    Samples,
+    count_of,
+    feed_names,
+    labels_of,
+    sliced,
+    taken,
+    weights_of,
+)
 from .._serving._scorer import Place, Scorer
 from .._threads import prefetched
+
+_Feed = tuple[int, dict[str, Any]]  # The rows of a batch, and this rank's part of it.
 
 _KEYS_AHEAD = 1 << 21
 _HOPELESS_LOSS = 1e3  # Predicting a constant gives a loss of at most 1.
@@ -68,18 +80,21 @@ class Learner:
 
     def keys_on_rank_zero(self) -> Integers:
         """Those of all ranks, in no order. The other ranks get none."""
-        own, parts = iter(self.table), [np.empty(0, np.int64)]
-        while True:
-            some = fluid.distributed.all_gather(np.fromiter(islice(own, _KEYS_AHEAD), np.int64))
-            if not any(map(len, some)):
-                return np.concatenate(parts)
+        own, parts = keys_in(self.table), [np.empty(0, np.int64)]
+        for at in range(0, max(fluid.distributed.all_gather(len(own))), _KEYS_AHEAD):
+            some = fluid.distributed.all_gather(own[at : at + _KEYS_AHEAD])
             parts += some if is_rank_zero() else []
+        return np.concatenate(parts)
 
     def steps(self, samples: Rows, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
         """Trains on each batch of an epoch, and yields its rows and their mean loss."""
-        depth = _KEYS_AHEAD * samples.count // (samples.values * self.settings.batch_size)
-        feeds = self._feeds(samples, epoch, first_step)
-        for rows, feed in prefetched(feeds, min(max(depth, 2), 64)):
+        feeds: Iterator[_Feed] = chain.from_iterable(
+            prefetched(self._feeds(samples, epoch, first_step))
+        )
+        if self._problem.tiering.memory_limit:
+            depth = _KEYS_AHEAD * samples.count // (samples.values * self.settings.batch_size)
+            feeds = prefetched(map(self._announced, feeds), min(max(depth, 2), 64))
+        for rows, feed in feeds:
             yield rows, self._step(feed, rows, f"in epoch {epoch}")[0]
 
     def step_on(self, batch: Samples, accumulator: MetricAccumulator) -> float:
@@ -141,31 +156,30 @@ class Learner:
             raise Diverged(diverged)
         return mean * self._problem.target.deviation**2, fetched
 
-    def _feeds(
-        self, samples: Rows, epoch: int, skipped: int
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _feeds(self, samples: Rows, epoch: int, skipped: int) -> Iterator[list[_Feed]]:
+        """A window's at once, since a thread that woke for each batch would stall the steps."""
         random = np.random.default_rng([self.settings.seed, epoch])
         for window, batches in samples.windows(
             samples.model_inputs, self.settings.batch_size, random
         ):
-            yield from self._batches(window, batches[skipped:])
+            if len(batches) > skipped:
+                yield self._batches(window, batches[skipped:])
             skipped = max(0, skipped - len(batches))
 
-    def _batches(
-        self, window: Samples, batches: list[Integers]
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each batch's rows, and this rank's part of it."""
-        problem, target, table = self._problem, self._problem.target, self.table
-        labels = labels_of(window, problem.recipe, target)
+    def _batches(self, window: Samples, batches: list[Integers]) -> list[_Feed]:
+        problem, target, own = self._problem, self._problem.target, list(map(own_part, batches))
+        rows = np.concatenate(own)
+        about = taken({name: window[name] for name in ("label", "weight") if name in window}, rows)
+        labels = labels_of(about, problem.recipe, target)
         labels = labels if target.classes else (labels - target.mean) / target.deviation
-        shares = weights_of(window) / (problem.mean_weight * self.settings.batch_size)
-        for all_rows in batches:
-            feed = self._scorer.encoder.feeds(window, rows := own_part(all_rows))
-            for name, keys in feed.items() if problem.tiering.memory_limit else ():
-                if not name.endswith(".values"):
-                    table.prefetch(keys)
-            feed |= {
-                "label": labels[rows].astype(np.float32),
-                "share": shares[rows].astype(np.float32),
-            }
-            yield len(all_rows), feed
+        shares = weights_of(about) / (problem.mean_weight * self.settings.batch_size)
+        feeds = self._scorer.encoder.feeds(window, rows)
+        feeds |= {"label": labels.astype(np.float32), "share": shares.astype(np.float32)}
+        parts = pairwise(accumulate(map(len, own), initial=0))
+        return [(len(its), sliced(feeds, *part)) for its, part in zip(batches, parts, strict=True)]
+
+    def _announced(self, feed: _Feed) -> _Feed:
+        for name in feed_names(self._problem.recipe):
+            if not name.endswith(".values"):
+                self.table.prefetch(feed[1][name])
+        return feed

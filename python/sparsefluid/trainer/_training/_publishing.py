@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -42,11 +43,13 @@ def publish(
     """Only rank 0 reads the `ids`."""
     with contextlib.ExitStack() as stack:
         draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
-        learner.save_for_serving(draft)
         keys = learner.keys_on_rank_zero()
-        if not is_rank_zero():
-            return
         keys.sort()
-        save_ids(draft / IDS, ids, keys)
+        with ThreadPoolExecutor(1) as worker:
+            saving = worker.submit(save_ids, draft / IDS, ids, keys) if is_rank_zero() else None
+            learner.save_for_serving(draft)
+        if saving is None:
+            return
+        saving.result()
         description.write(draft / RECIPE)
         (draft / HISTORY).write_text(json.dumps(progress.history, indent=1) + "\n")

@@ -7,8 +7,8 @@ from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode, EmbeddingLocation
 
-from .cells import RATE, Cell
-from .timing import Contender
+from ..cells import RATE, Cell
+from ..timing import Contender
 from .torch_peer import from_step, tensors
 
 

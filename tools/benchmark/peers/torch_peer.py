@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, attention_inputs, fm_ids
-from .timing import Contender
+from ..cells import CTR_SLOTS, RATE, SECTIONS, SETS, Cell, CtrData, attention_inputs, fm_ids
+from ..timing import Contender
 
 torch.set_flush_denormal(True)
 torch.sparse.check_sparse_tensor_invariants.disable()
