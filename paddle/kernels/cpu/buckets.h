@@ -24,6 +24,11 @@ struct alignas(64) Bucket {
   uint32_t Match(int64_t key) const {
 #ifdef __AVX512F__
     const uint32_t equal = _mm512_cmpeq_epi64_mask(_mm512_load_si512(this), _mm512_set1_epi64(key));
+#elif defined(__AVX2__)
+    const __m256i first_four = _mm256_cmpeq_epi64(
+        _mm256_load_si256(reinterpret_cast<const __m256i*>(this)), _mm256_set1_epi64x(key));
+    const uint32_t equal =
+        _mm256_movemask_pd(_mm256_castsi256_pd(first_four)) | uint32_t{keys[4] == key} << 4;
 #else
     uint32_t equal = 0;
     for (uint32_t cell = 0; cell < kCells; ++cell) equal |= uint32_t{keys[cell] == key} << cell;

@@ -44,6 +44,8 @@ int64_t FindPiece(SplitBuckets buckets, Span<const int64_t> keys, Padding paddin
 
 // Completes the slots that a search left, in order of first appearance.
 struct Insertion {
+  static constexpr int64_t kBlock = 4096;
+
   SplitBuckets buckets;
   Span<const int64_t> keys;
   Padding padding;
@@ -57,17 +59,27 @@ struct Insertion {
 
   int64_t OnOneThread() const {
     int64_t size = old_size;
-    const auto absent = [this](int64_t i) { return IsAbsent(i); };
-    buckets.ForEachHome(keys, absent, /*reads_on=*/true, [&](int64_t i, Bucket& home) {
-      Bucket& bucket = buckets.Search(keys[i], home);
-      if (const uint32_t* const slot = bucket.SlotOf(keys[i])) {
-        slots[i] = *slot;
-        return;
+    std::array<int64_t, kBlock> absent, positions;
+    for (int64_t block = 0; block < keys.size; block += kBlock) {
+      // Which keys are absent cannot be predicted, so they are listed without a branch.
+      int64_t count = 0;
+      for (int64_t i = block, end = std::min(block + kBlock, keys.size); i < end; ++i) {
+        positions[count] = i;
+        count += IsAbsent(i) ? 1 : 0;
       }
-      bucket.Add(keys[i], size);
-      key_by_slot[size] = keys[i];
-      slots[i] = size++;
-    });
+      for (int64_t j = 0; j < count; ++j) absent[j] = keys[positions[j]];
+      const auto insert = [&](int64_t j, Bucket& home) {
+        Bucket& bucket = buckets.Search(absent[j], home);
+        if (const uint32_t* const slot = bucket.SlotOf(absent[j])) {
+          slots[positions[j]] = *slot;
+          return;
+        }
+        bucket.Add(absent[j], size);
+        key_by_slot[size] = absent[j];
+        slots[positions[j]] = size++;
+      };
+      buckets.ForEachHome({absent.data(), count}, kAlways, /*reads_on=*/true, insert);
+    }
     return size;
   }
 
@@ -121,7 +133,6 @@ struct Insertion {
 
   // Returns false, and stops, at a key that would leave the range if it may not.
   bool ClaimRange(int64_t range, int bits, bool may_spill) const {
-    constexpr int64_t kBlock = 4096;
     std::array<uint8_t, kBlock> is_ours;
     std::array<int64_t, kBlock> ours, positions;
     bool fits = true;

@@ -76,7 +76,7 @@ void Run(Matrix<const Stored> table, const Lookup<T>& lookup, Piece piece, const
   if (!lookup.bags.pooled()) {
     if constexpr (!std::is_same_v<Stored, T>) return DecodeRows(table, lookup, piece, zeros);
     const Matrix<T> out{lookup.out, lookup.rows.size, table.width};
-    return GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end);
+    return GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end, zeros);
   }
   const auto row = [=](int64_t at) { return InRange(at, table.rows) ? table.row(at) : zeros; };
   const auto pool = [&](auto row_at, auto weight_at) {

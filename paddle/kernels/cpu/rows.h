@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <optional>
 
@@ -107,8 +108,6 @@ class RowWriter {
     }
   }
 
-  void WriteZeros(int64_t index) const { std::memset(out_.row(index), 0, out_.width); }
-
  private:
   static constexpr int64_t kStreamFromBytes = 8 << 20;
 
@@ -129,20 +128,23 @@ class RowWriter {
   bool streams_;
 };
 
-// Rows [begin, end) of a gather.
+// Rows [begin, end) of a gather. A row that is out of range reads as `zeros`, with no branch, since
+// missing ids come at random.
 inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int64_t begin,
-                       int64_t end) {
+                       int64_t end, const void* zeros) {
+  const auto row_at = [=](int64_t i) {
+    const int64_t is_outside = -int64_t{!InRange(rows[i], table.rows)};
+    const auto inside =
+        reinterpret_cast<intptr_t>(table.data) + (rows[i] & ~is_outside) * table.width;
+    return std::bit_cast<const void*>((inside & ~is_outside) |
+                                      (reinterpret_cast<intptr_t>(zeros) & is_outside));
+  };
   const RowPrefetcher prefetch(table.width);
   const RowWriter writer(out);
-  for (int64_t i = begin - prefetch.distance(); i < end; ++i) {
-    const int64_t ahead = i + prefetch.distance();
-    if (ahead < end && InRange(rows[ahead], table.rows)) prefetch(table.row(rows[ahead]));
-    if (i < begin) continue;
-    if (InRange(rows[i], table.rows)) {
-      writer.Write(i, table.row(rows[i]));
-    } else {
-      writer.WriteZeros(i);
-    }
+  for (int64_t i = begin; i < std::min(begin + prefetch.distance(), end); ++i) prefetch(row_at(i));
+  for (int64_t i = begin; i < end; ++i) {
+    prefetch(row_at(std::min(i + prefetch.distance(), end - 1)));
+    writer.Write(i, row_at(i));
   }
 }
 
