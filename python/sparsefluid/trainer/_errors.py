@@ -1,3 +1,4 @@
+import signal
 import warnings
 
 
@@ -7,6 +8,14 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """A file can be read, but perhaps not as was meant."""
+
+
+class Stopped(BaseException):
+    """By Ctrl-C or SIGTERM."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.number, self.is_saved = number, False
 
 
 def warn(message: str) -> None:

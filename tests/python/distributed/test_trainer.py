@@ -133,7 +133,7 @@ from sparsefluid.trainer._training._options import Options
 from sparsefluid.trainer._training._request import Request
 
 def read(files, is_collective):
-    request, pieces = Request(files.split(), Options(label="bought")), []
+    request, pieces = Request(files.split(), Options(label="bought", ids="user")), []
     loader = _loading.Loader(request.recipe, is_collective=is_collective, on_rows=pieces.append)
     try:
         rows = _rows.Rows(loader.load(request.sources), request.recipe)

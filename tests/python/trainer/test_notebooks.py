@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import json
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -104,3 +105,29 @@ def test_it_trains_on_any_thread_and_ctrl_c_interrupts_it(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             trainer.train("data.csv", out="model", **options)
     assert trainer.train("data.csv", out="model", resume=True, **options).history == alone.history
+
+
+def test_what_pandas_leaves_in_a_table_is_read_as_was_meant():
+    frame = pd.DataFrame(
+        {"age": pd.cut([5, 15, np.nan, 25] * 9, [0, 10, 30]), "y": [0, 1, 0, 1] * 9}
+    )
+    frame = frame.iloc[[0, 1, 3, *range(5, 36)]]
+    options = {"epochs": 1, "rate": 0.1, "l2": 0, "progress": False}
+    assert trainer.train(frame, "y", **options).report["keys"] == 2
+    with_index = pa.Table.from_pandas(frame.assign(age=frame.age.cat.codes))
+    assert "__index_level_0__" in with_index.column_names
+    assert trainer.train(with_index, "y", **options).report["keys"] == 3
+    assert next(trainer.batches(frame, label="y"))["age"][0].shape == (26,)
+    with pytest.raises(trainer.InputError, match="label must be a column's name, not a Series"):
+        trainer.train(frame, frame.y)
+
+
+def test_nested_dicts_are_read_as_json_lines_are():
+    rows = [{"user": {"id": i % 2}, "y": i % 2} for i in range(20)]
+    write("\n".join(map(json.dumps, rows)), "log.jsonl")
+    models = [trainer.train(data, "y", epochs=2, progress=False) for data in ("log.jsonl", rows)]
+    assert models[0].predict(rows).tolist() == models[1].predict(rows).tolist()
+    with pytest.raises(
+        trainer.InputError, match=r"lacks \['user.id'\]; its columns are \['user'\]"
+    ):
+        models[0].predict([{"user": 1}])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -199,3 +200,47 @@ def test_ctrl_c_while_files_are_read_is_one_line(command, monkeypatch):
     monkeypatch.setattr(Display, "advance", lambda *_: signal.raise_signal(signal.SIGINT))
     status, _, messages = command("train", "*.csv", "--label=label")
     assert (status, messages) == (130, "stopped by SIGINT; nothing was saved\n")
+
+
+def test_a_bad_line_ends_a_stream_and_keeps_what_came_before(train, report):
+    train(clicks(), "--label=label", *QUICK, "--out=start")
+    command = [*COMMAND, "train", "-", "--init-from=start", "--out=model"]
+    text = clicks(1500) + "new,i1,1\n" * 20_000 + "bad\n"
+    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    assert (done.returncode, "line 21502 has 1 field" in done.stderr) == (1, True)
+    assert "the model in model has the" in done.stderr
+    assert report("evaluate", "model", write("user,item,label\nnew,i1,1\n"))["unseen"] == 0
+
+
+def test_a_signal_among_a_streams_first_rows_trains_on_those():
+    script = (
+        "from sparsefluid.trainer import _cli; from sparsefluid.trainer._dataset import _stream\n"
+        "def announcing(stream, samples=_stream.Stream._samples):\n"
+        "    for chunk in samples(stream): yield chunk; print(flush=True)\n"
+        "_stream.Stream._samples = announcing; _cli.main()"
+    )
+    command = [sys.executable, "-c", script, "train", "-", "--label=label", *QUICK[1:], "--out=m"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        print(clicks(300), end="", file=process.stdin, flush=True)
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read().startswith("300 rows, 12 keys")
+    assert process.returncode == 0
+
+
+def test_a_row_on_a_slow_stream_is_scored_at_once(train):
+    train(clicks(), "--label=label", *QUICK, "--out=model")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "predict", "model", "-"], **pipes) as process:
+        print("user,item\n1,i2", file=process.stdin, flush=True)
+        assert select.select([process.stdout], [], [], 60)[0]
+        assert process.stdout.readline() == '"score"\n'
+        assert 0 < float(process.stdout.readline()) < 1
+
+
+def test_a_cache_may_be_among_the_files(report):
+    Path("days").mkdir()
+    write(clicks(), "days/monday.csv")
+    job = "train", "days", "--label=label", *QUICK, "--cache=days/cache"
+    assert report(*job) == report(*job)

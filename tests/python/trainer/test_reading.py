@@ -259,3 +259,10 @@ def test_each_epoch_has_every_row_once_in_a_seeded_order():
     assert first != second
     assert order(1) == [first, second] != order(2)
     assert np.ptp(first[:64]) > 500
+
+
+def test_rows_above_the_header_are_no_title(train, refusal):
+    write("1,i1,0\n2,i1,1\n" + clicks(), "sorted.csv")
+    train(clicks(), "--label=label", *QUICK, "--out=model")
+    for job in (("train", "sorted.csv", "--label=label"), ("predict", "model", "sorted.csv")):
+        assert "line 1 seems to be a row, but the header is in line 3" in refusal(*job)

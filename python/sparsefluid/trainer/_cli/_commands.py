@@ -15,7 +15,7 @@ import typer
 import sparsefluid as fluid
 
 from .._dataset._ranks import is_rank_zero
-from .._errors import InputError, InputWarning
+from .._errors import InputError, InputWarning, Stopped
 from .._models._networks import TABLE
 from .._models._saved import problems_beyond_checksums
 from .._reading._files import open_files
@@ -255,7 +255,7 @@ def main() -> None:
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             with _as_a_rank(), _signals.raised():
                 app(prog_name="sparsefluid")
-    except _signals.Stopped as stop:
+    except Stopped as stop:
         advice = "go on with --resume" if stop.is_saved else "nothing was saved"
         _end(f"{stop}; {advice}", 128 + stop.number)
     except (InputError, fluid.Error, OSError, MemoryError, pa.ArrowException) as error:

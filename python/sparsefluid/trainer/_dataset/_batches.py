@@ -12,7 +12,8 @@ from sparsefluid import features
 
 from .._errors import InputError
 from .._reading._columns import Columns, Roles, texts_of
-from .._reading._files import Files, open_files
+from .._reading._files import open_files
+from .._reading._frames import from_table, is_table
 from .._reading._new_recipes import make_recipe
 from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Format, Recipe
 from .._reading._samples import Samples, bag_names, offsets_and_items, taken
@@ -25,7 +26,7 @@ from ._rows import Rows
 
 
 def batches(
-    files: Files,
+    files: Any,
     *,
     label: str | int | None = None,
     ids: Columns = (),
@@ -48,7 +49,7 @@ def batches(
     cache: str | PathLike[str] | None = None,
     key_rule: int = 1,
 ) -> Iterator[dict[str, Any]]:
-    """Reads the files now, as `sparsefluid train` does, and then yields feeds by column name.
+    """Reads the files or the table now, as `train` does, and then yields feeds by column name.
 
     A column of ids or of `bags`, which maps columns to separators, is a `(keys, offsets)` pair.
     Any other is float32 [rows, 1], or wider for lists: a `missing` number has that value, and
@@ -70,7 +71,11 @@ def batches(
         texts_of(ignore),
     )
     how = format, sep, encoding, header, quotes, backslash_escapes, split_names(names)
-    sources = open_files(files, FileOptions(*how, roles.label, roles.bags))
+    sources = (
+        [from_table(files, "the table", key_rule)]
+        if is_table(files)
+        else open_files(files, FileOptions(*how, roles.label, roles.bags))
+    )
     named = "".join([*roles.ids, *roles.numeric, *roles.ignore, *map(str, bags or ())])
     if (
         label is None

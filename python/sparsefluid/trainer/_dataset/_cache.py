@@ -37,7 +37,8 @@ class CacheEntry:
             ]
             for source in sources
         ]
-        name = hashlib.sha256(json.dumps([files, purpose]).encode()).hexdigest()[:32]
+        # With that first character it is skipped, should it be in the folder of the files.
+        name = "_" + hashlib.sha256(json.dumps([files, purpose]).encode()).hexdigest()[:32]
         self._folder, self._stamp = folder / name, [_LAYOUT, fluid.__version__, stamps_of(sources)]
 
     def read(self) -> tuple[Store, Findings] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from .._errors import InputError, Stopped
 from .._reading._samples import Samples, count_of, joined, sliced
 from .._reading._sources import Source
 from ._loading import Loader
@@ -13,17 +14,24 @@ _MOST_CELLS_TO_KEEP = 1 << 22
 
 
 class Stream:
-    """Nothing that it gives depends on when the bytes arrive."""
+    """Nothing that it gives depends on when the bytes arrive.
+
+    Once it has a row, a signal ends it, since it may have no end. So does bad input beyond the
+    first rows, since it cannot be read again. `cut_by` then says which.
+    """
 
     def __init__(self, loader: Loader, sources: Sequence[Source], first_rows: int) -> None:
         self._loader, self._reader = loader, loader.reader(sources)
         self._finder = IdFinder(self._reader.encoder) if loader.keeps_ids else None
         self.ids, self.first = Store(), Store()  # The text of new ids, and the first rows.
-        self._rest, self._read = self._samples(), list[Samples]()
+        self.cut_by: Stopped | InputError | None = None
+        self._rest, self._read = self._until_cut(), list[Samples]()
         first_rows, count = min(first_rows, _MOST_CELLS_TO_KEEP // len(loader.recipe.columns)), 0
         while count <= first_rows and (samples := next(self._rest, None)):
             self._read.append(samples)
             count += count_of(samples)
+        if self.cut_by and (count == 0 or isinstance(self.cut_by, InputError)):
+            raise self.cut_by
         self.has_more = count > first_rows
         first = sliced(joined(self._read), 0, first_rows)
         self.first.pieces.append(Piece(count_of(first), self.first.write(first)))
@@ -37,6 +45,12 @@ class Stream:
             yield from (sliced(rows, at, at + size) for at in range(0, end, size))
             waiting = [sliced(rows, end)]
         yield from filter(count_of, waiting)
+
+    def _until_cut(self) -> Iterator[Samples]:
+        try:
+            yield from self._samples()
+        except (Stopped, InputError) as cause:
+            self.cut_by = cause
 
     def _samples(self) -> Iterator[Samples]:
         reader, recipe = self._reader, self._loader.recipe

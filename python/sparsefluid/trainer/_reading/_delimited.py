@@ -26,7 +26,7 @@ class DelimitedFile:
         quotes = remembered.quotes if options.quotes is None else options.quotes
         escapes = options.backslash_escapes
         escapes = remembered.backslash_escapes if escapes is None else escapes
-        head, mark = file.head()
+        head, mark = file.head(options)
         given = "\t" if options.sep == r"\t" else options.sep
         if given and (set(given) & set("\r\n") or (quotes and '"' in given)):
             raise InputError(f"{given!r} cannot be a separator")
@@ -43,6 +43,8 @@ class DelimitedFile:
             raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
         names = options.names or remembered.names
         has_header = _sniffing.is_header(first.fields, names, options)
+        if has_header:
+            _sniffing.require_only_titles(rows[: rows.index(first)], first, options)
         data = [row for row in rows if row.line > first.line] if has_header else [first]
         width = len((data or [first])[0].fields)
         if (
@@ -57,9 +59,8 @@ class DelimitedFile:
                 raise InputError(f"it has {width} columns, but --names has {len(names)}")
             names = None
         self.has_names = has_header or bool(names)
-        header = [
-            re.sub("[\r\n]", "", field) for field in first.fields
-        ]  # As stored models have it.
+        # As stored models have it.
+        header = [re.sub("[\r\n]", "", field) for field in first.fields]
         self.names = names or (header if has_header else list(map(str, range(width))))
         self.layout = Layout(
             "csv", file.encoding, quotes, escapes, options.names or names, has_header

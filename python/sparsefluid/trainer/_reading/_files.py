@@ -139,7 +139,9 @@ def _open(path: Path | None, options: FileOptions) -> Source:
                 title, text.names, text.parses, text.layout, text.has_names, text.sep, path
             )
         if kind != "jsonl":
-            return Source(title, NAMES, SparseTextFile(file, kind).parses, layout, path=path)
+            return Source(
+                title, NAMES, SparseTextFile(file, kind, options).parses, layout, path=path
+            )
         lines = JsonLinesFile(file, options)
         own = set(map(folded, lines.own_names))
         wanted = options.trained_on.features if options.trained_on else []
@@ -157,7 +159,7 @@ def _format_of(path: Path | None, options: FileOptions) -> Format:
                 return "parquet"
         if start == b"PAR1" and path.suffix == ".parquet":
             raise InputError("it is Parquet, but its end is missing")
-        if path.suffix in (".7z", ".xlsx", ".xz", ".zip"):
+        if path.suffix in (".7z", ".tgz", ".xlsx", ".xz", ".zip") or plain_suffix(path) == ".tar":
             raise InputError("only Parquet and text can be read, compressed as .gz, .zst or .bz2")
     remembered = "csv" if options.remembered.format == "parquet" else options.remembered.format
     named = _FORMATS.get(plain_suffix(path)) if path else None

@@ -1,11 +1,12 @@
 """Tables in memory, as Arrow's, in which no cell depends on its neighbours."""
 
+import contextlib
 import datetime
 import decimal
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from .._errors import InputError
 from ._recipe import Layout, Recipe, folded, namespaces
-from ._sources import Chunk, Parse, Share, Source
+from ._sources import Chunk, Parse, Share, Source, blaming, without_index
 from ._text import as_text, is_list
 
 _CELLS_IN_A_CHUNK = 1 << 18
@@ -27,19 +28,26 @@ def is_table(data: object) -> bool:
     """Rather than the name of a file, or several."""
     if isinstance(data, list | tuple):
         return any(isinstance(row, Mapping) for row in data[:1])
-    return not isinstance(data, str | os.PathLike)
+    return not isinstance(data, str | os.PathLike | Iterator | Set)
 
 
 def from_table(data: Any, title: str, key_rule: int, scored_by: Recipe | None = None) -> Source:
     """For a model to score, the columns that it does not read may hold anything."""
-    table = _as_arrow(data, key_rule, scored_by)
+    with blaming(title) if hasattr(data, "__arrow_c_stream__") else contextlib.nullcontext():
+        table = _as_arrow(data, key_rule, scored_by)
     size = max(256, _CELLS_IN_A_CHUNK // max(table.num_columns, 1))
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
         rows = table[round(len(table) * share.begin) : round(len(table) * share.end)]
         return (partial(Chunk, batch) for batch in rows.to_batches(size))
 
-    return Source(title, table.column_names, parses, Layout("parquet"), is_large=len(table) > size)
+    return Source(
+        title,
+        without_index(table.column_names),
+        parses,
+        Layout("parquet"),
+        is_large=len(table) > size,
+    )
 
 
 def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
@@ -56,13 +64,16 @@ def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
     if any(getattr(getattr(table, "index", None), "names", ())):
         table = table.reset_index(allow_duplicates=True)
     columns = [(str(name), values) for name, values in table.items()]
+    unread = []
     if recipe and by_name:
         used = {name for c in recipe.features for name in (folded(c.name), c.namespace)}
+        unread = [name for name, _ in columns if folded(name) not in used]
         columns = [column for column in columns if folded(column[0]) in used]
     arrays = [_array(name, values, key_rule) for name, values in columns]
     if len(set(map(len, arrays))) > 1:
         raise InputError("the table's columns differ in length")
-    return pa.table(arrays, [name for name, _ in columns])
+    nulls = [pa.nulls(len(arrays[0]) if arrays else 0)] * len(unread)
+    return pa.table(arrays + nulls, [name for name, _ in columns] + unread)
 
 
 def _columns_of(rows: Sequence[Any], by_namespace: bool) -> dict[str, list[Any]]:
@@ -77,9 +88,19 @@ def _columns_of(rows: Sequence[Any], by_namespace: bool) -> dict[str, list[Any]]
     for at, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise InputError(f"row {at} must be a dict, not of type {type(row).__name__}")
-        for column, cell in zip(columns_for(tuple(row)), row.values(), strict=True):
+        cells = dict(flattened(row)) if dict in map(type, row.values()) else row
+        for column, cell in zip(columns_for(tuple(cells)), cells.values(), strict=True):
             column[at] = cell
     return columns
+
+
+def flattened(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A nested field is a column such as `user.id`, as in JSON lines."""
+    for name, cell in row.items():
+        if isinstance(cell, dict):
+            yield from flattened(cell, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", cell
 
 
 def _array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
@@ -89,7 +110,10 @@ def _array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
         return values
     if hasattr(values, "to_arrow"):  # Polars.
         return values.to_arrow()
-    if str(getattr(values, "dtype", "object")) != "object":
+    kind = getattr(values, "dtype", "object")
+    if str(getattr(getattr(kind, "categories", None), "dtype", kind)).startswith("interval"):
+        return pa.array(values.astype(str).where(values.notna()), from_pandas=True)  # From `cut`.
+    if str(kind) != "object":
         try:
             return pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # As for categories of several types.

@@ -18,7 +18,7 @@ class JsonLinesFile:
     """Its columns are the fields of its first lines, and those that are expected of it."""
 
     def __init__(self, file: TextFile, options: FileOptions) -> None:
-        head, self._start = file.head()
+        head, self._start = file.head(options)
         self._file, self.own_names = file, _parsed(head, [], 1).other_names
         if len(self.own_names) > MOST_COLUMNS:
             raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")

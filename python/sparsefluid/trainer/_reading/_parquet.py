@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ._sources import Chunk, Parse, Share, batch_of
+from ._sources import Chunk, Parse, Share, batch_of, without_index
 
 _CELLS_IN_A_CHUNK = 1 << 19
 
@@ -18,7 +18,7 @@ class ParquetFile:
         self._path = path.absolute()
         with self._open() as file:
             self._fields = file.schema_arrow.names
-        self.names = ["" if n.startswith("__index_level_") else n for n in self._fields]  # pandas'.
+        self.names = without_index(self._fields)
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
         # Arrow chooses columns by name, and takes a dot for a step into a struct.

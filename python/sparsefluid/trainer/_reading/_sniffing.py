@@ -11,11 +11,9 @@ from sparsefluid._runtime._data import Dialect, parse_number
 from .._errors import InputError
 from ._columns import namespaces_in_order
 from ._recipe import Recipe, folded
-from ._sources import FileOptions
+from ._sources import ONE_COLUMN, FileOptions
 from ._sparse_text import is_in_format
 from ._text_files import HEAD_LINES
-
-ONE_COLUMN = "\x1f"  # A control character, which stands in for the separator of such a file.
 
 _SEPARATORS = ("\t", ",", ";", "|")
 _VOWPAL_WABBIT = re.compile(r"[-+]?[\d.]+( [^\s|,;]+){0,3} '?\w*\|(\w\S* | \S+ +[^\s|])")
@@ -80,6 +78,22 @@ def first_row(rows: list[Row], sep: str, options: FileOptions) -> Row:
     if not filled:
         raise InputError(f"none of the first lines has a label and an id separated by {sep!r}")
     return filled[0]
+
+
+def require_only_titles(above: list[Row], header: Row, options: FileOptions) -> None:
+    """A header ends up among the rows when a file is sorted, or is joined to one without it."""
+    recipe, names = options.trained_on, list(map(folded, header.fields))
+    label = folded(recipe.with_role("label")[0].name if recipe else options.label or "")
+    alike = [r for r in above if len(r.fields) == len(names) and sum(map(bool, r.fields)) > 1]
+    if label in names:
+        alike = [r for r in alike if (cell := r.fields[names.index(label)]) and not _is_word(cell)]
+    elif len(alike) == 1 and len(names) == 2:
+        return  # As likely a title with a comma.
+    if alike:
+        raise InputError(
+            f"line {alike[0].line + 1} seems to be a row, but the header is in line "
+            f"{header.line + 1}; move the header to the top"
+        )
 
 
 def is_header(first: list[str], names: list[str] | None, options: FileOptions) -> bool:

@@ -13,6 +13,7 @@ from .._errors import InputError
 from ._recipe import Format, Layout, Recipe
 
 STANDARD_INPUT = "standard input"
+ONE_COLUMN = "\x1f"  # A control character, which stands in for the separator of such a file.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Source:
         layout, parts = self.layout, [self.title]
         if layout.format == "csv" and self.sep:
             header = "a header" if layout.has_header else "no header"
-            parts.append(f"with {header} and the separator {self.sep!r}")
+            fields = "one column" if self.sep == ONE_COLUMN else f"the separator {self.sep!r}"
+            parts.append(f"with {header} and {fields}")
         parts += [f"as {layout.format}"] * (layout.format not in ("csv", "parquet"))
         return ", ".join(parts + [f"in {layout.encoding}"] * (layout.encoding != "utf-8"))
 
@@ -105,6 +107,11 @@ def split_names(names: str | Sequence[str] | None) -> list[str] | None:
         str(name).strip()
         for name in (next(csv.reader([names])) if isinstance(names, str) else names)
     ]
+
+
+def without_index(names: list[str]) -> list[str]:
+    """What Arrow calls pandas' unnamed index gets no name, and so is no feature."""
+    return ["" if name.startswith("__index_level_") else name for name in names]
 
 
 def describe_files(role: str, sources: Sequence[Source]) -> str:

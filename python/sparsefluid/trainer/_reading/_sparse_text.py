@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._errors import InputError
-from ._sources import Chunk, Parse, Share, batch_of
+from ._sources import Chunk, FileOptions, Parse, Share, batch_of
 from ._text_files import LINES, Block, TextFile
 
 NAMES = ["label", "qid", "features"]
@@ -26,8 +26,8 @@ def is_in_format(lines: list[str], name: str) -> bool:
 class SparseTextFile:
     """The label may be absent, as in a file to predict."""
 
-    def __init__(self, file: TextFile, name: str) -> None:
-        self._file, self._name, self._start = file, name, file.head()[1]
+    def __init__(self, file: TextFile, name: str, options: FileOptions) -> None:
+        self._file, self._name, self._start = file, name, file.head(options)[1]
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
         for block in self._file.blocks(LINES, self._start, 1, share):

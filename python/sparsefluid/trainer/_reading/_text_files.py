@@ -13,7 +13,7 @@ import pyarrow as pa
 from sparsefluid._runtime._data import Dialect, Framing
 
 from .._errors import InputError, warn
-from ._sources import Share
+from ._sources import FileOptions, Share
 
 LINES = Dialect("\n", False, False)  # For the formats in which a record is a line.
 HEAD_LINES = 100
@@ -23,6 +23,9 @@ _BYTES_FOR_A_COLUMN = 1 << 10  # Each column of a block costs some microseconds.
 _LONGEST_RECORD = 32 << 20
 _HOLE = bytes(64)
 _COMPRESSED = (".bz2", ".gz", ".lz4", ".zst")
+_IF_COMPRESSED = (
+    ", or if it is compressed, unpack it or end its name in lower-case .gz, .zst, .bz2 or .lz4"
+)
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,15 @@ class TextFile:
         self._path, self._head = path, b""
         self._unread = self._decoded(_BYTES_IN_A_BLOCK)
 
-    def head(self) -> tuple[bytes, int]:
+    def head(self, options: FileOptions) -> tuple[bytes, int]:
         """The first lines, and how many bytes of a byte-order mark precede them. Call it once."""
         text, lines, is_all = b"", 0, True
+        # A model knows what to expect, so a slow stream's first row need not wait for others.
+        is_expected = self._path is None and options.trained_on
+        enough = 1 + options.remembered.has_header if is_expected else HEAD_LINES
         for data in _within_lines(self._unread):
             text, lines = text + data, lines + max(data.count(b"\n"), data.count(b"\r"))
-            if lines >= HEAD_LINES or len(text) > _LONGEST_RECORD:
+            if lines >= enough or len(text) > _LONGEST_RECORD:
                 is_all = False
                 break
         if self._path is None:
@@ -205,7 +211,7 @@ def _require_text(text: bytes, line: int) -> None:
 def _not_text(line: int) -> InputError:
     return InputError(
         f"line {line} is not UTF-8; name its encoding, as in --encoding cp1252 or --encoding "
-        "utf-16" + ", or if it is compressed, end its name in .gz, .zst or .bz2" * (line == 1)
+        "utf-16" + _IF_COMPRESSED * (line == 1)
     )
 
 

@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -35,7 +36,9 @@ class Model:
         _report: dict[str, Any] | None = None,
         _scratch: tempfile.TemporaryDirectory[str] | None = None,
     ) -> None:
-        self._device, self._report, self._scratch = _device, _report, _scratch
+        self._device, self._report = _device, _report
+        if _scratch:
+            weakref.finalize(self, _scratch.cleanup)
         self._saved, self._history, self._scorer = SavedModel.read(
             _folder, lambda saved: (saved, saved.history(), scorer_of(saved, _device))
         )
@@ -75,6 +78,8 @@ class Model:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes what `train --out` does. A folder that is not empty requires `overwrite`."""
         folder = Path(folder)
+        if folder.is_file():
+            raise InputError(f"{folder} exists, and is not a folder")
         if folder.is_dir() and any(folder.iterdir()):
             if not overwrite:
                 raise InputError(f"{folder} exists; pass overwrite=True or another folder")

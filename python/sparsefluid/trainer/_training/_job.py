@@ -117,10 +117,16 @@ class _Job:
             with _signals.held_back() as interruption:
                 training.run(interruption)
                 self._finish(learner, progress, is_measured=self._data.valid.count > 0)
+        rows = progress.all_rows if stream and stream.has_more else self._rows
+        if stream and isinstance(stream.cut_by, InputError):
+            kept = f"; the model in {request.out} has the {rows:,} rows before it"
+            raise InputError(f"{stream.cut_by}{kept * bool(request.out)}")
+        if stream and stream.cut_by:
+            say(f"{stream.cut_by}, after {rows:,} rows")
         if (keys := learner.key_count()) == 0:
             warn("no id has a row, so every score will be the same")
         return {
-            "rows": progress.all_rows if stream and stream.has_more else self._rows,
+            "rows": rows,
             "keys": keys,
             "valid": progress.best_metrics,
             "test": learner.measure(self._test.blocks()).metrics() if self._test else None,

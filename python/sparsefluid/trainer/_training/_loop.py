@@ -9,11 +9,11 @@ from typing import Any
 from sparsefluid import distributed
 
 from .._dataset._dataset import Dataset
+from .._errors import Stopped
 from ._display import Display
 from ._folder import Workspace
 from ._learner import Learner
 from ._progress import Progress, RunState
-from ._signals import Stopped
 
 MOST_EPOCHS = 50
 EPOCHS_WITHOUT_VALIDATION = 10

@@ -10,12 +10,12 @@ from typing import Any
 from sparsefluid import distributed
 
 from .._dataset._ranks import is_rank_zero, scratch_parent
+from .._errors import Stopped
 from .._serving._model import Model
 from . import _job
 from ._display import quiet, say, summary_of
 from ._options import Options
 from ._request import Request
-from ._signals import Stopped
 
 
 def train(

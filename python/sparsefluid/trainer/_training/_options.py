@@ -90,6 +90,11 @@ class Options:
                 raise InputError(f"{name} must be one of {', '.join(choices[name])}, not {value!r}")
         if self.valid is not None and self.valid_after is not None:
             raise InputError("choose one of --valid and --valid-after")
+        if self.valid is not None and self.all_rows:
+            raise InputError("--all-rows has no effect with --valid, which holds none of them out")
+        for name in ("label", "weight"):
+            if not isinstance(value := getattr(self, name), str | Integral | None):
+                raise InputError(f"{name} must be a column's name, not a {type(value).__name__}")
         if self.spill_dir is not None and self.memory_limit is None:
             raise InputError("--spill-dir has no effect without --memory-limit")
         if self.out is None and self.resume:

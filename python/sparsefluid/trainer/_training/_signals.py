@@ -5,11 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 
-
-class Stopped(BaseException):
-    def __init__(self, number: int) -> None:
-        super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.number, self.is_saved = number, False
+from .._errors import Stopped
 
 
 def raised() -> contextlib.AbstractContextManager[None]:

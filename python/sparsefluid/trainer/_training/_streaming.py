@@ -4,12 +4,13 @@ import time
 
 from .._dataset._rows import Rows
 from .._dataset._stream import Stream
+from .._errors import Stopped
 from .._models._metrics import MetricAccumulator
 from .._reading._samples import count_of
-from ._display import Display, say
+from ._display import Display
 from ._learner import Learner
 from ._progress import Progress
-from ._signals import Stopped, raised
+from ._signals import raised
 
 
 def learn_from(
@@ -19,7 +20,6 @@ def learn_from(
     accumulator: MetricAccumulator,
     display: Display,
 ) -> Progress:
-    """A signal ends it as the stream's end would, since a stream may have none."""
     progress = Progress(best_epoch=1)
     display.start("streaming")
     try:
@@ -32,7 +32,7 @@ def learn_from(
     except Stopped as stop:
         if progress.rows == 0:
             raise
-        say(f"{stop}, after {progress.rows:,} rows")
+        stream.cut_by = stop
     measured = learner.measure(valid.blocks()) if valid else accumulator
     progress.best_metrics = measured.metrics()
     display.end_epoch(
