@@ -8,6 +8,7 @@ set(headers
   paddle/data/encoder.h
   paddle/executor/executor.h
   paddle/executor/saved_model.h
+  paddle/executor/scorer.h
   paddle/framework/op_library.h
   paddle/framework/operator.h
   paddle/framework/table/handle.h

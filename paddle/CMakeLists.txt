@@ -14,7 +14,7 @@ add_cpu_kernels(cpu_kernels ${cpu_sources})
 
 sources_in(core_sources
   base platform platform/memory kernels tensor table table/* framework framework/* io io/*
-  data distributed operators operators/* passes passes/* executor)
+  data distributed operators operators/* passes passes/* executor executor/*)
 add_library(core STATIC ${core_sources} ${cpu_kernels})
 target_include_directories(core PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads

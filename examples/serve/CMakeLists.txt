@@ -3,7 +3,6 @@ project(serve LANGUAGES CXX)
 
 find_package(sparsefluid REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(Threads REQUIRED)
 
-add_executable(serve main.cc click_model.cc)
-target_link_libraries(serve PRIVATE sparsefluid::sparsefluid nlohmann_json Threads::Threads)
+add_executable(serve main.cc)
+target_link_libraries(serve PRIVATE sparsefluid::sparsefluid nlohmann_json)

@@ -74,6 +74,8 @@ Cells::Cells(const ArrowSchema& schema, const ArrowArray& array, int64_t first)
   Require(!child_->is_list(), "it is a dictionary of lists; decode it");
 }
 
+std::string_view Cells::TextOf(double number, Buffer& buffer) { return FloatText(number, buffer); }
+
 template <class Use>
 auto Cells::WithInteger(int64_t i, Use use) const {
   switch (integer_format_) {

@@ -20,6 +20,9 @@ class Cells {
   Cells(const ArrowSchema& schema, const ArrowArray& array, int64_t first = 0);
   Cells(const std::string_view* first, int64_t stride) : data_(first), stride_(stride) {}
 
+  // As a cell of that type has it.
+  static std::string_view TextOf(double number, Buffer& buffer);
+
   // Empty for a null. Not for a list.
   std::string_view Text(int64_t row, Buffer& buffer) const {
     if (kind_ != Kind::kText || validity_ != nullptr) return AnyText(row, buffer);

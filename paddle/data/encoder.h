@@ -14,10 +14,6 @@
 
 namespace sparsefluid {
 
-namespace data {
-class SampleReader;
-}
-
 // Any number of threads may share one. Calls throw for a cell that cannot be read, and name it.
 class Encoder {
  public:
@@ -26,7 +22,7 @@ class Encoder {
   explicit Encoder(Recipe recipe);
 
   // The names of the columns that the model reads, in the recipe's order.
-  const std::vector<std::string>& features() const { return features_; }
+  const std::vector<std::string>& features() const;
 
   // The text of one row after another, each with a cell for each of `features()`.
   Feeds Encode(std::span<const std::string_view> cells) const;
@@ -35,8 +31,9 @@ class Encoder {
   Feeds Encode(const ArrowSchema& schema, const ArrowArray& batch) const;
 
  private:
-  std::shared_ptr<const data::SampleReader> reader_;
-  std::vector<std::string> features_;
+  struct Parts;
+
+  std::shared_ptr<const Parts> parts_;
 };
 
 }  // namespace sparsefluid

@@ -7,6 +7,14 @@ namespace sparsefluid::data {
 namespace {
 
 constexpr int64_t kEntries = 1 << 22;
+constexpr int64_t kLowBits = kEntries - 1;
+
+void Forget(int64_t* recent, int64_t at, NewIds::Counts& forgotten) {
+  const int64_t entry = std::exchange(recent[at], 0);
+  if (entry == 0) return;
+  forgotten.keys.push_back((entry & ~kLowBits) | at);
+  forgotten.counts.push_back(static_cast<int32_t>(entry & kLowBits));
+}
 
 }  // namespace
 
@@ -15,12 +23,19 @@ NewIds::NewIds() : recent_(Tensor::Zeros(CPUPlace(), DType::kInt64, {kEntries}))
 NewIds::Found NewIds::In(const SampleReader& reader, const Columns& columns,
                          const Samples& samples) {
   int64_t* const recent = recent_.data<int64_t>();
-  const auto entry_for = [=](int64_t key) { return recent + (key & (kEntries - 1)); };
-  const auto is_new = [=](int64_t key) { return *entry_for(key) != key && key != kMissingKey; };
+  const auto entry_for = [=](int64_t key) { return recent + (key & kLowBits); };
+  // Returns false, and counts nothing, if the key has no entry or a full one.
+  const auto count = [=](int64_t key) {
+    const auto so_far = static_cast<uint64_t>(*entry_for(key) ^ (key & ~kLowBits));
+    const bool has_room = so_far - 1 < kLowBits - 1;
+    *entry_for(key) += has_room ? 1 : 0;
+    return has_room || key == kMissingKey;
+  };
   Found found;
   const auto add = [&](int64_t column, int64_t key, std::string_view cell) {
     const std::string_view id = IdIn(cell, reader.recipe().key_rule);
-    *entry_for(key) = key;
+    Forget(recent, key & kLowBits, found.forgotten);
+    *entry_for(key) = (key & ~kLowBits) | 1;
     found.columns.push_back(column);
     found.keys.push_back(key);
     found.text.insert(found.text.end(), id.begin(), id.end());
@@ -33,7 +48,7 @@ NewIds::Found NewIds::In(const SampleReader& reader, const Columns& columns,
   for (int64_t row = 0, i = 0; row < samples.ids.dims()[0]; ++row) {
     for (const int64_t column : reader.id_columns()) {
       __builtin_prefetch(entry_for(keys[std::min(i + kAhead, keys.size - 1)]));
-      if (const int64_t key = keys[i++]; is_new(key)) {
+      if (const int64_t key = keys[i++]; !count(key)) {
         add(column, key, columns[column].value().Text(row, buffer));
       }
     }
@@ -41,13 +56,23 @@ NewIds::Found NewIds::In(const SampleReader& reader, const Columns& columns,
       const int64_t column = reader.bag_columns()[at];
       const Bag& bag = samples.bags[at];
       const int64_t* next = bag.keys.data() + bag.offsets[row];
-      if (std::none_of(next, bag.keys.data() + bag.offsets[row + 1], is_new)) continue;
+      const int64_t* const end = bag.keys.data() + bag.offsets[row + 1];
+      const int64_t* const first_new = std::find_if_not(next, end, count);
+      if (first_new == end) continue;
       reader.ForEachItem(column, columns[column].value(), row, [&](std::string_view id, float) {
-        if (const int64_t key = *next++; is_new(key)) add(column, key, id);
+        if (next >= first_new && !count(*next)) add(column, *next, id);
+        ++next;
       });
     }
   }
   return found;
+}
+
+NewIds::Counts NewIds::ForgetAll() {
+  Counts forgotten;
+  int64_t* const recent = recent_.data<int64_t>();
+  for (int64_t at = 0; at < kEntries; ++at) Forget(recent, at, forgotten);
+  return forgotten;
 }
 
 }  // namespace sparsefluid::data

@@ -25,6 +25,7 @@ Recipe::Column ColumnIn(const nlohmann::json& json) {
   column.edges = json.value("edges", column.edges);
   column.position_edges = json.value("position_edges", column.position_edges);
   column.decimal_comma = json.value("decimal_comma", false);
+  column.unit = json.value("unit", 1.0);
   return column;
 }
 

@@ -21,6 +21,11 @@ struct Recipe {
     std::vector<double> edges = {};
     std::vector<std::vector<double>> position_edges = {};
     bool decimal_comma = false;
+    double unit = 1;  // The model divides a bag's values by it.
+
+    bool is_feature() const {
+      return role == Role::kId || role == Role::kNumber || role == Role::kBag;
+    }
   };
 
   // Throws if the text is no recipe, or is that of a later release.

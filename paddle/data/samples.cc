@@ -18,10 +18,6 @@ constexpr double kLargest = 1e100;
 constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
 constexpr int64_t kRowsInTile = 256;  // A tile of the results stays in the cache.
 
-int64_t WidthOf(const Recipe::Column& number) {
-  return std::max<int64_t>(std::ssize(number.position_edges), 1);
-}
-
 // For the text of a number, with its mark at `at`.
 bool MayMarkThousands(std::string_view number, size_t at) {
   const auto is_digits = [](std::string_view text) {
@@ -71,22 +67,9 @@ Matrix<T> Tile(const Tensor& all, int64_t first, int64_t column) {
 
 }  // namespace
 
-// Keeps the first remark of each kind in each column.
-class SampleReader::Notes {
- public:
-  Notes(size_t columns, std::vector<Samples::Noticed>& remarks)
-      : seen_(columns), remarks_(remarks) {}
-
-  void Add(int64_t column, Remark remark, int64_t row) {
-    const uint32_t bit = 1U << static_cast<int>(remark);
-    if ((seen_[column] & bit) == 0) remarks_.push_back({column, remark, row});
-    seen_[column] |= bit;
-  }
-
- private:
-  std::vector<uint32_t> seen_;
-  std::vector<Samples::Noticed>& remarks_;
-};
+int64_t WidthOf(const Recipe::Column& column) {
+  return column.role == Role::kNumber ? std::max<int64_t>(std::ssize(column.position_edges), 1) : 1;
+}
 
 std::vector<uint64_t> RowDigests(const Samples& samples) {
   std::vector<uint64_t> digests(samples.ids.dims()[0]);
@@ -115,16 +98,19 @@ Columns ColumnsIn(const Recipe& recipe, const ArrowSchema& schema, const ArrowAr
                   const std::vector<int64_t>& positions) {
   Columns columns(recipe.columns.size());
   for (size_t i = 0; i < columns.size(); ++i) {
-    const int64_t at = positions.at(i);
-    if (at < 0) continue;
-    Require(at < schema.n_children, "the table has no column ", at);
-    try {
-      columns[i].emplace(*schema.children[at], *array.children[at], array.offset);
-    } catch (const Error& error) {
-      Fail("cannot read the column \"", recipe.columns[i].name, "\": ", error.what());
-    }
+    if (positions.at(i) >= 0) SetColumn(recipe.columns[i], schema, array, positions[i], columns[i]);
   }
   return columns;
+}
+
+void SetColumn(const Recipe::Column& column, const ArrowSchema& schema, const ArrowArray& array,
+               int64_t child, std::optional<Cells>& cells) {
+  Require(child < schema.n_children, "the table has no column ", child);
+  try {
+    cells.emplace(*schema.children[child], *array.children[child], array.offset);
+  } catch (const Error& error) {
+    Fail("cannot read the column \"", column.name, "\": ", error.what());
+  }
 }
 
 SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
@@ -135,8 +121,10 @@ SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {},
                            [&](int64_t i) { return std::string_view(all[i].name_space); });
+  first_keys_.resize(all.size());
   for (const int64_t i : order) {
     const Recipe::Column& column = all[i];
+    first_keys_[i] = std::ssize(key_sources_);
     if (column.role == Role::kBag) bags_.push_back(i);
     if (column.role == Role::kId) {
       key_sources_.push_back(std::ssize(ids_));
@@ -155,61 +143,68 @@ SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
   }
 }
 
+const Cells& SampleReader::CellsOf(int64_t column, const Columns& columns) const {
+  const Recipe::Column& about = recipe_.columns[column];
+  const std::optional<Cells>& cells = columns.at(column);
+  if (!cells) Fail("there is no column \"", about.name, "\"");
+  const bool takes_lists = about.role == Role::kBag || !about.position_edges.empty();
+  Require(takes_lists || !cells->is_list(), "the column \"", about.name, "\" holds lists");
+  return *cells;
+}
+
 Samples SampleReader::Read(const Columns& columns, int64_t rows) const {
-  const auto cells_of = [&](int64_t i) -> const Cells& {
-    const Recipe::Column& column = recipe_.columns[i];
-    const std::optional<Cells>& cells = columns.at(i);
-    if (!cells) Fail("there is no column \"", column.name, "\"");
-    const bool takes_lists = column.role == Role::kBag || !column.position_edges.empty();
-    Require(takes_lists || !cells->is_list(), "the column \"", column.name, "\" holds lists");
-    return *cells;
-  };
+  const auto cells_of = [&](int64_t i) -> const Cells& { return CellsOf(i, columns); };
   Samples samples{Tensor(CPUPlace(), DType::kInt64, {rows, std::ssize(ids_)}),
                   Tensor(CPUPlace(), DType::kFloat64, {rows, std::ssize(buckets_)})};
-  Notes notes(columns.size(), samples.remarks);
+  Remarks& remarks = samples.remarks;
+  remarks.Reset(columns.size());
   for (int64_t first = 0; first < rows; first += kRowsInTile) {
     for (int64_t at = 0; const int64_t i : ids_) {
-      ReadIds(i, cells_of(i), Tile<int64_t>(samples.ids, first, at++), first, notes);
+      ReadIds(i, cells_of(i), Tile<int64_t>(samples.ids, first, at++), first, remarks);
     }
     for (int64_t at = 0; const int64_t i : numbers_) {
-      ReadNumbers(i, cells_of(i), Tile<double>(samples.numbers, first, at), first, notes);
+      ReadNumbers(i, cells_of(i), Tile<double>(samples.numbers, first, at), first, remarks);
       at += WidthOf(recipe_.columns[i]);
     }
   }
-  for (const int64_t i : bags_) samples.bags.push_back(ReadBag(i, cells_of(i), rows, notes));
+  for (const int64_t i : bags_) {
+    const Cells& cells = cells_of(i);
+    Bag& bag = samples.bags.emplace_back();
+    for (int64_t row = 0; row < rows; ++row) ReadBag(i, cells, row, bag, remarks);
+  }
   for (int64_t i = 0; i < std::ssize(columns); ++i) {
     const Role role = recipe_.columns[i].role;
     if (!columns[i] || (role != Role::kLabel && role != Role::kWeight)) continue;
     Tensor& out = role == Role::kLabel ? samples.labels : samples.weights;
     out = Tensor(CPUPlace(), DType::kFloat64, {rows});
-    ReadNumbers(i, cells_of(i), {out.data<double>(), rows, 1}, 0, notes);
+    ReadNumbers(i, cells_of(i), {out.data<double>(), rows, 1}, 0, remarks);
   }
   return samples;
 }
 
 void SampleReader::ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> out, int64_t first,
-                           Notes& notes) const {
+                           Remarks& remarks) const {
   const IdFeature feature = features_[column];
   Cells::Buffer buffer;
   for (int64_t i = 0; i < out.rows; ++i) {
     const std::string_view cell = cells.Text(first + i, buffer);
     *out.row(i) = feature.KeyOf(cell);
     if (cell.size() >= sizeof "2000-01-01 00:00" && IdIn(cell) != IdIn(cell, recipe_.key_rule)) {
-      notes.Add(column, Remark::kMidnight, first + i);
+      remarks.Add(column, Remark::kMidnight, first + i);
     }
   }
 }
 
 void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double> out,
-                               int64_t first, Notes& notes) const {
+                               int64_t first, Remarks& remarks) const {
   const Recipe::Column& about = recipe_.columns[column];
   const Role role = about.role;
-  const int64_t width = role == Role::kNumber ? WidthOf(about) : 1;
+  const int64_t width = WidthOf(about);
   const bool is_list = cells.is_list();
   const Cells& items = is_list ? cells.items() : cells;
   Require(!items.is_list(), "the column \"", about.name, "\" holds lists of lists");
   for (int64_t row = first; row < first + out.rows; ++row) {
-    const auto note = [&](Remark remark) { notes.Add(column, remark, row); };
+    const auto note = [&](Remark remark) { remarks.Add(column, remark, row); };
     const auto [begin, end] = is_list ? cells.ItemsOf(row) : std::pair(row, row + 1);
     if (end - begin > width) note(Remark::kLongList);
     for (int64_t at = 0; at < width; ++at) {
@@ -226,25 +221,34 @@ void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double
   }
 }
 
-Bag SampleReader::ReadBag(int64_t column, const Cells& cells, int64_t rows, Notes& notes) const {
-  const bool has_values = recipe_.columns[column].has_values;
-  Bag bag;
-  Cells::Buffer buffer;
-  for (int64_t row = 0; row < rows; ++row) {
-    ForEachItem(column, cells, row, [&](std::string_view id, float value) {
-      if (std::isnan(value)) notes.Add(column, Remark::kBadValue, row);
-      if (IdIn(id, recipe_.key_rule) != id) notes.Add(column, Remark::kMidnight, row);
-      bag.keys.push_back(features_[column].KeyOf(id));
-      if (has_values) bag.values.push_back(value);
-    });
-    bag.offsets.push_back(std::ssize(bag.keys));
-    const std::string_view whole = cells.is_list() ? "" : IdIn(cells.Text(row, buffer));
-    if (whole.starts_with('[') && whole.find(']') + 1 == whole.size() &&
-        whole.find(recipe_.columns[column].separator) != std::string_view::npos) {
-      notes.Add(column, Remark::kBrackets, row);
+void SampleReader::ReadKeys(int64_t column, const Cells& cells, int64_t first, Matrix<int64_t> keys,
+                            double* numbers, Remarks& remarks) const {
+  const int64_t source = key_sources_[first_key(column)], width = keys.rows, rows = keys.width;
+  if (source >= 0) return ReadIds(column, cells, {keys.data, rows, 1}, first, remarks);
+  ReadNumbers(column, cells, {numbers, rows, width}, first, remarks);
+  for (int64_t at = 0; at < width; ++at) {
+    for (int64_t row = 0; row < rows; ++row) {
+      keys.row(at)[row] = buckets_[~source + at].KeyOf(numbers[row * width + at]);
     }
   }
-  return bag;
+}
+
+void SampleReader::ReadBag(int64_t column, const Cells& cells, int64_t row, Bag& bag,
+                           Remarks& remarks) const {
+  const Recipe::Column& about = recipe_.columns[column];
+  ForEachItem(column, cells, row, [&](std::string_view id, float value) {
+    if (std::isnan(value)) remarks.Add(column, Remark::kBadValue, row);
+    if (IdIn(id, recipe_.key_rule) != id) remarks.Add(column, Remark::kMidnight, row);
+    bag.keys.push_back(features_[column].KeyOf(id));
+    if (about.has_values) bag.values.push_back(value);
+  });
+  bag.offsets.push_back(std::ssize(bag.keys));
+  Cells::Buffer buffer;
+  const std::string_view whole = cells.is_list() ? "" : IdIn(cells.Text(row, buffer));
+  if (whole.starts_with('[') && whole.find(']') + 1 == whole.size() &&
+      whole.find(about.separator) != std::string_view::npos) {
+    remarks.Add(column, Remark::kBrackets, row);
+  }
 }
 
 void SampleReader::ForEachItem(int64_t column, const Cells& cells, int64_t row,

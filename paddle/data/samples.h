@@ -5,27 +5,10 @@
 #include <vector>
 
 #include "paddle/data/cells.h"
-#include "paddle/data/recipe.h"
+#include "paddle/data/remarks.h"
 #include "paddle/tensor/tensor.h"
 
 namespace sparsefluid::data {
-
-// What a reader noticed in a cell. Whether it is an error may depend on other rows.
-enum class Remark {
-  kUnreadable,  // As a number.
-  kHuge,        // Sums of its square might overflow.
-  kLongList,    // It has more numbers than the recipe has positions.
-  kBadValue,    // An item of a bag is not `id:value`.
-  kMissing,     // A label or a weight.
-  kNegative,    // A weight.
-  kCommaDoubt,  // As in 1,250, the mark could be for decimals or thousands.
-  kPointDoubt,
-  kDecimalComma,  // It shows that commas mark decimals.
-  kWord,          // A label such as "true" or "no".
-  kNotBinary,     // A label other than 0 or 1.
-  kBrackets,      // A bag that is written as Python writes a list.
-  kMidnight,      // An id whose key depends on the KeyRule.
-};
 
 struct Bag {
   std::vector<int64_t> keys, offsets = {0};
@@ -34,21 +17,18 @@ struct Bag {
 
 // Features are in the order of their namespaces.
 struct Samples {
-  struct Noticed {
-    int64_t column;  // In the recipe.
-    Remark remark;
-    int64_t row;  // The first.
-  };
-
   Tensor ids;      // int64 [rows, columns of ids].
   Tensor numbers;  // float64 [rows, numbers], with NaN for a missing one.
   std::vector<Bag> bags;
   Tensor labels, weights;  // float64 [rows], or undefined if they were not read.
-  std::vector<Noticed> remarks;
+  Remarks remarks;
 };
 
 // A hash of all that each row holds, by which to tell whether two runs have the same rows.
 std::vector<uint64_t> RowDigests(const Samples& samples);
+
+// How many keys a column of ids or numbers gives a row.
+int64_t WidthOf(const Recipe::Column& column);
 
 // One for each of a recipe's columns. Only the features must be there.
 using Columns = std::vector<std::optional<Cells>>;
@@ -56,6 +36,10 @@ using Columns = std::vector<std::optional<Cells>>;
 // `positions` gives each column's place among the children of a struct array, or -1.
 Columns ColumnsIn(const Recipe& recipe, const ArrowSchema& schema, const ArrowArray& array,
                   const std::vector<int64_t>& positions);
+
+// Sets one column from a child of a struct array.
+void SetColumn(const Recipe::Column& column, const ArrowSchema& schema, const ArrowArray& array,
+               int64_t child, std::optional<Cells>& cells);
 
 // Any number of threads may share one.
 class SampleReader {
@@ -70,6 +54,18 @@ class SampleReader {
 
   Samples Read(const Columns& columns, int64_t rows) const;
 
+  // One feature at a time, into the caller's memory.
+
+  // Throws if it is absent, or has lists that it may not.
+  const Cells& CellsOf(int64_t column, const Columns& columns) const;
+  // Where a column of ids or numbers starts among a row's keys.
+  int64_t first_key(int64_t column) const { return first_keys_[column]; }
+  // For the rows from `first` on. `keys` is [WidthOf(column), rows], and `numbers` as large.
+  void ReadKeys(int64_t column, const Cells& cells, int64_t first, Matrix<int64_t> keys,
+                double* numbers, Remarks& remarks) const;
+  // Adds one row to the bag.
+  void ReadBag(int64_t column, const Cells& cells, int64_t row, Bag& bag, Remarks& remarks) const;
+
   // Calls use(id, value) for each item in one cell of a bag. A value is NaN if it is bad.
   void ForEachItem(int64_t column, const Cells& cells, int64_t row,
                    FunctionRef<void(std::string_view, float)> use) const;
@@ -81,19 +77,17 @@ class SampleReader {
               Span<const int64_t> rows) const;
 
  private:
-  class Notes;
-
   void ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> out, int64_t first,
-               Notes& notes) const;
+               Remarks& remarks) const;
   void ReadNumbers(int64_t column, const Cells& cells, Matrix<double> out, int64_t first,
-                   Notes& notes) const;
-  Bag ReadBag(int64_t column, const Cells& cells, int64_t rows, Notes& notes) const;
+                   Remarks& remarks) const;
 
   Recipe recipe_;
   std::vector<IdFeature> features_;
   std::vector<int64_t> ids_, numbers_, bags_;
   // For each key of a row, its column in `ids`, or the complement of its column in `numbers`.
   std::vector<int64_t> key_sources_;
+  std::vector<int64_t> first_keys_;
   std::vector<NumberFeature> buckets_;
 };
 

@@ -12,15 +12,32 @@ void RequireSuccess(bool succeeded) {
   if (!succeeded) Fail(std::strerror(errno));
 }
 
-}  // namespace
-
-void Output::ToFile(const std::filesystem::path& path, FunctionRef<void(Output&)> write) {
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "wbe"),
-                                                       std::fclose);
-  RequireSuccess(file != nullptr);
+void WriteAndClose(std::FILE* opened, FunctionRef<void(Output&)> write) {
+  RequireSuccess(opened != nullptr);
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(opened, std::fclose);
   Output output(file.get());
   write(output);
   RequireSuccess(std::fclose(file.release()) == 0);
+}
+
+}  // namespace
+
+void Output::ToFile(const std::filesystem::path& path, FunctionRef<void(Output&)> write) {
+  WriteAndClose(std::fopen(path.c_str(), "wbe"), write);
+}
+
+void Output::ToDescriptor(int descriptor, FunctionRef<void(Output&)> write) {
+  WriteAndClose(descriptor >= 0 ? fdopen(descriptor, "wb") : nullptr, write);
+}
+
+std::string Output::ToBytes(FunctionRef<void(Output&)> write) {
+  std::string bytes;
+  const auto append = [](void* to, const char* from, size_t count) {
+    static_cast<std::string*>(to)->append(from, count);
+    return static_cast<ssize_t>(count);
+  };
+  WriteAndClose(fopencookie(&bytes, "wb", {.write = append}), write);
+  return bytes;
 }
 
 void Output::Write(const void* from, int64_t bytes) {

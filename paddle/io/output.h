@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <string>
 
 #include "paddle/base/function_ref.h"
 
@@ -14,6 +15,10 @@ class Output {
  public:
   // Creates the file and calls `write`. For a file in a Draft, which syncs it.
   static void ToFile(const std::filesystem::path& path, FunctionRef<void(Output&)> write);
+
+  // The same for an open file, which it closes. A negative descriptor is an error, with `errno`.
+  static void ToDescriptor(int descriptor, FunctionRef<void(Output&)> write);
+  static std::string ToBytes(FunctionRef<void(Output&)> write);
 
   explicit Output(std::FILE* file) : file_(file) {}
 

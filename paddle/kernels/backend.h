@@ -9,6 +9,7 @@
 #include "paddle/kernels/merge_kernels.h"
 #include "paddle/kernels/pool_kernels.h"
 #include "paddle/kernels/row_kernels.h"
+#include "paddle/kernels/scoring_kernels.h"
 #include "paddle/kernels/table_kernels.h"
 #include "paddle/platform/isa.h"
 #include "paddle/platform/place.h"
@@ -28,6 +29,7 @@ struct Backend {
   std::unique_ptr<KeyIndex> (*new_key_index)();
   FloatKernels<float> float32;
   FloatKernels<double> float64;
+  std::unique_ptr<const ScoringKernels> scoring;  // Null for CUDA.
 
   template <class T>
   const FloatKernels<T>& of() const {

@@ -10,6 +10,7 @@ namespace sparsefluid::kernels::SPARSEFLUID_BACKEND {
 std::unique_ptr<RowKernels> NewRowKernels();
 std::unique_ptr<TableKernels> NewTableKernels();
 std::unique_ptr<KeyIndex> NewKeyIndex();
+std::unique_ptr<ScoringKernels> NewScoringKernels();
 template <class T>
 std::unique_ptr<DenseKernels<T>> NewDenseKernels();
 template <class T>
@@ -23,7 +24,8 @@ inline const Backend& Assembled() {
                   NewTableKernels(),
                   NewKeyIndex,
                   {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
-                  {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()}};
+                  {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()},
+                  NewScoringKernels()};
   return *backend;
 }
 

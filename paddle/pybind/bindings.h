@@ -18,6 +18,12 @@ namespace nb = nanobind;
 // For calls that take long or may wait for a lock, whose holder may be waiting for the GIL.
 inline const nb::call_guard<nb::gil_scoped_release> kWithoutGil;
 
+template <class Call>
+auto WithoutGil(const Call& call) {
+  const nb::gil_scoped_release release;
+  return call();
+}
+
 // A message may quote a damaged file, and so need not be UTF-8.
 template <class Exception>
 void Translate(const std::exception_ptr& thrown, void* type) try {
@@ -42,5 +48,7 @@ void BindTables(nb::module_& m);
 void BindShardedTables(nb::module_& m);
 void BindFiles(nb::module_& m);
 void BindCheckpoints(nb::module_& m);
+void BindCompactModels(nb::module_& m);
+void BindScoring(nb::module_& m);
 
 }  // namespace sparsefluid::pybind

@@ -13,22 +13,9 @@ using data::Dialect;
 using data::Remark;
 using data::SampleReader;
 
-template <class T>
-using Rows = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Bytes = nb::bytes;
 
-template <class T>
-Matrix<const T> MatrixOf(const Rows<T>& rows) {
-  return {rows.data(), static_cast<int64_t>(rows.shape(0)), static_cast<int64_t>(rows.shape(1))};
-}
-
 std::string_view TextOf(const Bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-template <class Call>
-auto WithoutGil(const Call& call) {
-  const nb::gil_scoped_release release;
-  return call();
-}
 
 // A record batch that has been read. It keeps the batch's memory, which its columns point into.
 struct ReadBatch {
@@ -85,8 +72,8 @@ void BindSamples(nb::module_& m) {
            })
       .def("remarks", [](const ReadBatch& read) {
         std::vector<std::tuple<int64_t, Remark, int64_t>> all;
-        all.reserve(read.samples.remarks.size());
-        for (const auto& [column, remark, row] : read.samples.remarks)
+        all.reserve(read.samples.remarks.all().size());
+        for (const auto& [column, remark, row] : read.samples.remarks.all())
           all.emplace_back(column, remark, row);
         return all;
       });
@@ -108,10 +95,17 @@ void BindSamples(nb::module_& m) {
 
   nb::class_<data::NewIds>(m, "NewIds")
       .def(nb::init())
-      .def("find", [](data::NewIds& ids, const SampleReader& reader, const ReadBatch& read) {
-        auto found = WithoutGil([&] { return ids.In(reader, read.columns, read.samples); });
-        return std::tuple(HandOver(std::move(found.columns)), HandOver(std::move(found.keys)),
-                          HandOver(std::move(found.offsets)), HandOver(std::move(found.text)));
+      .def("find",
+           [](data::NewIds& ids, const SampleReader& reader, const ReadBatch& read) {
+             auto found = WithoutGil([&] { return ids.In(reader, read.columns, read.samples); });
+             return std::tuple(HandOver(std::move(found.columns)), HandOver(std::move(found.keys)),
+                               HandOver(std::move(found.offsets)), HandOver(std::move(found.text)),
+                               HandOver(std::move(found.forgotten.keys)),
+                               HandOver(std::move(found.forgotten.counts)));
+           })
+      .def("forget_all", [](data::NewIds& ids) {
+        auto [keys, counts] = ids.ForgetAll();
+        return std::tuple(HandOver(std::move(keys)), HandOver(std::move(counts)));
       });
 }
 

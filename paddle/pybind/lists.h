@@ -1,4 +1,4 @@
-// NumPy's arrays of one dimension, with no copy in either direction.
+// NumPy's arrays of one or two dimensions, with no copy in either direction.
 #pragma once
 
 #include <vector>
@@ -10,11 +10,18 @@ namespace sparsefluid::pybind {
 template <class T>
 using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 template <class T>
+using Rows = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+template <class T>
 using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
 
 template <class T>
 Span<const T> View(const List<T>& list) {
   return {list.data(), static_cast<int64_t>(list.size())};
+}
+
+template <class T>
+Matrix<const T> MatrixOf(const Rows<T>& rows) {
+  return {rows.data(), static_cast<int64_t>(rows.shape(0)), static_cast<int64_t>(rows.shape(1))};
 }
 
 template <class T>

@@ -61,6 +61,8 @@ NB_MODULE(_native, m) {
   BindShardedTables(m);
   BindFiles(m);
   BindCheckpoints(m);
+  BindCompactModels(m);
+  BindScoring(m);
 }
 
 }  // namespace sparsefluid::pybind

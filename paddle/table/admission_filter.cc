@@ -44,18 +44,14 @@ RawRows AdmissionFilter::buckets() const {
 }
 
 Tensor AdmissionFilter::Changed(int64_t begin, int64_t end) const {
-  using kernels::kChanged;
-  return IndexLists(place_).Where(
-      kernels::IsBetween<kernels::Change>{changes_.data(), kChanged, kChanged}, begin, end);
+  return IndexLists(place_).Where(kernels::HasMark{changes_.data(), kernels::kChanged}, begin, end);
 }
 
 Tensor AdmissionFilter::Occupied(int64_t begin, int64_t end) const {
   return IndexLists(place_).Where(kernels::HasCounts{buckets_.data()}, begin, end);
 }
 
-void AdmissionFilter::MarkSaved() {
-  SetBytes(place_, changes_.data(), kernels::kSaved, buckets().rows);
-}
+void AdmissionFilter::MarkSaved() { SetBytes(place_, changes_.data(), 0, buckets().rows); }
 
 void AdmissionFilter::KeepPartitions(int64_t begin, int64_t end) {
   const int64_t bytes_each = buckets().flat().size / kPartitions;

@@ -11,10 +11,21 @@
 namespace sparsefluid {
 namespace {
 
-Tensor KeysFor(const TableContents& table, Tensor keys) {
+Tensor KeysOn(Place place, Tensor keys) {
   Require(keys.dtype() == DType::kInt64 && keys.dims().rank() == 1,
           "keys must be a list of int64, not ", keys.dtype(), keys.dims());
-  return table.BesideIndex(std::move(keys));
+  keys.MoveTo(place);
+  return keys;
+}
+
+Tensor KeysFor(const TableContents& table, const Tensor& keys) {
+  return KeysOn(table.index_place(), keys);
+}
+
+Tensor WithMapped(const Table& table, const Tensor& keys,
+                  FunctionRef<Tensor(const PinnedRows&)> use) {
+  const PlaceGuard guard(table.place());
+  return use(table.Find(Items(KeysOn(table.place(), keys)), {}));
 }
 
 Tensor SlotsOf(const TableContents& table, const Tensor& keys) {
@@ -73,7 +84,10 @@ TableHandle::TableHandle(std::shared_ptr<Table> table) : table_(std::move(table)
   Require(table_ != nullptr, "the variable holds no table");
 }
 
-int64_t TableHandle::size() const { return Reading(std::mem_fn(&TableContents::size)); }
+int64_t TableHandle::size() const {
+  return table_->is_mapped() ? table_->size() : Reading(std::mem_fn(&TableContents::size));
+}
+
 int64_t TableHandle::width() const { return table_->spec().width; }
 DType TableHandle::dtype() const { return table_->spec().dtype; }
 
@@ -102,6 +116,11 @@ CacheStats TableHandle::Cache() const {
 }
 
 Tensor TableHandle::Present(const Tensor& keys) const {
+  if (table_->is_mapped()) {
+    return WithMapped(*table_, keys, [&](const PinnedRows& found) {
+      return IndexLists(table_->place()).Within(found.positions(), 0, INT64_MAX);
+    });
+  }
   return Reading([&](const TableContents& table) {
     const Tensor slots = SlotsOf(table, keys);
     const kernels::IsBetween<int64_t> is_found{Items(slots).data, 0, INT64_MAX};
@@ -114,6 +133,11 @@ bool TableHandle::Contains(int64_t key) const {
 }
 
 Tensor TableHandle::LookUp(const Tensor& keys) const {
+  if (table_->is_mapped()) {
+    return WithMapped(*table_, keys, [](const PinnedRows& found) {
+      return found.rows().Gather(Items(found.positions()));
+    });
+  }
   return Reading([&](const TableContents& table) { return RowsAt(table, SlotsOf(table, keys)); });
 }
 

@@ -122,8 +122,7 @@ void TableSaver::ForEachPiece(bool only_changes, Write write) const {
   const auto read = [&](const Tensor& slots, const ColumnTargets& to) {
     table.storage.Read(Items(slots), to);
   };
-  const kernels::IsBetween<kernels::Change> is_changed{table.changes.marks(columns),
-                                                       kernels::kChanged, kernels::kNeverSaved};
+  const kernels::HasMark is_changed{table.changes.marks(columns), kernels::kChanged};
   WriteSegments(columns.place(), head, PieceKind::kRows, {columns.keys(), table.size()},
                 only_changes ? is_changed : AnyOf(columns.keys()), read, write);
   if (table.admission) WriteBuckets(columns.place(), head, *table.admission, only_changes, write);

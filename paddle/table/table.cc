@@ -27,13 +27,26 @@ Table::Table(Place place, const SelectedRows& content) : Table(place, SpecFor(co
   contents_->ReplaceRows(content.value);
 }
 
+Table::Table(Place place, std::shared_ptr<const MappedRows> rows)
+    : Table(place, TableSpec{DType::kFloat32, rows->width()}) {
+  mapped_ = std::move(rows);
+}
+
 Table::~Table() = default;
+
+TableContents& Table::contents() const {
+  Require(!is_mapped(),
+          "a compact model's table can only be looked up, and not changed, saved or "
+          "listed; for those, load the model that it was made from");
+  return *contents_;
+}
 
 const TableSpec& Table::spec() const { return contents_->spec(); }
 Place Table::place() const { return contents_->place(); }
 int64_t Table::height() const { return contents_->height; }
 
 int64_t Table::size() const {
+  if (is_mapped()) return mapped_->size();
   const std::shared_lock lock(contents_->row_mutex);
   return contents_->size();
 }
@@ -58,6 +71,7 @@ void Table::SetInitializer(const Uniform& uniform, const std::optional<PortableN
 
 PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const {
   PinnedRows::Lock lock = std::shared_lock(contents_->row_mutex);
+  if (is_mapped()) return {std::move(lock), FindMapped(keys, padding)};
   if (contents_->is_tiered() && wanted == Wanted::kRows) {
     lock = {};
     lock = std::unique_lock(contents_->row_mutex);
@@ -66,9 +80,23 @@ PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wante
   return {std::move(lock), std::move(found)};
 }
 
+FoundKeys Table::FindMapped(Span<const int64_t> keys, kernels::Padding padding) const {
+  const Tensor on_host = ListOn(CPUPlace(), place(), keys);
+  Tensor rows(CPUPlace(), DType::kFloat32, {keys.size, spec().width});
+  Tensor positions(CPUPlace(), DType::kInt64, {keys.size});
+  const Span<int64_t> found = positions.span<int64_t>();
+  mapped_->Read(Items(on_host), rows.data<float>(), found.data);
+  for (int64_t i = 0; padding.enabled && i < keys.size; ++i) {
+    if (padding.Is(Items(on_host)[i])) found[i] = kernels::kNoSlot;
+  }
+  rows.MoveTo(place());
+  positions.MoveTo(place());
+  return {positions, positions, true, StoredRows(rows), rows};
+}
+
 PinnedRows Table::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                                const Insertion& insertion) {
-  std::unique_lock lock(contents_->row_mutex);
+  std::unique_lock lock(contents().row_mutex);
   FoundKeys found = contents_->FindOrInsert(keys, padding, insertion);
   return {std::move(lock), std::move(found)};
 }
@@ -81,7 +109,7 @@ void Table::PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
 
 PinnedUpdate Table::PinForUpdate(const std::vector<Span<const int64_t>>& slots,
                                  const std::vector<std::string>& states, double initial_state) {
-  std::unique_lock lock(contents_->row_mutex);
+  std::unique_lock lock(contents().row_mutex);
   const auto fetched = contents_->FetchForUpdate(slots, states);
   RowStorage& storage = contents_->storage;
   PinnedUpdate::Memory memory{place(), spec().width, storage[RowStorage::kRows],
@@ -96,7 +124,7 @@ PinnedUpdate Table::PinForUpdate(const std::vector<Span<const int64_t>>& slots,
 }
 
 void Table::Scan(int64_t rows_each, FunctionRef<void(const Tensor&, const Tensor&)> visit) const {
-  const std::shared_lock lock(contents_->row_mutex);
+  const std::shared_lock lock(contents().row_mutex);
   const RowStorage& storage = contents_->storage;
   for (int64_t begin = 0, size = contents_->size(); begin < size; begin += rows_each) {
     const int64_t end = std::min(begin + rows_each, size);

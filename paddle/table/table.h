@@ -21,12 +21,27 @@ namespace sparsefluid {
 
 class TableContents;
 
+// Rows that never change, and that any number of threads may read: a compact model's.
+class MappedRows {
+ public:
+  virtual ~MappedRows() = default;
+
+  virtual int64_t size() const = 0;
+  virtual int64_t width() const = 0;
+  // On the host. An absent key gets zeros and kNoSlot, and any other its position among `keys`.
+  virtual void Read(Span<const int64_t> keys, float* rows, int64_t* positions) const = 0;
+};
+
 class Table final : public Store {
  public:
   Table(Place place, const TableSpec& spec);
   // Throws if a key repeats.
   Table(Place place, const SelectedRows& content);
+  // Such a table can only be looked up, and any other call throws. Its rows stay on the host.
+  Table(Place place, std::shared_ptr<const MappedRows> rows);
   ~Table() override;
+
+  bool is_mapped() const { return mapped_ != nullptr; }
 
   // These three take no lock.
   const TableSpec& spec() const override;
@@ -62,10 +77,13 @@ class Table final : public Store {
   void KeepPartitions(int64_t begin, int64_t end);
 
   // For the files of this folder, which alone include its header.
-  TableContents& contents() const { return *contents_; }
+  TableContents& contents() const;
 
  private:
+  FoundKeys FindMapped(Span<const int64_t> keys, kernels::Padding padding) const;
+
   std::unique_ptr<TableContents> contents_;
+  std::shared_ptr<const MappedRows> mapped_;
 };
 
 // Holds the step mutex of some tables, so that their keys stay in their slots.

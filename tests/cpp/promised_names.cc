@@ -4,6 +4,7 @@
 #include "paddle/data/encoder.h"
 #include "paddle/executor/executor.h"
 #include "paddle/executor/saved_model.h"
+#include "paddle/executor/scorer.h"
 #include "paddle/framework/op_library.h"
 #include "paddle/framework/operator.h"
 #include "paddle/framework/table/handle.h"
@@ -38,6 +39,16 @@ void Encoding(const ArrowSchema& schema, const ArrowArray& batch) {
   const Encoder::Feeds feeds = encoder.Encode(cells);
   Use(encoder.features(), encoder.Encode(schema, batch), feeds[0].first, feeds[0].second.lod(),
       IdFeature("day", recipe.key_rule), IdIn("a", KeyRule::kVersion1), KeyRule::kVersion2);
+}
+
+void Scoring(const ArrowSchema& schema, const ArrowArray& batch) {
+  const Scorer scorer("model", ScorerOptions{.watch = true, .verify = true});
+  const std::vector<std::string_view> cells = {"ann"};
+  const Scorer::SharedCell shared[] = {{.feature = "user", .text = "ann"}};
+  std::vector<double> scores(1);
+  const Scorer::Report report = scorer.Score(cells, scores, shared);
+  Use(report.version, report.ids, report.unknown_ids, scorer.Score(schema, batch, scores),
+      scorer.features(), scorer.Refresh(), scorer.version(), scorer.problem());
 }
 
 void Values(Place place) {

@@ -4,7 +4,7 @@ void sparsefluid::Fuzz(const std::string& bytes) {
   CheckRoundTrip(bytes, [](const std::string& record) {
     Input input = Input::OfBytes(record);
     const SelectedRows sparse = ReadSelectedRows(input);
-    return Written([&](Output& output) {
+    return Output::ToBytes([&](Output& output) {
       WriteSelectedRowsHead(output, sparse);
       WriteValues(output, sparse.value);
     });

@@ -4,6 +4,6 @@ void sparsefluid::Fuzz(const std::string& bytes) {
   CheckRoundTrip(bytes, [](const std::string& record) {
     Input input = Input::OfBytes(record);
     const LoDTensor tensor = ReadLoDTensor(input);
-    return Written([&](Output& output) { WriteLoDTensor(output, tensor); });
+    return Output::ToBytes([&](Output& output) { WriteLoDTensor(output, tensor); });
   });
 }

@@ -24,6 +24,7 @@ TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_serving", "_training", "
 MOST_UNITS = 20
 # The headers of a table that other folders may include. The rest have its columns and its locks.
 TABLE_INTERFACE = {
+    "change_cursor",
     "conversion",
     "fluid_view",
     "handle",
@@ -66,6 +67,7 @@ def test_a_folder_includes_only_those_above_it():
         (r"io/[^/]*$", "io/.*/"),
         ("io/fluid/", "io/checkpoint/"),
         ("io/checkpoint/", "io/fluid/"),
+        ("io/compact/", "io/(checkpoint|fluid)/"),
         (r"(?!operators/)", "operators/"),
         (r"operators/common/", "operators/(?!common/).*/"),
         (r"passes/[^/]*$", "passes/.*/"),

@@ -2,6 +2,8 @@
 
 namespace sparsefluid::kernels {
 
+std::unique_ptr<ScoringKernels> cuda::NewScoringKernels() { return nullptr; }
+
 const Backend& CudaBackend() { return cuda::Assembled(); }
 
 }  // namespace sparsefluid::kernels

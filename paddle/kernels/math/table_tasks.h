@@ -10,8 +10,10 @@
 
 namespace sparsefluid::kernels {
 
-// Whether a slot has changed since the latest checkpoint.
-enum Change : uint8_t { kSaved = 0, kChanged = 1, kNeverSaved = 2 };
+// Whether a slot has changed, with a bit for each reader of the changes. Checkpoints have the first
+// two.
+using Change = uint8_t;
+inline constexpr Change kChanged = 1, kNeverSaved = 2, kChangedForAll = 0xFF ^ kNeverSaved;
 
 // Columns by slot. Each is null where the table does not need it.
 struct SlotMetadata {
@@ -29,7 +31,7 @@ struct InitMetadata {
     const int64_t slot = added->begin + i;
     if (slot >= added->end) return;
     if (metadata.last_use != nullptr) metadata.last_use[slot] = 0;
-    if (metadata.changes != nullptr) metadata.changes[slot] = kNeverSaved;
+    if (metadata.changes != nullptr) metadata.changes[slot] = kChangedForAll | kNeverSaved;
     if (metadata.counts != nullptr) metadata.counts[slot] = 0;
   }
 };
@@ -47,8 +49,8 @@ struct RecordUses {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t slot = slots[i];
     if (slot == kNoSlot) return;
-    if (metadata.changes != nullptr && metadata.changes[slot] == kSaved)
-      metadata.changes[slot] = kChanged;
+    if (metadata.changes != nullptr && (metadata.changes[slot] & kChangedForAll) != kChangedForAll)
+      metadata.changes[slot] |= kChangedForAll;
     if (metadata.last_use == nullptr) return;
     const int64_t at = positions != nullptr ? positions[i] : i;
     const int64_t time = at < last - first ? first + at : last;
@@ -216,8 +218,16 @@ struct HalveEach {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { values[i] /= 2; }
 };
 
-using TableTask = std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences,
-                               RoundToHalves, Invert, Renumber, CountRuns, AddToEach, HalveEach>;
+struct ClearMarks {
+  Change* marks;
+  Change bits;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { marks[i] &= ~bits; }
+};
+
+using TableTask =
+    std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences, RoundToHalves,
+                 Invert, Renumber, CountRuns, AddToEach, HalveEach, ClearMarks>;
 
 // The tests by which TableKernels::Select chooses positions.
 
@@ -231,6 +241,18 @@ struct IsBetween {
   SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
     const int64_t at = slots != nullptr ? slots[i] : i;
     return at != kNoSlot && (low <= values[at]) & (values[at] <= high);
+  }
+};
+
+// Whether that bit of marks[i], or with slots of marks[slots[i]], is as wanted.
+struct HasMark {
+  const Change* marks;
+  Change bit;
+  bool is_wanted = true;
+  const int64_t* slots = nullptr;
+
+  SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const {
+    return ((marks[slots != nullptr ? slots[i] : i] & bit) != 0) == is_wanted;
   }
 };
 
@@ -271,7 +293,7 @@ struct HasCounts {
   SPARSEFLUID_HOST_DEVICE bool operator()(int64_t i) const { return buckets[i].entries[0] != 0; }
 };
 
-using TableTest = std::variant<IsBetween<int64_t>, IsBetween<Change>, IsRare, IsAbsent,
-                               DiffersFromPrevious, HasCounts>;
+using TableTest =
+    std::variant<IsBetween<int64_t>, HasMark, IsRare, IsAbsent, DiffersFromPrevious, HasCounts>;
 
 }  // namespace sparsefluid::kernels

@@ -1,6 +1,7 @@
-"""Checkpoints, which resume training to the bit, and Fluid's files, which Paddle reads too."""
+"""Checkpoints, which resume training to the bit; compact models; and Fluid's files."""
 
 from ._checkpoints import load_checkpoint, save_checkpoint
+from ._compact import CompactModel, Publisher, load_compact_model, save_compact_model
 from ._fluid_files import (
     load_inference_model,
     load_params,
@@ -15,9 +16,12 @@ from ._folders import Snapshot, read_files, replace_files
 from ._inspect import inspect
 
 __all__ = [
+    "CompactModel",
+    "Publisher",
     "Snapshot",
     "inspect",
     "load_checkpoint",
+    "load_compact_model",
     "load_inference_model",
     "load_params",
     "load_persistables",
@@ -25,6 +29,7 @@ __all__ = [
     "read_files",
     "replace_files",
     "save_checkpoint",
+    "save_compact_model",
     "save_inference_model",
     "save_params",
     "save_persistables",

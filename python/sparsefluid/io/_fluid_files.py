@@ -145,12 +145,10 @@ def save_inference_model(
     targets = names_of(target_vars)
     program, feeds = program_or_default(main_program)._native, names_of(feeded_var_names)
     files = model_files(dirname, model_filename, params_filename)
-    ops = [] if program_only else program.for_test().ops()
-    read = {*targets, *(name for op in ops for names in op.inputs.values() for name in names)}
     write_whole(
         scope_or_global(scope),
         folder_of(dirname),
-        [var for var in persistables(main_program) if var.name in read],
+        [] if program_only else variables_read(program_or_default(main_program), targets),
         lambda whole: files.save(program, feeds, targets, None if program_only else whole),
     )
     return targets
@@ -184,6 +182,13 @@ def load_inference_model(
     program = Program()
     program._native = model.program
     return program, model.feeds, [Variable(program, name) for name in model.fetches]
+
+
+def variables_read(program: Program, targets: list[str]) -> list[_native.VarDesc]:
+    """The persistable ones that its test ops may need."""
+    ops = program._native.for_test().ops()
+    read = {*targets, *(name for op in ops for names in op.inputs.values() for name in names)}
+    return [var for var in persistables(program) if var.name in read]
 
 
 def model_files(

@@ -19,8 +19,8 @@ _FOLDERS_MANIFEST = "__manifest__"
 def inspect(path: PathLike) -> Json:
     """Describes a folder of checkpoints, one of them, or a saved model, and checks its files.
 
-    The result's "problems" lists what is wrong. Its "kind" is "checkpoints", "model", or "files"
-    for a folder that has checksums but no program that can be read. docs/saving.md has the rest.
+    The result's "problems" lists what is wrong. Its "kind" is "checkpoints", "model", "compact", or
+    "files" for a folder that has checksums but no program that can be read. See docs/saving.md.
     """
     path = folder_of(path).resolve()
     path = path.parent if path.name in (_CHECKPOINTS_MANIFEST, _FOLDERS_MANIFEST) else path
@@ -28,6 +28,8 @@ def inspect(path: PathLike) -> Json:
         raise Error(f"{path} does not exist")
     if (number := _native.checkpoint_number(path)) is not None:
         return _checkpoints(path.parent, number)
+    if _native.holds_compact_model(folder := path.parent if path.is_file() else path):
+        return _compact_model(folder)
     if path.is_file():
         return _one_version(path.parent, path.name)
     if all(_native.checkpoint_number(entry) is None for entry in path.glob("*")):
@@ -74,6 +76,24 @@ def _summary(saved: Json) -> Json:
         "min_count": saved["min_count"] if saved["min_count"] > 1 else None,
         **{policy: saved[policy] or None for policy in ("ttl_steps", "max_keys")},
         **({"eviction": saved["eviction"]} if "eviction" in saved else {}),
+    }
+
+
+def _compact_model(folder: Path) -> Json:
+    follower = _native.Follower(folder, True)
+    follower.refresh()
+    problem, version = follower.problem().decode(errors="replace"), follower.current()
+    tables, sizes = (version.tables(), version.file_sizes()) if version else ({}, [])
+    return {
+        "kind": "compact",
+        "version": version and version.number,
+        "deltas": len(sizes[1:]),
+        "bytes": sum(sizes),
+        "variables": {
+            name: {"kind": "table", "dtype": dtype, "shape": shape}
+            for name, (dtype, *shape) in tables.items()
+        },
+        "problems": [problem] * bool(problem),
     }
 
 

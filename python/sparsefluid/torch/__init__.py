@@ -10,22 +10,29 @@ from ._modules import Embedding, EmbeddingBag
 from ._optimizers import SGD, Adagrad, Ftrl, RowwiseAdagrad, SparseAdam
 from ._parameter import dense_parameters, table_parameters
 from ._saving._checkpoints import load_checkpoint, save_checkpoint
+from ._saving._compact import CompactModel, Publisher, load_compact_model, save_compact_model
+from ._saving._frozen import freeze
 from ._sharding._model import DistributedModelParallel
 
 __all__ = [
     "SGD",
     "Adagrad",
     "Combined",
+    "CompactModel",
     "DistributedModelParallel",
     "Embedding",
     "EmbeddingBag",
     "EmbeddingCollection",
     "Ftrl",
+    "Publisher",
     "RowwiseAdagrad",
     "SparseAdam",
     "dense_parameters",
+    "freeze",
     "load_checkpoint",
+    "load_compact_model",
     "save_checkpoint",
+    "save_compact_model",
     "table_parameters",
 ]
 

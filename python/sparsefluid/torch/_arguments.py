@@ -15,8 +15,8 @@ _Arguments = ParamSpec("_Arguments")
 
 CANNOT_TRACE = (
     "a sparsefluid table cannot be traced, scripted or exported, since a graph cannot hold it. Do "
-    "that to the dense part of the model and give it the looked-up rows, or use torch.compile "
-    "without fullgraph"
+    "that to sparsefluid.torch.freeze(model), or to the dense part of the model and give it the "
+    "looked-up rows, or use torch.compile without fullgraph"
 )
 
 # Makes a function a graph break. From PyTorch 2.7 on, a capture that allows none can say why.

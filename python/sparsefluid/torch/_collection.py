@@ -31,8 +31,8 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         """
         tables = self._tables()
         with lookups_in(tables):
-            arguments = self._arguments(features)
-            if not all(_only_looks_up(self[name]) for name in arguments):
+            arguments = arguments_for(self, features)
+            if not all(only_looks_up(self[name]) for name in arguments):
                 return {name: self[name](*given) for name, given in arguments.items()}
             results = self._dispatcher.look_up(tables, lambda: self._requests(arguments))
             return dict(zip(arguments, results, strict=True))
@@ -40,17 +40,12 @@ class EmbeddingCollection(torch.nn.ModuleDict):
     @outside_graphs
     def prefetch(self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]) -> None:
         """As a module's `prefetch`, with the argument of a coming call."""
-        self._dispatcher.prefetch(self._tables(), lambda: self._requests(self._arguments(features)))
+        self._dispatcher.prefetch(
+            self._tables(), lambda: self._requests(arguments_for(self, features))
+        )
 
     def _tables(self) -> list[object]:
         return [module._parameters.get("weight") for module in self.values()]
-
-    def _arguments(self, features: Any) -> dict[str, Sequence[Any]]:
-        if is_keyed(features):
-            features = features_in(features, self.keys())
-        if strays := [name for name in features if name not in self]:
-            raise KeyError(f"there is no feature {strays[0]!r}, only {', '.join(self)}")
-        return {name: _arguments_in(given) for name, given in features.items()}
 
     def _requests(self, arguments: dict[str, Sequence[Any]]) -> list[Request]:
         numbers = {name: number for number, name in enumerate(self)}
@@ -60,16 +55,28 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         return requests
 
 
+def arguments_for(modules: torch.nn.ModuleDict, features: Any) -> dict[str, Sequence[Any]]:
+    if is_keyed(features):
+        features = features_in(features, modules.keys())
+    if strays := [name for name in features if name not in modules]:
+        raise KeyError(f"there is no feature {strays[0]!r}, only {', '.join(modules)}")
+    return {name: _arguments_in(given) for name, given in features.items()}
+
+
 def _arguments_in(given: Any) -> Sequence[Any]:
     """A list of numbers is taken as one argument, which the module then names as the mistake."""
     is_list = isinstance(given, tuple | list) and not isinstance(given, Jagged)
     return given if is_list and given and not isinstance(given[0], int) else [given]
 
 
-def _only_looks_up(module: torch.nn.Module) -> bool:
+def only_looks_up(module: torch.nn.Module) -> bool:
     """Whether it has no hooks and no `forward` of its own, so that it need not be called."""
     forward = getattr(module.forward, "__func__", None)
-    return forward in (Embedding.forward, EmbeddingBag.forward) and not (
+    return forward in (
+        Embedding.forward,
+        EmbeddingBag.forward,
+        EmbeddingCollection.forward,
+    ) and not (
         module._forward_pre_hooks
         or module._forward_hooks
         or module._backward_pre_hooks

@@ -36,6 +36,28 @@ def shop(rows=800, seed=0, users=40):
     return "\n".join([*lines, ""])
 
 
+EVERY_KIND = {"ids": ["user", "flag"], "numeric": ["price", "sizes"], "epochs": 4, "rate": 0.2}
+EVERY_KIND |= {"bags": {"tags": "|", "seen": " "}, "l2": 0.001, "progress": False}
+
+
+def every_kind(rows, seed=0):
+    """Dicts with missing cells, empty bags and a long one. Another seed has unseen ids too."""
+    random = np.random.default_rng(seed)
+    return [
+        {
+            "user": f"u{user}" if row % 11 else None,
+            "flag": bool(user % 3),
+            "price": float(random.integers(9)) if row % 7 else None,
+            "sizes": random.normal(size=random.integers(4)).tolist(),
+            "tags": random.choice(list("abcdef"[: 4 + 2 * seed]), random.integers(4)).tolist(),
+            "seen": list(map(str, random.integers(30, size=150 if row == 5 else 2))),
+            "y": user % 2,
+            "score": user / 7,
+        }
+        for row, user in enumerate(random.integers(20 + 9 * seed, size=rows).tolist())
+    ]
+
+
 def weights_in(folder):
     """Rows go by key, since a load may leave them in another order."""
     scope = fluid.Scope()

@@ -45,7 +45,7 @@ def save_checkpoint(
     those of `sparsefluid.io.save_checkpoint`. If the tables are sharded, every rank calls this and
     writes its own shards, and the rest is rank 0's. If it fails, the folder loads as it did before.
     """
-    contents = _Contents(model, optimizer)
+    contents = Contents(model, optimizer)
     with contents.group.together("save_checkpoint"), on_current_stream(contents.device):
         archive = contents.archive() if contents.group.is_rank_zero else b""
         words = np.frombuffer(archive + bytes(-len(archive) % 8), np.int64)
@@ -66,7 +66,7 @@ def load_checkpoint(
     Wrap the model first, and each rank loads only its own shards, however many ranks saved them.
     Tables keep their bounds. If the checkpoint is damaged or does not fit, nothing changes.
     """
-    contents = _Contents(model, optimizer)
+    contents = Contents(model, optimizer)
     group, scope, place = contents.group, contents.scope, _native.CPUPlace()
     with group.together("load_checkpoint"), on_current_stream(contents.device):
         if number is None:
@@ -82,7 +82,7 @@ def load_checkpoint(
                 f"{folder} holds a program's checkpoint, which sparsefluid.io.load_checkpoint loads"
             ) from None
         words = scope.var(_ARCHIVE).values().numpy()
-        saved = _unpacked(words[1:].view(np.uint8)[: words[0]].tobytes())
+        saved = unpacked(words[1:].view(np.uint8)[: words[0]].tobytes())
         contents.require_fit(saved, folder)
         earlier = copy.deepcopy([part.state_dict() for part in contents.parts])
         try:
@@ -97,7 +97,7 @@ def load_checkpoint(
         return extra
 
 
-class _Contents:
+class Contents:
     def __init__(self, model: torch.nn.Module, optimizer: Any) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"expected the model itself, not a {type(model).__name__}")
@@ -132,19 +132,17 @@ class _Contents:
         file = io.BytesIO()
         saved = {
             "version": _VERSION,
-            "model": self._dense_state(),
+            "model": self.dense_state(),
             "tables": {name: current_head(t.table, t.updates) for name, t in self.tables.items()},
             "optimizers": [part.state_dict() for part in self.parts],
             "kinds": [_kind_of(part) for part in self.parts],
         }
         torch.save(saved, file)
-        _unpacked(
-            archive := file.getvalue()
-        )  # Better no checkpoint than one that cannot be loaded.
+        unpacked(archive := file.getvalue())  # Better no checkpoint than one that cannot be loaded.
         return archive
 
     def require_fit(self, saved: dict[str, Any], folder: PathLike) -> None:
-        own, theirs = self._dense_state() | self.tables, saved["model"] | saved["tables"]
+        own, theirs = self.dense_state() | self.tables, saved["model"] | saved["tables"]
         problems = [f"it lacks {name}" for name in own if name not in theirs]
         problems += [f"the model lacks {name}" for name in theirs if name not in own]
         problems += [
@@ -172,7 +170,7 @@ class _Contents:
         with tables_left_out():
             self.model.load_state_dict(saved["model"])
 
-    def _dense_state(self) -> dict[str, Any]:
+    def dense_state(self) -> dict[str, Any]:
         with tables_left_out():
             return self.model.state_dict()
 
@@ -194,7 +192,7 @@ def _kind_of(part: Any) -> str:
     return type(getattr(part, "scheduler", part)).__name__
 
 
-def _unpacked(archive: bytes) -> dict[str, Any]:
+def unpacked(archive: bytes) -> dict[str, Any]:
     try:
         saved = torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:

@@ -1,6 +1,7 @@
 """The command line."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import sys
@@ -11,8 +12,10 @@ from typing import Annotated, Any
 
 import pyarrow as pa
 import typer
+from rich.filesize import decimal
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import Selection
 
 from .._dataset._ranks import is_rank_zero
 from .._errors import InputError, InputWarning, Stopped
@@ -20,12 +23,12 @@ from .._models._networks import TABLE
 from .._models._saved import problems_beyond_checksums
 from .._reading._files import open_files
 from .._reading._sources import FileOptions, describe_files, split_names
-from .._serving._scorer import open_model
+from .._serving._cells import open_model
 from .._training import _job, _signals
 from .._training._display import open_display, printable, say, show_metrics, summary_of
 from .._training._options import Options
 from .._training._request import Request
-from . import _evaluate, _export, _predict, _report
+from . import _compact, _evaluate, _export, _outputs, _predict, _report, _serve
 from . import _options as option
 
 app = typer.Typer(
@@ -75,6 +78,8 @@ def train(
     overwrite: option.Overwrite = False,
     resume: option.Resume = False,
     init_from: option.InitFrom = None,
+    publish: option.Publish = None,
+    publish_every: option.PublishEvery = None,
     log_dir: option.LogDir = None,
     memory_limit: option.MemoryLimit = None,
     spill_dir: option.SpillDir = None,
@@ -178,15 +183,52 @@ def predict(
 @app.command()
 def export(
     folder: option.Folder,
-    out: option.VectorsOut = Path("vectors"),
+    format: option.ExportFormat = "vectors",
+    out: option.ExportOut = None,
     overwrite: option.Overwrite = False,
     as_json: option.Json = False,
 ) -> None:
-    """Write each column's ids, weights and vectors to a Parquet file."""
-    files = _export.export(folder, out, overwrite)
-    _show(
+    """Write each column's ids, weights and vectors to a Parquet file, or the model as ONNX."""
+    if format == "onnx":
+        if not importlib.util.find_spec("onnx"):
+            raise InputError("ONNX is an extra: pip install 'sparsefluid[onnx]'")
+        from . import _onnx
+
+        report = _onnx.export(folder, out or Path("model.onnx"), overwrite)
+        return _show(report, [f"{len(report['inputs']):,} inputs in {report['file']}"], as_json)
+    files = _export.export(folder, out or Path("vectors"), overwrite)
+    return _show(
         {"files": files}, [f"{file['rows']:>13,} ids in {file['file']}" for file in files], as_json
     )
+
+
+@app.command()
+def compact(
+    folder: option.Folder,
+    out: option.CompactOut,
+    dtype: option.RowType = None,
+    min_count: option.LeastCount = None,
+    max_keys: option.MostKeys = None,
+    overwrite: option.Overwrite = False,
+    as_json: option.Json = False,
+) -> None:
+    """Write a small model for serving, which opens at once and which processes share."""
+    _outputs.require_free(out, overwrite)
+    report = _compact.compact(folder, out, dtype, Selection(min_count, max_keys))
+    line = "{keys:,} keys as {dtype}, and {dropped:,} dropped".format(**report)
+    _show(report, [f"{line}; {decimal(report['bytes'])} in {out}"], as_json)
+
+
+@app.command()
+def serve(
+    folder: option.Folder,
+    host: option.Host = "127.0.0.1",
+    port: option.Port = 8000,
+    workers: option.Workers = 1,
+    watch: option.Watch = False,
+) -> None:
+    """Score JSON rows over HTTP."""
+    _serve.serve(folder, host, port, workers, watch)
 
 
 @app.command()
@@ -196,7 +238,7 @@ def inspect(
 ) -> None:
     """Describe a checkpoint or a saved model, and verify its checksums."""
     found = fluid.io.inspect(path)
-    if TABLE in found.get("variables", ()) and not found["problems"]:
+    if found["kind"] == "model" and TABLE in found["variables"] and not found["problems"]:
         found["problems"] = problems_beyond_checksums(path)
     _show(found, list(_report.describe(found)), as_json)
     if found["problems"]:
@@ -227,7 +269,8 @@ def info(as_json: option.Json = False) -> None:
 def _train(request: Request, as_json: bool) -> None:
     report = _job.run(request)
     where = f"saved in {request.out}" if request.out else "not saved; --out DIR saves the model"
-    _show(report, [*summary_of(report), where], as_json)
+    is_published_only = request.publish and not request.out
+    _show(report, [*summary_of(report), *[where] * (not is_published_only)], as_json)
 
 
 def _show(report: dict[str, Any], lines: list[str], as_json: bool) -> None:

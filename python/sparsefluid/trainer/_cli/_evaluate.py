@@ -37,11 +37,12 @@ def evaluate(
         scorer.encoder,
         sources,
         others=lambda source: [] if group is None else [Names(source.names).one(group)],
+        score=scorer.scores,
     )
     for chunk in reader.chunks():
         samples = chunk.samples
         figures = (
-            scorer.scores(samples),
+            samples["score"],
             labels_of(samples, recipe, model.target),
             weights_of(samples),
         )

@@ -14,7 +14,7 @@ import sparsefluid as fluid
 
 from .._models._saved import SavedModel
 from .._reading._recipe import Column
-from .._serving._scorer import scorer_of
+from .._serving._scorer import ProgramScorer
 from ._outputs import new_files
 
 _LONGEST_NAME = 200
@@ -23,7 +23,7 @@ _LONGEST_NAME = 200
 def export(folder: Path, out: Path, overwrite: bool) -> list[dict[str, object]]:
     """Returns each file's column, path and number of rows."""
     model, table, all_ids = SavedModel.read(
-        folder, lambda saved: (saved.description, scorer_of(saved, "cpu").table, saved.ids())
+        folder, lambda saved: (saved.description, ProgramScorer.of(saved, "cpu").table, saved.ids())
     )
     width = table.lookup([]).shape[1] - 1
     fields = {"id": pa.string(), "weight": pa.float32()}

@@ -11,6 +11,7 @@ from .._models._networks import Tiering
 from .._reading._recipe import Format
 from .._training._loop import MOST_EPOCHS
 from .._training._options import RANGES, layer_sizes
+from .._training._streaming import ROWS_BETWEEN_VERSIONS
 
 
 def _in(panel: str) -> Any:
@@ -61,7 +62,7 @@ def _within(name: str) -> dict[str, int | None]:
 Files = Annotated[
     list[str], typer.Argument(help="Files, folders or globs, or - for standard input.")
 ]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of a training run.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A model's folder.")]
 
 Label = Annotated[list[str] | None, _column("The column to predict, by name or number from 0.")]
 Ids = Annotated[list[str] | None, _column("Columns of ids, as A,B or 1-13. By default, the rest.")]
@@ -145,7 +146,29 @@ ModelOut = Annotated[Path | None, _job("The folder to save the model and checkpo
 ScoresOut = Annotated[
     Path | None, _job("A .csv, .tsv or .parquet file. By default, standard output.")
 ]
-VectorsOut = Annotated[Path, _job("The folder to write to; vectors.")]
+ExportOut = Annotated[Path | None, _job("The folder or file to write; vectors, or model.onnx.")]
+ExportFormat = Annotated[Literal["vectors", "onnx"], _job("What to write; vectors.", "--format")]
+CompactOut = Annotated[Path, _job("The folder to write to.")]
+RowType = Annotated[
+    Literal["int8", "float16", "float32"] | None,
+    _model("Of the ids' rows; int8, or for lr float32."),
+]
+LeastCount = Annotated[int | None, _model("Keep only the ids that occurred so often.", min=1)]
+MostKeys = Annotated[int | None, _model("Keep only so many ids, the most frequent.", min=1)]
+Publish = Annotated[
+    Path | None, _job("Keep a compact model in this folder up to date, for servers.")
+]
+PublishEvery = Annotated[
+    int | None,
+    _job(
+        f"The rows of standard input between versions; {ROWS_BETWEEN_VERSIONS:,}.",
+        **_within("publish_every"),
+    ),
+]
+Host = Annotated[str, _job("The address to listen on; 127.0.0.1. There is no authentication.")]
+Port = Annotated[int, _job("8000. With 0, any free one.", min=0, max=65535)]
+Workers = Annotated[int, _job("How many processes answer; 1.", min=1, max=1024)]
+Watch = Annotated[bool, _job("Follow the folder, and serve each new version.", "--watch")]
 Overwrite = Annotated[bool, _job("Replace what is in --out.", "--overwrite")]
 Resume = Annotated[bool, _job("Go on from the last checkpoint in --out.", "--resume")]
 InitFrom = Annotated[Path | None, _job("Start from this model, with its columns and settings.")]

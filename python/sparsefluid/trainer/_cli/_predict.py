@@ -34,7 +34,11 @@ def scored(
 ) -> Iterator[pa.Table]:
     """The kept columns as they were read, and then the score."""
     reader = Reader(
-        scorer.encoder, sources, FEATURES, lambda source: Names(source.names).several(keep)
+        scorer.encoder,
+        sources,
+        FEATURES,
+        lambda source: Names(source.names).several(keep),
+        score=scorer.scores,
     )
     names, score = [sources[0].names[at] for at in Names(sources[0].names).several(keep)], "score"
     while score in map(str.casefold, names):
@@ -47,7 +51,7 @@ def scored(
             _warn_of_a_header(scorer, chunk)
         is_text = chunk.source.layout.format != "parquet"
         kept = [_with_nulls(cells) if is_text else cells for cells in chunk.others]
-        yield pa.table([*kept, scorer.scores(chunk.samples)], [*names, score])
+        yield pa.table([*kept, chunk.samples["score"]], [*names, score])
         display.advance(count_of(chunk.samples))
     reader.finish(is_trained=True)
 

@@ -11,12 +11,20 @@ _FACTS = ("steps", "min_count", "ttl_steps", "max_keys", "eviction")
 
 def describe(found: dict[str, Any]) -> Iterator[str]:
     """Yields lines."""
-    if found["kind"] != "checkpoints":
+    checked: str | None = "all checksums"
+    if found["kind"] == "compact":
+        files = f"a base and {found['deltas']} deltas, {decimal(found['bytes'])}"
+        yield (
+            f"compact model: version {found['version']}, in {files}"
+            if found["version"]
+            else "compact model"
+        )
+        yield from _variables(found["variables"])
+    elif found["kind"] != "checkpoints":
         yield from _model(found) if found["kind"] == "model" else ["saved files"]
         checked = f"{found['checksums']} checksums" if found["checksums"] else None
     else:
         yield from _checkpoints(found["checkpoints"])
-        checked = "all checksums"
     yield ""
     yield from (f"problem: {problem}" for problem in found["problems"])
     if not found["problems"]:

@@ -1,6 +1,6 @@
 """Brings sources into a store: from the cache, shared among the ranks, or read in full."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,16 +73,14 @@ class Loader:
                     more["is_after"] = self.after.rows_in(chunk)
                 return Piece(count_of(chunk.samples), store.write(chunk.samples | more))
 
-            for piece in in_parallel(write, self._with_ids(reader, reader.chunks(shares))):
+            # A later run may want the ids, though this one does not.
+            finder = IdFinder(reader.encoder) if self.keeps_ids or self.cache else None
+            chunks = ((it, finder.new_in(it) if finder else {}) for it in reader.chunks(shares))
+            for piece in in_parallel(write, chunks):
                 store.pieces.append(piece)
                 self.on_rows(piece.rows * (distributed.size() if shares else 1))
+            if finder:
+                finder.finish(store)
             return reader.findings
 
         return read
-
-    def _with_ids(
-        self, reader: Reader, chunks: Iterable[Encoded]
-    ) -> Iterator[tuple[Encoded, Samples]]:
-        # A later run may want the ids, though this one does not.
-        finder = IdFinder(reader.encoder) if self.keeps_ids or self.cache else None
-        return ((chunk, finder.new_in(chunk) if finder else {}) for chunk in chunks)

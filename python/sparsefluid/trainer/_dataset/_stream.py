@@ -23,7 +23,7 @@ class Stream:
     def __init__(self, loader: Loader, sources: Sequence[Source], first_rows: int) -> None:
         self._loader, self._reader = loader, loader.reader(sources)
         self._finder = IdFinder(self._reader.encoder) if loader.keeps_ids else None
-        self.ids, self.first = Store(), Store()  # The text of new ids, and the first rows.
+        self._ids, self.first = Store(), Store()  # The text of new ids, and the first rows.
         self.cut_by: Stopped | InputError | None = None
         self._rest, self._read = self._until_cut(), list[Samples]()
         first_rows, count = min(first_rows, _MOST_CELLS_TO_KEEP // len(loader.recipe.columns)), 0
@@ -46,6 +46,12 @@ class Stream:
             waiting = [sliced(rows, end)]
         yield from filter(count_of, waiting)
 
+    def ids(self) -> Store:
+        """Call it once, at the end."""
+        if self._finder:
+            self._finder.finish(self._ids)
+        return self._ids
+
     def _until_cut(self) -> Iterator[Samples]:
         try:
             yield from self._samples()
@@ -58,6 +64,6 @@ class Stream:
             reader.findings.require_no_doubt(recipe, reader.sources)
             reader.findings.teach(recipe)
             if self._finder and len((new := self._finder.new_in(chunk))["new.keys"]) > 0:
-                self.ids.pieces.append(Piece(0, self.ids.write(new)))
+                self._ids.pieces.append(Piece(0, self._ids.write(new)))
             yield chunk.samples | {"digest": chunk.read.digests()}
         reader.finish(self._loader.is_trained)

@@ -42,7 +42,7 @@ class Description:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from None
 
-    def write(self, path: Path) -> None:
+    def as_json(self) -> bytes:
         saved = {
             "format": _FORMAT,
             "version": self.recipe.version,
@@ -51,7 +51,7 @@ class Description:
             "target": asdict(self.target),
             "settings": asdict(self.settings),
         }
-        path.write_text(json.dumps(saved, indent=1) + "\n")
+        return (json.dumps(saved, indent=1) + "\n").encode()
 
     def _require_sense(self, features: object) -> None:
         recipe, classes = self.recipe, self.target.classes

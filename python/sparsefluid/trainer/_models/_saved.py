@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import holds_compact_model
 
 from .._errors import InputError
 from ._description import Description
@@ -33,6 +34,11 @@ class SavedModel:
     def __init__(self, folder: Path, snapshot: fluid.io.Snapshot) -> None:
         self.folder, self.snapshot = folder, snapshot
         if RECIPE not in snapshot:
+            if holds_compact_model(folder):
+                raise InputError(
+                    f"{folder} is a compact model, which has only what scoring needs; give the "
+                    "--out of the run that it came from"
+                )
             hint = "; finish it with train --resume" if (folder / UNFINISHED).is_dir() else ""
             raise InputError(f"{folder} holds no model from `sparsefluid train`{hint}")
         with self._open(RECIPE) as file:

@@ -7,6 +7,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 from .._errors import InputError
 from ._recipe import Layout, Recipe, folded, namespaces
-from ._sources import Chunk, Parse, Share, Source, blaming, without_index
+from ._sources import Chunk, Parse, Share, Source, batch_of, blaming, without_index
 from ._text import as_text, is_list
 
 _CELLS_IN_A_CHUNK = 1 << 18
@@ -50,6 +51,21 @@ def from_table(data: Any, title: str, key_rule: int, scored_by: Recipe | None = 
     )
 
 
+def beside_one_row(source: Source, shared: Source) -> Source:
+    """Each row of `source` also has the cells of the other's only row."""
+    cells = shared.first_rows(())
+    assert cells is not None
+
+    def widened(parse: Parse) -> Chunk:
+        batch = parse().batch
+        return Chunk(batch_of([*batch.columns, *cells.take(np.zeros(len(batch), int)).columns]))
+
+    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+        return (partial(widened, parse) for parse in source.parses(needed, share))
+
+    return replace(source, names=[*source.names, *shared.names], parses=parses)
+
+
 def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
     by_name = recipe is None or recipe.has_names
     if isinstance(table, list | tuple):
@@ -60,7 +76,7 @@ def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
                 "expected a pandas, Polars or Arrow table, a dict of lists or a list of dicts, "
                 f"not a {type(table).__name__}"
             )
-        return pa.table(table)
+        return table if isinstance(table, pa.Table) else pa.table(table)
     if any(getattr(getattr(table, "index", None), "names", ())):
         table = table.reset_index(allow_duplicates=True)
     columns = [(str(name), values) for name, values in table.items()]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,12 @@ from .._threads import in_parallel, prefetched
 from ._columns import locate
 from ._findings import NO_COLUMN, Finding, Findings
 from ._recipe import EVERYTHING, Role
-from ._samples import Encoder, Samples
+from ._samples import Encoder, Numbers, Samples
 from ._sources import WHOLE, Chunk, Parse, Share, Source, blaming
 from ._text import as_text
+
+# It takes the plain cells, the position of each of the recipe's columns, and their samples.
+Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], Numbers]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class Encoded:
 class Reader:
     """Reads the columns of those `roles`, and those that `others` chooses in each source.
 
-    Unless it `needs_weight`, a source without the recipe's weight has one of 1.
+    Unless it `needs_weight`, a source without the recipe's weight has one of 1. With `score`, the
+    samples also have a `score`, which is worked out on all cores.
     """
 
     def __init__(
@@ -44,7 +49,9 @@ class Reader:
         roles: Sequence[Role] = EVERYTHING,
         others: Callable[[Source], list[int]] = lambda source: [],
         needs_weight: bool = False,
+        score: Score | None = None,
     ) -> None:
+        self._score = score
         self.encoder, self.sources, self.findings = encoder, sources, Findings.of(sources)
         self._positions = [locate(encoder.recipe, s, roles, needs_weight) for s in sources]
         self._others = list(map(others, sources))
@@ -83,8 +90,11 @@ class Reader:
     def _encode(self, at: int, parse: Parse) -> tuple[int, Chunk, ReadBatch, Samples]:
         with blaming(self.sources[at].title):
             chunk = parse()
-        read = self.encoder.read(chunk.batch, self._positions[at])
+        cells = self.encoder.plain(chunk.batch, self._positions[at])
+        read = self.encoder.native.read(cells, self._positions[at])
         samples = self.encoder.samples(read)
+        if self._score and len(cells) > 0:
+            samples["score"] = self._score(cells, self._positions[at], samples)
         if self._is_weighted:
             samples.setdefault("weight", np.ones(len(chunk.batch)))
         return at, chunk, read, samples

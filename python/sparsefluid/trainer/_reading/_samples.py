@@ -53,8 +53,8 @@ class Encoder:
             recipe.key_count,
         )
 
-    def read(self, batch: pa.RecordBatch, positions: Sequence[int]) -> ReadBatch:
-        """`positions` has each of the recipe's columns in the batch, or -1 to leave it unread."""
+    def plain(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
+        """With only types that C++ reads. `positions` has each of the recipe's columns, or -1."""
         kinds, converted = batch.schema.types, {}
         for column, at in zip(self.recipe.columns, positions, strict=True):
             if at < 0 or kinds[at] == _TEXT:
@@ -69,7 +69,7 @@ class Encoder:
                 converted[at] = plain
         if converted:
             batch = batch_of([converted.get(at, cells) for at, cells in enumerate(batch.columns)])
-        return self.native.read(batch, positions)
+        return batch
 
     def samples(self, read: ReadBatch) -> Samples:
         samples: Samples = {name: tensor.numpy() for name, tensor in read.tensors().items()}

@@ -1,20 +1,25 @@
-"""Scores samples with a model's program."""
+"""What every way of scoring has in common, and the one that runs a model's program."""
 
+import functools
 import threading
-from pathlib import Path
+from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 import sparsefluid as fluid
 
 from .._dataset._ranks import own_part
 from .._errors import InputError
-from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
-from .._reading._recipe import Column, Recipe
+from .._reading._frames import beside_one_row, from_table
+from .._reading._reader import Reader, Score
+from .._reading._recipe import FEATURES, Column, Recipe, folded
 from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of, offsets_and_items
+from .._reading._sources import Source
 
 Place: TypeAlias = fluid.CPUPlace | fluid.CUDAPlace
 
@@ -30,8 +35,66 @@ def place_named(device: str) -> Place:
     return fluid.CUDAPlace(fluid.distributed.local_rank() % max(gpus, 1))
 
 
-class Scorer:
+class Scorer(ABC):
     """Any number of threads may use one."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.encoder = Encoder(recipe)
+        self.id_columns: list[Column] = recipe.in_order("id") + recipe.bags
+
+    @property
+    @abstractmethod
+    def table(self) -> fluid.core.Table: ...
+
+    @abstractmethod
+    def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
+        """For a `Reader`, which has the rows in both forms."""
+
+    def predict(self, table: Any, shared: dict[str, Any]) -> Numbers:
+        encoder = self.by_name if shared else self.encoder
+        return self.checked_scores(encoder, self.source_of(table, encoder), shared, self.scores)
+
+    @functools.cached_property
+    def by_name(self) -> Encoder:
+        """For a model whose file had no header, the names are the columns' numbers."""
+        recipe = self.encoder.recipe
+        return self.encoder if recipe.has_names else Encoder(replace(recipe, has_names=True))
+
+    def source_of(self, table: Any, encoder: Encoder) -> Source:
+        return from_table(table, "the table", encoder.recipe.key_rule, encoder.recipe)
+
+    def checked_scores(
+        self, encoder: Encoder, source: Source, shared: dict[str, Any], score: Score
+    ) -> Numbers:
+        """As a file's, with its errors and warnings."""
+        if shared:
+            one_row = self.source_of([shared], encoder)
+            features = {column.namespace for column in encoder.recipe.features}
+            for name in sorted(
+                features.intersection(map(folded, one_row.names), map(folded, source.names))
+            ):
+                raise InputError(f"{name!r} is shared, but the table has that column too")
+            source = beside_one_row(source, one_row)
+        reader = Reader(encoder, [source], FEATURES, score=score)
+        parts = [chunk.samples["score"] for chunk in reader.chunks()]
+        reader.finish(is_trained=True, may_be_empty=True)
+        return np.concatenate([np.empty(0), *parts])
+
+    def known_ids(self, samples: Samples) -> tuple[Integers, Integers]:
+        """For each of the `id_columns`, how many of its ids have a row, and how many it has."""
+        ids, table = samples["ids"], self.table
+        is_present = ids != fluid.features.MISSING
+        known = (table.contains(ids.ravel()).reshape(ids.shape) & is_present).sum(0).tolist()
+        counts = is_present.sum(0).tolist()
+        for i in range(len(self.id_columns) - ids.shape[1]):
+            _, keys = offsets_and_items(samples[f"bag.{i}"])
+            known.append(table.contains(keys).sum())
+            counts.append(len(keys))
+        return np.array(known, np.int64), np.array(counts, np.int64)
+
+
+class ProgramScorer(Scorer):
+    """Runs the model's program, as training and a GPU need."""
 
     def __init__(
         self,
@@ -41,17 +104,25 @@ class Scorer:
         scope: fluid.Scope,
         place: Place,
     ) -> None:
-        self.encoder, self._program, self._score = Encoder(recipe), program, score
-        self._scope, self._place, self._own = scope, place, threading.local()
+        super().__init__(recipe)
+        self.scope, self._program, self._score = scope, program, score
+        self._place, self._own = place, threading.local()
         self._run_size = max(1, _CELLS_IN_A_RUN // (recipe.key_count + len(recipe.bags)))
-        self.id_columns: list[Column] = recipe.in_order("id") + recipe.bags
+
+    @staticmethod
+    def of(saved: SavedModel, device: str) -> "ProgramScorer":
+        place, scope = place_named(device), fluid.Scope()
+        program, _, [score] = fluid.io.load_inference_model(
+            saved.snapshot, fluid.Executor(place), scope=scope
+        )
+        return ProgramScorer(saved.description.recipe, program, score, scope, place)
 
     @property
     def table(self) -> fluid.core.Table:
-        table: fluid.core.Table = self._scope.var(TABLE).get_selected_rows()
+        table: fluid.core.Table = self.scope.var(TABLE).get_selected_rows()
         return table
 
-    def scores(self, samples: Samples) -> Numbers:
+    def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
         samples = self.encoder.bucketed(samples)
         return np.concatenate([self._run(samples, rows) for rows in self._runs(samples)])
 
@@ -61,18 +132,6 @@ class Scorer:
         found = fluid.distributed.all_gather(own)
         return np.concatenate([part for run in zip(*found, strict=True) for part in run])
 
-    def known_ids(self, samples: Samples) -> tuple[Integers, Integers]:
-        """For each of the `id_columns`, how many of its ids have a row, and how many it has."""
-        ids = samples["ids"]
-        is_present = ids != fluid.features.MISSING
-        known = (self.table.contains(ids.ravel()).reshape(ids.shape) & is_present).sum(0).tolist()
-        counts = is_present.sum(0).tolist()
-        for i in range(len(self.id_columns) - ids.shape[1]):
-            _, keys = offsets_and_items(samples[f"bag.{i}"])
-            known.append(self.table.contains(keys).sum())
-            counts.append(len(keys))
-        return np.array(known, np.int64), np.array(counts, np.int64)
-
     def _runs(self, samples: Samples) -> list[Integers]:
         count, size = count_of(samples), self._run_size
         return [np.arange(at, min(at + size, count)) for at in range(0, count, size)]
@@ -81,17 +140,5 @@ class Scorer:
         if not hasattr(self._own, "executor"):
             self._own.executor = fluid.Executor(self._place)
         feed: dict[str, Any] = self.encoder.feeds(samples, rows)
-        [found] = self._own.executor.run(self._program, feed, [self._score], scope=self._scope)
+        [found] = self._own.executor.run(self._program, feed, [self._score], scope=self.scope)
         return np.asarray(found[:, 0])
-
-
-def open_model(folder: Path, device: str) -> tuple[Description, Scorer]:
-    return SavedModel.read(folder, lambda saved: (saved.description, scorer_of(saved, device)))
-
-
-def scorer_of(saved: SavedModel, device: str) -> Scorer:
-    place, scope = place_named(device), fluid.Scope()
-    program, _, [score] = fluid.io.load_inference_model(
-        saved.snapshot, fluid.Executor(place), scope=scope
-    )
-    return Scorer(saved.description.recipe, program, score, scope, place)

@@ -15,12 +15,9 @@ from .._dataset._edges import add_buckets, fit_numbers
 from .._dataset._loading import Loader
 from .._dataset._ranks import is_rank_zero, scratch_parent
 from .._dataset._rows import Rows
-from .._dataset._store import Store
 from .._dataset._stream import Stream
-from .._dataset._vocabulary import ids_in
+from .._dataset._vocabulary import Vocabulary
 from .._errors import InputError, warn
-from .._models._description import Description
-from .._models._metrics import MetricAccumulator
 from .._models._networks import Settings
 from .._models._settings import complete_settings, describe_settings
 from .._reading._samples import Encoder, labels_of
@@ -132,7 +129,7 @@ class _Job:
             "test": learner.measure(self._test.blocks()).metrics() if self._test else None,
             "samples_per_second": progress.all_rows / progress.seconds,
             "settings": asdict(learner.settings) | {"epochs": progress.best_epoch},
-        }
+        } | ({"version": self._version} if request.publish else {})
 
     def _read(self) -> None:
         request, recipe, is_trained = (
@@ -152,7 +149,7 @@ class _Job:
             Stream(loader, request.sources, first_rows) if request.sources[0].is_stream else None
         )
         store = self._stream.first if self._stream else loader.load(request.sources)
-        self._ids: Store = self._stream.ids if self._stream else store
+        self._store = store
         self._rows = sum(piece.rows for piece in store.pieces)
         if request.valid:
             split = Dataset(Rows(store, recipe), Rows(others.load(request.valid), recipe))
@@ -227,9 +224,8 @@ class _Job:
         self._workspace.start_afresh()
         learner = self._learner(self._searched(most_epochs=1))
         say(describe_settings(learner.settings))
-        accumulator = MetricAccumulator(self._problem.target.classes is not None)
         valid = self._data.valid if self._request.valid else None
-        progress = learn_from(stream, learner, valid, accumulator, self._display)
+        progress = learn_from(stream, learner, valid, self._request, self._display)
         if self._workspace.is_lasting:
             learner.save(
                 self._workspace.best, asdict(RunState({DIGEST: None}, learner.settings, progress))
@@ -264,7 +260,9 @@ class _Job:
     def _finish(self, learner: Learner, progress: Progress, is_measured: bool) -> None:
         require_finite(learner, self._data, self._workspace, is_measured)
         if self._request.out:
-            recipe = self._problem.recipe
-            description = Description(recipe, self._problem.target, learner.settings)
-            ids = self._earlier_ids() if self._earlier_ids else (), ids_in(self._ids, recipe)
-            publish(learner, description, progress, ids, self._workspace)
+            ids = self._stream.ids() if self._stream else self._store
+            digest = b"" if self._stream else str(self._data.fingerprint()).encode()
+            publish(learner, progress, Vocabulary(self._earlier_ids, ids, digest), self._workspace)
+        if folder := self._request.publish:
+            self._version = learner.publish(folder)
+            say(f"published version {self._version:,} in {folder}")

@@ -16,8 +16,10 @@ from .._dataset._ranks import is_rank_zero, own_part
 from .._dataset._rows import Rows
 from .._errors import InputError
 from .._models import _networks
+from .._models._description import Description
 from .._models._metrics import MetricAccumulator
 from .._models._networks import Settings, Tiering
+from .._models._saved import RECIPE
 from .._reading._recipe import Recipe, Target
 from .._reading._samples import (
     Integers,
@@ -29,7 +31,7 @@ from .._reading._samples import (
     taken,
     weights_of,
 )
-from .._serving._scorer import Place, Scorer
+from .._serving._scorer import Place, ProgramScorer
 from .._threads import prefetched
 
 _Feed = tuple[int, dict[str, Any]]  # The rows of a batch, and this rank's part of it.
@@ -59,7 +61,9 @@ class Learner:
         self._executor.run(self._network.startup, scope=self._scope)
         with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
             self._rates = {n: np.full(1, getattr(settings, n), np.float32) for n in ("rate", "l2")}
-        self._scorer = Scorer(
+        self.description = Description(problem.recipe, problem.target, settings)
+        self._publisher: fluid.io.Publisher | None = None
+        self._scorer = ProgramScorer(
             problem.recipe, self._network.test, self._network.score, self._scope, problem.place
         )
 
@@ -97,20 +101,21 @@ class Learner:
         for rows, feed in feeds:
             yield rows, self._step(feed, rows, f"in epoch {epoch}")[0]
 
-    def step_on(self, batch: Samples, accumulator: MetricAccumulator) -> float:
-        """Returns the mean loss. The scores from before the step go to the accumulator."""
+    def step_on(self, batch: Samples, *accumulators: MetricAccumulator) -> float:
+        """Returns the mean loss. The scores from before the step go to the accumulators."""
         batch = self._scorer.encoder.bucketed(batch)
         [(rows, feed)] = self._batches(batch, [np.arange(count_of(batch))])
         loss, [scores] = self._step(feed, rows, "on the stream", self._network.score)
         labels = labels_of(batch, self._problem.recipe, self._problem.target)
-        accumulator.add(scores[:, 0], labels, weights_of(batch))
+        for accumulator in accumulators:
+            accumulator.add(scores[:, 0], labels, weights_of(batch))
         return loss
 
     def measure(self, blocks: Iterable[Samples]) -> MetricAccumulator:
         recipe, target = self._problem.recipe, self._problem.target
         accumulator = MetricAccumulator(target.classes is not None)
         for block in prefetched(blocks):
-            scores = self._scorer.shared_scores(block)
+            scores = self._scorer.shared_scores(self._scorer.encoder.bucketed(block))
             if not np.isfinite(scores).all():
                 raise Diverged("the scores diverged; try a lower --rate")
             accumulator.add(scores, labels_of(block, recipe, target), weights_of(block))
@@ -133,6 +138,14 @@ class Learner:
         fluid.io.save_inference_model(
             folder, feeds, [network.score], self._executor, network.test, scope=self._scope
         )
+
+    def publish(self, folder: Path) -> int:
+        """Always to the same folder. Returns the number of the version."""
+        feeds, network = feed_names(self._problem.recipe), self._network
+        self._publisher = self._publisher or fluid.io.Publisher(
+            folder, feeds, [network.score], network.test, scope=self._scope
+        )
+        return self._publisher.publish({RECIPE: self.description.as_json()})
 
     def _squares(self, feed: dict[str, Any]) -> float:
         """What outlying labels and weights alone can add to a batch's loss."""

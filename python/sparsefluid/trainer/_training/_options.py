@@ -22,6 +22,7 @@ RANGES: dict[str, tuple[int, int | None]] = {
     "min_count": (1, 65535),
     "max_keys": (1, 2**32 - 1),
     "epochs": (1, None),
+    "publish_every": (1, None),
 }
 
 
@@ -68,6 +69,8 @@ class Options:
     overwrite: bool = False
     resume: bool = False
     init_from: Folder | None = None
+    publish: Folder | None = None
+    publish_every: int | None = None
     log_dir: Folder | None = None
     memory_limit: str | int | None = None
     spill_dir: Folder | None = None
@@ -95,6 +98,8 @@ class Options:
         for name in ("label", "weight"):
             if not isinstance(value := getattr(self, name), str | Integral | None):
                 raise InputError(f"{name} must be a column's name, not a {type(value).__name__}")
+        if self.publish_every and self.publish is None:
+            raise InputError("--publish-every has no effect without --publish")
         if self.spill_dir is not None and self.memory_limit is None:
             raise InputError("--spill-dir has no effect without --memory-limit")
         if self.out is None and self.resume:

@@ -2,17 +2,13 @@
 
 import contextlib
 import json
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-
-import pyarrow as pa
 
 from sparsefluid.distributed import on_rank_zero
 
 from .._dataset._dataset import Dataset
 from .._dataset._ranks import is_rank_zero
-from .._dataset._vocabulary import save_ids
-from .._models._description import Description
+from .._dataset._vocabulary import Vocabulary, save_ids
 from .._models._saved import HISTORY, IDS, RECIPE
 from ._folder import Workspace
 from ._learner import Diverged, Learner
@@ -35,21 +31,22 @@ def require_finite(
 
 def publish(
     learner: Learner,
-    description: Description,
     progress: Progress,
-    ids: Iterable[Iterable[pa.RecordBatch]],
+    vocabulary: Vocabulary,
     workspace: Workspace,
 ) -> None:
-    """Only rank 0 reads the `ids`."""
+    """Only rank 0 reads the `vocabulary`."""
+    description = learner.description
     with contextlib.ExitStack() as stack:
         draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
         keys = learner.keys_on_rank_zero()
         keys.sort()
         with ThreadPoolExecutor(1) as worker:
-            saving = worker.submit(save_ids, draft / IDS, ids, keys) if is_rank_zero() else None
+            arguments = draft / IDS, vocabulary, description.recipe, keys
+            saving = worker.submit(save_ids, *arguments) if is_rank_zero() else None
             learner.save_for_serving(draft)
         if saving is None:
             return
         saving.result()
-        description.write(draft / RECIPE)
+        (draft / RECIPE).write_bytes(description.as_json())
         (draft / HISTORY).write_text(json.dumps(progress.history, indent=1) + "\n")

@@ -11,7 +11,7 @@ from .._dataset._dataset import Dataset
 from .._dataset._splits import After
 from .._errors import InputError, warn
 from .._models._networks import Tiering
-from .._models._saved import SavedModel
+from .._models._saved import RECIPE, SavedModel
 from .._reading._columns import Roles, locate, texts_of
 from .._reading._files import open_files
 from .._reading._frames import from_table, is_table
@@ -31,6 +31,8 @@ class Request:
         self.out, self.log_dir, self.cache = map(
             _path, (options.out, options.log_dir, options.cache)
         )
+        self.publish = _path(options.publish)
+        self._require_room_to_publish()
         limit = options.memory_limit
         self.tiering = Tiering(None if limit is None else str(limit), _path(options.spill_dir))
         self.tiering.try_out()
@@ -65,6 +67,10 @@ class Request:
         self.test = sources_of(options.test, "the table to test on")
         if first.is_stream:
             self._require_streamable()
+        elif options.publish_every:
+            raise InputError(
+                "--publish-every is for standard input; files are published at the end"
+            )
 
         self.recipe = trained_on or make_recipe(first, roles, key_rule)
         if trained_on:
@@ -123,6 +129,13 @@ class Request:
             texts_of(options.ignore),
             self.after.column if self.after else None,
         )
+
+    def _require_room_to_publish(self) -> None:
+        if (folder := self.publish) is None:
+            return
+        if (folder / RECIPE).exists() or (self.out and self.out.resolve() == folder.resolve()):
+            raise InputError("--publish needs a folder of its own, which is no run's --out")
+        folder.mkdir(parents=True, exist_ok=True)
 
     def _require_streamable(self) -> None:
         options = self.options

@@ -7,34 +7,42 @@ from .._dataset._stream import Stream
 from .._errors import Stopped
 from .._models._metrics import MetricAccumulator
 from .._reading._samples import count_of
-from ._display import Display
+from ._display import Display, say, show_metrics
 from ._learner import Learner
 from ._progress import Progress
+from ._request import Request
 from ._signals import raised
+
+ROWS_BETWEEN_VERSIONS = 100_000
 
 
 def learn_from(
-    stream: Stream,
-    learner: Learner,
-    valid: Rows | None,
-    accumulator: MetricAccumulator,
-    display: Display,
+    stream: Stream, learner: Learner, valid: Rows | None, request: Request, display: Display
 ) -> Progress:
-    progress = Progress(best_epoch=1)
+    is_classification = learner.description.target.classes is not None
+    overall, recent = MetricAccumulator(is_classification), MetricAccumulator(is_classification)
+    progress, every = Progress(best_epoch=1), request.options.publish_every or ROWS_BETWEEN_VERSIONS
     display.start("streaming")
     try:
         with raised():
             for batch in stream.batches(learner.settings.batch_size):
                 started, rows = time.perf_counter(), count_of(batch)
-                loss = learner.step_on(batch, accumulator)
+                loss = learner.step_on(batch, overall, *[recent] * bool(request.publish))
                 progress.add_step(rows, loss, time.perf_counter() - started)
                 display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
+                if request.publish and progress.rows % every < rows:
+                    learner.measure([batch])  # No loss has shown what this step did.
+                    version, metrics = (
+                        learner.publish(request.publish),
+                        show_metrics(recent.metrics()),
+                    )
+                    say(f"published version {version:,} after {progress.rows:,} rows  {metrics}")
+                    recent = MetricAccumulator(is_classification)
     except Stopped as stop:
         if progress.rows == 0:
             raise
         stream.cut_by = stop
-    measured = learner.measure(valid.blocks()) if valid else accumulator
-    progress.best_metrics = measured.metrics()
+    progress.best_metrics = (learner.measure(valid.blocks()) if valid else overall).metrics()
     display.end_epoch(
         1, progress.loss_sum / progress.rows, progress.best_metrics, None, progress.rows
     )

@@ -141,3 +141,20 @@ def test_fluids_files_hold_whole_variables(place, folder):
     [scores] = job.exe.run(program, feeds, targets)
     np.testing.assert_allclose(scores, alone.run(feeds, alone.test, [alone.logit]))
     assert not list(folder.rglob(".gathering*"))
+
+
+def test_a_job_publishes_its_shards_and_keeps_the_most_frequent_keys_of_all(place, folder):
+    job = Model(place, True, dtype="float32", max_keys=14, eviction="lfu")
+    what = ["user", "bag", "item", "kind"], [job.logit], job.test
+    publisher = io.Publisher(folder / "live", *what, scope=job.scope)
+    for step in range(4):
+        job.train([step])
+        assert publisher.publish() == step + 1
+    own = {name: values for name, values in job.feed(9).items() if name != "label"}
+    expected = job.run(own, job.test, [job.logit])
+    np.testing.assert_allclose(
+        io.load_compact_model(folder / "live").run(own)[0], expected, 1e-4, 1e-6
+    )
+    assert io.inspect(folder / "live")["deltas"] == 3
+    io.save_compact_model(folder / "few", *what, max_keys=5, scope=job.scope)
+    assert io.inspect(folder / "few")["variables"]["growing"]["shape"] == [5, 3]

@@ -67,3 +67,14 @@ def test_a_sharded_model_may_change_its_type(device):
         trainee.plain.features.double()
         trainee.train(range(2, 4))
     assert_same(job.state(), alone.state(), 1e-4)
+
+
+def test_a_job_publishes_what_one_process_serves(device, folder):
+    job, alone = (Trainee(device, it, dtype=torch.float32, max_keys=9) for it in (True, False))
+    publisher = sft.Publisher(folder, job.model)
+    for step in range(3):
+        job.train([step])
+        assert publisher.publish() == step + 1
+    served = sft.load_compact_model(folder, alone.model)
+    features, _ = alone.train(range(3)).batch(7)
+    assert_same(served(features), alone.model.eval()(features), 1e-4)

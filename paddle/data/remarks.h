@@ -1,0 +1,59 @@
+// What a reader of cells has noticed, and which of that is an error.
+#pragma once
+
+#include <vector>
+
+#include "paddle/data/recipe.h"
+
+namespace sparsefluid::data {
+
+// What a reader noticed in a cell. Whether it is an error may depend on other rows.
+enum class Remark {
+  kUnreadable,  // As a number.
+  kHuge,        // Sums of its square might overflow.
+  kLongList,    // It has more numbers than the recipe has positions.
+  kBadValue,    // An item of a bag is not `id:value`.
+  kMissing,     // A label or a weight.
+  kNegative,    // A weight.
+  kCommaDoubt,  // As in 1,250, the mark could be for decimals or thousands.
+  kPointDoubt,
+  kDecimalComma,  // It shows that commas mark decimals.
+  kWord,          // A label such as "true" or "no".
+  kNotBinary,     // A label other than 0 or 1.
+  kBrackets,      // A bag that is written as Python writes a list.
+  kMidnight,      // An id whose key depends on the KeyRule.
+};
+
+// Keeps the first remark of each kind in each column.
+class Remarks {
+ public:
+  struct Noticed {
+    int64_t column;  // In the recipe.
+    Remark remark;
+    int64_t row;
+  };
+
+  // It keeps its memory.
+  void Reset(size_t columns) {
+    seen_.assign(columns, 0);
+    all_.clear();
+  }
+  void Add(int64_t column, Remark remark, int64_t row) {
+    if (!Has(column, remark)) all_.push_back({column, remark, row});
+    seen_[column] |= BitOf(remark);
+  }
+
+  const std::vector<Noticed>& all() const { return all_; }
+  // Why that cell of a feature cannot be scored, or null if it can.
+  const char* FaultIn(const Noticed& noticed, const Recipe& recipe) const;
+  void RequireNoFault(const Recipe& recipe) const;
+
+ private:
+  static uint32_t BitOf(Remark remark) { return 1U << static_cast<int>(remark); }
+  bool Has(int64_t column, Remark remark) const { return (seen_[column] & BitOf(remark)) != 0; }
+
+  std::vector<uint32_t> seen_;
+  std::vector<Noticed> all_;
+};
+
+}  // namespace sparsefluid::data

@@ -1,0 +1,153 @@
+#include "paddle/io/compact/follower.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "paddle/base/error.h"
+
+namespace sparsefluid::compact {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::string_view kPrefix = "version-";
+constexpr std::chrono::seconds kRetry{10};  // The cause may have been a lack of memory, say.
+
+std::string NameOf(int64_t number, std::string_view suffix) {
+  constexpr size_t kDigits = 9;
+  const std::string digits = std::to_string(number);
+  return Str(kPrefix, std::string(kDigits - std::min(kDigits, digits.size()), '0'), digits, suffix);
+}
+
+// It differs once the name leads to other bytes. Empty if nothing has that name.
+std::string StampOf(const fs::path& path) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) return errno == ENOENT ? "" : "unreadable";
+  stat(path.c_str(), &status);
+  return Str(path.filename().string(), " ", status.st_ino, " ", status.st_size, " ",
+             status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec);
+}
+
+}  // namespace
+
+std::string BaseName(int64_t number) { return NameOf(number, ".base"); }
+std::string DeltaName(int64_t number) { return NameOf(number, ".delta"); }
+
+Listing::Listing(const fs::path& folder) {
+  for (const std::string& name : NamesInFolder(folder)) {
+    int64_t number = 0;
+    if (!name.starts_with(kPrefix)) continue;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), number);
+    if (number <= 0 || number > INT64_MAX / 4) continue;
+    if (name == BaseName(number)) bases.insert(number);
+    if (name == DeltaName(number)) deltas.insert(number);
+  }
+}
+
+int64_t Listing::newest() const {
+  return std::max(bases.empty() ? 0 : *bases.rbegin(), deltas.empty() ? 0 : *deltas.rbegin());
+}
+
+bool HoldsCompactModel(const fs::path& folder) {
+  return TypeOf(folder) == fs::file_type::directory &&
+         TypeOf(folder / "__model__") == fs::file_type::not_found && Listing(folder).newest() > 0;
+}
+
+Follower::Follower(fs::path folder, Verify first_base)
+    : folder_(fs::absolute(folder.empty() ? "." : std::move(folder))), first_base_(first_base) {}
+
+bool Follower::CatchUp() {
+  if (!Advance()) return false;
+  Advance();
+  return true;
+}
+
+bool Follower::Advance() {
+  const Version::Shared before = current_;
+  try {
+    do {
+      problem_.clear();
+      has_missed_a_file_ = false;
+      AdvanceWithin(Listing(folder_));
+    } while (has_missed_a_file_ && current_ == before);
+  } catch (const Error& error) {
+    problem_ = error.what();
+  }
+  return current_ != before;
+}
+
+void Follower::AdvanceWithin(const Listing& listing) {
+  Require(!listing.bases.empty(), folder_.string(), " holds no compact model",
+          listing.deltas.empty() ? "" : ": it has deltas, but its base is missing");
+  const Version::Shared before = current_;
+  const auto is_behind_base = [&] { return current_->lineage().number < *listing.bases.rbegin(); };
+  if (current_ && is_behind_base()) {
+    current_ = WithDeltas(current_, listing);
+    problem_.clear();  // The base leads past a bad delta.
+    if (current_ != before) return;
+  }
+  if (Version::Shared rebased = Rebased(listing)) {
+    current_ = std::move(rebased);
+  } else if (current_) {
+    current_ = WithDeltas(current_, listing);
+  }
+  if (problem_.empty() && !has_missed_a_file_ && current_->lineage().number < listing.newest()) {
+    problem_ = Str((folder_ / DeltaName(current_->lineage().number + 1)).string(), " is missing");
+  }
+}
+
+Version::Shared Follower::Rebased(const Listing& listing) {
+  const std::string name = BaseName(*listing.bases.rbegin()), stamp = StampOf(folder_ / name);
+  if (current_ && stamp == base_stamp_) return nullptr;
+  const Version::Shared base = Opened(name, nullptr);
+  if (!base) return nullptr;
+  Version::Shared version = WithDeltas(base, listing);
+  // A fold must not take a server back to an earlier version.
+  if (has_missed_a_file_) return nullptr;
+  base_stamp_ = stamp;
+  std::erase_if(failures_, [&](const auto& failed) { return failed.first < name; });
+  return version;
+}
+
+Version::Shared Follower::WithDeltas(Version::Shared version, const Listing& listing) {
+  while (listing.deltas.contains(version->lineage().number + 1)) {
+    Version::Shared next = Opened(DeltaName(version->lineage().number + 1), version.get());
+    if (!next) break;
+    version = std::move(next);
+  }
+  return version;
+}
+
+Version::Shared Follower::Opened(const std::string& name, const Version* parent) {
+  const fs::path path = folder_ / name;
+  const std::string stamp = StampOf(path) + (parent != nullptr ? parent->lineage().id : "");
+  const auto failed = failures_.find(name);
+  if (failed == failures_.end() || failed->second.stamp != stamp ||
+      Clock::now() - failed->second.when > kRetry) {
+    try {
+      const auto file = std::make_shared<VersionFile>(*File::Open(path), path.string());
+      if (parent != nullptr) return std::make_shared<Version>(parent->With(file));
+      Require(name == BaseName(file->lineage.number), path.string(),
+              " has been renamed: it is version ", file->lineage.number);
+      if (current_ || first_base_ == Verify::kAtOnce) file->file.VerifyAll();
+      return std::make_shared<Version>(file);
+    } catch (const Error& error) {
+      if (StampOf(path).empty()) {
+        has_missed_a_file_ = true;
+        return nullptr;
+      }
+      const std::string_view message = error.what();
+      const bool is_named = message.starts_with(path.string());
+      failures_[name] = {stamp, is_named ? error.what() : Str(path.string(), ": ", message),
+                         Clock::now()};
+    }
+  }
+  problem_ = failures_.at(name).message;
+  return nullptr;
+}
+
+}  // namespace sparsefluid::compact

@@ -1,0 +1,80 @@
+// Adds one version to the folder of a compact model, at one instant as followers see it and after a
+// crash. It is a delta where it can be, and it folds the deltas into a new base before they pile
+// up.
+//
+// It holds the folder's `__lock__` for all its life, so publishers take turns.
+#pragma once
+
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "paddle/io/compact/follower.h"
+#include "paddle/io/draft.h"
+
+namespace sparsefluid::compact {
+
+// For one thread. Without Commit() it changes no file. Each table is begun, filled and ended in
+// turn.
+class Publication {
+ public:
+  struct Plan {
+    std::map<std::string, std::string> parts;
+    std::map<std::string, int64_t> widths;  // Of the tables.
+    std::optional<RowType> type;            // By default the folder's, or else float32.
+    bool as_base = false;
+  };
+
+  // The follower is the publisher's own view of the folder, and must outlive this.
+  Publication(Follower& follower, Plan plan);
+
+  // The id of the version that this will be a delta to. Empty if it will be a base.
+  std::string parent_id() const { return parent_ ? parent_->lineage().id : ""; }
+
+  // If `is_whole`, the keys that are not added are removed. A base's tables must be whole.
+  void BeginTable(const std::string& name, bool is_whole);
+  // Rows that the parent already has are left out. No key may come twice.
+  void AddRows(Span<const int64_t> keys, Matrix<const float> rows);
+  // Unless they have been added.
+  void Remove(Span<const int64_t> keys);
+  void EndTable();
+
+  // Returns the folder's version afterwards, which is the parent if nothing has changed.
+  Version::Shared Commit();
+
+ private:
+  struct OpenTable {
+    RecordFormat format;
+    const VersionTable* earlier;  // Null in a base.
+    bool is_whole;
+    int64_t size;
+    std::vector<bool> is_settled = {};  // By the earlier table's positions.
+    std::vector<int64_t> removed = {};
+  };
+
+  RecordFormat FormatOf(const std::string& name) const;
+  bool CanFollow(const Version& version) const;
+  template <class Write>
+  void Writing(Write write);
+  OpenTable& open_table();
+  void RemoveIfUnsettled(VersionTable::Found found);
+
+  Follower& follower_;
+  Plan plan_;
+  FileLock lock_;
+  Version::Shared parent_;
+  int64_t number_ = 0;
+  bool has_changes_ = false;
+  std::optional<Draft> draft_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+  std::optional<VersionWriter> writer_;
+  std::optional<OpenTable> table_;
+  size_t tables_ended_ = 0;
+};
+
+// Makes the version a folder's newest, as a base.
+void SaveAsBase(const Version& version, const std::filesystem::path& folder);
+
+}  // namespace sparsefluid::compact

@@ -1,0 +1,61 @@
+// A key and its row, as a compact model stores them, and the index by which a base finds them.
+#pragma once
+
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "paddle/base/partitions.h"
+#include "paddle/io/compact/sealed_file.h"
+#include "paddle/kernels/scoring_kernels.h"
+
+namespace sparsefluid::compact {
+
+using kernels::RowType;
+
+// "float32", "float16" or "int8".
+std::string NameOf(RowType type);
+RowType RowTypeNamed(std::string_view name);
+
+inline constexpr int64_t kKeyBytes = sizeof(int64_t);
+
+inline int64_t KeyAt(const std::byte* record) {
+  int64_t key = 0;
+  std::memcpy(&key, record, sizeof key);
+  return key;
+}
+
+struct RecordFormat {
+  RowType type;
+  int64_t width;
+
+  bool operator==(const RecordFormat&) const = default;
+  // Throws for an absurd width.
+  int64_t bytes() const;
+  // Throws for a number that is not finite, or that the type cannot hold.
+  void Encode(int64_t key, const float* row, std::byte* record) const;
+};
+
+// An entry has the low half of a key's hash above its record's number from 1, or is 0. Throws if a
+// key repeats.
+std::vector<uint64_t> IndexOf(const std::vector<int64_t>& keys);
+
+// The records of one table in one file, which must outlive this. What it returns is verified.
+struct Records {
+  const SealedFile* file = nullptr;
+  const std::byte* data = nullptr;
+  int64_t count = 0, bytes_each = 0;
+  Span<const uint64_t> index = {};  // Empty in a delta.
+
+  const std::byte* At(int64_t number) const {
+    file->Verify(data + number * bytes_each, bytes_each);
+    return data + number * bytes_each;
+  }
+
+  // These require an index, and give null for an absent key.
+  const std::byte* Find(int64_t key) const;
+  void Find(Span<const int64_t> keys, const std::byte** records) const;
+};
+
+}  // namespace sparsefluid::compact

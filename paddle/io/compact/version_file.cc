@@ -1,0 +1,112 @@
+#include "paddle/io/compact/version_file.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "paddle/base/error.h"
+#include "paddle/io/input.h"
+
+namespace sparsefluid::compact {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kFormatVersion = 2;
+
+int64_t CountIn(const Json& value, const SealedFile& file) {
+  Require(value.is_number_unsigned() && value.get<uint64_t>() < INT64_MAX / 2, file.title(),
+          " is damaged: a size in its header is no count");
+  return value;
+}
+
+template <class Item>
+Span<const Item> SectionIn(const Json& extent, const SealedFile& file,
+                           int64_t each = sizeof(Item)) {
+  const int64_t count = CountIn(extent.at(1), file);
+  return {reinterpret_cast<const Item*>(file.Section(CountIn(extent.at(0), file), count, each)),
+          count};
+}
+
+VersionFile::Table TableIn(const Json& about, const SealedFile& file, bool is_base) {
+  const RecordFormat format{RowTypeNamed(about.at("dtype").get<std::string>()),
+                            CountIn(about.at("width"), file)};
+  const auto [data, count] = SectionIn<std::byte>(about.at("records"), file, format.bytes());
+  const Span<const uint64_t> index = SectionIn<uint64_t>(about.at("index"), file);
+  Require(!is_base || index.size > count, file.title(), " has a damaged index");
+  return {format,
+          CountIn(about.at("keys"), file),
+          {&file, data, count, format.bytes(), index},
+          SectionIn<int64_t>(about.at("removed"), file)};
+}
+
+}  // namespace
+
+VersionFile::VersionFile(const File& opened, std::string title) : file(opened, std::move(title)) {
+  try {
+    const Json header = Json::parse(file.header());
+    Require(CountIn(header.at("version"), file) <= kFormatVersion, file.title(),
+            " needs a newer sparsefluid");
+    lineage = {CountIn(header.at("number"), file), header.at("id"), header.at("parent")};
+    for (const auto& [name, extent] : header.at("parts").get_ref<const Json::object_t&>()) {
+      parts[name] = SectionIn<std::byte>(extent, file);
+    }
+    for (const auto& [name, about] : header.at("tables").get_ref<const Json::object_t&>()) {
+      tables.emplace(name, TableIn(about, file, lineage.parent.empty()));
+    }
+  } catch (const Json::exception& error) {
+    Fail(file.title(), " has a damaged header: ", error.what());
+  }
+}
+
+template <class Items>
+VersionWriter::Extent VersionWriter::AddSection(const Items& items) {
+  const int64_t offset = out_.BeginSection();
+  out_.Write(items.data(), std::ssize(items) * int64_t{sizeof items[0]});
+  return {offset, std::ssize(items)};
+}
+
+void VersionWriter::AddPart(const std::string& name, std::string_view bytes) {
+  parts_[name] = AddSection(bytes);
+}
+
+void VersionWriter::BeginTable(const std::string& name, RecordFormat format) {
+  tables_.push_back({name, format, format.bytes(), {out_.BeginSection()}});
+}
+
+void VersionWriter::AddRecord(const std::byte* record) {
+  out_.Write(record, tables_.back().bytes_each);
+  ++tables_.back().records.count;
+  if (lineage_.parent.empty()) keys_.push_back(KeyAt(record));
+}
+
+void VersionWriter::EndTable(int64_t keys, const std::vector<int64_t>& removed) {
+  Table& table = tables_.back();
+  table.keys = keys;
+  if (lineage_.parent.empty()) table.index = AddSection(IndexOf(std::exchange(keys_, {})));
+  table.removed = AddSection(removed);
+}
+
+void VersionWriter::Finish() try {
+  const auto pair = [](Extent extent) { return Json::array({extent.offset, extent.count}); };
+  Json header{{"format", "sparsefluid compact model"},
+              {"version", kFormatVersion},
+              {"number", lineage_.number},
+              {"parent", lineage_.parent},
+              {"parts", Json::object()},
+              {"tables", Json::object()}};
+  for (const auto& [name, extent] : parts_) header["parts"][name] = pair(extent);
+  for (const Table& table : tables_) {
+    header["tables"][table.name] = {{"dtype", NameOf(table.format.type)},
+                                    {"width", table.format.width},
+                                    {"keys", table.keys},
+                                    {"records", pair(table.records)},
+                                    {"index", pair(table.index)},
+                                    {"removed", pair(table.removed)}};
+  }
+  header["id"] = lineage_.id.empty() ? ChecksumOf(out_.Digest() + header.dump()) : lineage_.id;
+  out_.Seal(header.dump());
+} catch (const Json::exception& error) {
+  Fail("a name cannot be written: ", error.what());
+}
+
+}  // namespace sparsefluid::compact

@@ -1,0 +1,144 @@
+// Compact models: their versions, and following and publishing them.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/tuple.h>
+
+#include <shared_mutex>
+
+#include "paddle/executor/compact_model.h"
+#include "paddle/io/compact/publication.h"
+#include "paddle/pybind/closable.h"
+#include "paddle/pybind/lists.h"
+#include "paddle/pybind/threads.h"
+#include "paddle/table/change_cursor.h"
+
+namespace sparsefluid::pybind {
+namespace {
+
+using compact::Follower;
+using compact::Version;
+using Path = std::filesystem::path;
+using Names = std::vector<std::string>;
+using Parts = std::map<std::string, nb::bytes>;
+using Widths = std::map<std::string, int64_t>;
+
+nb::bytes BytesOf(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+std::pair<Parts, Widths> ToPython(const ModelParts& all) {
+  Parts parts;
+  for (const auto& [name, bytes] : all.parts) parts.emplace(name, BytesOf(bytes));
+  return {parts, all.widths};
+}
+
+void BindVersions(nb::module_& m) {
+  m.def("holds_compact_model", compact::HoldsCompactModel);
+  m.def("part_of_file", PartOfFile);
+  nb::class_<Version>(m, "Version")
+      .def_prop_ro("number", [](const Version& self) { return self.lineage().number; })
+      .def_prop_ro("id", [](const Version& self) { return self.lineage().id; })
+      .def("part_names", &Version::part_names)
+      .def("part",
+           [](const Version& self, const std::string& name) { return BytesOf(self.Part(name)); })
+      .def("file_sizes",
+           [](const Version& self) {
+             std::vector<int64_t> sizes;
+             for (const auto& file : self.files()) sizes.push_back(file->file.bytes());
+             return sizes;
+           })
+      .def("tables",
+           [](const Version& self) {
+             std::map<std::string, std::tuple<std::string, int64_t, int64_t>> tables;
+             for (const auto& [name, table] : self.tables()) {
+               tables[name] = {compact::NameOf(table.format().type), table.size(),
+                               table.format().width};
+             }
+             return tables;
+           })
+      .def("table", [](const Version::Shared& self, const std::string& name,
+                       Place place) { return Variable(MappedTable(self, name, place)); })
+      .def("load_program", LoadCompactModel, kWithoutGil)
+      .def("save_as_base", compact::SaveAsBase, kWithoutGil);
+
+  // Python holds a lock around each use of one.
+  nb::class_<Follower>(m, "Follower")
+      .def(nb::new_([](const Path& folder, bool verify) {
+        return Follower(folder, verify ? compact::Verify::kAtOnce : compact::Verify::kOnFirstUse);
+      }))
+      .def(
+          "refresh",
+          [](Follower& self) {
+            const std::shared_lock no_fork(ForkBarrier::Get());
+            return self.CatchUp();
+          },
+          kWithoutGil)
+      .def("current", [](const Follower& self) { return self.current(); })
+      .def("problem", [](const Follower& self) { return BytesOf(self.problem()); });
+}
+
+void BindSources(nb::module_& m) {
+  m.def("parts_of_program",
+        [](const Program& program, const Names& feeds, const Names& fetches, const Scope& scope) {
+          return ToPython(WithoutGil([&] { return PartsOf(program, {feeds, fetches}, scope); }));
+        });
+  using Visit = std::function<void(Result<int64_t>, Result<float>)>;
+  nb::class_<SavedParts>(m, "SavedParts")
+      .def(nb::init<FolderSnapshot>(), kWithoutGil)
+      .def("all", [](const SavedParts& self) { return ToPython(self.all()); })
+      .def("scan", [](const SavedParts& self, const std::string& table, const Visit& visit) {
+        self.Scan(table, [&](Span<const int64_t> keys, Matrix<const float> rows) {
+          visit(HandOver(std::vector(keys.begin(), keys.end())),
+                HandOver(std::vector(rows.data, rows.flat().end())));
+        });
+      });
+  nb::class_<ChangeCursor>(m, "ChangeCursor")
+      .def(nb::init())
+      .def("advance", [](ChangeCursor& self, const Variable& variable) {
+        const std::shared_ptr<Table> table = Read(variable).table();
+        Require(table != nullptr, "the variable holds no table");
+        std::optional<ChangedKeys> changed = WithoutGil([&] { return self.Advance(table); });
+        return changed ? std::optional(std::pair(HandOver(std::move(changed->present)),
+                                                 HandOver(std::move(changed->removed))))
+                       : std::nullopt;
+      });
+}
+
+void BindPublications(nb::module_& m) {
+  using compact::Publication;
+  using Open = Closable<Publication>;
+  BindClosable<Publication>(m, "Publication")
+      .def(
+          "__init__",
+          [](Open* self, Follower& follower, const Parts& parts, const Widths& widths,
+             const std::optional<std::string>& dtype, bool as_base) {
+            Publication::Plan plan{{}, widths, {}, as_base};
+            if (dtype) plan.type = compact::RowTypeNamed(*dtype);
+            for (const auto& [name, bytes] : parts)
+              plan.parts[name].assign(bytes.c_str(), bytes.size());
+            const nb::gil_scoped_release release;
+            new (self) Open{std::make_unique<Publication>(follower, std::move(plan))};
+          },
+          nb::arg("follower"), nb::arg("parts"), nb::arg("widths"), nb::arg("dtype").none(),
+          nb::arg("as_base"), nb::keep_alive<1, 2>())
+      .def("parent_id", [](Open& self) { return self.get().parent_id(); })
+      .def("begin_table", [](Open& self, const std::string& name,
+                             bool is_whole) { self.get().BeginTable(name, is_whole); })
+      .def("add_rows",
+           [](Open& self, const List<int64_t>& keys, const Rows<float>& rows) {
+             WithoutGil([&] { self.get().AddRows(View(keys), MatrixOf(rows)); });
+           })
+      .def("remove", [](Open& self, const List<int64_t>& keys) { self.get().Remove(View(keys)); })
+      .def(
+          "end_table", [](Open& self) { self.get().EndTable(); }, kWithoutGil)
+      .def(
+          "commit", [](Open& self) { return self.get().Commit(); }, kWithoutGil);
+}
+
+}  // namespace
+
+void BindCompactModels(nb::module_& m) {
+  BindVersions(m);
+  BindSources(m);
+  BindPublications(m);
+}
+
+}  // namespace sparsefluid::pybind

@@ -1,0 +1,92 @@
+"""Keeps what is served up to date with a folder, on request or from a thread."""
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+from .. import _native
+
+Value = TypeVar("Value")
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+_log = logging.getLogger("sparsefluid")
+_all: "weakref.WeakSet[Following[Any]]" = weakref.WeakSet()
+
+
+class Follower(Protocol):
+    def refresh(self) -> bool: ...
+    def current(self) -> Any: ...
+    def problem(self) -> bytes: ...
+
+
+class Following(Generic[Value]):
+    """`value` is what `build` made of the newest good version. Reading it never waits."""
+
+    def __init__(self, follower: Follower, build: Callable[[Any], Value], watch: bool) -> None:
+        self._follower, self._build, self._is_watching = follower, build, watch
+        self._tried = follower.current()
+        self._refusal: str | None = None
+        self.value: Value = build(self._tried)
+        self.problem: str | None = None
+        self._report()
+        self._start()
+        _all.add(self)
+
+    @staticmethod
+    def of_versions(
+        folder: os.PathLike[str],
+        build: Callable[[_native.Version], Value],
+        watch: bool,
+        verify: bool,
+    ) -> "Following[Value]":
+        follower = _native.Follower(folder, verify)
+        if not follower.refresh():
+            raise _native.Error(follower.problem().decode(errors="replace"))
+        return Following(follower, build, watch)
+
+    def refresh(self) -> bool:
+        """Returns whether there is a new `value`."""
+        with self._lock:
+            before = self.value
+            self._follower.refresh()
+            if (newest := self._follower.current()) is not self._tried:
+                try:
+                    self.value, self._refusal = self._build(newest), None
+                except Exception as error:
+                    self._refusal = f"cannot load the newest version: {error}"
+                self._tried = newest
+            self._report()
+            return self.value is not before
+
+    def _report(self) -> None:
+        problem = self._refusal or self._follower.problem().decode(errors="replace") or None
+        if problem and problem != self.problem:
+            _log.warning("%s; an earlier version stays in use", problem)
+        self.problem = problem
+
+    def _start(self) -> None:
+        """Again in a forked child, which has neither the thread nor the holder of the lock."""
+        self._lock = threading.Lock()
+        if self._is_watching:
+            is_gone = threading.Event()
+            weakref.finalize(self, is_gone.set)
+            arguments = weakref.ref(self), is_gone
+            threading.Thread(target=_watch, args=arguments, name="sparsefluid", daemon=True).start()
+
+
+def _watch(reference: "weakref.ref[Following[Any]]", is_gone: threading.Event) -> None:
+    while not is_gone.wait(_SECONDS_BETWEEN_LOOKS) and (following := reference()):
+        following.refresh()
+        del following
+
+
+def _after_fork() -> None:
+    for following in list(_all):
+        following._start()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,177 @@
+"""Writes versions of a compact model. In a job, rank 0 writes the pieces that the others send."""
+
+import contextlib
+import operator
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .. import _native
+from .._types import Array
+from ._process_group import ALONE, ProcessGroup
+
+Parts = dict[str, bytes]
+
+DTYPES = "float32", "float16", "int8"
+_NUMBERS_IN_A_PIECE = 1 << 20
+_NO_KEYS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which keys a compact model keeps. The lower key wins a tie."""
+
+    min_count: int | None = None
+    max_keys: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and operator.index(value) < 1:
+                raise ValueError(f"{name} must be at least 1, not {value}")
+
+    def __bool__(self) -> bool:
+        return bool(self.min_count or self.max_keys)
+
+    def dropped(self, keys: Array, counts: Array, group: ProcessGroup = ALONE) -> Array:
+        """Those of this rank's keys, in order. The bound is on the keys of all ranks together."""
+        is_kept = counts >= (self.min_count or 0)
+        if self.max_keys:
+            found = group.all_gather(
+                "counting keys", np.unique(counts[is_kept], return_counts=True)
+            )
+            levels, sizes = map(np.concatenate, zip(*found, strict=True))
+            if sizes.sum() > self.max_keys:
+                order = np.argsort(-levels)
+                least = levels[order][np.searchsorted(sizes[order].cumsum(), self.max_keys + 1)]
+                room = self.max_keys - sizes[levels > least].sum()
+                tied = group.all_gather("counting keys", np.sort(keys[counts == least])[: room + 1])
+                first_dropped = np.sort(np.concatenate(tied))[room]
+                is_kept = (counts > least) | ((counts == least) & (keys < first_dropped))
+        return np.sort(keys[~is_kept])
+
+
+class Publishing:
+    """One publisher's view of its folder, and its position among each table's changes."""
+
+    def __init__(self, folder: Path, dtype: str | None) -> None:
+        if dtype not in (None, *DTYPES):
+            raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}, not {dtype!r}")
+        self._follower, self._dtype = _native.Follower(folder, False), dtype
+        self._cursors: dict[str, _native.ChangeCursor] = defaultdict(_native.ChangeCursor)
+        self._published: str | None = None  # The id of the version that the cursors are at.
+        self._lock = threading.Lock()
+
+    def publish(
+        self,
+        group: ProcessGroup,
+        parts: Parts,
+        tables: Mapping[str, _native.Variable],
+        sharded: Collection[str],
+        selection: Selection | None = None,
+    ) -> int:
+        """Only rank 0 needs the `parts`. With a `selection`, even an empty one, it is a base."""
+        with self._lock, group.together("publishing"), contextlib.ExitStack() as stack:
+            handles = {name: _float32_table(name, table) for name, table in tables.items()}
+            widths = {name: handle.width for name, handle in handles.items()}
+            published, self._published, draft = self._published, None, None
+            if group.is_rank_zero:
+                draft = stack.enter_context(self._drafting(parts, widths, selection is not None))
+            parent = group.all_gather("publishing", draft and draft.parent_id())[0]
+            for name, handle in handles.items():
+                owners = group if name in sharded else ALONE
+                if owners is ALONE and draft is None:
+                    continue
+                changes = self._cursors[name].advance(tables[name]) if selection is None else None
+                if parent != published or not all(owners.all_gather("publishing", bool(changes))):
+                    changes = None
+                dropped = _NO_KEYS
+                if selection:
+                    keys = tables[name].rows()
+                    dropped = selection.dropped(keys.numpy(), handle.counts(keys).numpy(), owners)
+                _write_table(draft, name, handle, changes, dropped, owners)
+            version = draft.commit() if draft else None
+            about = (version.number, version.id) if version else (0, "")
+            number, self._published = group.all_gather("publishing", about)[0]
+            return number
+
+    def copy(
+        self, snapshot: _native.Snapshot, files: Mapping[str, bytes], dropped: Array = _NO_KEYS
+    ) -> _native.Version:
+        """Makes a base of a saved inference model, without loading its tables."""
+        saved = _native.SavedParts(snapshot)
+        parts, widths = saved.all()
+        with self._drafting(parts | parts_of_files(files), widths, as_base=True) as draft:
+            for name in widths:
+                draft.begin_table(name, True)
+                saved.scan(name, _adding_to(draft, dropped))
+                draft.end_table()
+            return draft.commit()
+
+    def _drafting(
+        self, parts: Parts, widths: dict[str, int], as_base: bool
+    ) -> contextlib.AbstractContextManager[_native.Publication]:
+        return contextlib.closing(
+            _native.Publication(self._follower, parts, widths, self._dtype, as_base)
+        )
+
+
+def parts_of_files(files: Mapping[str, bytes] | None) -> Parts:
+    for name, content in (files or {}).items():
+        if not isinstance(content, bytes):
+            raise TypeError(f"the file {name!r} must be bytes, not a {type(content).__name__}")
+    return {_native.part_of_file(name): content for name, content in (files or {}).items()}
+
+
+def _float32_table(name: str, variable: _native.Variable) -> _native.TableHandle:
+    if (handle := _native.TableHandle(variable)).dtype != "float32":
+        raise _native.Error(f'a compact model cannot have the {handle.dtype} table "{name}"')
+    return handle
+
+
+def _write_table(
+    draft: _native.Publication | None,
+    name: str,
+    handle: _native.TableHandle,
+    changes: tuple[Array, Array] | None,
+    dropped: Array,
+    owners: ProcessGroup,
+) -> None:
+    pieces = (_without(dropped, *piece) for piece in _pieces(handle, changes and changes[0]))
+    if draft:
+        draft.begin_table(name, changes is None)
+    while any(gathered := owners.all_gather("publishing rows", next(pieces, None))):
+        for piece in gathered:
+            if draft and piece:
+                draft.add_rows(*piece)
+    for removed in owners.all_gather("publishing removals", changes[1] if changes else _NO_KEYS):
+        if draft:
+            draft.remove(removed)
+    if draft:
+        draft.end_table()
+
+
+def _pieces(handle: _native.TableHandle, keys: Array | None) -> Iterator[tuple[Array, Array]]:
+    """Those keys, or else all, with their rows."""
+    size = max(1, _NUMBERS_IN_A_PIECE // handle.width)
+    if keys is None:
+        for some, rows in iter(_native.TableChunks(handle, size).next, None):
+            yield some.numpy(), rows.numpy()
+        return
+    for at in range(0, len(keys), size):
+        part = keys[at : at + size]
+        yield part, handle.look_up(_native.Tensor.borrow(part)).numpy()
+
+
+def _adding_to(draft: _native.Publication, dropped: Array) -> Callable[[Array, Array], None]:
+    return lambda keys, rows: draft.add_rows(*_without(dropped, keys, rows.reshape(len(keys), -1)))
+
+
+def _without(dropped: Array, keys: Array, rows: Array) -> tuple[Array, Array]:
+    if len(dropped) == 0:
+        return keys, rows
+    is_kept = dropped.take(np.searchsorted(dropped, keys), mode="clip") != keys
+    return keys[is_kept], rows[is_kept]

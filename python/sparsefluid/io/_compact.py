@@ -1,0 +1,178 @@
+"""Compact models of programs: mapped for serving, and updated while they are served."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _native
+from .._calls import suggests_keywords
+from .._graph._op_desc import names_of
+from .._graph._program import Program, Variable
+from .._runtime._executor import Executor
+from .._runtime._following import Following
+from .._runtime._process_group import ProcessGroup
+from .._runtime._publishing import Parts, Publishing, Selection, parts_of_files
+from ..core import Scope
+from ._arguments import PathLike, folder_of, program_or_default, scope_or_global
+from ._fluid_files import variables_read
+from ._gathering import write_whole
+
+_Names = Sequence[Variable | str] | Variable | str
+
+
+class Publisher:
+    """Publishes a program's weights to a folder, which `load_compact_model` can follow.
+
+    `dtype` is "float32", "float16" or "int8", for the rows of growing tables. By default it is that
+    of the folder's model, or else float32.
+    """
+
+    @suggests_keywords
+    def __init__(
+        self,
+        dirname: PathLike,
+        feeded_var_names: _Names,
+        target_vars: _Names,
+        main_program: Program | None = None,
+        *,
+        dtype: str | None = None,
+        scope: Scope | None = None,
+    ) -> None:
+        self._folder, self._scope = folder_of(dirname).absolute(), scope_or_global(scope)
+        self._program = program_or_default(main_program)
+        self._feeds, self._targets = names_of(feeded_var_names), names_of(target_vars)
+        self._publishing = Publishing(self._folder, dtype)
+
+    def publish(self, files: Mapping[str, bytes] | None = None) -> int:
+        """Adds a version with what has changed since the folder's newest, and returns its number.
+
+        Call it between steps, and in a job on every rank. `files` go with the version, for
+        `CompactModel.read`. If nothing has changed, it adds no version.
+        """
+        return self._publish(files, None)
+
+    def _publish(self, files: Mapping[str, bytes] | None, selection: Selection | None) -> int:
+        scope, group, parts, tables = (
+            self._scope,
+            ProcessGroup.of(self._scope),
+            Parts(),
+            list[str](),
+        )
+
+        def read_dense(whole: _native.Scope) -> None:
+            found, widths = _native.parts_of_program(
+                self._program._native, self._feeds, self._targets, whole
+            )
+            parts.update(found | parts_of_files(files))
+            tables.extend(widths)
+
+        read = variables_read(self._program, self._targets)
+        dense = [var for var in read if var.kind == _native.VarKind.LOD_TENSOR]
+        write_whole(scope, self._folder, dense, read_dense)
+        variables = {}
+        for name in group.all_gather("publishing", tables)[0]:
+            if (variable := scope.find_var(name)) is None or not variable.is_table:
+                raise _native.Error(
+                    f'"{name}" is no table in this scope: run the startup program first'
+                )
+            variables[name] = variable
+        return self._publishing.publish(group, parts, variables, scope.sharding or (), selection)
+
+
+@suggests_keywords
+def save_compact_model(
+    dirname: PathLike,
+    feeded_var_names: _Names,
+    target_vars: _Names,
+    main_program: Program | None = None,
+    *,
+    dtype: str = "float32",
+    min_count: int | None = None,
+    max_keys: int | None = None,
+    files: Mapping[str, bytes] | None = None,
+    scope: Scope | None = None,
+) -> int:
+    """Writes a whole version, as a `Publisher`'s first is, and returns its number.
+
+    `min_count` and `max_keys` keep only each table's most frequent keys. They require tables with
+    `eviction="lfu"`, since no others count their keys.
+    """
+    publisher = Publisher(
+        dirname, feeded_var_names, target_vars, main_program, dtype=dtype, scope=scope
+    )
+    return publisher._publish(files, Selection(min_count, max_keys))
+
+
+class _Loaded(threading.local):
+    """One version. Each thread has an executor of its own."""
+
+    def __init__(
+        self,
+        version: _native.Version,
+        model: _native.Model,
+        program: Program,
+        scope: Scope,
+        place: _native.Place,
+    ) -> None:
+        self.version, self.feeds, self.fetches = version, model.feeds, model.fetches
+        self.program, self.scope, self.executor = program, scope, Executor(place)
+
+    @staticmethod
+    def of(version: _native.Version, place: _native.Place) -> "_Loaded":
+        scope, program = Scope(), Program()
+        model = version.load_program(scope._scope, place)
+        program._native = model.program
+        return _Loaded(version, model, program, scope, place)
+
+
+class CompactModel:
+    """What `load_compact_model` gives. Any number of threads may use one."""
+
+    def __init__(self, _following: Following[_Loaded]) -> None:
+        self._following = _following
+
+    @property
+    def feeds(self) -> list[str]:
+        return list(self._following.value.feeds)
+
+    @property
+    def version(self) -> int:
+        return self._following.value.version.number
+
+    @property
+    def problem(self) -> str | None:
+        """Why a newer version is not in use, such as a missing or damaged delta."""
+        return self._following.problem
+
+    def run(self, feed: Mapping[str, Any], *, return_numpy: bool = True) -> list[Any]:
+        """The targets, all from one version. The arguments are those of `Executor.run`."""
+        its = self._following.value
+        return its.executor.run(
+            its.program, feed, its.fetches, scope=its.scope, return_numpy=return_numpy
+        )
+
+    def read(self, name: str) -> bytes:
+        """One of the `files` that were published with the version."""
+        return self._following.value.version.part(_native.part_of_file(name))
+
+    def refresh(self) -> bool:
+        """Moves to the folder's newest good version, and returns whether that is a new one."""
+        return self._following.refresh()
+
+
+@suggests_keywords
+def load_compact_model(
+    dirname: PathLike,
+    place: _native.Place | None = None,
+    *,
+    watch: bool = False,
+    verify: bool = False,
+) -> CompactModel:
+    """Maps the model's tables, which stay on the host. With `watch`, a thread follows the folder.
+
+    Each block is verified when it is first used, or with `verify`, now.
+    """
+    chosen = Executor(place or _native.CPUPlace()).place
+    return CompactModel(
+        Following.of_versions(folder_of(dirname), lambda it: _Loaded.of(it, chosen), watch, verify)
+    )

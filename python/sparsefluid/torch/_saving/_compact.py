@@ -1,0 +1,147 @@
+"""Compact models of PyTorch modules. The dense state is one part, beside the tables."""
+
+import copy
+import io
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._runtime._following import Following
+from ..._runtime._publishing import Publishing, Selection
+from ...io._arguments import PathLike, folder_of
+from .._devices import on_current_stream, place_of
+from .._parameter import TableParameter
+from ._checkpoints import Contents, unpacked
+from ._state_dicts import tables_left_out
+
+_ARCHIVE = "@torch"
+_VERSION = 1
+_UNBOUNDED: dict[str, Any] = {
+    "min_count": 1,
+    "ttl_steps": 0,
+    "max_keys": 0,
+    "memory_limit": 0,
+    "spill_dir": "",
+}
+
+
+class Publisher:
+    """Publishes a model's weights to a folder, which `load_compact_model` can follow.
+
+    `dtype` is "float32", "float16" or "int8", for the tables' rows. By default it is that of the
+    folder's model, or else float32.
+    """
+
+    def __init__(
+        self, folder: PathLike, model: torch.nn.Module, *, dtype: str | None = None
+    ) -> None:
+        self._model, self._publishing = model, Publishing(folder_of(folder), dtype)
+
+    def publish(self) -> int:
+        """Adds a version with what has changed since the folder's newest, and returns its number.
+
+        Call it between steps. If the tables are sharded, every rank calls it.
+        """
+        return self._publish(None)
+
+    def _publish(self, selection: Selection | None) -> int:
+        contents, archive = Contents(self._model, None), io.BytesIO()
+        with contents.group.together("publishing"), on_current_stream(contents.device):
+            if contents.group.is_rank_zero:
+                torch.save({"version": _VERSION, "model": contents.dense_state()}, archive)
+                unpacked(archive.getvalue())  # Better no version than one that cannot be loaded.
+            return self._publishing.publish(
+                contents.group,
+                {_ARCHIVE: archive.getvalue()},
+                {name: table.table for name, table in contents.tables.items()},
+                [name for name, table in contents.tables.items() if table.group],
+                selection,
+            )
+
+
+def save_compact_model(
+    folder: PathLike,
+    model: torch.nn.Module,
+    *,
+    dtype: str = "float32",
+    min_count: int | None = None,
+    max_keys: int | None = None,
+) -> int:
+    """Writes a whole version, as a `Publisher`'s first is, and returns its number.
+
+    `min_count` and `max_keys` keep only each table's most frequent keys. They require modules with
+    `eviction="lfu"`, since no others count their keys.
+    """
+    return Publisher(folder, model, dtype=dtype)._publish(Selection(min_count, max_keys))
+
+
+class CompactModel:
+    """What `load_compact_model` gives. Call it as the model, from any number of threads."""
+
+    def __init__(self, _following: Following[tuple[int, torch.nn.Module]]) -> None:
+        self._following = _following
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.module(*arguments, **options)
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The model at the present version, which it keeps. Its tables can only be looked up."""
+        return self._following.value[1]
+
+    @property
+    def version(self) -> int:
+        return self._following.value[0]
+
+    @property
+    def problem(self) -> str | None:
+        """Why a newer version is not in use, such as a missing or damaged delta."""
+        return self._following.problem
+
+    def refresh(self) -> bool:
+        """Moves to the folder's newest good version, and returns whether that is a new one."""
+        return self._following.refresh()
+
+
+def load_compact_model(
+    folder: PathLike, model: torch.nn.Module, *, watch: bool = False, verify: bool = False
+) -> CompactModel:
+    """Serves copies of `model`, after `eval()`, with the folder's weights. It is left as it is.
+
+    The tables are mapped, and stay on the host. With `watch`, a thread follows the folder. Each
+    block is verified when it is first used, or with `verify`, now.
+    """
+    pattern = _with_empty_tables(Contents(model, None)).eval().requires_grad_(False)
+
+    def build(version: _native.Version) -> tuple[int, torch.nn.Module]:
+        if _ARCHIVE not in version.part_names():
+            raise _native.Error(
+                f"{folder} is not of a PyTorch model; see sparsefluid.io.load_compact_model"
+            )
+        copied = Contents(_with_empty_tables(Contents(pattern, None)), None)
+        state, tables = unpacked(version.part(_ARCHIVE))["model"], version.tables()
+        copied.require_fit({"model": state, "tables": tables, "kinds": []}, folder)
+        with tables_left_out():
+            copied.model.load_state_dict(state)
+        for name, table in copied.tables.items():
+            if (width := tables[name][2]) != table.spec.width:
+                raise _native.Error(
+                    f"{folder} is not of this model: its {name} is {width} wide, and not "
+                    f"{table.spec.width}"
+                )
+            table.table.become(version.table(name, place_of(table.home)))
+        return version.number, copied.model
+
+    return CompactModel(Following.of_versions(folder_of(folder), build, watch, verify))
+
+
+def _with_empty_tables(contents: Contents) -> torch.nn.Module:
+    if contents.group.size > 1:
+        raise ValueError("a compact model is served whole, so give a model that is not sharded")
+    empty = {
+        id(table): TableParameter.of(replace(table.spec, **_UNBOUNDED), table)
+        for table in contents.tables.values()
+    }
+    return copy.deepcopy(contents.model, empty)

@@ -1,0 +1,48 @@
+"""Writes a trained model again, with only what serving needs."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparsefluid._runtime._data import Selection, compact_copy
+
+from .._errors import InputError
+from .._models._networks import TABLE
+from .._models._saved import RECIPE, SavedModel
+from .._reading._samples import Integers
+
+
+def compact(
+    folder: Path, out: Path, dtype: str | None, selection: Selection | None = None
+) -> dict[str, Any]:
+    """Returns what --json prints."""
+
+    def copy(saved: SavedModel) -> dict[str, Any]:
+        # A row of one number is no smaller with a scale beside it.
+        chosen = dtype or ("float32" if saved.description.settings.model == "lr" else "int8")
+        dropped = selection.dropped(*_counts_in(saved)) if selection else np.empty(0, np.int64)
+        files = {RECIPE: saved.description.as_json()}
+        version = compact_copy(saved.snapshot, out, chosen, files, dropped)
+        return {
+            "version": version.number,
+            "dtype": chosen,
+            "keys": version.tables()[TABLE][1],
+            "dropped": len(dropped),
+            "bytes": sum(version.file_sizes()),
+        }
+
+    return SavedModel.read(folder, copy)
+
+
+def _counts_in(saved: SavedModel) -> tuple[Integers, Integers]:
+    keys, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for batch in saved.ids()():
+        if "count" not in batch.column_names:
+            raise InputError(
+                f"--min-count and --max-keys need each id's count, which {saved.folder} lacks, "
+                "since it or the model that it started from is of release 0.1; train it afresh"
+            )
+        keys.append(batch["key"].to_numpy())
+        counts.append(batch["count"].to_numpy())
+    return np.concatenate(keys), np.concatenate(counts)

@@ -1,0 +1,162 @@
+"""The ASGI application behind `sparsefluid serve`. Each worker process makes one."""
+
+import asyncio
+import json
+import os
+import time
+import warnings
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from prometheus_client import CONTENT_TYPE_LATEST
+
+import sparsefluid as fluid
+
+from .._errors import InputError, InputWarning
+from .._reading._frames import flattened
+from .._reading._recipe import folded
+from ._cells import CellScorer, open_model
+from ._monitoring import Monitor
+
+SETTINGS = "SPARSEFLUID_SERVE"  # The variable in which workers get theirs, as JSON.
+MOST_BYTES, MOST_ROWS = 16 << 20, 10_000
+
+_BYTES_TO_SCORE_IN_PLACE = 32 << 10  # A thread costs more than so many take.
+
+_Message = dict[str, Any]
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def from_environment() -> "Application":
+    settings = json.loads(os.environ[SETTINGS])
+    warnings.simplefilter("ignore", InputWarning)  # They quote requests, which would fill the log.
+    _, scorer = open_model(Path(settings["folder"]), "cpu", settings["watch"])
+    assert isinstance(scorer, CellScorer)
+    return Application(scorer)
+
+
+class Application:
+    def __init__(self, scorer: CellScorer) -> None:
+        self._scorer, self._monitor = scorer, Monitor(scorer.following)
+        self._names = frozenset(scorer.names)
+        self._by_folded = {folded(name): name for name in scorer.names}
+        self._pages: dict[str, Callable[[], Any]] = {
+            "/health": lambda: {"status": "ok"},
+            "/ready": lambda: {"status": "ready"},
+            "/model": self._about,
+            "/metrics": self._monitor.page,
+        }
+
+    async def __call__(
+        self,
+        scope: _Message,
+        receive: Callable[[], Awaitable[_Message]],
+        send: Callable[[_Message], Awaitable[None]],
+    ) -> None:
+        started, status, path = time.perf_counter(), 200, scope["path"]
+        methods = "POST" if path == "/predict" else "GET, HEAD"
+        try:
+            if path != "/predict" and path not in self._pages:
+                raise Refusal(404, f"the paths are /predict, {', '.join(self._pages)}")
+            if scope["method"] not in methods.split(", "):
+                raise Refusal(405, f"{path} takes {methods}")
+            if path in self._pages:
+                answer = self._pages[path]()
+            elif len(body := await _body_of(scope, receive)) <= _BYTES_TO_SCORE_IN_PLACE:
+                answer = self._predict(body)
+            else:
+                answer = await asyncio.to_thread(self._predict, body)
+        except Refusal as refusal:
+            status, answer = refusal.status, {"error": str(refusal)}
+        except fluid.Error as error:  # A block of the model is damaged.
+            status, answer = 500, {"error": str(error)}
+        kind = CONTENT_TYPE_LATEST if isinstance(answer, bytes) else "application/json"
+        content = answer if isinstance(answer, bytes) else json.dumps(answer).encode() + b"\n"
+        headers = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(content))]
+        headers += [(b"allow", methods.encode())] * (status == 405)
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
+        if path == "/predict":
+            self._monitor.count_request(status, time.perf_counter() - started)
+
+    def _about(self) -> dict[str, Any]:
+        following, description = self._scorer.following, self._scorer.description
+        return {
+            "version": following.value.version.number,
+            "problem": following.problem,
+            "model": description.settings.model,
+            "keys": len(self._scorer.table),
+            "features": {column.name: column.role for column in description.recipe.features},
+        }
+
+    def _predict(self, body: bytes) -> dict[str, Any]:
+        rows, shared = _parsed(body)
+        if not rows:
+            return {"scores": [], "version": self._scorer.following.value.version.number}
+        shared = self._features_in(shared)
+        needed = self._names - shared.keys() if shared else self._names
+        for at, row in enumerate(rows):
+            if not isinstance(row, dict):
+                raise Refusal(422, f"row {at + 1} must be an object of fields")
+            if not row.keys() >= needed:
+                rows[at] = self._features_in(row)
+                if lacking := sorted(needed - rows[at].keys()):
+                    raise Refusal(
+                        422, f"row {at + 1} lacks {lacking[:20]}; write null for no value"
+                    )
+        try:
+            scored = self._scorer.scored(rows, shared, by_name=True)
+        except (InputError, UnicodeError, RecursionError) as error:
+            raise Refusal(422, str(error)) from None
+        if not (is_finite := np.isfinite(scored.values)).all():
+            raise Refusal(422, f"row {is_finite.argmin() + 1} has values too large to score")
+        self._monitor.count_rows(len(rows), scored.ids, scored.unknown_ids)
+        return {"scores": scored.values.tolist(), "version": scored.version}
+
+    def _features_in(self, row: dict[str, Any]) -> dict[str, Any]:
+        """By the model's own names, whatever their letter case and nesting."""
+        cells = ((self._by_folded.get(folded(name)), cell) for name, cell in flattened(row))
+        return {name: cell for name, cell in cells if name is not None}
+
+
+async def _body_of(scope: _Message, receive: Callable[[], Awaitable[_Message]]) -> bytes:
+    parts, size, has_more = [], 0, True
+    promised = int(dict(scope["headers"]).get(b"content-length", 0))
+    while has_more and max(size, promised) <= MOST_BYTES:
+        message = await receive()
+        parts.append(message.get("body", b""))
+        size, has_more = size + len(parts[-1]), message.get("more_body", False)
+    if max(size, promised) > MOST_BYTES:
+        raise Refusal(413, f"a request may have up to {MOST_BYTES >> 20} MiB")
+    return b"".join(parts)
+
+
+def _parsed(body: bytes) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        request = json.loads(body, parse_int=str, parse_float=str)  # As in JSON lines.
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"the request is not JSON: {error}") from None
+    request = {"rows": request} if isinstance(request, list) else request
+    rows, shared = (
+        (request.get("rows"), request.get("shared", {}))
+        if isinstance(request, dict)
+        else (None, None)
+    )
+    if (
+        not isinstance(rows, list)
+        or not isinstance(shared, dict)
+        or request.keys() - {"rows", "shared"}
+    ):
+        raise Refusal(
+            400, 'the request must be {"rows": [{...}, ...]}, perhaps with "shared": {...}'
+        )
+    if len(rows) > MOST_ROWS:
+        raise Refusal(413, f"a request may have up to {MOST_ROWS:,} rows")
+    return rows, shared

@@ -1,0 +1,54 @@
+"""A server's Prometheus metrics. Its workers add theirs up through PROMETHEUS_MULTIPROC_DIR."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from sparsefluid._runtime._data import Following, ServedModel
+
+_SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1)
+
+
+class Monitor:
+    def __init__(self, following: Following[ServedModel]) -> None:
+        self._following = following
+        self._requests = Counter(
+            "sparsefluid_requests", "Requests to /predict.", ["status"], registry=None
+        )
+        self._answered = self._requests.labels(200)
+        self._seconds = Histogram(
+            "sparsefluid_request_seconds", "Their time.", buckets=_SECONDS, registry=None
+        )
+        self._rows = Counter("sparsefluid_rows", "Rows scored.", registry=None)
+        self._ids = Counter("sparsefluid_ids", "Ids in those rows.", registry=None)
+        self._unknown = Counter("sparsefluid_unknown_ids", "Ids that had no row.", registry=None)
+
+    def count_request(self, status: int, seconds: float) -> None:
+        (self._answered if status == 200 else self._requests.labels(status)).inc()
+        self._seconds.observe(seconds)
+
+    def count_rows(self, rows: int, ids: int, unknown_ids: int) -> None:
+        self._rows.inc(rows)
+        self._ids.inc(ids)
+        self._unknown.inc(unknown_ids)
+
+    def page(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        metrics = list(MultiProcessCollector(CollectorRegistry()).collect())  # type: ignore[no-untyped-call]
+        totals = {sample.name: sample.value for metric in metrics for sample in metric.samples}
+        share = totals["sparsefluid_unknown_ids_total"] / (totals["sparsefluid_ids_total"] or 1)
+        yield from metrics
+        for name, about, value in [
+            ("unknown_id_share", "The share of all ids so far that had no row.", share),
+            ("model_version", "The version in use.", self._following.value.version.number),
+            (
+                "model_problem",
+                "1 if a newer version cannot be used.",
+                bool(self._following.problem),
+            ),
+        ]:
+            yield GaugeMetricFamily(f"sparsefluid_{name}", about, value)

@@ -1,0 +1,153 @@
+"""`sparsefluid serve`, as real processes on the loopback address."""
+
+import contextlib
+import http.client
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from .logs import QUICK, SHOP, shop
+
+pytest.importorskip("uvicorn")
+pytest.importorskip("prometheus_client")
+trainer = pytest.importorskip("sparsefluid.trainer")
+
+ROWS = [{"user": 3, "tags": ["a", "new"], "price": 2.5}, {"user": "new", "tags": "", "price": None}]
+
+
+class Server:
+    def __init__(self, process):
+        self.process = process
+        self.host, port = process.stderr.readline().removeprefix("serving on http://").split(":")
+        self.port = int(port)
+
+    def connection(self):
+        return contextlib.closing(http.client.HTTPConnection(self.host, self.port, timeout=60))
+
+    def ask(self, path, body=None):
+        with self.connection() as connection:
+            content = body if isinstance(body, bytes | None) else json.dumps(body)
+            connection.request("GET" if body is None else "POST", path, content)
+            answer = connection.getresponse()
+            text = answer.read().decode()
+        return answer.status, text if path == "/metrics" else json.loads(text)
+
+    def metrics(self):
+        lines = self.ask("/metrics")[1].splitlines()
+        return {
+            x.split()[0].removeprefix("sparsefluid_"): float(x.split()[1])
+            for x in lines
+            if x[0] != "#"
+        }
+
+
+@contextlib.contextmanager
+def serving(*arguments):
+    command = [sys.executable, "-m", "sparsefluid", "serve", "--port=0", *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield Server(process)
+        finally:
+            process.terminate()
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 0
+
+
+@pytest.fixture
+def model(train):
+    train(shop(), *SHOP, *QUICK, "--out=model", "--publish=live")
+    return trainer.load("model")
+
+
+def test_it_scores_rows_and_names_what_is_wrong_with_others(model):
+    scores, [row, _] = model.predict(ROWS).tolist(), ROWS
+    with serving("model") as server:
+        assert server.host == "127.0.0.1"
+        assert [server.ask(path)[0] for path in ("/health", "/ready", "/other", "/predict")] == [
+            200,
+            200,
+            404,
+            405,
+        ]
+        assert server.ask("/model")[1]["features"] == {
+            "price": "number",
+            "user": "id",
+            "tags": "bag",
+        }
+        for body in (
+            ROWS,
+            {"rows": ROWS},
+            [{name.upper(): x for name, x in it.items()} for it in ROWS],
+        ):
+            assert server.ask("/predict", body) == (
+                200,
+                {"scores": scores, "version": model.version},
+            )
+        assert server.metrics()["unknown_id_share"] == 0.5
+        candidates = {"shared": {"User": 3}, "rows": [{"tags": "a|new", "price": "2.5"}] * 5000}
+        assert server.ask("/predict", candidates)[1]["scores"] == scores[:1] * 5000
+        for body, status, message in [
+            ([row, row | {"price": "dear"}], 422, "the number 'price' in data row 2"),
+            ([row, {"user": 1, "tags": ""}], 422, "row 2 lacks ['price']"),
+            ([row | {"user": [1, 2]}], 422, "'user' holds lists"),
+            ([row | {"user": {"id": 1}}], 422, "'user"),
+            ([row | {"user": "\ud800"}], 422, "surrogates"),
+            ([row, 7], 422, "row 2 must be an object"),
+            ({"rows": [row], "shared": {"user": 1}}, 422, "'user' is shared"),
+            (row, 400, '{"rows"'),
+            (b"{", 400, "not JSON"),
+            (b"[" * 30_000, 400, "not JSON"),
+            ([{}] * 10_001, 413, "10,000 rows"),
+        ]:
+            found, answer = server.ask("/predict", body)
+            assert (found, message in answer["error"]) == (status, True), answer
+        with server.connection() as connection:
+            connection.request("POST", "/predict", headers={"Content-Length": str(17 << 20)})
+            assert connection.getresponse().status == 413
+        assert server.metrics()['requests_total{status="422"}'] == 7
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_it_follows_its_folder_and_finishes_a_request_on_sigterm(model, report, workers):
+    with serving("live", "--watch", f"--workers={workers}") as server:
+        assert [server.ask("/predict", ROWS)[1]["version"] for _ in range(20)] == [1] * 20
+        report(
+            "train", "data.csv", "--init-from=model", "--epochs=1", "--out=next", "--publish=live"
+        )
+        asked, deadline = 21, time.monotonic() + 60
+        while (answer := server.ask("/predict", ROWS)[1])["version"] == 1:
+            asked += 1
+            assert time.monotonic() < deadline
+        assert answer["scores"] == trainer.load("next").predict(ROWS).tolist()
+        assert server.metrics()["rows_total"] == 2 * asked
+
+        body = json.dumps(ROWS).encode()
+        with socket.create_connection((server.host, server.port), 60) as client:
+            head = "POST /predict HTTP/1.1", "Host: a", "Expect: 100-continue"
+            client.sendall("\r\n".join([*head, f"Content-Length: {len(body)}", "", ""]).encode())
+            assert b" 100 " in client.recv(100)
+            server.process.send_signal(signal.SIGTERM)
+            time.sleep(1)
+            client.sendall(body)
+            assert b'"scores"' in client.makefile("rb").read()
+        server.process.wait(60)
+
+
+def test_what_cannot_be_served_is_one_line(model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for message, arguments in {
+            "cannot listen on 127.0.0.1": ("live", f"--port={taken.getsockname()[1]}"),
+            "holds no model": ("absent", "--port=0", "--workers=2", "--watch"),
+        }.items():
+            command = [sys.executable, "-m", "sparsefluid", "serve", *arguments]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+            assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (
+                1,
+                1,
+                True,
+            )
