@@ -14,6 +14,12 @@ from pathlib import Path
 from . import chart, extras, long_runs, models, ranks, tiered, torchrun, workloads
 from .timing import Result, say
 
+
+def _imported_late(module: str, name: str) -> partial[Iterator[Result]]:
+    """So that the rest runs where the trainer's packages are missing."""
+    return partial(lambda it: getattr(importlib.import_module(f"benchmark.{module}"), name)(it))
+
+
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
     "insert": partial(workloads.insert)
 }
@@ -33,10 +39,9 @@ EXTRA = {
     "models": partial(models.beside_twins),
     "ranks": partial(ranks.over_ranks),
     "torchrun": partial(torchrun.beside_torchrec),
-    # Imported late, so that the rest runs where the trainer's packages are missing.
-    "trainer": partial(
-        lambda d: importlib.import_module("benchmark.trainer").from_file_to_model(d)
-    ),
+    "trainer": _imported_late("trainer", "from_file_to_model"),
+    "serving": _imported_late("serving", "from_cells_to_scores"),
+    "live updates": _imported_late("live_updates", "large_and_changing"),
 }
 
 

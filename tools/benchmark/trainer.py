@@ -14,15 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
-import pyarrow as pa
-
 import sparsefluid as fluid
-from sparsefluid import trainer
 
 from .click_logs import write_log
 from .peers import trainer_peer as peer
-from .timing import Result, median_ms, result, say
+from .timing import Result, result, say
 
 ROWS = 2_000_000
 _ROUNDS = 3
@@ -90,7 +86,6 @@ def from_file_to_model(device: str) -> Iterator[Result]:
         ):
             yield result(f"trainer {own}", peer.WIDTH, size, other, runs[own].ms, runs[other].ms)
         _say_memory(runs["fm"], model)
-        _say_latency(trainer.load(model, device=device), log)
         _say_memory(_run(_training([log] * 10, model, device)), model)  # But no more keys.
 
         mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "hwthread", "--use-hwthread-cpus"]
@@ -140,11 +135,3 @@ def _say_memory(run: Run, folder: Path) -> None:
         f"trainer: {run.printed['rows']:,} rows in {run.ms / 1e3:.1f} s; the peak is "
         f"{(run.peak - model) >> 20:,} MiB beyond the model's {model >> 20:,} MiB"
     )
-
-
-def _say_latency(model: trainer.Model, log: Path) -> None:
-    rows = pa.table(pd.read_csv(log, sep="\t", header=None, nrows=1000, dtype=str))
-    ms = median_ms(
-        {"1": lambda i: model.predict(rows[i : i + 1]), "1000": lambda _: model.predict(rows)}
-    )
-    say(f"trainer: predicting one row takes {ms['1']:.2f} ms, and a thousand {ms['1000']:.2f} ms")
