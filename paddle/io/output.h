@@ -22,6 +22,9 @@ class Output {
 
   explicit Output(std::FILE* file) : file_(file) {}
 
+  // Each write then reaches the system as it is. Call it before the first.
+  void StopBuffering() { std::setvbuf(file_, nullptr, _IONBF, 0); }
+
   void Write(const void* from, int64_t bytes);
   template <class Number>
   void Write(Number number) {

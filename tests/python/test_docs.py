@@ -24,6 +24,7 @@ def test_the_operator_reference_is_current():
                 "python",
                 "pytorch",
                 "saving",
+                "serving",
                 "tables",
                 "trainer",
                 "training",
@@ -32,7 +33,7 @@ def test_the_operator_reference_is_current():
     ],
 )
 def test_a_pages_code_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
-    if "pytorch" in page:
+    if "pytorch" in page or "serving" in page:
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))

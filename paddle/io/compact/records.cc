@@ -23,10 +23,10 @@ bool MayBeOf(uint64_t entry, uint64_t hash) { return entry >> 32 == (hash & kLow
 
 int64_t NumberIn(uint64_t entry) { return static_cast<int64_t>(entry & kLowHalf) - 1; }
 
-// The first record that `accepts` among those that the index has for the key, or null.
+// The first record that `accepts` among those that the index has for the hash, or null.
 template <class Accepts>
-const std::byte* Search(const Records& records, int64_t key, Accepts accepts) {
-  const uint64_t hash = PartitionHash(key);
+[[gnu::always_inline]] inline const std::byte* Search(const Records& records, uint64_t hash,
+                                                      Accepts accepts) {
   const Span<const uint64_t> index = records.index;
   int64_t at = HomeOf(hash, index.size);
   for (int64_t left = index.size; left > 0; --left, at = at + 1 < index.size ? at + 1 : 0) {
@@ -84,7 +84,7 @@ void RecordFormat::Encode(int64_t key, const float* row, std::byte* record) cons
 
 std::vector<uint64_t> IndexOf(const std::vector<int64_t>& keys) {
   constexpr int64_t kAhead = 16;
-  const int64_t count = std::ssize(keys), entries = count * 3 / 2 + 1;
+  const int64_t count = std::ssize(keys), entries = count * 2 + 1;
   Require(keys.size() <= kLowHalf, "a compact table cannot have ", count, " keys");
   std::vector<uint64_t> index(entries);
   for (int64_t i = 0; i < count; ++i) {
@@ -102,19 +102,22 @@ std::vector<uint64_t> IndexOf(const std::vector<int64_t>& keys) {
 }
 
 const std::byte* Records::Find(int64_t key) const {
-  return Search(*this, key, [&](int64_t number) { return KeyAt(At(number)) == key; });
+  return Search(*this, PartitionHash(key),
+                [&](int64_t number) { return KeyAt(At(number)) == key; });
 }
 
 // In three passes, so that the waits for memory overlap.
 void Records::Find(Span<const int64_t> keys, const std::byte** records) const {
   constexpr int64_t kAtOnce = 128, kLineBytes = 64, kLongestPrefetch = 512;
+  uint64_t hashes[kAtOnce];
   for (int64_t first = 0; first < keys.size; first += kAtOnce) {
     const int64_t end = std::min(first + kAtOnce, keys.size);
     for (int64_t i = first; i < end; ++i) {
-      __builtin_prefetch(&index[HomeOf(PartitionHash(keys[i]), index.size)]);
+      hashes[i - first] = PartitionHash(keys[i]);
+      __builtin_prefetch(&index[HomeOf(hashes[i - first], index.size)], 0, 2);
     }
     for (int64_t i = first; i < end; ++i) {
-      records[i] = Search(*this, keys[i], [&](int64_t number) {
+      records[i] = Search(*this, hashes[i - first], [&](int64_t number) {
         const int64_t bytes = std::min(bytes_each, kLongestPrefetch);
         const std::byte* const record = data + number * bytes_each;
         for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(record + at);

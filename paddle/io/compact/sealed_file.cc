@@ -19,6 +19,8 @@ constexpr std::string_view kMagic = "SFLUIDCM";
 constexpr int64_t kWord = sizeof(uint64_t);
 constexpr int64_t kFooterBytes = 4 * kWord;  // Two sizes, a checksum and the magic.
 constexpr int64_t kLineBytes = 64;
+// A file system may then cache the file in huge pages, which speed up lookups.
+constexpr int64_t kBytesInAWrite = 2 << 20;
 
 uint64_t WordAt(const std::byte* at) {
   uint64_t word = 0;
@@ -106,32 +108,35 @@ int64_t SealingWriter::BeginSection() {
 void SealingWriter::Write(const void* from, int64_t bytes) {
   bytes_ += bytes;
   for (std::string_view rest(static_cast<const char*>(from), bytes); !rest.empty();) {
-    const std::string_view part = rest.substr(0, kBlockBytes - block_.size());
-    block_ += part;
+    const std::string_view part = rest.substr(0, kBytesInAWrite - pending_.size());
+    pending_ += part;
     rest.remove_prefix(part.size());
-    if (block_.size() == kBlockBytes) EndBlock();
+    if (pending_.size() == kBytesInAWrite) Flush();
   }
 }
 
 std::string SealingWriter::Digest() const {
-  return ChecksumOf(block_) +
+  return ChecksumOf(pending_) +
          ChecksumOf({reinterpret_cast<const char*>(checksums_.data()), checksums_.size() * kWord});
 }
 
 void SealingWriter::Seal(std::string_view header) {
   BeginSection();
   Write(header.data(), std::ssize(header));
-  if (!block_.empty()) EndBlock();
+  Flush();
   checksums_.insert(checksums_.end(), {static_cast<uint64_t>(bytes_), header.size()});
   checksums_.push_back(XXH3_64bits(checksums_.data(), checksums_.size() * kWord));
   output_.Write(checksums_.data(), std::ssize(checksums_) * kWord);
   output_.Write(kMagic.data(), kWord);
 }
 
-void SealingWriter::EndBlock() {
-  checksums_.push_back(XXH3_64bits(block_.data(), block_.size()));
-  output_.Write(block_.data(), std::ssize(block_));
-  block_.clear();
+void SealingWriter::Flush() {
+  for (size_t at = 0; at < pending_.size(); at += kBlockBytes) {
+    const std::string_view block = std::string_view(pending_).substr(at, kBlockBytes);
+    checksums_.push_back(XXH3_64bits(block.data(), block.size()));
+  }
+  output_.Write(pending_.data(), std::ssize(pending_));
+  pending_.clear();
 }
 
 }  // namespace sparsefluid::compact

@@ -28,9 +28,10 @@ class SealedFile {
   const std::byte* Section(int64_t offset, int64_t count, int64_t bytes_each) const;
   // Throws if those bytes of a section are damaged. It is quick after the first time.
   void Verify(const std::byte* first, int64_t bytes) const {
-    const int64_t begin = first - mapping_.data;
-    for (int64_t block = begin / kBlockBytes; block * kBlockBytes < begin + bytes; ++block) {
-      if (!is_verified_[block].load(std::memory_order_relaxed)) VerifyBlock(block);
+    const uint64_t begin = first - mapping_.data;
+    for (uint64_t block = begin / kBlockBytes; block * kBlockBytes < begin + bytes; ++block) {
+      if (!is_verified_[block].load(std::memory_order_relaxed)) [[unlikely]]
+        VerifyBlock(static_cast<int64_t>(block));
     }
   }
   void VerifyAll() const;
@@ -57,7 +58,7 @@ class SealedFile {
 
 class SealingWriter {
  public:
-  explicit SealingWriter(Output output) : output_(output) {}
+  explicit SealingWriter(Output output) : output_(output) { output_.StopBuffering(); }
 
   // Pads to a cache line, and returns the offset of what comes next.
   int64_t BeginSection();
@@ -68,11 +69,11 @@ class SealingWriter {
   void Seal(std::string_view header);
 
  private:
-  void EndBlock();
+  void Flush();
 
   Output output_;
   int64_t bytes_ = 0;
-  std::string block_;
+  std::string pending_;  // Whole blocks, but for the last.
   std::vector<uint64_t> checksums_;
 };
 

@@ -37,7 +37,7 @@ struct VersionFile {
   std::map<std::string, Table> tables;
 };
 
-// It keeps 8 bytes for each key of a base's table, and takes 12 more to end the table.
+// It keeps 8 bytes for each key of a base's table, and takes 16 more to end the table.
 class VersionWriter {
  public:
   // With no `id`, one is made from the content.
