@@ -288,7 +288,7 @@ Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buck
               std::ranges::all_of(rows, [&](int64_t row) { return 0 <= row && row < ids.rows; }),
           "the samples are not of this recipe");
   constexpr int64_t kAhead = 8, kKeysInLine = 8;
-  const Tensor keys(CPUPlace(), DType::kInt64, {rows.size, std::ssize(key_sources_)});
+  Tensor keys(CPUPlace(), DType::kInt64, {rows.size, std::ssize(key_sources_)});
   int64_t* next = keys.data<int64_t>();
   for (int64_t i = 0; i < rows.size; ++i) {
     const int64_t ahead = rows[std::min(i + kAhead, rows.size - 1)];

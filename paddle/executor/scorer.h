@@ -41,7 +41,7 @@ class Scorer {
   Scorer& operator=(Scorer&&) noexcept;
   ~Scorer();
 
-  // The names of the columns that the model reads. A version with other columns is not served.
+  // The names of the columns that the model reads. A version with others is not served.
   const std::vector<std::string>& features() const;
 
   // Both write a score for each row, and throw for a cell that cannot be read or a damaged block.

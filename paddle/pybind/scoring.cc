@@ -52,7 +52,10 @@ class Texts {
     if (PyUnicode_CheckExact(object)) {
       Py_ssize_t size = 0;
       const char* const text = PyUnicode_AsUTF8AndSize(object, &size);
-      if (text == nullptr) throw nb::python_error();
+      if (text == nullptr) {
+        PyErr_Clear();
+        return false;
+      }
       text_.append(text, size);
     } else if (PyLong_CheckExact(object)) {
       int overflow = 0;
@@ -133,7 +136,6 @@ class NativeScorer {
       }
       ++count;
     }
-    if (shared_columns.size() == features_.size()) return std::nullopt;
     const std::vector<std::string_view> shared_cells = of_shared.Views(), cells = of_rows.Views();
     Request& request = RequestWith(model, shared_columns, shared_cells);
     model.features().SetFrom(cells, request.columns);
@@ -163,14 +165,14 @@ class NativeScorer {
  private:
   bool ReadShared(const ServedModel& model, const nb::dict& shared, Texts& texts,
                   std::vector<int64_t>& columns) const {
-    if (shared.size() == 0) return true;
+    if (shared.empty()) return true;
     for (const auto& [column, name] : features_) {
       const nb::handle cell = PyDict_GetItem(shared.ptr(), name.ptr());
       if (!cell.is_valid()) continue;
       if (!texts.Add(cell, model.recipe().columns[column])) return false;
       columns.push_back(column);
     }
-    return true;
+    return columns.size() == shared.size() && columns.size() < features_.size();
   }
 
   static Request& RequestWith(const ServedModel& model, const std::vector<int64_t>& shared_columns,

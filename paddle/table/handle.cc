@@ -54,7 +54,7 @@ Tensor RowsAt(const TableContents& table, const Tensor& slots) {
 
 Tensor NumbersOf(const TableContents& table, std::string_view column, const Tensor& keys) {
   const Tensor slots = SlotsOf(table, keys);
-  const Tensor numbers = IndexLists(slots.place()).New(slots.numel());
+  Tensor numbers = IndexLists(slots.place()).New(slots.numel());
   kernels::BackendFor(slots.place())
       .rows->Gather(table.storage.columns()[column], Items(slots), numbers.raw_rows());
   return numbers;

@@ -21,6 +21,8 @@ class ClickNetwork {
   // Throws if the version's weights do not fit that many fields of that width.
   ClickNetwork(const compact::Version& version, data::Target target, int64_t fields, int64_t width);
 
+  bool is_classification() const { return target_.is_classification; }
+
   // A sample has the rows of all its fields, and then what its bags' own ids add to their squares.
   void Score(Matrix<const float> samples, double* scores, Scratch& scratch) const;
 

@@ -83,7 +83,8 @@ void ModelFollower::Serve(const compact::Version::Shared& version) {
   auto next = std::make_shared<const ServedModel>(version);
   if (current_) {
     Require(next->ReadsAs(*current_), "version ", version->lineage().number, " in ",
-            follower_.folder().string(), " has other columns; load the folder again to serve it");
+            follower_.folder().string(),
+            " has other columns or another task; load the folder again to serve it");
     retired_.push_back(current_);
   }
   const std::lock_guard lock(latest_mutex_);

@@ -45,7 +45,8 @@ T* AtLeast(std::vector<T>& items, int64_t count) {
 void Count(Span<const int64_t> keys, const std::byte* const* rows, Request::Tally& tally) {
   for (int64_t i = 0; i < keys.size; ++i) {
     tally.ids += keys[i] != kMissingKey ? 1 : 0;
-    tally.unknown += (keys[i] != kMissingKey) & (rows[i] == nullptr) ? 1 : 0;
+    tally.unknown +=
+        static_cast<int>(keys[i] != kMissingKey) & static_cast<int>(rows[i] == nullptr);
   }
 }
 
@@ -91,6 +92,7 @@ bool ServedModel::ReadsAs(const ServedModel& other) const {
            a.has_values == b.has_values && a.position_edges.empty() == b.position_edges.empty();
   };
   return recipe().key_rule == other.recipe().key_rule &&
+         network_.is_classification() == other.network_.is_classification() &&
          std::ranges::equal(recipe().columns, other.recipe().columns, is_like);
 }
 

@@ -49,7 +49,7 @@ class ServedModel {
   const compact::Version::Shared& version() const { return version_; }
   const Recipe& recipe() const { return reader_.recipe(); }
   const data::FeaturesByName& features() const { return features_; }
-  // Whether a caller's cells mean the same to both.
+  // Whether a caller's cells, and the scores, mean the same for both.
   bool ReadsAs(const ServedModel& other) const;
 
   // A cell that cannot be read is only remarked on. Throws if a block of the table is damaged.

@@ -93,10 +93,29 @@ void Follower::AdvanceWithin(const Listing& listing) {
   if (Version::Shared rebased = Rebased(listing)) {
     current_ = std::move(rebased);
   } else if (current_) {
+    if (!is_behind_base()) CheckLastDelta(listing);
     current_ = WithDeltas(current_, listing);
   }
   if (problem_.empty() && !has_missed_a_file_ && current_->lineage().number < listing.newest()) {
     problem_ = Str((folder_ / DeltaName(current_->lineage().number + 1)).string(), " is missing");
+  }
+}
+
+// Its removal takes no server back, since it may be part of emptying or copying over the folder.
+void Follower::CheckLastDelta(const Listing& listing) {
+  const int64_t number = current_->lineage().number;
+  if (current_->files().size() == 1 || listing.bases.contains(number)) return;
+  const fs::path path = folder_ / DeltaName(number);
+  if (!listing.deltas.contains(number)) {
+    problem_ = Str(path.string(), " is in use, but has been removed; publish another version");
+  } else if (StampOf(path) != last_delta_stamp_) {
+    const std::string own_stamp = last_delta_stamp_;
+    Version::Shared again = WithDeltas(std::make_shared<Version>(current_->files()[0]), listing);
+    if (again->lineage().number >= number) {
+      current_ = std::move(again);
+    } else {
+      last_delta_stamp_ = own_stamp;
+    }
   }
 }
 
@@ -115,8 +134,11 @@ Version::Shared Follower::Rebased(const Listing& listing) {
 
 Version::Shared Follower::WithDeltas(Version::Shared version, const Listing& listing) {
   while (listing.deltas.contains(version->lineage().number + 1)) {
-    Version::Shared next = Opened(DeltaName(version->lineage().number + 1), version.get());
+    const std::string name = DeltaName(version->lineage().number + 1),
+                      stamp = StampOf(folder_ / name);
+    Version::Shared next = Opened(name, version.get());
     if (!next) break;
+    last_delta_stamp_ = stamp;
     version = std::move(next);
   }
   return version;

@@ -55,6 +55,7 @@ class Follower {
   };
 
   void AdvanceWithin(const Listing& listing);
+  void CheckLastDelta(const Listing& listing);
   // These two return null if the file cannot be used.
   Version::Shared Opened(const std::string& name, const Version* parent);
   Version::Shared Rebased(const Listing& listing);
@@ -63,8 +64,8 @@ class Follower {
   std::filesystem::path folder_;
   Verify first_base_;
   Version::Shared current_;
-  std::string base_stamp_;
-  std::map<std::string, Failure> failures_;  // By name, so that a bad file is not read each time.
+  std::string base_stamp_, last_delta_stamp_;  // Of the files of `current_`.
+  std::map<std::string, Failure> failures_;    // By name, so that a bad file is not read each time.
   std::string problem_;
   bool has_missed_a_file_ = false;  // One that was listed, and then removed by a fold.
 };

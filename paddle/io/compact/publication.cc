@@ -199,7 +199,7 @@ Version::Shared Publication::Commit() {
 
 void SaveAsBase(const Version& version, const fs::path& folder) {
   const FileLock lock(LockIn(folder), FileLock::Afterwards::kRemoveFile);
-  WriteBase(version, {Listing(folder).newest() + 1}, folder);
+  WriteBase(version, {std::max(Listing(folder).newest() + 1, version.lineage().number)}, folder);
 }
 
 }  // namespace sparsefluid::compact

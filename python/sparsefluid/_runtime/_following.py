@@ -65,7 +65,7 @@ class Following(Generic[Value]):
     def _report(self) -> None:
         problem = self._refusal or self._follower.problem().decode(errors="replace") or None
         if problem and problem != self.problem:
-            _log.warning("%s; an earlier version stays in use", problem)
+            _log.warning("%s; the last good version stays in use", problem)
         self.problem = problem
 
     def _start(self) -> None:

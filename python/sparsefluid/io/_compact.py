@@ -42,14 +42,17 @@ class Publisher:
         self._program = program_or_default(main_program)
         self._feeds, self._targets = names_of(feeded_var_names), names_of(target_vars)
         self._publishing = Publishing(self._folder, dtype)
+        self._files: dict[str, bytes] = {}
 
     def publish(self, files: Mapping[str, bytes] | None = None) -> int:
         """Adds a version with what has changed since the folder's newest, and returns its number.
 
-        Call it between steps, and in a job on every rank. `files` go with the version, for
-        `CompactModel.read`. If nothing has changed, it adds no version.
+        Call it between steps, and in a job on every rank. `files` go with this version and later
+        ones, until others are given. If nothing has changed, it adds no version.
         """
-        return self._publish(files, None)
+        number = self._publish(kept := self._files if files is None else dict(files), None)
+        self._files = kept
+        return number
 
     def _publish(self, files: Mapping[str, bytes] | None, selection: Selection | None) -> int:
         scope, group, parts, tables = (

@@ -187,6 +187,20 @@ def test_a_publisher_mends_a_lost_delta_with_a_base(tmp_path, three_versions):
     assert (served.refresh(), served.problem, rows_in(served, [1]).item()) == (True, None, 4)
 
 
+def test_a_withdrawn_delta_is_reported_and_its_replacement_served(tmp_path, three_versions):
+    publisher, served = three_versions
+    assert (served.refresh(), publisher.publish(), served.read("note")) == (True, 3, b"3")
+    (tmp_path / "version-000000003.delta").unlink()
+    assert (served.refresh(), served.version, "has been removed" in served.problem) == (
+        False,
+        3,
+        True,
+    )
+    table().assign([1], [[8.0]])
+    assert io.Publisher(tmp_path, ["keys"], publisher._targets).publish({"note": b""}) == 3
+    assert (served.refresh(), served.problem, rows_in(served, [1]).item()) == (True, None, 8)
+
+
 def test_a_folder_that_is_emptied_and_filled_again_is_followed(tmp_path, three_versions):
     publisher, served = three_versions
     served.refresh()

@@ -75,6 +75,16 @@ def test_dicts_arrow_and_shared_cells_give_the_same_bits():
             model.predict(table, shared={"user": 1})
     with pytest.raises(trainer.InputError, match=r"the number 'price' in data row 1 .* is 'dear'"):
         model.predict([rest | {"price": "dear", "tags": ""}])
+    row = {"user": 1, "price": 2, "tags": "a", "day": 1, "count": 2}
+    for table, shared, message in [
+        ([row, row | {"user": {"id": 1}}], None, "'user' must hold values, and not objects"),
+        ([{}, {}], row, "at least one feature must differ"),
+        ([row], {"usr": 1}, "'usr' is shared, but is no feature"),
+        ([row | {"user": "\ud800"}], None, "'user' has text that is not Unicode"),
+        (row, None, "put it in a list"),
+    ]:
+        with pytest.raises(trainer.InputError, match=message):
+            model.predict(table, shared=shared)
     with pytest.warns(trainer.InputWarning, match="knows none of the ids in 'user'"):
         model.predict([row | {"user": f"u{row['user']}"} for row in ROWS])
 
@@ -189,8 +199,11 @@ def test_a_version_with_other_columns_is_reported_and_not_served(train):
     train(shop(), "--label=bought", "--ids=user", *QUICK, "--publish=live")
     assert (served.refresh(), served.version, served.predict(ROWS).tolist()) == (False, 1, before)
     assert "has other columns" in served.problem
+    train(shop(), *SHOP, *QUICK, "--task=regression", "--publish=live")
+    assert (served.refresh(), "another task" in served.problem) == (False, True)
     train(shop(), *SHOP, *QUICK, "--model=dcn", "--publish=live")
-    assert (served.refresh(), served.version, served.problem) == (True, 3, None)
+    assert (served.refresh(), served.version, served.problem) == (True, 4, None)
+    assert pickle.loads(pickle.dumps(served)).version == 4
 
 
 def test_a_stream_publishes_as_it_goes_and_the_follower_ends_with_its_scores(train):

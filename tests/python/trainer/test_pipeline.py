@@ -202,14 +202,23 @@ def test_ctrl_c_while_files_are_read_is_one_line(command, monkeypatch):
     assert (status, messages) == (130, "stopped by SIGINT; nothing was saved\n")
 
 
-def test_a_bad_line_ends_a_stream_and_keeps_what_came_before(train, report):
+@pytest.mark.parametrize(
+    ("line", "message"), [("bad", "line 3002 has 1 field"), ("1,i1,?", "data row 3001")]
+)
+def test_a_bad_line_ends_a_stream_and_keeps_all_before_it(
+    train, refusal, report, monkeypatch, line, message
+):
     train(clicks(), "--label=label", *QUICK, "--out=start")
-    command = [*COMMAND, "train", "-", "--init-from=start", "--out=model"]
-    text = clicks(1500) + "new,i1,1\n" * 20_000 + "bad\n"
-    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
-    assert (done.returncode, "line 21502 has 1 field" in done.stderr) == (1, True)
-    assert "the model in model has the" in done.stderr
-    assert report("evaluate", "model", write("user,item,label\nnew,i1,1\n"))["unseen"] == 0
+    with open(write(f"{clicks(2999)}new,i1,1\n{line}\n" + "later,i1,1\n" * 900)) as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        error = refusal("train", "-", "--init-from=start", "--out=model")
+    assert (message in error, "the model in model has the first 3,000 rows" in error) == (
+        True,
+        True,
+    )
+    assert (
+        report("evaluate", "model", write("user,item,label\nnew,,1\nlater,,0\n"))["unseen"] == 0.5
+    )
 
 
 def test_a_signal_among_a_streams_first_rows_trains_on_those():

@@ -3,13 +3,17 @@
 import contextlib
 import http.client
 import json
+import os
 import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+
+from saved_files import flipped
 
 from .logs import QUICK, SHOP, shop
 
@@ -151,3 +155,23 @@ def test_what_cannot_be_served_is_one_line(model):
                 1,
                 True,
             )
+
+
+def test_a_damaged_block_makes_it_unready(train):
+    train(shop(3000, users=3000), *SHOP, *QUICK, "--publish=live")
+    [base] = Path("live").iterdir()
+    with flipped(base, 4 * base.stat().st_size), serving("live") as server:
+        assert server.ask("/ready")[0] == 200
+        assert server.ask("/predict", [ROWS[0] | {"user": user} for user in range(3000)])[0] == 500
+        assert (server.ask("/ready")[0], server.metrics()["model_problem"]) == (503, 1)
+        assert "is damaged" in server.process.stderr.readline()
+
+
+def test_workers_end_with_their_parent(model):
+    command = [sys.executable, "-m", "sparsefluid", "serve", "model", "--port=0", "--workers=2"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(Path.cwd())}
+    ) as process:
+        assert Server(process).ask("/predict", ROWS)[1]["scores"] == model.predict(ROWS).tolist()
+        process.kill()
+        process.communicate(timeout=60)  # The pipe closes once they have all ended.

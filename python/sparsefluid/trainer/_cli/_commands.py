@@ -226,9 +226,10 @@ def serve(
     port: option.Port = 8000,
     workers: option.Workers = 1,
     watch: option.Watch = False,
+    verify: option.Verify = False,
 ) -> None:
     """Score JSON rows over HTTP."""
-    _serve.serve(folder, host, port, workers, watch)
+    _serve.serve(folder, host, port, workers, watch, verify)
 
 
 @app.command()

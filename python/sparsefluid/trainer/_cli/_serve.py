@@ -1,24 +1,25 @@
 """Starts uvicorn's workers on one model."""
 
 import contextlib
+import gc
 import importlib.util
 import json
 import os
 import socket
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from sparsefluid._runtime._data import holds_compact_model
 
 from .._errors import InputError, Stopped
-from .._serving._cells import open_model
 from .._training._display import say
 from ._compact import compact
 
 _SECONDS_TO_FINISH = 30
 
 
-def serve(folder: Path, host: str, port: int, workers: int, watch: bool) -> None:
+def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify: bool) -> None:
     if not all(map(importlib.util.find_spec, ("prometheus_client", "uvicorn"))):
         raise InputError("the server is an extra: pip install 'sparsefluid[serve]'")
     with tempfile.TemporaryDirectory(prefix="sparsefluid-") as scratch:
@@ -29,10 +30,12 @@ def serve(folder: Path, host: str, port: int, workers: int, watch: bool) -> None
 
         if workers > 1 and not watch and not holds_compact_model(folder):
             compact(folder, folder := Path(scratch, "model"), "float32")  # So that they share it.
+        settings = _app.Settings(str(folder.absolute()), watch, verify)
+        app: Any = _app.application(settings)  # Also before workers, which would only be restarted.
         if workers > 1:
-            open_model(folder, "cpu")  # A worker that failed would be started again, for ever.
-        os.environ[_app.SETTINGS] = json.dumps({"folder": str(folder.absolute()), "watch": watch})
-        app = f"{_app.__name__}:from_environment" if workers > 1 else _app.from_environment()
+            os.environ[_app.SETTINGS] = json.dumps([settings, app.version])
+            app = f"{_app.__name__}:{_app.in_a_worker.__name__}"
+            gc.collect()  # This process needs no model.
         with _listening(host, port) as listener, contextlib.suppress(Stopped):
             address, port, *_ = listener.getsockname()
             say(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}")

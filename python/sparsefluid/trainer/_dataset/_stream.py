@@ -61,7 +61,6 @@ class Stream:
     def _samples(self) -> Iterator[Samples]:
         reader, recipe = self._reader, self._loader.recipe
         for chunk in reader.chunks():
-            reader.findings.require_no_doubt(recipe, reader.sources)
             reader.findings.teach(recipe)
             if self._finder and len((new := self._finder.new_in(chunk))["new.keys"]) > 0:
                 self._ids.pieces.append(Piece(0, self._ids.write(new)))

@@ -132,22 +132,23 @@ def _open(path: Path | None, options: FileOptions) -> Source:
         file = TextFile(path, options.encoding or options.remembered.encoding)
         if options.encoding is None and file.encoding != "utf-8":
             file.warn_if_utf8(title)
-        layout = Layout(kind, file.encoding)
-        if kind == "csv":
-            text = DelimitedFile(file, options)
-            return Source(
-                title, text.names, text.parses, text.layout, text.has_names, text.sep, path
-            )
-        if kind != "jsonl":
-            return Source(
-                title, NAMES, SparseTextFile(file, kind, options).parses, layout, path=path
-            )
-        lines = JsonLinesFile(file, options)
-        own = set(map(folded, lines.own_names))
-        wanted = options.trained_on.features if options.trained_on else []
-        if absent := [column.name for column in wanted if folded(column.name) not in own]:
-            warn(f"the first lines of {title} lack {absent}, so those are read as missing")
-        return Source(title, lines.names, lines.parses, layout, path=path)
+        source = _open_text(file, kind, title, options)
+        return replace(source, path=path, split_last=file.split_last)
+
+
+def _open_text(file: TextFile, kind: Format, title: str, options: FileOptions) -> Source:
+    layout = Layout(kind, file.encoding)
+    if kind == "csv":
+        text = DelimitedFile(file, options)
+        return Source(title, text.names, text.parses, text.layout, text.has_names, text.sep)
+    if kind != "jsonl":
+        return Source(title, NAMES, SparseTextFile(file, kind, options).parses, layout)
+    lines = JsonLinesFile(file, options)
+    own = set(map(folded, lines.own_names))
+    wanted = options.trained_on.features if options.trained_on else []
+    if absent := [column.name for column in wanted if folded(column.name) not in own]:
+        warn(f"the first lines of {title} lack {absent}, so those are read as missing")
+    return Source(title, lines.names, lines.parses, layout)
 
 
 def _format_of(path: Path | None, options: FileOptions) -> Format:

@@ -68,8 +68,9 @@ def beside_one_row(source: Source, shared: Source) -> Source:
 
 def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
     by_name = recipe is None or recipe.has_names
+    is_nested = False
     if isinstance(table, list | tuple):
-        table = _columns_of(table, by_name)
+        table, is_nested = _columns_of(table, by_name)
     if not hasattr(table, "items"):
         if not (hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__")):
             raise TypeError(
@@ -85,15 +86,19 @@ def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
         used = {name for c in recipe.features for name in (folded(c.name), c.namespace)}
         unread = [name for name, _ in columns if folded(name) not in used]
         columns = [column for column in columns if folded(column[0]) in used]
-    arrays = [_array(name, values, key_rule) for name, values in columns]
+        for outer, dot, _ in (name.partition(".") for name in unread * is_nested):
+            if dot and folded(outer) in used:
+                raise InputError(f"the column {outer!r} must hold values, and not objects")
+    arrays = [_named_array(name, values, key_rule) for name, values in columns]
     if len(set(map(len, arrays))) > 1:
         raise InputError("the table's columns differ in length")
     nulls = [pa.nulls(len(arrays[0]) if arrays else 0)] * len(unread)
     return pa.table(arrays + nulls, [name for name, _ in columns] + unread)
 
 
-def _columns_of(rows: Sequence[Any], by_namespace: bool) -> dict[str, list[Any]]:
-    """Each row may spell the names in its own letter case."""
+def _columns_of(rows: Sequence[Any], by_namespace: bool) -> tuple[dict[str, list[Any]], bool]:
+    """And whether any is nested. Each row may spell the names in its own letter case."""
+    is_nested = False
     columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(rows))
 
     @functools.cache
@@ -105,9 +110,10 @@ def _columns_of(rows: Sequence[Any], by_namespace: bool) -> dict[str, list[Any]]
         if not isinstance(row, Mapping):
             raise InputError(f"row {at} must be a dict, not of type {type(row).__name__}")
         cells = dict(flattened(row)) if dict in map(type, row.values()) else row
+        is_nested |= cells is not row
         for column, cell in zip(columns_for(tuple(cells)), cells.values(), strict=True):
             column[at] = cell
-    return columns
+    return columns, is_nested
 
 
 def flattened(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -119,9 +125,19 @@ def flattened(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{name}", cell
 
 
+def _named_array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
+    try:
+        return _array(name, values, key_rule)
+    except UnicodeError as error:
+        raise InputError(f"the column {name!r} has text that is not Unicode: {error}") from None
+
+
 def _array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
-        raise InputError(f"the column {name!r} must be a list, not of type {type(values).__name__}")
+        raise InputError(
+            f"the column {name!r} must be a list, not of type {type(values).__name__}; if the dict "
+            "is one row, put it in a list"
+        )
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "to_arrow"):  # Polars.

@@ -1,8 +1,10 @@
 """Parses and encodes sources on all cores, and gives their samples in order."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from typing import TypeAlias
 
 import numpy as np
@@ -15,12 +17,13 @@ from .._threads import in_parallel, prefetched
 from ._columns import locate
 from ._findings import NO_COLUMN, Finding, Findings
 from ._recipe import EVERYTHING, Role
-from ._samples import Encoder, Numbers, Samples
+from ._samples import Encoder, Numbers, Samples, count_of
 from ._sources import WHOLE, Chunk, Parse, Share, Source, blaming
 from ._text import as_text
 
 # It takes the plain cells, the position of each of the recipe's columns, and their samples.
 Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], Numbers]
+_Result: TypeAlias = tuple[int, Chunk, ReadBatch, Samples]  # With the number of its source.
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,13 @@ class Reader:
     def chunks(self, shares: Sequence[Share] | None = None) -> Iterator[Encoded]:
         """None is empty. `shares` has one for each source. Call `finish` afterwards."""
         tasks = self._tasks(shares or [WHOLE] * len(self.sources))
-        # A stream's rows must not wait for later ones, and a small table is not worth threads.
-        if self.sources[0].path is None and not self.sources[0].is_large:
-            results = (task() for task in tasks)
+        if self.sources[0].is_stream:
+            found = self._up_to_a_bad_row(tasks)
+        elif self.sources[0].path is None and not self.sources[0].is_large:
+            found = (self._noted(*task()) for task in tasks)  # It is not worth threads.
         else:
-            results = (result for result in in_parallel(lambda task: task(), prefetched(tasks)))
-        for at, chunk, read, samples in results:
-            first_row = self.findings.rows[at]
-            self._note(at, chunk, read)
-            if len(chunk.batch) > 0:
-                others = [chunk.batch.column(position) for position in self._others[at]]
-                yield Encoded(self.sources[at], first_row, others, read, samples)
+            found = starmap(self._noted, in_parallel(lambda task: task(), prefetched(tasks)))
+        return (chunk for chunk in found if count_of(chunk.samples) > 0)
 
     def finish(self, is_trained: bool, may_be_empty: bool = False) -> None:
         if not any(self.findings.rows) and not may_be_empty:
@@ -78,16 +77,14 @@ class Reader:
         self.findings.require_no_doubt(self.encoder.recipe, self.sources)
         self.findings.warn(self.encoder.recipe, self.sources, is_trained)
 
-    def _tasks(
-        self, shares: Sequence[Share]
-    ) -> Iterator[Callable[[], tuple[int, Chunk, ReadBatch, Samples]]]:
+    def _tasks(self, shares: Sequence[Share]) -> Iterator[Callable[[], _Result]]:
         for at, (source, share) in enumerate(zip(self.sources, shares, strict=True)):
             needed = {*self._positions[at], *self._others[at]} - {-1}
             with blaming(source.title):
                 for parse in source.parses(needed, share) if share.begin < share.end else ():
                     yield partial(self._encode, at, parse)
 
-    def _encode(self, at: int, parse: Parse) -> tuple[int, Chunk, ReadBatch, Samples]:
+    def _encode(self, at: int, parse: Parse) -> _Result:
         with blaming(self.sources[at].title):
             chunk = parse()
         cells = self.encoder.plain(chunk.batch, self._positions[at])
@@ -99,7 +96,21 @@ class Reader:
             samples.setdefault("weight", np.ones(len(chunk.batch)))
         return at, chunk, read, samples
 
-    def _note(self, at: int, chunk: Chunk, read: ReadBatch) -> None:
+    def _up_to_a_bad_row(self, tasks: Iterator[Callable[[], _Result]]) -> Iterator[Encoded]:
+        """One at a time, since rows must not wait for later ones. They cannot be read again."""
+        for task in tasks:
+            before = copy.deepcopy(self.findings)
+            try:
+                chunk = self._noted(*task())
+                self.findings.require_no_doubt(self.encoder.recipe, self.sources)
+            except InputError:
+                if not self.sources[0].split_last():
+                    raise
+                self.findings = before
+            else:
+                yield chunk
+
+    def _noted(self, at: int, chunk: Chunk, read: ReadBatch, samples: Samples) -> Encoded:
         findings, batch, first_row = self.findings, chunk.batch, self.findings.rows[at]
         for note in chunk.notes:
             findings.add(Finding(note.kind, NO_COLUMN, at, first_row + note.row, note.text))
@@ -113,3 +124,5 @@ class Reader:
         if len(batch) > 0 and self.sources[at].layout.format == "csv":
             findings.last_cells[at] = batch.column(0)[-1].as_py()[:20]
         findings.require_no_fault(self.encoder.recipe, self.sources)
+        others = [batch.column(position) for position in self._others[at]]
+        return Encoded(self.sources[at], first_row, others, read, samples)

@@ -62,7 +62,9 @@ class Encoder:
             cells = batch.column(at)
             if is_list(kinds[at]) and column.role != "bag" and not column.position_edges:
                 advice = (
-                    "name it in --bags" if column.role == "id" else "it must hold one value a row"
+                    "give one id, or to train, name it in --bags"
+                    if column.role == "id"
+                    else "it must hold one value a row"
                 )
                 raise InputError(f"the column {column.name!r} holds lists; {advice}")
             if (plain := encodable(cells, column.name, self.recipe.key_rule)) is not cells:

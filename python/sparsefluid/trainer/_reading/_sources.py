@@ -78,6 +78,8 @@ class Source:
     sep: str | None = None
     path: Path | None = None
     is_large: bool = False  # For a table in memory: whether it has several chunks.
+    # After a stream's chunk has failed, makes it come again in parts. False if it cannot.
+    split_last: Callable[[], bool] = lambda: False
 
     def __str__(self) -> str:
         layout, parts = self.layout, [self.title]
@@ -95,8 +97,13 @@ class Source:
 
     def first_rows(self, needed: Collection[int]) -> pa.RecordBatch | None:
         with blaming(self.title):
-            parse = next(self.parses(needed, WHOLE), None)
-            return None if parse is None else parse().batch
+            for parse in self.parses(needed, WHOLE):
+                try:
+                    return parse().batch
+                except InputError:
+                    if not self.split_last():
+                        raise
+        return None
 
 
 def split_names(names: str | Sequence[str] | None) -> list[str] | None:

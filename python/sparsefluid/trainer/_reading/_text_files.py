@@ -59,6 +59,8 @@ class TextFile:
             raise InputError(f"--encoding {encoding} is no encoding that Python knows") from None
         self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         self._path, self._head = path, b""
+        self._last: tuple[Block, Dialect] | None = None
+        self._again: list[Block] = []  # The next one last.
         self._unread = self._decoded(_BYTES_IN_A_BLOCK)
 
     def head(self, options: FileOptions) -> tuple[bytes, int]:
@@ -106,7 +108,30 @@ class TextFile:
             data = chain(_lines_of(self._path, start, share, size))
         else:
             data = chain(_without_first(start, self._decoded(size)) if share.begin == 0 else ())
-        return _framed(data, dialect, line)
+        blocks = _framed(data, dialect, line)
+        return self._splitting(blocks, dialect) if self._path is None else blocks
+
+    def split_last(self) -> bool:
+        """Makes standard input's last block come again in two, unless it is a single record."""
+        if self._last is None:
+            return False
+        (block, dialect), self._last = self._last, None
+        text = block.text
+        for end in (len(text) // 2, len(text) - 1):
+            if (first := dialect.frame(text[:end], False)).size > 0:
+                rest = text[first.size :]
+                self._again += [
+                    Block(rest, block.first_line + first.lines, dialect.frame(rest, True)),
+                    Block(text[: first.size], block.first_line, first),
+                ]
+                return True
+        return False
+
+    def _splitting(self, blocks: Iterator[Block], dialect: Dialect) -> Iterator[Block]:
+        self._again = []
+        while block := (self._again.pop() if self._again else next(blocks, None)):
+            self._last = block, dialect
+            yield block
 
     def _decoded(self, size: int) -> Iterator[bytes]:
         data = self._bytes(size)

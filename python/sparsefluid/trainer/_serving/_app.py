@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import logging
+import multiprocessing
 import os
+import signal
+import threading
 import time
 import warnings
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -16,16 +20,25 @@ import sparsefluid as fluid
 
 from .._errors import InputError, InputWarning
 from .._reading._frames import flattened
-from .._reading._recipe import folded
+from .._reading._recipe import FEATURES, folded
 from ._cells import CellScorer, open_model
 from ._monitoring import Monitor
 
-SETTINGS = "SPARSEFLUID_SERVE"  # The variable in which workers get theirs, as JSON.
+SETTINGS = "SPARSEFLUID_SERVE"  # The variable in which workers get theirs and the first version.
 MOST_BYTES, MOST_ROWS = 16 << 20, 10_000
 
 _BYTES_TO_SCORE_IN_PLACE = 32 << 10  # A thread costs more than so many take.
 
+_SECONDS_BEFORE_A_RESTART = 3
+
 _Message = dict[str, Any]
+_log = logging.getLogger("sparsefluid")
+
+
+class Settings(NamedTuple):
+    folder: str
+    watch: bool
+    verify: bool
 
 
 class Refusal(Exception):
@@ -34,22 +47,43 @@ class Refusal(Exception):
         self.status = status
 
 
-def from_environment() -> "Application":
-    settings = json.loads(os.environ[SETTINGS])
+def application(settings: Settings) -> "Application":
     warnings.simplefilter("ignore", InputWarning)  # They quote requests, which would fill the log.
-    _, scorer = open_model(Path(settings["folder"]), "cpu", settings["watch"])
+    _, scorer = open_model(Path(settings.folder), "cpu", settings.watch, settings.verify)
     assert isinstance(scorer, CellScorer)
     return Application(scorer)
 
 
+def in_a_worker() -> "Application":
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    settings, first_version = json.loads(os.environ[SETTINGS])
+    try:
+        app = application(Settings(*settings))
+    except (InputError, fluid.Error, OSError) as error:
+        _log.error("a worker cannot start: %s", error)
+        time.sleep(_SECONDS_BEFORE_A_RESTART)
+        raise SystemExit(1) from None
+    if app.version != first_version:
+        _log.warning(
+            "a worker starts at version %d, but the server did at %d", app.version, first_version
+        )
+    return app
+
+
 class Application:
     def __init__(self, scorer: CellScorer) -> None:
-        self._scorer, self._monitor = scorer, Monitor(scorer.following)
+        self._scorer, self._monitor = scorer, Monitor(lambda: (self.version, self._problem()))
+        self._damage: dict[int, str] = {}  # By version, what a request has met in its blocks.
         self._names = frozenset(scorer.names)
         self._by_folded = {folded(name): name for name in scorer.names}
         self._pages: dict[str, Callable[[], Any]] = {
             "/health": lambda: {"status": "ok"},
-            "/ready": lambda: {"status": "ready"},
+            "/ready": self._readiness,
             "/model": self._about,
             "/metrics": self._monitor.page,
         }
@@ -77,6 +111,9 @@ class Application:
             status, answer = refusal.status, {"error": str(refusal)}
         except fluid.Error as error:  # A block of the model is damaged.
             status, answer = 500, {"error": str(error)}
+            if self.version not in self._damage:
+                _log.error("%s", error)
+            self._damage = {self.version: str(error)}
         kind = CONTENT_TYPE_LATEST if isinstance(answer, bytes) else "application/json"
         content = answer if isinstance(answer, bytes) else json.dumps(answer).encode() + b"\n"
         headers = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(content))]
@@ -86,21 +123,35 @@ class Application:
         if path == "/predict":
             self._monitor.count_request(status, time.perf_counter() - started)
 
+    @property
+    def version(self) -> int:
+        return self._scorer.following.value.version.number
+
+    def _problem(self) -> str | None:
+        return self._damage.get(self.version) or self._scorer.following.problem
+
+    def _readiness(self) -> dict[str, Any]:
+        if damage := self._damage.get(self.version):
+            raise Refusal(503, damage)
+        return {"status": "ready"}
+
     def _about(self) -> dict[str, Any]:
-        following, description = self._scorer.following, self._scorer.description
+        description = self._scorer.description
         return {
-            "version": following.value.version.number,
-            "problem": following.problem,
+            "version": self.version,
+            "problem": self._problem(),
             "model": description.settings.model,
             "keys": len(self._scorer.table),
-            "features": {column.name: column.role for column in description.recipe.features},
+            "features": {
+                column.name: column.role for column in description.recipe.with_role(*FEATURES)
+            },
         }
 
     def _predict(self, body: bytes) -> dict[str, Any]:
         rows, shared = _parsed(body)
         if not rows:
-            return {"scores": [], "version": self._scorer.following.value.version.number}
-        shared = self._features_in(shared)
+            return {"scores": [], "version": self.version}
+        shared = {self._by_folded.get(folded(name), name): cell for name, cell in flattened(shared)}
         needed = self._names - shared.keys() if shared else self._names
         for at, row in enumerate(rows):
             if not isinstance(row, dict):
@@ -145,7 +196,7 @@ def _parsed(body: bytes) -> tuple[list[Any], dict[str, Any]]:
         raise Refusal(400, f"the request is not JSON: {error}") from None
     request = {"rows": request} if isinstance(request, list) else request
     rows, shared = (
-        (request.get("rows"), request.get("shared", {}))
+        (request.get("rows"), request.get("shared") or {})
         if isinstance(request, dict)
         else (None, None)
     )

@@ -114,7 +114,7 @@ class CellScorer(Scorer):
             return None if found is None or found.has_remarks else found
 
         parts = list((in_parallel if source.is_large else map)(score, source.parses((), WHOLE)))
-        return [part for part in parts if part] if all(parts) else None
+        return [part for part in parts if part] if parts and all(parts) else None
 
 
 def _positions_in(
@@ -151,9 +151,11 @@ def scorer_of(saved: SavedModel, device: str, watch: bool = False) -> Scorer:
     return ProgramScorer.of(saved, device)
 
 
-def open_model(folder: Path, device: str, watch: bool = False) -> tuple[Description, Scorer]:
+def open_model(
+    folder: Path, device: str, watch: bool = False, verify: bool = False
+) -> tuple[Description, Scorer]:
     if holds_compact_model(folder):
-        return (scorer := open_compact(folder, device, watch)).description, scorer
+        return (scorer := open_compact(folder, device, watch, verify)).description, scorer
     return SavedModel.read(
         folder, lambda saved: (saved.description, scorer_of(saved, device, watch))
     )

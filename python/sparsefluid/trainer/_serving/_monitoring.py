@@ -1,19 +1,18 @@
 """A server's Prometheus metrics. Its workers add theirs up through PROMETHEUS_MULTIPROC_DIR."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from sparsefluid._runtime._data import Following, ServedModel
-
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1)
 
 
 class Monitor:
-    def __init__(self, following: Following[ServedModel]) -> None:
-        self._following = following
+    def __init__(self, state: Callable[[], tuple[int, str | None]]) -> None:
+        """`state` gives the model's version and its problem."""
+        self._state = state
         self._requests = Counter(
             "sparsefluid_requests", "Requests to /predict.", ["status"], registry=None
         )
@@ -41,14 +40,15 @@ class Monitor:
         metrics = list(MultiProcessCollector(CollectorRegistry()).collect())  # type: ignore[no-untyped-call]
         totals = {sample.name: sample.value for metric in metrics for sample in metric.samples}
         share = totals["sparsefluid_unknown_ids_total"] / (totals["sparsefluid_ids_total"] or 1)
+        version, problem = self._state()
         yield from metrics
         for name, about, value in [
             ("unknown_id_share", "The share of all ids so far that had no row.", share),
-            ("model_version", "The version in use.", self._following.value.version.number),
+            ("model_version", "The version in use.", version),
             (
                 "model_problem",
-                "1 if a newer version cannot be used.",
-                bool(self._following.problem),
+                "1 if it is damaged, or a newer one cannot be used.",
+                bool(problem),
             ),
         ]:
             yield GaugeMetricFamily(f"sparsefluid_{name}", about, value)

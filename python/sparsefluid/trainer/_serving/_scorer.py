@@ -15,7 +15,7 @@ from .._dataset._ranks import own_part
 from .._errors import InputError
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
-from .._reading._frames import beside_one_row, from_table
+from .._reading._frames import beside_one_row, flattened, from_table
 from .._reading._reader import Reader, Score
 from .._reading._recipe import FEATURES, Column, Recipe, folded
 from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of, offsets_and_items
@@ -68,13 +68,16 @@ class Scorer(ABC):
     ) -> Numbers:
         """As a file's, with its errors and warnings."""
         if shared:
-            one_row = self.source_of([shared], encoder)
             features = {column.namespace for column in encoder.recipe.features}
-            for name in sorted(
-                features.intersection(map(folded, one_row.names), map(folded, source.names))
-            ):
-                raise InputError(f"{name!r} is shared, but the table has that column too")
-            source = beside_one_row(source, one_row)
+            names = [name for name, _ in flattened(shared)]
+            for name in names:
+                if folded(name) not in features:
+                    raise InputError(f"{name!r} is shared, but is no feature of the model")
+                if folded(name) in map(folded, source.names):
+                    raise InputError(f"{name!r} is shared, but the table has that column too")
+            if features <= set(map(folded, names)):
+                raise InputError("at least one feature must differ between the rows")
+            source = beside_one_row(source, self.source_of([shared], encoder)) if names else source
         reader = Reader(encoder, [source], FEATURES, score=score)
         parts = [chunk.samples["score"] for chunk in reader.chunks()]
         reader.finish(is_trained=True, may_be_empty=True)

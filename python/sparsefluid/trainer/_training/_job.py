@@ -116,7 +116,7 @@ class _Job:
                 self._finish(learner, progress, is_measured=self._data.valid.count > 0)
         rows = progress.all_rows if stream and stream.has_more else self._rows
         if stream and isinstance(stream.cut_by, InputError):
-            kept = f"; the model in {request.out} has the {rows:,} rows before it"
+            kept = f"; the model in {request.out} has the first {rows:,} rows"
             raise InputError(f"{stream.cut_by}{kept * bool(request.out)}")
         if stream and stream.cut_by:
             say(f"{stream.cut_by}, after {rows:,} rows")

@@ -133,6 +133,8 @@ class Request:
     def _require_room_to_publish(self) -> None:
         if (folder := self.publish) is None:
             return
+        if folder.is_file():
+            raise InputError(f"{folder} exists, and is not a folder")
         if (folder / RECIPE).exists() or (self.out and self.out.resolve() == folder.resolve()):
             raise InputError("--publish needs a folder of its own, which is no run's --out")
         folder.mkdir(parents=True, exist_ok=True)
