@@ -65,6 +65,15 @@ def test_a_field_that_starts_late_is_not_dropped_in_silence(command, report):
     assert report(*job, "--names=promo")["keys"] == 2
 
 
+def test_nor_is_one_that_starts_in_a_later_file(command, report):
+    write('{"u": 1, "y": 0}\n{"u": 1, "y": 1}\n', "monday.jsonl")
+    write('{"u": 1, "promo": "x", "y": 1}\n', "tuesday.jsonl")
+    job = "train", "monday.jsonl", "tuesday.jsonl", "--label=y", *QUICK
+    assert "the field 'promo' of tuesday.jsonl is not in the first lines" in command(*job)[2]
+    assert "is not in the first lines" not in command(*job, "--names=promo")[2]
+    assert report(*job, "--names=promo")["keys"] == 2
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

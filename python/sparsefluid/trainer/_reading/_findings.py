@@ -112,8 +112,8 @@ class Findings:
                 )
             elif it.kind == "LATE_FIELD" and not is_trained:
                 yield (
-                    f"the field {it.text!r} of {title} is not in the first lines, so it is not "
-                    "read; to read it, add it with --names"
+                    f"the field {it.text!r} of {title} is not in the first lines of the data, so "
+                    "it is not read; to read it, add it with --names"
                 )
             elif it.kind == "BRACKETS":
                 yield (

@@ -25,6 +25,9 @@ class JsonLinesFile:
         own = set(map(folded, self.own_names))
         others = {folded(name): name for name in (*options.expected, *(options.names or ()))}
         self.names = self.own_names + [name for key, name in others.items() if key not in own]
+        self._late = [
+            name for name in self.own_names if options.expected and folded(name) not in others
+        ]
         if not self.names:
             raise InputError("its first lines have no fields")
 
@@ -36,7 +39,8 @@ class JsonLinesFile:
         block.require_text()
         rows = _parsed(block.text, self.names, block.first_line)
         columns = [_column(rows, at) for at in range(len(self.names))]
-        return Chunk(batch_of(columns), [Note("LATE_FIELD", 0, n) for n in rows.other_names[:1]])
+        late = [*self._late, *rows.other_names]
+        return Chunk(batch_of(columns), [Note("LATE_FIELD", 0, name) for name in late[:1]])
 
 
 def _parsed(text: bytes, names: list[str], first_line: int) -> JsonRows:
