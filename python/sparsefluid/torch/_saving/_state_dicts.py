@@ -9,6 +9,7 @@ import contextlib
 import contextvars
 import sys
 import threading
+import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -43,11 +44,10 @@ class _Head(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def size(self, *axis: Any, **options: Any) -> Any:
-        planning = sys._getframe(1)
-        if planning.f_code.co_name == "create_default_local_load_plan":
-            _require_saved_sizes(
-                **{name: planning.f_locals.get(name) for name in ("state_dict", "metadata", "fqn")}
-            )
+        # PyTorch 2.4 asks from deeper in its planner, and would load a part of the table.
+        for caller, _ in traceback.walk_stack(sys._getframe()):
+            if caller.f_code.co_name == "create_default_local_load_plan":
+                _require_saved_sizes(*map(caller.f_locals.get, ("state_dict", "metadata", "fqn")))
         return super().size(*axis, **options)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -62,7 +62,7 @@ def _require_saved_sizes(state_dict: Any, metadata: Any, fqn: Any) -> None:
         if name.startswith(fqn.removesuffix("head")) and name.endswith(("head", "keys", "buckets")):
             present = state_dict.get(name)
             if torch.is_tensor(present) and present.shape != saved.size:
-                raise ValueError(
+                raise RuntimeError(  # PyTorch 2.4 would reword a ValueError.
                     f"torch.distributed.checkpoint cannot load {name}, since a sparsefluid table "
                     "changes size. Use sparsefluid.torch.save_checkpoint and load_checkpoint. For "
                     "this folder, call its format_utils.dcp_to_torch_save, and give what "
