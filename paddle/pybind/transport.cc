@@ -29,6 +29,11 @@ class PythonCommunicator final : public Communicator {
         rank_(nb::cast<int>(transport_.attr("rank"))),
         size_(nb::cast<int>(transport_.attr("size"))) {}
   ~PythonCommunicator() override {
+    // Gloo's groups wait for their threads, which an interpreter that is ending may have parked.
+    if (Py_IsInitialized() == 0) {
+      transport_.release();
+      return;
+    }
     const nb::gil_scoped_acquire gil;
     transport_.reset();
   }

@@ -36,3 +36,16 @@ def test_the_exit_status_is_the_programs_own(call, tmp_path):
     for _ in range(2):
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert result.returncode == 7, result.stderr
+
+
+JOINING = """
+import functools, os, sparsefluid as fluid
+group = fluid._native.ProcessGroup()
+group.join(type("Transport", (), dict(rank=0, size=1, __del__=functools.partial(os._exit, 3)))())
+"""
+
+
+@pytest.mark.parametrize(("ending", "status"), [("del group", 3), ("", 0)])
+def test_a_transport_is_not_destroyed_by_the_interpreters_end(ending, status):
+    """Gloo's would wait for a thread that can no longer get the GIL."""
+    assert subprocess.run([sys.executable, "-c", JOINING + ending], timeout=60).returncode == status
