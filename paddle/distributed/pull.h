@@ -18,7 +18,7 @@ struct Topic {
   int64_t grows = 0;
   int64_t lookup = 0;  // Keeps those of one table apart, where their order matters to its policy.
 
-  auto operator<=>(const Topic&) const = default;
+  auto operator<=>(const Topic&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Request {

@@ -14,7 +14,7 @@ constexpr int64_t StartOfStep(int64_t step) { return step << TableCounters::kUse
 Tensor Joined(Place place, const std::vector<Span<const int64_t>>& lists) {
   int64_t total = 0;
   for (const Span<const int64_t> list : lists) total += list.size;
-  const Tensor all = IndexLists(place).New(total);
+  Tensor all = IndexLists(place).New(total);
   kernels::BackendFor(place).rows->JoinIds(SpanOf(lists), {}, all.data<int64_t>());
   return all;
 }

@@ -11,7 +11,7 @@ namespace {
 
 template <class From, class To>
 Tensor Cast(const Tensor& numbers) {
-  const Tensor cast(CPUPlace(), DTypeOf<To>(), numbers.dims());
+  Tensor cast(CPUPlace(), DTypeOf<To>(), numbers.dims());
   std::ranges::transform(numbers.span<const From>(), cast.data<To>(),
                          [](From number) { return static_cast<To>(number); });
   return cast;
@@ -43,13 +43,14 @@ std::shared_ptr<Table> ConvertedCopy(const std::shared_ptr<Table>& table, Place 
   auto copy = std::make_shared<Table>(place, head.spec);
   TableLoader loader(copy, head, head.keys);
   loader.Start();
-  saver.ForEachPiece(false, [&](TablePiece piece) {
+  saver.ForEachPiece(false, [&](const TablePiece& saved) {
+    TablePiece piece = saved;
     if (piece.kind == PieceKind::kRows && (old.dtype != dtype || old.half != half)) {
       const HostArrays layout = LayoutOf(head, piece.kind, piece.rows());
-      for (auto& [name, array] : piece.arrays) {
+      for (const auto& [name, array] : saved.arrays) {
         if (array.dtype == layout.at(name).dtype) continue;
-        array = Converted(array, RowStorage::FormatOf(old, name),
-                          RowStorage::FormatOf(head.spec, name), layout.at(name));
+        piece.arrays.at(name) = Converted(array, RowStorage::FormatOf(old, name),
+                                          RowStorage::FormatOf(head.spec, name), layout.at(name));
       }
     }
     loader.Add(piece);

@@ -119,7 +119,7 @@ Tensor RowStorage::CopyKeys(int64_t begin, int64_t end) const {
 Tensor RowStorage::Gather(std::string_view column, Span<const int64_t> slots) const {
   const RowFormat format = FormatOf(spec_, column);
   if (!cache_) return StoredRows(place_, format, columns_[column]).Gather(slots);
-  const Tensor rows(CPUPlace(), format.dtype, {slots.size, format.width});
+  Tensor rows(CPUPlace(), format.dtype, {slots.size, format.width});
   if (format.half == Half::kNone) {
     cache_->Read(columns_, slots, {{std::string(column), rows.raw_rows()}});
     return rows;
@@ -220,7 +220,7 @@ void RowStorage::DropReservedStates() {
   }
 }
 
-void RowStorage::SetStates(std::map<std::string, double> states) {
+void RowStorage::SetStates(const std::map<std::string, double>& states) {
   for (const auto& [name, initial] : std::map(states_)) {
     if (states.contains(name)) continue;
     cache_ ? cache_->DropColumn(ColumnOfState(name)) : columns_.Drop(ColumnOfState(name));

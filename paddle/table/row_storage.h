@@ -98,7 +98,7 @@ class RowStorage {
   void ReserveStates(const StateNames& names);
   void DropReservedStates();
   // Drops all other states. The content of new ones is the caller's to fill.
-  void SetStates(std::map<std::string, double> states);
+  void SetStates(const std::map<std::string, double>& states);
 
  private:
   bool IsCached(std::string_view column) const { return cache_ && cache_->Holds(column); }

@@ -87,7 +87,7 @@ struct Standing {
   int64_t count;  // INT64_MAX where it plays no part.
   int64_t last_use;
 
-  auto operator<=>(const Standing&) const = default;
+  auto operator<=>(const Standing&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Returns `spec`, or throws if no table can have it.

@@ -63,7 +63,7 @@ Tensor NewRecords(Place place, const RecordLayout& layout, int64_t count) {
 
 Tensor KeysIn(const Tensor& records) {
   const IndexLists lists{CPUPlace()};
-  const Tensor keys = lists.New(records.dims()[0]);
+  Tensor keys = lists.New(records.dims()[0]);
   lists->CopyRows(kernels::FromColumn(records.raw_rows(), RecordLayout::kKeyOffset), nullptr,
                   keys.raw_rows(), nullptr, keys.numel());
   return keys;
@@ -123,7 +123,7 @@ Tensor RowCache::Bring(const KeyedColumns& index, Span<const int64_t> slots, Acc
                        FillNew fill) {
   const IndexLists lists{CPUPlace()};
   frames_.StartBatch();
-  const Tensor frames = FindFrames(index, slots, access);
+  Tensor frames = FindFrames(index, slots, access);
   const Tensor unsettled = lists.Where(
       kernels::IsBetween<int64_t>{Items(frames).data, kUnsettled, kUnsettled}, 0, slots.size);
   if (unsettled.numel() == 0) return frames;
@@ -264,7 +264,7 @@ Frames RowCache::NoFrames(Place place) const {
 Tensor RowCache::FindFrames(const KeyedColumns& index, Span<const int64_t> slots,
                             Access access) const {
   constexpr int64_t kAhead = 32;
-  const Tensor found = IndexLists(CPUPlace()).New(slots.size);
+  Tensor found = IndexLists(CPUPlace()).New(slots.size);
   int64_t* const frames = found.data<int64_t>();
   const int64_t* const homes = HomesIn(index);
   ParallelFor(slots.size, PieceFor(4 * sizeof(int64_t)), [=, this](int64_t begin, int64_t end) {
