@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 sources_in(bindings .)
 nanobind_add_module(_native NB_DOMAIN sparsefluid NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_native PRIVATE sparsefluid)
+target_link_options(_native PRIVATE LINKER:--wrap=__gxx_personality_v0)  # See threads.cc.
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 
 nanobind_add_stub(native_stub MODULE _native OUTPUT _native.pyi DEPENDS _native

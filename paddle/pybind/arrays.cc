@@ -3,7 +3,6 @@
 #include <array>
 
 #include "paddle/platform/gpu.h"
-#include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
 namespace {
@@ -40,7 +39,7 @@ nb::object WithPlainMemory(nb::handle array) {
   if (PyObject_CheckBuffer(array.ptr()) != 0 || !nb::hasattr(array, "resolve_neg")) {
     return nb::borrow(array);
   }
-  return CallingPython([&] { return array.attr("detach")().attr("resolve_neg")(); });
+  return array.attr("detach")().attr("resolve_neg")();
 }
 
 // Asked for the array on our stream, its library makes that wait for the work that fills it. A bare
@@ -50,8 +49,7 @@ void WaitForProducer(nb::handle array, Place place) {
   const PlaceGuard guard(place);
   constexpr uintptr_t kDefaultStream = 1;  // In DLPack's numbering.
   const auto stream = reinterpret_cast<uintptr_t>(StreamOn(place));
-  CallingPython(
-      [&] { array.attr("__dlpack__")(nb::arg("stream") = stream != 0 ? stream : kDefaultStream); });
+  array.attr("__dlpack__")(nb::arg("stream") = stream != 0 ? stream : kDefaultStream);
 }
 
 }  // namespace

@@ -1,10 +1,6 @@
 // How calls from Python meet other threads: in a scope, at a fork, and when the interpreter ends.
 #pragma once
 
-#include <cxxabi.h>
-
-#include <exception>
-
 #include "paddle/framework/scope_lock.h"
 #include "paddle/pybind/bindings.h"
 
@@ -27,14 +23,6 @@ auto Holding(const Variable& variable, Purpose purpose, Use use) {
 // Snapshot, for a caller that has the GIL.
 inline Variable Read(const Variable& variable) {
   return Holding(variable, Purpose::kServing, [&] { return variable; });
-}
-
-// For calls back into Python, where a daemon thread may be told to exit.
-template <class Call>
-auto CallingPython(Call call) try {
-  return call();
-} catch (const abi::__forced_unwind&) {
-  std::terminate();  // Our handler parks the thread.
 }
 
 }  // namespace sparsefluid::pybind

@@ -80,7 +80,7 @@ class PythonCommunicator final : public Communicator {
  private:
   template <class... Arguments>
   nb::object Call(const char* method, const Arguments&... arguments) const {
-    return CallingPython([&] { return transport_.attr(method)(arguments...); });
+    return transport_.attr(method)(arguments...);
   }
 
   nb::object transport_;

@@ -38,6 +38,31 @@ def test_the_exit_status_is_the_programs_own(call, tmp_path):
         assert result.returncode == 7, result.stderr
 
 
+CONVERTING = """
+import functools, os, sys, threading, time
+import numpy as np, sparsefluid as fluid
+def wait(*_):
+    while True:
+        inside.set()
+        time.sleep(0.001)
+class Slow(np.ndarray):
+    @property
+    def astype(self):
+        members = dict(__call__=staticmethod(wait), __del__=functools.partial(os._exit, 3))
+        return type("Call", (), members)()
+Slow.__module__, inside = "numpy", threading.Event()
+keys = np.arange(9)[::2].view(Slow)
+threading.Thread(target=fluid.LoDTensor().set, args=(keys, fluid.CPUPlace()), daemon=True).start()
+inside.wait()
+sys.modules["last"] = type("Last", (), dict(__del__=functools.partial(time.sleep, 0.1)))()
+"""
+
+
+def test_a_daemon_that_ends_inside_a_conversion_frees_nothing():
+    """It has no GIL then. The script's status is 3 if the method that it is in is freed."""
+    assert subprocess.run([sys.executable, "-c", CONVERTING], timeout=60).returncode == 0
+
+
 JOINING = """
 import functools, os, sparsefluid as fluid
 group = fluid._native.ProcessGroup()
