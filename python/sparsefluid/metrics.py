@@ -7,16 +7,18 @@ rank calls `eval`, and gets the value over what all have seen.
 import abc
 import math
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 
 from ._calls import suggests_keywords
 from ._from_fluid import explain_absent_names as _explain_absent_names
+from ._runtime._hits import find_hits
 from ._runtime._process_group import ProcessGroup
 from ._types import Array
 
-__all__ = ["RMSE", "Auc", "LogLoss", "auc"]
+__all__ = ["RMSE", "Auc", "LogLoss", "auc", "ndcg_at_k", "recall_at_k"]
 
 _LEAST_CHANCE = 1e-7  # About what separates a float32 from 1.
 
@@ -108,6 +110,33 @@ def auc(preds: npt.ArrayLike, labels: npt.ArrayLike, weights: npt.ArrayLike | No
     _require(counts, (counts >= 0) & (counts < math.inf), "weight", "finite and not negative")
     levels = np.unique(scores, return_inverse=True)[1]
     return _area_under_roc(*(np.bincount(levels, counts * of) for of in (1 - truths, truths)))
+
+
+def recall_at_k(
+    recommended: npt.ArrayLike, relevant: Sequence[npt.ArrayLike], k: int | None = None
+) -> float:
+    """The share of a user's distinct relevant keys that are among the first `k` recommended.
+
+    `recommended` is [users, at least k], as `layers.search_top_k` gives it, so -1 is no item.
+    `relevant` is a list with each user's keys, or the tuple `(keys, offsets)`. The result is the
+    mean over the users who have a relevant key, or NaN if none has. It involves no other rank.
+    """
+    hits, counts = find_hits(recommended, relevant, k)
+    return float(np.mean(hits.sum(axis=1) / counts)) if len(counts) else math.nan
+
+
+def ndcg_at_k(
+    recommended: npt.ArrayLike, relevant: Sequence[npt.ArrayLike], k: int | None = None
+) -> float:
+    """The normalized discounted cumulative gain, with arguments and a mean as for `recall_at_k`.
+
+    A hit in place i, from 1, gains 1 / log2(i + 1). A user's gain is divided by the most that `k`
+    places could gain.
+    """
+    hits, counts = find_hits(recommended, relevant, k)
+    gains = 1 / np.log2(np.arange(hits.shape[1]) + 2)
+    ideals = np.cumsum(gains)[np.minimum(counts, len(gains)) - 1]
+    return float(np.mean((hits * gains).sum(axis=1) / ideals)) if len(counts) else math.nan
 
 
 def _area_under_roc(negatives: Array, positives: Array) -> float:

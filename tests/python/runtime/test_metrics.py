@@ -67,3 +67,39 @@ def test_the_exact_auc_weighs_every_pair():
     assert np.isnan([metrics.auc([], []), metrics.auc([1, 2], [1, 1])]).all()
     with pytest.raises(ValueError, match="weight 1 is -1"):
         metrics.auc([1, 2], [0, 1], [1, -1])
+
+
+def test_ranking_metrics_follow_their_definitions():
+    random = np.random.default_rng(0)
+    recommended = random.integers(-1, 12, (200, 6))
+    relevant = [random.integers(-1, 12, n).tolist() for n in random.integers(0, 9, 200)]
+    pair = [key for keys in relevant for key in keys], np.cumsum([0, *map(len, relevant)])
+    for k in (None, 1, 4):
+        recalls, ndcgs = [], []
+        for ranked, keys in zip(recommended[:, :k].tolist(), map(set, relevant), strict=True):
+            if keys:
+                places = [ranked.index(key) for key in keys - {-1} if key in ranked]
+                best = range(min(len(keys), len(ranked)))
+                gain, ideal = (sum(1 / math.log2(i + 2) for i in at) for at in (places, best))
+                recalls.append(len(places) / len(keys))
+                ndcgs.append(gain / ideal)
+        for given in (relevant, pair):
+            assert metrics.recall_at_k(recommended, given, k) == pytest.approx(np.mean(recalls))
+            assert metrics.ndcg_at_k(recommended, given, k) == pytest.approx(np.mean(ndcgs))
+
+
+@pytest.mark.parametrize("metric", [metrics.recall_at_k, metrics.ndcg_at_k])
+def test_ranking_metrics_take_any_key_and_refuse_bad_input(metric):
+    assert metric([[-2, 2**62 + 1]], [[2**64 - 2, 2**62 + 1]]) == 1
+    assert metric([[2**62]], [[2**62 + 1]]) == 0
+    assert math.isnan(metric([[1], [2]], [[], []]))
+    for arguments, message in [
+        (([1, 2], [[1], [2]]), "must have the shape"),
+        (([[1]], [[1]], 2), "k is 2"),
+        (([[1]], [[1], [2]]), "1 users in recommended, but 2"),
+        (([[1]], ([1, 2], [0, 1])), "offsets must rise"),
+        (([[1.0]], [[1]]), "integers"),
+        (([[1]], [[1.0]]), "integers"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            metric(*arguments)
