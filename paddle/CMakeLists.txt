@@ -9,7 +9,7 @@ function(sources_in result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
-sources_in(cpu_sources kernels/cpu)
+sources_in(cpu_sources kernels/cpu kernels/cpu/retrieval)
 add_cpu_kernels(cpu_kernels ${cpu_sources})
 
 sources_in(core_sources

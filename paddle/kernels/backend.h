@@ -17,10 +17,14 @@
 namespace sparsefluid::kernels {
 
 template <class T>
+class RetrievalKernels;  // Few ops need its header.
+
+template <class T>
 struct FloatKernels {
   std::unique_ptr<const DenseKernels<T>> dense;
   std::unique_ptr<const MergeKernels<T>> merge;
   std::unique_ptr<const PoolKernels<T>> pool;
+  const RetrievalKernels<T>* retrieval;
 };
 
 struct Backend {

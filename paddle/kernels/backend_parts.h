@@ -17,15 +17,19 @@ template <class T>
 std::unique_ptr<MergeKernels<T>> NewMergeKernels();
 template <class T>
 std::unique_ptr<PoolKernels<T>> NewPoolKernels();
+template <class T>
+const RetrievalKernels<T>* TheRetrievalKernels();
+
+template <class T>
+FloatKernels<T> NewFloatKernels() {
+  return {NewDenseKernels<T>(), NewMergeKernels<T>(), NewPoolKernels<T>(),
+          TheRetrievalKernels<T>()};
+}
 
 inline const Backend& Assembled() {
   static const auto* const backend =
-      new Backend{NewRowKernels(),
-                  NewTableKernels(),
-                  NewKeyIndex,
-                  {NewDenseKernels<float>(), NewMergeKernels<float>(), NewPoolKernels<float>()},
-                  {NewDenseKernels<double>(), NewMergeKernels<double>(), NewPoolKernels<double>()},
-                  NewScoringKernels()};
+      new Backend{NewRowKernels(),          NewTableKernels(),         NewKeyIndex,
+                  NewFloatKernels<float>(), NewFloatKernels<double>(), NewScoringKernels()};
   return *backend;
 }
 

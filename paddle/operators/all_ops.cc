@@ -8,15 +8,17 @@ Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterA
     RegisterCheckGradient, RegisterClearIf, RegisterClip, RegisterConcat, RegisterConcatRows,
     RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy, RegisterDropout,
     RegisterElementwiseOps, RegisterExchange, RegisterFillConstant, RegisterFillZerosLike,
-    RegisterFtrl, RegisterFusedLookup, RegisterGetTensorFromSelectedRows, RegisterIncrement,
-    RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable, RegisterMatmul, RegisterMean,
-    RegisterMomentum, RegisterMul, RegisterNormOps, RegisterPullRows, RegisterRandomOps,
-    RegisterReduceOps, RegisterReshape2, RegisterRouteIds, RegisterScale, RegisterSequenceConv,
-    RegisterSequenceExpand, RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
+    RegisterFtrl, RegisterFusedLookup, RegisterGather, RegisterGetTensorFromSelectedRows,
+    RegisterIncrement, RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable,
+    RegisterMaskedFill, RegisterMatmul, RegisterMean, RegisterMomentum, RegisterMul,
+    RegisterNormOps, RegisterPullRows, RegisterRandomOps, RegisterReduceOps, RegisterReshape2,
+    RegisterRouteIds, RegisterSampleByCountOps, RegisterSampledSoftmax, RegisterScale,
+    RegisterSearchTopK, RegisterSequenceConv, RegisterSequenceExpand, RegisterSequenceMask,
+    RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
     RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
-    RegisterSoftmaxWithCrossEntropy, RegisterSplitByPartition, RegisterSplitSelectedRows,
-    RegisterSquareErrorCost, RegisterSquaredL2Norm, RegisterSum, RegisterSumAndSquares,
-    RegisterTopK;
+    RegisterSoftmaxWithCrossEntropy, RegisterSplit, RegisterSplitByPartition,
+    RegisterSplitSelectedRows, RegisterSquareErrorCost, RegisterSquaredL2Norm, RegisterSum,
+    RegisterSumAndSquares, RegisterTopK, RegisterTranspose2;
 
 }  // namespace operators
 
@@ -41,11 +43,13 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterFillZerosLike(ops);
   operators::RegisterFtrl(ops);
   operators::RegisterFusedLookup(ops);
+  operators::RegisterGather(ops);
   operators::RegisterGetTensorFromSelectedRows(ops);
   operators::RegisterIncrement(ops);
   operators::RegisterLayerNorm(ops);
   operators::RegisterLookupSparseTable(ops);
   operators::RegisterLookupTable(ops);
+  operators::RegisterMaskedFill(ops);
   operators::RegisterMatmul(ops);
   operators::RegisterMean(ops);
   operators::RegisterMomentum(ops);
@@ -56,9 +60,13 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterReduceOps(ops);
   operators::RegisterReshape2(ops);
   operators::RegisterRouteIds(ops);
+  operators::RegisterSampleByCountOps(ops);
+  operators::RegisterSampledSoftmax(ops);
   operators::RegisterScale(ops);
+  operators::RegisterSearchTopK(ops);
   operators::RegisterSequenceConv(ops);
   operators::RegisterSequenceExpand(ops);
+  operators::RegisterSequenceMask(ops);
   operators::RegisterSequencePool(ops);
   operators::RegisterSequenceSoftmax(ops);
   operators::RegisterSgd(ops);
@@ -66,6 +74,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterSlice(ops);
   operators::RegisterSoftmax(ops);
   operators::RegisterSoftmaxWithCrossEntropy(ops);
+  operators::RegisterSplit(ops);
   operators::RegisterSplitByPartition(ops);
   operators::RegisterSplitSelectedRows(ops);
   operators::RegisterSquareErrorCost(ops);
@@ -73,6 +82,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   operators::RegisterSum(ops);
   operators::RegisterSumAndSquares(ops);
   operators::RegisterTopK(ops);
+  operators::RegisterTranspose2(ops);
 }
 
 }  // namespace sparsefluid

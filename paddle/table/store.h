@@ -118,8 +118,8 @@ class Store {
                                     const std::vector<std::string>& states,
                                     double initial_state) = 0;
 
-  // Visits copies of all keys and their rows, `rows_each` at a time. They may be on the host.
-  // `visit` may not use the store.
+  // Visits all keys and their rows, `rows_each` at a time. They may be on the host, and are valid
+  // only during the visit, which may not use the store.
   virtual void Scan(int64_t rows_each,
                     FunctionRef<void(const Tensor& keys, const Tensor& rows)> visit) const = 0;
 };

@@ -128,7 +128,14 @@ void Table::Scan(int64_t rows_each, FunctionRef<void(const Tensor&, const Tensor
   const RowStorage& storage = contents_->storage;
   for (int64_t begin = 0, size = contents_->size(); begin < size; begin += rows_each) {
     const int64_t end = std::min(begin + rows_each, size);
-    visit(storage.CopyKeys(begin, end), storage.Copy(RowStorage::kRows, begin, end));
+    if (contents_->is_tiered() || spec().half != Half::kNone) {
+      visit(storage.CopyKeys(begin, end), storage.Copy(RowStorage::kRows, begin, end));
+    } else {
+      visit(Tensor::Borrow(nullptr, storage.columns().keys() + begin, place(), DType::kInt64,
+                           {end - begin}),
+            Tensor::Borrow(nullptr, storage[RowStorage::kRows].row(begin), place(), spec().dtype,
+                           {end - begin, spec().width}));
+    }
   }
 }
 

@@ -15,6 +15,8 @@ from values import Dense, Rows, Table, put
 
 CPU = fluid.CPUPlace()
 NOT_IN_PADDLE = {"clear_if", "cos_sim", "square_error_cost", "sum_and_squares"}
+NOT_IN_PADDLE |= {"sampled_softmax", "sample_by_count", "log_expected_count", "search_top_k"}
+NOT_IN_PADDLE |= {"masked_fill", "reduce_logsumexp"}
 # The cases' samples lack a slot or a shape that Paddle demands. The layers are tried below.
 ONLY_AS_LAYERS = {"accuracy", "increment", "softmax_with_cross_entropy", "top_k"}
 KEYS, BAGS = np.array([[7], [8], [7], [9]]), [[0, 1, 1, 4]]

@@ -35,31 +35,6 @@ Operand<T> OperandOf(const Factor<T>& factor, bool lines_are_stored_rows) {
   return {{data, 1, width}, width, factor.batch_stride()};
 }
 
-// Copies lines so that they are adjacent, and `stride` apart in depth. Zeros fill the last vector.
-template <class T>
-Lines<T> Pack(Lines<T> from, int64_t lines, int64_t depth, T* to, int64_t stride) {
-  constexpr int kSide = kLanes<T>;
-  const int64_t whole_lines = lines / kSide * kSide;
-  const int64_t whole_depth = from.line_stride == 1 ? depth : depth / kSide * kSide;
-  if (from.line_stride == 1) {
-    for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t j = 0; j < whole_lines; j += kSide)
-        Store(to + k * stride + j, Load<kSide>(from.From(j, k).data));
-    }
-  } else {
-    for (int64_t j = 0; j < whole_lines; j += kSide) {
-      for (int64_t k = 0; k < whole_depth; k += kSide)
-        TransposeSquare(from.From(j, k).data, from.line_stride, to + k * stride + j, stride);
-    }
-  }
-  for (int64_t k = whole_lines < lines ? 0 : whole_depth; k < depth; ++k) {
-    if (whole_lines < lines) Store(to + k * stride + whole_lines, Vector<T>{});
-    for (int64_t j = k < whole_depth ? whole_lines : 0; j < lines; ++j)
-      to[k * stride + j] = *from.From(j, k).data;
-  }
-  return {to, 1, stride};
-}
-
 template <class T>
 void Finish(T scale, const Epilogue<T>& then, const Tile<T>& done, int64_t first_column) {
   const auto finish = [&](auto activation) {

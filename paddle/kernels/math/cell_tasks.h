@@ -13,6 +13,7 @@ namespace sparsefluid::kernels {
 
 template <class T>
 using CellTask = std::variant<DropCells<T>, ConvertCells, ScatterColumns<T>, SumAndSquares<T>,
-                              SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>>;
+                              SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>,
+                              PermuteAxes<T>, MarkPrefixes<T>>;
 
 }  // namespace sparsefluid::kernels

@@ -5,6 +5,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "paddle/base/dims.h"
 #include "paddle/base/dtype.h"
 #include "paddle/base/views.h"
 
@@ -60,6 +61,28 @@ struct ScatterColumns {
     for (int64_t j = begin; j < end; ++j) {
       wide.row(i)[columns[i * narrow.width + j]] = narrow.row(i)[j];
     }
+  }
+};
+
+// Fills `out` from the same numbers with their axes in another order. It copies only bits, so it
+// serves every type of T's size. A row is a run along the last axis of `out`.
+template <class T>
+struct PermuteAxes {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+  const Bits* x;
+  Bits* out;
+  int rank;
+  int64_t sizes[Dims::kMaxRank];    // Of `out`.
+  int64_t strides[Dims::kMaxRank];  // In `x`, along each axis of `out`.
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    Bits* const to = out + i * sizes[rank - 1];
+    const Bits* from = x;
+    for (int axis = rank - 2; axis >= 0; i /= sizes[axis--])
+      from += i % sizes[axis] * strides[axis];
+    const int64_t stride = strides[rank - 1];
+    for (int64_t j = begin; j < end; ++j) to[j] = from[j * stride];
   }
 };
 

@@ -118,8 +118,15 @@ struct Sign {
   }
 };
 
+struct FiniteOrZero {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::isfinite(x) ? x : 0;
+  }
+};
+
 using UnaryFormula = std::variant<Affine, Relu, Sigmoid, DiffersFrom, Clip, Tanh, Exp, Log, Sqrt,
-                                  Square, Power, Cos, Floor, Sign>;
+                                  Square, Power, Cos, Floor, Sign, FiniteOrZero>;
 
 struct Add {
   template <class T>
@@ -174,6 +181,30 @@ struct Larger {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
     return x < y ? y : x;
+  }
+};
+
+// Unlike Larger, it propagates a NaN from either side.
+struct Maximum {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
+    return RanksAbove(y, x) ? y : x;
+  }
+};
+
+struct Equals {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
+    return x == y ? 1 : 0;
+  }
+};
+
+struct FillWhere {
+  double value;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T mask) const {
+    return mask != 0 ? T(value) : x;
   }
 };
 
@@ -316,8 +347,8 @@ using BinaryFormula =
     std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First, SquaredDifference,
                  ExpOfDifference, ReluGrad, SigmoidGrad, ClipGrad, LogisticLoss, LogisticLossSlope,
                  LogLoss, LogLossSlope, Divide, DivideOrZero, TanhGrad, LogGrad, SqrtGrad,
-                 SquareGrad, PowerGrad, CosGrad, WeighedSurprise>;
+                 SquareGrad, PowerGrad, CosGrad, WeighedSurprise, Equals, FillWhere>;
 
-using Reduction = std::variant<Add, Larger>;
+using Reduction = std::variant<Add, Larger, Maximum>;
 
 }  // namespace sparsefluid::kernels

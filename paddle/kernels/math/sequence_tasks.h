@@ -71,4 +71,15 @@ struct PickFromBagsGrad {
   }
 };
 
+// Row i has ones in its first lengths[i] columns, and zeros after them.
+template <class T>
+struct MarkPrefixes {
+  const int64_t* lengths;
+  Matrix<T> out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    for (int64_t j = begin; j < end; ++j) out.row(i)[j] = j < lengths[i] ? 1 : 0;
+  }
+};
+
 }  // namespace sparsefluid::kernels

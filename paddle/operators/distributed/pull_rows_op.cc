@@ -29,6 +29,15 @@ void Infer(InferContext& c) {
   }
 }
 
+// Of the ranks that all ask for the same ids, only the last says that it uses them. The positions
+// that the others give then start at 0 in the joined batch too.
+void CountOnce(Route& route) {
+  const ProcessGroup& group = ProcessGroup::Current();
+  if (group.rank() == group.size() - 1) return;
+  route.positions = Tensor::ShapeOnly(DType::kInt64, {0});
+  route.occurrences = Tensor::Zeros(route.keys.place(), DType::kInt64, route.occurrences.dims());
+}
+
 struct PullRowsKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const std::vector<const Argument*> tables = TablesOf(c);
@@ -41,6 +50,7 @@ struct PullRowsKernel final : OpKernel {
             Tensor::ShapeOnly(DType::kInt64, c.Inputs("Positions").at(tallied).meta.dims);
         route.occurrences = c.Values(c.Inputs("Occurrences").at(tallied));
         route.last_seen = c.Values(c.Inputs("LastSeen").at(tallied++));
+        if (IsFlagged(c, "replicated", i)) CountOnce(route);
       }
       requests.push_back(
           {{static_cast<int64_t>(i)}, route, tables[i]->meta.dtype, tables[i]->meta.dims[1]});
@@ -105,6 +115,7 @@ void RegisterPullRows(OpRegistry& ops) {
       .Attr("grows", std::vector<int32_t>(), "Whether a request adds missing keys.")
       .Attr("needs_keys", std::vector<int32_t>(), "Whether a missing key is an error.")
       .Attr("tallies", std::vector<int32_t>(), "Whether the owner is told of each key's uses.")
+      .Attr("replicated", std::vector<int32_t>(), "Whether every rank tallies the same ids.")
       .Attr("min", std::vector<double>(), "Of a request's new rows.")
       .Attr("max", std::vector<double>(), "Likewise.")
       .Attr("seed", std::vector<int32_t>(), "Likewise.")

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/dataflow.h"
@@ -23,8 +24,10 @@ class Sharder {
 
   void Rewrite(const OpDesc& original) {
     program_.SetSource(original);
+    for (const std::string& name : NamesIn(original.outputs)) computed_.insert(name);
     if (IsSumOfPartials(original)) return program_.SumPartials(original);
     OpDesc op = original;
+    if (HasReplicatedIds(op)) return RewriteGradientOfReplicatedLookup(op);
     const Placement read = ReduceInputs(op);
     if (read == Placement::kReplicated) {
       KeepOwnRows(op);
@@ -72,10 +75,7 @@ class Sharder {
     for (const std::string& name : NamesIn(op.inputs)) {
       const Placement placement = program_.ReducePartial(name);
       const bool is_table = program_.ShardSpecOf(name) != nullptr;
-      if (is_table && is_lookup_gradient) {
-        RequireIdsOfTheBatch(op);
-        continue;
-      }
+      if (is_table && is_lookup_gradient) continue;
       if ((is_table && op.role != OpRole::kOptimize) ||
           (placement != Placement::kReplicated && read != Placement::kReplicated &&
            placement != read)) {
@@ -87,9 +87,28 @@ class Sharder {
     return read;
   }
 
-  void RequireIdsOfTheBatch(const OpDesc& op) const {
-    if (program_.PlacementOf(InputOf(op, "Ids")) == Placement::kBatchSharded) return;
-    FailIn(op, Str("the ids \"", InputOf(op, "Ids"), "\" are the same on every rank", kFixedFeeds));
+  // Whether it is the gradient of a lookup in a sharded table that every rank makes alike.
+  bool HasReplicatedIds(const OpDesc& op) const {
+    return IsGradientOfA(OpFamily::kLookup, op) &&
+           program_.ShardSpecOf(InputOf(op, "W")) != nullptr &&
+           program_.PlacementOf(InputOf(op, "Ids")) != Placement::kBatchSharded;
+  }
+
+  // The owners add up what all ranks send. So each sends its own term of the rows' gradient, or, if
+  // they all have the whole of it, the ranks after the first send zeros.
+  void RewriteGradientOfReplicatedLookup(OpDesc& op) {
+    const std::string ids = InputOf(op, "Ids");
+    if (!computed_.contains(ids))
+      FailIn(op, Str("the ids \"", ids, "\" are the same on every rank", kFixedFeeds));
+    std::string& upstream = op.inputs.at(GradName("Out")).at(0);
+    if (program_.PlacementOf(upstream) == Placement::kPartial) {
+      upstream = LocalName(upstream);
+    } else {
+      upstream = program_.Add("scale", {{"X", {upstream}}}, upstream + "@ONCE",
+                              {{"scale", ProcessGroup::Current().rank() == 0 ? 1.0 : 0.0}});
+    }
+    RewriteGradient(op, RuleOf(op), Placement::kReplicated);
+    program_.Add(op);
   }
 
   // An initializer of a sharded variable makes only this rank's rows.
@@ -224,6 +243,7 @@ class Sharder {
 
   RankProgram& program_;
   std::set<std::string> counted_means_;
+  std::set<std::string> computed_;  // By the ops so far, and so not fed.
 };
 
 }  // namespace

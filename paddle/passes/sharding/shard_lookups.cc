@@ -62,6 +62,8 @@ std::string FetchRows(RankProgram& program, const Lookups& lookups) {
   }
   OpDesc pull = PullFor(program, first);
   pull.inputs["Keys"] = route.outputs["Keys"];
+  const bool is_replicated = program.PlacementOf(InputOf(first, "Ids")) == Placement::kReplicated;
+  pull.attrs["replicated"] = std::vector<int32_t>{is_replicated ? 1 : 0};
   if (Tallies(pull)) {
     pull.inputs["Positions"] = route.outputs["Positions"];
     pull.inputs["Occurrences"] = route.outputs["Occurrences"] = {stem + "@OCCURRENCES"};

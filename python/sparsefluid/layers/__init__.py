@@ -13,6 +13,7 @@ from ._elementwise import (
     exp,
     floor,
     log,
+    masked_fill,
     pow,
     relu,
     scale,
@@ -30,7 +31,8 @@ from ._losses import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
-from ._reductions import mean, reduce_mean, reduce_sum, sum_and_squares, topk
+from ._reductions import logsumexp, mean, reduce_max, reduce_mean, reduce_sum, sum_and_squares, topk
+from ._retrieval import sample_by_count, sampled_softmax, search_top_k
 from ._schedules import (
     cosine_decay,
     exponential_decay,
@@ -51,10 +53,11 @@ from ._sequences import (
     sequence_expand,
     sequence_first_step,
     sequence_last_step,
+    sequence_mask,
     sequence_pool,
     sequence_softmax,
 )
-from ._shapes import concat, reshape, slice
+from ._shapes import concat, gather, reshape, slice, split, transpose
 
 __all__ = [
     "accuracy",
@@ -80,11 +83,14 @@ __all__ = [
     "fc",
     "fill_constant",
     "floor",
+    "gather",
     "get_tensor_from_selected_rows",
     "l2_normalize",
     "layer_norm",
     "linear_lr_warmup",
     "log",
+    "logsumexp",
+    "masked_fill",
     "matmul",
     "mean",
     "merge_selected_rows",
@@ -92,15 +98,20 @@ __all__ = [
     "piecewise_decay",
     "polynomial_decay",
     "pow",
+    "reduce_max",
     "reduce_mean",
     "reduce_sum",
     "relu",
     "reshape",
+    "sample_by_count",
+    "sampled_softmax",
     "scale",
+    "search_top_k",
     "sequence_conv",
     "sequence_expand",
     "sequence_first_step",
     "sequence_last_step",
+    "sequence_mask",
     "sequence_pool",
     "sequence_softmax",
     "sigmoid",
@@ -109,6 +120,7 @@ __all__ = [
     "softmax",
     "softmax_with_cross_entropy",
     "sparse_embedding",
+    "split",
     "split_selected_rows",
     "sqrt",
     "square",
@@ -118,6 +130,7 @@ __all__ = [
     "sums",
     "tanh",
     "topk",
+    "transpose",
 ]
 
 _explain_absent_names(globals())

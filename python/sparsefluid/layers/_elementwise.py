@@ -125,3 +125,9 @@ def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variab
 def cast(x: Variable, dtype: DTypeLike) -> Variable:
     """x in another type. A float goes towards zero, and stops at an integer type's limits."""
     return call_op("cast", X=x, in_dtype=dtype_code(x.dtype), out_dtype=dtype_code(dtype))
+
+
+@layer
+def masked_fill(x: Variable, mask: Variable, value: float, name: str | None = None) -> Variable:
+    """`x`, with `value` wherever `mask`, of any dtype, is not 0. It is broadcast as in NumPy."""
+    return call_op("masked_fill", name, X=x, Mask=mask, value=value)

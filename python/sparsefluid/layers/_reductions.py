@@ -31,6 +31,28 @@ def reduce_mean(
 
 
 @layer
+def reduce_max(
+    input: Variable,
+    dim: int | Sequence[int] | None = None,
+    keep_dim: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """The largest over the axes `dim`, or over all of them. Equal maxima each get the gradient."""
+    return _reduce("reduce_max", input, dim, keep_dim, name)
+
+
+@layer
+def logsumexp(
+    input: Variable,
+    dim: int | Sequence[int] | None = None,
+    keep_dim: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """The log of the sum of exp(input) over the axes `dim`, or all of them, with no overflow."""
+    return _reduce("reduce_logsumexp", input, dim, keep_dim, name)
+
+
+@layer
 def mean(x: Variable, name: str | None = None) -> Variable:
     """The mean of all elements, of shape [1]; 0 if there are none."""
     return call_op("mean", name, X=x)

@@ -5,6 +5,7 @@ from typing import Literal
 from .. import unique_name
 from .._graph._parameters import ParamAttrLike, create_parameter
 from .._graph._program import Variable, call_op
+from .._types import DTypeLike, dtype_code
 from ..initializer import Xavier
 from ._building import activate, add_bias, layer
 
@@ -87,3 +88,16 @@ def sequence_conv(
         contextStride=filter_stride,
     )
     return activate(add_bias(out, bias_attr, prefix), act, prefix)
+
+
+@layer
+def sequence_mask(
+    x: Variable, maxlen: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
+) -> Variable:
+    """From the lengths of padded sequences, ones within each and zeros in its padding.
+
+    The result has the shape of `x`, and then `maxlen`, which by default is the largest length.
+    """
+    mask = call_op("sequence_mask", name, X=x, maxlen=maxlen, out_dtype=dtype_code(dtype))
+    mask.stop_gradient = True
+    return mask

@@ -1,8 +1,10 @@
 """Layers that only move numbers."""
 
+import operator
 from collections.abc import Sequence
 
-from .._graph._program import Variable, call_op
+from .. import unique_name
+from .._graph._program import Variable, call_op, new_output
 from ._building import activate, layer
 
 _FARTHEST = 2**31 - 1
@@ -38,3 +40,36 @@ def slice(
     return call_op(
         "slice", Input=input, axes=axes, starts=starts, ends=ends, infer_flags=[1] * len(axes)
     )
+
+
+@layer
+def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
+    """The rows of `input` that `index`, of shape [n] or [n, 1], lists.
+
+    The gradients of a repeated row are added up, whatever `overwrite` says.
+    """
+    return call_op("gather", X=input, Index=index)
+
+
+@layer
+def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Variable:
+    """Axis i of the result is axis `perm[i]` of `x`."""
+    return call_op("transpose2", name, X=x, axis=perm)
+
+
+@layer
+def split(
+    input: Variable, num_or_sections: int | Sequence[int], dim: int = -1, name: str | None = None
+) -> list[Variable]:
+    """Cuts axis `dim` into that many equal parts, or parts of those sizes. A -1 takes the rest."""
+    if isinstance(num_or_sections, Sequence):
+        count, num, sections = len(num_or_sections), 0, num_or_sections
+    else:
+        count = num = operator.index(num_or_sections)
+        sections = None
+    if count < 1:
+        raise ValueError(f"split needs at least one part, not {num_or_sections}")
+    prefix = name or unique_name.generate("split")
+    parts = [new_output(prefix) for _ in range(count)]
+    first = call_op("split", X=input, Out=parts, axis=dim, num=num, sections=sections)
+    return [first.block.var(part) for part in parts]

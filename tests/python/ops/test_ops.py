@@ -9,10 +9,32 @@ import sparsefluid as fluid
 from sparsefluid import _native, layers
 from values import Dense, Rows, Table, as_feed, as_value, assert_close, put, read, with_dtype
 
-from . import controls, dense, initializers, lookups, losses, norms, sequences, sparse
+from . import (
+    controls,
+    dense,
+    initializers,
+    lookups,
+    losses,
+    norms,
+    retrieval,
+    selections,
+    sequences,
+    sparse,
+)
 from .test_optimizers import RULES
 
-FAMILIES = lookups, sparse, dense, sequences, norms, losses, controls, initializers
+FAMILIES = (
+    lookups,
+    sparse,
+    dense,
+    selections,
+    sequences,
+    norms,
+    losses,
+    retrieval,
+    controls,
+    initializers,
+)
 CASES = [case for family in FAMILIES for case in family.CASES]
 VarType = fluid.core.VarDesc.VarType
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,0 +1,120 @@
+"""Layers that train a model to rank very many items, and search them."""
+
+from .. import unique_name
+from .._graph._parameters import derived_seed
+from .._graph._program import Variable, call_op, new_output
+from ._building import layer
+from ._steps import step_number
+
+
+@layer
+def sampled_softmax(
+    query: Variable,
+    positives: Variable,
+    negatives: Variable,
+    positive_ids: Variable,
+    negative_ids: Variable,
+    positive_log_counts: Variable | None = None,
+    negative_log_counts: Variable | None = None,
+    scale: float = 1.0,
+) -> Variable:
+    """For each query, the mean over its positives of -log(exp(p) / (exp(p) + the sum of exp(n))).
+
+    `query` is [B, D], `positives` [B, D] or [B, P, D], and `negatives` [N, D], which all queries
+    share. The result is [B, 1]. Each vector has an id, and a negative is left out for the queries
+    that have a positive with its id.
+
+    A logit is `scale` times an inner product, less the vector's entry in the log counts, if they
+    are given: the log of how often its item is expected among the negatives. They get no gradient.
+    """
+    prefix = unique_name.generate("sampled_softmax")
+    slopes = {slot: new_output(prefix) for slot in ("PositiveSlopes", "NegativeSlopes")}
+    loss = call_op(
+        "sampled_softmax",
+        prefix,
+        Query=query,
+        Positives=positives,
+        Negatives=negatives,
+        PositiveIds=positive_ids,
+        NegativeIds=negative_ids,
+        PositiveLogCounts=positive_log_counts,
+        NegativeLogCounts=negative_log_counts,
+        scale=scale,
+        **slopes,
+    )
+    for name in slopes.values():
+        loss.block.var(name).stop_gradient = True
+    return loss
+
+
+@layer
+def search_top_k(
+    query: Variable,
+    table: Variable,
+    k: int,
+    exclude: Variable | None = None,
+    keys: Variable | None = None,
+) -> tuple[Variable, Variable]:
+    """The scores and int64 keys, both [B, k], of the items with the largest inner products.
+
+    The search is exact. The best come first, of equals the lower key, and NaN last. `table` is a
+    growing table's parameter, or is [items, D], with `keys` or else the row numbers as its keys.
+    `exclude` has, for each query, a sequence of keys to leave out. Where fewer than `k` items
+    remain, the rest have the score -inf and the key -1. There is no gradient.
+    """
+    prefix = unique_name.generate("search_top_k")
+    out, found = new_output(prefix), new_output(prefix)
+    scores = call_op(
+        "search_top_k",
+        Query=query,
+        W=table,
+        Keys=keys,
+        Exclude=exclude,
+        Scores=out,
+        Found=found,
+        k=k,
+    )
+    scores.stop_gradient = True
+    return scores, scores.block.var(found)
+
+
+@layer
+def sample_by_count(
+    counts: Variable,
+    num_samples: int,
+    power: float = 0.75,
+    seed: int | None = None,
+    *,
+    ids: Variable | None = None,
+) -> tuple[Variable, ...]:
+    """Draws row numbers with replacement, in proportion to `counts` to the `power`.
+
+    Returns them, and the log of how often each is expected among the draws, both [num_samples, 1].
+    Given the row numbers `ids`, such as a batch's positives, it also returns that log for them, in
+    their shape. The logs are float32, unless the counts are float64.
+
+    As with dropout, the draws differ on each step, but are the same in each rerun. A row whose
+    count is 0 is never drawn, and its log is -inf.
+    """
+    prefix = unique_name.generate("sample_by_count")
+    out, log_rate = new_output(prefix), new_output(prefix)
+    drawn = call_op(
+        "sample_by_count",
+        Counts=counts,
+        Step=step_number(),
+        Out=out,
+        LogRate=log_rate,
+        num_samples=num_samples,
+        power=power,
+        seed=seed or derived_seed(out),
+    )
+    logs = [
+        call_op(
+            "log_expected_count", prefix, Counts=counts, LogRate=log_rate, Ids=rows, power=power
+        )
+        for rows in (drawn, ids)
+        if rows is not None
+    ]
+    for log in logs:
+        log.stop_gradient = True
+    return drawn, *logs
