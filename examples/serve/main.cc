@@ -1,6 +1,6 @@
 // serve MODEL < requests
 //
-// Each line is a JSON object of cells, such as {"user": "ann", "price": 2.5}. Prints its score, by
+// Each line is a JSON object of cells, such as {"user": "ann", "price": 2.5}. Prints its scores, by
 // the newest version of the model. A server's threads could all share the one Scorer.
 #include <iomanip>
 #include <iostream>
@@ -21,9 +21,12 @@ int main(int argc, char** argv) try {
                       : cell.is_null() ? ""
                                        : cell.dump());
     }
-    double score = 0;
-    scorer.Score(std::vector<std::string_view>(texts.begin(), texts.end()), {&score, 1});
-    std::cout << std::setprecision(17) << score << std::endl;
+    std::vector<double> scores(scorer.labels().size());
+    scorer.Score(std::vector<std::string_view>(texts.begin(), texts.end()), scores);
+    for (const double& score : scores) {
+      std::cout << std::setprecision(17) << score << (&score == &scores.back() ? '\n' : ' ');
+    }
+    std::cout.flush();
   }
   return 0;
 } catch (const std::exception& error) {

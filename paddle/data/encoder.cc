@@ -15,10 +15,12 @@ Encoder::Feeds FeedsOf(const data::SampleReader& reader, const data::Columns& co
   reader.Bucket(samples.numbers.span<const double>(), buckets.data());
   std::vector<int64_t> all(rows);
   std::iota(all.begin(), all.end(), 0);
-  const Tensor keys = reader.Keys({samples.ids.data<int64_t>(), rows, samples.ids.dims()[1]},
-                                  {buckets.data(), rows, samples.numbers.dims()[1]}, SpanOf(all));
   Encoder::Feeds feeds;
-  if (keys.dims()[1] > 0) feeds.emplace_back("keys", keys);
+  for (const auto& [name, values] :
+       reader.KeyFeeds({samples.ids.data<int64_t>(), rows, samples.ids.dims()[1]},
+                       {buckets.data(), rows, samples.numbers.dims()[1]}, SpanOf(all))) {
+    feeds.emplace_back(name, values);
+  }
   for (size_t i = 0; i < samples.bags.size(); ++i) {
     const data::Bag& bag = samples.bags[i];
     const Dims dims{std::ssize(bag.keys), 1};

@@ -26,6 +26,7 @@ Recipe::Column ColumnIn(const nlohmann::json& json) {
   column.position_edges = json.value("position_edges", column.position_edges);
   column.decimal_comma = json.value("decimal_comma", false);
   column.unit = json.value("unit", 1.0);
+  column.head = json.value("head", 0);
   return column;
 }
 
@@ -38,6 +39,9 @@ Recipe Recipe::Parse(std::string_view json) try {
           "the recipe needs a newer sparsefluid");
   Recipe recipe{.key_rule = rule == 1 ? KeyRule::kVersion1 : KeyRule::kVersion2};
   for (const auto& column : saved.at("columns")) recipe.columns.push_back(ColumnIn(column));
+  const nlohmann::json settings = saved.value("settings", nlohmann::json::object());
+  recipe.crosses = settings.value("crosses", recipe.crosses);
+  if (settings.contains("knots") && !settings["knots"].is_null()) recipe.knots = settings["knots"];
   return recipe;
 } catch (const nlohmann::json::exception& error) {
   Fail("the recipe is damaged: ", error.what());

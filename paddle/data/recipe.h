@@ -22,6 +22,7 @@ struct Recipe {
     std::vector<std::vector<double>> position_edges = {};
     bool decimal_comma = false;
     double unit = 1;  // The model divides a bag's values by it.
+    int head = 0;     // A label's place among a row's scores.
 
     bool is_feature() const {
       return role == Role::kId || role == Role::kNumber || role == Role::kBag;
@@ -33,6 +34,10 @@ struct Recipe {
 
   std::vector<Column> columns;
   KeyRule key_rule = KeyRule::kVersion1;
+  // The namespaces of the columns, each of one id or one number, that make a further key together.
+  std::vector<std::vector<std::string>> crosses = {};
+  // If not 0, each number has at most so many rows, and its buckets lie evenly between them.
+  int knots = 0;
 };
 
 }  // namespace sparsefluid

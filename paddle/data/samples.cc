@@ -126,6 +126,7 @@ SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
     const Recipe::Column& column = all[i];
     first_keys_[i] = std::ssize(key_sources_);
     if (column.role == Role::kBag) bags_.push_back(i);
+    if (column.role == Role::kLabel) labels_.push_back(i);
     if (column.role == Role::kId) {
       key_sources_.push_back(std::ssize(ids_));
       ids_.push_back(i);
@@ -139,8 +140,23 @@ SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
           : buckets_.emplace_back(Str(column.name_space, "[", at, "]"), column.position_edges[at]);
       Require(buckets_.back().bucket_count() <= UINT16_MAX, "\"", column.name,
               "\" has too many edges");
+      blends_.push_back(BlendsOf(buckets_.back(), recipe_.knots));
     }
   }
+  std::ranges::stable_sort(labels_, {}, [&](int64_t i) { return all[i].head; });
+  for (const auto& cross : recipe_.crosses) crosses_.push_back(FieldsOf(cross));
+}
+
+std::vector<int64_t> SampleReader::FieldsOf(const std::vector<std::string>& cross) const {
+  const std::vector<Recipe::Column>& all = recipe_.columns;
+  std::vector<int64_t> fields;
+  for (const std::string& name : cross) {
+    const auto column = std::ranges::find(all, name, &Recipe::Column::name_space);
+    Require(column != all.end() && column->is_feature() && column->role != Role::kBag,
+            "the recipe is damaged: \"", name, "\" cannot be crossed");
+    fields.push_back(first_key(column - all.begin()));
+  }
+  return fields;
 }
 
 const Cells& SampleReader::CellsOf(int64_t column, const Columns& columns) const {
@@ -172,12 +188,17 @@ Samples SampleReader::Read(const Columns& columns, int64_t rows) const {
     Bag& bag = samples.bags.emplace_back();
     for (int64_t row = 0; row < rows; ++row) ReadBag(i, cells, row, bag, remarks);
   }
+  if (const int64_t heads = std::ssize(labels_); heads > 0 && columns.at(labels_[0])) {
+    samples.labels =
+        Tensor(CPUPlace(), DType::kFloat64, heads == 1 ? Dims{rows} : Dims{rows, heads});
+    for (double* first = samples.labels.data<double>(); const int64_t i : labels_) {
+      if (rows > 0) ReadNumbers(i, cells_of(i), {first++, rows, heads}, 0, remarks);
+    }
+  }
   for (int64_t i = 0; i < std::ssize(columns); ++i) {
-    const Role role = recipe_.columns[i].role;
-    if (!columns[i] || (role != Role::kLabel && role != Role::kWeight)) continue;
-    Tensor& out = role == Role::kLabel ? samples.labels : samples.weights;
-    out = Tensor(CPUPlace(), DType::kFloat64, {rows});
-    ReadNumbers(i, cells_of(i), {out.data<double>(), rows, 1}, 0, remarks);
+    if (!columns[i] || recipe_.columns[i].role != Role::kWeight) continue;
+    samples.weights = Tensor(CPUPlace(), DType::kFloat64, {rows});
+    ReadNumbers(i, cells_of(i), {samples.weights.data<double>(), rows, 1}, 0, remarks);
   }
   return samples;
 }
@@ -281,6 +302,27 @@ void SampleReader::Bucket(Span<const double> numbers, uint16_t* buckets) const {
   }
 }
 
+std::vector<std::pair<std::string, Tensor>> SampleReader::KeyFeeds(Matrix<const int64_t> ids,
+                                                                   Matrix<const uint16_t> buckets,
+                                                                   Span<const int64_t> rows) const {
+  if (key_sources_.empty()) return {};
+  const Tensor keys = Keys(ids, buckets, rows);
+  if (recipe_.knots == 0) return {{"keys", keys}};
+  const Tensor next_keys = Tensor::Zeros(CPUPlace(), DType::kInt64, keys.dims());
+  const Tensor shares = Tensor::Zeros(CPUPlace(), DType::kFloat32, keys.dims());
+  for (int64_t field = 0; field < single_count(); ++field) {
+    const int64_t number = ~key_sources_[field];
+    for (int64_t i = 0; number >= 0 && i < rows.size; ++i) {
+      const Blend blend = blends_[number][buckets.row(rows[i])[number]];
+      const int64_t at = i * keys.dims()[1] + field;
+      keys.data<int64_t>()[at] = blend.key;
+      next_keys.data<int64_t>()[at] = blend.next_key;
+      shares.data<float>()[at] = blend.share;
+    }
+  }
+  return {{"keys", keys}, {"next_keys", next_keys}, {"blend", shares}};
+}
+
 Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
                           Span<const int64_t> rows) const {
   Require(ids.width == std::ssize(ids_) && buckets.width == std::ssize(buckets_) &&
@@ -288,7 +330,7 @@ Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buck
               std::ranges::all_of(rows, [&](int64_t row) { return 0 <= row && row < ids.rows; }),
           "the samples are not of this recipe");
   constexpr int64_t kAhead = 8, kKeysInLine = 8;
-  Tensor keys(CPUPlace(), DType::kInt64, {rows.size, std::ssize(key_sources_)});
+  Tensor keys(CPUPlace(), DType::kInt64, {rows.size, single_count() + std::ssize(crosses_)});
   int64_t* next = keys.data<int64_t>();
   for (int64_t i = 0; i < rows.size; ++i) {
     const int64_t ahead = rows[std::min(i + kAhead, rows.size - 1)];
@@ -296,8 +338,12 @@ Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buck
     __builtin_prefetch(buckets.row(ahead));
     const int64_t* const its_ids = ids.row(rows[i]);
     const uint16_t* const its_buckets = buckets.row(rows[i]);
+    const int64_t* const singles = next;
     for (const int64_t source : key_sources_) {
       *next++ = source >= 0 ? its_ids[source] : buckets_[~source].KeyOfBucket(its_buckets[~source]);
+    }
+    for (const std::vector<int64_t>& fields : crosses_) {
+      *next++ = CrossKey(fields, [&](int64_t field) { return singles[field]; });
     }
   }
   return keys;

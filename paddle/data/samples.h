@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "paddle/data/cells.h"
+#include "paddle/data/derived_keys.h"
 #include "paddle/data/remarks.h"
 #include "paddle/tensor/tensor.h"
 
@@ -20,7 +21,8 @@ struct Samples {
   Tensor ids;      // int64 [rows, columns of ids].
   Tensor numbers;  // float64 [rows, numbers], with NaN for a missing one.
   std::vector<Bag> bags;
-  Tensor labels, weights;  // float64 [rows], or undefined if they were not read.
+  // float64 [rows], or undefined if they were not read. Several labels are [rows, labels].
+  Tensor labels, weights;
   Remarks remarks;
 };
 
@@ -51,6 +53,12 @@ class SampleReader {
   const std::vector<int64_t>& id_columns() const { return ids_; }
   const std::vector<int64_t>& bag_columns() const { return bags_; }
   const IdFeature& feature(int64_t column) const { return features_[column]; }
+  // A row has a key for each id and each number, and then one for each cross.
+  int64_t single_count() const { return std::ssize(key_sources_); }
+  // For each cross, the places of its parts among those keys.
+  const std::vector<std::vector<int64_t>>& crosses() const { return crosses_; }
+  // For each of a row's numbers.
+  const std::vector<NumberFeature>& buckets() const { return buckets_; }
 
   Samples Read(const Columns& columns, int64_t rows) const;
 
@@ -72,11 +80,15 @@ class SampleReader {
 
   // Each number's bucket, for [rows, numbers].
   void Bucket(Span<const double> numbers, uint16_t* buckets) const;
-  // The feed "keys", for those of the rows.
-  Tensor Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
-              Span<const int64_t> rows) const;
+  // For those of the rows, the feed "keys", and with knots "next_keys" and "blend".
+  std::vector<std::pair<std::string, Tensor>> KeyFeeds(Matrix<const int64_t> ids,
+                                                       Matrix<const uint16_t> buckets,
+                                                       Span<const int64_t> rows) const;
 
  private:
+  std::vector<int64_t> FieldsOf(const std::vector<std::string>& cross) const;
+  Tensor Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
+              Span<const int64_t> rows) const;
   void ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> out, int64_t first,
                Remarks& remarks) const;
   void ReadNumbers(int64_t column, const Cells& cells, Matrix<double> out, int64_t first,
@@ -84,11 +96,13 @@ class SampleReader {
 
   Recipe recipe_;
   std::vector<IdFeature> features_;
-  std::vector<int64_t> ids_, numbers_, bags_;
+  std::vector<int64_t> ids_, numbers_, bags_, labels_;
   // For each key of a row, its column in `ids`, or the complement of its column in `numbers`.
   std::vector<int64_t> key_sources_;
   std::vector<int64_t> first_keys_;
   std::vector<NumberFeature> buckets_;
+  std::vector<std::vector<Blend>> blends_;
+  std::vector<std::vector<int64_t>> crosses_;
 };
 
 }  // namespace sparsefluid::data

@@ -40,8 +40,8 @@ Scorer::Report ScoreWith(const ModelFollower& follower, std::span<double> scores
   }
   request.ShareColumns();
   const int64_t rows = model->features().SetFrom(cells..., request.columns);
-  Require(rows == std::ssize(scores), "there are ", rows, " rows, but room for ", scores.size(),
-          " scores");
+  Require(rows * model->heads() == std::ssize(scores), "there are ", rows, " rows, but room for ",
+          scores.size(), " scores", model->heads() > 1 ? "; a row has one for each label" : "");
   model->Score(request, scores);
   request.remarks.RequireNoFault(model->recipe());
   const auto [ids, unknown] = request.total();
@@ -52,10 +52,12 @@ Scorer::Report ScoreWith(const ModelFollower& follower, std::span<double> scores
 
 struct Scorer::State {
   State(const std::filesystem::path& folder, compact::Verify verify)
-      : follower(folder, verify), features(follower.current()->features().names()) {}
+      : follower(folder, verify),
+        features(follower.current()->features().names()),
+        labels(follower.current()->labels()) {}
 
   ModelFollower follower;
-  std::vector<std::string> features;
+  std::vector<std::string> features, labels;
   std::jthread watcher;  // Last, so that it ends first.
 };
 
@@ -71,6 +73,7 @@ Scorer& Scorer::operator=(Scorer&&) noexcept = default;
 Scorer::~Scorer() = default;
 
 const std::vector<std::string>& Scorer::features() const { return state_->features; }
+const std::vector<std::string>& Scorer::labels() const { return state_->labels; }
 
 Scorer::Report Scorer::Score(std::span<const std::string_view> cells, std::span<double> scores,
                              std::span<const SharedCell> shared) const {

@@ -43,8 +43,11 @@ class Scorer {
 
   // The names of the columns that the model reads. A version with others is not served.
   const std::vector<std::string>& features() const;
+  // The names of the columns that it predicts. A row has a score for each, in this order.
+  const std::vector<std::string>& labels() const;
 
-  // Both write a score for each row, and throw for a cell that cannot be read or a damaged block.
+  // Both write the scores of one row after another, and throw for a cell that cannot be read or a
+  // damaged block.
 
   // The text of one row after another, with a cell for each of `features()` that is not shared.
   Report Score(std::span<const std::string_view> cells, std::span<double> scores,

@@ -87,11 +87,19 @@ void BindSamples(nb::module_& m) {
              WithoutGil([&] { reader.Bucket(View(numbers), buckets.data()); });
              return HandOver(std::move(buckets));
            })
-      .def("keys", [](const SampleReader& reader, const Rows<int64_t>& ids,
-                      const Rows<uint16_t>& buckets, const List<int64_t>& rows) {
+      .def("key_feeds", [](const SampleReader& reader, const Rows<int64_t>& ids,
+                           const Rows<uint16_t>& buckets, const List<int64_t>& rows) {
         return WithoutGil(
-            [&] { return reader.Keys(MatrixOf(ids), MatrixOf(buckets), View(rows)); });
+            [&] { return reader.KeyFeeds(MatrixOf(ids), MatrixOf(buckets), View(rows)); });
       });
+  m.def("blends_of", [](const std::string& name_space, std::vector<double> edges, int64_t knots) {
+    std::vector<std::tuple<int64_t, int64_t, float>> all;
+    for (const auto [key, next_key, share] :
+         data::BlendsOf(NumberFeature(name_space, std::move(edges)), knots)) {
+      all.emplace_back(key, next_key, share);
+    }
+    return all;
+  });
 
   nb::class_<data::NewIds>(m, "NewIds")
       .def(nb::init())

@@ -43,6 +43,7 @@ void BindReading(nb::module_& m) {
   nb::class_<FolderSnapshot>(m, "Snapshot")
       .def(nb::init<Path>(), kWithoutGil)
       .def("folder", &FolderSnapshot::folder)
+      .def("generation", [](const FolderSnapshot& self) { return self.manifest().generation; })
       .def("is_current", &FolderSnapshot::IsCurrent)
       .def("has", [](const FolderSnapshot& self, const Path& name) { return self.Has(name); })
       .def("path_of",

@@ -83,7 +83,7 @@ class Texts {
 };
 
 struct Scores {
-  Result<double> values;
+  Result<double> values;  // Those of one row after another.
   int64_t version, ids, unknown_ids;
   bool has_remarks;                       // Whether some cell deserves an error or a warning.
   std::optional<int64_t> strange_column;  // One with many ids, none of which is known.
@@ -91,7 +91,7 @@ struct Scores {
 
 Scores Scored(const ServedModel& model, Request& request, int64_t rows) {
   constexpr int64_t kEnoughIds = 100;
-  std::vector<double> values(rows);
+  std::vector<double> values(rows * model.heads());
   WithoutGil([&] { model.Score(request, values); });
   const auto [ids, unknown] = request.total();
   const bool has_remarks = std::ranges::any_of(request.remarks.all(), [&](const auto& noticed) {

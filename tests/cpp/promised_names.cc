@@ -48,7 +48,7 @@ void Scoring(const ArrowSchema& schema, const ArrowArray& batch) {
   std::vector<double> scores(1);
   const Scorer::Report report = scorer.Score(cells, scores, shared);
   Use(report.version, report.ids, report.unknown_ids, scorer.Score(schema, batch, scores),
-      scorer.features(), scorer.Refresh(), scorer.version(), scorer.problem());
+      scorer.features(), scorer.labels(), scorer.Refresh(), scorer.version(), scorer.problem());
 }
 
 void Values(Place place) {

@@ -1,12 +1,13 @@
-// The trainer's four models, from their fields' rows to their scores. It computes what the saved
-// program does, to rounding, but with no tensors: it allocates nothing once its scratch has grown.
+// The trainer's models, from their fields' rows to their scores. It computes what the saved program
+// does, to rounding, but with no tensors: it allocates nothing once its scratch has grown.
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
-#include "paddle/data/target.h"
-#include "paddle/io/compact/version.h"
+#include "paddle/data/network_spec.h"
+#include "paddle/executor/serving/dense_layer.h"
 
 namespace sparsefluid::serving {
 
@@ -14,36 +15,46 @@ namespace sparsefluid::serving {
 class ClickNetwork {
  public:
   struct Scratch {
-    std::vector<float> sums, outputs;
+    std::vector<float> sums, terms, outputs, flat;
     std::array<std::vector<float>, 3> layers;
   };
 
   // Throws if the version's weights do not fit that many fields of that width.
-  ClickNetwork(const compact::Version& version, data::Target target, int64_t fields, int64_t width);
+  ClickNetwork(const compact::Version& version, const data::NetworkSpec& spec, int64_t fields,
+               int64_t width);
 
-  bool is_classification() const { return target_.is_classification; }
+  int64_t heads() const { return std::ssize(targets_); }
+  // Whether their scores mean the same.
+  bool HasTasksOf(const ClickNetwork& other) const;
 
   // A sample has the rows of all its fields, and then what its bags' own ids add to their squares.
+  // It gets a score for each head.
   void Score(Matrix<const float> samples, double* scores, Scratch& scratch) const;
 
  private:
-  // Its columns are padded with zeros, as the kernel needs.
-  struct Layer {
-    int64_t inputs, outputs, padded;
-    std::vector<float> weights, biases;
-
-    Matrix<float> Apply(Matrix<const float> in, std::vector<float>& out) const;
+  // Its part of a row starts at `begin`, and has a block for each head: a weight and a vector.
+  struct Member {
+    int64_t begin, block;
+    bool has_pairs;
+    std::optional<DenseLayer> mix = {};
+    std::vector<DenseLayer> deep = {}, cross = {};  // The last of each has an output for each head.
   };
 
-  static Layer LayerOf(const compact::Version& version, const std::string& name, int64_t inputs);
-  void AddDeep(Matrix<const float> samples, Scratch& scratch) const;
-  void AddCross(Matrix<const float> samples, Scratch& scratch) const;
+  Member MemberOf(const compact::Version& version, const std::string& prefix,
+                  const std::string& model, int64_t begin, int64_t block) const;
+  // Each of these adds to `scratch.outputs`.
+  void AddFactorized(const Member& member, Matrix<const float> samples, Scratch& scratch) const;
+  void AddDeep(const Member& member, Matrix<const float> flat, Scratch& scratch) const;
+  void AddCross(const Member& member, Matrix<const float> flat, Scratch& scratch) const;
+  void Add(Matrix<const float> terms, Scratch& scratch) const;
+  // Each sample starts with the member's part of each field.
+  Matrix<const float> FlatFor(const Member& member, Matrix<const float> samples,
+                              Scratch& scratch) const;
 
-  data::Target target_;
+  std::vector<data::NetworkSpec::Target> targets_;
   int64_t fields_, width_;
-  bool has_pairs_;
-  float bias_;
-  std::vector<Layer> deep_, cross_;  // The last of each gives one number.
+  std::vector<float> biases_;
+  std::vector<Member> members_;
 };
 
 }  // namespace sparsefluid::serving

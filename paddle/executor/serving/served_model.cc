@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "paddle/executor/compact_model.h"
 #include "paddle/kernels/backend.h"
@@ -28,11 +29,15 @@ bool IsSingle(const Recipe::Column& column) {
   return column.is_feature() && column.role != Role::kBag;
 }
 
-int64_t CountKeys(const Recipe& recipe) {
-  int64_t count = 0;
-  for (const Recipe::Column& column : recipe.columns)
-    count += IsSingle(column) ? data::WidthOf(column) : 0;
-  return count;
+std::vector<std::string> LabelsOf(const Recipe& recipe) {
+  std::multimap<int, std::string> by_head;
+  for (const Recipe::Column& column : recipe.columns) {
+    if (column.role == Role::kLabel) by_head.emplace(column.head, column.name);
+  }
+  std::vector<std::string> names;
+  names.reserve(by_head.size());
+  for (const auto& [head, name] : by_head) names.push_back(name);
+  return names;
 }
 
 // A vector that never shrinks, so that it is not filled again.
@@ -77,10 +82,12 @@ ServedModel::ServedModel(compact::Version::Shared version)
       reader_(Recipe::Parse(RecipeIn(*version_))),
       features_(recipe()),
       table_(version_->table(kTableName)),
+      blended_(reader_, table_),
+      labels_(LabelsOf(recipe())),
       width_(table_.format().width),
-      key_count_(CountKeys(recipe())),
+      key_count_(reader_.single_count() + std::ssize(reader_.crosses())),
       fields_(key_count_ + std::ssize(reader_.bag_columns())),
-      network_(*version_, data::Target::Parse(RecipeIn(*version_)), fields_, width_) {
+      network_(*version_, data::NetworkSpec::Parse(RecipeIn(*version_)), fields_, width_) {
   for (int64_t i = 0; i < std::ssize(recipe().columns); ++i) {
     if (IsSingle(recipe().columns[i])) singles_.push_back(i);
   }
@@ -88,19 +95,20 @@ ServedModel::ServedModel(compact::Version::Shared version)
 
 bool ServedModel::ReadsAs(const ServedModel& other) const {
   const auto is_like = [](const Recipe::Column& a, const Recipe::Column& b) {
-    return a.name == b.name && a.role == b.role && a.separator == b.separator &&
+    return a.name == b.name && a.role == b.role && a.separator == b.separator && a.head == b.head &&
            a.has_values == b.has_values && a.position_edges.empty() == b.position_edges.empty();
   };
-  return recipe().key_rule == other.recipe().key_rule &&
-         network_.is_classification() == other.network_.is_classification() &&
+  return recipe().key_rule == other.recipe().key_rule && network_.HasTasksOf(other.network_) &&
          std::ranges::equal(recipe().columns, other.recipe().columns, is_like);
 }
 
 void ServedModel::Score(Request& request, std::span<double> scores) const {
-  const int64_t size = (fields_ + 1) * width_, count = std::ssize(scores);
+  const int64_t size = (fields_ + 1) * width_, heads = network_.heads();
+  const int64_t count = std::ssize(scores) / heads;
   const int64_t rows_each = std::clamp<int64_t>(kNumbersInTile / size, 1, kMostRowsInTile);
   const bool has_shared = std::ranges::count(request.is_shared, 1) > 0;
   request.shared.assign(size, 0);
+  request.keys_by_field.resize(reader_.single_count());
   if (has_shared) {
     FillSingles(request, true, 0, {request.shared.data(), 1, size});
     FillBags(request, true, 0, {request.shared.data(), 1, size});
@@ -114,15 +122,16 @@ void ServedModel::Score(Request& request, std::span<double> scores) const {
                 samples.row(i) + copied_from);
     }
     FillSingles(request, false, first, samples);
+    FillCrosses(request, samples);
     FillBags(request, false, first, samples);
-    network_.Score(samples, &scores[first], request.network);
+    network_.Score(samples, &scores[first * heads], request.network);
   }
 }
 
 void ServedModel::FillSingles(Request& request, bool is_shared, int64_t first,
                               Matrix<float> samples) const {
   const int64_t rows = samples.rows, most = key_count_ * rows;
-  int64_t* const keys = AtLeast(request.keys, most);
+  int64_t* const keys = AtLeast(is_shared ? request.shared_keys : request.keys, most);
   double* const numbers = AtLeast(request.numbers, most);
   const std::byte** const found = AtLeast(request.rows, most);
   const auto for_each_column = [&](auto visit) {
@@ -143,14 +152,39 @@ void ServedModel::FillSingles(Request& request, bool is_shared, int64_t first,
   table_.FindRows({keys, count}, found);
   const kernels::ScoringKernels& kernels = Kernels();
   for_each_column([&](int64_t column, int64_t width, int64_t at) {
-    if (recipe().columns[column].role == Role::kId)
+    kernels::RowType type = table_.format().type;
+    if (recipe().columns[column].role == Role::kId) {
       Count({keys + at, rows}, found + at, request.tallies[column]);
-    for (int64_t i = 0; i < width; ++i) {
-      float* const field = samples.data + (reader_.first_key(column) + i) * width_;
-      kernels.Decode(table_.format().type, found + at + i * rows, width_,
-                     {field, rows, samples.width});
+    } else if (recipe().knots > 0) {
+      blended_.FindRows({keys + at, width * rows}, found + at);
+      type = kernels::RowType::kFloat32;
+    }
+    for (int64_t i = 0, field = reader_.first_key(column); i < width; ++i, ++field) {
+      request.keys_by_field[field] = {keys + at + i * rows, rows};
+      kernels.Decode(type, found + at + i * rows, width_,
+                     {samples.data + field * width_, rows, samples.width});
     }
   });
+}
+
+void ServedModel::FillCrosses(Request& request, Matrix<float> samples) const {
+  const int64_t rows = samples.rows, count = rows * std::ssize(reader_.crosses());
+  if (count == 0) return;
+  int64_t* const keys = AtLeast(request.cross_keys, count);
+  const std::byte** const found = AtLeast(request.rows, count);
+  for (int64_t* next = keys; const std::vector<int64_t>& fields : reader_.crosses()) {
+    for (int64_t row = 0; row < rows; ++row) {
+      *next++ = data::CrossKey(fields, [&](int64_t field) {
+        const Span<const int64_t> its = request.keys_by_field[field];
+        return its[std::min(row, its.size - 1)];
+      });
+    }
+  }
+  table_.FindRows({keys, count}, found);
+  for (int64_t at = 0, field = reader_.single_count(); at < count; at += rows, ++field) {
+    Kernels().Decode(table_.format().type, found + at, width_,
+                     {samples.data + field * width_, rows, samples.width});
+  }
 }
 
 void ServedModel::FillBags(Request& request, bool is_shared, int64_t first,

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "paddle/data/features_by_name.h"
+#include "paddle/executor/serving/blended_buckets.h"
 #include "paddle/executor/serving/click_network.h"
 
 namespace sparsefluid::serving {
@@ -31,7 +32,8 @@ struct Request {
   std::vector<Tally> tallies;
   data::Remarks remarks;
 
-  std::vector<int64_t> keys;
+  std::vector<int64_t> keys, shared_keys, cross_keys;
+  std::vector<Span<const int64_t>> keys_by_field;  // A shared field has one.
   std::vector<const std::byte*> rows;
   std::vector<double> numbers;
   std::vector<float> shared, samples, items;
@@ -49,6 +51,9 @@ class ServedModel {
   const compact::Version::Shared& version() const { return version_; }
   const Recipe& recipe() const { return reader_.recipe(); }
   const data::FeaturesByName& features() const { return features_; }
+  int64_t heads() const { return network_.heads(); }
+  // The names of the labels. A row has a score for each, in this order.
+  const std::vector<std::string>& labels() const { return labels_; }
   // Whether a caller's cells, and the scores, mean the same for both.
   bool ReadsAs(const ServedModel& other) const;
 
@@ -59,12 +64,16 @@ class ServedModel {
   // These fill the fields of the shared columns, or those of the others, from the row `first` on.
   void FillSingles(Request& request, bool is_shared, int64_t first, Matrix<float> samples) const;
   void FillBags(Request& request, bool is_shared, int64_t first, Matrix<float> samples) const;
+  // After FillSingles, whose keys it uses.
+  void FillCrosses(Request& request, Matrix<float> samples) const;
   void PoolBag(Request& request, int64_t column, float* pooled, float* within_bags) const;
 
   compact::Version::Shared version_;
   data::SampleReader reader_;
   data::FeaturesByName features_;
   const compact::VersionTable& table_;
+  BlendedBuckets blended_;
+  std::vector<std::string> labels_;
   std::vector<int64_t> singles_;  // The columns of ids and of numbers.
   int64_t width_, key_count_, fields_;
   ClickNetwork network_;

@@ -18,6 +18,7 @@ from .._native import (
     Scores,
     ServedModel,
     Version,
+    blends_of,
     holds_compact_model,
     parse_number,
     part_of_file,
@@ -44,8 +45,11 @@ __all__ = [
     "Scores",
     "Selection",
     "ServedModel",
+    "Version",
+    "blends_of",
     "compact_copy",
     "follower_from",
+    "generation_of",
     "holds_compact_model",
     "keys_in",
     "parse_number",
@@ -63,6 +67,10 @@ def table_in(version: Version, name: str) -> Table:
     table = SelectedRows._of(version.table(name, CPUPlace()))
     assert isinstance(table, Table)
     return table
+
+
+def generation_of(snapshot: Snapshot) -> int:
+    return snapshot._native.generation()
 
 
 def follower_from(snapshot: Snapshot) -> ModelFollower:

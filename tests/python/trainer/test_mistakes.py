@@ -83,7 +83,6 @@ def test_polars_columns_are_read_as_their_text(model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--label=bought", "--label takes one column, but was given 'count' and 'bought'"),
         ("--weight=day --weight=price", "--weight takes one column"),
         ("--valid-after=day=5 --valid-after=price=5", "--valid-after takes one column"),
         ("--ids=user,count", "cannot be both label and id"),

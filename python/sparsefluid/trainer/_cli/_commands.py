@@ -23,12 +23,14 @@ from .._models._networks import TABLE
 from .._models._saved import problems_beyond_checksums
 from .._reading._files import open_files
 from .._reading._sources import FileOptions, describe_files, split_names
-from .._serving._cells import open_model
+from .._serving._evaluation import evaluate as evaluation_of
+from .._serving._opening import open_model
+from .._serving._pair_scorer import pair_scorer
 from .._training import _job, _signals
-from .._training._display import open_display, printable, say, show_metrics, summary_of
+from .._training._display import open_display, printable, say, summary_of
 from .._training._options import Options
 from .._training._request import Request
-from . import _compact, _evaluate, _export, _outputs, _predict, _report, _serve
+from . import _compact, _evaluate, _export, _outputs, _predict, _recommend, _report, _serve, _tables
 from . import _options as option
 
 app = typer.Typer(
@@ -48,7 +50,13 @@ def train(
     bags: option.Bags = None,
     weight: option.Weight = None,
     ignore: option.Ignore = None,
+    cross: option.Cross = None,
     task: option.Task = None,
+    user: option.User = None,
+    item: option.Item = None,
+    user_features: option.UserFeatures = None,
+    item_features: option.ItemFeatures = None,
+    temperature: option.Temperature = None,
     format: option.FileFormat = None,
     sep: option.Sep = None,
     encoding: option.Encoding = None,
@@ -62,12 +70,15 @@ def train(
     test: option.Test = None,
     cache: option.Cache = None,
     model: option.Model = None,
+    trials: option.Trials = None,
     width: option.Width = None,
+    knots: option.Knots = None,
     hidden: option.Hidden = None,
     optimizer: option.Optimizer = None,
     precision: option.Precision = None,
     rate: option.Rate = None,
     l2: option.L2 = None,
+    negative_rate: option.NegativeRate = None,
     batch_size: option.BatchSize = None,
     seed: option.Seed = None,
     min_count: option.MinCount = None,
@@ -88,7 +99,7 @@ def train(
 ) -> None:
     """Train a model on FILES, and measure it on rows that are held out."""
     given = {name: value for name, value in locals().items() if name not in ("files", "as_json")}
-    for name in ("label", "weight", "valid_after"):
+    for name in ("user", "item", "weight", "valid_after"):
         given[name] = option.only(f"--{name.replace('_', '-')}", given[name])
     _train(Request(files, Options(**given)), as_json)
 
@@ -118,6 +129,9 @@ def evaluate(
     folder: option.Folder,
     files: option.Files,
     group: option.Group = None,
+    importance: option.Importance = False,
+    plot: option.Plot = None,
+    overwrite: option.Overwrite = False,
     format: option.FileFormat = None,
     sep: option.Sep = None,
     encoding: option.Encoding = None,
@@ -129,23 +143,19 @@ def evaluate(
     as_json: option.Json = False,
 ) -> None:
     """Measure a model on FILES."""
+    if plot:
+        _evaluate.require_plottable(plot, overwrite)
     model, scorer = open_model(folder, device)
     how = format, sep, encoding, header, quotes, backslash_escapes, split_names(names)
     sources = open_files(files, FileOptions(*how, trained_on=model.recipe))
     say(describe_files("file", sources))
     with open_display() as display:
-        report = _evaluate.evaluate(model, scorer, sources, option.only("--group", group), display)
-    figures = {name: v for name, v in report.items() if not name.startswith(("rows", "unseen"))}
-    lines = [
-        f"{report['rows']:,} rows  {show_metrics(figures)}",
-        f"{report['unseen']:6.1%} of the ids were not trained on",
-        *(
-            f"{share:6.1%} in {name!r}"
-            for name, share in report["unseen_by_column"].items()
-            if share
-        ),
-    ]
-    _show(report, lines, as_json)
+        display.start("evaluating")
+        column, is_detailed = option.only("--group", group), importance or plot is not None
+        found = evaluation_of(model, scorer, sources, column, is_detailed, display.advance)
+    if plot:
+        _evaluate.save_plot(folder, model, found, plot, overwrite)
+    _show(found.report, list(_evaluate.lines_of(found.report)), as_json)
 
 
 @app.command()
@@ -175,9 +185,46 @@ def predict(
     say(describe_files("file", sources))
     with open_display(with_bar=out is not None) as display:
         tables = _predict.scored(scorer, sources, keep or (), display)
-        rows = _predict.write(tables, out, overwrite, verbatim)
+        scores = _predict.score_names(model.recipe, sources[0], keep or ())
+        rows = _tables.write(tables, scores, out, overwrite, verbatim)
     if out:
         _show({"rows": rows}, [f"{rows:,} scores in {out}"], as_json)
+
+
+@app.command()
+def recommend(
+    folder: option.Folder,
+    users: option.Users = None,
+    k: option.K = 20,
+    items: option.Items = None,
+    out: option.ScoresOut = None,
+    overwrite: option.Overwrite = False,
+    verbatim: option.Verbatim = False,
+    format: option.FileFormat = None,
+    sep: option.Sep = None,
+    encoding: option.Encoding = None,
+    header: option.Header = None,
+    names: option.Names = None,
+    quotes: option.Quotes = None,
+    backslash_escapes: option.BackslashEscapes = None,
+    device: option.Device = "cpu",
+    as_json: option.Json = False,
+) -> None:
+    """Write each user's best items, without those that it has."""
+    if as_json and out is None:
+        raise InputError("--json needs --out, since the items would go to standard output too")
+    recommender = pair_scorer(open_model(folder, device)[1]).following.value.recommender
+    how = FileOptions(format, sep, encoding, header, quotes, backslash_escapes, split_names(names))
+    asked = _recommend.read(recommender, "user", users, how) if users else recommender.users
+    among = _recommend.read(recommender, "item", items, how) if items else None
+    with open_display(with_bar=out is not None) as display:
+        tables = _recommend.recommended(recommender, asked, among, k, display)
+        rows = _tables.write(tables, _recommend.NUMBERS, out, overwrite, verbatim)
+    if out:
+        report = {"users": len(asked.entities), "rows": rows}
+        _show(
+            report, ["{rows:,} items for {users:,} users in ".format(**report) + str(out)], as_json
+        )
 
 
 @app.command()

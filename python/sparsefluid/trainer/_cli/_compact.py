@@ -8,6 +8,7 @@ import numpy as np
 from sparsefluid._runtime._data import Selection, compact_copy
 
 from .._errors import InputError
+from .._models._catalog import ITEMS, USERS
 from .._models._networks import TABLE
 from .._models._saved import RECIPE, SavedModel
 from .._reading._samples import Integers
@@ -23,6 +24,9 @@ def compact(
         chosen = dtype or ("float32" if saved.description.settings.model == "lr" else "int8")
         dropped = selection.dropped(*_counts_in(saved)) if selection else np.empty(0, np.int64)
         files = {RECIPE: saved.description.as_json()}
+        files |= {
+            name: saved.content_of(name) for name in (USERS, ITEMS) * saved.description.recommends
+        }
         version = compact_copy(saved.snapshot, out, chosen, files, dropped)
         return {
             "version": version.number,

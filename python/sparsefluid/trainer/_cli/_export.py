@@ -1,7 +1,7 @@
 """Writes each column's rows to a Parquet file, beside their ids."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,58 +12,132 @@ import pyarrow.parquet as pq
 
 import sparsefluid as fluid
 
+from .._dataset._entities import id_column
+from .._dataset._vocabulary import CROSS_JOINT, Ids, parts_of_crosses
+from .._models._buckets import buckets_of
+from .._models._description import Description
 from .._models._saved import SavedModel
-from .._reading._recipe import Column
+from .._models._towers import Vectors
+from .._reading._recipe import FEATURES, Column, distinct_names
+from .._serving._pair_scorer import PairScorer
+from .._serving._recommender import Recommender
 from .._serving._scorer import ProgramScorer
 from ._outputs import new_files
 
 _LONGEST_NAME = 200
+_ROWS_AT_ONCE = 1 << 16
+
+_File = tuple[str, Iterator[pa.RecordBatch]]  # Its name, and at least one batch.
 
 
 def export(folder: Path, out: Path, overwrite: bool) -> list[dict[str, object]]:
     """Returns each file's column, path and number of rows."""
-    model, table, all_ids = SavedModel.read(
-        folder, lambda saved: (saved.description, ProgramScorer.of(saved, "cpu").table, saved.ids())
-    )
-    width = table.lookup([]).shape[1] - 1
-    fields = {"id": pa.string(), "weight": pa.float32()}
-    schema = pa.schema(fields | ({"vector": pa.list_(pa.float32(), width)} if width else {}))
-    written: list[dict[str, object]] = []
+    files, written = SavedModel.read(folder, _files_of), list[dict[str, object]]()
     with new_files(out, out, overwrite) as staging:
-        for column in model.recipe.with_role("id", "bag", "number"):
-            path, count = _unused_path(staging, column.name), 0
-            with pq.ParquetWriter(path, schema) as writer:
-                for ids in _buckets(column) if column.role == "number" else _ids(column, all_ids):
-                    ids = ids.filter(table.contains(ids["key"].to_numpy()))
-                    rows = table.lookup(ids["key"].to_numpy())
-                    arrays = [ids["id"].cast(pa.string()), rows[:, 0]]
-                    if width:
-                        arrays.append(pa.FixedSizeListArray.from_arrays(rows[:, 1:].ravel(), width))
-                    writer.write_batch(pa.record_batch(arrays, schema))
-                    count += len(ids)
-            written.append({"column": column.name, "file": str(out / path.name), "rows": count})
+        for name, batches in files:
+            path, first, count = _unused_path(staging, name), next(batches), 0
+            with pq.ParquetWriter(path, first.schema) as writer:
+                for batch in filter(len, itertools.chain([first], batches)):
+                    writer.write_batch(batch)
+                    count += len(batch)
+            written.append({"column": name, "file": str(out / path.name), "rows": count})
     return written
+
+
+def _files_of(saved: SavedModel) -> Iterator[_File]:
+    """It reads the model now, and makes the batches later."""
+    if saved.description.recommends:
+        scorer = PairScorer(saved.folder, saved, fluid.CPUPlace(), watch=False, verify=False)
+        return _of_both_sides(scorer.following.value.recommender)
+    return _Features(saved.description, ProgramScorer.of(saved, "cpu").table, saved.ids()).files()
+
+
+def _of_both_sides(recommender: Recommender) -> Iterator[_File]:
+    recipe = recommender.description.recipe
+    for column, (entities, ids), vectors_of in (
+        (id_column(recipe, "user"), recommender.users, recommender.user_vectors),
+        (id_column(recipe, "item"), recommender.all_items.items, recommender.item_vectors),
+    ):
+        parts = np.array_split(np.arange(len(ids)), len(ids) // _ROWS_AT_ONCE + 1)
+        yield (
+            column.name,
+            (
+                pa.record_batch(
+                    [ids.take(rows).cast(pa.string()), _as_lists(vectors_of(entities.take(rows)))],
+                    ["id", "vector"],
+                )
+                for rows in parts
+            ),
+        )
+
+
+class _Features:
+    """Those of a model of labels."""
+
+    def __init__(self, model: Description, table: fluid.core.Table, all_ids: Ids) -> None:
+        self._model, self._table, self._all_ids = model, table, all_ids
+
+    def files(self) -> Iterator[_File]:
+        columns = {column.namespace: column for column in self._model.recipe.with_role(*FEATURES)}
+        none = [self._batch(pa.nulls(0), self._table.lookup([]))]
+        for column in columns.values():
+            yield column.name, itertools.chain(none, self._of_column(column))
+        for cross in self._model.ranking.crosses:
+            parts = [columns[namespace] for namespace in cross]
+            yield ":".join(it.name for it in parts), itertools.chain(none, self._of_cross(parts))
+
+    def _of_column(self, column: Column) -> Iterator[pa.RecordBatch]:
+        if column.role == "number":
+            for its in buckets_of(column, self._table, self._model.ranking.knots):
+                yield self._batch(
+                    pa.array(its.names).filter(its.is_trained), its.rows[its.is_trained]
+                )
+        for ids in self._ids_in(column.namespace):
+            yield self._batch(ids["id"], self._table.lookup(ids["key"].to_numpy()))
+
+    def _of_cross(self, columns: list[Column]) -> Iterator[pa.RecordBatch]:
+        """An id is those of its parts, with colons. A part that has lost its own row is "?"."""
+        known = list(map(self._all_ids_of, columns))
+        for ids in self._ids_in(CROSS_JOINT.join(column.namespace for column in columns)):
+            texts = [
+                its["id"].take(pc.index_in(keys, its["key"])).fill_null("?").combine_chunks()
+                for keys, its in zip(parts_of_crosses(ids["id"], len(known)), known, strict=True)
+            ]
+            joined = pc.binary_join_element_wise(*texts, pa.scalar(":", pa.large_string()))
+            yield self._batch(joined, self._table.lookup(ids["key"].to_numpy()))
+
+    def _all_ids_of(self, column: Column) -> pa.Table:
+        schema = pa.schema({"key": pa.int64(), "id": pa.large_string()})
+        if column.role == "number":
+            [its] = buckets_of(column, self._table, None)
+            return pa.table([its.keys, its.names], schema=schema)
+        batches = (ids.select(schema.names) for ids in self._ids_in(column.namespace))
+        return pa.Table.from_batches(batches, schema)
+
+    def _ids_in(self, namespace: str) -> Iterator[pa.RecordBatch]:
+        for batch in self._all_ids():
+            if len(own := batch.filter(pc.field("namespace") == namespace)) > 0:
+                yield own.filter(self._table.contains(own["key"].to_numpy()))
+
+    def _batch(self, ids: pa.Array, rows: Vectors) -> pa.RecordBatch:
+        """A weight and a vector for each of the row's blocks."""
+        labels = distinct_names(self._model.recipe.labels)
+        starts = [f"{label}." for label in labels] if len(labels) > 1 else [""]
+        columns, end = {"id": ids.cast(pa.string())}, 0
+        members = self._model.ranking.members_by_prefix().items()
+        for (prefix, member), start in itertools.product(members, starts):
+            begin, end = end, end + 1 + member.width
+            columns[f"{prefix}{start}weight"] = rows[:, begin]
+            if member.width:
+                columns[f"{prefix}{start}vector"] = _as_lists(rows[:, begin + 1 : end])
+        return pa.record_batch(columns)
+
+
+def _as_lists(vectors: Vectors) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
 
 
 def _unused_path(folder: Path, name: str) -> Path:
     stem = quote(name, safe=" ")[:_LONGEST_NAME]
     stems = itertools.chain([stem], (f"{stem}#{number}" for number in itertools.count(1)))
     return next(path for stem in stems if not (path := folder / f"{stem}.parquet").exists())
-
-
-def _ids(
-    column: Column, all_ids: Callable[[], Iterator[pa.RecordBatch]]
-) -> Iterator[pa.RecordBatch]:
-    is_its_own = pc.field("namespace") == column.namespace
-    for batch in all_ids():
-        if len(own := batch.filter(is_its_own)) > 0:
-            yield own
-
-
-def _buckets(column: Column) -> Iterator[pa.RecordBatch]:
-    lists = [(f"[{at}]", edges) for at, edges in enumerate(column.position_edges)]
-    for position, edges in lists or [("", column.edges)]:
-        bounds = [-np.inf, *edges, np.inf]
-        keys = fluid.features.bucket_keys(column.namespace + position, bounds[:-1], edges)
-        ids = [f"{position} [{low}, {high})".lstrip() for low, high in itertools.pairwise(bounds)]
-        yield pa.record_batch({"key": keys, "id": ids})

@@ -12,11 +12,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 import sparsefluid as fluid
 
+from .._dataset._vocabulary import CROSS_JOINT, parts_of_crosses
 from .._errors import InputError
+from .._models._buckets import buckets_of
 from .._models._description import Description
 from .._models._networks import PREFIX
 from .._models._saved import SavedModel
-from .._reading._recipe import Column
+from .._reading._recipe import Column, Target
 from .._serving._scorer import ProgramScorer
 from ._outputs import new_files
 
@@ -32,6 +34,8 @@ def export(folder: Path, out: Path, overwrite: bool) -> dict[str, Any]:
     description, scorer, ids = SavedModel.read(
         folder, lambda saved: (saved.description, ProgramScorer.of(saved, "cpu"), saved.ids())
     )
+    if description.recommends:
+        raise InputError("a model that recommends is its vectors; export those, with no --format")
     with new_files(out, out.parent, overwrite) as staging:
         graph = _Graph(description, scorer, list(ids()))
         model = graph.model(staging / f"{out.name}.data")
@@ -53,6 +57,7 @@ class _Graph:
         self._width = self._table.lookup([]).shape[1]
         self._rows = [np.zeros((2, self._width), np.float32)]
         self._row_count = 2
+        self._numbering: dict[str, dict[int, int]] = {}  # Of the crossed columns: rows by key.
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
@@ -60,23 +65,19 @@ class _Graph:
         self.output = ""
 
     def model(self, data_file: Path) -> onnx.ModelProto:
-        output, target = (
-            self._op("Cast", self._forward(), to=TensorProto.DOUBLE),
-            self._description.target,
+        targets, output = self._description.targets, self._forward()
+        wide = self._op("Cast", output, to=TensorProto.DOUBLE)
+        scores = [self._score(it, self._columns(wide, at, at + 1)) for at, it in enumerate(targets)]
+        self.output, more = self._unused("score"), [len(targets)] * (len(targets) > 1)
+        joined = self._op("Concat", *scores, axis=1)
+        self._nodes.append(
+            helper.make_node("Reshape", [joined, self._of([-1, *more])], [self.output])
         )
-        if target.classes:
-            score = self._op("Sigmoid", output)
-        else:
-            score = self._op(
-                "Add", self._op("Mul", output, self._of(target.deviation)), self._of(target.mean)
-            )
-        self.output = self._unused("score")
-        self._nodes.append(helper.make_node("Reshape", [score, self._of([-1])], [self.output]))
         graph = helper.make_graph(
             self._nodes,
             "sparsefluid",
             self.inputs,
-            [helper.make_tensor_value_info(self.output, TensorProto.DOUBLE, ["rows"])],
+            [helper.make_tensor_value_info(self.output, TensorProto.DOUBLE, ["rows", *more])],
             [*self._constants, self._table_tensor(data_file)],
         )
         return helper.make_model(
@@ -87,19 +88,65 @@ class _Graph:
             producer_version=fluid.__version__,
         )
 
+    def _score(self, target: Target, output: str) -> str:
+        if target.classes:
+            return self._op("Sigmoid", output)
+        scaled = self._op("Mul", output, self._of(float(target.deviation)))
+        return self._op("Add", scaled, self._of(float(target.mean)))
+
     def _forward(self) -> str:
-        recipe, settings = self._description.recipe, self._description.settings
-        parts, within_bags = [], []
+        settings, heads = self._description.ranking, len(self._description.targets)
+        fields, within_bags = self._fields()
+        sums = self._sum(fields)
+        squares = self._op("Sum", self._sum(self._square(fields)), *within_bags)
+        pairs = self._op("Mul", self._op("Sub", self._square(sums), squares), self._single(0.5))
+        terms, end = [], 0
+        for prefix, member in (members := settings.members_by_prefix()).items():
+            begin, end = end, end + heads * (1 + member.width)
+            by_head = []
+            for first in range(begin, end, 1 + member.width):
+                own = [self._columns(sums, first, first + 1)]
+                if member.model in ("fm", "deepfm"):
+                    its_pairs = self._columns(pairs, first + 1, first + 1 + member.width)
+                    own.append(self._sum(its_pairs, keeps=True))
+                by_head.append(self._op("Sum", *own))
+            terms.append(self._op("Concat", *by_head, axis=1))
+            if heads > 1:
+                terms.append(self._dense(f"{prefix}mix", terms[-1]))
+            if member.model in ("deepfm", "dcn"):
+                flat = self._op("Flatten", self._columns(fields, begin, end, axis=2))
+                terms.append(self._deep(prefix, flat))
+            if member.model == "dcn":
+                terms.append(self._cross(prefix, flat))
+        mean = self._op("Mul", self._op("Sum", *terms), self._single(1 / len(members)))
+        return self._op("Add", mean, self._weights("bias"))
+
+    def _deep(self, prefix: str, x: str) -> str:
+        for i in range(len(self._description.ranking.hidden)):
+            x = self._op("Relu", self._dense(f"{prefix}deep.{i}", x))
+        return self._dense(f"{prefix}deep.out", x)
+
+    def _cross(self, prefix: str, flat: str) -> str:
+        x, names = flat, (f"{prefix}cross.{i}" for i in itertools.count())
+        for name in itertools.takewhile(lambda name: self._has(f"{name}.up.w"), names):
+            wide = self._dense(f"{name}.up", self._dense(f"{name}.down", x))
+            x = self._op("Add", self._op("Mul", flat, wide), x)
+        return self._dense(f"{prefix}cross.out", x)
+
+    def _fields(self) -> tuple[str, list[str]]:
+        recipe, parts, within_bags = self._description.recipe, [], []
         if recipe.singles:
-            numbers = [
-                self._ids_of(c, ["rows"]) if c.role == "id" else self._buckets_of(c)
+            numbers = {
+                c.namespace: self._op(
+                    "Reshape",
+                    self._ids_of(c, ["rows"]) if c.role == "id" else self._buckets_of(c),
+                    self._of([-1, c.width]),
+                )
                 for c in recipe.singles
-            ]
-            columns = [
-                self._op("Reshape", it, self._of([-1, c.width]))
-                for it, c in zip(numbers, recipe.singles, strict=True)
-            ]
-            parts.append(self._op("Gather", "/table", self._op("Concat", *columns, axis=1)))
+            }
+            crosses = [self._crossed(it, numbers) for it in self._description.ranking.crosses]
+            all_numbers = self._op("Concat", *numbers.values(), *crosses, axis=1)
+            parts.append(self._op("Gather", "/table", all_numbers))
         for bag in recipe.bags:
             numbers_in_bag = self._ids_of(bag, ["rows", f"{bag.namespace} length"])
             rows = self._op("Gather", "/table", numbers_in_bag)
@@ -124,41 +171,48 @@ class _Graph:
                     self._op("Sqrt", self._op("Max", count, self._single(1))),
                 )
             parts.append(self._op("Unsqueeze", pooled, self._of([1])))
-        fields = self._op("Concat", *parts, axis=1)
-        sums = self._sum(fields)
+        return self._op("Concat", *parts, axis=1), within_bags
 
-        terms = [self._columns(sums, 0, 1), self._weights("bias")]
-        if settings.model in ("fm", "deepfm"):
-            pairs = self._op(
-                "Sub",
-                self._square(sums),
-                self._op("Sum", self._sum(self._square(fields)), *within_bags),
+    def _crossed(self, cross: list[str], numbers: dict[str, str]) -> str:
+        """ONNX cannot hash, so this numbers the known beginnings of a cross, a part at a time."""
+        ids, keys = self._own_ids(CROSS_JOINT.join(cross))
+        known = [
+            np.array([self._numbering[namespace].get(key, -1) for key in its.tolist()], np.int64)
+            for namespace, its in zip(cross, parts_of_crosses(ids, len(cross)), strict=True)
+        ]
+        if np.min(known, initial=0) < 0:
+            raise InputError(
+                "a cross has outlived an id of its own columns, as --max-keys allows, and ONNX "
+                "would need that id's text"
             )
-            terms.append(
-                self._op(
-                    "Mul",
-                    self._sum(self._columns(pairs, 1, self._width), keeps=True),
-                    self._single(0.5),
-                )
+        code, codes, rows = numbers[cross[0]], known[0], self._add_rows(self._table.lookup(keys))
+        for at in range(1, len(cross)):
+            distinct, codes = np.unique(codes << 32 | known[at], return_inverse=True)
+            values = np.arange(len(distinct))
+            if is_last := at + 1 == len(cross):
+                values[codes] = rows
+            code = self._op(
+                "LabelEncoder",
+                self._op("Add", self._op("Mul", code, self._of(1 << 32)), numbers[cross[at]]),
+                domain="ai.onnx.ml",
+                keys_int64s=[-1, *distinct.tolist()],  # A list of attributes cannot be empty.
+                values_int64s=[_UNKNOWN, *values.tolist()],
+                default_int64=_UNKNOWN if is_last else -2,
             )
-        if settings.model in ("deepfm", "dcn"):
-            x = flat = self._op("Flatten", fields)
-            for i in range(len(settings.hidden)):
-                x = self._op("Relu", self._dense(f"deep.{i}", x))
-            terms.append(self._dense("deep.out", x))
-        if settings.model == "dcn":
-            x = flat
-            for i in itertools.takewhile(lambda i: self._has(f"cross.{i}.up.w"), itertools.count()):
-                wide = self._dense(f"cross.{i}.up", self._dense(f"cross.{i}.down", x))
-                x = self._op("Add", self._op("Mul", flat, wide), x)
-            terms.append(self._dense("cross.out", x))
-        return self._op("Sum", *terms)
+        return code
+
+    def _own_ids(self, namespace: str) -> tuple[pa.Array, Any]:
+        """Their text and their keys."""
+        own = self._ids and self._ids.filter(pa.compute.field("namespace") == namespace)
+        if not own:
+            return pa.nulls(0, pa.large_string()), np.empty(0, np.int64)
+        return own["id"].combine_chunks(), own["key"].to_numpy()
 
     def _ids_of(self, column: Column, shape: list[str]) -> str:
         """The number of each one's row in the table."""
-        own = self._ids and self._ids.filter(pa.compute.field("namespace") == column.namespace)
-        texts, keys = (own["id"].to_pylist(), own["key"].to_numpy()) if own else ([], [])
-        numbers = dict(zip(texts, self._add_rows(keys).tolist(), strict=True)) | {"": _MISSING}
+        texts, keys = self._own_ids(column.namespace)
+        rows = self._add_rows(self._table.lookup(keys), column, keys).tolist()
+        numbers = dict(zip(texts.to_pylist(), rows, strict=True)) | {"": _MISSING}
         for truth in [
             text for text in numbers if len(text) < 6 and text.lower() in ("true", "false")
         ]:
@@ -174,14 +228,11 @@ class _Graph:
 
     def _buckets_of(self, column: Column) -> str:
         """A number's row is as far beyond its first bucket's as there are edges that it reaches."""
-        lists = [(f"[{at}]", edges) for at, edges in enumerate(column.position_edges)] or [
-            ("", column.edges)
-        ]
-        padded, firsts = np.full((len(lists), 1 + max(len(its) for _, its in lists)), np.nan), []
-        for row, (position, edges) in zip(padded, lists, strict=True):
-            row[: len(edges)] = edges
-            keys = fluid.features.bucket_keys(column.namespace + position, [-np.inf, *edges], edges)
-            firsts.append(self._add_rows(keys)[0])
+        lists = list(buckets_of(column, self._table, self._description.ranking.knots))
+        padded, firsts = np.full((len(lists), 1 + max(len(it.edges) for it in lists)), np.nan), []
+        for row, its in zip(padded, lists, strict=True):
+            row[: len(its.edges)] = its.edges
+            firsts.append(self._add_rows(its.rows, column, its.keys)[0])
         shape = ["rows", *[column.width] * bool(column.position_edges)]
         given = self._input(column.name, TensorProto.DOUBLE, shape)
         numbers = self._op("Reshape", given, self._of([-1, column.width, 1]))
@@ -193,10 +244,13 @@ class _Graph:
         )
         return self._op("Where", self._op("Equal", numbers, numbers), rows, self._of(_MISSING))
 
-    def _add_rows(self, keys: Any) -> Any:
-        self._rows.append(self._table.lookup(keys))
-        self._row_count += len(keys)
-        return np.arange(self._row_count - len(keys), self._row_count)
+    def _add_rows(self, rows: Any, column: Column | None = None, keys: Any = ()) -> Any:
+        self._rows.append(rows)
+        self._row_count += len(rows)
+        numbers = np.arange(self._row_count - len(rows), self._row_count)
+        if column and any(column.namespace in it for it in self._description.ranking.crosses):
+            self._numbering[column.namespace] = dict(zip(keys.tolist(), numbers, strict=True))
+        return numbers
 
     def _table_tensor(self, data_file: Path) -> TensorProto:
         rows = np.concatenate(self._rows)
@@ -232,8 +286,8 @@ class _Graph:
     def _square(self, x: str) -> str:
         return self._op("Mul", x, x)
 
-    def _columns(self, x: str, begin: int, end: int) -> str:
-        return self._op("Slice", x, *(self._of([it]) for it in (begin, end, 1)))
+    def _columns(self, x: str, begin: int, end: int, axis: int = 1) -> str:
+        return self._op("Slice", x, *(self._of([it]) for it in (begin, end, axis)))
 
     def _single(self, number: float) -> str:
         return self._of(np.float32(number))

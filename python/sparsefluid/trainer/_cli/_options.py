@@ -9,8 +9,11 @@ import typer
 from .._errors import InputError
 from .._models._networks import Tiering
 from .._reading._recipe import Format
+from .._serving._recommender import MOST_K
+from .._training._auto import DEFAULT_TRIALS
 from .._training._loop import MOST_EPOCHS
-from .._training._options import RANGES, layer_sizes
+from .._training._options import RANGES, ModelName, layer_sizes
+from .._training._options import Task as TaskName
 from .._training._streaming import ROWS_BETWEEN_VERSIONS
 
 
@@ -22,6 +25,7 @@ def _in(panel: str) -> Any:
 
 
 _column, _file, _model, _job = map(_in, ("Columns", "Files", "Model", "Job"))
+_retrieval = _in("Retrieval")
 
 
 def _finite(value: float | None) -> float | None:
@@ -64,7 +68,10 @@ Files = Annotated[
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A model's folder.")]
 
-Label = Annotated[list[str] | None, _column("The column to predict, by name or number from 0.")]
+Label = Annotated[
+    list[str] | None,
+    _column("The column to predict, by name or number from 0. Repeat it for several."),
+]
 Ids = Annotated[list[str] | None, _column("Columns of ids, as A,B or 1-13. By default, the rest.")]
 Numeric = Annotated[list[str] | None, _column("Columns of numbers.")]
 Bags = Annotated[
@@ -72,8 +79,30 @@ Bags = Annotated[
 ]
 Weight = Annotated[list[str] | None, _column("The column that says how much each row counts.")]
 Ignore = Annotated[list[str] | None, _column("Columns to leave out.")]
+Cross = Annotated[
+    list[str] | None, _column("Make a feature of each pair of their values.", metavar="A:B")
+]
 Task = Annotated[
-    Literal["classification", "regression"] | None, _column("By default, found from the labels.")
+    TaskName | None, _column("By default, found from the labels. retrieval needs none.")
+]
+User = Annotated[list[str] | None, _retrieval("The column of those to recommend to.")]
+Item = Annotated[list[str] | None, _retrieval("The column of what they bought or played.")]
+UserFeatures = Annotated[list[str] | None, _retrieval("Columns that describe the user, as A,B.")]
+ItemFeatures = Annotated[list[str] | None, _retrieval("Columns that describe the item, as A,B.")]
+Temperature = Annotated[
+    float | None, _retrieval("What cosines are divided by; searched for.", callback=_finite)
+]
+Users = Annotated[
+    list[str] | None,
+    typer.Argument(help="Files with the user's column, and any features. By default, all users."),
+]
+Items = Annotated[
+    list[str] | None, _file("The only items to choose among. New ones need their features.")
+]
+K = Annotated[int, _job("How many items for each user; 20.", "-k", min=1, max=MOST_K)]
+Importance = Annotated[bool, _column("Also give the loss that each is worth.", "--importance")]
+Plot = Annotated[
+    Path | None, _job("Draw that, the learning curves and the calibration to a .png, .svg or .pdf.")
 ]
 Group = Annotated[
     list[str] | None, _column("Also give the mean AUC within each value of this column.")
@@ -105,8 +134,19 @@ AllRows = Annotated[
 Cache = Annotated[Path | None, _file("Keep the encoded rows in this folder, for later runs.")]
 Test = Annotated[list[str] | None, _file("Rows on which only the finished model is measured.")]
 
-Model = Annotated[Literal["lr", "fm", "deepfm", "dcn"] | None, _model("By default, fm.")]
-Width = Annotated[int | None, _model("Of each id's vector; 16.", **_within("width"))]
+Model = Annotated[ModelName | None, _model("By default, fm. auto chooses, and may average.")]
+Trials = Annotated[
+    int | None, _model(f"How many --model auto may run; {DEFAULT_TRIALS}.", **_within("trials"))
+]
+Knots = Annotated[
+    int | None, _model("Give each number so many rows, and interpolate.", **_within("knots"))
+]
+NegativeRate = Annotated[
+    float | None, _model("Train on this share of the negatives; 1.", callback=_finite)
+]
+Width = Annotated[
+    int | None, _model("Of each id's vector; 16, or 128 for retrieval.", **_within("width"))
+]
 Hidden = Annotated[
     str | None, _model("The hidden layers of deepfm and dcn; 128,64.", callback=_hidden)
 ]

@@ -1,38 +1,42 @@
 """Writes a score for each row of some files."""
 
-import contextlib
-import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 
-from .._errors import InputError, warn
+from .._errors import warn
 from .._reading._columns import Names
 from .._reading._reader import Encoded, Reader
-from .._reading._recipe import FEATURES
+from .._reading._recipe import FEATURES, Recipe, distinct_names
 from .._reading._samples import count_of, sliced
 from .._reading._sources import Source
 from .._reading._text import as_text
 from .._serving._scorer import Scorer
-from .._training._display import Display, say
-from ._outputs import new_files
+from .._training._display import Display
 
 _ENOUGH_IDS = 20
 _MOST_WARNINGS = 10
-_FORMULA = r"^\s*[-+=@]"
-_NUMBER = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*$"
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+
+
+def score_names(recipe: Recipe, first: Source, keep: Sequence[str]) -> list[str]:
+    """None is that of a kept column."""
+    taken, labels = {name.casefold() for name in _kept_names(first, keep)}, recipe.labels
+    names = [f"{name}_score" for name in distinct_names(labels)] if len(labels) > 1 else ["score"]
+    while any(name.casefold() in taken for name in names):
+        names = [f"predicted_{name}" for name in names]
+    return names
+
+
+def _kept_names(first: Source, keep: Sequence[str]) -> list[str]:
+    return [first.names[at] for at in Names(first.names).several(keep)]
 
 
 def scored(
     scorer: Scorer, sources: Sequence[Source], keep: Sequence[str], display: Display
 ) -> Iterator[pa.Table]:
-    """The kept columns as they were read, and then the score."""
+    """The kept columns as they were read, and then the scores."""
     reader = Reader(
         scorer.encoder,
         sources,
@@ -40,9 +44,7 @@ def scored(
         lambda source: Names(source.names).several(keep),
         score=scorer.scores,
     )
-    names, score = [sources[0].names[at] for at in Names(sources[0].names).several(keep)], "score"
-    while score in map(str.casefold, names):
-        score = f"predicted_{score}"
+    names = _kept_names(sources[0], keep) + score_names(scorer.encoder.recipe, sources[0], keep)
     display.start("predicting")
     for number, chunk in enumerate(reader.chunks()):
         if number == 0:
@@ -51,7 +53,8 @@ def scored(
             _warn_of_a_header(scorer, chunk)
         is_text = chunk.source.layout.format != "parquet"
         kept = [_with_nulls(cells) if is_text else cells for cells in chunk.others]
-        yield pa.table([*kept, chunk.samples["score"]], [*names, score])
+        scores = chunk.samples["score"].reshape(count_of(chunk.samples), -1)
+        yield pa.table([*kept, *scores.T.copy()], names)
         display.advance(count_of(chunk.samples))
     reader.finish(is_trained=True)
 
@@ -79,61 +82,4 @@ def _warn_of_a_header(scorer: Scorer, chunk: Encoded) -> None:
         warn(
             f"the model knows no id in the first row of {chunk.source.title}; if that is a header, "
             "pass --header"
-        )
-
-
-def write(tables: Iterator[pa.Table], out: Path | None, overwrite: bool, verbatim: bool) -> int:
-    """Parquet or CSV by the name of `out`, or CSV to standard output. Returns how many rows."""
-    if out and out.is_dir():
-        raise InputError(f"{out} is a folder; name a file, such as {out / 'scores.csv'}")
-    is_parquet = out is not None and out.suffix.lower() in (".parquet", ".pq")
-    if not is_parquet:
-        tables = _for_csv(tables, verbatim, to_terminal=out is None and sys.stdout.isatty())
-    dialect = pa.csv.WriteOptions(delimiter="\t" if out and ".tsv" in out.suffixes else ",")
-    rows, writer = 0, None
-    with contextlib.ExitStack() as stack:
-        sink = sys.stdout.buffer
-        if out:
-            staging = stack.enter_context(new_files(out, out.parent, overwrite))
-            sink = stack.enter_context(pa.output_stream(staging / out.name))
-        for table in tables:
-            if writer is None:
-                open_writer, schema = (
-                    pq.ParquetWriter
-                    if is_parquet
-                    else partial(pa.csv.CSVWriter, write_options=dialect),
-                    table.schema,
-                )
-                writer = stack.enter_context(open_writer(sink, schema))
-            if table.schema != schema:
-                raise InputError("the files differ in the types of the columns to --keep")
-            writer.write_table(table)
-            sink.flush()  # Rows from a stream may come slowly.
-            rows += len(table)
-    return rows
-
-
-def _for_csv(tables: Iterator[pa.Table], verbatim: bool, to_terminal: bool) -> Iterator[pa.Table]:
-    marked = 0
-
-    def harmless(text: pa.Array) -> pa.Array:
-        nonlocal marked
-        if verbatim:
-            return text
-        if to_terminal:
-            text = pc.replace_substring_regex(text, _CONTROL, "\ufffd")
-        is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
-        marked += pc.sum(is_formula, min_count=0).as_py()
-        return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
-
-    for table in tables:
-        *kept, scores = table.columns
-        texts = [
-            harmless(as_text(cells.combine_chunks(), name, "|").cast(pa.string()))
-            for name, cells in zip(table.column_names, kept, strict=False)
-        ]
-        yield pa.table([*texts, scores], harmless(pa.array(table.column_names)).to_pylist())
-    if marked:
-        say(
-            "cells that a spreadsheet would run as formulas now start with '; --verbatim stops that"
         )

@@ -63,7 +63,7 @@ def batches(
     if key_rule not in range(1, NEWEST_KEY_RULE + 1):
         raise InputError(f"key_rule must be from 1 to {NEWEST_KEY_RULE}")
     roles = Roles(
-        None if label is None else str(label),
+        [] if label is None else [str(label)],
         texts_of(ids),
         texts_of(numeric),
         [f"{column}:{separator}" for column, separator in (bags or {}).items()],
@@ -74,7 +74,7 @@ def batches(
     sources = (
         [from_table(files, "the table", key_rule)]
         if is_table(files)
-        else open_files(files, FileOptions(*how, roles.label, roles.bags))
+        else open_files(files, FileOptions(*how, roles.landmark, roles.bags))
     )
     named = "".join([*roles.ids, *roles.numeric, *roles.ignore, *map(str, bags or ())])
     if (
@@ -97,7 +97,7 @@ def batches(
         random = np.random.default_rng([seed, epoch]) if shuffle else None
         for window, batches in data.train.windows(arrays, batch_size, random):
             window["numbers"] = np.nan_to_num(window["numbers"], nan=missing)
-            if data.classes == [-1, 1]:
+            if recipe.labels and data.classes(0) == [-1, 1]:
                 window["label"] = window["label"] > 0
             yield from (_by_name(taken(window, own_part(rows)), recipe) for rows in batches)
 

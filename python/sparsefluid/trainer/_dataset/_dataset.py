@@ -9,38 +9,49 @@ import numpy.typing as npt
 
 from .._errors import InputError
 from .._reading._recipe import Recipe, Target
-from .._reading._samples import weights_of
+from .._reading._samples import Numbers, weights_of
 from ._rows import Mask, Rows
 from ._splits import seeded_tenth
 from ._store import Piece, Store
 
+RETRIEVAL_ADVICE = (
+    "to recommend from rows that are all positive, pass --task retrieval --user COLUMN "
+    "--item COLUMN"
+)
 _LEAST_ROWS_TO_HOLD_OUT = 50
 
 
 @dataclass
-class Summary:
-    digest: int = 0  # Of all that the rows hold, in their order.
-    classes: set[float] = field(default_factory=set)  # The label's values, or the lowest three.
+class LabelSummary:
+    classes: set[float] = field(default_factory=set)  # Its values, or the lowest three.
     weight: float = 0.0
     mean: float = 0.0
-    squares: float = 0.0  # Of the labels' distances from the mean.
+    squares: float = 0.0  # Of the values' distances from the mean.
+
+    def add(self, labels: Numbers, weights: Numbers) -> None:
+        self.classes = set(np.unique(np.append(labels, list(self.classes)))[:3].tolist())
+        if (weight := float(weights.sum())) > 0:
+            mean = float(np.sum(weights * labels)) / weight
+            step, share = mean - self.mean, weight / (self.weight + weight)
+            self.squares += float(np.sum(weights * (labels - mean) ** 2))
+            self.squares += step**2 * self.weight * share
+            self.mean += step * share
+            self.weight += weight
+
+
+@dataclass
+class Summary:
+    labels: list[LabelSummary]
+    digest: int = 0  # Of all that the rows hold, in their order.
 
 
 def summary_of(rows: Rows) -> Summary:
     """By block rather than by piece, so that rounding does not depend on the files' form."""
-    found = Summary()
+    found = Summary([LabelSummary() for _ in rows.recipe.labels])
     for block in rows.blocks(["digest", "label", "weight"]):
         found.digest = zlib.crc32(block["digest"], found.digest)
-        if (labels := block.get("label")) is None:
-            continue
-        found.classes = set(np.unique(np.append(labels, list(found.classes)))[:3].tolist())
-        if (weight := float((weights := weights_of(block)).sum())) > 0:
-            mean = float(np.sum(weights * labels)) / weight
-            step, share = mean - found.mean, weight / (found.weight + weight)
-            found.squares += float(np.sum(weights * (labels - mean) ** 2))
-            found.squares += step**2 * found.weight * share
-            found.mean += step * share
-            found.weight += weight
+        for head, label in enumerate(found.labels):
+            label.add(block["label"].reshape(-1, len(found.labels))[:, head], weights_of(block))
     return found
 
 
@@ -48,7 +59,7 @@ class Dataset:
     def __init__(self, train: Rows, valid: Rows | None = None) -> None:
         self.train, self.valid = train, valid or Rows(Store(), train.recipe)
         self._of_train, self._of_valid = summary_of(self.train), summary_of(self.valid)
-        if train.count > 0 and train.recipe.with_role("label") and self._of_train.weight == 0:
+        if train.count > 0 and any(label.weight == 0 for label in self._of_train.labels):
             [weight] = train.recipe.with_role("weight")
             raise InputError(f"the weight {weight.name!r} is 0 in every row")
 
@@ -67,7 +78,8 @@ class Dataset:
             data = Dataset(
                 Rows(store, recipe, lambda *at: ~is_out(*at)), Rows(store, recipe, is_out)
             )
-            if len(data.classes) != 2 or data._of_train.classes == data._of_valid.classes:
+            parts = enumerate(zip(data._of_train.labels, data._of_valid.labels, strict=True))
+            if all(len(data.classes(at)) != 2 or a.classes == b.classes for at, (a, b) in parts):
                 return data
         return Dataset(Rows(store, recipe))
 
@@ -81,13 +93,12 @@ class Dataset:
             raise InputError(f"--valid-after holds out {'no' if train.count else 'every'} row")
         return Dataset(train, valid)
 
-    @property
-    def classes(self) -> list[float]:
-        return sorted(self._of_train.classes | self._of_valid.classes)[:3]
+    def classes(self, head: int) -> list[float]:
+        return sorted(self._of_train.labels[head].classes | self._of_valid.labels[head].classes)[:3]
 
     @property
     def mean_weight(self) -> float:
-        return self._of_train.weight / self.train.count
+        return self._of_train.labels[0].weight / self.train.count
 
     def fingerprint(self) -> list[list[int]]:
         return [
@@ -95,21 +106,21 @@ class Dataset:
             [self.valid.count, self._of_valid.digest],
         ]
 
-    def some_labels(self) -> str:
-        return ", ".join(f"{value:g}" for value in self.classes)
+    def some_labels(self, head: int) -> str:
+        return ", ".join(f"{value:g}" for value in self.classes(head))
 
-    def target(self, is_classification: bool | None) -> Target:
-        name, classes, train = (
-            self.train.recipe.with_role("label")[0].name,
-            self.classes,
-            self._of_train,
-        )
+    def target(self, head: int, is_classification: bool | None) -> Target:
+        name, train = self.train.recipe.labels[head].name, self._of_train.labels[head]
+        classes = self.classes(head)
         if len(train.classes) == 1:
             [only], rows = train.classes, "row" if len(classes) == 1 else "row to train on"
-            raise InputError(f"the label {name!r} is {only:g} in every {rows}: it has one class")
+            advice = f"; {RETRIEVAL_ADVICE}" * (len(classes) == len(self._of_train.labels) == 1)
+            raise InputError(
+                f"the label {name!r} is {only:g} in every {rows}: it has one class{advice}"
+            )
         if is_classification and len(classes) > 2:
             raise InputError(
-                f"the label {name!r} has more than two classes, such as {self.some_labels()}"
+                f"the label {name!r} has more than two classes, such as {self.some_labels(head)}"
             )
         if is_classification is None:
             is_classification = classes in ([0, 1], [-1, 1])

@@ -57,7 +57,8 @@ class Loader:
         columns = [
             [c.namespace, c.role, c.separator, c.width, c.has_values] for c in self.recipe.columns
         ]
-        purpose = columns, self.recipe.key_rule, self.after and self.after.option
+        heads = [column.head for column in self.recipe.with_role("label")]
+        purpose = columns, heads, self.recipe.key_rule, self.after and self.after.option
         return CacheEntry(self.cache, sources, purpose)
 
     def _reading(

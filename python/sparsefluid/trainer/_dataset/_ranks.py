@@ -34,6 +34,15 @@ def scratch_parent() -> Path | None:
     return Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
 
 
+def require_same_rows(fingerprint: object) -> None:
+    read = distributed.all_gather(fingerprint)
+    if ranks := [rank for rank, theirs in enumerate(read) if theirs != read[0]]:
+        raise InputError(
+            f"rank {ranks[0]} read other rows than rank 0; give every rank the same files and "
+            "options, and they will share the rows"
+        )
+
+
 def read_in_shares(
     sources: Sequence[Source], read: Callable[[Store, Sequence[Share]], Findings]
 ) -> tuple[Store, Findings] | None:

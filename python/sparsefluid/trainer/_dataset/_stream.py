@@ -1,6 +1,6 @@
 """Rows that can be read only once: the first ones in a store, and all of them in batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from .._errors import InputError, Stopped
@@ -36,10 +36,11 @@ class Stream:
         first = sliced(joined(self._read), 0, first_rows)
         self.first.pieces.append(Piece(count_of(first), self.first.write(first)))
 
-    def batches(self, size: int) -> Iterator[Samples]:
+    def batches(self, size: int, on_read: Callable[[Samples], None]) -> Iterator[Samples]:
         """From the first row on. Only the last may be short."""
         waiting: list[Samples] = []
         for samples in chain(self._read, self._rest):
+            on_read(samples)
             rows = joined([*waiting, samples])
             end = count_of(rows) // size * size
             yield from (sliced(rows, at, at + size) for at in range(0, end, size))

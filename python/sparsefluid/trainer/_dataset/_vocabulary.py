@@ -1,23 +1,26 @@
 """Remembers the text behind each key and how often it occurs, for `export` and `compact`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sparsefluid._runtime._data import NewIds
 
 from .._reading._reader import Encoded
 from .._reading._recipe import Recipe
-from .._reading._samples import Encoder, Integers, Samples, as_arrow
-from ._store import Store
+from .._reading._samples import Encoder, Integers, Samples, as_arrow, count_of
+from ._store import Piece, Store
 
 Ids: TypeAlias = Callable[[], Iterator[pa.RecordBatch]]  # Reads a model's ids.parquet.
+
+CROSS_JOINT = "\t"  # No column's namespace has it.
 
 _SCHEMA = pa.schema({"namespace": pa.string(), "key": pa.int64(), "id": pa.large_string()})
 _ARRAYS = "new.columns", "new.keys", "new.offsets", "new.text"
@@ -45,8 +48,44 @@ class IdFinder:
             store.pieces[-1].extents.update(store.write(counts))
 
 
-def _ids_in(store: Store, recipe: Recipe) -> Iterator[pa.RecordBatch]:
-    spaces = [column.namespace.encode() for column in recipe.columns]
+class CrossFinder:
+    """Gives the keys of crosses the ids and counts that `IdFinder` gives those of cells.
+
+    A cross's id is the keys of its parts, which stay the same however their cells were spelt.
+    """
+
+    def __init__(self, recipe: Recipe, crosses: Sequence[Sequence[str]]) -> None:
+        self._encoder, self.store = Encoder(recipe, crosses), Store()
+
+    def add(self, samples: Samples) -> None:
+        encoder, recipe = self._encoder, self._encoder.recipe
+        if not encoder.crosses:
+            return
+        keys = encoder.feeds(encoder.bucketed(samples), np.arange(count_of(samples)))["keys"]
+        for at, cross in enumerate(encoder.crosses):
+            distinct, rows, counts = np.unique(
+                keys[:, recipe.key_count + at], return_index=True, return_counts=True
+            )
+            parts = (as_arrow(keys[rows, recipe.field_of(namespace)]) for namespace in cross)
+            ids = pc.binary_join_element_wise(*(it.cast(pa.string()) for it in parts), CROSS_JOINT)
+            offsets, text = ids.cast(pa.large_string()).buffers()[1:]
+            arrays = (
+                *(np.full(len(distinct), len(recipe.columns) + at), distinct),
+                *(np.frombuffer(offsets, np.int64), np.frombuffer(text, np.uint8)),
+                *(distinct, counts),
+            )
+            found = dict(zip(_ARRAYS + _COUNTS, arrays, strict=True))
+            self.store.pieces.append(Piece(0, self.store.write(found)))
+
+
+def parts_of_crosses(ids: pa.Array, count: int) -> list[Integers]:
+    """From the ids of crosses of so many columns, the keys in each column."""
+    keys = pc.split_pattern(ids, CROSS_JOINT).flatten().cast(pa.int64()).to_numpy()
+    return list(keys.reshape(-1, count).T.copy())
+
+
+def _ids_in(store: Store, namespaces: list[str]) -> Iterator[pa.RecordBatch]:
+    spaces = [namespace.encode() for namespace in namespaces]
     ends = np.cumsum([0, *map(len, spaces)], dtype=np.int32)
     names = pa.StringArray.from_buffers(len(spaces), *map(pa.py_buffer, (ends, b"".join(spaces))))
     for piece in store.pieces:
@@ -59,38 +98,55 @@ def _ids_in(store: Store, recipe: Recipe) -> Iterator[pa.RecordBatch]:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A run's ids: those of the model that it started from, and those in its store."""
+    """A run's ids: those of the model that it started from, and those in its stores."""
 
     earlier: Ids | None
-    store: Store
+    stores: Sequence[Store]
     digest: bytes  # Of the run's rows, if they can be read again. Otherwise empty.
 
 
-def save_ids(path: Path, vocabulary: Vocabulary, recipe: Recipe, sorted_keys: Integers) -> None:
+def save_ids(path: Path, vocabulary: Vocabulary, encoder: Encoder, sorted_keys: Integers) -> None:
     """Writes the ids of those keys, each where it first occurs, and their counts."""
-    earlier, store = vocabulary.earlier, vocabulary.store
-    is_wanted, counts = np.ones(len(sorted_keys), bool), _counts_of(sorted_keys, vocabulary)
+    counts = _counts_of(sorted_keys, vocabulary)
     schema = _SCHEMA if counts is None else _SCHEMA.append(pa.field("count", pa.int64()))
     schema = schema.with_metadata({_LAST_COUNTED: vocabulary.digest})
-    old = (batch.select(_SCHEMA.names) for batch in (earlier() if earlier else ()))
     with pq.ParquetWriter(
         path, schema, use_dictionary=["namespace"], write_statistics=False
     ) as writer:
-        for group in _groups(chain(old, _ids_in(store, recipe))) if len(sorted_keys) else ():
-            keys = np.from_dlpack(group["key"])
-            order = np.argsort(keys)
-            keys = keys[order]
-            starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
-            keys, first = keys[starts], np.minimum.reduceat(order, starts)
-            at = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)
-            is_kept = (sorted_keys[at] == keys) & is_wanted[at]
-            is_wanted[at[is_kept]] = False
-            places = np.full(len(group), -1)
-            places[first[is_kept]] = at[is_kept]
-            kept = group.take(as_arrow(rows := np.flatnonzero(places >= 0)))
+        for batch, places in _first_ids(vocabulary, encoder, sorted_keys):
             if counts is not None:
-                kept = kept.append_column("count", as_arrow(counts[places[rows]]))
-            writer.write_batch(kept)
+                batch = batch.append_column("count", as_arrow(counts[places]))
+            writer.write_batch(batch)
+
+
+def ids_of(vocabulary: Vocabulary, encoder: Encoder, sorted_keys: Integers) -> pa.Array:
+    """The text of each of those keys, which must all have occurred."""
+    batches, places = zip(*_first_ids(vocabulary, encoder, sorted_keys), strict=True)
+    return pa.concat_batches(batches)["id"].take(np.argsort(np.concatenate(places)))
+
+
+def _first_ids(
+    vocabulary: Vocabulary, encoder: Encoder, sorted_keys: Integers
+) -> Iterator[tuple[pa.RecordBatch, Integers]]:
+    """With their places among the keys."""
+    namespaces = [column.namespace for column in encoder.recipe.columns]
+    namespaces += map(CROSS_JOINT.join, encoder.crosses)
+    earlier, new = vocabulary.earlier, (_ids_in(store, namespaces) for store in vocabulary.stores)
+    old = (batch.select(_SCHEMA.names) for batch in (earlier() if earlier else ()))
+    is_wanted = np.ones(len(sorted_keys), bool)
+    for group in _groups(chain(old, *new)) if len(sorted_keys) else ():
+        keys = np.from_dlpack(group["key"])
+        order = np.argsort(keys)
+        keys = keys[order]
+        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+        keys, first = keys[starts], np.minimum.reduceat(order, starts)
+        at = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)
+        is_kept = (sorted_keys[at] == keys) & is_wanted[at]
+        is_wanted[at[is_kept]] = False
+        places = np.full(len(group), -1)
+        places[first[is_kept]] = at[is_kept]
+        rows = np.flatnonzero(places >= 0)
+        yield group.take(as_arrow(rows)), places[rows]
 
 
 def _counts_of(sorted_keys: Integers, vocabulary: Vocabulary) -> Integers | None:
@@ -105,7 +161,7 @@ def _counts_of(sorted_keys: Integers, vocabulary: Vocabulary) -> Integers | None
                 totals, at, (counts[order] * (sorted_keys[at] == keys[order])).astype(np.int64)
             )
 
-    store, last_counted = vocabulary.store, None
+    last_counted = None
     for batch in vocabulary.earlier() if vocabulary.earlier else ():
         last_counted = (batch.schema.metadata or {}).get(_LAST_COUNTED)
         if "count" not in batch.column_names:
@@ -113,8 +169,8 @@ def _counts_of(sorted_keys: Integers, vocabulary: Vocabulary) -> Integers | None
         add(batch["key"].to_numpy(), batch["count"].to_numpy())
     if last_counted and last_counted == vocabulary.digest:
         return totals  # As when a run that replaced the model that it started from is resumed.
-    for piece in store.pieces:
-        for names in (_COUNTS, _LAST_COUNTS):
+    for store in vocabulary.stores:
+        for piece, names in product(store.pieces, (_COUNTS, _LAST_COUNTS)):
             if found := store.read(piece, names):
                 add(*found.values())
     return totals

@@ -4,9 +4,13 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import sparsefluid as fluid
+
 from .._errors import InputError
 from .._reading._recipe import NEWEST_KEY_RULE, Recipe, Target
+from .._reading._samples import Encoder
 from ._networks import Settings
+from ._towers import TowerSettings
 from ._typed_json import from_json
 
 _FORMAT, _VERSION = "sparsefluid recipe", 2
@@ -15,8 +19,31 @@ _FORMAT, _VERSION = "sparsefluid recipe", 2
 @dataclass(frozen=True)
 class Description:
     recipe: Recipe
-    target: Target
-    settings: Settings
+    targets: list[Target]  # One for each label.
+    settings: Settings | TowerSettings
+
+    @property
+    def recommends(self) -> bool:
+        return isinstance(self.settings, TowerSettings)
+
+    @property
+    def ranking(self) -> Settings:
+        """The settings of a model of labels."""
+        if isinstance(self.settings, TowerSettings):
+            raise InputError("this needs a model of labels, and not one of --task retrieval")
+        return self.settings
+
+    @property
+    def towers(self) -> TowerSettings:
+        """The settings of a model that recommends."""
+        if not isinstance(self.settings, TowerSettings):
+            raise InputError("this needs a model that was trained with --task retrieval")
+        return self.settings
+
+    def encoder(self) -> Encoder:
+        if self.recommends:
+            return Encoder(self.recipe)
+        return Encoder(self.recipe, self.ranking.crosses, self.ranking.knots)
 
     @staticmethod
     def parse(content: bytes, path: Path) -> "Description":
@@ -31,7 +58,9 @@ class Description:
                 "key_rule": key_rule,
                 "layout": saved.get("layout", {"has_header": saved["has_names"]}),
             }
-            parts = {"recipe": recipe, "target": saved["target"], "settings": saved["settings"]}
+            targets = [saved["target"]] if "target" in saved else []
+            targets += saved.get("more_targets", [])
+            parts = {"recipe": recipe, "targets": targets, "settings": saved["settings"]}
             description = from_json(Description, parts, "recipe")
             description._require_sense(saved["features"])
             return description
@@ -43,22 +72,37 @@ class Description:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from None
 
     def as_json(self) -> bytes:
+        encoder, targets = self.encoder(), list(map(asdict, self.targets))
+        is_plain = not (encoder.crosses or encoder.knots or self.settings.model == "average")
         saved = {
             "format": _FORMAT,
-            "version": self.recipe.version,
             "features": [column.namespace for column in self.recipe.features],
             **self.recipe.as_json(),
-            "target": asdict(self.target),
+            "version": self.recipe.version if is_plain else _VERSION,
+            **({"target": targets[0]} if targets else {}),
+            **({"more_targets": targets[1:]} if targets[1:] else {}),
             "settings": asdict(self.settings),
         }
         return (json.dumps(saved, indent=1) + "\n").encode()
 
     def _require_sense(self, features: object) -> None:
-        recipe, classes = self.recipe, self.target.classes
+        recipe = self.recipe
         if not features or features != [column.namespace for column in recipe.features]:
             raise ValueError("its features are not those of its columns")
-        if len(recipe.with_role("label")) != 1:
-            raise ValueError("it must have one label")
+        if self.recommends:
+            sides = [column.side for column in recipe.with_role("id")]
+            if (
+                self.targets
+                or recipe.labels
+                or (sides.count("user"), sides.count("item")) != (1, 1)
+            ):
+                raise ValueError("it must have one user, one item and no label")
+            if self.towers.temperature <= 0:
+                raise ValueError("its temperature must be above 0")
+        elif not 0 < len(recipe.labels) == len(self.targets):
+            raise ValueError("it must have a label, and a target for each")
+        elif (self.settings.model == "average") != (len(self.ranking.members) > 1):
+            raise ValueError("an average, and no other model, must have several members")
         for column in recipe.columns:
             if column.separator == "" or (column.separator is None) == (column.role == "bag"):
                 raise ValueError("each bag, and no other column, must have a separator")
@@ -66,7 +110,11 @@ class Description:
                 raise ValueError("only a bag can have values, and their unit must be above 0")
         if recipe.key_rule < 1:
             raise ValueError("its key_rule is too low")
-        if classes is not None and len(classes) != 2:
+        if any(it.classes is not None and len(it.classes) != 2 for it in self.targets):
             raise ValueError("it must have two classes, or null")
         if self.settings.batch_size < 1 or self.settings.seed < 0:
             raise ValueError("its batch_size or seed is too low")
+        try:
+            self.encoder()
+        except fluid.Error as error:
+            raise ValueError(str(error)) from None

@@ -1,12 +1,14 @@
 """How good scores are, over any number of rows."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 import sparsefluid as fluid
 
-from .._reading._samples import Integers, Numbers
+from .._reading._recipe import Recipe, Target, distinct_names
+from .._reading._samples import Integers, Numbers, Samples, labels_of, weights_of
 
 Metrics = dict[str, float | None]
 
@@ -24,18 +26,21 @@ class MetricAccumulator:
         # Each part has log odds, and the weights of both classes that have them.
         self._levels: list[Numbers] = []
 
+    def costs(self, scores: Numbers, labels: Numbers) -> Numbers:
+        if not self._is_classification:
+            return (scores - labels) ** 2
+        chances = scores.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        return np.asarray(-np.log(np.where(labels, chances, 1 - chances)))
+
     def add(self, scores: Numbers, labels: Numbers, weights: Numbers) -> None:
         if self._is_classification:
             chances = scores.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-            costs = -np.log(np.where(labels, chances, 1 - chances))
             log_odds = np.log(chances / (1 - chances))
             self._levels.append(np.stack([log_odds, weights * (1 - labels), weights * labels]))
             if sum(part.shape[1] for part in self._levels) > _MOST_EXACT_SCORES:
                 self._levels = [self._merged(rounded=True)]
-        else:
-            costs = (scores - labels) ** 2
         self._weight += float(weights.sum())
-        self._cost += float(np.sum(weights * costs))
+        self._cost += float(np.sum(weights * self.costs(scores, labels)))
         self._predicted += float(np.sum(weights * scores))
         self._observed += float(np.sum(weights * labels))
 
@@ -64,6 +69,47 @@ class MetricAccumulator:
             log_odds = np.round(log_odds * _STEPS_IN_A_LOG_ODD) / _STEPS_IN_A_LOG_ODD
         levels, level = np.unique(log_odds, return_inverse=True)
         return np.stack([levels, *(np.bincount(level, weights) for weights in classes)])
+
+
+class LabelMetrics:
+    """An accumulator for each of a model's labels."""
+
+    def __init__(self, recipe: Recipe, targets: Sequence[Target]) -> None:
+        self._recipe, self._targets = recipe, targets
+        self.heads = [MetricAccumulator(target.classes is not None) for target in targets]
+        # With several labels, each counts by its share of the loss that a constant would have.
+        scales = [1 / (len(targets) * (it.loss_of_a_constant or 1)) for it in targets]
+        self._scales = np.array(scales if len(targets) > 1 else [1.0])
+
+    def add(self, scores: Numbers, samples: Samples) -> None:
+        labels, weights = labels_of(samples, self._recipe, self._targets), weights_of(samples)
+        for at, head in enumerate(self.heads):
+            head.add(scores.reshape(labels.shape)[:, at], labels[:, at], weights)
+
+    def costs(self, scores: Numbers, samples: Samples) -> Numbers:
+        """What each row would add to the loss, by its weight."""
+        labels = labels_of(samples, self._recipe, self._targets)
+        parts = zip(self.heads, scores.reshape(labels.shape).T, labels.T, strict=True)
+        costs = np.stack([head.costs(*own) for head, *own in parts], axis=1)
+        return np.asarray((costs * self._scales).sum(1) * weights_of(samples))
+
+    @property
+    def loss(self) -> float:
+        return float(np.sum(self._scales * [head.loss for head in self.heads]))
+
+    @property
+    def loss_of_a_constant(self) -> float:
+        return float(np.sum(self._scales * [it.loss_of_a_constant for it in self._targets]))
+
+    def metrics(self) -> Metrics:
+        return self.by_label([head.metrics() for head in self.heads])
+
+    def by_label(self, parts: Sequence[Metrics]) -> Metrics:
+        """With several labels, each one's name goes before those of its figures."""
+        if len(parts) == 1:
+            return parts[0]
+        named = zip(distinct_names(self._recipe.labels), parts, strict=True)
+        return {f"{label}.{name}": value for label, its in named for name, value in its.items()}
 
 
 def group_auc(groups: Integers, scores: Numbers, labels: Numbers, weights: Numbers) -> float | None:

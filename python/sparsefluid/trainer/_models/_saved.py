@@ -9,15 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import holds_compact_model
+from sparsefluid._runtime._data import Version, holds_compact_model, part_of_file
 
 from .._errors import InputError
+from ._catalog import ITEMS, USERS, Catalog
 from ._description import Description
 from ._networks import VARIABLES
 
 RECIPE, IDS, HISTORY, CHECKPOINTS = "recipe.json", "ids.parquet", "history.json", "checkpoints"
 UNFINISHED = "unfinished-training"
-MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, CHECKPOINTS, *VARIABLES]
+MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, USERS, ITEMS, CHECKPOINTS, *VARIABLES]
 
 Value = TypeVar("Value")
 
@@ -26,6 +27,11 @@ def checkpoints_in(folder: Path) -> dict[int, Path]:
     """The finished checkpoints in that folder, by number."""
     numbers = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
     return {int(number): path for path, number in numbers.items() if number.isdecimal()}
+
+
+def description_in(version: Version, folder: Path) -> Description:
+    """That of a compact model."""
+    return Description.parse(version.part(part_of_file(RECIPE)), folder / RECIPE)
 
 
 class SavedModel:
@@ -41,8 +47,7 @@ class SavedModel:
                 )
             hint = "; finish it with train --resume" if (folder / UNFINISHED).is_dir() else ""
             raise InputError(f"{folder} holds no model from `sparsefluid train`{hint}")
-        with self._open(RECIPE) as file:
-            self.description = Description.parse(file.read(), folder / RECIPE)
+        self.description = Description.parse(self.content_of(RECIPE), folder / RECIPE)
 
     @staticmethod
     def read(folder: Path, use: Callable[["SavedModel"], Value]) -> Value:
@@ -61,6 +66,13 @@ class SavedModel:
                 raise InputError(f"cannot read {self.folder / IDS}: {error}") from None
 
         return batches
+
+    def content_of(self, name: str) -> bytes:
+        with self._open(name) as file:
+            return file.read()
+
+    def catalog(self) -> Catalog:
+        return Catalog.read(self.content_of, self.folder)
 
     def history(self) -> list[dict[str, Any]]:
         if HISTORY not in self.snapshot:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import types
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 Value = TypeVar("Value")
 
@@ -21,8 +21,14 @@ def _converted(kind: Any, value: Any, name: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Any:
         return value
-    if origin is types.UnionType:  # Of one type and None.
-        return None if value is None else _converted(arguments[0], value, name)
+    if origin in (types.UnionType, Union):
+        if value is None and types.NoneType in arguments:
+            return None
+        classes: list[Any] = [it for it in arguments if dataclasses.is_dataclass(it)]
+        fitting = (
+            it for it in classes if type(value) is dict and value.keys() <= _fields_of(it).keys()
+        )
+        return _converted(next(fitting, arguments[0]), value, name)
     if origin is list and isinstance(value, list):
         return [_converted(arguments[0], item, name) for item in value]
     if origin is dict and isinstance(value, dict):

@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from .._errors import InputError
-from ._recipe import FEATURES, Recipe, Role, folded, namespaces
+from ._recipe import FEATURES, Recipe, Role, Side, folded, namespaces
 from ._sources import Source
 
 Columns: TypeAlias = str | int | Sequence[str | int]
 
+MOST_IN_A_CROSS = 4
 _MOST_LISTED = 100
 
 
@@ -19,13 +20,19 @@ _MOST_LISTED = 100
 class Roles:
     """As typed: each entry of a list may be several columns, with commas, or a range of numbers."""
 
-    label: str | None = None
+    labels: Sequence[str] = ()
     ids: Sequence[str] = ()
     numeric: Sequence[str] = ()
     bags: Sequence[str] = ()  # COLUMN:SEPARATOR
     weight: str | None = None
     ignore: Sequence[str] = ()
     split: str | None = None
+    sides: Mapping[Side, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def landmark(self) -> str | None:
+        """The column whose name or number tells whether a file has a header."""
+        return next(iter([*self.labels, *self.sides.get("user", ())]), None)
 
 
 class Names:
@@ -95,8 +102,7 @@ def named_roles(names: Names, roles: Roles) -> dict[int, tuple[Role, str | None]
                 both = f"both {its_separator!r} and {separator!r}"
                 raise InputError(f"{names.all[at]!r} cannot be split at {both}")
 
-    if roles.label is not None:
-        give([names.one(roles.label)], "label")
+    give(list(map(names.one, roles.labels)), "label")
     if roles.weight is not None:
         give([names.one(roles.weight)], "weight")
     # So that a range may have holes.
@@ -108,6 +114,48 @@ def named_roles(names: Names, roles: Roles) -> dict[int, tuple[Role, str | None]
         columns, separator = _split_bag(names, bag)
         give(names.several([columns]), "bag", separator)
     return named
+
+
+def named_sides(names: Names, roles: Roles) -> dict[int, Side]:
+    """The side of each column that an option of retrieval names."""
+    named: dict[int, Side] = {}
+    for side, given in roles.sides.items():
+        for at in map(names.one, given) if side in ("user", "item") else names.several(given):
+            if (earlier := named.setdefault(at, side)) != side:
+                raise InputError(f"{names.all[at]!r} cannot be both {earlier} and {side}")
+    return named
+
+
+def crossed_namespaces(recipe: Recipe, cross: str | Sequence[str | int]) -> list[str]:
+    """Of the columns of `A:B`, in the order of the feeds. A name may have colons of its own."""
+    names = Names([column.name for column in recipe.columns])
+    parts = _split_cross(names, cross) if isinstance(cross, str) else list(map(str, cross))
+    columns = [recipe.columns[names.one(part)] for part in parts]
+    spaces = sorted({column.namespace for column in columns})
+    if not 2 <= len(spaces) == len(columns) <= MOST_IN_A_CROSS:
+        raise InputError(
+            f"--cross takes 2 to {MOST_IN_A_CROSS} different columns, as in user:item, "
+            f"not {cross!r}"
+        )
+    for column in columns:
+        if column.role not in ("id", "number") or column.position_edges:
+            kind = "a list" if column.position_edges else column.role
+            raise InputError(
+                f"--cross takes features with one id or number a row, but {column.name!r} is "
+                f"{'a ' * (kind in ('bag', 'label', 'weight', 'split'))}{kind}"
+            )
+    return spaces
+
+
+def _split_cross(names: Names, cross: str) -> list[str]:
+    parts = [""]
+    for piece in cross.split(":"):
+        parts[-1] += piece
+        if names.find(parts[-1]) is None:
+            parts[-1] += ":"
+        else:
+            parts.append("")
+    return cross.split(":") if parts[-1] else parts[:-1]
 
 
 def locate(

@@ -1,13 +1,14 @@
 """Makes a recipe from the options and the first file, or checks them against a model's."""
 
 import re
+from collections.abc import Container
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._errors import InputError, warn
-from ._columns import Names, Roles, named_roles, shortened
-from ._recipe import MOST_COLUMNS, Column, Recipe, namespaces
+from ._columns import Names, Roles, named_roles, named_sides, shortened
+from ._recipe import FEATURES, MOST_COLUMNS, MOST_LABELS, Column, Recipe, Side, namespaces
 from ._sources import Source
 from ._text import is_list
 
@@ -20,12 +21,12 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
     if len(source.names) > MOST_COLUMNS:
         raise InputError(f"{source.title} has more than the limit of {MOST_COLUMNS:,} columns")
     columns = [
-        Column(name, namespace, "ignored" if roles.ids or not name else "id")
+        Column(name, namespace, "ignored" if roles.ids or roles.sides or not name else "id")
         for name, namespace in zip(source.names, namespaces(source.names), strict=True)
     ]
     if source.layout.format in ("libsvm", "libffm"):
         label, query, items = columns
-        label.role, query.role = "label" if roles.label is None else "ignored", "ignored"
+        label.role, query.role = "ignored" if roles.labels else "label", "ignored"
         items.role, items.separator = "bag", " "
     if roles.split is not None:
         columns[names.one(roles.split)].role = "split"
@@ -34,6 +35,13 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
         columns[at].role, columns[at].separator = role, separator
     if source.layout.format in ("libsvm", "libffm"):
         items.has_values = items.role == "bag"
+    labels = list(dict.fromkeys(map(names.one, roles.labels)))
+    if len(labels) > MOST_LABELS:
+        raise InputError(f"a model may have up to {MOST_LABELS} labels")
+    for head, at in enumerate(labels):
+        columns[at].head = head
+    if roles.sides:
+        _take_sides(columns, named_sides(names, roles), named)
 
     recipe = Recipe(columns, source.has_names, source.sep, source.layout, key_rule)
     if not recipe.features:
@@ -50,8 +58,20 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
             )
     if recipe.key_count > MOST_COLUMNS:
         raise InputError(f"the lists of numbers make more than {MOST_COLUMNS:,} columns")
-    recipe.version += any(column.position_edges or column.has_values for column in columns)
+    recipe.version += any(c.position_edges or c.has_values or c.head or c.side for c in columns)
     return recipe
+
+
+def _take_sides(columns: list[Column], sides: dict[int, Side], named: Container[int]) -> None:
+    for at, column in enumerate(columns):
+        column.side = sides.get(at)
+        if column.side and at not in named:
+            column.role = "id"
+        roles = ("id",) if column.side in ("user", "item") else FEATURES
+        if column.side and column.role not in roles:
+            raise InputError(f"{column.name!r} cannot be both {column.side} and {column.role}")
+        if not column.side and column.role in FEATURES:
+            raise InputError(f"name {column.name!r} in --user-features or --item-features too")
 
 
 def require_same_roles(recipe: Recipe, roles: Roles, source: Source) -> None:
@@ -59,7 +79,11 @@ def require_same_roles(recipe: Recipe, roles: Roles, source: Source) -> None:
     known = {column.namespace for column in recipe.columns}
     spaces = namespaces(source.names) if recipe.has_names and source.has_names else []
     new = [name for name, space in zip(source.names, spaces, strict=False) if space not in known]
-    named = named_roles(Names([*(column.name for column in recipe.columns), *new]), roles)
+    names = Names([*(column.name for column in recipe.columns), *new])
+    named = named_roles(names, roles)
+    for at, side in named_sides(names, roles).items():
+        if at >= len(recipe.columns) or recipe.columns[at].side != side:
+            raise InputError(f"the {side} of the model in --init-from is not {names.all[at]!r}")
     for at, (role, separator) in named.items():
         if at >= len(recipe.columns) and role != "ignored":
             raise InputError(

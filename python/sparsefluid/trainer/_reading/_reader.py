@@ -23,7 +23,7 @@ from ._text import as_text
 
 # It takes the plain cells, the position of each of the recipe's columns, and their samples.
 Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], Numbers]
-_Result: TypeAlias = tuple[int, Chunk, ReadBatch, Samples]  # With the number of its source.
+_Result: TypeAlias = tuple[int, Chunk, pa.RecordBatch, ReadBatch, Samples]  # Its source first.
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Encoded:
     source: Source
     first_row: int
     others: list[pa.Array]  # The further columns that were asked for, as they were parsed.
+    cells: pa.RecordBatch  # As the encoder takes them.
+    positions: list[int]  # There, of each of the recipe's columns, or -1.
     read: ReadBatch
     samples: Samples
 
@@ -94,7 +96,7 @@ class Reader:
             samples["score"] = self._score(cells, self._positions[at], samples)
         if self._is_weighted:
             samples.setdefault("weight", np.ones(len(chunk.batch)))
-        return at, chunk, read, samples
+        return at, chunk, cells, read, samples
 
     def _up_to_a_bad_row(self, tasks: Iterator[Callable[[], _Result]]) -> Iterator[Encoded]:
         """One at a time, since rows must not wait for later ones. They cannot be read again."""
@@ -110,7 +112,9 @@ class Reader:
             else:
                 yield chunk
 
-    def _noted(self, at: int, chunk: Chunk, read: ReadBatch, samples: Samples) -> Encoded:
+    def _noted(
+        self, at: int, chunk: Chunk, cells: pa.RecordBatch, read: ReadBatch, samples: Samples
+    ) -> Encoded:
         findings, batch, first_row = self.findings, chunk.batch, self.findings.rows[at]
         for note in chunk.notes:
             findings.add(Finding(note.kind, NO_COLUMN, at, first_row + note.row, note.text))
@@ -125,4 +129,6 @@ class Reader:
             findings.last_cells[at] = batch.column(0)[-1].as_py()[:20]
         findings.require_no_fault(self.encoder.recipe, self.sources)
         others = [batch.column(position) for position in self._others[at]]
-        return Encoded(self.sources[at], first_row, others, read, samples)
+        return Encoded(
+            self.sources[at], first_row, others, cells, self._positions[at], read, samples
+        )

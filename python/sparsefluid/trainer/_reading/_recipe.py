@@ -1,6 +1,7 @@
 """What each column of a table is for. A saved model keeps this, to read other tables alike."""
 
 import itertools
+import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,12 +9,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Role = Literal["label", "weight", "id", "bag", "number", "split", "ignored"]
+Side = Literal["user", "item", "user feature", "item feature"]
 Format = Literal["csv", "parquet", "jsonl", "libsvm", "libffm"]
 
 FEATURES: tuple[Role, ...] = ("id", "bag", "number")
 EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
 NEWEST_KEY_RULE = 2
 MOST_COLUMNS = 10_000
+MOST_LABELS = 64
 
 
 def folded(name: str) -> str:
@@ -47,6 +50,8 @@ class Column:
     position_edges: list[list[float]] = field(default_factory=list)  # For a list of numbers.
     has_values: bool = False  # Whether a bag's items are `id:value`.
     unit: float = 1.0  # The model divides those values by it.
+    head: int = 0  # A label's place among a row's scores.
+    side: Side | None = None  # In a model that recommends.
 
     @property
     def width(self) -> int:
@@ -56,7 +61,14 @@ class Column:
         """Without those fields of version 2 that it does not need."""
         unneeded = ["position_edges"] * (not self.position_edges)
         unneeded += ["has_values", "unit"] * (not self.has_values)
+        unneeded += ["head"] * (not self.head) + ["side"] * (not self.side)
         return {name: value for name, value in vars(self).items() if name not in unneeded}
+
+
+def distinct_names(columns: Sequence[Column]) -> list[str]:
+    """Their names, or if some share one, their namespaces."""
+    names = [column.name for column in columns]
+    return names if len(set(names)) == len(names) else [column.namespace for column in columns]
 
 
 @dataclass
@@ -66,6 +78,14 @@ class Target:
     classes: list[float] | None  # The negative one, then the positive.
     mean: float
     deviation: float
+
+    @property
+    def loss_of_a_constant(self) -> float:
+        if self.classes is None:
+            return self.deviation**2
+        return -sum(
+            chance * math.log(chance) for chance in (self.mean, 1 - self.mean) if chance > 0
+        )
 
 
 @dataclass(frozen=True)
@@ -103,9 +123,17 @@ class Recipe:
         return self.singles + self.bags
 
     @property
+    def labels(self) -> list[Column]:
+        return sorted(self.with_role("label"), key=lambda column: column.head)
+
+    @property
     def key_count(self) -> int:
-        """The width of the feed `keys`."""
+        """The width of the feed `keys`, without the crosses."""
         return sum(column.width for column in self.with_role("id", "number"))
+
+    def field_of(self, namespace: str) -> int:
+        """Where a column of ids or numbers starts in that feed."""
+        return sum(it.width for it in self.with_role("id", "number") if it.namespace < namespace)
 
     def with_role(self, *roles: Role) -> list[Column]:
         return [column for column in self.columns if column.role in roles]

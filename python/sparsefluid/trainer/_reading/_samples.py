@@ -5,7 +5,7 @@
 | `ids` | int64 [rows, columns of ids] |
 | `numbers`, or `buckets` | float64 or uint16 [rows, numbers] |
 | `bag.0`, `bag.0.values`, ... | Arrow lists of int64 and of float32 |
-| `label`, `weight` | float64, if they were read |
+| `label`, `weight` | float64, if they were read; several labels are [rows, labels] |
 """
 
 import json
@@ -19,7 +19,7 @@ import pyarrow as pa
 from sparsefluid._runtime._data import ReadBatch, SampleReader
 
 from .._errors import InputError
-from ._recipe import Recipe, Target
+from ._recipe import Column, Recipe, Target
 from ._sources import batch_of
 from ._text import encodable, is_list
 
@@ -38,20 +38,21 @@ def bag_names(recipe: Recipe) -> list[str]:
     ]
 
 
-def feed_names(recipe: Recipe) -> list[str]:
-    return ["keys"] * bool(recipe.key_count) + bag_names(recipe)
-
-
 class Encoder:
     """For the recipe as it was when this was made. Any number of threads may share one."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.native = recipe, SampleReader(json.dumps(recipe.as_json()))
-        self._bags, self._bag_names, self._key_count = (
-            recipe.bags,
-            bag_names(recipe),
-            recipe.key_count,
-        )
+    def __init__(
+        self, recipe: Recipe, crosses: Sequence[Sequence[str]] = (), knots: int | None = None
+    ) -> None:
+        self.recipe, self.crosses, self.knots = recipe, crosses, knots
+        settings = {"crosses": crosses, "knots": knots}
+        self.native = SampleReader(json.dumps(recipe.as_json() | {"settings": settings}))
+        self._bags, self._bag_names = recipe.bags, bag_names(recipe)
+
+    @property
+    def feed_names(self) -> list[str]:
+        of_keys = ["keys", "next_keys", "blend"] if self.knots else ["keys"]
+        return of_keys * bool(self.recipe.key_count) + self._bag_names
 
     def plain(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
         """With only types that C++ reads. `positions` has each of the recipe's columns, or -1."""
@@ -95,9 +96,8 @@ class Encoder:
     def feeds(self, samples: Samples, rows: Integers) -> dict[str, Any]:
         """The model's, for those rows of bucketed samples."""
         feeds = {name: samples[name].take(rows) for name in self._bag_names}
-        if self._key_count:
-            feeds["keys"] = self.native.keys(samples["ids"], samples["buckets"], rows).numpy()
-        return feeds
+        of_keys = self.native.key_feeds(samples["ids"], samples["buckets"], rows)
+        return feeds | {name: values.numpy() for name, values in of_keys}
 
 
 def as_arrow(values: npt.NDArray[Any]) -> pa.Array:
@@ -141,16 +141,20 @@ def joined(parts: Sequence[Samples]) -> Samples:
     }
 
 
-def labels_of(samples: Samples, recipe: Recipe, target: Target) -> Numbers:
-    """Two classes become 0 and 1."""
-    labels: Numbers = samples["label"]
+def labels_of(samples: Samples, recipe: Recipe, targets: Sequence[Target]) -> Numbers:
+    """As [rows, labels]. Two classes become 0 and 1."""
+    by_label = samples["label"].reshape(-1, len(targets)).T
+    return np.stack(list(map(_as_learnt, by_label, recipe.labels, targets)), axis=1)
+
+
+def _as_learnt(labels: Numbers, column: Column, target: Target) -> Numbers:
     if target.classes is None:
         return labels
     known = (-1, 0, 1) if target.classes in ([0, 1], [-1, 1]) else target.classes
     if (is_unknown := ~np.isin(labels, known)).any():
         raise InputError(
-            f"the label {recipe.with_role('label')[0].name!r} has the classes "
-            f"{target.classes[0]:g} and {target.classes[1]:g}, but also {labels[is_unknown][0]:g}"
+            f"the label {column.name!r} has the classes {target.classes[0]:g} and "
+            f"{target.classes[1]:g}, but also {labels[is_unknown][0]:g}"
         )
     return np.asarray(labels == target.classes[1], np.float64)
 

@@ -83,7 +83,7 @@ def first_row(rows: list[Row], sep: str, options: FileOptions) -> Row:
 def require_only_titles(above: list[Row], header: Row, options: FileOptions) -> None:
     """A header ends up among the rows when a file is sorted, or is joined to one without it."""
     recipe, names = options.trained_on, list(map(folded, header.fields))
-    label = folded(recipe.with_role("label")[0].name if recipe else options.label or "")
+    label = folded((recipe.labels or recipe.features)[0].name if recipe else options.label or "")
     alike = [r for r in above if len(r.fields) == len(names) and sum(map(bool, r.fields)) > 1]
     if label in names:
         alike = [r for r in alike if (cell := r.fields[names.index(label)]) and not _is_word(cell)]

@@ -21,11 +21,14 @@ import sparsefluid as fluid
 from .._errors import InputError, InputWarning
 from .._reading._frames import flattened
 from .._reading._recipe import FEATURES, folded
-from ._cells import CellScorer, open_model
 from ._monitoring import Monitor
+from ._opening import open_model
+from ._pair_scorer import PairScorer
+from ._requests import MOST_BYTES, Refusal, rows_in
+from ._scorer import FollowingScorer
+from ._searches import Searches
 
 SETTINGS = "SPARSEFLUID_SERVE"  # The variable in which workers get theirs and the first version.
-MOST_BYTES, MOST_ROWS = 16 << 20, 10_000
 
 _BYTES_TO_SCORE_IN_PLACE = 32 << 10  # A thread costs more than so many take.
 
@@ -41,16 +44,10 @@ class Settings(NamedTuple):
     verify: bool
 
 
-class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def application(settings: Settings) -> "Application":
     warnings.simplefilter("ignore", InputWarning)  # They quote requests, which would fill the log.
     _, scorer = open_model(Path(settings.folder), "cpu", settings.watch, settings.verify)
-    assert isinstance(scorer, CellScorer)
+    assert isinstance(scorer, FollowingScorer)
     return Application(scorer)
 
 
@@ -76,7 +73,7 @@ def in_a_worker() -> "Application":
 
 
 class Application:
-    def __init__(self, scorer: CellScorer) -> None:
+    def __init__(self, scorer: FollowingScorer) -> None:
         self._scorer, self._monitor = scorer, Monitor(lambda: (self.version, self._problem()))
         self._damage: dict[int, str] = {}  # By version, what a request has met in its blocks.
         self._names = frozenset(scorer.names)
@@ -87,6 +84,10 @@ class Application:
             "/model": self._about,
             "/metrics": self._monitor.page,
         }
+        self._posts: dict[str, Callable[[bytes], dict[str, Any]]] = {"/predict": self._predict}
+        if isinstance(scorer, PairScorer):
+            searches = Searches(scorer, self._monitor)
+            self._posts |= {"/recommend": searches.recommend, "/similar": searches.similar}
 
     async def __call__(
         self,
@@ -95,18 +96,21 @@ class Application:
         send: Callable[[_Message], Awaitable[None]],
     ) -> None:
         started, status, path = time.perf_counter(), 200, scope["path"]
-        methods = "POST" if path == "/predict" else "GET, HEAD"
+        methods = "POST" if path in self._posts else "GET, HEAD"
         try:
-            if path != "/predict" and path not in self._pages:
-                raise Refusal(404, f"the paths are /predict, {', '.join(self._pages)}")
+            if path not in self._posts and path not in self._pages:
+                raise Refusal(404, f"the paths are {', '.join([*self._posts, *self._pages])}")
             if scope["method"] not in methods.split(", "):
                 raise Refusal(405, f"{path} takes {methods}")
             if path in self._pages:
                 answer = self._pages[path]()
-            elif len(body := await _body_of(scope, receive)) <= _BYTES_TO_SCORE_IN_PLACE:
+            elif (
+                len(body := await _body_of(scope, receive)) <= _BYTES_TO_SCORE_IN_PLACE
+                and path == "/predict"
+            ):
                 answer = self._predict(body)
             else:
-                answer = await asyncio.to_thread(self._predict, body)
+                answer = await asyncio.to_thread(self._posts[path], body)
         except Refusal as refusal:
             status, answer = refusal.status, {"error": str(refusal)}
         except fluid.Error as error:  # A block of the model is damaged.
@@ -120,12 +124,12 @@ class Application:
         headers += [(b"allow", methods.encode())] * (status == 405)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": content})
-        if path == "/predict":
+        if path in self._posts:
             self._monitor.count_request(status, time.perf_counter() - started)
 
     @property
     def version(self) -> int:
-        return self._scorer.following.value.version.number
+        return self._scorer.version
 
     def _problem(self) -> str | None:
         return self._damage.get(self.version) or self._scorer.following.problem
@@ -141,6 +145,7 @@ class Application:
             "version": self.version,
             "problem": self._problem(),
             "model": description.settings.model,
+            "labels": [column.name for column in description.recipe.labels],
             "keys": len(self._scorer.table),
             "features": {
                 column.name: column.role for column in description.recipe.with_role(*FEATURES)
@@ -148,7 +153,7 @@ class Application:
         }
 
     def _predict(self, body: bytes) -> dict[str, Any]:
-        rows, shared = _parsed(body)
+        rows, shared = rows_in(body)
         if not rows:
             return {"scores": [], "version": self.version}
         shared = {self._by_folded.get(folded(name), name): cell for name, cell in flattened(shared)}
@@ -166,10 +171,12 @@ class Application:
             scored = self._scorer.scored(rows, shared, by_name=True)
         except (InputError, UnicodeError, RecursionError) as error:
             raise Refusal(422, str(error)) from None
-        if not (is_finite := np.isfinite(scored.values)).all():
-            raise Refusal(422, f"row {is_finite.argmin() + 1} has values too large to score")
+        scores = self._scorer.shaped(scored.values)
+        if not (is_finite := np.isfinite(scores)).all():
+            row = is_finite.argmin() * len(rows) // scores.size
+            raise Refusal(422, f"row {row + 1} has values too large to score")
         self._monitor.count_rows(len(rows), scored.ids, scored.unknown_ids)
-        return {"scores": scored.values.tolist(), "version": scored.version}
+        return {"scores": scores.tolist(), "version": scored.version}
 
     def _features_in(self, row: dict[str, Any]) -> dict[str, Any]:
         """By the model's own names, whatever their letter case and nesting."""
@@ -187,27 +194,3 @@ async def _body_of(scope: _Message, receive: Callable[[], Awaitable[_Message]]) 
     if max(size, promised) > MOST_BYTES:
         raise Refusal(413, f"a request may have up to {MOST_BYTES >> 20} MiB")
     return b"".join(parts)
-
-
-def _parsed(body: bytes) -> tuple[list[Any], dict[str, Any]]:
-    try:
-        request = json.loads(body, parse_int=str, parse_float=str)  # As in JSON lines.
-    except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"the request is not JSON: {error}") from None
-    request = {"rows": request} if isinstance(request, list) else request
-    rows, shared = (
-        (request.get("rows"), request.get("shared") or {})
-        if isinstance(request, dict)
-        else (None, None)
-    )
-    if (
-        not isinstance(rows, list)
-        or not isinstance(shared, dict)
-        or request.keys() - {"rows", "shared"}
-    ):
-        raise Refusal(
-            400, 'the request must be {"rows": [{...}, ...]}, perhaps with "shared": {...}'
-        )
-    if len(rows) > MOST_ROWS:
-        raise Refusal(413, f"a request may have up to {MOST_ROWS:,} rows")
-    return rows, shared

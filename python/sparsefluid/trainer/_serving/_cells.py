@@ -3,9 +3,8 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 import sparsefluid as fluid
@@ -15,41 +14,25 @@ from sparsefluid._runtime._data import (
     NativeScorer,
     Scores,
     ServedModel,
-    follower_from,
-    holds_compact_model,
-    part_of_file,
     table_in,
 )
 
 from .._errors import InputError, warn
-from .._models._description import Description
 from .._models._networks import TABLE
-from .._models._saved import RECIPE, SavedModel
+from .._models._saved import description_in
 from .._reading._columns import locate
 from .._reading._recipe import FEATURES, Layout
 from .._reading._samples import Encoder, Numbers, Samples
 from .._reading._sources import WHOLE, Parse, Source
 from .._threads import in_parallel
-from ._scorer import ProgramScorer, Scorer, place_named
+from ._scorer import FollowingScorer, Scored
 
 
-class Scored(NamedTuple):
-    """All from one version. It has the fields of a `Scores` that a caller needs."""
-
-    values: Numbers
-    version: int
-    ids: int
-    unknown_ids: int
-
-
-class CellScorer(Scorer):
+class CellScorer(FollowingScorer):
     def __init__(self, follower: ModelFollower, folder: Path, watch: bool) -> None:
-        self.following = Following[ServedModel](follower, lambda model: model, watch)
+        self.following: Following[ServedModel] = Following(follower, lambda model: model, watch)
         model = self.following.value
-        recipe = model.version.part(part_of_file(RECIPE))
-        self.description = Description.parse(recipe, folder / RECIPE)
-        super().__init__(self.description.recipe)
-        self.names = [column.name for column in self.encoder.recipe.with_role(*FEATURES)]
+        super().__init__(description_in(model.version, folder))
         self._native = NativeScorer(model)
         # Two columns of one name are told apart only by their order.
         self._takes_dicts = len(set(self.names)) == len(self.names)
@@ -60,10 +43,14 @@ class CellScorer(Scorer):
         return table_in(self.following.value.version, TABLE)
 
     def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
-        return self._of_batch(self.following.value, cells, positions).values
+        return self.shaped(self._of_batch(self.following.value, cells, positions).values)
 
-    def predict(self, table: Any, shared: dict[str, Any]) -> Numbers:
-        return self.scored(table, shared, by_name=bool(shared)).values
+    @property
+    def version(self) -> int:
+        return self.following.value.version.number
+
+    def save_as_base(self, folder: Path) -> None:
+        self.following.value.version.save_as_base(folder)
 
     def scored(self, table: Any, shared: dict[str, Any], by_name: bool) -> Scored | Scores:
         model, encoder = self.following.value, self.by_name if by_name else self.encoder
@@ -82,11 +69,11 @@ class CellScorer(Scorer):
 
             def score(cells: pa.RecordBatch, positions: list[int], _: Samples) -> Numbers:
                 seen.append(found := self._of_batch(model, cells, positions))
-                return found.values
+                return self.shaped(found.values)
 
             values = self.checked_scores(encoder, source, shared, score)
         else:
-            values = np.concatenate([np.empty(0), *(part.values for part in parts)])
+            values = self.joined(part.values for part in parts)
         if parts and (at := parts[0].strange_column) is not None:
             warn(f"the model knows none of the ids in {encoder.recipe.columns[at].name!r}")
         ids, unknown_ids = sum(part.ids for part in parts), sum(part.unknown_ids for part in parts)
@@ -132,30 +119,3 @@ def _positions_in(
         if at >= 0 and (at >= len(names)) != (column.name in shared):
             return None
     return [at if at < len(names) else -1 for at in positions]
-
-
-def open_compact(
-    folder: Path, device: str, watch: bool = False, verify: bool = False
-) -> CellScorer:
-    if device != "cpu":
-        place_named(device)
-        raise InputError(f"{folder} is a compact model, which is scored on the CPU")
-    return CellScorer(ModelFollower(folder, verify), folder, watch)
-
-
-def scorer_of(saved: SavedModel, device: str, watch: bool = False) -> Scorer:
-    if device == "cpu":
-        return CellScorer(follower_from(saved.snapshot), saved.folder, watch)
-    if watch:
-        raise InputError("only a model on the CPU can follow its folder")
-    return ProgramScorer.of(saved, device)
-
-
-def open_model(
-    folder: Path, device: str, watch: bool = False, verify: bool = False
-) -> tuple[Description, Scorer]:
-    if holds_compact_model(folder):
-        return (scorer := open_compact(folder, device, watch, verify)).description, scorer
-    return SavedModel.read(
-        folder, lambda saved: (saved.description, scorer_of(saved, device, watch))
-    )

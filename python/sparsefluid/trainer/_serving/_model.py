@@ -10,15 +10,26 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 import sparsefluid as fluid
 from sparsefluid._runtime._data import holds_compact_model
 
-from .._errors import InputError
+from .._dataset._entities import id_column
+from .._errors import InputError, warn
 from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, checkpoints_in
+from .._reading._columns import shortened
+from .._reading._files import open_files
+from .._reading._frames import from_table, is_table
 from .._reading._samples import Numbers
-from ._cells import CellScorer, open_compact, scorer_of
-from ._scorer import Scorer
+from .._reading._sources import FileOptions, Source
+from ._evaluation import evaluate
+from ._opening import open_compact, scorer_of
+from ._pair_scorer import pair_scorer
+from ._plot import draw, require_matplotlib
+from ._recommender import Recommender, require_good_k
+from ._scorer import FollowingScorer, Scorer
+from ._sides import named_from
 
 _PICKLE_VERSION = 1
 
@@ -54,9 +65,14 @@ class Model:
 
     def __repr__(self) -> str:
         about = self._description
-        label, features = about.recipe.with_role("label")[0].name, len(about.recipe.features)
-        sizes = f"{features:,} features and {len(self._scorer.table):,} keys"
-        return f"<Model {about.settings.model} of {label!r}, with {sizes}>"
+        of = self.labels or [id_column(about.recipe, "item").name]
+        sizes = f"{len(about.recipe.features):,} features and {len(self._scorer.table):,} keys"
+        return f"<Model {about.settings.model} of {', '.join(map(repr, of))}, with {sizes}>"
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the columns that it predicts. A model that recommends has none."""
+        return [column.name for column in self._description.recipe.labels]
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -71,7 +87,7 @@ class Model:
     @property
     def version(self) -> int:
         """The number of the one that scores. It rises each time that its folder is written."""
-        return self._on_the_cpu().following.value.version.number
+        return self._on_the_cpu().version
 
     @property
     def problem(self) -> str | None:
@@ -88,10 +104,52 @@ class Model:
         `table` is an Arrow table, a pandas or Polars DataFrame, a dict of lists or a list of dicts.
         Its columns are found as those of a file are, and only the features are read. `shared` has
         further cells that all rows have in common, such as a user's beside many candidates.
+
+        With several labels, the result is [rows, labels].
         """
         if isinstance(table, list) and not table:
-            return np.empty(0)
+            return self._scorer.shaped(np.empty(0))
         return self._scorer.predict(table, {} if shared is None else dict(shared))
+
+    def recommend(self, users: Any = None, k: int = 20, *, items: Any = None) -> pa.Table:
+        """The `user`, `rank`, `item` and `score` of each one's best items among those it lacks.
+
+        `users` is a list of ids, or a table that may also have their features; by default, all
+        that it was trained on. `items`, given alike, are the only ones to choose among, and may be
+        new. A user of whom nothing is known gets the popular items.
+        """
+        recommender, k = self._recommender(), require_good_k(k)
+        recipe = recommender.description.recipe
+        asked = recommender.users if users is None else named_from(recipe, "user", users)
+        among = None if items is None else recommender.candidates(named_from(recipe, "item", items))
+        return recommender.recommend(asked.entities, k, among).as_table(("user", "item"), asked.ids)
+
+    def similar(self, items: Any, k: int = 20) -> pa.Table:
+        """The `item`, `rank`, `similar` and `score` of each one's nearest items, by the cosine."""
+        recommender, k = self._recommender(), require_good_k(k)
+        asked = named_from(recommender.description.recipe, "item", items)
+        found = recommender.similar(asked.entities, k)
+        if unknown := asked.ids.filter(np.diff(found.offsets) == 0).to_pylist():
+            warn(f"the model knows nothing of the items {shortened(unknown)}")
+        return found.as_table(("item", "similar"), asked.ids)
+
+    def evaluate(
+        self, data: Any, *, group: str | int | None = None, importance: bool = False
+    ) -> dict[str, Any]:
+        """What `sparsefluid evaluate --json` prints, for a table or for files."""
+        column = None if group is None else str(group)
+        sources = self._sources_of(data)
+        return evaluate(self._description, self._scorer, sources, column, importance).report
+
+    def plot(self, data: Any = None) -> Any:
+        """A matplotlib figure of the learning curves, or with `data` that of `evaluate --plot`."""
+        require_matplotlib()
+        if data is None and not self._history:
+            raise InputError("this model has no learning curves; give rows to measure it on")
+        found = None
+        if data is not None:
+            found = evaluate(self._description, self._scorer, self._sources_of(data), None, True)
+        return draw(self._description, self._history, found)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes what it was loaded from. A folder that is not empty requires `overwrite`."""
@@ -111,7 +169,7 @@ class Model:
         if self._saved:
             _write(self._files(), folder)
         else:
-            self._on_the_cpu().following.value.version.save_as_base(folder)
+            self._on_the_cpu().save_as_base(folder)
 
     def __getstate__(self) -> dict[str, Any]:
         files = {name: file.read() for name, file in self._files()}
@@ -146,8 +204,17 @@ class Model:
             self._saved.require_current()
         return self._folder
 
-    def _on_the_cpu(self) -> CellScorer:
-        if not isinstance(self._scorer, CellScorer):
+    def _sources_of(self, data: Any) -> list[Source]:
+        recipe = self._description.recipe
+        if is_table(data):
+            return [from_table(data, "the table", recipe.key_rule)]
+        return open_files(data, FileOptions(trained_on=recipe))
+
+    def _recommender(self) -> Recommender:
+        return pair_scorer(self._scorer).following.value.recommender
+
+    def _on_the_cpu(self) -> FollowingScorer:
+        if not isinstance(self._scorer, FollowingScorer):
             raise InputError("only a model on the CPU can follow its folder")
         return self._scorer
 

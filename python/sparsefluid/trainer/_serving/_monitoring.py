@@ -14,7 +14,7 @@ class Monitor:
         """`state` gives the model's version and its problem."""
         self._state = state
         self._requests = Counter(
-            "sparsefluid_requests", "Requests to /predict.", ["status"], registry=None
+            "sparsefluid_requests", "Requests for scores or items.", ["status"], registry=None
         )
         self._answered = self._requests.labels(200)
         self._seconds = Histogram(

@@ -3,21 +3,25 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import Following, Scores
 
 from .._dataset._ranks import own_part
 from .._errors import InputError
+from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
 from .._reading._frames import beside_one_row, flattened, from_table
 from .._reading._reader import Reader, Score
-from .._reading._recipe import FEATURES, Column, Recipe, folded
+from .._reading._recipe import FEATURES, Column, folded
 from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of, offsets_and_items
 from .._reading._sources import Source
 
@@ -38,9 +42,17 @@ def place_named(device: str) -> Place:
 class Scorer(ABC):
     """Any number of threads may use one."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.encoder = Encoder(recipe)
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, recipe = encoder, encoder.recipe
         self.id_columns: list[Column] = recipe.in_order("id") + recipe.bags
+        self._heads = max(len(recipe.labels), 1)
+
+    def shaped(self, scores: Numbers) -> Numbers:
+        """As [rows], or with several labels [rows, labels]."""
+        return scores.reshape(-1) if self._heads == 1 else scores.reshape(-1, self._heads)
+
+    def joined(self, parts: Iterable[Numbers]) -> Numbers:
+        return self.shaped(np.concatenate([np.empty(0), *(part.ravel() for part in parts)]))
 
     @property
     @abstractmethod
@@ -81,7 +93,7 @@ class Scorer(ABC):
         reader = Reader(encoder, [source], FEATURES, score=score)
         parts = [chunk.samples["score"] for chunk in reader.chunks()]
         reader.finish(is_trained=True, may_be_empty=True)
-        return np.concatenate([np.empty(0), *parts])
+        return self.joined(parts)
 
     def known_ids(self, samples: Samples) -> tuple[Integers, Integers]:
         """For each of the `id_columns`, how many of its ids have a row, and how many it has."""
@@ -96,18 +108,54 @@ class Scorer(ABC):
         return np.array(known, np.int64), np.array(counts, np.int64)
 
 
+class Scored(NamedTuple):
+    """All from one version. It has the fields of a `Scores` that a caller needs."""
+
+    values: Numbers
+    version: int
+    ids: int
+    unknown_ids: int
+
+
+class FollowingScorer(Scorer):
+    """One that can move to its folder's newer versions."""
+
+    following: Following[Any]
+
+    def __init__(self, description: Description) -> None:
+        super().__init__(description.encoder())
+        self.description = description
+        self.names = [column.name for column in description.recipe.with_role(*FEATURES)]
+
+    @property
+    @abstractmethod
+    def version(self) -> int: ...
+
+    @abstractmethod
+    def save_as_base(self, folder: Path) -> None:
+        """Requires a compact model."""
+
+    @abstractmethod
+    def scored(self, table: Any, shared: dict[str, Any], by_name: bool) -> Scored | Scores: ...
+
+    def predict(self, table: Any, shared: dict[str, Any]) -> Numbers:
+        values = self.scored(table, shared, by_name=bool(shared)).values
+        return values if self._heads == 1 else self.shaped(values)
+
+
 class ProgramScorer(Scorer):
     """Runs the model's program, as training and a GPU need."""
 
     def __init__(
         self,
-        recipe: Recipe,
+        encoder: Encoder,
         program: fluid.Program,
         score: fluid.Variable,
         scope: fluid.Scope,
         place: Place,
     ) -> None:
-        super().__init__(recipe)
+        super().__init__(encoder)
+        recipe = encoder.recipe
         self.scope, self._program, self._score = scope, program, score
         self._place, self._own = place, threading.local()
         self._run_size = max(1, _CELLS_IN_A_RUN // (recipe.key_count + len(recipe.bags)))
@@ -118,7 +166,7 @@ class ProgramScorer(Scorer):
         program, _, [score] = fluid.io.load_inference_model(
             saved.snapshot, fluid.Executor(place), scope=scope
         )
-        return ProgramScorer(saved.description.recipe, program, score, scope, place)
+        return ProgramScorer(saved.description.encoder(), program, score, scope, place)
 
     @property
     def table(self) -> fluid.core.Table:
@@ -144,4 +192,4 @@ class ProgramScorer(Scorer):
             self._own.executor = fluid.Executor(self._place)
         feed: dict[str, Any] = self.encoder.feeds(samples, rows)
         [found] = self._own.executor.run(self._program, feed, [self._score], scope=self.scope)
-        return np.asarray(found[:, 0])
+        return self.shaped(found)

@@ -59,7 +59,7 @@ def _figure(value: float | None) -> str:
 class Display:
     def __init__(self, bar: progress.Progress, curves: Curves | None) -> None:
         self._bar, self._task, self._curves = bar, bar.add_task("", note=""), curves
-        self._has_heading = False
+        self._widths: list[int] = []  # Of the columns of the epochs' lines.
         self._losses: list[float] = []
 
     def start(
@@ -94,13 +94,13 @@ class Display:
         figures |= {f"valid/{name}": value for name, value in (valid or {}).items()}
         figures |= {} if hit_rate is None else {"train/hit_rate": hit_rate}
         self._plot(figures, all_rows)
-        if not self._has_heading:
-            self._has_heading = True
+        if not self._widths:
             names = ["train loss", *(f"valid {name}" for name in valid or {})]
             names += ["seconds"] if hit_rate is None else ["hit rate", "seconds"]
-            say("epoch" + "".join(f"{name:>15}" for name in names))
+            self._widths = [max(15, len(name) + 2) for name in names]
+            say("epoch" + "".join(map(str.rjust, names, self._widths)))
         cells = [*map(_figure, figures.values()), f"{time.perf_counter() - self._started:.1f}"]
-        say(f"{epoch:5}" + "".join(f"{cell:>15}" for cell in cells))
+        say(f"{epoch:5}" + "".join(map(str.rjust, cells, self._widths)))
 
     def _plot(self, figures: Metrics, all_rows: int) -> None:
         for name, value in figures.items():

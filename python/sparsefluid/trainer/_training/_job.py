@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,17 @@ from sparsefluid.distributed import on_rank_zero
 from .._dataset._dataset import Dataset
 from .._dataset._edges import add_buckets, fit_numbers
 from .._dataset._loading import Loader
-from .._dataset._ranks import is_rank_zero, scratch_parent
+from .._dataset._ranks import is_rank_zero, require_same_rows, scratch_parent
 from .._dataset._rows import Rows
+from .._dataset._store import Store
 from .._dataset._stream import Stream
-from .._dataset._vocabulary import Vocabulary
+from .._dataset._vocabulary import CrossFinder, Vocabulary
 from .._errors import InputError, warn
 from .._models._networks import Settings
-from .._models._settings import complete_settings, describe_settings
+from .._models._settings import complete_settings, describe_network, describe_settings
 from .._reading._samples import Encoder, labels_of
 from . import _signals
+from ._auto import DEFAULT_TRIALS, choose
 from ._display import Display, open_display, say
 from ._folder import Workspace
 from ._learner import Learner, Problem
@@ -30,8 +33,10 @@ from ._progress import Progress, RunState
 from ._publishing import publish, require_finite
 from ._request import Request
 from ._resuming import DIGEST, older_run, resume_point, take_edges
+from ._retrieval._job import RetrievalJob
 from ._search import MOST_TRIALS, search
 from ._streaming import learn_from
+from ._trials import Trial, Trials
 
 _FIRST_ROWS_OF_A_STREAM = 20_000
 _FIRST_ROWS_WITH_A_MODEL = 1_000
@@ -43,7 +48,7 @@ def run(request: Request) -> dict[str, Any]:
         _workspace(request) as workspace,
         open_display(request.log_dir if is_rank_zero() else None) as display,
     ):
-        return _Job(request, workspace, display).run()
+        return (RetrievalJob if request.is_retrieval else _Job)(request, workspace, display).run()
 
 
 @contextlib.contextmanager
@@ -80,10 +85,11 @@ class _Job:
         start = request.init_from if request.out and is_rank_zero() else None
         self._earlier_ids = start.ids() if start else None
 
+        self._crosses: CrossFinder | None = None  # Of a stream, which is seen only once.
         self._read()
         data = self._data
         data.train.spreads_windows = older is None
-        target = request.target_for(data)
+        targets = request.targets_for(data)
         if not earlier:
             fit_numbers(data.train)
             take_edges(older or {}, recipe)
@@ -91,14 +97,14 @@ class _Job:
         for store in dict.fromkeys(r.store for r in (data.train, data.valid, self._test) if r):
             add_buckets(store, encoder)
         for block in self._test.blocks(["label"]) if self._test else ():
-            labels_of(block, recipe, target)  # A wrong class should not turn up after training.
-        self._problem = Problem(recipe, target, data.mean_weight, request.place, request.tiering)
+            labels_of(block, recipe, targets)  # A wrong class should not turn up after training.
+        self._problem = Problem(recipe, targets, data.mean_weight, request.place, request.tiering)
         self._start = complete_settings(
-            request.settings, earlier.settings if earlier else None, data, target
+            request.settings, earlier.ranking if earlier else None, data, targets
         )
         if older and not earlier and "rate" not in request.settings:
             self._start = replace(self._start, rate=older.get("rate", self._start.rate))
-        for line in (*request.understood(target, data), self._about_rows()):
+        for line in (*request.understood(targets, data), self._about_rows()):
             say(line)
 
     def run(self) -> dict[str, Any]:
@@ -108,9 +114,9 @@ class _Job:
             with _signals.held_back():
                 self._finish(learner, progress, is_measured=bool(request.valid))
         else:
-            training = self._prepare()
-            learner, progress = training.learner, training.progress
-            say(describe_settings(learner.settings))
+            learner, identity, progress = self._prepare()
+            say(describe_settings(learner.settings, request.recipe))
+            training = self._training(learner, identity, progress)
             with _signals.held_back() as interruption:
                 training.run(interruption)
                 self._finish(learner, progress, is_measured=self._data.valid.count > 0)
@@ -163,12 +169,7 @@ class _Job:
         if request.options.all_rows and split.train.count < self._rows:
             self._data = Dataset(Rows(store, recipe))
 
-        read = distributed.all_gather(self._data.fingerprint())
-        if ranks := [rank for rank, theirs in enumerate(read) if theirs != read[0]]:
-            raise InputError(
-                f"rank {ranks[0]} read other rows than rank 0; give every rank the same files and "
-                "options, and they will share the rows"
-            )
+        require_same_rows(self._data.fingerprint())
 
     def _about_rows(self) -> str:
         train, valid = self._data.train.count, self._data.valid.count
@@ -177,19 +178,32 @@ class _Job:
         none = "none held out" if self._request.options.all_rows else "too few to hold any out"
         return f"rows     {train:,} to train on, {f'{valid:,} to validate on' if valid else none}"
 
-    def _prepare(self) -> Training:
+    def _training(self, learner: Learner, identity: dict[str, Any], progress: Progress) -> Training:
+        train, valid = self._data.train, self._data.valid
+        return Training(
+            learner,
+            partial(learner.steps, train),
+            train.count,
+            (lambda: learner.measure(valid.blocks())) if valid.count else None,
+            *(self._request.options.epochs, self._workspace, self._display, identity, progress),
+        )
+
+    def _prepare(self) -> tuple[Learner, dict[str, Any], Progress]:
+        """Also gives what a run must share with this one to resume it."""
         options, workspace, data, display = (
             self._request.options,
             self._workspace,
             self._data,
             self._display,
         )
+        tasks = list(map(asdict, self._problem.targets))
         identity = {
             DIGEST: data.fingerprint(),
             "all-rows": data is not self._split,
-            "init-from": on_rank_zero(self._origin),
+            "init-from": on_rank_zero(self._request.origin),
             "columns": [column.as_json() for column in self._problem.recipe.features],
-            "task": asdict(self._problem.target),
+            "task": tasks if len(tasks) > 1 else tasks[0],
+            "trials": self._auto_trials,
             **asdict(self._start),
         }
         if options.resume and (
@@ -198,12 +212,11 @@ class _Job:
             )
         ):
             checkpoints, state = resumed
+            assert isinstance(state.settings, Settings)
             learner = Learner(self._problem, state.settings)
             learner.load(checkpoints)
             say(f"resuming after {state.progress.all_rows:,} samples")
-            return Training(
-                learner, data, options.epochs, workspace, display, state.job, state.progress
-            )
+            return learner, state.job, state.progress
 
         on_rank_zero(workspace.start_afresh)
         most = MOST_EPOCHS if self._split.valid.count else EPOCHS_WITHOUT_VALIDATION
@@ -216,33 +229,49 @@ class _Job:
                 display.advance(1)
 
             progress.planned_epochs = best_epoch(self._learner(settings), self._split, show)
-        return Training(
-            self._learner(settings), data, options.epochs, workspace, display, identity, progress
-        )
+        return self._learner(settings), identity, progress
 
     def _learn_from(self, stream: Stream) -> tuple[Learner, Progress]:
         self._workspace.start_afresh()
         learner = self._learner(self._searched(most_epochs=1))
-        say(describe_settings(learner.settings))
+        say(describe_settings(learner.settings, self._request.recipe))
+        self._crosses = CrossFinder(self._request.recipe, learner.settings.crosses)
+        on_read = self._crosses.add if self._request.out else lambda samples: None
         valid = self._data.valid if self._request.valid else None
-        progress = learn_from(stream, learner, valid, self._request, self._display)
+        progress = learn_from(stream, learner, valid, self._request, self._display, on_read)
         if self._workspace.is_lasting:
             learner.save(
                 self._workspace.best, asdict(RunState({DIGEST: None}, learner.settings, progress))
             )
         return learner, progress
 
-    def _searched(self, most_epochs: int) -> Settings:
-        free = {"rate", "l2"} - self._request.settings.keys()
-        if self._request.init_from or not (free if self._split.valid.count else "rate" in free):
-            return self._start
-        self._display.start("searching", MOST_TRIALS, unit="trials")
+    @property
+    def _auto_trials(self) -> int | None:
+        options = self._request.options
+        is_choosing = options.model == "auto" and not self._request.init_from
+        return (options.trials or DEFAULT_TRIALS) if is_choosing else None
 
-        def show(tried: Settings, loss: float) -> None:
-            say(f"trial    rate {tried.rate:<8g} L2 {tried.l2:<8g} held-out loss {loss:#.5g}")
+    def _searched(self, most_epochs: int) -> Settings:
+        given, has_held_out = self._request.settings, self._split.valid.count > 0
+        free, most = {"rate", "l2"} - given.keys(), self._auto_trials
+        if most and not has_held_out:
+            warn("--model auto has no held-out rows to choose by, so it takes fm")
+            most = None
+        if self._request.init_from or not (most or (free if has_held_out else "rate" in free)):
+            return self._start
+        self._display.start("searching", most or MOST_TRIALS, unit="trials")
+
+        def show(trial: Trial) -> None:
+            tried = trial.settings
+            network = f"  {describe_network(tried, self._request.recipe)}" if most else ""
+            figures = f"rate {tried.rate:<8g} L2 {tried.l2:<8g} held-out loss {trial.loss:#.5g}"
+            say(f"trial    {figures}{network}")
             self._display.advance(1)
 
-        return search(self._problem, self._split, self._start, free, most_epochs, show)
+        trials = Trials(self._problem, self._split, most_epochs, show)
+        return (
+            choose(trials, self._start, given, most) if most else search(trials, self._start, free)
+        )
 
     def _learner(self, settings: Settings) -> Learner:
         learner = Learner(self._problem, settings)
@@ -250,17 +279,18 @@ class _Job:
             learner.load(*on_rank_zero(self._request.init_from.checkpoint))
         return learner
 
-    def _origin(self) -> str | None:
-        """What tells the model in --init-from from others, both before this run ends and after."""
-        start, out = self._request.init_from, self._request.out
-        if start is None or out is None:
-            return None
-        return "--out" if out.samefile(start.folder) else start.checkpoint_id()
+    def _cross_ids(self, learner: Learner) -> Store:
+        if self._crosses is None:
+            self._crosses = CrossFinder(self._request.recipe, learner.settings.crosses)
+            all_rows = Rows(self._store, self._request.recipe)
+            for block in all_rows.blocks() if learner.settings.crosses else ():
+                self._crosses.add(block)
+        return self._crosses.store
 
     def _finish(self, learner: Learner, progress: Progress, is_measured: bool) -> None:
         require_finite(learner, self._data, self._workspace, is_measured)
         if self._request.out:
-            ids = self._stream.ids() if self._stream else self._store
+            ids = [self._stream.ids() if self._stream else self._store, self._cross_ids(learner)]
             digest = b"" if self._stream else str(self._data.fingerprint()).encode()
             publish(learner, progress, Vocabulary(self._earlier_ids, ids, digest), self._workspace)
         if folder := self._request.publish:

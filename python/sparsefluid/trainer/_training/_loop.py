@@ -2,14 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from sparsefluid import distributed
 
 from .._dataset._dataset import Dataset
 from .._errors import Stopped
+from .._models._metrics import LabelMetrics
+from .._models._networks import Settings
+from .._models._towers import TowerSettings
 from ._display import Display
 from ._folder import Workspace
 from ._learner import Learner
@@ -22,10 +26,20 @@ _LEAST_GAIN = 1e-4  # The least gain, as a share of the held-out loss.
 _SECONDS_BETWEEN_SAVES = 300
 
 
+class Learning(Protocol):
+    @property
+    def settings(self) -> Settings | TowerSettings: ...
+    def lookups(self) -> tuple[int, int] | None: ...
+    def save(self, folder: Path, extra: Any) -> None: ...
+    def load(self, folder: Path) -> None: ...
+
+
 @dataclass
 class Training:
-    learner: Learner
-    data: Dataset
+    learner: Learning
+    steps: Callable[[int, int], Iterator[tuple[int, float]]]  # From an epoch and its first step.
+    rows: int  # In an epoch.
+    validate: Callable[[], LabelMetrics] | None
     epochs: int | None  # None to stop early.
     workspace: Workspace
     display: Display
@@ -44,7 +58,7 @@ class Training:
 
     def _is_done(self) -> bool:
         done = self.progress.epoch - 1
-        if self.epochs or self.data.valid.count == 0:
+        if self.epochs or self.validate is None:
             return done >= (
                 self.epochs or self.progress.planned_epochs or EPOCHS_WITHOUT_VALIDATION
             )
@@ -52,8 +66,8 @@ class Training:
 
     def _train_epoch(self, interruption: Callable[[], Stopped | None]) -> None:
         progress, saved_at = self.progress, (stepped_at := time.perf_counter())
-        self.display.start(f"epoch {progress.epoch}", self.data.train.count, progress.rows)
-        for rows, loss in self.learner.steps(self.data.train, progress.epoch, progress.steps):
+        self.display.start(f"epoch {progress.epoch}", self.rows, progress.rows)
+        for rows, loss in self.steps(progress.epoch, progress.steps):
             progress.add_step(rows, loss, time.perf_counter() - stepped_at)
             self.display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
             stop, is_due = _agreed(interruption(), stepped_at - saved_at > _SECONDS_BETWEEN_SAVES)
@@ -67,8 +81,8 @@ class Training:
 
     def _end_epoch(self, hit_rate: float | None) -> None:
         progress, is_best, metrics = self.progress, True, None
-        if self.data.valid.count > 0:
-            accumulator = self.learner.measure(self.data.valid.blocks())
+        if self.validate:
+            accumulator = self.validate()
             metrics, earlier = accumulator.metrics(), progress.best_loss
             if earlier is None or accumulator.loss < earlier * (1 - _LEAST_GAIN):
                 progress.gained_in = progress.epoch

@@ -11,6 +11,7 @@ from sparsefluid import distributed
 
 from .._dataset._ranks import is_rank_zero, scratch_parent
 from .._errors import Stopped
+from .._reading._columns import Columns
 from .._serving._model import Model
 from . import _job
 from ._display import quiet, say, summary_of
@@ -19,13 +20,13 @@ from ._request import Request
 
 
 def train(
-    data: Any, label: str | int | None = None, *, progress: bool = True, **options: Any
+    data: Any, label: Columns | None = None, *, progress: bool = True, **options: Any
 ) -> Model:
     """Does what `sparsefluid train` does, with its options as keywords. See docs/trainer.md.
 
     `data`, `valid` and `test` are each a file, a folder or a glob, a list of those, a pandas,
-    Polars or Arrow table, a dict of lists or a list of dicts. `bags` maps columns to separators,
-    and `init_from` may be a `Model`. Bad input raises `InputError`.
+    Polars or Arrow table, a dict of lists or a list of dicts. `label` may be a list, `bags` maps
+    columns to separators, and `init_from` may be a `Model`. Bad input raises `InputError`.
     """
     known = [it.name for it in fields(Options)]
     if "learning_rate" in options and "rate" not in options:

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._models._metrics import Metrics
 from .._models._networks import Settings
+from .._models._towers import TowerSettings
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Progress:
     best_metrics: Metrics | None = None
     gained_in: int = 0  # The last epoch with a gain.
     planned_epochs: int | None = None  # Chosen before a run on all rows.
+    planned_metrics: Metrics | None = None  # Of the pairs that chose them, in retrieval.
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def add_step(self, rows: int, loss: float, seconds: float) -> None:
@@ -39,6 +41,6 @@ class Progress:
 @dataclass
 class RunState:
     job: dict[str, Any]  # What a run must share with this one to resume it.
-    settings: Settings
+    settings: Settings | TowerSettings
     progress: Progress
     epochs: int | None = None  # As it was asked for.

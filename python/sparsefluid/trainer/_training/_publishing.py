@@ -11,8 +11,9 @@ from .._dataset._ranks import is_rank_zero
 from .._dataset._vocabulary import Vocabulary, save_ids
 from .._models._saved import HISTORY, IDS, RECIPE
 from ._folder import Workspace
-from ._learner import Diverged, Learner
+from ._learner import Learner
 from ._progress import Progress
+from ._weights import Diverged
 
 
 def require_finite(
@@ -42,7 +43,7 @@ def publish(
         keys = learner.keys_on_rank_zero()
         keys.sort()
         with ThreadPoolExecutor(1) as worker:
-            arguments = draft / IDS, vocabulary, description.recipe, keys
+            arguments = draft / IDS, vocabulary, description.encoder(), keys
             saving = worker.submit(save_ids, *arguments) if is_rank_zero() else None
             learner.save_for_serving(draft)
         if saving is None:

@@ -1,27 +1,28 @@
 """A job as it was asked for: its options, with their files open and their columns found."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sparsefluid import distributed
 
-from .._dataset._dataset import Dataset
+from .._dataset._dataset import RETRIEVAL_ADVICE, Dataset
 from .._dataset._splits import After
 from .._errors import InputError, warn
 from .._models._networks import Tiering
 from .._models._saved import RECIPE, SavedModel
-from .._reading._columns import Roles, locate, texts_of
+from .._reading._columns import Roles, crossed_namespaces, locate, texts_of
 from .._reading._files import open_files
 from .._reading._frames import from_table, is_table
 from .._reading._new_recipes import make_recipe, require_same_roles
-from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Target
+from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Side, Target
 from .._reading._sources import FileOptions, Source, describe_files, split_names
 from .._serving._scorer import place_named
 from ._options import Folder, Options
 
 _MOST_NAMES_TO_SHOW = 100
+_MOST_CROSSES = 1000
 
 
 class Request:
@@ -39,13 +40,15 @@ class Request:
         start = _path(options.init_from)
         self.init_from = SavedModel.read(start, lambda saved: saved) if start else None
         self.earlier = self.init_from.description if self.init_from else None
+        self.is_retrieval = self._is_retrieval()
+        options.require_suited(self.is_retrieval)
         self.after = None if options.valid_after is None else After(options.valid_after)
 
         roles, trained_on = self._roles(), self.earlier.recipe if self.earlier else None
         key_rule = trained_on.key_rule if trained_on else NEWEST_KEY_RULE
         how = FileOptions(
             *(options.format, options.sep, options.encoding, options.header, options.quotes),
-            *(options.backslash_escapes, split_names(options.names), roles.label, roles.bags),
+            *(options.backslash_escapes, split_names(options.names), roles.landmark, roles.bags),
             trained_on,
         )
 
@@ -60,8 +63,8 @@ class Request:
             raise InputError("standard input, -, can be read only once")
         self.sources = sources_of(() if data is None else data, title)
         first = self.sources[0]
-        if not (roles.label or trained_on or first.layout.format in ("libsvm", "libffm")):
-            raise InputError("name the column to predict with --label")
+        if not (roles.landmark or trained_on or first.layout.format in ("libsvm", "libffm")):
+            raise InputError(f"name the column to predict with --label, or {RETRIEVAL_ADVICE}")
         how = replace(how, expected=first.names)
         self.valid = sources_of(options.valid, "the table to validate on")
         self.test = sources_of(options.test, "the table to test on")
@@ -77,18 +80,27 @@ class Request:
             require_same_roles(trained_on, roles, first)
         for source in (*self.valid, *self.test):
             locate(self.recipe, source, EVERYTHING)
+        if options.cross:
+            self.settings["crosses"] = self._crosses(options.cross)
 
-    def target_for(self, data: Dataset) -> Target:
+    def origin(self) -> str | None:
+        """What tells the model in --init-from from others, both before this run ends and after."""
+        if self.init_from is None or self.out is None:
+            return None
+        is_replaced = self.out.samefile(self.init_from.folder)
+        return "--out" if is_replaced else self.init_from.checkpoint_id()
+
+    def targets_for(self, data: Dataset) -> list[Target]:
         is_classification = (
             None if self.options.task is None else self.options.task == "classification"
         )
         if self.earlier is None:
-            return data.target(is_classification)
-        if is_classification not in (None, self.earlier.target.classes is not None):
+            return [data.target(head, is_classification) for head in range(len(self.recipe.labels))]
+        if any(is_classification not in (None, bool(it.classes)) for it in self.earlier.targets):
             raise InputError("--task differs from that of the model in --init-from")
-        return self.earlier.target
+        return self.earlier.targets
 
-    def understood(self, target: Target, data: Dataset) -> Iterator[str]:
+    def understood(self, targets: Sequence[Target], data: Dataset) -> Iterator[str]:
         """Lines that say how it was read."""
         for part, sources in {
             "train": self.sources,
@@ -103,23 +115,52 @@ class Request:
                 warn(f"{source.title} is trained on too, so its figures will be too good")
         for role in ("label", "weight", "id", "bag", "number", "split", "ignored"):
             names = [
-                repr(column.name) + (f" split at {column.separator!r}" if column.separator else "")
+                repr(column.name)
+                + (f" split at {column.separator!r}" if column.separator else "")
+                + (f" ({column.side})" if column.side else "")
                 for column in self.recipe.with_role(role)
             ]
             if more := names[_MOST_NAMES_TO_SHOW:]:
                 names[_MOST_NAMES_TO_SHOW:] = [f"and {len(more):,} more"]
             if names:
                 yield f"{role:9}{', '.join(names)}"
-        if target.classes:
-            negative, positive = target.classes
-            yield f"task     classification, of {positive:g} against {negative:g}"
-        else:
-            yield f"task     regression, of labels such as {data.some_labels()}"
+        for head, target in enumerate(targets):
+            start = "task     " + f"{self.recipe.labels[head].name!r}: " * (len(targets) > 1)
+            if target.classes:
+                negative, positive = target.classes
+                yield f"{start}classification, of {positive:g} against {negative:g}"
+            else:
+                yield f"{start}regression, of labels such as {data.some_labels(head)}"
+
+    def _is_retrieval(self) -> bool:
+        options = self.options
+        if self.earlier:
+            if options.task and (options.task == "retrieval") != self.earlier.recommends:
+                raise InputError("--task differs from that of the model in --init-from")
+            return self.earlier.recommends
+        if options.task == "retrieval" and None in (options.user, options.item):
+            raise InputError("--task retrieval needs --user COLUMN and --item COLUMN")
+        return options.task == "retrieval"
+
+    def _crosses(self, given: str | Sequence[str | Sequence[str | int]]) -> list[list[str]]:
+        """In an order that the options' does not change."""
+        if len(given := [given] if isinstance(given, str) else given) > _MOST_CROSSES:
+            raise InputError(f"a model may have up to {_MOST_CROSSES:,} crosses")
+        found = sorted({tuple(crossed_namespaces(self.recipe, cross)) for cross in given})
+        earlier = self.earlier.ranking.crosses if self.earlier else []
+        # The earlier model may have more, from --model auto.
+        return earlier if set(found) <= set(map(tuple, earlier)) else list(map(list, found))
 
     def _roles(self) -> Roles:
         options, bags = self.options, self.options.bags
+        sides: dict[Side, Any] = {
+            "user": options.user,
+            "item": options.item,
+            "user feature": options.user_features,
+            "item feature": options.item_features,
+        }
         return Roles(
-            None if options.label is None else str(options.label),
+            list(map(str, options.labels)),
             texts_of(options.ids),
             texts_of(options.numeric),
             [f"{at}:{sep}" for at, sep in bags.items()]
@@ -128,6 +169,7 @@ class Request:
             None if options.weight is None else str(options.weight),
             texts_of(options.ignore),
             self.after.column if self.after else None,
+            {side: texts_of(columns) for side, columns in sides.items() if columns is not None},
         )
 
     def _require_room_to_publish(self) -> None:
@@ -142,6 +184,7 @@ class Request:
     def _require_streamable(self) -> None:
         options = self.options
         for name, is_asked in {
+            "--task retrieval": self.is_retrieval,
             "--resume": options.resume,
             "--valid-after": self.after,
             "--epochs above 1": (options.epochs or 1) > 1,

@@ -17,7 +17,8 @@ from ._progress import RunState
 DIGEST = "data.digest"
 
 # What a run had that was saved before these could be chosen.
-_LATER_SETTINGS = {"precision": "float32", "eviction": "lru", "all-rows": False}
+_LATER_SETTINGS: dict[str, Any] = {"precision": "float32", "eviction": "lru", "all-rows": False}
+_LATER_SETTINGS |= {"crosses": [], "knots": None, "members": [], "negative_rate": 1.0}
 
 
 def resume_point(

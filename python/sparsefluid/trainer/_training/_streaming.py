@@ -1,12 +1,12 @@
 """Trains on a stream in one pass, and measures each row before it trains on it."""
 
 import time
+from collections.abc import Callable
 
 from .._dataset._rows import Rows
 from .._dataset._stream import Stream
 from .._errors import Stopped
-from .._models._metrics import MetricAccumulator
-from .._reading._samples import count_of
+from .._reading._samples import Samples, count_of
 from ._display import Display, say, show_metrics
 from ._learner import Learner
 from ._progress import Progress
@@ -17,17 +17,23 @@ ROWS_BETWEEN_VERSIONS = 100_000
 
 
 def learn_from(
-    stream: Stream, learner: Learner, valid: Rows | None, request: Request, display: Display
+    stream: Stream,
+    learner: Learner,
+    valid: Rows | None,
+    request: Request,
+    display: Display,
+    on_read: Callable[[Samples], None],
 ) -> Progress:
-    is_classification = learner.description.target.classes is not None
-    overall, recent = MetricAccumulator(is_classification), MetricAccumulator(is_classification)
+    overall, recent = learner.problem.no_metrics(), learner.problem.no_metrics()
     progress, every = Progress(best_epoch=1), request.options.publish_every or ROWS_BETWEEN_VERSIONS
     display.start("streaming")
     try:
         with raised():
-            for batch in stream.batches(learner.settings.batch_size):
+            for batch in stream.batches(learner.settings.batch_size, on_read):
                 started, rows = time.perf_counter(), count_of(batch)
-                loss = learner.step_on(batch, overall, *[recent] * bool(request.publish))
+                loss = learner.step_on(
+                    batch, progress.steps, overall, *[recent] * bool(request.publish)
+                )
                 progress.add_step(rows, loss, time.perf_counter() - started)
                 display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
                 if request.publish and progress.rows % every < rows:
@@ -37,7 +43,7 @@ def learn_from(
                         show_metrics(recent.metrics()),
                     )
                     say(f"published version {version:,} after {progress.rows:,} rows  {metrics}")
-                    recent = MetricAccumulator(is_classification)
+                    recent = learner.problem.no_metrics()
     except Stopped as stop:
         if progress.rows == 0:
             raise

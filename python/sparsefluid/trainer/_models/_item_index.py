@@ -1,0 +1,110 @@
+"""Scores items for users, and finds the best ones.
+
+The score is the cosine over the temperature, plus a factor times log(1 + the item's count). So that
+it is one inner product, each side's vector gets a last number.
+"""
+
+import functools
+import threading
+
+import numpy as np
+
+import sparsefluid as fluid
+from sparsefluid import layers
+
+from .._dataset._pairs import Pairs
+from .._reading._samples import Integers
+from ._metrics import Metrics
+from ._towers import TowerSettings, Vectors
+
+MEASURED_K = 20
+_RESULTS_IN_A_RUN = 1 << 18
+
+_BUILDING = threading.Lock()
+
+_Bags = tuple[Integers, Integers]
+
+
+def as_queries(users: Vectors, settings: TowerSettings) -> Vectors:
+    """A user of whom nothing is known has zeros, and so gets the popular items."""
+    ones = np.ones((len(users), 1), np.float32)
+    return np.hstack([users / np.float32(settings.temperature), ones])
+
+
+def as_candidates(items: Vectors, counts: Integers, settings: TowerSettings) -> Vectors:
+    return np.hstack([items, (settings.popularity * np.log1p(counts, dtype=np.float32))[:, None]])
+
+
+def assumed_counts(pairs: Pairs) -> Integers:
+    """Those of the items. One with features and no pair yet is taken to be of a usual count."""
+    counts = pairs.item_counts
+    return np.where((counts == 0) & pairs.items.has_features, usual_count(pairs), counts)
+
+
+def usual_count(pairs: Pairs) -> int:
+    """The mean of the items that have pairs."""
+    return len(pairs) // max(int(np.count_nonzero(pairs.item_counts)), 1)
+
+
+class ItemIndex:
+    """An exact search. Any number of threads may use one."""
+
+    def __init__(self, keys: Integers, vectors: Vectors, place: fluid.CPUPlace | fluid.CUDAPlace):
+        self.keys, self.vectors, self._place, self._own = keys, vectors, place, threading.local()
+
+    def search(self, queries: Vectors, k: int, excluded: _Bags) -> tuple[Vectors, Integers]:
+        """Scores and keys, as [queries, up to k]. Where too few items are left, a score is -inf."""
+        if (k := min(k, len(self.keys))) == 0 or len(queries) == 0:
+            return np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        if not hasattr(self._own, "executor"):
+            self._own.executor, self._own.scope = fluid.Executor(self._place), fluid.Scope()
+        with _BUILDING:  # Few sizes, since each has a program.
+            program, results = _searching(self.vectors.shape[1], _rounded_up(k))
+        (keys, offsets), size, parts = excluded, max(1, _RESULTS_IN_A_RUN // k), []
+        for at in range(0, len(queries), size):
+            own = offsets[at : at + size + 1]
+            feed = {"queries": queries[at : at + size], "items": self.vectors, "keys": self.keys}
+            feed["excluded"] = keys[own[0] : own[-1]], own - own[0]
+            parts.append(self._own.executor.run(program, feed, results, scope=self._own.scope))
+        scores, found = (np.concatenate(its)[:, :k] for its in zip(*parts, strict=True))
+        return scores, found
+
+    def metrics(self, queries: Vectors, seen: _Bags, wanted: _Bags) -> Metrics:
+        """Each query must want an item."""
+        names = f"recall@{MEASURED_K}", f"ndcg@{MEASURED_K}"
+        if len(queries) == 0:
+            return dict.fromkeys(names)
+        found = self.search(queries, MEASURED_K, seen)[1]
+        found = np.pad(found, [(0, 0), (0, MEASURED_K - found.shape[1])], constant_values=-1)
+        figures = fluid.metrics.recall_at_k(found, wanted), fluid.metrics.ndcg_at_k(found, wanted)
+        return dict(zip(names, figures, strict=True))
+
+
+def metrics_beside_popular(
+    index: ItemIndex, queries: Vectors, known: Pairs, users: Integers, wanted: _Bags
+) -> Metrics:
+    """And those of the items with the most `known` pairs, which are left out for their users."""
+    seen, counts = known.items_of(users), known.item_counts.astype(np.float32)
+    popular = ItemIndex(known.items.keys, counts[:, None], fluid.CPUPlace())
+    baseline = popular.metrics(np.ones((len(users), 1), np.float32), seen, wanted)
+    return index.metrics(queries, seen, wanted) | {f"popular_{k}": v for k, v in baseline.items()}
+
+
+def _rounded_up(k: int) -> int:
+    return k if k <= 2 * MEASURED_K else 1 << (k - 1).bit_length()
+
+
+@functools.cache
+def _searching(width: int, k: int) -> tuple[fluid.Program, list[fluid.Variable]]:
+    with (
+        fluid.program_guard(program := fluid.Program(), fluid.Program()),
+        fluid.unique_name.guard(),
+    ):
+        results = layers.search_top_k(
+            layers.data("queries", [width]),
+            layers.data("items", [width]),
+            k,
+            layers.data("excluded", [1], dtype="int64", lod_level=1),
+            layers.data("keys", [1], dtype="int64"),
+        )
+    return program, list(results)

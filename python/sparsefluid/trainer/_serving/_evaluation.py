@@ -1,0 +1,124 @@
+"""Measures a saved model on labelled rows, or on pairs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sparsefluid import features
+
+from .._dataset._pairs import Pairs
+from .._errors import InputError, warn
+from .._models._description import Description
+from .._models._metrics import LabelMetrics, group_auc
+from .._reading._columns import Names
+from .._reading._reader import Encoded, Reader
+from .._reading._samples import Numbers, Samples, count_of, labels_of, weights_of
+from .._reading._sources import Source
+from .._reading._text import as_text
+from ._importance import RowSample, importance_of
+from ._pair_scorer import PairScorer
+from ._scorer import Scorer
+
+
+@dataclass
+class Evaluation:
+    report: dict[str, Any]  # What --json prints.
+    # With the importance: for some rows, as [rows, labels], and their weights.
+    scores: Numbers = field(default_factory=lambda: np.empty((0, 0)))
+    labels: Numbers = field(default_factory=lambda: np.empty((0, 0)))
+    weights: Numbers = field(default_factory=lambda: np.empty(0))
+
+
+def evaluate(
+    model: Description,
+    scorer: Scorer,
+    sources: Sequence[Source],
+    group: str | None = None,
+    importance: bool = False,
+    on_rows: Callable[[int], object] = lambda rows: None,
+) -> Evaluation:
+    """Rows are weighted if the files have the model's weight."""
+    if isinstance(scorer, PairScorer) and (group is not None or importance):
+        raise InputError("--group, --importance and --plot need a model of labels")
+    if group is not None and not any(target.classes for target in model.targets):
+        raise InputError("--group gives an AUC, which a regression does not have")
+    reader = Reader(
+        scorer.encoder,
+        sources,
+        others=lambda source: [] if group is None else [Names(source.names).one(group)],
+        score=None if model.recommends else scorer.scores,
+    )
+    counts = np.zeros((2, len(scorer.id_columns)), int)
+
+    def chunks() -> Iterator[Encoded]:
+        for chunk in reader.chunks():
+            counts[:] += scorer.known_ids(chunk.samples)
+            yield chunk
+            on_rows(count_of(chunk.samples))
+        reader.finish(is_trained=True)
+
+    if isinstance(scorer, PairScorer):
+        found = _on_pairs(scorer, (chunk.samples for chunk in chunks()))
+    else:
+        found = _on_labels(model, scorer, chunks(), group, importance)
+    shares = {
+        c.namespace: _unseen(*its) for c, its in zip(scorer.id_columns, counts.T, strict=True)
+    }
+    found.report = {
+        "rows": sum(reader.findings.rows),
+        **found.report,
+        "unseen": _unseen(*counts.sum(1)),
+        "unseen_by_column": {
+            c.name: shares[c.namespace] for c in model.recipe.with_role("id", "bag")
+        },
+    }
+    return found
+
+
+def _on_pairs(scorer: PairScorer, blocks: Iterator[Samples]) -> Evaluation:
+    metrics = scorer.following.value.recommender.measure(Pairs.read(blocks, scorer.encoder))
+    if None in metrics.values():
+        warn("the model was trained on all of these pairs, so it recommends none of them")
+    return Evaluation(dict(metrics))
+
+
+def _on_labels(
+    model: Description,
+    scorer: Scorer,
+    chunks: Iterator[Encoded],
+    group: str | None,
+    importance: bool,
+) -> Evaluation:
+    recipe, targets = model.recipe, model.targets
+    metrics, sample, grouped = LabelMetrics(recipe, targets), RowSample(recipe), []
+    for chunk in chunks:
+        samples = chunk.samples
+        metrics.add(samples["score"], samples)
+        if importance:
+            sample.add(chunk)
+        if group is not None:
+            keys = features.id_keys("", as_text(chunk.others[0], group))
+            labels = labels_of(samples, recipe, targets)
+            figures = keys, samples["score"].reshape(labels.shape), labels, weights_of(samples)
+            grouped.append([values[keys != features.MISSING] for values in figures])
+
+    by_label = [head.metrics() for head in metrics.heads]
+    for at, (figures_of_label, head) in enumerate(zip(by_label, metrics.heads, strict=True)):
+        if targets[at].classes:
+            figures_of_label["calibration"] = head.calibration
+        if targets[at].classes and group is not None:
+            keys, scores, labels, weights = map(np.concatenate, zip(*grouped, strict=True))
+            figures_of_label["group_auc"] = group_auc(keys, scores[:, at], labels[:, at], weights)
+    report: dict[str, Any] = dict(metrics.by_label(by_label))
+    if not importance:
+        return Evaluation(report)
+    kept = sample.samples()
+    labels = labels_of(kept, recipe, targets)
+    report["importance"] = importance_of(model, scorer, sample)
+    return Evaluation(report, kept["score"].reshape(labels.shape), labels, weights_of(kept))
+
+
+def _unseen(known: int, count: int) -> float:
+    return float((count - known) / count) if count else 0.0

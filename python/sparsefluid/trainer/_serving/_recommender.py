@@ -1,0 +1,138 @@
+"""One version of a model that recommends."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+import sparsefluid as fluid
+
+from .._dataset._entities import Entities
+from .._dataset._pairs import Pairs
+from .._errors import InputError
+from .._models._catalog import Catalog
+from .._models._description import Description
+from .._models._item_index import (
+    ItemIndex,
+    as_candidates,
+    as_queries,
+    assumed_counts,
+    metrics_beside_popular,
+    usual_count,
+)
+from .._models._metrics import Metrics
+from .._models._towers import Vectors, unit
+from .._reading._samples import Integers, Numbers, offsets_and_items
+from ._scorer import Place
+
+MOST_K = 10_000
+
+
+class Named(NamedTuple):
+    """Users or items, with the text of their ids."""
+
+    entities: Entities
+    ids: pa.Array
+
+
+class Candidates(NamedTuple):
+    items: Named  # Distinct, and in the order of their keys.
+    item_index: ItemIndex
+
+
+class Found(NamedTuple):
+    """The best items of one query after another."""
+
+    offsets: Integers
+    ids: pa.Array
+    scores: Vectors
+
+    def as_table(self, names: tuple[str, str], asked: pa.Array) -> pa.Table:
+        owners = np.repeat(np.arange(len(asked)), np.diff(self.offsets))
+        ranks = np.arange(len(owners)) - self.offsets[owners] + 1
+        columns = [asked.take(owners), ranks, self.ids, self.scores]
+        return pa.table(columns, [names[0], "rank", names[1], "score"])
+
+
+def require_good_k(k: object) -> int:
+    if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 1 <= k <= MOST_K:
+        raise InputError(f"k must be an integer from 1 to {MOST_K:,}, not {k!r:.40}")
+    return int(k)
+
+
+class Recommender:
+    """It never changes, so any number of threads may use one."""
+
+    def __init__(
+        self, description: Description, catalog: Catalog, table: fluid.core.Table, place: Place
+    ) -> None:
+        self.description, self.table, self._place = description, table, place
+        self._pairs, self._settings = catalog.pairs, description.towers
+        self.users = Named(catalog.pairs.users, catalog.user_ids)
+        self._counts = np.append(assumed_counts(self._pairs), 0)
+        self._usual_count = usual_count(self._pairs)
+        # A compact model may have dropped some.
+        kept = np.flatnonzero(table.contains(self._pairs.items.keys))
+        self.all_items = self.candidates(
+            Named(self._pairs.items.take(kept), catalog.item_ids.take(kept))
+        )
+
+    def candidates(self, items: Named) -> Candidates:
+        """An item that is there twice counts once."""
+        entities = items.entities.distinct()
+        keys, first = np.unique(items.entities.keys, return_index=True)
+        ids = items.ids.take(first[np.searchsorted(keys, entities.keys)])
+        index = ItemIndex(entities.keys, self.item_vectors(entities), self._place)
+        return Candidates(Named(entities, ids), index)
+
+    def user_vectors(self, users: Entities) -> Vectors:
+        """Their inner products with the items' are the scores."""
+        return as_queries(self._unit_vectors(users), self._settings)
+
+    def item_vectors(self, items: Entities) -> Vectors:
+        vectors, numbers = self._unit_vectors(items), self._pairs.items.numbers_of(items.keys)
+        is_new = (numbers < 0) & vectors.any(axis=1)
+        counts = np.where(is_new, self._usual_count, self._counts[numbers])
+        return as_candidates(vectors, counts, self._settings)
+
+    def scores(self, users: Entities, items: Entities) -> Numbers:
+        """Of each user and the item beside it."""
+        both = self.user_vectors(users), self.item_vectors(items)
+        return np.asarray(np.einsum("ij,ij->i", *both, dtype=np.float64))
+
+    def recommend(self, users: Entities, k: int, among: Candidates | None = None) -> Found:
+        items, index = among or self.all_items
+        found = index.search(self.user_vectors(users), k, self._pairs.items_of(users.keys))
+        return _named(items, *found)
+
+    def similar(self, items: Entities, k: int) -> Found:
+        """By the cosine. An item of which nothing is known has none."""
+        vectors, (others, index) = self._unit_vectors(items), self.all_items
+        queries = np.pad(vectors, [(0, 0), (0, 1)])
+        scores, keys = index.search(queries, k, (items.keys, np.arange(len(items) + 1)))
+        return _named(others, np.where(vectors.any(axis=1, keepdims=True), scores, -np.inf), keys)
+
+    def measure(self, pairs: Pairs) -> Metrics:
+        """On those that are new to it, since it recommends no others."""
+        new = pairs.only(~pairs.are_in(self._pairs)).pruned()
+        queries, users = self.user_vectors(new.users), new.users.keys
+        index = self.all_items.item_index
+        return metrics_beside_popular(index, queries, self._pairs, users, new.items_of(users))
+
+    def _unit_vectors(self, entities: Entities) -> Vectors:
+        """What was learnt for a known id. Any other has only its features."""
+        vectors = self.table.lookup(entities.keys)
+        new = np.flatnonzero(entities.has_features & ~vectors.any(axis=1))
+        if len(new) > 0:
+            offsets, keys = offsets_and_items(entities.features.take(new))
+            rows = (
+                self.table.lookup(keys) * entities.factors.take(new).flatten().to_numpy()[:, None]
+            )
+            vectors[new] = unit(np.add.reduceat(rows, offsets[:-1]))
+        return vectors
+
+
+def _named(items: Named, scores: Vectors, keys: Integers) -> Found:
+    is_item = scores > -np.inf
+    ids = items.ids.take(items.entities.numbers_of(keys[is_item]))
+    return Found(np.r_[0, np.cumsum(is_item.sum(axis=1))], ids, scores[is_item])

@@ -1,0 +1,107 @@
+"""`--model auto`: changes the default model a step at a time, while the held-out loss falls."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._models._networks import Kind, Member, Settings
+from ._crosses import promising_crosses
+from ._search import MOST_TRIALS, search
+from ._trials import LEAST_GAIN, Trial, Trials
+
+DEFAULT_TRIALS = 40
+_KNOTS = (4, 8, 16)
+_CROSSES_AT_ONCE, _ROUNDS_OF_CROSSES = 3, 3
+_KINDS: tuple[Kind, ...] = ("deepfm", "dcn", "lr")
+_WIDTHS = (4, 48)
+_MOST_MEMBERS = 4
+# Weights alone bear a higher rate than vectors do.
+_RATE_FACTORS = {"lr": 2.5}
+
+
+def choose(trials: Trials, start: Settings, given: Collection[str], most: int) -> Settings:
+    """Within `most` trials. The settings that are `given` stay, though it may add crosses."""
+    return _Choice(trials, start, given, most).settings()
+
+
+class _Choice:
+    def __init__(self, trials: Trials, start: Settings, given: Collection[str], most: int) -> None:
+        self._trials, self._given, self._most = trials, given, most
+        self._free = {"rate", "l2"} - set(given)
+        first = search(trials, start, self._free, min(MOST_TRIALS, (most + 1) // 2))
+        self._best = trials.of(first)
+
+    def settings(self) -> Settings:
+        if math.isfinite(self._best.loss):
+            self._add_crosses()
+            self._add_knots()
+            others = self._try_other_models()
+            self._search_again(spared=_MOST_MEMBERS - 1)
+            self._average(others)
+        return self._best.settings
+
+    @property
+    def _left(self) -> int:
+        return self._most - len(self._trials.done)
+
+    def _trial(self, **changes: Any) -> Trial:
+        settings = replace(self._best.settings, **changes)
+        return self._trials.of(settings) if self._left > 0 else Trial(settings)
+
+    def _take_if_better(self, trial: Trial, standard_errors: float = 0.0) -> bool:
+        """Of several like changes, the best gains by chance, so those must gain clearly."""
+        if not trial.loss < self._best.loss * (1 - LEAST_GAIN):
+            return False
+        gains = self._best.costs - trial.costs
+        if is_clear := bool(gains.sum() > standard_errors * np.sqrt(len(gains)) * gains.std()):
+            self._best = trial
+        return is_clear
+
+    def _add_crosses(self) -> None:
+        trials = self._trials
+        for _ in range(_ROUNDS_OF_CROSSES * (len(trials.problem.recipe.singles) > 1)):
+            if self._left <= 0:
+                return
+            learner = trials.trained(self._best.settings, self._best.epochs)
+            new = promising_crosses(learner, trials.train.blocks(), trials.valid, _CROSSES_AT_ONCE)
+            present = self._best.settings.crosses
+            tried = (self._trial(crosses=present + some) for some in (new, new[:1]) if some)
+            if not any(map(self._take_if_better, tried)):
+                return
+
+    def _add_knots(self) -> None:
+        numbers = self._trials.problem.recipe.with_role("number")
+        buckets = [len(edges) + 1 for it in numbers for edges in it.position_edges or [it.edges]]
+        for knots in _KNOTS if "knots" not in self._given else ():
+            if knots < max(buckets, default=0):
+                self._take_if_better(self._trial(knots=knots))
+
+    def _try_other_models(self) -> list[Trial]:
+        """Returns them and the one that they started from, best first."""
+        tried = [self._best, *(self._trial(model=kind, rate=self._rate(kind)) for kind in _KINDS)]
+        tried += (self._trial(width=width) for width in _WIDTHS if "width" not in self._given)
+        tried.sort(key=lambda trial: trial.loss)
+        self._take_if_better(tried[0], standard_errors=1)
+        return [trial for trial in tried if math.isfinite(trial.loss)]
+
+    def _rate(self, kind: Kind) -> float:
+        factor = _RATE_FACTORS.get(kind, 1) if "rate" in self._free else 1
+        rate = self._best.settings.rate
+        return rate if factor == 1 else float(f"{rate * factor:.2g}")
+
+    def _search_again(self, spared: int) -> None:
+        if self._free and self._left > spared:
+            most = min(MOST_TRIALS, self._left - spared + 1)
+            found = search(self._trials, self._best.settings, self._free, most)
+            self._take_if_better(self._trials.of(found), standard_errors=1)
+
+    def _average(self, ranked: list[Trial]) -> None:
+        """Its members train together, so they share the rate and the epochs."""
+        members: list[Member] = [it.settings.members_by_prefix()[""] for it in ranked]
+        with_vectors = (it.settings for it in (self._best, *ranked) if it.settings.model != "lr")
+        rate = next(with_vectors, self._best.settings).rate
+        for count in range(2, min(len(members), _MOST_MEMBERS) + 1):
+            self._take_if_better(self._trial(model="average", members=members[:count], rate=rate))

@@ -1,0 +1,1 @@
+"""Trains a model that recommends, from pairs of a user and an item."""

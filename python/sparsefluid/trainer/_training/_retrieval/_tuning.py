@@ -1,0 +1,177 @@
+"""Chooses the settings of a model that recommends, by the pairs that are held out."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._dataset._pairs import Pairs
+from ..._errors import InputError
+from ..._models._item_index import (
+    ItemIndex,
+    as_candidates,
+    as_queries,
+    assumed_counts,
+    metrics_beside_popular,
+)
+from ..._models._metrics import Metrics
+from ..._models._towers import POSITIVES, TowerSettings, Vectors
+from ..._reading._samples import Integers
+from ..._serving._scorer import Place
+from ._learner import Learnt, TowerLearner
+
+EPOCHS_WITHOUT_VALIDATION, EPOCHS_OF_AN_UPDATE = 10, 4
+_FIRST_EPOCHS, _MOST_EPOCHS, _EPOCHS_FACTOR = 3, 27, 3
+_MOST_PAIRS_IN_A_TRIAL = 1_000_000
+_MOST_DRAWS = 200_000_000  # Over the epochs of the final run, beyond the first few.
+_USERS_IN_A_TRIAL, _USERS_IN_A_REPORT = 5_000, 20_000
+_LEAST_GAIN = 0.005
+_GRIDS = {
+    "temperature": (0.05, 0.07, 0.1, 0.13, 0.17, 0.22, 0.3),
+    "smoothing": (0.0, 0.5, 1.0, 2.0, 4.0),
+    "popularity": (0.05, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5),
+}
+_LEAST_STEPS_IN_AN_EPOCH = 40
+
+
+def starting_settings(
+    chosen: dict[str, Any], earlier: TowerSettings | None, pairs: Pairs
+) -> TowerSettings:
+    if chosen.get("rate", 0) > float(np.finfo(np.float32).max):
+        raise InputError(f"--rate {chosen['rate']:g} is not finite as a float32; lower it")
+    if earlier:
+        if chosen.get("width", earlier.width) != earlier.width:
+            raise InputError(f"--width cannot change from {earlier.width}, which --init-from has")
+        return replace(earlier, **chosen)
+    width = chosen.get("width", 128)
+    power = int(math.log2(max(1, len(pairs) // (POSITIVES * _LEAST_STEPS_IN_AN_EPOCH))))
+    defaults = TowerSettings(
+        model="towers",
+        width=width,
+        rate=float(f"{1.1 / math.sqrt(width):.2g}"),  # A step is relative to a unit vector.
+        temperature=0.13,
+        batch_size=min(max(1 << power, 16), 512),
+        negatives=min(1 << len(pairs.items).bit_length(), 1024),
+        seed=0,
+        smoothing=1.0,
+        popularity=0.75,
+    )
+    return replace(defaults, **chosen)
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Pairs
+    held_out: Pairs  # None is in `train`.
+
+    def sample(self) -> "Split":
+        """The pairs of some users."""
+        if (step := math.ceil(len(self.train) / _MOST_PAIRS_IN_A_TRIAL)) <= 1:
+            return self
+        train, held_out = (
+            its.only(its.users.keys[its.user_numbers] % step == 0).pruned()
+            for its in (self.train, self.held_out)
+        )
+        return Split(train, held_out) if len(train) and len(held_out) else self
+
+    def users(self, most: int) -> Integers:
+        """The keys of some that have a held-out pair. As hashes, they are in no telling order."""
+        return self.held_out.users.keys[np.diff(self.held_out.offsets) > 0][:most]
+
+
+class Choice(NamedTuple):
+    settings: TowerSettings
+    epochs: int
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Tuner:
+    start: Callable[[Pairs, TowerSettings, int], TowerLearner]  # Gives one that is ready to train.
+    place: Place
+    on_trial: Callable[[TowerSettings, int, float], object]
+
+    def choose(
+        self, split: Split, settings: TowerSettings, free: Collection[str], epochs: int | None
+    ) -> Choice:
+        """`free` has names of settings. Without `epochs`, it adds some while that pays."""
+        sample = split.sample()
+        if "temperature" in free:
+            brief = min(epochs or _FIRST_EPOCHS, _FIRST_EPOCHS)
+            trial = partial(self._trial, sample, epochs=brief, free=free)
+            best = _climb(trial(settings), "temperature", trial)
+        else:
+            best = self._trial(sample, settings, epochs or _FIRST_EPOCHS, free)
+        most = min(_MOST_EPOCHS, _MOST_DRAWS // len(split.train))
+        while not epochs and (more := best.epochs * _EPOCHS_FACTOR) <= most:
+            if not (longer := self._trial(sample, best.settings, more, free)).beats(best):
+                break
+            best = longer
+        if sample is not split or best.epochs != (epochs or best.epochs):
+            best = self._trial(split, best.settings, epochs or best.epochs, free)
+        users = split.users(_USERS_IN_A_REPORT)
+        index, queries = self._index(split.train, best.learnt, best.settings, users)
+        wanted = split.held_out.items_of(users)
+        metrics = metrics_beside_popular(index, queries, split.train, users, wanted)
+        return Choice(best.settings, best.epochs, metrics)
+
+    def _trial(
+        self, split: Split, settings: TowerSettings, epochs: int, free: Collection[str]
+    ) -> "_Trial":
+        """With the best smoothing and popularity, which need no further training."""
+        learner = self.start(split.train, settings, epochs)
+        for epoch in range(1, epochs + 1):
+            for _ in learner.steps(epoch):
+                pass
+        learnt, users = learner.learnt(), split.users(_USERS_IN_A_TRIAL)
+        seen, wanted = split.train.items_of(users), split.held_out.items_of(users)
+
+        def measured(settings: TowerSettings) -> _Trial:
+            index, queries = self._index(split.train, learnt, settings, users)
+            recall, ndcg = (it or 0 for it in index.metrics(queries, seen, wanted).values())
+            return _Trial(settings, epochs, learnt, recall, recall + ndcg)
+
+        best = measured(settings)
+        for name in (name for name in ("popularity", "smoothing") if name in free):
+            best = _climb(best, name, measured)
+        self.on_trial(best.settings, epochs, best.recall)
+        return best
+
+    def _index(
+        self, pairs: Pairs, learnt: Learnt, settings: TowerSettings, user_keys: Integers
+    ) -> tuple[ItemIndex, Vectors]:
+        """And the queries of those users."""
+        users, items = learnt.final(settings.smoothing)
+        numbers = pairs.users.numbers_of(user_keys)
+        candidates = as_candidates(items, assumed_counts(pairs), settings)
+        queries = as_queries(users[numbers] * (numbers >= 0)[:, None], settings)
+        return ItemIndex(pairs.items.keys, candidates, self.place), queries
+
+
+class _Trial(NamedTuple):
+    settings: TowerSettings
+    epochs: int
+    learnt: Learnt
+    recall: float
+    merit: float  # With the NDCG, which still tells models apart when each finds every item.
+
+    def beats(self, other: "_Trial") -> bool:
+        return self.merit > other.merit * (1 + _LEAST_GAIN)
+
+
+def _climb(best: _Trial, name: str, trial: Callable[[TowerSettings], _Trial]) -> _Trial:
+    """Along a setting's grid while that gains: upward, or if the first step does not, downward."""
+    start = getattr(best.settings, name)
+    grid = _GRIDS[name]
+    for values in ([it for it in grid if it > start], [it for it in grid if it < start][::-1]):
+        for value in values:
+            change: dict[str, Any] = {name: value}
+            if not (tried := trial(replace(best.settings, **change))).beats(best):
+                break
+            best = tried
+        if getattr(best.settings, name) != start:
+            break
+    return best
