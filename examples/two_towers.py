@@ -9,19 +9,13 @@ import common
 import histories
 import sparsefluid as fluid
 from common import Data
-from sparsefluid import layers
+from sparsefluid import layers, metrics
 
 BATCH = 512
 WIDTH = 64
 RATE = 0.005
 TEMPERATURE = 0.1
 RETRIEVED = 20
-
-
-class InBatchData(Data):
-    def take(self, rows: common.Array) -> common.Feed:
-        """Each sample's own film is its label, and the batch's other films are its negatives."""
-        return super().take(rows) | {"own": np.arange(len(rows))}
 
 
 def load(rows: int | None = None) -> Data:
@@ -33,27 +27,29 @@ def load(rows: int | None = None) -> Data:
         "film": ratings.movieId.to_numpy(),
         "log_share": np.log(shares.to_numpy(np.float32)),
     }
-    return InBatchData(columns, is_held_out)
+    return Data(columns, is_held_out)
 
 
-def embed(name: str, lod_level: int = 0) -> fluid.Variable:
-    keys = layers.data(name, [1], dtype="int64", lod_level=lod_level)
+def embed(keys: fluid.Variable) -> fluid.Variable:
     return layers.sparse_embedding(keys, WIDTH, param_attr="films.table")
 
 
 def build() -> tuple[fluid.Variable, fluid.Variable]:
-    """Returns the loss, and for each history the positions of the best among the films fed."""
-    seen, film = layers.sequence_pool(embed("history", 1), "average"), embed("film")
+    """Returns the loss, and for each history the best among the films that are fed."""
+    history = layers.data("history", [1], dtype="int64", lod_level=1)
+    film = layers.data("film", [1], dtype="int64")
+    seen = layers.sequence_pool(embed(history), "average")
     user = layers.l2_normalize(layers.fc(seen, WIDTH), axis=1, epsilon=1e-6)
-    item = layers.l2_normalize(film, axis=1, epsilon=1e-6)
-    scores = layers.matmul(user, item, transpose_y=True, alpha=1 / TEMPERATURE)
+    item = layers.l2_normalize(embed(film), axis=1, epsilon=1e-6)
 
-    # A popular film is a negative more often than others, which this makes up for.
-    logits = scores - layers.data("log_share", [-1])
-    own = layers.data("own", [1], dtype="int64")
-    loss = layers.mean(layers.softmax_with_cross_entropy(logits, own))
+    # The batch's other films are the negatives. A popular film is one more often than others,
+    # which the log of its share makes up for.
+    log_share = layers.data("log_share", [-1])
+    loss = layers.mean(
+        layers.sampled_softmax(user, item, item, film, film, log_share, log_share, 1 / TEMPERATURE)
+    )
     fluid.optimizer.Adam(RATE).minimize(loss)
-    return loss, layers.topk(scores, RETRIEVED)[1]
+    return loss, layers.search_top_k(user, item, RETRIEVED, keys=film)[1]
 
 
 def main() -> None:
@@ -69,10 +65,14 @@ def main() -> None:
     films, counts = np.unique(
         data.take(np.flatnonzero(~data.is_held_out))["film"], return_counts=True
     )
-    retrieved = films[retrieve({"history": test["history"], "film": films})]
-    popular = films[np.argsort(-counts, kind="stable")[:RETRIEVED]]
-    ours, theirs = ((f == test["film"][:, None]).any(axis=1).mean() for f in (retrieved, popular))
-    print(f"recall@{RETRIEVED} {ours:.4f}  baseline {theirs:.4f} (the most popular)")
+    retrieved = retrieve({"history": test["history"], "film": films})
+    popular = np.broadcast_to(
+        films[np.argsort(-counts, kind="stable")[:RETRIEVED]], retrieved.shape
+    )
+    relevant = test["film"], np.arange(len(retrieved) + 1)
+    for name, metric in (("recall", metrics.recall_at_k), ("NDCG", metrics.ndcg_at_k)):
+        ours, theirs = (metric(found, relevant) for found in (retrieved, popular))
+        print(f"{name}@{RETRIEVED} {ours:.4f}  baseline {theirs:.4f} (the most popular)")
 
 
 if __name__ == "__main__":
