@@ -95,7 +95,9 @@ def main() -> None:
     loss = build_loss(len(known), is_sparse=not args.dense)
     common.train(exe, loss, ngrams_of(words, id_of), BATCH, args.epochs)
 
-    nearest = common.save_and_load(exe, args.model, ["query", "unwanted"], build_neighbours(len(known)))
+    nearest = common.save_and_load(
+        exe, args.model, ["query", "unwanted"], build_neighbours(len(known))
+    )
     (args.model / "words.txt").write_text("\n".join(known) + "\n", "utf-8")
     asked = [id_of[word] for word in queries]
     found = nearest({"query": asked, "unwanted": (asked, np.arange(len(asked) + 1))})

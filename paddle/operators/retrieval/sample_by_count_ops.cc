@@ -111,8 +111,9 @@ void RegisterSampleByCountOps(OpRegistry& ops) {
       .Output("LogRate", "The log of `num_samples` over the total weight.", {.optional = true})
       .Attr("num_samples", int32_t{1}, "How many to draw.")
       .Attr("seed", int32_t{0}, "With the step, decides the draws.")
-      .Batch({.refusal = "the counts must be the same on every rank, so keep them in a persistable "
-                         "variable, or feed them with a fixed shape"})
+      .Batch(BatchRule{
+          .refusal = "the counts must be the same on every rank, so keep them in a persistable "
+                     "variable, or feed them with a fixed shape"})
       .Infer(InferDraws)
       .KernelForAnyType<SampleKernel>();
 

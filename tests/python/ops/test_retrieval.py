@@ -158,3 +158,19 @@ def test_the_layers_that_rearrange_pass_their_arguments_on(place):
     results = fluid.Executor(place).run(feed={"x": values, "rows": [1, 0]}, fetch_list=fetches)
     expected = np.split(values[::-1].swapaxes(1, 2), [1], 1) + np.split(values[::-1], 3, -1)
     np.testing.assert_equal(results, expected)
+
+
+def test_a_saved_model_searches_its_table_and_a_compact_one_refuses(place, tmp_path):
+    query = layers.sparse_embedding(fluid.data("ids", [-1, 1], "int64"), 2, param_attr="table")
+    found = layers.search_top_k(query, query.block.var("table"), 2)[1]
+    exe, feed = fluid.Executor(place), {"ids": [8]}
+    exe.run(fluid.default_startup_program())
+    rows = np.float32([[3, 0], [1, 1], [0, 4]])
+    fluid.global_scope().find_var("table").get_selected_rows().assign([7, 8, 9], rows)
+    fluid.io.save_inference_model(tmp_path / "whole", ["ids"], [found], exe)
+    fluid.io.save_compact_model(tmp_path / "compact", ["ids"], [found])
+    with fluid.scope_guard(fluid.Scope()):
+        program, _, targets = fluid.io.load_inference_model(tmp_path / "whole", exe)
+        assert exe.run(program, feed, targets)[0].tolist() == [[9, 7]]
+    with pytest.raises(fluid.Error, match="compact model's table, which cannot be searched"):
+        fluid.io.load_compact_model(tmp_path / "compact", place).run(feed)
