@@ -110,7 +110,9 @@ def two_towers(w: Tensors) -> Step:
         user = unit(_dense(w, 0, _bags(w["films.table"], batch["history"], "mean")))
         item = unit(_rows(w["films.table"], batch["film"]))
         logits = torch.addmm(-batch["log_share"], user, item.T, alpha=1 / towers.TEMPERATURE)
-        return functional.cross_entropy(logits, batch["own"])
+        own = torch.arange(len(logits), device=logits.device)
+        repeats = (batch["film"][:, None] == batch["film"]) & (own[:, None] != own)
+        return functional.cross_entropy(logits.masked_fill(repeats, -torch.inf), own)
 
     return _trainer(
         loss_of, w, towers.RATE, torch.optim.SparseAdam([w["films.table"]], towers.RATE).step

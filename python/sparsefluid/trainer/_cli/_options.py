@@ -145,7 +145,7 @@ NegativeRate = Annotated[
     float | None, _model("Train on this share of the negatives; 1.", callback=_finite)
 ]
 Width = Annotated[
-    int | None, _model("Of each id's vector; 16, or 128 for retrieval.", **_within("width"))
+    int | None, _model("Of each id's vector; 16, or in retrieval 128 or 256.", **_within("width"))
 ]
 Hidden = Annotated[
     str | None, _model("The hidden layers of deepfm and dcn; 128,64.", callback=_hidden)

@@ -1,5 +1,8 @@
 """Averages vectors over the graph of pairs: a user's over its items, an item's over its users."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 import sparsefluid as fluid
@@ -9,7 +12,8 @@ from .._dataset._pairs import Pairs
 from .._reading._samples import Integers
 from ._towers import Vectors, unit
 
-_ROUND_TRIPS = 4
+_ROUND_TRIPS = 10
+_LEAST_VARIANCE = 1e-5  # As a share of the largest. What is below it is rounding.
 
 
 class Neighbours:
@@ -32,12 +36,16 @@ class Neighbours:
         return _sums(users * self._user_scales, self._of_items) * self._item_scales
 
     def starting_vectors(self, width: int, random: np.random.Generator) -> tuple[Vectors, Vectors]:
-        """The users' and the items'. They are random, but alike for those that share partners."""
+        """The users' and the items', by subspace iteration: alike for those that share partners.
+
+        Each trip restores the rows' lengths, or else small islands of the graph would take all
+        the directions.
+        """
         items = random.standard_normal((len(self._item_scales), width), np.float32)
         for _ in range(_ROUND_TRIPS):
-            users = _centred(self.for_users(items))
-            items = _centred(self.for_items(users))
-        return unit(users), unit(items)
+            items = _centred(self.for_items(_centred(self.for_users(items))))
+            items = _whitened(unit(items) / self._item_scales)
+        return unit(_centred(self.for_users(items))), unit(items)
 
 
 def smoothed(vectors: Vectors, toward: Vectors, smoothing: float) -> Vectors:
@@ -52,11 +60,36 @@ def _centred(vectors: Vectors) -> Vectors:
     return np.asarray(vectors - vectors.mean(axis=0))
 
 
+def _whitened(vectors: Vectors) -> Vectors:
+    variances, axes = np.linalg.eigh(_product(vectors, vectors, transpose_x=True).astype(float))
+    shares = np.maximum(variances / (variances[-1] or 1), _LEAST_VARIANCE)
+    return _product(vectors, (axes / np.sqrt(shares)).astype(np.float32))
+
+
+def _product(x: Vectors, y: Vectors, transpose_x: bool = False) -> Vectors:
+    """NumPy's would depend on its threads."""
+
+    def build() -> fluid.Variable:
+        return layers.matmul(fluid.data("x", x.shape), fluid.data("y", y.shape), transpose_x)
+
+    return _run(build, {"x": x, "y": y}, fluid.Scope())
+
+
 def _sums(rows: Vectors, bags: tuple[Integers, Integers]) -> Vectors:
-    program, scope, place = fluid.Program(), fluid.Scope(), fluid.CPUPlace()
-    with fluid.program_guard(program, fluid.Program()), fluid.unique_name.guard():
+    def build() -> fluid.Variable:
         numbers = layers.data("numbers", [1], dtype="int64", lod_level=1)
-        sums = layers.sequence_pool(layers.embedding(numbers, rows.shape, param_attr="rows"), "sum")
-    scope.var("rows").get_tensor().set(rows, place)
-    found: Vectors = fluid.Executor(place).run(program, {"numbers": bags}, [sums], scope=scope)[0]
+        return layers.sequence_pool(layers.embedding(numbers, rows.shape, param_attr="rows"), "sum")
+
+    scope = fluid.Scope()
+    scope.var("rows").get_tensor().set(rows, fluid.CPUPlace())
+    return _run(build, {"numbers": bags}, scope)
+
+
+def _run(build: Callable[[], fluid.Variable], feed: dict[str, Any], scope: fluid.Scope) -> Vectors:
+    with (
+        fluid.program_guard(program := fluid.Program(), fluid.Program()),
+        fluid.unique_name.guard(),
+    ):
+        result = build()
+    found: Vectors = fluid.Executor(fluid.CPUPlace()).run(program, feed, [result], scope=scope)[0]
     return found

@@ -61,6 +61,7 @@ class Settings:
     knots: int | None = None
     members: list[Member] = field(default_factory=list)  # Of an average.
     negative_rate: float = 1.0
+    cooling: bool = False  # Whether the rate falls to zero within each epoch.
 
     def members_by_prefix(self) -> dict[str, Member]:
         """By the start of their weights' names. Any model but an average is its own only one."""

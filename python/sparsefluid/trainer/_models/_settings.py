@@ -42,6 +42,8 @@ def complete_settings(
         raise InputError("--knots has no effect without --numeric")
     if "negative_rate" in chosen and not all(target.classes for target in targets):
         raise InputError("--negative-rate needs labels of two classes, and not numbers")
+    if chosen.get("negative_rate", 1) < 1:
+        chosen = chosen | {"cooling": True}  # The heavy negatives make the last steps noisier.
     if earlier:
         for name, value in asdict(earlier).items():
             if name in _FIXED_BY_A_MODEL and chosen.get(name, value) != value:
@@ -95,6 +97,7 @@ def describe_network(settings: Settings, recipe: Recipe) -> str:
         + " + ".join(it.model + f"{joint}width {it.width}" * bool(it.width) for it in members),
         any(it.model in ("deepfm", "dcn") for it in members) and f"hidden {settings.hidden}",
         settings.knots and f"{settings.knots} knots",
+        settings.cooling and "cooling",
         crosses and f"crossing {' '.join(crosses)}",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))

@@ -36,6 +36,7 @@ class _Choice:
 
     def settings(self) -> Settings:
         if math.isfinite(self._best.loss):
+            self._cool()
             self._add_crosses()
             self._add_knots()
             others = self._try_other_models()
@@ -59,6 +60,12 @@ class _Choice:
         if is_clear := bool(gains.sum() > standard_errors * np.sqrt(len(gains)) * gains.std()):
             self._best = trial
         return is_clear
+
+    def _cool(self) -> None:
+        """An epoch then ends without the noise of its last steps, and so bears a higher rate."""
+        rate = self._best.settings.rate
+        for factor in (1, 2) if "rate" in self._free else (1,):
+            self._take_if_better(self._trial(cooling=True, rate=rate * factor))
 
     def _add_crosses(self) -> None:
         trials = self._trials

@@ -12,7 +12,7 @@ import numpy as np
 import sparsefluid as fluid
 
 from .._dataset._ranks import own_part
-from .._dataset._rows import Rows
+from .._dataset._rows import Mask, Rows
 from .._models import _networks
 from .._models._description import Description
 from .._models._metrics import LabelMetrics
@@ -82,13 +82,16 @@ class Learner(Weights):
         if self.problem.tiering.memory_limit:
             depth = _KEYS_AHEAD * samples.count // (samples.values * self.settings.batch_size)
             feeds = prefetched(map(self._announced, feeds), min(max(depth, 2), 64))
-        for rows, feed in feeds:
+        count = math.ceil(samples.count / self.settings.batch_size)
+        for step, (rows, feed) in enumerate(feeds, first_step):
+            if self.settings.cooling:
+                feed["rate"] = self._rates["rate"] * np.float32(1 - step / count)
             yield rows, self._step(feed, rows, f"in epoch {epoch}")[0]
 
     def step_on(self, batch: Samples, number: int, *metrics: LabelMetrics) -> float:
         """Returns the mean loss. The scores from before the step go to the metrics."""
-        batch, random = self._encoder.bucketed(batch), self._sampler(0, number)
-        [(rows, feed)] = self._batches(batch, [np.arange(count_of(batch))], random)
+        batch, phases = self._encoder.bucketed(batch), self._phases(0, number, 1)
+        [(rows, feed)] = self._batches(batch, [np.arange(count_of(batch))], phases)
         if self.settings.negative_rate < 1:
             scores, (loss, _) = self.scores(batch), self._step(feed, rows, "on the stream")
         else:
@@ -133,15 +136,15 @@ class Learner(Weights):
     def _step(
         self, feed: dict[str, Any], rows: int, when: str, *fetches: fluid.Variable
     ) -> tuple[float, list[Any]]:
-        loss, *fetched = self.step(feed | self._rates, [self._network.loss, *fetches], when)
+        loss, *fetched = self.step(self._rates | feed, [self._network.loss, *fetches], when)
         mean, targets = loss.item() * self.settings.batch_size / rows, self.problem.targets
         if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed) / rows):
             raise diverged(when)
         return mean * (targets[0].deviation ** 2 if len(targets) == 1 else 1), fetched
 
-    def _sampler(self, epoch: int, window: int) -> np.random.Generator:
-        """Of negatives. It starts afresh for each window, so a resumed run draws the same."""
-        return np.random.default_rng([self.settings.seed, epoch, window + 1])
+    def _phases(self, epoch: int, window: int, batches: int) -> Numbers:
+        """For each batch, where its sample of negatives starts, from 0 to 1."""
+        return np.random.default_rng([self.settings.seed, epoch, window + 1]).random(batches)
 
     def _feeds(self, samples: Rows, epoch: int, skipped: int) -> Iterator[list[_Feed]]:
         """A window's at once, since a thread that woke for each batch would stall the steps."""
@@ -149,17 +152,21 @@ class Learner(Weights):
         windows = samples.windows(samples.model_inputs, self.settings.batch_size, random)
         for number, (window, batches) in enumerate(windows):
             if len(batches) > skipped:
-                yield self._batches(window, batches[skipped:], self._sampler(epoch, number))
+                phases = self._phases(epoch, number, len(batches))
+                yield self._batches(window, batches[skipped:], phases[skipped:])
             skipped = max(0, skipped - len(batches))
 
-    def _batches(
-        self, window: Samples, batches: list[Integers], sampler: np.random.Generator
-    ) -> list[_Feed]:
-        problem, kept = self.problem, batches
+    def _batches(self, window: Samples, batches: list[Integers], phases: Numbers) -> list[_Feed]:
+        problem, kept, rate = self.problem, batches, self.settings.negative_rate
         about: Samples = {name: window[name] for name in ("label", "weight") if name in window}
-        if self.settings.negative_rate < 1:
-            about["weight"], is_kept = self._with_fewer_negatives(about, sampler)
-            kept = [rows[is_kept[rows]] for rows in batches]
+        if rate < 1:
+            # A negative that stays stands for the others, which keeps the scores calibrated.
+            is_negative = ~labels_of(about, problem.recipe, problem.targets).any(axis=1)
+            about["weight"] = weights_of(about) / np.where(is_negative, rate, 1)
+            kept = [
+                rows[_is_sampled(is_negative[rows], rate, phase)]
+                for rows, phase in zip(batches, phases, strict=True)
+            ]
         own = list(map(own_part, kept))
         about = taken(about, rows := np.concatenate(own))
         labels = labels_of(about, problem.recipe, problem.targets)
@@ -171,16 +178,13 @@ class Learner(Weights):
         parts = pairwise(accumulate(map(len, own), initial=0))
         return [(len(its), sliced(feeds, *part)) for its, part in zip(batches, parts, strict=True)]
 
-    def _with_fewer_negatives(
-        self, samples: Samples, sampler: np.random.Generator
-    ) -> tuple[Numbers, Any]:
-        """Each row's weight, and whether it stays. A negative that does stands for the others."""
-        is_positive = labels_of(samples, self.problem.recipe, self.problem.targets).any(axis=1)
-        chances = np.where(is_positive, 1, self.settings.negative_rate)
-        return weights_of(samples) / chances, sampler.random(len(chances)) < chances
-
     def _announced(self, feed: _Feed) -> _Feed:
         for name in self._encoder.feed_names:
             if name != "blend" and not name.endswith(".values"):
                 self.table.prefetch(feed[1][name])
         return feed
+
+
+def _is_sampled(is_negative: Mask, rate: float, phase: float) -> Mask:
+    """Negatives are taken at even steps, since chance in their number would shift all scores."""
+    return ~is_negative | (np.diff(np.floor(is_negative.cumsum() * rate + phase), prepend=0) > 0)

@@ -19,6 +19,7 @@ DIGEST = "data.digest"
 # What a run had that was saved before these could be chosen.
 _LATER_SETTINGS: dict[str, Any] = {"precision": "float32", "eviction": "lru", "all-rows": False}
 _LATER_SETTINGS |= {"crosses": [], "knots": None, "members": [], "negative_rate": 1.0}
+_LATER_SETTINGS |= {"cooling": False}
 
 
 def resume_point(

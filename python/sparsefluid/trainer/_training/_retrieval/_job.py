@@ -1,6 +1,6 @@
 """A job of `--task retrieval`, from files to a saved model."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from itertools import permutations
 from typing import Any, get_args
 
@@ -190,7 +190,7 @@ class RetrievalJob:
         epochs = asked or EPOCHS_WITHOUT_VALIDATION
         if self._split:
             self._display.start("searching", unit="trials")
-            free = {"temperature", "smoothing", "popularity"} - request.settings.keys()
+            free = {it.name for it in fields(TowerSettings)} - request.settings.keys()
             tuner = Tuner(self._started, request.place, self._show_trial)
             settings, epochs, metrics = tuner.choose(
                 self._split, settings, () if request.init_from else free, asked
@@ -201,8 +201,8 @@ class RetrievalJob:
 
     def _show_trial(self, tried: TowerSettings, epochs: int, recall: float) -> None:
         say(
-            f"trial    temperature {tried.temperature:<5g} epochs {epochs:<3} smoothing "
-            f"{tried.smoothing:<4g} popularity {tried.popularity:<5g} "
+            f"trial    temperature {tried.temperature:<5g} width {tried.width:<4} epochs "
+            f"{epochs:<3} smoothing {tried.smoothing:<4g} popularity {tried.popularity:<5g} "
             f"recall@{MEASURED_K} {recall:.4f}"
         )
         self._display.advance(1)

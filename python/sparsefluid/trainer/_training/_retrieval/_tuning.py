@@ -24,11 +24,11 @@ from ..._serving._scorer import Place
 from ._learner import Learnt, TowerLearner
 
 EPOCHS_WITHOUT_VALIDATION, EPOCHS_OF_AN_UPDATE = 10, 4
-_FIRST_EPOCHS, _MOST_EPOCHS, _EPOCHS_FACTOR = 3, 27, 3
+_FIRST_EPOCHS, _EPOCHS_FACTOR = 3, 3
 _MOST_PAIRS_IN_A_TRIAL = 1_000_000
 _MOST_DRAWS = 200_000_000  # Over the epochs of the final run, beyond the first few.
 _USERS_IN_A_TRIAL, _USERS_IN_A_REPORT = 5_000, 20_000
-_LEAST_GAIN = 0.005
+_LEAST_GAIN, _LEAST_GAIN_OF_WIDTH = 0.005, 0.02  # Width also costs every search.
 _GRIDS = {
     "temperature": (0.05, 0.07, 0.1, 0.13, 0.17, 0.22, 0.3),
     "smoothing": (0.0, 0.5, 1.0, 2.0, 4.0),
@@ -51,7 +51,7 @@ def starting_settings(
     defaults = TowerSettings(
         model="towers",
         width=width,
-        rate=float(f"{1.1 / math.sqrt(width):.2g}"),  # A step is relative to a unit vector.
+        rate=_rate_for(width),
         temperature=0.13,
         batch_size=min(max(1 << power, 16), 512),
         negatives=min(1 << len(pairs.items).bit_length(), 1024),
@@ -60,6 +60,11 @@ def starting_settings(
         popularity=0.75,
     )
     return replace(defaults, **chosen)
+
+
+def _rate_for(width: int) -> float:
+    """A first step moves a unit vector by the rate in each of its numbers."""
+    return float(f"{0.6 / math.sqrt(width):.2g}")
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,10 @@ class Tuner:
     def choose(
         self, split: Split, settings: TowerSettings, free: Collection[str], epochs: int | None
     ) -> Choice:
-        """`free` has names of settings. Without `epochs`, it adds some while that pays."""
+        """`free` has names of settings.
+
+        Where that pays, it triples the epochs, and then doubles the width or triples them again.
+        """
         sample = split.sample()
         if "temperature" in free:
             brief = min(epochs or _FIRST_EPOCHS, _FIRST_EPOCHS)
@@ -105,11 +113,17 @@ class Tuner:
             best = _climb(trial(settings), "temperature", trial)
         else:
             best = self._trial(sample, settings, epochs or _FIRST_EPOCHS, free)
-        most = min(_MOST_EPOCHS, _MOST_DRAWS // len(split.train))
-        while not epochs and (more := best.epochs * _EPOCHS_FACTOR) <= most:
-            if not (longer := self._trial(sample, best.settings, more, free)).beats(best):
-                break
-            best = longer
+        if not epochs:
+            best = self._longer(best, split, sample, free)
+        if "width" in free:
+            width = 2 * settings.width
+            rate = _rate_for(width) if "rate" in free else settings.rate
+            wider = self._trial(
+                sample, replace(best.settings, width=width, rate=rate), best.epochs, free
+            )
+            best = wider if wider.merit > best.merit * (1 + _LEAST_GAIN_OF_WIDTH) else best
+        if not epochs and best.epochs > _FIRST_EPOCHS and best.settings.width == settings.width:
+            best = self._longer(best, split, sample, free)
         if sample is not split or best.epochs != (epochs or best.epochs):
             best = self._trial(split, best.settings, epochs or best.epochs, free)
         users = split.users(_USERS_IN_A_REPORT)
@@ -117,6 +131,14 @@ class Tuner:
         wanted = split.held_out.items_of(users)
         metrics = metrics_beside_popular(index, queries, split.train, users, wanted)
         return Choice(best.settings, best.epochs, metrics)
+
+    def _longer(
+        self, best: "_Trial", split: Split, sample: Split, free: Collection[str]
+    ) -> "_Trial":
+        if (epochs := best.epochs * _EPOCHS_FACTOR) * len(split.train) > _MOST_DRAWS:
+            return best
+        longer = self._trial(sample, best.settings, epochs, free)
+        return longer if longer.beats(best) else best
 
     def _trial(
         self, split: Split, settings: TowerSettings, epochs: int, free: Collection[str]
