@@ -40,6 +40,8 @@ EXTRA = {
     "ranks": partial(ranks.over_ranks),
     "torchrun": partial(torchrun.beside_torchrec),
     "trainer": _imported_late("trainer", "from_file_to_model"),
+    "rankers": _imported_late("answers.rankers", "beside_boosters"),
+    "retrieval": _imported_late("answers.retrieval", "beside_als_and_faiss"),
     "serving": _imported_late("serving", "from_cells_to_scores"),
     "live updates": _imported_late("live_updates", "large_and_changing"),
 }

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from trainer.logs import SHOP, shop, write
+from trainer.logs import SHOP, purchases, shop, write
 
 from .test_jobs import HERE
 
@@ -23,6 +23,36 @@ def train(mpirun):
     return lambda ranks, *options, **how: mpirun(
         ranks, "-m", "sparsefluid", "train", *options, **how
     )
+
+
+BOTH_TASKS = """
+import sys
+from sparsefluid import distributed, trainer
+distributed.init()
+how = {"progress": False, "epochs": 2, "device": sys.argv[2]}
+pairs = {"task": "retrieval", "user": "user", "item": "item", "item_features": "price", "width": 8}
+trainer.train("pairs.csv", temperature=0.13, out=f"{sys.argv[1]}/pairs", **pairs, **how)
+trainer.train("today.csv", init_from=f"{sys.argv[1]}/pairs", publish=f"{sys.argv[1]}/live", **how)
+labels = {"ids": "user,day", "numeric": "price", "knots": 2, "model": "auto", "trials": 4}
+trainer.train("shop.csv", ["bought", "count"], out=f"{sys.argv[1]}/labels", **labels, **how)
+"""
+
+
+def test_ranks_learn_to_recommend_and_choose_a_model_as_one_process_does(
+    mpirun, device, monkeypatch
+):
+    from sparsefluid import trainer
+
+    write(purchases(range(50)), "pairs.csv"), write(purchases([70, 71]), "today.csv")
+    write(shop(300), "shop.csv")
+    mpirun(2, "-c", BOTH_TASKS, "job", device)
+    monkeypatch.setattr("sys.argv", ["", "alone", device])
+    exec(BOTH_TASKS.replace("distributed.init()", ""), {})
+    pairs = {"user": ["u1", "u70", "u2"], "item": ["i6", "i10", "new"], "price": [6, 3, 1]}
+    rows = {"user": [1, 2], "day": [0, 5], "price": [2.0, 8.0]}
+    for name, table in (("pairs", pairs), ("live", pairs), ("labels", rows)):
+        job, alone = (trainer.load(f"{run}/{name}").predict(table) for run in ("job", "alone"))
+        np.testing.assert_allclose(job, alone, atol=0.01)
 
 
 def test_three_ranks_train_the_model_that_one_does(train, device):

@@ -58,6 +58,19 @@ def every_kind(rows, seed=0):
     ]
 
 
+RETRIEVAL = ("--task=retrieval", "--user=user", "--item=item")
+BRIEF = ("--epochs=3", "--width=16", "--temperature=0.13")
+
+
+def purchases(users=range(200), seed=0, each=8):
+    """User N buys only items of the genre N % 5, which has the 30 items whose numbers end alike."""
+    random, lines = np.random.default_rng(seed), ["user,item,genre,club,price,plays"]
+    for user in users:
+        for item in random.choice(30, each, replace=False) * 5 + user % 5:
+            lines.append(f"u{user},i{item},g{item % 5}|all,c{user % 5},{item % 7},{1 + item % 3}")
+    return "\n".join([*lines, ""])
+
+
 def weights_in(folder):
     """Rows go by key, since a load may leave them in another order."""
     scope = fluid.Scope()

@@ -15,7 +15,7 @@ import pytest
 
 from saved_files import flipped
 
-from .logs import QUICK, SHOP, shop
+from .logs import BRIEF, QUICK, RETRIEVAL, SHOP, purchases, shop
 
 pytest.importorskip("uvicorn")
 pytest.importorskip("prometheus_client")
@@ -175,3 +175,28 @@ def test_workers_end_with_their_parent(model):
         assert Server(process).ask("/predict", ROWS)[1]["scores"] == model.predict(ROWS).tolist()
         process.kill()
         process.communicate(timeout=60)  # The pipe closes once they have all ended.
+
+
+def test_it_recommends(train):
+    train(purchases(), *RETRIEVAL, *BRIEF, "--publish=live")
+    model = trainer.load("live")
+    best, alike = model.recommend(["u1", 7], k=3).to_pydict(), model.similar(["i2"]).to_pydict()
+    with serving("live") as server:
+        status, found = server.ask("/recommend", {"users": [{"user": "u1"}, 7], "k": 3})
+        assert (status, found["version"]) == (200, 1)
+        assert found["items"] == [best["item"][:3], best["item"][3:]]
+        assert found["scores"] == [best["score"][:3], best["score"][3:]]
+        assert server.metrics()["unknown_id_share"] == 0.5
+        among = server.ask("/recommend", {"users": ["u1"], "items": ["i0", best["item"][0]]})
+        assert among[1]["items"] == [[best["item"][0], "i0"]]
+        assert server.ask("/similar", ["i2", "new"])[1]["items"] == [alike["similar"], []]
+        pair = server.ask("/predict", [{"user": "u1", "item": best["item"][0]}])
+        assert pair[1]["scores"] == pytest.approx(best["score"][:1])
+        for body, status in (
+            ({"users": ["u1"], "k": 1.5}, 422),
+            ({"users": [{"name": "u1"}]}, 422),
+            ({"users": [["u1"]]}, 422),
+            ({"user": "u1"}, 400),
+            ({"users": ["u1"] * 101, "k": 10_000}, 413),
+        ):
+            assert server.ask("/recommend", body)[0] == status

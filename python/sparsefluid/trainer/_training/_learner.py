@@ -161,7 +161,7 @@ class Learner(Weights):
         about: Samples = {name: window[name] for name in ("label", "weight") if name in window}
         if rate < 1:
             # A negative that stays stands for the others, which keeps the scores calibrated.
-            is_negative = ~labels_of(about, problem.recipe, problem.targets).any(axis=1)
+            is_negative = labels_of(about, problem.recipe, problem.targets).sum(axis=1) == 0
             about["weight"] = weights_of(about) / np.where(is_negative, rate, 1)
             kept = [
                 rows[_is_sampled(is_negative[rows], rate, phase)]
@@ -187,4 +187,5 @@ class Learner(Weights):
 
 def _is_sampled(is_negative: Mask, rate: float, phase: float) -> Mask:
     """Negatives are taken at even steps, since chance in their number would shift all scores."""
-    return ~is_negative | (np.diff(np.floor(is_negative.cumsum() * rate + phase), prepend=0) > 0)
+    taken_so_far = np.floor(is_negative.cumsum() * rate + phase)
+    return np.asarray(~is_negative | (np.diff(taken_so_far, prepend=0) > 0))
