@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "paddle/base/features.h"
+#include "paddle/data/derived_keys.h"
 #include "paddle/executor/compact_model.h"
 #include "paddle/io/compact/publication.h"
 #include "paddle/io/fluid/tensor_codec.h"
@@ -120,6 +121,43 @@ TEST_F(ScorerTest, ASteadyCallAllocatesNothing) {
   scorer.Score(cells, scores, shared);
   const int64_t before = allocations;
   scorer.Score(cells, scores, shared);
+  EXPECT_EQ(allocations, before);
+}
+
+TEST_F(ScorerTest, ScoresEachLabelOfAnAverageWithACrossAndKnots) {
+  constexpr char kAverage[] = R"({"version": 2, "settings": {"model": "average", "knots": 2,
+    "members": [{"model": "lr", "width": 0}, {"model": "lr", "width": 0}],
+    "crosses": [["price", "user"]]},
+    "target": {"classes": null, "mean": 0, "deviation": 1},
+    "more_targets": [{"classes": null, "mean": 1000, "deviation": 2}], "columns": [
+    {"name": "late", "namespace": "late", "role": "label", "head": 1},
+    {"name": "early", "namespace": "early", "role": "label"},
+    {"name": "user", "namespace": "user", "role": "id"},
+    {"name": "price", "namespace": "price", "role": "number", "edges": [2, 4]}]})";
+  const auto part = [](const char* name) { return PartOfVariable(Str("weights.", name)); };
+  compact::Publication version(follower_, {{{PartOfFile("recipe.json"), kAverage},
+                                            {part("bias"), Dense({1, 0}, {2})},
+                                            {part("member.0.mix.w"), Dense({0, 1, 0, 0}, {2, 2})},
+                                            {part("member.1.mix.w"), Dense({0, 0, 0, 0}, {2, 2})}},
+                                           {{"weights.ids", 4}}});
+  const int64_t parts[] = {IdFeature("price").KeyOf("1"), IdFeature("user").KeyOf("ann")};
+  const std::vector<int64_t> keys = {parts[0],
+                                     data::CrossKey({0, 1}, [&](int64_t i) { return parts[i]; })};
+  const std::vector<float> rows = {8, 0, 0, 0, 0, 0, 200, 20};
+  version.BeginTable("weights.ids", true);
+  version.AddRows(SpanOf(keys), {rows.data(), 2, 4});
+  version.EndTable();
+  version.Commit();
+
+  const Scorer scorer(folder_);
+  EXPECT_THAT(scorer.labels(), ElementsAre("early", "late"));
+  const Cells prices = {"3", "5"};  // Halfway to the second knot, and at it.
+  const Scorer::SharedCell shared[] = {{"user", "ann"}};
+  std::vector<double> scores(4);
+  scorer.Score(prices, scores, shared);
+  EXPECT_THAT(scores, ElementsAre((4 + 200) / 2 + 1, 1000 + 4 + 20, 8 / 2 + 1, 1000 + 8));
+  const int64_t before = allocations;
+  scorer.Score(prices, scores, shared);
   EXPECT_EQ(allocations, before);
 }
 

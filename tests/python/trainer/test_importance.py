@@ -54,6 +54,10 @@ def test_every_kind_of_column_can_be_shuffled():
     model = trainer.train(rows, ["y", "score"], cross="user:flag", **EVERY_KIND)
     expected = model.evaluate(rows, importance=True)["importance"]
     assert next(iter(expected)) == "user"
+    assert [it.get_title() for it in model.plot(rows).axes[2:]] == [
+        "Calibration of y",
+        "Calibration of score",
+    ]
     frame = pl.DataFrame(rows).with_columns(pl.col("user").cast(pl.Categorical))
     assert model.evaluate(frame, importance=True)["importance"] == expected
 

@@ -50,17 +50,22 @@ def funnel(rows, seed=0):
 
 def test_auto_finds_a_planted_cross(capsys):
     rows, test = planted(16_000), planted(8_000, seed=1)
-    plain = trainer.train(rows, "y", test=test, width=2, progress=False).report
-    found = trainer.train(rows, "y", test=test, width=2, model="auto", trials=12).report
-    assert 7 < capsys.readouterr().err.count("\ntrial ") <= 12
+    plain = trainer.train(rows, "y", test=test, width=2).report
+    own_trials = capsys.readouterr().err.count("\ntrial ")
+    found = trainer.train(rows, "y", test=test, width=2, model="auto", trials=10).report
+    assert 7 < capsys.readouterr().err.count("\ntrial ") - own_trials <= 10
     assert found["settings"]["crosses"][0] == ["b", "d"]
     assert found["test"]["auc"] > plain["test"]["auc"] + 0.1
 
 
 def test_auto_adds_no_cross_to_noise_and_takes_fm_without_held_out_rows():
     rows = planted(3000) | {"y": np.random.default_rng(1).integers(2, size=3000)}
-    found = trainer.train(rows, "y", model="auto", trials=6, progress=False).report
+    found = trainer.train(rows, "y", model="auto", trials=3, progress=False).report
     assert found["settings"]["crosses"] == []
+    assert (
+        found["valid"]["logloss"]
+        <= trainer.train(rows, "y", progress=False).report["valid"]["logloss"]
+    )
     with pytest.warns(trainer.InputWarning, match="no held-out rows"):
         assert "Model fm" in repr(trainer.train(planted(30), "y", model="auto", progress=False))
 
@@ -223,6 +228,8 @@ def test_a_stream_takes_crosses_labels_and_a_negative_rate(report, monkeypatch):
         ("--cross=user:tags", "'tags' is a bag"),
         ("--cross=user:bought", "'bought' is a label"),
         ("--cross=user:day", "'day' is ignored"),
+        ("--cross=user:price,day:user", "repeat --cross for each"),
+        ("--label=user,day", "repeat the option for each"),
         ("--trials=5", "--trials has no effect without --model auto"),
         ("--negative-rate=0", "negative_rate must be a number from"),
         ("--negative-rate=0.5 --task=regression", "needs labels of two classes"),

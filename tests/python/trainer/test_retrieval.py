@@ -90,7 +90,7 @@ def test_an_unknown_user_gets_the_popular_items(model, command):
     _, output, messages = command("recommend", "model", users, "-k", 10)
     expected = {"nobody": items, "u3": by_user(model.recommend(["u3"], 10))["u3"], "'=1+1": items}
     assert (by_user(rows_in(output)), len(rows_in(output))) == (expected, 30)
-    assert "2 of the 3 users were not trained on" in messages
+    assert "nothing is known of 2 of the 3 users" in messages
     assert "rows with no user were skipped: 1" in messages
 
 
@@ -133,7 +133,7 @@ def test_exported_vectors_and_predict_give_the_same_scores(model, report, refusa
 
 
 def test_similar_items_share_a_genre(model):
-    with pytest.warns(trainer.InputWarning, match="nothing of the items .'new'"):
+    with pytest.warns(trainer.InputWarning, match="known of the items .'new'"):
         found = model.similar(["i7", "new"], k=5).to_pydict()
     assert (set(found["item"]), genres_of(found["similar"])) == ({"i7"}, {2})
     assert "i7" not in found["similar"]
@@ -154,6 +154,55 @@ def test_features_place_a_new_item_and_a_new_user(train, command, device):
         "recommend", "model", write("user\nu5\nu6\n", "u.csv"), "--items", items, "-k1"
     )
     assert by_user(rows_in(output[1])) == {"u5": ["a"], "u6": ["b"]}
+
+
+def test_features_may_be_absent_but_not_misspelt_in_silence(train, report, command):
+    write("item,genre,price\nfresh,g2|all,3\n", "catalog.csv")
+    found = train(purchases(), "catalog.csv", *JOB[2:], *FEATURES, "--weight=plays", "--out=model")
+    assert (found["items"], found["pairs"]) == (151, 1600)
+    write("user,item,plays\nu1,i2,1\n", "plain.csv")
+    assert report("train", "plain.csv", "--init-from=model")["pairs"] == 1601
+    model = trainer.load("model")
+    assert model.predict([{"user": "u2", "item": "fresh"}]) > model.predict(
+        {"user": ["u3"], "item": ["fresh"]}
+    )
+    cold = [{"user": f"u{user}", "item": "n", "genre": "g1|all"} for user in range(1, 50, 5)]
+    assert model.evaluate(cold)["recall@20"] > 0.5
+
+    items = write("item,genres\nnew,g1\ni3,g3\n", "items.csv")
+    _, output, messages = command("recommend", "model", "--items", items)
+    assert {row["item"] for row in rows_in(output)} == {"i3"}
+    assert "there is no ['genre', 'price'] in items.csv, but ['genres']" in messages
+    assert "items ['new'], so they are left out; a new one needs a known value in" in messages
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("u1\nu2\n", ()),
+        ("\ufeffUser\r\nu1\r\nu2\r\n", ()),
+        (",user\n0,u1\n1,u2\n", ()),
+        ("Exported today\nuser\nu1\nu2\n", ()),
+        ("customer\nu1\nu2\n", ["--header"]),
+        ("u1\nu2\n", ["--no-header"]),
+    ],
+)
+def test_a_list_of_users_is_read_as_people_save_it(model, command, content, options):
+    items = write("price,item\n1,i1\n1,i2\n1,i3\n", "items.csv")
+    output = command("recommend", "model", write(content, "users.txt"), "--items", items, *options)
+    assert by_user(rows_in(output[1])) == by_user(
+        model.recommend(["u1", "u2"], items=["i1", "i2", "i3"])
+    )
+
+
+def test_a_request_that_is_unclear_is_refused(model, refusal):
+    assert "pass --header or --no-header" in refusal(
+        "recommend", "model", write("who\nu1\n", "u.csv")
+    )
+    assert "has no items" in refusal("recommend", "model", "--items", write("item\n", "i.csv"))
+    assert ".csv, .tsv or .parquet" in refusal("recommend", "model", "--out=top.xlsx")
+    with pytest.raises(trainer.InputError, match="entry 2 of the users has no 'user'"):
+        model.recommend(["u1", {"id": "u2"}])
 
 
 def test_weights_say_what_a_user_prefers(train):

@@ -48,9 +48,8 @@ def pairs() -> Split:
 def _files(name: str, **options: Any) -> list[Any]:
     paths = [FOLDER / f"{name}_{part}.tsv.gz" for part in ("train", "test")]
     if not all(map(Path.exists, paths)):
-        say(
-            f"skipping {name}: set SPARSEFLUID_DATA to a folder with {paths[0].name} and {paths[1].name}"
-        )
+        needed = " and ".join(path.name for path in paths)
+        say(f"skipping {name}: set SPARSEFLUID_DATA to a folder with {needed}")
         return []
     return [pd.read_csv(path, sep="\t", **options) for path in paths]
 

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -131,7 +132,7 @@ def evaluate(
     group: option.Group = None,
     importance: option.Importance = False,
     plot: option.Plot = None,
-    overwrite: option.Overwrite = False,
+    overwrite: option.OverwritePlot = False,
     format: option.FileFormat = None,
     sep: option.Sep = None,
     encoding: option.Encoding = None,
@@ -213,9 +214,11 @@ def recommend(
     """Write each user's best items, without those that it has."""
     if as_json and out is None:
         raise InputError("--json needs --out, since the items would go to standard output too")
+    _recommend.require_table_name(out)
     recommender = pair_scorer(open_model(folder, device)[1]).following.value.recommender
     how = FileOptions(format, sep, encoding, header, quotes, backslash_escapes, split_names(names))
     asked = _recommend.read(recommender, "user", users, how) if users else recommender.users
+    how = replace(how, header=None, names=None) if users else how
     among = _recommend.read(recommender, "item", items, how) if items else None
     with open_display(with_bar=out is not None) as display:
         tables = _recommend.recommended(recommender, asked, among, k, display)

@@ -100,9 +100,11 @@ Items = Annotated[
     list[str] | None, _file("The only items to choose among. New ones need their features.")
 ]
 K = Annotated[int, _job("How many items for each user; 20.", "-k", min=1, max=MOST_K)]
-Importance = Annotated[bool, _column("Also give the loss that each is worth.", "--importance")]
+Importance = Annotated[
+    bool, _column("Also give how much the loss rises without each column.", "--importance")
+]
 Plot = Annotated[
-    Path | None, _job("Draw that, the learning curves and the calibration to a .png, .svg or .pdf.")
+    Path | None, _job("Draw importance, learning curves and calibration to a .png, .svg or .pdf.")
 ]
 Group = Annotated[
     list[str] | None, _column("Also give the mean AUC within each value of this column.")
@@ -136,7 +138,8 @@ Test = Annotated[list[str] | None, _file("Rows on which only the finished model 
 
 Model = Annotated[ModelName | None, _model("By default, fm. auto chooses, and may average.")]
 Trials = Annotated[
-    int | None, _model(f"How many --model auto may run; {DEFAULT_TRIALS}.", **_within("trials"))
+    int | None,
+    _model(f"How many more --model auto may run than fm; {DEFAULT_TRIALS}.", **_within("trials")),
 ]
 Knots = Annotated[
     int | None, _model("Give each number so many rows, and interpolate.", **_within("knots"))
@@ -211,6 +214,7 @@ Workers = Annotated[int, _job("How many processes answer; 1.", min=1, max=1024)]
 Verify = Annotated[bool, _job("Check all of a compact model's blocks before serving.", "--verify")]
 Watch = Annotated[bool, _job("Follow the folder, and serve each new version.", "--watch")]
 Overwrite = Annotated[bool, _job("Replace what is in --out.", "--overwrite")]
+OverwritePlot = Annotated[bool, _job("Replace the file of --plot.", "--overwrite")]
 Resume = Annotated[bool, _job("Go on from the last checkpoint in --out.", "--resume")]
 InitFrom = Annotated[Path | None, _job("Start from this model, with its columns and settings.")]
 MemoryLimit = Annotated[

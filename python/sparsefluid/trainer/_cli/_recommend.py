@@ -1,15 +1,20 @@
 """The best items for each of some users."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from .._dataset._entities import Kind
-from .._errors import warn
+from sparsefluid import features
+
+from .._dataset._entities import Kind, id_column
+from .._errors import InputError, warn
 from .._reading._files import open_files
-from .._reading._sources import FileOptions, describe_files
+from .._reading._recipe import folded
+from .._reading._sources import Chunk, FileOptions, Parse, Share, Source, batch_of, describe_files
 from .._serving._recommender import Named, Recommender
 from .._serving._sides import joined, named_in, recipe_of_side
 from .._training._display import Display, say
@@ -18,12 +23,23 @@ NUMBERS = ("rank", "score")
 _RESULTS_AT_ONCE = 1 << 17
 
 
+def require_table_name(out: Path | None) -> None:
+    if out and not {".csv", ".tsv", ".txt", ".parquet", ".pq"} & set(map(str.lower, out.suffixes)):
+        raise InputError(f"--out takes the name of a .csv, .tsv or .parquet file, not {out}")
+
+
 def read(recommender: Recommender, kind: Kind, files: list[str], how: FileOptions) -> Named:
     """Each id once, in the order of the files."""
     recipe = recommender.description.recipe
-    sources = open_files(files, replace(how, trained_on=recipe_of_side(recipe, kind)))
+    # Any first row is taken for a header, since only the model can tell a list's first id from one.
+    own = replace(recipe_of_side(recipe, kind), has_names=True)
+    sources = open_files(files, replace(how, trained_on=own))
+    if how.header is None and how.names is None:
+        sources = [_with_its_first_row(recommender, kind, source) for source in sources]
     say(describe_files(f"{kind}s", sources))
     entities, ids = joined(named_in(recipe, kind, sources))
+    if len(entities) == 0:
+        raise InputError(f"{sources[0].title} has no {kind}s")
     distinct = entities.distinct()
     numbers = distinct.numbers_of(entities.keys)
     firsts = np.sort(np.unique(numbers, return_index=True)[1])
@@ -33,13 +49,43 @@ def read(recommender: Recommender, kind: Kind, files: list[str], how: FileOption
     return Named(distinct.take(numbers[firsts]), ids.take(firsts))
 
 
+def _with_its_first_row(recommender: Recommender, kind: Kind, source: Source) -> Source:
+    """As a row of data, if it is no header."""
+    recipe = recommender.description.recipe
+    column, first = id_column(recipe, kind), source.names[0]
+    names = {kind, column.namespace} if recipe.has_names else {kind}
+    is_named = names & set(map(folded, source.names)) or (
+        recipe.has_names and len(source.names) > 1
+    )
+    if is_named or not source.layout.has_header:
+        return source
+    if len(source.names) == 1:
+        key = features.id_keys(column.namespace, [first], key_rule=recipe.key_rule)
+        if not (first.isdecimal() or recommender.table.contains(key)[0]):
+            raise InputError(
+                f"{source.title} starts with {first[:80]!r}, which could be a header or a new "
+                f"{kind}; pass --header or --no-header"
+            )
+
+    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+        yield partial(Chunk, batch_of([pa.array([cell]) for cell in source.names]))
+        yield from source.parses(needed, share)
+
+    layout = replace(source.layout, has_header=False)
+    numbers = list(map(str, range(len(source.names))))
+    return replace(source, names=numbers, parses=parses, layout=layout, has_names=False)
+
+
 def recommended(
     recommender: Recommender, users: Named, items: Named | None, k: int, display: Display
 ) -> Iterator[pa.Table]:
     among = None if items is None else recommender.candidates(items)
     count, size = len(users.entities), max(1, _RESULTS_AT_ONCE // k)
-    if unknown := np.count_nonzero(~recommender.table.contains(users.entities.keys)):
-        say(f"{unknown:,} of the {count:,} users were not trained on")
+    if len((among or recommender.all_items).items.entities) == 0:
+        raise InputError("the model knows no item to choose among")
+    if blank := np.count_nonzero(recommender.are_blank(users.entities)):
+        advice = recommender.advice("user")
+        say(f"nothing is known of {blank:,} of the {count:,} users, who get popular items{advice}")
     display.start("recommending", count, unit="users")
     for at in range(0, max(count, 1), size):
         rows = np.arange(at, min(at + size, count))

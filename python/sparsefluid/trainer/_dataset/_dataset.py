@@ -18,7 +18,7 @@ RETRIEVAL_ADVICE = (
     "to recommend from rows that are all positive, pass --task retrieval --user COLUMN "
     "--item COLUMN"
 )
-_LEAST_ROWS_TO_HOLD_OUT = 50
+LEAST_ROWS_TO_HOLD_OUT = 50
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Dataset:
         def is_out(piece: Piece, first_row: int) -> Mask:
             return np.unpackbits(packed(first_row, piece.rows), count=piece.rows).view(bool)
 
-        if sum(piece.rows for piece in store.pieces) >= _LEAST_ROWS_TO_HOLD_OUT:
+        if sum(piece.rows for piece in store.pieces) >= LEAST_ROWS_TO_HOLD_OUT:
             data = Dataset(
                 Rows(store, recipe, lambda *at: ~is_out(*at)), Rows(store, recipe, is_out)
             )

@@ -10,7 +10,6 @@ import threading
 import numpy as np
 
 import sparsefluid as fluid
-from sparsefluid import layers
 
 from .._dataset._pairs import Pairs
 from .._reading._samples import Integers
@@ -19,8 +18,6 @@ from ._towers import TowerSettings, Vectors
 
 MEASURED_K = 20
 _RESULTS_IN_A_RUN = 1 << 18
-
-_BUILDING = threading.Lock()
 
 _Bags = tuple[Integers, Integers]
 
@@ -58,8 +55,7 @@ class ItemIndex:
             return np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         if not hasattr(self._own, "executor"):
             self._own.executor, self._own.scope = fluid.Executor(self._place), fluid.Scope()
-        with _BUILDING:  # Few sizes, since each has a program.
-            program, results = _searching(self.vectors.shape[1], _rounded_up(k))
+        program, results = _searching(self.vectors.shape[1], _rounded_up(k)), ["scores", "found"]
         (keys, offsets), size, parts = excluded, max(1, _RESULTS_IN_A_RUN // k), []
         for at in range(0, len(queries), size):
             own = offsets[at : at + size + 1]
@@ -91,20 +87,19 @@ def metrics_beside_popular(
 
 
 def _rounded_up(k: int) -> int:
+    """To few sizes, since each has a program."""
     return k if k <= 2 * MEASURED_K else 1 << (k - 1).bit_length()
 
 
 @functools.cache
-def _searching(width: int, k: int) -> tuple[fluid.Program, list[fluid.Variable]]:
-    with (
-        fluid.program_guard(program := fluid.Program(), fluid.Program()),
-        fluid.unique_name.guard(),
-    ):
-        results = layers.search_top_k(
-            layers.data("queries", [width]),
-            layers.data("items", [width]),
-            k,
-            layers.data("excluded", [1], dtype="int64", lod_level=1),
-            layers.data("keys", [1], dtype="int64"),
-        )
-    return program, list(results)
+def _searching(width: int, k: int) -> fluid.Program:
+    """Without `layers`, whose default program other threads may be building on."""
+    block = (program := fluid.Program()).global_block()
+    inputs = {
+        "Query": block.create_var("queries", [-1, width]),
+        "W": block.create_var("items", [-1, width]),
+        "Keys": block.create_var("keys", [-1, 1], "int64"),
+        "Exclude": block.create_var("excluded", [-1, 1], "int64", lod_level=1),
+    }
+    block.append_op("search_top_k", inputs, {"Scores": "scores", "Found": "found"}, {"k": k})
+    return program

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -51,7 +51,9 @@ class Names:
 
     def one(self, wanted: str) -> int:
         if (found := self.find(wanted)) is None:
-            raise InputError(f"there is no column {wanted.strip()!r}; the columns are {self}")
+            is_list = "," in wanted and all(self.find(it) is not None for it in wanted.split(","))
+            advice = "repeat the option for each" if is_list else f"the columns are {self}"
+            raise InputError(f"there is no column {wanted.strip()!r}; {advice}")
         return found
 
     def several(self, lists: Sequence[str]) -> list[int]:
@@ -84,9 +86,9 @@ def texts_of(columns: Columns | None) -> list[str]:
     return [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
 
-def shortened(names: list[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return str(names[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+def shortened(names: list[str], most: int = _MOST_LISTED) -> str:
+    more = len(names) - most
+    return str(names[:most]) + f" and {more:,} more" * (more > 0)
 
 
 def named_roles(names: Names, roles: Roles) -> dict[int, tuple[Role, str | None]]:
@@ -163,7 +165,8 @@ def locate(
 ) -> list[int]:
     """Where each of the recipe's columns is, or -1 if it has none of those roles.
 
-    Without names, the order must be the same.
+    Without names, the order must be the same. A column that the source may lack, and does, is just
+    beyond its last.
     """
     if recipe.has_names and source.has_names:
         spaces = namespaces(source.names)
@@ -172,6 +175,8 @@ def locate(
             f"{source.title} has {len(source.names)} columns, not {len(recipe.columns)}"
         )
     found = {space: at for at, space in enumerate(spaces)}
+    found |= dict.fromkeys(_spared(recipe, found, "weight" in roles), len(source.names))
+    needs_weight &= all(c.namespace in spaces for c in recipe.columns if c.side in ("user", "item"))
     needed = [c for c in recipe.in_order(*roles) if needs_weight or c.role != "weight"]
     if missing := [column.name for column in needed if column.namespace not in found]:
         may_be_data = len(missing) == len(needed) and len(spaces) == len(recipe.columns)
@@ -180,6 +185,15 @@ def locate(
             + ". If it has no header, pass --names" * (may_be_data and source.layout.has_header)
         )
     return [found.get(c.namespace, -1) if c.role in roles else -1 for c in recipe.columns]
+
+
+def _spared(recipe: Recipe, present: Container[str], may_be_a_catalog: bool) -> list[str]:
+    """In retrieval, any feature may be absent. So may an id, beside the other's features."""
+    sides = {column.side for column in recipe.columns if column.namespace in present}
+    spared = {"user feature", "item feature"}
+    for kind, other in (("user", "item"), ("item", "user")) * may_be_a_catalog:
+        spared |= {other} if {kind, f"{kind} feature"} <= sides else set()
+    return [c.namespace for c in recipe.columns if c.side in spared and c.namespace not in present]
 
 
 def namespaces_in_order(recipe: Recipe, count: int, has_label: bool = False) -> list[str]:

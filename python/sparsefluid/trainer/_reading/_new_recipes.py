@@ -25,6 +25,8 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
         for name, namespace in zip(source.names, namespaces(source.names), strict=True)
     ]
     if source.layout.format in ("libsvm", "libffm"):
+        if roles.sides:
+            raise InputError(f"--task retrieval needs a table, and not {source.layout.format}")
         label, query, items = columns
         label.role, query.role = "ignored" if roles.labels else "label", "ignored"
         items.role, items.separator = "bag", " "

@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from sparsefluid._runtime._data import ReadBatch
 
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._threads import in_parallel, prefetched
-from ._columns import locate
+from ._columns import locate, shortened
 from ._findings import NO_COLUMN, Finding, Findings
-from ._recipe import EVERYTHING, Role
+from ._recipe import EVERYTHING, Recipe, Role, folded
 from ._samples import Encoder, Numbers, Samples, count_of
-from ._sources import WHOLE, Chunk, Parse, Share, Source, blaming
+from ._sources import WHOLE, Chunk, Parse, Share, Source, batch_of, blaming
 from ._text import as_text
 
 # It takes the plain cells, the position of each of the recipe's columns, and their samples.
@@ -59,6 +59,8 @@ class Reader:
         self._score = score
         self.encoder, self.sources, self.findings = encoder, sources, Findings.of(sources)
         self._positions = [locate(encoder.recipe, s, roles, needs_weight) for s in sources]
+        for source, positions in zip(sources, self._positions, strict=True):
+            _warn_of_absent_columns(encoder.recipe, source, positions)
         self._others = list(map(others, sources))
         self._is_weighted = "weight" in roles and bool(encoder.recipe.with_role("weight"))
 
@@ -81,7 +83,7 @@ class Reader:
 
     def _tasks(self, shares: Sequence[Share]) -> Iterator[Callable[[], _Result]]:
         for at, (source, share) in enumerate(zip(self.sources, shares, strict=True)):
-            needed = {*self._positions[at], *self._others[at]} - {-1}
+            needed = {*self._positions[at], *self._others[at]} - {-1, len(source.names)}
             with blaming(source.title):
                 for parse in source.parses(needed, share) if share.begin < share.end else ():
                     yield partial(self._encode, at, parse)
@@ -89,7 +91,10 @@ class Reader:
     def _encode(self, at: int, parse: Parse) -> _Result:
         with blaming(self.sources[at].title):
             chunk = parse()
-        cells = self.encoder.plain(chunk.batch, self._positions[at])
+        batch = chunk.batch
+        if batch.num_columns in self._positions[at]:
+            batch = batch_of([*batch.columns, pa.nulls(len(batch))])
+        cells = self.encoder.plain(batch, self._positions[at])
         read = self.encoder.native.read(cells, self._positions[at])
         samples = self.encoder.samples(read)
         if self._score and len(cells) > 0:
@@ -132,3 +137,12 @@ class Reader:
         return Encoded(
             self.sources[at], first_row, others, cells, self._positions[at], read, samples
         )
+
+
+def _warn_of_absent_columns(recipe: Recipe, source: Source, positions: list[int]) -> None:
+    """Only beside names that the model does not know, which may be theirs misspelt."""
+    places = zip(recipe.columns, positions, strict=True)
+    if absent := [column.name for column, at in places if at == len(source.names)]:
+        known = {column.namespace for column in recipe.columns}
+        if others := [name for name in source.names if name and folded(name) not in known]:
+            warn(f"there is no {shortened(absent)} in {source.title}, but {shortened(others)}")

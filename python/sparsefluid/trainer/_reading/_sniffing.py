@@ -58,7 +58,8 @@ def find_separator(head: bytes, dialect: Callable[[str], Dialect], options: File
     if advice := other_format(head):
         raise InputError(advice)
     example = next(line for line in head.decode().splitlines() if line.strip())
-    if recipe and [folded(example.strip('" '))] == [c.namespace for c in recipe.features]:
+    first_lines = ([folded(line.strip('" '))] for line in head.decode().splitlines()[:HEAD_LINES])
+    if recipe and [column.namespace for column in recipe.features] in first_lines:
         return ONE_COLUMN  # Or else a bag's separator might be found.
     merits = {sep: _merit(rows_in(head, dialect(sep)), sep, options) for sep in _SEPARATORS}
     if merits[best := max(merits, key=merits.__getitem__)]:
@@ -72,7 +73,10 @@ def first_row(rows: list[Row], sep: str, options: FileOptions) -> Row:
     """Below any title: that with a name that we look for, or else with several filled fields."""
     filled = [row for row in rows if sum(map(bool, row.fields)) > 1]
     if (name := _sought(options)) and options.header is not False:
-        filled = [row for row in filled if name in map(folded, row.fields)] or filled
+        named = [row for row in filled if name in map(folded, row.fields)]
+        if not named and options.trained_on and len(options.trained_on.features) == 1:
+            named = [row for row in rows if name in map(folded, row.fields)]
+        filled = named or filled
     if options.trained_on:
         filled += rows  # Its files may have one column.
     if not filled:

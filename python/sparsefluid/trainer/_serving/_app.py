@@ -76,7 +76,8 @@ class Application:
     def __init__(self, scorer: FollowingScorer) -> None:
         self._scorer, self._monitor = scorer, Monitor(lambda: (self.version, self._problem()))
         self._damage: dict[int, str] = {}  # By version, what a request has met in its blocks.
-        self._names = frozenset(scorer.names)
+        features = scorer.description.recipe.with_role(*FEATURES)
+        self._names = frozenset(it.name for it in features if it.side in (None, "user", "item"))
         self._by_folded = {folded(name): name for name in scorer.names}
         self._pages: dict[str, Callable[[], Any]] = {
             "/health": lambda: {"status": "ok"},

@@ -129,8 +129,8 @@ class Model:
         recommender, k = self._recommender(), require_good_k(k)
         asked = named_from(recommender.description.recipe, "item", items)
         found = recommender.similar(asked.entities, k)
-        if unknown := asked.ids.filter(np.diff(found.offsets) == 0).to_pylist():
-            warn(f"the model knows nothing of the items {shortened(unknown)}")
+        if unknown := asked.ids.filter(recommender.are_blank(asked.entities)).to_pylist():
+            warn(f"nothing is known of the items {shortened(unknown)}{recommender.advice('item')}")
         return found.as_table(("item", "similar"), asked.ids)
 
     def evaluate(

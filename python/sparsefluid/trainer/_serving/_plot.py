@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._reading._recipe import distinct_names
 from ._evaluation import Evaluation
 
 _MOST_BARS, _LONGEST_NAME, _BINS = 20, 30, 10
+_MOST_CALIBRATIONS, _PANELS_IN_A_ROW = 7, 3
 _AS_TYPED = {"text.parse_math": False, "text.usetex": False}  # Names are users' text.
 
 
@@ -33,14 +35,18 @@ def draw(model: Description, history: Sequence[dict[str, Any]], found: Evaluatio
             return content.getvalue()
 
     with matplotlib.rc_context(_AS_TYPED):
-        count = 2 * bool(found) + bool(history)
-        figure = Picture(figsize=(4.6 * count, 4.2), layout="constrained")
-        panels = list(figure.subplots(1, count, squeeze=False)[0])
+        heads = min(len(model.targets), _MOST_CALIBRATIONS)
+        count = bool(history) + (1 + heads if found else 0)
+        rows, columns = math.ceil(count / _PANELS_IN_A_ROW), min(count, _PANELS_IN_A_ROW)
+        figure = Picture(figsize=(4.6 * columns, 4.2 * rows), layout="constrained")
+        panels = (figure.add_subplot(rows, columns, at + 1) for at in range(count))
         if found:
-            _draw_importance(panels.pop(0), found.report["importance"], model)
-            _draw_calibration(panels.pop(), found, model)
+            _draw_importance(next(panels), found.report["importance"], model)
         if history:
-            _draw_curves(panels[0], history)
+            _draw_curves(next(panels), history, model)
+        if found:
+            for head, name in enumerate(distinct_names(model.recipe.labels)[:heads]):
+                _draw_calibration(next(panels), found, head, name)
         for panel in figure.axes:
             panel.spines[["top", "right"]].set_visible(False)
     return figure
@@ -51,42 +57,52 @@ def _draw_importance(panel: Any, importance: dict[str, float], model: Descriptio
     panel.barh(range(len(names)), rises)
     panel.set_yticks(range(len(names)), list(map(_shown, names)))
     panel.invert_yaxis()
-    loss = "log loss" if model.targets[0].classes else "squared error"
-    loss = loss if len(model.targets) == 1 else "relative loss"
+    loss = _name_of_the_loss(model)
     some = f": the first {len(names)} of {len(importance):,}" * (len(names) < len(importance))
     panel.set(title=f"Importance{some}", xlabel=f"rise in the {loss} when shuffled")
 
 
-def _draw_curves(panel: Any, history: Sequence[dict[str, Any]]) -> None:
-    """An RMSE is squared, to be in the units of the training loss."""
-    epochs = [entry["epoch"] for entry in history]
-    for name in (name for name in history[0] if name.endswith(("loss", "rmse"))):
-        values = np.array([entry[name] for entry in history], float)
-        is_root = name.endswith("rmse")
-        title = (name.removesuffix("rmse") + "squared error" if is_root else name).replace(
-            "_", " ", 1
-        )
-        panel.plot(epochs, values**2 if is_root else values, marker=".", label=_shown(title))
+def _draw_curves(panel: Any, history: Sequence[dict[str, Any]], model: Description) -> None:
+    """Several labels' losses are each over that of a constant, so that they share a scale."""
+
+    def curve(name: str) -> Any:
+        return np.array([entry.get(name) for entry in history], float)
+
+    targets, curves = model.targets, {"training": curve("train_loss")}
+    if len(targets) > 1:
+        curves["training"] /= sum(it.loss_of_a_constant / it.deviation**2 for it in targets)
+    for name, target in zip(distinct_names(model.recipe.labels), targets, strict=True):
+        start = f"valid_{name}." if len(targets) > 1 else "valid_"
+        losses = curve(f"{start}logloss") if target.classes else curve(f"{start}rmse") ** 2
+        if np.isfinite(losses).any():
+            several = {f"validation: {_shown(name)}": losses / target.loss_of_a_constant}
+            curves |= several if len(targets) > 1 else {"validation": losses}
+    for title, losses in curves.items():
+        panel.plot(curve("epoch"), losses, marker=".", label=title)
     panel.xaxis.get_major_locator().set_params(integer=True)
-    panel.set(title="Learning curves", xlabel="epoch", ylabel="loss")
+    panel.set(title="Learning curves", xlabel="epoch", ylabel=_name_of_the_loss(model))
     panel.legend(frameon=False)
 
 
-def _draw_calibration(panel: Any, found: Evaluation, model: Description) -> None:
+def _draw_calibration(panel: Any, found: Evaluation, head: int, name: str) -> None:
     """Rows go into bins of equal weight, by their scores."""
-    names, lines = distinct_names(model.recipe.labels), []
-    for scores, labels in zip(found.scores.T, found.labels.T, strict=True):
-        order = np.argsort(scores, kind="stable")
-        weights = found.weights[order]
-        bins = ((weights.cumsum() - weights / 2) / (weights.sum() or 1) * _BINS).astype(int)
-        totals, *sums = (
-            np.bincount(bins, weights * it) for it in (1, scores[order], labels[order])
-        )
-        lines += panel.plot(*(it[totals > 0] / totals[totals > 0] for it in sums), marker="o")
-    start = float(found.scores.mean())
-    panel.axline((start, start), slope=1, color="grey", linewidth=0.8, linestyle="--")
-    panel.set(title="Calibration", xlabel="predicted", ylabel="observed")
-    panel.legend(lines, list(map(_shown, names)), frameon=False)
+    order = np.argsort(found.scores[:, head], kind="stable")
+    scores, labels, weights = (
+        found.scores[order, head],
+        found.labels[order, head],
+        found.weights[order],
+    )
+    bins = ((weights.cumsum() - weights / 2) / (weights.sum() or 1) * _BINS).astype(int)
+    totals, *sums = (np.bincount(bins, weights * it) for it in (1, scores, labels))
+    panel.plot(*(it[totals > 0] / totals[totals > 0] for it in sums), marker="o")
+    panel.axline([float(scores.mean())] * 2, slope=1, color="grey", linewidth=0.8, linestyle="--")
+    panel.set(title=f"Calibration of {_shown(name)}", xlabel="predicted", ylabel="observed")
+
+
+def _name_of_the_loss(model: Description) -> str:
+    if len(model.targets) != 1:
+        return "loss" if model.recommends else "relative loss"
+    return "log loss" if model.targets[0].classes else "squared error"
 
 
 def _shown(name: str) -> str:

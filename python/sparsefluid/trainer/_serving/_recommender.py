@@ -7,9 +7,10 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from .._dataset._entities import Entities
+from .._dataset._entities import Entities, Kind
 from .._dataset._pairs import Pairs
-from .._errors import InputError
+from .._dataset._rows import Mask
+from .._errors import InputError, warn
 from .._models._catalog import Catalog
 from .._models._description import Description
 from .._models._item_index import (
@@ -22,10 +23,12 @@ from .._models._item_index import (
 )
 from .._models._metrics import Metrics
 from .._models._towers import Vectors, unit
+from .._reading._columns import shortened
 from .._reading._samples import Integers, Numbers, offsets_and_items
 from ._scorer import Place
 
 MOST_K = 10_000
+_MOST_TO_NAME = 5
 
 
 class Named(NamedTuple):
@@ -33,6 +36,9 @@ class Named(NamedTuple):
 
     entities: Entities
     ids: pa.Array
+
+    def take(self, numbers: Integers) -> "Named":
+        return Named(self.entities.take(numbers), self.ids.take(numbers))
 
 
 class Candidates(NamedTuple):
@@ -73,17 +79,34 @@ class Recommender:
         self._usual_count = usual_count(self._pairs)
         # A compact model may have dropped some.
         kept = np.flatnonzero(table.contains(self._pairs.items.keys))
-        self.all_items = self.candidates(
-            Named(self._pairs.items.take(kept), catalog.item_ids.take(kept))
-        )
+        items = Named(self._pairs.items, catalog.item_ids).take(kept)
+        self.all_items = Candidates(items, self._index_of(items.entities))
 
     def candidates(self, items: Named) -> Candidates:
-        """An item that is there twice counts once."""
+        """An item that is there twice counts once, and one of which nothing is known not at all."""
         entities = items.entities.distinct()
         keys, first = np.unique(items.entities.keys, return_index=True)
         ids = items.ids.take(first[np.searchsorted(keys, entities.keys)])
-        index = ItemIndex(entities.keys, self.item_vectors(entities), self._place)
-        return Candidates(Named(entities, ids), index)
+        is_blank = self.are_blank(entities)
+        if is_blank.any():
+            blank = shortened(ids.filter(is_blank).to_pylist(), _MOST_TO_NAME)
+            warn(
+                f"nothing is known of the items {blank}, so they are left out{self.advice('item')}"
+            )
+        known = Named(entities, ids).take(np.flatnonzero(~is_blank))
+        return Candidates(known, self._index_of(known.entities))
+
+    def are_blank(self, entities: Entities) -> Mask:
+        """Whether the model knows neither the id nor any of the features."""
+        is_blank = ~self.table.contains(entities.keys)
+        new = np.flatnonzero(is_blank)
+        is_blank[new] = np.count_nonzero(self._unit_vectors(entities.take(new)), axis=1) == 0
+        return is_blank
+
+    def advice(self, kind: Kind) -> str:
+        """The end of a message about blank ones."""
+        names = [it.name for it in self.description.recipe.columns if it.side == f"{kind} feature"]
+        return f"; a new one needs a known value in {shortened(names)}" * bool(names)
 
     def user_vectors(self, users: Entities) -> Vectors:
         """Their inner products with the items' are the scores."""
@@ -113,11 +136,20 @@ class Recommender:
         return _named(others, np.where(vectors.any(axis=1, keepdims=True), scores, -np.inf), keys)
 
     def measure(self, pairs: Pairs) -> Metrics:
-        """On those that are new to it, since it recommends no others."""
+        """On those that are new to it, since it recommends no others.
+
+        Their new items are candidates too, if they have features.
+        """
         new = pairs.only(~pairs.are_in(self._pairs)).pruned()
         queries, users = self.user_vectors(new.users), new.users.keys
-        index = self.all_items.item_index
+        (items, _), index = self.all_items
+        is_new = self._pairs.items.numbers_of(pairs.items.keys) < 0
+        if len(more := np.flatnonzero(is_new & ~self.are_blank(pairs.items))) > 0:
+            index = self._index_of(Entities.joined([items, pairs.items.take(more)]))
         return metrics_beside_popular(index, queries, self._pairs, users, new.items_of(users))
+
+    def _index_of(self, items: Entities) -> ItemIndex:
+        return ItemIndex(items.keys, self.item_vectors(items), self._place)
 
     def _unit_vectors(self, entities: Entities) -> Vectors:
         """What was learnt for a known id. Any other has only its features."""

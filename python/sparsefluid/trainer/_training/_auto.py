@@ -12,7 +12,7 @@ from ._crosses import promising_crosses
 from ._search import MOST_TRIALS, search
 from ._trials import LEAST_GAIN, Trial, Trials
 
-DEFAULT_TRIALS = 40
+DEFAULT_TRIALS = 30
 _KNOTS = (4, 8, 16)
 _CROSSES_AT_ONCE, _ROUNDS_OF_CROSSES = 3, 3
 _KINDS: tuple[Kind, ...] = ("deepfm", "dcn", "lr")
@@ -23,16 +23,19 @@ _RATE_FACTORS = {"lr": 2.5}
 
 
 def choose(trials: Trials, start: Settings, given: Collection[str], most: int) -> Settings:
-    """Within `most` trials. The settings that are `given` stay, though it may add crosses."""
+    """Within `most` trials beyond the default model's own search, so that it starts from its end.
+
+    The settings that are `given` stay, though it may add crosses.
+    """
     return _Choice(trials, start, given, most).settings()
 
 
 class _Choice:
     def __init__(self, trials: Trials, start: Settings, given: Collection[str], most: int) -> None:
-        self._trials, self._given, self._most = trials, given, most
+        self._trials, self._given = trials, given
         self._free = {"rate", "l2"} - set(given)
-        first = search(trials, start, self._free, min(MOST_TRIALS, (most + 1) // 2))
-        self._best = trials.of(first)
+        self._best = trials.of(search(trials, start, self._free))
+        self._most = len(trials.done) + most
 
     def settings(self) -> Settings:
         if math.isfinite(self._best.loss):

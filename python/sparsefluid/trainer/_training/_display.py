@@ -45,9 +45,11 @@ def show_metrics(metrics: Metrics) -> str:
 
 def summary_of(report: dict[str, Any]) -> list[str]:
     """Of a finished run."""
+    ending = "ended after" if "pairs" in report else "kept"
     return [
         f"{report['rows']:,} rows, {report['keys']:,} keys, "
-        f"{report['samples_per_second']:,.0f} samples/s; kept epoch {report['settings']['epochs']}",
+        f"{report['samples_per_second']:,.0f} samples/s; "
+        f"{ending} epoch {report['settings']['epochs']}",
         *(f"{part:6}{show_metrics(report[part])}" for part in ("valid", "test") if report[part]),
     ]
 

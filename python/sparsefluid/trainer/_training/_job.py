@@ -11,7 +11,7 @@ from typing import Any
 from sparsefluid import distributed
 from sparsefluid.distributed import on_rank_zero
 
-from .._dataset._dataset import Dataset
+from .._dataset._dataset import LEAST_ROWS_TO_HOLD_OUT, Dataset
 from .._dataset._edges import add_buckets, fit_numbers
 from .._dataset._loading import Loader
 from .._dataset._ranks import is_rank_zero, require_same_rows, scratch_parent
@@ -175,7 +175,11 @@ class _Job:
         train, valid = self._data.train.count, self._data.valid.count
         if self._stream and self._stream.has_more:
             return "rows     as they come, each measured before it is trained on"
-        none = "none held out" if self._request.options.all_rows else "too few to hold any out"
+        none = "too few to hold any out"
+        if self._request.options.all_rows:
+            none = "none held out"
+        elif train >= LEAST_ROWS_TO_HOLD_OUT:
+            none = "a class too rare to hold any out"
         return f"rows     {train:,} to train on, {f'{valid:,} to validate on' if valid else none}"
 
     def _training(self, learner: Learner, identity: dict[str, Any], progress: Progress) -> Training:
@@ -254,12 +258,14 @@ class _Job:
     def _searched(self, most_epochs: int) -> Settings:
         given, has_held_out = self._request.settings, self._split.valid.count > 0
         free, most = {"rate", "l2"} - given.keys(), self._auto_trials
+        if self._request.init_from and self._request.options.model == "auto":
+            warn("--model auto has no effect with --init-from, whose model goes on")
         if most and not has_held_out:
             warn("--model auto has no held-out rows to choose by, so it takes fm")
             most = None
         if self._request.init_from or not (most or (free if has_held_out else "rate" in free)):
             return self._start
-        self._display.start("searching", most or MOST_TRIALS, unit="trials")
+        self._display.start("searching", MOST_TRIALS + (most or 0), unit="trials")
 
         def show(trial: Trial) -> None:
             tried = trial.settings

@@ -1,5 +1,6 @@
 """A job as it was asked for: its options, with their files open and their columns found."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -146,6 +147,8 @@ class Request:
         """In an order that the options' does not change."""
         if len(given := [given] if isinstance(given, str) else given) > _MOST_CROSSES:
             raise InputError(f"a model may have up to {_MOST_CROSSES:,} crosses")
+        if listed := [it for it in given if isinstance(it, str) and re.search(":.*,.*:", it)]:
+            raise InputError(f"repeat --cross for each cross, in place of {listed[0]!r}")
         found = sorted({tuple(crossed_namespaces(self.recipe, cross)) for cross in given})
         earlier = self.earlier.ranking.crosses if self.earlier else []
         # The earlier model may have more, from --model auto.

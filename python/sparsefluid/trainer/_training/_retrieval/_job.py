@@ -77,7 +77,7 @@ class RetrievalJob:
         settings = learner.settings
         say(
             f"model    towers, width {settings.width}, temperature {settings.temperature:g}, rate "
-            f"{settings.rate:g}, {progress.planned_epochs} epochs on all pairs"
+            f"{settings.rate:g}, on all pairs, epochs: {progress.planned_epochs}"
         )
         with _signals.held_back() as interruption:
             Training(
