@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -51,9 +52,9 @@ def funnel(rows, seed=0):
 def test_auto_finds_a_planted_cross(capsys):
     rows, test = planted(16_000), planted(8_000, seed=1)
     plain = trainer.train(rows, "y", test=test, width=2).report
-    own_trials = capsys.readouterr().err.count("\ntrial ")
+    own_trials = capsys.readouterr().err.count("\ntrial    rate ")
     found = trainer.train(rows, "y", test=test, width=2, model="auto", trials=10).report
-    assert 7 < capsys.readouterr().err.count("\ntrial ") - own_trials <= 10
+    assert 7 < capsys.readouterr().err.count("\ntrial    rate ") - own_trials <= 10
     assert found["settings"]["crosses"][0] == ["b", "d"]
     assert found["test"]["auc"] > plain["test"]["auc"] + 0.1
 
@@ -68,6 +69,23 @@ def test_auto_adds_no_cross_to_noise_and_takes_fm_without_held_out_rows():
     )
     with pytest.warns(trainer.InputWarning, match="no held-out rows"):
         assert "Model fm" in repr(trainer.train(planted(30), "y", model="auto", progress=False))
+
+
+def test_auto_ends_on_all_rows_and_keeps_the_held_out_figures():
+    rows = planted(3000) | {"serial": np.arange(3000)}
+    model = trainer.train(rows, "y", model="auto", trials=1, progress=False)
+    best = min(model.history, key=lambda epoch: epoch["valid_logloss"])
+    assert model.report["valid"]["logloss"] == best["valid_logloss"]
+    assert model.report["settings"]["epochs"] == best["epoch"]
+    held_out = trainer.train(rows, "y", model="auto", trials=1, epochs=2, progress=False)
+    assert held_out.report["keys"] < 3000 < model.report["keys"]
+
+
+def test_auto_crosses_the_part_that_its_crosses_share(capsys):
+    trainer.train(planted(2000), "y", model="auto", trials=12, cross=["a:b:d", "b:c:d"], epochs=1)
+    trials = re.findall(r"^trial .* crossing (.*)", capsys.readouterr().err, re.MULTILINE)
+    assert "b:d" not in trials[0].split()
+    assert any("b:d" in crosses.split() for crosses in trials)
 
 
 def mix(z):

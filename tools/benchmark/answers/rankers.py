@@ -22,7 +22,6 @@ def beside_boosters(device: str) -> Iterator[Result]:
     contenders: dict[str, Callable[[Split], Predict]] = {
         "fm": partial(_ours, device=device),
         "auto": partial(_ours, device=device, model="auto"),
-        "auto, all rows": partial(_ours, device=device, model="auto", all_rows=True),
         "catboost": _catboost,
         "lightgbm": _lightgbm,
     }

@@ -20,7 +20,7 @@ K = 20
 # The best of a grid, on a tenth of the CDs' training pairs. 1,024 factors gain nothing.
 _ALS = {"regularization": 200, "alpha": 200}
 _ALS_FACTORS, _ALS_ITERATIONS = (128, 512), 12
-_OUR_RUNS = [(64, 1), (128, 1), (128, 3), (256, 3), (256, 9)]  # Widths and epochs.
+_OUR_RUNS = [(64, 1), (128, 1), (128, 3), (256, 3), (256, 6), (512, 6)]  # Widths and epochs.
 _ITEMS, _WIDTH = 1_000_000, 64
 
 

@@ -76,7 +76,10 @@ class Model:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """A dict for each epoch of the run: `epoch`, `train_loss`, and such as `valid_auc`."""
+        """A dict for each epoch of the run: `epoch`, `train_loss`, and such as `valid_auc`.
+
+        Where `auto` went on to train on all rows, it is the run that held some out.
+        """
         return self._history
 
     @property

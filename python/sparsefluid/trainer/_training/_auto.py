@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class _Choice:
         if math.isfinite(self._best.loss):
             self._cool()
             self._add_crosses()
+            self._add_shared_parts()
             self._add_knots()
             others = self._try_other_models()
             self._search_again(spared=_MOST_MEMBERS - 1)
@@ -81,6 +83,17 @@ class _Choice:
             tried = (self._trial(crosses=present + some) for some in (new, new[:1]) if some)
             if not any(map(self._take_if_better, tried)):
                 return
+
+    def _add_shared_parts(self) -> None:
+        """Such as the date in date:origin and date:carrier.
+
+        Its weight would add nothing to theirs, but its vector meets those of all other columns.
+        """
+        present = self._best.settings.crosses
+        parts = {tuple(sorted({*one} & {*other})) for one, other in combinations(present, 2)}
+        parts -= {tuple(sorted(cross)) for cross in present}
+        if new := [list(part) for part in sorted(sorted(parts), key=len) if len(part) > 1]:
+            self._take_if_better(self._trial(crosses=present + new[:_CROSSES_AT_ONCE]))
 
     def _add_knots(self) -> None:
         numbers = self._trials.problem.recipe.with_role("number")

@@ -28,7 +28,7 @@ from ._auto import DEFAULT_TRIALS, choose
 from ._display import Display, open_display, say
 from ._folder import Workspace
 from ._learner import Learner, Problem
-from ._loop import EPOCHS_WITHOUT_VALIDATION, MOST_EPOCHS, Training, best_epoch
+from ._loop import EPOCHS_WITHOUT_VALIDATION, MOST_EPOCHS, Training, rehearse
 from ._progress import Progress, RunState
 from ._publishing import publish, require_finite
 from ._request import Request
@@ -131,7 +131,7 @@ class _Job:
         return {
             "rows": rows,
             "keys": keys,
-            "valid": progress.best_metrics,
+            "valid": progress.best_metrics or progress.planned_metrics,
             "test": learner.measure(self._test.blocks()).metrics() if self._test else None,
             "samples_per_second": progress.all_rows / progress.seconds,
             "settings": asdict(learner.settings) | {"epochs": progress.best_epoch},
@@ -164,15 +164,22 @@ class _Job:
         else:
             split = Dataset.with_a_tenth_out(store, recipe, request.settings.get("seed", 0))
         self._test = Rows(others.load(request.test), recipe) if request.test else None
-        # With --all-rows, the rows that would be held out still choose the settings.
+        # The rows that would be held out still choose the settings of a run on all rows.
         self._split = self._data = split
-        if request.options.all_rows and split.train.count < self._rows:
+        if self._ends_on_all_rows and split.train.count < self._rows:
             self._data = Dataset(Rows(store, recipe))
 
         require_same_rows(self._data.fingerprint())
 
+    @property
+    def _ends_on_all_rows(self) -> bool:
+        request = self._request
+        is_left_to_us = not (request.after or request.options.epochs or self._stream)
+        return request.options.all_rows or bool(self._auto_trials and is_left_to_us)
+
     def _about_rows(self) -> str:
-        train, valid = self._data.train.count, self._data.valid.count
+        data = self._split if self._auto_trials else self._data
+        train, valid = data.train.count, data.valid.count
         if self._stream and self._stream.has_more:
             return "rows     as they come, each measured before it is trained on"
         none = "too few to hold any out"
@@ -232,7 +239,12 @@ class _Job:
                 say(f"trial    epoch {epoch:<3} held-out loss {loss:#.5g}")
                 display.advance(1)
 
-            progress.planned_epochs = best_epoch(self._learner(settings), self._split, show)
+            rehearsal = rehearse(self._learner(settings), self._split, show)
+            progress.planned_epochs = rehearsal.best_epoch
+            if self._auto_trials:
+                progress.planned_metrics = rehearsal.best_metrics
+                progress.planned_history = rehearsal.history
+                say(f"rows     all {data.train.count:,}, now that the model is chosen")
         return self._learner(settings), identity, progress
 
     def _learn_from(self, stream: Stream) -> tuple[Learner, Progress]:

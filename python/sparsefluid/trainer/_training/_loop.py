@@ -1,6 +1,5 @@
 """Trains for epochs, stops early, keeps the best state, and can be resumed at any step."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
@@ -62,7 +61,7 @@ class Training:
             return done >= (
                 self.epochs or self.progress.planned_epochs or EPOCHS_WITHOUT_VALIDATION
             )
-        return done >= min(MOST_EPOCHS, self.progress.gained_in + _PATIENCE)
+        return _has_stalled(self.progress)
 
     def _train_epoch(self, interruption: Callable[[], Stopped | None]) -> None:
         progress, saved_at = self.progress, (stepped_at := time.perf_counter())
@@ -80,22 +79,12 @@ class Training:
             stepped_at = time.perf_counter()
 
     def _end_epoch(self, hit_rate: float | None) -> None:
-        progress, is_best, metrics = self.progress, True, None
-        if self.validate:
-            accumulator = self.validate()
-            metrics, earlier = accumulator.metrics(), progress.best_loss
-            if earlier is None or accumulator.loss < earlier * (1 - _LEAST_GAIN):
-                progress.gained_in = progress.epoch
-            if is_best := earlier is None or accumulator.loss < earlier:
-                progress.best_loss = accumulator.loss
-        if is_best:
-            progress.best_epoch, progress.best_metrics = progress.epoch, metrics
+        progress, measured = self.progress, self.validate() if self.validate else None
+        metrics = None if measured is None else measured.metrics()
         self.display.end_epoch(
             progress.epoch, progress.loss_sum / progress.rows, metrics, hit_rate, progress.all_rows
         )
-        progress.record_epoch(metrics)
-        progress.epoch += 1
-        progress.steps, progress.rows, progress.loss_sum = 0, 0, 0
+        is_best = _close_epoch(progress, measured)
 
         may_come_back = metrics is not None and not self._is_done()
         if is_best and (self.workspace.is_lasting or may_come_back):
@@ -108,17 +97,37 @@ class Training:
         self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)
 
 
-def best_epoch(learner: Learner, data: Dataset, on_epoch: Callable[[int, float], object]) -> int:
-    """The one that a `Training` would keep. Nothing is saved."""
-    losses, gained_in = [math.inf], 0
-    while (epoch := len(losses)) <= min(MOST_EPOCHS, gained_in + _PATIENCE):
-        for _ in learner.steps(data.train, epoch):
-            pass
-        loss = learner.measure(data.valid.blocks()).loss
-        gained_in = epoch if loss < min(losses) * (1 - _LEAST_GAIN) else gained_in
-        losses.append(loss)
-        on_epoch(epoch, loss)
-    return losses.index(min(losses))
+def rehearse(learner: Learner, data: Dataset, on_epoch: Callable[[int, float], object]) -> Progress:
+    """Where a `Training` that stops early would end. Nothing is saved."""
+    progress = Progress()
+    while not _has_stalled(progress):
+        for rows, loss in learner.steps(data.train, progress.epoch):
+            progress.add_step(rows, loss, 0)
+        measured = learner.measure(data.valid.blocks())
+        on_epoch(progress.epoch, measured.loss)
+        _close_epoch(progress, measured)
+    return progress
+
+
+def _has_stalled(progress: Progress) -> bool:
+    return progress.epoch > min(MOST_EPOCHS, progress.gained_in + _PATIENCE)
+
+
+def _close_epoch(progress: Progress, measured: LabelMetrics | None) -> bool:
+    """Returns whether it was the best so far."""
+    is_best, metrics, earlier = True, None, progress.best_loss
+    if measured is not None:
+        metrics = measured.metrics()
+        if earlier is None or measured.loss < earlier * (1 - _LEAST_GAIN):
+            progress.gained_in = progress.epoch
+        if is_best := earlier is None or measured.loss < earlier:
+            progress.best_loss = measured.loss
+    if is_best:
+        progress.best_epoch, progress.best_metrics = progress.epoch, metrics
+    progress.record_epoch(metrics)
+    progress.epoch += 1
+    progress.steps, progress.rows, progress.loss_sum = 0, 0, 0
+    return is_best
 
 
 def _hit_rate(before: tuple[int, int] | None, after: tuple[int, int] | None) -> float | None:

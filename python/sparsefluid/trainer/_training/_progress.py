@@ -21,7 +21,8 @@ class Progress:
     best_metrics: Metrics | None = None
     gained_in: int = 0  # The last epoch with a gain.
     planned_epochs: int | None = None  # Chosen before a run on all rows.
-    planned_metrics: Metrics | None = None  # Of the pairs that chose them, in retrieval.
+    planned_metrics: Metrics | None = None  # Of the held-out rows that chose them, if reported.
+    planned_history: list[dict[str, Any]] = field(default_factory=list)  # Likewise.
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def add_step(self, rows: int, loss: float, seconds: float) -> None:

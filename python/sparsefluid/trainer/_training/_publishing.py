@@ -50,4 +50,5 @@ def publish(
             return
         saving.result()
         (draft / RECIPE).write_bytes(description.as_json())
-        (draft / HISTORY).write_text(json.dumps(progress.history, indent=1) + "\n")
+        history = progress.planned_history or progress.history
+        (draft / HISTORY).write_text(json.dumps(history, indent=1) + "\n")

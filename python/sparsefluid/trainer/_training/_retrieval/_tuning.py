@@ -24,7 +24,7 @@ from ..._serving._scorer import Place
 from ._learner import Learnt, TowerLearner
 
 EPOCHS_WITHOUT_VALIDATION, EPOCHS_OF_AN_UPDATE = 10, 4
-_FIRST_EPOCHS, _EPOCHS_FACTOR = 3, 3
+_FIRST_EPOCHS, _MORE_EPOCHS, _MOST_EPOCHS = 3, 6, 24
 _MOST_PAIRS_IN_A_TRIAL = 1_000_000
 _MOST_DRAWS = 200_000_000  # Over the epochs of the final run, beyond the first few.
 _USERS_IN_A_TRIAL, _USERS_IN_A_REPORT = 5_000, 20_000
@@ -53,7 +53,7 @@ def starting_settings(
         width=width,
         rate=_rate_for(width),
         temperature=0.13,
-        batch_size=min(max(1 << power, 16), 512),
+        batch_size=min(max(1 << power, 16), 256),
         negatives=min(1 << len(pairs.items).bit_length(), 1024),
         seed=0,
         smoothing=1.0,
@@ -64,7 +64,7 @@ def starting_settings(
 
 def _rate_for(width: int) -> float:
     """A first step moves a unit vector by the rate in each of its numbers."""
-    return float(f"{0.6 / math.sqrt(width):.2g}")
+    return float(f"{0.3 / math.sqrt(width):.2g}")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Tuner:
     ) -> Choice:
         """`free` has names of settings.
 
-        Where that pays, it triples the epochs, and then doubles the width or triples them again.
+        Where that pays, it doubles the epochs, and then doubles the width or trains longer yet.
         """
         sample = split.sample()
         if "temperature" in free:
@@ -114,7 +114,7 @@ class Tuner:
         else:
             best = self._trial(sample, settings, epochs or _FIRST_EPOCHS, free)
         if not epochs:
-            best = self._longer(best, split, sample, free)
+            best = self._longer(best, _MORE_EPOCHS, split, sample, free)
         if "width" in free:
             width = 2 * settings.width
             rate = _rate_for(width) if "rate" in free else settings.rate
@@ -123,7 +123,7 @@ class Tuner:
             )
             best = wider if wider.merit > best.merit * (1 + _LEAST_GAIN_OF_WIDTH) else best
         if not epochs and best.epochs > _FIRST_EPOCHS and best.settings.width == settings.width:
-            best = self._longer(best, split, sample, free)
+            best = self._longer(best, _MOST_EPOCHS, split, sample, free)
         if sample is not split or best.epochs != (epochs or best.epochs):
             best = self._trial(split, best.settings, epochs or best.epochs, free)
         users = split.users(_USERS_IN_A_REPORT)
@@ -133,9 +133,9 @@ class Tuner:
         return Choice(best.settings, best.epochs, metrics)
 
     def _longer(
-        self, best: "_Trial", split: Split, sample: Split, free: Collection[str]
+        self, best: "_Trial", epochs: int, split: Split, sample: Split, free: Collection[str]
     ) -> "_Trial":
-        if (epochs := best.epochs * _EPOCHS_FACTOR) * len(split.train) > _MOST_DRAWS:
+        if epochs * len(split.train) > _MOST_DRAWS:
             return best
         longer = self._trial(sample, best.settings, epochs, free)
         return longer if longer.beats(best) else best
