@@ -11,6 +11,7 @@ import sparsefluid as fluid
 from saved_files import rewrite_manifest, with_each_field_wrong
 from sparsefluid import _native, layers
 from tables import EVERY_POLICY, OPTIMIZERS, Clicks, Counting, table
+from waiting import until
 
 CPU = fluid.CPUPlace()
 
@@ -379,16 +380,19 @@ def test_a_save_beside_a_training_thread_holds_one_instant(place, tmp_path):
     steps = layers.create_global_var([1], 0.0, "float32", persistable=True, name="steps")
     block = fluid.default_main_program().global_block()
     block.append_op("scale", {"X": steps}, {"Out": steps}, {"bias": 1.0})
-    model, done = Counting(place), threading.Event()
+    model, done, stepped = Counting(place), threading.Event(), threading.Event()
     model.step(range(1000))
 
     def train():
         while not done.is_set():
             model.step(range(1000))
+            stepped.set()
 
     (trainer := threading.Thread(target=train)).start()
     try:
         for _ in range(8):
+            stepped.clear()
+            until(stepped.is_set, pause=0)
             fluid.io.save_checkpoint(model.exe, tmp_path, incremental=True)
     finally:
         done.set()

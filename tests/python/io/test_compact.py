@@ -15,6 +15,7 @@ from file_faults import with_faults
 from saved_files import FORMATS, flipped
 from sparsefluid import io
 from tables import EVERY_POLICY, Counting, limit_for, table
+from waiting import until
 
 KEYS = np.r_[np.arange(-3, 400), np.iinfo(np.int64).min, np.iinfo(np.int64).max]
 
@@ -29,13 +30,6 @@ def rows_in(served, keys=KEYS):
 
 def names_in(folder):
     return sorted(path.name.removeprefix("version-").lstrip("0") for path in folder.iterdir())
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from file_faults import IN_FULL, with_faults
 from saved_files import FORMATS, files_in, flipped
 from sparsefluid import _native
 from tables import Clicks
+from waiting import until
 
 CPU = fluid.CPUPlace()
 
@@ -113,16 +114,20 @@ def test_loads_beside_two_writers_see_whole_versions(tmp_path, extra):
         while not done.wait(0.002):
             publish(model)
 
-    whole = {publish(model) or scores_in(tmp_path) for model in models}
+    def has_loaded_across_enough_changes():
+        seen.append(scores_in(tmp_path))
+        return len(list(itertools.groupby(seen))) > (100 if IN_FULL else 6)
+
+    whole, seen = {publish(model) or scores_in(tmp_path) for model in models}, []
     with ThreadPoolExecutor(2) as threads:
         writers = threads.map(keep_publishing, models)
         try:
-            seen = {scores_in(tmp_path) for _ in range(1000 if IN_FULL else 80)}
+            until(has_loaded_across_enough_changes, pause=0)
             problems = [p for _ in range(5) for p in fluid.io.inspect(tmp_path)["problems"]]
         finally:
             done.set()
         list(writers)
-    assert (seen, len(whole), problems) == (whole, 2, [])
+    assert (set(seen), len(whole), problems) == (whole, 2, [])
 
 
 @pytest.mark.parametrize("has_manifest", [False, True])
