@@ -4,7 +4,7 @@ import time
 
 
 def until(condition, pause=0.01):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(pause)

@@ -11,7 +11,6 @@ import sparsefluid as fluid
 from saved_files import rewrite_manifest, with_each_field_wrong
 from sparsefluid import _native, layers
 from tables import EVERY_POLICY, OPTIMIZERS, Clicks, Counting, table
-from waiting import until
 
 CPU = fluid.CPUPlace()
 
@@ -392,7 +391,7 @@ def test_a_save_beside_a_training_thread_holds_one_instant(place, tmp_path):
     try:
         for _ in range(8):
             stepped.clear()
-            until(stepped.is_set, pause=0)
+            assert stepped.wait(60)
             fluid.io.save_checkpoint(model.exe, tmp_path, incremental=True)
     finally:
         done.set()

@@ -116,7 +116,8 @@ def test_loads_beside_two_writers_see_whole_versions(tmp_path, extra):
 
     def has_loaded_across_enough_changes():
         seen.append(scores_in(tmp_path))
-        return len(list(itertools.groupby(seen))) > (100 if IN_FULL else 6)
+        changes = sum(a != b for a, b in itertools.pairwise(seen))
+        return len(seen) >= (1000 if IN_FULL else 80) and changes >= (100 if IN_FULL else 6)
 
     whole, seen = {publish(model) or scores_in(tmp_path) for model in models}, []
     with ThreadPoolExecutor(2) as threads:

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from saved_files import flipped
+from waiting import until
 
 from .logs import BRIEF, QUICK, RETRIEVAL, SHOP, purchases, shop
 
@@ -123,12 +124,15 @@ def test_it_follows_its_folder_and_finishes_a_request_on_sigterm(model, report, 
         report(
             "train", "data.csv", "--init-from=model", "--epochs=1", "--out=next", "--publish=live"
         )
-        asked, deadline = 21, time.monotonic() + 60
-        while (answer := server.ask("/predict", ROWS)[1])["version"] == 1:
-            asked += 1
-            assert time.monotonic() < deadline
-        assert answer["scores"] == trainer.load("next").predict(ROWS).tolist()
-        assert server.metrics()["rows_total"] == 2 * asked
+        answers = []
+
+        def has_moved_on():
+            answers.append(server.ask("/predict", ROWS)[1])
+            return answers[-1]["version"] != 1
+
+        until(has_moved_on, pause=0)
+        assert answers[-1]["scores"] == trainer.load("next").predict(ROWS).tolist()
+        assert server.metrics()["rows_total"] == 2 * (20 + len(answers))
 
         body = json.dumps(ROWS).encode()
         with socket.create_connection((server.host, server.port), 60) as client:
