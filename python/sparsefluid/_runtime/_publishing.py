@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import _native
 from .._types import Array
+from ._identity import Candidate, Identity
 from ._process_group import ALONE, ProcessGroup
 
 Parts = dict[str, bytes]
@@ -57,10 +58,12 @@ class Selection:
 class Publishing:
     """One publisher's view of its folder, and its position among each table's changes."""
 
-    def __init__(self, folder: Path, dtype: str | None) -> None:
+    def __init__(self, folder: Path, dtype: str | None, overwrite: bool = False) -> None:
         if dtype not in (None, *DTYPES):
             raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}, not {dtype!r}")
-        self._follower, self._dtype = _native.Follower(folder, False), dtype
+        self._folder, self._dtype, self._may_overwrite = folder.absolute(), dtype, overwrite
+        self._follower = _native.Follower(folder, False)
+        self._has_published = False
         self._cursors: dict[str, _native.ChangeCursor] = defaultdict(_native.ChangeCursor)
         self._published: str | None = None  # The id of the version that the cursors are at.
         self._lock = threading.Lock()
@@ -68,6 +71,7 @@ class Publishing:
     def publish(
         self,
         group: ProcessGroup,
+        candidate: Candidate,
         parts: Parts,
         tables: Mapping[str, _native.Variable],
         sharded: Collection[str],
@@ -79,7 +83,10 @@ class Publishing:
             widths = {name: handle.width for name, handle in handles.items()}
             published, self._published, draft = self._published, None, None
             if group.is_rank_zero:
+                parts = parts | candidate.identity.as_parts()
                 draft = stack.enter_context(self._drafting(parts, widths, selection is not None))
+                if not self._may_overwrite and draft.parent_id() != published:
+                    self._require_same_model(candidate, parts, widths)
             parent = group.all_gather("publishing", draft and draft.parent_id())[0]
             for name, handle in handles.items():
                 owners = group if name in sharded else ALONE
@@ -96,20 +103,45 @@ class Publishing:
             version = draft.commit() if draft else None
             about = (version.number, version.id) if version else (0, "")
             number, self._published = group.all_gather("publishing", about)[0]
+            self._has_published, self._may_overwrite = True, False
             return number
 
     def copy(
         self, snapshot: _native.Snapshot, files: Mapping[str, bytes], dropped: Array = _NO_KEYS
     ) -> _native.Version:
-        """Makes a base of a saved inference model, without loading its tables."""
+        """Makes a base of a saved inference model, without loading its tables.
+
+        The caller has seen to it that whatever the folder holds may be replaced.
+        """
         saved = _native.SavedParts(snapshot)
         parts, widths = saved.all()
-        with self._drafting(parts | parts_of_files(files), widths, as_base=True) as draft:
+        parts |= parts_of_files(files) | Identity().as_parts()
+        with self._drafting(parts, widths, as_base=True) as draft:
             for name in widths:
                 draft.begin_table(name, True)
                 saved.scan(name, _adding_to(draft, dropped))
                 draft.end_table()
             return draft.commit()
+
+    def _require_same_model(
+        self, candidate: Candidate, parts: Parts, widths: dict[str, int]
+    ) -> None:
+        """Requires a draft, which holds the folder's lock."""
+        if not _native.holds_compact_model(self._folder):
+            return
+        remedy = "pass overwrite=True to replace it, or choose another folder"
+        try:
+            if (version := self._follower.current()) is None:
+                raise _native.Error(self._follower.problem().decode(errors="replace"))
+            difference = candidate.difference_from(version, parts, widths)
+        except _native.Error as error:
+            if self._has_published:
+                return  # A publisher mends its own folder.
+            raise _native.Error(
+                f"{self._folder} holds a model that cannot be read: {error}; {remedy}"
+            ) from None
+        if difference:
+            raise _native.Error(f"{self._folder} holds another model: {difference}; {remedy}")
 
     def _drafting(
         self, parts: Parts, widths: dict[str, int], as_base: bool

@@ -1,5 +1,6 @@
 """Checkpoints, which resume training to the bit; compact models; and Fluid's files."""
 
+from .._runtime._paths import local_path
 from ._checkpoints import load_checkpoint, save_checkpoint
 from ._compact import CompactModel, Publisher, load_compact_model, save_compact_model
 from ._fluid_files import (
@@ -26,6 +27,7 @@ __all__ = [
     "load_params",
     "load_persistables",
     "load_vars",
+    "local_path",
     "read_files",
     "replace_files",
     "save_checkpoint",

@@ -1,15 +1,13 @@
 """The arguments that every call here takes, checked."""
 
-import os
 from pathlib import Path
-from typing import TypeAlias
 
 from .. import _native
 from .._graph._program import Program, default_main_program
 from .._runtime._executor import Executor, global_scope
+from .._runtime._paths import PathLike as PathLike
+from .._runtime._paths import local_path
 from ..core import Scope
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def place_of(executor: Executor) -> _native.Place:
@@ -31,7 +29,7 @@ def scope_or_global(scope: Scope | None) -> _native.Scope:
 
 
 def folder_of(dirname: PathLike | None) -> Path:
-    return Path(dirname or ".").expanduser()
+    return local_path(dirname or ".")
 
 
 def persistables(program: Program | None) -> list[_native.VarDesc]:

@@ -10,10 +10,11 @@ from .._graph._op_desc import names_of
 from .._graph._program import Program, Variable
 from .._runtime._executor import Executor
 from .._runtime._following import Following
+from .._runtime._identity import Candidate, Identity, Shapes
 from .._runtime._process_group import ProcessGroup
 from .._runtime._publishing import Parts, Publishing, Selection, parts_of_files
 from ..core import Scope
-from ._arguments import PathLike, folder_of, program_or_default, scope_or_global
+from ._arguments import PathLike, folder_of, persistables, program_or_default, scope_or_global
 from ._fluid_files import variables_read
 from ._gathering import write_whole
 
@@ -25,6 +26,10 @@ class Publisher:
 
     `dtype` is "float32", "float16" or "int8", for the rows of growing tables. By default it is that
     of the folder's model, or else float32.
+
+    Publishing raises if the folder holds another model: one with another `name` or, if it has no
+    name, with other feeds, targets, labels or shapes. With `overwrite`, the first version replaces
+    whatever is there.
     """
 
     @suggests_keywords
@@ -36,12 +41,17 @@ class Publisher:
         main_program: Program | None = None,
         *,
         dtype: str | None = None,
+        name: str | None = None,
+        overwrite: bool = False,
         scope: Scope | None = None,
     ) -> None:
         self._folder, self._scope = folder_of(dirname).absolute(), scope_or_global(scope)
         self._program = program_or_default(main_program)
         self._feeds, self._targets = names_of(feeded_var_names), names_of(target_vars)
-        self._publishing = Publishing(self._folder, dtype)
+        self._publishing = Publishing(self._folder, dtype, overwrite)
+        labels = sorted(_inputs_of(self._program) - set(self._feeds))
+        identity = Identity(name, feeds=sorted(self._feeds), targets=self._targets, labels=labels)
+        self._candidate = Candidate(identity, "__model__", _dense_shapes)
         self._files: dict[str, bytes] = {}
 
     def publish(self, files: Mapping[str, bytes] | None = None) -> int:
@@ -79,7 +89,22 @@ class Publisher:
                     f'"{name}" is no table in this scope: run the startup program first'
                 )
             variables[name] = variable
-        return self._publishing.publish(group, parts, variables, scope.sharding or (), selection)
+        return self._publishing.publish(
+            group, self._candidate, parts, variables, scope.sharding or (), selection
+        )
+
+
+def _inputs_of(program: Program) -> set[str]:
+    """Returns the names that ops read, but that none writes and no scope keeps."""
+    ops = program._native.ops()
+    read = {name for op in ops for names in op.inputs.values() for name in names}
+    written = {name for op in ops for names in op.outputs.values() for name in names}
+    return read - written - {var.name for var in persistables(program)}
+
+
+def _dense_shapes(serialized: bytes) -> Shapes:
+    kept = persistables(Program.parse_from_string(serialized))
+    return {var.name: var.shape for var in kept if var.kind == _native.VarKind.LOD_TENSOR}
 
 
 @suggests_keywords
@@ -93,15 +118,24 @@ def save_compact_model(
     min_count: int | None = None,
     max_keys: int | None = None,
     files: Mapping[str, bytes] | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
     scope: Scope | None = None,
 ) -> int:
     """Writes a whole version, as a `Publisher`'s first is, and returns its number.
 
     `min_count` and `max_keys` keep only each table's most frequent keys. They require tables with
-    `eviction="lfu"`, since no others count their keys.
+    `eviction="lfu"`, since no others count their keys. `name` and `overwrite` are a `Publisher`'s.
     """
     publisher = Publisher(
-        dirname, feeded_var_names, target_vars, main_program, dtype=dtype, scope=scope
+        dirname,
+        feeded_var_names,
+        target_vars,
+        main_program,
+        dtype=dtype,
+        name=name,
+        overwrite=overwrite,
+        scope=scope,
     )
     return publisher._publish(files, Selection(min_count, max_keys))
 

@@ -12,6 +12,7 @@ from .._graph._op_desc import names_of
 from .._graph._program import Program, Variable
 from .._graph._sharding import group_to_load
 from .._runtime._executor import Executor
+from .._runtime._paths import local_path
 from .._runtime._process_group import ProcessGroup
 from ..core import Scope
 from ._arguments import (
@@ -197,9 +198,14 @@ def model_files(
     """As in Fluid, only the last part of each name counts."""
     return _native.ModelFiles(
         folder_of(dirname),
-        Path(model_filename or "__model__").name,
-        Path(params_filename or "").name,
+        _file_name(model_filename or "__model__").name,
+        _file_name(params_filename).name,
     )
+
+
+def _file_name(filename: PathLike | None) -> Path:
+    local_path(filename or "")
+    return Path(filename or "")
 
 
 def _is_parameter(variable: Variable) -> bool:
@@ -224,7 +230,7 @@ def _chosen(
 
 
 def _location(dirname: PathLike, filename: PathLike | None) -> tuple[Path, str]:
-    path = folder_of(dirname) / (filename or "")
+    path = folder_of(dirname) / _file_name(filename)
     return (path.parent, path.name) if filename else (path, "")
 
 

@@ -9,10 +9,11 @@ import torch
 
 from ... import _native
 from ..._runtime._following import Following
+from ..._runtime._identity import Candidate, Identity, Shapes
 from ..._runtime._publishing import Publishing, Selection
 from ...io._arguments import PathLike, folder_of
 from .._devices import on_current_stream, place_of
-from .._parameter import TableParameter
+from .._parameter import TableParameter, is_table
 from ._checkpoints import Contents, unpacked
 from ._state_dicts import tables_left_out
 
@@ -32,12 +33,23 @@ class Publisher:
 
     `dtype` is "float32", "float16" or "int8", for the tables' rows. By default it is that of the
     folder's model, or else float32.
+
+    Publishing raises if the folder holds another model: one with another `name` or, if it has no
+    name, of another class or with other shapes. With `overwrite`, the first version replaces
+    whatever is there.
     """
 
     def __init__(
-        self, folder: PathLike, model: torch.nn.Module, *, dtype: str | None = None
+        self,
+        folder: PathLike,
+        model: torch.nn.Module,
+        *,
+        dtype: str | None = None,
+        name: str | None = None,
+        overwrite: bool = False,
     ) -> None:
-        self._model, self._publishing = model, Publishing(folder_of(folder), dtype)
+        self._model, self._publishing = model, Publishing(folder_of(folder), dtype, overwrite)
+        self._identity = Identity(name)
 
     def publish(self) -> int:
         """Adds a version with what has changed since the folder's newest, and returns its number.
@@ -50,15 +62,31 @@ class Publisher:
         contents, archive = Contents(self._model, None), io.BytesIO()
         with contents.group.together("publishing"), on_current_stream(contents.device):
             if contents.group.is_rank_zero:
+                _require_finite_weights(contents.model)
                 torch.save({"version": _VERSION, "model": contents.dense_state()}, archive)
                 unpacked(archive.getvalue())  # Better no version than one that cannot be loaded.
+            identity = replace(self._identity, module=type(contents.model).__name__)
             return self._publishing.publish(
                 contents.group,
+                Candidate(identity, _ARCHIVE, _dense_shapes),
                 {_ARCHIVE: archive.getvalue()},
                 {name: table.table for name, table in contents.tables.items()},
                 [name for name, table in contents.tables.items() if table.group],
                 selection,
             )
+
+
+def _require_finite_weights(model: torch.nn.Module) -> None:
+    """Buffers and frozen parameters are left out, since a mask may be infinite on purpose."""
+    for name, weight in model.named_parameters():
+        is_trained = weight.requires_grad and not is_table(weight)
+        if is_trained and not torch.nn.parameter.is_lazy(weight) and not weight.isfinite().all():
+            raise _native.Error(f"{name} has NaN or an infinity, so the model cannot be served")
+
+
+def _dense_shapes(archive: bytes) -> Shapes:
+    state = unpacked(archive)["model"]
+    return {name: list(value.shape) for name, value in state.items() if torch.is_tensor(value)}
 
 
 def save_compact_model(
@@ -68,13 +96,16 @@ def save_compact_model(
     dtype: str = "float32",
     min_count: int | None = None,
     max_keys: int | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
 ) -> int:
     """Writes a whole version, as a `Publisher`'s first is, and returns its number.
 
     `min_count` and `max_keys` keep only each table's most frequent keys. They require modules with
-    `eviction="lfu"`, since no others count their keys.
+    `eviction="lfu"`, since no others count their keys. `name` and `overwrite` are a `Publisher`'s.
     """
-    return Publisher(folder, model, dtype=dtype)._publish(Selection(min_count, max_keys))
+    publisher = Publisher(folder, model, dtype=dtype, name=name, overwrite=overwrite)
+    return publisher._publish(Selection(min_count, max_keys))
 
 
 class CompactModel:

@@ -1,0 +1,181 @@
+"""No save replaces another model unasked, and none takes a URL for a folder."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sparsefluid as fluid
+from saved_files import FORMATS, files_in, flipped
+from sparsefluid import io, layers
+
+
+class Model:
+    """Its score for the key 1 is its `weight`."""
+
+    def __init__(self, weight=1.0, label="click", width=1, feed="user", dense="fc"):
+        self.main, startup, self.scope = fluid.Program(), fluid.Program(), fluid.Scope()
+        with fluid.program_guard(self.main, startup), fluid.unique_name.guard():
+            rows = layers.sparse_embedding(
+                layers.data(feed, [1], dtype="int64"), width, param_attr="w"
+            )
+            ones = fluid.ParamAttr(dense, fluid.initializer.Constant(1 / width))
+            self.score = layers.fc(rows, 1, param_attr=ones, bias_attr=False)
+            self.test = self.main.clone(for_test=True)
+            loss = layers.square_error_cost(self.score, layers.data(label, [1]))
+            fluid.optimizer.SGD(0.1).minimize(layers.mean(loss))
+        self.feed, self.exe = feed, fluid.Executor(fluid.CPUPlace())
+        self.exe.run(startup, scope=self.scope)
+        self.scope.find_var("w").get_selected_rows().assign([1], [[weight] * width])
+
+    def publisher(self, folder, program=None, **options):
+        program = program or self.main
+        return io.Publisher(folder, self.feed, self.score, program, scope=self.scope, **options)
+
+    def publish(self, folder, **options):
+        return self.publisher(folder, **options).publish()
+
+    def save_compact(self, folder, **options):
+        io.save_compact_model(folder, self.feed, self.score, self.main, scope=self.scope, **options)
+
+    def save_checkpoint(self, folder, **options):
+        io.save_checkpoint(self.exe, folder, self.main, keep=1, scope=self.scope, **options)
+
+    def save_inference(self, folder, **options):
+        what = self.feed, self.score, self.exe, self.main
+        io.save_inference_model(folder, *what, scope=self.scope, **options)
+
+    def save_params(self, folder, **options):
+        io.save_params(self.exe, folder, self.main, scope=self.scope, **options)
+
+    def save_persistables(self, folder, **options):
+        io.save_persistables(self.exe, folder, self.main, scope=self.scope, **options)
+
+
+def served_score(folder):
+    served = io.load_compact_model(folder)
+    return served.run({served.feeds[0]: [1]})[0].item()
+
+
+def contents_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("save", [Model.publish, Model.save_compact])
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"label": "buy"}, r"trained on \['click'\], not \['buy'\]"),
+        ({"feed": "item"}, r"feeds are \['user'\], not \['item'\]"),
+        ({"width": 2}, r'"fc" is \[1, 1\] there, and \[2, 1\] here'),
+        ({"dense": "out"}, '"fc" is .* there, and absent here'),
+    ],
+)
+def test_another_model_is_published_only_when_asked(tmp_path, save, change, reason):
+    save(Model(), tmp_path)
+    before, other = contents_of(tmp_path), Model(5.0, **change)
+    with pytest.raises(fluid.Error, match=f"holds another model: .*{reason}.*overwrite=True"):
+        save(other, tmp_path)
+    assert contents_of(tmp_path) == before
+    save(other, tmp_path, overwrite=True)
+    assert served_score(tmp_path) == 5
+
+
+def test_a_restart_publishes_on_with_either_program(tmp_path):
+    Model().publish(tmp_path)
+    restarted = Model(2.0)
+    assert (restarted.publish(tmp_path, program=restarted.test), served_score(tmp_path)) == (2, 2)
+    Model(3.0).save_compact(tmp_path, dtype="float16")
+    assert served_score(tmp_path) == 3
+
+
+def test_a_name_tells_models_of_one_shape_apart_and_outlasts_a_change_of_shape(tmp_path):
+    Model().publish(tmp_path, name="click")
+    for name in ("buy", None):
+        with pytest.raises(fluid.Error, match="its name is 'click'"):
+            Model(2.0).publish(tmp_path, name=name)
+    Model(4.0, width=2).publish(tmp_path, name="click")
+    assert served_score(tmp_path) == 4
+
+
+def test_overwrite_covers_only_a_publishers_first_version(tmp_path):
+    publisher = Model().publisher(tmp_path, overwrite=True)
+    publisher.publish()
+    Model(2.0, label="buy").publish(tmp_path, overwrite=True)
+    for _ in range(2):
+        with pytest.raises(fluid.Error, match="holds another model"):
+            publisher.publish()
+    assert served_score(tmp_path) == 2
+
+
+def test_a_stored_folder_is_judged_by_its_weights(tmp_path):
+    folder = shutil.copytree(FORMATS / "2/compact", tmp_path / "live")
+    with pytest.raises(fluid.Error, match=r'holds another model: "fc" is absent there'):
+        Model().publish(folder)
+
+
+def test_only_its_own_publisher_replaces_a_model_that_cannot_be_read(tmp_path):
+    publisher = Model().publisher(tmp_path)
+    publisher.publish()
+    with flipped(tmp_path / "version-000000001.base", 0):
+        with pytest.raises(fluid.Error, match=r"cannot be read: .* is damaged.*overwrite=True"):
+            Model(2.0).publish(tmp_path)
+        assert (publisher.publish(), served_score(tmp_path)) == (2, 1)
+
+
+def test_pytorch_models_are_told_apart(tmp_path):
+    torch = pytest.importorskip("torch")
+    import sparsefluid.torch as sft
+
+    class Click(torch.nn.Sequential):
+        def __init__(self, outputs=1):
+            super().__init__(sft.Embedding(2), torch.nn.Linear(2, outputs))
+
+    class Buy(Click):
+        pass
+
+    sft.save_compact_model(tmp_path, Click())
+    assert sft.Publisher(tmp_path, Click()).publish() == 2
+    for reason, save in {
+        "its class is Click, not Buy": sft.Publisher(tmp_path, Buy()).publish,
+        r'"1.bias" is \[1\] there, and \[3\]': lambda: sft.save_compact_model(tmp_path, Click(3)),
+        "one is a program": lambda: Model().publish(tmp_path),
+    }.items():
+        with pytest.raises(fluid.Error, match=reason):
+            save()
+    diverged = Buy()
+    assert sft.save_compact_model(tmp_path, diverged, name="buy", overwrite=True) == 3
+    torch.nn.init.constant_(diverged[1].weight, torch.nan)
+    with pytest.raises(fluid.Error, match=r"1\.weight has NaN"):
+        sft.Publisher(tmp_path, diverged, name="buy").publish()
+
+
+@pytest.mark.parametrize(
+    "url", ["nosuchstore://bucket/run", Path("nosuchstore://bucket"), "cache::no.such+store:///run"]
+)
+def test_a_url_is_never_a_local_path(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    model = Model()
+    calls = [getattr(model, name) for name in dir(Model) if name.startswith(("save", "publish"))]
+    calls += [
+        io.inspect,
+        io.load_compact_model,
+        lambda path: io.load_checkpoint(model.exe, path, model.main),
+        lambda path: io.load_inference_model(path, model.exe),
+        lambda path: io.load_params(model.exe, path, model.main),
+        lambda path: io.read_files(path, print),
+        lambda path: io.replace_files(path).__enter__(),
+        lambda path: model.save_params(None, filename=path),
+        lambda path: model.save_inference("model", model_filename=path),
+    ]
+    for call in calls:
+        with pytest.raises(fluid.Error, match="is a URL"):
+            call(url)
+    assert files_in(tmp_path) == []
+
+
+@pytest.mark.parametrize("name", ["run:1", "12:/run", "runs/a:/b"])
+def test_a_colon_alone_makes_no_url(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Model().publish(name)
+    assert served_score(tmp_path / name) == 1
