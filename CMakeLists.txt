@@ -14,6 +14,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/compiler.cmake)
+include(cmake/quick_builds.cmake)
 include(cmake/cuda.cmake)
 include(cmake/instruction_sets.cmake)
 

@@ -18,6 +18,7 @@ function(add_cpu_kernels result)
   foreach(isa IN LISTS instruction_sets)
     set(target kernels_${isa})
     add_library(${target} OBJECT ${ARGN})
+    compile_in_groups(${target})
     target_compile_definitions(${target} PRIVATE SPARSEFLUID_BACKEND=cpu SPARSEFLUID_ISA=k${isa})
     # GCC 12 warns about the undefined vectors in its own AVX-512 headers.
     target_compile_options(${target} PRIVATE ${${isa}_options}

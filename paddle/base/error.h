@@ -13,9 +13,11 @@ class Error : public std::runtime_error {
   ~Error() override;
 };
 
+[[noreturn]] void FailWith(std::initializer_list<TextPart> message);
+
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void Fail(const Parts&... message) {
-  throw Error(Str(message...));
+  FailWith({TextPart(message)...});
 }
 
 // The message is put together only on failure, so pass its parts rather than a built string.

@@ -31,6 +31,14 @@ std::string ToString(double value) {
   return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
 }
 
+std::string TextPart::Concatenate(std::initializer_list<TextPart> parts) {
+  std::string text;
+  for (const TextPart& part : parts) {
+    text += part.format_ != nullptr ? part.format_(part.value_) : part.text_;
+  }
+  return text;
+}
+
 std::string ZeroPadded(int64_t number, size_t width) {
   const std::string digits = std::to_string(number);
   return std::string(width - std::min(width, digits.size()), '0') + digits;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -15,21 +16,40 @@ std::string ToString(double value);
 template <class T>
 std::string ToString(const std::vector<T>& values);
 
-// Joins strings, integers and anything that has a ToString overload.
+// Refers to a string, an integer or anything that has a ToString overload. It hides the type, so
+// that the code to build a message is compiled once, and not for each list of arguments.
+class TextPart {
+ public:
+  template <class T>
+  explicit TextPart(const T& value) {
+    if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+      text_ = value;
+    } else {
+      value_ = &value;
+      format_ = Format<T>;
+    }
+  }
+
+  static std::string Concatenate(std::initializer_list<TextPart> parts);
+
+ private:
+  template <class T>
+  static std::string Format(const void* value) {
+    if constexpr (std::is_integral_v<T>) {
+      return std::to_string(*static_cast<const T*>(value));
+    } else {
+      return std::string(ToString(*static_cast<const T*>(value)));
+    }
+  }
+
+  std::string_view text_;
+  const void* value_ = nullptr;
+  std::string (*format_)(const void*) = nullptr;
+};
+
 template <class... Parts>
 std::string Str(const Parts&... parts) {
-  std::string text;
-  const auto append = [&text]<class Part>(const Part& part) {
-    if constexpr (std::is_convertible_v<const Part&, std::string_view>) {
-      text += std::string_view(part);
-    } else if constexpr (std::is_integral_v<Part>) {
-      text += std::to_string(part);
-    } else {
-      text += ToString(part);
-    }
-  };
-  (append(parts), ...);
-  return text;
+  return TextPart::Concatenate({TextPart(parts)...});
 }
 
 template <class Range>

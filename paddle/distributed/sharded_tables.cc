@@ -9,6 +9,7 @@
 #include "paddle/framework/shard.h"
 #include "paddle/io/checkpoint/manifest.h"
 #include "paddle/kernels/backend.h"
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/table/snapshot.h"
 

@@ -8,6 +8,7 @@
 #include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
 #include "paddle/executor/feed.h"
+#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/finite_checks.h"
 #include "paddle/passes/fusion/fuse.h"

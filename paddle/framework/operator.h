@@ -2,12 +2,13 @@
 #pragma once
 
 #include "paddle/base/function_ref.h"
-#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/framework/runtime/step.h"
 #include "paddle/framework/schema/op_frame.h"
 #include "paddle/framework/scope.h"
 
 namespace sparsefluid {
+
+class DenseUpdates;
 
 // An op with its names and attributes resolved, to be run many times.
 class BoundOp {

@@ -82,10 +82,6 @@ class ScopeLock {
   bool is_held_;
 };
 
-// Their names in release 0.1.
-using ScopeHold = ScopeLock;
-using ScopeLocks = ScopeMutexes;
-
 // Copies a variable at a moment when no step is halfway through changing it. It shares the
 // variable's memory, which a later update leaves alone, or its table.
 Variable Snapshot(const Variable& variable);

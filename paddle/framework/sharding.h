@@ -17,6 +17,5 @@ struct ShardSpec {
 };
 
 using Sharding = std::map<std::string, ShardSpec>;
-using Division = ShardSpec;  // Its name in release 0.1.
 
 }  // namespace sparsefluid

@@ -10,7 +10,7 @@ namespace sparsefluid {
 namespace {
 
 constexpr char kFormat[] = "sparsefluid-folder";
-constexpr int kFormatVersion = 2;
+constexpr int kManifestVersion = 2;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ std::string SerializeManifest(const Manifest& manifest) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
   text << '\n'
-       << kFormat << ' ' << kFormatVersion << "\ngeneration " << manifest.generation << '\n';
+       << kFormat << ' ' << kManifestVersion << "\ngeneration " << manifest.generation << '\n';
   for (const auto& [name, entry] : manifest.files) {
     text << "file " << std::quoted(name) << ' ' << entry.bytes << ' ' << entry.checksum << '\n';
   }
@@ -42,7 +42,7 @@ std::optional<Manifest> ParseManifest(const std::string& bytes) {
   std::string word;
   int version = 0;
   if (!(text >> word >> version) || word != kFormat) return std::nullopt;
-  Require(version <= kFormatVersion, "its format version, ", version,
+  Require(version <= kManifestVersion, "its format version, ", version,
           ", needs a newer sparsefluid");
   Manifest manifest;
   if (!(text >> word >> manifest.generation) || word != "generation" ||

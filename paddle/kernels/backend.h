@@ -4,7 +4,6 @@
 
 #include <memory>
 
-#include "paddle/kernels/dense_kernels.h"
 #include "paddle/kernels/key_index.h"
 #include "paddle/kernels/merge_kernels.h"
 #include "paddle/kernels/pool_kernels.h"
@@ -16,8 +15,11 @@
 
 namespace sparsefluid::kernels {
 
+// Their headers bring every formula and task, so only the files that call them include those.
 template <class T>
-class RetrievalKernels;  // Few ops need its header.
+class DenseKernels;
+template <class T>
+class RetrievalKernels;
 
 template <class T>
 struct FloatKernels {

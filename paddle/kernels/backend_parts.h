@@ -4,6 +4,7 @@
 #pragma once
 
 #include "paddle/kernels/backend.h"
+#include "paddle/kernels/dense_kernels.h"
 
 namespace sparsefluid::kernels::SPARSEFLUID_BACKEND {
 

@@ -3,8 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 # Its own domain keeps our types apart from those of other nanobind modules.
-sources_in(bindings .)
+append_group(bindings bindings .)
 nanobind_add_module(_native NB_DOMAIN sparsefluid NB_SUPPRESS_WARNINGS ${bindings})
+compile_in_groups(_native)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ${SPARSEFLUID_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_native PRIVATE sparsefluid)
 target_link_options(_native PRIVATE LINKER:--wrap=__gxx_personality_v0)  # See threads.cc.
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)

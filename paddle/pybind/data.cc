@@ -24,8 +24,8 @@ struct ReadBatch {
   data::Samples samples;
 };
 
-ReadBatch Read(const SampleReader& reader, nb::handle batch,
-               const std::vector<int64_t>& positions) {
+ReadBatch ReadRecordBatch(const SampleReader& reader, nb::handle batch,
+                          const std::vector<int64_t>& positions) {
   ReadBatch read{batch.attr("__arrow_c_array__")()};
   const auto& schema = *static_cast<ArrowSchema*>(nb::cast<nb::capsule>(read.capsules[0]).data());
   const auto& array = *static_cast<ArrowArray*>(nb::cast<nb::capsule>(read.capsules[1]).data());
@@ -80,7 +80,7 @@ void BindSamples(nb::module_& m) {
 
   nb::class_<SampleReader>(m, "SampleReader")
       .def(nb::new_([](const std::string& json) { return SampleReader(Recipe::Parse(json)); }))
-      .def("read", Read)
+      .def("read", ReadRecordBatch)
       .def("buckets",
            [](const SampleReader& reader, const List<double>& numbers) {
              std::vector<uint16_t> buckets(numbers.size());

@@ -11,7 +11,6 @@ namespace sparsefluid::pybind {
 namespace {
 
 using serving::ModelFollower;
-using serving::Request;
 using serving::ServedModel;
 using Role = Recipe::Role;
 
@@ -89,7 +88,7 @@ struct Scores {
   std::optional<int64_t> strange_column;  // One with many ids, none of which is known.
 };
 
-Scores Scored(const ServedModel& model, Request& request, int64_t rows) {
+Scores Scored(const ServedModel& model, serving::Request& request, int64_t rows) {
   constexpr int64_t kEnoughIds = 100;
   std::vector<double> values(rows * model.heads());
   WithoutGil([&] { model.Score(request, values); });
@@ -101,7 +100,7 @@ Scores Scored(const ServedModel& model, Request& request, int64_t rows) {
   Scores scores{HandOver(std::move(values)), model.version()->lineage().number, ids, unknown,
                 has_remarks};
   for (int64_t i = 0; i < std::ssize(request.tallies); ++i) {
-    const Request::Tally tally = request.tallies[i];
+    const serving::Request::Tally tally = request.tallies[i];
     if (tally.ids >= kEnoughIds && tally.unknown == tally.ids) scores.strange_column = i;
   }
   return scores;
@@ -137,7 +136,7 @@ class NativeScorer {
       ++count;
     }
     const std::vector<std::string_view> shared_cells = of_shared.Views(), cells = of_rows.Views();
-    Request& request = RequestWith(model, shared_columns, shared_cells);
+    serving::Request& request = RequestWith(model, shared_columns, shared_cells);
     model.features().SetFrom(cells, request.columns);
     return Scored(model, request, count);
   }
@@ -153,7 +152,7 @@ class NativeScorer {
     const auto& schema = *static_cast<ArrowSchema*>(nb::cast<nb::capsule>(capsules[0]).data());
     const auto& array = *static_cast<ArrowArray*>(nb::cast<nb::capsule>(capsules[1]).data());
     const std::vector<std::string_view> shared_cells = of_shared.Views();
-    Request& request = RequestWith(model, shared_columns, shared_cells);
+    serving::Request& request = RequestWith(model, shared_columns, shared_cells);
     for (const auto& [column, name] : features_) {
       if (request.columns[column] || positions.at(column) < 0) continue;
       data::SetColumn(model.recipe().columns[column], schema, array, positions[column],
@@ -175,9 +174,10 @@ class NativeScorer {
     return columns.size() == shared.size() && columns.size() < features_.size();
   }
 
-  static Request& RequestWith(const ServedModel& model, const std::vector<int64_t>& shared_columns,
-                              const std::vector<std::string_view>& cells) {
-    Request& request = Request::OfThisThread(model.recipe());
+  static serving::Request& RequestWith(const ServedModel& model,
+                                       const std::vector<int64_t>& shared_columns,
+                                       const std::vector<std::string_view>& cells) {
+    serving::Request& request = serving::Request::OfThisThread(model.recipe());
     for (size_t i = 0; i < cells.size(); ++i)
       request.columns[shared_columns[i]].emplace(&cells[i], 0);
     request.ShareColumns();

@@ -110,7 +110,7 @@ void Programs(Place place) {
   program.AppendOp(op);
   program.ReplaceOps(program.ops());
   program.RollBack(program.mark());
-  program.set_sharding(Sharding{{"x", Division{.height = 1, .tallies_uses = false}}});
+  program.set_sharding(Sharding{{"x", ShardSpec{.height = 1, .tallies_uses = false}}});
   Use(program.vars(), program.FindVar("x"), program.Var("x"), program.MutableVar("x"),
       program.ForTest(), program.sharding(), ToString(program), NamesIn(op.inputs),
       OpRole::kBackward, OpRole::kOptimize);
@@ -122,7 +122,7 @@ void Programs(Place place) {
 
   const Scope scope;
   Use(scope.Var("x"), scope.FindVar("x"), scope.PersistentVar("x"), scope.LocalNames(),
-      scope.NewScope(), ScopeHold(scope.locks(), Purpose::kServing, {}), Snapshot(*scope.Var("x")));
+      scope.NewScope(), ScopeLock(scope.locks(), Purpose::kServing, {}), Snapshot(*scope.Var("x")));
   scope.DropKids();
   RunOp(op, scope, place);
 

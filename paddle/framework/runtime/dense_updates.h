@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "paddle/kernels/backend.h"
+#include "paddle/kernels/dense_kernels.h"
 
 namespace sparsefluid {
 

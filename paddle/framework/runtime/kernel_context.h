@@ -2,11 +2,12 @@
 // An output reaches its variable only once the kernel has returned, so it may also be an input.
 #pragma once
 
-#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/framework/runtime/step.h"
 #include "paddle/framework/schema/op_frame.h"
 
 namespace sparsefluid {
+
+class DenseUpdates;
 
 class KernelContext : public OpContext {
  public:

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/platform/gpu.h"
 
 namespace sparsefluid {

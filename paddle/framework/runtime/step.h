@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "paddle/base/precision.h"
 #include "paddle/framework/schema/op_frame.h"
 #include "paddle/kernels/backend.h"
 #include "paddle/platform/memory/allocator.h"
@@ -56,7 +57,6 @@ class Step {
   void ThrowIfFaulted();
   // The same, and waits for all queued work.
   void Finish();
-  void Settle() { ThrowIfFaulted(); }  // Its name in release 0.1.
 
  private:
   void ClearFaults();

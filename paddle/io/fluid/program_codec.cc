@@ -14,7 +14,7 @@ namespace {
 
 using google::protobuf::RepeatedPtrField;
 
-constexpr int kFormatVersion = 1;
+constexpr int kProgramVersion = 1;
 constexpr int kLoDTensorCode = 7;
 constexpr int kSelectedRowsCode = 8;
 
@@ -285,7 +285,7 @@ std::string SerializeModel(const Model& model) {
   Encode(kFetch, model.fetches, block);
 
   proto::Saved& saved = *wire.mutable_sparsefluid();
-  saved.set_format_version(kFormatVersion);
+  saved.set_format_version(kProgramVersion);
   for (const auto& [file, digits] : model.checksums) {
     proto::Checksum& checksum = *saved.add_checksums();
     checksum.set_file(file);
@@ -300,7 +300,7 @@ Model ParseModel(std::string_view bytes) {
               wire.ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
               wire.IsInitialized() && wire.blocks_size() > 0,
           "these bytes are not a serialized program, or are cut short");
-  Require(wire.sparsefluid().format_version() <= kFormatVersion, "the program has format version ",
+  Require(wire.sparsefluid().format_version() <= kProgramVersion, "the program has format version ",
           wire.sparsefluid().format_version(), ", which needs a newer sparsefluid");
   return Decoder().Decoded(wire);
 }

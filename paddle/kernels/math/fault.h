@@ -43,8 +43,6 @@ class FaultCell {
   uint64_t words_[4];
 };
 
-using FaultSlot = FaultCell;  // Its name in release 0.1.
-
 struct FaultSink {
   FaultCell* cell;
   int64_t check;

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "paddle/base/host_device.h"
+#include "paddle/kernels/math/basic_formulas.h"
 #include "paddle/kernels/math/exponential.h"
 
 namespace sparsefluid::kernels {
@@ -44,15 +45,6 @@ struct DiffersFrom {
   }
 };
 
-struct Clip {
-  double low, high;
-
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return x < T(low) ? T(low) : (x > T(high) ? T(high) : x);
-  }
-};
-
 struct Tanh {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
@@ -81,13 +73,6 @@ struct Sqrt {
   }
 };
 
-struct Square {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return x * x;
-  }
-};
-
 struct Power {
   double exponent;
 
@@ -108,13 +93,6 @@ struct Floor {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
     return std::floor(x);
-  }
-};
-
-struct Sign {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return x > 0 ? 1 : (x < 0 ? -1 : x);
   }
 };
 
@@ -153,13 +131,6 @@ struct Divide {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
     return x / y;
-  }
-};
-
-struct DivideOrZero {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return y == 0 ? 0 : x / (y == 0 ? 1 : y);
   }
 };
 

@@ -11,8 +11,8 @@
 #include "paddle/base/halves.h"
 #include "paddle/base/random.h"
 #include "paddle/base/views.h"
+#include "paddle/kernels/math/basic_formulas.h"
 #include "paddle/kernels/math/fault.h"
-#include "paddle/kernels/math/formulas.h"
 
 namespace sparsefluid::kernels {
 

@@ -3,7 +3,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferClearIf(InferContext& c) {
   RequireOneNumber(c.In("Condition"));
   VarMeta out = c.Meta("X");
   out.rows = nullptr;
@@ -30,7 +30,7 @@ void RegisterClearIf(OpRegistry& ops) {
              {.elements = Elements::kIds})
       .Output("Out", "Of X's kind and shape.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferClearIf)
       .NoGrad()
       .KernelForAnyType<ClearIfKernel>();
 }

@@ -1,9 +1,10 @@
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferIncrement(InferContext& c) {
   Require(c.Meta("X").dtype == DType::kInt64, c.In("X"), " must be int64, not ", c.Meta("X").dtype);
   Require(c.Attr<double>("step") == 1, "step must be 1, not ", c.Attr<double>("step"));
   InferLikeX(c);
@@ -25,7 +26,7 @@ void RegisterIncrement(OpRegistry& ops) {
       .Output("Out", "Normally X itself.", {.updates = "X"})
       .Attr("step", 1.0, "Must be 1.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferIncrement)
       .NoGrad()
       .KernelForAnyType<IncrementKernel>();
 }

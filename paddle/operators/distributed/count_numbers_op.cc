@@ -5,7 +5,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferCountNumbers(InferContext& c) {
   const int64_t size = c.Attr<bool>("for_offsets") ? ProcessGroup::Current().size() + 1 : 1;
   c.SetOutput("Out", {.dtype = DTypeAttr(c), .dims = {size}});
 }
@@ -28,7 +28,7 @@ void RegisterCountNumbers(OpRegistry& ops) {
       .Output("Out", "The count, or with `for_offsets` one entry for each rank and one more.")
       .Attr("for_offsets", false,
             "Gives it to each later rank and to the end, so that the sum over ranks is Offsets.")
-      .Infer(Infer)
+      .Infer(InferCountNumbers)
       .NoGrad()
       .Internal()
       .KernelForAnyType<CountNumbersKernel>();

@@ -6,7 +6,7 @@ namespace sparsefluid::operators {
 namespace {
 
 // Received rows have the height of this rank's shard.
-void Infer(InferContext& c) {
+void InferExchange(InferContext& c) {
   const ProcessGroup& group = ProcessGroup::Current();
   const std::vector<Argument>& parts = c.Inputs("Parts");
   const std::vector<Argument>& terms = c.Inputs("Terms");
@@ -53,7 +53,7 @@ void RegisterExchange(OpRegistry& ops) {
       .Input("Terms", "This rank's.", {.elements = Elements::kAny, .list = true, .optional = true})
       .Output("Received", "Entry r of each group is from rank r.", {.list = true, .optional = true})
       .Output("Sums", "One for each of Terms.", {.list = true, .optional = true})
-      .Infer(Infer)
+      .Infer(InferExchange)
       .NoGrad()
       .Internal()
       .Collective()

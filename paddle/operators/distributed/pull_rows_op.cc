@@ -21,7 +21,7 @@ std::vector<const Argument*> TablesOf(const OpContext& c) {
   return tables;
 }
 
-void Infer(InferContext& c) {
+void InferPullRows(InferContext& c) {
   const std::vector<const Argument*> tables = TablesOf(c);
   for (int64_t i = 0; i < std::ssize(tables); ++i) {
     const VarMeta& table = tables[i]->meta;
@@ -119,7 +119,7 @@ void RegisterPullRows(OpRegistry& ops) {
       .Attr("min", std::vector<double>(), "Of a request's new rows.")
       .Attr("max", std::vector<double>(), "Likewise.")
       .Attr("seed", std::vector<int32_t>(), "Likewise.")
-      .Infer(Infer)
+      .Infer(InferPullRows)
       .NoGrad()
       .Internal()
       .Collective()

@@ -6,7 +6,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferRouteIds(InferContext& c) {
   const std::vector<Argument>& lists = c.Inputs("Ids");
   Require(c.OutputCount("Positions") == std::ssize(lists), "each list of ids needs its Positions");
   Require(c.Wants("Occurrences") == c.Wants("LastSeen"), "Occurrences and LastSeen go together");
@@ -61,7 +61,7 @@ void RegisterRouteIds(OpRegistry& ops) {
           .Output("Occurrences", "How often each key occurs.", {.optional = true})
           .Output("LastSeen", "The last position of each key.", {.optional = true})
           .Attr("height", int64_t{0}, "Of the whole table; 0 for a growing one.")
-          .Infer(Infer)
+          .Infer(InferRouteIds)
           .NoGrad()
           .Internal()
           .KernelForAnyType<RouteIdsKernel>();

@@ -6,7 +6,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferSplitByPartition(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   Require(c.OutputCount("Out") == ProcessGroup::Current().size(), "needs an output for each rank");
   for (int64_t i = 0; i < c.OutputCount("Out"); ++i)
@@ -27,7 +27,7 @@ void RegisterSplitByPartition(OpRegistry& ops) {
   ops.Add("split_by_partition", "Cuts a SelectedRows up by the ranks that own its keys.")
       .Input("X", "Rows by key.", {.form = Form::kSparse})
       .Output("Out", "One for each rank.", {.list = true})
-      .Infer(Infer)
+      .Infer(InferSplitByPartition)
       .NoGrad()
       .Internal()
       .KernelForAnyType<SplitByPartitionKernel>();

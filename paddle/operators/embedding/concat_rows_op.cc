@@ -3,7 +3,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) { InferLookup(c, /*drop_final_one=*/false); }
+void InferConcatRows(InferContext& c) { InferLookup(c, /*drop_final_one=*/false); }
 
 struct ConcatRowsKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
@@ -26,7 +26,7 @@ void RegisterConcatRows(OpRegistry& ops) {
           .Attr("absent_as_zeros", false,
                 "Whether a key that W lacks reads as zeros, or is an error.")
           .PerSample()
-          .Infer(Infer)
+          .Infer(InferConcatRows)
           .KernelForAnyType<ConcatRowsKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(schema));
 }

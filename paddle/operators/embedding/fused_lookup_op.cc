@@ -4,7 +4,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferFusedLookup(InferContext& c) {
   const std::vector<Argument>& lists = c.Inputs("Ids");
   const auto& drops = c.Attr<std::vector<int32_t>>("drops_final_one");
   for (const size_t count :
@@ -63,7 +63,7 @@ void Register(OpRegistry& ops, const char* type, bool changes_table) {
           .Attr("drops_final_one", std::vector<int32_t>(), "Of each lookup's ids.")
           .Attr("pad_values", std::vector<double>(), "What each lookup's empty bags give.")
           .Family(OpFamily::kFusedLookup)
-          .Infer(Infer)
+          .Infer(InferFusedLookup)
           .Internal()
           .FloatKernels<FusedLookupKernel>();
   AddPooling(AddPaddingAttrs(AddAbsentKeyAttrs(schema)));

@@ -11,7 +11,7 @@ kernels::Padding PaddingOf(const OpContext& c) {
   return {id != -1 || c.Attr<bool>("literal_padding"), id};
 }
 
-void MakeGrad(GradBuilder& g) {
+void MakeLookupGrad(GradBuilder& g) {
   // A computed SelectedRows needs its gradient by position, but a lookup gives it by key.
   const VarDesc& w = g.Input("W");
   if (w.kind == VarKind::kSelectedRows && !w.persistable && !w.stop_gradient) {
@@ -22,7 +22,7 @@ void MakeGrad(GradBuilder& g) {
   g.AddDerivedOp();
 }
 
-void InferGrad(InferContext& c) {
+void InferLookupGrad(InferContext& c) {
   const VarMeta& w = c.Meta("W");
   const bool sparse = w.is_sparse() || c.Attr<bool>("is_sparse");
   c.SetOutput("W@GRAD", sparse ? VarMeta{VarKind::kSelectedRows, w.dtype, w.dims} : w);
@@ -111,9 +111,9 @@ void RunLookup(KernelContext& c, const Query& query) {
 }
 
 void AddLookupGradient(OpRegistry& ops, OpSchema& schema) {
-  schema.Grad(MakeGrad);
+  schema.Grad(MakeLookupGrad);
   ops.AddGradient(schema.type, {.of = {"W"}, .reads = {"Ids"}})
-      .Infer(InferGrad)
+      .Infer(InferLookupGrad)
       .FloatKernels<LookupGradKernel>();
 }
 

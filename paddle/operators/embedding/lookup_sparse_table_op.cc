@@ -4,7 +4,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferLookupSparseTable(InferContext& c) {
   UniformOf(c);
   InferLookup(c, /*drop_final_one=*/!c.Attr<bool>("keep_ids_shape"));
 }
@@ -29,7 +29,7 @@ void RegisterLookupSparseTable(OpRegistry& ops) {
           .PerSample()
           .Family(OpFamily::kLookup)
           .FusesInto("fused_lookup_sparse_table")
-          .Infer(Infer)
+          .Infer(InferLookupSparseTable)
           .KernelForAnyType<GrowingLookupKernel>();
   AddLookupGradient(ops, AddPaddingAttrs(AddAbsentKeyAttrs(schema)));
 }

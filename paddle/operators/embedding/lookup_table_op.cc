@@ -3,7 +3,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferLookupTable(InferContext& c) {
   const VarMeta& ids = c.Meta("Ids");
   Require(ids.is_sparse() || ids.dims.rank() == 1 || SizesFit(ids.dims.back(), 1), c.In("Ids"),
           " must end in a dimension of 1, but its shape is ", ids.dims,
@@ -43,7 +43,7 @@ void Register(OpRegistry& ops, const char* type, OpSchema::InferFunction infer, 
 }  // namespace
 
 void RegisterLookupTable(OpRegistry& ops) {
-  Register(ops, "lookup_table", Infer,
+  Register(ops, "lookup_table", InferLookupTable,
            "Ids' shape and LoD, with the width in place of its final 1.");
   Register(ops, "lookup_table_v2", InferV2, "Ids' shape and LoD, with the width appended.");
 }

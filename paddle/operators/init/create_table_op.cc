@@ -13,7 +13,7 @@ TableSpec SpecOf(const OpContext& c) {
                   HalfNamed(c.Attr<std::string>("stored_as")), std::nullopt, tiering});
 }
 
-void Infer(InferContext& c) {
+void InferCreateTable(InferContext& c) {
   const TableSpec spec = SpecOf(c);
   c.SetOutput("Out", {VarKind::kSelectedRows, spec.dtype, {0, spec.width}});
 }
@@ -46,7 +46,7 @@ void RegisterCreateTable(OpRegistry& ops) {
                 "`float16` or `bfloat16`, to halve a float32 table's rows.");
   AddUniformAttrs(AddDTypeAttr(schema))
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferCreateTable)
       .NoGrad()
       .FloatKernels<CreateTableKernel>();
 }

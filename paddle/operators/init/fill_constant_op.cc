@@ -41,7 +41,7 @@ uint64_t ValueBits(const OpContext& c, DType dtype) {
   return BitsOf<uint64_t>(text);
 }
 
-void Infer(InferContext& c) {
+void InferFillConstant(InferContext& c) {
   VarMeta out = SourceMeta(c);
   out.kind = c.DeclaredKind("Out");
   c.SetOutput("Out", out);
@@ -63,7 +63,7 @@ struct FillConstantKernel final : OpKernel {
 void RegisterFillConstant(OpRegistry& ops) {
   AddSourceOp(ops, "fill_constant", "Makes a tensor of one value, or a SelectedRows with no rows.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferFillConstant)
       .Attr("value", 0.0, "The value.")
       .Attr("str_value", std::string(),
             "The value in decimal, if it needs more digits than a float32.")

@@ -1,3 +1,4 @@
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/init/initializer_attrs.h"
 
 namespace sparsefluid::operators {

@@ -4,7 +4,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferAccuracy(InferContext& c) {
   const int64_t rows = c.Meta("Indices").dims[0];
   const Dims& label = c.Meta("Label").dims;
   Require(label.Fits({rows, 1}) || label.Fits({rows}), c.In("Label"), " must have shape ",
@@ -42,7 +42,7 @@ void RegisterAccuracy(OpRegistry& ops) {
       .Output("Correct", "How many, as int32.", {.optional = true})
       .Output("Total", "The rows, as int32.", {.optional = true})
       .Batch({.kind = BatchRule::kMean, .mean_output = "Accuracy", .mean_over = "Label"})
-      .Infer(Infer)
+      .Infer(InferAccuracy)
       .NoGrad()
       .KernelForAnyType<AccuracyKernel>();
 }

@@ -6,7 +6,7 @@ namespace {
 
 int LastAxis(const OpContext& c) { return c.Meta("X").dims.rank() - 1; }
 
-void Infer(InferContext& c) { c.SetOutput("Y", CheckLabel(c, c.In("X"), LastAxis(c))); }
+void InferCrossEntropy(InferContext& c) { c.SetOutput("Y", CheckLabel(c, c.In("X"), LastAxis(c))); }
 
 template <class T>
 struct CrossEntropyKernel final : OpKernel {
@@ -49,7 +49,7 @@ void RegisterCrossEntropy(OpRegistry& ops) {
                .Input("X", "Probabilities, with the classes along the last axis."))
       .Output("Y", "X's shape, with 1 in place of the classes.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferCrossEntropy)
       .FloatKernels<CrossEntropyKernel>();
   ops.AddGradient("cross_entropy", {.of = {"X"}, .reads = {"X", "Label"}})
       .FloatKernels<CrossEntropyGradKernel>();

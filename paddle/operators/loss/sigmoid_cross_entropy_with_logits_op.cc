@@ -4,7 +4,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferSigmoidCrossEntropy(InferContext& c) {
   RequireSameShape(c.In("X"), c.In("Label"));
   InferLikeX(c);
 }
@@ -37,7 +37,7 @@ struct LogisticLossGradKernel final : OpKernel {
   }
 };
 
-BatchRule BatchRuleOf(const OpDesc& op, const Dims& /*x*/) {
+BatchRule SigmoidCrossEntropyBatchRule(const OpDesc& op, const Dims& /*x*/) {
   if (!AttrOf<bool>(op, "normalize")) return {};
   return {.refusal =
               "normalize would count one rank's labels alone; divide by a reduce_sum instead"};
@@ -52,8 +52,8 @@ void RegisterSigmoidCrossEntropyWithLogits(OpRegistry& ops) {
       .Output("Out", "The loss of each number, in X's shape.")
       .Attr("ignore_index", int32_t{-100}, "A label whose elements have no loss.")
       .Attr("normalize", false, "Divides by the number of elements that are not ignored.")
-      .Batch(BatchRuleOf)
-      .Infer(Infer)
+      .Batch(SigmoidCrossEntropyBatchRule)
+      .Infer(InferSigmoidCrossEntropy)
       .FloatKernels<LogisticLossKernel>();
   ops.AddGradient("sigmoid_cross_entropy_with_logits", {.of = {"X"}, .reads = {"X", "Label"}})
       .FloatKernels<LogisticLossGradKernel>();

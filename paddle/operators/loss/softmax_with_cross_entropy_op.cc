@@ -4,10 +4,12 @@
 namespace sparsefluid::operators {
 namespace {
 
-int AxisOf(const OpContext& c) { return c.Meta("Logits").dims.Axis(c.Attr<int32_t>("axis")); }
+int SoftmaxCrossEntropyAxis(const OpContext& c) {
+  return c.Meta("Logits").dims.Axis(c.Attr<int32_t>("axis"));
+}
 
-void Infer(InferContext& c) {
-  c.SetOutput("Loss", CheckLabel(c, c.In("Logits"), AxisOf(c)));
+void InferSoftmaxCrossEntropy(InferContext& c) {
+  c.SetOutput("Loss", CheckLabel(c, c.In("Logits"), SoftmaxCrossEntropyAxis(c)));
   c.SetOutput("Softmax", c.Meta("Logits"));
 }
 
@@ -16,7 +18,7 @@ template <class T>
 Tensor Targets(const KernelContext& c) {
   if (c.Attr<bool>("soft_label")) return c.Values("Label");
   const Dims& dims = c.Meta("Logits").dims;
-  const int axis = AxisOf(c);
+  const int axis = SoftmaxCrossEntropyAxis(c);
   const HardLabels hard(c, c.In("Logits"), axis);
   Tensor marks = Tensor::Zeros(c.place(), DTypeOf<T>(), dims);
   const kernels::MarkLabels<T> task{hard.labels, dims[axis], dims.Product(axis + 1, dims.rank()),
@@ -29,7 +31,7 @@ template <class T>
 struct LossKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const TensorMath<T> math(c);
-    const Softmax<T> softmax(c, c.Values("Logits"), AxisOf(c));
+    const Softmax<T> softmax(c, c.Values("Logits"), SoftmaxCrossEntropyAxis(c));
     const Tensor terms = math.Zip(kernels::WeighedSurprise{}, softmax.Logarithms(), Targets<T>(c));
     c.Set("Loss", math.Reduce(terms, c.Out("Loss").meta.dims));
     if (c.Wants("Softmax")) c.Set("Softmax", softmax.Probabilities());
@@ -42,7 +44,8 @@ struct LossGradKernel final : OpKernel {
     const TensorMath<T> math(c);
     const Tensor& upstream = c.Values("Loss@GRAD");
     const Tensor weights = math.Multiply(Targets<T>(c), upstream);
-    const Tensor chances = Softmax<T>(c, c.Values("Logits"), AxisOf(c)).Probabilities();
+    const Tensor chances =
+        Softmax<T>(c, c.Values("Logits"), SoftmaxCrossEntropyAxis(c)).Probabilities();
     c.Set("Logits@GRAD",
           math.Subtract(math.Multiply(chances, math.Reduce(weights, upstream.dims())), weights));
   }
@@ -59,7 +62,7 @@ void RegisterSoftmaxWithCrossEntropy(OpRegistry& ops) {
       .Attr("axis", int32_t{-1}, "Of the classes.")
       .Ignores({"numeric_stable_mode"})
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSoftmaxCrossEntropy)
       .FloatKernels<LossKernel>();
   ops.AddGradient("softmax_with_cross_entropy", {.of = {"Logits"}, .reads = {"Logits", "Label"}})
       .FloatKernels<LossGradKernel>();

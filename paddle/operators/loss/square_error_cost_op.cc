@@ -5,7 +5,7 @@ namespace sparsefluid::operators {
 namespace {
 
 // No broadcasting: [n, 1] against [n] would quietly compare every pair.
-void Infer(InferContext& c) {
+void InferSquareErrorCost(InferContext& c) {
   RequireSameShape(c.In("X"), c.In("Y"));
   InferLikeX(c);
 }
@@ -36,7 +36,7 @@ void RegisterSquareErrorCost(OpRegistry& ops) {
       .Input("Y", "Of X's shape.")
       .Output("Out", "Of X's shape.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSquareErrorCost)
       .FloatKernels<SquareErrorKernel>();
   ops.AddGradient("square_error_cost", {.of = {"X", "Y"}, .reads = {"X", "Y"}})
       .FloatKernels<SquareErrorGradKernel>();

@@ -7,7 +7,7 @@ namespace {
 
 kernels::Clip ClipOf(const OpContext& c) { return {c.Attr<double>("min"), c.Attr<double>("max")}; }
 
-void Infer(InferContext& c) {
+void InferClip(InferContext& c) {
   const auto [low, high] = ClipOf(c);
   Require(low <= high, "min is ", low, ", but max is ", high);
   VarMeta out = c.Meta("X");
@@ -15,7 +15,7 @@ void Infer(InferContext& c) {
   c.SetOutput("Out", out);
 }
 
-void InferGrad(InferContext& c) {
+void InferClipGrad(InferContext& c) {
   Require(!c.Meta("X").is_sparse(), "clipping a SelectedRows has no gradient");
 }
 
@@ -46,10 +46,10 @@ void RegisterClip(OpRegistry& ops) {
       .Attr("min", -HUGE_VAL, "The lower bound.")
       .Attr("max", HUGE_VAL, "The upper bound.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferClip)
       .FloatKernels<ClipKernel>();
   ops.AddGradient("clip", {.of = {"X"}, .reads = {"X"}})
-      .Infer(InferGrad)
+      .Infer(InferClipGrad)
       .FloatKernels<ClipGradKernel>();
 }
 

@@ -12,7 +12,7 @@ bool ScalesInTraining(const OpContext& c) {
   return way == "upscale_in_train";
 }
 
-void Infer(InferContext& c) {
+void InferDropout(InferContext& c) {
   const double chance = c.Attr<double>("dropout_prob");
   Require(0 <= chance && chance <= 1, "dropout_prob must be from 0 to 1, not ", chance);
   ScalesInTraining(c);
@@ -52,7 +52,7 @@ struct DropoutGradKernel final : OpKernel {
   }
 };
 
-BatchRule BatchRuleOf(const OpDesc& op, const Dims& /*x*/) {
+BatchRule DropoutBatchRule(const OpDesc& op, const Dims& /*x*/) {
   return {.needs_offsets = !AttrOf<bool>(op, "is_test")};
 }
 
@@ -75,8 +75,8 @@ void RegisterDropout(OpRegistry& ops) {
                 "training.")
           .Ignores({"fix_seed"})
           .IgnoresOutput("Mask")
-          .Batch(BatchRuleOf)
-          .Infer(Infer)
+          .Batch(DropoutBatchRule)
+          .Infer(InferDropout)
           .FloatKernels<DropoutKernel>();
   AddOffsets(schema);
   ops.AddGradient("dropout", {.of = {"X"}, .reads = {"Step", "Offsets"}})

@@ -26,7 +26,7 @@ Dims Aligned(const OpContext& c, Key slot) {
   return aligned;
 }
 
-void Infer(InferContext& c) {
+void InferElementwise(InferContext& c) {
   const Dims x = Aligned(c, "X");
   const Dims y = Aligned(c, "Y");
   Dims dims = x;
@@ -45,7 +45,7 @@ void Infer(InferContext& c) {
   c.SetOutput("Out", out);
 }
 
-Tensor Operand(const KernelContext& c, Key slot) {
+Tensor AlignedInput(const KernelContext& c, Key slot) {
   return c.Values(slot).Reshaped(Aligned(c, slot));
 }
 
@@ -54,7 +54,7 @@ struct Elementwise {
   template <class T>
   struct Kernel final : OpKernel {
     void Compute(KernelContext& c) const override {
-      c.Set("Out", TensorMath<T>(c).Zip(Formula{}, Operand(c, "X"), Operand(c, "Y")));
+      c.Set("Out", TensorMath<T>(c).Zip(Formula{}, AlignedInput(c, "X"), AlignedInput(c, "Y")));
     }
   };
 
@@ -73,7 +73,7 @@ struct Elementwise {
     static Tensor OfX(const KernelContext& c) {
       const Tensor& grad = c.Values("Out@GRAD");
       if (kIs<kernels::Add> || kIs<kernels::Subtract>) return grad;
-      return TensorMath<T>(c).Zip(Formula{}, grad, Operand(c, "Y"));
+      return TensorMath<T>(c).Zip(Formula{}, grad, AlignedInput(c, "Y"));
     }
 
     static Tensor OfY(const KernelContext& c) {
@@ -81,7 +81,7 @@ struct Elementwise {
       const Tensor& grad = c.Values("Out@GRAD");
       if (kIs<kernels::Add>) return grad;
       if (kIs<kernels::Subtract>) return math.Scale(grad, -1);
-      if (kIs<kernels::Multiply>) return math.Multiply(grad, Operand(c, "X"));
+      if (kIs<kernels::Multiply>) return math.Multiply(grad, AlignedInput(c, "X"));
       return math.Scale(math.Multiply(OfX(c), c.Values("Out")), -1);
     }
   };
@@ -94,7 +94,7 @@ struct Elementwise {
         .Output("Out", "A size of 1 in either operand is broadcast.")
         .Attr("axis", int32_t{-1}, "Where the operand of lower rank starts; -1 aligns the ends.")
         .PerSample()
-        .Infer(Infer)
+        .Infer(InferElementwise)
         .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X", "Y"}, .reads = gradient_reads})
         .template FloatKernels<GradKernel>();

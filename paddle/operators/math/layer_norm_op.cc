@@ -11,7 +11,7 @@ Dims AsMatrix(const OpContext& c) {
   return {x.Product(0, first), x.Product(first, x.rank())};
 }
 
-void Infer(InferContext& c) {
+void InferLayerNorm(InferContext& c) {
   const int64_t features = AsMatrix(c)[1];
   Require(c.Attr<double>("epsilon") >= 0, "epsilon cannot be ", c.Attr<double>("epsilon"));
   for (const char* slot : {"Scale", "Bias"}) {
@@ -84,7 +84,7 @@ void RegisterLayerNorm(OpRegistry& ops) {
       .IgnoresOutput("Mean")
       .IgnoresOutput("Variance")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferLayerNorm)
       .FloatKernels<LayerNormKernel>();
   ops.AddGradient("layer_norm", {.of = {"X", "Scale", "Bias"}, .reads = {"X", "Scale"}})
       .FloatKernels<LayerNormGradKernel>();

@@ -20,7 +20,7 @@ Dims MaskDims(const OpContext& c) {
   return dims;
 }
 
-void Infer(InferContext& c) {
+void InferMaskedFill(InferContext& c) {
   MaskDims(c);
   InferLikeX(c);
 }
@@ -55,7 +55,7 @@ void RegisterMaskedFill(OpRegistry& ops) {
       .Output("Out", "Of X's shape and LoD.")
       .Attr("value", 0.0, "It may be infinite.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferMaskedFill)
       .FloatKernels<MaskedFillKernel>();
   ops.AddGradient("masked_fill", {.of = {"X"}, .reads = {"Mask"}})
       .FloatKernels<MaskedFillGradKernel>();

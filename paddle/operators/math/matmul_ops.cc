@@ -64,7 +64,7 @@ struct Operands {
   double alpha;
 };
 
-void Infer(InferContext& c) {
+void InferMatmul(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const Operands operands(c);
   const Dims& product = operands.product;
@@ -152,7 +152,7 @@ OpSchema& AddMatmul(OpRegistry& ops, const char* type, const char* doc, const ch
       .Attr(transposes_x, false, "Transposes X's matrices first.")
       .Attr(transposes_y, false, "The same for Y.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferMatmul)
       .FloatKernels<MatmulKernel>();
 }
 

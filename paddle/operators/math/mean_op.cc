@@ -6,7 +6,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) { c.SetOutput("Out", {.dtype = c.Meta("X").dtype, .dims = {1}}); }
+void InferMean(InferContext& c) { c.SetOutput("Out", {.dtype = c.Meta("X").dtype, .dims = {1}}); }
 
 double ShareOfEach(const KernelContext& c) {
   return 1 / static_cast<double>(std::max<int64_t>(c.Meta("X").dims.numel(), 1));
@@ -36,7 +36,7 @@ void RegisterMean(OpRegistry& ops) {
       .Input("X", "Of any shape.")
       .Output("Out", "Of shape [1].")
       .Batch({.kind = BatchRule::kMean})
-      .Infer(Infer)
+      .Infer(InferMean)
       .FloatKernels<MeanKernel>();
   ops.AddGradient("mean", {.of = {"X"}}).FloatKernels<MeanGradKernel>();
 }

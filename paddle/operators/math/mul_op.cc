@@ -12,7 +12,7 @@ int RowDims(const OpContext& c, Key slot, Key attr) {
   return count;
 }
 
-void Infer(InferContext& c) {
+void InferMul(InferContext& c) {
   const Dims& x = c.Meta("X").dims;
   const Dims& y = c.Meta("Y").dims;
   const int x_split = RowDims(c, "X", "x_num_col_dims");
@@ -51,7 +51,7 @@ std::optional<kernels::UnaryFormula> ActivationOf(const OpContext& c) {
 }
 
 void InferFused(InferContext& c) {
-  Infer(c);
+  InferMul(c);
   const Dims& y = c.Meta("Y").dims;
   const Dims row = {y.Product(c.Attr<int32_t>("y_num_col_dims"), y.rank())};
   Require(!c.Has("Bias") || c.Meta("Bias").dims.Fits(row), "its bias must have shape ", row);
@@ -89,7 +89,7 @@ void RegisterMul(OpRegistry& ops) {
       .Attr("y_num_col_dims", int32_t{1}, "The same for Y.")
       .PerSample()
       .Family(OpFamily::kProduct)
-      .Infer(Infer)
+      .Infer(InferMul)
       .FloatKernels<MulKernel>();
   ops.AddGradient("mul", {.of = {"X", "Y"}, .reads = {"X", "Y"}}).FloatKernels<MulGradKernel>();
   ops.AddFusedTwin("mul")

@@ -27,17 +27,17 @@ struct Directions {
   Tensor lengths, units;
 };
 
-int AxisOf(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
+int NormAxis(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
 
 void InferNorm(InferContext& c) {
-  AxisOf(c);
+  NormAxis(c);
   Require(c.Attr<double>("epsilon") >= 0, "epsilon cannot be ", c.Attr<double>("epsilon"));
   InferLikeX(c);
 }
 
 template <class T>
 Directions<T> AlongAxis(const KernelContext& c) {
-  return {c, c.Values("X"), AxisOf(c), c.Attr<double>("epsilon")};
+  return {c, c.Values("X"), NormAxis(c), c.Attr<double>("epsilon")};
 }
 
 template <class T>

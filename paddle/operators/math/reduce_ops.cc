@@ -31,7 +31,7 @@ Dims ResultDims(const OpContext& c, bool keep_dim) {
   return dims.rank() > 0 ? dims : Dims{1};
 }
 
-void Infer(InferContext& c) {
+void InferReduce(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const int32_t out_dtype = c.Attr<int32_t>("out_dtype");
   Require(out_dtype == -1 || out_dtype == FluidCodeOf(x.dtype), "out_dtype is ", out_dtype,
@@ -56,7 +56,7 @@ OpSchema& AddReduction(OpRegistry& ops, const char* type, const char* doc) {
       .Attr("reduce_all", false, "Takes every axis, whatever `dim` says.")
       .Attr("out_dtype", int32_t{-1}, "Must be -1, or X's dtype as `fill_constant` numbers it.")
       .Ignores({"in_dtype"})
-      .Infer(Infer);
+      .Infer(InferReduce);
 }
 
 template <bool Averages>

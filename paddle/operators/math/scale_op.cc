@@ -4,12 +4,12 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferScale(InferContext& c) {
   if (c.Has("ScaleTensor")) RequireOneNumber(c.In("ScaleTensor"));
   InferLikeX(c);
 }
 
-void MakeGrad(GradBuilder& g) {
+void MakeScaleGrad(GradBuilder& g) {
   const OpDesc& forward = g.forward();
   if (forward.inputs.contains("ScaleTensor") && !g.InputGrads("ScaleTensor")[0].empty()) {
     FailIn(forward, "ScaleTensor cannot take a gradient; use elementwise_mul");
@@ -51,8 +51,8 @@ void RegisterScale(OpRegistry& ops) {
       .Attr("bias", 0.0, "The number that is added.")
       .Attr("bias_after_scale", true, "If false, scale * (X + bias).")
       .PerSample()
-      .Infer(Infer)
-      .Grad(MakeGrad)
+      .Infer(InferScale)
+      .Grad(MakeScaleGrad)
       .FloatKernels<ScaleKernel>();
 }
 

@@ -4,17 +4,17 @@
 namespace sparsefluid::operators {
 namespace {
 
-int AxisOf(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
+int SoftmaxAxis(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
 
-void Infer(InferContext& c) {
-  AxisOf(c);
+void InferSoftmax(InferContext& c) {
+  SoftmaxAxis(c);
   InferLikeX(c);
 }
 
 template <class T>
 struct SoftmaxKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    c.Set("Out", Softmax<T>(c, c.Values("X"), AxisOf(c)).Probabilities());
+    c.Set("Out", Softmax<T>(c, c.Values("X"), SoftmaxAxis(c)).Probabilities());
   }
 };
 
@@ -24,7 +24,8 @@ struct SoftmaxGradKernel final : OpKernel {
     const TensorMath<T> math(c);
     const Tensor& out = c.Values("Out");
     const Tensor& grad = c.Values("Out@GRAD");
-    const Tensor expected = math.Reduce(math.Multiply(out, grad), out.dims().With(AxisOf(c), 1));
+    const Tensor expected =
+        math.Reduce(math.Multiply(out, grad), out.dims().With(SoftmaxAxis(c), 1));
     c.Set("X@GRAD", math.Multiply(out, math.Subtract(grad, expected)));
   }
 };
@@ -38,7 +39,7 @@ void RegisterSoftmax(OpRegistry& ops) {
       .Attr("axis", int32_t{-1}, "The axis whose numbers add up to 1.")
       .Ignores({"is_test", "data_format"})
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSoftmax)
       .FloatKernels<SoftmaxKernel>();
   ops.AddGradient("softmax", {.of = {"X"}, .reads = {"Out"}}).FloatKernels<SoftmaxGradKernel>();
 }

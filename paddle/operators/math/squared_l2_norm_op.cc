@@ -5,7 +5,9 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) { c.SetOutput("Out", {.dtype = c.Meta("X").dtype, .dims = {1}}); }
+void InferSquaredL2Norm(InferContext& c) {
+  c.SetOutput("Out", {.dtype = c.Meta("X").dtype, .dims = {1}});
+}
 
 template <class T>
 struct SquaredNormKernel final : OpKernel {
@@ -23,7 +25,7 @@ void RegisterSquaredL2Norm(OpRegistry& ops) {
       .Input("X", "Of a SelectedRows, repeated ids are added up first.", {.form = Form::kEither})
       .Output("Out", "Of shape [1].")
       .Batch({.kind = BatchRule::kSum})
-      .Infer(Infer)
+      .Infer(InferSquaredL2Norm)
       .NoGrad()
       .FloatKernels<SquaredNormKernel>();
 }

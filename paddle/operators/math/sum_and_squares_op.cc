@@ -1,9 +1,10 @@
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferSumAndSquares(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   c.SetOutput("Out", x.WithDims(x.dims.With(1, 2)));
 }
@@ -39,7 +40,7 @@ void RegisterSumAndSquares(OpRegistry& ops) {
       .Input("X", "[samples, fields, width].", {.rank = 3})
       .Output("Out", "[samples, 2, width]: the sum, and then the sum of squares.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSumAndSquares)
       .FloatKernels<SumAndSquaresKernel>();
   ops.AddGradient("sum_and_squares", {.of = {"X"}, .reads = {"X"}})
       .FloatKernels<SumAndSquaresGradKernel>();

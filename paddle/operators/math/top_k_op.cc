@@ -1,3 +1,4 @@
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
@@ -11,7 +12,7 @@ Dims KeptDims(const OpContext& c) {
   return x.With(x.rank() - 1, k);
 }
 
-void Infer(InferContext& c) {
+void InferTopK(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   VarMeta out =
       x.dims.rank() > 1 ? x.WithDims(KeptDims(c)) : VarMeta{.dtype = x.dtype, .dims = KeptDims(c)};
@@ -87,7 +88,7 @@ void RegisterTopK(OpRegistry& ops) {
       .Output("Indices", "Where they were, as int64.", {.optional = true})
       .Attr("k", int32_t{1}, "How many to keep.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferTopK)
       .FloatKernels<TopKKernel>();
   ops.AddGradient("top_k", {.of = {"X"}, .reads = {"X"}}).FloatKernels<TopKGradKernel>();
 }

@@ -1,3 +1,4 @@
+#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/operators/optimizers/optimizer.h"
 
 namespace sparsefluid::operators {

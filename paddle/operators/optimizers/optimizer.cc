@@ -1,5 +1,6 @@
 #include "paddle/operators/optimizers/optimizer.h"
 
+#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/operators/common/found_rows.h"
 #include "paddle/operators/common/pooling.h"
 #include "paddle/operators/common/row_moves.h"
@@ -50,7 +51,7 @@ void CheckLookupGradients(const InferContext& c) {
 
 // An optimizer's optional updated inputs are its state for each weight. Its required dense inputs
 // are scalars, such as the rate.
-void Infer(InferContext& c) {
+void InferUpdate(InferContext& c) {
   const Argument& param = c.In("Param");
   c.schema().internal ? CheckLookupGradients(c) : CheckGradient(c.In("Grad"), param);
   Require(!param.meta.is_sparse() || c.Out("ParamOut").name == param.name, param,
@@ -210,7 +211,7 @@ OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, Weigh
                          .Output("ParamOut", "Normally Param itself.", {.updates = "Param"})
                          .PerSample()
                          .Family(OpFamily::kOptimizer)
-                         .Infer(Infer)
+                         .Infer(InferUpdate)
                          .NoGrad();
   for (const WeightState& state : states) {
     const std::string input(state.input.text());

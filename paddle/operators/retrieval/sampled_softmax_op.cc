@@ -22,7 +22,7 @@ int64_t PositivesEach(const OpContext& c) {
   return positives.rank() == 3 ? positives[1] : 1;
 }
 
-void Infer(InferContext& c) {
+void InferSampledSoftmax(InferContext& c) {
   const VarMeta& query = c.Meta("Query");
   const Argument& positives = c.In("Positives");
   const Argument& negatives = c.In("Negatives");
@@ -130,7 +130,7 @@ void RegisterSampledSoftmax(OpRegistry& ops) {
               {.optional = true})
       .Attr("scale", 1.0, "One over the temperature.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSampledSoftmax)
       .FloatKernels<SampledSoftmaxKernel>();
   ops.AddGradient("sampled_softmax",
                   {.of = {"Query", "Positives", "Negatives"},

@@ -25,7 +25,7 @@ void CheckExclusions(const Argument& exclude, const Argument& query) {
           " rows");
 }
 
-void Infer(InferContext& c) {
+void InferSearchTopK(InferContext& c) {
   const Argument& query = c.In("Query");
   const Argument& table = c.In("W");
   const int32_t k = c.Attr<int32_t>("k");
@@ -115,7 +115,7 @@ void RegisterSearchTopK(OpRegistry& ops) {
       .Output("Found", "Their keys, as int64; -1 where no item is left.", {.optional = true})
       .Attr("k", int32_t{1}, "How many to find.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSearchTopK)
       .NoGrad()
       .FloatKernels<SearchKernel>();
 }

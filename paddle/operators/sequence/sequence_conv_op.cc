@@ -8,7 +8,7 @@ namespace {
 
 int64_t LengthOf(const OpContext& c) { return c.Attr<int32_t>("contextLength"); }
 
-void Infer(InferContext& c) {
+void InferSequenceConv(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const Dims& filter = c.Meta("Filter").dims;
   RequireSequences(c.In("X"));
@@ -76,7 +76,7 @@ void RegisterSequenceConv(OpRegistry& ops) {
       .Attr("contextStride", int32_t{1}, "Must be 1.")
       .Attr("paddingTrainable", false, "Must be false.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSequenceConv)
       .FloatKernels<SequenceConvKernel>();
   ops.AddGradient("sequence_conv", {.of = {"X", "Filter"}, .reads = {"X", "Filter"}})
       .FloatKernels<SequenceConvGradKernel>();

@@ -45,7 +45,7 @@ struct Copies {
   std::vector<int64_t> offsets = {0};
 };
 
-void Infer(InferContext& c) {
+void InferSequenceExpand(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const VarMeta& y = c.Meta("Y");
   RequireSequences(c.In("Y"));
@@ -99,7 +99,7 @@ void RegisterSequenceExpand(OpRegistry& ops) {
               "sequence.")
       .Attr("ref_level", int32_t{-1}, "The level of Y's LoD; -1 for the innermost.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSequenceExpand)
       .FloatKernels<SequenceExpandKernel>();
   ops.AddGradient("sequence_expand", {.of = {"X"}}).FloatKernels<SequenceExpandGradKernel>();
 }

@@ -6,7 +6,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferSequenceMask(InferContext& c) {
   const int32_t width = c.Attr<int32_t>("maxlen");
   Require(width >= -1, "maxlen is ", width, ", but must be a size, or -1 for the longest");
   VarMeta out = c.Meta("X");
@@ -32,7 +32,7 @@ struct SequenceMaskKernel final : OpKernel {
   }
 };
 
-BatchRule BatchRuleOf(const OpDesc& op, const Dims& /*x*/) {
+BatchRule SequenceMaskBatchRule(const OpDesc& op, const Dims& /*x*/) {
   if (AttrOf<int32_t>(op, "maxlen") != -1) return {};
   return {.refusal = "each rank would find a different longest length; give maxlen"};
 }
@@ -45,8 +45,8 @@ void RegisterSequenceMask(OpRegistry& ops) {
       .Output("Y", "Of X's shape and LoD, with `maxlen` appended.")
       .Attr("maxlen", int32_t{-1}, "-1 for the largest length.")
       .Attr("out_dtype", FluidCodeOf(DType::kInt64), "As `fill_constant` numbers it.")
-      .Batch(BatchRuleOf)
-      .Infer(Infer)
+      .Batch(SequenceMaskBatchRule)
+      .Infer(InferSequenceMask)
       .NoGrad()
       .KernelForAnyType<SequenceMaskKernel>();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "paddle/framework/runtime/kernel_context.h"
+#include "paddle/kernels/dense_kernels.h"
 
 namespace sparsefluid::operators {
 

@@ -10,14 +10,14 @@ kernels::Pooling PoolingOf(const OpContext& c) {
   return kernels::PoolingNamed(c.Attr<std::string>("pooltype"));
 }
 
-void Infer(InferContext& c) {
+void InferSequencePool(InferContext& c) {
   Require(IsASum(PoolingOf(c)) || !c.Has("Weights"), "only SUM, AVERAGE and SQRT take Weights");
   if (c.Has("Weights")) RequireWeightsFor(c.In("Weights"), c.In("X"));
   c.SetOutput("Out", PooledMeta(c.Meta("X"), c.In("X")));
 }
 
 // X's values are kept for the gradient only when it needs them, since that prevents fusion.
-void MakeGrad(GradBuilder& g) {
+void MakeSequencePoolGrad(GradBuilder& g) {
   const OpDesc& forward = g.forward();
   OpDesc op{"sequence_pool_grad", forward.inputs, {{"X@GRAD", g.InputGrads("X")}}, forward.attrs};
   op.inputs["Out@GRAD"] = g.OutputGrads("Out");
@@ -30,7 +30,7 @@ void MakeGrad(GradBuilder& g) {
   g.Add(op);
 }
 
-void InferGrad(InferContext& c) {
+void InferSequencePoolGrad(InferContext& c) {
   if (c.Has("Values")) return RequireSameShape(c.In("Values"), c.In("X"));
   Require(IsASum(PoolingOf(c)) && !c.Wants("Weights@GRAD"), "this gradient needs Values");
 }
@@ -90,12 +90,12 @@ void RegisterSequencePool(OpRegistry& ops) {
       .IgnoresOutput("MaxIndex")
       .PerSample()
       .Family(OpFamily::kPooling)
-      .Infer(Infer)
-      .Grad(MakeGrad)
+      .Infer(InferSequencePool)
+      .Grad(MakeSequencePoolGrad)
       .FloatKernels<SequencePoolKernel>();
   ops.AddGradient("sequence_pool", {.of = {"X", "Weights"}, .reads = {"Weights"}})
       .Input("Values", "X again.", {.optional = true})
-      .Infer(InferGrad)
+      .Infer(InferSequencePoolGrad)
       .FloatKernels<SequencePoolGradKernel>();
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 using kernels::Pooling;
 
-void Infer(InferContext& c) {
+void InferSequenceSoftmax(InferContext& c) {
   RequireSequences(c.In("X"));
   InferLikeX(c);
 }
@@ -50,7 +50,7 @@ void RegisterSequenceSoftmax(OpRegistry& ops) {
       .Output("Out", "Of X's shape and LoD.")
       .Ignores({"is_test", "data_format"})
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSequenceSoftmax)
       .FloatKernels<SequenceSoftmaxKernel>();
   ops.AddGradient("sequence_softmax", {.of = {"X"}, .reads = {"Out"}})
       .FloatKernels<SequenceSoftmaxGradKernel>();

@@ -4,13 +4,13 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferCast(InferContext& c) {
   VarMeta out = c.Meta("X");
   out.dtype = DTypeWithFluidCode(c.Attr<int32_t>("out_dtype"));
   c.SetOutput("Out", out);
 }
 
-void MakeGrad(GradBuilder& g) {
+void MakeCastGrad(GradBuilder& g) {
   g.Add({"cast",
          {{"X", g.OutputGrads("Out")}},
          {{"Out", g.InputGrads("X")}},
@@ -34,8 +34,8 @@ void RegisterCast(OpRegistry& ops) {
       .Attr("out_dtype", FluidCodeOf(DType::kFloat32), "As `dtype` of fill_constant.")
       .Attr("in_dtype", int32_t{-1}, "Unused, but Paddle needs it.")
       .PerSample()
-      .Infer(Infer)
-      .Grad(MakeGrad)
+      .Infer(InferCast)
+      .Grad(MakeCastGrad)
       .KernelForAnyType<CastKernel>();
 }
 

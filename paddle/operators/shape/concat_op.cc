@@ -3,11 +3,11 @@
 namespace sparsefluid::operators {
 namespace {
 
-int AxisOf(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
+int ConcatAxis(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
 
-void Infer(InferContext& c) {
+void InferConcat(InferContext& c) {
   const Argument& first = c.In("X");
-  const int axis = AxisOf(c);
+  const int axis = ConcatAxis(c);
   Dims dims = first.meta.dims.With(axis, 0);
   for (const Argument& x : c.Inputs("X")) {
     const Dims& part = x.meta.dims;
@@ -24,7 +24,7 @@ void Infer(InferContext& c) {
 
 struct ConcatKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int axis = AxisOf(c);
+    const int axis = ConcatAxis(c);
     const RawRows whole = c.Allocate("Out").raw_rows(axis);
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
@@ -39,7 +39,7 @@ struct ConcatKernel final : OpKernel {
 
 struct ConcatGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int axis = AxisOf(c);
+    const int axis = ConcatAxis(c);
     const Tensor& upstream = c.Values("Out@GRAD");
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
@@ -57,7 +57,7 @@ struct ConcatGradKernel final : OpKernel {
   }
 };
 
-BatchRule BatchRuleOf(const OpDesc& op, const Dims& first) {
+BatchRule ConcatBatchRule(const OpDesc& op, const Dims& first) {
   return {.stacks_inputs = first.Axis(AttrOf<int32_t>(op, "axis")) == 0};
 }
 
@@ -69,8 +69,8 @@ void RegisterConcat(OpRegistry& ops) {
              {.elements = Elements::kAny, .list = true})
       .Output("Out", "Keeps the first input's LoD, unless the axis is 0.")
       .Attr("axis", int32_t{0}, "The axis to join along; a negative one counts from the end.")
-      .Batch(BatchRuleOf)
-      .Infer(Infer)
+      .Batch(ConcatBatchRule)
+      .Infer(InferConcat)
       .KernelForAnyType<ConcatKernel>();
   ops.AddGradient("concat", {.of = {"X"}}).KernelForAnyType<ConcatGradKernel>();
 }

@@ -4,7 +4,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferGather(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const VarMeta& index = c.Meta("Index");
   Require(index.dims.Fits({kUnknown}) || index.dims.Fits({kUnknown, 1}), c.In("Index"),
@@ -43,7 +43,7 @@ struct GatherGradKernel final : OpKernel {
   }
 };
 
-BatchRule BatchRuleOf(const OpDesc& /*op*/, const Dims& x) {
+BatchRule GatherBatchRule(const OpDesc& /*op*/, const Dims& x) {
   if (x.rank() == 0 || x[0] != kUnknown) return {};
   return {.refusal =
               "it numbers the rows of a batch that the ranks share; gather from a variable "
@@ -59,8 +59,8 @@ void RegisterGather(OpRegistry& ops) {
       .Output("Out", "Of X's shape, with n as its first size, and Index's LoD.")
       .Attr("axis", int32_t{0}, "Must be 0.")
       .Ignores({"overwrite"})
-      .Batch(BatchRuleOf)
-      .Infer(Infer)
+      .Batch(GatherBatchRule)
+      .Infer(InferGather)
       .KernelForAnyType<GatherKernel>();
   ops.AddGradient("gather", {.of = {"X"}, .reads = {"Index"}}).FloatKernels<GatherGradKernel>();
 }

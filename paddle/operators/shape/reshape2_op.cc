@@ -29,7 +29,7 @@ Dims ResolveShape(const Argument& x, const Dims& shape) {
   return to;
 }
 
-void Infer(InferContext& c) {
+void InferReshape(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const Dims dims = ResolveShape(c.In("X"), Dims(c.Attr<std::vector<int32_t>>("shape")));
   const bool keeps_rows = dims[0] == x.dims[0] && SizesFit(dims.row_size(), x.dims.row_size());
@@ -57,7 +57,7 @@ void RegisterReshape2(OpRegistry& ops) {
       .Attr("shape", std::vector<int32_t>(),
             "A 0 copies X's size there, and one -1 takes what is left.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferReshape)
       .KernelForAnyType<ReshapeKernel>();
   ops.AddGradient("reshape2", {.of = {"X"}}).KernelForAnyType<SameValuesGradKernel>();
 }

@@ -38,15 +38,15 @@ std::vector<Cut> CutsOf(const OpContext& c) {
   return cuts;
 }
 
-Dims KeptDims(const OpContext& c) {
+Dims SlicedDims(const OpContext& c) {
   Dims dims = c.Meta("Input").dims;
   for (const Cut& cut : CutsOf(c)) dims[cut.axis] = cut.count;
   return dims;
 }
 
-void Infer(InferContext& c) {
+void InferSlice(InferContext& c) {
   const VarMeta& x = c.Meta("Input");
-  const Dims kept = KeptDims(c);
+  const Dims kept = SlicedDims(c);
   const auto names = [&](Key attr, int axis) {
     const auto& listed = c.Attr<Integers>(attr);
     return std::any_of(listed.begin(), listed.end(),
@@ -88,7 +88,7 @@ struct SliceKernel final : OpKernel {
 struct SliceGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const VarMeta& x = c.Meta("Input");
-    Tensor part = c.Values("Out@GRAD").Reshaped(KeptDims(c));
+    Tensor part = c.Values("Out@GRAD").Reshaped(SlicedDims(c));
     Require(part.dtype() == x.dtype, c.In("Out@GRAD"), " must be ", x.dtype);
     for (const Cut& cut : CutsOf(c)) {
       const Tensor whole =
@@ -115,7 +115,7 @@ void RegisterSlice(OpRegistry& ops) {
       .Attr("decrease_axis", Integers(), "Axes of size 1 to drop afterwards.")
       .Attr("infer_flags", Integers(), "Unused, but Paddle needs it.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferSlice)
       .KernelForAnyType<SliceKernel>();
   ops.AddGradient("slice", {.of = {"Input"}}).KernelForAnyType<SliceGradKernel>();
 }

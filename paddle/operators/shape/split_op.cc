@@ -5,10 +5,10 @@
 namespace sparsefluid::operators {
 namespace {
 
-int AxisOf(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
+int SplitAxis(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
 
 std::vector<int64_t> SectionsOf(const InferContext& c) {
-  const int64_t size = c.Meta("X").dims[AxisOf(c)];
+  const int64_t size = c.Meta("X").dims[SplitAxis(c)];
   const int32_t count = c.Attr<int32_t>("num");
   const auto& given = c.Attr<std::vector<int32_t>>("sections");
   Require(given.empty() ? count > 0 : count == 0, "give either a positive num, or sections");
@@ -17,7 +17,7 @@ std::vector<int64_t> SectionsOf(const InferContext& c) {
           " outputs");
   std::vector<int64_t> sections(given.begin(), given.end());
   if (given.empty()) {
-    Require(size == kUnknown || size % count == 0, "axis ", AxisOf(c), " of ", c.In("X"),
+    Require(size == kUnknown || size % count == 0, "axis ", SplitAxis(c), " of ", c.In("X"),
             " has size ", size, ", which is no multiple of ", count);
     sections.assign(count, size == kUnknown ? kUnknown : size / count);
     return sections;
@@ -30,14 +30,14 @@ std::vector<int64_t> SectionsOf(const InferContext& c) {
   }
   if (size == kUnknown) return sections;
   Require(rest != sections.end() ? total <= size : total == size, "the sections add up to ", total,
-          ", but axis ", AxisOf(c), " of ", c.In("X"), " has size ", size);
+          ", but axis ", SplitAxis(c), " of ", c.In("X"), " has size ", size);
   if (rest != sections.end()) *rest = size - total;
   return sections;
 }
 
-void Infer(InferContext& c) {
+void InferSplit(InferContext& c) {
   const VarMeta& x = c.Meta("X");
-  const int axis = AxisOf(c);
+  const int axis = SplitAxis(c);
   for (int64_t i = 0; const int64_t section : SectionsOf(c)) {
     const Dims dims = x.dims.With(axis, section);
     c.SetOutput("Out", axis > 0 ? x.WithDims(dims) : VarMeta{.dtype = x.dtype, .dims = dims}, i++);
@@ -46,7 +46,7 @@ void Infer(InferContext& c) {
 
 struct SplitKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int axis = AxisOf(c);
+    const int axis = SplitAxis(c);
     const ConstRawRows whole = c.Values("X").raw_rows(axis);
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
@@ -64,7 +64,7 @@ struct SplitKernel final : OpKernel {
 
 struct SplitGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int axis = AxisOf(c);
+    const int axis = SplitAxis(c);
     const RawRows whole = c.Allocate("X@GRAD").raw_rows(axis);
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
@@ -78,7 +78,7 @@ struct SplitGradKernel final : OpKernel {
   }
 };
 
-BatchRule BatchRuleOf(const OpDesc& op, const Dims& x) {
+BatchRule SplitBatchRule(const OpDesc& op, const Dims& x) {
   if (x.Axis(AttrOf<int32_t>(op, "axis")) != 0) return {};
   return {.refusal = "it cuts the first axis, whose rows the ranks share"};
 }
@@ -92,8 +92,8 @@ void RegisterSplit(OpRegistry& ops) {
       .Attr("axis", int32_t{0}, "A negative one counts from the end.")
       .Attr("num", int32_t{0}, "The number of equal parts, or 0 to use `sections`.")
       .Attr("sections", std::vector<int32_t>(), "The size of each part. One -1 takes the rest.")
-      .Batch(BatchRuleOf)
-      .Infer(Infer)
+      .Batch(SplitBatchRule)
+      .Infer(InferSplit)
       .KernelForAnyType<SplitKernel>();
   ops.AddGradient("split", {.of = {"X"}}).KernelForAnyType<SplitGradKernel>();
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
@@ -19,7 +20,7 @@ Axes OrderOf(const OpContext& c) {
   return order;
 }
 
-void Infer(InferContext& c) {
+void InferTranspose(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const Axes order = OrderOf(c);
   Dims dims;
@@ -74,7 +75,7 @@ void RegisterTranspose2(OpRegistry& ops) {
       .Ignores({"data_format"})
       .IgnoresOutput("XShape")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferTranspose)
       .KernelForAnyType<TransposeKernel>();
   ops.AddGradient("transpose2", {.of = {"X"}}).KernelForAnyType<TransposeGradKernel>();
 }

@@ -3,7 +3,7 @@
 namespace sparsefluid::operators {
 namespace {
 
-void Infer(InferContext& c) {
+void InferTensorOfRows(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const Dims dims = x.rows != nullptr ? ValueDims(x) : x.dims.With(0, kUnknown);
   c.SetOutput("Out", {.dtype = x.dtype, .dims = dims});
@@ -16,7 +16,7 @@ void RegisterGetTensorFromSelectedRows(OpRegistry& ops) {
       .Input("X", "Its ids are left behind.", {.form = Form::kSparse})
       .Output("Out", "One row for each of X's ids.")
       .PerSample()
-      .Infer(Infer)
+      .Infer(InferTensorOfRows)
       .KernelForAnyType<SameValuesKernel>();
   ops.AddGradient("get_tensor_from_selected_rows", {.of = {"X"}})
       .KernelForAnyType<SameValuesGradKernel>();

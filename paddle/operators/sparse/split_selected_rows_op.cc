@@ -22,7 +22,7 @@ int64_t Total(const InferContext& c, Key attr) {
   return total;
 }
 
-void Infer(InferContext& c) {
+void InferSplitSelectedRows(InferContext& c) {
   const VarMeta& x = c.Meta("X");
   const Sizes& heights = c.Attr<Sizes>("height_sections");
   const bool by_position = !c.Attr<Sizes>("rows_sections").empty();
@@ -62,7 +62,7 @@ Sections FindSections(const KernelContext& c) {
   return sections;
 }
 
-struct SplitKernel final : OpKernel {
+struct SplitRowsKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const Sections sections = FindSections(c);
     const Tensor values =
@@ -71,7 +71,7 @@ struct SplitKernel final : OpKernel {
   }
 };
 
-void MakeGrad(GradBuilder& g) {
+void MakeSplitSelectedRowsGrad(GradBuilder& g) {
   if (std::get<Sizes>(g.forward().attrs.at("rows_sections")).empty()) return g.AddDerivedOp();
   g.Add({"sum",
          {{"X", g.OutputGrads("Out")}},
@@ -109,9 +109,9 @@ void RegisterSplitSelectedRows(OpRegistry& ops) {
             "The outputs' heights. Alone, it cuts by id range, and ids count from their range's "
             "start.")
       .PerSample()
-      .Infer(Infer)
-      .Grad(MakeGrad)
-      .KernelForAnyType<SplitKernel>();
+      .Infer(InferSplitSelectedRows)
+      .Grad(MakeSplitSelectedRowsGrad)
+      .KernelForAnyType<SplitRowsKernel>();
   ops.AddGradient("split_selected_rows", {.of = {"X"}}).FloatKernels<SplitGradKernel>();
 }
 

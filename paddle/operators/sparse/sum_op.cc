@@ -29,7 +29,7 @@ bool AllSparse(const std::vector<Argument>& inputs) {
   return std::all_of(inputs.begin(), inputs.end(), [](auto& x) { return x.meta.is_sparse(); });
 }
 
-void Infer(InferContext& c) {
+void InferSum(InferContext& c) {
   const std::vector<Argument>& inputs = c.Inputs("X");
   const Argument& reference = Reference(inputs);
   const int64_t height = c.Attr<int64_t>("height");
@@ -191,7 +191,7 @@ void RegisterSum(OpRegistry& ops) {
       .Attr("by_position", false, "Adds the values of SelectedRows that have the same rows.")
       .PerSample()
       .Family(OpFamily::kSum)
-      .Infer(Infer)
+      .Infer(InferSum)
       .FloatKernels<SumKernel>();
   ops.AddGradient("sum", {.of = {"X"}}).KernelForAnyType<SumGradKernel>();
 

@@ -41,7 +41,7 @@ Function* Load(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
-void Check(cublasStatus_t status) {
+void CheckBlas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   Fail("cuBLAS failed: ", Load<decltype(cublasGetStatusString)>("cublasGetStatusString")(status));
 }
@@ -52,8 +52,8 @@ cublasHandle_t Handle() {
   const std::lock_guard lock(mutex);
   cublasHandle_t& handle = by_stream[{CurrentDevice(), CurrentStream()}];
   if (handle == nullptr) {
-    Check(Load<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle));
-    Check(Load<decltype(cublasSetStream_v2)>("cublasSetStream_v2")(handle, CurrentStream()));
+    CheckBlas(Load<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle));
+    CheckBlas(Load<decltype(cublasSetStream_v2)>("cublasSetStream_v2")(handle, CurrentStream()));
   }
   return handle;
 }
@@ -81,19 +81,19 @@ void Multiply(const Products<T>& p) {
   const int64_t out_stride = p.rows() * p.columns();
   if (std::is_same_v<T, double> || p.precision == Precision::kFloat32) {
     static auto* const gemm = LoadGemm(T{});
-    return Check(gemm(Handle(), OperationOn(y), OperationOn(x), p.columns(), p.rows(), p.depth(),
-                      &p.scale, y.matrix.data, y.matrix.width, y.batch_stride(), x.matrix.data,
-                      x.matrix.width, x.batch_stride(), &zero, p.out, p.columns(), out_stride,
-                      p.count));
+    return CheckBlas(gemm(Handle(), OperationOn(y), OperationOn(x), p.columns(), p.rows(),
+                          p.depth(), &p.scale, y.matrix.data, y.matrix.width, y.batch_stride(),
+                          x.matrix.data, x.matrix.width, x.batch_stride(), &zero, p.out,
+                          p.columns(), out_stride, p.count));
   }
   static auto* const gemm =
       Load<decltype(cublasGemmStridedBatchedEx_64)>("cublasGemmStridedBatchedEx_64");
   const bool is_tf32 = p.precision == Precision::kTf32;
-  Check(gemm(Handle(), OperationOn(y), OperationOn(x), p.columns(), p.rows(), p.depth(), &p.scale,
-             y.matrix.data, CUDA_R_32F, y.matrix.width, y.batch_stride(), x.matrix.data, CUDA_R_32F,
-             x.matrix.width, x.batch_stride(), &zero, p.out, CUDA_R_32F, p.columns(), out_stride,
-             p.count, is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF,
-             CUBLAS_GEMM_DEFAULT));
+  CheckBlas(gemm(
+      Handle(), OperationOn(y), OperationOn(x), p.columns(), p.rows(), p.depth(), &p.scale,
+      y.matrix.data, CUDA_R_32F, y.matrix.width, y.batch_stride(), x.matrix.data, CUDA_R_32F,
+      x.matrix.width, x.batch_stride(), &zero, p.out, CUDA_R_32F, p.columns(), out_stride, p.count,
+      is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF, CUBLAS_GEMM_DEFAULT));
 }
 
 template void Multiply(const Products<float>&);
