@@ -16,8 +16,8 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 def _small_pieces(monkeypatch):
     """So that a small file has many chunks, blocks and windows."""
     for name, value in {
-        "_reading._text_files._BYTES_IN_A_BLOCK": 700,
-        "_reading._text_files._BYTES_FOR_A_COLUMN": 1,
+        "_reading._formats._text_files._BYTES_IN_A_BLOCK": 700,
+        "_reading._formats._text_files._BYTES_FOR_A_COLUMN": 1,
         "_dataset._rows._CELLS_IN_A_BLOCK": 500,
         "_dataset._rows._BYTES_IN_A_WINDOW": 12_000,
     }.items():

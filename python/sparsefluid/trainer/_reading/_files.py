@@ -12,13 +12,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from .._errors import InputError, warn
-from ._delimited import DelimitedFile
-from ._json_lines import JsonLinesFile
-from ._parquet import ParquetFile
+from ._formats._delimited import DelimitedFile
+from ._formats._json_lines import JsonLinesFile
+from ._formats._parquet import ParquetFile
+from ._formats._sparse_text import NAMES, SparseTextFile
+from ._formats._text_files import TextFile, plain_suffix
 from ._recipe import FEATURES, Format, Layout, folded
 from ._sources import STANDARD_INPUT, Chunk, FileOptions, Parse, Share, Source, batch_of, blaming
-from ._sparse_text import NAMES, SparseTextFile
-from ._text_files import TextFile, plain_suffix
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

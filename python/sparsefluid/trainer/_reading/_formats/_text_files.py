@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from sparsefluid._runtime._data import Dialect, Framing
 
-from .._errors import InputError, warn
-from ._sources import FileOptions, Share
+from ..._errors import InputError, warn
+from .._sources import FileOptions, Share
 
 LINES = Dialect("\n", False, False)  # For the formats in which a record is a line.
 HEAD_LINES = 100

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from sparsefluid._runtime._data import JsonRows
 
-from .._errors import InputError
-from ._recipe import MOST_COLUMNS, folded
-from ._sources import Chunk, FileOptions, Note, Parse, Share, batch_of
+from ..._errors import InputError
+from .._recipe import MOST_COLUMNS, folded
+from .._sources import Chunk, FileOptions, Note, Parse, Share, batch_of
 from ._text_files import LINES, Block, TextFile
 
 

@@ -12,11 +12,11 @@ import pyarrow.csv
 
 from sparsefluid._runtime._data import Dialect, Record
 
-from .._errors import InputError
+from ..._errors import InputError
+from .._recipe import MOST_COLUMNS, Layout
+from .._sources import WHOLE, Chunk, FileOptions, Note, Parse, Share
+from .._text import has_any
 from . import _sniffing
-from ._recipe import MOST_COLUMNS, Layout
-from ._sources import WHOLE, Chunk, FileOptions, Note, Parse, Share
-from ._text import has_any
 from ._text_files import Block, TextFile, quote_advice
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from sparsefluid._runtime._data import Dialect, parse_number
 
-from .._errors import InputError
-from ._columns import namespaces_in_order
-from ._recipe import Recipe, folded
-from ._sources import ONE_COLUMN, FileOptions
+from ..._errors import InputError
+from .._columns import namespaces_in_order
+from .._recipe import Recipe, folded
+from .._sources import ONE_COLUMN, FileOptions
 from ._sparse_text import is_in_format
 from ._text_files import HEAD_LINES
 

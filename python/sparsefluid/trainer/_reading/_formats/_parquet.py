@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ._sources import Chunk, Parse, Share, batch_of, without_index
+from .._sources import Chunk, Parse, Share, batch_of, without_index
 
 _CELLS_IN_A_CHUNK = 1 << 19
 

@@ -6,8 +6,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._errors import InputError
-from ._sources import Chunk, FileOptions, Parse, Share, batch_of
+from ..._errors import InputError
+from .._sources import Chunk, FileOptions, Parse, Share, batch_of
 from ._text_files import LINES, Block, TextFile
 
 NAMES = ["label", "qid", "features"]
