@@ -1,10 +1,12 @@
 #include "paddle/executor/compact_model.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <utility>
 
+#include "paddle/framework/runtime/finite.h"
 #include "paddle/io/fluid/tensor_codec.h"
 #include "paddle/kernels/backend.h"
 #include "paddle/passes/inference.h"
@@ -65,6 +67,11 @@ ModelParts PartsOf(const Program& program, const Boundary& boundary, const Scope
     const std::shared_ptr<Variable> found = scope.FindVar(var.name);
     Require(found && found->tensor() != nullptr && found->has_value(), "\"", var.name,
             "\" has no value in this scope: run the startup program first");
+    // A mask may be infinite on purpose.
+    const std::optional<NonFinite> odd = FirstNonFinite(*found->tensor());
+    if (odd && (odd->value == "nan" || (var.is_parameter && !var.stop_gradient))) {
+      Fail("\"", var.name, "\" has ", odd->value, ", so the model cannot be served");
+    }
     all.parts[PartOfVariable(var.name)] =
         Output::ToBytes([&](Output& output) { WriteLoDTensor(output, *found->tensor()); });
   }
@@ -110,8 +117,8 @@ void SavedParts::Scan(const std::string& table,
 }
 
 Version::Shared SavedParts::Load(const std::vector<std::string>& files) const {
-  const File memory(memfd_create("sparsefluid-model", MFD_CLOEXEC));
-  Output::ToDescriptor(dup(memory.descriptor()), [&](Output& output) {
+  const auto memory = std::make_shared<const File>(memfd_create("sparsefluid-model", MFD_CLOEXEC));
+  Output::ToDescriptor(dup(memory->descriptor()), [&](Output& output) {
     compact::VersionWriter writer(output, {snapshot_.manifest().generation});
     for (const std::string& name : files) writer.AddPart(PartOfFile(name), snapshot_.ReadAll(name));
     for (const auto& [name, bytes] : all_.parts) writer.AddPart(name, bytes);
@@ -131,7 +138,14 @@ Version::Shared SavedParts::Load(const std::vector<std::string>& files) const {
     writer.Finish();
   });
   const auto file = std::make_shared<compact::VersionFile>(memory, snapshot_.folder().string());
-  file->file.VerifyAll();  // No request then waits for a page.
+  // A piece at a time, so that the model is never in memory twice.
+  compact::SealedFile& sealed = file->file;
+  for (int64_t at = 0; at < sealed.body_bytes(); at += kPieceBytes) {
+    const int64_t bytes = std::min(kPieceBytes, sealed.body_bytes() - at);
+    sealed.Load(sealed.Section(at, bytes, 1), bytes);
+    fallocate(memory->descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, bytes);
+  }
+  sealed.LoadAndClose();
   return std::make_shared<Version>(file);
 }
 

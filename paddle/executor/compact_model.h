@@ -19,7 +19,8 @@ struct ModelParts {
   std::map<std::string, int64_t> widths;  // Of the tables.
 };
 
-// What leads from the feeds to the fetches, with the dense variables of one instant.
+// What leads from the feeds to the fetches, with the dense variables of one instant. Throws if one
+// of those has diverged.
 ModelParts PartsOf(const Program& program, const Boundary& boundary, const Scope& scope);
 
 // An inference model in Fluid's files, whose tables are read a piece at a time.

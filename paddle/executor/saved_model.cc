@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "paddle/io/compact/follower.h"
 #include "paddle/passes/inference.h"
 
 namespace sparsefluid {
@@ -13,13 +14,39 @@ VarFiles VarFilesOf(const Model& model, const ModelFiles& files) {
   for (const OpDesc& op : model.program.ops()) {
     for (const std::string& name : NamesIn(op.inputs)) read.insert(name);
   }
-  VarFiles result{files.folder, files.combined};
+  VarFiles result{.folder = files.folder, .combined = files.combined, .overwrite = files.overwrite};
   for (const VarDesc& var : model.program.vars()) {
     // A combined file can only be read whole.
     const bool is_needed = read.contains(var.name) || !files.combined.empty();
     if (var.persistable && is_needed) result.vars.push_back(var);
   }
   return result;
+}
+
+// A table is described by its width alone.
+std::map<std::string, std::string> WeightShapesOf(const Model& model) {
+  std::map<std::string, std::string> shapes;
+  for (const VarDesc& var : VarFilesOf(model, {}).vars) {
+    const bool is_table = var.kind == VarKind::kSelectedRows && var.dims.rank() > 0;
+    shapes[var.name] = Str(is_table ? var.dims.With(0, kUnknown) : var.dims);
+  }
+  return shapes;
+}
+
+void RequireSameWeights(const Model& model, const ModelFiles& files) {
+  std::map<std::string, std::string> theirs, ours = WeightShapesOf(model);
+  try {
+    theirs = WeightShapesOf(ReadModel(files));
+  } catch (const Error&) {
+    return;  // There is no model, or a damaged one, which saving again repairs.
+  }
+  for (const auto& [name, shape] : theirs) ours.emplace(name, "absent");
+  for (const auto& [name, here] : ours) {
+    const std::string& there = theirs.emplace(name, "absent").first->second;
+    if (there == here) continue;
+    FailForAnotherModel(files.folder,
+                        Str("\"", name, "\" is ", there, " there, and ", here, " here"));
+  }
 }
 
 }  // namespace
@@ -29,6 +56,9 @@ void SaveModel(const ModelFiles& files, const Program& program, const Boundary& 
   Require(!boundary.fetches.empty(), "a model needs at least one target");
   Model model{ForInference(program, boundary), boundary.feeds, boundary.fetches};
   FolderWriter writer(files.folder);
+  Require(!compact::HoldsCompactModel(files.folder), files.folder.string(),
+          " holds a compact model; choose another folder");
+  if (!files.overwrite) RequireSameWeights(model, files);
   if (scope != nullptr) model.checksums = AddVars(writer, VarFilesOf(model, files), *scope);
   const std::string bytes = SerializeModel(model);
   writer.Add(files.program, [&](Output& output) { output.Write(bytes.data(), std::ssize(bytes)); });

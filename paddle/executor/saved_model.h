@@ -11,6 +11,8 @@ struct ModelFiles {
   std::filesystem::path folder;
   std::string program = "__model__";
   std::string combined;  // As in VarFiles.
+  // Whether saving may replace a model whose weights have other names or shapes.
+  bool overwrite = false;
 };
 
 // Saves what leads from the feeds to the fetches. Without a scope, only the program. To the calls

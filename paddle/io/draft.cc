@@ -1,9 +1,9 @@
 #include "paddle/io/draft.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "paddle/base/error.h"
-#include "paddle/io/file.h"
 
 namespace sparsefluid {
 namespace {
@@ -33,15 +33,30 @@ Draft::Draft(fs::path path) : path_(std::move(path)) {
   std::error_code problem;
   fs::create_directory(path_, problem);
   Require(!problem, "cannot create the folder ", path_.string(), ": ", problem.message());
+  if (const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC); descriptor >= 0) {
+    opened_.emplace(descriptor);
+  }
+  if (HasBeenReplaced()) opened_.reset();
+}
+
+bool Draft::HasBeenReplaced() const {
+  struct stat status {};
+  return opened_ && (fstat(opened_->descriptor(), &status) != 0 || status.st_nlink == 0);
+}
+
+void Draft::RequireOwn() const {
+  Require(!HasBeenReplaced(), path_.string(), " was removed while it was being written; on a file ",
+          "system without locks, only one process at a time can save to a folder");
 }
 
 Draft::~Draft() {
   std::error_code ignored;  // The next draft of this name tries again.
-  if (!path_.empty()) fs::remove_all(path_, ignored);
+  if (!path_.empty() && !HasBeenReplaced()) fs::remove_all(path_, ignored);
 }
 
 void Draft::CommitAs(const fs::path& name) {
   SyncTree(path_);
+  RequireOwn();
   Rename(path_, name);
   path_.clear();
   Sync(name.parent_path());
@@ -50,6 +65,7 @@ void Draft::CommitAs(const fs::path& name) {
 void Draft::CommitInto(const fs::path& folder) {
   RequireMovable(path_, folder);
   SyncTree(path_);
+  RequireOwn();
   MoveFiles(path_, folder);
 }
 

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+
+#include "paddle/io/file.h"
 
 namespace sparsefluid {
 
@@ -10,6 +13,7 @@ namespace sparsefluid {
 inline constexpr char kReadersLock[] = ".lock";
 
 // The caller sees to it that no other draft has the same path, by a lock or by a unique name.
+// Where the file system has no locks, committing a draft that another has replaced throws.
 class Draft {
  public:
   // Creates an empty folder, in place of any that a process left there when it died.
@@ -21,13 +25,19 @@ class Draft {
 
   const std::filesystem::path& path() const { return path_; }
 
+  // Throws if another draft has taken its place.
+  void RequireOwn() const;
+
   // Gives the folder a name that is not in use. All its files appear at one instant.
   void CommitAs(const std::filesystem::path& name);
   // Moves its files into another folder, as MoveFiles does. Each appears whole, one after another.
   void CommitInto(const std::filesystem::path& folder);
 
  private:
+  bool HasBeenReplaced() const;
+
   std::filesystem::path path_;
+  std::optional<File> opened_;  // The folder, if the file system counts its links.
 };
 
 // Throws if MoveFiles is bound to fail halfway, as when a file would take a folder's name.

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "paddle/base/error.h"
+#include "paddle/base/local_path.h"
 
 namespace sparsefluid {
 namespace {
@@ -24,9 +25,25 @@ bool IsAt(const File& file, const fs::path& path) {
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
+// Whoever may write to the folder may then open its lock file for writing, whatever the umask.
+void OpenToFoldersWriters(int descriptor, const fs::path& path) {
+  struct stat file {};
+  struct stat folder {};
+  if (fstat(descriptor, &file) != 0 || stat((path.parent_path() / ".").c_str(), &folder) != 0)
+    return;
+  const mode_t writers = folder.st_mode & (S_IWOTH | (file.st_gid == folder.st_gid ? S_IWGRP : 0));
+  const mode_t mode = file.st_mode | writers | writers << 1;
+  // A link that another user has put there must not open some other file to them.
+  struct stat named {};
+  const bool is_plain = lstat(path.c_str(), &named) == 0 && named.st_ino == file.st_ino &&
+                        file.st_nlink == 1 && file.st_size == 0;
+  if (is_plain && mode != file.st_mode) fchmod(descriptor, mode & 0777);
+}
+
 std::shared_ptr<const File> OpenLockFile(const fs::path& path) {
   int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   const int problem = errno;
+  if (descriptor >= 0) OpenToFoldersWriters(descriptor, path);
   if (descriptor < 0 && problem == EACCES) {  // Another user owns it.
     descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   }
@@ -34,14 +51,40 @@ std::shared_ptr<const File> OpenLockFile(const fs::path& path) {
   return std::make_shared<File>(descriptor);
 }
 
-// Returns false if the file must be opened and locked again: its holder may have removed it, and
-// then its lock excludes no newcomer.
-bool Lock(const File& file, const fs::path& path, int operation) {
-  if (flock(file.descriptor(), operation) == 0) return IsAt(file, path);
-  if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return true;
+enum class Locking {
+  kHeld,
+  kStale,  // The file must be opened again: its holder removed it, so it excludes no newcomer.
+  kNeedsWriting,  // NFS locks a file exclusively only if it is open for writing.
+};
+
+Locking Lock(const File& file, const fs::path& path, int operation) {
+  if (flock(file.descriptor(), operation) == 0) {
+    return IsAt(file, path) ? Locking::kHeld : Locking::kStale;
+  }
+  if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return Locking::kHeld;
+  if (errno == EBADF && operation == LOCK_EX) return Locking::kNeedsWriting;
   Require(errno == EINTR || errno == ESTALE, "cannot lock ", path.string(), ": ",
           std::strerror(errno));
-  return false;
+  return Locking::kStale;
+}
+
+// Puts a lock file of this user's in place of another user's, and returns it locked, or null if
+// the caller must start again. The shared lock waits for the old file's writer and keeps others
+// out. Those who would all replace it take turns at the new file, before that has the name.
+std::shared_ptr<const File> ReplaceLockFile(const File& old, const fs::path& path) {
+  if (Lock(old, path, LOCK_SH) != Locking::kHeld) return nullptr;
+  const fs::path next = path.string() + ".next";
+  std::shared_ptr<const File> file = OpenLockFile(next);
+  const Locking locking = Lock(*file, next, LOCK_EX);
+  Require(locking != Locking::kNeedsWriting, "cannot lock ", path.string(), ", since ",
+          next.string(), " is another user's; remove that");
+  if (locking != Locking::kHeld) return nullptr;
+  if (!IsAt(old, path)) {
+    unlink(next.c_str());
+    return nullptr;
+  }
+  Rename(next, path);
+  return file;
 }
 
 }  // namespace
@@ -92,9 +135,12 @@ FileLock::FileLock(fs::path path, Afterwards afterwards)
     Require(!file || !IsAt(*file, path_), "this thread is already writing to ",
             path_.parent_path().string());
   }
-  do {
-    file_ = OpenLockFile(path_);
-  } while (!Lock(*file_, path_, LOCK_EX));
+  while (!file_) {
+    const std::shared_ptr<const File> file = OpenLockFile(path_);
+    const Locking locking = Lock(*file, path_, LOCK_EX);
+    if (locking == Locking::kHeld) file_ = file;
+    if (locking == Locking::kNeedsWriting) file_ = ReplaceLockFile(*file, path_);
+  }
   locked_by_this_thread.push_back(file_);
 }
 
@@ -105,7 +151,7 @@ FileLock::FileLock(fs::path path, Shared) : path_(std::move(path)) {
     } catch (const Error& error) {
       Fail("cannot lock ", path_.string(), ": ", error.what());
     }
-  } while (file_ && !Lock(*file_, path_, LOCK_SH));
+  } while (file_ && Lock(*file_, path_, LOCK_SH) != Locking::kHeld);
 }
 
 FileLock::~FileLock() {
@@ -132,6 +178,7 @@ void StartSync(const fs::path& path) {
 }
 
 void CreateFolder(const fs::path& folder) {
+  RequireLocalPath(folder.native());
   fs::path path;
   for (const fs::path& part : folder) {
     const fs::path parent = path;

@@ -57,7 +57,7 @@ void Sync(const std::filesystem::path& path);
 // Asks the system to start writing a file to the disk, and does not wait.
 void StartSync(const std::filesystem::path& path);
 
-// Creates and syncs what is missing of the folder and its parents.
+// Creates and syncs what is missing of the folder and its parents. Throws for a URL.
 void CreateFolder(const std::filesystem::path& folder);
 
 // These are the standard library's calls, but throw an Error that names the path.

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "paddle/base/error.h"
+#include "paddle/base/local_path.h"
 
 namespace sparsefluid {
 namespace {
@@ -50,6 +51,7 @@ std::vector<std::string> LargestFiles(const Manifest& manifest) {
 }  // namespace
 
 FolderSnapshot::FolderSnapshot(fs::path folder) : folder_(std::move(folder)) {
+  RequireLocalPath(folder_.native());
   while (!TryToOpen()) open_files_.clear();
 }
 

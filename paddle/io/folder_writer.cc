@@ -121,6 +121,7 @@ void FolderWriter::ListRemoved(const std::string& name) {
 }
 
 void FolderWriter::Commit() {
+  draft_->RequireOwn();
   RequireMovable(draft(), folder_);
   ListDraft("");
   for (const std::string& name : to_remove_) ListRemoved(name);
@@ -133,6 +134,7 @@ void FolderWriter::Commit() {
   }
   const std::string text = SerializeManifest(manifest_);
   try {
+    RemoveTree(draft() / kManifestName);
     Output::ToFile(draft() / kManifestName,
                    [&](Output& output) { output.Write(text.data(), std::ssize(text)); });
   } catch (const Error& error) {

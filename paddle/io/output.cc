@@ -23,7 +23,7 @@ void WriteAndClose(std::FILE* opened, FunctionRef<void(Output&)> write) {
 }  // namespace
 
 void Output::ToFile(const std::filesystem::path& path, FunctionRef<void(Output&)> write) {
-  WriteAndClose(std::fopen(path.c_str(), "wbe"), write);
+  WriteAndClose(std::fopen(path.c_str(), "wbxe"), write);
 }
 
 void Output::ToDescriptor(int descriptor, FunctionRef<void(Output&)> write) {

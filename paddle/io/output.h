@@ -13,7 +13,7 @@ namespace sparsefluid {
 // Its errors do not name the file: the caller knows what the file is for.
 class Output {
  public:
-  // Creates the file and calls `write`. For a file in a Draft, which syncs it.
+  // Creates the file, which must not exist, and calls `write`. It is for a Draft, which syncs.
   static void ToFile(const std::filesystem::path& path, FunctionRef<void(Output&)> write);
 
   // The same for an open file, which it closes. A negative descriptor is an error, with `errno`.

@@ -116,11 +116,13 @@ void BindCheckpoints(nb::module_& m) {
   m.def(
       "save_checkpoint",
       [](const Path& folder, const Scope& scope, const Vars& vars, bool incremental,
-         std::optional<int64_t> keep, const std::string& extra) {
-        return checkpoint::Save(folder, scope, vars, {incremental, keep, extra}, RanksOf(scope));
+         std::optional<int64_t> keep, const std::string& extra, bool overwrite) {
+        return checkpoint::Save(folder, scope, vars, {incremental, keep, extra, overwrite},
+                                RanksOf(scope));
       },
       nb::arg("folder"), nb::arg("scope"), nb::arg("vars"), nb::arg("incremental") = false,
-      nb::arg("keep") = nb::none(), nb::arg("extra") = "null", kWithoutGil);
+      nb::arg("keep") = nb::none(), nb::arg("extra") = "null", nb::arg("overwrite") = false,
+      kWithoutGil);
   m.def(
       "load_checkpoint",
       [](const Path& folder, const Scope& scope, const Vars& vars, Place place,

@@ -36,6 +36,8 @@ void BindVersions(nb::module_& m) {
   nb::class_<Version>(m, "Version")
       .def_prop_ro("number", [](const Version& self) { return self.lineage().number; })
       .def_prop_ro("id", [](const Version& self) { return self.lineage().id; })
+      .def_prop_ro("base_id",
+                   [](const Version& self) { return Str(self.files()[0]->file.identity()); })
       .def("part_names", &Version::part_names)
       .def("part",
            [](const Version& self, const std::string& name) { return BytesOf(self.Part(name)); })
@@ -61,9 +63,12 @@ void BindVersions(nb::module_& m) {
 
   // Python holds a lock around each use of one.
   nb::class_<Follower>(m, "Follower")
-      .def(nb::new_([](const Path& folder, bool verify) {
-        return Follower(folder, verify ? compact::Verify::kAtOnce : compact::Verify::kOnFirstUse);
-      }))
+      .def(nb::new_([](const Path& folder, bool verify, bool is_server) {
+             return Follower(folder,
+                             verify ? compact::Verify::kAtOnce : compact::Verify::kOnFirstUse,
+                             is_server ? compact::Reader::kServer : compact::Reader::kOther);
+           }),
+           nb::arg("folder"), nb::arg("verify"), nb::arg("is_server") = true)
       .def(
           "refresh",
           [](Follower& self) {
@@ -109,8 +114,8 @@ void BindPublications(nb::module_& m) {
       .def(
           "__init__",
           [](Open* self, Follower& follower, const Parts& parts, const Widths& widths,
-             const std::optional<std::string>& dtype, bool as_base) {
-            Publication::Plan plan{{}, widths, {}, as_base};
+             const std::optional<std::string>& dtype, bool as_base, bool keeps_previous_base) {
+            Publication::Plan plan{{}, widths, {}, as_base, keeps_previous_base};
             if (dtype) plan.type = compact::RowTypeNamed(*dtype);
             for (const auto& [name, bytes] : parts)
               plan.parts[name].assign(bytes.c_str(), bytes.size());
@@ -118,7 +123,7 @@ void BindPublications(nb::module_& m) {
             new (self) Open{std::make_unique<Publication>(follower, std::move(plan))};
           },
           nb::arg("follower"), nb::arg("parts"), nb::arg("widths"), nb::arg("dtype").none(),
-          nb::arg("as_base"), nb::keep_alive<1, 2>())
+          nb::arg("as_base"), nb::arg("keeps_previous_base"), nb::keep_alive<1, 2>())
       .def("parent_id", [](Open& self) { return self.get().parent_id(); })
       .def("begin_table", [](Open& self, const std::string& name,
                              bool is_whole) { self.get().BeginTable(name, is_whole); })

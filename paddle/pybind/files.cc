@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 
+#include "paddle/base/local_path.h"
 #include "paddle/executor/saved_model.h"
 #include "paddle/pybind/closable.h"
 
@@ -38,6 +39,8 @@ void BindWriting(nb::module_& m) {
 void BindReading(nb::module_& m) {
   m.def("checksum_of_file", ChecksumOfFile, kWithoutGil);
   m.def("path_inside", PathInside);
+  m.def("require_local_path", [](const Path& path) { RequireLocalPath(path.native()); });
+  m.def("describe_non_finite_rows", DescribeNonFiniteRows, kWithoutGil);
 
   nb::class_<File>(m, "File").def("descriptor", &File::descriptor).def("size", &File::size);
   nb::class_<FolderSnapshot>(m, "Snapshot")
@@ -71,7 +74,7 @@ void BindFiles(nb::module_& m) {
   BindReading(m);
 
   nb::class_<VarFiles>(m, "VarFiles")
-      .def(nb::init<Path, std::string, std::vector<VarDesc>, bool>())
+      .def(nb::init<Path, std::string, std::vector<VarDesc>, bool, bool>())
       .def("save", SaveVars, kWithoutGil)
       .def("load", nb::overload_cast<const VarFiles&, const Scope&, Place>(LoadVars), kWithoutGil);
 
@@ -81,7 +84,7 @@ void BindFiles(nb::module_& m) {
       .def_ro("fetches", &Model::fetches)
       .def_ro("checksums", &Model::checksums);
   nb::class_<ModelFiles>(m, "ModelFiles")
-      .def(nb::init<Path, std::string, std::string>())
+      .def(nb::init<Path, std::string, std::string, bool>())
       .def(
           "save",
           [](const ModelFiles& files, const Program& program, const Names& feeds,

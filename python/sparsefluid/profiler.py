@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from . import _native
+from ._runtime._paths import local_path
 
 __all__ = ["profile"]
 
@@ -18,6 +19,7 @@ def profile(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
     `path` gets a Chrome trace, which Perfetto opens. On CUDA each op is also an NVTX range, and is
     waited for, so a profiled step is slower than a plain one.
     """
+    path = None if path is None else local_path(path)
     _native.start_profiler()
     try:
         yield

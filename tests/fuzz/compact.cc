@@ -10,8 +10,8 @@ namespace {
 using compact::Version;
 
 std::shared_ptr<const compact::VersionFile> Opened(std::string_view bytes) {
-  const File file(memfd_create("fuzz", MFD_CLOEXEC));
-  Output::ToDescriptor(dup(file.descriptor()),
+  const auto file = std::make_shared<const File>(memfd_create("fuzz", MFD_CLOEXEC));
+  Output::ToDescriptor(dup(file->descriptor()),
                        [&](Output& output) { output.Write(bytes.data(), std::ssize(bytes)); });
   return std::make_shared<compact::VersionFile>(file, "the input");
 }

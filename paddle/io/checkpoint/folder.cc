@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "paddle/base/local_path.h"
 #include "paddle/io/draft.h"
 
 namespace sparsefluid::checkpoint {
@@ -26,6 +27,8 @@ std::optional<int64_t> NumberOf(std::string_view name) {
   const bool has_successor = 0 <= number && number < INT64_MAX;
   return has_successor && name == NameOf(number) ? std::optional(number) : std::nullopt;
 }
+
+Folder::Folder(fs::path path) : path_(std::move(path)) { RequireLocalPath(path_.native()); }
 
 std::unique_ptr<FileLock> Folder::LockToRead() const {
   return std::make_unique<FileLock>(path_ / kReadersLock, FileLock::Shared());

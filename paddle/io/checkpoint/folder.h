@@ -22,7 +22,8 @@ std::optional<int64_t> NumberOf(std::string_view name);
 // It serves one save, load or inspection, on one thread, since it reads each manifest only once.
 class Folder {
  public:
-  explicit Folder(std::filesystem::path path) : path_(std::move(path)) {}
+  // Throws for a URL.
+  explicit Folder(std::filesystem::path path);
 
   // Writers take turns, across processes too, and remove nothing that is being read.
   std::unique_ptr<FileLock> LockToRead() const;

@@ -9,6 +9,20 @@
 namespace sparsefluid::checkpoint {
 namespace {
 
+// Each link of a chain slows saving and loading, and keeps all before it on the disk. A short and
+// small chain is left alone, although its dense variables may outweigh its first link.
+bool HasOutgrownItsStart(const Chain& chain) {
+  constexpr int64_t kMostLinks = 32, kFewLinks = 8, kFewBytes = 1 << 20;
+  int64_t full = 0, added = 0;
+  for (const Checkpoint* link : chain) {
+    for (const SavedFile& file : link->manifest().files) {
+      (link == chain.front() ? full : added) += file.bytes;
+    }
+  }
+  const int64_t links = std::ssize(chain);
+  return links >= kMostLinks || (added > full && (links >= kFewLinks || added > kFewBytes));
+}
+
 // One save. Every rank writes its shards, and rank 0 also the replicated variables and the
 // manifest.
 class Saving {
@@ -16,6 +30,8 @@ class Saving {
   Saving(const std::filesystem::path& path, const Scope& scope, const std::vector<VarDesc>& vars,
          const Ranks& ranks);
 
+  // Only rank 0 calls this, with the folder's lock. Throws if the newest checkpoint is another's.
+  void RequireSameModel(const std::vector<VarDesc>& vars);
   // Rank 0 must hold the folder's lock.
   int64_t NextNumber() const;
   void Add(int64_t number, const SaveOptions& options);
@@ -23,6 +39,7 @@ class Saving {
   Folder& folder() { return folder_; }
 
  private:
+  std::string DifferenceFrom(const Manifest& saved, const std::vector<VarDesc>& vars) const;
   std::optional<Parent> ChooseParent(int64_t newest, bool is_wanted);
   std::string ChecksumToAddTo(int64_t newest);
   Manifest WriteOwnFiles(const std::filesystem::path& draft, bool only_changes) const;
@@ -52,6 +69,46 @@ Saving::Saving(const std::filesystem::path& path, const Scope& scope,
     }
     if (variables_.emplace(var.name, variable).second) names_.push_back(var.name);
   }
+}
+
+void Saving::RequireSameModel(const std::vector<VarDesc>& vars) try {
+  const std::vector<int64_t> numbers = folder_.Numbers();
+  if (numbers.empty()) return;
+  const std::string difference = DifferenceFrom(folder_.Read(numbers.back()).manifest(), vars);
+  Require(difference.empty(), "it holds another model: ", difference,
+          "; pass overwrite=True to replace it, or choose another folder");
+} catch (const Damaged&) {
+  return;  // Saving again is how a folder is repaired.
+}
+
+// A model stays the same when it gains or loses a layer, or changes its optimizer.
+std::string Saving::DifferenceFrom(const Manifest& saved, const std::vector<VarDesc>& vars) const {
+  std::vector<std::string> absent;
+  bool shares_a_weight = false;
+  for (const VarDesc& var : vars) {
+    const std::shared_ptr<Table> table = variables_.at(var.name)->table();
+    if (!table && !var.is_parameter) continue;
+    const auto found = saved.variables.find(var.name);
+    if (found == saved.variables.end()) {
+      absent.push_back(var.name);
+      continue;
+    }
+    const std::optional<TableHead>& head = found->second.table;
+    const Dims there =
+        head ? Dims{kUnknown, head->spec.width} : found->second.parts.at(kValuesPart).dims;
+    const Dims here = table ? Dims{kUnknown, table->spec().width} : var.dims;
+    if (head.has_value() != (table != nullptr) || !there.Fits(here)) {
+      return Str("\"", var.name, "\" is ", there, " there, and ", here, " here");
+    }
+    shares_a_weight = true;
+  }
+  const bool has_another_table = std::ranges::any_of(saved.variables, [&](const auto& variable) {
+    return variable.second.table && !variables_.contains(variable.first);
+  });
+  if (!absent.empty() && (has_another_table || !shares_a_weight)) {
+    return Str("it lacks ", Join(absent));
+  }
+  return has_another_table && !shares_a_weight ? "it has tables, and this one has none" : "";
 }
 
 int64_t Saving::NextNumber() const {
@@ -107,9 +164,11 @@ std::optional<Parent> Saving::ChooseParent(int64_t newest, bool is_wanted) {
   return Parent{newest, checksum};
 }
 
-// Empty if the chain has a gap, or lacks a file.
+// Empty if the chain has a gap, lacks a file or should end.
 std::string Saving::ChecksumToAddTo(int64_t newest) try {
-  for (const Checkpoint* link : folder_.ChainOf(newest)) {
+  const Chain chain = folder_.ChainOf(newest);
+  if (HasOutgrownItsStart(chain)) return "";
+  for (const Checkpoint* link : chain) {
     for (const SavedFile& file : link->manifest().files) link->RequirePresent(file);
   }
   return folder_.Read(newest).checksum();
@@ -150,6 +209,7 @@ int64_t Save(const std::filesystem::path& path, const Scope& scope,
   try {
     const std::unique_ptr<FileLock> lock =
         ranks.rank == 0 ? saving.folder().LockToWrite() : nullptr;
+    if (lock && !options.overwrite) saving.RequireSameModel(vars);
     const int64_t number = saving.NextNumber();
     saving.Add(number, options);
     doing = Str("remove older checkpoints, after saving number ", number, ", from");

@@ -14,11 +14,14 @@ namespace sparsefluid::checkpoint {
 
 struct SaveOptions {
   // Stores, of each table, only what changed since the folder's newest checkpoint. A full one is
-  // written if that is not the one that the tables last saved or loaded.
+  // written if that is not the one that the tables last saved or loaded, or if its chain has grown
+  // too heavy or too long.
   bool incremental = false;
   // How many of the newest remain afterwards, with those that they add to. Unset keeps all.
   std::optional<int64_t> keep;
   std::string extra = "null";  // Any JSON. Rank 0's is stored.
+  // Whether to go on if the folder's newest checkpoint is of another model, which `keep` removes.
+  bool overwrite = false;
 };
 
 // Stores one instant of the variables, and returns the new checkpoint's number. If it throws or the

@@ -1,6 +1,7 @@
 #include "paddle/io/checkpoint/verify.h"
 
 #include "paddle/io/checkpoint/safetensors.h"
+#include "paddle/io/finite_rows.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::checkpoint {
@@ -70,6 +71,39 @@ void VerifyValues(const Checkpoint& checkpoint, const std::vector<std::string>& 
   });
 }
 
+using NonFiniteByTable = std::map<std::string, NonFiniteRows>;
+
+// The checkpoint must have been verified.
+void ApplyRowsOf(const Checkpoint& checkpoint, NonFiniteByTable& tables) {
+  for (const SavedFile& listed : checkpoint.manifest().files) {
+    if (!listed.table) continue;
+    Blaming(checkpoint.path() / listed.name, [&] {
+      const SafetensorsFile file(checkpoint.path() / listed.name);
+      const TablePiece piece = TablePiece::Of(checkpoint.HeadOf(*listed.table), file.arrays());
+      if (piece.kind == PieceKind::kBuckets) return;
+      const HostArray keys = file.ReadRows(std::string(LeadingArray(piece.kind)), 0, piece.rows());
+      if (piece.kind == PieceKind::kRemoved) return tables[*listed.table].Remove(keys.numbers());
+      tables[*listed.table].Assign(keys.numbers(), file.ReadRows("rows", 0, piece.rows()));
+    });
+  }
+}
+
+// `known` has the findings for the checkpoints that have been read, so that none is read twice.
+std::string DescribeNonFiniteRows(const Chain& chain,
+                                  std::map<const Checkpoint*, NonFiniteByTable>& known) {
+  for (size_t i = 0; i < chain.size(); ++i) {
+    if (known.contains(chain[i])) continue;
+    NonFiniteByTable tables = i > 0 ? known[chain[i - 1]] : NonFiniteByTable();
+    ApplyRowsOf(*chain[i], tables);
+    known[chain[i]] = std::move(tables);
+  }
+  for (const auto& [name, rows] : known[chain.back()]) {
+    if (!rows.empty() && chain.back()->manifest().variables.contains(name))
+      return rows.Describe(name);
+  }
+  return "";
+}
+
 }  // namespace
 
 void Verify(const Chain& chain, const std::vector<std::string>& names, const Ranks& ranks) {
@@ -136,12 +170,16 @@ std::vector<Report> Inspect(const std::filesystem::path& path, std::optional<int
   Folder folder(path);
   const auto lock = folder.LockToRead();
   Audit audit(folder);
+  std::map<const Checkpoint*, NonFiniteByTable> non_finite;
   std::vector<Report> reports;
   for (const int64_t number : only ? std::vector{*only} : folder.Numbers()) {
     Report& report = reports.emplace_back(Report{.number = number});
     try {
       report.manifest = folder.Read(number).manifest().Dump();
       report.problem = audit.ProblemOf(number);
+      if (report.problem.empty()) {
+        report.problem = DescribeNonFiniteRows(folder.ChainOf(number), non_finite);
+      }
     } catch (const Damaged& unreadable) {
       report.problem = unreadable.what();
     }

@@ -47,7 +47,7 @@ class Audit {
 struct Report {
   int64_t number = 0;
   std::optional<std::string> manifest;  // Its JSON, if that can be read.
-  std::string problem;                  // Empty if the checkpoint would load.
+  std::string problem;                  // Empty if it would load, and its rows are finite.
 };
 
 // One report for each of the folder's checkpoints, or for just that one.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "paddle/base/error.h"
+#include "paddle/base/local_path.h"
 
 namespace sparsefluid::compact {
 namespace {
@@ -30,6 +31,10 @@ std::string StampOf(const fs::path& path) {
   stat(path.c_str(), &status);
   return Str(path.filename().string(), " ", status.st_ino, " ", status.st_size, " ",
              status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec);
+}
+
+std::string RemovedWhileInUse(const std::string& path) {
+  return Str(path, " is in use, but has been removed; publish another version");
 }
 
 }  // namespace
@@ -57,8 +62,12 @@ bool HoldsCompactModel(const fs::path& folder) {
          TypeOf(folder / "__model__") == fs::file_type::not_found && Listing(folder).newest() > 0;
 }
 
-Follower::Follower(fs::path folder, Verify first_base)
-    : folder_(fs::absolute(folder.empty() ? "." : std::move(folder))), first_base_(first_base) {}
+Follower::Follower(const fs::path& folder, Verify first_base, Reader reader)
+    : folder_(fs::absolute(folder.empty() ? "." : folder)),
+      first_base_(first_base),
+      reader_(reader) {
+  RequireLocalPath(folder.native());
+}
 
 bool Follower::CatchUp() {
   if (!Advance()) return false;
@@ -107,7 +116,7 @@ void Follower::CheckLastDelta(const Listing& listing) {
   if (current_->files().size() == 1 || listing.bases.contains(number)) return;
   const fs::path path = folder_ / DeltaName(number);
   if (!listing.deltas.contains(number)) {
-    problem_ = Str(path.string(), " is in use, but has been removed; publish another version");
+    problem_ = RemovedWhileInUse(path.string());
   } else if (StampOf(path) != last_delta_stamp_) {
     const std::string own_stamp = last_delta_stamp_;
     Version::Shared again = WithDeltas(std::make_shared<Version>(current_->files()[0]), listing);
@@ -122,12 +131,19 @@ void Follower::CheckLastDelta(const Listing& listing) {
 Version::Shared Follower::Rebased(const Listing& listing) {
   const std::string name = BaseName(*listing.bases.rbegin()), stamp = StampOf(folder_ / name);
   if (current_ && stamp == base_stamp_) return nullptr;
+  if (current_ && !stamp.empty() && stamp == previous_base_stamp_) {
+    problem_ = RemovedWhileInUse(current_->files()[0]->file.title());
+    return nullptr;
+  }
   const Version::Shared base = Opened(name, nullptr);
   if (!base) return nullptr;
   Version::Shared version = WithDeltas(base, listing);
   // A fold must not take a server back to an earlier version.
   if (has_missed_a_file_) return nullptr;
   base_stamp_ = stamp;
+  previous_base_stamp_ = listing.bases.size() > 1
+                             ? StampOf(folder_ / BaseName(*std::next(listing.bases.rbegin())))
+                             : "";
   std::erase_if(failures_, [&](const auto& failed) { return failed.first < name; });
   return version;
 }
@@ -151,12 +167,15 @@ Version::Shared Follower::Opened(const std::string& name, const Version* parent)
   if (failed == failures_.end() || failed->second.stamp != stamp ||
       Clock::now() - failed->second.when > kRetry) {
     try {
-      const auto file = std::make_shared<VersionFile>(*File::Open(path), path.string());
-      if (parent != nullptr) return std::make_shared<Version>(parent->With(file));
-      Require(name == BaseName(file->lineage.number), path.string(),
+      const auto file = std::make_shared<VersionFile>(File::Open(path), path.string(), reader_);
+      Require(parent != nullptr || name == BaseName(file->lineage.number), path.string(),
               " has been renamed: it is version ", file->lineage.number);
-      if (current_ || first_base_ == Verify::kAtOnce) file->file.VerifyAll();
-      return std::make_shared<Version>(file);
+      if (parent != nullptr || current_ || first_base_ == Verify::kAtOnce) {
+        if (reader_ != Reader::kServer) file->file.VerifyAll();
+        // Deltas are loaded whoever reads them, or they would take hundreds of descriptors.
+        if (reader_ == Reader::kServer || parent != nullptr) file->file.LoadAndClose();
+      }
+      return std::make_shared<Version>(parent != nullptr ? parent->With(file) : Version(file));
     } catch (const Error& error) {
       if (StampOf(path).empty()) {
         has_missed_a_file_ = true;

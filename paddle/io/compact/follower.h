@@ -33,8 +33,10 @@ enum class Verify { kOnFirstUse, kAtOnce };
 // For one thread at a time.
 class Follower {
  public:
-  // `first_base` is for that alone. A later one is verified before it replaces a good version.
-  explicit Follower(std::filesystem::path folder, Verify first_base = Verify::kOnFirstUse);
+  // `first_base` is for that alone. A later one is verified before it replaces a good version. A
+  // server loads what it verifies, and then has no more need of that file.
+  explicit Follower(const std::filesystem::path& folder, Verify first_base = Verify::kOnFirstUse,
+                    Reader reader = Reader::kServer);
 
   const std::filesystem::path& folder() const { return folder_; }
   // Null until a call of Advance has found a version.
@@ -45,7 +47,7 @@ class Follower {
   // Moves on, and returns true, if the folder has more. It stops after any deltas that lead to a
   // new base, since they are quicker. A bad file is a `problem()`, and no error.
   bool Advance();
-  // Goes on to that base too.
+  // Advances twice, and so reaches a new base too. Returns whether `current()` has changed.
   bool CatchUp();
 
  private:
@@ -63,8 +65,10 @@ class Follower {
 
   std::filesystem::path folder_;
   Verify first_base_;
+  Reader reader_;
   Version::Shared current_;
   std::string base_stamp_, last_delta_stamp_;  // Of the files of `current_`.
+  std::string previous_base_stamp_;            // Of the one that the publisher kept before them.
   std::map<std::string, Failure> failures_;    // By name, so that a bad file is not read each time.
   std::string problem_;
   bool has_missed_a_file_ = false;  // One that was listed, and then removed by a fold.

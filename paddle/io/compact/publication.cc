@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Each delta costs a follower a mapping, and each of their rows an entry in its overlay.
+// Each delta costs a follower a copy, and each of their rows an entry in its overlay.
 constexpr size_t kMostDeltas = 256;
 constexpr int64_t kBaseBytesForEachInDeltas = 4;
 constexpr int64_t kLeastBytesToFold = 1 << 20;
@@ -30,12 +30,13 @@ bool HasPiledUp(const Version& version) {
          bytes > std::max(files[0]->file.bytes() / kBaseBytesForEachInDeltas, kLeastBytesToFold);
 }
 
-// A follower that has these files open keeps them, and any other will take the base.
-void RemoveBefore(int64_t base, const fs::path& folder) {
+// A follower has loaded all of its deltas, but may still be reading its base, which it loses when
+// that is removed on another host.
+void RemoveBefore(int64_t base, const fs::path& folder, bool keeps_previous_base) {
   const Listing listing(folder);
-  for (const int64_t number : listing.bases) {
-    if (number < base) RemoveTree(folder / BaseName(number));
-  }
+  std::vector<int64_t> earlier(listing.bases.begin(), listing.bases.lower_bound(base));
+  if (keeps_previous_base && !earlier.empty()) earlier.pop_back();
+  for (const int64_t number : earlier) RemoveTree(folder / BaseName(number));
   for (const int64_t number : listing.deltas) {
     if (number <= base) RemoveTree(folder / DeltaName(number));
   }
@@ -51,7 +52,7 @@ void WriteBase(const Version& version, const Lineage& lineage, const fs::path& f
     Fail("cannot write ", (folder / BaseName(lineage.number)).string(), ": ", error.what());
   }
   draft.CommitInto(folder);
-  RemoveBefore(lineage.number, folder);
+  RemoveBefore(lineage.number, folder, /*keeps_previous_base=*/true);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ Publication::Publication(Follower& follower, Plan plan)
   has_changes_ = !parent_;
 
   const fs::path& draft = draft_.emplace(follower_.folder() / kDraftName).path();
-  file_.reset(std::fopen((draft / (parent_ ? DeltaName : BaseName)(number_)).c_str(), "wbe"));
+  file_.reset(std::fopen((draft / (parent_ ? DeltaName : BaseName)(number_)).c_str(), "wbxe"));
   if (!file_) Fail("cannot publish to ", follower_.folder().string(), ": ", std::strerror(errno));
   writer_.emplace(Output(file_.get()), Lineage{number_, "", parent_id()});
   Writing([&](VersionWriter& writer) {
@@ -186,7 +187,7 @@ Version::Shared Publication::Commit() {
   });
   if (has_changes_) draft_.value().CommitInto(folder);
   draft_.reset();
-  if (!parent_) RemoveBefore(number_, folder);
+  if (!parent_) RemoveBefore(number_, folder, plan_.keeps_previous_base);
 
   follower_.CatchUp();
   Require(follower_.problem().empty(), "cannot read what was published: ", follower_.problem());

@@ -23,6 +23,12 @@ bool MayBeOf(uint64_t entry, uint64_t hash) { return entry >> 32 == (hash & kLow
 
 int64_t NumberIn(uint64_t entry) { return static_cast<int64_t>(entry & kLowHalf) - 1; }
 
+// Rounding the quotient up must not make the largest number infinite when it is decoded.
+float ScaleOfLevels(float largest) {
+  const float scale = largest / kLevels;
+  return std::isfinite(scale * kLevels) ? scale : std::nextafter(scale, 0.0F);
+}
+
 // The first record that `accepts` among those that the index has for the hash, or null.
 template <class Accepts>
 [[gnu::always_inline]] inline const std::byte* Search(const Records& records, uint64_t hash,
@@ -30,7 +36,7 @@ template <class Accepts>
   const Span<const uint64_t> index = records.index;
   int64_t at = HomeOf(hash, index.size);
   for (int64_t left = index.size; left > 0; --left, at = at + 1 < index.size ? at + 1 : 0) {
-    records.file->Verify(reinterpret_cast<const std::byte*>(&index[at]), sizeof(uint64_t));
+    records.file->Load(reinterpret_cast<const std::byte*>(&index[at]), sizeof(uint64_t));
     if (index[at] == 0) break;
     if (!MayBeOf(index[at], hash)) continue;
     const int64_t number = NumberIn(index[at]);
@@ -74,7 +80,7 @@ void RecordFormat::Encode(int64_t key, const float* row, std::byte* record) cons
     std::memcpy(out, row, width * sizeof(float));
   } else if (type == RowType::kFloat16) {
     std::transform(row, row + width, reinterpret_cast<Float16*>(out), Encoded<Float16>);
-  } else if (const float scale = largest / kLevels; scale > 0) {
+  } else if (const float scale = ScaleOfLevels(largest); scale > 0) {
     std::memcpy(out, &scale, sizeof scale);
     std::transform(row, row + width, reinterpret_cast<int8_t*>(out + sizeof scale), [=](float x) {
       return static_cast<int8_t>(std::clamp(x / scale + std::copysign(0.5F, x), -kLevels, kLevels));
@@ -127,7 +133,7 @@ void Records::Find(Span<const int64_t> keys, const std::byte** records) const {
     }
     for (int64_t i = first; i < end; ++i) {
       if (records[i] == nullptr) continue;
-      file->Verify(records[i], bytes_each);
+      file->Load(records[i], bytes_each);
       if (KeyAt(records[i]) != keys[i]) records[i] = Find(keys[i]);
     }
   }

@@ -41,7 +41,7 @@ struct RecordFormat {
 // key repeats.
 std::vector<uint64_t> IndexOf(const std::vector<int64_t>& keys);
 
-// The records of one table in one file, which must outlive this. What it returns is verified.
+// The records of one table in one file, which must outlive this. What it returns is loaded.
 struct Records {
   const SealedFile* file = nullptr;
   const std::byte* data = nullptr;
@@ -49,7 +49,7 @@ struct Records {
   Span<const uint64_t> index = {};  // Empty in a delta.
 
   const std::byte* At(int64_t number) const {
-    file->Verify(data + number * bytes_each, bytes_each);
+    file->Load(data + number * bytes_each, bytes_each);
     return data + number * bytes_each;
   }
 

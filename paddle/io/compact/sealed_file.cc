@@ -1,6 +1,6 @@
 #include "paddle/io/compact/sealed_file.h"
 
-#include <sys/mman.h>
+#include <sys/stat.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -11,6 +11,7 @@
 #include "paddle/base/error.h"
 #include "paddle/base/views.h"
 #include "paddle/io/input.h"
+#include "paddle/platform/memory/host_pages.h"
 
 namespace sparsefluid::compact {
 namespace {
@@ -19,49 +20,67 @@ constexpr std::string_view kMagic = "SFLUIDCM";
 constexpr int64_t kWord = sizeof(uint64_t);
 constexpr int64_t kFooterBytes = 4 * kWord;  // Two sizes, a checksum and the magic.
 constexpr int64_t kLineBytes = 64;
-// A file system may then cache the file in huge pages, which speed up lookups.
 constexpr int64_t kBytesInAWrite = 2 << 20;
+constexpr int64_t kBlocksInAHugePage = kHugePageBytes / kBlockBytes;
+constexpr double kServersShareOfMemory = 0.9, kOthersShareOfMemory = 0.25;
 
-uint64_t WordAt(const std::byte* at) {
-  uint64_t word = 0;
-  std::memcpy(&word, at, sizeof word);
-  return word;
+// Those who read the same file share a copy, and a file that has been written to is another.
+uint64_t IdentityOf(const File& file, const std::vector<uint64_t>& checksums) {
+  struct stat status {};
+  fstat(file.descriptor(), &status);
+  const std::string stamp = Str(status.st_dev, " ", status.st_ino, " ", status.st_size, " ",
+                                status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec);
+  return XXH3_64bits_withSeed(checksums.data(), checksums.size() * kWord,
+                              XXH3_64bits(stamp.data(), stamp.size()));
+}
+
+// Another thread or process may be writing the same words, and a third already reading them. Each
+// word is stored once and whole, which memcpy does not promise, so none of them can see it change.
+[[gnu::no_sanitize_thread]] void StoreWords(const uint64_t* from, int64_t count,
+                                            volatile uint64_t* to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i];
 }
 
 }  // namespace
 
-SealedFile::Mapping::Mapping(const File& file, const std::string& title) : bytes(file.size()) {
-  Require(bytes >= kFooterBytes, title, " is cut short");
-  void* const mapped = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (mapped == MAP_FAILED) Fail(title, " cannot be mapped: ", std::strerror(errno));
-  data = static_cast<std::byte*>(mapped);
-  madvise(data, bytes, MADV_RANDOM);
+SealedFile::SealedFile(std::shared_ptr<const File> file, std::string title, Reader reader)
+    : title_(std::move(title)), file_(std::move(file)), bytes_(file_->size()) {
+  ReadChecksums();
+  identity_ = IdentityOf(*file_, checksums_);
+  const int64_t flags_at = RoundUp(body_bytes_, kLineBytes);
+  try {
+    copy_.emplace(identity_, flags_at + std::ssize(checksums_),
+                  reader == Reader::kServer ? kServersShareOfMemory : kOthersShareOfMemory);
+  } catch (const Error& error) {
+    Fail(title_, " cannot be opened: ", error.what());
+  }
+  data_ = copy_->data();
+  is_loaded_ = reinterpret_cast<std::atomic<bool>*>(data_ + flags_at);
 }
 
-SealedFile::Mapping::~Mapping() { munmap(data, bytes); }
-
-SealedFile::SealedFile(const File& file, std::string title)
-    : title_(std::move(title)), mapping_(file, title_) {
-  const std::byte* const footer = mapping_.data + bytes() - kFooterBytes;
-  Require(std::memcmp(footer + 3 * kWord, kMagic.data(), kWord) == 0, title_,
+void SealedFile::ReadChecksums() {
+  Require(bytes_ >= kFooterBytes, title_, " is cut short");
+  uint64_t footer[kFooterBytes / kWord];
+  file_->ReadAt(bytes_ - kFooterBytes, footer, kFooterBytes);
+  const auto [body, header, checksum, magic] = footer;
+  Require(std::memcmp(&magic, kMagic.data(), kWord) == 0, title_,
           " is cut short, or is no part of a compact model");
-  const uint64_t body = WordAt(footer), header = WordAt(footer + kWord);
-  Require(header <= body && body <= static_cast<uint64_t>(bytes()), title_, " is damaged");
+  Require(header <= body && body <= static_cast<uint64_t>(bytes_), title_, " is damaged");
   body_bytes_ = static_cast<int64_t>(body);
   header_bytes_ = static_cast<int64_t>(header);
   const int64_t blocks = CeilDiv(body_bytes_, kBlockBytes);
-  Require(body_bytes_ + blocks * kWord + kFooterBytes == bytes(), title_, " is damaged");
-  const int64_t page = body_bytes_ / kBlockBytes * kBlockBytes;
-  madvise(mapping_.data + page, bytes() - page, MADV_WILLNEED);
-  Require(
-      XXH3_64bits(mapping_.data + body_bytes_, (blocks + 2) * kWord) == WordAt(footer + 2 * kWord),
-      title_, " is damaged: its list of checksums has changed");
-  is_verified_ = std::vector<std::atomic<bool>>(blocks);
+  Require(body_bytes_ + blocks * kWord + kFooterBytes == bytes_, title_, " is damaged");
+  checksums_.resize(blocks + 2);  // Their checksum also covers the two sizes.
+  file_->ReadAt(body_bytes_, checksums_.data(), (blocks + 2) * kWord);
+  Require(XXH3_64bits(checksums_.data(), (blocks + 2) * kWord) == checksum &&
+              checksums_[blocks] == body && checksums_[blocks + 1] == header,
+          title_, " is damaged: its list of checksums has changed");
+  checksums_.resize(blocks);
 }
 
 std::string_view SealedFile::header() const {
-  const std::byte* const first = mapping_.data + body_bytes_ - header_bytes_;
-  Verify(first, header_bytes_);
+  const std::byte* const first = data_ + body_bytes_ - header_bytes_;
+  Load(first, header_bytes_);
   return {reinterpret_cast<const char*>(first), static_cast<size_t>(header_bytes_)};
 }
 
@@ -69,34 +88,67 @@ const std::byte* SealedFile::Section(int64_t offset, int64_t count, int64_t byte
   Require(0 <= offset && offset <= body_bytes_ && offset % kLineBytes == 0 && count >= 0 &&
               count <= (body_bytes_ - offset) / bytes_each,
           title_, " is damaged: its header points outside it");
-  return mapping_.data + offset;
+  return data_ + offset;
 }
 
-void SealedFile::VerifyAll() const {
-  constexpr int64_t kAhead = 2 << 20;
-  if (std::ranges::all_of(is_verified_, [](const std::atomic<bool>& is) { return is.load(); }))
-    return;
-  for (int64_t at = 0; at < body_bytes_; at += kAhead) {
-    madvise(mapping_.data + at, std::min(2 * kAhead, bytes() - at), MADV_WILLNEED);
-    for (int64_t first = at; first < std::min(at + kAhead, body_bytes_); first += kBlockBytes) {
-      if (!is_verified_[first / kBlockBytes]) CompareBlock(first / kBlockBytes);
+void SealedFile::LoadAll() const {
+  const int64_t blocks = std::ssize(checksums_);
+  for (int64_t first = 0; first < blocks; first += kBlocksInAHugePage) {
+    if (MissingFromHugePage(first) == 0) continue;
+    for (int64_t block = first; block < std::min(first + kBlocksInAHugePage, blocks); ++block) {
+      if (!is_loaded_[block]) CopyBlock(block);
+      if (block == first) copy_->MakeHuge(first * kBlockBytes);  // The rest then fill it in place.
     }
   }
 }
 
-void SealedFile::VerifyBlock(int64_t block) const {
-  const int64_t begin = block * kBlockBytes;
-  // One read from the disk, and not one for each page.
-  madvise(mapping_.data + begin, std::min(kBlockBytes, bytes() - begin), MADV_WILLNEED);
-  CompareBlock(block);
+void SealedFile::LoadAndClose() {
+  LoadAll();
+  file_.reset();
 }
 
-void SealedFile::CompareBlock(int64_t block) const {
+void SealedFile::VerifyAll() const {
+  if (is_verified_ || !file_) return;
+  std::byte ignored[kBlockBytes];
+  for (int64_t block = 0; block < std::ssize(checksums_); ++block) ReadBlock(block, ignored);
+  is_verified_ = true;
+}
+
+int64_t SealedFile::ReadBlock(int64_t block, void* to) const {
   const int64_t begin = block * kBlockBytes, size = std::min(kBlockBytes, body_bytes_ - begin);
-  Require(XXH3_64bits(mapping_.data + begin, size) ==
-              WordAt(mapping_.data + body_bytes_ + block * kWord),
-          title_, " is damaged: the block at byte ", begin, " has changed since it was saved");
-  is_verified_[block].store(true, std::memory_order_relaxed);
+  try {
+    file_->ReadAt(begin, to, size);
+  } catch (const Error& error) {
+    Fail(title_, " is damaged: the block at byte ", begin, " has gone, since ", error.what());
+  }
+  Require(XXH3_64bits(to, size) == checksums_[block], title_, " is damaged: the block at byte ",
+          begin, " has changed since it was saved");
+  return size;
+}
+
+void SealedFile::LoadBlock(int64_t block) const {
+  CopyBlock(block);
+  const int64_t first = block - block % kBlocksInAHugePage;
+  if (MissingFromHugePage(first) == 0) copy_->MakeHuge(first * kBlockBytes);
+}
+
+int64_t SealedFile::MissingFromHugePage(int64_t block) const {
+  const int64_t end = std::min(block + kBlocksInAHugePage, std::ssize(checksums_));
+  return std::count(is_loaded_ + block, is_loaded_ + end, false);
+}
+
+// Only verified bytes ever reach the copy, so a holder that is killed here harms no other.
+void SealedFile::CopyBlock(int64_t block) const {
+  uint64_t words[kBlockBytes / kWord];
+  const int64_t begin = block * kBlockBytes, size = ReadBlock(block, words);
+  std::memset(reinterpret_cast<char*>(words) + size, 0, RoundUp(size, kWord) - size);
+  try {
+    copy_->Provide(begin, size);
+  } catch (const Error& error) {
+    Fail(title_, " cannot be read further: ", error.what());
+  }
+  StoreWords(words, CeilDiv(size, kWord), reinterpret_cast<uint64_t*>(data_ + begin));
+  is_loaded_[block].store(true, std::memory_order_release);
 }
 
 int64_t SealingWriter::BeginSection() {

@@ -1,12 +1,16 @@
-// A file that is used where it lies, through a mapping. Each block has a checksum, so that only the
-// blocks in use need be read. docs/formats.md has the layout.
+// A file in which each block has a checksum, so that only the blocks in use need be read. Each is
+// verified on its way into a FileCopy, and is used there, so no later change to the file reaches
+// its readers. docs/formats.md has the layout.
 #pragma once
 
 #include <atomic>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "paddle/io/compact/file_copy.h"
 #include "paddle/io/file.h"
 #include "paddle/io/output.h"
 
@@ -14,46 +18,57 @@ namespace sparsefluid::compact {
 
 inline constexpr int64_t kBlockBytes = 16 << 10;
 
-// Any number of threads may share one. The file must not be changed while it is mapped.
+// A server holds its whole model if it can. A publisher or an inspector leaves memory to training.
+enum class Reader { kServer, kOther };
+
+// Any number of threads may share one. It takes no lock.
 class SealedFile {
  public:
   // Errors begin with `title`, now and later.
-  SealedFile(const File& file, std::string title);
+  SealedFile(std::shared_ptr<const File> file, std::string title, Reader reader = Reader::kServer);
 
   const std::string& title() const { return title_; }
-  int64_t bytes() const { return mapping_.bytes; }
+  int64_t bytes() const { return bytes_; }
+  int64_t body_bytes() const { return body_bytes_; }
+  // It is the same in every process, and differs once the file has been replaced or written to.
+  uint64_t identity() const { return identity_; }
   std::string_view header() const;
 
-  // The start of `count` items, which are not yet verified. Throws unless they are in the file.
+  // The start of `count` items, which are not yet loaded. Throws unless they are in the file.
   const std::byte* Section(int64_t offset, int64_t count, int64_t bytes_each) const;
-  // Throws if those bytes of a section are damaged. It is quick after the first time.
-  void Verify(const std::byte* first, int64_t bytes) const {
-    const uint64_t begin = first - mapping_.data;
+  // Makes those bytes of a section readable, for good. It is quick after the first time. Throws if
+  // the file's are damaged or gone, or if memory is short.
+  void Load(const std::byte* first, int64_t bytes) const {
+    const uint64_t begin = first - data_;
     for (uint64_t block = begin / kBlockBytes; block * kBlockBytes < begin + bytes; ++block) {
-      if (!is_verified_[block].load(std::memory_order_relaxed)) [[unlikely]]
-        VerifyBlock(static_cast<int64_t>(block));
+      if (!is_loaded_[block].load(std::memory_order_acquire)) [[unlikely]]
+        LoadBlock(static_cast<int64_t>(block));
     }
   }
+  void LoadAll() const;
+  // Loads all, and gives up the descriptor. No other thread may be using this yet.
+  void LoadAndClose();
+  // Throws if any block on the disk is damaged. It loads none, and is quick once it has passed.
   void VerifyAll() const;
 
  private:
-  struct Mapping {
-    explicit Mapping(const File& file, const std::string& title);
-    ~Mapping();
-    Mapping(const Mapping&) = delete;
-    Mapping& operator=(const Mapping&) = delete;
-
-    int64_t bytes;
-    std::byte* data;
-  };
-
-  void VerifyBlock(int64_t block) const;
-  void CompareBlock(int64_t block) const;
+  void ReadChecksums();
+  // Reads and verifies a block, and returns its size.
+  int64_t ReadBlock(int64_t block, void* to) const;
+  void LoadBlock(int64_t block) const;
+  // The block must start a huge page. Returns how many of that page's blocks are yet to be loaded.
+  int64_t MissingFromHugePage(int64_t block) const;
+  void CopyBlock(int64_t block) const;
 
   std::string title_;
-  Mapping mapping_;
-  int64_t body_bytes_ = 0, header_bytes_ = 0;
-  mutable std::vector<std::atomic<bool>> is_verified_;
+  std::shared_ptr<const File> file_;  // Null once it is closed.
+  int64_t bytes_ = 0, body_bytes_ = 0, header_bytes_ = 0;
+  std::vector<uint64_t> checksums_;
+  uint64_t identity_ = 0;
+  std::optional<FileCopy> copy_;  // The body, and then `is_loaded_`.
+  std::byte* data_ = nullptr;
+  std::atomic<bool>* is_loaded_ = nullptr;
+  mutable std::atomic<bool> is_verified_ = false;
 };
 
 class SealingWriter {

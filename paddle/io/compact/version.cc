@@ -69,7 +69,7 @@ VersionTable::Found VersionTable::Find(int64_t key) const {
 }
 
 void VersionTable::ForEach(FunctionRef<void(Found)> visit) const {
-  base_.file->VerifyAll();  // It reads ahead.
+  base_.file->LoadAll();
   for (int64_t i = 0; i < base_.count; ++i) {
     const std::byte* const record = base_.At(i);
     if (overlay_.empty() || overlay_[EntryFor(KeyAt(record))].record == nullptr) visit({record, i});
@@ -91,7 +91,7 @@ Version Version::With(std::shared_ptr<const VersionFile> delta) const {
   Require(!delta->lineage.parent.empty() && delta->lineage.parent == lineage().id &&
               delta->lineage.number == lineage().number + 1,
           title, " does not follow this folder's version ", lineage().number);
-  delta->file.VerifyAll();
+  delta->file.LoadAll();
   Version next;
   for (const auto& [name, table] : tables_) {
     const auto changes = delta->tables.find(name);
@@ -120,7 +120,7 @@ std::string_view Version::Part(const std::string& name) const {
     const auto found = files_[i]->parts.find(name);
     if (found == files_[i]->parts.end()) continue;
     const auto [data, size] = found->second;
-    files_[i]->file.Verify(data, size);
+    files_[i]->file.Load(data, size);
     return {reinterpret_cast<const char*>(data), static_cast<size_t>(size)};
   }
   Fail(files_[0]->file.title(), " has no \"", name, "\"");

@@ -1,4 +1,4 @@
-// One version of a compact model: a mapped base, under an overlay that points into the deltas
+// One version of a compact model: a base, under an overlay that points into the deltas
 // since. It never changes, so any number of threads may read one with no lock.
 #pragma once
 
@@ -12,7 +12,7 @@
 
 namespace sparsefluid::compact {
 
-// Its calls throw if they meet a damaged block.
+// Its calls throw if they meet a block that cannot be loaded.
 class VersionTable {
  public:
   // `position` is below `positions()`, and no two keys share one.
@@ -22,7 +22,7 @@ class VersionTable {
   };
 
   explicit VersionTable(const VersionFile::Table& base);
-  // The delta must have been verified.
+  // The delta must have been loaded.
   VersionTable With(const VersionFile::Table& delta) const;
 
   RecordFormat format() const { return format_; }
@@ -58,7 +58,7 @@ class Version {
   using Shared = std::shared_ptr<const Version>;
 
   explicit Version(std::shared_ptr<const VersionFile> base);
-  // Verifies all of the delta. Throws unless it follows this version.
+  // Loads all of the delta. Throws unless it follows this version.
   Version With(std::shared_ptr<const VersionFile> delta) const;
 
   const Lineage& lineage() const { return files_.back()->lineage; }

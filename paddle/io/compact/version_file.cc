@@ -41,7 +41,8 @@ VersionFile::Table TableIn(const Json& about, const SealedFile& file, bool is_ba
 
 }  // namespace
 
-VersionFile::VersionFile(const File& opened, std::string title) : file(opened, std::move(title)) {
+VersionFile::VersionFile(std::shared_ptr<const File> opened, std::string title, Reader reader)
+    : file(std::move(opened), std::move(title), reader) {
   try {
     const Json header = Json::parse(file.header());
     Require(CountIn(header.at("version"), file) <= kFormatVersion, file.title(),

@@ -28,8 +28,9 @@ struct VersionFile {
     Span<const int64_t> removed;
   };
 
-  // It verifies only the header. Errors begin with `title`.
-  VersionFile(const File& file, std::string title);
+  // It loads only the header. Errors begin with `title`.
+  VersionFile(std::shared_ptr<const File> opened, std::string title,
+              Reader reader = Reader::kServer);
 
   SealedFile file;
   Lineage lineage;

@@ -1,7 +1,5 @@
 #include "paddle/io/fluid/program_codec.h"
 
-#include <glog/logging.h>
-
 #include <climits>
 #include <optional>
 #include <set>
@@ -175,6 +173,13 @@ const Attribute* NeutralValueOf(const std::string& name) {
   return found != neutral.end() ? &found->second : nullptr;
 }
 
+// Whether it is false, zero or empty, as an option is that a program does not use.
+bool IsSwitchedOff(const proto::Attr& attr) {
+  const std::optional<Attribute> value = Decode(attr);
+  if (!value) return attr.type() == proto::Attr::STRINGS && attr.strings_size() == 0;
+  return std::visit([]<class T>(const T& held) { return held == T(); }, *value);
+}
+
 class Decoder {
  public:
   Model Decoded(const proto::ProgramDesc& wire) && {
@@ -192,9 +197,6 @@ class Decoder {
       }
       Fail(Join(problems_, "\n"));
     }
-    LOG_IF(WARNING, !ignored_.empty())
-        << "ignoring unknown attributes of the program, which may change its results: "
-        << Join(ignored_);
     return std::move(model_);
   }
 
@@ -259,7 +261,8 @@ class Decoder {
       Require(value && Converted(*value, *neutral) == *neutral, op.type, ": ", name,
               " is supported only as ", Show(*neutral));
     } else if (!schema->IsIgnored(name)) {
-      ignored_.insert(Str(op.type, ".", name));
+      Require(IsSwitchedOff(attr), op.type, ": ", name, " is unknown, and may change its result; ",
+              "save the program without it, as it was before any fusion or quantization");
     }
   }
 
@@ -268,7 +271,6 @@ class Decoder {
   std::map<int32_t, std::string> fetches_;
   std::map<std::string, std::string> bad_vars_;
   std::set<std::string> problems_;
-  std::set<std::string> ignored_;
 };
 
 }  // namespace

@@ -55,11 +55,16 @@ LoD ReadLoD(Input& input) {
 }  // namespace
 
 LoDTensor ReadLoDTensor(Input& input) {
+  const LoDTensor head = ReadLoDTensorHead(input);
+  return {ReadValues(input, head.dtype(), head.dims()), head.lod()};
+}
+
+LoDTensor ReadLoDTensorHead(Input& input) {
   ReadVersion(input);
   const LoD lod = ReadLoD(input);
   const Tensor shape = ReadShape(input);
   Require(LoDTensor(shape, lod).lod_fits(), "its LoD does not fit its shape ", shape.dims());
-  return {ReadValues(input, shape.dtype(), shape.dims()), lod};
+  return {shape, lod};
 }
 
 SelectedRows ReadSelectedRows(Input& input) {

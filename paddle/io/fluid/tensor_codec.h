@@ -13,6 +13,9 @@ LoDTensor ReadLoDTensor(Input& input);
 SelectedRows ReadSelectedRows(Input& input);
 void WriteLoDTensor(Output& output, const LoDTensor& tensor);
 
+// All but the values, so it has a shape and no memory.
+LoDTensor ReadLoDTensorHead(Input& input);
+
 // A SelectedRows in two parts, so that a large one's values can follow a few rows at a time. The
 // head's `value` has a shape and no memory.
 SelectedRows ReadSelectedRowsHead(Input& input);

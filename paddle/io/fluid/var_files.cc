@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "paddle/io/finite_rows.h"
 #include "paddle/io/fluid/table_codec.h"
 #include "paddle/table/fluid_view.h"
+#include "paddle/table/piece.h"
 
 namespace sparsefluid {
 namespace {
@@ -111,7 +113,38 @@ Variable Read(Input& input, const VarDesc& var, const Scope& scope, Place place)
   return table;
 }
 
+// Returns nothing for a file that holds anything else, or is damaged.
+std::optional<SelectedRows> SparseHeadIn(Input& input) try {
+  return ReadSelectedRowsHead(input);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+// A table's has an unknown height. Returns nothing unless the file holds a variable.
+std::optional<Dims> ShapeSavedAt(const fs::path& path) try {
+  const std::shared_ptr<const File> file = File::Open(path);
+  Input as_sparse = Input::OfFile(file), as_dense = Input::OfFile(file);
+  if (const auto head = SparseHeadIn(as_sparse)) return head->value.dims().With(0, kUnknown);
+  return ReadLoDTensorHead(as_dense).dims();
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+void RequireSameShape(const fs::path& folder, const VarDesc& var) {
+  const Dims here = var.kind == VarKind::kLoDTensor ? var.dims : var.dims.With(0, kUnknown);
+  const std::optional<Dims> there = ShapeSavedAt(PathInside(folder, var.name));
+  if (there && !there->Fits(here)) {
+    FailForAnotherModel(folder,
+                        Str("\"", var.name, "\" is ", *there, " there, and ", here, " here"));
+  }
+}
+
 }  // namespace
+
+void FailForAnotherModel(const fs::path& folder, const std::string& difference) {
+  Fail(folder.string(), " holds another model: ", difference,
+       "; pass overwrite=True to replace it, or choose another folder");
+}
 
 Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scope) {
   std::vector<Variable*> variables;
@@ -123,14 +156,18 @@ Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scop
   const Layout layout(files);
   for (const auto& file : layout.vars_by_file) {
     const std::string& name = file.first;
+    const VarDesc& first = file.second[0];
+    if (!files.overwrite && name == first.name && first.is_parameter && first.dims.rank() > 0) {
+      RequireSameShape(files.folder, first);
+    }
     checksums[name] = writer.Add(name, [&](Output& output) {
       for (const VarDesc& var : file.second) Write(output, ValueOf(var, scope));
     });
-    if (file.second[0].kind == VarKind::kLoDTensor) continue;
+    if (first.kind == VarKind::kLoDTensor) continue;
     for (const std::string& stale : StatesAmong(present, name)) {
       writer.Remove(StateFile(name, stale));
     }
-    const std::shared_ptr<Table> table = ValueOf(file.second[0], scope).table();
+    const std::shared_ptr<Table> table = ValueOf(first, scope).table();
     if (!table || !files.with_table_state) continue;
     for (const auto& state : FluidView(*table).States()) {
       writer.Add(StateFile(name, state.first),
@@ -153,6 +190,23 @@ std::string DescribeMissingFiles(const FolderSnapshot& snapshot, const VarFiles&
     if (!snapshot.Has(name)) missing.push_back(name);
   }
   return missing.empty() ? "" : Str(files.folder.string(), " lacks these files: ", Join(missing));
+}
+
+std::string DescribeNonFiniteRows(const std::shared_ptr<const File>& file,
+                                  const std::string& name) {
+  Input input = Input::OfFile(file);
+  const std::optional<SelectedRows> head = SparseHeadIn(input);
+  if (!head || head->count() == 0) return "";
+  const Dims& dims = head->value.dims();
+  const int64_t rows_each =
+      std::max<int64_t>(kPieceBytes / 8 / std::max<int64_t>(dims.row_size(), 1), 1);
+  NonFiniteRows found;
+  for (int64_t first = 0; first < head->count(); first += rows_each) {
+    const int64_t end = std::min(first + rows_each, head->count());
+    found.Assign(head->rows.span<const int64_t>().Slice(first, end),
+                 HostArray::Of(ReadValues(input, head->value.dtype(), dims.With(0, end - first))));
+  }
+  return found.Describe(name);
 }
 
 void LoadVars(const VarFiles& files, const Scope& scope, Place place) {

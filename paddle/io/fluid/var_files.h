@@ -19,7 +19,12 @@ struct VarFiles {
   std::string combined;  // The name of the file for all dense variables, if there is to be one.
   std::vector<VarDesc> vars;
   bool with_table_state = false;  // Whether a table's optimizer state goes with it.
+  bool overwrite = false;  // Whether a parameter may replace the file of one with another shape.
 };
+
+// Throws, with the remedy, for a folder that holds another model.
+[[noreturn]] void FailForAnotherModel(const std::filesystem::path& folder,
+                                      const std::string& difference);
 
 // Adds one instant of the variables to a writer of `files.folder`.
 Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scope);
@@ -27,6 +32,9 @@ void SaveVars(const VarFiles& files, const Scope& scope);
 
 // A sentence that names every file that LoadVars would miss; empty if there is none.
 std::string DescribeMissingFiles(const FolderSnapshot& snapshot, const VarFiles& files);
+
+// A sentence about the rows that are not finite, if the file holds a table and it has any.
+std::string DescribeNonFiniteRows(const std::shared_ptr<const File>& file, const std::string& name);
 
 // All or nothing. A table keeps the policy and storage of the one that it replaces.
 void LoadVars(const VarFiles& files, const Scope& scope, Place place);

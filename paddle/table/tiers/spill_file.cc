@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "paddle/base/error.h"
+#include "paddle/base/local_path.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid {
@@ -26,6 +27,7 @@ int OpenNameless(const std::string& folder) {
     if (descriptor < 0) Fail("cannot spill a table to the host: ", LastError());
     return descriptor;
   }
+  RequireLocalPath(folder);
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   std::string path = folder + "/sparsefluid-spill-XXXXXX";

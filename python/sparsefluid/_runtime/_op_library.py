@@ -4,6 +4,7 @@ import os
 
 from .. import _native
 from .._calls import suggests_keywords
+from ._paths import local_path
 
 
 @suggests_keywords
@@ -12,4 +13,4 @@ def load_op_library(lib_filename: str | os.PathLike[str]) -> None:
 
     docs/cpp.md shows how to write one. Call this before any program runs.
     """
-    _native.load_op_library(os.path.expanduser(lib_filename))
+    _native.load_op_library(str(local_path(lib_filename)))

@@ -62,7 +62,7 @@ class Publishing:
         if dtype not in (None, *DTYPES):
             raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}, not {dtype!r}")
         self._folder, self._dtype, self._may_overwrite = folder.absolute(), dtype, overwrite
-        self._follower = _native.Follower(folder, False)
+        self._follower = _native.Follower(folder, verify=False, is_server=False)
         self._has_published = False
         self._cursors: dict[str, _native.ChangeCursor] = defaultdict(_native.ChangeCursor)
         self._published: str | None = None  # The id of the version that the cursors are at.
@@ -84,7 +84,9 @@ class Publishing:
             published, self._published, draft = self._published, None, None
             if group.is_rank_zero:
                 parts = parts | candidate.identity.as_parts()
-                draft = stack.enter_context(self._drafting(parts, widths, selection is not None))
+                draft = stack.enter_context(
+                    self._drafting(parts, widths, selection is not None, bool(selection))
+                )
                 if not self._may_overwrite and draft.parent_id() != published:
                     self._require_same_model(candidate, parts, widths)
             parent = group.all_gather("publishing", draft and draft.parent_id())[0]
@@ -116,7 +118,7 @@ class Publishing:
         saved = _native.SavedParts(snapshot)
         parts, widths = saved.all()
         parts |= parts_of_files(files) | Identity().as_parts()
-        with self._drafting(parts, widths, as_base=True) as draft:
+        with self._drafting(parts, widths, as_base=True, drops_keys=len(dropped) > 0) as draft:
             for name in widths:
                 draft.begin_table(name, True)
                 saved.scan(name, _adding_to(draft, dropped))
@@ -144,10 +146,11 @@ class Publishing:
             raise _native.Error(f"{self._folder} holds another model: {difference}; {remedy}")
 
     def _drafting(
-        self, parts: Parts, widths: dict[str, int], as_base: bool
+        self, parts: Parts, widths: dict[str, int], as_base: bool, drops_keys: bool
     ) -> contextlib.AbstractContextManager[_native.Publication]:
+        """Keys that are dropped on purpose must not stay in the folder, in the previous base."""
         return contextlib.closing(
-            _native.Publication(self._follower, parts, widths, self._dtype, as_base)
+            _native.Publication(self._follower, parts, widths, self._dtype, as_base, not drops_keys)
         )
 
 

@@ -5,6 +5,7 @@ import os
 from typing import TypeAlias
 
 from .. import _native
+from ._paths import local_path
 
 MemoryLimit: TypeAlias = int | float | str | None
 SpillDir: TypeAlias = str | os.PathLike[str] | None
@@ -28,4 +29,4 @@ def folder_in(spill_dir: SpillDir) -> str:
         return ""
     if not isinstance(spill_dir, str | os.PathLike):
         raise TypeError(f"spill_dir must be a path, not {spill_dir!r}")
-    return os.path.abspath(os.path.expanduser(spill_dir))
+    return os.path.abspath(local_path(spill_dir))

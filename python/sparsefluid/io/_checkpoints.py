@@ -22,7 +22,7 @@ from ._arguments import (
     program_or_default,
     scope_or_global,
 )
-from ._limits import within_memory_limits
+from ._limits import tables_as_declared
 
 
 @suggests_keywords
@@ -34,13 +34,15 @@ def save_checkpoint(
     incremental: bool = False,
     keep: int | None = 3,
     extra: Any = None,
+    overwrite: bool = False,
     scope: Scope | None = None,
 ) -> int:
     """Adds one instant of the program's persistable variables to the folder. Returns its number.
 
     An `incremental` one holds, of each table, only what changed since the folder's newest. It is
-    made a full one if that is not what this scope last saved or loaded. Afterwards only the newest
-    `keep` remain, with those that they add to; None keeps all. `extra` is anything that JSON holds.
+    made a full one if that is not what this scope last saved or loaded, or if the chain has grown
+    too heavy or long. Afterwards only the newest `keep` remain, with those that they add to; None
+    keeps all. `extra` is anything that JSON holds. A folder of another model requires `overwrite`.
 
     If saving fails or the process dies, the folder loads as it did before. In a job, every rank
     calls this with the same folder, and rank 0's `extra` is kept.
@@ -48,7 +50,9 @@ def save_checkpoint(
     source = scope_or_global(scope)
     with ProcessGroup.of(source).together("save_checkpoint"):
         place_of(exe)
-        return save(dirname, source, persistables(main_program), incremental, keep, extra)
+        return save(
+            dirname, source, persistables(main_program), incremental, keep, extra, overwrite
+        )
 
 
 @suggests_keywords
@@ -69,7 +73,7 @@ def load_checkpoint(
     target, program = scope_or_global(scope), program_or_default(main_program)
     with group_to_load(program, target).together("load_checkpoint"):
         declared, place = persistables(program), place_of(exe)
-        with within_memory_limits(program, declared, target, place):
+        with tables_as_declared(program, declared, target, place, only_tiered=True):
             return load(dirname, target, declared, place, number)
 
 
@@ -80,10 +84,11 @@ def save(
     incremental: bool,
     keep: int | None,
     extra: Any,
+    overwrite: bool = False,
 ) -> int:
     if keep is not None and operator.index(keep) < 1:
         raise ValueError(f"keep must be at least 1, or None to keep all, not {keep}")
-    options = bool(incremental), _int64_or_none(keep), json.dumps(_plain(extra))
+    options = bool(incremental), _int64_or_none(keep), json.dumps(_plain(extra)), bool(overwrite)
     return _native.save_checkpoint(folder_of(dirname), scope, declared, *options)
 
 

@@ -1,4 +1,4 @@
-"""Compact models of programs: mapped for serving, and updated while they are served."""
+"""Compact models of programs: opened at once for serving, and updated while they are served."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -205,9 +205,9 @@ def load_compact_model(
     watch: bool = False,
     verify: bool = False,
 ) -> CompactModel:
-    """Maps the model's tables, which stay on the host. With `watch`, a thread follows the folder.
+    """Opens the model, whose tables stay on the host. With `watch`, a thread follows the folder.
 
-    Each block is verified when it is first used, or with `verify`, now.
+    Each block is read and verified when it is first used, or with `verify`, now.
     """
     chosen = Executor(place or _native.CPUPlace()).place
     return CompactModel(

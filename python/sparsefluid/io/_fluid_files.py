@@ -25,7 +25,7 @@ from ._arguments import (
 )
 from ._folders import Snapshot, read_files
 from ._gathering import write_whole
-from ._limits import within_memory_limits
+from ._limits import tables_as_declared
 
 Predicate = Callable[[Variable], bool]
 
@@ -39,14 +39,16 @@ def save_vars(
     predicate: Predicate | None = None,
     filename: PathLike | None = None,
     *,
+    overwrite: bool = False,
     scope: Scope | None = None,
 ) -> None:
     """Saves `vars`, or else the persistable variables that pass `predicate`.
 
-    Each gets a file named after it. With `filename`, all but the tables share that one.
+    Each gets a file named after it. With `filename`, all but the tables share that one. To
+    replace the file of a parameter that has another shape, pass `overwrite`.
     """
     place_of(executor)
-    _save(scope, dirname, filename, _chosen(main_program, vars, predicate))
+    _save(scope, dirname, filename, _chosen(main_program, vars, predicate), overwrite)
 
 
 @suggests_keywords
@@ -60,10 +62,7 @@ def load_vars(
     *,
     scope: Scope | None = None,
 ) -> None:
-    """Loads what `save_vars` saved: all of it, or on an error none.
-
-    Run the startup program first if a table has a policy or is stored in 16 bits.
-    """
+    """Loads what `save_vars` saved: all of it, or on an error none."""
     chosen = _chosen(main_program, vars, predicate)
     _load(scope, executor, dirname, filename, main_program, chosen)
 
@@ -75,10 +74,20 @@ def save_params(
     main_program: Program | None = None,
     filename: PathLike | None = None,
     *,
+    overwrite: bool = False,
     scope: Scope | None = None,
 ) -> None:
     """As `save_vars`, for the parameters."""
-    save_vars(executor, dirname, main_program, None, _is_parameter, filename, scope=scope)
+    save_vars(
+        executor,
+        dirname,
+        main_program,
+        None,
+        _is_parameter,
+        filename,
+        overwrite=overwrite,
+        scope=scope,
+    )
 
 
 @suggests_keywords
@@ -101,11 +110,12 @@ def save_persistables(
     main_program: Program | None = None,
     filename: PathLike | None = None,
     *,
+    overwrite: bool = False,
     scope: Scope | None = None,
 ) -> None:
     """Saves the parameters and the optimizer's state. Only a checkpoint has the policies' too."""
     place_of(executor)
-    _save(scope, dirname, filename, _chosen(main_program), with_table_state=True)
+    _save(scope, dirname, filename, _chosen(main_program), overwrite, with_table_state=True)
 
 
 @suggests_keywords
@@ -134,18 +144,20 @@ def save_inference_model(
     export_for_deployment: bool = True,
     program_only: bool = False,
     *,
+    overwrite: bool = False,
     scope: Scope | None = None,
 ) -> list[str]:
     """Saves the ops that lead from the feeds to the targets, set for test, and what they read.
 
-    Returns the targets' names.
+    Returns the targets' names. To replace a model whose weights have other names or shapes, pass
+    `overwrite`.
     """
     place_of(executor)
     if not export_for_deployment:
         raise ValueError("export_for_deployment must be True; save a checkpoint to train on")
     targets = names_of(target_vars)
     program, feeds = program_or_default(main_program)._native, names_of(feeded_var_names)
-    files = model_files(dirname, model_filename, params_filename)
+    files = model_files(dirname, model_filename, params_filename, overwrite)
     write_whole(
         scope_or_global(scope),
         folder_of(dirname),
@@ -193,13 +205,17 @@ def variables_read(program: Program, targets: list[str]) -> list[_native.VarDesc
 
 
 def model_files(
-    dirname: PathLike, model_filename: PathLike | None, params_filename: PathLike | None
+    dirname: PathLike,
+    model_filename: PathLike | None,
+    params_filename: PathLike | None,
+    overwrite: bool = False,
 ) -> _native.ModelFiles:
     """As in Fluid, only the last part of each name counts."""
     return _native.ModelFiles(
         folder_of(dirname),
         _file_name(model_filename or "__model__").name,
         _file_name(params_filename).name,
+        bool(overwrite),
     )
 
 
@@ -239,10 +255,11 @@ def _save(
     dirname: PathLike,
     filename: PathLike | None,
     chosen: list[_native.VarDesc],
+    overwrite: bool,
     with_table_state: bool = False,
 ) -> None:
     folder, combined = _location(dirname, filename)
-    files = _native.VarFiles(folder, combined, chosen, with_table_state)
+    files = _native.VarFiles(folder, combined, chosen, with_table_state, bool(overwrite))
     write_whole(scope_or_global(scope), folder, chosen, files.save)
 
 
@@ -256,10 +273,12 @@ def _load(
     with_table_state: bool = False,
 ) -> None:
     target, names = scope_or_global(scope), {var.name for var in chosen}
-    files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state)
+    files = _native.VarFiles(*_location(dirname, filename), chosen, with_table_state, False)
     program = program_or_default(main_program)
     with group_to_load(program, target).together("loading Fluid's files"):
-        with within_memory_limits(program, chosen, target, place := place_of(executor)):
+        with tables_as_declared(
+            program, chosen, target, place := place_of(executor), only_tiered=False
+        ):
             files.load(target, place)
         for name, spec in (target.sharding or {}).items():
             if name in names:

@@ -64,8 +64,11 @@ class Snapshot:
         return self._native.has(name)
 
     def open(self, name: str) -> BinaryIO:
-        """Verifies the file's checksum, if it has one, and opens it for reading bytes."""
-        return io.BufferedReader(_SharedFile(self._native.verified(name, {})))
+        """Verifies the file's checksum, if it has one, and opens it for reading bytes.
+
+        Reading raises once the file has been changed in place.
+        """
+        return io.BufferedReader(_SharedFile(self._native.verified(name, {}), self.path_of(name)))
 
     def path_of(self, name: str) -> Path:
         """Where it is now, which is elsewhere if a writer has yet to move it to its name."""
@@ -91,8 +94,13 @@ def read_files(dirname: PathLike, read: Callable[[Snapshot], _Value]) -> _Value:
 class _SharedFile(io.RawIOBase):
     """Has a position of its own, since others may be reading the same descriptor."""
 
-    def __init__(self, file: _native.File) -> None:
-        self._file, self._position = file, 0
+    def __init__(self, file: _native.File, path: Path) -> None:
+        self._file, self._path, self._position = file, path, 0
+        self._verified_stamp = self._stamp()
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._file.descriptor())
+        return status.st_size, status.st_mtime_ns
 
     def readable(self) -> bool:
         return True
@@ -112,6 +120,8 @@ class _SharedFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = os.preadv(self._file.descriptor(), [buffer], self._position)
+        if self._stamp() != self._verified_stamp:
+            raise _native.Error(f"{self._path} was changed while it was being read")
         self._position += count
         return count
 

@@ -80,7 +80,7 @@ def _summary(saved: Json) -> Json:
 
 
 def _compact_model(folder: Path) -> Json:
-    follower = _native.Follower(folder, True)
+    follower = _native.Follower(folder, verify=True, is_server=False)
     follower.refresh()
     problem, version = follower.problem().decode(errors="replace"), follower.current()
     tables, sizes = (version.tables(), version.file_sizes()) if version else ({}, [])
@@ -142,9 +142,13 @@ def _saved_files(snapshot: _native.Snapshot, program: str | None) -> Json:
             raise
         problems.append(str(error))
     names = sorted(listed | in_program.keys())
-    for name in names:
+    tables = {name for name, it in found.get("variables", {}).items() if it["kind"] == "table"}
+    for name in sorted({*names, *filter(snapshot.has, tables)}):
         try:
-            snapshot.verified(name, {name: in_program[name]} if name in in_program else {})
+            file = snapshot.verified(name, {name: in_program[name]} if name in in_program else {})
+            is_weight = "@state." not in name and name.isprintable()
+            if is_weight and (problem := _native.describe_non_finite_rows(file, name)):
+                problems.append(problem)
         except Error as error:
             problems.append(str(error))
     if not any(name.startswith("checkpoints/") for name in listed):  # As in format version 1.

@@ -67,7 +67,7 @@ class ModelParallelStrategy(DDPStrategy):
         """The file is written last. Until then, the one that it replaces still has its tables."""
         if "://" in str(filepath):
             raise ValueError(f"tables can only be saved on a file system, not at {filepath}")
-        number = save_checkpoint(_tables_of(filepath), self.model, keep=2)
+        number = save_checkpoint(_tables_of(filepath), self.model, keep=2, overwrite=True)
         super().save_checkpoint(checkpoint | {_NUMBER: number}, filepath, storage_options)
 
     def remove_checkpoint(self, filepath: Any) -> None:

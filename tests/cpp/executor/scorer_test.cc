@@ -110,6 +110,19 @@ TEST_F(ScorerTest, NamesWhatIsWrong) {
               ThrowsMessage<Error>(HasSubstr("holds no model")));
 }
 
+TEST_F(ScorerTest, OutlastsTheTruncationOfItsFile) {
+  const Scorer scorer(folder_);
+  std::filesystem::resize_file(folder_ / compact::BaseName(1), 0);
+  double score = 0;
+  scorer.Score(Cells{"ann", "2.5", ""}, {&score, 1});
+  EXPECT_EQ(score, 10 + 2 * 3 + 10);
+}
+
+TEST_F(ScorerTest, TakesNoUrlForAFolder) {
+  EXPECT_THAT([] { Scorer("nosuchstore://bucket/live"); },
+              ThrowsMessage<Error>(HasSubstr("is a URL")));
+}
+
 TEST_F(ScorerTest, ASteadyCallAllocatesNothing) {
   Publish(2);
   const int64_t at_first = allocations;

@@ -149,6 +149,24 @@ def test_keep_never_breaks_a_chain(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [".lock", "checkpoint-000007"]
 
 
+@pytest.mark.parametrize(
+    ("width", "changed", "links"), [(4, 1, 32), (4, 3000, 8), (64, 3000, 3)], ids=str
+)
+def test_a_chain_ends_once_it_is_long_or_outweighs_its_start(tmp_path, width, changed, links):
+    model, full = Counting(CPU, width), []
+    model.step(range(5000))
+    for number in range(1, 2 * links + 3):
+        model.step(range(changed))
+        fluid.io.save_checkpoint(model.exe, tmp_path, incremental=True)
+        manifest = json.loads((tmp_path / f"checkpoint-{number:06}/manifest.json").read_text())
+        full += [number] * (manifest["parent"] is None)
+        assert len(list(tmp_path.glob("checkpoint-*"))) <= links + 2
+    assert full == [1, links + 1, 2 * links + 1]
+    model.step([0])
+    fluid.io.load_checkpoint(model.exe, tmp_path)
+    assert table().lookup([0, 4999])[:, 0].tolist() == [2 * links + 4, 2]
+
+
 @pytest.mark.parametrize("event", ["rolled back", "saved elsewhere", "replaced", "gap", "cut"])
 def test_an_incremental_one_is_full_if_it_has_nothing_sound_to_add_to(tmp_path, event):
     model = saved_chain(folder := tmp_path / "run")
@@ -296,7 +314,7 @@ def bytes_read_by(call):
 
 
 def test_a_long_chain_is_read_once_to_inspect_it_or_add_to_it(tmp_path):
-    model = saved_chain(tmp_path, length=20)
+    model = saved_chain(tmp_path, length=7)
     manifests, files = (sum(p.stat().st_size for p in tmp_path.glob(g)) for g in ("*/m*", "*/*"))
     assert files < bytes_read_by(lambda: fluid.io.inspect(tmp_path)) < 1.5 * files
     assert manifests < bytes_read_by(lambda: model.save(tmp_path, incremental=True)) < 2 * manifests

@@ -167,7 +167,7 @@ def test_one_error_names_unknown_ops_and_missing_files(saved, tmp_path):
         fluid.io.load_inference_model(tmp_path, saved.exe)
 
 
-def test_an_unknown_attribute_is_ignored_but_a_value_that_cannot_be_honoured_is_not(
+def test_an_unknown_attribute_of_zero_is_ignored_but_a_value_that_cannot_be_honoured_is_not(
     saved, tmp_path
 ):
     edit_program(tmp_path, b"pad_value", b"new_thing")
@@ -276,3 +276,16 @@ def test_a_program_of_2018_lists_all_that_is_missing():
         exe.run(program)
     fluid.io.load_vars(exe, folder, program, ["crfw", "fc_4.b_0"])
     np.testing.assert_array_equal(read_tensor("crfw"), tail(folder / "crfw", 59, 57))
+
+
+def test_a_table_has_its_bounds_and_type_without_the_startup_program(tmp_path):
+    first, second = (
+        Clicks(fluid.CPUPlace(), start=start, max_keys=30, dtype="float16")
+        for start in (True, False)
+    )
+    first.train(range(3))
+    fluid.io.save_persistables(first.exe, tmp_path, first.main, scope=first.scope)
+    fluid.io.load_persistables(second.exe, tmp_path, second.main, scope=second.scope)
+    second.train(range(3, 9))
+    rows = second.table.lookup(list(second.table))
+    assert (len(rows), (rows == rows.astype(np.float16)).all()) == (30, True)

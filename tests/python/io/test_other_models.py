@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sparsefluid as fluid
 from saved_files import FORMATS, files_in, flipped
 from sparsefluid import io, layers
+from tables import Clicks
 
 
 class Model:
@@ -155,7 +157,7 @@ def test_pytorch_models_are_told_apart(tmp_path):
 )
 def test_a_url_is_never_a_local_path(tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
-    model = Model()
+    model, keys = Model(), layers.data("keys", [1], dtype="int64")
     calls = [getattr(model, name) for name in dir(Model) if name.startswith(("save", "publish"))]
     calls += [
         io.inspect,
@@ -167,6 +169,9 @@ def test_a_url_is_never_a_local_path(tmp_path, monkeypatch, url):
         lambda path: io.replace_files(path).__enter__(),
         lambda path: model.save_params(None, filename=path),
         lambda path: model.save_inference("model", model_filename=path),
+        fluid.load_op_library,
+        lambda path: fluid.profiler.profile(path).__enter__(),
+        lambda path: layers.sparse_embedding(keys, 1, memory_limit="1GB", spill_dir=path),
     ]
     for call in calls:
         with pytest.raises(fluid.Error, match="is a URL"):
@@ -179,3 +184,69 @@ def test_a_colon_alone_makes_no_url(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     Model().publish(name)
     assert served_score(tmp_path / name) == 1
+
+
+@pytest.mark.parametrize(
+    "save",
+    [Model.save_checkpoint, Model.save_inference, Model.save_params, Model.save_persistables],
+)
+def test_no_other_save_replaces_another_model_unasked(tmp_path, save):
+    save(Model(), tmp_path)
+    save(Model(2.0), tmp_path)
+    before = contents_of(tmp_path)
+    with pytest.raises(fluid.Error, match=r"holds another model: .* there, and .*overwrite=True"):
+        save(Model(width=2), tmp_path)
+    assert contents_of(tmp_path) == before
+    save(Model(width=2), tmp_path, overwrite=True)
+    save(Model(width=2), tmp_path)
+    assert contents_of(tmp_path) != before
+
+
+def test_checkpoints_are_of_one_model_whatever_its_optimizer_and_layers(tmp_path):
+    for optimizer in ("adam", "momentum"):
+        Clicks(fluid.CPUPlace(), optimizer, width=1).save(tmp_path)
+    Model().save_checkpoint(tmp_path)  # It has that table, under another layer.
+    layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), 1, param_attr="items")
+    (exe := fluid.Executor(fluid.CPUPlace())).run(fluid.default_startup_program())
+    with pytest.raises(fluid.Error, match="holds another model: it lacks items"):
+        io.save_checkpoint(exe, tmp_path)
+
+
+def test_an_inference_model_neither_hides_a_compact_one_nor_replaces_other_weights(tmp_path):
+    Model().publish(tmp_path / "live")
+    with pytest.raises(fluid.Error, match="holds a compact model"):
+        Model(2.0).save_inference(tmp_path / "live", overwrite=True)
+    assert served_score(tmp_path / "live") == 1
+    Model().save_inference(tmp_path / "whole")
+    with pytest.raises(fluid.Error, match=r'"fc" is .* there, and absent here'):
+        Model(dense="out").save_inference(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_diverged_model_replaces_no_good_one(tmp_path, value):
+    (model := Model()).publish(tmp_path)
+    model.scope.find_var("fc").get_tensor().set(np.float32([[value]]), fluid.CPUPlace())
+    with pytest.raises(fluid.Error, match=f'"fc" has {value}, so the model cannot be served'):
+        model.publish(tmp_path)
+    assert served_score(tmp_path) == 1
+
+
+def test_a_pytorch_checkpoint_replaces_no_other_model_unasked(tmp_path):
+    torch = pytest.importorskip("torch")
+    import sparsefluid.torch as sft
+
+    def network(width=2, outputs=1, *more):
+        return torch.nn.Sequential(sft.Embedding(width), torch.nn.Linear(2, outputs), *more)
+
+    sft.save_checkpoint(tmp_path, network())
+    assert sft.save_checkpoint(tmp_path, network(2, 1, torch.nn.Linear(1, 1))) == 2
+    before = contents_of(tmp_path)
+    for other in (network(width=3), network(outputs=3), torch.nn.Linear(2, 1)):
+        with pytest.raises(fluid.Error, match=r"holds another model: .*overwrite=True"):
+            sft.save_checkpoint(tmp_path, other)
+    with pytest.raises(fluid.Error, match="holds another model"):
+        Model().save_checkpoint(tmp_path)
+    assert contents_of(tmp_path) == before
+    other = network(outputs=3)
+    assert sft.save_checkpoint(tmp_path, other, overwrite=True) == 3
+    assert sft.save_checkpoint(tmp_path, other) == 4

@@ -57,12 +57,12 @@ def test_an_attribute_that_we_lack_is_refused_unless_it_does_nothing(op, name, n
         fluid.Program.parse_from_string(one_op_program(*op, **{name: other}))
 
 
-def test_only_an_unknown_attribute_is_warned_of(capfd):
+def test_an_unknown_attribute_is_refused_unless_it_is_switched_off():
     matmul = "matmul", ["X", "Y"], "Out"
     fluid.Program.parse_from_string(one_op_program(*matmul, Scale_x=1.0, force_fp32_output=False))
-    assert capfd.readouterr().err == ""
-    fluid.Program.parse_from_string(one_op_program(*matmul, fuse_activation="relu"))
-    assert "may change its results: matmul.fuse_activation" in capfd.readouterr().err
+    fluid.Program.parse_from_string(one_op_program(*matmul, fuse_activation=""))
+    with pytest.raises(fluid.Error, match="matmul: fuse_activation is unknown, and may change"):
+        fluid.Program.parse_from_string(one_op_program(*matmul, fuse_activation="relu"))
 
 
 @pytest.mark.parametrize("type", ["reduce_sum", "reduce_mean"])

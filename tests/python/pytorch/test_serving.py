@@ -86,7 +86,7 @@ def test_a_compact_model_keeps_frequent_keys_and_must_fit(tmp_path):
             sft.load_compact_model(tmp_path, other)
     sft.save_compact_model(tmp_path, Ranker())
     assert (served.refresh(), len(served.module.user.table)) == (True, 0)
-    sft.save_compact_model(tmp_path, sft.Embedding(4))
+    sft.save_compact_model(tmp_path, sft.Embedding(4), overwrite=True)
     assert (served.refresh(), served.version, "not of this model" in served.problem) == (
         False,
         2,

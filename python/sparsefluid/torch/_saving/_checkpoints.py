@@ -5,7 +5,9 @@ import io
 import pickle
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -24,6 +26,9 @@ from ._state_dicts import tables_left_out
 _ARCHIVE = "@torch"
 _VERSION = 1
 
+# The folder and number of each model's last checkpoint, which its next save need not read.
+_last_saved: WeakKeyDictionary[torch.nn.Module, tuple[Path, int]] = WeakKeyDictionary()
+
 
 class _Stateful(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
@@ -38,6 +43,7 @@ def save_checkpoint(
     incremental: bool = False,
     keep: int | None = 3,
     extra: Any = None,
+    overwrite: bool = False,
 ) -> int:
     """Adds a checkpoint of the model and its tables to the folder, and returns its number.
 
@@ -47,11 +53,47 @@ def save_checkpoint(
     """
     contents = Contents(model, optimizer)
     with contents.group.together("save_checkpoint"), on_current_stream(contents.device):
+        if contents.group.is_rank_zero and not overwrite:
+            _require_same_model(folder_of(folder), contents)
         archive = contents.archive() if contents.group.is_rank_zero else b""
         words = np.frombuffer(archive + bytes(-len(archive) % 8), np.int64)
         contents.scope.var(_ARCHIVE).set_values(_native.Tensor.borrow(np.r_[len(archive), words]))
         declared = _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR) + contents.declared_tables()
-        return _checkpoints.save(folder, contents.scope, declared, incremental, keep, extra)
+        options = incremental, keep, extra, overwrite
+        number = _checkpoints.save(folder, contents.scope, declared, *options)
+        _last_saved[contents.model] = folder_of(folder).absolute(), number
+        return number
+
+
+def _require_same_model(folder: Path, contents: "Contents") -> None:
+    """Compares the dense parameters with the newest checkpoint's. The save compares the tables."""
+    newest = max(_native.checkpoint_numbers(folder), default=None)
+    if newest is None or _last_saved.get(contents.model) == (folder.absolute(), newest):
+        return
+    scope, declared = _native.Scope(), _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR)
+    try:
+        _checkpoints.load(folder, scope, declared, _native.CPUPlace(), newest)
+        saved = _archive_in(scope)
+    except _native.Error:
+        return  # Saving again repairs a damaged folder, and the save refuses a program's.
+    theirs, own = saved["model"], dict(contents.model.named_parameters())
+    differences = [
+        f'"{name}" is {list(theirs[name].shape)} there, and {list(value.shape)} here'
+        for name, value in own.items()
+        if _has_shape(value) and _has_shape(theirs.get(name)) and theirs[name].shape != value.shape
+    ]
+    if own and own.keys().isdisjoint(theirs | saved["tables"]):
+        differences.append(f"it lacks {next(iter(own))}")
+    if differences:
+        raise _native.Error(
+            f"{folder} holds another model: {differences[0]}; pass overwrite=True to replace it, "
+            "or choose another folder"
+        )
+
+
+def _archive_in(scope: _native.Scope) -> dict[str, Any]:
+    words = scope.var(_ARCHIVE).values().numpy()
+    return unpacked(words[1:].view(np.uint8)[: words[0]].tobytes())
 
 
 def load_checkpoint(
@@ -81,8 +123,7 @@ def load_checkpoint(
             raise _native.Error(
                 f"{folder} holds a program's checkpoint, which sparsefluid.io.load_checkpoint loads"
             ) from None
-        words = scope.var(_ARCHIVE).values().numpy()
-        saved = unpacked(words[1:].view(np.uint8)[: words[0]].tobytes())
+        saved = _archive_in(scope)
         contents.require_fit(saved, folder)
         earlier = copy.deepcopy([part.state_dict() for part in contents.parts])
         try:

@@ -141,8 +141,8 @@ def load_compact_model(
 ) -> CompactModel:
     """Serves copies of `model`, after `eval()`, with the folder's weights. It is left as it is.
 
-    The tables are mapped, and stay on the host. With `watch`, a thread follows the folder. Each
-    block is verified when it is first used, or with `verify`, now.
+    The tables stay on the host. With `watch`, a thread follows the folder. Each block is read and
+    verified when it is first used, or with `verify`, now.
     """
     pattern = _with_empty_tables(Contents(model, None)).eval().requires_grad_(False)
 

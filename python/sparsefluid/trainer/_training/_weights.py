@@ -53,7 +53,13 @@ class Weights:
 
     def save(self, folder: Path, extra: Any) -> None:
         fluid.io.save_checkpoint(
-            self.executor, folder, self._train, keep=1, extra=extra, scope=self.scope
+            self.executor,
+            folder,
+            self._train,
+            keep=1,
+            extra=extra,
+            overwrite=True,
+            scope=self.scope,
         )
 
     def load(self, folder: Path, number: int | None = None) -> None:
