@@ -217,7 +217,7 @@ def test_the_most_columns_train_and_predict(report):
 @pytest.mark.parametrize("common", [0, 1])
 def test_a_rare_value_keeps_a_bucket_of_its_own(train, common):
     text = "flag,y\n" + f"{common},1\n" * 85 + f"{1 - common},0\n" * 15
-    found = train(text, "--label=y", "--numeric=flag", "--test=data.csv")
+    found = train(text, "--label=y", "--numeric=flag", "--test", write(text, "test.csv"))
     assert (found["keys"], found["test"]["auc"]) == (2, 1)
 
 

@@ -170,9 +170,11 @@ def test_features_may_be_absent_but_not_misspelt_in_silence(train, report, comma
     assert model.evaluate(cold)["recall@20"] > 0.5
 
     items = write("item,genres\nnew,g1\ni3,g3\n", "items.csv")
+    misspelt = command("recommend", "model", "--items", items)[2]
+    assert "error: items.csv has 'genres', but not the feature 'genre'" in misspelt
+    write("item,title\nnew,g1\ni3,g3\n", items)
     _, output, messages = command("recommend", "model", "--items", items)
     assert {row["item"] for row in rows_in(output)} == {"i3"}
-    assert "there is no ['genre', 'price'] in items.csv, but ['genres']" in messages
     assert "items ['new'], so they are left out; a new one needs a known value in" in messages
 
 
@@ -237,7 +239,9 @@ def test_pairs_can_be_held_out_by_a_file_or_a_time(report, refusal):
     assert report(*JOB, "--valid=later.csv")["valid"]["recall@20"] > 0.75
     assert report(*JOB, "--valid-after=price=5")["valid"]["recall@20"] < 0.1  # All are new items.
     assert report(*JOB, "--all-rows")["valid"] is None
-    assert "no new one to measure on" in refusal(*JOB, "--valid=data.csv")
+    assert "no new one to measure on" in refusal(
+        *JOB, "--valid", shutil.copy("data.csv", "valid.csv")
+    )
 
 
 @pytest.mark.parametrize("options", [(), FEATURES])

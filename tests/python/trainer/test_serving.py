@@ -111,7 +111,9 @@ def test_a_server_reads_typed_columns_as_the_command_does(report):
 
 @pytest.mark.usefixtures("_model")
 def test_predict_warns_of_skipped_lines_and_unknown_ids(command):
-    _, _, messages = command("predict", "model", write("user,tags,price\n,,\n" + "u1,a,1\n" * 20))
+    job = "predict", "model", write("user,tags,price\n,,\n" + "u1,a,1\n" * 20)
+    assert len(command(*job)[1].split()) == 1 + 21  # Only its place says whose a score is.
+    _, _, messages = command(*job, "--keep=user")
     assert "lines of only empty fields were skipped in data.csv: 1" in messages
     assert "knows none of the first 20 ids in 'user'" in messages
 

@@ -23,7 +23,7 @@ from .._errors import InputError, InputWarning, Stopped
 from .._models._networks import TABLE
 from .._models._saved import problems_beyond_checksums
 from .._reading._files import open_files
-from .._reading._sources import FileOptions, describe_files, split_names
+from .._reading._sources import FileOptions, describe_files
 from .._serving._evaluation import evaluate as evaluation_of
 from .._serving._opening import open_model
 from .._serving._pair_scorer import pair_scorer
@@ -65,6 +65,8 @@ def train(
     names: option.Names = None,
     quotes: option.Quotes = None,
     backslash_escapes: option.BackslashEscapes = None,
+    comment: option.Comment = None,
+    sheet: option.Sheet = None,
     valid: option.Valid = None,
     valid_after: option.ValidAfter = None,
     all_rows: option.AllRows = False,
@@ -140,6 +142,8 @@ def evaluate(
     names: option.Names = None,
     quotes: option.Quotes = None,
     backslash_escapes: option.BackslashEscapes = None,
+    comment: option.Comment = None,
+    sheet: option.Sheet = None,
     device: option.Device = "cpu",
     as_json: option.Json = False,
 ) -> None:
@@ -147,8 +151,7 @@ def evaluate(
     if plot:
         _evaluate.require_plottable(plot, overwrite)
     model, scorer = open_model(folder, device)
-    how = format, sep, encoding, header, quotes, backslash_escapes, split_names(names)
-    sources = open_files(files, FileOptions(*how, trained_on=model.recipe))
+    sources = open_files(files, replace(FileOptions.among(locals()), trained_on=model.recipe))
     say(describe_files("file", sources))
     with open_display() as display:
         display.start("evaluating")
@@ -174,6 +177,8 @@ def predict(
     names: option.Names = None,
     quotes: option.Quotes = None,
     backslash_escapes: option.BackslashEscapes = None,
+    comment: option.Comment = None,
+    sheet: option.Sheet = None,
     device: option.Device = "cpu",
     as_json: option.Json = False,
 ) -> None:
@@ -181,8 +186,9 @@ def predict(
     if as_json and out is None:
         raise InputError("--json needs --out, since the scores would go to standard output too")
     model, scorer = open_model(folder, device)
-    how = format, sep, encoding, header, quotes, backslash_escapes, split_names(names)
-    sources = open_files(files, FileOptions(*how, trained_on=model.recipe))
+    # Unless a column is kept, only its position says which row a score is for.
+    how = replace(FileOptions.among(locals()), keeps_blank_rows=not keep)
+    sources = open_files(files, replace(how, trained_on=model.recipe))
     say(describe_files("file", sources))
     with open_display(with_bar=out is not None) as display:
         tables = _predict.scored(scorer, sources, keep or (), display)
@@ -208,6 +214,8 @@ def recommend(
     names: option.Names = None,
     quotes: option.Quotes = None,
     backslash_escapes: option.BackslashEscapes = None,
+    comment: option.Comment = None,
+    sheet: option.Sheet = None,
     device: option.Device = "cpu",
     as_json: option.Json = False,
 ) -> None:
@@ -216,7 +224,7 @@ def recommend(
         raise InputError("--json needs --out, since the items would go to standard output too")
     _recommend.require_table_name(out)
     recommender = pair_scorer(open_model(folder, device)[1]).following.value.recommender
-    how = FileOptions(format, sep, encoding, header, quotes, backslash_escapes, split_names(names))
+    how = FileOptions.among(locals())
     asked = _recommend.read(recommender, "user", users, how) if users else recommender.users
     how = replace(how, header=None, names=None) if users else how
     among = _recommend.read(recommender, "item", items, how) if items else None

@@ -112,7 +112,9 @@ Group = Annotated[
 Keep = Annotated[list[str] | None, _column("Columns to copy beside the score, as A,B or 1-13.")]
 
 FileFormat = Annotated[Format | None, _file("If the files' names do not say it.", "--format")]
-Sep = Annotated[str | None, _file("The separator, if it is not found.")]
+Sep = Annotated[
+    str | None, _file("The separator, if it is not found; or whitespace, for any run of it.")
+]
 Encoding = Annotated[str | None, _file("Such as cp1252 or utf-16; utf-8.")]
 Header = Annotated[bool | None, _file("Whether the first row holds names.", "--header/--no-header")]
 Names = Annotated[
@@ -125,6 +127,8 @@ BackslashEscapes = Annotated[
 Quotes = Annotated[
     bool | None, _file("Whether double quotes enclose fields.", "--quotes/--no-quotes")
 ]
+Comment = Annotated[str | None, _file("Skip the lines that start with this text, such as '#'.")]
+Sheet = Annotated[str | None, _file("The sheet to read, if a spreadsheet has several.")]
 Valid = Annotated[list[str] | None, _file("Rows to validate on, in place of a tenth held out.")]
 ValidAfter = Annotated[
     list[str] | None,

@@ -1,6 +1,7 @@
 """Writes tables as Parquet or CSV, in which users' text stays text."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Container, Iterator
 from functools import partial
@@ -19,6 +20,11 @@ from ._outputs import new_files
 _FORMULA = r"^\s*[-+=@]"
 _NUMBER = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+# A CSV file under such a name would be misread, by this program too.
+_NOT_WRITTEN = re.compile(
+    r"\.(xlsx?|ods|zip|xz|zstd|tar|tgz|feather|arrows?|ipc|(nd)?jsonl?)(\.(gz|bz2|zst|lz4))?$",
+    re.IGNORECASE,
+)
 
 
 def write(
@@ -34,6 +40,8 @@ def write(
     """
     if out and out.is_dir():
         raise InputError(f"{out} is a folder; name a file, such as {out / 'scores.csv'}")
+    if out and _NOT_WRITTEN.search(out.name):
+        raise InputError(f"--out takes the name of a .csv, .tsv or .parquet file, not {out}")
     is_parquet = out is not None and out.suffix.lower() in (".parquet", ".pq")
     if not is_parquet:
         tables = _for_csv(

@@ -12,12 +12,11 @@ from sparsefluid import features
 
 from .._errors import InputError
 from .._reading._columns import Columns, Roles, texts_of
-from .._reading._files import open_files
-from .._reading._frames import from_table, is_table
+from .._reading._inputs import open_inputs, without_later_columns
 from .._reading._new_recipes import make_recipe
 from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Format, Recipe
 from .._reading._samples import Samples, bag_names, offsets_and_items, taken
-from .._reading._sources import FileOptions, split_names
+from .._reading._sources import FileOptions
 from .._threads import prefetched
 from ._dataset import Dataset
 from ._loading import Loader
@@ -37,7 +36,7 @@ def batches(
     sep: str | None = None,
     encoding: str = "utf-8",
     header: bool | None = None,
-    quotes: bool = True,
+    quotes: bool | None = None,
     batch_size: int = 1024,
     epochs: int = 1,
     shuffle: bool = True,
@@ -45,9 +44,11 @@ def batches(
     missing: float = 0.0,
     format: Format | None = None,
     names: str | Sequence[str] | None = None,
-    backslash_escapes: bool = False,
+    backslash_escapes: bool | None = None,
     cache: str | PathLike[str] | None = None,
     key_rule: int = 1,
+    comment: str | None = None,
+    sheet: str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Reads the files or the table now, as `train` does, and then yields feeds by column name.
 
@@ -70,18 +71,14 @@ def batches(
         None if weight is None else str(weight),
         texts_of(ignore),
     )
-    how = format, sep, encoding, header, quotes, backslash_escapes, split_names(names)
-    sources = (
-        [from_table(files, "the table", key_rule)]
-        if is_table(files)
-        else open_files(files, FileOptions(*how, roles.landmark, roles.bags))
-    )
+    sources = open_inputs(files, "the table", key_rule, roles.guiding(FileOptions.among(locals())))
+    roles = without_later_columns(sources, roles)
     named = "".join([*roles.ids, *roles.numeric, *roles.ignore, *map(str, bags or ())])
     if (
         label is None
         and header is None
         and not names
-        and sources[0].sep
+        and sources[0].layout.format == "csv"
         and re.fullmatch(r"[-,\d\s]+", named)
     ):
         raise InputError("with no label and columns by number, pass header=True or header=False")

@@ -10,12 +10,12 @@ from typing import Any
 import sparsefluid as fluid
 
 from .._errors import warn
-from .._reading._findings import Finding, Findings
+from .._reading._findings import Findings
 from .._reading._sources import Source
 from ._store import Extent, Piece, Store
 
 _ROWS, _INDEX = "rows", "index.json"
-_LAYOUT = 1  # Of an entry. One of another layout is made again.
+_LAYOUT = 2  # Of an entry. One of another layout is made again.
 
 
 def stamps_of(sources: Sequence[Source]) -> list[Any] | None:
@@ -71,7 +71,6 @@ class CacheEntry:
             Piece(rows, {name: Extent(*at) for name, at in extents.items()})
             for rows, extents in index["pieces"]
         )
-        store, findings = Store(), index["findings"]
+        store = Store()
         store.adopt(snapshot.open(_ROWS), pieces)
-        firsts = {name: Finding(**it) for name, it in findings.pop("firsts").items()}
-        return store, Findings(**findings, firsts=firsts)
+        return store, Findings.from_json(index["findings"])

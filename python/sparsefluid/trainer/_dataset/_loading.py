@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sparsefluid import distributed
 
+from .._reading._columns import is_a_catalog
 from .._reading._findings import Findings
 from .._reading._reader import Encoded, Reader
 from .._reading._recipe import Recipe
@@ -48,7 +49,11 @@ class Loader:
         return store
 
     def reader(self, sources: Sequence[Source]) -> Reader:
-        others = self.after.columns_in if self.after else lambda source: []
+        def others(source: Source) -> list[int]:
+            if self.after is None or is_a_catalog(self.recipe, source):
+                return []
+            return self.after.columns_in(source)
+
         return Reader(Encoder(self.recipe), sources, others=others, needs_weight=self.needs_weight)
 
     def _entry(self, sources: Sequence[Source]) -> CacheEntry | None:
@@ -71,7 +76,7 @@ class Loader:
                 chunk, more = both
                 more["digest"] = chunk.read.digests()
                 if self.after:
-                    more["is_after"] = self.after.rows_in(chunk)
+                    more["is_after"] = self.after.rows_in(chunk, self.recipe)
                 return Piece(count_of(chunk.samples), store.write(chunk.samples | more))
 
             # A later run may want the ids, though this one does not.

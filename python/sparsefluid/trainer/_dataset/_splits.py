@@ -12,7 +12,8 @@ import sparsefluid as fluid
 from .._errors import InputError
 from .._reading._columns import Names
 from .._reading._reader import Encoded
-from .._reading._samples import Numbers, as_arrow
+from .._reading._recipe import Recipe
+from .._reading._samples import Numbers, as_arrow, count_of
 from .._reading._sources import Source
 from .._reading._text import as_text
 from ._rows import Mask
@@ -46,10 +47,16 @@ class After:
     def columns_in(self, source: Source) -> list[int]:
         return [Names(source.names).one(self.column)]
 
-    def rows_in(self, chunk: Encoded) -> Mask:
-        """It must have been read with `columns_in`."""
+    def rows_in(self, chunk: Encoded, recipe: Recipe) -> Mask:
+        """It must have been read with `columns_in`, unless it is a catalog's."""
+        if not chunk.others:
+            return np.zeros(count_of(chunk.samples), bool)
         text = as_text(chunk.others[0], self.column)
-        if not (is_read := np.isfinite(values := self._read(text))).all():
+        is_read = np.isfinite(values := self._read(text))
+        for at, column in enumerate(recipe.in_order("id")):
+            if column.side in ("user", "item"):  # A row that makes no pair needs no time.
+                is_read |= chunk.samples["ids"][:, at] == fluid.features.MISSING
+        if not is_read.all():
             row = int(np.argmin(is_read))
             cell = text[row].as_py() or ""
             raise InputError(

@@ -1,14 +1,15 @@
 """Finds the columns that options name, and a recipe's columns in another file."""
 
+import difflib
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from .._errors import InputError
-from ._recipe import FEATURES, Recipe, Role, Side, folded, namespaces
-from ._sources import Source
+from ._recipe import EVERYTHING, FEATURES, ITEM_LINES, Recipe, Role, Side, folded, namespaces
+from ._sources import WHITESPACE, FileOptions, Source
 
 Columns: TypeAlias = str | int | Sequence[str | int]
 
@@ -33,6 +34,33 @@ class Roles:
     def landmark(self) -> str | None:
         """The column whose name or number tells whether a file has a header."""
         return next(iter([*self.labels, *self.sides.get("user", ())]), None)
+
+    def guiding(self, options: FileOptions) -> FileOptions:
+        """Returns the options with what these roles say of the files' columns."""
+        pair = [*self.sides.get("user", ()), *self.sides.get("item", ())]
+        numbers = [*texts_of(self.weight), *_one_by_one(self.numeric)]
+        features = [*self.sides.get("user feature", ()), *self.sides.get("item feature", ())]
+        lists = [*self.ids, *self.ignore, *features]
+        named = [*self.labels, *pair, *numbers, *texts_of(self.split), *_one_by_one(lists)]
+        return replace(
+            options,
+            label=self.landmark,
+            bags=self.bags,
+            pair=pair,
+            side_features=list(_one_by_one(features)),
+            numbers=numbers,
+            named=list(dict.fromkeys(named)),
+            learns_from_all=not (self.ids or self.sides or options.trained_on),
+        )
+
+
+def _one_by_one(lists: Sequence[str]) -> Iterator[str]:
+    """Takes lists and ranges apart before any column's name is known."""
+    for part in (part.strip() for text in lists for part in text.split(",")):
+        if span := re.fullmatch(r"(\d{1,5})\s*-\s*(\d{1,5})", part):
+            yield from map(str, range(int(span[1]), int(span[2]) + 1))
+        elif part:
+            yield part
 
 
 class Names:
@@ -89,6 +117,17 @@ def texts_of(columns: Columns | None) -> list[str]:
 def shortened(names: list[str], most: int = _MOST_LISTED) -> str:
     more = len(names) - most
     return str(names[:most]) + f" and {more:,} more" * (more > 0)
+
+
+def misspelt(absent: Sequence[str], others: Sequence[str]) -> tuple[str, str] | None:
+    """Returns an absent column, and one of the others whose name is nearly the same."""
+    by_letters = {re.sub(r"[\W_]", "", folded(name)): name for name in others[:_MOST_LISTED]}
+    for name in absent[:_MOST_LISTED]:
+        letters = re.sub(r"[\W_]", "", folded(name))
+        for near in difflib.get_close_matches(letters, by_letters, cutoff=0.8):
+            if re.findall(r"\d+", near) == re.findall(r"\d+", letters):  # Unlike f12 and f13.
+                return name, by_letters[near]
+    return None
 
 
 def named_roles(names: Names, roles: Roles) -> dict[int, tuple[Role, str | None]]:
@@ -173,6 +212,7 @@ def locate(
     elif not (spaces := namespaces_in_order(recipe, len(source.names), "label" in roles)):
         raise InputError(
             f"{source.title} has {len(source.names)} columns, not {len(recipe.columns)}"
+            + _advice_on_layout(recipe, source)
         )
     found = {space: at for at, space in enumerate(spaces)}
     found |= dict.fromkeys(_spared(recipe, found, "weight" in roles), len(source.names))
@@ -182,9 +222,29 @@ def locate(
         may_be_data = len(missing) == len(needed) and len(spaces) == len(recipe.columns)
         raise InputError(
             f"{source.title} lacks {shortened(missing)}; its columns are {shortened(source.names)}"
-            + ". If it has no header, pass --names" * (may_be_data and source.layout.has_header)
+            + (
+                _advice_on_layout(recipe, source)
+                or ". If it has no header, pass --names"
+                * (may_be_data and source.layout.has_header)
+            )
         )
     return [found.get(c.namespace, -1) if c.role in roles else -1 for c in recipe.columns]
+
+
+def _advice_on_layout(recipe: Recipe, source: Source) -> str:
+    if source.layout.format != "csv":
+        return ""
+    if recipe.layout.format in ITEM_LINES:
+        return f". If it is written as the training file was, pass --format {recipe.layout.format}"
+    if len(source.names) == 1 and (not source.has_names or " " in source.names[0]):
+        return f". If spaces separate its fields, pass --sep {WHITESPACE}"
+    return ""
+
+
+def is_a_catalog(recipe: Recipe, source: Source) -> bool:
+    """Whether it describes users or items, and has no pairs of them."""
+    positions = zip(recipe.columns, locate(recipe, source, EVERYTHING), strict=True)
+    return any(c.side in ("user", "item") and at == len(source.names) for c, at in positions)
 
 
 def _spared(recipe: Recipe, present: Container[str], may_be_a_catalog: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,13 +12,17 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from sparsefluid.io import local_path
+
 from .._errors import InputError, warn
+from ._columns import misspelt, shortened
+from ._formats import _arrow_files, _foreign, _item_lines, _sparse_text, _workbooks
+from ._formats._containers import Content
 from ._formats._delimited import DelimitedFile
 from ._formats._json_lines import JsonLinesFile
 from ._formats._parquet import ParquetFile
-from ._formats._sparse_text import NAMES, SparseTextFile
-from ._formats._text_files import TextFile, plain_suffix
-from ._recipe import FEATURES, Format, Layout, folded
+from ._formats._text_files import TextFile
+from ._recipe import FEATURES, ITEM_LINES, Format, Layout, Recipe, folded
 from ._sources import STANDARD_INPUT, Chunk, FileOptions, Parse, Share, Source, batch_of, blaming
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -28,6 +33,9 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
     **dict.fromkeys((".ffm", ".libffm"), "libffm"),
 }
+_TYPED_SUFFIXES = (".parquet", ".pq", ".feather", ".arrow", ".arrows", ".ipc")
+# What Spark and Hadoop write beside the parts of a table.
+_MARKER = re.compile(r"_SUCCESS|_(committed|started)_.*|_(common_)?metadata|\..*\.crc")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _NOT_PLAIN_FOLDERS = {
     "_delta_log": "is a Delta table, which keeps deleted rows too; export it as Parquet",
@@ -47,29 +55,56 @@ def open_files(files: Files, options: FileOptions) -> list[Source]:
         if len(names) > 1:
             raise InputError("standard input, -, cannot be read beside other files")
         return [_open(None, options)]
-    paths = [path for name in names for path in _matches(Path(name))]
-    sources = []
-    for path, partition in zip(paths, _partitions(paths, names, options), strict=True):
-        sources.append(_with_constants(_open(path, options), partition))
-        options = replace(options, expected=options.expected or sources[0].names)
-    return sources
+    paths = _paths_of(names)
+    sources = _with_each_others_fields([_open(path, options) for path in paths], options)
+    return list(map(_with_constants, sources, _partitions(paths, names, options)))
+
+
+def _with_each_others_fields(sources: list[Source], options: FileOptions) -> list[Source]:
+    """JSON leaves out missing values, so a field of any file may come late in any other."""
+    if options.trained_on or not any(source.layout.format == "jsonl" for source in sources):
+        return sources
+    names = {folded(name): name for source in sources for name in source.names}
+    if options.pair:  # A catalog has no user or weight, and must not gain one that is missing.
+        names = {key: names[key] for key in map(folded, options.side_features) if key in names}
+    widened = replace(options, expected=[*options.expected, *names.values()])
+    return [
+        _open(source.path, widened)
+        if source.layout.format == "jsonl" and names.keys() - map(folded, source.names)
+        else source
+        for source in sources
+    ]
+
+
+def _paths_of(names: list[str]) -> list[Path]:
+    """A pattern gives the same files whether the shell expands it or this does."""
+    matched = [_matches(local_path(name)) for name in names]
+    is_alone = sum(map(len, matched)) == 1
+    found: list[Path] = []
+    for paths in matched:
+        files = []
+        for path in paths:
+            if path.name in _NOT_PLAIN_FOLDERS and path.is_dir() and not is_alone:
+                raise InputError(f"{path.parent} {_NOT_PLAIN_FOLDERS[path.name]}")
+            if is_alone or not _MARKER.fullmatch(path.name):
+                files += _files_in(path) if path.is_dir() else [path] * path.is_file()
+        found += dict.fromkeys(files)  # `**` matches both a folder and what is in it.
+    # Spark leaves an empty part for each task that had no rows.
+    if filled := list(filter(os.path.getsize, found)):
+        return filled
+    if is_alone and matched[0][0].is_file():
+        return found
+    raise InputError(f"there is no file with any content in {', '.join(names[:3])}")
 
 
 def _matches(name: Path) -> list[Path]:
-    if name.is_file():
+    if name.is_file() or name.is_dir():
         return [name]
-    if name.exists() and not name.is_dir():
+    if name.exists():
         raise InputError(f"{name} is a pipe or a device; give it as standard input, and name it -")
-    paths = (
-        [name] if name.exists() else list(map(Path, sorted(glob.glob(str(name), recursive=True))))
-    )
-    files = [path for path in paths if path.is_file()]
-    in_folders = (path for folder in paths if folder.is_dir() for path in _files_in(folder))
-    # Spark leaves empty files: its _SUCCESS, and a part for each task that had no rows.
-    found = list(filter(os.path.getsize, files)) or list(filter(os.path.getsize, in_folders))
-    if not found and not files:
-        raise InputError(f"there is no file {'with any content in ' * name.is_dir()}{name}")
-    return found or files
+    if paths := sorted(glob.glob(str(name), recursive=True)):
+        return list(map(Path, paths))
+    raise InputError(f"there is no file {name}")
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -124,44 +159,101 @@ def _with_constants(source: Source, constants: dict[str, str | None]) -> Source:
 def _open(path: Path | None, options: FileOptions) -> Source:
     title = STANDARD_INPUT if path is None else str(path)
     with blaming(title):
-        if (kind := _format_of(path, options)) == "parquet":
-            if path is None:
-                raise InputError("Parquet must be a file, since it is read from its end")
-            parquet = ParquetFile(path)
-            return Source(title, parquet.names, parquet.parses, Layout(kind), path=path)
-        file = TextFile(path, options.encoding or options.remembered.encoding)
-        if options.encoding is None and file.encoding != "utf-8":
-            file.warn_if_utf8(title)
-        source = _open_text(file, kind, title, options)
-        return replace(source, path=path, split_last=file.split_last)
+        if path is None:
+            return _open_text(None, title, options)
+        # Parquet compresses its own pages, so a name such as a.parquet.gz may be plain Parquet.
+        table = _typed_table(Content.plain(path))
+        content = Content.plain(path) if table else Content.of(path)
+        _foreign.require_known_suffix(content.suffix)
+        if content.suffix in _TYPED_SUFFIXES and not content.plain_path:
+            table = _typed_table(content)
+        if table is None and options.format == "parquet":
+            table = ParquetFile(content)
+        if table:
+            return Source(title, table.names, table.parses, Layout("parquet"), path=path)
+        if content.suffix in _workbooks.SUFFIXES:
+            return replace(_open_workbook(content, title, options), path=path)
+        return replace(_open_text(content, title, options), path=path)
 
 
-def _open_text(file: TextFile, kind: Format, title: str, options: FileOptions) -> Source:
+def _typed_table(content: Content) -> ParquetFile | _arrow_files.ArrowFile | None:
+    """These formats are known by their bytes, since their files often have no suffix."""
+    start = next(content.pieces(8), b"")
+    if start.startswith((_arrow_files.FILE_START, _arrow_files.STREAM_START)):
+        return _arrow_files.ArrowFile(content, start.startswith(_arrow_files.STREAM_START))
+    if not start.startswith(b"PAR1"):
+        return None
+    if content.plain_path:
+        with content.plain_path.open("rb") as file:
+            file.seek(-4, os.SEEK_END)
+            if file.read() != b"PAR1":
+                if content.suffix == ".parquet":
+                    raise InputError("it is Parquet, but its end is missing")
+                return None
+    return ParquetFile(content)
+
+
+def _open_workbook(content: Content, title: str, options: FileOptions) -> Source:
+    cells = _workbooks.as_csv(content, options.sheet)
+    kind: Format = options.format if options.format in ITEM_LINES else "csv"
+    how = replace(options, format=kind, sheet=None, sep=",", encoding="utf-8", quotes=True)
+    source = _open_text(cells, title, replace(how, backslash_escapes=False))
+    # A model that is trained on it has learnt nothing of how the user's text files are written.
+    return replace(source, sep=None, layout=replace(source.layout, trusts_quotes=False))
+
+
+def _open_text(content: Content | None, title: str, options: FileOptions) -> Source:
+    kind = _format_of(content, options)
+    if kind == "parquet":
+        raise InputError("Parquet must be a file, since it is read from its end")
+    file = TextFile(content, options.encoding or options.remembered.encoding)
+    if options.encoding is None and file.encoding != "utf-8":
+        file.require_not_utf8()
+    return replace(_text_source(file, kind, title, options), split_last=file.split_last)
+
+
+def _text_source(file: TextFile, kind: Format, title: str, options: FileOptions) -> Source:
     layout = Layout(kind, file.encoding)
     if kind == "csv":
         text = DelimitedFile(file, options)
         return Source(title, text.names, text.parses, text.layout, text.has_names, text.sep)
+    if kind in ITEM_LINES:
+        items = _item_lines.ItemLinesFile(file, kind == "user-items", options)
+        layout = replace(items.syntax.layout(kind, file.encoding), has_header=items.has_header)
+        return Source(title, _item_lines.NAMES, items.parses, layout, sep=items.syntax.sep)
     if kind != "jsonl":
-        return Source(title, NAMES, SparseTextFile(file, kind, options).parses, layout)
+        sparse = _sparse_text.SparseTextFile(file, kind, options)
+        return Source(title, _sparse_text.NAMES, sparse.parses, layout)
     lines = JsonLinesFile(file, options)
-    own = set(map(folded, lines.own_names))
-    wanted = options.trained_on.features if options.trained_on else []
-    if absent := [column.name for column in wanted if folded(column.name) not in own]:
-        warn(f"the first lines of {title} lack {absent}, so those are read as missing")
+    if options.trained_on:
+        _check_fields(lines.own_names, title, options.trained_on, options.names or [])
     return Source(title, lines.names, lines.parses, layout)
 
 
-def _format_of(path: Path | None, options: FileOptions) -> Format:
-    if path is not None:
-        with path.open("rb") as file:
-            start = file.read(4)
-            file.seek(-len(start), os.SEEK_END)
-            if start == file.read() == b"PAR1":
-                return "parquet"
-        if start == b"PAR1" and path.suffix == ".parquet":
-            raise InputError("it is Parquet, but its end is missing")
-        if path.suffix in (".7z", ".tgz", ".xlsx", ".xz", ".zip") or plain_suffix(path) == ".tar":
-            raise InputError("only Parquet and text can be read, compressed as .gz, .zst or .bz2")
-    remembered = "csv" if options.remembered.format == "parquet" else options.remembered.format
-    named = _FORMATS.get(plain_suffix(path)) if path else None
-    return options.format or ("csv" if options.sep else named or remembered)
+def _check_fields(fields: list[str], title: str, recipe: Recipe, vouched: list[str]) -> None:
+    """JSON often leaves out a missing value, so only what looks like a mistake is an error."""
+    own = set(map(folded, [*fields, *vouched]))
+    if not (absent := [it.name for it in recipe.features if folded(it.name) not in own]):
+        return
+    known = {column.namespace for column in recipe.columns}
+    others = [name for name in fields if folded(name) not in known]
+    advice = "if it is missing on purpose, list it in --names"
+    if pair := misspelt(absent, others):
+        raise InputError(
+            f"it has {pair[1]!r}, but not the model's {pair[0]!r}; rename it, or {advice}"
+        )
+    if others and len(absent) == len(recipe.features):
+        raise InputError(f"it has none of the model's {shortened(absent)}, but {shortened(others)}")
+    warn(f"the first lines of {title} lack {absent}, which are missing in the lines without them")
+
+
+def _format_of(content: Content | None, options: FileOptions) -> Format:
+    remembered, recipe = options.remembered.format, options.trained_on
+    # A list of users, or of items, has no pairs.
+    is_a_list = recipe is not None and len(recipe.features) == 1
+    if remembered == "parquet" or (remembered in ITEM_LINES and is_a_list):
+        remembered = "csv"
+    named = _FORMATS.get(content.suffix) if content else None
+    if options.sep and (named or remembered) not in ITEM_LINES:
+        named = "csv"
+    return options.format or named or remembered

@@ -1,14 +1,13 @@
 """What was noticed while files were read. One cell may settle what another means."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._errors import InputError, warn
 from ._recipe import Recipe
 from ._sources import Source
-
-NO_COLUMN = -1
+from ._totals import LEAST_ROWS_TO_JUDGE_BY_VALUES, Tally
 
 _FAULTS = {
     "UNREADABLE": ", not a plain number, true or false",
@@ -18,12 +17,11 @@ _FAULTS = {
     "MISSING": "",
     "NEGATIVE": ", but cannot be negative",
 }
-_TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # The name of a `Remark` or a `Note`.
+    kind: str  # The name of a `Remark`.
     column: int  # In the recipe.
     source: int
     row: int
@@ -32,16 +30,22 @@ class Finding:
 
 @dataclass
 class Findings:
-    """Lists of numbers have one for each source."""
+    """Each list has an entry for each source."""
 
     rows: list[int]
     blank_rows: list[int]
-    last_cells: list[str]  # The first cell of the last row.
+    tallies: list[Tally]
     firsts: dict[str, Finding] = field(default_factory=dict)  # Of each kind in each column.
 
     @staticmethod
     def of(sources: Sequence[Source]) -> "Findings":
-        return Findings([0] * len(sources), [0] * len(sources), [""] * len(sources))
+        return Findings([0] * len(sources), [0] * len(sources), [Tally()] * len(sources))
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Findings":
+        tallies = [Tally(**it) for it in saved["tallies"]]
+        firsts = {name: Finding(**it) for name, it in saved["firsts"].items()}
+        return Findings(saved["rows"], saved["blank_rows"], tallies, firsts)
 
     def first(self, kind: str, column: int) -> Finding | None:
         return self.firsts.get(f"{kind} {column}")
@@ -56,7 +60,7 @@ class Findings:
         for at, rows in enumerate(later.rows):
             self.rows[at] += rows
             self.blank_rows[at] += later.blank_rows[at]
-            self.last_cells[at] = later.last_cells[at] if rows else self.last_cells[at]
+            self.tallies[at] = self.tallies[at].followed_by(later.tallies[at])
 
     def require_no_fault(self, recipe: Recipe, sources: Sequence[Source]) -> None:
         """Of the kinds that no other row can excuse."""
@@ -66,8 +70,8 @@ class Findings:
 
     def require_no_doubt(self, recipe: Recipe, sources: Sequence[Source]) -> None:
         for it in self.firsts.values():
-            has_commas = it.column != NO_COLUMN and (
-                recipe.columns[it.column].decimal_comma or self.first("DECIMAL_COMMA", it.column)
+            has_commas = recipe.columns[it.column].decimal_comma or self.first(
+                "DECIMAL_COMMA", it.column
             )
             if it.kind == ("POINT_DOUBT" if has_commas else "COMMA_DOUBT"):
                 raise InputError(
@@ -86,44 +90,33 @@ class Findings:
             if it.kind == "MIDNIGHT":
                 recipe.version = 2
 
-    def warn(self, recipe: Recipe, sources: Sequence[Source], is_trained: bool) -> None:
-        """A trained model reads no new field, and its user may count on a score for each line."""
-        for message in dict.fromkeys(self._warnings(recipe, sources, is_trained)):
-            warn(message)
-        for source, count in zip(sources, self.blank_rows, strict=True):
-            if count and is_trained:
-                warn(f"lines of only empty fields were skipped in {source.title}: {count:,}")
+    def require_no_total(self, sources: Sequence[Source], is_complete: bool = True) -> None:
+        totals = [(at, tally.total_row(is_complete)) for at, tally in enumerate(self.tallies)]
+        # A last row with the mean of labels that are 0 or 1 would make the task a regression.
+        totals += [
+            (it.source, it.row)
+            for it in self.firsts.values()
+            if is_complete and it.kind == "NOT_BINARY"
+            if LEAST_ROWS_TO_JUDGE_BY_VALUES < it.row + 1 == self.rows[it.source] == sum(self.rows)
+        ]
+        for at, row in totals:
+            if row is not None:
+                raise InputError(
+                    f"data row {row + 1} of {sources[at].title} seems to be a total of the other "
+                    "rows; remove it and any subtotals, or if it is data, move it among the others"
+                )
 
-    def _warnings(
-        self, recipe: Recipe, sources: Sequence[Source], is_trained: bool
-    ) -> Iterable[str]:
-        totals = [at for at, cell in enumerate(self.last_cells) if _TOTAL.fullmatch(cell)]
+    def warn(self, recipe: Recipe, sources: Sequence[Source], is_trained: bool) -> None:
+        """The user of a trained model may expect a score for each line."""
         for it in self.firsts.values():
-            title = sources[it.source].title
-            if it.kind == "JOINED_ROWS":
-                yield (
-                    f"in data row {it.row + 1} of {title}, quotes join what look like several rows "
-                    "into one; if quotes are plain text there, pass --no-quotes"
-                )
-            elif it.kind == "PADDED_ROW":
-                yield (
-                    f"data row {it.row + 1} of {title} has more fields than the first, though "
-                    "empty ones; check that it is not shifted, or two rows joined"
-                )
-            elif it.kind == "LATE_FIELD" and not is_trained:
-                yield (
-                    f"the field {it.text!r} of {title} is not in the first lines of the data, so "
-                    "it is not read; to read it, add it with --names"
-                )
-            elif it.kind == "BRACKETS":
-                yield (
+            if it.kind == "BRACKETS":
+                warn(
                     f"{_about(it, recipe, sources)}, whose brackets become part of its first and "
                     "last ids; write lists without them, or as Parquet or JSON lines"
                 )
-            elif it.kind == "NOT_BINARY" and 2 < it.row + 1 == self.rows[it.source]:
-                totals.append(it.source)
-        for at in totals[:3]:
-            yield f"the last row of {sources[at].title} may be a total; if it is, remove it"
+        for source, count in zip(sources, self.blank_rows, strict=True):
+            if count and is_trained:
+                warn(f"lines of only empty fields were skipped in {source.title}: {count:,}")
 
 
 def _about(finding: Finding, recipe: Recipe, sources: Sequence[Source]) -> str:

@@ -8,7 +8,16 @@ import pyarrow.compute as pc
 
 from .._errors import InputError, warn
 from ._columns import Names, Roles, named_roles, named_sides, shortened
-from ._recipe import FEATURES, MOST_COLUMNS, MOST_LABELS, Column, Recipe, Side, namespaces
+from ._recipe import (
+    FEATURES,
+    MOST_COLUMNS,
+    MOST_LABELS,
+    Column,
+    Recipe,
+    Side,
+    is_an_index,
+    namespaces,
+)
 from ._sources import Source
 from ._text import is_list
 
@@ -21,7 +30,9 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
     if len(source.names) > MOST_COLUMNS:
         raise InputError(f"{source.title} has more than the limit of {MOST_COLUMNS:,} columns")
     columns = [
-        Column(name, namespace, "ignored" if roles.ids or roles.sides or not name else "id")
+        Column(
+            name, namespace, "ignored" if roles.ids or roles.sides or is_an_index(name) else "id"
+        )
         for name, namespace in zip(source.names, namespaces(source.names), strict=True)
     ]
     if source.layout.format in ("libsvm", "libffm"):
@@ -98,7 +109,7 @@ def require_same_roles(recipe: Recipe, roles: Roles, source: Source) -> None:
         ):
             raise InputError(f"the model has another role for {c.name!r}: {c.role}")
     unnamed = (name for at, name in enumerate(new, len(recipe.columns)) if at not in named)
-    if unread := [name for name in unnamed if name and name != roles.split]:
+    if unread := [name for name in unnamed if not is_an_index(name) and name != roles.split]:
         warn(f"the model in --init-from does not have {shortened(unread)}, so they are not read")
 
 

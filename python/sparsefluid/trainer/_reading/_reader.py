@@ -12,14 +12,15 @@ import pyarrow as pa
 
 from sparsefluid._runtime._data import ReadBatch
 
-from .._errors import InputError, warn
+from .._errors import InputError
 from .._threads import in_parallel, prefetched
-from ._columns import locate, shortened
-from ._findings import NO_COLUMN, Finding, Findings
-from ._recipe import EVERYTHING, Recipe, Role, folded
+from ._columns import is_a_catalog, locate, misspelt
+from ._findings import Finding, Findings
+from ._recipe import EVERYTHING, ITEM_LINES, Recipe, Role, folded, is_an_index
 from ._samples import Encoder, Numbers, Samples, count_of
 from ._sources import WHOLE, Chunk, Parse, Share, Source, batch_of, blaming
 from ._text import as_text
+from ._totals import Tally
 
 # It takes the plain cells, the position of each of the recipe's columns, and their samples.
 Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], Numbers]
@@ -60,7 +61,14 @@ class Reader:
         self.encoder, self.sources, self.findings = encoder, sources, Findings.of(sources)
         self._positions = [locate(encoder.recipe, s, roles, needs_weight) for s in sources]
         for source, positions in zip(sources, self._positions, strict=True):
-            _warn_of_absent_columns(encoder.recipe, source, positions)
+            _check_absent_columns(encoder.recipe, source, positions)
+        # A total is harmless among rows to score, or in a catalog.
+        self._minds_totals = [
+            "label" in roles
+            and source.layout.format not in ITEM_LINES
+            and not is_a_catalog(encoder.recipe, source)
+            for source in sources
+        ]
         self._others = list(map(others, sources))
         self._is_weighted = "weight" in roles and bool(encoder.recipe.with_role("weight"))
 
@@ -78,6 +86,7 @@ class Reader:
     def finish(self, is_trained: bool, may_be_empty: bool = False) -> None:
         if not any(self.findings.rows) and not may_be_empty:
             raise InputError(f"{self.sources[0].title} has no rows of data")
+        self.findings.require_no_total(self.sources)
         self.findings.require_no_doubt(self.encoder.recipe, self.sources)
         self.findings.warn(self.encoder.recipe, self.sources, is_trained)
 
@@ -109,6 +118,7 @@ class Reader:
             before = copy.deepcopy(self.findings)
             try:
                 chunk = self._noted(*task())
+                self.findings.require_no_total(self.sources, is_complete=False)
                 self.findings.require_no_doubt(self.encoder.recipe, self.sources)
             except InputError:
                 if not self.sources[0].split_last():
@@ -121,8 +131,6 @@ class Reader:
         self, at: int, chunk: Chunk, cells: pa.RecordBatch, read: ReadBatch, samples: Samples
     ) -> Encoded:
         findings, batch, first_row = self.findings, chunk.batch, self.findings.rows[at]
-        for note in chunk.notes:
-            findings.add(Finding(note.kind, NO_COLUMN, at, first_row + note.row, note.text))
         for column, remark, row in read.remarks():
             if not findings.first(remark.name, column):
                 cell = as_text(batch.column(self._positions[at][column])[row : row + 1], "", " ")
@@ -130,19 +138,28 @@ class Reader:
                 findings.add(Finding(remark.name, column, at, first_row + row, text))
         findings.rows[at] += len(batch)
         findings.blank_rows[at] += chunk.blank_rows
-        if len(batch) > 0 and self.sources[at].layout.format == "csv":
-            findings.last_cells[at] = batch.column(0)[-1].as_py()[:20]
         findings.require_no_fault(self.encoder.recipe, self.sources)
+        if self._minds_totals[at] and len(batch) > 0:
+            values = samples.get("label", samples.get("weight"))
+            tally = Tally.of(
+                batch, None if values is None else values.reshape(len(batch), -1)[:, 0]
+            )
+            findings.tallies[at] = findings.tallies[at].followed_by(tally)
         others = [batch.column(position) for position in self._others[at]]
         return Encoded(
             self.sources[at], first_row, others, cells, self._positions[at], read, samples
         )
 
 
-def _warn_of_absent_columns(recipe: Recipe, source: Source, positions: list[int]) -> None:
-    """Only beside names that the model does not know, which may be theirs misspelt."""
+def _check_absent_columns(recipe: Recipe, source: Source, positions: list[int]) -> None:
+    """In retrieval a source may lack features, but not because it spells their names otherwise."""
     places = zip(recipe.columns, positions, strict=True)
-    if absent := [column.name for column, at in places if at == len(source.names)]:
-        known = {column.namespace for column in recipe.columns}
-        if others := [name for name in source.names if name and folded(name) not in known]:
-            warn(f"there is no {shortened(absent)} in {source.title}, but {shortened(others)}")
+    absent = [c for c, at in places if at == len(source.names)]
+    known = {column.namespace for column in recipe.columns}
+    others = [name for name in source.names if not is_an_index(name) and folded(name) not in known]
+    features = [column.name for column in absent if column.side not in ("user", "item")]
+    if pair := misspelt(features, others):
+        raise InputError(
+            f"{source.title} has {pair[1]!r}, but not the feature {pair[0]!r}; rename it, or if it "
+            f"is something else, add an empty column {pair[0]!r}"
+        )

@@ -2,18 +2,20 @@
 
 import itertools
 import math
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["label", "weight", "id", "bag", "number", "split", "ignored"]
 Side = Literal["user", "item", "user feature", "item feature"]
-Format = Literal["csv", "parquet", "jsonl", "libsvm", "libffm"]
+Format = Literal["csv", "parquet", "jsonl", "libsvm", "libffm", "user-items", "baskets"]
 
 FEATURES: tuple[Role, ...] = ("id", "bag", "number")
 EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
+ITEM_LINES: tuple[Format, ...] = ("user-items", "baskets")
 NEWEST_KEY_RULE = 2
 MOST_COLUMNS = 10_000
 MOST_LABELS = 64
@@ -22,6 +24,11 @@ MOST_LABELS = 64
 def folded(name: str) -> str:
     """The same for names that differ only in letter case or in Unicode's form."""
     return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
+
+
+def is_an_index(name: str) -> bool:
+    """Whether a column has no name, or the one that pandas or readr gives to such a column."""
+    return bool(re.fullmatch(r"(unnamed: ?\d+(\.\d+)?|\.\.\.\d+)?", folded(name)))
 
 
 def namespaces(names: Sequence[str]) -> list[str]:
@@ -98,6 +105,14 @@ class Layout:
     backslash_escapes: bool = False
     names: list[str] | None = None  # If they were given, and not read from a header.
     has_header: bool = False
+    comment: str | None = None  # What starts a line to skip. Empty if the user said that none is.
+    trusts_quotes: bool = False  # Whether the user said that quoted cells may look like rows.
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns its fields, without the later ones that it does not need."""
+        unneeded = ["comment"] * (self.comment is None)
+        unneeded += ["trusts_quotes"] * (not self.trusts_quotes)
+        return {name: value for name, value in vars(self).items() if name not in unneeded}
 
 
 @dataclass
@@ -143,4 +158,4 @@ class Recipe:
 
     def as_json(self) -> dict[str, Any]:
         columns = [column.as_json() for column in self.columns]
-        return vars(self) | {"columns": columns, "layout": asdict(self.layout)}
+        return vars(self) | {"columns": columns, "layout": self.layout.as_json()}

@@ -2,10 +2,10 @@
 
 import contextlib
 import csv
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import pyarrow as pa
 
@@ -14,6 +14,18 @@ from ._recipe import Format, Layout, Recipe
 
 STANDARD_INPUT = "standard input"
 ONE_COLUMN = "\x1f"  # A control character, which stands in for the separator of such a file.
+WHITESPACE = "whitespace"  # The separator that stands for any run of spaces and tabs.
+
+_CHOSEN_BY_USERS = (
+    "format",
+    "sep",
+    "encoding",
+    "header",
+    "quotes",
+    "backslash_escapes",
+    "comment",
+    "sheet",
+)
 
 
 @dataclass(frozen=True)
@@ -27,14 +39,28 @@ class FileOptions:
     quotes: bool | None = None
     backslash_escapes: bool | None = None
     names: list[str] | None = None
+    comment: str | None = None
+    sheet: str | None = None
     label: str | None = None  # How it is named tells whether there is a header.
     bags: Sequence[str] = ()  # As COLUMN:SEPARATOR.
+    pair: Sequence[str] = ()  # The user's column and the item's.
+    side_features: Sequence[str] = ()  # The columns that describe those.
+    numbers: Sequence[str] = ()  # The columns of a weight and of numeric features.
+    named: Sequence[str] = ()  # All that options name, one by one.
+    learns_from_all: bool = False  # Whether a column that no option names is a feature.
+    keeps_blank_rows: bool = False  # Whether a line of only empty fields is a row.
     trained_on: Recipe | None = None
     expected: Sequence[str] = ()  # Columns that other files have, and this may leave unsaid.
 
     def __post_init__(self) -> None:
         if self.format not in (None, *get_args(Format)):
             raise InputError(f"--format must be one of {', '.join(get_args(Format))}")
+
+    @staticmethod
+    def among(given: Mapping[str, Any]) -> "FileOptions":
+        """Picks those that a user can choose from all the arguments of a command or a call."""
+        chosen = {name: given[name] for name in _CHOSEN_BY_USERS}
+        return FileOptions(**chosen, names=split_names(given["names"]))
 
     @property
     def remembered(self) -> Layout:
@@ -51,16 +77,9 @@ class Share(NamedTuple):
 WHOLE = Share()
 
 
-class Note(NamedTuple):
-    kind: Literal["JOINED_ROWS", "PADDED_ROW", "LATE_FIELD"]
-    row: int
-    text: str = ""
-
-
 @dataclass
 class Chunk:
     batch: pa.RecordBatch  # A column that was not asked for may be all nulls.
-    notes: list[Note] = field(default_factory=list)
     blank_rows: int = 0  # That were left out.
 
 
@@ -83,9 +102,10 @@ class Source:
 
     def __str__(self) -> str:
         layout, parts = self.layout, [self.title]
-        if layout.format == "csv" and self.sep:
+        if self.sep:
             header = "a header" if layout.has_header else "no header"
             fields = "one column" if self.sep == ONE_COLUMN else f"the separator {self.sep!r}"
+            fields = "white space between fields" if self.sep == WHITESPACE else fields
             parts.append(f"with {header} and {fields}")
         parts += [f"as {layout.format}"] * (layout.format not in ("csv", "parquet"))
         return ", ".join(parts + [f"in {layout.encoding}"] * (layout.encoding != "utf-8"))

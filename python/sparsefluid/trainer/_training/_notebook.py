@@ -24,9 +24,10 @@ def train(
 ) -> Model:
     """Does what `sparsefluid train` does, with its options as keywords. See docs/trainer.md.
 
-    `data`, `valid` and `test` are each a file, a folder or a glob, a list of those, a pandas,
-    Polars or Arrow table, a dict of lists or a list of dicts. `label` may be a list, `bags` maps
-    columns to separators, and `init_from` may be a `Model`. Bad input raises `InputError`.
+    `data`, `valid` and `test` are each a file, a folder or a glob, a pandas, Polars or Arrow
+    table, a dict of lists or a list of dicts, or a list of several of those. `label` may be a list,
+    `bags` maps columns to separators, `valid_after` maps a column to a number or a time, and
+    `init_from` may be a `Model`. Bad input raises `InputError`.
     """
     known = [it.name for it in fields(Options)]
     if "learning_rate" in options and "rate" not in options:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias, get_args, get_type_hints
 
+import numpy as np
+
 from .._errors import InputError
 from .._models._networks import Kind, Settings
 from .._models._towers import TowerSettings
@@ -61,8 +63,10 @@ class Options:
     quotes: bool | None = None
     backslash_escapes: bool | None = None
     names: str | Sequence[str] | None = None
+    comment: str | None = None
+    sheet: str | None = None
     valid: Any = None
-    valid_after: str | None = None
+    valid_after: Any = None  # It becomes the command's COLUMN=VALUE.
     all_rows: bool = False
     test: Any = None
     cache: Folder | None = None
@@ -97,6 +101,7 @@ class Options:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "valid_after", _column_and_value(self.valid_after))
         for name, (least, most) in RANGES.items():
             value = getattr(self, name)
             if value is not None and not (_is_integer(value) and least <= value <= (most or value)):
@@ -165,6 +170,22 @@ def layer_sizes(hidden: str | int | Sequence[int]) -> list[int]:
             f"hidden takes up to {_MOST_LAYERS} sizes from 1 to {_MOST_HIDDEN}, as in 128,64"
         )
     return sizes
+
+
+def _column_and_value(given: Any) -> str | None:
+    """Writes `{column: value}`, or such a pair, as the command takes it."""
+    if given is None or isinstance(given, str):
+        return given
+    pairs = list(given.items()) if isinstance(given, Mapping) else [given]
+    if len(pairs) != 1 or not isinstance(pairs[0], list | tuple) or len(pairs[0]) != 2:
+        raise InputError(
+            'valid_after takes one column and a number or a time, as in {"day": "2024-03-31"}, '
+            f"not {given!r}"
+        )
+    [(column, value)] = pairs
+    if isinstance(value, np.datetime64):  # Its text may end at the month or the hour.
+        value = value.astype("datetime64[us]")
+    return f"{column}={value}"
 
 
 def _is_integer(value: object) -> bool:

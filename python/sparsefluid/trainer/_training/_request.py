@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,15 @@ from sparsefluid import distributed
 
 from .._dataset._dataset import RETRIEVAL_ADVICE, Dataset
 from .._dataset._splits import After
-from .._errors import InputError, warn
+from .._errors import InputError
 from .._models._networks import Tiering
 from .._models._saved import RECIPE, SavedModel
 from .._reading._columns import Roles, crossed_namespaces, locate, texts_of
-from .._reading._files import open_files
-from .._reading._frames import from_table, is_table
+from .._reading._frames import is_table
+from .._reading._inputs import all_columns, open_inputs, without_later_columns
 from .._reading._new_recipes import make_recipe, require_same_roles
-from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Side, Target
-from .._reading._sources import FileOptions, Source, describe_files, split_names
+from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Side, Target, folded
+from .._reading._sources import FileOptions, Source, describe_files
 from .._serving._scorer import place_named
 from ._options import Folder, Options
 
@@ -28,6 +29,8 @@ _MOST_CROSSES = 1000
 
 class Request:
     def __init__(self, data: Any, options: Options, title: str = "the table") -> None:
+        if options.format in ITEM_LINES and options.init_from is None:
+            options = _for_item_lines(options)
         self.options, self.settings = options, options.settings()
         self.place = place_named(options.device)
         self.out, self.log_dir, self.cache = map(
@@ -47,28 +50,29 @@ class Request:
 
         roles, trained_on = self._roles(), self.earlier.recipe if self.earlier else None
         key_rule = trained_on.key_rule if trained_on else NEWEST_KEY_RULE
-        how = FileOptions(
-            *(options.format, options.sep, options.encoding, options.header, options.quotes),
-            *(options.backslash_escapes, split_names(options.names), roles.landmark, roles.bags),
-            trained_on,
-        )
+        how = roles.guiding(replace(FileOptions.among(vars(options)), trained_on=trained_on))
 
         def sources_of(given: Any, title: str) -> list[Source]:
-            if given is None:
-                return []
-            return (
-                [from_table(given, title, key_rule)] if is_table(given) else open_files(given, how)
-            )
+            return [] if given is None else open_inputs(given, title, key_rule, how)
 
         if [str(given) for given in _flat(data, options.valid, options.test)].count("-") > 1:
             raise InputError("standard input, -, can be read only once")
         self.sources = sources_of(() if data is None else data, title)
-        first = self.sources[0]
+        first = all_columns(self.sources, roles)
         if not (roles.landmark or trained_on or first.layout.format in ("libsvm", "libffm")):
             raise InputError(f"name the column to predict with --label, or {RETRIEVAL_ADVICE}")
-        how = replace(how, expected=first.names)
+        # Rows to measure on may lack a weight, and may have further columns.
+        spared = [folded(name) for name in (roles.weight, roles.split) if name]
+        expected = [name for name in first.names if folded(name) not in spared]
+        how = replace(how, expected=expected, learns_from_all=False)
         self.valid = sources_of(options.valid, "the table to validate on")
         self.test = sources_of(options.test, "the table to test on")
+        self._leave_out_files_to_measure_on()
+        if not trained_on:
+            first = all_columns(self.sources, roles)
+            roles = without_later_columns(
+                [first, *(it for it in self.sources if it is not first)], roles
+            )
         if first.is_stream:
             self._require_streamable()
         elif options.publish_every:
@@ -110,10 +114,8 @@ class Request:
         }.items():
             if sources:
                 yield describe_files(part, sources)
-        trained_on = {source.path.resolve() for source in self.sources if source.path}
-        for source in (*self.valid, *self.test):
-            if source.path and source.path.resolve() in trained_on:
-                warn(f"{source.title} is trained on too, so its figures will be too good")
+        for title in self._left_out:
+            yield f"{title} is measured on, so it is not trained on"
         for role in ("label", "weight", "id", "bag", "number", "split", "ignored"):
             names = [
                 repr(column.name)
@@ -133,6 +135,18 @@ class Request:
             else:
                 yield f"{start}regression, of labels such as {data.some_labels(head)}"
 
+    def _leave_out_files_to_measure_on(self) -> None:
+        """A folder or a pattern to train on may well take in the file of --valid or --test."""
+        measured = {it.path.resolve() for it in (*self.valid, *self.test) if it.path}
+        both = [it for it in self.sources if it.path and it.path.resolve() in measured]
+        self._left_out = [source.title for source in both]
+        self.sources = [source for source in self.sources if source not in both]
+        if not self.sources:
+            raise InputError(
+                f"{both[0].title} cannot be both trained on and measured on, since its figures "
+                "would be too good; give other rows, or to see how well it fits, use evaluate"
+            )
+
     def _is_retrieval(self) -> bool:
         options = self.options
         if self.earlier:
@@ -140,7 +154,10 @@ class Request:
                 raise InputError("--task differs from that of the model in --init-from")
             return self.earlier.recommends
         if options.task == "retrieval" and None in (options.user, options.item):
-            raise InputError("--task retrieval needs --user COLUMN and --item COLUMN")
+            raise InputError(
+                "--task retrieval needs --user COLUMN and --item COLUMN, or else --format "
+                "user-items or --format baskets"
+            )
         return options.task == "retrieval"
 
     def _crosses(self, given: str | Sequence[str | Sequence[str | int]]) -> list[list[str]]:
@@ -198,6 +215,18 @@ class Request:
                 raise InputError(f"{name} needs files, since standard input is read only once")
 
 
+def _for_item_lines(options: Options) -> Options:
+    """Such files have no label, and their two columns have fixed names."""
+    if options.labels or options.task not in (None, "retrieval"):
+        raise InputError(f"--format {options.format} has no label; it is for --task retrieval")
+    return replace(
+        options,
+        task="retrieval",
+        user="user" if options.user is None else options.user,
+        item="item" if options.item is None else options.item,
+    )
+
+
 def _path(folder: Folder | None) -> Path | None:
     return None if folder is None else Path(folder)
 
@@ -206,4 +235,4 @@ def _flat(*data: Any) -> Iterator[Any]:
     """The names of files among them."""
     for given in data:
         if given is not None and not is_table(given):
-            yield from given if isinstance(given, list | tuple) else [given]
+            yield from filterfalse(is_table, given) if isinstance(given, list | tuple) else [given]

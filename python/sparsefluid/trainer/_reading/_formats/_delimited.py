@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,43 +11,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sparsefluid._runtime._data import Dialect, Record
+from sparsefluid._runtime._data import Record
 
 from ..._errors import InputError
-from .._recipe import MOST_COLUMNS, Layout
-from .._sources import WHOLE, Chunk, FileOptions, Note, Parse, Share
+from .._recipe import ITEM_LINES, MOST_COLUMNS, folded
+from .._sources import WHITESPACE, WHOLE, Chunk, FileOptions, Parse, Share
 from .._text import has_any
-from . import _sniffing
-from ._text_files import Block, TextFile, quote_advice
+from .._totals import is_total_word
+from . import _foreign, _sniffing
+from ._headers import is_word
+from ._syntax import Syntax, offset_of_line
+from ._text_files import Block, TextFile, line_breaks_in, quote_advice
+
+_COMMENT = re.compile(rb"(?<![^\r\n])#+(?:[ \r\n]|\Z)")
+_LEAST_EVEN_LINES = 5
 
 
 class DelimitedFile:
     def __init__(self, file: TextFile, options: FileOptions) -> None:
-        remembered = options.remembered
-        quotes = remembered.quotes if options.quotes is None else options.quotes
-        escapes = options.backslash_escapes
-        escapes = remembered.backslash_escapes if escapes is None else escapes
+        self._file, self._options, syntax = file, options, Syntax.of(options)
         head, mark = file.head(options)
-        given = "\t" if options.sep == r"\t" else options.sep
-        if given and (set(given) & set("\r\n") or (quotes and '"' in given)):
-            raise InputError(f"{given!r} cannot be a separator")
-        self.sep = given or _sniffing.find_separator(
-            head, lambda sep: Dialect(sep, quotes, escapes), options
-        )
-        self._file, self._dialect, self._quotes = file, Dialect(self.sep, quotes, escapes), quotes
+        _foreign.require_no_signature(head)
+        self.sep = syntax.sep or _sniffing.find_separator(head, syntax, options)
+        self._syntax = syntax = syntax.with_sep(self.sep)
 
-        rows = _sniffing.rows_in(head, self._dialect)
+        rows = _sniffing.rows_in(head, syntax)
         if not rows:
-            next(file.blocks(self._dialect, mark, 1, WHOLE), None)  # It names an open quote.
+            next(file.blocks(syntax.dialect, mark, 1, WHOLE), None)  # It names an open quote.
         first = _sniffing.first_row(rows, self.sep, options)
         if len(first.fields) > MOST_COLUMNS:
             raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
-        names = options.names or remembered.names
-        has_header = _sniffing.is_header(first.fields, names, options)
+        above, below = rows[: rows.index(first)], rows[rows.index(first) + 1 :]
+        self._advice = self._advice_on_widths(head)
+        names = options.names or options.remembered.names
+        if names and _is_a_catalogs_header(first.fields, names, options):
+            names, has_header = None, True
+        else:
+            has_header = _sniffing.is_header([it.fields for it in (first, *below)], names, options)
         if has_header:
-            _sniffing.require_only_titles(rows[: rows.index(first)], first, options)
-        data = [row for row in rows if row.line > first.line] if has_header else [first]
+            _sniffing.require_only_titles(above, first, options)
+        data = below if has_header else [first, *below]
         width = len((data or [first])[0].fields)
+        given_names = names and options.names
         if (
             names
             and has_header
@@ -62,28 +68,42 @@ class DelimitedFile:
         # As stored models have it.
         header = [re.sub("[\r\n]", "", field) for field in first.fields]
         self.names = names or (header if has_header else list(map(str, range(width))))
-        self.layout = Layout(
-            "csv", file.encoding, quotes, escapes, options.names or names, has_header
+        if not options.sep:
+            _sniffing.require_one_separator(data, self.names, self.sep, options)
+        self.layout = replace(
+            syntax.layout("csv", file.encoding),
+            names=given_names or names,
+            has_header=has_header,
+            trusts_quotes=bool(options.quotes) or options.remembered.trusts_quotes,
         )
         # Only a header has a title above it. Without one, every line is data.
-        start = first if has_header else _sniffing.Row(0, 0, [])
-        self._start, self._line = mark + start.offset, 1 + start.line
+        skipped, self._header, self._header_line = 0, list[str](), b""
         if has_header:
-            [_, *rest] = self._dialect.records(head[first.offset :], 2)
-            size = rest[0].offset if rest else self._dialect.frame(head[first.offset :], True).size
-            self._line += self._dialect.frame(head[first.offset :][:size], True).lines
-            self._start += size
+            from_header = syntax.tidied(head[offset_of_line(head, first.line) :])
+            skipped = first.line + line_breaks_in(syntax.dialect.records(from_header, 1)[0]) + 1
+            if any(map(is_word, first.fields)):  # A header such as 0,1 could also be a row.
+                self._header, self._header_line = first.fields, from_header.splitlines()[0]
+        self._start, self._line = mark + offset_of_line(head, skipped), 1 + skipped
         self._is_padded = width > len(self.names)
-        self._advice = _sniffing.other_format(head, has_separator=True)
         if has_header and width == len(self.names) + 1 and data[0].fields[-1]:
             self._advice = "if the header lacks a name, give them all with --names"
+
+    def _advice_on_widths(self, head: bytes) -> str | None:
+        """Returns what may explain a row with too few or too many fields."""
+        is_new = not self._options.trained_on
+        if other := _foreign.other_format(head, is_for_training=is_new, has_separator=True):
+            return other
+        if self.sep == " " and re.search(rb"\t|  |^ | \r?$", head, re.MULTILINE):
+            return f"if any white space separates its fields, pass --sep {WHITESPACE}"
+        return None
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
         names = list(map(str, range(len(self.names))))
         as_text = pa.csv.ConvertOptions(
             check_utf8=False, column_types=dict.fromkeys(names, pa.string())
         )
-        for block in self._file.blocks(self._dialect, self._start, self._line, share, len(names)):
+        dialect = self._syntax.dialect
+        for block in self._file.blocks(dialect, self._start, self._line, share, len(names)):
             yield partial(self._parse, block, names, as_text)
 
     def _parse(self, block: Block, names: list[str], as_text: pa.csv.ConvertOptions) -> Chunk:
@@ -104,32 +124,97 @@ class DelimitedFile:
             return batch
 
         block.require_text()
-        read, notes = None, []
+        syntax, read = self._syntax, None
+        if (tidied := syntax.tidied(block.text)) is not block.text:
+            block = Block(tidied, block.first_line, syntax.dialect.frame(tidied, True))
+        self._require_right_options(block)
         if not block.framing.needs_rewriting:
             with contextlib.suppress(pa.ArrowInvalid):  # Some record has another width.
-                read = parse(block.text, self.sep, self._quotes)
+                read = parse(block.text, syntax.delimiter, syntax.quotes)
         if read is None:
-            plain, ragged, padded = self._dialect.as_rfc4180(block.text, len(names))
+            plain, ragged, padded = syntax.dialect.as_rfc4180(block.text, len(names))
             if ragged:
                 raise self._ragged(block, ragged)
             if padded is not None and not self._is_padded:
-                notes.append(Note("PADDED_ROW", padded))
+                raise self._ragged(block, self._filled_records(block)[padded])
             read = parse(plain, ",", quotes=True)
-        batch = _without_blank_rows(read)
-        may_join = self._quotes and block.framing.lines >= len(batch) and b'"' in block.text
-        if may_join and (row := _row_with_rows_inside(batch, self.sep)) is not None:
-            notes.append(Note("JOINED_ROWS", row))
-        return Chunk(batch, notes, len(read) - len(batch))
+        filled = _without_blank_rows(read)
+        may_join = syntax.quotes and block.framing.lines >= len(filled) and b'"' in block.text
+        if may_join and not self.layout.trusts_quotes:
+            self._require_no_joined_rows(block, filled)
+        batch = read if self._options.keeps_blank_rows else filled
+        blank_rows = len(read) - len(batch)
+        if self._header and self._header_line in block.text:
+            batch = _without_rows_like(self._header, batch)
+        return Chunk(batch, blank_rows)
+
+    def _require_right_options(self, block: Block) -> None:
+        """Raises for a comment or an escaped quote that would be read as part of a row."""
+        syntax, text = self._syntax, block.text
+
+        def line_at(offset: int) -> int:
+            return block.first_line + len(text[: offset + 1].splitlines()) - 1
+
+        if syntax.comment is None and b"#" in text and _COMMENT.search(text):
+            for record in syntax.dialect.records(text, len(text)):
+                if _COMMENT.match(text, record.offset) and not self._is_header(record):
+                    raise InputError(f"line {line_at(record.offset)} {syntax.ABOUT_A_COMMENT}")
+        if self._options.backslash_escapes is None and (at := syntax.misplaced_escape(text)):
+            raise InputError(
+                f'line {line_at(at)} has \\" in the middle of a quoted field; if that stands for a '
+                "quote, pass --backslash-escapes, and otherwise --no-backslash-escapes"
+            )
+
+    def _require_no_joined_rows(self, block: Block, batch: pa.RecordBatch) -> None:
+        if (row := _row_with_rows_inside(batch, self._syntax.delimiter)) is not None:
+            record = self._filled_records(block)[row]
+            first = block.first_line + record.line
+            last = first + line_breaks_in(record)
+            raise InputError(
+                f"a quote in line {first} and one in line {last} join what look like several rows "
+                "into one; pass --no-quotes if quotes are plain text there, or --quotes if that "
+                "is one cell"
+            )
+
+    def _is_header(self, record: Record) -> bool:
+        return [field.strip() for field in record.fields] == self._header
+
+    def _filled_records(self, block: Block) -> list[Record]:
+        records = self._syntax.dialect.records(block.text, len(block.text))
+        return [record for record in records if any(map(str.strip, record.fields))]
 
     def _ragged(self, block: Block, record: Record) -> InputError:
-        [line, *_] = block.text[record.offset :][:4000].splitlines()
-        is_quoted = self._quotes and b'"' in line and (b'\\"' in line or not self._advice)
-        advice = quote_advice(line) if is_quoted else self._advice
+        rest, first = block.text[record.offset :], block.first_line + record.line
+        [line, *_] = rest[:4000].splitlines()
         count, text = len(record.fields), line.decode(errors="ignore")[:200]
+        advice = self._advice_on_a_row(line, record)
+        if later := line_breaks_in(record):
+            advice = f"quotes join it to line {first + later}; {quote_advice(line)}"
         return InputError(
-            f"line {block.first_line + record.line} has {count} field{'s' * (count > 1)}, not "
+            f"line {first} has {count} field{'s' * (count > 1)}, not "
             f"{len(self.names)}: {text!r}{f'; {advice}' * bool(advice)}"
         )
+
+    def _advice_on_a_row(self, line: bytes, record: Record) -> str | None:
+        options, fields = self._options, record.fields
+        if (mark := re.match(rb"#|%|//", line)) and not self._syntax.comment:
+            return f"to skip such lines, pass --comment '{mark[0].decode()}'"
+        if len(fields) > len(self.names) and not any(fields[len(self.names) :]):
+            return "quote the cell that holds a separator, or remove those at the line's end"
+        if is_total_word(fields[0]):
+            return "if it is a total, remove it"
+        if self._syntax.quotes and b'"' in line and (b'\\"' in line or not self._advice):
+            return quote_advice(line)
+        is_a_list = options.pair or options.remembered.format in ITEM_LINES
+        advice = [self._advice, _sniffing.ITEM_LINES_ADVICE if is_a_list else None]
+        return "; ".join(filter(None, advice))
+
+
+def _is_a_catalogs_header(first: list[str], names: list[str], options: FileOptions) -> bool:
+    """Whether it names a user or an item, and a feature that the given names of the log lack."""
+    own = set(map(folded, first))
+    features = set(map(folded, options.named)) - set(map(folded, names))
+    return bool(own & set(map(folded, options.pair))) and bool(own & features)
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -141,13 +226,32 @@ def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(is_filled)
 
 
+def _without_rows_like(header: list[str], batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Files that were joined with `cat` repeat their header, perhaps after a byte-order mark."""
+    is_header = np.ones(len(batch), bool)
+    for name, cells in zip(header, batch.columns, strict=False):
+        is_header &= np.asarray(pc.equal(pc.utf8_trim(cells, ' \t\ufeff"'), name))
+    return batch.filter(~is_header)
+
+
 def _row_with_rows_inside(batch: pa.RecordBatch, sep: str) -> int | None:
     """Two stray quotes make one cell of the lines between them, separators and all."""
-    rows = []
+    rows, in_a_row = [], batch.num_columns - 1
     for cells in batch.columns:
-        if has_any(cells, b"\r\n"):
-            breaks = np.asarray(pc.count_substring_regex(cells, r"(\r\n?|\n)+"))
-            separators = np.asarray(pc.count_substring(cells, sep))
-            is_rows = (breaks > 0) & (separators >= breaks * max(batch.num_columns - 1, 1))
-            rows += np.flatnonzero(is_rows)[:1].tolist()
+        if not has_any(cells, b"\r\n"):
+            continue
+        breaks = np.asarray(pc.count_substring_regex(cells, r"(\r\n?|\n)+"))
+        separators = np.asarray(pc.count_substring(cells, sep))
+        suspects = np.flatnonzero((breaks > 0) & (separators >= 0.9 * breaks * in_a_row)).tolist()
+        # In a column of prose, a few cells have as many separators by chance, but not so evenly.
+        if 2 * len(suspects) < np.count_nonzero(breaks):
+            suspects = [
+                row for row in suspects if _has_even_lines(cells[row].as_py(), sep, in_a_row)
+            ]
+        rows += suspects[:1]
     return min(rows, default=None)
+
+
+def _has_even_lines(cell: str, sep: str, in_a_row: int) -> bool:
+    counts = [line.count(sep) for line in re.split(r"[\r\n]+", cell)[1:-1]]
+    return counts.count(in_a_row) >= max(0.9 * len(counts), _LEAST_EVEN_LINES)

@@ -1,21 +1,22 @@
 """Reads Parquet, and checks its pages' checksums if it has them."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .._sources import Chunk, Parse, Share, batch_of, without_index
+from ._containers import Content
 
 _CELLS_IN_A_CHUNK = 1 << 19
 
 
 class ParquetFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
+    def __init__(self, content: Content) -> None:
+        self._content = content
         with self._open() as file:
             self._fields = file.schema_arrow.names
         self.names = without_index(self._fields)
@@ -37,11 +38,16 @@ class ParquetFile:
         read, unread = dict(zip(chosen, batch.columns, strict=True)), pa.nulls(len(batch))
         return Chunk(batch_of([read.get(at, unread) for at in range(len(self._fields))]))
 
-    def _open(self) -> pq.ParquetFile:
-        return pq.ParquetFile(
-            self._path,
-            buffer_size=1 << 16,
-            pre_buffer=False,
-            page_checksum_verification=True,
-            arrow_extensions_enabled=True,
-        )
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with (
+            self._content.seekable() as source,
+            pq.ParquetFile(
+                source,
+                buffer_size=1 << 16,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                arrow_extensions_enabled=True,
+            ) as file,
+        ):
+            yield file

@@ -1,72 +1,107 @@
 """Finds from a text file's first lines its separator and header, or that it has another format."""
 
-import math
 import re
+import shlex
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
-from sparsefluid._runtime._data import Dialect, parse_number
-
 from ..._errors import InputError
-from .._columns import namespaces_in_order
+from .._columns import Names, namespaces_in_order, shortened
 from .._recipe import Recipe, folded
-from .._sources import ONE_COLUMN, FileOptions
-from ._sparse_text import is_in_format
+from .._sources import ONE_COLUMN, WHITESPACE, FileOptions
+from ._foreign import other_format
+from ._headers import by_its_rows, is_word
+from ._syntax import Syntax
 from ._text_files import HEAD_LINES
 
 _SEPARATORS = ("\t", ",", ";", "|")
-_VOWPAL_WABBIT = re.compile(r"[-+]?[\d.]+( [^\s|,;]+){0,3} '?\w*\|(\w\S* | \S+ +[^\s|])")
-_NAMED_SLOTS = re.compile(r"[a-z_]+:\S+( +\w+:\S+)+")
+_SPACED_IDS = re.compile(r"[A-Za-z_]*\d+(\.\d+)?( +[A-Za-z_]*\d+(\.\d+)?)+")
+ITEM_LINES_ADVICE = (
+    "if each line is a user and its items, pass --format user-items, or if it is a basket, "
+    "--format baskets"
+)
 
 
 class Row(NamedTuple):
-    offset: int
     line: int  # From 0.
     fields: list[str]
 
 
-def rows_in(head: bytes, dialect: Dialect) -> list[Row]:
+def rows_in(head: bytes, syntax: Syntax) -> list[Row]:
     """The first ones that are not blank."""
     rows = (
-        Row(record.offset, record.line, [field.strip() for field in record.fields])
-        for record in dialect.records(head, HEAD_LINES)
+        Row(record.line, [field.strip() for field in record.fields])
+        for record in syntax.dialect.records(syntax.tidied(head), HEAD_LINES)
     )
     return [row for row in rows if any(row.fields)]
 
 
-def other_format(head: bytes, has_separator: bool = False) -> str | None:
-    """What to tell one who gave this as delimited text, if it is not."""
-    lines = [line.strip() for line in head.decode().split("\n", 20)[:20]]
-    lines = [line for line in lines if line and line[0] != "#"] or [""]
-    if all(line.startswith('{"') and line.endswith("}") for line in lines):
-        return "it seems to be JSON lines; pass --format jsonl"
-    if all(map(_VOWPAL_WABBIT.match, lines)):
-        return "it seems to be Vowpal Wabbit's text, which cannot be read; give a table or libsvm"
-    for name in ("libffm", "libsvm"):
-        if any(" " in line or "\t" in line for line in lines) and is_in_format(lines, name):
-            return f"it seems to be {name}; pass --format {name}"
-    if not has_separator and all(_NAMED_SLOTS.fullmatch(x) or _has_counted_slots(x) for x in lines):
-        return "it seems to be Paddle's slot text, which cannot be read; give a table with bags"
-    return None
+def find_separator(head: bytes, syntax: Syntax, options: FileOptions) -> str:
+    def rows(sep: str) -> list[Row]:
+        return rows_in(head, syntax.with_sep(sep))
 
-
-def find_separator(head: bytes, dialect: Callable[[str], Dialect], options: FileOptions) -> str:
-    recipe = options.trained_on
-    if recipe and recipe.sep and _suits(recipe, rows_in(head, dialect(recipe.sep))):
+    recipe, head = options.trained_on, syntax.without_comments(head)
+    if not head.strip():
+        raise InputError("its first lines are all comments")
+    if recipe and recipe.sep and _suits(recipe, rows(recipe.sep)):
         return recipe.sep
-    if advice := other_format(head):
+    if advice := other_format(head, is_for_training=not recipe):
         raise InputError(advice)
     example = next(line for line in head.decode().splitlines() if line.strip())
     first_lines = ([folded(line.strip('" '))] for line in head.decode().splitlines()[:HEAD_LINES])
     if recipe and [column.namespace for column in recipe.features] in first_lines:
         return ONE_COLUMN  # Or else a bag's separator might be found.
-    merits = {sep: _merit(rows_in(head, dialect(sep)), sep, options) for sep in _SEPARATORS}
+    merits = {sep: _merit(rows(sep), sep, options) for sep in _SEPARATORS}
     if merits[best := max(merits, key=merits.__getitem__)]:
         return best
-    if recipe or dialect(",").frame(head, True).open_quote is not None:
+    if recipe or syntax.with_sep(",").dialect.frame(head, True).open_quote is not None:
         return (recipe and recipe.sep) or ","  # The reader will name an open quote.
-    raise InputError(f"found no separator in {example[:80]!r}; name it with --sep, as in --sep ::")
+    advice = _advice_on_separators(rows(WHITESPACE), options)
+    raise InputError(f"found no separator in {example[:80]!r}; {advice}")
+
+
+def _advice_on_separators(spaced: list[Row], options: FileOptions) -> str:
+    lines = [" ".join(row.fields) for row in spaced if not row.fields[0].startswith("#")]
+    for mark in ("::", "^", "~", "\x01"):
+        if lines and all(mark in line for line in lines[-3:]):
+            spelt = r"$'\001'" if mark == "\x01" else mark if mark == "::" else f"'{mark}'"
+            return f"name it with --sep, as in --sep {spelt}"
+    widths = {len(row.fields) for row in spaced[len(spaced) > 2 :] if row.fields[0][:1] != "#"}
+    if max(widths, default=1) == 1:
+        return "name it with --sep"
+    advice = [f"if spaces separate its columns, pass --sep {WHITESPACE}"]
+    if options.label and not options.pair:
+        return advice[0]
+    return "; ".join(
+        advice * (len(widths) == 1) + [ITEM_LINES_ADVICE] * (max(widths) > 2 or len(widths) > 1)
+    )
+
+
+def require_one_separator(
+    data: list[Row], names: list[str], sep: str, options: FileOptions
+) -> None:
+    """Raises if the separator that was found leaves several fields in what is to be one id."""
+    columns = Names(names)
+    if options.pair:
+        suspects = {at for at in map(columns.find, options.pair) if at is not None}
+    else:
+        is_bare = sep == "\t" and (options.label or "").isdecimal() and options.learns_from_all
+        named = set(map(columns.find, options.named))
+        suspects = set(range(len(names))) - named if is_bare else set()
+    for at in sorted(suspects - {columns.find(bag.partition(":")[0]) for bag in options.bags}):
+        cells = [row.fields[at] for row in data if at < len(row.fields)]
+        spaced = [cell for cell in cells if _SPACED_IDS.fullmatch(cell)]
+        if 2 * len(spaced) <= len(cells):
+            continue
+        is_even = len({len(cell.split()) for cell in cells}) == 1
+        if sep == "\t" and is_even:
+            advice = f"if spaces separate columns too, pass --sep {WHITESPACE}"
+        else:
+            advice = f"if they are a list, pass --bags {shlex.quote(f'{names[at]}: ')}"
+        raise InputError(
+            f"its column {names[at]!r} has cells such as {spaced[0][:80]!r}; {advice}, and if each "
+            f"is one id, --sep {'tab' if sep == chr(9) else shlex.quote(sep)}"
+        )
 
 
 def first_row(rows: list[Row], sep: str, options: FileOptions) -> Row:
@@ -74,6 +109,8 @@ def first_row(rows: list[Row], sep: str, options: FileOptions) -> Row:
     filled = [row for row in rows if sum(map(bool, row.fields)) > 1]
     if (name := _sought(options)) and options.header is not False:
         named = [row for row in filled if name in map(folded, row.fields)]
+        if not named and options.pair:  # A catalog has no user.
+            named = [row for row in filled if folded(options.pair[-1]) in map(folded, row.fields)]
         if not named and options.trained_on and len(options.trained_on.features) == 1:
             named = [row for row in rows if name in map(folded, row.fields)]
         filled = named or filled
@@ -90,7 +127,7 @@ def require_only_titles(above: list[Row], header: Row, options: FileOptions) -> 
     label = folded((recipe.labels or recipe.features)[0].name if recipe else options.label or "")
     alike = [r for r in above if len(r.fields) == len(names) and sum(map(bool, r.fields)) > 1]
     if label in names:
-        alike = [r for r in alike if (cell := r.fields[names.index(label)]) and not _is_word(cell)]
+        alike = [r for r in alike if (cell := r.fields[names.index(label)]) and not is_word(cell)]
     elif len(alike) == 1 and len(names) == 2:
         return  # As likely a title with a comma.
     if alike:
@@ -100,8 +137,9 @@ def require_only_titles(above: list[Row], header: Row, options: FileOptions) -> 
         )
 
 
-def is_header(first: list[str], names: list[str] | None, options: FileOptions) -> bool:
+def is_header(rows: list[list[str]], names: list[str] | None, options: FileOptions) -> bool:
     """A label given by name needs a header. One given by number must be a label from the start."""
+    first = rows[0]
     if options.header is not None:
         return options.header
     if names:
@@ -115,7 +153,25 @@ def is_header(first: list[str], names: list[str] | None, options: FileOptions) -
         )
     if not label.isdecimal() or int(label) >= len(first):
         return not label.isdecimal()
-    return _is_word(first[int(label)])
+    return _has_a_header_above_pairs(rows, options) if options.pair else is_word(first[int(label)])
+
+
+def _has_a_header_above_pairs(rows: list[list[str]], options: FileOptions) -> bool:
+    """For a user and an item that are given by number. Unlike a label, an id may be any word."""
+    first = rows[0]
+    if not all(map(str.isdecimal, options.named)):
+        return True
+    numbers = [first[at] for at in map(int, options.numbers) if at < len(first) and first[at]]
+    if numbers:
+        return all(map(is_word, numbers))
+    # A rating or a time beside the pair can tell too.
+    for columns in (map(int, options.pair), range(len(first))):
+        if (verdict := by_its_rows(rows, columns)) is not None:
+            return verdict
+    raise InputError(
+        f"its first row, {shortened(first, 5)}, could be data or a header; pass --header or "
+        "--no-header"
+    )
 
 
 def are_names(fields: list[str], names: list[str]) -> bool:
@@ -143,10 +199,11 @@ def _merit(rows: list[Row], sep: str, options: FileOptions) -> tuple[float, ...]
     """Empty if it is no separator of those rows."""
     split = [row.fields for row in rows if len(row.fields) > 1]
     if name := _sought(options):
-        has_label = is_named = any(name in map(folded, fields) for fields in split)
+        sought = {name, *map(folded, options.pair)}  # A catalog has only one of the pair.
+        has_label = is_named = any(sought & set(map(folded, fields)) for fields in split)
     else:
         at = int(label) if (label := options.label or "").isdecimal() else -1
-        has_label = any(0 <= at < len(x) and not _is_word(x[at]) for x in split[-3:])
+        has_label = any(0 <= at < len(x) and not is_word(x[at]) for x in split[-3:])
         is_named = False
     if not split or (2 * len(split) < len(rows) and not is_named):
         return ()
@@ -155,20 +212,8 @@ def _merit(rows: list[Row], sep: str, options: FileOptions) -> tuple[float, ...]
     return has_label, count / len(rows), sep == "\t", not is_a_bags, width
 
 
-def _is_word(cell: str) -> bool:
-    return cell.lower() not in ("yes", "no") and math.isinf(parse_number(cell))
-
-
 def _has_words_for_numbers(first: list[str], recipe: Recipe) -> bool:
     numbers = {column.namespace for column in recipe.with_role("label", "number", "weight")}
     spaces = namespaces_in_order(recipe, len(first))
     cells = [cell for cell, space in zip(first, spaces, strict=False) if space in numbers]
-    return bool(cells) and all(map(_is_word, cells))
-
-
-def _has_counted_slots(line: str) -> bool:
-    """Each slot is a count, and then so many values."""
-    words, at = line.split(" "), 0
-    while at < len(words) and re.fullmatch(r"[1-9]\d{0,5}", words[at]):
-        at += 1 + int(words[at])
-    return at == len(words) > 3 and not re.search(r"[^-+\d. e]", line)
+    return bool(cells) and all(map(is_word, cells))

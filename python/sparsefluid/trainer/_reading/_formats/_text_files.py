@@ -2,18 +2,18 @@
 
 import codecs
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat, takewhile
 from pathlib import Path
 
-import pyarrow as pa
+from sparsefluid._runtime._data import Dialect, Framing, Record
 
-from sparsefluid._runtime._data import Dialect, Framing
-
-from ..._errors import InputError, warn
+from ..._errors import InputError
 from .._sources import FileOptions, Share
+from ._containers import Content
 
 LINES = Dialect("\n", False, False)  # For the formats in which a record is a line.
 HEAD_LINES = 100
@@ -22,10 +22,12 @@ _BYTES_IN_A_BLOCK = 1 << 20
 _BYTES_FOR_A_COLUMN = 1 << 10  # Each column of a block costs some microseconds.
 _LONGEST_RECORD = 32 << 20
 _HOLE = bytes(64)
-_COMPRESSED = (".bz2", ".gz", ".lz4", ".zst")
-_IF_COMPRESSED = (
-    ", or if it is compressed, unpack it or end its name in lower-case .gz, .zst, .bz2 or .lz4"
-)
+_IF_COMPRESSED = ", or if it is compressed, unpack it or end its name in .gz, .zst, .xz or .zip"
+
+
+class LineTooLong(InputError):
+    def __init__(self, line: int) -> None:
+        super().__init__(f"line {line} is longer than the limit of {_LONGEST_RECORD >> 20} MiB")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class Block:
         _require_text(self.text, self.first_line)
 
 
-def plain_suffix(path: Path) -> str:
-    return (Path(path.stem) if path.suffix in _COMPRESSED else path).suffix.lower()
+def line_breaks_in(record: Record) -> int:
+    """Returns how many lines after its first the record ends."""
+    return len(re.findall(r"\r\n?|\n", " ".join(record.fields)))
 
 
 def quote_advice(text: bytes) -> str:
@@ -50,15 +53,15 @@ def quote_advice(text: bytes) -> str:
 
 
 class TextFile:
-    """With no path it is standard input, whose first block may be read any number of times."""
+    """With no content it is standard input, whose first block may be read any number of times."""
 
-    def __init__(self, path: Path | None, encoding: str) -> None:
+    def __init__(self, content: Content | None, encoding: str) -> None:
         try:
             "".encode(encoding)
         except (LookupError, ValueError):
             raise InputError(f"--encoding {encoding} is no encoding that Python knows") from None
         self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-        self._path, self._head = path, b""
+        self._content, self._head = content, b""
         self._last: tuple[Block, Dialect] | None = None
         self._again: list[Block] = []  # The next one last.
         self._unread = self._decoded(_BYTES_IN_A_BLOCK)
@@ -67,14 +70,14 @@ class TextFile:
         """The first lines, and how many bytes of a byte-order mark precede them. Call it once."""
         text, lines, is_all = b"", 0, True
         # A model knows what to expect, so a slow stream's first row need not wait for others.
-        is_expected = self._path is None and options.trained_on
+        is_expected = self._content is None and options.trained_on
         enough = 1 + options.remembered.has_header if is_expected else HEAD_LINES
         for data in _within_lines(self._unread):
             text, lines = text + data, lines + max(data.count(b"\n"), data.count(b"\r"))
             if lines >= enough or len(text) > _LONGEST_RECORD:
                 is_all = False
                 break
-        if self._path is None:
+        if self._content is None:
             self._head = text
         else:
             self._unread = iter(())  # A job may have more files than can be open.
@@ -84,17 +87,33 @@ class TextFile:
             raise _not_text(1)
         _require_text(head, 1)
         if not head.strip():
-            raise InputError("it is empty") if is_all or head else _too_long(1)
+            raise InputError("it is empty") if is_all or head else LineTooLong(1)
         return head, mark
 
-    def warn_if_utf8(self, title: str) -> None:
+    def peek(self) -> bytes:
+        """Returns the first bytes of the text. Call it before `head`."""
+        first = next(_within_lines(self._unread), b"")
+        self._unread = chain([first], self._unread)
+        return first
+
+    def whole(self, most: int) -> bytearray | None:
+        """Returns all the text, or None beyond so many bytes. Call it in place of `head`."""
+        text = bytearray()
+        for data in _within_lines(self._unread):
+            text += data
+            if len(text) > most:
+                return None
+        _require_text(text, 1)
+        return text
+
+    def require_not_utf8(self) -> None:
         """For an encoding that a model remembers. Most would turn UTF-8 into other ids."""
-        if self._path is not None:
-            start = next(self._bytes(1 << 16), b"").rpartition(b"\n")[0]
+        if self._content is not None:
+            start = next(self._bytes(_BYTES_IN_A_BLOCK), b"").rpartition(b"\n")[0]
             if not start.isascii() and "\ufffd" not in start.decode(errors="replace"):
-                warn(
-                    f"{title} is read as {self.encoding}, as in training, but seems to be UTF-8; "
-                    "if it is, pass --encoding utf-8"
+                raise InputError(
+                    f"it seems to be UTF-8, but the model was trained on {self.encoding}; pass "
+                    f"--encoding utf-8, or --encoding {self.encoding} if it is that"
                 )
 
     def blocks(
@@ -102,14 +121,14 @@ class TextFile:
     ) -> Iterator[Block]:
         """From that byte of the text, which begins that line. A later share's lines are wrong."""
         size = max(_BYTES_IN_A_BLOCK, _BYTES_FOR_A_COLUMN * columns)
-        if self._path is None:
+        if self._content is None:
             data = chain([self._head[start:]], self._unread)
-        elif self.encoding == "utf-8" and self._path.suffix not in _COMPRESSED:
-            data = chain(_lines_of(self._path, start, share, size))
+        elif self.encoding == "utf-8" and self._content.plain_path:
+            data = chain(_lines_of(self._content.plain_path, start, share, size))
         else:
             data = chain(_without_first(start, self._decoded(size)) if share.begin == 0 else ())
         blocks = _framed(data, dialect, line)
-        return self._splitting(blocks, dialect) if self._path is None else blocks
+        return self._splitting(blocks, dialect) if self._content is None else blocks
 
     def split_last(self) -> bool:
         """Makes standard input's last block come again in two, unless it is a single record."""
@@ -144,11 +163,10 @@ class TextFile:
         yield from map(str.encode, codecs.iterdecode(chain([first], data), encoding))
 
     def _bytes(self, size: int) -> Iterator[bytes]:
-        if self._path is None:
+        if self._content is None:
             yield from takewhile(bool, map(os.read, repeat(sys.stdin.fileno()), repeat(size)))
             return
-        with pa.input_stream(self._path.absolute()) as stream:  # It decompresses by the suffix.
-            yield from takewhile(bool, map(stream.read, repeat(size)))
+        yield from self._content.pieces(size)
 
 
 def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[Block]:
@@ -164,10 +182,7 @@ def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[Bloc
             text = b"".join(parts)
             framing = dialect.frame(text, not more)
             if framing.stray_quote is not None:
-                raise InputError(
-                    f"line {line + framing.stray_quote} opens a quote that closes within a field "
-                    f"of a later line; {quote_advice(text)}"
-                )
+                raise _stray_quote(text, dialect, line, framing.stray_quote)
             if framing.size > 0:
                 yield Block(text[: framing.size], line, framing)
             parts, size = [text[framing.size :]], len(text) - framing.size
@@ -178,11 +193,19 @@ def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[Bloc
                 )
             line, tried = line + framing.lines, size
             if size > _LONGEST_RECORD:
-                raise _too_long(line)
+                raise LineTooLong(line)
     except UnicodeDecodeError as error:
         raise _undecodable(error, line + b"".join(parts).count(b"\n")) from None
     except OSError as error:
         raise InputError(f"it is damaged or cut short, after line {line - 1}: {error}") from None
+
+
+def _stray_quote(text: bytes, dialect: Dialect, first_line: int, opening: int) -> InputError:
+    record = [it for it in dialect.records(text, opening + 1) if it.line <= opening][-1]
+    return InputError(
+        f"line {first_line + opening} opens a quote that closes within a field of line "
+        f"{first_line + record.line + line_breaks_in(record)}; {quote_advice(text)}"
+    )
 
 
 def _within_lines(data: Iterator[bytes]) -> Iterator[bytes]:
@@ -223,13 +246,13 @@ def _without_first(count: int, data: Iterable[bytes]) -> Iterator[bytes]:
         count = max(0, count - len(more))
 
 
-def _require_text(text: bytes, line: int) -> None:
+def _require_text(text: bytes | bytearray, line: int) -> None:
     try:
         text.decode()
     except UnicodeDecodeError as error:
-        raise _not_text(line + LINES.frame(text[: error.start], False).lines) from None
+        raise _not_text(line + LINES.frame(bytes(text[: error.start]), False).lines) from None
     if b"\0" in text and (at := text.find(_HOLE)) >= 0:
-        line += LINES.frame(text[: at + 1], False).lines
+        line += LINES.frame(bytes(text[: at + 1]), False).lines
         raise InputError(f"it is damaged: line {line} has a run of zero bytes")
 
 
@@ -244,7 +267,3 @@ def _undecodable(error: UnicodeDecodeError, line: int) -> InputError:
     encoding = "latin-1" if error.encoding == "charmap" else error.encoding
     line += error.object[: error.start].decode(encoding, "replace").count("\n")
     return InputError(f"line {line} is not in its encoding; name the right one with --encoding")
-
-
-def _too_long(line: int) -> InputError:
-    return InputError(f"line {line} is longer than the limit of {_LONGEST_RECORD >> 20} MiB")

@@ -7,9 +7,9 @@ import pytest
 
 import sparsefluid as fluid
 
-from .logs import QUICK, SHOP, clicks, shop, weights_in, write
+from ..logs import QUICK, SHOP, clicks, shop, weights_in, write
 
-MESSY = Path(__file__).parents[4] / "shared/data/messy"
+MESSY = Path(__file__).parents[5] / "shared/data/messy"
 
 SAME_DATA = {
     "byte-order mark": lambda text: "\ufeff" + text,
@@ -174,12 +174,6 @@ def test_a_bad_file_gets_one_clear_line(refusal, content, label, message):
 def test_a_bad_column_gets_one_clear_line(refusal, cells, options, message):
     write("u;x;y\na;{};1\nb;{};0\n".format(*cells))
     assert message in refusal("train", "data.csv", "--label=y", *options)
-
-
-def test_quotes_that_join_rows_are_reported(command, report):
-    write('u\tcity\ty\na\t"Big Apple\t1\nb\tOslo\t0\nc\tpizza 12"\t1\nd\tRome\t0\n')
-    assert "in data row 1 of data.csv, quotes join" in command("train", "data.csv", "--label=y")[2]
-    assert report("train", "data.csv", "--label=y", "--no-quotes")["rows"] == 4
 
 
 def test_a_guess_that_could_misread_a_file_is_not_made(report):

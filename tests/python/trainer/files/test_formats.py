@@ -6,6 +6,7 @@ import decimal
 import gzip
 import io
 import json
+import math
 import random
 import shutil
 from pathlib import Path
@@ -16,7 +17,7 @@ import pytest
 import sparsefluid as fluid
 from saved_files import FORMATS
 
-from .logs import QUICK, SHOP, clicks, shop, weights_in, write
+from ..logs import QUICK, SHOP, clicks, shop, weights_in, write
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -58,27 +59,38 @@ def test_no_id_in_json_passes_through_a_float(train, report):
 
 
 @pytest.mark.usefixtures("_small_pieces")
-def test_a_field_that_starts_late_is_not_dropped_in_silence(command, report):
+def test_a_field_that_starts_late_is_not_dropped_in_silence(refusal, report):
     write('{"u": 1, "y": 0}\n' * 300 + '{"u": 1, "promo": "x", "y": 1}\n', "data.jsonl")
     job = "train", "data.jsonl", "--label=y", *QUICK
-    assert "the field 'promo' of data.jsonl is not in the first lines" in command(*job)[2]
+    assert "line 301 has the field 'promo', which the first lines lack" in refusal(*job)
     assert report(*job, "--names=promo")["keys"] == 2
+    assert report(*job, "--names=promo", "--ignore=promo")["keys"] == 1
+    assert report(*job, "--ids=u")["keys"] == 1
 
 
-def test_nor_is_one_that_starts_in_a_later_file(command, report):
+def test_one_that_starts_in_a_later_file_is_read(report):
     write('{"u": 1, "y": 0}\n{"u": 1, "y": 1}\n', "monday.jsonl")
     write('{"u": 1, "promo": "x", "y": 1}\n', "tuesday.jsonl")
-    job = "train", "monday.jsonl", "tuesday.jsonl", "--label=y", *QUICK
-    assert "the field 'promo' of tuesday.jsonl is not in the first lines" in command(*job)[2]
-    assert "is not in the first lines" not in command(*job, "--names=promo")[2]
-    assert report(*job, "--names=promo")["keys"] == 2
+    assert report("train", "monday.jsonl", "tuesday.jsonl", "--label=y", *QUICK)["keys"] == 2
+
+
+def test_pythons_nan_is_missing_but_not_within_text():
+    rows = [
+        {"u": 'NaN "NaN" \\', "p": math.nan, "q": math.inf},
+        {"u": math.nan, "p": 2, "q": -math.inf},
+    ]
+    write("\n".join(map(json.dumps, rows)), "data.jsonl")
+    [feed] = trainer.batches("data.jsonl", ids="u", numeric="p", shuffle=False, missing=-1)
+    expected = {"u": (fluid.hash_keys("u", [rows[0]["u"]]), [0, 1, 1]), "p": [[-1], [2]]}
+    np.testing.assert_equal(feed, expected)
+    with pytest.raises(trainer.InputError, match=r"'q' in data row 1 of data\.jsonl is 'inf'"):
+        trainer.batches("data.jsonl", numeric="q")
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ('{"u": 2, "y"', "line 3 is not JSON"),
-        ('{"u": NaN, "y": 1}', "write null for NaN"),
         ("[1, 2]", "line 3 is not a JSON object"),
         ('{"u": 1, "u": 2, "y": 1}', 'has the field "u" twice'),
         ('{"u": ' + "[" * 100_000, "nests more than 64 deep"),

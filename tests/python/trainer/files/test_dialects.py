@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from .logs import QUICK, clicks, weights_in, write
+from ..logs import QUICK, clicks, weights_in, write
 
 pa = pytest.importorskip("pyarrow")
 pd = pytest.importorskip("pandas")
@@ -46,7 +46,7 @@ def cells_in(name, **options):
         for c in chunks
         for row in zip(*(x.to_pylist() for x in c.batch.columns), strict=True)
     ]
-    return source.names, rows, [note for chunk in chunks for note in chunk.notes]
+    return source.names, rows
 
 
 def random_table(draw, parts=PARTS):
@@ -99,7 +99,7 @@ def test_what_three_writers_write_is_read_back():
         draw = random.Random(seed)
         table = random_table(draw)
         name, options = random_file(draw, *table)
-        assert cells_in(name, **options)[:2] == table, seed
+        assert cells_in(name, quotes=True, **options) == table, seed
 
 
 @pytest.mark.usefixtures("_small_pieces")
@@ -120,14 +120,14 @@ def test_damage_costs_no_row_in_silence():
             gzip.compress(text)[: -draw.randint(1, 20)],
         ][damage]
         try:
-            _, read, notes = cells_in(write(damaged, "data.gz" if damage == 4 else "data.csv"))
+            _, read = cells_in(write(damaged, "data.gz" if damage == 4 else "data.csv"))
         except trainer.InputError as error:
             refused += 1
             assert "line " in str(error) or "cut short" in str(error), seed  # noqa: PT017
             continue
         assert damage not in (2, 4), seed
         expected = len(text[:at].splitlines()) - 1 if damage == 0 else len(rows)
-        assert len(read) == expected or notes, seed
+        assert len(read) == expected, seed
     assert 300 < refused < 600
 
 
@@ -174,7 +174,8 @@ def test_any_codec_can_be_named_and_is_remembered(train, refusal, command):
     train(text, "--label=y", "--out=clean")
     assert weights_in("saved") == weights_in("clean")
     assert remembered == command("predict", "clean", "data.csv")[1]
-    assert "pass --encoding utf-8" in command("predict", "saved", "data.csv")[2]
+    assert "pass --encoding utf-8" in refusal("predict", "saved", "data.csv")
+    assert command("predict", "saved", "data.csv", "--encoding=utf-8")[1] == remembered
     for encoding in ("utf-16-le", "utf-16-be"):
         content = ("\ufeff" * (encoding == "utf-16-be") + text).encode(encoding)
         assert train(content, "--label=y", "--encoding=utf-16")["keys"] == 2
@@ -248,10 +249,7 @@ def test_a_repeated_name_beside_its_own_namespace(train):
     ("text", "options", "warning"),
     [
         ('h,y\n"[1, 2, 3]",1\n"[2]",0\n', ["--bags=h:,"], "whose brackets become part of"),
-        ("y,u\n1,a\n0,0,\n", [], "data row 2 of data.csv has more fields than the first"),
         ("y,u\n1,a,\n0,b,\n", [], None),
-        ("u,y\na,1\nb,0\nc,1\n,2\n", [], "last row of data.csv may be a total"),
-        ("u,y\na,4\nb,3.5\nTotal,7.5\n", [], "last row of data.csv may be a total"),
         (
             "p,y\n" + "".join(f"{n / 7 + 0.01},{n % 2}\n" for n in range(40)),
             [],

@@ -1,0 +1,47 @@
+"""Reads Arrow's IPC formats: the file, which is also called Feather, and the stream."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from .._sources import Chunk, Parse, Share, batch_of, without_index
+from ._containers import Content
+
+FILE_START, STREAM_START = b"ARROW1", b"\xff\xff\xff\xff"
+
+_CELLS_IN_A_CHUNK = 1 << 19
+
+
+class ArrowFile:
+    def __init__(self, content: Content, is_stream: bool) -> None:
+        self._content, self._is_stream = content, is_stream
+        with self._open() as reader:
+            self.names = without_index(reader.schema.names)
+
+    def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
+        rows = max(256, _CELLS_IN_A_CHUNK // max(len(self.names), 1))
+        for batch in self._batches(share):
+            batch.validate(full=True)
+            for start in range(0, len(batch), rows):
+                yield partial(Chunk, batch_of(batch[start : start + rows].columns))
+
+    def _batches(self, share: Share) -> Iterator[pa.RecordBatch]:
+        with self._open() as reader:
+            if not self._is_stream:
+                count = reader.num_record_batches
+                own = (at for at in range(count) if share.begin <= at / count < share.end)
+                yield from map(reader.get_batch, own)
+            elif share.begin == 0:  # A stream has no index, so the first share is all of it.
+                yield from reader
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[pa.RecordBatchFileReader | pa.RecordBatchStreamReader]:
+        open_reader = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
+        with self._content.seekable() as file, contextlib.ExitStack() as stack:
+            # Given a path, Arrow might map it, and a file that shrank would then end the process.
+            if isinstance(file, Path):
+                file = stack.enter_context(pa.OSFile(str(file)))
+            yield open_reader(file)
