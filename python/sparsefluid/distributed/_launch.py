@@ -3,13 +3,13 @@
 import atexit
 import contextlib
 import os
-import socket
 import sys
 import warnings
 from pathlib import Path
 
 from .. import _native
 from .._runtime._process_group import ProcessGroup
+from ._binding import undo_default_binding
 
 # How Open MPI, MVAPICH, MPICH's Hydra and Slurm tell a process how many they started. Slurm is last
 # because the others use it to start their daemons, one on each host.
@@ -58,7 +58,9 @@ def _join_through_torch(started: int) -> None:
             f"WORLD_SIZE says that {started} processes were started, and joining them needs "
             f"PyTorch: {error}"
         ) from None
-    _native.process_group().join(_torch_transport.of_the_launcher())
+    transport = _torch_transport.of_the_launcher()
+    _native.process_group().join(transport)
+    atexit.register(transport.close)  # Handlers run in reverse, so this follows `_leave`.
     atexit.register(_leave, os.getpid())
 
 
@@ -76,48 +78,12 @@ def _join_through_mpi(started: int) -> None:
             f"{started} processes were started, but MPI sees {job.size}; use the mpirun of the MPI "
             "that sparsefluid was built with, or srun --mpi=pmix"
         )
-    _undo_default_binding(ProcessGroup.world())
+    undo_default_binding(ProcessGroup.world())
 
 
 def _processes_started(*variables: str) -> int:
     values = (os.environ.get(name, "") for name in variables)
     return next((int(value) for value in values if value.isdecimal()), 1)
-
-
-def _undo_default_binding(group: ProcessGroup) -> None:
-    """Unless told how to bind, Open MPI gives each of two ranks one core, and not the same one."""
-    if group.size != 2:
-        return
-    host = socket.gethostname()
-    own = (host, min(os.sched_getaffinity(0))) if _may_have_default_binding() else None
-    first, second = group.all_gather("distributed.init", own)
-    if first and second and first != second:
-        for thread in os.listdir("/proc/self/task"):
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread), os.sched_getaffinity(os.getppid()))
-
-
-def _may_have_default_binding() -> bool:
-    is_asked = any(
-        name.startswith(
-            ("OMPI_MCA_hwloc_base_", "OMPI_MCA_rmaps_base_mapping", "OMPI_MCA_orte_rankf")
-        )
-        for name in os.environ
-    )
-    # Anything between mpirun and Python, such as taskset or a script, may have pinned the process.
-    commands = {Path(arguments[0]).name for arguments in (sys.orig_argv, sys.argv) if arguments}
-    return (
-        "OMPI_MCA_orte_bound_at_launch" in os.environ
-        and not is_asked
-        and os.environ.get("OMPI_COMMAND") in commands
-        and _is_one_core(os.sched_getaffinity(0))
-    )
-
-
-def _is_one_core(cpus: set[int]) -> bool:
-    siblings = Path(f"/sys/devices/system/cpu/cpu{min(cpus)}/topology/thread_siblings")
-    mask = int(siblings.read_text().replace(",", ""), 16) if siblings.exists() else 1 << min(cpus)
-    return all(mask >> cpu & 1 for cpu in cpus)
 
 
 def _leave(joiner: int) -> None:

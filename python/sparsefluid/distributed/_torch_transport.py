@@ -20,10 +20,21 @@ _PATIENCE = datetime.timedelta(days=7)
 class TorchTransport:
     """paddle/pybind/transport.cc calls this. Each buffer is a DLPack capsule of bytes."""
 
-    def __init__(self, on_hosts: Any, open_on_gpu: Callable[[int], Any]) -> None:
+    def __init__(
+        self, on_hosts: Any, open_on_gpu: Callable[[int], Any], owns_gpu_group: bool = False
+    ) -> None:
         """`open_on_gpu` is a collective that gives the group for that GPU's memory, or None."""
         self.rank, self.size = on_hosts.rank(), on_hosts.size()
-        self._on_hosts, self._on_gpus, self._open_on_gpu = on_hosts, None, open_on_gpu
+        self._on_hosts, self._open_on_gpu = on_hosts, open_on_gpu
+        self._on_gpus: Any = None
+        self._owner = os.getpid() if owns_gpu_group else None
+
+    def close(self) -> None:
+        """Shuts down the NCCL group that this process opened, which could otherwise hang its exit."""
+        group, self._on_gpus = self._on_gpus, None
+        if group is not None and self._owner == os.getpid():
+            # PyTorch 2.4 has only the private name.
+            (group.shutdown if hasattr(group, "shutdown") else group._shutdown)()
 
     def takes_memory_of(self, gpu: int) -> bool:
         self._on_gpus = self._open_on_gpu(gpu)
@@ -55,11 +66,13 @@ class TorchTransport:
             if tensor.is_cpu:
                 yield self._on_hosts
                 return
-            with torch.cuda.stream(
+            current = (
                 torch.cuda.ExternalStream(stream, tensor.device)
                 if stream
                 else torch.cuda.default_stream(tensor.device)
-            ):
+            )
+            # The device comes first, or restoring the stream would open a context on GPU 0.
+            with torch.cuda.device(tensor.device), torch.cuda.stream(current):
                 yield self._on_gpus
         except RuntimeError as error:
             raise _native.Error(
@@ -91,7 +104,9 @@ def beside(group: Any) -> TorchTransport:
     timeout = group._get_backend(group._device_types[0]).options._timeout
     with _starting_patient_threads():
         on_hosts = dist.ProcessGroupGloo(store, rank, group.size(), timeout)
-    return TorchTransport(on_hosts, lambda _: group if "nccl" in dist.get_backend(group) else None)
+    # `get_backend` says "undefined" if the script let PyTorch choose.
+    has_nccl = "cuda:nccl" in dist.get_backend_config(group)
+    return TorchTransport(on_hosts, lambda _: group if has_nccl else None)
 
 
 def of_the_launcher() -> TorchTransport:
@@ -114,4 +129,4 @@ def of_the_launcher() -> TorchTransport:
 
     with _starting_patient_threads():
         on_hosts = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, _PATIENCE)
-    return TorchTransport(on_hosts, open_on_gpu)
+    return TorchTransport(on_hosts, open_on_gpu, owns_gpu_group=True)

@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import os
 import re
@@ -16,6 +17,7 @@ ANYWHERE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # The same, for Open MPI 5.
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",  # Probing for other networks takes seconds.
     "OMPI_MCA_btl": "self,vader",
@@ -38,11 +40,17 @@ def _launch(command, folder, status, timeout):
     return result
 
 
+@functools.cache
+def _mpirun_version():
+    return subprocess.check_output(["mpirun", "--version"], text=True).splitlines()[0]
+
+
 @pytest.fixture
 def mpirun(tmp_path):
     """Runs Python with those arguments, in a scratch folder."""
     if not shutil.which("mpirun"):
         pytest.skip("there is no mpirun")
+    print(_mpirun_version())  # It is shown with a failure.
 
     def run(ranks, *arguments, status=0, timeout=300):
         return _launch(
@@ -68,9 +76,11 @@ def torchrun(tmp_path):
 
 
 def passed_on_each_rank(launch, ranks, folder, device):
-    """Runs a folder's tests in a job. Returns the fewest that passed on a rank."""
+    """Runs a folder's tests, or a file's, in a job. Returns the fewest that passed on a rank."""
     options = ["-m", "cuda", "--require-gpu"] if device == "cuda" else ["-m", "not (cuda or large)"]
-    quietly = "-qx", "--tb=short", "--color=no", "-pno:cacheprovider", "-pno:hypothesispytest"
+    if ranks > 1:
+        options.append("-x")  # After a failure, the ranks are no longer in step.
+    quietly = "-q", "--tb=short", "--color=no", "-pno:cacheprovider", "-pno:hypothesispytest"
     output = launch(
         ranks, "-m", "pytest", Path(__file__).parent / folder, *quietly, *options
     ).stdout

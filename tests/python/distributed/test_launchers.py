@@ -1,5 +1,6 @@
 """Under any launcher, processes join or say that they did not, and keep to their CPUs."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -127,6 +128,13 @@ def test_pinning_by_the_script_is_kept(mpirun):
 
 def test_open_mpis_own_pinning_of_two_ranks_is_undone(mpirun):
     assert mpirun(2, "-c", REPORT.format(before="")).stdout.count(str(CPUS)) == 2
+
+
+@pytest.mark.skipif(len(CPUS) < 2, reason="there is only one CPU")
+def test_pinning_that_open_mpi_was_asked_for_is_kept(mpirun):
+    command = "--bind-to", "core", "-n", 2, sys.executable, "-c", REPORT.format(before="")
+    (first, _), (second, _) = ast.literal_eval(run("mpirun", *command).stdout)
+    assert not set(first) & set(second)
 
 
 def test_a_hosts_ranks_divide_its_cpu_quota(mpirun):

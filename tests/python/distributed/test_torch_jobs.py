@@ -16,8 +16,9 @@ EXAMPLE = HERE.parents[2] / "examples/torch_ranking.py"
 SMALL = "--batch-size=120", "--checkpoints"
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_the_tests_that_run_on_every_rank(torchrun, ranks):
+    """A host with one GPU tests NCCL with one rank, so those tests must hold for one too."""
     assert passed_on_each_rank(torchrun, ranks, "in_torch_job", "cpu") > 50
 
 
@@ -28,6 +29,13 @@ def test_those_tests_on_gpus(torchrun, ranks):
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("PyTorch has no GPU")
     assert passed_on_each_rank(torchrun, ranks, "in_torch_job", "cuda") > 40
+
+
+@pytest.mark.cuda
+def test_nccl_carries_each_kind_of_call(torchrun):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    assert passed_on_each_rank(torchrun, 1, "in_torch_job/test_transport.py", "cuda") == 1
 
 
 def losses_in(output):

@@ -52,6 +52,7 @@ class Router:
         def route() -> list[_native.RoutedLookups]:
             if stream is None:
                 return _route(requests, ranks)
+            torch.cuda.set_device(device)  # A new thread starts on GPU 0, and would open it.
             with torch.cuda.stream(stream):
                 return _route(requests, ranks)
 

@@ -272,5 +272,6 @@ def test_traffic_follows_the_formulas_in_the_manual(device, features, tables, cl
     sent, foreign = map(sum, zip(*all_gather((used["bytes_sent"], foreign)), strict=True))
     fixed = 264 + 72 * tables + 64 * clips
     assert sent == foreign * (16 + 8 * 8) + SIZE * (SIZE - 1) * fixed
-    assert used["bytes_reduced"] == (8 * tables if clips and tables > 4 else 0)
-    assert used["collectives"] == 7 + clips * (1 + (tables > 4))
+    joins_norms = clips and SIZE > 1
+    assert used["bytes_reduced"] == (8 * tables if joins_norms and tables > 4 else 0)
+    assert used["collectives"] == 7 + joins_norms * (1 + (tables > 4))

@@ -13,6 +13,7 @@ def test_each_call_follows_the_work_on_the_callers_stream(device):
     transport, stream = _torch_transport.beside(dist.group.WORLD), None
     if device == "cuda" and transport.takes_memory_of(torch.cuda.current_device()):
         stream = torch.cuda.Stream()
+    assert (stream is not None) == (device == "cuda" and torch.cuda.device_count() >= SIZE)
     with torch.cuda.stream(stream):
         place, number = ("cuda", stream.cuda_stream) if stream else ("cpu", 0)
         sent = torch.full((SIZE, 1 << 20), RANK + 1.0, device=place)
