@@ -114,8 +114,8 @@ void BindPublications(nb::module_& m) {
       .def(
           "__init__",
           [](Open* self, Follower& follower, const Parts& parts, const Widths& widths,
-             const std::optional<std::string>& dtype, bool as_base, bool keeps_previous_base) {
-            Publication::Plan plan{{}, widths, {}, as_base, keeps_previous_base};
+             const std::optional<std::string>& dtype, bool as_base) {
+            Publication::Plan plan{{}, widths, {}, as_base};
             if (dtype) plan.type = compact::RowTypeNamed(*dtype);
             for (const auto& [name, bytes] : parts)
               plan.parts[name].assign(bytes.c_str(), bytes.size());
@@ -123,7 +123,7 @@ void BindPublications(nb::module_& m) {
             new (self) Open{std::make_unique<Publication>(follower, std::move(plan))};
           },
           nb::arg("follower"), nb::arg("parts"), nb::arg("widths"), nb::arg("dtype").none(),
-          nb::arg("as_base"), nb::arg("keeps_previous_base"), nb::keep_alive<1, 2>())
+          nb::arg("as_base"), nb::keep_alive<1, 2>())
       .def("parent_id", [](Open& self) { return self.get().parent_id(); })
       .def("begin_table", [](Open& self, const std::string& name,
                              bool is_whole) { self.get().BeginTable(name, is_whole); })

@@ -44,7 +44,7 @@ while not select.select([sys.stdin], [], [], 0.001)[0]:
     score = model.predict([row]).item()
     requests.append((start, time.monotonic() - start, score, model.version))
     if len(requests) % 500 == 0:
-        sizes = re.findall(r"Rss(?:Anon|File):\\s*(\\d+)", Path("/proc/self/status").read_text())
+        sizes = re.findall(r"Rss(?:Anon|File|Shmem):\\s*(\\d+)", Path("/proc/self/status").read_text())
         memory.append(sum(map(int, sizes)) / 1024)
 print(json.dumps([requests, memory, model.problem]))
 """
@@ -127,8 +127,7 @@ def _publish(
 
 
 def _bytes_read() -> int:
-    """By this process's calls, or through its mappings."""
-    return _field("self/io", "rchar") + 1024 * _field("self/status", "RssFile")
+    return _field("self/io", "rchar")
 
 
 def _field(file: str, name: str) -> int:
@@ -160,7 +159,7 @@ def _with_many_keys(folder: Path) -> None:
 
         list(clients.map(ask, range(0, 3 * _ROWS, 1000)))
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        workers = [it for it in children if base.name in Path(f"/proc/{it}/maps").read_text()]
+        workers = [it for it in children if "/SYSV" in Path(f"/proc/{it}/maps").read_text()]
         shares = [1024 * _field(f"{it}/smaps_rollup", "Pss") for it in workers]
     size = base.stat().st_size
     say(

@@ -52,7 +52,6 @@ void WriteBase(const Version& version, const Lineage& lineage, const fs::path& f
     Fail("cannot write ", (folder / BaseName(lineage.number)).string(), ": ", error.what());
   }
   draft.CommitInto(folder);
-  RemoveBefore(lineage.number, folder, /*keeps_previous_base=*/true);
 }
 
 }  // namespace
@@ -187,20 +186,23 @@ Version::Shared Publication::Commit() {
   });
   if (has_changes_) draft_.value().CommitInto(folder);
   draft_.reset();
-  if (!parent_) RemoveBefore(number_, folder, plan_.keeps_previous_base);
+  if (!parent_) RemoveBefore(number_, folder, /*keeps_previous_base=*/!plan_.as_base);
 
   follower_.CatchUp();
   Require(follower_.problem().empty(), "cannot read what was published: ", follower_.problem());
   Version::Shared version = follower_.current();
   if (HasPiledUp(*version)) {
     WriteBase(*version, {version->lineage().number, version->lineage().id}, folder);
+    RemoveBefore(version->lineage().number, folder, /*keeps_previous_base=*/true);
   }
   return version;
 }
 
 void SaveAsBase(const Version& version, const fs::path& folder) {
   const FileLock lock(LockIn(folder), FileLock::Afterwards::kRemoveFile);
-  WriteBase(version, {std::max(Listing(folder).newest() + 1, version.lineage().number)}, folder);
+  const int64_t number = std::max(Listing(folder).newest() + 1, version.lineage().number);
+  WriteBase(version, {number}, folder);
+  RemoveBefore(number, folder, /*keeps_previous_base=*/false);
 }
 
 }  // namespace sparsefluid::compact

@@ -24,9 +24,9 @@ class Publication {
     std::map<std::string, std::string> parts;
     std::map<std::string, int64_t> widths;  // Of the tables.
     std::optional<RowType> type;            // By default the folder's, or else float32.
+    // Whether this is a whole save, which leaves no earlier version in the folder. Otherwise a new
+    // base leaves the one before, for followers that have yet to load all of it.
     bool as_base = false;
-    // Whether a new base leaves the one before, for followers that have yet to load all of it.
-    bool keeps_previous_base = true;
   };
 
   // The follower is the publisher's own view of the folder, and must outlive this.

@@ -139,6 +139,37 @@ void RequireSameShape(const fs::path& folder, const VarDesc& var) {
   }
 }
 
+// In ascending order. A file that holds anything else, or is damaged, has none.
+std::vector<std::string> ShapesCombinedAt(const fs::path& path) try {
+  Input input = Input::OfFile(File::Open(path));
+  std::vector<std::string> shapes;
+  while (input.remaining() > 0) {
+    const LoDTensor head = ReadLoDTensorHead(input);
+    shapes.push_back(Str(head.dims()));
+    constexpr int64_t kSkippedAtOnce = 1 << 16;
+    for (int64_t left = head.dims().numel(); left > 0; left -= kSkippedAtOnce) {
+      ReadValues(input, head.dtype(), {std::min(left, kSkippedAtOnce)});
+    }
+  }
+  std::ranges::sort(shapes);
+  return shapes;
+} catch (const Error&) {
+  return {};
+}
+
+// The file has no names. A model that has gained or lost variables still has the others' shapes.
+void RequireSameShapes(const VarFiles& files, const std::vector<VarDesc>& combined,
+                       const Scope& scope) {
+  const std::vector<std::string> there = ShapesCombinedAt(PathInside(files.folder, files.combined));
+  std::vector<std::string> here;
+  here.reserve(combined.size());
+  for (const VarDesc& var : combined) here.push_back(Str(ValueOf(var, scope).tensor()->dims()));
+  std::ranges::sort(here);
+  if (std::ranges::includes(here, there) || std::ranges::includes(there, here)) return;
+  FailForAnotherModel(files.folder, Str(files.combined, " has the shapes ", Join(there),
+                                        " there, and ", Join(here), " here"));
+}
+
 }  // namespace
 
 void FailForAnotherModel(const fs::path& folder, const std::string& difference) {
@@ -157,8 +188,12 @@ Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scop
   for (const auto& file : layout.vars_by_file) {
     const std::string& name = file.first;
     const VarDesc& first = file.second[0];
-    if (!files.overwrite && name == first.name && first.is_parameter && first.dims.rank() > 0) {
-      RequireSameShape(files.folder, first);
+    if (!files.overwrite && std::ranges::any_of(file.second, &VarDesc::is_parameter)) {
+      if (name == files.combined) {
+        RequireSameShapes(files, file.second, scope);
+      } else if (first.dims.rank() > 0) {
+        RequireSameShape(files.folder, first);
+      }
     }
     checksums[name] = writer.Add(name, [&](Output& output) {
       for (const VarDesc& var : file.second) Write(output, ValueOf(var, scope));

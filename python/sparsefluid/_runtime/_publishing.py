@@ -84,9 +84,7 @@ class Publishing:
             published, self._published, draft = self._published, None, None
             if group.is_rank_zero:
                 parts = parts | candidate.identity.as_parts()
-                draft = stack.enter_context(
-                    self._drafting(parts, widths, selection is not None, bool(selection))
-                )
+                draft = stack.enter_context(self._drafting(parts, widths, selection is not None))
                 if not self._may_overwrite and draft.parent_id() != published:
                     self._require_same_model(candidate, parts, widths)
             parent = group.all_gather("publishing", draft and draft.parent_id())[0]
@@ -118,7 +116,7 @@ class Publishing:
         saved = _native.SavedParts(snapshot)
         parts, widths = saved.all()
         parts |= parts_of_files(files) | Identity().as_parts()
-        with self._drafting(parts, widths, as_base=True, drops_keys=len(dropped) > 0) as draft:
+        with self._drafting(parts, widths, as_base=True) as draft:
             for name in widths:
                 draft.begin_table(name, True)
                 saved.scan(name, _adding_to(draft, dropped))
@@ -146,11 +144,10 @@ class Publishing:
             raise _native.Error(f"{self._folder} holds another model: {difference}; {remedy}")
 
     def _drafting(
-        self, parts: Parts, widths: dict[str, int], as_base: bool, drops_keys: bool
+        self, parts: Parts, widths: dict[str, int], as_base: bool
     ) -> contextlib.AbstractContextManager[_native.Publication]:
-        """Keys that are dropped on purpose must not stay in the folder, in the previous base."""
         return contextlib.closing(
-            _native.Publication(self._follower, parts, widths, self._dtype, as_base, not drops_keys)
+            _native.Publication(self._follower, parts, widths, self._dtype, as_base)
         )
 
 

@@ -50,6 +50,9 @@ class Model:
     def save_params(self, folder, **options):
         io.save_params(self.exe, folder, self.main, scope=self.scope, **options)
 
+    def save_combined(self, folder, **options):
+        self.save_persistables(folder, filename="dense", **options)
+
     def save_persistables(self, folder, **options):
         io.save_persistables(self.exe, folder, self.main, scope=self.scope, **options)
 
@@ -250,3 +253,19 @@ def test_a_pytorch_checkpoint_replaces_no_other_model_unasked(tmp_path):
     other = network(outputs=3)
     assert sft.save_checkpoint(tmp_path, other, overwrite=True) == 3
     assert sft.save_checkpoint(tmp_path, other) == 4
+
+
+def test_a_combined_file_of_other_shapes_is_not_replaced_unasked(tmp_path):
+    def save(model, names, **options):
+        io.save_vars(model.exe, tmp_path, model.main, names, None, "dense", **options)
+
+    model, wider = Model(), Model(width=2)
+    model.save_combined(tmp_path)
+    save(model, ["fc"], scope=model.scope)
+    model.save_combined(tmp_path)
+    before = contents_of(tmp_path)
+    with pytest.raises(fluid.Error, match=r"dense has the shapes .* there, and \[2, 1\] here"):
+        save(wider, ["fc"], scope=wider.scope)
+    assert contents_of(tmp_path) == before
+    save(wider, ["fc"], scope=wider.scope, overwrite=True)
+    assert contents_of(tmp_path) != before

@@ -146,6 +146,14 @@ def test_a_follower_on_another_host_outlasts_a_fold(model, tmp_path):
     assert "3.base is in use, but has been removed" in followers[0].problem
 
 
+def test_a_whole_save_leaves_no_earlier_base_and_so_no_erased_key(model, tmp_path):
+    publisher = io.Publisher(save(model, tmp_path), ["keys"], [model.rows])
+    model.step(KEYS)
+    assert (publisher.publish(), len(list(tmp_path.iterdir()))) == (2, 2)
+    save(model, tmp_path, keys=KEYS[1:])
+    assert [path.name for path in tmp_path.iterdir()] == ["version-000000003.base"]
+
+
 def test_a_publisher_survives_the_truncation_of_its_folder(model, tmp_path):
     publisher = io.Publisher(save(model, tmp_path), ["keys"], [model.rows])
     assert publisher.publish() == 1

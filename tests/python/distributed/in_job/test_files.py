@@ -89,6 +89,20 @@ def test_saving_on_one_rank_while_the_others_load_is_refused(place, folder):
         job.call(io.load_params, folder / "absent" if RANK == LAST else folder)
 
 
+def test_every_rank_is_refused_another_models_folder(place, folder):
+    job = Model(place, True)
+    job.call(io.save_checkpoint, folder)
+    other, startup, scope = fluid.Program(), fluid.Program(), fluid.Scope()
+    with fluid.program_guard(other, startup):
+        fluid.layers.create_parameter([2], "float32", name="other")
+    job.exe.run(startup, scope=scope)
+    if RANK == 0:
+        io.save_checkpoint(job.exe, folder, other, overwrite=True, scope=scope)
+    with pytest.raises(fluid.Error, match="holds another model"):
+        job.call(io.save_checkpoint, folder)
+    assert job.call(io.save_checkpoint, folder, overwrite=True) == 3
+
+
 def test_a_stale_copy_of_another_ranks_key_is_never_saved(place, folder):
     job = Model(place, True)
     job.table.assign(np.arange(100), np.full((100, 3), float(RANK)))
