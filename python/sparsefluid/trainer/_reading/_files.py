@@ -82,7 +82,7 @@ def _paths_of(names: list[str]) -> list[Path]:
     is_alone = sum(map(len, matched)) == 1
     found: list[Path] = []
     for paths in matched:
-        files = []
+        files: list[Path] = []
         for path in paths:
             if path.name in _NOT_PLAIN_FOLDERS and path.is_dir() and not is_alone:
                 raise InputError(f"{path.parent} {_NOT_PLAIN_FOLDERS[path.name]}")

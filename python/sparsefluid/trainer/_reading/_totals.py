@@ -89,7 +89,8 @@ def _has_the_word(batch: pa.RecordBatch, row: int) -> bool:
     """The word is an id like any other if another row nearby has it too."""
     for at in range(min(batch.num_columns, 3)):
         if is_total_word(text := _text_at(batch, at, row)):
-            return batch.column(at).to_pylist().count(batch.column(at)[row].as_py()) == 1
+            cells: list[object] = batch.column(at).to_pylist()
+            return cells.count(cells[row]) == 1
         if text and not text.isdecimal():  # A number there may be the row's index.
             break
     return False
