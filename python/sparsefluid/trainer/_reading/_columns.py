@@ -8,7 +8,17 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from .._errors import InputError
-from ._recipe import EVERYTHING, FEATURES, ITEM_LINES, Recipe, Role, Side, folded, namespaces
+from ._recipe import (
+    EVERYTHING,
+    FEATURES,
+    ITEM_LINES,
+    Column,
+    Recipe,
+    Role,
+    Side,
+    folded,
+    namespaces,
+)
 from ._sources import WHITESPACE, FileOptions, Source
 
 Columns: TypeAlias = str | int | Sequence[str | int]
@@ -46,6 +56,7 @@ class Roles:
             options,
             label=self.landmark,
             bags=self.bags,
+            ids=list(_one_by_one(self.ids)),
             pair=pair,
             side_features=list(_one_by_one(features)),
             numbers=numbers,
@@ -224,6 +235,9 @@ def locate(
             f"{source.title} lacks {shortened(missing)}; its columns are {shortened(source.names)}"
             + (
                 _advice_on_layout(recipe, source)
+                or _advice_on_catalogs(
+                    recipe, [c for c in needed if c.namespace not in found], spaces
+                )
                 or ". If it has no header, pass --names"
                 * (may_be_data and source.layout.has_header)
             )
@@ -238,6 +252,24 @@ def _advice_on_layout(recipe: Recipe, source: Source) -> str:
         return f". If it is written as the training file was, pass --format {recipe.layout.format}"
     if len(source.names) == 1 and (not source.has_names or " " in source.names[0]):
         return f". If spaces separate its fields, pass --sep {WHITESPACE}"
+    return ""
+
+
+def _advice_on_catalogs(recipe: Recipe, missing: list[Column], spaces: list[str]) -> str:
+    known = {column.namespace: column for column in recipe.columns}
+    sides = {known[space].side for space in spaces if space in known}
+    if sides & {"user feature", "item feature"} and not sides & {"user", "item"}:
+        return ". A catalog must call its column of ids what the log does"
+    if set(spaces) - set(known) and (kinds := sides & {"user", "item"}):
+        return f". If it is a catalog, name its other columns in --{kinds.pop()}-features"
+    if (
+        set(spaces) - set(known)
+        and set(spaces) & set(known)
+        and any(c.role == "label" for c in missing)
+    ):
+        return (
+            ". If it is a catalog, join it to the log first; only --task retrieval reads one apart"
+        )
     return ""
 
 

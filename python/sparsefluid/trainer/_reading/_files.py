@@ -181,6 +181,8 @@ def _typed_table(content: Content) -> ParquetFile | _arrow_files.ArrowFile | Non
     start = next(content.pieces(8), b"")
     if start.startswith((_arrow_files.FILE_START, _arrow_files.STREAM_START)):
         return _arrow_files.ArrowFile(content, start.startswith(_arrow_files.STREAM_START))
+    if start.startswith(b"FEA1") and content.suffix == ".feather":
+        raise InputError("it is Feather's version 1, which cannot be read; save it as version 2")
     if not start.startswith(b"PAR1"):
         return None
     if content.plain_path:
@@ -227,7 +229,7 @@ def _text_source(file: TextFile, kind: Format, title: str, options: FileOptions)
     lines = JsonLinesFile(file, options)
     if options.trained_on:
         _check_fields(lines.own_names, title, options.trained_on, options.names or [])
-    return Source(title, lines.names, lines.parses, layout)
+    return Source(title, lines.names, lines.parses, replace(layout, comment=lines.syntax.comment))
 
 
 def _check_fields(fields: list[str], title: str, recipe: Recipe, vouched: list[str]) -> None:

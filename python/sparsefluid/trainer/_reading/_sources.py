@@ -43,6 +43,7 @@ class FileOptions:
     sheet: str | None = None
     label: str | None = None  # How it is named tells whether there is a header.
     bags: Sequence[str] = ()  # As COLUMN:SEPARATOR.
+    ids: Sequence[str] = ()
     pair: Sequence[str] = ()  # The user's column and the item's.
     side_features: Sequence[str] = ()  # The columns that describe those.
     numbers: Sequence[str] = ()  # The columns of a weight and of numeric features.

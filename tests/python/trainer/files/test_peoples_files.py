@@ -188,6 +188,23 @@ LABEL = ("--label=y", *QUICK)
         ("u,y\n# of,1\nb,0\n", LABEL, "line 2", "--comment ''", {"rows": 2}),
         ("0 1 2 3\n1 2\n2 3 1\n", BY_NUMBER, "separator", "--format user-items", {"pairs": 6}),
         ("1,2,3\n1,2\n2,3,1\n", BY_NUMBER, "line 2", "--format user-items", {"pairs": 4}),
+        ("1\t7 8 9\n2\t7 9\n", BY_NUMBER, "7 8 9", "--format user-items", {"pairs": 5}),
+        ('user,items\n1,"7,8"\n2,9\n', PAIRS, "--user", "--format user-items", {"pairs": 3}),
+        (
+            "a\tb c\nd\te\n",
+            (*PAIRS, "--format=user-items"),
+            "one separator",
+            "--sep whitespace",
+            {"pairs": 3},
+        ),
+        (
+            "whole milk,tea\njam\nrye,tea,oat\n",
+            BY_NAME,
+            "no column",
+            "--format baskets",
+            {"items": 5},
+        ),
+        ("# Hi\n" * 150 + "u,y\na,1\n# Ho\nb,0\n", LABEL, "", "--comment '#'", {"rows": 2}),
         ("a b c\nb c\na b c\n", BY_NUMBER, "separator", "--format baskets", {"pairs": 8}),
         ('[{"u": 1, "y": 1},\n{"u": 2, "y": 0}]', LABEL, "array", "--format jsonl", {"rows": 2}),
     ],
@@ -200,7 +217,7 @@ def test_the_advice_in_a_refusal_works(refusal, report, text, options, cause, ad
     assert advice in message
     found = report(*job, *shlex.split(advice), "--out=model")
     assert {name: found[name] for name in expected} == expected
-    if "--label=y" in options:  # The model remembers it.
+    if "--label=y" in options or "--format" in advice or "--sep" in advice:  # It is remembered.
         assert report("evaluate", "model", "data.txt")["rows"] == found["rows"]
 
 
@@ -223,6 +240,17 @@ def test_what_only_looks_like_a_mistake_is_read(text, options, ids):
     )
     [feed] = trainer.batches(write(text), label="y", shuffle=False, **options)
     np.testing.assert_equal(feed["u"][0], fluid.hash_keys("u", ids))
+
+
+@pytest.mark.parametrize("text", ['// Hi\n{"y": 1, "price": 2}\n', '// Hi\n[{"y": 1, "price": 2}]'])
+def test_json_may_have_comments_too(text):
+    with pytest.raises(trainer.InputError, match=r"line 1 .* --comment '//'"):
+        feeds_of(write(text, "a.json"))
+    np.testing.assert_equal(feeds_of("a.json", comment="//"), {"y": [[1]], "price": [[2]]})
+
+
+def test_one_short_row_does_not_make_a_table_of_pairs_a_list(refusal):
+    assert "--format" not in refusal("train", write(clicks(30) + "oops\n"), *BY_NAME)
 
 
 def test_a_row_that_may_be_shifted_is_refused(refusal):
@@ -341,6 +369,7 @@ RATINGS = {"ann": {"tea": 5, "jam": 1}, "bob": {"tea": 2}}
         ("a.json", json.dumps(RATINGS), "{user: {item: rating}}"),
         ("a.json", json.dumps(RATINGS, indent=1), "{user: {item: rating}}"),
         ("a.json", '{"ann": ["tea"]}\n{"bob": ["jam"]}\n', "{user: {item: rating}}"),
+        ("a.json", '{"0": [1, 2], "y": [0, 1]}', "mapping"),
         ("a.txt", json.dumps(RATINGS), "{user: {item: rating}}"),
         ("a.txt", "0:1 1:737395 2:715353\n0:0 1:12 2:9\n", "Paddle's slot text"),
         ("a.txt", "1 1:7 1:8 2:3\n0 1:9 2:4\n", "Paddle's slot text"),

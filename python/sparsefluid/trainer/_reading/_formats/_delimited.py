@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,7 +21,7 @@ from .._text import has_any
 from .._totals import is_total_word
 from . import _foreign, _sniffing
 from ._headers import is_word
-from ._syntax import Syntax, offset_of_line
+from ._syntax import Syntax, advice_on_comments, offset_of_line
 from ._text_files import Block, TextFile, line_breaks_in, quote_advice
 
 _COMMENT = re.compile(rb"(?<![^\r\n])#+(?:[ \r\n]|\Z)")
@@ -42,7 +43,7 @@ class DelimitedFile:
         if len(first.fields) > MOST_COLUMNS:
             raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
         above, below = rows[: rows.index(first)], rows[rows.index(first) + 1 :]
-        self._advice = self._advice_on_widths(head)
+        self._advice = self._advice_on_widths(head, rows)
         names = options.names or options.remembered.names
         if names and _is_a_catalogs_header(first.fields, names, options):
             names, has_header = None, True
@@ -68,6 +69,9 @@ class DelimitedFile:
         # As stored models have it.
         header = [re.sub("[\r\n]", "", field) for field in first.fields]
         self.names = names or (header if has_header else list(map(str, range(width))))
+        sought = {folded(name) for name in options.pair if not name.isdecimal()}
+        if sought and self._advice and sought.isdisjoint(map(folded, self.names)):
+            raise InputError(f"it has no column {options.pair[0]!r}; {self._advice}")
         if not options.sep:
             _sniffing.require_one_separator(data, self.names, self.sep, options)
         self.layout = replace(
@@ -88,14 +92,19 @@ class DelimitedFile:
         if has_header and width == len(self.names) + 1 and data[0].fields[-1]:
             self._advice = "if the header lacks a name, give them all with --names"
 
-    def _advice_on_widths(self, head: bytes) -> str | None:
+    def _advice_on_widths(self, head: bytes, rows: list[_sniffing.Row]) -> str | None:
         """Returns what may explain a row with too few or too many fields."""
-        is_new = not self._options.trained_on
+        options, is_new = self._options, not self._options.trained_on
         if other := _foreign.other_format(head, is_for_training=is_new, has_separator=True):
             return other
+        advice = []
         if self.sep == " " and re.search(rb"\t|  |^ | \r?$", head, re.MULTILINE):
-            return f"if any white space separates its fields, pass --sep {WHITESPACE}"
-        return None
+            advice.append(f"if any white space separates its fields, pass --sep {WHITESPACE}")
+        widths = Counter(sum(map(bool, row.fields)) for row in rows)
+        are_uneven = max(widths.values()) < 0.9 * len(rows)
+        if are_uneven and (options.pair or options.remembered.format in ITEM_LINES):
+            advice.append(_sniffing.ITEM_LINES_ADVICE)
+        return "; ".join(advice)
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
         names = list(map(str, range(len(self.names))))
@@ -196,18 +205,16 @@ class DelimitedFile:
         )
 
     def _advice_on_a_row(self, line: bytes, record: Record) -> str | None:
-        options, fields = self._options, record.fields
-        if (mark := re.match(rb"#|%|//", line)) and not self._syntax.comment:
-            return f"to skip such lines, pass --comment '{mark[0].decode()}'"
+        fields = record.fields
+        if (advice := advice_on_comments(line)) and not self._syntax.comment:
+            return advice
         if len(fields) > len(self.names) and not any(fields[len(self.names) :]):
             return "quote the cell that holds a separator, or remove those at the line's end"
         if is_total_word(fields[0]):
             return "if it is a total, remove it"
         if self._syntax.quotes and b'"' in line and (b'\\"' in line or not self._advice):
             return quote_advice(line)
-        is_a_list = options.pair or options.remembered.format in ITEM_LINES
-        advice = [self._advice, _sniffing.ITEM_LINES_ADVICE if is_a_list else None]
-        return "; ".join(filter(None, advice))
+        return self._advice
 
 
 def _is_a_catalogs_header(first: list[str], names: list[str], options: FileOptions) -> bool:

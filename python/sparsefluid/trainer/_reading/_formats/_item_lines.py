@@ -1,6 +1,7 @@
 """Reads lines of `user item item ...`, and lines that are each a basket, as users and items."""
 
 import re
+import shlex
 import zlib
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -10,6 +11,7 @@ import pyarrow as pa
 from sparsefluid._runtime._data import Record
 
 from ..._errors import InputError
+from .._recipe import ITEM_LINES
 from .._sources import WHITESPACE, WHOLE, Chunk, FileOptions, Parse, Share, batch_of
 from ._headers import names_a_list
 from ._syntax import Syntax, offset_of_line
@@ -17,6 +19,9 @@ from ._text_files import HEAD_LINES, Block, TextFile, line_breaks_in
 
 NAMES = ["user", "item"]
 
+_MARKS = "\t,;|"
+_NUMBERED_ID = r"[A-Za-z_]*\d+"
+_LIST_OF_IDS = re.compile(rf"\s*({_NUMBERED_ID}([\s,;|]+|$))*")
 _SPACED_NUMBERS = re.compile(r"\s*\d+( +\d+)+\s*")
 
 
@@ -26,9 +31,13 @@ class ItemLinesFile:
     def __init__(self, file: TextFile, has_users: bool, options: FileOptions) -> None:
         self._file, self._has_users = file, has_users
         head, mark = file.head(options)
-        self.syntax = Syntax.of(options)
+        self.syntax, self._has_a_list = Syntax.of(options), False
         if not self.syntax.sep:
-            self.syntax = self.syntax.with_sep(_separator_in(head, self.syntax))
+            head_of_rows = self.syntax.without_comments(head)
+            sep = has_users and _separator_before_a_list(head_of_rows, self.syntax)
+            self._has_a_list = bool(sep)
+            sep = sep or _separator_in(head_of_rows, has_users, options)
+            self.syntax = self.syntax.with_sep(sep)
         records = self.syntax.dialect.records(self.syntax.tidied(head), HEAD_LINES)
         filled = [record for record in records if _cells_of(record)]
         self.has_header = bool(options.header and filled)
@@ -55,7 +64,10 @@ class ItemLinesFile:
             line = block.first_line + record.line
             self._require_plain(record, line)
             if self._has_users:
-                user, cells = record.fields[0], [it for it in record.fields[1:] if it.strip()]
+                user, *cells = record.fields
+                user = user.removesuffix(":")  # As in `7: 1 2 3`.
+                cells = re.split(r"[\s,;|]+", " ".join(cells)) if self._has_a_list else cells
+                cells = [cell for cell in cells if cell.strip()]
             else:
                 # The line tells equal baskets apart, and the checksum those of different files.
                 user = f"basket-{line}-{zlib.crc32(chr(0).join(cells).encode()):08x}"
@@ -77,14 +89,40 @@ def _cells_of(record: Record) -> list[str]:
     return [cell for cell in map(str.strip, record.fields) if cell]
 
 
-def _separator_in(head: bytes, syntax: Syntax) -> str:
-    text = re.sub(r'"[^"\r\n]*"', "", syntax.without_comments(head).decode())
-    if not (found := [sep for sep in "\t,;|" if sep in text]):
+def _separator_before_a_list(head: bytes, syntax: Syntax) -> str | None:
+    """Finds that of a table with two columns, of which the second is such as `7 8 9` or `7,8,9`."""
+    if mark := re.search(f"[{_MARKS}]".encode(), head):
+        records = syntax.with_sep(sep := mark[0].decode()).dialect.records(head, HEAD_LINES)
+        rows = [record.fields for record in records if _cells_of(record)]
+        rows = rows[1:] if len(rows) > 1 and names_a_list(rows[0], ()) else rows
+        if all(len(row) <= 2 and _LIST_OF_IDS.fullmatch("".join(row[1:])) for row in rows):
+            return sep if all(len(row[0].split()) <= 1 for row in rows) else None
+    return None
+
+
+def _separator_in(head: bytes, has_users: bool, options: FileOptions) -> str:
+    text = re.sub(r'"[^"\r\n]*"', "", head.decode())
+    found = [mark for mark in _MARKS if mark in text]
+    recipe = options.trained_on
+    own = recipe.sep if recipe and recipe.layout.format in ITEM_LINES else None
+    if own and (found in ([], ["\t"]) if own == WHITESPACE else own in text):
+        return own
+    if not found:
         return WHITESPACE
-    cells = re.split(r"[\t,;|\r\n]", text)
-    if len(found) > 1 or any(map(_SPACED_NUMBERS.fullmatch, cells)):
-        marks = " and ".join(map(repr, found if len(found) > 1 else [*found, " "]))
-        raise InputError(
-            f"its lines have {marks}; name the separator with --sep, as in --sep {WHITESPACE}"
-        )
-    return found[0]
+    cells = re.split(rf"[{_MARKS}\r\n]", text)
+    has_one_each = has_users and all(line.count(found[0]) <= 1 for line in text.splitlines())
+    if any(map(_SPACED_NUMBERS.fullmatch, cells)) or (
+        has_one_each and " " in "".join(map(str.strip, cells))
+    ):
+        found.append(" ")
+    if len(found) == 1:
+        return found[0]
+    choices = (
+        ["tab", WHITESPACE]
+        if found == ["\t", " "]
+        else [shlex.quote(found[0].replace("\t", "tab"))]
+    )
+    raise InputError(
+        f"its lines have {' and '.join(map(repr, found))}, but need one separator throughout; if "
+        f"they have one, name it, as in --sep {' or --sep '.join(choices)}"
+    )

@@ -11,7 +11,7 @@ from .._recipe import Recipe, folded
 from .._sources import ONE_COLUMN, WHITESPACE, FileOptions
 from ._foreign import other_format
 from ._headers import by_its_rows, is_word
-from ._syntax import Syntax
+from ._syntax import Syntax, advice_on_comments
 from ._text_files import HEAD_LINES
 
 _SEPARATORS = ("\t", ",", ";", "|")
@@ -29,9 +29,11 @@ class Row(NamedTuple):
 
 def rows_in(head: bytes, syntax: Syntax) -> list[Row]:
     """The first ones that are not blank."""
+    text = syntax.tidied(head)
+    empty = len(text) - len(text.lstrip(b"\r\n"))  # Any number of comments may come first.
     rows = (
         Row(record.line, [field.strip() for field in record.fields])
-        for record in syntax.dialect.records(syntax.tidied(head), HEAD_LINES)
+        for record in syntax.dialect.records(text, empty + HEAD_LINES)
     )
     return [row for row in rows if any(row.fields)]
 
@@ -67,6 +69,8 @@ def _advice_on_separators(spaced: list[Row], options: FileOptions) -> str:
             spelt = r"$'\001'" if mark == "\x01" else mark if mark == "::" else f"'{mark}'"
             return f"name it with --sep, as in --sep {spelt}"
     widths = {len(row.fields) for row in spaced[len(spaced) > 2 :] if row.fields[0][:1] != "#"}
+    if spaced and not lines:
+        return advice_on_comments(b"#")
     if max(widths, default=1) == 1:
         return "name it with --sep"
     advice = [f"if spaces separate its columns, pass --sep {WHITESPACE}"]
@@ -82,13 +86,13 @@ def require_one_separator(
 ) -> None:
     """Raises if the separator that was found leaves several fields in what is to be one id."""
     columns = Names(names)
-    if options.pair:
-        suspects = {at for at in map(columns.find, options.pair) if at is not None}
-    else:
-        is_bare = sep == "\t" and (options.label or "").isdecimal() and options.learns_from_all
-        named = set(map(columns.find, options.named))
-        suspects = set(range(len(names))) - named if is_bare else set()
-    for at in sorted(suspects - {columns.find(bag.partition(":")[0]) for bag in options.bags}):
+    suspects = set(map(columns.find, options.pair))
+    if sep == "\t" and not options.pair and (options.label or "").isdecimal():
+        suspects = set(map(columns.find, [options.label or "", *options.ids]))
+        if options.learns_from_all:
+            suspects |= set(range(len(names))) - set(map(columns.find, options.named))
+    suspects -= {columns.find(bag.partition(":")[0]) for bag in options.bags}
+    for at in sorted(at for at in suspects if at is not None):
         cells = [row.fields[at] for row in data if at < len(row.fields)]
         spaced = [cell for cell in cells if _SPACED_IDS.fullmatch(cell)]
         if 2 * len(spaced) <= len(cells):
@@ -96,6 +100,10 @@ def require_one_separator(
         is_even = len({len(cell.split()) for cell in cells}) == 1
         if sep == "\t" and is_even:
             advice = f"if spaces separate columns too, pass --sep {WHITESPACE}"
+        elif options.pair:
+            advice = (
+                "if they are a user's items, and there is no other column, pass --format user-items"
+            )
         else:
             advice = f"if they are a list, pass --bags {shlex.quote(f'{names[at]}: ')}"
         raise InputError(

@@ -99,6 +99,12 @@ class Syntax:
         return b"(" + start + (_QUOTED_WITH_ESCAPES if self.escapes else _QUOTED) + b")"
 
 
+def advice_on_comments(line: bytes) -> str:
+    """For a line that cannot be read. Returns an empty text unless it starts as a comment does."""
+    mark = re.match(rb"#|%|//", line)
+    return f"to skip such lines, pass --comment '{mark[0].decode()}'" if mark else ""
+
+
 def offset_of_line(text: bytes, line: int) -> int:
     """Lines are counted from 0."""
     return sum(map(len, text.splitlines(keepends=True)[:line]))

@@ -72,8 +72,10 @@ class TextFile:
         # A model knows what to expect, so a slow stream's first row need not wait for others.
         is_expected = self._content is None and options.trained_on
         enough = 1 + options.remembered.has_header if is_expected else HEAD_LINES
+        comment = (options.comment or options.remembered.comment or "").encode()
         for data in _within_lines(self._unread):
             text, lines = text + data, lines + max(data.count(b"\n"), data.count(b"\r"))
+            lines -= (b"\n" + data).count(b"\n" + comment) if comment else 0
             if lines >= enough or len(text) > _LONGEST_RECORD:
                 is_all = False
                 break
