@@ -49,7 +49,7 @@ class Pairs:
 
     @functools.cached_property
     def offsets(self) -> Integers:
-        """Of each user's."""
+        """Returns where each user's pairs start, and where the last user's end."""
         return np.searchsorted(self.user_numbers, np.arange(len(self.users) + 1))
 
     @functools.cached_property
@@ -58,8 +58,7 @@ class Pairs:
 
     def with_later(self, later: "Pairs") -> "Pairs":
         """One that both have keeps its larger weight, so adding the same again changes nothing."""
-        users = Entities.joined([self.users, later.users]).distinct()
-        items = Entities.joined([self.items, later.items]).distinct()
+        users, items = self.users.with_later(later.users), self.items.with_later(later.items)
         both: list[Any] = [self._by_key(), later._by_key()]
         user_keys, item_keys, weights = map(np.concatenate, zip(*both, strict=True))
         return _distinct(users, items, user_keys, item_keys, weights, np.maximum)
@@ -75,12 +74,24 @@ class Pairs:
         items = self.items.take(np.flatnonzero(self.item_counts))
         return _distinct(users, items, *self._by_key(), combine=np.add)
 
+    def without(self, dropped: Integers) -> "Pairs":
+        """Leaves out the users, items and features that have those keys, and their pairs."""
+        users, items = (
+            its.take(np.flatnonzero(~np.isin(its.keys, dropped))).without_features(dropped)
+            for its in (self.users, self.items)
+        )
+        return _distinct(users, items, *self._by_key(), combine=np.add)
+
     def are_in(self, other: "Pairs") -> Mask:
         users = other.users.numbers_of(self.users.keys)[self.user_numbers]
         items = other.items.numbers_of(self.items.keys)[self.item_numbers]
-        theirs = np.append(_codes(other.user_numbers, other.item_numbers), np.iinfo(np.int64).max)
-        own = np.where((users < 0) | (items < 0), -1, _codes(users, items))
-        return np.asarray(theirs[np.searchsorted(theirs, own)] == own)
+        return other.has(users, items)
+
+    def has(self, user_numbers: Integers, item_numbers: Integers) -> Mask:
+        """Returns whether each user has the item beside it. An unknown one has the number -1."""
+        own = np.append(_codes(self.user_numbers, self.item_numbers), np.iinfo(np.int64).max)
+        asked = _codes(user_numbers, item_numbers)
+        return np.asarray(own[np.searchsorted(own, asked)] == asked)
 
     def seeded_tenth(self, seed: int) -> Mask:
         """It depends only on each pair's keys."""
@@ -89,13 +100,17 @@ class Pairs:
         return np.asarray(hashes % 10 == 0)
 
     def items_of(self, user_keys: Integers) -> tuple[Integers, Integers]:
-        """Their keys and offsets. An unknown user has none."""
-        numbers = self.users.numbers_of(user_keys)
-        begins = self.offsets[numbers]
-        lengths = np.where(numbers < 0, 0, self.offsets[numbers + 1] - begins)
+        """Returns the keys of those users' items, and their offsets. An unknown user has none."""
+        begins, lengths = self.ranges_of(user_keys)
         offsets = np.r_[0, np.cumsum(lengths)]
         places = np.arange(offsets[-1]) + np.repeat(begins - offsets[:-1], lengths)
         return self.items.keys[self.item_numbers[places]], offsets
+
+    def ranges_of(self, user_keys: Integers) -> tuple[Integers, Integers]:
+        """Returns where each of those users' pairs start, and how many it has."""
+        numbers = self.users.numbers_of(user_keys)
+        begins = self.offsets[numbers]
+        return begins, np.where(numbers < 0, 0, self.offsets[numbers + 1] - begins)
 
     def _by_key(self) -> tuple[Integers, Integers, npt.NDArray[np.float32]]:
         return self.users.keys[self.user_numbers], self.items.keys[self.item_numbers], self.weights

@@ -11,9 +11,12 @@ import pyarrow.parquet as pq
 from .._dataset._entities import Entities
 from .._dataset._pairs import Pairs
 from .._errors import InputError
-from .._reading._samples import as_arrow, as_lists, offsets_and_items
+from .._reading._samples import Integers, as_arrow, as_lists, offsets_and_items
+from ._item_index import assumed_counts, usual_count
 
 USERS, ITEMS = "users.parquet", "items.parquet"
+
+_USUAL_COUNT = b"usual_count"
 
 
 @dataclass(frozen=True)
@@ -23,31 +26,52 @@ class Catalog:
     pairs: Pairs
     user_ids: pa.Array
     item_ids: pa.Array
+    # What popularity goes by: each item's number of users, and that of a new item. Dropping users
+    # leaves them as they were.
+    counts: Integers
+    usual_count: int
+
+    @staticmethod
+    def of(pairs: Pairs, user_ids: pa.Array, item_ids: pa.Array) -> "Catalog":
+        return Catalog(pairs, user_ids, item_ids, assumed_counts(pairs), usual_count(pairs))
 
     @staticmethod
     def read(content_of: Callable[[str], bytes], folder: Path) -> "Catalog":
         try:
-            users, items = (_columns_in(content_of(name)) for name in (USERS, ITEMS))
+            (users, _), (items, metadata) = (_columns_in(content_of(it)) for it in (USERS, ITEMS))
             offsets, numbers = offsets_and_items(users["items"])
             owners = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
             weights = offsets_and_items(users["weights"])[1]
             pairs = Pairs(_entities_in(users), _entities_in(items), owners, numbers, weights)
             if len(weights) != len(numbers) or len(pairs.item_counts) != len(pairs.items):
                 raise ValueError("they do not fit each other")
-            return Catalog(pairs, users["id"], items["id"])
+            if "count" not in items:
+                return Catalog.of(pairs, users["id"], items["id"])
+            counts = items["count"].to_numpy(), int(metadata[_USUAL_COUNT])
+            return Catalog(pairs, users["id"], items["id"], *counts)
         except InputError:
             raise
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise InputError(f"cannot read {USERS} and {ITEMS} in {folder}: {error}") from None
 
+    def without(self, dropped: Integers) -> "Catalog":
+        """Leaves nothing of the users, items and features that have those keys."""
+        pairs = self.pairs.without(dropped)
+        users = self.pairs.users.numbers_of(pairs.users.keys)
+        items = self.pairs.items.numbers_of(pairs.items.keys)
+        ids = self.user_ids.take(users), self.item_ids.take(items)
+        return Catalog(pairs, *ids, self.counts[items], self.usual_count)
+
     def files(self) -> dict[str, bytes]:
         pairs = self.pairs
         own = {"items": pairs.item_numbers, "weights": pairs.weights}
         lists = {name: as_lists(pairs.offsets, values) for name, values in own.items()}
-        return {
-            USERS: _as_parquet(_columns_of(pairs.users, self.user_ids) | lists),
-            ITEMS: _as_parquet(_columns_of(pairs.items, self.item_ids)),
-        }
+        users = pa.table(_columns_of(pairs.users, self.user_ids) | lists)
+        items = pa.table(_columns_of(pairs.items, self.item_ids))
+        if self.usual_count != usual_count(pairs) or (self.counts != assumed_counts(pairs)).any():
+            items = items.append_column("count", as_arrow(self.counts))
+            items = items.replace_schema_metadata({_USUAL_COUNT: str(self.usual_count)})
+        return {USERS: _as_parquet(users), ITEMS: _as_parquet(items)}
 
 
 def _columns_of(entities: Entities, ids: pa.Array) -> dict[str, pa.Array]:
@@ -56,14 +80,18 @@ def _columns_of(entities: Entities, ids: pa.Array) -> dict[str, pa.Array]:
 
 
 def _entities_in(columns: dict[str, pa.Array]) -> Entities:
-    return Entities(columns["key"].to_numpy(), columns["features"], columns["factors"])
+    offsets, features = offsets_and_items(columns["features"])
+    fields = as_lists(offsets, np.zeros(len(features), np.int32))
+    return Entities(columns["key"].to_numpy(), columns["features"], columns["factors"], fields)
 
 
-def _as_parquet(columns: dict[str, pa.Array]) -> bytes:
-    pq.write_table(pa.table(columns), sink := pa.BufferOutputStream(), write_statistics=False)
+def _as_parquet(table: pa.Table) -> bytes:
+    pq.write_table(table, sink := pa.BufferOutputStream(), write_statistics=False)
     return bytes(sink.getvalue())
 
 
-def _columns_in(content: bytes) -> dict[str, pa.Array]:
+def _columns_in(content: bytes) -> tuple[dict[str, pa.Array], dict[bytes, bytes]]:
+    """Returns a Parquet file's columns and its metadata."""
     table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-    return {name: table[name].combine_chunks() for name in table.column_names}
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    return columns, table.schema.metadata or {}

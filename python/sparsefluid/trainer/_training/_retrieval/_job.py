@@ -20,8 +20,10 @@ from ..._dataset._vocabulary import Vocabulary
 from ..._errors import InputError, warn
 from ..._models._description import Description
 from ..._models._item_index import MEASURED_K
+from ..._models._saved import SavedModel
 from ..._models._towers import TowerSettings
 from ..._reading._samples import Encoder, bag_names
+from ..._serving._coverage import about_known_pairs
 from .. import _signals
 from .._display import Display, say, show_metrics
 from .._folder import Workspace
@@ -43,7 +45,7 @@ class RetrievalJob:
     def __init__(self, request: Request, workspace: Workspace, display: Display) -> None:
         self._request, self._workspace, self._display = request, workspace, display
         recipe, start = request.recipe, request.init_from
-        earlier = start.catalog().pairs if start else None
+        earlier = _pairs_of(start) if start else None
         self._earlier_ids = start.ids() if start else None
 
         display.start("reading")
@@ -70,6 +72,8 @@ class RetrievalJob:
         settings = start.description.towers if start else None
         self._start = starting_settings(request.settings, settings, self._pairs)
         say(self._about_pairs())
+        if self._test is not None:
+            _say_how_many_are_known("--test", self._test.are_in(self._pairs))
 
     def run(self) -> dict[str, Any]:
         request, workspace = self._request, self._workspace
@@ -131,7 +135,8 @@ class RetrievalJob:
         pairs, request = self._pairs, self._request
         if valid:
             given = self._pairs_in(valid)
-            split = Split(pairs, given.only(~given.are_in(pairs)))
+            _say_how_many_are_known("--valid", is_known := given.are_in(pairs))
+            split = Split(pairs, given.only(~is_known))
         elif request.after:
             before = Dataset.with_later_rows_out(self._rows.store, request.recipe).train
             split = _holding_out(pairs, ~pairs.are_in(self._pairs_in(before)), earlier)
@@ -232,7 +237,18 @@ class RetrievalJob:
             served.save(draft, progress)
 
 
+def _pairs_of(saved: SavedModel) -> Pairs:
+    pairs, recipe, ids = saved.catalog().pairs, saved.description.recipe, saved.ids()
+    users, items = (its.with_fields(recipe, ids()) for its in (pairs.users, pairs.items))
+    return replace(pairs, users=users, items=items)
+
+
 def _holding_out(pairs: Pairs, is_out: Mask, earlier: Pairs | None) -> Split:
     if earlier is not None:
         is_out = is_out & ~pairs.are_in(earlier)
     return Split(pairs.only(~is_out), pairs.only(is_out))
+
+
+def _say_how_many_are_known(option: str, is_known: Mask) -> None:
+    if is_known.any():
+        say(f"{option}: {about_known_pairs(np.count_nonzero(is_known), len(is_known))}")

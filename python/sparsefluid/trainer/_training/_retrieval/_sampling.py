@@ -1,5 +1,6 @@
 """Draws the users, their items and the negatives of each step."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,9 +56,7 @@ class Sampler:
 def with_some_ids_hidden(entities: Entities, random: np.random.Generator) -> Entities:
     """So that the features learn to stand alone, as they must for a new user or item."""
     is_hidden = entities.has_features & (random.random(len(entities)) < _SHARE_WITHOUT_ID)
-    return Entities(
-        np.where(is_hidden, MISSING, entities.keys), entities.features, entities.factors
-    )
+    return replace(entities, keys=np.where(is_hidden, MISSING, entities.keys))
 
 
 def _drawn(ends: Numbers, shape: tuple[int, int], random: np.random.Generator) -> Integers:

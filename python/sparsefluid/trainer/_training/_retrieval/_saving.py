@@ -41,7 +41,7 @@ class Served:
         for keys, rows in zip(all_keys, vectors, strict=True):
             self._table.assign(keys, rows)
         self.keys = np.sort(np.concatenate(all_keys))
-        self._catalog = Catalog(pairs, *(ids_of(vocabulary, encoder, it.keys) for it in sides))
+        self._catalog = Catalog.of(pairs, *(ids_of(vocabulary, encoder, it.keys) for it in sides))
 
     def recommender(self) -> Recommender:
         return Recommender(self._description, self._catalog, self._table, fluid.CPUPlace())
