@@ -126,7 +126,8 @@ def test_exported_vectors_and_predict_give_the_same_scores(model, report, refusa
     for item in by_user(rows_in(purchases()))["u7"]:
         del scores[item]
     assert best["item"].to_pylist() == sorted(scores, key=scores.get)[::-1][:4]
-    expected = [scores[item] for item in best["item"].to_pylist()]
+    offset = float(pq.read_schema("vectors/item.parquet").metadata[b"score_offset"])
+    expected = [scores[item] + offset for item in best["item"].to_pylist()]
     np.testing.assert_allclose(best["score"], expected, 1e-5)
     np.testing.assert_allclose(model.predict(best), expected, 1e-5)
     assert "is its vectors" in refusal("export", "model", "--format=onnx")

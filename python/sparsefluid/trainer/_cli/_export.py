@@ -1,7 +1,7 @@
 """Writes each column's rows to a Parquet file, beside their ids."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 import sparsefluid as fluid
 
-from .._dataset._entities import id_column
+from .._dataset._entities import Entities, id_column
 from .._dataset._vocabulary import CROSS_JOINT, Ids, parts_of_crosses
 from .._models._buckets import buckets_of
 from .._models._description import Description
@@ -20,7 +20,7 @@ from .._models._saved import SavedModel
 from .._models._towers import Vectors
 from .._reading._recipe import FEATURES, Column, distinct_names
 from .._serving._pair_scorer import PairScorer
-from .._serving._recommender import Recommender
+from .._serving._recommender import Named, Recommender
 from .._serving._scorer import ProgramScorer
 from ._outputs import new_files
 
@@ -53,22 +53,28 @@ def _files_of(saved: SavedModel) -> Iterator[_File]:
 
 
 def _of_both_sides(recommender: Recommender) -> Iterator[_File]:
-    recipe = recommender.description.recipe
-    for column, (entities, ids), vectors_of in (
-        (id_column(recipe, "user"), recommender.users, recommender.user_vectors),
-        (id_column(recipe, "item"), recommender.all_items.items, recommender.item_vectors),
-    ):
-        parts = np.array_split(np.arange(len(ids)), len(ids) // _ROWS_AT_ONCE + 1)
-        yield (
-            column.name,
-            (
-                pa.record_batch(
-                    [ids.take(rows).cast(pa.string()), _as_lists(vectors_of(entities.take(rows)))],
-                    ["id", "vector"],
-                )
-                for rows in parts
-            ),
-        )
+    """Centres the popularity coordinate and puts it on the cosine's scale, which keeps rankings.
+
+    An index such as HNSW links items by their products with each other, which it would rule.
+    """
+    recipe, scale = recommender.description.recipe, recommender.description.towers.temperature
+    popularity = recommender.all_items.item_index.vectors[:, -1]
+    offset = float(popularity.mean(dtype=np.float64)) if len(popularity) > 0 else 0.0
+
+    def batches(
+        named: Named, vectors_of: Callable[[Entities], Vectors], shift: float, factor: float
+    ) -> Iterator[pa.RecordBatch]:
+        count = len(named.ids)
+        for rows in np.array_split(np.arange(count), count // _ROWS_AT_ONCE + 1):
+            entities, ids = named.take(rows)
+            vectors = vectors_of(entities)
+            vectors[:, -1] = (vectors[:, -1] - shift) * factor
+            batch = pa.record_batch([ids.cast(pa.string()), _as_lists(vectors)], ["id", "vector"])
+            yield batch.replace_schema_metadata({"score_offset": repr(offset)})
+
+    users, items = recommender.users, recommender.all_items.items
+    yield id_column(recipe, "user").name, batches(users, recommender.user_vectors, 0, 1 / scale)
+    yield id_column(recipe, "item").name, batches(items, recommender.item_vectors, offset, scale)
 
 
 class _Features:
