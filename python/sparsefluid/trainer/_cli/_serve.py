@@ -1,49 +1,40 @@
-"""Starts uvicorn's workers on one model."""
+"""Serves one model with uvicorn, in one process or in several."""
 
 import contextlib
 import gc
 import importlib.util
-import json
 import os
 import socket
 import tempfile
 from pathlib import Path
-from typing import Any
-
-from sparsefluid._runtime._data import holds_compact_model
 
 from .._errors import InputError, Stopped
+from .._serving._opening import open_model
+from .._serving._scorer import FollowingScorer
 from .._training._display import say
-from ._compact import compact
+from ._workers import supervise
 
 _SECONDS_TO_FINISH = 30
 
 
 def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify: bool) -> None:
-    if not all(map(importlib.util.find_spec, ("prometheus_client", "uvicorn"))):
+    if not all(map(importlib.util.find_spec, ("httptools", "prometheus_client", "uvicorn"))):
         raise InputError("the server is an extra: pip install 'sparsefluid[serve]'")
     with tempfile.TemporaryDirectory(prefix="sparsefluid-") as scratch:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # It is read when the client is imported.
         import uvicorn
 
-        from .._serving import _app
+        from .._serving._app import Application
+        from .._serving._connections import Connection
+        from .._serving._monitoring import Damage
 
-        if workers > 1 and not watch and not holds_compact_model(folder):
-            compact(folder, folder := Path(scratch, "model"), "float32")  # So that they share it.
-        settings = _app.Settings(str(folder.absolute()), watch, verify)
-        app: Any = _app.application(settings)  # Also before workers, which would only be restarted.
-        if workers > 1:
-            os.environ[_app.SETTINGS] = json.dumps([settings, app.version])
-            app = f"{_app.__name__}:{_app.in_a_worker.__name__}"
-            gc.collect()  # This process needs no model.
-        with _listening(host, port) as listener, contextlib.suppress(Stopped):
-            address, port, *_ = listener.getsockname()
-            say(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}")
-            uvicorn.run(
-                app,
-                factory=workers > 1,
-                fd=listener.fileno(),
-                workers=workers,
+        scorer, damage = open_model(folder, "cpu", watch, verify)[1], Damage()
+
+        def work() -> None:
+            assert isinstance(scorer, FollowingScorer)
+            config = uvicorn.Config(
+                Application(scorer, damage),  # type: ignore[arg-type]
+                http=Connection,
                 interface="asgi3",
                 lifespan="off",
                 ws="none",
@@ -51,6 +42,16 @@ def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify:
                 proxy_headers=False,
                 timeout_graceful_shutdown=_SECONDS_TO_FINISH,
             )
+            uvicorn.Server(config).run([listener])
+
+        with _listening(host, port) as listener, contextlib.suppress(Stopped):
+            address, port, *_ = listener.getsockname()
+            say(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}")
+            gc.freeze()  # A collection would copy the pages that the workers share.
+            if workers == 1:
+                work()
+            else:
+                supervise(work, workers, on_stop=listener.close)
 
 
 def _listening(host: str, port: int) -> socket.socket:

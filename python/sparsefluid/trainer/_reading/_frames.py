@@ -20,6 +20,7 @@ from ._recipe import Layout, Recipe, folded, namespaces
 from ._sources import Chunk, Parse, Share, Source, batch_of, blaming, without_index
 from ._text import as_text, is_list
 
+LONGEST_NAME, _DEEPEST = 1024, 64
 _CELLS_IN_A_CHUNK = 1 << 18
 _SIMPLE = {str, int, float, bool}
 _BAGS = (list, tuple, set, frozenset, np.ndarray)
@@ -116,13 +117,20 @@ def _columns_of(rows: Sequence[Any], by_namespace: bool) -> tuple[dict[str, list
     return columns, is_nested
 
 
-def flattened(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A nested field is a column such as `user.id`, as in JSON lines."""
+def flattened(
+    row: Mapping[Any, Any], prefix: str = "", depth: int = 1
+) -> Iterator[tuple[str, Any]]:
+    """A nested field is a column such as `user.id`, as in JSON lines, and with their limits."""
+    if depth > _DEEPEST:
+        raise InputError(f"the field {prefix[:80]!r} nests more than {_DEEPEST} deep")
     for name, cell in row.items():
+        path = f"{prefix}{name}"
+        if 4 * len(path) > LONGEST_NAME < len(path.encode(errors="replace")):
+            raise InputError(f"the name {path[:80]!r}... is over {LONGEST_NAME:,} bytes")
         if isinstance(cell, dict):
-            yield from flattened(cell, f"{prefix}{name}.")
+            yield from flattened(cell, f"{path}.", depth + 1)
         else:
-            yield f"{prefix}{name}", cell
+            yield path, cell
 
 
 def _named_array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:

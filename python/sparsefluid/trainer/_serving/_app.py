@@ -1,197 +1,136 @@
 """The ASGI application behind `sparsefluid serve`. Each worker process makes one."""
 
-import asyncio
+import functools
 import json
 import logging
-import multiprocessing
-import os
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import numpy as np
 from prometheus_client import CONTENT_TYPE_LATEST
 
 import sparsefluid as fluid
 
 from .._errors import InputError, InputWarning
-from .._reading._frames import flattened
-from .._reading._recipe import FEATURES, folded
-from ._monitoring import Monitor
-from ._opening import open_model
+from .._reading._recipe import FEATURES
+from ._exchanges import Content, Exchange, Message, Receive, Room, Send
+from ._monitoring import Damage, Monitor
 from ._pair_scorer import PairScorer
-from ._requests import MOST_BYTES, Refusal, rows_in
+from ._predictions import Predictions
+from ._requests import NeedsATurn, Posted, Refusal
 from ._scorer import FollowingScorer
 from ._searches import Searches
 
-SETTINGS = "SPARSEFLUID_SERVE"  # The variable in which workers get theirs and the first version.
+_LONGEST_ERROR = 2000  # An error may quote the request.
 
-_BYTES_TO_SCORE_IN_PLACE = 32 << 10  # A thread costs more than so many take.
-
-_SECONDS_BEFORE_A_RESTART = 3
-
-_Message = dict[str, Any]
 _log = logging.getLogger("sparsefluid")
 
 
-class Settings(NamedTuple):
-    folder: str
-    watch: bool
-    verify: bool
-
-
-def application(settings: Settings) -> "Application":
-    warnings.simplefilter("ignore", InputWarning)  # They quote requests, which would fill the log.
-    _, scorer = open_model(Path(settings.folder), "cpu", settings.watch, settings.verify)
-    assert isinstance(scorer, FollowingScorer)
-    return Application(scorer)
-
-
-def in_a_worker() -> "Application":
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    settings, first_version = json.loads(os.environ[SETTINGS])
-    try:
-        app = application(Settings(*settings))
-    except (InputError, fluid.Error, OSError) as error:
-        _log.error("a worker cannot start: %s", error)
-        time.sleep(_SECONDS_BEFORE_A_RESTART)
-        raise SystemExit(1) from None
-    if app.version != first_version:
-        _log.warning(
-            "a worker starts at version %d, but the server did at %d", app.version, first_version
-        )
-    return app
-
-
 class Application:
-    def __init__(self, scorer: FollowingScorer) -> None:
-        self._scorer, self._monitor = scorer, Monitor(lambda: (self.version, self._problem()))
-        self._damage: dict[int, str] = {}  # By version, what a request has met in its blocks.
-        features = scorer.description.recipe.with_role(*FEATURES)
-        self._names = frozenset(it.name for it in features if it.side in (None, "user", "item"))
-        self._by_folded = {folded(name): name for name in scorer.names}
-        self._pages: dict[str, Callable[[], Any]] = {
-            "/health": lambda: {"status": "ok"},
+    def __init__(self, scorer: FollowingScorer, damage: Damage) -> None:
+        warnings.simplefilter("ignore", InputWarning)  # They would fill the log with requests.
+        self._scorer, self._damage, self._room = scorer, damage, Room()
+        self._monitor = Monitor(lambda: (scorer.version, self._problem()))
+        self._pages: dict[str, Callable[[], bytes]] = {
+            "/health": lambda: _as_json({"status": "ok"}),
             "/ready": self._readiness,
             "/model": self._about,
             "/metrics": self._monitor.page,
         }
-        self._posts: dict[str, Callable[[bytes], dict[str, Any]]] = {"/predict": self._predict}
+        posts: dict[str, Callable[[Posted], dict[str, Any] | Iterator[bytes]]] = {
+            "/predict": Predictions(scorer, self._monitor).predict
+        }
         if isinstance(scorer, PairScorer):
             searches = Searches(scorer, self._monitor)
-            self._posts |= {"/recommend": searches.recommend, "/similar": searches.similar}
+            posts |= {"/recommend": searches.recommend, "/similar": searches.similar}
+        self._posts = {path: functools.partial(self._work, post) for path, post in posts.items()}
 
-    async def __call__(
-        self,
-        scope: _Message,
-        receive: Callable[[], Awaitable[_Message]],
-        send: Callable[[_Message], Awaitable[None]],
-    ) -> None:
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         started, status, path = time.perf_counter(), 200, scope["path"]
+        exchange = Exchange(self._room, scope, receive, send)
         methods = "POST" if path in self._posts else "GET, HEAD"
+        headers, content = {"content-type": "application/json"}, b""
         try:
-            if path not in self._posts and path not in self._pages:
-                raise Refusal(404, f"the paths are {', '.join([*self._posts, *self._pages])}")
-            if scope["method"] not in methods.split(", "):
-                raise Refusal(405, f"{path} takes {methods}")
-            if path in self._pages:
-                answer = self._pages[path]()
-            elif (
-                len(body := await _body_of(scope, receive)) <= _BYTES_TO_SCORE_IN_PLACE
-                and path == "/predict"
-            ):
-                answer = self._predict(body)
-            else:
-                answer = await asyncio.to_thread(self._posts[path], body)
-        except Refusal as refusal:
-            status, answer = refusal.status, {"error": str(refusal)}
-        except fluid.Error as error:  # A block of the model is damaged.
-            status, answer = 500, {"error": str(error)}
-            if self.version not in self._damage:
-                _log.error("%s", error)
-            self._damage = {self.version: str(error)}
-        kind = CONTENT_TYPE_LATEST if isinstance(answer, bytes) else "application/json"
-        content = answer if isinstance(answer, bytes) else json.dumps(answer).encode() + b"\n"
-        headers = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(content))]
-        headers += [(b"allow", methods.encode())] * (status == 405)
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": content})
+            try:
+                if path not in self._posts and path not in self._pages:
+                    raise Refusal(404, f"the paths are {', '.join([*self._posts, *self._pages])}")
+                if scope["method"] not in methods.split(", "):
+                    headers["allow"] = methods
+                    raise Refusal(405, f"{path} takes {methods}")
+                content = await self._content_of(scope, exchange)
+                if path == "/metrics":
+                    headers["content-type"] = CONTENT_TYPE_LATEST
+            except Exception as error:
+                refusal = _as_refusal(error)
+                status, content = refusal.status, _as_json({"error": str(refusal)[:_LONGEST_ERROR]})
+            await exchange.respond(status, headers, content)
+        finally:
+            exchange.close()
         if path in self._posts:
             self._monitor.count_request(status, time.perf_counter() - started)
 
-    @property
-    def version(self) -> int:
-        return self._scorer.version
+    async def _content_of(self, scope: Message, exchange: Exchange) -> Content:
+        if page := self._pages.get(path := scope["path"]):
+            return page()
+        if scope["query_string"] and path != "/predict":
+            raise Refusal(400, f"{path} takes its options in the body, and not after a ?")
+        return await exchange.answer_from(self._posts[path], is_quick=path == "/predict")
+
+    def _work(
+        self, post: Callable[[Posted], dict[str, Any] | Iterator[bytes]], posted: Posted
+    ) -> Content:
+        """Raises only errors that hold no frames, which would keep the parsed request alive."""
+        version = self._scorer.compact
+        try:
+            if isinstance(answer := post(posted), dict):
+                return _as_json(answer)
+            return answer if posted.has_turn else b"".join(answer)
+        except NeedsATurn:
+            failure: Exception = NeedsATurn()
+        except Exception as error:
+            if version and isinstance(error, fluid.Error) and "is damaged" in str(error):
+                if not self._damage.of(version):
+                    _log.error("%s", error)
+                self._damage.note(version, str(error))
+                failure = Refusal(500, str(error))
+            else:
+                failure = _as_refusal(error)
+        raise failure
 
     def _problem(self) -> str | None:
-        return self._damage.get(self.version) or self._scorer.following.problem
+        return self._damage.of(self._scorer.compact) or self._scorer.following.problem
 
-    def _readiness(self) -> dict[str, Any]:
-        if damage := self._damage.get(self.version):
+    def _readiness(self) -> bytes:
+        if damage := self._damage.of(self._scorer.compact):
             raise Refusal(503, damage)
-        return {"status": "ready"}
+        return _as_json({"status": "ready"})
 
-    def _about(self) -> dict[str, Any]:
+    def _about(self) -> bytes:
         description = self._scorer.description
-        return {
-            "version": self.version,
-            "problem": self._problem(),
-            "model": description.settings.model,
-            "labels": [column.name for column in description.recipe.labels],
-            "keys": len(self._scorer.table),
-            "features": {
-                column.name: column.role for column in description.recipe.with_role(*FEATURES)
-            },
-        }
-
-    def _predict(self, body: bytes) -> dict[str, Any]:
-        rows, shared = rows_in(body)
-        if not rows:
-            return {"scores": [], "version": self.version}
-        shared = {self._by_folded.get(folded(name), name): cell for name, cell in flattened(shared)}
-        needed = self._names - shared.keys() if shared else self._names
-        for at, row in enumerate(rows):
-            if not isinstance(row, dict):
-                raise Refusal(422, f"row {at + 1} must be an object of fields")
-            if not row.keys() >= needed:
-                rows[at] = self._features_in(row)
-                if lacking := sorted(needed - rows[at].keys()):
-                    raise Refusal(
-                        422, f"row {at + 1} lacks {lacking[:20]}; write null for no value"
-                    )
-        try:
-            scored = self._scorer.scored(rows, shared, by_name=True)
-        except (InputError, UnicodeError, RecursionError) as error:
-            raise Refusal(422, str(error)) from None
-        scores = self._scorer.shaped(scored.values)
-        if not (is_finite := np.isfinite(scores)).all():
-            row = is_finite.argmin() * len(rows) // scores.size
-            raise Refusal(422, f"row {row + 1} has values too large to score")
-        self._monitor.count_rows(len(rows), scored.ids, scored.unknown_ids)
-        return {"scores": scores.tolist(), "version": scored.version}
-
-    def _features_in(self, row: dict[str, Any]) -> dict[str, Any]:
-        """By the model's own names, whatever their letter case and nesting."""
-        cells = ((self._by_folded.get(folded(name)), cell) for name, cell in flattened(row))
-        return {name: cell for name, cell in cells if name is not None}
+        features = description.recipe.with_role(*FEATURES)
+        return _as_json(
+            {
+                "version": self._scorer.version,
+                "problem": self._problem(),
+                "model": description.settings.model,
+                "labels": [column.name for column in description.recipe.labels],
+                "keys": len(self._scorer.table),
+                "features": {column.name: column.role for column in features},
+            }
+        )
 
 
-async def _body_of(scope: _Message, receive: Callable[[], Awaitable[_Message]]) -> bytes:
-    parts, size, has_more = [], 0, True
-    promised = int(dict(scope["headers"]).get(b"content-length", 0))
-    while has_more and max(size, promised) <= MOST_BYTES:
-        message = await receive()
-        parts.append(message.get("body", b""))
-        size, has_more = size + len(parts[-1]), message.get("more_body", False)
-    if max(size, promised) > MOST_BYTES:
-        raise Refusal(413, f"a request may have up to {MOST_BYTES >> 20} MiB")
-    return b"".join(parts)
+def _as_json(answer: dict[str, Any]) -> bytes:
+    return json.dumps(answer).encode() + b"\n"
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return Refusal(error.status, str(error))
+    if isinstance(error, InputError | UnicodeError | RecursionError):
+        return Refusal(422, str(error))
+    _log.error("a request failed: %s: %.*s", type(error).__name__, _LONGEST_ERROR, error)
+    if isinstance(error, MemoryError) or "out of memory" in str(error):
+        return Refusal(503, "the server is out of memory")
+    return Refusal(500, str(error))

@@ -14,10 +14,11 @@ from sparsefluid._runtime._data import (
     NativeScorer,
     Scores,
     ServedModel,
+    Version,
     table_in,
 )
 
-from .._errors import InputError, warn
+from .._errors import InputError
 from .._models._networks import TABLE
 from .._models._saved import description_in
 from .._reading._columns import locate
@@ -25,6 +26,7 @@ from .._reading._recipe import FEATURES, Layout
 from .._reading._samples import Encoder, Numbers, Samples
 from .._reading._sources import WHOLE, Parse, Source
 from .._threads import in_parallel
+from ._coverage import ENOUGH_TO_WARN, blank_in_dicts, is_blank, warn_of_scores
 from ._scorer import FollowingScorer, Scored
 
 
@@ -49,8 +51,9 @@ class CellScorer(FollowingScorer):
     def version(self) -> int:
         return self.following.value.version.number
 
-    def save_as_base(self, folder: Path) -> None:
-        self.following.value.version.save_as_base(folder)
+    @property
+    def compact(self) -> Version:
+        return self.following.value.version
 
     def scored(self, table: Any, shared: dict[str, Any], by_name: bool) -> Scored | Scores:
         model, encoder = self.following.value, self.by_name if by_name else self.encoder
@@ -60,7 +63,9 @@ class CellScorer(FollowingScorer):
             and (encoder.recipe.has_names or self._is_in_order(table))
         ):
             found = self._native.score_dicts(model, table, shared)
-            if found and not found.has_remarks and found.strange_column is None:
+            if found and not found.has_remarks:
+                if len(table) >= ENOUGH_TO_WARN or 0 < found.ids == found.unknown_ids:
+                    warn_of_scores(encoder.recipe, [found], blank_in_dicts(table, self.names))
                 return found
         source = self.source_of(table, encoder)
         parts = self._of_plain_table(model, source, encoder, shared)
@@ -71,11 +76,9 @@ class CellScorer(FollowingScorer):
                 seen.append(found := self._of_batch(model, cells, positions))
                 return self.shaped(found.values)
 
-            values = self.checked_scores(encoder, source, shared, score)
+            values = self.checked_scores(encoder, source, shared, score, self.coverage())
         else:
             values = self.joined(part.values for part in parts)
-        if parts and (at := parts[0].strange_column) is not None:
-            warn(f"the model knows none of the ids in {encoder.recipe.columns[at].name!r}")
         ids, unknown_ids = sum(part.ids for part in parts), sum(part.unknown_ids for part in parts)
         return Scored(values, model.version.number, ids, unknown_ids)
 
@@ -94,14 +97,21 @@ class CellScorer(FollowingScorer):
         positions = self._positions(encoder, tuple(source.names), tuple(shared))
         if positions is None:
             return None
+        places = zip(encoder.recipe.columns, positions, strict=True)
+        blank = {at: column.name for column, at in places if at >= 0}
 
         def score(parse: Parse) -> Scores | None:
-            cells = encoder.plain(parse().batch, positions)
+            cells = encoder.plain(batch := parse().batch, positions)
+            for at in [at for at in blank.copy() if not is_blank(batch.column(at))]:
+                blank.pop(at, None)
             found = self._native.score_batch(model, cells, positions, shared)
             return None if found is None or found.has_remarks else found
 
         parts = list((in_parallel if source.is_large else map)(score, source.parses((), WHOLE)))
-        return [part for part in parts if part] if parts and all(parts) else None
+        if not (parts and all(parts)):
+            return None
+        warn_of_scores(encoder.recipe, scored := list(filter(None, parts)), blank.values())
+        return scored
 
 
 def _positions_in(

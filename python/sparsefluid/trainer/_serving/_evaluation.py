@@ -17,6 +17,7 @@ from .._reading._reader import Encoded, Reader
 from .._reading._samples import Numbers, Samples, count_of, labels_of, weights_of
 from .._reading._sources import Source
 from .._reading._text import as_text
+from ._coverage import about_known_pairs
 from ._importance import RowSample, importance_of
 from ._pair_scorer import PairScorer
 from ._scorer import Scorer
@@ -50,38 +51,40 @@ def evaluate(
         others=lambda source: [] if group is None else [Names(source.names).one(group)],
         score=None if model.recommends else scorer.scores,
     )
-    counts = np.zeros((2, len(scorer.id_columns)), int)
+    coverage = scorer.coverage()
 
     def chunks() -> Iterator[Encoded]:
         for chunk in reader.chunks():
-            counts[:] += scorer.known_ids(chunk.samples)
+            coverage.add(chunk)
             yield chunk
             on_rows(count_of(chunk.samples))
         reader.finish(is_trained=True)
+        coverage.warn(least=1)
 
     if isinstance(scorer, PairScorer):
         found = _on_pairs(scorer, (chunk.samples for chunk in chunks()))
     else:
         found = _on_labels(model, scorer, chunks(), group, importance)
-    shares = {
-        c.namespace: _unseen(*its) for c, its in zip(scorer.id_columns, counts.T, strict=True)
-    }
     found.report = {
         "rows": sum(reader.findings.rows),
         **found.report,
-        "unseen": _unseen(*counts.sum(1)),
+        "unseen": coverage.unseen(*coverage.ids),
         "unseen_by_column": {
-            c.name: shares[c.namespace] for c in model.recipe.with_role("id", "bag")
+            c.name: coverage.unseen(c.namespace) for c in model.recipe.with_role("id", "bag")
         },
     }
     return found
 
 
 def _on_pairs(scorer: PairScorer, blocks: Iterator[Samples]) -> Evaluation:
-    metrics = scorer.following.value.recommender.measure(Pairs.read(blocks, scorer.encoder))
-    if None in metrics.values():
-        warn("the model was trained on all of these pairs, so it recommends none of them")
-    return Evaluation(dict(metrics))
+    recommender, pairs = scorer.following.value.recommender, Pairs.read(blocks, scorer.encoder)
+    keys = pairs.users.keys[pairs.user_numbers], pairs.items.keys[pairs.item_numbers]
+    known = int(recommender.has_pairs(*keys).sum())
+    if known or len(pairs) == 0:
+        warn(
+            about_known_pairs(known, len(pairs)) if known else "no row has both a user and an item"
+        )
+    return Evaluation({"pairs": len(pairs), "known_pairs": known, **recommender.measure(pairs)})
 
 
 def _on_labels(
@@ -118,7 +121,3 @@ def _on_labels(
     labels = labels_of(kept, recipe, targets)
     report["importance"] = importance_of(model, scorer, sample)
     return Evaluation(report, kept["score"].reshape(labels.shape), labels, weights_of(kept))
-
-
-def _unseen(known: int, count: int) -> float:
-    return float((count - known) / count) if count else 0.0

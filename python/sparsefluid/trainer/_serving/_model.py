@@ -119,18 +119,19 @@ class Model:
 
         `users` is a list of ids, or a table that may also have their features; by default, all
         that it was trained on. `items`, given alike, are the only ones to choose among, and may be
-        new. A user of whom nothing is known gets the popular items.
+        new. A user of whom nothing is known gets the popular items. What it cannot act on, such as
+        a user's history or candidates for each user, raises `InputError`.
         """
         recommender, k = self._recommender(), require_good_k(k)
-        recipe = recommender.description.recipe
-        asked = recommender.users if users is None else named_from(recipe, "user", users)
-        among = None if items is None else recommender.candidates(named_from(recipe, "item", items))
+        asked = recommender.users if users is None else named_from(recommender, "user", users)
+        given = None if items is None else named_from(recommender, "item", items)
+        among = given and recommender.candidates(given)
         return recommender.recommend(asked.entities, k, among).as_table(("user", "item"), asked.ids)
 
     def similar(self, items: Any, k: int = 20) -> pa.Table:
         """The `item`, `rank`, `similar` and `score` of each one's nearest items, by the cosine."""
         recommender, k = self._recommender(), require_good_k(k)
-        asked = named_from(recommender.description.recipe, "item", items)
+        asked = named_from(recommender, "item", items)
         found = recommender.similar(asked.entities, k)
         if unknown := asked.ids.filter(recommender.are_blank(asked.entities)).to_pylist():
             warn(f"nothing is known of the items {shortened(unknown)}{recommender.advice('item')}")
@@ -156,7 +157,7 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes what it was loaded from. A folder that is not empty requires `overwrite`."""
-        folder = Path(folder)
+        folder = fluid.io.local_path(folder)
         if folder.is_file():
             raise InputError(f"{folder} exists, and is not a folder")
         if folder.is_dir() and any(folder.iterdir()):
@@ -170,9 +171,9 @@ class Model:
             if self._saved and folder.samefile(self._folder) and self._saved.snapshot.is_current():
                 return
         if self._saved:
-            _write(self._files(), folder)
-        else:
-            self._on_the_cpu().save_as_base(folder)
+            _write(self._files(), folder, overwrite)
+        elif version := self._on_the_cpu().compact:
+            version.save_as_base(folder)
 
     def __getstate__(self) -> dict[str, Any]:
         files = {name: file.read() for name, file in self._files()}
@@ -211,7 +212,7 @@ class Model:
         recipe = self._description.recipe
         if is_table(data):
             return [from_table(data, "the table", recipe.key_rule)]
-        return open_files(data, FileOptions(trained_on=recipe))
+        return open_files(data, FileOptions(trained_on=recipe, knows=self._scorer.knows))
 
     def _recommender(self) -> Recommender:
         return pair_scorer(self._scorer).following.value.recommender
@@ -234,11 +235,13 @@ def load(
     With `watch`, a thread follows the folder. A compact model's blocks are verified when they are
     first used, or with `verify`, now.
     """
-    return Model(Path(folder), device, _watch=watch, _verify=verify)
+    return Model(fluid.io.local_path(folder), device, _watch=watch, _verify=verify)
 
 
-def _write(files: Iterable[tuple[str, BinaryIO]], folder: Path) -> None:
+def _write(files: Iterable[tuple[str, BinaryIO]], folder: Path, overwrite: bool = False) -> None:
     with fluid.io.replace_files(folder, remove=MODEL_FILES) as draft:
+        if not overwrite and (folder / RECIPE).exists():  # Another writer had its turn first.
+            raise InputError(f"{folder} exists; pass overwrite=True or another folder")
         for name, file in files:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             with (draft / name).open("wb") as copy:

@@ -1,15 +1,36 @@
-"""A server's Prometheus metrics. Its workers add theirs up through PROMETHEUS_MULTIPROC_DIR."""
+"""What a server's workers report together: their Prometheus metrics, and any damage."""
 
+import mmap
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from sparsefluid._runtime._data import Version
+
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1)
 
 
+class Damage:
+    """The error of the last damaged block that any worker met. Make it before they are forked."""
+
+    def __init__(self) -> None:
+        self._shared = mmap.mmap(-1, mmap.PAGESIZE)
+
+    def note(self, version: Version, message: str) -> None:
+        record = f"{version.base_id}\n{message}".encode(errors="replace")[: len(self._shared)]
+        self._shared[:] = record.ljust(len(self._shared), b"\0")
+
+    def of(self, version: Version | None) -> str | None:
+        """Returns the error, if it was in that version's base."""
+        base, _, message = self._shared[:].rstrip(b"\0").decode(errors="replace").partition("\n")
+        return message if version and message and base == version.base_id else None
+
+
 class Monitor:
+    """Workers add their metrics up through the folder in PROMETHEUS_MULTIPROC_DIR."""
+
     def __init__(self, state: Callable[[], tuple[int, str | None]]) -> None:
         """`state` gives the model's version and its problem."""
         self._state = state

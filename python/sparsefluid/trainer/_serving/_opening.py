@@ -45,7 +45,7 @@ def scorer_of(saved: SavedModel, device: str, watch: bool = False) -> Scorer:
 def open_model(
     folder: Path, device: str, watch: bool = False, verify: bool = False
 ) -> tuple[Description, Scorer]:
-    if holds_compact_model(folder):
+    if holds_compact_model(folder := fluid.io.local_path(folder)):
         return (scorer := open_compact(folder, device, watch, verify)).description, scorer
     return SavedModel.read(
         folder, lambda saved: (saved.description, scorer_of(saved, device, watch))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 import sparsefluid as fluid
@@ -56,24 +55,18 @@ class PairScorer(FollowingScorer):
     def version(self) -> int:
         return self.following.value.number
 
-    def save_as_base(self, folder: Path) -> None:
-        if version := self.following.value.compact:
-            version.save_as_base(folder)
+    @property
+    def compact(self) -> Version | None:
+        return self.following.value.compact
 
     def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
         return self._scoring(self.following.value)(cells, positions, samples)
 
     def scored(self, table: Any, shared: dict[str, Any], by_name: bool) -> Scored:
         loaded, encoder = self.following.value, self.by_name if by_name else self.encoder
-        counts = [np.zeros(2, np.int64)]
-
-        def score(cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
-            counts.append(np.sum(self.known_ids(samples), axis=1))
-            return self._scoring(loaded)(cells, positions, samples)
-
-        values = self.checked_scores(encoder, self.source_of(table, encoder), shared, score)
-        known, ids = np.sum(counts, axis=0).tolist()
-        return Scored(values, loaded.number, ids, ids - known)
+        source, coverage = self.source_of(table, encoder), self.coverage()
+        values = self.checked_scores(encoder, source, shared, self._scoring(loaded), coverage)
+        return Scored(values, loaded.number, coverage.ids.total(), coverage.unknown_ids.total())
 
     def _scoring(self, loaded: Loaded) -> Callable[[pa.RecordBatch, list[int], Samples], Numbers]:
         encoder = loaded.recommender.description.encoder()
@@ -96,7 +89,8 @@ class PairScorer(FollowingScorer):
 
     def _checked(self, description: Description) -> Description:
         def reading(it: Description) -> list[Any]:
-            return [(c.name, c.role, c.side, c.separator, c.width) for c in it.recipe.columns]
+            columns = [(c.name, c.role, c.side, c.separator, c.width) for c in it.recipe.columns]
+            return [it.recipe.key_rule, *columns]
 
         if self._first and reading(description) != reading(self._first):
             raise InputError("it has other columns or another task; load the folder again")

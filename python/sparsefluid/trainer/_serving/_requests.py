@@ -1,9 +1,18 @@
-"""The bodies of the server's requests, and their limits."""
+"""The bodies of the server's requests, and their limits, which docs/server.md states."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 MOST_BYTES, MOST_ROWS = 16 << 20, 10_000
+MOST_VALUES, MOST_CONTAINERS, MOST_DEPTH = 3_000_000, 500_000, 64
+MOST_RESULTS = 1_000_000
+MOST_SHARED_BYTES = 1 << 30  # Of the shared cells, once for each row.
+# A request is large if its body or its answer exceeds this. Few such are under way at a time.
+SMALL_BYTES = 256 << 10
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
 
 
 class Refusal(Exception):
@@ -12,27 +21,65 @@ class Refusal(Exception):
         self.status = status
 
 
-def fields_in(body: bytes, listed: str, others: dict[str, Any], form: str) -> dict[str, Any]:
-    """The list `listed`, which may come alone, and `others`, of their defaults' types."""
-    try:
-        request = json.loads(body, parse_int=str, parse_float=str)  # As in JSON lines.
-    except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"the request is not JSON: {error}") from None
-    request = {listed: request} if isinstance(request, list) else request
-    if (
-        not isinstance(request, dict)
-        or not isinstance(request.get(listed), list)
-        or request.keys() - {listed, *others}
-        or any(not isinstance(request.get(k) or v, type(v)) for k, v in others.items())
-    ):
-        raise Refusal(400, f"the request must be {form}")
-    if any(isinstance(it, list) and len(it) > MOST_ROWS for it in request.values()):
-        raise Refusal(413, f"a request may have up to {MOST_ROWS:,} rows")
-    return request
+class NeedsATurn(Exception):
+    """A small body has asked for much, so the request must start again as a large one."""
 
 
-def rows_in(body: bytes) -> tuple[list[Any], dict[str, Any]]:
-    """And the cells that they share."""
-    form = '{"rows": [{...}, ...]}, perhaps with "shared": {...}'
-    request = fields_in(body, "rows", {"shared": {}}, form)
-    return request["rows"], request.get("shared") or {}
+class Posted(NamedTuple):
+    body: bytes
+    has_turn: bool
+
+    def expect(self, size: float) -> None:
+        """Call it before work that takes so many bytes."""
+        if size > SMALL_BYTES and not self.has_turn:
+            raise NeedsATurn
+
+    def fields(self, listed: str, others: dict[str, type], form: str) -> dict[str, Any]:
+        """Returns the list `listed`, which may come alone, and those of `others` that are given."""
+        # Without many lists, only nested objects can be deep, and flattening them checks that.
+        if len(self.body) > SMALL_BYTES or self.body.count(b"[") > MOST_DEPTH // 2:
+            _require_modest_structure(self.body)
+        try:
+            text = self.body.decode().removeprefix("\ufeff")
+            request = json.loads(text, parse_int=str, parse_float=str)  # As in JSON lines.
+        except (ValueError, RecursionError) as error:
+            raise Refusal(400, f"the request is not JSON in UTF-8: {error}") from None
+        request = {listed: request} if isinstance(request, list) else request
+        if not isinstance(request, dict) or not isinstance(request.get(listed), list):
+            raise Refusal(400, f"the request must be {form}")
+        for name, value in request.items():
+            # Some languages write an empty object as an empty list.
+            is_absent = value is None or (value == [] and others.get(name) is dict)
+            if name != listed and not (
+                name in others and (is_absent or type(value) is others[name])
+            ):
+                raise Refusal(400, f"the request has a bad {name[:80]!r}; it must be {form}")
+            if isinstance(value, list) and len(value) > MOST_ROWS:
+                raise Refusal(413, f"{name!r} may have up to {MOST_ROWS:,} rows")
+        return request
+
+
+def require_no_objects_in_lists(name: str, cell: Any) -> None:
+    """Arrow would give each of those objects the fields of all, which takes quadratic memory."""
+    if isinstance(cell, list) and (kinds := set(map(type, cell))) & {list, dict}:
+        if dict in kinds:
+            raise Refusal(422, f"the list in {name!r} must hold values, and not objects")
+        for item in cell:
+            require_no_objects_in_lists(name, item)
+
+
+def _require_modest_structure(body: bytes) -> None:
+    """Checks before parsing, since a value takes up to fifty times its bytes once it is parsed."""
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
+    marks = np.frombuffer(plain.translate(None, _NOT_STRUCTURE), np.uint8)
+    is_quote = marks == ord('"')
+    marks = marks[~(np.logical_xor.accumulate(is_quote) | is_quote)]
+    opens = (marks == ord("[")) | (marks == ord("{"))
+    closes = (marks == ord("]")) | (marks == ord("}"))
+    # Each name and value but the outermost follows a comma, a colon or an opening bracket.
+    if len(marks) - np.count_nonzero(closes) > MOST_VALUES:
+        raise Refusal(413, f"a request may have up to {MOST_VALUES:,} names and values")
+    if np.count_nonzero(opens) > MOST_CONTAINERS:
+        raise Refusal(413, f"a request may have up to {MOST_CONTAINERS:,} lists and objects")
+    if np.cumsum(opens.view(np.int8) - closes, dtype=np.int32).max(initial=0) > MOST_DEPTH:
+        raise Refusal(400, f"the request is not JSON that nests up to {MOST_DEPTH} deep")

@@ -3,16 +3,16 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import Following, Scores
+from sparsefluid._runtime._data import Following, Scores, Version
+from sparsefluid.features import id_keys
 
 from .._dataset._ranks import own_part
 from .._errors import InputError
@@ -21,13 +21,15 @@ from .._models._networks import TABLE
 from .._models._saved import SavedModel
 from .._reading._frames import beside_one_row, flattened, from_table
 from .._reading._reader import Reader, Score
-from .._reading._recipe import FEATURES, Column, folded
-from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of, offsets_and_items
-from .._reading._sources import Source
+from .._reading._recipe import FEATURES, folded
+from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of
+from .._reading._sources import Chunk, Parse, Share, Source
+from ._coverage import Coverage
 
 Place: TypeAlias = fluid.CPUPlace | fluid.CUDAPlace
 
 _CELLS_IN_A_RUN = 1 << 16
+_BYTES_IN_A_PIECE = 1 << 20  # Of the cells and the keys that a table's rows are widened by.
 
 
 def place_named(device: str) -> Place:
@@ -44,7 +46,6 @@ class Scorer(ABC):
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder, recipe = encoder, encoder.recipe
-        self.id_columns: list[Column] = recipe.in_order("id") + recipe.bags
         self._heads = max(len(recipe.labels), 1)
 
     def shaped(self, scores: Numbers) -> Numbers:
@@ -64,7 +65,8 @@ class Scorer(ABC):
 
     def predict(self, table: Any, shared: dict[str, Any]) -> Numbers:
         encoder = self.by_name if shared else self.encoder
-        return self.checked_scores(encoder, self.source_of(table, encoder), shared, self.scores)
+        source = self.source_of(table, encoder)
+        return self.checked_scores(encoder, source, shared, self.scores, self.coverage())
 
     @functools.cached_property
     def by_name(self) -> Encoder:
@@ -76,9 +78,15 @@ class Scorer(ABC):
         return from_table(table, "the table", encoder.recipe.key_rule, encoder.recipe)
 
     def checked_scores(
-        self, encoder: Encoder, source: Source, shared: dict[str, Any], score: Score
+        self,
+        encoder: Encoder,
+        source: Source,
+        shared: dict[str, Any],
+        score: Score,
+        coverage: Coverage,
     ) -> Numbers:
-        """As a file's, with its errors and warnings."""
+        """Reads the table as it would a file, so it gives the same errors and warnings."""
+        one_row, row_bytes = None, 1 + encoder.recipe.key_count
         if shared:
             features = {column.namespace for column in encoder.recipe.features}
             names = [name for name, _ in flattened(shared)]
@@ -89,23 +97,41 @@ class Scorer(ABC):
                     raise InputError(f"{name!r} is shared, but the table has that column too")
             if features <= set(map(folded, names)):
                 raise InputError("at least one feature must differ between the rows")
-            source = beside_one_row(source, self.source_of([shared], encoder)) if names else source
-        reader = Reader(encoder, [source], FEATURES, score=score)
-        parts = [chunk.samples["score"] for chunk in reader.chunks()]
+            one_row = self.source_of([shared], encoder) if names else None
+        if one_row and (cells := one_row.first_rows(())) is not None:
+            row_bytes += cells.nbytes
+        source = _in_pieces(source, max(1, _BYTES_IN_A_PIECE // row_bytes))
+        source = beside_one_row(source, one_row) if one_row else source
+        reader, parts = Reader(encoder, [source], FEATURES, score=score), []
+        for chunk in reader.chunks():
+            parts.append(chunk.samples["score"])
+            coverage.add(chunk)
         reader.finish(is_trained=True, may_be_empty=True)
+        coverage.warn(shared=[folded(name) for name, _ in flattened(shared)])
         return self.joined(parts)
 
-    def known_ids(self, samples: Samples) -> tuple[Integers, Integers]:
-        """For each of the `id_columns`, how many of its ids have a row, and how many it has."""
-        ids, table = samples["ids"], self.table
-        is_present = ids != fluid.features.MISSING
-        known = (table.contains(ids.ravel()).reshape(ids.shape) & is_present).sum(0).tolist()
-        counts = is_present.sum(0).tolist()
-        for i in range(len(self.id_columns) - ids.shape[1]):
-            _, keys = offsets_and_items(samples[f"bag.{i}"])
-            known.append(table.contains(keys).sum())
-            counts.append(len(keys))
-        return np.array(known, np.int64), np.array(counts, np.int64)
+    def coverage(self) -> Coverage:
+        return Coverage(self.encoder.recipe, self.table)
+
+    def knows(self, cells: Sequence[str]) -> bool:
+        """Returns whether any of the cells is an id that the model has, in any of its columns."""
+        recipe, table = self.encoder.recipe, self.table
+        texts = pa.array(cells, pa.string())
+        return any(
+            table.contains(id_keys(column.namespace, texts, key_rule=recipe.key_rule)).any()
+            for column in recipe.with_role("id", "bag")
+        )
+
+
+def _in_pieces(table: Source, rows: int) -> Source:
+    """Returns a table in memory with no more rows in a chunk than that."""
+
+    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+        for batch in (parse().batch for parse in table.parses(needed, share)):
+            for at in range(0, len(batch), rows):
+                yield functools.partial(Chunk, batch[at : at + rows])
+
+    return replace(table, parses=parses)
 
 
 class Scored(NamedTuple):
@@ -131,9 +157,10 @@ class FollowingScorer(Scorer):
     @abstractmethod
     def version(self) -> int: ...
 
+    @property
     @abstractmethod
-    def save_as_base(self, folder: Path) -> None:
-        """Requires a compact model."""
+    def compact(self) -> Version | None:
+        """The version that scores, if it is in the compact form."""
 
     @abstractmethod
     def scored(self, table: Any, shared: dict[str, Any], by_name: bool) -> Scored | Scores: ...

@@ -1,70 +1,102 @@
 """The server's answers to /recommend and /similar."""
 
 import itertools
+import json
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from sparsefluid.features import MISSING
 
 from .._dataset._entities import Kind
-from .._errors import InputError
+from .._reading._frames import flattened
+from .._reading._samples import Integers
 from ._monitoring import Monitor
 from ._pair_scorer import Loaded, PairScorer
-from ._recommender import Found, Named, require_good_k
-from ._requests import Refusal, fields_in
+from ._recommender import Found, Named, Recommender, require_good_k, spans
+from ._requests import MOST_RESULTS, Posted, Refusal, require_no_objects_in_lists
 from ._sides import named_from
 
-_MOST_RESULTS = 1_000_000
 _USUAL_K = "20"
+_BYTES_OF_A_SCORE = 24
+_BYTES_IN_A_PIECE = 64 << 10
 
 
 class Searches:
+    """An answer comes as pieces of JSON, since a million ids' text may not fit in memory."""
+
     def __init__(self, scorer: PairScorer, monitor: Monitor) -> None:
         self._scorer, self._monitor = scorer, monitor
 
-    def recommend(self, body: bytes) -> dict[str, Any]:
+    def recommend(self, posted: Posted) -> Iterator[bytes]:
         form = '{"users": [...]}, perhaps with "k": N and "items": [...]'
-        request = fields_in(body, "users", {"k": _USUAL_K, "items": []}, form)
-        loaded, k, among = self._scorer.following.value, _k_of(request, "users"), None
-        users = _named(loaded, "user", request["users"])
+        request = posted.fields("users", {"k": str, "items": list}, form)
+        loaded, among, more = self._scorer.following.value, None, dict[str, Any]()
+        recommender, k = loaded.recommender, _k_of(request)
+        _expect_results(posted, k * len(request["users"]))
+        users = _named(recommender, "user", request.pop("users"))
         if request.get("items") is not None:
-            among = loaded.recommender.candidates(_named(loaded, "item", request["items"] or []))
-        return self._answer(loaded, users, loaded.recommender.recommend(users.entities, k, among))
+            among = recommender.candidates(_named(recommender, "item", request.pop("items")))
+            more = {"unknown_items": among.unknown.to_pylist()} if len(among.unknown) else {}
+        found = recommender.recommend(users.entities, k, among)
+        return self._answer(posted, loaded, users, found, more)
 
-    def similar(self, body: bytes) -> dict[str, Any]:
-        form = '{"items": [...]}, perhaps with "k": N'
-        request = fields_in(body, "items", {"k": _USUAL_K}, form)
-        loaded, k = self._scorer.following.value, _k_of(request, "items")
-        items = _named(loaded, "item", request["items"])
-        return self._answer(loaded, items, loaded.recommender.similar(items.entities, k))
+    def similar(self, posted: Posted) -> Iterator[bytes]:
+        request = posted.fields("items", {"k": str}, '{"items": [...]}, perhaps with "k": N')
+        loaded, k = self._scorer.following.value, _k_of(request)
+        _expect_results(posted, k * len(request["items"]))
+        items = _named(loaded.recommender, "item", request.pop("items"))
+        found = loaded.recommender.similar(items.entities, k)
+        return self._answer(posted, loaded, items, found, {})
 
-    def _answer(self, loaded: Loaded, asked: Named, found: Found) -> dict[str, Any]:
+    def _answer(
+        self, posted: Posted, loaded: Loaded, asked: Named, found: Found, more: dict[str, Any]
+    ) -> Iterator[bytes]:
+        sizes = _bytes_of_lists(found)
+        posted.expect(sizes.sum())
         keys = asked.entities.keys[asked.entities.keys != MISSING]
         unknown = np.count_nonzero(~loaded.recommender.table.contains(keys))
         self._monitor.count_rows(len(asked.entities), len(keys), int(unknown))
-        items, scores = (
-            [values[begin:end] for begin, end in itertools.pairwise(found.offsets.tolist())]
-            for values in (found.ids.to_pylist(), found.scores.tolist())
-        )
-        return {"items": items, "scores": scores, "version": loaded.number}
+        return _pieces_of(found, sizes, {"version": loaded.number} | more)
 
 
-def _k_of(request: dict[str, Any], listed: str) -> int:
+def _named(recommender: Recommender, kind: Kind, entries: list[Any]) -> Named:
+    for entry in entries:
+        for name, cell in flattened(entry) if isinstance(entry, dict) else [(kind, entry)]:
+            require_no_objects_in_lists(name, cell)
+    return named_from(recommender, kind, entries)
+
+
+def _k_of(request: dict[str, Any]) -> int:
     """Numbers arrive as text."""
     given = _USUAL_K if request.get("k") is None else request["k"]
-    is_whole = isinstance(given, str) and given.isdecimal() and len(given) < 20
-    try:
-        k = require_good_k(int(given) if is_whole else given)
-    except InputError as error:
-        raise Refusal(422, str(error)) from None
-    if k * len(request[listed]) > _MOST_RESULTS:
-        raise Refusal(413, f"a request may ask for up to {_MOST_RESULTS:,} items in all")
-    return k
+    return require_good_k(int(given) if given.isdecimal() and len(given) < 20 else given)
 
 
-def _named(loaded: Loaded, kind: Kind, given: list[Any]) -> Named:
-    try:
-        return named_from(loaded.recommender.description.recipe, kind, given)
-    except (InputError, UnicodeError, RecursionError) as error:
-        raise Refusal(422, str(error)) from None
+def _expect_results(posted: Posted, count: int) -> None:
+    if count > MOST_RESULTS:
+        raise Refusal(413, f"k times the entries may be up to {MOST_RESULTS:,} items in all")
+    posted.expect(count * _BYTES_OF_A_SCORE)
+
+
+def _bytes_of_lists(found: Found) -> Integers:
+    """Returns about how many bytes of the answer each entry's list takes."""
+    lengths = pc.binary_length(found.ids).to_numpy()[found.numbers] + _BYTES_OF_A_SCORE
+    return np.diff(np.r_[0, np.cumsum(lengths, dtype=np.int64)][found.offsets])
+
+
+def _pieces_of(found: Found, sizes: Integers, more: dict[str, Any]) -> Iterator[bytes]:
+    def lists(values_in: Callable[[slice], list[Any]]) -> Iterator[bytes]:
+        for span in spans(sizes, _BYTES_IN_A_PIECE):
+            own = found.offsets[span.start : span.stop + 1]
+            values, bounds = values_in(slice(own[0], own[-1])), (own - own[0]).tolist()
+            text = json.dumps([values[begin:end] for begin, end in itertools.pairwise(bounds)])
+            yield (", " * (span.start > 0) + text[1:-1]).encode()
+
+    yield b'{"items": ['
+    yield from lists(lambda part: found.ids.take(found.numbers[part]).to_pylist())
+    yield b'], "scores": ['
+    yield from lists(lambda part: found.scores[part].tolist())
+    yield b"], " + json.dumps(more).encode()[1:] + b"\n"

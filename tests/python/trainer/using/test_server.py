@@ -1,7 +1,6 @@
-"""`sparsefluid serve`, as real processes on the loopback address."""
+"""What `sparsefluid serve` answers, and how its workers come and go."""
 
 import contextlib
-import http.client
 import json
 import os
 import signal
@@ -16,51 +15,14 @@ import pytest
 from saved_files import flipped
 from waiting import until
 
-from .logs import BRIEF, QUICK, RETRIEVAL, SHOP, purchases, shop
+from ..logs import BRIEF, QUICK, RETRIEVAL, SHOP, purchases, shop, write
+from .servers import Server, serving
 
 pytest.importorskip("uvicorn")
 pytest.importorskip("prometheus_client")
 trainer = pytest.importorskip("sparsefluid.trainer")
 
 ROWS = [{"user": 3, "tags": ["a", "new"], "price": 2.5}, {"user": "new", "tags": "", "price": None}]
-
-
-class Server:
-    def __init__(self, process):
-        self.process = process
-        self.host, port = process.stderr.readline().removeprefix("serving on http://").split(":")
-        self.port = int(port)
-
-    def connection(self):
-        return contextlib.closing(http.client.HTTPConnection(self.host, self.port, timeout=60))
-
-    def ask(self, path, body=None):
-        with self.connection() as connection:
-            content = body if isinstance(body, bytes | None) else json.dumps(body)
-            connection.request("GET" if body is None else "POST", path, content)
-            answer = connection.getresponse()
-            text = answer.read().decode()
-        return answer.status, text if path == "/metrics" else json.loads(text)
-
-    def metrics(self):
-        lines = self.ask("/metrics")[1].splitlines()
-        return {
-            x.split()[0].removeprefix("sparsefluid_"): float(x.split()[1])
-            for x in lines
-            if x[0] != "#"
-        }
-
-
-@contextlib.contextmanager
-def serving(*arguments):
-    command = [sys.executable, "-m", "sparsefluid", "serve", "--port=0", *arguments]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield Server(process)
-        finally:
-            process.terminate()
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 0
 
 
 @pytest.fixture
@@ -161,14 +123,52 @@ def test_what_cannot_be_served_is_one_line(model):
             )
 
 
-def test_a_damaged_block_makes_it_unready(train):
-    train(shop(3000, users=3000), *SHOP, *QUICK, "--publish=live")
-    [base] = Path("live").iterdir()
-    with flipped(base, 4 * base.stat().st_size), serving("live") as server:
+@pytest.mark.parametrize("harm", ["a flipped bit", "truncation"])
+def test_a_bad_block_is_a_clean_error_and_makes_every_worker_unready(train, harm):
+    train(shop(9000, users=9000), *SHOP, *QUICK, "--publish=live")
+    [base], rows = Path("live").iterdir(), [ROWS[0] | {"user": user} for user in range(9000)]
+    damage = flipped(base, 4 * base.stat().st_size) if "bit" in harm else contextlib.nullcontext()
+    with damage, serving("live", "--workers=2") as server:
+        until(lambda: len(server.workers()) == 2)
         assert server.ask("/ready")[0] == 200
-        assert server.ask("/predict", [ROWS[0] | {"user": user} for user in range(3000)])[0] == 500
-        assert (server.ask("/ready")[0], server.metrics()["model_problem"]) == (503, 1)
+        if harm == "truncation":
+            os.truncate(base, 100)
+        status, answer = server.ask("/predict", rows)
+        assert (status, "is damaged" in answer["error"]) == (500, True)
         assert "is damaged" in server.process.stderr.readline()
+        for worker in server.workers():
+            with server.only(worker):
+                assert (server.ask("/ready")[0], server.metrics()["model_problem"]) == (503, 1)
+                assert server.ask("/health")[0] == 200
+
+
+@pytest.mark.parametrize("options", [(), ("--watch",)])
+def test_a_restarted_worker_is_logged_and_serves_the_model_of_the_others(model, report, options):
+    expected = {"scores": model.predict(ROWS).tolist(), "version": 1}
+    other = write(shop(seed=1).replace("bought", "clicked"), "other.csv")
+    report("train", other, *SHOP[1:], "--label=clicked", *QUICK, "--out=other")
+    with serving("live", "--workers=2", *options) as server:
+        until(lambda: len(server.workers()) == 2)
+        report("compact", "other", "--out=live", "--overwrite")
+        os.kill(killed := server.workers()[0], signal.SIGKILL)
+        line = next(line for line in server.process.stderr if "restarts" in line)
+        assert f"worker {killed} died of signal 9" in line
+        assert len(server.workers()) == 2
+        for worker in server.workers():
+            with server.only(worker):
+                assert server.ask("/predict", ROWS) == (200, expected)
+
+
+def test_a_worker_that_gets_no_time_is_left_alive(model):
+    """uvicorn's own supervisor kills one that is silent for five seconds, as on a busy core."""
+    with serving("live", "--workers=2") as server:
+        until(lambda: len(server.workers()) == 2)
+        first, second = server.workers()
+        with server.only(first):
+            time.sleep(6)
+        with server.only(second):
+            assert server.ask("/ready")[0] == 200
+        assert server.workers() == [first, second]
 
 
 def test_workers_end_with_their_parent(model):
@@ -200,7 +200,15 @@ def test_it_recommends(train):
             ({"users": ["u1"], "k": 1.5}, 422),
             ({"users": [{"name": "u1"}]}, 422),
             ({"users": [["u1"]]}, 422),
+            ({"users": [{"user": "new", "history": ["i1"]}]}, 422),
+            ({"users": [{"user": "u1", "item": "i1"}]}, 422),
+            ({"users": ["u1"], "items": [{"user": "u1", "item": "i1"}]}, 422),
+            ({"users": ["u1"], "exclude": ["i1"]}, 400),
             ({"user": "u1"}, 400),
+            ({"users": ["u1"], "items": ["i1"] * 10_001}, 413),
             ({"users": ["u1"] * 101, "k": 10_000}, 413),
         ):
             assert server.ask("/recommend", body)[0] == status
+        assert server.ask("/recommend?k=1", ["u1"])[0] == 400
+        new = server.ask("/recommend", {"users": ["u1"], "items": ["i0", "new"]})[1]
+        assert (new["items"], new["unknown_items"]) == ([["i0"]], ["new"])
