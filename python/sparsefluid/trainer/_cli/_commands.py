@@ -31,7 +31,7 @@ from .._training import _job, _signals
 from .._training._display import open_display, printable, say, summary_of
 from .._training._options import Options
 from .._training._request import Request
-from . import _compact, _evaluate, _export, _outputs, _predict, _recommend, _report, _serve, _tables
+from . import _compact, _evaluate, _export, _predict, _recommend, _report, _serve, _tables
 from . import _options as option
 
 app = typer.Typer(
@@ -151,7 +151,8 @@ def evaluate(
     if plot:
         _evaluate.require_plottable(plot, overwrite)
     model, scorer = open_model(folder, device)
-    sources = open_files(files, replace(FileOptions.among(locals()), trained_on=model.recipe))
+    how = FileOptions.among(locals())
+    sources = open_files(files, replace(how, trained_on=model.recipe, knows=scorer.knows))
     say(describe_files("file", sources))
     with open_display() as display:
         display.start("evaluating")
@@ -188,7 +189,7 @@ def predict(
     model, scorer = open_model(folder, device)
     # Unless a column is kept, only its position says which row a score is for.
     how = replace(FileOptions.among(locals()), keeps_blank_rows=not keep)
-    sources = open_files(files, replace(how, trained_on=model.recipe))
+    sources = open_files(files, replace(how, trained_on=model.recipe, knows=scorer.knows))
     say(describe_files("file", sources))
     with open_display(with_bar=out is not None) as display:
         tables = _predict.scored(scorer, sources, keep or (), display)
@@ -224,10 +225,7 @@ def recommend(
         raise InputError("--json needs --out, since the items would go to standard output too")
     _recommend.require_table_name(out)
     recommender = pair_scorer(open_model(folder, device)[1]).following.value.recommender
-    how = FileOptions.among(locals())
-    asked = _recommend.read(recommender, "user", users, how) if users else recommender.users
-    how = replace(how, header=None, names=None) if users else how
-    among = _recommend.read(recommender, "item", items, how) if items else None
+    asked, among = _recommend.read(recommender, users, items, FileOptions.among(locals()))
     with open_display(with_bar=out is not None) as display:
         tables = _recommend.recommended(recommender, asked, among, k, display)
         rows = _tables.write(tables, _recommend.NUMBERS, out, overwrite, verbatim)
@@ -271,8 +269,7 @@ def compact(
     as_json: option.Json = False,
 ) -> None:
     """Write a small model for serving, which opens at once and which processes share."""
-    _outputs.require_free(out, overwrite)
-    report = _compact.compact(folder, out, dtype, Selection(min_count, max_keys))
+    report = _compact.compact(folder, out, dtype, Selection(min_count, max_keys), overwrite)
     line = "{keys:,} keys as {dtype}, and {dropped:,} dropped".format(**report)
     _show(report, [f"{line}; {decimal(report['bytes'])} in {out}"], as_json)
 

@@ -5,29 +5,31 @@ from typing import Any
 
 import numpy as np
 
+import sparsefluid as fluid
 from sparsefluid._runtime._data import Selection, compact_copy
 
 from .._errors import InputError
-from .._models._catalog import ITEMS, USERS
 from .._models._networks import TABLE
 from .._models._saved import RECIPE, SavedModel
 from .._reading._samples import Integers
+from ._outputs import claimed
 
 
 def compact(
-    folder: Path, out: Path, dtype: str | None, selection: Selection | None = None
+    folder: Path, out: Path, dtype: str | None, selection: Selection, overwrite: bool
 ) -> dict[str, Any]:
     """Returns what --json prints."""
+    out = fluid.io.local_path(out)
 
     def copy(saved: SavedModel) -> dict[str, Any]:
         # A row of one number is no smaller with a scale beside it.
         chosen = dtype or ("float32" if saved.description.settings.model == "lr" else "int8")
         dropped = selection.dropped(*_counts_in(saved)) if selection else np.empty(0, np.int64)
         files = {RECIPE: saved.description.as_json()}
-        files |= {
-            name: saved.content_of(name) for name in (USERS, ITEMS) * saved.description.recommends
-        }
-        version = compact_copy(saved.snapshot, out, chosen, files, dropped)
+        if saved.description.recommends:
+            files |= saved.catalog().without(dropped).files()
+        with claimed(out, out, overwrite):
+            version = compact_copy(saved.snapshot, out, chosen, files, dropped)
         return {
             "version": version.number,
             "dtype": chosen,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import sparsefluid as fluid
 from sparsefluid._runtime._data import holds_compact_model
 
 from .._errors import InputError
@@ -14,7 +15,7 @@ from .._serving._plot import draw, require_matplotlib
 from .._training._display import show_metrics
 from ._outputs import new_files
 
-_NOT_METRICS = ("rows", "unseen", "unseen_by_column", "importance")
+_NOT_METRICS = ("rows", "pairs", "known_pairs", "unseen", "unseen_by_column", "importance")
 
 
 def lines_of(report: dict[str, Any]) -> Iterator[str]:
@@ -29,6 +30,7 @@ def lines_of(report: dict[str, Any]) -> Iterator[str]:
 
 def require_plottable(out: Path, overwrite: bool) -> None:
     require_matplotlib()
+    out = fluid.io.local_path(out)
     if out.suffix.lower() not in (".png", ".svg", ".pdf") or out.is_dir():
         raise InputError(f"--plot takes the name of a .png, .svg or .pdf file, not {out}")
     if out.exists() and not overwrite:
@@ -38,6 +40,7 @@ def require_plottable(out: Path, overwrite: bool) -> None:
 def save_plot(
     folder: Path, model: Description, found: Evaluation, out: Path, overwrite: bool
 ) -> None:
+    folder = fluid.io.local_path(folder)
     history = [] if holds_compact_model(folder) else SavedModel.read(folder, SavedModel.history)
     with new_files(out, out.parent, overwrite) as staging:
         draw(model, history, found).savefig(staging / out.name, dpi=150)

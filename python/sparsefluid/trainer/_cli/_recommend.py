@@ -12,15 +12,17 @@ from sparsefluid import features
 
 from .._dataset._entities import Kind, id_column
 from .._errors import InputError, warn
+from .._reading._columns import shortened
 from .._reading._files import open_files
 from .._reading._recipe import folded
 from .._reading._sources import Chunk, FileOptions, Parse, Share, Source, batch_of, describe_files
 from .._serving._recommender import Named, Recommender
-from .._serving._sides import joined, named_in, recipe_of_side
+from .._serving._sides import joined, named_in, namespaces_by_name, recipe_of_side
 from .._training._display import Display, say
 
 NUMBERS = ("rank", "score")
 _RESULTS_AT_ONCE = 1 << 17
+_ROWS_TO_LOOK_AT = 20
 
 
 def require_table_name(out: Path | None) -> None:
@@ -28,16 +30,31 @@ def require_table_name(out: Path | None) -> None:
         raise InputError(f"--out takes the name of a .csv, .tsv or .parquet file, not {out}")
 
 
-def read(recommender: Recommender, kind: Kind, files: list[str], how: FileOptions) -> Named:
-    """Each id once, in the order of the files."""
+def read(
+    recommender: Recommender, users: list[str] | None, items: list[str] | None, how: FileOptions
+) -> tuple[Named, Named | None]:
+    """Returns the users to recommend to, and the items to choose among if some are named."""
+    asked = _read(recommender, "user", users, how) if users else recommender.users
+    how = replace(how, header=None, names=None) if users else how
+    return asked, _read(recommender, "item", items, how) if items else None
+
+
+def _read(recommender: Recommender, kind: Kind, files: list[str], how: FileOptions) -> Named:
+    """Returns each id once, in the order of the files."""
     recipe = recommender.description.recipe
     # Any first row is taken for a header, since only the model can tell a list's first id from one.
     own = replace(recipe_of_side(recipe, kind), has_names=True)
     sources = open_files(files, replace(how, trained_on=own))
+    for source in sources if how.sep is None else ():
+        _require_no_spaced_columns(recommender, kind, source)
     if how.header is None and how.names is None:
         sources = [_with_its_first_row(recommender, kind, source) for source in sources]
     say(describe_files(f"{kind}s", sources))
-    entities, ids = joined(named_in(recipe, kind, sources))
+    entities, ids = joined(named_in(recommender, kind, sources))
+    first, read = sources[0], namespaces_by_name(recipe, kind)
+    unread = [name for name in first.names if name and folded(name) not in read]
+    if unread and first.has_names and len(first.names) > 1:
+        say(f"ignored  {shortened(unread)} in {first.title}")
     if len(entities) == 0:
         raise InputError(f"{sources[0].title} has no {kind}s")
     distinct = entities.distinct()
@@ -49,22 +66,55 @@ def read(recommender: Recommender, kind: Kind, files: list[str], how: FileOption
     return Named(distinct.take(numbers[firsts]), ids.take(firsts))
 
 
+def _is_known(recommender: Recommender, kind: Kind, text: str) -> bool:
+    recipe = recommender.description.recipe
+    keys = features.id_keys(id_column(recipe, kind).namespace, [text], key_rule=recipe.key_rule)
+    return bool(recommender.table.contains(keys)[0])
+
+
+def _require_no_spaced_columns(recommender: Recommender, kind: Kind, source: Source) -> None:
+    """An id may have spaces, so they are never taken for a separator unasked."""
+    first, column = source.names[0], id_column(recommender.description.recipe, kind)
+    if len(source.names) > 1 or len(words := first.split()) < 2 or source.layout.format != "csv":
+        return
+    if folded(first) == column.namespace or _is_known(recommender, kind, first):
+        return
+    rows = source.first_rows([0])
+    cells = [] if rows is None else rows.column(0)[:_ROWS_TO_LOOK_AT].to_pylist()
+    if not any(_is_known(recommender, kind, cell) for cell in cells) and any(
+        len(parts := cell.split()) == len(words)
+        and any(_is_known(recommender, kind, part) for part in parts)
+        for cell in [first, *cells]
+    ):
+        raise InputError(
+            f"{source.title} seems to have columns between spaces; pass --sep whitespace"
+        )
+
+
 def _with_its_first_row(recommender: Recommender, kind: Kind, source: Source) -> Source:
-    """As a row of data, if it is no header."""
+    """Makes the first row a row of data, if it is no header."""
     recipe = recommender.description.recipe
     column, first = id_column(recipe, kind), source.names[0]
     names = {kind, column.namespace} if recipe.has_names else {kind}
-    is_named = names & set(map(folded, source.names)) or (
-        recipe.has_names and len(source.names) > 1
-    )
-    if is_named or not source.layout.has_header:
+    is_named = bool(names & set(map(folded, source.names)))
+    if not source.layout.has_header:
         return source
-    if len(source.names) == 1:
-        key = features.id_keys(column.namespace, [first], key_rule=recipe.key_rule)
-        if not (first.isdecimal() or recommender.table.contains(key)[0]):
+    if len(source.names) > 1:
+        if is_named:
+            return source
+        if recipe.has_names:  # Advice to pass --names would fail for the second of two files.
+            raise InputError(
+                f"{source.title} lacks {column.name!r}; its first line has "
+                f"{shortened(source.names)}. Give it a header that calls the ids {column.name!r}"
+            )
+    elif not _is_known(recommender, kind, first):
+        if is_named:
+            return source
+        # An unknown item with no features is left out and named, so a header does no harm as one.
+        if kind == "user" and not first.isdecimal():
             raise InputError(
                 f"{source.title} starts with {first[:80]!r}, which could be a header or a new "
-                f"{kind}; pass --header or --no-header"
+                "user; pass --header or --no-header"
             )
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+import sparsefluid as fluid
+
 from .._errors import InputError
 from .._reading._text import as_text
 from .._training._display import say
@@ -38,6 +40,7 @@ def write(
 
     In CSV, all columns but those named in `numbers` are text.
     """
+    out = out and fluid.io.local_path(out)
     if out and out.is_dir():
         raise InputError(f"{out} is a folder; name a file, such as {out / 'scores.csv'}")
     if out and _NOT_WRITTEN.search(out.name):

@@ -51,6 +51,7 @@ class FileOptions:
     learns_from_all: bool = False  # Whether a column that no option names is a feature.
     keeps_blank_rows: bool = False  # Whether a line of only empty fields is a row.
     trained_on: Recipe | None = None
+    knows: Callable[[Sequence[str]], bool] | None = None  # Whether that model has any of the ids.
     expected: Sequence[str] = ()  # Columns that other files have, and this may leave unsaid.
 
     def __post_init__(self) -> None:

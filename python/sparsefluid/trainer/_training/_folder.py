@@ -37,7 +37,7 @@ class Workspace:
         if self._folder.exists() and not self._folder.is_dir():
             raise InputError(f"{self._folder} exists, and is not a folder")
         self._folder.mkdir(parents=True, exist_ok=True)
-        with _locked(self._folder / _LOCK):
+        with locked(self._folder / _LOCK, self._folder):
             with fluid.io.replace_files(self._folder):
                 pass  # Finishes the moves of a run that died while it published.
             self._require_free(resume, overwrite)
@@ -128,7 +128,7 @@ def _link_newest(source: Path, target: Path, above: int = 0) -> None:
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path, used: Path) -> Iterator[None]:
     """On a file, since on NFS a folder's lock holds only within one host."""
     with path.open("a") as file:
         try:
@@ -141,7 +141,7 @@ def _locked(path: Path) -> Iterator[None]:
             if not (is_held := error.errno in _NO_LOCKS):
                 raise
         if not is_held:
-            raise InputError(f"another run is using {path.parent}")
+            raise InputError(f"another run is using {used}")
         try:
             yield
         finally:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._errors import InputError
@@ -153,7 +154,11 @@ def is_header(rows: list[list[str]], names: list[str] | None, options: FileOptio
     if names:
         return are_names(first, names) or (not options.names and options.remembered.has_header)
     if recipe := options.trained_on:
-        return recipe.has_names or _has_words_for_numbers(first, recipe)
+        if recipe.has_names or _has_words_for_numbers(first, recipe):
+            return True
+        if options.knows is None or len(rows) == 1 or options.knows(first):
+            return False
+        return _has_a_header_above_ids(rows, range(len(first)))
     numbered, label = [name for name in first if name], options.label or ""
     if len(numbered) > 2 and numbered == [str(i) for i in range(len(numbered))]:
         raise InputError(
@@ -172,8 +177,12 @@ def _has_a_header_above_pairs(rows: list[list[str]], options: FileOptions) -> bo
     numbers = [first[at] for at in map(int, options.numbers) if at < len(first) and first[at]]
     if numbers:
         return all(map(is_word, numbers))
-    # A rating or a time beside the pair can tell too.
-    for columns in (map(int, options.pair), range(len(first))):
+    return _has_a_header_above_ids(rows, map(int, options.pair))
+
+
+def _has_a_header_above_ids(rows: list[list[str]], ids: Iterable[int]) -> bool:
+    """Raises if it cannot be told. A rating or a time beside the ids' columns can tell too."""
+    for columns in (ids, range(len(first := rows[0]))):
         if (verdict := by_its_rows(rows, columns)) is not None:
             return verdict
     raise InputError(

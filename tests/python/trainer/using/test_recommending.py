@@ -1,0 +1,132 @@
+"""What a recommender is given counts or is refused, and what is dropped from it is gone."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ..logs import BRIEF, RETRIEVAL, purchases, write
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+trainer = pytest.importorskip("sparsefluid.trainer")
+
+LOG = "user,item,kind,brand\n" + "".join(f"u{n % 7},i{n % 5},,\n" for n in range(20))
+DESCRIBED = *RETRIEVAL, *BRIEF, "--item-features=kind,brand"
+
+
+def features_of(item, folder="model"):
+    """Returns the factor on each of its features, by their ids."""
+    ids = pq.read_table(f"{folder}/ids.parquet").to_pydict()
+    texts = dict(zip(ids["key"], ids["id"], strict=True))
+    [row] = [it for it in pq.read_table(f"{folder}/items.parquet").to_pylist() if it["id"] == item]
+    return dict(zip(map(texts.get, row["features"]), row["factors"], strict=True))
+
+
+def listed(output):
+    return [(row["user"], row["item"]) for row in csv.DictReader(io.StringIO(output))]
+
+
+@pytest.fixture
+def model(train):
+    train(purchases(range(60)), *RETRIEVAL, *BRIEF, "--out=model")
+    return trainer.load("model")
+
+
+@pytest.mark.usefixtures("_small_pieces")
+def test_the_features_of_all_catalogs_and_rows_count(train, report):
+    kinds = write("item,kind\ni1,tea\ni2,jam\n" + "i3,tea\n" * 400 + "i1,green\n", "kinds.csv")
+    brands = write("item,brand\ni1,acme\ni2,zeta\n", "brands.csv")
+    train(LOG, kinds, brands, *DESCRIBED, "--out=model")
+    both = {"tea": 2**-0.5, "green": 2**-0.5}
+    assert features_of("i1") == pytest.approx(both | {"acme": 1})
+    assert (features_of("i2"), features_of("i3")) == ({"jam": 1, "zeta": 1}, {"tea": 1})
+
+    later = write("user,item,brand\nu1,i1,other\n", "later.csv")
+    report("train", later, "--init-from=model", "--out=next")
+    assert features_of("i1", "next") == pytest.approx(both | {"other": 1})
+    assert features_of("i2", "next") == features_of("i2")
+
+
+def test_candidates_may_have_a_row_for_each_tag(train, command):
+    options = "--item-features=genre", "--bags=genre:|", "--out=model"
+    train(purchases(range(60)), *RETRIEVAL, *BRIEF, *options)
+    model = trainer.load("model")
+    expected = model.recommend(["u1"], items=[{"item": "new", "genre": "g1|g2"}])["score"]
+    rows = [{"item": "new", "genre": "g1"}, {"item": "new", "genre": "g2"}]
+    np.testing.assert_allclose(model.recommend(["u1"], items=rows)["score"], expected, 1e-5)
+    files = write("u1\n", "u.csv"), "--items", write("item,genre\nnew,g1\nnew,g2\n", "i.csv")
+    [row] = csv.DictReader(io.StringIO(command("recommend", "model", *files)[1]))
+    np.testing.assert_allclose(float(row["score"]), expected, 1e-5)
+
+
+def test_what_cannot_be_honoured_is_refused(model, command, refusal):
+    pairs = {"user": ["u1", "u2"], "item": ["i0", "i5"]}
+    for users, items, message in [
+        ([{"user": "new", "history": ["i1"]}], None, "'history', which the model cannot use"),
+        ([{"user": "u1", "age": 3}], None, "'age', which the model cannot use"),
+        ({"user": ["u1"], "age": [3]}, None, "'age', which the model cannot use"),
+        (pa.table({"user": ["u1"], "exclude": [["i1"]]}), None, "'exclude', which"),
+        (pairs, None, "pairs users with new items"),
+        (pa.table(pairs), None, "pairs users with new items"),
+        (["u1", "u2"], pairs, "all users share one list of items"),
+        (["u1", "u2"], pa.table(pairs), "all users share one list of items"),
+        (["u1", "u2"], [["i0"], ["i5"]], "holds lists"),
+        (["u1", "u2"], {"u1": ["i0"], "u2": ["i5"]}, "lacks"),
+    ]:
+        with pytest.raises(trainer.InputError, match=message):
+            model.recommend(users, items=items)
+    with pytest.raises(trainer.InputError, match="'in_stock', which"):
+        model.similar([{"item": "i1", "in_stock": True}])
+
+    write("user,item\nu1,i0\nu2,i5\n", "pairs.csv")
+    assert "pairs users with new items" in refusal("recommend", "model", "pairs.csv")
+    assert "share one list" in refusal("recommend", "model", "--items=pairs.csv")
+    _, output, messages = command("recommend", "model", "data.csv")  # It asks for nothing new.
+    assert set(listed(output)) == set(listed(command("recommend", "model")[1]))
+    assert "ignored  ['item', 'genre'" in messages
+
+
+def test_the_advice_on_files_of_users_and_items_works(model, command, refusal):
+    users, expected = write("user\nu1\n", "users.csv"), {("u1", "i0"), ("u1", "i5")}
+    _, output, messages = command("recommend", "model", users, "--items", write("sku\ni0\ni5\n"))
+    assert (set(listed(output)), "['sku'], so they are left out" in messages) == (expected, True)
+    wide = write("sku,price\ni0,1\ni5,2\n")
+    assert "calls the ids 'item'" in refusal("recommend", "model", users, "--items", wide)
+
+    spaced = users, "--items", write("item price\ni0 1\ni5 2\n")
+    assert "pass --sep whitespace" in refusal("recommend", "model", *spaced)
+    assert set(listed(command("recommend", "model", *spaced, "--sep=whitespace")[1])) == expected
+
+
+def test_exported_popularity_is_centred_and_on_the_scale_of_the_cosine(model, report):
+    report("export", "model")
+    users, items = (pq.read_table(f"vectors/{name}.parquet") for name in ("user", "item"))
+    queries, vectors = (np.array(its["vector"].to_pylist()) for its in (users, items))
+    assert abs(vectors[:, -1].mean()) < 1e-6
+    np.testing.assert_allclose(queries[:, -1], np.linalg.norm(queries[:, :-1], axis=1), 1e-5)
+    pairs = {"user": [users["id"][0].as_py()] * len(items), "item": items["id"]}
+    offset = float(items.schema.metadata[b"score_offset"])
+    np.testing.assert_allclose(vectors @ queries[0] + offset, model.predict(pairs), atol=1e-4)
+
+
+@pytest.mark.parametrize("option", ["--min-count=3", "--max-keys=150"])
+def test_nothing_of_a_dropped_user_is_in_a_compact_model(train, report, command, option):
+    rare = "rare-user,i1,g1,rare-club,,\nu1,rare-item,g1,c1,,\n"
+    train(purchases() + rare, *RETRIEVAL, *BRIEF, "--user-features=club", "--out=model")
+    report("compact", "model", "--out=small", "--dtype=float32")  # The next must leave none of it.
+    report("compact", "model", "--out=small", "--dtype=float32", option, "--overwrite")
+    small, whole = trainer.load("small"), trainer.load("model")
+    catalog = small._recommender()._pairs
+    ids = pq.read_table("model/ids.parquet").to_pylist()
+    keys = [row["key"] for row in ids if row["id"].startswith("rare")]
+    assert len(keys) == 3
+    for kept in (catalog.users.keys, catalog.items.keys, catalog.users.features.values):
+        assert not np.isin(keys, kept).any()
+    [file] = Path("small").iterdir()
+    assert b"rare-" not in file.read_bytes()
+    assert "rare" not in command("recommend", "small")[1]
+    found = small.recommend(k=3)
+    np.testing.assert_allclose(found["score"], whole.predict(found), 1e-5)
