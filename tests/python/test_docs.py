@@ -22,6 +22,7 @@ def test_the_operator_reference_is_current():
             for page in (
                 "distributed",
                 "python",
+                "files",
                 "pytorch",
                 "saving",
                 "serving",

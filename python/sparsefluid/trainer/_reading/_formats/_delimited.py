@@ -22,7 +22,7 @@ from .._totals import is_total_word
 from . import _foreign, _sniffing
 from ._headers import is_word
 from ._syntax import Syntax, advice_on_comments, offset_of_line
-from ._text_files import Block, TextFile, line_breaks_in, quote_advice
+from ._text_files import Block, TextFile, contains, line_breaks_in, quote_advice
 
 _COMMENT = re.compile(rb"(?<![^\r\n])#+(?:[ \r\n]|\Z)")
 _LEAST_EVEN_LINES = 5
@@ -153,7 +153,7 @@ class DelimitedFile:
             self._require_no_joined_rows(block, filled)
         batch = read if self._options.keeps_blank_rows else filled
         blank_rows = len(read) - len(batch)
-        if self._header and self._header_line in block.text:
+        if self._header and contains(block.text, self._header_line):
             batch = _without_rows_like(self._header, batch)
         return Chunk(batch, blank_rows)
 

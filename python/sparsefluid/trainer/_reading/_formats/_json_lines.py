@@ -20,7 +20,7 @@ from .._text import is_list
 from ._containers import Content
 from ._foreign import ABOUT_A_MAPPING, ABOUT_PYTHONS_DICTS, NESTED_START
 from ._syntax import Syntax, advice_on_comments
-from ._text_files import LINES, Block, LineTooLong, TextFile
+from ._text_files import LINES, Block, LineTooLong, TextFile, contains
 
 _LARGEST_ARRAY = 256 << 20  # Python's objects take about ten times the bytes of their text.
 _STRING = re.compile(rb'("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)')
@@ -144,7 +144,7 @@ def _parsed(text: bytes, names: list[str], first_line: int) -> JsonRows:
 
 def _without_pythons_constants(text: bytes) -> bytes:
     """Python writes NaN for a missing number, and Infinity, though JSON has neither."""
-    if b"NaN" not in text and b"Infinity" not in text:
+    if not (contains(text, b"NaN") or contains(text, b"Infinity")):
         return text
     parts = _STRING.split(text)
     bare = b'"'.join(parts[::2]).replace(b"NaN", b"null").split(b'"')

@@ -46,6 +46,11 @@ def line_breaks_in(record: Record) -> int:
     return len(re.findall(r"\r\n?|\n", " ".join(record.fields)))
 
 
+def contains(text: bytes, part: bytes) -> bool:
+    """Far quicker than `in` when some byte of the part is absent, as it usually is."""
+    return all(byte in text for byte in set(part)) and part in text
+
+
 def quote_advice(text: bytes) -> str:
     if b'\\"' in text:
         return r"if \" stands for a quote there, pass --backslash-escapes"
