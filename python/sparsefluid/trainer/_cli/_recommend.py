@@ -134,8 +134,7 @@ def recommended(
     if len((among or recommender.all_items).items.entities) == 0:
         raise InputError("the model knows no item to choose among")
     if blank := np.count_nonzero(recommender.are_blank(users.entities)):
-        advice = recommender.advice("user")
-        say(f"nothing is known of {blank:,} of the {count:,} users, who get popular items{advice}")
+        say(recommender.about_blank_users(int(blank), count))
     display.start("recommending", count, unit="users")
     for at in range(0, max(count, 1), size):
         rows = np.arange(at, min(at + size, count))

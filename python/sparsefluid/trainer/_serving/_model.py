@@ -126,6 +126,8 @@ class Model:
         asked = recommender.users if users is None else named_from(recommender, "user", users)
         given = None if items is None else named_from(recommender, "item", items)
         among = given and recommender.candidates(given)
+        if (count := len(asked.entities)) and recommender.are_blank(asked.entities).all():
+            warn(recommender.about_blank_users(count, count))
         return recommender.recommend(asked.entities, k, among).as_table(("user", "item"), asked.ids)
 
     def similar(self, items: Any, k: int = 20) -> pa.Table:

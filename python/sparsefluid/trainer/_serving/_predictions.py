@@ -8,7 +8,13 @@ import numpy as np
 from .._reading._frames import LONGEST_NAME, flattened
 from .._reading._recipe import FEATURES, folded
 from ._monitoring import Monitor
-from ._requests import MOST_SHARED_BYTES, Posted, Refusal, require_no_objects_in_lists
+from ._requests import (
+    MOST_SHARED_BYTES,
+    Posted,
+    Refusal,
+    require_few_features,
+    require_no_objects_in_lists,
+)
 from ._scorer import FollowingScorer
 
 _FORM = '{"rows": [{...}, ...]}, perhaps with "shared": {...}'
@@ -46,6 +52,8 @@ class Predictions:
             rows[at] = self._features_in(row)
             if lacking := sorted(needed - rows[at].keys()):
                 raise Refusal(422, f"row {at + 1} lacks {lacking[:20]}; write null for no value")
+        if self._scorer.description.recommends:
+            require_few_features(self._scorer.description.recipe, [*rows, shared])
         scored = self._scorer.scored(rows, shared, by_name=True)
         scores = self._scorer.shaped(scored.values)
         if not (is_finite := np.isfinite(scores)).all():

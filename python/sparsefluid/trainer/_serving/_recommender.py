@@ -114,6 +114,10 @@ class Recommender:
         names = [it.name for it in self.description.recipe.columns if it.side == f"{kind} feature"]
         return f"; a new one needs a known value in {shortened(names)}" * bool(names)
 
+    def about_blank_users(self, blank: int, count: int) -> str:
+        about = f"nothing is known of {blank:,} of the {count:,} users, who get popular items"
+        return about + self.advice("user")
+
     def user_vectors(self, users: Entities) -> Vectors:
         """Their inner products with the items' are the scores."""
         return as_queries(self._unit_vectors(users), self._settings)

@@ -5,9 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._reading._frames import flattened
+from .._reading._recipe import Column, Recipe, folded
+
 MOST_BYTES, MOST_ROWS = 16 << 20, 10_000
 MOST_VALUES, MOST_CONTAINERS, MOST_DEPTH = 3_000_000, 500_000, 64
 MOST_RESULTS = 1_000_000
+MOST_FEATURES = 1_000_000  # For a recommender, which takes some hundred bytes for each.
 MOST_SHARED_BYTES = 1 << 30  # Of the shared cells, once for each row.
 # A request is large if its body or its answer exceeds this. Few such are under way at a time.
 SMALL_BYTES = 256 << 10
@@ -57,6 +61,25 @@ class Posted(NamedTuple):
             if isinstance(value, list) and len(value) > MOST_ROWS:
                 raise Refusal(413, f"{name!r} may have up to {MOST_ROWS:,} rows")
         return request
+
+
+def require_few_features(recipe: Recipe, entries: list[Any]) -> None:
+    """Counts the values of a recommender's features, before any bag is split."""
+    columns = {it.namespace: it for it in recipe.features if it.side not in ("user", "item")}
+
+    def count(cell: Any, column: Column) -> int:
+        if column.role != "bag":
+            return column.width
+        if isinstance(cell, list):
+            return sum(count(item, column) for item in cell)
+        return cell.count(column.separator) + 1 if isinstance(cell, str) and column.separator else 1
+
+    cells = (
+        it for entry in entries if columns and isinstance(entry, dict) for it in flattened(entry)
+    )
+    found = ((cell, columns.get(folded(name))) for name, cell in cells if cell is not None)
+    if sum(count(cell, column) for cell, column in found if column) > MOST_FEATURES:
+        raise Refusal(413, f"one list's entries may have up to {MOST_FEATURES:,} features' values")
 
 
 def require_no_objects_in_lists(name: str, cell: Any) -> None:

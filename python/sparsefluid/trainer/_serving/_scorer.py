@@ -100,7 +100,7 @@ class Scorer(ABC):
             one_row = self.source_of([shared], encoder) if names else None
         if one_row and (cells := one_row.first_rows(())) is not None:
             row_bytes += cells.nbytes
-        source = _in_pieces(source, max(1, _BYTES_IN_A_PIECE // row_bytes))
+        source = in_pieces(source, row_bytes)
         source = beside_one_row(source, one_row) if one_row else source
         reader, parts = Reader(encoder, [source], FEATURES, score=score), []
         for chunk in reader.chunks():
@@ -123,8 +123,9 @@ class Scorer(ABC):
         )
 
 
-def _in_pieces(table: Source, rows: int) -> Source:
-    """Returns a table in memory with no more rows in a chunk than that."""
+def in_pieces(table: Source, row_bytes: int) -> Source:
+    """Returns a table in memory whose chunks stay small when each row is widened by so much."""
+    rows = max(1, _BYTES_IN_A_PIECE // row_bytes)
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
         for batch in (parse().batch for parse in table.parses(needed, share)):

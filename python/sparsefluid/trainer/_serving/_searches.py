@@ -16,7 +16,13 @@ from .._reading._samples import Integers
 from ._monitoring import Monitor
 from ._pair_scorer import Loaded, PairScorer
 from ._recommender import Found, Named, Recommender, require_good_k, spans
-from ._requests import MOST_RESULTS, Posted, Refusal, require_no_objects_in_lists
+from ._requests import (
+    MOST_RESULTS,
+    Posted,
+    Refusal,
+    require_few_features,
+    require_no_objects_in_lists,
+)
 from ._sides import named_from
 
 _USUAL_K = "20"
@@ -66,6 +72,7 @@ def _named(recommender: Recommender, kind: Kind, entries: list[Any]) -> Named:
     for entry in entries:
         for name, cell in flattened(entry) if isinstance(entry, dict) else [(kind, entry)]:
             require_no_objects_in_lists(name, cell)
+    require_few_features(recommender.description.recipe, entries)
     return named_from(recommender, kind, entries)
 
 

@@ -19,6 +19,7 @@ from .._reading._samples import Encoder
 from .._reading._sources import Source
 from .._reading._text import as_text
 from ._recommender import Named, Recommender
+from ._scorer import in_pieces
 
 _OTHER: dict[Kind, Kind] = {"user": "item", "item": "user"}
 # A column with one of these names asks for something, so it cannot be passed over as others are.
@@ -58,7 +59,7 @@ def named_from(recommender: Recommender, kind: Kind, given: Any) -> Named:
         has_dicts = any(isinstance(entry, Mapping) for entry in entries)
         given = _rows_of(entries, recipe, kind) if has_dicts else {name: entries}
     source = from_table(given, f"the table of {kind}s", recipe.key_rule)
-    found = joined(_named_in(recommender, recipe, kind, source))
+    found = joined(_named_in(recommender, recipe, kind, in_pieces(source, recipe.key_count)))
     if isinstance(given, Mapping) and _position_of_partners(recipe, kind, source) is None:
         for unknown in (it for it in source.names if folded(it) not in own):
             raise InputError(f"{source.title} has {_cannot_be_used(unknown, recipe, kind)}")

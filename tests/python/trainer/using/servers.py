@@ -55,8 +55,9 @@ class Server:
 @contextlib.contextmanager
 def serving(*arguments, ulimit=None):
     command = [sys.executable, "-m", "sparsefluid", "serve", "--port=0", *arguments]
-    if ulimit:
-        command = ["bash", "-c", f'ulimit {ulimit} && exec "$@"', "bash", *command]
+    if ulimit:  # On two cores, since each thread's stack counts as memory, though it is unused.
+        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+        command = ["bash", "-c", f'ulimit {ulimit} && exec taskset -c {cores} "$@"', "-", *command]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Server(process)

@@ -65,6 +65,8 @@ def test_a_recommender_says_how_many_pairs_it_has_already(train, command):
         assert model.evaluate("data.csv")["recall@20"] is None
     found = warnings_of(model.predict, [{"user": "a", "item": "b"}] * 2)
     assert "knows none of the 2 ids in 'user'" in found
+    assert "nothing is known of 2 of the 2 users" in warnings_of(model.recommend, ["a", "b"])
+    assert warnings_of(model.recommend, ["a", "u1"]) == ""
 
 
 @pytest.mark.parametrize(
