@@ -18,6 +18,7 @@
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/memory/host_pages.h"
+#include "paddle/platform/memory/memory_budget.h"
 #include "paddle/platform/parallel.h"
 #include "paddle/platform/stream.h"
 
@@ -44,7 +45,7 @@ std::byte* TrySystem(Place place, int64_t bytes) {
     const PlaceGuard guard(place);
     return gpu::TryAllocate(bytes);
   }
-  if (bytes >= kHugePageBytes) return TryMapPages(bytes);
+  if (bytes >= kHugePageBytes) return CanFill(bytes, 0) ? TryMapPages(bytes) : nullptr;
   return static_cast<std::byte*>(::operator new(bytes, kCacheLine, std::nothrow));
 }
 

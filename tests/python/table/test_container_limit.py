@@ -1,0 +1,49 @@
+"""A table that meets a container's memory limit raises, before the kernel would kill it."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparsefluid as fluid
+from tables import Counting, table
+
+LIMIT = 500 << 20
+BATCH = 20_000
+
+
+def peak_bytes():
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
+def outgrow_the_container(folder):
+    model, first = Counting(fluid.CPUPlace(), width=64), 0
+    with pytest.raises(fluid.Error, match="container's limit"):  # noqa: PT012
+        while first * 256 < 2 * LIMIT:
+            model.step(np.arange(first, first + BATCH))
+            first += BATCH
+    assert len(table()) == first
+    assert set(model.step(np.arange(BATCH))) == {2}
+    with pytest.raises(fluid.Error, match="out of memory"):
+        table().to_arrow()
+    fluid.io.save_checkpoint(model.exe, folder)
+    return first * 256, peak_bytes()
+
+
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer takes memory of its own")
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_a_table_stops_growing_within_the_limit(tmp_path, monkeypatch):
+    library, source = tmp_path / "container.so", Path(__file__).with_name("small_container.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    monkeypatch.setenv("CONTAINER_BYTES", str(LIMIT))
+    monkeypatch.setenv("CONTAINER_FILES", str(tmp_path))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        row_bytes, peak = pool.submit(outgrow_the_container, tmp_path / "run").result()
+    assert LIMIT * 0.35 < row_bytes < peak < LIMIT
