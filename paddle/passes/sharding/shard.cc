@@ -2,8 +2,6 @@
 // rank's samples gives results for those samples. An op's BatchRule says what else it needs.
 #include "paddle/passes/sharding/shard.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 
 #include "paddle/distributed/process_group.h"
@@ -49,10 +47,10 @@ class Sharder {
     const OpSchema& own = SchemaOf(op);
     const OpSchema& schema = own.forward != nullptr ? *own.forward : own;
     if (!schema.batch_rule) {
-      // An op library may be older than batch rules.
-      LOG_IF(WARNING, own.forward == nullptr)
-          << "the op " << op.type << " does not say how it treats a batch, so each rank runs it on "
-          << "its own samples alone; if that is right, call PerSample() on its schema";
+      Require(
+          own.forward != nullptr, "the op ", op.type,
+          " does not say how it treats a batch, so it cannot run in a job. If each sample's "
+          "result needs no other sample, call PerSample() on its schema, and otherwise Batch()");
       return {};
     }
     const auto first = op.inputs.find(schema.inputs.at(0).name);
