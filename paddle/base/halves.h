@@ -46,6 +46,16 @@ SPARSEFLUID_HOST_DEVICE inline float FromHalf(uint16_t half, Half format) {
   return SameBits<float>(format == Half::kBFloat16 ? uint32_t{half} << 16 : float16);
 }
 
+SPARSEFLUID_HOST_DEVICE constexpr float LargestHalf(Half format) {
+  return format == Half::kBFloat16 ? 0x1.FEp127F : 65504.0F;
+}
+
+// The nearest number that the format holds without overflow.
+SPARSEFLUID_HOST_DEVICE inline float Saturated(float value, Half format) {
+  const float largest = LargestHalf(format);
+  return value < -largest ? -largest : (value > largest ? largest : value);
+}
+
 // Rounds away from zero if `noise`, which has 16 bits, carries into the half. With uniform noise,
 // the result is right on average.
 SPARSEFLUID_HOST_DEVICE inline uint16_t ToHalf(float value, Half format, uint32_t noise) {
@@ -63,6 +73,7 @@ SPARSEFLUID_HOST_DEVICE inline uint16_t ToNearestHalf(float value, Half format) 
 // A half as a type, so that a kernel over stored numbers is compiled for each format.
 template <Half Format>
 struct StoredHalf {
+  static constexpr Half kFormat = Format;
   uint16_t bits;
 };
 using Float16 = StoredHalf<Half::kFloat16>;
@@ -85,8 +96,7 @@ SPARSEFLUID_HOST_DEVICE Stored Encoded(DecodedType<Stored> value) {
   if constexpr (std::is_floating_point_v<Stored>) {
     return value;
   } else {
-    return {
-        ToNearestHalf(value, std::is_same_v<Stored, Float16> ? Half::kFloat16 : Half::kBFloat16)};
+    return {ToNearestHalf(value, Stored::kFormat)};
   }
 }
 

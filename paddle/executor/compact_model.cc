@@ -68,9 +68,9 @@ ModelParts PartsOf(const Program& program, const Boundary& boundary, const Scope
     Require(found && found->tensor() != nullptr && found->has_value(), "\"", var.name,
             "\" has no value in this scope: run the startup program first");
     // A mask may be infinite on purpose.
-    const std::optional<NonFinite> odd = FirstNonFinite(*found->tensor());
-    if (odd && (odd->value == "nan" || (var.is_parameter && !var.stop_gradient))) {
-      Fail("\"", var.name, "\" has ", odd->value, ", so the model cannot be served");
+    const std::optional<BadNumber> odd = FirstBadNumber(*found->tensor());
+    if (odd && (std::isnan(odd->value) || (var.is_parameter && !var.stop_gradient))) {
+      Fail("\"", var.name, "\" has ", odd->text(), ", so the model cannot be served");
     }
     all.parts[PartOfVariable(var.name)] =
         Output::ToBytes([&](Output& output) { WriteLoDTensor(output, *found->tensor()); });

@@ -138,13 +138,13 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
     ~Cleanup() { plan->ClearLocals(); }
   } cleanup{this};
 
-  std::vector<std::pair<Variable*, Variable>> before_feeding;
+  // A run replaces the variables that are fed, and makes a table of a plain SelectedRows.
+  std::vector<std::pair<Variable*, Variable>> replaced;
   for (const auto& [declared, variable] : feeds_) {
-    if (declared.persistable) before_feeding.emplace_back(variable, *variable);
+    if (declared.persistable) replaced.emplace_back(variable, *variable);
   }
-  NewKeys new_keys;
-  for (const Variable* variable : changed_) {
-    if (std::shared_ptr<Table> table = variable->table()) new_keys.Watch(std::move(table));
+  for (Variable* variable : tables_) {
+    if (variable->selected_rows() != nullptr) replaced.emplace_back(variable, *variable);
   }
   try {
     TakeFeeds(feeds, step.place());
@@ -153,8 +153,7 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   } catch (...) {
     // Queued kernels may still be reading the feeds, which the caller is about to drop.
     if (!step.place().is_cpu()) ReleaseOn(step.place(), [] { gpu::Wait(); });
-    for (auto& [variable, value] : before_feeding) *variable = std::move(value);
-    new_keys.TakeBack();
+    for (auto& [variable, value] : replaced) *variable = std::move(value);
     throw;
   }
   if (run == RunIs::kAStep) {

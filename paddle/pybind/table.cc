@@ -37,6 +37,8 @@ void BindTables(nb::module_& m) {
       .def("last_uses", &TableHandle::LastUses, kWithoutGil)
       .def("prefetch", &TableHandle::Prefetch, kWithoutGil)
       .def("drop_optimizer_state", &TableHandle::DropOptimizerState, kWithoutGil)
+      .def("take_back_step", &TableHandle::TakeBackStep, kWithoutGil)
+      .def("forget_waiting", &TableHandle::ForgetWaiting, kWithoutGil)
       .def("empty_cache", &TableHandle::EmptyCache, kWithoutGil)
       .def("require_room_for_rows", &TableHandle::RequireRoomForRows, kWithoutGil)
       .def("present", &TableHandle::Present, kWithoutGil)

@@ -1,43 +1,59 @@
-// Counts, in fixed memory, the occurrences of keys that have no row yet.
+// Counts, in bounded memory, the occurrences of keys that have no row yet.
 //
-// A key's hash picks a bucket of eight. A ninth key pushes out the one seen longest ago, whose
-// count then starts again. A partition's keys share no bucket with another's.
+// A key's hash picks a numbered bucket of eight. A ninth key pushes out the one seen longest ago,
+// whose count then starts again. A partition's keys share no bucket with another's. A bucket takes
+// memory only once a key has fallen in it.
 #pragma once
 
-#include "paddle/tensor/index_lists.h"
+#include "paddle/table/keyed_columns.h"
 
 namespace sparsefluid {
 
+// Not synchronized. Its place must be the current one, and all lists on it.
 class AdmissionFilter {
  public:
   static constexpr int64_t kLeastKeys = kernels::AdmissionBucket::kEntries << kPartitionBits;
   static constexpr int64_t kMostKeys = int64_t{1} << 34;
 
-  // Room for `most_keys`, a power of two within those limits.
+  // The buckets that one call of Count changed, as they were before it.
+  struct Earlier {
+    Tensor slots, buckets;
+  };
+
+  // It counts up to `most_keys` at once, a power of two within those limits.
   AdmissionFilter(Place place, int64_t most_keys);
   AdmissionFilter CopyTo(Place place) const;
 
+  int64_t bytes() const { return buckets_.bytes(); }
+
   // Counts each of `keys` in turn, once or if `times` is defined that often. Returns those that
-  // reach `min_count`, and forgets them.
-  Tensor Admit(const Tensor& keys, const Tensor& times, int64_t min_count);
+  // reach `min_count`, and forgets them. It sets `earlier` as soon as it has changed a bucket.
+  Tensor Count(const Tensor& keys, const Tensor& times, int64_t min_count, Earlier& earlier);
+  // Undoes the latest Count that is not yet undone, unless Clear or KeepPartitions came after it.
+  void Restore(Earlier earlier);
 
-  int bucket_bits() const { return bits_; }
-  RawRows buckets() const;
-  int64_t bytes() const { return buckets().rows * (buckets().width + 1); }
-
-  // The numbers of the buckets of [begin, end) that changed since MarkSaved, or that hold a key.
-  Tensor Changed(int64_t begin, int64_t end) const;
-  Tensor Occupied(int64_t begin, int64_t end) const;
+  // The numbers, ascending, of the buckets that changed since MarkSaved, or that hold a key.
+  Tensor Changed() const;
+  Tensor Occupied() const;
+  // Copies the entries of those buckets out, or in. The numbers must differ.
+  void Read(const Tensor& numbers, RawRows entries) const;
+  void Write(const Tensor& numbers, ConstRawRows entries);
   void MarkSaved();
-  void Clear();
+
+  void Clear() { buckets_.Clear(); }
   // Clears all other partitions.
   void KeepPartitions(int64_t begin, int64_t end);
 
  private:
-  Place place_;
-  int bits_;
-  Scratch<kernels::AdmissionBucket> buckets_;
-  Scratch<kernels::Change> changes_;
+  AdmissionFilter(int bits, KeyedColumns buckets) : bits_(bits), buckets_(std::move(buckets)) {}
+
+  kernels::AdmissionBuckets view() const;
+  // Returns the slots of those buckets, after adding empty ones for the numbers that lack one.
+  Tensor SlotsFor(const Tensor& numbers);
+  Tensor NumbersWhere(const kernels::TableTest& test) const;
+
+  int bits_;              // Of a bucket's number.
+  KeyedColumns buckets_;  // Their numbers are its keys.
 };
 
 }  // namespace sparsefluid

@@ -103,8 +103,7 @@ FoundKeys TableContents::FindOrInsert(Span<const int64_t> keys, kernels::Padding
                              last_seen.defined() ? Items(last_seen).data : nullptr,
                              insertion.use_counts.length};
 
-  // A disk fails before anything is counted, so that the step can be tried again.
-  if (admission) storage.MakeRoomToTrainOn(Items(listed), padding);
+  RecordOfRun();
   Tensor slots = lists().New(keys.size);
   std::optional<Tensor> positions;
   AddingKeys([&] {
@@ -119,7 +118,7 @@ FoundKeys TableContents::FindOrInsert(Span<const int64_t> keys, kernels::Padding
     }
     positions = storage.Fetch(Items(slots), Access::kLookUpToTrain, insertion.initializer);
   });
-  if (policy.keeps_times()) RecordUses(Items(slots), metadata(), use_counts);
+  if (policy.keeps_times()) RecordUses(slots, metadata(), use_counts);
   ids_looked_up += keys.size;
   if (policy.keeps_counts()) {
     counters.generation_uses += last_seen.defined() ? use_counts.length : keys.size;
@@ -154,11 +153,11 @@ void TableContents::RecordUpdates(const std::vector<Span<const int64_t>>& slots)
   if (unrecorded.numel() == 0) return;
   constexpr int kBits = 63;
   const Tensor hashes = lists.HashPrefixes(lists.Take(storage.columns().keys(), unrecorded), kBits);
-  RecordUses(Items(lists.Take(unrecorded, lists.Order(hashes, kBits))),
-             {kept.last_use, kept.changes});
+  RecordUses(lists.Take(unrecorded, lists.Order(hashes, kBits)), {kept.last_use, kept.changes});
 }
 
 void TableContents::FinishStep() {
+  undo_.Clear();
   const int64_t steps = counters.steps() + 1;
   counters.time = StartOfStep(steps);
   // An incremental checkpoint would need every key.
@@ -170,10 +169,27 @@ void TableContents::FinishStep() {
   EvictBeyondMaxKeys();
 }
 
-void TableContents::KeepFirst(int64_t count) {
-  std::vector<int64_t> slots(std::max<int64_t>(size() - count, 0));
-  std::iota(slots.begin(), slots.end(), count);
-  Remove(ListOn(index_place(), CPUPlace(), SpanOf(slots)));
+// The counts come first, since restoring them needs no memory, and the step may have run out.
+void TableContents::TakeBackRunsFrom(int64_t first_run) {
+  Tensor slot_range;
+  while (std::optional<UndoLog::Run> run = undo_.PopSince(first_run)) {
+    for (UndoLog::Uses& uses : run->uses) {
+      kernels::SlotMetadata kept = metadata();
+      if (!uses.were_counted) kept.counts = nullptr;
+      const auto items = [&](Tensor& list) -> const int64_t* {
+        return list.defined() ? Items(list = BesideIndex(list)).data : nullptr;
+      };
+      lists()->ForEach(kernels::ForgetUses{items(uses.slots), kept, items(uses.occurrences),
+                                           items(uses.earlier_uses)},
+                       uses.slots.numel(), sizeof(int64_t));
+    }
+    for (; admission && !run->buckets.empty(); run->buckets.pop_back()) {
+      admission->Restore(run->buckets.back());
+    }
+    counters = run->counters;
+    slot_range = run->slot_range;
+  }
+  if (slot_range.defined()) KeepFirst(slot_range.ToVector<int64_t>()[1]);
 }
 
 void TableContents::Assign(const Tensor& keys, const Tensor& rows) {
@@ -194,10 +210,12 @@ void TableContents::Put(const Tensor& keys, Place values_place, const ColumnValu
   }
   const Tensor slots = lists().New(keys.numel());
   may_hold_foreign_keys = true;
+  undo_.Clear();
   AddingKeys([&] {
     Insert(Items(BesideIndex(keys)), {}, spec().initializer, slots.data<int64_t>(), placed);
     // First, so that rows which are written before a failure are marked as changed.
-    if (!values.contains(EvictionQueue::kLastUse)) RecordUses(Items(slots), metadata());
+    if (!values.contains(EvictionQueue::kLastUse)) RecordUses(slots, metadata());
+    undo_.Clear();
     storage.Write(Items(slots), placed);
   });
 }
@@ -231,6 +249,7 @@ void TableContents::KeepPartitions(int64_t begin, int64_t end) {
     if (foreign.numel() > 0) changes.StopTracking();
     Remove(foreign);
   }
+  undo_.Clear();
   if (admission) admission->KeepPartitions(begin, end);
   may_hold_foreign_keys = false;
 }
@@ -244,12 +263,14 @@ void TableContents::ReplaceKeys(const Tensor& keys) {
   for (int64_t* const column : {metadata().last_use, metadata().counts}) {
     if (column != nullptr) SetBytes(place(), column, 0, slots.bytes());
   }
-  RecordUses(Items(slots), metadata());
+  RecordUses(slots, metadata());
+  undo_.Clear();
 }
 
 void TableContents::ReplaceRows(const Tensor& rows) {
   RequireResidentWith(rows.dims().rank() > 0 ? rows.dims()[0] : 0);
   setters.ReplaceRows(storage, rows);
+  undo_.Clear();
   changes.StopTracking();
 }
 
@@ -266,12 +287,20 @@ void TableContents::DropStates() {
   changes.StopTracking();
 }
 
+void TableContents::ForgetWaiting() {
+  if (!admission) return;
+  undo_.Clear();
+  admission->Clear();
+  changes.StopTracking();
+}
+
 void TableContents::MarkSaved(const std::string& checkpoint) {
   changes.MarkSaved(storage.columns(), checkpoint);
   if (admission) admission->MarkSaved();
 }
 
 void TableContents::Clear() {
+  undo_.Clear();
   storage.Clear();
   if (admission) admission->Clear();
   eviction.Reset();
@@ -342,9 +371,8 @@ void TableContents::InsertAdmitted(Span<const int64_t> keys, kernels::Padding pa
   const Tensor missing_keys = lists.Take(keys.data, positions);
   const Tensor counts = occurrences != nullptr ? lists.Take(occurrences, positions) : Tensor();
   const Tensor found = lists.New(missing_keys.numel());
-  columns.MakeRoomFor(missing_keys.numel());  // First, so that a failure loses no count.
-
-  const Tensor admitted = admission->Admit(missing_keys, counts, spec().policy.min_count);
+  const Tensor admitted = admission->Count(missing_keys, counts, spec().policy.min_count,
+                                           RecordOfRun().buckets.emplace_back());
   Insert(Items(admitted), {}, initializer, found.data<int64_t>());
   columns.index().Find(Items(missing_keys), {}, found.data<int64_t>());
   lists.Scatter(found, positions, slots);
@@ -357,22 +385,43 @@ void TableContents::InsertAdmitted(Span<const int64_t> keys, kernels::Padding pa
   }
 }
 
-void TableContents::RecordUses(Span<const int64_t> slots, kernels::SlotMetadata kept,
+void TableContents::RecordUses(const Tensor& slots, kernels::SlotMetadata kept,
                                const UseCounts& use_counts) {
-  if (kept.last_use == nullptr && kept.changes == nullptr) return;
+  if (kept.last_use == nullptr) {
+    if (kept.changes == nullptr) return;
+    return lists()->ForEach(kernels::RecordUses{Items(slots).data, kept}, slots.numel(), 1);
+  }
+  UndoLog::Uses uses{slots, {}, lists().New(slots.numel()), kept.counts != nullptr};
+  if (uses.were_counted && use_counts.occurrences != nullptr) {
+    uses.occurrences = ListOn(index_place(), index_place(), {use_counts.occurrences, slots.numel()})
+                           .CopyTo(index_place());
+  }
+  int64_t* const earlier_uses = uses.earlier_uses.data<int64_t>();
+  RecordOfRun().uses.push_back(std::move(uses));
   const int64_t last = StartOfStep(counters.steps() + 1) - 1;
-  lists()->ForEach(kernels::RecordUses{slots.data, kept, counters.time, last, use_counts.last_seen,
-                                       use_counts.occurrences},
-                   slots.size, sizeof(int64_t));
-  const int64_t uses = use_counts.last_seen != nullptr ? use_counts.length : slots.size;
-  if (kept.last_use != nullptr) counters.time = std::min(counters.time + uses, last);
+  lists()->ForEach(kernels::RecordUses{Items(slots).data, kept, counters.time, last,
+                                       use_counts.last_seen, use_counts.occurrences, earlier_uses},
+                   slots.numel(), sizeof(int64_t));
+  const int64_t length = use_counts.last_seen != nullptr ? use_counts.length : slots.numel();
+  counters.time = std::min(counters.time + length, last);
 }
 
 int64_t TableContents::Remove(const Tensor& slots) {
-  if (slots.numel() == 0) return 0;
+  if (slots.numel() > 0) undo_.Clear();
+  FreeSlots(slots);
+  return slots.numel();
+}
+
+void TableContents::KeepFirst(int64_t count) {
+  std::vector<int64_t> slots(std::max<int64_t>(size() - count, 0));
+  std::iota(slots.begin(), slots.end(), count);
+  FreeSlots(ListOn(index_place(), CPUPlace(), SpanOf(slots)));
+}
+
+void TableContents::FreeSlots(const Tensor& slots) {
+  if (slots.numel() == 0) return;
   storage.Forget(slots, [&] { changes.Remove(storage.columns(), slots); });
   setters.DropSpareRows();
-  return slots.numel();
 }
 
 }  // namespace sparsefluid

@@ -12,6 +12,7 @@
 #include "paddle/table/fluid_setters.h"
 #include "paddle/table/row_storage.h"
 #include "paddle/table/store.h"
+#include "paddle/table/undo_log.h"
 
 namespace sparsefluid {
 
@@ -53,8 +54,9 @@ class TableContents {
   void RecordUpdates(const std::vector<Span<const int64_t>>& slots);
   // Counts the step, and drops the keys that the policy says must go.
   void FinishStep();
-  // Forgets the keys in the slots from `count` on, which are the newest.
-  void KeepFirst(int64_t count);
+  // Undoes the lookups of the present step's runs, from that one on. It cannot undo those that
+  // came before an edit.
+  void TakeBackRunsFrom(int64_t first_run);
 
   // Editing.
 
@@ -72,6 +74,7 @@ class TableContents {
   // For an empty table whose rows will all be assigned.
   void StartWithKeys(const Tensor& keys);
   void DropStates();
+  void ForgetWaiting();
 
   // Checkpoints.
 
@@ -93,6 +96,7 @@ class TableContents {
   std::atomic<int64_t> ids_looked_up = 0;  // Nor does this.
   // True if keys were assigned or loaded since the last KeepPartitions. Requires only `step_mutex`.
   bool may_hold_foreign_keys = true;
+  int64_t present_run = 0;  // Each StepLock is a run. Requires only `step_mutex`.
 
  private:
   IndexLists lists() const { return IndexLists(index_place()); }
@@ -108,10 +112,17 @@ class TableContents {
               int64_t* slots, const ColumnValues& coming = {});
   void InsertAdmitted(Span<const int64_t> keys, kernels::Padding padding,
                       const Uniform& initializer, int64_t* slots, const int64_t* occurrences);
-  void RecordUses(Span<const int64_t> slots, kernels::SlotMetadata kept,
+  // The undo log keeps `slots`, so nothing may write to them later.
+  void RecordUses(const Tensor& slots, kernels::SlotMetadata kept,
                   const UseCounts& use_counts = {});
-  // Returns how many slots there were.
+  // Returns how many slots there were. Other keys' slots change, so it clears the undo log.
   int64_t Remove(const Tensor& slots);
+  // Forgets the keys in the slots from `count` on, which are the newest. No other key moves.
+  void KeepFirst(int64_t count);
+  void FreeSlots(const Tensor& slots);
+  UndoLog::Run& RecordOfRun() { return undo_.RecordOf(present_run, storage.columns(), counters); }
+
+  UndoLog undo_;
 };
 
 }  // namespace sparsefluid

@@ -22,6 +22,7 @@ HostArray Converted(const HostArray& array, RowFormat from, RowFormat to, HostAr
   const RawRows stored{array.memory.get(), array.dims[0], from.row_bytes()};
   Tensor numbers = StoredRows(CPUPlace(), from, stored).Copy(0, stored.rows);
   if (from.dtype != to.dtype) {
+    to.RequireNoOverflow(numbers);
     numbers = (to.dtype == DType::kFloat32 ? Cast<double, float> : Cast<float, double>)(numbers);
   }
   like.memory = HostArray::Of(to.Encode(numbers, CPUPlace())).memory;

@@ -182,6 +182,7 @@ void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
     Require(limit == 0 || placed.numel() <= limit, "cannot assign ", placed.numel(),
             " keys to a table whose max_keys is ", limit);
     KeyedColumns(table.index_place()).ReplaceKeys(placed);  // Throws if a key repeats.
+    table.spec().format().RequireFinite(rows);
     table.Assign(placed, rows);
     table.EvictBeyondMaxKeys();
   });
@@ -190,6 +191,12 @@ void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
 int64_t TableHandle::Erase(const Tensor& keys) const {
   return Changing([&](TableContents& table) { return table.Erase(KeysFor(table, keys)); });
 }
+
+void TableHandle::TakeBackStep() const {
+  Changing([](TableContents& table) { table.TakeBackRunsFrom(0); });
+}
+
+void TableHandle::ForgetWaiting() const { Changing(std::mem_fn(&TableContents::ForgetWaiting)); }
 
 void TableHandle::DropOptimizerState() const { Changing(std::mem_fn(&TableContents::DropStates)); }
 
@@ -214,7 +221,10 @@ void TableHandle::ReplaceKeys(const Tensor& keys) const {
 }
 
 void TableHandle::ReplaceRows(const Tensor& rows) const {
-  Changing([&](TableContents& table) { table.ReplaceRows(rows); });
+  Changing([&](TableContents& table) {
+    table.spec().format().RequireFinite(rows);
+    table.ReplaceRows(rows);
+  });
 }
 
 int64_t TableHandle::height() const { return table_->height(); }

@@ -65,6 +65,11 @@ class TableHandle {
   // Returns how many of the keys there were.
   int64_t Erase(const Tensor& keys) const;
 
+  // Undoes the training lookups since the last step ended, for a caller whose step is several runs
+  // and has failed. The keys that they added go, and their uses no longer count.
+  void TakeBackStep() const;
+  // Sets to zero the counts of the keys that have not yet reached `min_count`.
+  void ForgetWaiting() const;
   void DropOptimizerState() const;
   // Spills all rows of a table that has exceeded its memory limit.
   void EmptyCache() const;

@@ -1,8 +1,57 @@
 #include "paddle/table/row_format.h"
 
+#include <cfloat>
+#include <cmath>
+
 #include "paddle/kernels/backend.h"
+#include "paddle/kernels/dense_kernels.h"
+#include "paddle/platform/stream.h"
 
 namespace sparsefluid {
+namespace {
+
+// The largest number that rounds to a finite one.
+double LargestIn(const RowFormat& format) {
+  if (format.half == Half::kNone) return format.dtype == DType::kFloat32 ? FLT_MAX : DBL_MAX;
+  return std::nextafter(format.half == Half::kFloat16 ? 65520.0F : 0x1.FFp127F, 0.0F);
+}
+
+template <class T>
+bool AreAllWithin(const Tensor& numbers, double limit) {
+  const Place place = numbers.place();
+  const PlaceGuard guard(place);
+  const Scratch<kernels::FaultCell> faults(place, 1);
+  SetBytes(place, faults.data(), kernels::FaultCell::kClearByte, sizeof(kernels::FaultCell));
+  const Span<const T> all = numbers.span<const T>();
+  kernels::BackendFor(place).of<T>().dense->CheckMagnitudes(
+      JustOne(all), static_cast<T>(std::min<double>(limit, std::numeric_limits<T>::max())),
+      {faults.data(), 0});
+  return !ReadBack(place, faults.data()).tripped();
+}
+
+template <class T>
+void RequireStorableAs(const RowFormat& format, const Tensor& rows, bool must_be_finite) {
+  const double largest = LargestIn(format);
+  if (AreAllWithin<T>(rows, largest)) return;
+  const std::vector<T> numbers = rows.ToVector<T>();
+  for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+    const T number = numbers[i];
+    if (std::isfinite(number) ? std::fabs(number) <= largest : !must_be_finite) continue;
+    const std::string found = Str("row ", i / format.width, " has ",
+                                  std::isnan(number) ? "nan" : Str(number), ", but a table");
+    Require(std::isfinite(number), found, " holds only finite numbers");
+    Fail(found, " of ", format.half != Half::kNone ? Str(format.half) : Str(format.dtype),
+         " holds none beyond ", format.half != Half::kNone ? LargestHalf(format.half) : largest);
+  }
+}
+
+}  // namespace
+
+void RowFormat::RequireStorable(const Tensor& rows, bool must_be_finite) const {
+  if (rows.numel() == 0 || !IsFloat(rows.dtype())) return;
+  rows.dtype() == DType::kFloat32 ? RequireStorableAs<float>(*this, rows, must_be_finite)
+                                  : RequireStorableAs<double>(*this, rows, must_be_finite);
+}
 
 // No tensor holds halves, so for those the result is only good for its bytes.
 Tensor RowFormat::Encode(Tensor rows, Place place) const {
@@ -12,6 +61,7 @@ Tensor RowFormat::Encode(Tensor rows, Place place) const {
           " rows of width ", width, ", not ", rows.dtype(), " of shape ", rows.dims());
   rows.MoveTo(place);
   if (half == Half::kNone) return rows;
+  RequireNoOverflow(rows);
   Tensor halves(place, DType::kInt32, {CeilDiv(rows.numel(), 2)});
   kernels::BackendFor(place).table->ForEach(
       kernels::RoundToHalves{rows.data<float>(), half, reinterpret_cast<uint16_t*>(halves.raw())},

@@ -23,7 +23,14 @@ struct RowFormat {
     dtype == DType::kFloat32 ? use(float{}) : use(double{});
   }
 
-  // Returns the bytes that store `rows`, on `place`. Throws if their type or width differs.
+  // Both take floats of either type, on any place, and wait for it. The first throws if a finite
+  // number would be stored as an infinity. The second also throws if a number is not finite.
+  void RequireNoOverflow(const Tensor& rows) const { RequireStorable(rows, false); }
+  void RequireFinite(const Tensor& rows) const { RequireStorable(rows, true); }
+  void RequireStorable(const Tensor& rows, bool must_be_finite) const;
+
+  // Returns the bytes that store `rows`, on `place`. Throws if their type or width differs, or if
+  // they overflow.
   Tensor Encode(Tensor rows, Place place) const;
 };
 

@@ -67,14 +67,6 @@ void RowStorage::EmptyCache() {
   if (cache_) cache_->Empty(columns_, place_);
 }
 
-void RowStorage::MakeRoomToTrainOn(Span<const int64_t> keys, kernels::Padding padding) {
-  if (!cache_) return;
-  const Tensor slots = IndexLists(CPUPlace()).New(keys.size);
-  const int64_t absent = columns_.index().Find(keys, padding, slots.data<int64_t>());
-  Fetch(Items(slots), Access::kLookUpToTrain, spec_.initializer);
-  cache_->FreeFrames(columns_, absent);
-}
-
 void RowStorage::RequireRoomToLoad(int64_t keys, const StateNames& states) const {
   if (!cache_ || keys <= CapacityWith(states)) return;
   const int64_t bytes =

@@ -47,10 +47,8 @@ class RowStorage {
   void StartCache();
   // Leaves room under the limit for those states too.
   void FitToLimit(const StateNames& more_states);
-  // These three do nothing while it is resident.
+  // These two do nothing while it is resident.
   void EmptyCache();
-  // Does all the reading and spilling that a lookup of those keys to train could need.
-  void MakeRoomToTrainOn(Span<const int64_t> keys, kernels::Padding padding);
   // Throws unless the disk could hold that many keys, in place of the present ones.
   void RequireRoomToLoad(int64_t keys, const StateNames& states) const;
 

@@ -62,18 +62,14 @@ kernels::TableTest AnyOf(const int64_t* keys) {
 
 void WriteBuckets(Place place, const TableHead& head, const AdmissionFilter& filter,
                   bool only_changes, Write write) {
-  const RawRows buckets = filter.buckets();
-  const int64_t rows_each = kPieceBytes / (2 * buckets.width);
-  for (int64_t first = 0; first < buckets.rows; first += rows_each) {
-    const int64_t last = std::min(first + rows_each, buckets.rows);
-    const Tensor numbers =
-        only_changes ? filter.Changed(first, last) : filter.Occupied(first, last);
-    if (numbers.numel() == 0) continue;
+  const Tensor all = only_changes ? filter.Changed() : filter.Occupied();
+  const int64_t rows_each = RowsInPiece(head, PieceKind::kBuckets);
+  for (int64_t first = 0; first < all.numel(); first += rows_each) {
+    const Tensor numbers = all.SliceRows(first, std::min(first + rows_each, all.numel()));
     write(NewPiece(place, head, PieceKind::kBuckets, numbers.numel(), [&](const ColumnTargets& to) {
       const RawRows leading = to.find(LeadingArray(PieceKind::kBuckets))->second;
       CopyBytes(place, leading.data, place, numbers.raw(), numbers.bytes());
-      IndexLists(place)->CopyRows(buckets, Items(numbers).data, to.at(kBucketEntries), nullptr,
-                                  numbers.numel());
+      filter.Read(numbers, to.at(kBucketEntries));
     }));
   }
 }
@@ -206,9 +202,7 @@ void TableLoader::Add(const TablePiece& piece) {
   } else if (table.admission) {
     const PlacedRows entries(table.index_place(), CPUPlace(),
                              piece.arrays.at(kBucketEntries).raw_rows());
-    IndexLists(table.index_place())
-        ->CopyRows(entries.rows(), nullptr, table.admission->buckets(),
-                   Items(table.BesideIndex(numbers)).data, numbers.numel());
+    table.admission->Write(table.BesideIndex(numbers), entries.rows());
   }
 }
 

@@ -163,8 +163,24 @@ StepLock::StepLock(std::vector<std::shared_ptr<Table>> tables) : tables_(std::mo
   // Every thread locks in order of address, so that no two wait for each other.
   std::sort(tables_.begin(), tables_.end());
   tables_.erase(std::unique(tables_.begin(), tables_.end()), tables_.end());
-  for (const std::shared_ptr<Table>& table : tables_)
+  for (const std::shared_ptr<Table>& table : tables_) {
     locks_.emplace_back(table->contents().step_mutex);
+    ++table->contents().present_run;
+  }
+}
+
+StepLock::~StepLock() {
+  if (std::uncaught_exceptions() == exceptions_at_start_) return;
+  for (const std::shared_ptr<Table>& table : tables_) {
+    try {
+      TableContents& contents = table->contents();
+      const std::unique_lock lock(contents.row_mutex);
+      const PlaceGuard guard(table->place());
+      contents.TakeBackRunsFrom(contents.present_run);
+    } catch (const std::exception& error) {  // The run's own error is the one to report.
+      LOG(WARNING) << "a failed step's new keys stay in their table, untrained: " << error.what();
+    }
+  }
 }
 
 void StepLock::FinishStep() const {
@@ -172,23 +188,6 @@ void StepLock::FinishStep() const {
     const std::unique_lock lock(table->contents().row_mutex);
     table->contents().FinishStep();
   }
-}
-
-void NewKeys::Watch(std::shared_ptr<Table> table) {
-  if (table->spec().policy.max_keys == 0) return;
-  const int64_t size = table->size();
-  sizes_before_.emplace_back(std::move(table), size);
-}
-
-// It only logs, since the step's own error is the one to report.
-void NewKeys::TakeBack() const noexcept try {
-  for (const auto& [table, size] : sizes_before_) {
-    const std::unique_lock lock(table->contents().row_mutex);
-    const PlaceGuard guard(table->place());
-    table->contents().KeepFirst(size);
-  }
-} catch (const std::exception& error) {
-  LOG(WARNING) << "a failed step's new keys stay in their table: " << error.what();
 }
 
 }  // namespace sparsefluid

@@ -10,6 +10,7 @@
 // Users edit a table through handle.h. Checkpoints use snapshot.h, and Fluid's files fluid_view.h.
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -86,11 +87,14 @@ class Table final : public Store {
   std::shared_ptr<const MappedRows> mapped_;
 };
 
-// Holds the step mutex of some tables, so that their keys stay in their slots.
+// Holds the step mutex of some tables for one run, so that their keys stay in their slots. If an
+// exception ends its life before FinishStep, it takes the run's lookups back.
 class StepLock {
  public:
-  StepLock() = default;
   explicit StepLock(std::vector<std::shared_ptr<Table>> tables);
+  StepLock(const StepLock&) = delete;
+  StepLock& operator=(const StepLock&) = delete;
+  ~StepLock();
 
   // Counts a step in each table, and drops the keys that its policy says must go.
   void FinishStep() const;
@@ -98,18 +102,7 @@ class StepLock {
  private:
   std::vector<std::shared_ptr<Table>> tables_;
   std::vector<std::unique_lock<std::mutex>> locks_;
-};
-
-// Takes back the keys that a failed step added to tables with `max_keys`, where they would push out
-// keys that have been trained. Requires a StepLock on the tables for all its life.
-class NewKeys {
- public:
-  // Call it before the step. It ignores a table without that bound.
-  void Watch(std::shared_ptr<Table> table);
-  void TakeBack() const noexcept;
-
- private:
-  std::vector<std::pair<std::shared_ptr<Table>, int64_t>> sizes_before_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 }  // namespace sparsefluid

@@ -191,7 +191,8 @@ class Table(SelectedRows):
         """
         table = self._table
         if isinstance(rows, np.ndarray) or not hasattr(rows, "__dlpack__"):
-            rows = np.asarray(rows).astype(table.dtype, casting="same_kind", copy=False)
+            with np.errstate(over="ignore"):  # The table refuses the infinity, and names its row.
+                rows = np.asarray(rows).astype(table.dtype, casting="same_kind", copy=False)
             rows = rows.reshape(0, table.width) if rows.shape == (0,) else rows
         table.assign(_key_list(keys), _native.Tensor.borrow(rows))
 

@@ -7,32 +7,36 @@ namespace sparsefluid {
 namespace {
 
 template <class T>
-std::optional<NonFinite> FirstAmong(const Tensor& values) {
+std::optional<BadNumber> FirstAmong(const Tensor& values, double limit) {
   const Span<const T> all = values.span<const T>();
-  const T* const bad = std::find_if(all.begin(), all.end(), [](T x) { return !std::isfinite(x); });
+  const T* const bad =
+      std::find_if(all.begin(), all.end(), [&](T x) { return !(std::fabs(x) <= limit); });
   if (bad == all.end()) return std::nullopt;
   Dims position = values.dims();
   for (int64_t rest = bad - all.begin(), axis = position.rank() - 1; axis >= 0; --axis) {
     position[static_cast<int>(axis)] = rest % values.dims()[static_cast<int>(axis)];
     rest /= values.dims()[static_cast<int>(axis)];
   }
-  return NonFinite{std::isnan(*bad) ? "nan" : (*bad > 0 ? "inf" : "-inf"), position};
+  return BadNumber{*bad, position};
 }
 
 void RequireFinite(const Argument& argument, const Variable& variable, const char* verb) {
   Tensor values;
   if (const LoDTensor* dense = variable.tensor()) values = *dense;
   if (const SelectedRows* sparse = variable.selected_rows()) values = sparse->value;
-  if (const auto bad = FirstNonFinite(values))
-    Fail(argument, verb, bad->value, " at ", bad->position);
+  if (const auto bad = FirstBadNumber(values))
+    Fail(argument, verb, bad->text(), " at ", bad->position);
 }
 
 }  // namespace
 
-std::optional<NonFinite> FirstNonFinite(Tensor values) {
+std::string BadNumber::text() const { return std::isnan(value) ? "nan" : Str(value); }
+
+std::optional<BadNumber> FirstBadNumber(Tensor values, double limit) {
   if (!values.defined() || !IsFloat(values.dtype())) return std::nullopt;
   values.MoveTo(CPUPlace());
-  return values.dtype() == DType::kFloat32 ? FirstAmong<float>(values) : FirstAmong<double>(values);
+  return values.dtype() == DType::kFloat32 ? FirstAmong<float>(values, limit)
+                                           : FirstAmong<double>(values, limit);
 }
 
 void RequireFiniteInputs(const OpFrame& frame) {

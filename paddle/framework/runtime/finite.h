@@ -1,17 +1,21 @@
 // Finds NaNs and infinities, to name them in an error. On CUDA it copies the values to the host.
 #pragma once
 
+#include <cfloat>
 #include <optional>
 
 #include "paddle/framework/schema/op_frame.h"
 
 namespace sparsefluid {
 
-struct NonFinite {
-  std::string value;  // "nan", "inf" or "-inf".
+struct BadNumber {
+  double value;
   Dims position;
+
+  std::string text() const;  // As Python prints it.
 };
-std::optional<NonFinite> FirstNonFinite(Tensor values);
+// The first number that is not finite, or whose magnitude is above `limit`.
+std::optional<BadNumber> FirstBadNumber(Tensor values, double limit = DBL_MAX);
 
 // The checks of FLAGS_sparsefluid_check_nan_inf. Each throws at the first such number.
 

@@ -26,8 +26,11 @@ struct DrawNewRow {
       }
     }
     const RandomStream stream(distribution.seed, key_by_slot[slot]);
-    for (int64_t j = begin; j < end; ++j)
-      row[j] = Encoded<Stored>(distribution.template Draw<T>(stream, j));
+    for (int64_t j = begin; j < end; ++j) {
+      T drawn = distribution.template Draw<T>(stream, j);
+      if constexpr (!std::is_same_v<Stored, T>) drawn = Saturated(drawn, Stored::kFormat);
+      row[j] = Encoded<Stored>(drawn);
+    }
   }
 };
 

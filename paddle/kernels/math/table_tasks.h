@@ -20,6 +20,20 @@ struct SlotMetadata {
   int64_t* last_use;
   Change* changes;
   int64_t* counts = nullptr;
+
+  SPARSEFLUID_HOST_DEVICE void MarkChanged(int64_t slot) const {
+    if (changes != nullptr && (changes[slot] & kChangedForAll) != kChangedForAll)
+      changes[slot] |= kChangedForAll;
+  }
+
+  SPARSEFLUID_HOST_DEVICE void AddToCount(int64_t slot, int64_t uses) const {
+    if (counts == nullptr) return;
+#ifdef __CUDA_ARCH__
+    atomicAdd(reinterpret_cast<unsigned long long*>(counts + slot), uses);
+#else
+    counts[slot] += uses;
+#endif
+  }
 };
 
 // It may be run for more positions than there are new slots.
@@ -45,24 +59,44 @@ struct RecordUses {
   int64_t first, last;
   const int64_t* positions = nullptr;    // If set, entry i stands for that position.
   const int64_t* occurrences = nullptr;  // If set, it stands for that many uses.
+  int64_t* earlier_uses = nullptr;       // Gets the time that each use found. Needs `last_use`.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t slot = slots[i];
     if (slot == kNoSlot) return;
-    if (metadata.changes != nullptr && (metadata.changes[slot] & kChangedForAll) != kChangedForAll)
-      metadata.changes[slot] |= kChangedForAll;
+    metadata.MarkChanged(slot);
     if (metadata.last_use == nullptr) return;
     const int64_t at = positions != nullptr ? positions[i] : i;
     const int64_t time = at < last - first ? first + at : last;
-    const int64_t uses = occurrences != nullptr ? occurrences[i] : 1;
 #ifdef __CUDA_ARCH__
-    atomicMax(reinterpret_cast<long long*>(metadata.last_use + slot), time);
-    if (metadata.counts != nullptr)
-      atomicAdd(reinterpret_cast<unsigned long long*>(metadata.counts + slot), uses);
+    earlier_uses[i] = atomicMax(reinterpret_cast<long long*>(metadata.last_use + slot), time);
 #else
-    metadata.last_use[slot] = metadata.last_use[slot] < time ? time : metadata.last_use[slot];
-    if (metadata.counts != nullptr) metadata.counts[slot] += uses;
+    const int64_t earlier = earlier_uses[i] = metadata.last_use[slot];
+    metadata.last_use[slot] = earlier < time ? time : earlier;
 #endif
+    metadata.AddToCount(slot, occurrences != nullptr ? occurrences[i] : 1);
+  }
+};
+
+// Undoes a RecordUses. Times only rise, so the earliest that a slot's uses found is its old one.
+struct ForgetUses {
+  static constexpr bool kOnOneHostThread = true;
+
+  const int64_t* slots;
+  SlotMetadata metadata;
+  const int64_t* occurrences;
+  const int64_t* earlier_uses;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = slots[i];
+    if (slot == kNoSlot) return;
+    metadata.MarkChanged(slot);
+#ifdef __CUDA_ARCH__
+    atomicMin(reinterpret_cast<long long*>(metadata.last_use + slot), earlier_uses[i]);
+#else
+    if (earlier_uses[i] < metadata.last_use[slot]) metadata.last_use[slot] = earlier_uses[i];
+#endif
+    metadata.AddToCount(slot, occurrences != nullptr ? -occurrences[i] : -1);
   }
 };
 
@@ -119,25 +153,53 @@ struct alignas(64) AdmissionBucket {
   }
 };
 
+// The admission filter's columns, by slot.
+struct AdmissionBuckets {
+  AdmissionBucket* buckets;
+  Change* changes;
+};
+
+// Buckets as they were before some keys were counted. Entries whose slot is kNoSlot are unused.
+struct EarlierBuckets {
+  int64_t* slots;
+  AdmissionBucket* buckets;
+};
+
+// It may be run for more positions than there are new slots.
+struct InitBuckets {
+  const SlotRange* added;
+  AdmissionBuckets filter;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = added->begin + i;
+    if (slot >= added->end) return;
+    filter.buckets[slot] = {};
+    filter.changes[slot] = 0;
+  }
+};
+
 // The batch is in order of bucket, and cut into runs of one key. The first run of each bucket takes
 // all of that bucket's runs in turn, so the result is that of counting the whole batch in order.
 struct CountOccurrences {
-  Span<const int64_t> order;      // Positions in the batch.
-  Span<const int64_t> starts;     // Of the runs, in `order`.
-  const int64_t* bucket_numbers;  // This and the next two are by position.
+  Span<const int64_t> order;    // Positions in the batch.
+  Span<const int64_t> starts;   // Of the runs, in `order`.
+  const int64_t* bucket_slots;  // This and the next two are by position.
   const int64_t* keys;
   const int64_t* occurrences;  // What each position counts for. Null for 1.
-  AdmissionBucket* buckets;
-  Change* bucket_changes;
+  AdmissionBuckets filter;
+  EarlierBuckets earlier;  // By run.
   int64_t min_count;
   int64_t* admitted;  // By position, and zero at first. It gets a 1 where a count is reached.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t first) const {
-    const int64_t number = BucketOf(first);
-    if (first > 0 && BucketOf(first - 1) == number) return;
-    AdmissionBucket& bucket = buckets[number];
+    const int64_t slot = BucketOf(first);
+    const bool is_first = first == 0 || BucketOf(first - 1) != slot;
+    earlier.slots[first] = is_first ? slot : kNoSlot;
+    if (!is_first) return;
+    AdmissionBucket& bucket = filter.buckets[slot];
+    earlier.buckets[first] = bucket;
     int64_t end = first;
-    for (; end < starts.size && BucketOf(end) == number; ++end) {
+    for (; end < starts.size && BucketOf(end) == slot; ++end) {
       // The rest of a hot key's run would change nothing.
       for (int64_t i = starts[end]; i < EndOf(end); ++i) {
         const int64_t times = occurrences != nullptr ? occurrences[order[i]] : 1;
@@ -151,14 +213,27 @@ struct CountOccurrences {
       while (i < EndOf(run) && admitted[order[i]] == 0) ++i;
       if (i < EndOf(run)) bucket.Take(keys[order[i]]);
     }
-    bucket_changes[number] = kChanged;
+    filter.changes[slot] = kChanged;
   }
 
   SPARSEFLUID_HOST_DEVICE int64_t BucketOf(int64_t run) const {
-    return bucket_numbers[order[starts[run]]];
+    return bucket_slots[order[starts[run]]];
   }
   SPARSEFLUID_HOST_DEVICE int64_t EndOf(int64_t run) const {
     return run + 1 < starts.size ? starts[run + 1] : order.size;
+  }
+};
+
+// Undoes a CountOccurrences.
+struct RestoreBuckets {
+  EarlierBuckets earlier;
+  AdmissionBuckets filter;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t slot = earlier.slots[i];
+    if (slot == kNoSlot) return;
+    filter.buckets[slot] = earlier.buckets[i];
+    filter.changes[slot] = kChanged;
   }
 };
 
@@ -225,9 +300,9 @@ struct ClearMarks {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const { marks[i] &= ~bits; }
 };
 
-using TableTask =
-    std::variant<InitMetadata, RecordUses, HashPrefixes, FlagSlots, CountOccurrences, RoundToHalves,
-                 Invert, Renumber, CountRuns, AddToEach, HalveEach, ClearMarks>;
+using TableTask = std::variant<InitMetadata, RecordUses, ForgetUses, HashPrefixes, FlagSlots,
+                               InitBuckets, CountOccurrences, RestoreBuckets, RoundToHalves, Invert,
+                               Renumber, CountRuns, AddToEach, HalveEach, ClearMarks>;
 
 // The tests by which TableKernels::Select chooses positions.
 

@@ -5,6 +5,7 @@
 // that updates one weight, and that weight's kStates numbers of state, from its gradient.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <variant>
 
@@ -15,6 +16,12 @@
 #include "paddle/kernels/math/fault.h"
 
 namespace sparsefluid::kernels {
+
+// As std::isfinite, in a form that vectorizes.
+template <class T>
+SPARSEFLUID_HOST_DEVICE bool IsFinite(T x) {
+  return std::fabs(x) <= T(std::is_same_v<T, float> ? FLT_MAX : DBL_MAX);
+}
 
 // Not an optimizer: adds the rows in, for `sum` and for dense gradients.
 template <class T>
@@ -136,8 +143,9 @@ struct RowwiseAdagrad {
       }
       for (; j < grad.size; ++j) squares[0] += Square{}(grad[j]);
       for (int lane = 1; lane < kLanes; ++lane) squares[0] += squares[lane];
-      moment += squares[0] / static_cast<T>(grad.size);
-      return {rate / (std::sqrt(moment) + epsilon)};
+      const T sum = moment + squares[0] / static_cast<T>(grad.size);
+      if (IsFinite(sum)) moment = sum;
+      return {rate / (std::sqrt(sum) + epsilon)};
     }
   };
   SPARSEFLUID_HOST_DEVICE Step Read() const { return {*rate, epsilon}; }
@@ -194,7 +202,7 @@ struct UpdateTarget {
 
   template <class Rule, class Step>
   SPARSEFLUID_HOST_DEVICE void Apply(const Step& step, int64_t index, T grad) const {
-    ApplyTo<Rule>(weights[index], step, index, grad);
+    weights[index] = Updated<Rule>(weights[index], 1, step, index, grad);
   }
 
   // Whether Apply is all that an update needs.
@@ -216,7 +224,7 @@ struct UpdateTarget {
       const T kept = decay.KeptShare();
       SPARSEFLUID_INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < grad.size; ++j) {
-        ApplyTo<Rule>(weights[start + j] *= kept, step, start + j, grad[j]);
+        weights[start + j] = Updated<Rule>(weights[start + j], kept, step, start + j, grad[j]);
       }
     } else if constexpr (std::is_same_v<T, float>) {
       halves.format == Half::kFloat16
@@ -233,8 +241,8 @@ struct UpdateTarget {
     const T kept = decay.KeptShare();
     SPARSEFLUID_INDEPENDENT_ITERATIONS
     for (int64_t j = 0; j < grad.size; ++j) {
-      T weight = kept * FromHalf(halves.data[start + j], Format);
-      ApplyTo<Rule>(weight, step, start + j, grad[j]);
+      const T old = FromHalf(halves.data[start + j], Format);
+      const T weight = Saturated(Updated<Rule>(old, kept, step, start + j, grad[j]), Format);
       halves.data[start + j] = ToHalf(weight, Format, noise.Bits(first + j) >> 48);
     }
   }
@@ -248,12 +256,20 @@ struct UpdateTarget {
     }
   }
 
+  // Returns the new weight, and updates its state. Where an optimizer's formula overflows, or
+  // divides zero by zero, both stay as they were: one infinity would spoil every later score.
   template <class Rule, class Step>
-  SPARSEFLUID_HOST_DEVICE void ApplyTo(T& weight, const Step& step, int64_t index, T grad) const {
-    T state[kMaxStates] = {};
-    for (int s = 0; s != Rule::kStates; ++s) state[s] = states[s][index];
+  SPARSEFLUID_HOST_DEVICE T Updated(T old_weight, T kept_share, const Step& step, int64_t index,
+                                    T grad) const {
+    T weight = old_weight * kept_share;
+    T old_state[kMaxStates] = {}, state[kMaxStates] = {};
+    for (int s = 0; s != Rule::kStates; ++s) old_state[s] = state[s] = states[s][index];
     step(weight, state, grad);
-    for (int s = 0; s != Rule::kStates; ++s) states[s][index] = state[s];
+    if constexpr (std::is_same_v<Rule, Accumulate<T>>) return weight;
+    bool is_finite = IsFinite(weight);
+    for (int s = 0; s != Rule::kStates; ++s) is_finite &= IsFinite(state[s]);
+    for (int s = 0; s != Rule::kStates; ++s) states[s][index] = is_finite ? state[s] : old_state[s];
+    return is_finite ? weight : old_weight;
   }
 };
 

@@ -1,5 +1,7 @@
 #include "paddle/operators/optimizers/finite_gradient.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "paddle/framework/runtime/finite.h"
@@ -8,14 +10,23 @@
 namespace sparsefluid::operators {
 namespace {
 
-[[noreturn]] void FailOnGradient(const std::string& parameter, const NonFinite& bad,
+// A number that is not finite tells more than an earlier one that is only large.
+std::optional<BadNumber> FirstBadGradient(const Tensor& values, double limit) {
+  const std::optional<BadNumber> not_finite = FirstBadNumber(values);
+  return not_finite ? not_finite : FirstBadNumber(values, limit);
+}
+
+[[noreturn]] void FailOnGradient(const std::string& parameter, const BadNumber& bad,
                                  const std::string& where) {
-  Fail("the gradient of \"", parameter, "\" is not finite: it has ", bad.value, where,
+  Require(!std::isfinite(bad.value), "the gradient of \"", parameter,
+          "\" would overflow its update: it has ", bad.text(), where,
+          ". Lower the learning rate, or clip the gradients");
+  Fail("the gradient of \"", parameter, "\" is not finite: it has ", bad.text(), where,
        ". FLAGS_sparsefluid_check_nan_inf=1 names the op where that began");
 }
 
-void RequireFiniteRows(const SelectedRows& merged, const std::string& parameter) {
-  if (const std::optional<NonFinite> bad = FirstNonFinite(merged.value)) {
+void RequireFiniteRows(const SelectedRows& merged, const std::string& parameter, double limit) {
+  if (const std::optional<BadNumber> bad = FirstBadGradient(merged.value, limit)) {
     const int64_t id = merged.rows.ToVector<int64_t>()[bad->position[0]];
     FailOnGradient(parameter, *bad, Str(" in the row of id ", id));
   }
@@ -24,27 +35,32 @@ void RequireFiniteRows(const SelectedRows& merged, const std::string& parameter)
 struct CheckGradientKernel final : OpKernel {
   void Compute(KernelContext& /*c*/) const override {}
   void CheckFinite(const KernelContext& c) const override {
-    RequireFiniteGradient(c, c.In("Grad"), c.Attr<std::string>("parameter"));
+    RequireFiniteGradient(c, c.In("Grad"), c.Attr<std::string>("parameter"), DBL_MAX);
   }
 };
 
 }  // namespace
 
-void RequireFiniteRate(const Argument& rate) {
-  if (const std::optional<NonFinite> bad = FirstNonFinite(KernelContext::Values(rate))) {
-    Fail("the learning rate \"", rate.name, "\" is not finite: it is ", bad->value, " as a ",
+double LargestGradientFor(const Argument& rate, bool has_state) {
+  const Tensor value = KernelContext::Values(rate).CopyTo(CPUPlace());
+  if (const std::optional<BadNumber> bad = FirstBadNumber(value)) {
+    Fail("the learning rate \"", rate.name, "\" is not finite: it is ", bad->text(), " as a ",
          rate.meta.dtype);
   }
+  const bool is_single = value.dtype() == DType::kFloat32;
+  const double largest = is_single ? FLT_MAX : DBL_MAX;
+  const double factor = std::fabs(is_single ? *value.data<float>() : *value.data<double>());
+  return std::min(largest / std::max(factor, 1.0), has_state ? std::sqrt(largest) : largest);
 }
 
 void RequireFiniteGradient(const KernelContext& c, const Argument& gradient,
-                           const std::string& parameter) {
+                           const std::string& parameter, double limit) {
   if (gradient.meta.has_no_rows()) return;
   if (gradient.meta.is_sparse()) {
     const bool is_single = gradient.meta.dtype == DType::kFloat32;
     RequireFiniteRows(is_single ? Merged<float>(c, gradient) : Merged<double>(c, gradient),
-                      parameter);
-  } else if (const std::optional<NonFinite> bad = FirstNonFinite(c.Values(gradient))) {
+                      parameter, limit);
+  } else if (const std::optional<BadNumber> bad = FirstBadGradient(c.Values(gradient), limit)) {
     FailOnGradient(parameter, *bad, Str(" at ", bad->position));
   }
 }
@@ -52,7 +68,7 @@ void RequireFiniteGradient(const KernelContext& c, const Argument& gradient,
 // Numbers the distinct ids in ascending order, and so adds up what an explicit gradient would hold.
 template <class T>
 void RequireFiniteGradient(const KernelContext& c, const std::vector<LookupGradient<T>>& lookups,
-                           const Argument& parameter) {
+                           const Argument& parameter, double limit) {
   std::map<int64_t, int64_t> numbers;
   for (const LookupGradient<T>& lookup : lookups) {
     for (const int64_t id : lookup.ids.template ToVector<int64_t>()) numbers[id];
@@ -74,13 +90,14 @@ void RequireFiniteGradient(const KernelContext& c, const std::vector<LookupGradi
   const Tensor sums =
       Tensor::Zeros(c.place(), DTypeOf<T>(), {std::ssize(distinct), parameter.meta.dims[1]});
   AddRowsInto(c, parts, sums);
-  RequireFiniteRows({Tensor::FromVector(distinct), sums}, parameter.name);
+  RequireFiniteRows({Tensor::FromVector(distinct), sums}, parameter.name, limit);
 }
 
 template void RequireFiniteGradient(const KernelContext&, const std::vector<LookupGradient<float>>&,
-                                    const Argument&);
+                                    const Argument&, double);
 template void RequireFiniteGradient(const KernelContext&,
-                                    const std::vector<LookupGradient<double>>&, const Argument&);
+                                    const std::vector<LookupGradient<double>>&, const Argument&,
+                                    double);
 
 void RegisterCheckGradient(OpRegistry& ops) {
   ops.Add("check_gradient",

@@ -5,12 +5,16 @@
 
 namespace sparsefluid::operators {
 
-// Each throws unless all is finite, once the rows that share an id have been added up.
+// Throws unless the rate is finite. Returns the largest gradient that an update at that rate takes
+// without overflow. An optimizer with state may square its gradient.
+double LargestGradientFor(const Argument& rate, bool has_state);
 
-void RequireFiniteRate(const Argument& rate);
+// Each throws unless all is finite and within ±`limit`, once the rows that share an id have been
+// added up.
+
 // A tensor or a SelectedRows.
 void RequireFiniteGradient(const KernelContext& c, const Argument& gradient,
-                           const std::string& parameter);
+                           const std::string& parameter, double limit);
 
 // One lookup's share of a fused gradient, whose `rows` are taken to be those of `ids`.
 template <class T>
@@ -21,6 +25,6 @@ struct LookupGradient {
 };
 template <class T>
 void RequireFiniteGradient(const KernelContext& c, const std::vector<LookupGradient<T>>& lookups,
-                           const Argument& parameter);
+                           const Argument& parameter, double limit);
 
 }  // namespace sparsefluid::operators

@@ -148,13 +148,13 @@ RowGradient<T> GradientOf(const KernelContext& c, const Store* table) {
 }
 
 template <class T>
-void RequireFiniteLookupGradients(const KernelContext& c) {
+void RequireFiniteLookupGradients(const KernelContext& c, double limit) {
   const RowGradient<T> gradient = FromLookups<T>(c, nullptr);
   std::vector<LookupGradient<T>> lookups;
   for (size_t i = 0; i < gradient.parts.size(); ++i) {
     lookups.push_back({c.Ids(c.Inputs("Ids").at(i)), PaddingAt(c, i), gradient.parts[i]});
   }
-  RequireFiniteGradient(c, lookups, c.In("Param"));
+  RequireFiniteGradient(c, lookups, c.In("Param"), limit);
 }
 
 bool HasDenseGradient(const KernelContext& c) {
@@ -272,11 +272,12 @@ void OptimizerKernel::Check(const KernelContext& c) const {
 }
 
 void OptimizerKernel::CheckFinite(const KernelContext& c) const {
-  RequireFiniteRate(c.In("LearningRate"));
+  const double limit = LargestGradientFor(c.In("LearningRate"), !states().empty());
   if (c.Has("SkipUpdate") && IsSet(c, "SkipUpdate")) return;
-  if (!c.schema().internal) return RequireFiniteGradient(c, c.In("Grad"), c.In("Param").name);
-  c.Meta("Param").dtype == DType::kFloat32 ? RequireFiniteLookupGradients<float>(c)
-                                           : RequireFiniteLookupGradients<double>(c);
+  if (!c.schema().internal)
+    return RequireFiniteGradient(c, c.In("Grad"), c.In("Param").name, limit);
+  c.Meta("Param").dtype == DType::kFloat32 ? RequireFiniteLookupGradients<float>(c, limit)
+                                           : RequireFiniteLookupGradients<double>(c, limit);
 }
 
 DenseUpdates* LaterUpdatesFor(const KernelContext& c) {

@@ -152,12 +152,6 @@ Tensor RowCache::Bring(const KeyedColumns& index, Span<const int64_t> slots, Acc
   return frames;
 }
 
-void RowCache::FreeFrames(const KeyedColumns& index, int64_t count) {
-  const std::vector<int64_t> leaving = frames_.ChooseToEmpty(frames_.GrowFor(count, capacity_));
-  Swap(index, SpanOf(leaving), {}, Access::kLookUp);
-  Compact(index);
-}
-
 void RowCache::Read(const KeyedColumns& index, Span<const int64_t> slots,
                     const ColumnTargets& to) const {
   const auto scatter = [&](const Tensor& records, const std::vector<int64_t>& positions) {

@@ -44,8 +44,6 @@ class RowCache {
   // Brings all those slots' rows into frames, and returns each one's frame, on the host. Throws
   // NoRoom if they do not fit together, or others cannot be spilled.
   Tensor Fetch(const KeyedColumns& index, Span<const int64_t> slots, Access access, FillNew fill);
-  // Frees up to that many frames, but none that the last Fetch returned.
-  void FreeFrames(const KeyedColumns& index, int64_t count);
   // Copies to the host without changing the cache. kNoSlot reads as zeros.
   void Read(const KeyedColumns& index, Span<const int64_t> slots, const ColumnTargets& to) const;
   void ReadAhead(const KeyedColumns& index, Span<const int64_t> slots) const;

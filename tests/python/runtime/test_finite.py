@@ -155,4 +155,4 @@ def test_the_flag_turns_the_check_off(place, set_flag):
     weighted_sum()
     set_flag("check_finite", False)
     models.started(place).run(feed=weights_of({1: np.nan}, {2: 1.0}))
-    np.testing.assert_array_equal(read_rows("w").values, [[np.nan], [-1]])
+    np.testing.assert_array_equal(read_rows("w").values, [[0], [-1]])

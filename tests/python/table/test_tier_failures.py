@@ -75,11 +75,10 @@ def test_a_batch_that_fits_only_without_optimizer_state_updates_no_dense_weight(
     batch = Clicks.batch(0)
     keys = {*batch["user"].ravel(), *batch["seen"][0]} - {0}
     model = Clicks(place, "adam", memory_limit=limit_for(len(keys), 20))
-    before = model.state()["fc_0.w_0"]
-    with pytest.raises(fluid.Error, match="a higher limit"):
+    before = model.state()
+    with pytest.raises(fluid.Error, match=r"^adam: .*a higher limit"):
         model.train([0])
-    assert set(model.table) == keys  # So it was the update that failed, and not the lookup.
-    assert model.state()["fc_0.w_0"] == before
+    assert model.state() == before
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ def test_neither_threads_nor_pieces_change_the_model(train, monkeypatch):
     folders = []
     for threads, size in [(1, 1 << 20), (1, 300), (7, 300), (16, 1000)]:
         monkeypatch.setattr("sparsefluid.trainer._threads.thread_count", lambda n=threads: n)
-        monkeypatch.setattr("sparsefluid.trainer._reading._formats._text_files._BYTES_IN_A_BLOCK", size)
+        monkeypatch.setattr(
+            "sparsefluid.trainer._reading._formats._text_files._BYTES_IN_A_BLOCK", size
+        )
         train(shop(2000, users=900), *SHOP, *QUICK, "--out", out := f"{threads}-{size}")
         folders.append((weights_in(out), Path(out, "ids.parquet").read_bytes()))
     assert folders == folders[:1] * 4
