@@ -33,7 +33,7 @@ def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify:
         def work() -> None:
             assert isinstance(scorer, FollowingScorer)
             config = uvicorn.Config(
-                Application(scorer, damage),  # type: ignore[arg-type]
+                Application(scorer, damage),
                 http=Connection,
                 interface="asgi3",
                 lifespan="off",

@@ -50,7 +50,7 @@ class Application:
         started, status, path = time.perf_counter(), 200, scope["path"]
         exchange = Exchange(self._room, scope, receive, send)
         methods = "POST" if path in self._posts else "GET, HEAD"
-        headers, content = {"content-type": "application/json"}, b""
+        headers = {"content-type": "application/json"}
         try:
             try:
                 if path not in self._posts and path not in self._pages:

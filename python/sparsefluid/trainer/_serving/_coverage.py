@@ -51,7 +51,7 @@ class Coverage:
             count_ids(column, present, known)
         for at, column in enumerate(recipe.bags):
             offsets, keys = offsets_and_items(samples[f"bag.{at}"])
-            count_values(column, np.count_nonzero(np.diff(offsets)))
+            count_values(column, int(np.count_nonzero(np.diff(offsets))))
             count_ids(column, len(keys), self._table.contains(keys).sum())
         is_number, end = ~np.isnan(samples["numbers"]), 0
         for column in recipe.in_order("number"):

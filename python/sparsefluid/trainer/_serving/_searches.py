@@ -91,7 +91,8 @@ def _expect_results(posted: Posted, count: int) -> None:
 def _bytes_of_lists(found: Found) -> Integers:
     """Returns about how many bytes of the answer each entry's list takes."""
     lengths = pc.binary_length(found.ids).to_numpy()[found.numbers] + _BYTES_OF_A_SCORE
-    return np.diff(np.r_[0, np.cumsum(lengths, dtype=np.int64)][found.offsets])
+    ends: Integers = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
+    return np.diff(ends[found.offsets])
 
 
 def _pieces_of(found: Found, sizes: Integers, more: dict[str, Any]) -> Iterator[bytes]:

@@ -251,4 +251,4 @@ def _holding_out(pairs: Pairs, is_out: Mask, earlier: Pairs | None) -> Split:
 
 def _say_how_many_are_known(option: str, is_known: Mask) -> None:
     if is_known.any():
-        say(f"{option}: {about_known_pairs(np.count_nonzero(is_known), len(is_known))}")
+        say(f"{option}: {about_known_pairs(int(is_known.sum()), len(is_known))}")
