@@ -19,6 +19,7 @@ from ._scorer import FollowingScorer
 
 _FORM = '{"rows": [{...}, ...]}, perhaps with "shared": {...}'
 _BYTES_OF_A_SCORE = 24
+_MOST_OTHER_NAMES = 200
 _SHARED_BYTES_FOR_ONE = 64  # So many shared bytes cost a row about as much as a byte of its own.
 
 
@@ -38,20 +39,18 @@ class Predictions:
             return {"scores": [], "version": self._scorer.version}
         posted.expect(len(rows) * self._answer_bytes)
         usual_objects = len(rows) + (posted.body[:1] == b"{") + bool(request.get("shared"))
-        is_flat = posted.body.count(b"{") <= usual_objects
         shared = self._shared(posted, request.pop("shared", None) or {}, len(rows))
         needed = self._needed - shared.keys() if shared else self._needed
+        if set(map(type, rows)) != {dict}:
+            at = next(at for at, row in enumerate(rows) if type(row) is not dict)
+            raise Refusal(422, f"row {at + 1} must be an object of fields")
+        is_plain = posted.occurrences(b"{") <= usual_objects and _have_few_names(rows, len(needed))
         for at, row in enumerate(rows):
-            if not isinstance(row, dict):
-                raise Refusal(422, f"row {at + 1} must be an object of fields")
-            if is_flat and row.keys() == needed:
-                continue
-            if is_flat and self._has_only_extras(row, needed):
-                rows[at] = {name: row[name] for name in self._own.keys() & row.keys()}
-                continue
-            rows[at] = self._features_in(row)
-            if lacking := sorted(needed - rows[at].keys()):
-                raise Refusal(422, f"row {at + 1} lacks {lacking[:20]}; write null for no value")
+            if not (is_plain and row.keys() >= needed):
+                rows[at] = self._features_in(row)
+                if lacking := sorted(needed - rows[at].keys()):
+                    problem = f"lacks {lacking[:20]}; write null for no value"
+                    raise Refusal(422, f"row {at + 1} {problem}")
         if self._scorer.description.recommends:
             require_few_features(self._scorer.description.recipe, [*rows, shared])
         scored = self._scorer.scored(rows, shared, by_name=True)
@@ -82,14 +81,6 @@ class Predictions:
                 )
         return shared
 
-    def _has_only_extras(self, row: dict[str, Any], needed: frozenset[str]) -> bool:
-        """Returns whether the row has every feature by its own name, and only short other names."""
-        return (
-            len(self._needed) == len(self._own)
-            and row.keys() >= needed
-            and 4 * max(map(len, row), default=0) <= LONGEST_NAME
-        )
-
     def _features_in(self, row: dict[str, Any]) -> dict[str, Any]:
         """Returns the cells that the model reads, by its own names."""
         cells = {}
@@ -98,3 +89,11 @@ class Predictions:
                 require_no_objects_in_lists(name, cell)
                 cells[own] = cell
         return cells
+
+
+def _have_few_names(rows: list[dict[str, Any]], needed: int) -> bool:
+    """Returns whether the rows may keep their other fields, of which each may become a column."""
+    if max(map(len, rows)) <= needed:
+        return True
+    names = set[str]().union(*rows)
+    return len(names) <= needed + _MOST_OTHER_NAMES and 4 * max(map(len, names)) <= LONGEST_NAME

@@ -16,6 +16,7 @@ MOST_SHARED_BYTES = 1 << 30  # Of the shared cells, once for each row.
 # A request is large if its body or its answer exceeds this. Few such are under way at a time.
 SMALL_BYTES = 256 << 10
 
+_BYTES_WORTH_NUMPY = 4 << 10  # It counts faster than `bytes` does, but is slower to start.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
 
 
@@ -38,10 +39,15 @@ class Posted(NamedTuple):
         if size > SMALL_BYTES and not self.has_turn:
             raise NeedsATurn
 
+    def occurrences(self, mark: bytes) -> int:
+        if len(self.body) < _BYTES_WORTH_NUMPY:
+            return self.body.count(mark)
+        return int(np.count_nonzero(np.frombuffer(self.body, np.uint8) == ord(mark)))
+
     def fields(self, listed: str, others: dict[str, type], form: str) -> dict[str, Any]:
         """Returns the list `listed`, which may come alone, and those of `others` that are given."""
         # Without many lists, only nested objects can be deep, and flattening them checks that.
-        if len(self.body) > SMALL_BYTES or self.body.count(b"[") > MOST_DEPTH // 2:
+        if len(self.body) > SMALL_BYTES or self.occurrences(b"[") > MOST_DEPTH // 2:
             _require_modest_structure(self.body)
         try:
             text = self.body.decode().removeprefix("\ufeff")
