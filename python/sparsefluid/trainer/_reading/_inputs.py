@@ -1,5 +1,6 @@
 """Opens what a job is given, which is files, tables or both, and takes their columns together."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,6 +31,12 @@ def open_inputs(given: Any, title: str, key_rule: int, options: FileOptions) -> 
             part, title.replace("the table", f"table {number}"), key_rule, options
         )
     ]
+
+
+def names_files(given: Any) -> bool:
+    """Whether it is the name of a file, or a list that starts with one."""
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    return isinstance(first, str | os.PathLike)
 
 
 def _has_tables(parts: Sequence[Any], options: FileOptions) -> bool:

@@ -64,6 +64,14 @@ class FileOptions:
         chosen = {name: given[name] for name in _CHOSEN_BY_USERS}
         return FileOptions(**chosen, names=split_names(given["names"]))
 
+    @staticmethod
+    def from_keywords(given: Mapping[str, Any]) -> "FileOptions":
+        """Raises a TypeError for one that is no option, as a call with that keyword would."""
+        defaults = dict.fromkeys([*_CHOSEN_BY_USERS, "names"])
+        if unknown := sorted(given.keys() - defaults.keys()):
+            raise TypeError(f"{unknown[0]!r} is no argument, nor among {', '.join(defaults)}")
+        return FileOptions.among(defaults | dict(given))
+
     @property
     def remembered(self) -> Layout:
         return self.trained_on.layout if self.trained_on else Layout()

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,8 +20,9 @@ from .._dataset._entities import id_column
 from .._errors import InputError, warn
 from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, checkpoints_in
 from .._reading._columns import shortened
-from .._reading._files import open_files
-from .._reading._frames import from_table, is_table
+from .._reading._inputs import names_files, open_inputs
+from .._reading._reader import Reader
+from .._reading._recipe import FEATURES
 from .._reading._samples import Numbers
 from .._reading._sources import FileOptions, Source
 from ._evaluation import evaluate
@@ -101,18 +103,33 @@ class Model:
         """Moves to the folder's newest good version, and returns whether that is a new one."""
         return self._on_the_cpu().following.refresh()
 
-    def predict(self, table: Any, *, shared: Mapping[str, Any] | None = None) -> Numbers:
+    def predict(
+        self, table: Any, *, shared: Mapping[str, Any] | None = None, **options: Any
+    ) -> Numbers:
         """A score for each row: the chance of the positive class, or else the predicted number.
 
         `table` is an Arrow table, a pandas or Polars DataFrame, a dict of lists or a list of dicts.
         Its columns are found as those of a file are, and only the features are read. `shared` has
-        further cells that all rows have in common, such as a user's beside many candidates.
+        further cells that all rows have in common, such as a user's beside many candidates. It may
+        also name files, which are read as `sparsefluid predict` does, with such `options` as `sep`.
 
         With several labels, the result is [rows, labels].
         """
         if isinstance(table, list) and not table:
             return self._scorer.shaped(np.empty(0))
-        return self._scorer.predict(table, {} if shared is None else dict(shared))
+        if not options and not names_files(table):
+            return self._scorer.predict(table, {} if shared is None else dict(shared))
+        sources = self._sources_of(table, options, keeps_blank_rows=True)
+        if shared:
+            raise InputError("shared cells need a table in memory, and not files")
+        scorer, coverage, parts = self._scorer, self._scorer.coverage(), []
+        reader = Reader(scorer.encoder, sources, FEATURES, score=scorer.scores)
+        for chunk in reader.chunks():
+            parts.append(chunk.samples["score"])
+            coverage.add(chunk)
+        reader.finish(is_trained=True, may_be_empty=True)
+        coverage.warn()
+        return scorer.joined(parts)
 
     def recommend(self, users: Any = None, k: int = 20, *, items: Any = None) -> pa.Table:
         """The `user`, `rank`, `item` and `score` of each one's best items among those it lacks.
@@ -140,11 +157,11 @@ class Model:
         return found.as_table(("item", "similar"), asked.ids)
 
     def evaluate(
-        self, data: Any, *, group: str | int | None = None, importance: bool = False
+        self, data: Any, *, group: str | int | None = None, importance: bool = False, **options: Any
     ) -> dict[str, Any]:
-        """What `sparsefluid evaluate --json` prints, for a table or for files."""
+        """What `sparsefluid evaluate --json` prints, for a table, or files and their options."""
         column = None if group is None else str(group)
-        sources = self._sources_of(data)
+        sources = self._sources_of(data, options)
         return evaluate(self._description, self._scorer, sources, column, importance).report
 
     def plot(self, data: Any = None) -> Any:
@@ -154,7 +171,9 @@ class Model:
             raise InputError("this model has no learning curves; give rows to measure it on")
         found = None
         if data is not None:
-            found = evaluate(self._description, self._scorer, self._sources_of(data), None, True)
+            found = evaluate(
+                self._description, self._scorer, self._sources_of(data, {}), None, True
+            )
         return draw(self._description, self._history, found)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -210,11 +229,16 @@ class Model:
             self._saved.require_current()
         return self._folder
 
-    def _sources_of(self, data: Any) -> list[Source]:
-        recipe = self._description.recipe
-        if is_table(data):
-            return [from_table(data, "the table", recipe.key_rule)]
-        return open_files(data, FileOptions(trained_on=recipe, knows=self._scorer.knows))
+    def _sources_of(
+        self, data: Any, options: Mapping[str, Any], keeps_blank_rows: bool = False
+    ) -> list[Source]:
+        recipe, how = self._description.recipe, FileOptions.from_keywords(options)
+        if options and not names_files(data):
+            raise InputError(f"{next(iter(options))} is an option for files, and not for a table")
+        how = replace(
+            how, trained_on=recipe, knows=self._scorer.knows, keeps_blank_rows=keeps_blank_rows
+        )
+        return open_inputs(data, "the table", recipe.key_rule, how)
 
     def _recommender(self) -> Recommender:
         return pair_scorer(self._scorer).following.value.recommender

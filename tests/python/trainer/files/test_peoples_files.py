@@ -97,7 +97,23 @@ def test_a_model_from_one_container_reads_the_others(report, command):
     for name in ("a.xlsx", "a.feather", "a.zip", "array.json"):
         assert command("predict", "model", name)[1] == expected
         assert trainer.load("model").evaluate(name)["unseen"] == 0
+        assert trainer.load("model").predict(name).tolist() == list(
+            map(float, expected.split()[1:])
+        )
     assert ".csv, .tsv or .parquet" in command("predict", "model", "a.zip", "--out=b.xlsx")[2]
+
+
+def test_a_model_in_python_takes_the_options_that_its_messages_name():
+    model = trainer.train(write(clicks()), "label", epochs=1, rate=0.1, l2=0, progress=False)
+    spaced = write(clicks().replace(",", "  "), "spaced.txt")
+    with pytest.raises(trainer.InputError, match="--sep whitespace"):
+        model.predict(spaced)
+    np.testing.assert_equal(model.predict(spaced, sep="whitespace"), model.predict("data.csv"))
+    assert model.evaluate(spaced, sep="whitespace") == model.evaluate("data.csv")
+    with pytest.raises(TypeError, match="'delimiter' is no argument"):
+        model.evaluate(spaced, delimiter=" ")
+    with pytest.raises(trainer.InputError, match="an option for files"):
+        model.predict([{"user": 1, "item": "i1"}], sep=",")
 
 
 def test_an_archive_or_a_workbook_with_several_tables_is_not_read_in_part(refusal, report):
