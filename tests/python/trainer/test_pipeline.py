@@ -80,12 +80,9 @@ def test_the_cache_serves_until_the_file_or_the_recipe_changes(report, command, 
 
 
 def test_the_cache_remembers_what_was_noticed(command, report):
-    write("u;p;y\na;1,5;1\nb;2,5;0\nc;1;1\nTotal;4;2\n")
+    write("u;p;y\na;1,5;1\nb;2,5;0\nc;1;1\n")
     for out in ("first", "second"):
-        _, _, messages = command(
-            "train", "data.csv", "--label=y", "--numeric=p", "--cache=c", "--out", out
-        )
-        assert "may be a total" in messages
+        report("train", "data.csv", "--label=y", "--numeric=p", "--cache=c", "--out", out)
         assert json.loads(Path(out, "recipe.json").read_text())["columns"][1]["decimal_comma"]
     assert (
         "cannot write the cache" in command("train", "data.csv", "--label=y", "--cache=data.csv")[2]

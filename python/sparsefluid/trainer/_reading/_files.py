@@ -22,7 +22,7 @@ from ._formats._delimited import DelimitedFile
 from ._formats._json_lines import JsonLinesFile
 from ._formats._parquet import ParquetFile
 from ._formats._text_files import TextFile
-from ._recipe import FEATURES, ITEM_LINES, Format, Layout, Recipe, folded
+from ._recipe import FEATURES, ITEM_LINES, Column, Format, Layout, Recipe, folded
 from ._sources import STANDARD_INPUT, Chunk, FileOptions, Parse, Share, Source, batch_of, blaming
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -49,7 +49,7 @@ def open_files(files: Files, options: FileOptions) -> list[Source]:
     if not names:
         raise InputError("no file was named")
     if options.trained_on:
-        expected = options.trained_on.with_role(*FEATURES, "label")
+        expected = _expected_by(options.trained_on)
         options = replace(options, expected=[column.name for column in expected])
     if "-" in names:
         if len(names) > 1:
@@ -233,20 +233,28 @@ def _text_source(file: TextFile, kind: Format, title: str, options: FileOptions)
 
 
 def _check_fields(fields: list[str], title: str, recipe: Recipe, vouched: list[str]) -> None:
-    """JSON often leaves out a missing value, so only what looks like a mistake is an error."""
+    """JSON often leaves out a missing value, but a new field beside the gap may be that one."""
     own = set(map(folded, [*fields, *vouched]))
-    if not (absent := [it.name for it in recipe.features if folded(it.name) not in own]):
-        return
+    absent = [
+        it for it in _expected_by(recipe) if it.role != "label" and folded(it.name) not in own
+    ]
     known = {column.namespace for column in recipe.columns}
     others = [name for name in fields if folded(name) not in known]
-    advice = "if it is missing on purpose, list it in --names"
-    if pair := misspelt(absent, others):
+    needed = [column.name for column in absent if not column.side]
+    pair = misspelt([column.name for column in absent], others)
+    if pair or (needed and others):
+        lacking, found = ([pair[0]], [pair[1]]) if pair else (needed, others)
         raise InputError(
-            f"it has {pair[1]!r}, but not the model's {pair[0]!r}; rename it, or {advice}"
+            f"its first lines lack the model's {shortened(lacking)}, but have {shortened(found)}; "
+            "rename those, or list what is missing on purpose in --names"
         )
-    if others and len(absent) == len(recipe.features):
-        raise InputError(f"it has none of the model's {shortened(absent)}, but {shortened(others)}")
-    warn(f"the first lines of {title} lack {absent}, which are missing in the lines without them")
+    if needed:
+        warn(f"the first lines of {title} lack {needed}, so those are missing there")
+
+
+def _expected_by(recipe: Recipe) -> list[Column]:
+    """Returns the columns that a JSON file has, as missing values, even if it never names them."""
+    return [it for it in recipe.with_role(*FEATURES, "label") if it.side not in ("user", "item")]
 
 
 def _format_of(content: Content | None, options: FileOptions) -> Format:

@@ -4,10 +4,10 @@ import difflib
 import signal
 import tempfile
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 from sparsefluid import distributed
+from sparsefluid.io import local_path
 
 from .._dataset._ranks import is_rank_zero, scratch_parent
 from .._errors import Stopped
@@ -45,7 +45,7 @@ def train(
             parent = scratch_parent()
             if is_rank_zero():
                 scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent)
-        out = Path(chosen.out or distributed.all_gather(scratch and scratch.name)[0] or "")
+        out = local_path(chosen.out or distributed.all_gather(scratch and scratch.name)[0] or "")
         try:
             report = _job.run(Request(data, replace(chosen, out=out)))
         except Stopped as stop:

@@ -228,7 +228,7 @@ def test_a_model_trained_without_a_header_does_not_score_one(train, command):
     expected = command("predict", "model", "data.csv")[1]
     assert command("predict", "model", write(f"{header}\n{rows}"))[1] == expected
     unlabelled = "".join(line.rpartition(",")[0] + "\n" for line in clicks().split())
-    assert "if that is a header, pass --header" in command("predict", "model", write(unlabelled))[2]
+    assert command("predict", "model", write(unlabelled))[1] == expected
     assert command("predict", "model", "data.csv", "--header")[1] == expected
 
 

@@ -345,10 +345,10 @@ def test_a_model_does_not_take_a_misspelt_json_field_for_a_missing_one(train, re
     train(clicks(), "--label=label", *QUICK, "--out=model")
     job = "evaluate", "model", "data.jsonl"
     write('{"users": 1, "item": "i1", "label": 1}', "data.jsonl")
-    assert "it has 'users', but not the model's 'user'" in refusal(*job)
+    assert "lack the model's ['user'], but have ['users']" in refusal(*job)
     assert report(*job, "--names=user")["rows"] == 1
-    write('{"who": 1, "label": 1}', "data.jsonl")
-    assert "none of the model's" in refusal(*job)
+    write('{"who": 1, "item": "i1", "label": 1}', "data.jsonl")
+    assert "but have ['who']" in refusal(*job)
 
 
 def test_the_shells_list_of_sparks_folder_is_read(report, refusal):
@@ -366,6 +366,13 @@ def test_the_shells_list_of_sparks_folder_is_read(report, refusal):
         assert report("train", *files, "--label=label", *QUICK)["rows"] == 62
     os.mkdir("out/_temporary")
     assert "still being written" in refusal("train", *Path("out").iterdir(), "--label=label")
+
+
+def test_a_home_folder_is_expanded(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(clicks(40))
+    trainer.train("~/data.csv", "label", out="~/model", epochs=1, progress=False)
+    assert sorted(os.listdir()) == ["data.csv", "model"]
 
 
 def test_a_url_is_no_local_file(refusal):
@@ -461,6 +468,11 @@ def test_a_log_and_its_catalog_are_read_in_either_order_and_any_form():
         ["catalog.jsonl", "log.jsonl"],
     ):
         assert trained(data) == expected
+    start = trainer.train([log[:99], catalog[:9]], **WITH_A_CATALOG)
+    updates = (
+        trained(it, init_from=start) for it in ([log, catalog], ["catalog.jsonl", "log.jsonl"])
+    )
+    assert next(updates) == next(updates)
     log.to_csv("bare.csv", index=False, header=False)
     assert trained(["catalog.csv", "bare.csv"], names=list(log)) == expected
 
