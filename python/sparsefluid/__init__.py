@@ -1,5 +1,7 @@
 """Trains models whose weights are mostly embedding tables, in the style of PaddlePaddle Fluid."""
 
+import sys as _sys
+
 from . import (
     _native,
     backward,
@@ -20,6 +22,8 @@ from . import (
 )
 from ._from_fluid import explain_absent_names as _explain_absent_names
 from ._graph._parameters import ParamAttr
+from ._graph._program import Block as _Block
+from ._graph._program import Op as _Op
 from ._graph._program import (
     Program,
     Variable,
@@ -78,4 +82,10 @@ __all__ = [
     "unique_name",
 ]
 
-_explain_absent_names(globals())
+_explain_absent_names(
+    _sys.modules[__name__],
+    *(backward, clip, core, distributed, initializer, io, layers, metrics, nets, op, optimizer),
+    *(profiler, regularizer, unique_name),
+    *(DataFeeder, Executor, LoDTensor, ParamAttr, Program, Scope, Variable, _Block, _Op),
+    *(core.SelectedRows, optimizer._Minimizer),
+)

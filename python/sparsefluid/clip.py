@@ -8,7 +8,6 @@ import math
 
 from . import layers
 from ._calls import suggests_keywords
-from ._from_fluid import explain_absent_names as _explain_absent_names
 from ._graph._program import Variable, call_op
 from ._graph._updating import Pairs, updating
 
@@ -66,6 +65,3 @@ class GradientClipByGlobalNorm(_ClipByNorm):
 
     def _clipped(self, gradients: list[Variable]) -> list[Variable]:
         return self._shrunk_together(gradients)
-
-
-_explain_absent_names(globals())

@@ -13,7 +13,6 @@ import numpy as np
 import numpy.typing as npt
 
 from ._calls import suggests_keywords
-from ._from_fluid import explain_absent_names as _explain_absent_names
 from ._runtime._hits import find_hits
 from ._runtime._process_group import ProcessGroup
 from ._types import Array
@@ -167,6 +166,3 @@ def _require(values: Array, is_good: Array, what: str, expected: str) -> None:
     if not is_good.all():
         position = is_good.argmin()
         raise ValueError(f"{what} {position} is {values[position]}, but must be {expected}")
-
-
-_explain_absent_names(globals())

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from . import layers
-from ._from_fluid import explain_absent_names as _explain_absent_names
 from ._graph._parameters import ParamAttrLike
 from ._graph._program import Variable
 from .layers._building import layer
@@ -26,6 +25,3 @@ def sequence_conv_pool(
         input, num_filters, filter_size, bias_attr=bias_attr, param_attr=param_attr, act=act
     )
     return layers.sequence_pool(rows, pool_type)
-
-
-_explain_absent_names(globals())

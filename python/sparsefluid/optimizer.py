@@ -11,7 +11,6 @@ from typing import Any
 
 from . import _native, layers
 from ._calls import suggests_keywords
-from ._from_fluid import explain_absent_names
 from ._graph import _sharding
 from ._graph._op_desc import names_of
 from ._graph._parameters import create_state
@@ -25,7 +24,7 @@ from ._graph._program import (
     default_main_program,
     program_guard,
 )
-from ._graph._training_alone import has_optimizer, warn_if_trained_alone
+from ._graph._training_alone import check_new_updates, has_optimizer
 from ._graph._updating import Pairs, updating
 from ._types import VarType
 from .backward import append_backward
@@ -108,7 +107,7 @@ class _Minimizer(abc.ABC):
             updates = self._apply(params_grads, None)
             if self._shards(program):
                 _sharding.shard(program)
-            warn_if_trained_alone(program)
+            check_new_updates(program)
             return updates
 
 
@@ -378,5 +377,3 @@ class GradientMergeOptimizer(_Minimizer):
 
 SGDOptimizer, AdagradOptimizer, AdamOptimizer = SGD, Adagrad, Adam
 MomentumOptimizer, FtrlOptimizer = Momentum, Ftrl
-
-explain_absent_names(globals())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from .._calls import suggests_keywords
 from .._types import DTypeLike, VarType, as_shape, dtype_code, dtype_name
 from ..initializer import Constant
 from . import _dot, _op_desc
+from ._comparisons import NO_COMPARISONS, NO_VALUES, Sameness, has_values
 
 
 class Variable:
     """A variable of a program. Layers make them; their values exist only in a run or a scope.
 
     `+ - * /` with a variable or a number, and `-` alone, add ops to the default main program.
+    Comparing its values, or testing its truth, raises `TypeError`. It may be a key or in a list.
     """
 
     __slots__ = ("_name", "_program")  # So that setting an unknown attribute is an error.
@@ -112,12 +114,27 @@ class Variable:
     def __neg__(self) -> Variable:
         return self * -1
 
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Variable)
-            and self._program is other._program
-            and self._name == other._name
-        )
+    def __eq__(self, other: object) -> Sameness:  # type: ignore[override]
+        if isinstance(other, Variable):
+            return Sameness(self._program is other._program and self._name == other._name)
+        if has_values(other):
+            raise TypeError(NO_COMPARISONS)
+        return Sameness(False)
+
+    def __ne__(self, other: object) -> Sameness:  # type: ignore[override]
+        return Sameness(not self.__eq__(other))
+
+    def __lt__(self, other: object) -> NoReturn:
+        raise TypeError(NO_COMPARISONS)
+
+    __le__ = __gt__ = __ge__ = __lt__
+
+    def __bool__(self) -> bool:
+        raise TypeError(NO_VALUES.format("true or false") + '. To test for None, write "is None"')
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """Without this, NumPy would hold it as one object, and `np.mean(x)` would return `x`."""
+        raise TypeError(NO_VALUES.format("an array"))
 
     def __hash__(self) -> int:
         return hash(self._name)
@@ -243,6 +260,7 @@ class Program:
         self._role = _native.OpRole.FORWARD  # For the ops that are added next.
         self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
         self._startup: Program | None = None  # The one that initializes its parameters.
+        self._may_train_alone = True  # Until its next run has checked that it does not.
         self._writers = _WriterIndex()
         self.random_seed = 0
         """With a variable's name, seeds its initializer. Set it before calling the layers."""
@@ -381,7 +399,8 @@ def call_op(type: str, prefix: str | None = None, /, **arguments: Any) -> Variab
     """Appends an op to the main program, and returns its first output, named after `prefix`."""
     main = default_main_program()
     slot = _native.schema(type).outputs[0].name
-    output = arguments.pop(slot, None) or new_output(prefix or unique_name.generate(type))
+    if (output := arguments.pop(slot, None)) is None:
+        output = new_output(prefix or unique_name.generate(type))
     return Variable(main, main._append(type, {slot: output, **arguments}).output(slot)[0])
 
 
@@ -390,6 +409,8 @@ def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable
     if isinstance(x, Variable) and isinstance(y, Variable):
         return call_op(f"elementwise_{kind}", X=x, Y=y)
     variable, number = (x, y) if isinstance(x, Variable) else (y, x)
+    if isinstance(number, Sameness):
+        raise TypeError(NO_COMPARISONS)
     if not isinstance(variable, Variable) or not isinstance(number, numbers.Real):
         raise TypeError(f"a variable can be combined with a variable or a number, not {number!r}")
     value, sign = float(number), 1.0 if variable is x else -1.0

@@ -1,10 +1,7 @@
-"""Tells the ranks of a job when each of them trains a model of its own."""
-
-import atexit
-import warnings
+"""Stops the processes of a job from each training a model of its own by mistake."""
 
 from .. import _native
-from .._calls import user_line
+from .._launchers import HOW_TO_TRAIN_APART, processes_sharing_a_model
 from ._program import Program, Variable
 from ._sharding import sharding_of
 
@@ -13,26 +10,32 @@ def has_optimizer(parameter: Variable) -> bool:
     return parameter.block.program._first_to_write("ParamOut", parameter.name) is not None
 
 
-def warn_if_trained_alone(program: Program) -> None:
-    """Warns only at exit while a gradient lacks an optimizer, as a distributed one may follow."""
-    if _native.process_group().size == 1 or sharding_of(program) is not None:
-        return
+def check_new_updates(program: Program) -> None:
+    """If a gradient still lacks an optimizer, a distributed one may follow, so the run decides."""
+    program._may_train_alone = True
     block = program.global_block()
-    updated = [has_optimizer(p) for p in block.all_parameters() if block.has_var(f"{p.name}@GRAD")]
-    if not any(updated):
-        return
-    if all(updated):
-        _warn_unless_sharded(program, user_line())
-    else:
-        atexit.register(_warn_unless_sharded, program, user_line())
+    if _trains_alone(program) and all(
+        has_optimizer(p) for p in block.all_parameters() if block.has_var(f"{p.name}@GRAD")
+    ):
+        _refuse()
 
 
-def _warn_unless_sharded(program: Program, line: str) -> None:
-    if sharding_of(program) is None:
-        warnings.warn(
-            f"the job has {_native.process_group().size} ranks, but the program has no distributed "
-            "optimizer, so each rank trains a model of its own. To train one model, wrap the "
-            f"optimizer in fluid.distributed.distributed_optimizer\n  found at {line}",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+def check_first_run(program: Program) -> None:
+    if _trains_alone(program) and any("ParamOut" in op.outputs for op in program._native.ops()):
+        _refuse()
+    program._may_train_alone = False
+
+
+def _trains_alone(program: Program) -> bool:
+    return sharding_of(program) is None and processes_sharing_a_model() > 1
+
+
+def _refuse() -> None:
+    remedy = "wrap the optimizer in fluid.distributed.distributed_optimizer"
+    if _native.process_group().size == 1:
+        remedy = f"call fluid.distributed.init() first, and in a script of your own, {remedy}"
+    raise _native.Error(
+        f"the job has {processes_sharing_a_model()} processes, but the program has no distributed "
+        f"optimizer, so each would train a model of its own. To train one model, {remedy}. "
+        f"{HOW_TO_TRAIN_APART}"
+    )

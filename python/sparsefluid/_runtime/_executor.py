@@ -10,6 +10,7 @@ from .. import _native
 from .._calls import suggests_keywords
 from .._graph._op_desc import name_of, names_of
 from .._graph._program import Program, Variable, default_main_program
+from .._graph._training_alone import check_first_run
 from .._types import from_python
 from ..core import LoDTensor, Scope, SelectedRows, _Tensor
 from . import _arrow
@@ -69,6 +70,8 @@ class Executor:
         if not isinstance(program, Program):
             raise TypeError(f"expected a Program, not {program!r}")
         native_scope = (scope or _scope)._scope
+        if program._may_train_alone and native_scope.sharding is None:
+            check_first_run(program)
         try:
             feeds, fetches = _native_feeds(program, feed), names_of(fetch_list)
             results = self._native.run(program._native, native_scope, feeds, fetches, return_numpy)

@@ -13,8 +13,8 @@ from .. import _native
 from .._calls import suggests_keywords
 from .._graph._op_desc import name_of
 from .._graph._program import Op, Program, Variable, default_main_program
-from .._graph._training_alone import warn_if_trained_alone
 from .._graph._updating import Pairs
+from .._launchers import training_apart
 from .._runtime._executor import _native_feed
 from .._runtime._process_group import ProcessGroup
 from ..core import LoDTensor, SelectedRows
@@ -33,6 +33,7 @@ __all__ = [
     "size",
     "together",
     "traffic",
+    "training_apart",
 ]
 
 _Value = TypeVar("_Value")
@@ -48,7 +49,6 @@ def init() -> None:
     global _local_rank
     if _local_rank is None:
         _local_rank = _launch.join()
-        warn_if_trained_alone(default_main_program())
 
 
 def rank() -> int:

@@ -4,30 +4,23 @@ import atexit
 import contextlib
 import os
 import sys
-import warnings
 from pathlib import Path
 
 from .. import _native
+from .._launchers import MPI_SIZES, is_training_apart, processes_started
 from .._runtime._process_group import ProcessGroup
 from ._binding import undo_default_binding
 
-# How Open MPI, MVAPICH, MPICH's Hydra and Slurm tell a process how many they started. Slurm is last
-# because the others use it to start their daemons, one on each host.
-_SIZE_VARIABLES = (
-    "OMPI_COMM_WORLD_SIZE",
-    "MV2_COMM_WORLD_SIZE",
-    "PMI_SIZE",
-    "SLURM_STEP_NUM_TASKS",
-)
 _RENDEZVOUS_VARIABLES = ("RANK", "MASTER_ADDR", "MASTER_PORT")
 _PLUG_IN = Path(_native.__file__).with_name("libsparsefluid_mpi.so")
 
 
 def join() -> int:
     """Returns this rank's number among those of its host."""
-    started = _processes_started(*_SIZE_VARIABLES)
+    # Slurm is last because the others use it to start their daemons, one on each host.
+    started = processes_started(*MPI_SIZES, "SLURM_STEP_NUM_TASKS")
     # An MPI launcher may start one torchrun on each host.
-    by_torchrun = _processes_started("WORLD_SIZE")
+    by_torchrun = processes_started("WORLD_SIZE")
     if by_torchrun > started and _can_reach_the_others(by_torchrun):
         _join_through_torch(by_torchrun)
     elif started > 1:
@@ -38,14 +31,12 @@ def join() -> int:
 
 
 def _can_reach_the_others(started: int) -> bool:
-    """No error, since a process that inherits WORLD_SIZE may well mean to work by itself."""
-    if unset := [name for name in _RENDEZVOUS_VARIABLES if not os.environ.get(name)]:
-        warnings.warn(
+    unset = [name for name in _RENDEZVOUS_VARIABLES if not os.environ.get(name)]
+    if unset and not is_training_apart():
+        raise _native.Error(
             f"WORLD_SIZE says that {started} processes were started, but {unset[0]} is not set, so "
-            "each trains a model of its own. To train one model, start them with torchrun, mpirun "
-            "or srun",
-            RuntimeWarning,
-            stacklevel=4,
+            "each would train a model of its own. To train one model, start them with torchrun, "
+            "mpirun or srun. If this process is meant to work by itself, set WORLD_SIZE=1"
         )
     return not unset
 
@@ -79,11 +70,6 @@ def _join_through_mpi(started: int) -> None:
             "that sparsefluid was built with, or srun --mpi=pmix"
         )
     undo_default_binding(ProcessGroup.world())
-
-
-def _processes_started(*variables: str) -> int:
-    values = (os.environ.get(name, "") for name in variables)
-    return next((int(value) for value in values if value.isdecimal()), 1)
 
 
 def _leave(joiner: int) -> None:

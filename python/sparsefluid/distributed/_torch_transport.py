@@ -30,7 +30,7 @@ class TorchTransport:
         self._owner = os.getpid() if owns_gpu_group else None
 
     def close(self) -> None:
-        """Shuts down the NCCL group that this process opened, which could otherwise hang its exit."""
+        """Shuts down the NCCL group that this process opened, which could hang its exit."""
         group, self._on_gpus = self._on_gpus, None
         if group is not None and self._owner == os.getpid():
             # PyTorch 2.4 has only the private name.

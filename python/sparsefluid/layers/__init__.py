@@ -1,6 +1,5 @@
 """Layers: each adds ops to the default main program, and returns the variable they compute."""
 
-from .._from_fluid import explain_absent_names as _explain_absent_names
 from ._dense import cos_sim, dropout, fc, l2_normalize, layer_norm, matmul, mul, softmax
 from ._elementwise import (
     cast,
@@ -132,5 +131,3 @@ __all__ = [
     "topk",
     "transpose",
 ]
-
-_explain_absent_names(globals())

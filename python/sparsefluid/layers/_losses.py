@@ -91,8 +91,8 @@ def accuracy(
         Out=values,
         Indices=indices,
         Label=label,
-        Correct=correct or new_output(prefix),
-        Total=total or new_output(prefix),
+        Correct=new_output(prefix) if correct is None else correct,
+        Total=new_output(prefix) if total is None else total,
     )
     share.stop_gradient = True
     return share

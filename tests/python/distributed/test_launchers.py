@@ -12,7 +12,6 @@ from .conftest import ANYWHERE
 CPUS = sorted(os.sched_getaffinity(0))
 INIT = "import sparsefluid as fluid; fluid.distributed.init(); print(fluid.distributed.size())"
 TORCHRUN = {"WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "1"}
-ALONE = "each rank trains a model of its own"
 
 
 def run(*command, status=0, **env):
@@ -33,15 +32,15 @@ def run(*command, status=0, **env):
     [INIT, "import sparsefluid as f; f.distributed.distributed_optimizer(f.optimizer.SGD(1))"],
     ids=["init", "optimizer"],
 )
-def test_a_world_size_with_no_address_gets_a_warning_that_names_the_way_out(script):
-    assert "of its own. To train one model, start them with torchrun" in (
-        run(sys.executable, "-c", script, **TORCHRUN).stderr
-    )
+def test_a_world_size_with_no_address_is_refused_with_the_way_out(script):
+    said = run(sys.executable, "-c", script, status=1, **TORCHRUN).stderr
+    assert "start them with torchrun" in said
+    assert "set WORLD_SIZE=1" in said
 
 
-def test_the_trainer_gives_that_warning_too():
-    result = run(sys.executable, "-m", "sparsefluid", "train", "--help", **TORCHRUN)
-    assert "2 processes were started, but MASTER_ADDR is not set" in result.stderr
+def test_the_trainer_refuses_it_too():
+    result = run(sys.executable, "-m", "sparsefluid", "train", "data.csv", status=1, **TORCHRUN)
+    assert "error: WORLD_SIZE says that 2 processes were started, but MASTER_ADDR" in result.stderr
 
 
 def test_the_script_may_start_pytorchs_own_group_afterwards(torchrun):
@@ -80,27 +79,46 @@ def new_loss():
     keys = layers.data("keys", [1], dtype="int64")
     return layers.mean(layers.fc(layers.sparse_embedding(keys, 2, param_attr="w"), 1))
 
-SGD(1).minimize(new_loss())
-distributed.init()  # late
-with fluid.program_guard(fluid.Program(), fluid.Program()):
-    SGD(1).minimize(new_loss())  # whole
-with fluid.program_guard(fluid.Program(), fluid.Program()):
-    SGD(1).minimize(new_loss(), parameter_list=["w"])  # part
-for order in (1, -1):
+def step():
+    exe = fluid.Executor(fluid.CPUPlace())
+    with fluid.scope_guard(fluid.Scope()):
+        exe.run(fluid.default_startup_program())
+        exe.run(feed={"keys": [1]})
+
+def outcome(*calls):
     with fluid.program_guard(fluid.Program(), fluid.Program()):
         loss = new_loss()
-        first, second = [SGD(1), distributed.distributed_optimizer(SGD(1))][::order]
-        first.minimize(loss, parameter_list=["w"])  # right
-        second.minimize(loss, no_grad_set=["w"])  # right
+        for number, call in enumerate(calls):
+            try:
+                call(loss)
+            except fluid.Error as error:
+                assert "distributed_optimizer" in str(error) and "training_apart" in str(error)
+                return f"call {number} raised"
+    return "trained"
+
+whole = SGD(1).minimize
+table = lambda loss: SGD(1).minimize(loss, parameter_list=["w"])
+shared = lambda loss: distributed.distributed_optimizer(SGD(1)).minimize(loss, no_grad_set=["w"])
+runs = lambda loss: step()
+found = {"not joined": outcome(whole)}
+distributed.init()
+found |= {"whole": outcome(whole), "part": outcome(table, runs), "no training": outcome(runs)}
+found |= {"shared first": outcome(shared, table, runs), "shared last": outcome(table, shared, runs)}
+with distributed.training_apart():
+    found["apart"] = outcome(whole, runs)
+found["afterwards"] = outcome(whole)
+if distributed.rank() == 0:
+    print(found)
 """
 
 
-def test_a_program_with_no_distributed_optimizer_gets_a_warning(mpirun, tmp_path, monkeypatch):
-    (tmp_path / "programs.py").write_text(PROGRAMS)
+def test_a_job_trains_one_model_unless_it_says_otherwise(mpirun, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")  # As scripts set it for PyTorch's sake.
-    said = mpirun(2, "programs.py").stderr
-    counts = [said.count(text) for text in ("# late", "# whole", "# part", "# right", "torchrun")]
-    assert (said.count(ALONE), counts) == (6, [2, 2, 2, 0, 0])
+    assert ast.literal_eval(mpirun(2, "-c", PROGRAMS).stdout) == {
+        **dict.fromkeys(("not joined", "whole", "afterwards"), "call 0 raised"),
+        "part": "call 1 raised",
+        **dict.fromkeys(("no training", "shared first", "shared last", "apart"), "trained"),
+    }
 
 
 REPORT = """

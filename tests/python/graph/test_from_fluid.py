@@ -129,9 +129,53 @@ def test_an_op_test_sets_up_a_scope_by_hand(place):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"),
-    [(fluid, "DistributeTranspiler"), (fluid.layers, "conv2d"), (fluid.optimizer, "RMSProp")],
+    ("owner", "name"),
+    [
+        (lambda: fluid, "DistributeTranspiler"),
+        (lambda: fluid.layers, "conv2d"),
+        (lambda: fluid.optimizer, "RMSProp"),
+        (lambda: fluid.initializer, "MSRA"),
+        (lambda: fluid.io, "DataLoader"),
+        (lambda: fluid.core, "CUDAPinnedPlace"),
+        (lambda: fluid.profiler, "start_profiler"),
+        (lambda: fluid.backward, "gradients"),
+        (lambda: fluid.regularizer, "WeightDecayRegularizer"),
+        (lambda: fluid.unique_name, "switch"),
+        (lambda: fluid.Executor(fluid.CPUPlace()), "train_from_dataset"),
+        (lambda: fluid.data("x", [1]), "astype"),
+        (lambda: fluid.Program(), "current_block"),
+        (lambda: fluid.Program().global_block(), "create_parameter"),
+        (lambda: fluid.optimizer.SGD(1), "backward"),
+    ],
 )
-def test_what_is_absent_points_to_the_manual(module, name):
+def test_what_is_absent_points_to_the_manual(owner, name):
     with pytest.raises(AttributeError, match=rf"has no '{name}'.*docs/from-fluid\.md"):
-        getattr(module, name)
+        getattr(owner(), name)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("x * (ids != 0)", "x * (0 == ids)", "x * (ids == np.int64(5))", "np.zeros(3) == x"),
+        *("x * (x == y)", "(x != y) * x", "1 - (x == y)", "x * (ids == [0])", "x * (ids == 'pad')"),
+        *("float(x == y)", "np.float32(2) * (x == y)", "x * np.array(x == y)"),
+        *("layers.cast(x == y, 'float32')", "layers.elementwise_mul(x, x != y)"),
+        *("x > 0", "x <= y", "max(x, 0)", "x in (0, 1)"),
+        *("x if ids else y", "x and y", "x or y", "not x", "any([x])"),
+        *("np.mean(x)", "np.dot(x, y)", "np.where(ids, x, y)"),
+    ],
+)
+def test_an_operator_that_needs_a_variables_values_raises(expression):
+    names = {name: fluid.data(name, [-1, 1]) for name in "xy"}
+    names |= {"ids": fluid.data("ids", [-1, 1], "int64"), "np": np, "layers": fluid.layers}
+    with pytest.raises(TypeError, match=r"values cannot be compared|has no values while"):
+        eval(expression, names)
+    assert fluid.default_main_program().global_block().ops == []
+
+
+def test_variables_are_found_in_lists_sets_and_dicts():
+    x, y = (fluid.data(name, [-1, 1]) for name in "xy")
+    again, cloned = x.block.var("x"), x.block.program.clone().global_block().var("x")
+    assert (again in [y, "x", None, x], again in {x}, {x: 1, "x": 2}[again]) == (True, True, 1)
+    assert (cloned in [x, y], [y, x].index(again), [x, y] == [again, y]) == (False, 1, True)
+    assert (bool(x == again), bool(x != again), bool(x != y)) == (True, False, True)
