@@ -10,7 +10,6 @@ from .. import _native
 from . import _programs
 from ._batches import Batch, Gradient
 from ._devices import as_torch, borrowed, on_current_stream
-from ._warnings import warn
 
 _PASSES_BETWEEN_MERGES = 16
 
@@ -57,11 +56,12 @@ class AccumulatedGradient:
             self.parts.append(gradient)
             self._unmerged_keys += max(len(gradient.batch.keys), len(gradient.rows), 1)
 
-    def warn_of_stale_edits(self) -> None:
+    def refuse_stale_edits(self) -> None:
         if self._outdated and self._outdated[0]._version != self._outdated[1]:
-            warn(
+            raise RuntimeError(
                 "a table's weight.grad was read, and then changed after a later backward pass, "
-                "whose gradient it does not hold. Read weight.grad again after each pass"
+                "whose gradient it does not hold. Read weight.grad again after each pass. To "
+                "drop this gradient, call zero_grad()"
             )
 
     def spans_many_passes(self) -> bool:

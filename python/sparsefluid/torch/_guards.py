@@ -1,17 +1,25 @@
-"""Global hooks that notice uses which would train a table wrongly, or not at all."""
+"""Global hooks that refuse uses which would train a table wrongly, or not at all."""
 
+import hashlib
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.optim.swa_utils import AveragedModel
 
+from .. import _native, core
+from .._launchers import is_training_apart
+from .._runtime._process_group import ProcessGroup
+from ..distributed import _torch_transport
 from ._optimizers import TableOptimizer
 from ._parameter import (
     NEEDS_AN_OPTIMIZER,
+    SHARD_THEM,
     TableParameter,
     is_table,
     never_stepped,
@@ -19,15 +27,13 @@ from ._parameter import (
 )
 from ._rowless import NOT_AVERAGED
 from ._sharding._model import DistributedModelParallel
-from ._warnings import warn
 
-_SHARD_THEM = (
-    "Wrap the whole model in sparsefluid.torch.DistributedModelParallel alone, which divides its "
-    "tables among the processes"
-)
 _TOO_MANY_MISSED_STEPS = 100  # More than a GradScaler skips while it finds its scale.
 
-_replicated_models: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
+# By `id`, the modules that have submodules. They tell which model a table belongs to.
+_parents: "weakref.WeakValueDictionary[int, torch.nn.Module]" = weakref.WeakValueDictionary()
+# For each optimizer, by a table's `id`: its latest backward pass, and the steps that it has missed.
+_missed: "weakref.WeakKeyDictionary[Any, dict[int, tuple[int, int]]]" = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
@@ -36,28 +42,54 @@ def install() -> None:
 
 
 def _check_wrapper(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
+    _parents[id(parent)] = parent
     if not isinstance(parent, AveragedModel | DataParallel | DistributedDataParallel):
         return
-    if isinstance(parent, DistributedModelParallel):
+    if child is None or isinstance(parent, DistributedModelParallel):
         return
-    if child is None or not any(table.requires_grad for table in table_parameters(child)):
-        if isinstance(parent, DistributedDataParallel):
-            _replicated_models.add(parent)
+    tables = list(table_parameters(child))
+    if not any(table.requires_grad for table in tables):
+        if tables and isinstance(parent, DistributedDataParallel) and not is_training_apart():
+            _require_same_rows(tables, parent.process_group)
     elif isinstance(parent, AveragedModel):
-        warn(NOT_AVERAGED)
+        raise RuntimeError(NOT_AVERAGED)
     else:
         raise RuntimeError(
             f"under {type(parent).__name__}, each replica of a sparsefluid table would learn other "
-            f"rows. {_SHARD_THEM}"
+            f"rows. {SHARD_THEM}"
         )
+
+
+def _require_same_rows(tables: list[TableParameter], torch_group: Any) -> None:
+    """DDP copies rank 0's parameters to the others, but it cannot copy a table."""
+    if torch_group.size() == 1:
+        return
+    native = _native.ProcessGroup()
+    native.join(_torch_transport.beside(torch_group))
+    digests = [_digest_of(table) for table in tables if table.group is None]
+    if any(theirs != digests for theirs in ProcessGroup(native).all_gather("wrapping", digests)):
+        raise RuntimeError(
+            "DistributedDataParallel cannot broadcast a sparsefluid table, and the processes' "
+            f"frozen tables differ. Load the same rows in every process. Or: {SHARD_THEM}"
+        )
+
+
+def _digest_of(table: TableParameter) -> bytes:
+    """Hashes the keys and their rows, in the order of the keys."""
+    handle, digest = core.SelectedRows._of(table.table), hashlib.sha256()
+    assert isinstance(handle, core.Table)
+    keys = np.sort(table.table.rows().numpy())
+    for some in np.array_split(keys, 1 + len(keys) // 65536):
+        digest.update(some.tobytes() + handle.lookup(some).tobytes())
+    return digest.digest()
 
 
 @torch.compiler.disable
 def _check_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    parameters = [p for group in optimizer.param_groups for p in group["params"]]
     if isinstance(optimizer, TableOptimizer):
-        _warn_of_replicas(parameters)
-    elif tables := [p for p in parameters if is_table(p) and p.requires_grad]:
+        return
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    if tables := [p for p in parameters if is_table(p) and p.requires_grad]:
         if _may_be_a_wrapper(optimizer) and all(table.has_optimizer for table in tables):
             return
         raise TypeError(
@@ -65,8 +97,12 @@ def _check_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
             "sparsefluid.torch.dense_parameters(model), and give table_parameters(model) to one "
             "such as sparsefluid.torch.Adagrad"
         )
-    else:
-        _warn_of_idle_tables()
+    for table in _idle_tables():
+        if _is_left_behind(table, optimizer, parameters):
+            raise RuntimeError(
+                "a sparsefluid table has a gradient, but no optimizer steps it, so it would not "
+                f"train. {NEEDS_AN_OPTIMIZER}"
+            )
 
 
 def _may_be_a_wrapper(optimizer: torch.optim.Optimizer) -> bool:
@@ -75,27 +111,35 @@ def _may_be_a_wrapper(optimizer: torch.optim.Optimizer) -> bool:
     return not any(base.__module__.startswith("torch.") for base in bases)
 
 
-def _warn_of_replicas(tables: list[TableParameter]) -> None:
-    """It cannot be an error, since the processes may mean to have different tables."""
-    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
-        return
-    is_replicated = _replicated_models or torch.distributed.get_world_size() > 1
-    if is_replicated and any(table.gradient.parts and not table.group for table in tables):
-        warn(
-            "DistributedDataParallel and FSDP do not keep a sparsefluid table in step, so each "
-            f"process trains its own, and they drift apart. {_SHARD_THEM}"
-        )
-
-
-def _warn_of_idle_tables() -> None:
+def _idle_tables() -> Iterator[TableParameter]:
     for reference in never_stepped.valuerefs():
-        table = reference()
-        if table is None or not table.gradient.parts or not table.requires_grad:
-            continue
-        table.steps_missed += 1
-        if not table.has_optimizer or table.steps_missed >= _TOO_MANY_MISSED_STEPS:
-            never_stepped.pop(id(table), None)
-            warn(
-                "a sparsefluid table has a gradient, but no optimizer steps it, so it does not "
-                f"train. {NEEDS_AN_OPTIMIZER}"
-            )
+        if (table := reference()) is not None and table.gradient.parts and table.requires_grad:
+            yield table
+
+
+def _is_left_behind(table: TableParameter, optimizer: Any, parameters: list[torch.Tensor]) -> bool:
+    """Returns whether the optimizer is training the rest of the table's model without it.
+
+    The table may be of another model, with a gradient left over. That is ruled out if one module
+    holds both, or if the table has gained a gradient between two of the optimizer's steps.
+    """
+    record = _missed.setdefault(optimizer, {})
+    seen_pass, steps = record.get(id(table), (None, 0))
+    if is_fresh := seen_pass != table.latest_pass:
+        steps += 1
+    if table.has_optimizer:
+        is_behind = steps >= _TOO_MANY_MISSED_STEPS
+    else:
+        is_behind = steps > 1 or (is_fresh and _share_a_module(table, parameters))
+    if not is_behind:
+        record[id(table)] = table.latest_pass, steps
+    return is_behind
+
+
+def _share_a_module(table: TableParameter, parameters: list[torch.Tensor]) -> bool:
+    stepped = set(map(id, parameters))
+    for reference in _parents.valuerefs():
+        own = set() if (module := reference()) is None else set(map(id, module.parameters()))
+        if id(table) in own and not stepped.isdisjoint(own):
+            return True
+    return False

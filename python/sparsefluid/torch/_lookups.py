@@ -11,8 +11,7 @@ from . import _programs
 from ._batches import Batch, FoundSlots, Gradient
 from ._devices import as_torch, copy_of, on_current_stream
 from ._parameter import TableParameter
-from ._recomputation import Regions
-from ._warnings import warn
+from ._recomputation import Regions, refuse_unknown_repeat
 
 
 @dataclass
@@ -53,11 +52,7 @@ def look_up(runner: _programs.Runner, requests: Sequence[Request]) -> list[torch
             continue
         request.masks_missing = torch.is_grad_enabled() or regions.will_repeat()
         if is_repeated and request.table.spec.min_count > 1:
-            warn(
-                "this lookup is repeated in the backward pass, where min_count may have admitted "
-                "more keys than it saw at first. Use torch.utils.checkpoint.checkpoint, or look "
-                "the keys up outside the checkpointed code"
-            )
+            refuse_unknown_repeat()
     outputs = _LookUp.apply(runner, requests, device, *(r.table for r in requests))
     for request, asked in uncertain:
         assert regions
@@ -128,9 +123,8 @@ def accumulates_into(leaf: torch.autograd.graph.Node | None) -> bool:
     try:
         return leaf is not None and torch._C._will_engine_execute_node(leaf)
     except RuntimeError:  # Its answer for a parameter whose gradient `autograd.grad` is to return.
-        warn(
+        raise RuntimeError(
             "torch.autograd.grad cannot return the gradient of a sparsefluid table. Ask it for "
             "dense_parameters(model) or for the looked-up rows, or call backward() and read "
             "weight.grad"
-        )
-        return False
+        ) from None

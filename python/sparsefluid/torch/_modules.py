@@ -19,23 +19,26 @@ from ._devices import copy_of, on_current_stream
 from ._jagged import as_jagged
 from ._lookups import Request
 from ._parameter import TableParameter, is_table
-from ._rowless import new_seed
+from ._rowless import NO_FSDP, new_seed
 from ._saving._state_dicts import load_table, save_table
 from ._sharding._dispatch import Dispatcher
 from ._storage import Spec, require_storable
-from ._warnings import warn
 
 _Module = TypeVar("_Module", bound="_TableModule")
 _UNIT_VARIANCE = math.sqrt(3)
+_UNSUPPORTED = "max_norm and scale_grad_by_freq are not supported"
+# The settings that belong to a table and not to a module, with their defaults.
+_LIMITS = {"min_count": 1, "ttl_steps": 0, "max_keys": 0, "eviction": "lru", "memory_limit": 0}
 _WEIGHT_WAS_REPLACED = (
     "a sparsefluid module's weight stands for its table, so no ordinary tensor can replace it. To "
-    "give it rows, use from_pretrained or module.table.assign. FSDP cannot shard it: leave it out "
-    "with ignored_params or ignored_modules, or use DistributedModelParallel"
+    f"give it rows, use from_pretrained or module.table.assign. {NO_FSDP}"
 )
 
 
 class _TableModule(torch.nn.Module):
     weight: TableParameter
+    # Code that expects PyTorch's own module reads these. `weight.grad` is never a sparse tensor.
+    max_norm, norm_type, scale_grad_by_freq, sparse = None, 2.0, False, False
 
     @refuses_a_size
     def __init__(
@@ -64,9 +67,9 @@ class _TableModule(torch.nn.Module):
         The bounds and the memory limit are those of `layers.sparse_embedding`, with `ttl_steps` in
         optimizer steps. Gradients are sparse whatever `sparse` says.
         """
-        super().__init__()
+        torch.nn.Module.__init__(self)  # That of nn.Embedding would make a weight of fixed size.
         if max_norm is not None or scale_grad_by_freq:
-            raise ValueError("max_norm and scale_grad_by_freq are not supported")
+            raise ValueError(_UNSUPPORTED)
         if not 0 <= init_range < math.inf or 0 in (ttl_steps, max_keys):
             raise ValueError("init_range cannot be negative, nor ttl_steps or max_keys 0")
         self.embedding_dim = operator.index(embedding_dim)
@@ -115,7 +118,7 @@ class _TableModule(torch.nn.Module):
             module.table.assign(keys, rows)
             padding = [] if module.padding_idx is None else [module.padding_idx]
             if module.table.lookup(padding).any():
-                warn(
+                raise ValueError(
                     "the key padding_idx reads as zeros, not as its pretrained row. Zero that row, "
                     "or to keep it, leave padding_idx out"
                 )
@@ -174,9 +177,21 @@ class _TableModule(torch.nn.Module):
                 f"{value.spec.width}"
             )
         own = self._parameters.get(name) if name == "weight" and is_table(value) else None
-        if is_table(own) and own.spec.memory_limit not in (0, value.spec.memory_limit):
-            warn("a shared table keeps its own memory_limit, so this module's is dropped")
+        if is_table(own):
+            _require_limits_kept(own.spec, value.spec)
+        if name in ("max_norm", "scale_grad_by_freq") and value:
+            raise ValueError(_UNSUPPORTED)
         super().__setattr__(name, value)
+        if name in ("weight", "padding_idx"):
+            self._tell_table_of_padding()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._tell_table_of_padding()
+
+    def _tell_table_of_padding(self) -> None:
+        if is_table(table := self._parameters.get("weight")) and self.padding_idx is not None:
+            table.padding_keys |= {self.padding_idx}
 
     def __prepare_scriptable__(self) -> None:
         raise RuntimeError(CANNOT_TRACE)
@@ -185,7 +200,9 @@ class _TableModule(torch.nn.Module):
         table = self.weight
         if not is_table(table):
             raise TypeError(_WEIGHT_WAS_REPLACED)
-        return Request(table, self.training and table.requires_grad, batch, finish)
+        if grows := self.training and table.requires_grad:
+            table.is_as_loaded = False
+        return Request(table, grows, batch, finish)
 
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
@@ -233,7 +250,16 @@ class _TableModule(torch.nn.Module):
             )
 
 
-class Embedding(_TableModule):
+def _require_limits_kept(own: Spec, shared: Spec) -> None:
+    for name, default in _LIMITS.items():
+        if (asked := getattr(own, name)) not in (default, getattr(shared, name)):
+            raise ValueError(
+                f"a shared table keeps its own {name}, so this module's {name}={asked!r} would be "
+                "dropped. Give it to the module whose table is shared"
+            )
+
+
+class Embedding(_TableModule, torch.nn.Embedding):
     """Gives each key's row. In training a new key gets one; after `eval()` it reads as zeros.
 
     For a jagged input, the result is a jagged nested tensor.
@@ -254,7 +280,7 @@ class Embedding(_TableModule):
         )
 
 
-class EmbeddingBag(_TableModule):
+class EmbeddingBag(_TableModule, torch.nn.EmbeddingBag):
     """Gives the "sum", "mean" or "max" of each bag's rows, with zeros for an empty bag."""
 
     @refuses_a_size

@@ -9,7 +9,6 @@ import torch
 from ._parameter import TableParameter, is_table, never_stepped
 from ._storage import State, with_optimizer
 from ._updates import Update, apply_updates
-from ._warnings import warn
 
 Parameters = Iterable[torch.Tensor] | Iterable[dict[str, Any]]
 Numbers = Mapping[str, float]
@@ -91,10 +90,11 @@ class TableOptimizer(torch.optim.Optimizer):
         updates = {}
         for group in self.param_groups:
             for name in filter(group.get, self._unsupported):
-                warn(f"{self._lack_of(name)}; leave it out of its param_groups")
+                raise ValueError(f"{self._lack_of(name)}; leave it out of its param_groups")
             attributes = {**self._attributes(group), **self._decay(group)}
             for table in group["params"]:
                 if table.gradient.parts:
+                    table.require_shared_by_the_job()
                     never_stepped.pop(id(table), None)
                     step = table.updates[self._op] + 1
                     scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}

@@ -9,9 +9,11 @@ from typing import Any, TypeGuard
 import torch
 
 from .. import _native
+from .._launchers import HOW_TO_TRAIN_APART, processes_sharing_a_model
 from .._runtime._process_group import ProcessGroup
 from . import _programs
 from ._batches import Gradient
+from ._callers import warn
 from ._devices import on_current_stream
 from ._gradients import AccumulatedGradient
 from ._rowless import Rowless
@@ -27,7 +29,6 @@ from ._storage import (
     table_from,
     updates_in,
 )
-from ._warnings import warn
 
 NEEDS_AN_OPTIMIZER = (
     "Give sparsefluid.torch.table_parameters(model) to an optimizer such as "
@@ -38,9 +39,13 @@ IS_ONLY_A_SHARD = (
     "others' rows. Call sparsefluid.torch.save_checkpoint on every rank. load_checkpoint then "
     "fills a model on any number of ranks, or in one process"
 )
+SHARD_THEM = (
+    "Wrap the whole model in sparsefluid.torch.DistributedModelParallel alone, which divides its "
+    "tables among the processes"
+)
 _TOO_MANY_PASSES = 4096
 
-# By `id`, the tables that have had a gradient but no step, and have not been reported for it.
+# By `id`, the tables that have had a gradient but no step.
 never_stepped: "weakref.WeakValueDictionary[int, TableParameter]" = weakref.WeakValueDictionary()
 
 
@@ -59,10 +64,11 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
     has_optimizer = False
-    steps_missed = 0  # By other optimizers, while it had a gradient and before its own first.
+    latest_pass = -1  # The number of the last backward pass that gave it a gradient.
+    is_as_loaded = False  # Whether it has been loaded whole, and has not trained since.
+    padding_keys: frozenset[int] = frozenset()  # Those of the modules that share it.
     is_renumbered = False  # Whether `from_pretrained` gave some row i another key than i.
     last_saved: "tuple[str, weakref.ref[torch.Tensor]] | None" = None  # The prefix and the head.
-    _has_had_gradient = False
 
     @staticmethod
     def of(spec: Spec, like: torch.Tensor, state: State | None = None) -> "TableParameter":
@@ -99,7 +105,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
             with on_current_stream(self.home):
                 _native.keep_own_keys(self.group.native, table)
         self.table.become(table)
-        self.updates, self.last_saved = updates, None
+        self.updates, self.last_saved, self.is_as_loaded = updates, None, True
 
     def drop_optimizer_state(self) -> None:
         with on_current_stream(self.home):
@@ -114,9 +120,9 @@ class TableParameter(Rowless, torch.nn.Parameter):
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
         like = change(self._plain())
         if like.is_cpu and like.is_shared() and self.requires_grad:
-            warn(
-                "share_memory() cannot share a sparsefluid table: each process gets a copy, and "
-                "sees only its own training. Train from threads of one process, or use "
+            raise RuntimeError(
+                "share_memory() cannot share a sparsefluid table: each process would get a copy, "
+                "and see only its own training. Train from threads of one process, or use "
                 "sparsefluid.distributed. Freeze the table first if no process trains it"
             )
         if (like.dtype, like.device) == (self.dtype, self.device):
@@ -133,12 +139,13 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     def draw_new_rows(self, **initializer: Any) -> None:
         """Takes new values for some of the spec's `min`, `max`, `normal` and `seed`."""
-        self.draw_as(replace(self.spec, **initializer))
         if count := self.key_count():
-            warn(
-                f"an initializer decides only new rows, so the table's {count:,} present keys keep "
-                "theirs. To start them afresh, call module.table.erase(list(module.table))"
+            raise RuntimeError(
+                f"an initializer decides only new rows, but the table has {count:,} keys already. "
+                "To keep their rows, skip this module, or initialize it before you give it rows. "
+                "To start afresh, first call module.table.erase(list(module.table))"
             )
+        self.draw_as(replace(self.spec, **initializer))
 
     def draw_as(self, spec: Spec) -> None:
         set_initializer(self.table, spec)
@@ -171,6 +178,15 @@ class TableParameter(Rowless, torch.nn.Parameter):
         if self.group and self.group.size > 1:
             raise RuntimeError(IS_ONLY_A_SHARD)
 
+    def require_shared_by_the_job(self) -> None:
+        """Raises if each process of a job has this table to itself, and so learns other rows."""
+        if self.group is None and (processes := processes_sharing_a_model()) > 1:
+            raise RuntimeError(
+                f"a sparsefluid table is not sharded, so each of the job's {processes} processes "
+                "has only the rows that it has learnt itself; DistributedDataParallel and FSDP do "
+                f"not keep them in step. {SHARD_THEM}. {HOW_TO_TRAIN_APART}"
+            )
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         self.require_whole()
         like = self._plain().requires_grad_(self.requires_grad)
@@ -180,7 +196,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
         self.require_whole()
         twin = TableParameter.of(self.spec, self)
         twin.table.become(converted_table(self.table, self.spec, self.home))
-        twin.updates = self.updates.copy()
+        twin.updates, twin.is_as_loaded = self.updates.copy(), self.is_as_loaded
         return twin
 
     def __repr__(self, **_: Any) -> str:
@@ -206,10 +222,14 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     def accumulate(self, gradient: Gradient, backward_pass: int) -> None:
         self.gradient.add(gradient, backward_pass)
-        if not self._has_had_gradient:
-            self._has_had_gradient, never_stepped[id(self)] = True, self
-        if self.gradient.passes == _TOO_MANY_PASSES and not self.has_optimizer:
-            warn(f"a sparsefluid table's gradients are piling up. {NEEDS_AN_OPTIMIZER}")
+        if self.latest_pass == -1:
+            never_stepped[id(self)] = self
+        self.latest_pass = backward_pass
+        if self.gradient.passes >= _TOO_MANY_PASSES and not self.has_optimizer:
+            raise RuntimeError(
+                f"a sparsefluid table has had {self.gradient.passes:,} gradients and no step. "
+                f"{NEEDS_AN_OPTIMIZER}"
+            )
 
     def _plain(self) -> torch.Tensor:
         return torch.empty(0, self.spec.width, dtype=self.dtype, device=self.device)

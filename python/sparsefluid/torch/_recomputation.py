@@ -3,18 +3,23 @@
 A checkpointed region runs once in the forward pass and again in the backward pass. PyTorch has no
 call that tells which region is running, so it is found on the stack. The region's own object keeps
 the record of its lookups, which therefore lasts just as long as they can be repeated.
+
+That depends on the names of PyTorch's local variables, so it is tried out before it is trusted.
 """
 
+import functools
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.autograd.function import FunctionCtx
+from torch.utils.checkpoint import checkpoint
 
 from ._batches import Batch
-from ._warnings import module_of
+from ._callers import module_of, unknown_release
 
 
 @dataclass
@@ -49,6 +54,10 @@ class Regions:
         """What was recorded for the next lookup of the region that is being repeated."""
         record = self._repeating
         if not record or not record.lookups:
+            if torch._C._current_graph_task_id() != -1 and not _finds_regions():
+                raise unknown_release(
+                    "repeat a lookup in checkpointed code", "Look the keys up outside that code"
+                )
             return None
         if record.backward_pass != (backward_pass := torch._C._current_graph_task_id()):
             record.backward_pass, record.repeated = backward_pass, 0
@@ -57,6 +66,33 @@ class Regions:
             return None
         record.repeated += 1
         return found
+
+
+def refuse_unknown_repeat() -> NoReturn:
+    raise RuntimeError(
+        "this lookup is repeated in the backward pass, where min_count may have admitted more keys "
+        "than it saw at first. Use torch.utils.checkpoint.checkpoint, or look the keys up outside "
+        "the checkpointed code"
+    )
+
+
+@functools.cache
+def _finds_regions() -> bool:
+    """Tries both kinds of checkpointing, on a new thread, where the caller's modes are not set."""
+    with ThreadPoolExecutor(1) as pool:
+        return all(pool.map(_finds_a_region, (False, True)))
+
+
+def _finds_a_region(is_reentrant: bool) -> bool:
+    passes = []
+
+    def region(x: torch.Tensor) -> torch.Tensor:
+        passes.append(Regions())
+        return x.sin()
+
+    start = torch.ones(1, device="cpu", requires_grad=True)
+    checkpoint(region, start, use_reentrant=is_reentrant, preserve_rng_state=False).backward()
+    return any(record is passes[-1]._repeating for record in passes[0]._recording)
 
 
 def _record_of(region: Any) -> _Record:

@@ -1,6 +1,6 @@
 """What PyTorch's functions do with a module's `weight`, which as a tensor has no rows.
 
-Initializers decide the table's new rows. Whatever would read or write the rows warns.
+Initializers decide the table's new rows. Whatever would read or write the rows raises.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -9,12 +9,15 @@ from typing import Any, Protocol
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ._warnings import callers_in, warn
+from ._callers import callers_in, is_called_from
 
 NOT_AVERAGED = (
-    "AveragedModel does not average or update its copy of a sparsefluid table. Average only the "
-    "dense part, or before you use the copy, give each of its table modules the trained one's "
-    "state with load_state_dict"
+    "AveragedModel cannot average a sparsefluid table, so its copy would keep the rows that it "
+    "started with. Give it only the model's dense part, or freeze the table"
+)
+NO_FSDP = (
+    "FSDP cannot shard it: leave it out with ignored_params or ignored_modules, or use "
+    "DistributedModelParallel"
 )
 _ADVICE = (
     "a sparsefluid module's weight stands for its table, and has no rows. Read and write rows with "
@@ -33,6 +36,7 @@ class _Table(Protocol):
 
     shape: torch.Size
     requires_grad: bool
+    padding_keys: frozenset[int]
 
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None: ...
     def draw_new_rows(self, **initializer: Any) -> None: ...
@@ -80,6 +84,38 @@ class _Detached(Rowless):
         return self.clone()
 
 
+class _PaddingRow(torch.Tensor):
+    """What `weight[padding_idx]` gives. Initializers zero that row, and nothing may set it."""
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Iterable[type],
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+            rows = [x for x in tree_leaves((args, kwargs)) if isinstance(x, cls)]
+            _require_zeros(rows)
+            is_view = type(result) is torch.Tensor and any(
+                row.untyped_storage().data_ptr() == result.untyped_storage().data_ptr()
+                for row in rows
+            )
+            return result.as_subclass(cls) if is_view else result
+
+
+def _require_zeros(padding_rows: list[torch.Tensor]) -> None:
+    if any(row.any() for row in padding_rows):
+        raise RuntimeError("the key padding_idx always reads as zeros, and cannot be set")
+
+
+def _is_padding(table: _Table, index: Any) -> bool:
+    key, *columns = index if isinstance(index, tuple) and index else (index,)
+    return type(key) is int and key in table.padding_keys and columns in ([], [slice(None)])
+
+
 @torch.compiler.disable
 def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = func.__name__
@@ -95,11 +131,16 @@ def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
                 _INITIALIZERS[name](table, *args[1:], **kwargs)
                 return subject
         elif initializer in _OTHER_INITIALIZERS:
-            warn(
-                f"{initializer} does nothing to a sparsefluid table. Use nn.init.normal_, "
-                "uniform_, constant_ or zeros_, which decide its new rows"
+            raise RuntimeError(
+                f"{initializer} cannot initialize a sparsefluid table, whose rows are drawn as "
+                "keys come. Use nn.init.normal_, uniform_, constant_ or zeros_"
             )
-            return func(*args, **kwargs)
+        if name in ("__getitem__", "__setitem__") and _is_padding(table, args[1]):
+            row = args[0].new_zeros(table.shape[1])
+            if name == "__getitem__":
+                return row.as_subclass(_PaddingRow)
+            row[:] = args[2]
+            return _require_zeros([row])
         if name == "data" and len(args) == 2:
             return _set_data(table, args[1])
         if name in ("data", "detach"):
@@ -107,16 +148,17 @@ def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             detached._owner = table
             return detached
         if name in _HOOKS:
-            warn(
-                f"a hook from {name} never receives a sparsefluid table's gradient. Hook the "
-                "module's output, or change weight.grad before the step"
+            raise RuntimeError(
+                f"a hook from {name} would never receive a sparsefluid table's gradient. Hook the "
+                "module's output or only dense_parameters(model), or change weight.grad before the "
+                "step"
             )
     if name in ("backward", "grad"):  # `_lookups` deals with these.
         return func(*args, **kwargs)
     if "update_parameters" in callers_in("torch.optim.swa_utils"):
         tables = (x.owner for x in tree_leaves(args) if isinstance(x, Rowless))
         if any(table.requires_grad for table in tables):
-            warn(NOT_AVERAGED)
+            raise RuntimeError(NOT_AVERAGED)
         return func(*args, **kwargs)
 
     try:
@@ -124,7 +166,9 @@ def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
     except (IndexError, RuntimeError) as error:
         raise type(error)(f"{error}\n{name} failed, and {_ADVICE}") from None
     if _needs_rows(name, result, table is not None) and not (name in _MOVES and result is subject):
-        warn(f"{name} does not reach the table: {_ADVICE}")
+        if is_called_from("torch.distributed.fsdp"):
+            raise TypeError(f"a sparsefluid module's weight stands for its table. {NO_FSDP}")
+        raise RuntimeError(f"{name} does not reach the table: {_ADVICE}")
     return result
 
 
@@ -143,10 +187,9 @@ def _needs_rows(name: str, result: Any, is_subject: bool) -> bool:
 
 
 def _set_data(table: _Table, value: torch.Tensor) -> None:
-    if value.shape == table.shape:
-        table.convert(lambda like: like.to(value.device, value.dtype))
-    else:
-        warn(f"setting data does not reach the table: {_ADVICE}")
+    if value.shape != table.shape:
+        raise RuntimeError(f"setting data does not reach the table: {_ADVICE}")
+    table.convert(lambda like: like.to(value.device, value.dtype))
 
 
 def _running_initializer() -> str | None:

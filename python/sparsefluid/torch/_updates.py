@@ -28,10 +28,15 @@ class Update:
 
 def apply_updates(op: str, updates: Sequence[Update]) -> None:
     """A zeroed gradient counts as a step of the optimizer, as in PyTorch, and changes no more."""
+    for update in updates:
+        try:
+            update.table.gradient.refuse_stale_edits()
+        except RuntimeError as error:
+            (update.table.group or ALONE).fail(error)
+
     runs = defaultdict(list)
     for update in sorted(updates, key=lambda update: update.table.group is None):
         gradient = update.table.gradient
-        gradient.warn_of_stale_edits()
         if gradient.spans_many_passes():
             gradient.merged()
         if not gradient.is_zeroed():

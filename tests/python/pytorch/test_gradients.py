@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import sparsefluid as fluid  # noqa: E402
 import sparsefluid.torch as sft  # noqa: E402
+from sparsefluid.torch import _recomputation  # noqa: E402
+from sparsefluid.torch._sharding import _gradients as sharded_gradients  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -77,11 +79,32 @@ def test_a_repeated_lookup_in_eval_mode_does_not_see_later_keys(device, reentran
     assert (x.grad.tolist(), module.weight.grad.any()) == ([0, 0], False)
 
 
-def test_a_lookup_that_is_repeated_in_an_unknown_way_warns():
+def test_a_lookup_that_is_repeated_in_an_unknown_way_is_refused():
     module, x = sft.Embedding(2, min_count=2), torch.ones(2, requires_grad=True)
     x.register_hook(lambda gradient: gradient + module(torch.tensor([5]))[0])
-    with pytest.warns(UserWarning, match="repeated in the backward pass"):
+    with pytest.raises(RuntimeError, match="repeated in the backward pass"):
         x.sum().backward()
+
+
+@pytest.mark.parametrize("finder", [None, "_region_started_in", "_region_repeated_in"])
+def test_a_pytorch_whose_regions_cannot_be_found_is_named(monkeypatch, finder):
+    module, x = sft.Embedding(2).eval(), torch.ones(2, requires_grad=True)
+    monkeypatch.setattr(_recomputation, "_finds_regions", _recomputation._finds_regions.__wrapped__)
+    if finder is None:
+        assert _recomputation._finds_regions()
+        return
+    monkeypatch.setattr(_recomputation, finder, lambda frame: None)
+    out = checkpoint(lambda x: module(torch.tensor([5])) * x, x, use_reentrant=False)
+    with pytest.raises(RuntimeError, match=r"checkpointed code under PyTorch \d"):
+        out.sum().backward()
+
+
+def test_a_pytorch_whose_clipping_cannot_be_recognized_is_named(monkeypatch):
+    check = sharded_gradients.require_known_pytorch.__wrapped__
+    check()
+    monkeypatch.setattr(sharded_gradients, "_is_clipping", lambda: False)
+    with pytest.raises(RuntimeError, match=r"sharded gradient under PyTorch \d"):
+        check()
 
 
 @pytest.mark.parametrize("reads_gradient", [False, True])
@@ -129,12 +152,9 @@ def test_only_a_pass_that_would_fill_grad_adds_to_it(device):
 
     torch.autograd.grad(loss(), x)
     loss().backward(inputs=[x])
-    with pytest.warns(UserWarning, match="autograd.grad cannot return"):
-        found = torch.autograd.grad(loss(), [x, *tables.parameters()], allow_unused=True)
-    assert (found[0].tolist(), [table.grad for table in tables.parameters()]) == (
-        [2, 2],
-        [None] * 2,
-    )
+    with pytest.raises(RuntimeError, match=r"autograd\.grad cannot return"):
+        torch.autograd.grad(loss(), [x, *tables.parameters()], allow_unused=True)
+    assert [table.grad for table in tables.parameters()] == [None, None]
     loss().backward(inputs=[tables["b"].weight])
     assert (tables["a"].weight.grad, tables["b"].weight.grad.tolist()) == (None, [[1, 1]])
 

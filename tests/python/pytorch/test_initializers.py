@@ -160,21 +160,59 @@ def test_a_normal_table_of_format_2_still_loads(device):
     ],
 )
 @pytest.mark.parametrize("on_data", [False, True])
-def test_other_initializers_warn_and_change_nothing(name, on_data):
+def test_other_initializers_raise_and_change_nothing(name, on_data):
     module = sft.Embedding(3)
     twin = copy.deepcopy(module)
-    with torch.device("cpu"), pytest.warns(UserWarning) as caught:  # noqa: PT030
+    with torch.device("cpu"), pytest.raises(RuntimeError, match=rf"{name} .*Use nn\.init\.normal_"):
         getattr(nn.init, name)(module.weight.data if on_data else module.weight)
-    assert (name in str(caught[0].message), caught[0].filename) == (True, __file__)
-    assert "Use nn.init.normal_" in str(caught[0].message)
     assert rows_of(module, KEYS).equal(rows_of(twin, KEYS))
 
 
-def test_present_keys_keep_their_rows_with_a_warning(device):
+def test_a_table_with_keys_is_initialized_only_once_they_are_erased(device):
     module = sft.Embedding.from_pretrained(torch.ones(2, 1, device=device), freeze=False)
-    with pytest.warns(UserWarning, match="2 present keys keep theirs"):
+    with pytest.raises(RuntimeError, match="has 2 keys already"):
         nn.init.constant_(module.weight, 5)
-    assert rows_of(module, [0, 1, 2]).tolist() == [[1], [1], [5]]
+    assert rows_of(module, [0, 1]).tolist() == [[1], [1]]
+    module.table.erase(list(module.table))
+    nn.init.constant_(module.weight, 5)
+    assert rows_of(module, [0, 1]).tolist() == [[5], [5]]
+
+
+@pytest.mark.parametrize(
+    "zero_padding",
+    [
+        lambda m: m.weight.data[m.padding_idx].zero_(),
+        lambda m: nn.init.zeros_(m.weight[m.padding_idx]),
+        lambda m: nn.init.constant_(m.weight[m.padding_idx, :], 0),
+        lambda m: m.weight.data.__setitem__(m.padding_idx, 0),
+        lambda m: m._fill_padding_idx_with_zero(),
+    ],
+)
+@pytest.mark.parametrize(
+    "kinds", [(sft.Embedding, nn.Embedding), (sft.EmbeddingBag, nn.EmbeddingBag)]
+)
+def test_an_initializer_that_looks_for_pytorchs_modules_finds_ours(kinds, zero_padding):
+    def initialize(module):
+        if isinstance(module, kinds[1]):
+            module.weight.data.normal_(mean=0.0, std=0.02)
+            zero_padding(module)
+
+    model = copy.deepcopy(nn.Sequential(kinds[0](50, padding_idx=3))).apply(initialize)
+    rows = rows_of(model[0], [[key] for key in range(400)])
+    assert (rows.std().item(), rows[3].any()) == (pytest.approx(0.02, rel=0.03), False)
+
+
+def test_the_padding_row_can_be_read_but_not_set():
+    module = sft.Embedding(2, padding_idx=-1)
+    module.reset_parameters()
+    assert (module.weight[-1] + 1).tolist() == [1, 1]
+    for write in (
+        lambda w: w[-1].fill_(1),
+        lambda w: w[-1].data[:1].add_(1),
+        lambda w: w.__setitem__(-1, 2),
+    ):
+        with pytest.raises(RuntimeError, match="always reads as zeros"):
+            write(module.weight.data)
 
 
 @pytest.mark.parametrize(

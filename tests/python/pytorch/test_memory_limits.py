@@ -94,10 +94,10 @@ def test_a_state_dict_is_whole_and_says_what_to_use_instead():
     assert contents(loaded) == contents(tiered)
 
 
-def test_a_limit_that_sharing_drops_is_warned_of():
+def test_a_limit_that_sharing_would_drop_is_refused():
     module = made(memory_limit=LIMIT)
     assert "memory_limit=8000" in repr(module)
-    with pytest.warns(UserWarning, match="keeps its own memory_limit"):
+    with pytest.raises(ValueError, match="keeps its own memory_limit"):
         module.weight = made().weight
 
 

@@ -1,10 +1,8 @@
-"""What cannot work with a table warns or raises, and says what to do. What can, says nothing."""
+"""What cannot work with a table raises, and says what to do. What can, says nothing."""
 
 import copy
 import gc
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -38,18 +36,43 @@ def dense_optimizer(model):
     return torch.optim.SGD(sft.dense_parameters(model), lr=0.01)
 
 
-def test_a_table_without_an_optimizer_warns_once(model):
-    with pytest.warns(UserWarning, match="no optimizer steps it.*table_parameters"):
-        step(model, dense_optimizer(model))
-    step(model, dense_optimizer(model))
+def test_a_table_without_an_optimizer_stops_the_others_step(model):
+    optimizer, before = dense_optimizer(model), model[1].weight.clone()
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=r"no optimizer steps it.*table_parameters"):
+            step(model, optimizer)
+    assert model[1].weight.equal(before)
+    model[0].requires_grad_(False)
+    step(model, optimizer)
+    assert not model[1].weight.equal(before)
 
 
-def test_an_optimizer_that_is_never_stepped_warns(model):
+def test_that_holds_if_no_module_has_both():
+    table, layer = sft.Embedding(2), nn.Linear(2, 1)
+    optimizer = dense_optimizer(layer)
+    layer(table(KEYS)).sum().backward()
+    optimizer.step()
+    layer(table(KEYS)).sum().backward()
+    with pytest.raises(RuntimeError, match="no optimizer steps it"):
+        optimizer.step()
+
+
+def test_a_gradient_that_another_model_has_left_stops_nothing(model):
+    step(model)
+    other = nn.Sequential(nn.Embedding(3, 1))
+    optimizer, before = dense_optimizer(other), other(KEYS).detach()
+    for _ in range(3):
+        step(other, optimizer)
+    assert_close(other(KEYS), before - 0.03)
+
+
+def test_an_optimizer_that_is_never_stepped_is_found_out(model):
     sft.SGD(sft.table_parameters(model))
+    optimizer = dense_optimizer(model)
     for _ in range(99):
-        step(model, dense_optimizer(model))
-    with pytest.warns(UserWarning, match="no optimizer steps it"):
-        step(model, dense_optimizer(model))
+        step(model, optimizer)
+    with pytest.raises(RuntimeError, match="no optimizer steps it"):
+        step(model, optimizer)
 
 
 def test_a_copied_optimizer_may_step_last(model):
@@ -58,19 +81,19 @@ def test_a_copied_optimizer_may_step_last(model):
     assert twin[0].table.stats()["steps"] == 1
 
 
-def test_a_setting_that_comes_later_warns(model):
+def test_a_setting_that_comes_later_is_refused(model):
     optimizer = sft.SGD(sft.table_parameters(model))
     optimizer.param_groups[0]["momentum"] = 0.1
-    with pytest.warns(UserWarning, match="no momentum"):
+    with pytest.raises(ValueError, match="no momentum"):
         step(model, optimizer)
 
 
 @pytest.mark.parametrize(
     ("use", "advice"),
-    [(AveragedModel, "load_state_dict"), (nn.Module.share_memory, "threads of one process")],
+    [(AveragedModel, "dense part"), (nn.Module.share_memory, "threads of one process")],
 )
-def test_copies_that_would_go_stale_warn_unless_the_table_is_frozen(model, use, advice):
-    with pytest.warns(UserWarning, match=advice):
+def test_copies_that_would_go_stale_are_refused_unless_the_table_is_frozen(model, use, advice):
+    with pytest.raises(RuntimeError, match=advice):
         use(model)
     model[0].requires_grad_(False)
     use(model)
@@ -83,7 +106,7 @@ def test_an_averaged_model_takes_a_frozen_table(model):
     for _ in range(2):
         averaged.update_parameters(model)
     assert_close(averaged(KEYS), expected)
-    with pytest.warns(UserWarning, match="AveragedModel does not average"):
+    with pytest.raises(RuntimeError, match="AveragedModel cannot average"):
         averaged.update_parameters(model.requires_grad_())
 
 
@@ -112,10 +135,10 @@ def tied_layer(weight, bias):
         lambda w: w.register_post_accumulate_grad_hook(print),
     ],
 )
-def test_using_the_weight_as_rows_warns(model, use):
-    with pytest.warns(UserWarning, match="does not reach the table|never receives") as caught:
+def test_using_the_weight_as_rows_is_refused(model, use):
+    with pytest.raises(RuntimeError, match=r"does not reach the table|never receive"):
         use(model[0].weight)
-    assert (caught[0].filename, model[0].weight.shape) == (__file__, (0, 2))
+    assert model[0].weight.shape == (0, 2)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +164,8 @@ def test_what_needs_no_rows_is_silent(model):
     copy.deepcopy(model).double().requires_grad_(False).load_state_dict(model.state_dict())
 
 
-def test_a_pretrained_row_that_padding_would_hide_warns():
-    with pytest.warns(UserWarning, match="padding_idx reads as zeros"):
+def test_a_pretrained_row_that_padding_would_hide_is_refused():
+    with pytest.raises(ValueError, match="padding_idx reads as zeros"):
         sft.Embedding.from_pretrained(torch.ones(2, 2), padding_idx=1)
 
 
@@ -171,12 +194,14 @@ def test_a_collection_runs_its_modules_hooks_and_own_forward():
         (lambda m: sft.Embedding(2, dtype=torch.int8), r"cannot hold torch\.int8"),
         (lambda m: sft.Embedding.from_pretrained(KEYS[None]), r"cannot hold torch\.int64"),
         (lambda m: setattr(m[0], "weight", m[1].weight), "no ordinary tensor can replace it"),
+        (lambda m: setattr(m[0], "max_norm", 1.0), "not supported"),
+        (lambda m: setattr(sft.Embedding(2, max_keys=9), "weight", m[0].weight), "max_keys=9"),
         (lambda m: nn.utils.parametrizations.weight_norm(m[0]), "weight stands for its table"),
     ],
 )
 @pytest.mark.usefixtures("recwarn")
 def test_mistakes_name_the_way_out(model, call, message):
-    with pytest.raises((TypeError, RuntimeError), match=message):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         call(model)
 
 
@@ -214,22 +239,13 @@ def _process_group():
 
 
 @pytest.mark.usefixtures("_process_group")
-def test_a_table_beside_a_replicated_dense_part_warns(model):
-    optimizer = sft.SGD(sft.table_parameters(model))
-    step(model, optimizer)
-    model[1] = DistributedDataParallel(model[1])
-    with pytest.warns(UserWarning, match=r"drift apart.*DistributedModelParallel"):
-        step(model, optimizer)
-
-
-@pytest.mark.usefixtures("_process_group")
-def test_a_table_that_is_unfrozen_under_ddp_warns(model):
+def test_one_process_trains_a_table_that_is_unfrozen_under_ddp(model):
     model[0].requires_grad_(False)
     replicated, optimizer = DistributedDataParallel(model), sft.SGD(sft.table_parameters(model))
     step(replicated, dense_optimizer(model), optimizer)
     model.requires_grad_()
-    with pytest.warns(UserWarning, match="drift apart"):
-        step(replicated, optimizer)
+    step(replicated, optimizer)
+    assert model[0].table.stats()["steps"] == 1
 
 
 @pytest.mark.usefixtures("_process_group", "recwarn")
@@ -249,26 +265,6 @@ def test_fsdp_is_refused_with_advice(model, kind):
         shard()
 
 
-TWO_PROCESSES = """
-import os, sys, torch, sparsefluid.torch as sft
-table = sft.Embedding(2)
-optimizer = sft.SGD(table.parameters())
-child = os.fork()
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-torch.distributed.init_process_group("gloo", sys.argv[1], rank=int(child == 0), world_size=2)
-table(torch.tensor([1])).sum().backward()
-optimizer.step()
-torch.distributed.barrier()
-os.wait() if child else os._exit(0)
-"""
-
-
-def test_every_process_of_a_job_warns(tmp_path):
-    command = [sys.executable, "-c", TWO_PROCESSES, (tmp_path / "store").as_uri()]
-    said = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stderr
-    assert said.count("drift apart") == 2
-
-
 @pytest.mark.parametrize("kind", [sft.Embedding, sft.EmbeddingBag])
 def test_what_pytorchs_modules_take_and_ours_cannot_is_named(kind):
     for call in (lambda: kind(1000, 16), lambda: kind(num_embeddings=1000, embedding_dim=16)):
@@ -280,7 +276,7 @@ def test_what_pytorchs_modules_take_and_ours_cannot_is_named(kind):
         torch.func.vmap(kind(2))(KEYS.view(2, 1, 1))
 
 
-def test_changing_a_gradient_that_a_later_pass_has_outdated_warns():
+def test_changing_a_gradient_that_a_later_pass_has_outdated_is_refused():
     module = sft.Embedding(1)
     module(KEYS).sum().backward()
     held = module.weight.grad.mul_(2)
@@ -288,7 +284,7 @@ def test_changing_a_gradient_that_a_later_pass_has_outdated_warns():
     module.weight.grad.mul_(2)
     (optimizer := sft.SGD(module.parameters())).step()
     held.mul_(2)
-    with pytest.warns(UserWarning, match="again after each pass"):
+    with pytest.raises(RuntimeError, match="again after each pass"):
         optimizer.step()
 
 

@@ -53,6 +53,7 @@ def save_checkpoint(
     """
     contents = Contents(model, optimizer)
     with contents.group.together("save_checkpoint"), on_current_stream(contents.device):
+        contents.require_every_ranks_rows()
         if contents.group.is_rank_zero and not overwrite:
             _require_same_model(folder_of(folder), contents)
         archive = contents.archive() if contents.group.is_rank_zero else b""
@@ -165,6 +166,12 @@ class Contents:
             by_partition = _native.ShardSpec.by_partition(1, 0, "lru")
             self.scope.divide({name: by_partition for name, t in self.tables.items() if t.group})
 
+    def require_every_ranks_rows(self) -> None:
+        """Raises if a table may hold only what this process of a job has learnt."""
+        for table in self.tables.values():
+            if table.requires_grad and not table.is_as_loaded:
+                table.require_shared_by_the_job()
+
     def declared_tables(self) -> list[_native.VarDesc]:
         return _declared(list(self.tables), _native.VarKind.SELECTED_ROWS)
 
@@ -207,7 +214,7 @@ class Contents:
         for name, table in self.tables.items():
             head = saved["tables"][name]
             table.draw_as(table.spec.drawing_as(head))
-            table.updates = Counter(head["updates"])
+            table.updates, table.is_as_loaded = Counter(head["updates"]), True
         with tables_left_out():
             self.model.load_state_dict(saved["model"])
 

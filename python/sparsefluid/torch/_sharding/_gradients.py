@@ -4,8 +4,10 @@ Whatever the user's code does with it stays on this rank. Only `clip_grad_norm_`
 which every rank calls, reach the others.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,16 @@ import torch
 from torch.utils import _foreach_utils
 
 from ..._runtime._process_group import ProcessGroup
+from .._callers import callers_in, unknown_release
 from .._gradients import AccumulatedGradient
-from .._warnings import callers_in, warn
 
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm"}
 _SCALINGS = {"mul_", "div_", "__imul__", "__itruediv__", "_foreach_mul_", "_foreach_div_"}
+_PARTIAL_NORM = (
+    "the norm of a sharded table's weight.grad covers only this rank's rows, so clipping by it "
+    "would make the ranks' weights drift apart. Use torch.nn.utils.clip_grad_norm_, which covers "
+    "all ranks. If the norm is only for a log, take it after scaling, or of module.sparse_grad()"
+)
 
 
 class ShardedGradient(torch.Tensor):
@@ -39,10 +46,13 @@ class ShardedGradient(torch.Tensor):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
-            result = func(*args, **(kwargs or {}))
             subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
             shards = [x for x in subjects if isinstance(x, ShardedGradient)]
             name = func.__name__
+            has_partial_norm = any(shard._source.has_partial_norm for shard in shards)
+            if has_partial_norm and name in _SCALINGS and not _is_clipping():
+                raise RuntimeError(_PARTIAL_NORM)
+            result = func(*args, **(kwargs or {}))
             if not shards:
                 return result
             if name == "detach" or func == torch.Tensor.data.__get__:
@@ -53,13 +63,7 @@ class ShardedGradient(torch.Tensor):
                 _join_norms(subjects, result, float(args[1]))
             elif name in _NORMS:
                 for shard in shards:
-                    shard._source.has_partial_norm = True
-            elif name in _SCALINGS and shards[0]._source.has_partial_norm and not _is_clipping():
-                warn(
-                    "the norm of a sharded table's weight.grad covers only this rank's rows, so "
-                    "clipping by it makes the ranks' weights drift apart. Use "
-                    "torch.nn.utils.clip_grad_norm_, which covers all ranks"
-                )
+                    shard._source.has_partial_norm = shard._group.size > 1
             return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -71,6 +75,35 @@ class ShardedGradient(torch.Tensor):
 
 # So that clipping asks for all the norms in one call, which is then one collective.
 _foreach_utils._foreach_supported_types.append(ShardedGradient)
+
+
+@functools.cache
+def require_known_pytorch() -> None:
+    """Checks that clipping and `GradScaler` reach the other ranks, on a job that only counts calls.
+
+    Both are recognized by private names. If those changed, each rank would silently use its shard.
+    """
+    calls: list[str] = []
+    group: Any = _CountingGroup(calls)
+    source: Any = SimpleNamespace(has_partial_norm=False)
+    table = torch.ones(1, 1, device="cpu", dtype=torch.float32, requires_grad=True)
+    table.grad = ShardedGradient.of(torch.ones_like(table), source, group)
+    torch.nn.utils.clip_grad_norm_([table], 1.0)
+    scaler = torch.amp.GradScaler("cpu")
+    scaler.scale(torch.ones((), device="cpu"))
+    scaler.unscale_(SimpleNamespace(param_groups=[{"params": [table]}]))
+    if len(calls) != 2:
+        raise unknown_release("clip or scale a sharded gradient", "Upgrade sparsefluid")
+
+
+class _CountingGroup:
+    size = 1
+
+    def __init__(self, calls: list[str]) -> None:
+        self.native = SimpleNamespace(announce=calls.append)
+
+    def sum(self, terms: Any) -> Any:
+        return terms
 
 
 def _is_clipping() -> bool:

@@ -8,7 +8,7 @@ import torch
 from ... import _native
 from .._devices import as_torch, borrowed, on_current_stream
 from .._lookups import Request, accumulates_into, device_of
-from .._recomputation import Regions
+from .._recomputation import Regions, refuse_unknown_repeat
 from ._routing import Router, groups_of, tallies_uses
 from ._shards import Shards
 
@@ -28,6 +28,8 @@ def look_up_sharded(
     if not all(pulled):
         if torch._C._current_graph_task_id() != -1:
             for request in requests:
+                if request.table.spec.min_count > 1 and request.table.requires_grad:
+                    refuse_unknown_repeat()
                 request.grows = False  # A repeat does not count for `min_count`.
             groups = groups_of(requests)
             firsts = [requests[group[0]] for group in groups]

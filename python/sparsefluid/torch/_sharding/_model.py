@@ -10,8 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parallel.distributed import _find_tensors
 
 from .._parameter import dense_parameters, is_table, table_parameters
-from .._warnings import warn
-from ._shards import Shards, shards_of
+from ._gradients import require_known_pytorch
+from ._shards import NOT_AVERAGED_OVER_RANKS, Shards, shards_of
 
 
 class DistributedModelParallel(DistributedDataParallel):
@@ -29,6 +29,7 @@ class DistributedModelParallel(DistributedDataParallel):
                 "DistributedModelParallel needs a process group: start the script with torchrun, "
                 "and call torch.distributed.init_process_group first"
             )
+        require_known_pytorch()
         mesh = options.get("device_mesh")
         group = process_group or (mesh.get_group() if mesh else dist.group.WORLD)
         leave_tables_out_of_ddp(model)
@@ -43,7 +44,8 @@ class DistributedModelParallel(DistributedDataParallel):
         self._replicates, self._is_serving = replicates, False
         self._shards, self._has_run = _shard(model, group), False
         if replicates and self._shards.tables:
-            model.register_forward_pre_hook(_warn_unless_wrapped)
+            model.register_forward_pre_hook(_require_wrapper)
+            self._shards.replicated = list(dense_parameters(model))
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """If it raises on one rank, all raise a `sparsefluid.Error` with that rank's number."""
@@ -52,6 +54,7 @@ class DistributedModelParallel(DistributedDataParallel):
         if self._ddp_would_talk_first():
             self._shards.agree("the start of a forward pass")
         self._has_run = True
+        self._shards.has_wrapped_pass |= torch.is_grad_enabled()
         output = (super().forward if self._replicates else self._run_ddp_forward)(
             *inputs, **options
         )
@@ -107,13 +110,10 @@ class DistributedModelParallel(DistributedDataParallel):
 
 
 @torch.compiler.disable
-def _warn_unless_wrapped(model: torch.nn.Module, *_: Any) -> None:
+def _require_wrapper(model: torch.nn.Module, *_: Any) -> None:
     shards = shards_of(next(iter(table_parameters(model)), None))
     if shards and not shards.is_in_a_pass and model.training and torch.is_grad_enabled():
-        warn(
-            "a wrapped model was called directly, so its dense gradients will not be averaged "
-            "over the ranks. Call the DistributedModelParallel"
-        )
+        raise RuntimeError(NOT_AVERAGED_OVER_RANKS)
 
 
 def leave_tables_out_of_ddp(model: torch.nn.Module) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.graph import get_gradient_edge
 
 from ... import _native
 from ..._runtime._process_group import ProcessGroup
@@ -18,6 +19,11 @@ from ...distributed import _torch_transport
 from .._batches import Batch, Gradient
 from .._devices import as_torch, on_current_stream
 from .._parameter import TableParameter
+
+NOT_AVERAGED_OVER_RANKS = (
+    "a wrapped model, or a method or part of it, was called directly, so its dense gradients would "
+    "not be averaged over the ranks. Call the DistributedModelParallel, or turn gradients off"
+)
 
 
 class Shards(ProcessGroup):
@@ -29,6 +35,9 @@ class Shards(ProcessGroup):
         super().__init__(native)
         self.torch_group = torch_group
         self.tables: list[TableParameter] = []
+        self.replicated: list[torch.Tensor] = []  # The dense parameters that DDP averages.
+        self.has_wrapped_pass = False  # Whether the wrapper has run since the last push.
+        self._has_bare_lookup = False  # Whether a lookup has been made outside it since then.
         self._numbers: dict[int, int] = {}
         self._lock = threading.RLock()
         self._intent: str | None = None  # Of the pass that is under way.
@@ -61,6 +70,7 @@ class Shards(ProcessGroup):
                 return
             with_gradients = "with" if torch.is_grad_enabled() else "without"
             self._intent = f"{intent}, {with_gradients} gradients"
+            self._has_bare_lookup |= torch.is_grad_enabled() and not self.has_wrapped_pass
             self._gradients = None  # A backward pass that failed may have left some.
             try:
                 yield
@@ -86,11 +96,20 @@ class Shards(ProcessGroup):
             torch.autograd.Variable._execution_engine.queue_callback(self._push)
 
     def add_gradient(self, table: TableParameter, gradient: _native.RowsForOwners) -> None:
+        if self._has_bare_lookup and not self.has_wrapped_pass and self._trains_replicas():
+            raise RuntimeError(NOT_AVERAGED_OVER_RANKS)
         self.push_after_backward()
         assert self._gradients is not None
         self._gradients.append((self.number_of(table), gradient))
 
+    def _trains_replicas(self) -> bool:
+        """Returns whether the backward pass that is under way reaches a replicated parameter."""
+        with torch.enable_grad():
+            leaves = [get_gradient_edge(p).node for p in self.replicated if p.requires_grad]
+        return self.size > 1 and any(map(torch._C._will_engine_execute_node, leaves))
+
     def _push(self) -> None:
+        self.has_wrapped_pass = self._has_bare_lookup = False
         gradients, self._gradients = self._gradients or [], None
         try:
             if self._intent is not None:  # The forward pass itself has called backward().

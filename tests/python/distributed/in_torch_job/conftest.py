@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+
+from sparsefluid import distributed
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,6 +21,14 @@ def _process_group(request):
     dist.init_process_group(backend)
     yield
     dist.destroy_process_group()
+
+
+@pytest.fixture(autouse=True)
+def _beside_the_job(request):
+    """Most tests also train a model on each rank alone, to compare the job's with."""
+    is_of_guards = request.path.name == "test_unsharded.py"
+    with contextlib.nullcontext() if is_of_guards else distributed.training_apart():
+        yield
 
 
 @pytest.fixture

@@ -11,12 +11,9 @@ from torch.nn.parallel import DistributedDataParallel
 import sparsefluid as fluid
 import sparsefluid.torch as sft
 
-from .model import LAST, RANK, SIZE, Trainee, assert_same
+from .model import LAST, RANK, SIZE, Trainee, assert_same, compare
 
-pytestmark = [
-    pytest.mark.skipif(SIZE == 1, reason="there is no other rank"),
-    pytest.mark.filterwarnings("ignore:DistributedDataParallel and FSDP"),
-]
+pytestmark = pytest.mark.skipif(SIZE == 1, reason="there is no other rank")
 
 
 @pytest.mark.parametrize("calls", ["together", "in turn"])
@@ -89,10 +86,26 @@ def test_ranks_cannot_treat_their_rows_differently(device, differ, message):
         optimizer.step()
 
 
-def test_training_the_inner_model_is_warned_of(device):
-    job = Trainee(device, True)
-    with pytest.warns(UserWarning, match="dense gradients will not be averaged"):
-        job.plain(job.batch(0)[0])
+def test_training_the_inner_model_is_refused(device):
+    job, alone = (Trainee(device, sharded).train([0]) for sharded in (True, False))
+    features = job.batch(0)[0]
+    with pytest.raises(RuntimeError, match="dense gradients would not be averaged"):
+        job.plain(features)
+    for past_the_hook in (job.plain.forward, lambda features: job.plain.eval()(features)):
+        loss = past_the_hook(features).sum()
+        with pytest.raises(RuntimeError, match="dense gradients would not be averaged"):
+            loss.backward()
+    job.plain.train()
+    assert_same(job.train([1]).state(), alone.train([1]).state())
+
+
+def test_the_tables_alone_may_be_trained_outside_the_wrapper(device):
+    def train(trainee):
+        trainee.train([0]).optimizer.zero_grad()
+        trainee.plain.features["user"](torch.arange(9, device=device)).sum().backward()
+        trainee.optimizer.step()
+
+    compare(device, train)
 
 
 @pytest.mark.parametrize("option", [{"embedding_dim": 3}, {"max_keys": 5}], ids=str)

@@ -7,7 +7,6 @@ import sparsefluid.torch as sft
 
 from .model import RANK, Trainee, assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore:DistributedDataParallel and FSDP")
 ADAM = {"tables": lambda tables: sft.SparseAdam(tables, 0.05)}
 BOUNDED = {"min_count": 2, "max_waiting": 8192, "max_keys": 9}
 

@@ -12,9 +12,6 @@ import sparsefluid.torch as sft
 
 from .model import LAST, RANK, SIZE, Trainee, all_gather, assert_same, compare
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore:DistributedDataParallel and FSDP"),  # Of the lone models.
-]
 OPTIMIZERS = {
     "sgd": partial(sft.SGD, lr=0.5),
     "adagrad": partial(sft.Adagrad, lr=0.1, lr_decay=0.1),
@@ -187,7 +184,8 @@ def test_reading_a_gradient_is_no_collective(device):
         assert user.table.contains(keys.cpu()).all()
         assert_same(torch.linalg.vector_norm(user.weight.grad), rows.norm())
         assert "[" in repr(user.weight.grad)
-        with pytest.warns(UserWarning, match="covers only this rank's rows"):
+        refusal = pytest.raises(RuntimeError, match="covers only this rank's rows")
+        with refusal if SIZE > 1 else contextlib.nullcontext():
             user.weight.grad.detach().mul_(1)
     assert job.model.traffic() == before
     job.optimizer.step()
