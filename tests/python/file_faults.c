@@ -15,6 +15,7 @@
 char faults_folder[4096];  // Only calls on files within it count. Empty turns all this off.
 long faults_calls;
 long faults_at = -1;
+long faults_span = 1;  // How many calls fail, from that one on.
 int faults_errno;  // With which that call fails, or 0 to be killed before it.
 int faults_poor;   // No locks, no hard links, no modes, and no syncing of folders.
 
@@ -33,7 +34,9 @@ static int IsInside(int descriptor, const char* path) {
 }
 
 static int Fails(int descriptor, const char* path) {
-  if (!IsInside(descriptor, path) || __sync_fetch_and_add(&faults_calls, 1) != faults_at) return 0;
+  if (!IsInside(descriptor, path)) return 0;
+  const long call = __sync_fetch_and_add(&faults_calls, 1);
+  if (faults_at < 0 || call < faults_at || call >= faults_at + faults_span) return 0;
   if (!faults_errno) kill(getpid(), SIGKILL);
   errno = faults_errno;
   return 1;

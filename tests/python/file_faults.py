@@ -5,6 +5,7 @@ With SPARSEFLUID_TEST_IN_FULL=1 in the environment the tests try every one, and 
 
 import ctypes
 import functools
+import mmap
 import os
 import pickle
 import shutil
@@ -35,47 +36,67 @@ def with_faults(change, old, sample, errno=0, poor=False, preload=()):
 
     Returns the undisturbed copy, and each of the others with its exit status, in the faults' order.
     """
-    request = change, Path(old).resolve(), None if IN_FULL else sample, errno, poor, preload
-    preloaded = f"{os.environ.get('LD_PRELOAD', '')} {_library()[0]}".strip()
+    sample = None if IN_FULL else sample
+    return preloaded(
+        functools.partial(_at_each, change, Path(old).resolve(), sample, errno, poor), preload
+    )
+
+
+def preloaded(call, modules=()):
+    """Returns `call()` from a new process that has imported those modules and can use `forked`."""
+    libraries = f"{os.environ.get('LD_PRELOAD', '')} {_library()[0]}".strip()
     result = subprocess.run(
         [sys.executable, "-c", "import file_faults; file_faults._serve()"],
-        input=pickle.dumps(request),
-        env=os.environ | {"LD_PRELOAD": preloaded, "PYTHONPATH": os.pathsep.join(sys.path)},
+        input=pickle.dumps((call, modules)),
+        env=os.environ | {"LD_PRELOAD": libraries, "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
     )
     assert result.returncode == 0, result.stderr.decode()[-3000:]
     return pickle.loads(result.stdout)
 
 
+def forked(call, folder, at=-1, errno=0, span=1, poor=False):
+    """Returns the exit status of a child that makes the call, and how many file operations it made.
+
+    Of its operations within the folder, `span` fail from the one numbered `at`.
+    """
+    calls = mmap.mmap(-1, 8)
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), int.from_bytes(calls, "big")
+    os.dup2(2, 1)
+    faults, status = ctypes.CDLL(None), 0
+    ctypes.c_long.in_dll(faults, "faults_at").value = at
+    ctypes.c_long.in_dll(faults, "faults_span").value = span
+    ctypes.c_int.in_dll(faults, "faults_errno").value = errno
+    ctypes.c_int.in_dll(faults, "faults_poor").value = poor
+    (ctypes.c_char * 4096).in_dll(faults, "faults_folder").value = bytes(folder)
+    try:
+        call()
+    except SystemExit as exit:
+        status = exit.code
+    except BaseException:
+        traceback.print_exc()
+        status = 99
+    calls.write(ctypes.c_long.in_dll(faults, "faults_calls").value.to_bytes(8, "big"))
+    return os._exit(status)
+
+
 def _serve():
-    change, old, sample, errno, poor, preload = pickle.load(sys.stdin.buffer)
-    for module in preload:
+    call, modules = pickle.load(sys.stdin.buffer)
+    for module in modules:
         __import__(module)
+    pickle.dump(call(), sys.stdout.buffer)
+
+
+def _at_each(change, old, sample, errno, poor):
     scratch = Path(tempfile.mkdtemp(dir=old.parent))
 
     def run(at):
         folder = shutil.copytree(old, scratch / f"fault{at}" / old.name)
-        if child := os.fork():
-            return folder, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        os.dup2(2, 1)
-        faults, status = ctypes.CDLL(None), 0
-        ctypes.c_long.in_dll(faults, "faults_at").value = at
-        ctypes.c_int.in_dll(faults, "faults_errno").value = errno
-        ctypes.c_int.in_dll(faults, "faults_poor").value = poor
-        (ctypes.c_char * 4096).in_dll(faults, "faults_folder").value = bytes(folder)
-        try:
-            change(folder)
-        except SystemExit as exit:
-            status = exit.code
-        except BaseException:
-            traceback.print_exc()
-            status = 99
-        (scratch / "calls").write_text(str(ctypes.c_long.in_dll(faults, "faults_calls").value))
-        return os._exit(status)
+        return folder, *forked(functools.partial(change, folder), folder, at, errno, poor=poor)
 
-    undisturbed, status = run(-1)
+    undisturbed, status, calls = run(-1)
     assert status == 0
-    calls = int((scratch / "calls").read_text())
     points = range(calls)
     if poor:
         points = []
@@ -83,4 +104,4 @@ def _serve():
         points = sorted(
             {calls - 1 - (calls - 1) * i**2 // (sample - 1) ** 2 for i in range(sample)}
         )
-    pickle.dump((undisturbed, list(map(run, points))), sys.stdout.buffer)
+    return undisturbed, [run(at)[:2] for at in points]

@@ -49,6 +49,7 @@ __all__ = [
     "blends_of",
     "compact_copy",
     "follower_from",
+    "forget_waiting",
     "generation_of",
     "holds_compact_model",
     "keys_in",
@@ -61,6 +62,10 @@ __all__ = [
 
 def keys_in(table: Table) -> Array:
     return table._variable.rows().numpy()
+
+
+def forget_waiting(table: Table) -> None:
+    table._table.forget_waiting()
 
 
 def table_in(version: Version, name: str) -> Table:

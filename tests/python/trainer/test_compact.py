@@ -196,12 +196,13 @@ def test_a_version_with_other_columns_is_reported_and_not_served(train):
     train(shop(), *SHOP, *QUICK, "--publish=live")
     served = trainer.load("live")
     before = served.predict(ROWS).tolist()
-    train(shop(), "--label=bought", "--ids=user", *QUICK, "--publish=live")
+    replacing = *QUICK, "--publish=live", "--replace-published"
+    train(shop(), "--label=bought", "--ids=user", *replacing)
     assert (served.refresh(), served.version, served.predict(ROWS).tolist()) == (False, 1, before)
     assert "has other columns" in served.problem
-    train(shop(), *SHOP, *QUICK, "--task=regression", "--publish=live")
+    train(shop(), *SHOP, "--task=regression", *replacing)
     assert (served.refresh(), "another task" in served.problem) == (False, True)
-    train(shop(), *SHOP, *QUICK, "--model=dcn", "--publish=live")
+    train(shop(), *SHOP, "--model=dcn", *replacing)
     assert (served.refresh(), served.version, served.problem) == (True, 4, None)
     assert pickle.loads(pickle.dumps(served)).version == 4
 

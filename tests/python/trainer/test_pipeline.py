@@ -182,9 +182,7 @@ def test_a_stream_trains_before_it_ends_and_a_signal_keeps_what_it_learnt(train,
     assert report("evaluate", "model", write("user,item,label\nnew,i1,1\n"))["unseen"] == 0
 
 
-@pytest.mark.parametrize(
-    "option", ["--resume", "--epochs=2", "--valid-after=user=1", "--cache=c", "--test=-"]
-)
+@pytest.mark.parametrize("option", ["--epochs=2", "--valid-after=user=1", "--cache=c", "--test=-"])
 def test_what_needs_a_second_reading_is_refused_for_a_stream(refusal, monkeypatch, option):
     with open(write(clicks())) as file:
         monkeypatch.setattr(sys, "stdin", file)

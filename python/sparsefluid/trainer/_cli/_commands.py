@@ -94,6 +94,7 @@ def train(
     init_from: option.InitFrom = None,
     publish: option.Publish = None,
     publish_every: option.PublishEvery = None,
+    replace_published: option.ReplacePublished = False,
     log_dir: option.LogDir = None,
     memory_limit: option.MemoryLimit = None,
     spill_dir: option.SpillDir = None,

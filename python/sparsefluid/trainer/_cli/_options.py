@@ -14,7 +14,7 @@ from .._training._auto import DEFAULT_TRIALS
 from .._training._loop import MOST_EPOCHS
 from .._training._options import RANGES, ModelName, layer_sizes
 from .._training._options import Task as TaskName
-from .._training._streaming import ROWS_BETWEEN_VERSIONS
+from .._training._updating._streaming import ROWS_BETWEEN_VERSIONS
 
 
 def _in(panel: str) -> Any:
@@ -204,6 +204,9 @@ LeastCount = Annotated[int | None, _model("Keep only the ids that occurred so of
 MostKeys = Annotated[int | None, _model("Keep only so many ids, the most frequent.", min=1)]
 Publish = Annotated[
     Path | None, _job("Keep a compact model in this folder up to date, for servers.")
+]
+ReplacePublished = Annotated[
+    bool, _job("Publish even if that folder has another model.", "--replace-published")
 ]
 PublishEvery = Annotated[
     int | None,

@@ -57,7 +57,7 @@ def summary_of(rows: Rows) -> Summary:
 
 class Dataset:
     def __init__(self, train: Rows, valid: Rows | None = None) -> None:
-        self.train, self.valid = train, valid or Rows(Store(), train.recipe)
+        self.train, self.valid = train, valid or Rows(Store.in_memory(), train.recipe)
         self._of_train, self._of_valid = summary_of(self.train), summary_of(self.valid)
         if train.count > 0 and any(label.weight == 0 for label in self._of_train.labels):
             [weight] = train.recipe.with_role("weight")

@@ -55,6 +55,16 @@ class Store:
         self.pieces: list[Piece] = []
         self._size, self._lock = 0, threading.Lock()
 
+    @staticmethod
+    def in_memory() -> "Store":
+        """Returns a store for a few megabytes, which a full disk cannot make fail."""
+        return Store(open(os.memfd_create("sparsefluid"), "r+b"))
+
+    @property
+    def size(self) -> int:
+        """The bytes that it has written."""
+        return self._size
+
     def __del__(self) -> None:
         for file in getattr(self, "files", ()):
             file.close()

@@ -1,69 +1,222 @@
-"""Rows that can be read only once: the first ones in a store, and all of them in batches."""
+"""Rows that can be read only once, and the digests by which they are known if they come again."""
 
+import contextlib
+import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
 
 from .._errors import InputError, Stopped
-from .._reading._samples import Samples, count_of, joined, sliced
+from .._reading._reader import Encoded
+from .._reading._samples import Encoder, Samples, count_of, joined, sliced
 from .._reading._sources import Source
 from ._loading import Loader
 from ._store import Piece, Store
 from ._vocabulary import IdFinder
 
 _MOST_CELLS_TO_KEEP = 1 << 22
+_LEAST_STRIDE = 1024
+_MOST_MARKS = 4096
+
+# It returns the first row that cannot be learnt, and why.
+Check: TypeAlias = Callable[[Samples], tuple[int, InputError] | None]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some consecutive rows of a chunk."""
+
+    chunk: Encoded
+    begin: int
+    end: int
+
+    @property
+    def rows(self) -> int:
+        return self.end - self.begin
+
+    @property
+    def samples(self) -> Samples:
+        return sliced(self.chunk.samples, self.begin, self.end)
+
+    def split(self, rows: int) -> tuple["Part", "Part"]:
+        """Returns up to that many rows, and the rest."""
+        middle = min(self.begin + rows, self.end)
+        return Part(self.chunk, self.begin, middle), Part(self.chunk, middle, self.end)
+
+    def new_ids(self, finder: IdFinder, encoder: Encoder) -> Samples:
+        """The finder counts whole chunks, so a part of one is encoded again by itself."""
+        chunk = self.chunk
+        if self.rows < count_of(chunk.samples):
+            cells = chunk.cells.slice(self.begin, self.rows)
+            chunk = replace(chunk, cells=cells, read=encoder.native.read(cells, chunk.positions))
+        return finder.new_in(chunk)
+
+
+@dataclass
+class Trail:
+    """Digests of the rows that were learnt from one input, from its start up to several places."""
+
+    rows: int = 0
+    digest: int = 0  # Covers all the rows.
+    first: int = 0  # Covers the first row, so that another input need not wait for a mark.
+    stride: int = _LEAST_STRIDE
+    marks: list[int] = field(default_factory=list)  # Each covers `stride` more rows than the last.
+
+    def add(self, digests: npt.NDArray[np.uint64]) -> None:
+        """Extends the trail by rows that have those digests."""
+        if self.rows == 0:
+            self.first = zlib.crc32(digests[:1].data)
+        while len(digests) > 0:
+            count = min(len(digests), self.stride - self.rows % self.stride)
+            self.digest, digests = zlib.crc32(digests[:count].data, self.digest), digests[count:]
+            self.rows += count
+            if self.rows % self.stride == 0:
+                self.marks.append(self.digest)
+            if len(self.marks) == _MOST_MARKS:
+                self.stride, self.marks = 2 * self.stride, self.marks[1::2]
+
+    def next_mark(self, rows: int) -> int:
+        """Returns the first number of rows beyond those for which the trail has a digest."""
+        return min(self.rows, (rows // self.stride + 1) * self.stride)
+
+    def digest_at(self, mark: int) -> int:
+        return self.digest if mark == self.rows else self.marks[mark // self.stride - 1]
+
+    def up_to(self, mark: int) -> "Trail":
+        marks = self.marks[: mark // self.stride]
+        return replace(self, rows=mark, digest=self.digest_at(mark), marks=marks)
 
 
 class Stream:
-    """Nothing that it gives depends on when the bytes arrive.
+    """Nothing that a stream gives depends on when its bytes arrive.
 
-    Once it has a row, a signal ends it, since it may have no end. So does bad input beyond the
-    first rows, since it cannot be read again. `cut_by` then says which.
+    A signal or an error ends it without raising, since its rows cannot be read again. `cut_by` then
+    says which. Each wait for input happens within the context that `waiting` returns.
     """
 
-    def __init__(self, loader: Loader, sources: Sequence[Source], first_rows: int) -> None:
+    def __init__(self, loader: Loader, sources: Sequence[Source]) -> None:
         self._loader, self._reader = loader, loader.reader(sources)
-        self._finder = IdFinder(self._reader.encoder) if loader.keeps_ids else None
-        self._ids, self.first = Store(), Store()  # The text of new ids, and the first rows.
-        self.cut_by: Stopped | InputError | None = None
-        self._rest, self._read = self._until_cut(), list[Samples]()
-        first_rows, count = min(first_rows, _MOST_CELLS_TO_KEEP // len(loader.recipe.columns)), 0
-        while count <= first_rows and (samples := next(self._rest, None)):
-            self._read.append(samples)
-            count += count_of(samples)
-        if self.cut_by and (count == 0 or isinstance(self.cut_by, InputError)):
-            raise self.cut_by
-        self.has_more = count > first_rows
-        first = sliced(joined(self._read), 0, first_rows)
-        self.first.pieces.append(Piece(count_of(first), self.first.write(first)))
+        self.encoder = self._reader.encoder
+        self.cut_by: Stopped | Exception | None = None
+        self.waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+        self._chunks, self._unused = self._samples(), deque[Part]()
+        self._check: Check = lambda samples: None
 
-    def batches(self, size: int, on_read: Callable[[Samples], None]) -> Iterator[Samples]:
-        """From the first row on. Only the last may be short."""
-        waiting: list[Samples] = []
-        for samples in chain(self._read, self._rest):
-            on_read(samples)
-            rows = joined([*waiting, samples])
-            end = count_of(rows) // size * size
-            yield from (sliced(rows, at, at + size) for at in range(0, end, size))
-            waiting = [sliced(rows, end)]
-        yield from filter(count_of, waiting)
+    def check(self, check: Check) -> None:
+        """Makes the first faulty row end the stream, whether it has been read already or not."""
+        self._check, parts, self._unused = check, self._unused, deque()
+        for part in parts:
+            if not self._add(part):
+                break
+
+    def first(self, rows: int) -> tuple[Store, bool]:
+        """Returns up to that many rows, which stay in the stream, and whether more follow."""
+        rows = min(rows, _MOST_CELLS_TO_KEEP // len(self._loader.recipe.columns))
+        parts, store = self._peek(rows + 1), Store.in_memory()
+        if parts:
+            first = sliced(joined([part.samples for part in parts]), 0, rows)
+            store.pieces.append(Piece(count_of(first), store.write(first)))
+        return store, sum(part.rows for part in parts) > rows
 
     def ids(self) -> Store:
-        """Call it once, at the end."""
-        if self._finder:
-            self._finder.finish(self._ids)
-        return self._ids
+        """Returns the text of the ids in the rows that have been read and not yet taken."""
+        finder, store = IdFinder(self.encoder), Store.in_memory()
+        for part in self._unused:
+            store.pieces.append(Piece(0, store.write(part.new_ids(finder, self.encoder))))
+        finder.finish(store)
+        return store
 
-    def _until_cut(self) -> Iterator[Samples]:
-        try:
-            yield from self._samples()
-        except (Stopped, InputError) as cause:
-            self.cut_by = cause
+    def begins_with(self, trail: Trail) -> bool:
+        """Takes no row, so it holds as many as the trail covers."""
+        return _digest_of(self._peek(trail.rows)) == trail.digest
 
-    def _samples(self) -> Iterator[Samples]:
-        reader, recipe = self._reader, self._loader.recipe
+    def skip(self, trails: Sequence[Trail]) -> tuple[Trail, int] | None:
+        """Drops the rows that are known to be the start of a trail, as far as any trail's go.
+
+        Returns that trail and the number of rows, or None if it dropped none.
+        """
+        first = _digest_of(self._peek(1)) if trails else None
+        alive = [trail for trail in trails if trail.first == first]
+        rows, digest, unproven, found = 0, 0, list[Part](), None
+        while alive:
+            mark = min(trail.next_mark(rows) for trail in alive)
+            unproven += (parts := self._take(mark - rows))
+            if sum(part.rows for part in parts) < mark - rows:
+                break
+            digest = _digest_of(parts, digest)
+            due = [trail for trail in alive if trail.next_mark(rows) == mark]
+            matching = [trail for trail in due if trail.digest_at(mark) == digest]
+            if matching:
+                found, unproven = (min(matching, key=lambda it: it.rows), mark), []
+            alive = [trail for trail in alive if trail.next_mark(rows) > mark]
+            alive += [trail for trail in matching if trail.rows > mark]
+            rows = mark
+        if not (alive and self.cut_by):  # Otherwise a replay was cut short before its next mark.
+            self._unused.extendleft(reversed(unproven))
+        return found
+
+    def batches(self, size: int) -> Iterator[list[Part]]:
+        """Only the last batch may be short."""
+        batch, count = list[Part](), 0
+        while part := self._next():
+            while part.rows > 0:
+                head, part = part.split(size - count)
+                batch.append(head)
+                if (count := count + head.rows) == size:
+                    yield batch
+                    batch, count = [], 0
+        if batch:
+            yield batch
+
+    def _peek(self, rows: int) -> list[Part]:
+        self._unused.extendleft(reversed(parts := self._take(rows)))
+        return parts
+
+    def _take(self, rows: int) -> list[Part]:
+        """Returns fewer rows only at the end."""
+        parts = []
+        while rows > 0 and (part := self._next()):
+            head, rest = part.split(rows)
+            if rest.rows > 0:
+                self._unused.appendleft(rest)
+            parts.append(head)
+            rows -= head.rows
+        return parts
+
+    def _next(self) -> Part | None:
+        if not self._unused and self.cut_by is None:
+            try:
+                with self.waiting():
+                    if chunk := next(self._chunks, None):
+                        self._add(Part(chunk, 0, count_of(chunk.samples)))
+            except (Stopped, Exception) as cause:
+                self.cut_by = cause
+        return self._unused.popleft() if self._unused else None
+
+    def _add(self, part: Part) -> bool:
+        """Keeps the rows before any fault, and returns whether that is all of them."""
+        if fault := self._check(part.samples):
+            row, error = fault
+            self.cut_by = InputError(f"in {part.chunk.place(part.begin + row)}, {error}")
+            part, _ = part.split(row)
+        if part.rows > 0:
+            self._unused.append(part)
+        return fault is None
+
+    def _samples(self) -> Iterator[Encoded]:
+        reader = self._reader
         for chunk in reader.chunks():
-            reader.findings.teach(recipe)
-            if self._finder and len((new := self._finder.new_in(chunk))["new.keys"]) > 0:
-                self._ids.pieces.append(Piece(0, self._ids.write(new)))
-            yield chunk.samples | {"digest": chunk.read.digests()}
-        reader.finish(self._loader.is_trained)
+            reader.findings.teach(self._loader.recipe)
+            chunk.samples["digest"] = chunk.read.digests()
+            yield chunk
+        reader.finish(self._loader.is_trained, may_be_empty=True)
+
+
+def _digest_of(parts: Sequence[Part], digest: int = 0) -> int:
+    for part in parts:
+        digest = zlib.crc32(part.samples["digest"], digest)
+    return digest

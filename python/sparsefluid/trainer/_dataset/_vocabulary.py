@@ -54,8 +54,8 @@ class CrossFinder:
     A cross's id is the keys of its parts, which stay the same however their cells were spelt.
     """
 
-    def __init__(self, recipe: Recipe, crosses: Sequence[Sequence[str]]) -> None:
-        self._encoder, self.store = Encoder(recipe, crosses), Store()
+    def __init__(self, recipe: Recipe, crosses: Sequence[Sequence[str]], store: Store) -> None:
+        self._encoder, self.store = Encoder(recipe, crosses), store
 
     def add(self, samples: Samples) -> None:
         encoder, recipe = self._encoder, self._encoder.recipe

@@ -76,10 +76,13 @@ class LabelMetrics:
 
     def __init__(self, recipe: Recipe, targets: Sequence[Target]) -> None:
         self._recipe, self._targets = recipe, targets
-        self.heads = [MetricAccumulator(target.classes is not None) for target in targets]
+        self.clear()
         # With several labels, each counts by its share of the loss that a constant would have.
         scales = [1 / (len(targets) * (it.loss_of_a_constant or 1)) for it in targets]
         self._scales = np.array(scales if len(targets) > 1 else [1.0])
+
+    def clear(self) -> None:
+        self.heads = [MetricAccumulator(target.classes is not None) for target in self._targets]
 
     def add(self, scores: Numbers, samples: Samples) -> None:
         labels, weights = labels_of(samples, self._recipe, self._targets), weights_of(samples)

@@ -6,12 +6,11 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-import numpy as np
-
 from .._models._networks import Kind, Member, Settings
 from ._crosses import promising_crosses
 from ._search import MOST_TRIALS, search
 from ._trials import LEAST_GAIN, Trial, Trials
+from ._updating._guards import is_clear_gain
 
 DEFAULT_TRIALS = 30
 _KNOTS = (4, 8, 16)
@@ -61,8 +60,7 @@ class _Choice:
         """Of several like changes, the best gains by chance, so those must gain clearly."""
         if not trial.loss < self._best.loss * (1 - LEAST_GAIN):
             return False
-        gains = self._best.costs - trial.costs
-        if is_clear := bool(gains.sum() > standard_errors * np.sqrt(len(gains)) * gains.std()):
+        if is_clear := is_clear_gain(self._best.costs, trial.costs, standard_errors):
             self._best = trial
         return is_clear
 

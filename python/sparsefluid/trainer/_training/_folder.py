@@ -19,7 +19,7 @@ from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, UNFINISHED, check
 from .._models._typed_json import from_json
 from ._progress import RunState
 
-_LOCK = ".training-lock"
+_LOCK, _PROBE = ".training-lock", ".rename-probe"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # From a file system that has none.
 
 
@@ -29,6 +29,7 @@ class Workspace:
     def __init__(self, folder: Path, is_lasting: bool) -> None:
         self._folder, self._work, self.is_lasting = folder, folder / UNFINISHED, is_lasting
         self.best, self.latest = self._work / "best", self._work / "latest"
+        self.ids = self._work / "ids"  # A stream's `IdLog`.
         self.published = folder / CHECKPOINTS
 
     @contextlib.contextmanager
@@ -38,6 +39,7 @@ class Workspace:
             raise InputError(f"{self._folder} exists, and is not a folder")
         self._folder.mkdir(parents=True, exist_ok=True)
         with locked(self._folder / _LOCK, self._folder):
+            self._require_renaming()
             with fluid.io.replace_files(self._folder):
                 pass  # Finishes the moves of a run that died while it published.
             self._require_free(resume, overwrite)
@@ -47,13 +49,33 @@ class Workspace:
                 if not (checkpoints_in(self.best) or checkpoints_in(self.latest)):
                     self.discard_run()
 
+    def _require_renaming(self) -> None:
+        """Each checkpoint takes its name by a rename, so a run would fail at its first."""
+        probe = self._folder / _PROBE
+        shutil.rmtree(probe, ignore_errors=True)
+        try:
+            (probe / "old").mkdir(parents=True)
+            (probe / "old" / "file").touch()
+            try:
+                (probe / "old").rename(probe / "new")
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise InputError(
+                    f"{self._folder} is on a file system that cannot rename folders "
+                    f"({error.strerror}), which checkpoints need; give --out a local folder, and "
+                    "copy the model from there"
+                ) from None
+        finally:
+            shutil.rmtree(probe, ignore_errors=True)
+
     def _require_free(self, resume: bool, overwrite: bool) -> None:
         can_resume = self.has_begun() or checkpoints_in(self.published)
         is_empty = all(path.name == _LOCK or path.is_dir() for path in self._folder.rglob("*"))
         if not is_empty and not overwrite and not (resume and can_resume):
             ways = "--resume, --overwrite" if can_resume else "--overwrite"
             raise InputError(f"{self._folder} exists; pass {ways} or another --out")
-        is_ours = self.has_begun() or (self._folder / RECIPE).exists()
+        is_ours = self.has_begun() or self.has_model()
         others = [path for name in MODEL_FILES for path in self._folder.glob(name)]
         if others and not is_ours:
             raise InputError(f"{others[0]} is not from `sparsefluid train`; choose another --out")
@@ -62,16 +84,22 @@ class Workspace:
         """Whether there is an unfinished run, though it may have no checkpoint yet."""
         return self._work.is_dir()
 
+    def has_model(self) -> bool:
+        return (self._folder / RECIPE).exists()
+
     def start_afresh(self) -> None:
         self.discard_run()
         self._work.mkdir(parents=True)
 
     def discard_run(self) -> None:
         if self._work.exists():
-            # By way of a rename, so that a kill leaves no half of a checkpoint to resume from.
-            for folder in filter(Path.exists, (self.latest, self.best)):
-                folder.replace(tempfile.mkdtemp(prefix="discarded-", dir=self._work))
+            for checkpoints in filter(Path.exists, (self.latest, self.best)):
+                self.discard(checkpoints)
             shutil.rmtree(self._work)
+
+    def discard(self, checkpoints: Path) -> None:
+        """Renames them, so that a kill leaves no half of a checkpoint to resume from."""
+        checkpoints.replace(tempfile.mkdtemp(prefix="discarded-", dir=self._work))
 
     def furthest(self) -> tuple[Path, RunState] | None:
         """The unfinished run's checkpoints that have come furthest, and their state."""

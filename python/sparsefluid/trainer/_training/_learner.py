@@ -1,7 +1,7 @@
 """A model of labels in training: its steps and its scores."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import forget_waiting
 
 from .._dataset._ranks import own_part
 from .._dataset._rows import Mask, Rows
@@ -17,7 +18,6 @@ from .._models import _networks
 from .._models._description import Description
 from .._models._metrics import LabelMetrics
 from .._models._networks import Settings, Tiering
-from .._models._saved import RECIPE
 from .._reading._recipe import Recipe, Target
 from .._reading._samples import (
     Integers,
@@ -46,6 +46,8 @@ class Problem:
     mean_weight: float
     place: Place
     tiering: Tiering
+    # An update's epochs cool, since no choice among epochs takes out the noise of its last steps.
+    is_update: bool = False
 
     def no_metrics(self) -> LabelMetrics:
         return LabelMetrics(self.recipe, self.targets)
@@ -62,7 +64,6 @@ class Learner(Weights):
             self._rates = {n: np.full(1, getattr(settings, n), np.float32) for n in ("rate", "l2")}
         self.description = Description(problem.recipe, problem.targets, settings)
         self._network, self._encoder = network, self.description.encoder()
-        self._publisher: fluid.io.Publisher | None = None
         self._scorer = ProgramScorer(
             self._encoder, network.test, network.score, self.scope, problem.place
         )
@@ -76,6 +77,8 @@ class Learner(Weights):
 
     def steps(self, samples: Rows, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
         """Trains on each batch of an epoch, and yields its rows and their mean loss."""
+        if self.settings.min_count and epoch > 1 and first_step == 0:
+            self.forget_waiting_ids()  # The same rows come again, and must not count twice.
         feeds: Iterator[_Feed] = chain.from_iterable(
             prefetched(self._feeds(samples, epoch, first_step))
         )
@@ -84,7 +87,7 @@ class Learner(Weights):
             feeds = prefetched(map(self._announced, feeds), min(max(depth, 2), 64))
         count = math.ceil(samples.count / self.settings.batch_size)
         for step, (rows, feed) in enumerate(feeds, first_step):
-            if self.settings.cooling:
+            if self.settings.cooling or self.problem.is_update:
                 feed["rate"] = self._rates["rate"] * np.float32(1 - step / count)
             yield rows, self._step(feed, rows, f"in epoch {epoch}")[0]
 
@@ -114,19 +117,32 @@ class Learner(Weights):
             raise Diverged("the loss diverged; try a lower --rate")
         return metrics
 
+    def costs(self, blocks: Iterable[Samples]) -> tuple[LabelMetrics, Numbers]:
+        """Returns the metrics, and what each row adds to their loss."""
+        metrics, costs = self.problem.no_metrics(), []
+        for block in blocks:
+            metrics.add(scores := self.scores(block), block)
+            costs.append(metrics.costs(scores, block))
+        if not math.isfinite(metrics.loss):
+            raise Diverged("the loss diverged; try a lower --rate")
+        return metrics, np.concatenate(costs)
+
     def save_for_serving(self, folder: Path) -> None:
         feeds, network = self._encoder.feed_names, self._network
         fluid.io.save_inference_model(
             folder, feeds, [network.score], self.executor, network.test, scope=self.scope
         )
 
-    def publish(self, folder: Path) -> int:
-        """Always to the same folder. Returns the number of the version."""
+    def publisher(self, folder: Path, **options: Any) -> Callable[[Mapping[str, bytes]], int]:
+        """Returns the `publish` of a new `Publisher` with those options."""
         feeds, network = self._encoder.feed_names, self._network
-        self._publisher = self._publisher or fluid.io.Publisher(
-            folder, feeds, [network.score], network.test, scope=self.scope
-        )
-        return self._publisher.publish({RECIPE: self.description.as_json()})
+        return fluid.io.Publisher(
+            folder, feeds, [network.score], network.test, scope=self.scope, **options
+        ).publish
+
+    def forget_waiting_ids(self) -> None:
+        """Restarts the counts of the ids that are still below --min-count."""
+        forget_waiting(self.table)
 
     def _squares(self, feed: dict[str, Any]) -> float:
         """What outlying labels and weights alone can add to a batch's loss."""

@@ -29,7 +29,7 @@ class Learning(Protocol):
     @property
     def settings(self) -> Settings | TowerSettings: ...
     def lookups(self) -> tuple[int, int] | None: ...
-    def save(self, folder: Path, extra: Any) -> None: ...
+    def save(self, folder: Path, extra: Any, incremental: bool) -> None: ...
     def load(self, folder: Path) -> None: ...
 
 
@@ -37,7 +37,7 @@ class Learning(Protocol):
 class Training:
     learner: Learning
     steps: Callable[[int, int], Iterator[tuple[int, float]]]  # From an epoch and its first step.
-    rows: int  # In an epoch.
+    rows: int | None  # In an epoch, if that is known.
     validate: Callable[[], LabelMetrics] | None
     epochs: int | None  # None to stop early.
     workspace: Workspace
@@ -64,19 +64,25 @@ class Training:
         return _has_stalled(self.progress)
 
     def _train_epoch(self, interruption: Callable[[], Stopped | None]) -> None:
-        progress, saved_at = self.progress, (stepped_at := time.perf_counter())
+        progress = self.progress
+        self._saved_at = self._stepped_at = time.perf_counter()
         self.display.start(f"epoch {progress.epoch}", self.rows, progress.rows)
         for rows, loss in self.steps(progress.epoch, progress.steps):
-            progress.add_step(rows, loss, time.perf_counter() - stepped_at)
+            progress.add_step(rows, loss, time.perf_counter() - self._stepped_at)
             self.display.step(rows, loss, progress.loss_sum / progress.rows, progress.all_rows)
-            stop, is_due = _agreed(interruption(), stepped_at - saved_at > _SECONDS_BETWEEN_SAVES)
-            if (stop or is_due) and self.workspace.is_lasting:
-                self._save(is_best=False)
-                saved_at = time.perf_counter()
-            if stop:
-                stop.is_saved = self.workspace.is_lasting
-                raise stop
-            stepped_at = time.perf_counter()
+            self._after_step(interruption())
+            self._stepped_at = time.perf_counter()
+
+    def _after_step(self, stop: Stopped | None) -> None:
+        stop, is_due = _agreed(stop, self._is_due())
+        if (stop or is_due) and self.workspace.is_lasting:
+            self._save(is_best=False)
+        if stop:
+            stop.is_saved = self.workspace.is_lasting
+            raise stop
+
+    def _is_due(self) -> bool:
+        return time.perf_counter() - self._saved_at > _SECONDS_BETWEEN_SAVES
 
     def _end_epoch(self, hit_rate: float | None) -> None:
         progress, measured = self.progress, self.validate() if self.validate else None
@@ -92,9 +98,11 @@ class Training:
         elif self.workspace.is_lasting and may_come_back:
             self._save(is_best=False)
 
-    def _save(self, is_best: bool) -> None:
+    def _save(self, is_best: bool, incremental: bool = False) -> None:
         state = asdict(RunState(self.job, self.learner.settings, self.progress, self.epochs))
-        self.learner.save(self.workspace.best if is_best else self.workspace.latest, state)
+        folder = self.workspace.best if is_best else self.workspace.latest
+        self.learner.save(folder, state, incremental)
+        self._saved_at = time.perf_counter()
 
 
 def rehearse(learner: Learner, data: Dataset, on_epoch: Callable[[int, float], object]) -> Progress:

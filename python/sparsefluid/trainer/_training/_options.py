@@ -95,6 +95,7 @@ class Options:
     init_from: Folder | None = None
     publish: Folder | None = None
     publish_every: int | None = None
+    replace_published: bool = False
     log_dir: Folder | None = None
     memory_limit: str | int | None = None
     spill_dir: Folder | None = None
@@ -132,6 +133,8 @@ class Options:
             raise InputError("--trials has no effect without --model auto")
         if self.publish_every and self.publish is None:
             raise InputError("--publish-every has no effect without --publish")
+        if self.replace_published and self.publish is None:
+            raise InputError("--replace-published has no effect without --publish")
         if self.spill_dir is not None and self.memory_limit is None:
             raise InputError("--spill-dir has no effect without --memory-limit")
         if self.out is None and self.resume:

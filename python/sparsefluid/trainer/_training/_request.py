@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsefluid import distributed
+from sparsefluid.io import local_path
 
 from .._dataset._dataset import RETRIEVAL_ADVICE, Dataset
 from .._dataset._splits import After
@@ -21,7 +22,10 @@ from .._reading._new_recipes import make_recipe, require_same_roles
 from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Side, Target, folded
 from .._reading._sources import FileOptions, Source, describe_files
 from .._serving._scorer import place_named
+from ._folder import Workspace
 from ._options import Folder, Options
+from ._resuming import STREAM, job_to_resume, key_rule_of
+from ._updating._published import Published, published_in
 
 _MOST_NAMES_TO_SHOW = 100
 _MOST_CROSSES = 1000
@@ -43,13 +47,16 @@ class Request:
         self.tiering.try_out()
         start = _path(options.init_from)
         self.init_from = SavedModel.read(start, lambda saved: saved) if start else None
+        self.start_id = self._start_id()
+        self.replaces_its_start = bool(start and self.out and self.out.resolve() == start.resolve())
+        self.published = self._published()
         self.earlier = self.init_from.description if self.init_from else None
         self.is_retrieval = self._is_retrieval()
         options.require_suited(self.is_retrieval)
         self.after = None if options.valid_after is None else After(options.valid_after)
 
         roles, trained_on = self._roles(), self.earlier.recipe if self.earlier else None
-        key_rule = trained_on.key_rule if trained_on else NEWEST_KEY_RULE
+        key_rule = trained_on.key_rule if trained_on else self._key_rule_of_a_new_model()
         how = roles.guiding(replace(FileOptions.among(vars(options)), trained_on=trained_on))
 
         def sources_of(given: Any, title: str) -> list[Source]:
@@ -90,10 +97,9 @@ class Request:
 
     def origin(self) -> str | None:
         """What tells the model in --init-from from others, both before this run ends and after."""
-        if self.init_from is None or self.out is None:
+        if self.out is None:
             return None
-        is_replaced = self.out.samefile(self.init_from.folder)
-        return "--out" if is_replaced else self.init_from.checkpoint_id()
+        return "--out" if self.replaces_its_start else self.start_id
 
     def targets_for(self, data: Dataset) -> list[Target]:
         is_classification = (
@@ -146,6 +152,27 @@ class Request:
                 f"{both[0].title} cannot be both trained on and measured on, since its figures "
                 "would be too good; give other rows, or to see how well it fits, use evaluate"
             )
+
+    def _start_id(self) -> str | None:
+        """Returns what tells the model in --init-from from all others."""
+        start = self.init_from
+        return distributed.on_rank_zero(start.checkpoint_id) if start else None
+
+    def _published(self) -> Published | None:
+        """Returns what --publish holds, unless the user has asked to replace that."""
+        if (folder := self.publish) is None or self.options.replace_published:
+            return None
+        return distributed.on_rank_zero(lambda: published_in(folder))
+
+    def _key_rule_of_a_new_model(self) -> int:
+        """A resumed run keeps its rule, and a server would not follow --publish to another."""
+        if self.out and self.options.resume:
+            workspace, overwrite = Workspace(self.out, True), self.options.overwrite
+            job = distributed.on_rank_zero(lambda: job_to_resume(workspace, overwrite))
+            if job and STREAM not in job:
+                return key_rule_of(job)
+        description = self.published.description if self.published else None
+        return description.recipe.key_rule if description else NEWEST_KEY_RULE
 
     def _is_retrieval(self) -> bool:
         options = self.options
@@ -205,7 +232,6 @@ class Request:
         options = self.options
         for name, is_asked in {
             "--task retrieval": self.is_retrieval,
-            "--resume": options.resume,
             "--valid-after": self.after,
             "--epochs above 1": (options.epochs or 1) > 1,
             "--cache": self.cache,
@@ -228,7 +254,7 @@ def _for_item_lines(options: Options) -> Options:
 
 
 def _path(folder: Folder | None) -> Path | None:
-    return None if folder is None else Path(folder)
+    return None if folder is None else local_path(folder)
 
 
 def _flat(*data: Any) -> Iterator[Any]:

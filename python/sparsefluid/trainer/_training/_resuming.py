@@ -14,7 +14,8 @@ from .._reading._samples import bag_names, offsets_and_items
 from ._folder import Workspace, state_in
 from ._progress import RunState
 
-DIGEST = "data.digest"
+# Entries of a run's identity.
+DIGEST, KEY_RULE, STREAM = "data.digest", "data.key-rule", "stream"
 
 # What a run had that was saved before these could be chosen.
 _LATER_SETTINGS: dict[str, Any] = {"precision": "float32", "eviction": "lru", "all-rows": False}
@@ -59,21 +60,47 @@ def resume_point(
     return workspace.best, state
 
 
-def older_run(workspace: Workspace, overwrite: bool) -> dict[str, Any] | None:
-    """The identity of the run that must be resumed, if release 0.1 began it.
-
-    Such a run goes on with that release's keys, edges, starting rate and order of rows.
-    """
+def job_to_resume(workspace: Workspace, overwrite: bool) -> dict[str, Any] | None:
+    """Returns the identity of the run that --resume must go on with, if there is one."""
     state = unfinished[1] if (unfinished := workspace.furthest()) else None
     if state is None and not (overwrite or workspace.has_begun()):
         state = state_in(workspace.published)
-    return state.job if state and DIGEST not in state.job else None
+    return state.job if state else None
 
 
-def take_edges(older: dict[str, Any], recipe: Recipe) -> None:
-    edges = {column["namespace"]: column["edges"] for column in older.get("columns", ())}
+def key_rule_of(job: dict[str, Any]) -> int:
+    """Releases 0.1 and 0.2 each had one rule, and did not record it."""
+    return int(job.get(KEY_RULE, 2 if DIGEST in job else 1))
+
+
+def saved_job(workspace: Workspace, is_finished: bool = False) -> dict[str, Any] | None:
+    """Returns the identity of the folder's unfinished run, or else of its finished one."""
+    if not is_finished and (unfinished := workspace.furthest()):
+        return unfinished[1].job
+    try:
+        state = state_in(workspace.published)
+    except InputError:
+        return None
+    return state.job if state else None
+
+
+def require_no_unfinished_stream(workspace: Workspace) -> None:
+    """An update in place would start from the older model, and discard the stream's rows."""
+    if (unfinished := workspace.furthest()) and STREAM in unfinished[1].job:
+        raise InputError(
+            f"{workspace.published.parent} has a stream's checkpoint, with rows that its model "
+            "lacks; run that stream's command again first, or choose another --out"
+        )
+
+
+def take_edges(job: dict[str, Any], recipe: Recipe) -> None:
+    """A resumed run keeps its buckets, though the release that began it chose them otherwise."""
+    saved = {column["namespace"]: column for column in job.get("columns", ())}
     for column in recipe.with_role("number"):
-        column.edges = edges.get(column.namespace, column.edges)
+        found = saved.get(column.namespace, {})
+        column.edges = found.get("edges", column.edges)
+        if len(by_position := found.get("position_edges", [])) == len(column.position_edges):
+            column.position_edges = by_position
 
 
 def _differences(identity: dict[str, Any], data: Dataset, state: RunState) -> list[str]:
@@ -84,6 +111,7 @@ def _differences(identity: dict[str, Any], data: Dataset, state: RunState) -> li
     # A run of format version 1 did not record these two.
     saved = (
         {name: identity.get(name) for name in ("data.crc32", "init-from")}
+        | {KEY_RULE: key_rule_of(state.job)}
         | _LATER_SETTINGS
         | state.job
     )

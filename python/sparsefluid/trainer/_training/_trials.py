@@ -63,14 +63,9 @@ class Trials:
         learner, best = Learner(self.problem, settings), Trial(settings)
         for epoch in range(1, self._epochs + 1):
             self._train(learner, epoch)
-            metrics, costs, earlier = self.problem.no_metrics(), [], best.loss
-            for block in self.valid:
-                metrics.add(scores := learner.scores(block), block)
-                costs.append(metrics.costs(scores, block))
-            if not math.isfinite(metrics.loss):
-                return Trial(settings)
+            (metrics, costs), earlier = learner.costs(self.valid), best.loss
             if metrics.loss < earlier:
-                best = Trial(settings, metrics.loss, epoch, np.concatenate(costs))
+                best = Trial(settings, metrics.loss, epoch, costs)
             if epoch > 2 and best.loss > earlier * (1 - LEAST_GAIN):
                 break
         return best

@@ -14,6 +14,7 @@ from .._models._networks import TABLE
 from .._reading._samples import Integers
 from .._serving._scorer import Place
 
+NOT_FINITE = "the weights diverged to NaN or infinity; try a lower --rate"
 _KEYS_IN_A_MESSAGE = 1 << 21
 
 
@@ -51,11 +52,12 @@ class Weights:
                 raise
             raise diverged(when) from error
 
-    def save(self, folder: Path, extra: Any) -> None:
+    def save(self, folder: Path, extra: Any, incremental: bool = False) -> None:
         fluid.io.save_checkpoint(
             self.executor,
             folder,
             self._train,
+            incremental=incremental,
             keep=1,
             extra=extra,
             overwrite=True,

@@ -1,5 +1,6 @@
 """A job of `--task retrieval`, from files to a saved model."""
 
+import math
 from dataclasses import asdict, fields, replace
 from itertools import permutations
 from typing import Any, get_args
@@ -20,6 +21,7 @@ from ..._dataset._vocabulary import Vocabulary
 from ..._errors import InputError, warn
 from ..._models._description import Description
 from ..._models._item_index import MEASURED_K
+from ..._models._metrics import Metrics
 from ..._models._saved import SavedModel
 from ..._models._towers import TowerSettings
 from ..._reading._samples import Encoder, bag_names
@@ -30,19 +32,26 @@ from .._folder import Workspace
 from .._loop import Training
 from .._progress import Progress
 from .._request import Request
-from .._resuming import DIGEST, resume_point
+from .._resuming import DIGEST, KEY_RULE, job_to_resume, resume_point, take_edges
+from .._updating._live import LiveFolder
+from .._updating._published import Lineage
 from .._weights import Diverged
 from ._learner import TowerLearner
 from ._saving import Served
 from ._tuning import EPOCHS_OF_AN_UPDATE, EPOCHS_WITHOUT_VALIDATION, Split, Tuner, starting_settings
 
 _LEAST_PAIRS_TO_HOLD_OUT = 20
+_STANDARD_ERRORS_OF_HARM = 3
+_LEAST_HARM = 0.05  # As a share of the recall.
 
 
 class RetrievalJob:
     """Making one reads the pairs, and `run` trains on them."""
 
-    def __init__(self, request: Request, workspace: Workspace, display: Display) -> None:
+    def __init__(
+        self, request: Request, workspace: Workspace, display: Display, live: LiveFolder | None
+    ) -> None:
+        self._live = live
         self._request, self._workspace, self._display = request, workspace, display
         recipe, start = request.recipe, request.init_from
         earlier = _pairs_of(start) if start else None
@@ -60,6 +69,9 @@ class RetrievalJob:
         require_same_rows(self._data.fingerprint())
         if not start:
             fit_numbers(self._rows)
+            if request.options.resume:
+                resumed = on_rank_zero(lambda: job_to_resume(workspace, request.options.overwrite))
+                take_edges(resumed or {}, recipe)
         for line in request.understood([], self._data):
             say(line)
 
@@ -91,10 +103,8 @@ class RetrievalJob:
             served = self._served(learner)
             if request.out:
                 on_rank_zero(lambda: self._save(served, progress))
-            version = {}
-            if folder := request.publish:
-                version["version"] = on_rank_zero(lambda: served.publish(folder))
-                say(f"published version {version['version']:,} in {folder}")
+            if self._live:
+                served.publish(self._live, Lineage(self._rows.count, request.start_id, True))
         return {
             "rows": self._rows.count,
             "keys": len(served.keys),
@@ -105,7 +115,7 @@ class RetrievalJob:
             "test": None if self._test is None else served.recommender().measure(self._test),
             "samples_per_second": progress.all_rows / progress.seconds,
             "settings": asdict(settings) | {"epochs": progress.best_epoch},
-        } | version
+        }
 
     def _pairs_in(self, rows: Rows) -> Pairs:
         names = ["ids", "numbers", *bag_names(rows.recipe), "weight"]
@@ -164,9 +174,10 @@ class RetrievalJob:
         request, options, workspace = self._request, self._request.options, self._workspace
         identity = {
             DIGEST: self._data.fingerprint(),
+            KEY_RULE: request.recipe.key_rule,
             "all-rows": options.all_rows,
             "valid-after": options.valid_after,
-            "init-from": on_rank_zero(request.origin),
+            "init-from": request.origin(),
             "columns": [column.as_json() for column in request.recipe.features],
             "task": "retrieval",
             "epochs": options.epochs,  # The rate of every step depends on them.
@@ -201,6 +212,9 @@ class RetrievalJob:
                 self._split, settings, () if request.init_from else free, asked
             )
             say(f"valid    {show_metrics(metrics)}")
+            if request.init_from:
+                before = tuner.untrained_metrics(self._split, request.init_from.description.towers)
+                say(_require_no_worse(before, metrics, len(self._split.held_out)))
         progress = Progress(planned_epochs=epochs, planned_metrics=metrics)
         return self._started(self._pairs, settings, epochs), identity, progress
 
@@ -241,6 +255,19 @@ def _pairs_of(saved: SavedModel) -> Pairs:
     pairs, recipe, ids = saved.catalog().pairs, saved.description.recipe, saved.ids()
     users, items = (its.with_fields(recipe, ids()) for its in (pairs.users, pairs.items))
     return replace(pairs, users=users, items=items)
+
+
+def _require_no_worse(before: Metrics, after: Metrics, pairs: int) -> str:
+    """Returns a line that compares an update's recall on the held-out pairs with its start's."""
+    name = f"recall@{MEASURED_K}"
+    old, new = before[name] or 0, after[name] or 0
+    change = f"the {name} of {pairs:,} held-out pairs goes from {old:#.4g} to {new:#.4g}"
+    error = math.sqrt((old * (1 - old) + new * (1 - new)) / pairs)
+    if old - new > max(_STANDARD_ERRORS_OF_HARM * error, _LEAST_HARM * old):
+        raise InputError(
+            f"this update would make the model worse: {change}; try a lower --rate, or train afresh"
+        )
+    return f"update   {change}"
 
 
 def _holding_out(pairs: Pairs, is_out: Mask, earlier: Pairs | None) -> Split:

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from ..._models._saved import HISTORY, IDS, RECIPE
 from ..._reading._samples import offsets_and_items
 from ..._serving._recommender import Recommender
 from .._progress import Progress
+from .._updating._live import LiveFolder, Publish
+from .._updating._published import Lineage
 from ._learner import TowerLearner
 
 
@@ -55,12 +58,14 @@ class Served:
             (folder / name).write_bytes(content)
         (folder / HISTORY).write_text(json.dumps(progress.history, indent=1) + "\n")
 
-    def publish(self, folder: Path) -> int:
-        """Returns the number of the version."""
-        publisher = fluid.io.Publisher(
-            folder, ["keys"], [self._vectors], self._program, scope=self._scope
-        )
-        return publisher.publish(self._files())
+    def publish(self, live: LiveFolder, lineage: Lineage) -> None:
+        def publisher(folder: Path, **options: Any) -> Publish:
+            own = fluid.io.Publisher(
+                folder, ["keys"], [self._vectors], self._program, scope=self._scope, **options
+            )
+            return lambda files: fluid.distributed.on_rank_zero(lambda: own.publish(files))
+
+        live.publish_last(self._description, publisher, lineage, self._files())
 
     def _files(self) -> dict[str, bytes]:
         return {RECIPE: self._description.as_json()} | self._catalog.files()

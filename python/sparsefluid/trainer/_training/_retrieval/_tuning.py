@@ -126,11 +126,17 @@ class Tuner:
             best = self._longer(best, _MOST_EPOCHS, split, sample, free)
         if sample is not split or best.epochs != (epochs or best.epochs):
             best = self._trial(split, best.settings, epochs or best.epochs, free)
+        return Choice(best.settings, best.epochs, self._metrics(split, best.learnt, best.settings))
+
+    def untrained_metrics(self, split: Split, settings: TowerSettings) -> Metrics:
+        """Measures the model as it starts, which in an update is the earlier model."""
+        return self._metrics(split, self.start(split.train, settings, 1).learnt(), settings)
+
+    def _metrics(self, split: Split, learnt: Learnt, settings: TowerSettings) -> Metrics:
         users = split.users(_USERS_IN_A_REPORT)
-        index, queries = self._index(split.train, best.learnt, best.settings, users)
+        index, queries = self._index(split.train, learnt, settings, users)
         wanted = split.held_out.items_of(users)
-        metrics = metrics_beside_popular(index, queries, split.train, users, wanted)
-        return Choice(best.settings, best.epochs, metrics)
+        return metrics_beside_popular(index, queries, split.train, users, wanted)
 
     def _longer(
         self, best: "_Trial", epochs: int, split: Split, sample: Split, free: Collection[str]

@@ -13,30 +13,28 @@ from .._models._saved import HISTORY, IDS, RECIPE
 from ._folder import Workspace
 from ._learner import Learner
 from ._progress import Progress
-from ._weights import Diverged
+from ._weights import NOT_FINITE, Diverged
 
 
-def require_finite(
-    learner: Learner, data: Dataset, workspace: Workspace, is_measured: bool
-) -> None:
+def require_finite(learner: Learner, data: Dataset, workspace: Workspace) -> None:
     """No loss has shown what the last step did, and finite gradients can overflow a weight."""
     try:
         if workspace.is_lasting and not on_rank_zero(workspace.is_best_finite):
-            raise Diverged("the weights diverged to NaN or infinity; try a lower --rate")
-        if not is_measured:
+            raise Diverged(NOT_FINITE)
+        if data.valid.count == 0:
             learner.measure(data.train.sample(0).blocks())
     except Diverged:
         on_rank_zero(workspace.discard_run)  # Resuming it would end the same way.
         raise
 
 
-def publish(
+def save_model(
     learner: Learner,
     progress: Progress,
     vocabulary: Vocabulary,
     workspace: Workspace,
 ) -> None:
-    """Only rank 0 reads the `vocabulary`."""
+    """Replaces the model in --out. Only rank 0 reads the `vocabulary`."""
     description = learner.description
     with contextlib.ExitStack() as stack:
         draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))

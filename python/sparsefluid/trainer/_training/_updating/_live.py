@@ -1,0 +1,114 @@
+"""Publishes to the folder of --publish, unless that would replace another model or go back."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+import sparsefluid as fluid
+from sparsefluid import distributed
+
+from ..._errors import InputError, warn
+from ..._models._description import Description
+from ..._models._saved import RECIPE
+from ..._reading._recipe import Recipe, Target
+from .._display import say
+from .._request import Request
+from ._published import Lineage, name_of, published_in, published_recipe
+
+Value = TypeVar("Value")
+Publish: TypeAlias = Callable[[Mapping[str, bytes]], int]  # Does what `Publisher.publish` does.
+
+# A full disk, or a mount that is away, raises one of these and may be back in a moment.
+FILE_ERRORS = (OSError, fluid.Error)
+_PAUSES = (0.5, 1.0, 2.0, 4.0)
+_REMEDY = "choose another --publish, or pass --replace-published"
+
+
+class LiveFolder:
+    """Making one refuses a folder whose model has other columns. All ranks make each call."""
+
+    def __init__(self, request: Request, folder: Path) -> None:
+        self.folder, self._request = folder, request
+        self.version: int | None = None  # The last that this run published.
+        self._may_replace = request.options.replace_published
+        self._publish: Publish | None = None
+        self._found = request.published
+        self.require_same(request.recipe, None)
+
+    def require_same(self, recipe: Recipe, targets: Sequence[Target] | None) -> None:
+        if self._found and (why := self._found.difference_from(recipe, targets)):
+            raise InputError(f"{self.folder} holds another model, {why}; {_REMEDY}")
+
+    def is_ahead_of(self, ours: Lineage) -> bool:
+        """Returns whether a stream's version would take the folder back to fewer rows."""
+        theirs = self._found.lineage if self._found and self.version is None else None
+        if theirs is None or theirs.rows <= ours.rows or ours.origin not in (None, theirs.origin):
+            return False
+        # One whole input may replace another, as when a model is retrained each day.
+        return not (theirs.has_ended and ours.has_ended)
+
+    @property
+    def rows(self) -> int:
+        """How many rows the folder's model had learnt when it was last looked at, if known."""
+        return self._found.lineage.rows if self._found and self._found.lineage else 0
+
+    def publish(
+        self,
+        description: Description,
+        publisher: Callable[..., Publish],
+        lineage: Lineage,
+        files: Mapping[str, bytes] | None = None,
+    ) -> int:
+        """Returns the number of the version. `publisher` takes a folder, `name` and `overwrite`."""
+        if not self._may_replace:  # Another run may have published while this one trained.
+            self._found = distributed.on_rank_zero(lambda: published_in(self.folder))
+            self.require_same(description.recipe, description.targets)
+        if self._publish is None or self.version is None:
+            # The columns have been compared, and the same model may come in another shape.
+            overwrite = self._may_replace or self._found is not None
+            self._publish = publisher(self.folder, name=name_of(description), overwrite=overwrite)
+        own = {RECIPE: published_recipe(description, lineage)}
+        self.version, self._may_replace = self._publish({**(files or {}), **own}), False
+        return self.version
+
+    def publish_last(
+        self,
+        description: Description,
+        publisher: Callable[..., Publish],
+        lineage: Lineage,
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """Publishes a run's last version, which no later one would make up for."""
+        if self._request.sources[0].is_stream and self.is_ahead_of(lineage):
+            behind = (
+                f"the model in {self.folder} has learnt {self.rows:,} rows, and this one only "
+                f"{lineage.rows:,}, so it is not published"
+            )
+            if lineage.has_ended:
+                raise InputError(f"{behind}; {_REMEDY}")
+            return say(behind)
+        if self._request.init_from and not self._request.sources[0].is_stream:
+            lineage = replace(lineage, rows=lineage.rows + self.rows)
+        try:
+            retried(lambda: self.publish(description, publisher, lineage, files))
+        except FILE_ERRORS as error:
+            if not self._request.out:
+                raise
+            raise InputError(
+                f"cannot publish: {error}; the model is saved, and the same command with --resume "
+                "publishes it"
+            ) from error
+        return say(f"published version {self.version:,} in {self.folder}")
+
+
+def retried(write: Callable[[], Value]) -> Value:
+    """Tries for some seconds. It tries once in a job, where one rank's error ends all."""
+    for pause in _PAUSES if distributed.size() == 1 else ():
+        try:
+            return write()
+        except FILE_ERRORS as error:
+            warn(f"{error}; trying again")
+            time.sleep(pause)
+    return write()

@@ -1,0 +1,202 @@
+"""A job on standard input. It starts a stream, or goes on with the one in --out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ..._dataset._dataset import Dataset
+from ..._dataset._edges import add_buckets
+from ..._dataset._loading import Loader
+from ..._dataset._rows import Rows
+from ..._dataset._store import Store
+from ..._dataset._stream import Stream, Trail
+from ..._dataset._vocabulary import Ids
+from ..._errors import InputError, Stopped
+from ..._models._saved import SavedModel
+from ..._models._settings import complete_settings, describe_settings
+from ..._reading._recipe import Recipe
+from ..._reading._samples import Encoder
+from .. import _signals
+from .._display import Display, say
+from .._folder import Workspace
+from .._label_job import LabelJob, report_of
+from .._learner import Learner, Problem
+from .._progress import Progress
+from .._request import Request
+from .._resuming import STREAM
+from ._guards import Baseline, require_usual_labels
+from ._live import LiveFolder, retried
+from ._row_checks import RowCheck
+from ._stream_state import EarlierStream, StreamState, command_of, earlier_stream
+from ._streaming import StreamTraining, report_cut
+
+_FIRST_ROWS = 20_000
+_FIRST_ROWS_WITH_A_MODEL = 1_000
+
+
+class StreamJob:
+    def __init__(
+        self, request: Request, workspace: Workspace, display: Display, live: LiveFolder | None
+    ) -> None:
+        self._request, self._workspace = request, workspace
+        self._display, self._live = display, live
+        self._earlier = earlier_stream(request, workspace) if request.out else None
+        if self._earlier:
+            request.recipe = self._earlier.description.recipe
+        self._loader = Loader(request.recipe, bool(self._earlier or request.earlier))
+        self._stream = Stream(self._loader, request.sources)
+
+    def run(self) -> dict[str, Any]:
+        self._display.start("reading")
+        earlier = self._earlier
+        # More rows give better buckets and settings than a short stream had, and none is lost.
+        may_start_again = earlier and earlier.state.is_short and not self._request.init_from
+        if earlier and not (may_start_again and self._stream.begins_with(earlier.state.trails[0])):
+            return self._go_on(earlier)
+        if earlier:
+            say(f"starting again with the model's {earlier.state.rows:,} rows, which the input has")
+        return self._start()
+
+    def _start(self) -> dict[str, Any]:
+        request, stream, start = self._request, self._stream, self._request.earlier
+        if start:
+            stream.check(RowCheck(request.recipe, start.targets))
+        first, has_more = stream.first(_FIRST_ROWS_WITH_A_MODEL if start else _FIRST_ROWS)
+        if not first.pieces:
+            raise stream.cut_by or InputError("standard input has no rows of data")
+        state = StreamState(command_of(request), request.start_id)
+        with _signals.held_back() as interruption:
+            if not has_more:
+                return self._train_as_a_file(first, state)
+            job = LabelJob(request, self._workspace, self._display, self._live, first)
+            say("rows     as they come, each measured before it is trained on")
+            learner, state.mean_weight = job.new_learner(job.searched(1)), job.problem.mean_weight
+            training = self._training(state, learner, Progress(), job.earlier_ids, job.given_valid)
+            if start:
+                training.baseline = self._judged(learner, first, job.given_valid)
+            self._workspace.start_afresh()
+            return self._run(training, state, job.test, interruption)
+
+    def _train_as_a_file(self, first: Store, state: StreamState) -> dict[str, Any]:
+        """Trains on a stream that ended within its first rows. A signal waits for the end."""
+        request, workspace, cause = self._request, self._workspace, self._stream.cut_by
+        error = cause if isinstance(cause, Exception) else None
+        if error and (not request.out or (workspace.has_model() and not request.init_from)):
+            raise error  # The few rows before a mistake must not replace a model.
+        trail = Trail()
+        trail.add(first.read(first.pieces[0], ["digest"])["digest"])
+        state.rows, state.trails = trail.rows, [trail]
+        state.has_ended, state.is_short = cause is None, True
+        try:
+            job = LabelJob(request, workspace, self._display, self._live, first, bool(cause))
+            training, learner = job.prepare()
+            state.recipe = learner.description.as_json().decode()
+            state.mean_weight = job.problem.mean_weight
+            training.job[STREAM] = state
+            job.train(training, learner, lambda: None)
+        except InputError as later:
+            raise error or later from None
+        retried(lambda: job.save(learner, training.progress, self._stream.ids()))
+        if self._live and not error:
+            self._live.publish_last(learner.description, learner.publisher, state.lineage)
+        report_cut(self._stream, request, state.rows)
+        return report_of(learner, training.progress, state.rows, job.test)
+
+    def _go_on(self, earlier: EarlierStream) -> dict[str, Any]:
+        request, workspace, stream, state = (
+            self._request,
+            self._workspace,
+            self._stream,
+            earlier.state,
+        )
+        recipe, targets = request.recipe, earlier.description.targets
+        if self._live:
+            self._live.require_same(recipe, targets)
+        others = replace(self._loader, needs_weight=False)
+        valid, test = (
+            _bucketed_rows(others.load(sources), recipe) if sources else None
+            for sources in (request.valid, request.test)
+        )
+        settings = earlier.description.ranking
+        if (command := command_of(request)) != state.command:
+            no_rows = Dataset(Rows(Store.in_memory(), recipe))
+            settings = complete_settings(request.settings, settings, no_rows, targets)
+            state.command = command
+        problem = Problem(recipe, targets, state.mean_weight, request.place, request.tiering)
+        learner, ids = Learner(problem, settings), None
+        learner.load(earlier.checkpoints)
+        if earlier.checkpoints == workspace.published:
+            assert request.out
+            ids, state.id_files = SavedModel.read(request.out, SavedModel.ids), []
+            workspace.start_afresh()
+        say(f"resuming after {state.rows:,} rows; to start afresh, choose another --out")
+        training = self._training(state, learner, _progress_of(earlier), ids, valid)
+        training.trail = self._skip_learnt_rows(state.trails)
+
+        stream.check(RowCheck(recipe, targets, state.mean_weight))
+        first, _ = stream.first(_FIRST_ROWS_WITH_A_MODEL)
+        with _signals.held_back() as interruption:
+            if first.pieces:
+                add_buckets(first, Encoder(recipe))
+                baseline = self._judged(learner, first, valid)
+                if request.init_from or settings != earlier.description.ranking:
+                    training.baseline = baseline
+            return self._run(training, state, test, interruption)
+
+    def _skip_learnt_rows(self, trails: list[Trail]) -> Trail:
+        """Returns the trail that the rest of the input extends."""
+        extended = Trail()
+        while found := self._stream.skip(trails):
+            trail, rows = found
+            say(f"skipped  {rows:,} rows that the model has already learnt")
+            if rows < trail.rows:
+                say(f"skipped  no more, since the next {trail.rows - rows:,} are not in the input")
+                return trail.up_to(rows)
+            trails, extended = [it for it in trails if it is not trail], trail
+        return extended
+
+    def _judged(self, learner: Learner, first: Store, valid: Rows | None) -> Baseline:
+        """Refuses first rows that would spoil the model, and returns what to compare it with."""
+        rows = Rows(first, self._request.recipe)
+        require_usual_labels(learner, rows, may_shift=valid is not None)
+        return Baseline(learner, valid or rows, is_held_out=valid is not None)
+
+    def _training(
+        self,
+        state: StreamState,
+        learner: Learner,
+        progress: Progress,
+        earlier_ids: Ids | None,
+        valid: Rows | None,
+    ) -> StreamTraining:
+        training = StreamTraining(
+            *(self._request, self._workspace, self._display, self._live, self._stream),
+            *(state, learner, progress, earlier_ids),
+        )
+        training.validate = (lambda: learner.measure(valid.blocks())) if valid else None
+        return training
+
+    def _run(
+        self,
+        training: StreamTraining,
+        state: StreamState,
+        test: Rows | None,
+        interruption: Callable[[], Stopped | None],
+    ) -> dict[str, Any]:
+        say(describe_settings(training.learner.settings, self._request.recipe))
+        training.run_to_the_end(interruption)
+        return report_of(training.learner, training.progress, state.rows, test)
+
+
+def _bucketed_rows(store: Store, recipe: Recipe) -> Rows:
+    add_buckets(store, Encoder(recipe))
+    return Rows(store, recipe)
+
+
+def _progress_of(earlier: EarlierStream) -> Progress:
+    """A short stream's epochs become the start of the one pass."""
+    progress, rows = earlier.run.progress, earlier.state.rows
+    if not earlier.state.is_short:
+        return progress
+    loss_sum = progress.history[-1]["train_loss"] * rows
+    return Progress(rows=rows, loss_sum=loss_sum, all_rows=rows, seconds=progress.seconds)

@@ -1,0 +1,105 @@
+"""What a stream's checkpoints keep, and when a later command goes on from them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..._dataset._stream import Trail
+from ..._errors import InputError
+from ..._models._description import Description
+from ..._models._typed_json import from_json
+from .._folder import Workspace, state_in
+from .._progress import RunState
+from .._request import Request
+from .._resuming import STREAM
+from ._published import Lineage, reading_of
+from ._row_checks import LabelRun
+
+
+@dataclass
+class StreamState:
+    command: dict[str, Any]  # The options that shape the model, as they were given.
+    origin: str | None  # Identifies the checkpoint of --init-from.
+    recipe: str = ""  # The text of recipe.json.
+    mean_weight: float = 1.0
+    rows: int = 0
+    has_ended: bool = False  # Whether the last input ended by itself.
+    is_short: bool = False  # Whether it ended within its first rows, and was trained on as a file.
+    trails: list[Trail] = field(default_factory=list)  # One for each input, with the newest last.
+    label_runs: list[LabelRun] = field(default_factory=list)
+    id_files: list[str] = field(default_factory=list)
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.rows, self.origin, self.has_ended)
+
+
+@dataclass(frozen=True)
+class EarlierStream:
+    checkpoints: Path
+    run: RunState
+    state: StreamState
+    description: Description
+
+
+def command_of(request: Request) -> dict[str, Any]:
+    options = request.options
+    named = {"task": options.task, "model": options.model, "trials": options.trials}
+    return request.settings | named
+
+
+def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | None:
+    """Returns the stream to go on with, or None to start afresh. Raises if neither is allowed."""
+    options, folder = request.options, workspace.published.parent
+    found, is_unfinished = None, False
+    if unfinished := workspace.furthest():
+        found = _stream_in(*unfinished)
+        # A short stream's own checkpoints lack its ids, and it is quickly trained again.
+        is_unfinished = not (found and found.state.is_short)
+    if not is_unfinished:
+        found = _stream_in(workspace.published, _finished_state(workspace, options.overwrite))
+
+    if found:
+        differing = _differences(request, found)
+        was_cut = is_unfinished or not found.state.has_ended
+        is_same_command = command_of(request) == found.state.command
+        is_wanted = options.resume or (was_cut and is_same_command)
+        if not differing and (is_wanted or request.replaces_its_start):
+            return found
+        if differing and options.resume and (is_unfinished or not options.overwrite):
+            raise InputError(f"cannot resume: the run in {folder} differs in {differing}")
+    if not options.overwrite and (is_unfinished or workspace.has_model()):
+        ways = "--resume, --overwrite" if found else "--init-from, --overwrite"
+        why = "" if found else ", and has no stream to go on with"
+        raise InputError(f"{folder} exists{why}; pass {ways} or another --out")
+    return None
+
+
+def _finished_state(workspace: Workspace, may_be_replaced: bool) -> RunState | None:
+    try:
+        return state_in(workspace.published)
+    except InputError:
+        if may_be_replaced:
+            return None
+        raise
+
+
+def _stream_in(checkpoints: Path, run: RunState | None) -> EarlierStream | None:
+    if run is None or STREAM not in run.job:
+        return None
+    try:
+        state = from_json(StreamState, run.job[STREAM], STREAM)
+    except ValueError as error:
+        raise InputError(f"cannot resume: {checkpoints} is not from a run: {error}") from None
+    description = Description.parse(state.recipe.encode(), checkpoints)
+    return EarlierStream(checkpoints, run, state, description)
+
+
+def _differences(request: Request, found: EarlierStream) -> str:
+    task, targets = request.options.task, found.description.targets
+    is_different = {
+        "columns": {*reading_of(request.recipe)} != {*reading_of(found.description.recipe)},
+        "task": task and any(bool(it.classes) != (task == "classification") for it in targets),
+        "init-from": not request.replaces_its_start and request.start_id != found.state.origin,
+    }
+    return ", ".join(name for name, differs in is_different.items() if differs)
