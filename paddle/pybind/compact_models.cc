@@ -36,6 +36,7 @@ void BindVersions(nb::module_& m) {
   nb::class_<Version>(m, "Version")
       .def_prop_ro("number", [](const Version& self) { return self.lineage().number; })
       .def_prop_ro("id", [](const Version& self) { return self.lineage().id; })
+      // It is the same in every process that has opened the same file as its base.
       .def_prop_ro("base_id",
                    [](const Version& self) { return Str(self.files()[0]->file.identity()); })
       .def("part_names", &Version::part_names)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sparsefluid import features
+from sparsefluid.io import local_path
 
 from .._errors import InputError
 from .._reading._columns import Columns, Roles, texts_of
@@ -86,7 +86,7 @@ def batches(
     columns = recipe.with_role(*EVERYTHING)
     if len({column.name for column in columns}) < len(columns):
         raise InputError("feeds go by name, so ignore all but one of the columns that share one")
-    loader = Loader(recipe, cache=None if cache is None else Path(cache), is_collective=False)
+    loader = Loader(recipe, cache=None if cache is None else local_path(cache), is_collective=False)
     data = Dataset(Rows(loader.load(sources), recipe))
     arrays = ["ids", "numbers", *bag_names(recipe), "label", "weight"]
 
