@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._optimizers import TableOptimizer
+from ._optimizers import TableOptimizer, mark_step_as_failed
 from ._parameter import is_table
 
 
@@ -62,8 +62,14 @@ class Combined(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        for optimizer in sorted(self.optimizers, key=lambda x: not isinstance(x, TableOptimizer)):
-            optimizer.step()
+        waiting = sorted(self.optimizers, key=lambda x: not isinstance(x, TableOptimizer))
+        try:
+            while waiting:
+                waiting.pop(0).step()
+        except Exception:
+            for optimizer in waiting:
+                mark_step_as_failed(optimizer)
+            raise
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

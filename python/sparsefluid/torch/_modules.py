@@ -202,6 +202,7 @@ class _TableModule(torch.nn.Module):
             raise TypeError(_WEIGHT_WAS_REPLACED)
         if grows := self.training and table.requires_grad:
             table.is_as_loaded = False
+            table.take_back_failed_step()
         return Request(table, grows, batch, finish)
 
     @contextlib.contextmanager

@@ -77,16 +77,26 @@ class TableOptimizer(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             for table in group["params"]:
+                table.take_back_failed_step()
                 table.gradient.clear() if set_to_none else table.gradient.zero()
 
     @torch.compiler.disable
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Also the moment at which tables age, and drop the keys that their bounds say must go.
 
-        If the rate or a gradient is not finite, it raises and changes no table.
+        If the rate or a gradient is not finite, it raises and changes no table. Unless the step is
+        then retried, its lookups are taken back too.
         """
         with torch.enable_grad():
             loss = closure() if closure else None
+        try:
+            apply_updates(self._op, self._updates())
+        except Exception:
+            mark_step_as_failed(self)
+            raise
+        return loss
+
+    def _updates(self) -> list[Update]:
         updates = {}
         for group in self.param_groups:
             for name in filter(group.get, self._unsupported):
@@ -99,8 +109,7 @@ class TableOptimizer(torch.optim.Optimizer):
                     step = table.updates[self._op] + 1
                     scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}
                     updates[id(table)] = Update(table, scalars, attributes)
-        apply_updates(self._op, list(updates.values()))
-        return loss
+        return list(updates.values())
 
     def _lack_of(self, setting: str) -> str:
         return f"sparsefluid's {type(self).__name__} has no {setting}"
@@ -176,6 +185,12 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def _attributes(self, group: dict[str, Any]) -> Numbers:
         return {}
+
+
+def mark_step_as_failed(optimizer: torch.optim.Optimizer) -> None:
+    for group in optimizer.param_groups:
+        for table in filter(is_table, group["params"]):
+            table.has_failed_step |= bool(table.gradient.parts)
 
 
 class SGD(TableOptimizer):

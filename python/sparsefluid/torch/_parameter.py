@@ -64,6 +64,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
     has_optimizer = False
+    has_failed_step = False  # Whether its last step raised, and has not been retried or taken back.
     latest_pass = -1  # The number of the last backward pass that gave it a gradient.
     is_as_loaded = False  # Whether it has been loaded whole, and has not trained since.
     padding_keys: frozenset[int] = frozenset()  # Those of the modules that share it.
@@ -88,7 +89,15 @@ class TableParameter(Rowless, torch.nn.Parameter):
     def key_count(self) -> int:
         return _native.TableHandle(self.table).size()
 
+    def take_back_failed_step(self) -> None:
+        """Undoes a failed step's lookups. The step itself does not, since it may be retried."""
+        if self.has_failed_step:
+            with on_current_stream(self.home):
+                _native.TableHandle(self.table).take_back_step()
+            self.has_failed_step, self.last_saved = False, None
+
     def state(self) -> State:
+        self.take_back_failed_step()
         if _native.TableHandle(self.table).cache_stats().spilled:
             warn(
                 "a state_dict or pickle holds all of a table in memory, even the rows "
@@ -127,6 +136,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
             )
         if (like.dtype, like.device) == (self.dtype, self.device):
             return
+        self.take_back_failed_step()
         rows = self.gradient.merged().rows if self.gradient.parts else None
         spec = self.spec.storing(like.dtype)
         _native.TableHandle(self.table).empty_cache()  # The copy has the same memory limit.
@@ -194,6 +204,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TableParameter":
         self.require_whole()
+        self.take_back_failed_step()
         twin = TableParameter.of(self.spec, self)
         twin.table.become(converted_table(self.table, self.spec, self.home))
         twin.updates, twin.is_as_loaded = self.updates.copy(), self.is_as_loaded
@@ -212,6 +223,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
     @grad.setter
     def grad(self, rows: torch.Tensor | None) -> None:
         if rows is None:
+            self.take_back_failed_step()
             self.gradient.clear()
         elif (present := self.grad) is not None and present.shape == rows.shape:
             self.gradient.replace_rows(rows.as_subclass(torch.Tensor) if self.group else rows)

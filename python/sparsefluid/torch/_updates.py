@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ def apply_updates(op: str, updates: Sequence[Update]) -> None:
             _run_or_explain(op, together, device)
         except Exception as error:
             (group or ALONE).fail(error)
+        for update in together:
+            update.table.has_failed_step = False
     for update in updates:
         update.table.updates[op] += 1
 
@@ -70,9 +73,17 @@ def _run_or_explain(op: str, updates: Sequence[Update], device: torch.device) ->
         _run(op, updates, device)
     except _native.Error as error:
         # The run knows the table only by a name of its own.
-        if "is not finite" in str(error) and not isinstance(error, _native.CollectiveError):
+        if isinstance(error, _native.CollectiveError):
+            raise
+        if "is not finite" in str(error):
             for update in updates:
                 _require_finite(update)
+        if found := re.search(r'the gradient of "table(\d+)" (would overflow.*)', str(error)):
+            table = updates[int(found[1])].table
+            raise _native.Error(
+                f"the gradient of {table!r} {found[2]}. No table has changed. To skip the batch, "
+                "call zero_grad()"
+            ) from None
         raise
 
 

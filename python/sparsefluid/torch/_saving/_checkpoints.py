@@ -53,7 +53,7 @@ def save_checkpoint(
     """
     contents = Contents(model, optimizer)
     with contents.group.together("save_checkpoint"), on_current_stream(contents.device):
-        contents.require_every_ranks_rows()
+        contents.prepare_to_save()
         if contents.group.is_rank_zero and not overwrite:
             _require_same_model(folder_of(folder), contents)
         archive = contents.archive() if contents.group.is_rank_zero else b""
@@ -166,9 +166,10 @@ class Contents:
             by_partition = _native.ShardSpec.by_partition(1, 0, "lru")
             self.scope.divide({name: by_partition for name, t in self.tables.items() if t.group})
 
-    def require_every_ranks_rows(self) -> None:
-        """Raises if a table may hold only what this process of a job has learnt."""
+    def prepare_to_save(self) -> None:
+        """Takes back failed steps. Raises if a table may hold only what this process has learnt."""
         for table in self.tables.values():
+            table.take_back_failed_step()
             if table.requires_grad and not table.is_as_loaded:
                 table.require_shared_by_the_job()
 

@@ -61,7 +61,7 @@ class Publisher:
     def _publish(self, selection: Selection | None) -> int:
         contents, archive = Contents(self._model, None), io.BytesIO()
         with contents.group.together("publishing"), on_current_stream(contents.device):
-            contents.require_every_ranks_rows()
+            contents.prepare_to_save()
             if contents.group.is_rank_zero:
                 _require_finite_weights(contents.model)
                 torch.save({"version": _VERSION, "model": contents.dense_state()}, archive)

@@ -73,6 +73,8 @@ class Shards(ProcessGroup):
             self._has_bare_lookup |= torch.is_grad_enabled() and not self.has_wrapped_pass
             self._gradients = None  # A backward pass that failed may have left some.
             try:
+                for table in self.tables:  # Another rank's lookup may be the next to reach it.
+                    table.take_back_failed_step()
                 yield
                 self._answer_until_all_finish()
             except Exception as error:

@@ -47,6 +47,20 @@ def test_a_gradient_that_is_not_finite_on_one_owner_stops_all(device):
     assert job.train([1]).state()["bag steps"] == 2
 
 
+@pytest.mark.parametrize(
+    "bounds", [{"min_count": 2, "max_waiting": 8192}, {"max_keys": 9}], ids=str
+)
+def test_a_failed_steps_lookups_are_taken_back_on_every_owner(device, bounds):
+    job, alone = (Trainee(device, sharded, **bounds) for sharded in (True, False))
+    for step in range(3):
+        job.optimizer.zero_grad()
+        (job.loss(12 + 3 * step) * (torch.nan if RANK == LAST else 1)).backward()
+        with pytest.raises(fluid.Error, match="is not finite"):
+            job.optimizer.step()
+        job.train([step])
+    assert_same(job.state(), alone.train(range(3)).state())
+
+
 def test_different_calls_are_refused(device):
     job = Trainee(device, True)
     with pytest.raises(fluid.Error, match=r"0 has: a forward pass in eval.*\n.* in training"):
