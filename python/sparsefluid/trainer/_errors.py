@@ -11,7 +11,7 @@ class InputWarning(UserWarning):
 
 
 class Stopped(BaseException):
-    """By Ctrl-C or SIGTERM."""
+    """Ctrl-C, SIGTERM or SIGHUP has stopped the run."""
 
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")

@@ -25,6 +25,7 @@ class MetricAccumulator:
         self._weight = self._cost = self._predicted = self._observed = 0.0
         # Each part has log odds, and the weights of both classes that have them.
         self._levels: list[Numbers] = []
+        self._level_count = 0
 
     def costs(self, scores: Numbers, labels: Numbers) -> Numbers:
         if not self._is_classification:
@@ -37,8 +38,10 @@ class MetricAccumulator:
             chances = scores.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
             log_odds = np.log(chances / (1 - chances))
             self._levels.append(np.stack([log_odds, weights * (1 - labels), weights * labels]))
-            if sum(part.shape[1] for part in self._levels) > _MOST_EXACT_SCORES:
+            self._level_count += len(scores)
+            if self._level_count > _MOST_EXACT_SCORES:
                 self._levels = [self._merged(rounded=True)]
+                self._level_count = self._levels[0].shape[1]
         self._weight += float(weights.sum())
         self._cost += float(np.sum(weights * self.costs(scores, labels)))
         self._predicted += float(np.sum(weights * scores))

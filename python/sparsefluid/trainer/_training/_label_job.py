@@ -16,6 +16,7 @@ from .._dataset._store import Store
 from .._dataset._vocabulary import CrossFinder, Vocabulary
 from .._errors import Stopped, warn
 from .._models._networks import Settings
+from .._models._saved import SavedModel
 from .._models._settings import complete_settings, describe_network, describe_settings
 from .._reading._samples import Encoder, labels_of
 from . import _signals
@@ -121,7 +122,8 @@ class LabelJob:
             learner.load(checkpoints)
             say(f"resuming after {progress.all_rows:,} samples")
         else:
-            learner, progress = self._plan_update() if self._request.init_from else self._plan()
+            start = self._request.init_from
+            learner, progress = self._plan_update(start) if start else self._plan()
         say(describe_settings(learner.settings, self._request.recipe))
         validate = (lambda: learner.measure(data.valid.blocks())) if data.valid.count else None
         training = Training(
@@ -283,11 +285,13 @@ class LabelJob:
             progress = self._planned(rehearsal, is_reported=not options.all_rows)
         return self.new_learner(settings), progress
 
-    def _plan_update(self) -> tuple[Learner, Progress]:
+    def _plan_update(self, start: SavedModel) -> tuple[Learner, Progress]:
         options, settings = self._request.options, self.searched(1)
         learner, progress = self.new_learner(settings), Progress(planned_epochs=1)
         all_rows = Rows(self._store, self._request.recipe)
-        require_usual_labels(learner, all_rows, may_shift=bool(self._request.valid))
+        require_usual_labels(
+            learner, start.history(), all_rows, may_shift=bool(self._request.valid)
+        )
         on_rank_zero(self._workspace.start_afresh)
         if self._data is self._split or options.epochs:
             self._measure_start(learner)

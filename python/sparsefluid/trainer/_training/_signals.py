@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back while there is work that should be saved first."""
+"""Ctrl-C, SIGTERM and SIGHUP, held back while there is work that should be saved first."""
 
 import contextlib
 import signal
@@ -32,7 +32,10 @@ def held_back() -> Iterator[Callable[[], Stopped | None]]:
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
-    earlier = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it must stay ignored.
+        numbers.append(signal.SIGHUP)
+    earlier = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
         yield
     finally:

@@ -243,7 +243,7 @@ def test_a_stream_with_no_checkpoint_does_not_take_the_published_model_back(
         kill(steps, *job)
         assert len(rows_served_by("live", 3000)) == served
     feed(log(0, 300))
-    assert "has learnt 2,000 rows, and this one only 300" in refusal(*job)
+    assert "has learnt only 300 rows, and needs 2,000" in refusal(*job)
     for rows, more in ((400, ["--replace-published"]), (300, [])):
         feed(log(0, rows))
         report(*job, *more)
@@ -256,8 +256,29 @@ def test_labels_that_stick_end_a_stream_however_often_it_is_restarted(feed, refu
         feed(log(0, 1000) + zeros)
         error = refusal(*JOB, "--publish=live", "--publish-every=700")
         assert "has been 0 for" in error or "it has one class" in error
-        assert len(pq.read_table("model/ids.parquet")) <= 2010
-    assert trainer.load("live").version == 2
+        assert len(pq.read_table("model/ids.parquet")) <= 1210
+    assert trainer.load("live").version == 1
+
+
+def test_a_burst_of_one_label_is_learnt_once_the_label_changes(feed, report, refusal):
+    burst = "".join(f"z{row},u1,1\n" for row in range(600))
+    feed(log(0, 500) + burst + "".join(lines(500, 600)))
+    assert report(*JOB)["rows"] == 1200
+    feed(log(0, 500) + burst)
+    assert "has been 1 for 60" in refusal(*JOB, "--overwrite")
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_an_early_signal_saves_but_leaves_a_larger_model_published(
+    feed, report, monkeypatch, number
+):
+    report("train", write(log(0, 2000)), *OPTIONS, "--epochs=1", "--out=full")
+    report("compact", "full", "--out=live")
+    steps = itertools.count()
+    monkeypatch.setattr(Display, "step", lambda *_: next(steps) or signal.raise_signal(number))
+    feed(log(0, 2000))
+    rows = report(*LIVE)["rows"]
+    assert (counts_in("model"), trainer.load("live").version) == (once_each(rows), 1)
 
 
 def test_a_bounded_streams_files_stay_level(feed, report, monkeypatch):

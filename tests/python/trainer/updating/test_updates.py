@@ -72,6 +72,16 @@ def test_labels_in_the_wrong_rows_are_refused(refusal, unchanged):
     assert unchanged()
 
 
+def test_a_model_that_never_had_skill_takes_any_labels():
+    def noise(count, seed):
+        return source(count, seed) | {"y": source(count, seed + 1)["y"]}
+
+    model = trainer.train(
+        noise(500, 1), "y", rate=0.5, l2=0, epochs=5, all_rows=True, progress=False
+    )
+    assert trainer.train(noise(8000, 3), init_from=model, progress=False).report["rows"] == 8000
+
+
 @pytest.mark.parametrize(("factor", "message"), [(0, "one class"), (100, "averages")])
 def test_a_regression_refuses_a_constant_or_another_unit(factor, message):
     rows = source(500, 1)

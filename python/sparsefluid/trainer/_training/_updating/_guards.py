@@ -1,13 +1,15 @@
 """Checks that keep an update from making a model worse."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..._dataset._dataset import LEAST_ROWS_TO_HOLD_OUT
 from ..._dataset._rows import Rows
 from ..._errors import InputError
-from ..._reading._recipe import Target
+from ..._reading._recipe import Target, distinct_names
 from ..._reading._samples import Numbers, Samples, labels_of, weights_of
 from .._learner import Learner
 
@@ -19,6 +21,7 @@ _LEAST_CHANCE_OF_ONE_CLASS = 1e-3
 _MOST_FACTOR_ON_THE_ODDS = 10
 _MOST_DEVIATIONS_OF_A_SHIFT = 3
 _LEAST_SLOPE = 0.25  # Of the labels on the scores. It is 1 for a calibrated model.
+_AUC_OF_SKILL, _RMSE_OF_SKILL = 0.65, 0.9  # The second is in deviations of the label.
 _STANDARD_ERRORS_OF_A_FAULT = 4
 _STANDARD_ERRORS_OF_HARM = 3
 _LEAST_HARM = 0.01  # As a share of the loss.
@@ -60,17 +63,21 @@ class Baseline:
         return f"update   {change}"
 
 
-def require_usual_labels(start: Learner, rows: Rows, may_shift: bool) -> None:
+def require_usual_labels(
+    start: Learner, history: Sequence[Mapping[str, Any]], rows: Rows, may_shift: bool
+) -> None:
     """Refuses labels that the model finds unbelievable, as a day's are when its clicks are lost.
 
-    No held-out row would show the harm, since those have the same fault.
+    No held-out row would show the harm, since those have the same fault. The `history` is that of
+    the model's last run.
     """
     recipe, targets, blocks = start.problem.recipe, start.problem.targets, sample_of(rows)
     labels = np.concatenate([labels_of(block, recipe, targets) for block in blocks])
     scores = np.concatenate(list(map(start.scores, blocks))).reshape(labels.shape)
     weights = np.concatenate(list(map(weights_of, blocks)))
-    for column, target, seen, expected in zip(
-        recipe.labels, targets, labels.T, scores.T, strict=True
+    prefixes = [f"{name}." if len(targets) > 1 else "" for name in distinct_names(recipe.labels)]
+    for column, prefix, target, seen, expected in zip(
+        recipe.labels, prefixes, targets, labels.T, scores.T, strict=True
     ):
         if _is_oddly_constant(target, seen, expected):
             only = target.classes[int(seen[0])] if target.classes else seen[0]
@@ -81,7 +88,8 @@ def require_usual_labels(start: Learner, rows: Rows, may_shift: bool) -> None:
             )
         if may_shift or not weights.any():
             continue
-        if fault := _shift_of(target, seen, expected, weights / weights.sum()):
+        least_slope = _LEAST_SLOPE if _has_shown_skill(history, prefix, target) else 0
+        if fault := _shift_of(target, seen, expected, weights / weights.sum(), least_slope):
             raise Harmful(
                 f"the label {column.name!r} {fault}; if the labels are right, train afresh, or "
                 "give rows to judge the update by with --valid"
@@ -97,7 +105,18 @@ def _is_oddly_constant(target: Target, seen: Numbers, expected: Numbers) -> bool
     return bool(np.log(chances).sum() < math.log(_LEAST_CHANCE_OF_ONE_CLASS))
 
 
-def _shift_of(target: Target, seen: Numbers, expected: Numbers, shares: Numbers) -> str | None:
+def _has_shown_skill(history: Sequence[Mapping[str, Any]], prefix: str, target: Target) -> bool:
+    """Returns whether the model's scores were seen to follow the labels of held-out rows."""
+    name = f"valid_{prefix}{'auc' if target.classes else 'rmse'}"
+    figures = [epoch[name] for epoch in history if epoch.get(name) is not None]
+    if target.classes:
+        return any(auc > _AUC_OF_SKILL for auc in figures)
+    return any(rmse < _RMSE_OF_SKILL * target.deviation for rmse in figures)
+
+
+def _shift_of(
+    target: Target, seen: Numbers, expected: Numbers, shares: Numbers, least_slope: float
+) -> str | None:
     """Describes how the labels differ from the scores, if it is by far and beyond chance."""
     mean, usual = float(shares @ seen), float(shares @ expected)
     if target.classes:
@@ -114,7 +133,7 @@ def _shift_of(target: Target, seen: Numbers, expected: Numbers, shares: Numbers)
 
     # Labels that are swapped, or joined to the wrong rows, may have the usual mean.
     leverages = shares * (expected - usual)
-    shortfall = _LEAST_SLOPE * (leverages @ (expected - usual)) - leverages @ (seen - mean)
+    shortfall = least_slope * (leverages @ (expected - usual)) - leverages @ (seen - mean)
     variances = np.maximum(np.square(seen - mean), variance)
     if shortfall > _STANDARD_ERRORS_OF_A_FAULT * math.sqrt(np.square(leverages) @ variances):
         return "does not rise with the model's scores, as if it were swapped or in the wrong rows"

@@ -83,8 +83,8 @@ class LiveFolder:
         """Publishes a run's last version, which no later one would make up for."""
         if self._request.sources[0].is_stream and self.is_ahead_of(lineage):
             behind = (
-                f"the model in {self.folder} has learnt {self.rows:,} rows, and this one only "
-                f"{lineage.rows:,}, so it is not published"
+                f"this model has learnt only {lineage.rows:,} rows, and needs {self.rows:,} to "
+                f"replace the one in {self.folder}, so it is not published"
             )
             if lineage.has_ended:
                 raise InputError(f"{behind}; {_REMEDY}")

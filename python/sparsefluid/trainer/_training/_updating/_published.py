@@ -60,8 +60,11 @@ def published_in(folder: Path) -> Published | None:
         return None
     try:
         description = Description.parse(content, folder / RECIPE)
-        lineage = json.loads(content).get(_LINEAGE)
-        return Published(description, from_json(Lineage, lineage, _LINEAGE) if lineage else None)
+        if lineage := json.loads(content).get(_LINEAGE):
+            return Published(description, from_json(Lineage, lineage, _LINEAGE))
+        # Neither `compact` nor release 0.2 records the rows, so the keys stand in for them.
+        keys = sum(count for _, count, _ in version.tables().values())
+        return Published(description, Lineage(keys, None, has_ended=True))
     except ValueError:
         return Published(None)
 

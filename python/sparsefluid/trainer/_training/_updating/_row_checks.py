@@ -4,16 +4,11 @@ import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..._errors import InputError
 from ..._reading._recipe import Recipe, Target
-from ..._reading._samples import Numbers, Samples, count_of, labels_of, sliced
-from ._guards import Harmful
+from ..._reading._samples import Samples, count_of, labels_of, sliced
 
 _MOST_TIMES_THE_USUAL = 1e6
-_LEAST_RUN = 1000
-_MOST_GAPS_IN_A_RUN = 200
 
 
 @dataclass(frozen=True)
@@ -60,36 +55,3 @@ class RowCheck:
                     "a million times its usual size"
                 )
         return None
-
-
-@dataclass(frozen=True)
-class LabelRun:
-    """How long a label has kept its last value, beside how often it used to change."""
-
-    rows_before: float
-    changes: int = 1
-    length: int = 0
-    last: float | None = None
-
-    @staticmethod
-    def start(target: Target) -> "LabelRun":
-        """The model's own rate of changes counts as one change, after the usual gap."""
-        rate = 2 * target.mean * (1 - target.mean) if target.classes else 0.01
-        return LabelRun(1 / max(rate, 1e-12))
-
-    def extended(self, name: str, labels: Numbers) -> "LabelRun":
-        """Raises if the label seems to be stuck, as it is when clicks are no longer logged."""
-        last, gap = float(labels[-1]), self.rows_before / self.changes
-        starts = np.flatnonzero(labels[1:] != labels[:-1]) + 1
-        if len(starts) == 0 and last == self.last:
-            run = LabelRun(self.rows_before, self.changes, self.length + len(labels), last)
-        else:
-            start = int(starts[-1]) if len(starts) else 0
-            before = self.rows_before + self.length + start
-            run = LabelRun(before, self.changes + max(len(starts), 1), len(labels) - start, last)
-        if run.length > max(_LEAST_RUN, _MOST_GAPS_IN_A_RUN * gap):
-            raise Harmful(
-                f"the label {name!r} has been {last:g} for {run.length:,} rows, which would spoil "
-                "the model; mend the log, or shuffle it if it is sorted"
-            )
-        return run

@@ -158,7 +158,8 @@ class StreamJob:
     def _judged(self, learner: Learner, first: Store, valid: Rows | None) -> Baseline:
         """Refuses first rows that would spoil the model, and returns what to compare it with."""
         rows = Rows(first, self._request.recipe)
-        require_usual_labels(learner, rows, may_shift=valid is not None)
+        history = start.history() if (start := self._request.init_from) else []
+        require_usual_labels(learner, history, rows, may_shift=valid is not None)
         return Baseline(learner, valid or rows, is_held_out=valid is not None)
 
     def _training(

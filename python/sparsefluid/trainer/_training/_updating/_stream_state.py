@@ -12,8 +12,8 @@ from .._folder import Workspace, state_in
 from .._progress import RunState
 from .._request import Request
 from .._resuming import STREAM
+from ._label_runs import LabelRun
 from ._published import Lineage, reading_of
-from ._row_checks import LabelRun
 
 
 @dataclass
@@ -63,11 +63,15 @@ def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | No
         differing = _differences(request, found)
         was_cut = is_unfinished or not found.state.has_ended
         is_same_command = command_of(request) == found.state.command
-        is_wanted = options.resume or (was_cut and is_same_command)
-        if not differing and (is_wanted or request.replaces_its_start):
+        is_in_place = request.replaces_its_start and options.overwrite
+        is_wanted = options.resume or is_in_place or (was_cut and is_same_command)
+        if not differing and is_wanted:
             return found
-        if differing and options.resume and (is_unfinished or not options.overwrite):
-            raise InputError(f"cannot resume: the run in {folder} differs in {differing}")
+        if differing and (not options.overwrite or (options.resume and is_unfinished)):
+            raise InputError(
+                f"cannot resume: the stream in {folder} differs in {differing}; to replace it, "
+                "pass --overwrite without --resume"
+            )
     if not options.overwrite and (is_unfinished or workspace.has_model()):
         ways = "--resume, --overwrite" if found else "--init-from, --overwrite"
         why = "" if found else ", and has no stream to go on with"

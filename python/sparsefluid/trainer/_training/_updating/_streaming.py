@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from ..._dataset._stream import Stream, Trail
 from ..._dataset._vocabulary import Ids, Vocabulary
 from ..._errors import InputError, Stopped, warn
-from ..._reading._samples import Samples, count_of, joined
+from ..._reading._samples import Samples, count_of
 from .. import _signals
 from .._display import Display, say, show_metrics
 from .._folder import Workspace
@@ -22,8 +22,9 @@ from .._saving import save_model
 from .._weights import NOT_FINITE, Diverged
 from ._guards import NO_KEYS, Baseline, Harmful
 from ._id_log import IdLog
+from ._label_runs import LabelRun, trusted_batches
 from ._live import FILE_ERRORS, LiveFolder, retried
-from ._row_checks import LabelRun, RowCheck
+from ._row_checks import RowCheck
 from ._stream_state import StreamState
 
 ROWS_BETWEEN_VERSIONS = 100_000
@@ -113,12 +114,10 @@ class StreamTraining(Training):
         self._stream.check(RowCheck(problem.recipe, problem.targets, problem.mean_weight))
         metrics = [self._overall, self._recent] if self._live else [self._overall]
         if self._live and self._live.is_ahead_of(state.lineage):
-            say(f"versions wait for the {self._live.rows:,} rows that {self._live.folder} has")
-        for parts in self._stream.batches(learner.settings.batch_size):
-            self._stepped_at, batch = time.perf_counter(), joined([it.samples for it in parts])
-            labels = batch["label"].reshape(count_of(batch), -1).T
-            runs = zip(state.label_runs, problem.recipe.labels, labels, strict=True)
-            label_runs = [run.extended(column.name, values) for run, column, values in runs]
+            say(f"versions wait for {self._live.rows:,} rows, to match {self._live.folder}")
+        size, labels = learner.settings.batch_size, problem.recipe.labels
+        for parts, batch, runs in trusted_batches(self._stream, size, labels, state.label_runs):
+            self._stepped_at = time.perf_counter()
             try:
                 loss = learner.step_on(batch, self.progress.steps, *metrics)
             except Diverged:
@@ -128,7 +127,7 @@ class StreamTraining(Training):
                 others = [trail for trail in state.trails if trail is not self.trail]
                 state.trails = [*others, self.trail][-_MOST_TRAILS:]
             self.trail.add(batch["digest"])
-            self._last_batch, state.label_runs = batch, label_runs
+            self._last_batch, state.label_runs = batch, runs
             state.rows += count_of(batch)
             if self._ids:
                 for part in parts:
