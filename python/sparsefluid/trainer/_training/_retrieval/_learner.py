@@ -102,7 +102,10 @@ class TowerLearner(Weights):
             feed = towers.feeds("user", entities.take(own))
             [found] = self.executor.run(towers.test, feed, [towers.vectors], scope=self.scope)
             parts += fluid.distributed.all_gather(found)
-        if not np.isfinite(vectors := np.concatenate(parts)).all():
+        vectors = np.concatenate(parts)
+        # A row whose length overflows is normalized to zeros.
+        has_overflowed = self.rows_of(entities.keys[~vectors.any(axis=1)]).any()
+        if has_overflowed or not np.isfinite(vectors).all():
             raise Diverged("the vectors diverged; try a lower --rate")
         return vectors
 
