@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "paddle/base/error.h"
+#include "paddle/base/id_spellings.h"
+#include "paddle/base/written_lists.h"
 
 namespace sparsefluid {
 namespace {
@@ -55,6 +58,70 @@ std::string_view WithPlainTruth(std::string_view id) {
   return IsWord(id, "false") ? "false" : id;
 }
 
+// These are what databases, dataframes and spreadsheets write for a null. The letter case counts,
+// since Null and Nan are names.
+bool MeansMissing(std::string_view id) {
+  constexpr std::string_view kWords[] = {"\\N", "NULL", "null", "NaN", "nan",
+                                         "NaT", "<NA>", "N/A",  "n/a", "#N/A"};
+  return id.size() <= 4 && std::ranges::find(kWords, id) != std::end(kWords);
+}
+
+// Returns true for most ids that every rule takes as they are, and for no other. It reads a word at
+// a time, with few branches, since nearly every cell of a large log is such an id.
+bool IsPlainId(std::string_view cell) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  const size_t size = cell.size();
+  const auto load = [&](auto word, size_t at) -> uint64_t {
+    std::memcpy(&word, cell.data() + at, sizeof word);
+    return word;
+  };
+  // A byte's high bit is set if it is not ASCII, or is below '0', as spaces, points and signs are.
+  const auto marks = [](uint64_t word) { return word | (word - '0' * kOnes); };
+  uint64_t found = 0;
+  if (size >= 8) {
+    found = marks(load(uint64_t{}, size - 8));
+    for (size_t at = 0; at + 8 < size; at += 8) found |= marks(load(uint64_t{}, at));
+  } else if (size >= 4) {
+    found = marks(load(uint32_t{}, 0) << 32 | load(uint32_t{}, size - 4));
+  } else if (size > 0) {
+    found = marks(load(uint8_t{}, 0) | load(uint8_t{}, size / 2) << 8 |
+                  load(uint8_t{}, size - 1) << 16 | '0' * kOnes << 24);
+  } else {
+    return false;
+  }
+  // A null or a truth value is a short word, and a duration may start with P.
+  const char first = cell[0];
+  const bool may_be_a_word = size <= 5 && first > '9' &&
+                             std::string_view("NnTtFf\\<").find(first) != std::string_view::npos;
+  return (found & 0x80 * kOnes) == 0 && first != 'P' && !may_be_a_word;
+}
+
+// The ids of a bag are split out of a written list to this depth. It has lists within its quotes
+// only if a typed list did, which is read alike.
+constexpr int kWrittenListDepth = 2;
+
+IdFault SplitBagToDepth(std::string_view cell, std::string_view separator, int depth,
+                        FunctionRef<void(std::string_view)> use) {
+  const WrittenList list = depth > 0 ? KindOfWrittenList(Trimmed(cell)) : WrittenList::kNone;
+  if (list == WrittenList::kAbridged) return IdFault::kAbridged;
+  if (list != WrittenList::kNone) {
+    ForEachWrittenItem(Trimmed(cell), [&](std::string_view item) {
+      SplitBagToDepth(item, separator, depth - 1, use);
+    });
+    return IdFault::kNone;
+  }
+  while (true) {
+    const size_t end = separator.empty() ? std::string_view::npos : cell.find(separator);
+    if (const std::string_view item = Trimmed(cell.substr(0, end)); !item.empty()) use(item);
+    if (end == std::string_view::npos) return IdFault::kNone;
+    cell.remove_prefix(end + separator.size());
+  }
+}
+
+void RequireNoIdFault(std::string_view cell, IdFault fault) {
+  if (fault != IdFault::kNone) Fail("the cell \"", cell, "\" ", Describe(fault));
+}
+
 template <class Number>
 bool ReadsAs(std::string_view text, Number& number) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -66,29 +133,94 @@ bool ReadsAs(std::string_view text, Number& number) {
 std::string_view IdIn(std::string_view cell) { return WithoutPointZero(Trimmed(cell)); }
 
 std::string_view IdIn(std::string_view cell, KeyRule rule) {
-  return rule == KeyRule::kVersion1 ? IdIn(cell) : WithoutMidnight(IdIn(cell));
+  const std::string_view id = IdIn(cell);
+  if (rule == KeyRule::kVersion3 && MeansMissing(id)) return {};
+  return rule >= KeyRule::kVersion2 ? WithoutMidnight(id) : id;
 }
 
 void ForEachIdIn(std::string_view cell, std::string_view separator,
                  FunctionRef<void(std::string_view)> use) {
-  while (true) {
-    const size_t end = separator.empty() ? std::string_view::npos : cell.find(separator);
-    if (const std::string_view id = IdIn(cell.substr(0, end)); !id.empty()) use(id);
-    if (end == std::string_view::npos) return;
-    cell.remove_prefix(end + separator.size());
+  SplitBagToDepth(cell, separator, 0, [&](std::string_view item) { use(WithoutPointZero(item)); });
+}
+
+IdFault SplitBag(std::string_view cell, std::string_view separator, KeyRule rule,
+                 FunctionRef<void(std::string_view)> use) {
+  if (rule == KeyRule::kUnstated && KindOfWrittenList(Trimmed(cell)) != WrittenList::kNone) {
+    return IdFault::kNeedsRule;
   }
+  return SplitBagToDepth(cell, separator, rule == KeyRule::kVersion3 ? kWrittenListDepth : 0, use);
 }
 
 int64_t IdFeature::KeyOf(std::string_view cell) const {
-  const std::string_view id = IdIn(cell, rule_);
-  if (id.empty()) return kMissingKey;
-  const int64_t key = hash_(WithPlainTruth(id));
-  return key == kMissingKey ? 1 : key;
+  const auto [key, fault] = Read(cell);
+  RequireNoIdFault(cell, fault);
+  return key;
 }
 
 void IdFeature::AppendBag(std::string_view cell, std::string_view separator,
                           std::vector<int64_t>& keys) const {
-  ForEachIdIn(cell, separator, [&](std::string_view id) { keys.push_back(KeyOf(id)); });
+  RequireNoIdFault(cell, SplitBag(cell, separator, rule_, [&](std::string_view item) {
+                     if (const int64_t key = KeyOf(item); key != kMissingKey) keys.push_back(key);
+                   }));
+}
+
+IdFeature::Reading IdFeature::Read(std::string_view cell) const {
+  if (cell.empty()) return {kMissingKey};
+  if (content_ != IdContent::kTimes && IsPlainId(cell)) return {KeyOfText(cell)};
+  if (rule_ != KeyRule::kUnstated) return ReadByRule(cell, rule_);
+  const Reading newest = ReadByRule(cell, KeyRule::kVersion3);
+  const bool agree = newest.key == ReadByRule(cell, KeyRule::kVersion1).key &&
+                     IdIn(cell) == IdIn(cell, KeyRule::kVersion2);
+  return agree || newest.fault != IdFault::kNone ? newest
+                                                 : Reading{newest.key, IdFault::kNeedsRule};
+}
+
+int64_t IdFeature::KeyOfText(std::string_view text) const {
+  const int64_t key = hash_(text);
+  return key == kMissingKey ? 1 : key;
+}
+
+IdFeature::Reading IdFeature::ReadByRule(std::string_view cell, KeyRule rule) const {
+  if (rule != KeyRule::kVersion3) {
+    const std::string_view id = IdIn(cell, rule);
+    return {id.empty() ? kMissingKey : KeyOfText(WithPlainTruth(id))};
+  }
+  const std::string_view id = Trimmed(cell);
+  if (id.empty() || MeansMissing(id)) return {kMissingKey};
+  if (is_entity_ && (id == "NA" || id == "None")) return {kMissingKey};
+  SpellingBuffer buffer;
+  const auto [text, is_rounded] =
+      InStandardSpelling(WithPlainTruth(id), content_ == IdContent::kVersions, buffer);
+  IdFault fault = is_rounded ? IdFault::kRounded : IdFault::kNone;
+  if (double count = 0; content_ == IdContent::kTimes && ReadsAs(id, count)) {
+    fault = IdFault::kBareCount;
+  } else if (content_ == IdContent::kBytes && (id.starts_with("b'") || id.starts_with("b\""))) {
+    fault = IdFault::kBytesLiteral;
+  }
+  return {KeyOfText(text), fault};
+}
+
+const char* Describe(IdFault fault) {
+  switch (fault) {
+    case IdFault::kRounded:
+      return "is a float too large to hold an id exactly, so different ids may have become one; "
+             "read the column from its source as text or integers, as with dtype=\"Int64\" in "
+             "pandas, or if it holds numbers, name it in --numeric";
+    case IdFault::kNeedsRule:
+      return "has a key that depends on the key rule; pass key_rule=3 for a new table, or for a "
+             "stored one the rule that made it, which was 1 unless you chose another";
+    case IdFault::kBareCount:
+      return "is a number of no known unit, but the column's ids are times or durations; write "
+             "them as text, as with date_format=\"iso\" in pandas' to_json, or use Parquet";
+    case IdFault::kBytesLiteral:
+      return "is how Python prints bytes, but the column's ids are the bytes themselves; write "
+             "them as text, as a UUID or in hex, or use Parquet";
+    case IdFault::kAbridged:
+      return "is an array that NumPy wrote with \"...\" in place of some ids; convert it with "
+             "tolist() before writing it, or use Parquet or JSON lines";
+    default:
+      return "has no fault";
+  }
 }
 
 double ParseNumber(std::string_view cell) {
@@ -116,7 +248,7 @@ NumberFeature::NumberFeature(std::string_view name_space, std::vector<double> ed
     Require(std::isfinite(edges_[i]) && (i == 0 || edges_[i - 1] < edges_[i]),
             "edges must be finite and ascend, but edge ", i, " is ", edges_[i]);
   }
-  const IdFeature numbers(name_space);
+  const IdFeature numbers(name_space, KeyRule::kVersion1);
   for (size_t bucket = 0; bucket <= edges_.size(); ++bucket) {
     bucket_keys_.push_back(numbers.KeyOf(std::to_string(bucket)));
   }

@@ -1,5 +1,5 @@
 // Turns the cells of a table into keys, for training and serving alike. Stored models depend on the
-// result: docs/formats.md defines it.
+// result: docs/ids.md defines it.
 #pragma once
 
 #include "paddle/base/function_ref.h"
@@ -10,30 +10,73 @@ namespace sparsefluid {
 // The key of a cell with no value, and of nothing else: a hash of 0 becomes 1.
 inline constexpr int64_t kMissingKey = 0;
 
-// A model's recipe says which it was trained with. By the second, a time at midnight is its date.
-enum class KeyRule { kVersion1 = 1, kVersion2 = 2 };
+// A model's recipe says which rule it was trained with, and new models have the last. With
+// kUnstated, a cell has the key on which all the rules agree, and any other cell is an error.
+enum class KeyRule { kUnstated = 0, kVersion1 = 1, kVersion2 = 2, kVersion3 = 3 };
 
-// An id is its text without the spaces around it, and a whole number without a final ".0".
+// What a recipe knows of one column of ids. Only rule 3 uses it.
+enum class IdContent {
+  kAny,
+  kVersions,  // Text in which 1.10 is not 1.1.
+  kTimes,  // Times or durations, for which a bare number has no known unit.
+  kBytes,
+};
+
+// Why a cell has no key that can be trusted.
+enum class IdFault {
+  kNone,
+  kRounded,       // A whole number has lost digits in a float.
+  kNeedsRule,     // The rules differ on it, and none was stated.
+  kBareCount,     // A number stands for a time.
+  kBytesLiteral,  // Bytes are written as b'...'.
+  kAbridged,      // A list is written with "..." in place of some items.
+};
+
+// Returns the text that is shown for a cell's id, which has the cell's key. It is trimmed, a whole
+// number has no final ".0", and it is empty if the id is missing.
 std::string_view IdIn(std::string_view cell);
 std::string_view IdIn(std::string_view cell, KeyRule rule);
-// Splits a cell that holds several ids, and leaves the empty ones out.
+// Splits a cell that holds several ids at the separator, and leaves the empty ones out.
 void ForEachIdIn(std::string_view cell, std::string_view separator,
+                 FunctionRef<void(std::string_view)> use);
+// Splits a bag into cells of one id each, which are trimmed and not empty. Under rule 3 the bag may
+// be a written list, such as [0, 10].
+IdFault SplitBag(std::string_view cell, std::string_view separator, KeyRule rule,
                  FunctionRef<void(std::string_view)> use);
 
 // A column of ids, or of bags of them.
 class IdFeature {
  public:
-  explicit IdFeature(std::string_view name_space, KeyRule rule = KeyRule::kVersion1)
-      : hash_(name_space), rule_(rule) {}
+  struct Reading {
+    int64_t key;
+    IdFault fault = IdFault::kNone;
+  };
 
+  // With `is_entity`, as for a recommender's users and items, rule 3 takes NA and None as missing.
+  explicit IdFeature(std::string_view name_space, KeyRule rule = KeyRule::kUnstated,
+                     IdContent content = IdContent::kAny, bool is_entity = false)
+      : hash_(name_space), rule_(rule), content_(content), is_entity_(is_entity) {}
+
+  // These two throw for a cell that has a fault, and name the remedy.
   int64_t KeyOf(std::string_view cell) const;
   void AppendBag(std::string_view cell, std::string_view separator,
                  std::vector<int64_t>& keys) const;
 
+  // Returns the fault, where KeyOf would throw.
+  Reading Read(std::string_view cell) const;
+
  private:
+  int64_t KeyOfText(std::string_view text) const;
+  Reading ReadByRule(std::string_view cell, KeyRule rule) const;
+
   KeyHasher hash_;
   KeyRule rule_;
+  IdContent content_;
+  bool is_entity_;
 };
+
+// Returns the cause of a fault and its remedy, as words that follow the name of the cell.
+const char* Describe(IdFault fault);
 
 // Parses a number with a decimal point or comma, or true or false. Returns NaN if it is missing,
 // and infinity for any other text that is not a finite number.

@@ -118,6 +118,20 @@ double Cells::Number(int64_t row) const {
   return IsWhole(At<float>(i)) ? At<float>(i) : ParseNumber(Written(buffer, At<float>(i)));
 }
 
+bool Cells::IsRoundedNumber(double number) {
+  return std::isfinite(number) && std::abs(number) >= 0x1p53;
+}
+
+bool Cells::IsRounded(int64_t row) const {
+  const int64_t i = row + offset_;
+  if (!has_floats() || IsNull(i)) return false;
+  if (kind_ == Kind::kDictionary) {
+    return WithInteger(i, [&](int64_t n) { return child_->IsRounded(n); });
+  }
+  if (kind_ == Kind::kDouble) return IsRoundedNumber(At<double>(i));
+  return std::isfinite(At<float>(i)) && std::abs(At<float>(i)) >= 0x1p24F;
+}
+
 std::pair<int64_t, int64_t> Cells::ItemsOf(int64_t row) const {
   const int64_t i = row + offset_;
   if (IsNull(i)) return {};

@@ -35,6 +35,13 @@ class Cells {
   // NaN for a null. Requires has_numbers().
   double Number(int64_t row) const;
 
+  bool has_floats() const {
+    return kind_ == Kind::kDictionary ? child_->has_floats() : kind_ >= Kind::kFloat;
+  }
+  // Returns whether the cell is a float so large that it stands for several whole numbers.
+  bool IsRounded(int64_t row) const;
+  static bool IsRoundedNumber(double number);
+
   bool is_list() const { return Kind::kList <= kind_ && kind_ <= Kind::kFixedList; }
   const Cells& items() const { return *child_; }
   // Where that cell's items begin and end.

@@ -60,6 +60,7 @@ NewIds::Found NewIds::In(const SampleReader& reader, const Columns& columns,
       const int64_t* const first_new = std::find_if_not(next, end, count);
       if (first_new == end) continue;
       reader.ForEachItem(column, columns[column].value(), row, [&](std::string_view id, float) {
+        if (IdIn(id, reader.recipe().key_rule).empty()) return;  // It is missing, and has no key.
         if (next >= first_new && !count(*next)) add(column, *next, id);
         ++next;
       });

@@ -18,6 +18,18 @@ Recipe::Role RoleNamed(const std::string& name) {
   return kRoles.at(name);
 }
 
+IdContent ContentOf(const nlohmann::json& column) {
+  using enum IdContent;
+  static const std::map<std::string, IdContent> kContents = {
+      {"versions", kVersions}, {"times", kTimes}, {"bytes", kBytes}};
+  if (column.contains("holds")) {
+    const std::string name = column["holds"];
+    Require(kContents.contains(name), "the recipe is damaged: no column holds \"", name, "\"");
+    return kContents.at(name);
+  }
+  return kAny;
+}
+
 Recipe::Column ColumnIn(const nlohmann::json& json) {
   Recipe::Column column{json.at("name"), json.at("namespace"), RoleNamed(json.at("role"))};
   if (column.role == Recipe::Role::kBag) json.at("separator").get_to(column.separator);
@@ -27,6 +39,9 @@ Recipe::Column ColumnIn(const nlohmann::json& json) {
   column.decimal_comma = json.value("decimal_comma", false);
   column.unit = json.value("unit", 1.0);
   column.head = json.value("head", 0);
+  column.content = ContentOf(json);
+  const std::string side = json.value("side", "");
+  column.is_entity = side == "user" || side == "item";
   return column;
 }
 
@@ -35,9 +50,10 @@ Recipe::Column ColumnIn(const nlohmann::json& json) {
 Recipe Recipe::Parse(std::string_view json) try {
   const auto saved = nlohmann::json::parse(json);
   const double rule = saved.value("key_rule", 1.0);
-  Require(saved.at("version").get<double>() <= kVersion && (rule == 1 || rule == 2),
+  Require(saved.at("version").get<double>() <= kVersion &&
+              (rule == 0 || rule == 1 || rule == 2 || rule == 3),
           "the recipe needs a newer sparsefluid");
-  Recipe recipe{.key_rule = rule == 1 ? KeyRule::kVersion1 : KeyRule::kVersion2};
+  Recipe recipe{.key_rule = static_cast<KeyRule>(static_cast<int>(rule))};
   for (const auto& column : saved.at("columns")) recipe.columns.push_back(ColumnIn(column));
   const nlohmann::json settings = saved.value("settings", nlohmann::json::object());
   recipe.crosses = settings.value("crosses", recipe.crosses);

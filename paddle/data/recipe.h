@@ -23,6 +23,8 @@ struct Recipe {
     bool decimal_comma = false;
     double unit = 1;  // The model divides a bag's values by it.
     int head = 0;     // A label's place among a row's scores.
+    IdContent content = IdContent::kAny;
+    bool is_entity = false;  // Whether it holds a recommender's users or items.
 
     bool is_feature() const {
       return role == Role::kId || role == Role::kNumber || role == Role::kBag;

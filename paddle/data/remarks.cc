@@ -1,8 +1,32 @@
 #include "paddle/data/remarks.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "paddle/base/error.h"
 
 namespace sparsefluid::data {
+namespace {
+
+constexpr std::pair<IdFault, Remark> kRemarksOfIdFaults[] = {
+    {IdFault::kRounded, Remark::kRounded},
+    {IdFault::kNeedsRule, Remark::kNeedsRule},
+    {IdFault::kBareCount, Remark::kBareCount},
+    {IdFault::kBytesLiteral, Remark::kBytesLiteral},
+    {IdFault::kAbridged, Remark::kAbridged}};
+
+}  // namespace
+
+const char* IdFaultIn(Remark remark) {
+  for (const auto& [fault, of_fault] : kRemarksOfIdFaults) {
+    if (of_fault == remark) return Describe(fault);
+  }
+  return nullptr;
+}
+
+Remark Remarks::RemarkOf(IdFault fault) {
+  return std::ranges::find(kRemarksOfIdFaults, fault, &std::pair<IdFault, Remark>::first)->second;
+}
 
 const char* Remarks::FaultIn(const Noticed& noticed, const Recipe& recipe) const {
   const bool has_commas =
@@ -20,7 +44,7 @@ const char* Remarks::FaultIn(const Noticed& noticed, const Recipe& recipe) const
     case Remark::kBadValue:
       return "has an item that is not id:value";
     default:
-      return nullptr;
+      return IdFaultIn(noticed.remark);
   }
 }
 

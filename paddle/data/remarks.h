@@ -20,9 +20,18 @@ enum class Remark {
   kDecimalComma,  // It shows that commas mark decimals.
   kWord,          // A label such as "true" or "no".
   kNotBinary,     // A label other than 0 or 1.
-  kBrackets,      // A bag that is written as Python writes a list.
-  kMidnight,      // An id whose key depends on the KeyRule.
+  kBrackets,      // A bag that is written as a list, under a rule that does not read those.
+  kMidnight,      // An id whose key differs between rules 1 and 2.
+  // One for each IdFault.
+  kRounded,
+  kNeedsRule,
+  kBareCount,
+  kBytesLiteral,
+  kAbridged,
 };
+
+// Returns the cause and the remedy if the remark is of an IdFault, and otherwise null.
+const char* IdFaultIn(Remark remark);
 
 // Keeps the first remark of each kind in each column.
 class Remarks {
@@ -42,6 +51,10 @@ class Remarks {
     if (!Has(column, remark)) all_.push_back({column, remark, row});
     seen_[column] |= BitOf(remark);
   }
+  // It does nothing for IdFault::kNone.
+  void Add(int64_t column, IdFault fault, int64_t row) {
+    if (fault != IdFault::kNone) Add(column, RemarkOf(fault), row);
+  }
 
   const std::vector<Noticed>& all() const { return all_; }
   // Why that cell of a feature cannot be scored, or null if it can.
@@ -49,6 +62,7 @@ class Remarks {
   void RequireNoFault(const Recipe& recipe) const;
 
  private:
+  static Remark RemarkOf(IdFault fault);
   static uint32_t BitOf(Remark remark) { return 1U << static_cast<int>(remark); }
   bool Has(int64_t column, Remark remark) const { return (seen_[column] & BitOf(remark)) != 0; }
 

@@ -9,6 +9,8 @@
 #include <limits>
 #include <numeric>
 
+#include "paddle/base/id_spellings.h"
+
 namespace sparsefluid::data {
 namespace {
 
@@ -36,7 +38,8 @@ std::optional<double> YesOrNo(std::string_view cell) {
   return word == "yes" || word == "no" ? std::optional(word == "yes" ? 1.0 : 0.0) : std::nullopt;
 }
 
-double NumberIn(const Cells& cells, int64_t row, Role role, FunctionRef<void(Remark)> note) {
+double NumberIn(const Cells& cells, int64_t row, Role role, KeyRule rule,
+                FunctionRef<void(Remark)> note) {
   if (cells.has_numbers()) return cells.Number(row);
   Cells::Buffer buffer;
   const std::string_view cell = cells.Text(row, buffer);
@@ -46,6 +49,10 @@ double NumberIn(const Cells& cells, int64_t row, Role role, FunctionRef<void(Rem
   if (cell.empty()) return std::numeric_limits<double>::quiet_NaN();
   const std::string_view text = IdIn(cell);
   double number = ParseNumber(cell);
+  if (std::isinf(number) && rule == KeyRule::kVersion3) {
+    if (text == "NaT") return std::numeric_limits<double>::quiet_NaN();
+    if (const std::optional<double> seconds = SecondsInDuration(text)) return *seconds;
+  }
   if (role == Role::kLabel) {
     if (std::isinf(number)) number = YesOrNo(text).value_or(number);
     if (!text.empty() && text[0] >= 'A') note(Remark::kWord);
@@ -56,6 +63,11 @@ double NumberIn(const Cells& cells, int64_t row, Role role, FunctionRef<void(Rem
     if (MayMarkThousands(text, text.size() - 4)) note(Remark::kPointDoubt);
   }
   return number;
+}
+
+bool IsMidnightOfRule2(std::string_view cell, KeyRule rule) {
+  return rule == KeyRule::kVersion2 && cell.size() >= sizeof "2000-01-01 00:00" &&
+         IdIn(cell) != IdIn(cell, rule);
 }
 
 template <class T>
@@ -115,8 +127,9 @@ void SetColumn(const Recipe::Column& column, const ArrowSchema& schema, const Ar
 
 SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
   const std::vector<Recipe::Column>& all = recipe_.columns;
-  for (const Recipe::Column& column : all)
-    features_.emplace_back(column.name_space, recipe_.key_rule);
+  for (const Recipe::Column& column : all) {
+    features_.emplace_back(column.name_space, recipe_.key_rule, column.content, column.is_entity);
+  }
   std::vector<int64_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {},
@@ -209,10 +222,14 @@ void SampleReader::ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> o
   Cells::Buffer buffer;
   for (int64_t i = 0; i < out.rows; ++i) {
     const std::string_view cell = cells.Text(first + i, buffer);
-    *out.row(i) = feature.KeyOf(cell);
-    if (cell.size() >= sizeof "2000-01-01 00:00" && IdIn(cell) != IdIn(cell, recipe_.key_rule)) {
+    const auto [key, fault] = feature.Read(cell);
+    *out.row(i) = key;
+    remarks.Add(column, fault, first + i);
+    if (IsMidnightOfRule2(cell, recipe_.key_rule))
       remarks.Add(column, Remark::kMidnight, first + i);
-    }
+  }
+  for (int64_t row = first; cells.has_floats() && row < first + out.rows; ++row) {
+    if (cells.IsRounded(row)) remarks.Add(column, IdFault::kRounded, row);
   }
 }
 
@@ -230,7 +247,7 @@ void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double
     if (end - begin > width) note(Remark::kLongList);
     for (int64_t at = 0; at < width; ++at) {
       const double number = out.row(row - first)[at] =
-          begin + at < end ? NumberIn(items, begin + at, role, note)
+          begin + at < end ? NumberIn(items, begin + at, role, recipe_.key_rule, note)
                            : std::numeric_limits<double>::quiet_NaN();
       if (std::abs(number) > kLargest)
         note(std::isinf(number) ? Remark::kUnreadable : Remark::kHuge);
@@ -257,31 +274,40 @@ void SampleReader::ReadKeys(int64_t column, const Cells& cells, int64_t first, M
 void SampleReader::ReadBag(int64_t column, const Cells& cells, int64_t row, Bag& bag,
                            Remarks& remarks) const {
   const Recipe::Column& about = recipe_.columns[column];
-  ForEachItem(column, cells, row, [&](std::string_view id, float value) {
+  const IdFault fault = ForEachItem(column, cells, row, [&](std::string_view item, float value) {
+    const auto [key, item_fault] = features_[column].Read(item);
+    remarks.Add(column, item_fault, row);
     if (std::isnan(value)) remarks.Add(column, Remark::kBadValue, row);
-    if (IdIn(id, recipe_.key_rule) != id) remarks.Add(column, Remark::kMidnight, row);
-    bag.keys.push_back(features_[column].KeyOf(id));
+    if (IsMidnightOfRule2(item, recipe_.key_rule)) remarks.Add(column, Remark::kMidnight, row);
+    if (key == kMissingKey) return;
+    bag.keys.push_back(key);
     if (about.has_values) bag.values.push_back(value);
   });
+  remarks.Add(column, fault, row);
   bag.offsets.push_back(std::ssize(bag.keys));
+  if (cells.is_list() || recipe_.key_rule == KeyRule::kVersion3) return;
   Cells::Buffer buffer;
-  const std::string_view whole = cells.is_list() ? "" : IdIn(cells.Text(row, buffer));
+  const std::string_view whole = IdIn(cells.Text(row, buffer));
   if (whole.starts_with('[') && whole.find(']') + 1 == whole.size() &&
       whole.find(about.separator) != std::string_view::npos) {
     remarks.Add(column, Remark::kBrackets, row);
   }
 }
 
-void SampleReader::ForEachItem(int64_t column, const Cells& cells, int64_t row,
-                               FunctionRef<void(std::string_view, float)> use) const {
+IdFault SampleReader::ForEachItem(int64_t column, const Cells& cells, int64_t row,
+                                  FunctionRef<void(std::string_view, float)> use) const {
   if (cells.is_list()) {
-    for (auto [i, end] = cells.ItemsOf(row); i < end; ++i)
-      ForEachItem(column, cells.items(), i, use);
-    return;
+    IdFault fault = IdFault::kNone;
+    for (auto [i, end] = cells.ItemsOf(row); i < end; ++i) {
+      fault = std::max(fault, ForEachItem(column, cells.items(), i, use));
+    }
+    return fault;
   }
+  if (cells.has_floats() && cells.IsRounded(row)) return IdFault::kRounded;
   const Recipe::Column& bag = recipe_.columns[column];
   Cells::Buffer buffer;
-  ForEachIdIn(cells.Text(row, buffer), bag.separator, [&](std::string_view item) {
+  const std::string_view cell = cells.Text(row, buffer);
+  return SplitBag(cell, bag.separator, recipe_.key_rule, [&](std::string_view item) {
     if (!bag.has_values) return use(item, 1);
     const size_t colon = item.rfind(':');
     const std::string_view id = IdIn(item.substr(0, colon));

@@ -74,9 +74,10 @@ class SampleReader {
   // Adds one row to the bag.
   void ReadBag(int64_t column, const Cells& cells, int64_t row, Bag& bag, Remarks& remarks) const;
 
-  // Calls use(id, value) for each item in one cell of a bag. A value is NaN if it is bad.
-  void ForEachItem(int64_t column, const Cells& cells, int64_t row,
-                   FunctionRef<void(std::string_view, float)> use) const;
+  // Calls use(id, value) for each item in one cell of a bag. A value is NaN if it is bad, and an id
+  // may be a word for a missing one. Returns any fault of the cell as a whole.
+  IdFault ForEachItem(int64_t column, const Cells& cells, int64_t row,
+                      FunctionRef<void(std::string_view, float)> use) const;
 
   // Each number's bucket, for [rows, numbers].
   void Bucket(Span<const double> numbers, uint16_t* buckets) const;

@@ -50,7 +50,16 @@ void BindSamples(nb::module_& m) {
       .value("WORD", Remark::kWord)
       .value("NOT_BINARY", Remark::kNotBinary)
       .value("BRACKETS", Remark::kBrackets)
-      .value("MIDNIGHT", Remark::kMidnight);
+      .value("MIDNIGHT", Remark::kMidnight)
+      .value("ROUNDED", Remark::kRounded)
+      .value("NEEDS_RULE", Remark::kNeedsRule)
+      .value("BARE_COUNT", Remark::kBareCount)
+      .value("BYTES_LITERAL", Remark::kBytesLiteral)
+      .value("ABRIDGED", Remark::kAbridged);
+  m.def("id_fault_in", [](Remark remark) {
+    const char* const fault = data::IdFaultIn(remark);
+    return std::string(fault == nullptr ? "" : fault);
+  });
 
   nb::class_<ReadBatch>(m, "ReadBatch")
       .def("tensors",

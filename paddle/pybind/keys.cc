@@ -1,5 +1,10 @@
 // Text to keys, in bulk.
+#include <nanobind/stl/tuple.h>
+
+#include "paddle/base/error.h"
 #include "paddle/base/features.h"
+#include "paddle/base/id_spellings.h"
+#include "paddle/base/written_lists.h"
 #include "paddle/pybind/lists.h"
 
 namespace sparsefluid::pybind {
@@ -27,9 +32,13 @@ Result<int64_t> HashTexts(const std::string& name_space, const List<int64_t>& of
   return MapTexts(offsets, bytes, KeyHasher(name_space));
 }
 
-Result<int64_t> IdKeys(const std::string& name_space, KeyRule rule, const List<int64_t>& offsets,
-                       const List<uint8_t>& bytes) {
-  const IdFeature feature(name_space, rule);
+IdFeature MakeIdFeature(const std::string& name_space, KeyRule rule, bool keeps_zeros) {
+  return IdFeature(name_space, rule, keeps_zeros ? IdContent::kVersions : IdContent::kAny);
+}
+
+Result<int64_t> IdKeys(const std::string& name_space, KeyRule rule, bool keeps_zeros,
+                       const List<int64_t>& offsets, const List<uint8_t>& bytes) {
+  const IdFeature feature = MakeIdFeature(name_space, rule, keeps_zeros);
   return MapTexts(offsets, bytes, [&](std::string_view cell) { return feature.KeyOf(cell); });
 }
 
@@ -38,10 +47,10 @@ Result<double> ParseNumbers(const List<int64_t>& offsets, const List<uint8_t>& b
 }
 
 std::pair<Result<int64_t>, Result<int64_t>> BagKeys(const std::string& name_space, KeyRule rule,
-                                                    const std::string& separator,
+                                                    bool keeps_zeros, const std::string& separator,
                                                     const List<int64_t>& offsets,
                                                     const List<uint8_t>& bytes) {
-  const IdFeature feature(name_space, rule);
+  const IdFeature feature = MakeIdFeature(name_space, rule, keeps_zeros);
   std::vector<int64_t> keys;
   std::vector<int64_t> ends = {0};
   ForEachText(offsets, bytes, [&](std::string_view cell) {
@@ -51,19 +60,65 @@ std::pair<Result<int64_t>, Result<int64_t>> BagKeys(const std::string& name_spac
   return {HandOver(std::move(keys)), HandOver(std::move(ends))};
 }
 
-std::pair<Result<int64_t>, Result<uint8_t>> IdTexts(KeyRule rule, const std::string& separator,
-                                                    const List<int64_t>& offsets,
-                                                    const List<uint8_t>& bytes) {
-  std::vector<int64_t> ends = {0};
-  std::vector<uint8_t> text;
+// Texts that are gathered for an Arrow array.
+struct PackedTexts {
+  void Add(std::string_view text) {
+    bytes.insert(bytes.end(), text.begin(), text.end());
+    offsets.push_back(std::ssize(bytes));
+  }
+  std::pair<Result<int64_t>, Result<uint8_t>> Take() {
+    return {HandOver(std::move(offsets)), HandOver(std::move(bytes))};
+  }
+
+  std::vector<int64_t> offsets = {0};
+  std::vector<uint8_t> bytes;
+};
+
+// An empty separator means that each cell has one id.
+auto IdTexts(KeyRule rule, const std::string& separator, const List<int64_t>& offsets,
+             const List<uint8_t>& bytes) {
+  const IdFeature feature("", rule);
+  PackedTexts ids;
+  const auto add = [&](std::string_view cell) {
+    if (feature.KeyOf(cell) != kMissingKey) ids.Add(IdIn(cell, rule));
+  };
   ForEachText(offsets, bytes, [&](std::string_view cell) {
-    ForEachIdIn(cell, separator, [&](std::string_view item) {
-      const std::string_view id = IdIn(item, rule);
-      text.insert(text.end(), id.begin(), id.end());
-      ends.push_back(std::ssize(text));
-    });
+    if (separator.empty()) return add(cell);
+    const IdFault fault = SplitBag(cell, separator, rule, add);
+    Require(fault == IdFault::kNone, "the cell \"", cell, "\" ", Describe(fault));
   });
-  return {HandOver(std::move(ends)), HandOver(std::move(text))};
+  return ids.Take();
+}
+
+// Returns the text that rule 3 hashes for each of those ids, which must be trimmed.
+auto StandardSpellings(const List<int64_t>& offsets, const List<uint8_t>& bytes) {
+  PackedTexts spellings;
+  SpellingBuffer buffer;
+  ForEachText(offsets, bytes, [&](std::string_view id) {
+    spellings.Add(id.empty() ? id : InStandardSpelling(id, false, buffer).text);
+  });
+  return spellings.Take();
+}
+
+// Returns where each cell's items start, the items, and whether any cell is a list. Only literals
+// in square brackets make one, since "[REC]" may be an item. Any other cell is its own one item.
+auto SplitWrittenLists(const List<int64_t>& offsets, const List<uint8_t>& bytes) {
+  std::vector<int64_t> starts = {0};
+  PackedTexts items;
+  bool has_lists = false;
+  ForEachText(offsets, bytes, [&](std::string_view cell) {
+    const std::string_view text = IdIn(cell);
+    const WrittenList list = text.starts_with('[') ? KindOfWrittenList(text) : WrittenList::kNone;
+    if (list == WrittenList::kAbridged) Fail("a cell ", Describe(IdFault::kAbridged));
+    if (list == WrittenList::kLiterals) {
+      has_lists = true;
+      ForEachWrittenItem(text, [&](std::string_view item) { items.Add(item); });
+    } else {
+      items.Add(cell);
+    }
+    starts.push_back(std::ssize(items.offsets) - 1);
+  });
+  return std::tuple(HandOver(std::move(starts)), items.Take(), has_lists);
 }
 
 Result<int64_t> BucketKeys(const std::string& name_space, const List<double>& edges,
@@ -82,12 +137,16 @@ Result<int64_t> BucketKeys(const std::string& name_space, const List<double>& ed
 
 void BindKeys(nb::module_& m) {
   nb::enum_<KeyRule>(m, "KeyRule")
+      .value("UNSTATED", KeyRule::kUnstated)
       .value("VERSION_1", KeyRule::kVersion1)
-      .value("VERSION_2", KeyRule::kVersion2);
+      .value("VERSION_2", KeyRule::kVersion2)
+      .value("VERSION_3", KeyRule::kVersion3);
   m.def("hash_texts", HashTexts);
   m.def("id_keys", IdKeys);
   m.def("bag_keys", BagKeys);
   m.def("id_texts", IdTexts);
+  m.def("standard_spellings", StandardSpellings);
+  m.def("split_written_lists", SplitWrittenLists);
   m.def("parse_numbers", ParseNumbers);
   m.def("bucket_keys", BucketKeys);
 }

@@ -39,7 +39,10 @@ class Texts {
   bool AppendItems(nb::handle list, const Recipe::Column& column) {
     if (column.separator.size() != 1) return false;  // An item might end in a part of it.
     for (const nb::handle item : nb::borrow<nb::list>(list)) {
+      const size_t begin = text_.size();
       if (!Append(item, column.role)) return false;
+      // Once the items are joined, a list that is written in one of them would not be seen.
+      if (text_.find_first_of("[{(", begin) != std::string::npos) return false;
       text_ += column.separator;
     }
     return true;
@@ -68,6 +71,7 @@ class Texts {
                                  std::chars_format::scientific)
                        .ptr);
     } else if (PyFloat_Check(object)) {
+      if (data::Cells::IsRoundedNumber(PyFloat_AsDouble(object))) return false;
       text_ += data::Cells::TextOf(PyFloat_AsDouble(object), buffer);
     } else if (PyBool_Check(object)) {
       text_ += object == Py_True ? "true" : "false";

@@ -14,16 +14,44 @@ def is_arrow(value: object) -> bool:
     return speaks_arrow and not hasattr(value, "__array_ufunc__")
 
 
+def decoded(array: Any) -> Any:
+    """Returns the array's values in full, if it has them as a dictionary or as runs."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(array.type):
+        values, places = array.dictionary, array.indices
+    elif pa.types.is_run_end_encoded(array.type):
+        rows = np.arange(array.offset, array.offset + len(array))
+        values, places = array.values, np.searchsorted(array.run_ends.to_numpy(), rows, "right")
+    else:
+        return array
+    # Arrow cannot take from views of text, which is what Polars has.
+    values = decoded(values)
+    if values.type in (pa.string_view(), pa.binary_view()):
+        values = values.cast(
+            pa.large_string() if values.type == pa.string_view() else "large_binary"
+        )
+    return values.take(places)
+
+
+def items_and_offsets(arrow: Any) -> tuple[Any, list[Array]]:
+    """Returns the items within lists of any length, and the offsets of each level of lists."""
+    import pyarrow as pa
+
+    lists = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
+    array, levels = decoded(_in_one_piece(arrow)), []
+    while type(array.type) in lists:
+        lengths = array.value_lengths().fill_null(0).to_numpy()
+        levels.append(np.concatenate([[0], np.cumsum(lengths)]))
+        array = decoded(array.flatten())
+    return array, levels
+
+
 def values_and_offsets(arrow: Any) -> tuple[Array, list[Array]]:
     """Each level of lists becomes a level of offsets, and fixed-size lists become dimensions."""
     import pyarrow as pa
 
-    array = _in_one_piece(arrow)
-    levels = []
-    while pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
-        lengths = array.value_lengths().fill_null(0).to_numpy()
-        levels.append(np.concatenate([[0], np.cumsum(lengths)]))
-        array = array.flatten()
+    array, levels = items_and_offsets(arrow)
     shape = [len(array)]
     while pa.types.is_fixed_size_list(_without_nulls(array).type):
         shape.append(array.type.list_size)
@@ -38,9 +66,7 @@ def packed_text(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    array = _in_one_piece(arrow)
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+    array = decoded(_in_one_piece(arrow))
     if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
         raise TypeError(f"expected text or integers, not {array.type}")
     if len(array) == 0:
@@ -72,7 +98,9 @@ def _in_one_piece(arrow: Any) -> Any:
     if isinstance(arrow, pa.Array):
         return arrow
     chunked = pa.chunked_array(arrow)
-    return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
+    if chunked.num_chunks == 1:
+        return chunked.chunk(0)
+    return pa.concat_arrays(list(map(decoded, chunked.chunks)) or [chunked.combine_chunks()])
 
 
 def _without_nulls(array: Any) -> Any:

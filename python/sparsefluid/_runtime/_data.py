@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from .._launchers import rank_and_size
 from .._native import (
     CPUPlace,
     Dialect,
@@ -20,13 +21,17 @@ from .._native import (
     Version,
     blends_of,
     holds_compact_model,
+    id_fault_in,
     parse_number,
     part_of_file,
+    split_written_lists,
+    standard_spellings,
     thread_count,
 )
 from .._types import Array
 from ..core import SelectedRows, Table
 from ..io import Snapshot
+from ._arrow import decoded, packed_text, unpacked_text
 from ._following import Following
 from ._publishing import Publishing, Selection
 
@@ -48,15 +53,22 @@ __all__ = [
     "Version",
     "blends_of",
     "compact_copy",
+    "decoded",
     "follower_from",
     "forget_waiting",
     "generation_of",
     "holds_compact_model",
+    "id_fault_in",
     "keys_in",
+    "packed_text",
     "parse_number",
     "part_of_file",
+    "rank_and_size",
+    "split_written_lists",
+    "standard_spellings",
     "table_in",
     "thread_count",
+    "unpacked_text",
 ]
 
 

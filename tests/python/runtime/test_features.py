@@ -32,8 +32,8 @@ def keys(*ids):
     ],
 )
 def test_an_id_is_text(cell, id):
-    assert features.id_keys("c", [cell]).tolist() == keys(id)
-    assert features.id_texts([cell]).to_pylist() == [id]
+    assert features.id_keys("c", [cell], key_rule=1).tolist() == keys(id)
+    assert features.id_texts([cell], key_rule=1).to_pylist() == [id]
 
 
 def test_truth_values_have_one_key_and_keep_their_spelling():

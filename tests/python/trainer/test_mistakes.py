@@ -20,7 +20,7 @@ pd = pytest.importorskip("pandas")
 
 DAY, NOON = datetime.date(2024, 3, 1), datetime.datetime(2024, 3, 1, 12)
 IDS = [
-    *(7, "7", 7.0, 2**63, -1, 2**53 + 1, 0.1, np.float32(0.1), 1e20, True, 1, b"x", "new"),
+    *(7, "7", 7.0, 2**63, -1, 2**53 + 1, 0.1, np.float32(0.1), 1e15, True, 1, b"x", "new"),
     *(DAY, NOON, NOON.replace(tzinfo=datetime.UTC), np.datetime64("2024-03-01")),
     *(decimal.Decimal("1.5"), decimal.Decimal("1.25"), None, float("nan"), pd.NA, pd.NaT),
 ]
@@ -33,7 +33,7 @@ NUMBERS = [1, 2.5, "2.5", True, 2**63, None, pd.NA, decimal.Decimal("3")]
 
 @pytest.fixture
 def model(train):
-    texts = "7 8 9223372036854775808 -1 9007199254740993 0.1 1e+20 true 1 x y 1.5 1.25 2024-03-01"
+    texts = "7 8 9223372036854775808 -1 9007199254740993 0.1 1e+15 true 1 x y 1.5 1.25 2024-03-01"
     texts = [*texts.split(), "2024-03-01 12:00:00", "2024-03-01 12:00:00Z"]
     rows = [f"{text},{text},{i % 4},{i}" for i, text in enumerate(texts)]
     options = "--label=y", "--bags=tags:|", "--numeric=price", "--out=model"

@@ -62,3 +62,27 @@ def test_values_weigh_their_ids_and_a_large_table_has_its_own_file(
     expected = ours.predict({"features": ["1:2 10:-1 77:1", "3:0.5"]})
     np.testing.assert_allclose(scores_of("out/a.onnx", feeds), expected, 0, 1e-5)
     assert "pass --overwrite" in refusal("export", "model", "--format=onnx", "--out=out/a.onnx")
+
+
+def test_it_knows_an_id_in_each_spelling_that_predict_does(report):
+    """pandas writes True, and 260.0 where an id is missing."""
+    trained = {
+        "flag": ["True", "False"] * 2,
+        "user": ["260.0", "7.0", "", "8.0"],
+        "day": ["2024-03-31 00:00:00", "2024-03-31 11:00:00+02:00"] * 2,
+        "tags": ["260.0", "True", "1e-07", "a"],
+    }
+    others = {
+        "flag": ["TRUE", "false", "NULL", "new"],
+        "user": ["260", "7", r"\N", "9.0"],
+        "day": ["2024-03-31T00:00:00.000", "2024-03-31T09:00:00Z", "2024-03-31", "NaT"],
+        "tags": ["260", "true", "0.0000001", "null"],
+    }
+    options = {"bags": {"tags": "|"}, "cross": ["flag:user"], "epochs": 5, "progress": False}
+    ours = trainer.train(trained | {"y": [1, 0, 1, 0]}, "y", out="model", **options)
+    report("export", "model", "--format=onnx")
+    for cells in (trained, others):
+        feeds = {name: np.array(column, object) for name, column in cells.items()}
+        feeds["tags"] = np.array([[tag, "a"] for tag in cells["tags"]], object)
+        expected = ours.predict(cells | {"tags": feeds["tags"].tolist()})
+        np.testing.assert_allclose(scores_of("model.onnx", feeds), expected, 0, 1e-6)

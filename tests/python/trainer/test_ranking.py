@@ -105,7 +105,7 @@ def test_a_cross_has_the_manuals_keys_and_its_own_ids_and_counts(train, report):
 
     assert report("export", "model")["files"][-1]["column"] == "a:b:n"
     ids = pq.read_table("vectors/a%3Ab%3An.parquet")["id"].to_pylist()
-    assert sorted(ids)[:3] == ["rare:[-inf, 9.0)", "x:[-inf, 9.0)", "x:[9.0, inf)"]
+    assert sorted(ids)[:3] == ["rare:[-inf, 5.0)", "x:[-inf, 5.0)", "x:[5.0, inf)"]
     assert report("compact", "model", "--out=small", "--min-count=2")["dropped"] == 2
 
 

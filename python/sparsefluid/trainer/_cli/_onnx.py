@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import onnx
 import pyarrow as pa
+import pyarrow.compute as pc
 from google.protobuf.message import EncodeError
 from onnx import TensorProto, helper, numpy_helper
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import packed_text, standard_spellings, unpacked_text
 
 from .._dataset._vocabulary import CROSS_JOINT, parts_of_crosses
 from .._errors import InputError
@@ -19,12 +21,30 @@ from .._models._description import Description
 from .._models._networks import PREFIX
 from .._models._saved import SavedModel
 from .._reading._recipe import Column, Target
+from .._reading._samples import keys_of
 from .._serving._scorer import ProgramScorer
 from ._outputs import new_files
 
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
 _MISSING, _UNKNOWN = 0, 1  # The table's first rows, which are zeros.
 _LARGEST_INSIDE = 1 << 30  # A larger table gets a file of its own, since a graph may have 2 GB.
+
+# A spelling is kept only if the model's own rule gives it a known key, or the missing one.
+_WORDS = ["", r"\N", "NULL", "null", "NaN", "nan", "NaT", "<NA>", "N/A", "n/a", "#N/A"]
+_WORDS += ["true", "True", "TRUE", "false", "False", "FALSE"]
+_DATE, _CLOCK = r"(\d{4}-\d\d-\d\d)", r"(\d\d:\d\d:\d\d)"
+_UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+_TIMES = [(joint, zeros) for joint in " T" for zeros in ("", ".000", ".000000", ".000000000")]
+_OTHER_SPELLINGS = [
+    (r"(-?\d{1,16})", [r"\1.0"]),
+    (r"(-?\d+\.\d)", [r"\10"]),
+    (_DATE, [rf"\1{joint}00:00:00{zeros}" for joint, zeros in _TIMES]),
+    (f"{_DATE} {_CLOCK}", [rf"\1{joint}\2{zeros}" for joint, zeros in _TIMES]),
+    (
+        f"{_DATE} {_CLOCK}Z",
+        [rf"\1{joint}\2{zeros}{zone}" for joint, zeros in _TIMES for zone in ("Z", "+00:00")],
+    ),
+]
 
 
 def export(folder: Path, out: Path, overwrite: bool) -> dict[str, Any]:
@@ -44,6 +64,17 @@ def export(folder: Path, out: Path, overwrite: bool) -> dict[str, Any]:
         except (EncodeError, ValueError):
             raise InputError("the text of the ids exceeds the 2 GB that a graph may have") from None
     return {"file": str(out), "inputs": [it.name for it in graph.inputs], "output": graph.output}
+
+
+def _with_other_spellings(ids: pa.Array) -> pa.Array:
+    """Returns the ids, and what else tools may write for them, since ONNX cannot rewrite text."""
+    standard = unpacked_text(*standard_spellings(*packed_text(ids)))
+    found = [pa.array(_WORDS, pa.large_string()), ids, standard]
+    for pattern, rewritten in _OTHER_SPELLINGS:
+        matching = standard.filter(pc.match_substring_regex(standard, f"^{pattern}$"))
+        found += [pc.replace_substring_regex(matching, f"^{pattern}$", it) for it in rewritten]
+    found.append(pc.ascii_upper(standard.filter(pc.match_substring_regex(standard, _UUID))))
+    return pa.concat_arrays(found).unique()
 
 
 class _Graph:
@@ -212,11 +243,14 @@ class _Graph:
         """The number of each one's row in the table."""
         texts, keys = self._own_ids(column.namespace)
         rows = self._add_rows(self._table.lookup(keys), column, keys).tolist()
-        numbers = dict(zip(texts.to_pylist(), rows, strict=True)) | {"": _MISSING}
-        for truth in [
-            text for text in numbers if len(text) < 6 and text.lower() in ("true", "false")
-        ]:
-            numbers |= dict.fromkeys((truth.lower(), truth.title(), truth.upper()), numbers[truth])
+        by_key = dict(zip(keys.tolist(), rows, strict=True)) | {fluid.features.MISSING: _MISSING}
+        spellings = _with_other_spellings(texts)
+        their_keys = keys_of(spellings, column, self._description.recipe).tolist()
+        numbers = {
+            text: by_key[key]
+            for text, key in zip(spellings.to_pylist(), their_keys, strict=True)
+            if key in by_key
+        }
         return self._op(
             "LabelEncoder",
             self._input(column.name, TensorProto.STRING, shape),

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from sparsefluid import features
-
 from .._dataset._entities import Kind, id_column
 from .._errors import InputError, warn
 from .._reading._columns import shortened
 from .._reading._files import open_files
 from .._reading._recipe import folded
+from .._reading._samples import keys_of
 from .._reading._sources import Chunk, FileOptions, Parse, Share, Source, batch_of, describe_files
 from .._serving._recommender import Named, Recommender
 from .._serving._sides import joined, named_in, namespaces_by_name, recipe_of_side
@@ -68,7 +67,7 @@ def _read(recommender: Recommender, kind: Kind, files: list[str], how: FileOptio
 
 def _is_known(recommender: Recommender, kind: Kind, text: str) -> bool:
     recipe = recommender.description.recipe
-    keys = features.id_keys(id_column(recipe, kind).namespace, [text], key_rule=recipe.key_rule)
+    keys = keys_of(pa.array([text]), id_column(recipe, kind), recipe)
     return bool(recommender.table.contains(keys)[0])
 
 

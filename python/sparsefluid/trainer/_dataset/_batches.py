@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from sparsefluid import features
+from sparsefluid._runtime._data import rank_and_size
 from sparsefluid.io import local_path
 
 from .._errors import InputError
 from .._reading._columns import Columns, Roles, texts_of
 from .._reading._inputs import open_inputs, without_later_columns
 from .._reading._new_recipes import make_recipe
-from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, Format, Recipe
+from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, UNSTATED_KEY_RULE, Format, Recipe
 from .._reading._samples import Samples, bag_names, offsets_and_items, taken
 from .._reading._sources import FileOptions
 from .._threads import prefetched
 from ._dataset import Dataset
 from ._loading import Loader
-from ._ranks import own_part
+from ._ranks import part_of
 from ._rows import Rows
 
 
@@ -46,7 +47,7 @@ def batches(
     names: str | Sequence[str] | None = None,
     backslash_escapes: bool | None = None,
     cache: str | PathLike[str] | None = None,
-    key_rule: int = 1,
+    key_rule: int | None = None,
     comment: str | None = None,
     sheet: str | None = None,
 ) -> Iterator[dict[str, Any]]:
@@ -57,12 +58,17 @@ def batches(
     labels of -1 and 1 become 0 and 1. The values of libsvm's and libffm's `features` are the pair
     `features.values`. Only the last batch of an epoch may be short.
 
-    After `distributed.init()`, each rank gets its part of every batch, which may have no rows.
+    `key_rule` is 3 for a new table, and for a stored one the rule that made it. Without it, an id
+    whose key differs between the rules raises.
+
+    In a job, each rank gets its part of every batch, which may have no rows, so give all ranks the
+    same files. Inside `distributed.training_apart()`, a rank gets every row.
     """
     if batch_size < 1 or epochs < 0:
         raise InputError("batch_size must be at least 1, and epochs at least 0")
-    if key_rule not in range(1, NEWEST_KEY_RULE + 1):
+    if key_rule is not None and key_rule not in range(1, NEWEST_KEY_RULE + 1):
         raise InputError(f"key_rule must be from 1 to {NEWEST_KEY_RULE}")
+    key_rule, place = key_rule or UNSTATED_KEY_RULE, rank_and_size()
     roles = Roles(
         [] if label is None else [str(label)],
         texts_of(ids),
@@ -96,7 +102,7 @@ def batches(
             window["numbers"] = np.nan_to_num(window["numbers"], nan=missing)
             if recipe.labels and data.classes(0) == [-1, 1]:
                 window["label"] = window["label"] > 0
-            yield from (_by_name(taken(window, own_part(rows)), recipe) for rows in batches)
+            yield from (_by_name(taken(window, part_of(rows, *place)), recipe) for rows in batches)
 
     return prefetched((feed for epoch in range(epochs) for feed in feeds(epoch)), depth=8)
 

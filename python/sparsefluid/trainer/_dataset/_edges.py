@@ -1,5 +1,8 @@
 """Learns from the rows that train how numbers are to be bucketed and scaled."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 
 from .._reading._samples import Encoder, Numbers, offsets_and_items
@@ -9,6 +12,7 @@ from ._store import Extent, Piece, Store
 
 _NUMBERS_TO_DRAW = 1 << 22
 _MOST_BUCKETS = 64
+_LEEWAY = 0.05  # The part of a bucket by which an edge may move, to be rounder.
 
 
 def fit_numbers(train: Rows) -> None:
@@ -50,11 +54,32 @@ def _edges_of(numbers: Numbers, buckets: int) -> list[float]:
     """Each bucket takes its share of what is left, and a very common value has one to itself."""
     numbers, edges = np.sort(numbers[~np.isnan(numbers)]), []
     for left in range(buckets, 1, -1):
-        if len(numbers) > 0:
-            share = max(1, len(numbers) // left)
-            begin, end = (
-                numbers.searchsorted(numbers[share - 1], side) for side in ("left", "right")
-            )
-            numbers = numbers[begin if begin > 0 and end - begin > share else end :]
-            edges += numbers[:1].tolist()
+        if len(numbers) == 0:
+            break
+        share = max(1, len(numbers) // left)
+        begin, end = (numbers.searchsorted(numbers[share - 1], side) for side in ("left", "right"))
+        cut = int(begin if begin > 0 and end - begin > share else end)
+        if cut == len(numbers):
+            break
+        edges.append(_edge_near(numbers, cut, int(share * _LEEWAY)))
+        numbers = numbers[numbers.searchsorted(edges[-1]) :]
     return edges
+
+
+def _edge_near(numbers: Numbers, cut: int, leeway: int) -> float:
+    """Returns a round number that has `cut` of the sorted numbers below it, give or take `leeway`.
+
+    It is none of the numbers, since edges go wherever a model does, and a value may be private.
+    """
+    low, high = numbers[max(cut - 1 - leeway, 0)], numbers[min(cut + leeway, len(numbers) - 1)]
+    if low == numbers[cut - 1] or high == numbers[cut]:  # A common value keeps its bucket.
+        low, high = numbers[cut - 1], numbers[cut]
+    middle = (Fraction(low) + Fraction(high)) / 2
+    largest = math.ceil(math.log10(max(abs(low), abs(high))))
+    for exponent in range(largest, largest - 18, -1):
+        for step in (Fraction(10) ** exponent, Fraction(10) ** exponent / 2):
+            nearest = {math.floor(middle / step) * step, math.ceil(middle / step) * step}
+            for edge in map(float, sorted(nearest, key=lambda it: (abs(it - middle), it))):
+                if low < edge < high and numbers[numbers.searchsorted(edge)] != edge:
+                    return edge
+    return float(numbers[cut])  # No float lies between it and the number before.

@@ -60,7 +60,8 @@ class Loader:
         if self.cache is None or stamps_of(sources) is None:
             return None
         columns = [
-            [c.namespace, c.role, c.separator, c.width, c.has_values] for c in self.recipe.columns
+            [c.namespace, c.role, c.separator, c.width, c.has_values, c.side, c.holds]
+            for c in self.recipe.columns
         ]
         heads = [column.head for column in self.recipe.with_role("label")]
         purpose = columns, heads, self.recipe.key_rule, self.after and self.after.option

@@ -24,8 +24,11 @@ def is_rank_zero() -> bool:
 
 
 def own_part(rows: Integers) -> Integers:
-    """It may be empty."""
-    rank, size = distributed.rank(), distributed.size()
+    """Returns this rank's part of the rows, which may be empty."""
+    return part_of(rows, distributed.rank(), distributed.size())
+
+
+def part_of(rows: Integers, rank: int, size: int) -> Integers:
     return rows[len(rows) * rank // size : len(rows) * (rank + 1) // size]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sparsefluid._runtime._data import Remark, id_fault_in
+
 from .._errors import InputError, warn
 from ._recipe import Recipe
 from ._sources import Source
@@ -16,7 +18,7 @@ _FAULTS = {
     "BAD_VALUE": ", in which not every item is an id and a finite value, as in 7:0.5",
     "MISSING": "",
     "NEGATIVE": ", but cannot be negative",
-}
+} | {it.name: f", which {id_fault_in(it)}" for it in Remark if id_fault_in(it)}
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,8 @@ class Findings:
         for it in self.firsts.values():
             if it.kind == "BRACKETS":
                 warn(
-                    f"{_about(it, recipe, sources)}, whose brackets become part of its first and "
-                    "last ids; write lists without them, or as Parquet or JSON lines"
+                    f"{_about(it, recipe, sources)}, and key rule {recipe.key_rule} takes its "
+                    "brackets as part of its first and last ids; a new model reads it as a list"
                 )
         for source, count in zip(sources, self.blank_rows, strict=True):
             if count and is_trained:

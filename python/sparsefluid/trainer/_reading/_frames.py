@@ -16,12 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import InputError
+from ._nested import has_structs, without_structs
 from ._recipe import Layout, Recipe, folded, namespaces
 from ._sources import Chunk, Parse, Share, Source, batch_of, blaming, without_index
 from ._text import as_text, is_list
 
 LONGEST_NAME, _DEEPEST = 1024, 64
 _CELLS_IN_A_CHUNK = 1 << 18
+_MOST_GAPS_IN_OBJECTS = 32  # For each value, so that memory stays in proportion to the input.
 _SIMPLE = {str, int, float, bool}
 _BAGS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -36,7 +38,7 @@ def is_table(data: object) -> bool:
 def from_table(data: Any, title: str, key_rule: int, scored_by: Recipe | None = None) -> Source:
     """For a model to score, the columns that it does not read may hold anything."""
     with blaming(title) if hasattr(data, "__arrow_c_stream__") else contextlib.nullcontext():
-        table = _as_arrow(data, key_rule, scored_by)
+        table = without_structs(_as_arrow(data, key_rule, scored_by))
     size = max(256, _CELLS_IN_A_CHUNK // max(table.num_columns, 1))
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
@@ -82,15 +84,20 @@ def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
     if any(getattr(getattr(table, "index", None), "names", ())):
         table = table.reset_index(allow_duplicates=True)
     columns = [(str(name), values) for name, values in table.items()]
-    unread = []
+    unread, used = [], set[str]()
     if recipe and by_name:
         used = {name for c in recipe.features for name in (folded(c.name), c.namespace)}
-        unread = [name for name, _ in columns if folded(name) not in used]
-        columns = [column for column in columns if folded(column[0]) in used]
+        outers = {name[:at] for name in used for at, char in enumerate(name) if char == "."}
+        wanted = used | outers
+        unread = [name for name, _ in columns if folded(name) not in wanted]
+        columns = [column for column in columns if folded(column[0]) in wanted]
         for outer, dot, _ in (name.partition(".") for name in unread * is_nested):
             if dot and folded(outer) in used:
                 raise InputError(f"the column {outer!r} must hold values, and not objects")
     arrays = [_named_array(name, values, key_rule) for name, values in columns]
+    for (name, _), array in zip(columns, arrays, strict=True):
+        if has_structs(array.type) and folded(name) in used:
+            raise InputError(f"the column {name!r} must hold values, and not objects")
     if len(set(map(len, arrays))) > 1:
         raise InputError("the table's columns differ in length")
     nulls = [pa.nulls(len(arrays[0]) if arrays else 0)] * len(unread)
@@ -168,6 +175,8 @@ def _from_cells(name: str, cells: list[Any], key_rule: int) -> pa.Array:
         return _from_like_cells(cells)
     if kinds == {list}:
         return _from_bags(name, [cell or [] for cell in cells], key_rule)
+    if dict in kinds and all(type(it) is dict or it is None or _is_nan(it) for it in cells):
+        return _from_dicts(name, [it if type(it) is dict else {} for it in cells], key_rule)
     groups = defaultdict(list)
     for at, cell in enumerate(cells):
         groups[_kind_of(cell)].append(at)
@@ -208,6 +217,24 @@ def _kind_of(cell: Any) -> object:
 def _from_bags(name: str, bags: Sequence[Collection[Any]], key_rule: int) -> pa.Array:
     items = _from_cells(name, list(chain.from_iterable(bags)), key_rule)
     return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, bags)]), items)
+
+
+def _from_dicts(name: str, cells: list[dict[Any, Any]], key_rule: int) -> pa.Array:
+    """Each field is read as a column would be."""
+    fields = list(dict.fromkeys(chain.from_iterable(cells)))
+    if len(fields) * len(cells) > _MOST_GAPS_IN_OBJECTS * (len(cells) + sum(map(len, cells))):
+        raise InputError(
+            f"the objects in the column {name!r} have few fields in common; make a list of their "
+            "keys or their values"
+        )
+    if not fields:
+        return pa.nulls(len(cells))
+    arrays = [_from_cells(f"{name}.{at}", [it.get(at) for it in cells], key_rule) for at in fields]
+    return pa.StructArray.from_arrays(arrays, list(map(str, fields)))
+
+
+def _is_nan(cell: object) -> bool:
+    return isinstance(cell, float) and cell != cell
 
 
 def _from_like_cells(cells: list[Any]) -> pa.Array:

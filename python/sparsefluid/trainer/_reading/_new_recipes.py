@@ -6,6 +6,8 @@ from collections.abc import Container
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparsefluid._runtime._data import decoded
+
 from .._errors import InputError, warn
 from ._columns import Names, Roles, named_roles, named_sides, shortened
 from ._recipe import (
@@ -13,13 +15,14 @@ from ._recipe import (
     MOST_COLUMNS,
     MOST_LABELS,
     Column,
+    Content,
     Recipe,
     Side,
     is_an_index,
     namespaces,
 )
 from ._sources import Source
-from ._text import is_list
+from ._text import as_text, extension_name, has_any, is_bytes, is_list
 
 _ROWS_TO_JUDGE_IDS = range(20, 201)
 _FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?\s*")
@@ -61,9 +64,16 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
         raise InputError("no column is left to learn from")
     numbers = [at for at, column in enumerate(columns) if column.role == "number"]
     presumed = [at for at, column in enumerate(columns) if column.role == "id" and at not in named]
-    if (numbers or presumed) and (rows := source.first_rows([*numbers, *presumed])):
+    ids = [at for at, it in enumerate(columns) if it.role in ("id", "bag") and not it.has_values]
+    if (numbers or ids) and (rows := source.first_rows([*numbers, *ids])):
         for at in numbers:
-            columns[at].position_edges = [[] for _ in range(_longest_list(rows.column(at)))]
+            # Beside a list of items, a list of numbers has one for each item.
+            has_one_each = columns[at].side == "item feature" and _has_item_lists(rows, columns)
+            cells = rows.column(at)
+            cells = cells.flatten() if has_one_each and is_list(cells.type) else cells
+            columns[at].position_edges = [[] for _ in range(_longest_list(cells))]
+        for at in ids if key_rule >= 3 else ():
+            columns[at].holds = _content_of(rows.column(at), columns[at].separator)
         if floats := [columns[at].name for at in presumed if _are_measurements(rows.column(at))]:
             warn(
                 f"{shortened(floats)} hold fractions that all differ, but are taken as ids; name "
@@ -71,7 +81,8 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
             )
     if recipe.key_count > MOST_COLUMNS:
         raise InputError(f"the lists of numbers make more than {MOST_COLUMNS:,} columns")
-    recipe.version += any(c.position_edges or c.has_values or c.head or c.side for c in columns)
+    is_plain = not any(c.position_edges or c.has_values or c.head or c.side for c in columns)
+    recipe.version = 1 if is_plain and key_rule < 3 else 2
     return recipe
 
 
@@ -111,6 +122,32 @@ def require_same_roles(recipe: Recipe, roles: Roles, source: Source) -> None:
     unnamed = (name for at, name in enumerate(new, len(recipe.columns)) if at not in named)
     if unread := [name for name in unnamed if not is_an_index(name) and name != roles.split]:
         warn(f"the model in --init-from does not have {shortened(unread)}, so they are not read")
+
+
+def _has_item_lists(rows: pa.RecordBatch, columns: list[Column]) -> bool:
+    return any(is_list(rows.column(at).type) for at, it in enumerate(columns) if it.side == "item")
+
+
+def _content_of(cells: pa.Array, separator: str | None) -> Content | None:
+    """Returns what later cells of a column of ids must be read as, judging by its first ones."""
+    while is_list((cells := decoded(cells)).type) and not pa.types.is_map(cells.type):
+        cells = cells.flatten()
+    kind = cells.type
+    if extension_name(kind) == "pandas.period":
+        first = as_text(cells.drop_null()[:1], "", key_rule=3).to_pylist()
+        return None if "".join(first).isdecimal() else "times"  # A year is a bare number.
+    if pa.types.is_temporal(kind):
+        return "times"
+    if is_bytes(kind):
+        return "bytes"
+    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+        return None
+    # Text that has 1.9 does not pad its fractions, so the zero of 1.10 means something there.
+    text = cells.cast(pa.large_string())
+    pattern = r"(^|[^\w.])\d+\.[1-9]($|[^\w.])" if separator else r"^\s*\d+\.[1-9]\s*$"
+    may_have_versions = len(text) > 0 and has_any(text, b".")
+    has_versions = may_have_versions and pc.any(pc.match_substring_regex(text, pattern)).as_py()
+    return "versions" if has_versions else None
 
 
 def _longest_list(cells: pa.Array) -> int:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from typing import TypeAlias
@@ -16,6 +16,7 @@ from .._errors import InputError
 from .._threads import in_parallel, prefetched
 from ._columns import is_a_catalog, locate, misspelt
 from ._findings import Finding, Findings
+from ._nested import as_pairs
 from ._recipe import EVERYTHING, ITEM_LINES, Recipe, Role, folded, is_an_index
 from ._samples import Encoder, Numbers, Samples, count_of
 from ._sources import WHOLE, Chunk, Parse, Share, Source, batch_of, blaming
@@ -36,8 +37,10 @@ class Encoded:
     positions: list[int]  # There, of each of the recipe's columns, or -1.
     read: ReadBatch
     samples: Samples
+    origins: Sequence[int] | None = None  # As in `Chunk`.
 
     def place(self, row: int) -> str:
+        row = row if self.origins is None else self.origins[row]
         return f"data row {self.first_row + row + 1} of {self.source.title}"
 
 
@@ -58,6 +61,7 @@ class Reader:
         score: Score | None = None,
     ) -> None:
         self._score = score
+        self._makes_pairs = "weight" in roles  # A row that is to be scored must stay one row.
         self.encoder, self.sources, self.findings = encoder, sources, Findings.of(sources)
         self._positions = [locate(encoder.recipe, s, roles, needs_weight) for s in sources]
         for source, positions in zip(sources, self._positions, strict=True):
@@ -103,6 +107,12 @@ class Reader:
         batch = chunk.batch
         if batch.num_columns in self._positions[at]:
             batch = batch_of([*batch.columns, pa.nulls(len(batch))])
+        if self._makes_pairs:
+            with blaming(self.sources[at].title):
+                pairs = as_pairs(batch, self.encoder.recipe, self._positions[at], self._others[at])
+            if pairs:
+                batch, origins = pairs
+                chunk = replace(chunk, batch=batch, origins=origins)
         cells = self.encoder.plain(batch, self._positions[at])
         read = self.encoder.native.read(cells, self._positions[at])
         samples = self.encoder.samples(read)
@@ -131,15 +141,17 @@ class Reader:
         self, at: int, chunk: Chunk, cells: pa.RecordBatch, read: ReadBatch, samples: Samples
     ) -> Encoded:
         findings, batch, first_row = self.findings, chunk.batch, self.findings.rows[at]
+        origins = range(len(batch)) if chunk.origins is None else chunk.origins
         for column, remark, row in read.remarks():
             if not findings.first(remark.name, column):
-                cell = as_text(batch.column(self._positions[at][column])[row : row + 1], "", " ")
+                cell = batch.column(self._positions[at][column])[row : row + 1]
+                cell = as_text(cell, "", " ", key_rule=3)
                 text = (cell[0].as_py() or "").strip()[:80]
-                findings.add(Finding(remark.name, column, at, first_row + row, text))
-        findings.rows[at] += len(batch)
+                findings.add(Finding(remark.name, column, at, first_row + origins[row], text))
+        findings.rows[at] += origins[-1] + 1 if origins else 0
         findings.blank_rows[at] += chunk.blank_rows
         findings.require_no_fault(self.encoder.recipe, self.sources)
-        if self._minds_totals[at] and len(batch) > 0:
+        if self._minds_totals[at] and len(batch) > 0 and chunk.origins is None:
             values = samples.get("label", samples.get("weight"))
             tally = Tally.of(
                 batch, None if values is None else values.reshape(len(batch), -1)[:, 0]
@@ -147,7 +159,14 @@ class Reader:
             findings.tallies[at] = findings.tallies[at].followed_by(tally)
         others = [batch.column(position) for position in self._others[at]]
         return Encoded(
-            self.sources[at], first_row, others, cells, self._positions[at], read, samples
+            self.sources[at],
+            first_row,
+            others,
+            cells,
+            self._positions[at],
+            read,
+            samples,
+            chunk.origins,
         )
 
 

@@ -10,13 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["label", "weight", "id", "bag", "number", "split", "ignored"]
+Content = Literal["versions", "times", "bytes"]
 Side = Literal["user", "item", "user feature", "item feature"]
 Format = Literal["csv", "parquet", "jsonl", "libsvm", "libffm", "user-items", "baskets"]
 
 FEATURES: tuple[Role, ...] = ("id", "bag", "number")
 EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
 ITEM_LINES: tuple[Format, ...] = ("user-items", "baskets")
-NEWEST_KEY_RULE = 2
+NEWEST_KEY_RULE = 3
+UNSTATED_KEY_RULE = 0  # A cell must then have the same key under every rule.
 MOST_COLUMNS = 10_000
 MOST_LABELS = 64
 
@@ -59,6 +61,7 @@ class Column:
     unit: float = 1.0  # The model divides those values by it.
     head: int = 0  # A label's place among a row's scores.
     side: Side | None = None  # In a model that recommends.
+    holds: Content | None = None  # What the first rows showed its ids to be, under key rule 3.
 
     @property
     def width(self) -> int:
@@ -69,6 +72,7 @@ class Column:
         unneeded = ["position_edges"] * (not self.position_edges)
         unneeded += ["has_values", "unit"] * (not self.has_values)
         unneeded += ["head"] * (not self.head) + ["side"] * (not self.side)
+        unneeded += ["holds"] * (not self.holds)
         return {name: value for name, value in vars(self).items() if name not in unneeded}
 
 

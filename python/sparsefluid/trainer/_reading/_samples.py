@@ -10,13 +10,14 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from sparsefluid._runtime._data import ReadBatch, SampleReader
+from sparsefluid._runtime._data import ReadBatch, SampleReader, id_fault_in
 
 from .._errors import InputError
 from ._recipe import Column, Recipe, Target
@@ -68,11 +69,23 @@ class Encoder:
                     else "it must hold one value a row"
                 )
                 raise InputError(f"the column {column.name!r} holds lists; {advice}")
-            if (plain := encodable(cells, column.name, self.recipe.key_rule)) is not cells:
+            if (plain := encodable(cells, column.name, self._rule_for(column, cells))) is not cells:
                 converted[at] = plain
         if converted:
             batch = batch_of([converted.get(at, cells) for at, cells in enumerate(batch.columns)])
         return batch
+
+    def _rule_for(self, column: Column, cells: pa.Array) -> int:
+        """Returns the rule by which to write the column's typed cells as text."""
+        rule = self.recipe.key_rule
+        if column.role not in ("id", "bag"):
+            return min(max(rule, 1), 2)  # A duration or a period must stay a number.
+        if rule >= 3 and pa.types.is_float16(cells.type):
+            raise InputError(
+                f"the column {column.name!r} holds float16, which is too coarse for ids and which "
+                "each tool writes differently; name it in --numeric, or give it as text"
+            )
+        return rule
 
     def samples(self, read: ReadBatch) -> Samples:
         samples: Samples = {name: tensor.numpy() for name, tensor in read.tensors().items()}
@@ -98,6 +111,23 @@ class Encoder:
         feeds = {name: samples[name].take(rows) for name in self._bag_names}
         of_keys = self.native.key_feeds(samples["ids"], samples["buckets"], rows)
         return feeds | {name: values.numpy() for name, values in of_keys}
+
+
+def keys_of(texts: pa.Array, column: Column, recipe: Recipe, is_strict: bool = False) -> Integers:
+    """Returns the key of each text as one id of that column.
+
+    Only if it `is_strict` does it raise for a cell that `Reader` would refuse.
+    """
+    single = replace(column, role="id", separator=None, has_values=False)
+    encoder = Encoder(replace(recipe, columns=[single]))
+    read = encoder.native.read(batch_of([texts]), [0])
+    for _, remark, row in read.remarks() if is_strict else ():
+        if fault := id_fault_in(remark):
+            raise InputError(
+                f"the column {column.name!r} has {texts[row].as_py()!r}, which {fault}"
+            )
+    keys: Integers = encoder.samples(read)["ids"][:, 0]
+    return keys
 
 
 def as_arrow(values: npt.NDArray[Any]) -> pa.Array:

@@ -91,6 +91,8 @@ WHOLE = Share()
 class Chunk:
     batch: pa.RecordBatch  # A column that was not asked for may be all nulls.
     blank_rows: int = 0  # That were left out.
+    # If lists of items were made into pairs, the row of the source that each row here came from.
+    origins: Sequence[int] | None = None
 
 
 # It parses one chunk, on any thread.

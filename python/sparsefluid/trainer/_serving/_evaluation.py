@@ -14,7 +14,8 @@ from .._models._description import Description
 from .._models._metrics import LabelMetrics, group_auc
 from .._reading._columns import Names
 from .._reading._reader import Encoded, Reader
-from .._reading._samples import Numbers, Samples, count_of, labels_of, weights_of
+from .._reading._recipe import NEWEST_KEY_RULE, Column, Recipe
+from .._reading._samples import Integers, Numbers, Samples, count_of, keys_of, labels_of, weights_of
 from .._reading._sources import Source
 from .._reading._text import as_text
 from ._coverage import about_known_pairs
@@ -87,6 +88,14 @@ def _on_pairs(scorer: PairScorer, blocks: Iterator[Samples]) -> Evaluation:
     return Evaluation({"pairs": len(pairs), "known_pairs": known, **recommender.measure(pairs)})
 
 
+def _groups_in(chunk: Encoded, name: str) -> Integers:
+    """Returns a key for each row's group. Groups are read as a new recommender's users are."""
+    column = Column(name, "", "id", side="user", holds="versions")
+    recipe = Recipe([column], has_names=True, sep=None, key_rule=NEWEST_KEY_RULE)
+    text = as_text(chunk.others[0], name, key_rule=NEWEST_KEY_RULE)
+    return keys_of(text, column, recipe, is_strict=True)
+
+
 def _on_labels(
     model: Description,
     scorer: Scorer,
@@ -102,7 +111,7 @@ def _on_labels(
         if importance:
             sample.add(chunk)
         if group is not None:
-            keys = features.id_keys("", as_text(chunk.others[0], group))
+            keys = _groups_in(chunk, group)
             labels = labels_of(samples, recipe, targets)
             figures = keys, samples["score"].reshape(labels.shape), labels, weights_of(samples)
             grouped.append([values[keys != features.MISSING] for values in figures])

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 from sparsefluid._runtime._data import Following, Scores, Version
-from sparsefluid.features import id_keys
 
 from .._dataset._ranks import own_part
 from .._errors import InputError
@@ -22,7 +21,7 @@ from .._models._saved import SavedModel
 from .._reading._frames import beside_one_row, flattened, from_table
 from .._reading._reader import Reader, Score
 from .._reading._recipe import FEATURES, folded
-from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of
+from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of, keys_of
 from .._reading._sources import Chunk, Parse, Share, Source
 from ._coverage import Coverage
 
@@ -118,7 +117,7 @@ class Scorer(ABC):
         recipe, table = self.encoder.recipe, self.table
         texts = pa.array(cells, pa.string())
         return any(
-            table.contains(id_keys(column.namespace, texts, key_rule=recipe.key_rule)).any()
+            table.contains(keys_of(texts, column, recipe)).any()
             for column in recipe.with_role("id", "bag")
         )
 

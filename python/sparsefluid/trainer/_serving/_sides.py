@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparsefluid.features import MISSING, id_keys
+from sparsefluid.features import MISSING
 
 from .._dataset._entities import Entities, Kind, id_column
 from .._errors import InputError
@@ -15,7 +15,7 @@ from .._reading._columns import locate, namespaces_in_order, shortened
 from .._reading._frames import flattened, from_table
 from .._reading._reader import Reader
 from .._reading._recipe import FEATURES, Recipe, folded, namespaces
-from .._reading._samples import Encoder
+from .._reading._samples import Encoder, keys_of
 from .._reading._sources import Source
 from .._reading._text import as_text
 from ._recommender import Named, Recommender
@@ -141,7 +141,7 @@ def _require_known_pairs(
     """The log that a model was trained on may list its users, since it asks for nothing new."""
     recipe, name = recommender.description.recipe, source.names[at]
     text = as_text(cells, name, "|", recipe.key_rule)
-    keys = id_keys(id_column(recipe, _OTHER[kind]).namespace, text, key_rule=recipe.key_rule)
+    keys = keys_of(text, id_column(recipe, _OTHER[kind]), recipe)
     if kind == "item" and (keys != MISSING).any():
         raise InputError(
             f"{source.title} has the users {name!r} too, but all users share one list of items; "

@@ -248,7 +248,7 @@ def test_a_repeated_name_beside_its_own_namespace(train):
 @pytest.mark.parametrize(
     ("text", "options", "warning"),
     [
-        ('h,y\n"[1, 2, 3]",1\n"[2]",0\n', ["--bags=h:,"], "whose brackets become part of"),
+        ('h,y\n"[1, 2, 3]",1\n"[2]",0\n', ["--bags=h:,"], None),
         ("y,u\n1,a,\n0,b,\n", [], None),
         (
             "p,y\n" + "".join(f"{n / 7 + 0.01},{n % 2}\n" for n in range(40)),

@@ -289,7 +289,7 @@ def test_a_model_of_version_1_keeps_its_rule_for_keys(report):
     recipe = json.loads(Path("model/recipe.json").read_text())
     assert (recipe["version"], recipe["key_rule"]) == (1, 1)
     midnight = ["2024-03-01 00:00:00"]
-    assert fluid.features.id_keys("d", midnight) == fluid.hash_keys("d", midnight)
+    assert fluid.features.id_keys("d", midnight, key_rule=1) == fluid.hash_keys("d", midnight)
     assert fluid.features.id_keys("d", midnight, key_rule=2) == fluid.hash_keys("d", ["2024-03-01"])
 
 
@@ -302,6 +302,10 @@ def test_the_encoder_writes_floats_as_arrow_does(dtype):
     column = pa.array(
         np.r_[numbers, numbers.round(), 10.0 ** np.arange(-25, 25), -0.0, np.inf].astype(dtype)
     )
+    is_exact = np.abs(column) < 2 ** (np.finfo(dtype).nmant + 1)
+    column = column.filter(is_exact | np.isinf(column))
     pq.write_table(pa.table({"x": column}), "data.parquet")
-    [feed] = trainer.batches("data.parquet", shuffle=False, batch_size=len(column))
-    np.testing.assert_equal(feed["x"][0], fluid.features.id_keys("x", as_text(column, "x")))
+    [feed] = trainer.batches("data.parquet", shuffle=False, batch_size=len(column), key_rule=1)
+    np.testing.assert_equal(
+        feed["x"][0], fluid.features.id_keys("x", as_text(column, "x"), key_rule=1)
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from .._nested import flat_names, with_pandas_types, without_structs
 from .._sources import Chunk, Parse, Share, batch_of, without_index
 from ._containers import Content
 
@@ -18,15 +19,18 @@ _CELLS_IN_A_CHUNK = 1 << 19
 class ArrowFile:
     def __init__(self, content: Content, is_stream: bool) -> None:
         self._content, self._is_stream = content, is_stream
-        with self._open() as reader:
-            self.names = without_index(reader.schema.names)
+        self.names = without_index(flat_names(with_pandas_types(self._read_schema)))
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
         rows = max(256, _CELLS_IN_A_CHUNK // max(len(self.names), 1))
         for batch in self._batches(share):
             batch.validate(full=True)
             for start in range(0, len(batch), rows):
-                yield partial(Chunk, batch_of(batch[start : start + rows].columns))
+                yield partial(Chunk, batch_of(without_structs(batch[start : start + rows]).columns))
+
+    def _read_schema(self) -> pa.Schema:
+        with self._open() as reader:
+            return reader.schema
 
     def _batches(self, share: Share) -> Iterator[pa.RecordBatch]:
         with self._open() as reader:

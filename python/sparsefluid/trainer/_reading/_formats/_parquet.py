@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .._nested import flat_names, with_pandas_types, without_structs
 from .._sources import Chunk, Parse, Share, batch_of, without_index
 from ._containers import Content
 
@@ -17,15 +18,18 @@ _CELLS_IN_A_CHUNK = 1 << 19
 class ParquetFile:
     def __init__(self, content: Content) -> None:
         self._content = content
-        with self._open() as file:
-            self._fields = file.schema_arrow.names
-        self.names = without_index(self._fields)
+        self._schema = with_pandas_types(self._read_schema)
+        # For each column, the field that it is, or that it is within.
+        self._fields = [at for at, field in enumerate(self._schema) for _ in flat_names([field])]
+        self.names = without_index(flat_names(self._schema))
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
-        # Arrow chooses columns by name, and takes a dot for a step into a struct.
-        is_plain = max(Counter(name.partition(".")[0] for name in self._fields).values()) == 1
-        chosen = sorted(needed) if is_plain and needed else list(range(len(self._fields)))
-        names = [self._fields[at] for at in chosen] if is_plain else None
+        # Arrow chooses fields by name, and takes a dot for a step into a struct.
+        all_names = self._schema.names
+        is_plain = max(Counter(name.partition(".")[0] for name in all_names).values()) == 1
+        fields = {self._fields[at] for at in (needed if is_plain else ())} or set(self._fields)
+        names = [all_names[at] for at in sorted(fields)] if is_plain else None
+        chosen = [at for at, field in enumerate(self._fields) if field in fields]
         with self._open() as file:
             count = file.num_row_groups
             if groups := [i for i in range(count) if share.begin <= i / count < share.end]:
@@ -35,8 +39,13 @@ class ParquetFile:
 
     def _chunk(self, batch: pa.RecordBatch, chosen: list[int]) -> Chunk:
         batch.validate(full=True)
-        read, unread = dict(zip(chosen, batch.columns, strict=True)), pa.nulls(len(batch))
-        return Chunk(batch_of([read.get(at, unread) for at in range(len(self._fields))]))
+        read = dict(zip(chosen, without_structs(batch).columns, strict=True))
+        unread = pa.nulls(len(batch))
+        return Chunk(batch_of([read.get(at, unread) for at in range(len(self.names))]))
+
+    def _read_schema(self) -> pa.Schema:
+        with self._open() as file:
+            return file.schema_arrow
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
