@@ -22,6 +22,7 @@ from ._parameter import TableParameter, is_table
 from ._rowless import NO_FSDP, new_seed
 from ._saving._state_dicts import load_table, save_table
 from ._sharding._dispatch import Dispatcher
+from ._sharding._edits import ShardHandle
 from ._storage import Spec, require_storable
 
 _Module = TypeVar("_Module", bound="_TableModule")
@@ -131,6 +132,8 @@ class _TableModule(torch.nn.Module):
     @property
     def table(self) -> core.Table:
         """The handle, to read, assign and erase rows by key."""
+        if self.weight.group is not None and self.weight.group.size > 1:
+            return ShardHandle.on(self.weight)
         table = core.SelectedRows._of(self.weight.table)
         assert isinstance(table, core.Table)
         return table

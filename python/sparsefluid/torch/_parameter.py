@@ -63,6 +63,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
     home: torch.device  # Its `device`, which is slow to ask a subclass of tensor for.
 
     group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
+    edits: bytes | None = None  # A digest of a shard's assigned keys, until the ranks compare it.
     has_optimizer = False
     has_failed_step = False  # Whether its last step raised, and has not been retried or taken back.
     latest_pass = -1  # The number of the last backward pass that gave it a gradient.

@@ -19,6 +19,7 @@ from ...io import _checkpoints
 from ...io._arguments import PathLike, folder_of
 from .._devices import on_current_stream
 from .._parameter import TableParameter, is_table
+from .._sharding._edits import require_same_edits
 from .._sharding._model import DistributedModelParallel
 from .._storage import current_head
 from ._state_dicts import tables_left_out
@@ -172,6 +173,7 @@ class Contents:
             table.take_back_failed_step()
             if table.requires_grad and not table.is_as_loaded:
                 table.require_shared_by_the_job()
+        require_same_edits(self.group, list(self.tables.values()))
 
     def declared_tables(self) -> list[_native.VarDesc]:
         return _declared(list(self.tables), _native.VarKind.SELECTED_ROWS)

@@ -19,6 +19,7 @@ from ...distributed import _torch_transport
 from .._batches import Batch, Gradient
 from .._devices import as_torch, on_current_stream
 from .._parameter import TableParameter
+from ._edits import require_same_edits
 
 NOT_AVERAGED_OVER_RANKS = (
     "a wrapped model, or a method or part of it, was called directly, so its dense gradients would "
@@ -75,6 +76,7 @@ class Shards(ProcessGroup):
             try:
                 for table in self.tables:  # Another rank's lookup may be the next to reach it.
                     table.take_back_failed_step()
+                require_same_edits(self, self.tables)
                 yield
                 self._answer_until_all_finish()
             except Exception as error:

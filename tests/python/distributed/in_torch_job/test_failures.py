@@ -61,6 +61,30 @@ def test_a_failed_steps_lookups_are_taken_back_on_every_owner(device, bounds):
     assert_same(job.state(), alone.train(range(3)).state())
 
 
+@pytest.mark.parametrize("then", ["lookup", "save"])
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda table: RANK or table.assign(range(50), torch.ones(50, 1)), "every rank must call"),
+        (lambda table: RANK or table.erase(range(50)), "every rank must call"),
+        (lambda table: table.assign(range(RANK, 50 * SIZE, SIZE), torch.ones(50, 1)), "not own"),
+    ],
+    ids=["assign on one", "erase on one", "a slice on each"],
+)
+def test_an_edit_that_misses_other_owners_is_refused(device, folder, edit, message, then):
+    model = sft.DistributedModelParallel(module := sft.Embedding(1, device=device))
+    keys = torch.arange(50, device=device)
+    edit(module.table)
+    with pytest.raises(fluid.Error, match=message):
+        model(keys) if then == "lookup" else sft.save_checkpoint(folder, model)
+
+    module.table.assign(range(50), torch.full((50, 1), 2.0))
+    assert model(keys).unique().tolist() == [2]
+    own = list(module.table)
+    module.table.assign(own, module.table.lookup(own) * 3)
+    assert model(keys).unique().tolist() == [6]
+
+
 def test_different_calls_are_refused(device):
     job = Trainee(device, True)
     with pytest.raises(fluid.Error, match=r"0 has: a forward pass in eval.*\n.* in training"):
