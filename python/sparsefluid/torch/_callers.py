@@ -31,9 +31,9 @@ def callers_in(module: str) -> list[str]:
     return [frame.f_code.co_name for frame in frames if module_of(frame) == module]
 
 
-def is_called_from(package: str) -> bool:
+def is_called_from(*packages: str) -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(f"{module_of(frame)}.".startswith(f"{package}.") for frame in frames)
+    return any(module_of(frame).startswith(packages) for frame in frames)
 
 
 def module_of(frame: FrameType) -> str:

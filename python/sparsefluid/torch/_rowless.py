@@ -166,7 +166,7 @@ def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
     except (IndexError, RuntimeError) as error:
         raise type(error)(f"{error}\n{name} failed, and {_ADVICE}") from None
     if _needs_rows(name, result, table is not None) and not (name in _MOVES and result is subject):
-        if is_called_from("torch.distributed.fsdp"):
+        if is_called_from("torch.distributed.fsdp", "torch.distributed._composable.fsdp"):
             raise TypeError(f"a sparsefluid module's weight stands for its table. {NO_FSDP}")
         raise RuntimeError(f"{name} does not reach the table: {_ADVICE}")
     return result

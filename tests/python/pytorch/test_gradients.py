@@ -247,12 +247,12 @@ def test_a_step_that_is_not_finite_changes_no_table(device, bad, culprit, first_
     loss().backward()
     optimizer.step()
     optimizer.zero_grad()
+    before = copy.deepcopy(tables.state_dict())
     loss(1 if culprit == "rate" else bad).backward()
     if culprit == "merged gradient":
         assert not tables[1].weight.grad.isfinite().any()
     if culprit == "rate":
         optimizer.param_groups[1]["lr"] = bad
-    before = copy.deepcopy(tables.state_dict())
     with pytest.raises(fluid.Error, match="is not finite"):
         optimizer.step()
     assert_close(tables.state_dict(), before, rtol=0, atol=0)
