@@ -11,6 +11,7 @@ import shlex
 import sys
 import tarfile
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,28 @@ def test_each_container_gives_the_plain_files_rows_and_must_be_whole(name):
     whole = Path(name).read_bytes()
     with pytest.raises(trainer.InputError, match=f"cannot read {name}"):
         feeds_of(write(whole[: len(whole) // 2], name))
+
+
+@pytest.mark.parametrize("name", [*CONTAINERS, "user-items", "baskets", "spaced"])
+def test_the_shares_of_a_jobs_ranks_have_each_row_once(name):
+    from sparsefluid.trainer._reading._files import open_files
+    from sparsefluid.trainer._reading._sources import FileOptions, Share
+
+    options = {"format": name, "sep": "whitespace", "comment": "#"}
+    if name in CONTAINERS:
+        CONTAINERS[name](name)
+        options = {"label": "y"}
+    else:
+        write("".join(f"# Hi\nu{n}  i{n}\ti7\n" for n in range(30)), name)
+    if name == "spaced":
+        options = {"sep": "whitespace", "comment": "#", "header": False}
+    [source] = open_files(name, FileOptions(**options))
+
+    def first_cells(*edges):
+        parses = (it for ends in pairwise(edges) for it in source.parses([0], Share(*ends)))
+        return [cell for parse in parses for cell in parse().batch.column(0).to_pylist()]
+
+    assert first_cells(0, 0.3, 0.7, 1) == first_cells(0, 1) != []
 
 
 def test_a_model_from_one_container_reads_the_others(report, command):
