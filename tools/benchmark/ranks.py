@@ -1,5 +1,6 @@
 """Jobs under mpirun: how evenly keys are spread, and what a second rank adds."""
 
+import contextlib
 import json
 import os
 import statistics
@@ -68,6 +69,7 @@ def _ctr(device: str, together: bool) -> dict[str, Any]:
 if __name__ == "__main__":
     distributed.init()
     task, device = sys.argv[1:]
-    found = _spread() if task == "spread" else _ctr(device, task == "together")
+    with distributed.training_apart() if task == "apart" else contextlib.nullcontext():
+        found = _spread() if task == "spread" else _ctr(device, task == "together")
     if distributed.rank() == 0:
         print(json.dumps(found))

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import sparsefluid.torch as sft
 import torch_ranking as example
+from sparsefluid.distributed import training_apart
 
 from .cells import SETS
 from .timing import Contender, Result, check_agreement, median_ms, result, say
@@ -93,7 +94,8 @@ def _measure() -> dict[str, float]:
 
     def on_rank_zero(i: int) -> None:
         if rank == 0:
-            alone(i)
+            with training_apart():
+                alone(i)
         if i == SETS - 1:
             dist.barrier()
 
