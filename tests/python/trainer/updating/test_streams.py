@@ -288,7 +288,7 @@ def test_a_bounded_streams_files_stay_level(feed, report, monkeypatch):
 
     log_module = "sparsefluid.trainer._training._updating._id_log"
     monkeypatch.setattr(f"{log_module}._MOST_BYTES_IN_MEMORY", 20_000)
-    monkeypatch.setattr(f"{log_module}._LEAST_BYTES_TO_MERGE", 20_000)
+    monkeypatch.setattr(f"{log_module}._SPARE_IDS", 1000)
     monkeypatch.setattr(Display, "step", step)
     steps, sizes = itertools.count(), []
     feed(log(0, 30_000))

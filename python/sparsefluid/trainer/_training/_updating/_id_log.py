@@ -18,14 +18,14 @@ from ..._reading._samples import Encoder, Integers
 from .._learner import Learner
 
 _MOST_BYTES_IN_MEMORY = 4 << 20
-_LEAST_BYTES_TO_MERGE = 1 << 20
+_SPARE_IDS = 1 << 15  # So that a small model's log is not merged at every flush.
 _MOST_FILES = 64
 
 
 class IdLog:
     """Each file adds the ids of the rows that were learnt since the one before.
 
-    When the later files outweigh the first, all are merged into one that has only the table's keys.
+    When they have twice as many ids as the table has keys, they are merged into one of just those.
     So the log's size follows the model's, however long the stream is.
     """
 
@@ -96,10 +96,11 @@ class IdLog:
     def _should_merge(self) -> bool:
         if not 0 < len(self.files) < _MOST_FILES:
             return True
-        first, *later = fluid.io.read_files(
-            self._folder, lambda found: [found.path_of(name).stat().st_size for name in self.files]
+        logged = fluid.io.read_files(
+            self._folder,
+            lambda found: sum(pq.read_metadata(found.path_of(it)).num_rows for it in self.files),
         )
-        return sum(later) > max(first, _LEAST_BYTES_TO_MERGE)
+        return bool(logged > 2 * self._learner.key_count() + _SPARE_IDS)
 
     def _note_last(self) -> None:
         part, self._last = self._last, None
