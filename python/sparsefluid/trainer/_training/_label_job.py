@@ -227,16 +227,19 @@ class LabelJob:
 
     def _ends_on_all_rows(self) -> bool:
         request, options = self._request, self._request.options
-        if options.all_rows or request.after or options.epochs:
+        if options.all_rows or request.after:
             return options.all_rows
-        if request.init_from:
-            # An update that release 0.2 began held its tenth out to the end.
-            saved = on_rank_zero(lambda: saved_job(self._workspace)) if self._may_resume else None
+        if request.init_from and self._may_resume:
+            # An update goes on as it began, though that was with other --epochs or in release 0.2.
+            saved = on_rank_zero(lambda: saved_job(self._workspace)) or {}
             held_out = self._split.fingerprint()
-            return not (
-                saved and saved.get("init-from") and saved.get(DIGEST, held_out) == held_out
-            )
-        return bool(self._auto_trials) and not self._is_stream
+            if saved.get("init-from") and saved.get(DIGEST, held_out) == held_out:
+                return False
+            whole = Dataset(Rows(self._store, request.recipe)).fingerprint()
+            if saved.get("init-from") and saved[DIGEST] == whole:
+                return True
+        is_choosing = request.init_from or (self._auto_trials and not self._is_stream)
+        return bool(is_choosing) and not options.epochs
 
     def _was_counted(self) -> bool:
         """Returns whether the model in --init-from was last trained on these very rows."""

@@ -94,6 +94,9 @@ class Request:
             locate(self.recipe, source, EVERYTHING)
         if options.cross:
             self.settings["crosses"] = self._crosses(options.cross)
+        has_names = all(it.has_names for it in (*self.sources, *self.valid, *self.test))
+        if self.published and has_names and not trained_on:
+            self.published.pass_on_order(self.recipe)
 
     def origin(self) -> str | None:
         """What tells the model in --init-from from others, both before this run ends and after."""

@@ -137,6 +137,20 @@ def test_an_update_with_much_to_learn_takes_several_epochs(train):
     )
 
 
+@pytest.mark.parametrize(("first", "then"), [([], []), ([], ["--epochs=1"]), (["--epochs=1"], [])])
+def test_a_stopped_update_goes_on_as_it_began(command, report, monkeypatch, unchanged, first, then):
+    from sparsefluid.trainer._training._display import Display
+
+    day, steps = write(text_of(source(900, 2))), itertools.count()
+    report("train", day, "--init-from=model", "--out=alone", *first)
+    with monkeypatch.context() as patch:
+        patch.setattr(Display, "step", lambda *_: next(steps) == 9 and signal.raise_signal(15))
+        assert (command("train", day, *DAILY, *first)[0], unchanged()) == (143, True)
+    status, _, messages = command("train", day, *DAILY, *then, "--resume")
+    assert (status, "resuming after 320 samples" in messages) == (0, True)
+    assert first != then or weights_in("model") == weights_in("alone")
+
+
 def test_a_recommenders_update_is_judged_too(train, command, refusal):
     train(purchases(range(400)), *RETRIEVAL, *BRIEF, "--ignore=2-5", "--out=model")
     before, day = weights_in("model"), write(purchases(range(400), seed=1))
@@ -220,6 +234,12 @@ def test_a_retrained_model_of_any_shape_is_published_over_the_old(report, unchan
     report("compact", "model", "--out=live", "--overwrite")
     report("train", "data.csv", "--label=y", *QUICK, "--model=deepfm", "--publish=live")
     assert (served.refresh(), served.version, served.problem) == (True, 3, None)
+
+
+def test_a_retrained_model_may_have_its_columns_in_another_order(train, unchanged):
+    served, day = trainer.load("live"), source(2000, 2)
+    train(text_of(dict(reversed(day.items()))), "--label=y", *QUICK, "--publish=live")
+    assert (served.refresh(), served.evaluate(day)["auc"] > 0.7) == (True, True)
 
 
 def test_a_model_that_appears_in_the_folder_during_training_stays(refusal, unchanged, monkeypatch):

@@ -32,6 +32,13 @@ class Published:
     description: Description | None  # None if the model is not the trainer's.
     lineage: Lineage | None = None
 
+    def pass_on_order(self, recipe: Recipe) -> None:
+        """Puts a new model's columns in this one's order, since servers follow no other."""
+        theirs = self.description.recipe if self.description else None
+        if theirs and {*reading_of(theirs)} == {*reading_of(recipe)}:
+            places = {column.namespace: at for at, column in enumerate(theirs.columns)}
+            recipe.columns.sort(key=lambda column: places.get(column.namespace, 0))
+
     def difference_from(self, recipe: Recipe, targets: Sequence[Target] | None) -> str | None:
         """Returns why a server would not follow from this model to that one, if it would not."""
         if self.description is None:
