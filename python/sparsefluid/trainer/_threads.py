@@ -1,5 +1,8 @@
 """Work on other threads. Its results come in order, so they never depend on the threads."""
 
+import contextlib
+import contextvars
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 16  # Each holds some megabytes.
+_SECONDS_BETWEEN_LOOKS = 0.25
 
 
 def prefetched(items: Iterable[Item], depth: int = 1) -> Iterator[Item]:
@@ -56,3 +60,26 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Calls `work` now and then on another thread. The block ends only once that is idle."""
+    is_over, errors = threading.Event(), list[Exception]()
+
+    def repeat() -> None:
+        try:
+            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+                work()
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[repeat])
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+    if errors:
+        raise errors[0]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from .._errors import InputError, Stopped
 from .._reading._reader import Encoded
@@ -130,6 +131,27 @@ class Stream:
         finder.finish(store)
         return store
 
+    def cells_in_hand(self) -> list[pa.RecordBatch]:
+        """Returns the cells of the rows that have been read and not yet taken, by namespace."""
+        found, columns = [], self._loader.recipe.columns
+        for part in self._unused:
+            places = zip(columns, part.chunk.positions, strict=True)
+            cells = part.chunk.cells.slice(part.begin, part.rows)
+            found.append(pa.record_batch({c.namespace: cells[at] for c, at in places if at >= 0}))
+        return found
+
+    def put_back(self, saved: Sequence[pa.RecordBatch]) -> tuple[int, int]:
+        """Puts an earlier run's `cells_in_hand` first, in place of any rows that repeat them.
+
+        Returns how many rows it put back, and how many it skipped.
+        """
+        parts, trail = list(map(self._part_of, saved)), Trail()
+        for part in parts:
+            trail.add(part.samples["digest"])
+        skipped = self.skip([trail])
+        self._unused.extendleft(reversed(parts))
+        return trail.rows, skipped[1] if skipped else 0
+
     def begins_with(self, trail: Trail) -> bool:
         """Takes no row, so it holds as many as the trail covers."""
         return _digest_of(self._peek(trail.rows)) == trail.digest
@@ -172,8 +194,21 @@ class Stream:
         if batch:
             yield batch
 
+    def _part_of(self, cells: pa.RecordBatch) -> Part:
+        columns = self._loader.recipe.columns
+        positions = [cells.schema.get_field_index(column.namespace) for column in columns]
+        read = self.encoder.native.read(cells, positions)
+        samples = self.encoder.samples(read) | {"digest": read.digests()}
+        chunk = Encoded(self._reader.sources[0], 0, [], cells, positions, read, samples)
+        return Part(chunk, 0, len(cells))
+
     def _peek(self, rows: int) -> list[Part]:
-        self._unused.extendleft(reversed(parts := self._take(rows)))
+        """Leaves the rows in hand while it waits for more, so that they can be saved."""
+        count = sum(part.rows for part in self._unused)
+        while count < rows and (more := self._fetch()):
+            count += more
+        parts = self._take(rows)
+        self._unused.extendleft(reversed(parts))
         return parts
 
     def _take(self, rows: int) -> list[Part]:
@@ -188,14 +223,21 @@ class Stream:
         return parts
 
     def _next(self) -> Part | None:
-        if not self._unused and self.cut_by is None:
-            try:
-                with self.waiting():
-                    if chunk := next(self._chunks, None):
-                        self._add(Part(chunk, 0, count_of(chunk.samples)))
-            except (Stopped, Exception) as cause:
-                self.cut_by = cause
+        if not self._unused:
+            self._fetch()
         return self._unused.popleft() if self._unused else None
+
+    def _fetch(self) -> int:
+        """Waits for a chunk, and returns its number of rows, or 0 once the stream has ended."""
+        arrived: list[Encoded | None] = []  # A chunk counts though the wait then raises.
+        try:
+            if self.cut_by is None:
+                with self.waiting():
+                    arrived.append(next(self._chunks, None))
+        except (Stopped, Exception) as cause:
+            self.cut_by = cause
+        parts = [Part(chunk, 0, count_of(chunk.samples)) for chunk in arrived if chunk]
+        return sum(part.rows for part in parts if self._add(part))
 
     def _add(self, part: Part) -> bool:
         """Keeps the rows before any fault, and returns whether that is all of them."""

@@ -30,6 +30,7 @@ class Workspace:
         self._folder, self._work, self.is_lasting = folder, folder / UNFINISHED, is_lasting
         self.best, self.latest = self._work / "best", self._work / "latest"
         self.ids = self._work / "ids"  # A stream's `IdLog`.
+        self.first_rows = self._work / "first-rows"
         self.published = folder / CHECKPOINTS
 
     @contextlib.contextmanager
@@ -88,8 +89,12 @@ class Workspace:
         return (self._folder / RECIPE).exists()
 
     def start_afresh(self) -> None:
-        self.discard_run()
-        self._work.mkdir(parents=True)
+        """Keeps a stream's first rows, which no checkpoint has yet."""
+        self._work.mkdir(parents=True, exist_ok=True)
+        for checkpoints in filter(Path.exists, (self.latest, self.best)):
+            self.discard(checkpoints)
+        for path in set(self._work.iterdir()) - {self.first_rows}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def discard_run(self) -> None:
         if self._work.exists():

@@ -22,7 +22,7 @@ MOST_EPOCHS = 50
 EPOCHS_WITHOUT_VALIDATION = 10
 _PATIENCE = 3  # Epochs that may pass without a gain.
 _LEAST_GAIN = 1e-4  # The least gain, as a share of the held-out loss.
-_SECONDS_BETWEEN_SAVES = 300
+SECONDS_BETWEEN_SAVES = 300
 
 
 class Learning(Protocol):
@@ -82,7 +82,7 @@ class Training:
             raise stop
 
     def _is_due(self) -> bool:
-        return time.perf_counter() - self._saved_at > _SECONDS_BETWEEN_SAVES
+        return time.perf_counter() - self._saved_at > SECONDS_BETWEEN_SAVES
 
     def _end_epoch(self, hit_rate: float | None) -> None:
         progress, measured = self.progress, self.validate() if self.validate else None

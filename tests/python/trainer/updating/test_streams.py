@@ -151,7 +151,7 @@ def test_a_stream_that_waits_for_input_still_checkpoints(feed, report, monkeypat
         if all_rows == 300:  # Five minutes pass, once the last batch has been dealt with.
             threading.Timer(0.1, monkeypatch.setattr, [interval, 0]).start()
 
-    saved, interval = [], "sparsefluid.trainer._training._loop._SECONDS_BETWEEN_SAVES"
+    saved, interval = [], "sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES"
     monkeypatch.setattr(Weights, "save", save)
     monkeypatch.setattr(Display, "step", step)
     ends = os.pipe()
@@ -160,6 +160,29 @@ def test_a_stream_that_waits_for_input_still_checkpoints(feed, report, monkeypat
         monkeypatch.setattr(sys, "stdin", reader)
         assert report(*JOB)["rows"] == 320
     assert (saved[0], saved[-1]) == (300, 320)
+
+
+@pytest.mark.parametrize("is_replayed", [False, True])
+def test_a_slow_streams_first_rows_outlast_a_kill(feed, command, monkeypatch, is_replayed):
+    from sparsefluid.trainer._training._folder import Workspace
+    from sparsefluid.trainer._training._updating._first_rows import FirstRows
+
+    def save(self, cells, real=FirstRows._save):
+        real(self, cells)
+        raise Killed
+
+    ends = os.pipe()
+    with open(ends[0]) as reader, open(ends[1], "w") as writer, monkeypatch.context() as patch:
+        patch.setattr("sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(FirstRows, "_save", save)
+        patch.setattr(Workspace, "discard_run", lambda self: None)  # A kill cleans nothing up.
+        patch.setattr(sys, "stdin", reader)
+        print(log(0, 150), end="", file=writer, flush=True)
+        with pytest.raises(Killed):
+            command(*JOB)
+    feed(log(0 if is_replayed else 150, 600))
+    assert f"resuming after 150 rows; skipped {150 * is_replayed} of" in command(*JOB)[2]
+    assert counts_in("model") == once_each(600)
 
 
 @pytest.mark.parametrize("rows", [120, 700])

@@ -1,5 +1,6 @@
 """A job on standard input. It starts a stream, or goes on with the one in --out."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -24,8 +25,10 @@ from .._learner import Learner, Problem
 from .._progress import Progress
 from .._request import Request
 from .._resuming import STREAM
+from ._first_rows import FirstRows
 from ._guards import Baseline, require_usual_labels
 from ._live import LiveFolder, retried
+from ._published import reading_of
 from ._row_checks import RowCheck
 from ._stream_state import EarlierStream, StreamState, command_of, earlier_stream
 from ._streaming import StreamTraining, report_cut
@@ -51,11 +54,27 @@ class StreamJob:
         earlier = self._earlier
         # More rows give better buckets and settings than a short stream had, and none is lost.
         may_start_again = earlier and earlier.state.is_short and not self._request.init_from
+        if self._request.out and (may_start_again or not earlier):
+            self._keep_first_rows()
         if earlier and not (may_start_again and self._stream.begins_with(earlier.state.trails[0])):
             return self._go_on(earlier)
         if earlier:
             say(f"starting again with the model's {earlier.state.rows:,} rows, which the input has")
         return self._start()
+
+    def _keep_first_rows(self) -> None:
+        """Takes back those of a run that was killed before it had enough, and saves the next."""
+        request, stream = self._request, self._stream
+        identity = (
+            command_of(request),
+            request.start_id,
+            sorted(map(repr, reading_of(request.recipe))),
+        )
+        first_rows = FirstRows(self._workspace.first_rows, stream, identity)
+        if saved := first_rows.load():
+            rows, skipped = stream.put_back(saved)
+            say(f"resuming after {rows:,} rows; skipped {skipped:,} of them in the input")
+        stream.waiting = first_rows.saving
 
     def _start(self) -> dict[str, Any]:
         request, stream, start = self._request, self._stream, self._request.earlier
@@ -110,6 +129,7 @@ class StreamJob:
             earlier.state,
         )
         recipe, targets = request.recipe, earlier.description.targets
+        stream.waiting = contextlib.nullcontext
         if self._live:
             self._live.require_same(recipe, targets)
         others = replace(self._loader, needs_weight=False)

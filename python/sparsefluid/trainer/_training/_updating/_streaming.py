@@ -1,8 +1,6 @@
 """Trains on a stream in one pass, and measures each row before it trains on it."""
 
 import contextlib
-import contextvars
-import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -10,6 +8,7 @@ from ..._dataset._stream import Stream, Trail
 from ..._dataset._vocabulary import Ids, Vocabulary
 from ..._errors import InputError, Stopped, warn
 from ..._reading._samples import Samples, count_of
+from ..._threads import meanwhile
 from .. import _signals
 from .._display import Display, say, show_metrics
 from .._folder import Workspace
@@ -30,7 +29,6 @@ from ._stream_state import StreamState
 ROWS_BETWEEN_VERSIONS = 100_000
 _MOST_TRAILS = 64
 _ROWS_TO_JUDGE_AFTER = 20_000
-_SECONDS_BETWEEN_LOOKS = 0.25
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 
 
@@ -215,7 +213,7 @@ class StreamTraining(Training):
     @contextlib.contextmanager
     def _waiting(self, interruption: Callable[[], Stopped | None]) -> Iterator[None]:
         """Input may not come for hours, so a signal acts at once, and checkpoints stay on time."""
-        with _meanwhile(self._keep_up), _signals.raised():
+        with meanwhile(self._keep_up), _signals.raised():
             if stop := interruption():
                 raise stop
             yield
@@ -231,26 +229,3 @@ def report_cut(stream: Stream, request: Request, rows: int) -> None:
         raise InputError(f"{str(cause) or 'out of memory'}{kept}") from cause
     elif cause:
         raise cause
-
-
-@contextlib.contextmanager
-def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
-    """Calls `work` now and then on another thread. The block ends only once that is idle."""
-    is_over, errors = threading.Event(), list[Exception]()
-
-    def repeat() -> None:
-        try:
-            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-                work()
-        except Exception as error:
-            errors.append(error)
-
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[repeat])
-    thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()
-    if errors:
-        raise errors[0]
