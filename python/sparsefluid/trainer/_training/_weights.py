@@ -48,7 +48,7 @@ class Weights:
         try:
             return self.executor.run(self._train, feed, fetches, scope=self.scope)
         except fluid.Error as error:
-            if "is not finite" not in str(error):
+            if "is not finite" not in str(error) and "would overflow its update" not in str(error):
                 raise
             raise diverged(when) from error
 
