@@ -1,6 +1,7 @@
 #include "paddle/executor/distributed_step.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "paddle/base/hash_keys.h"
@@ -51,8 +52,11 @@ DistributedStep::DistributedStep(const std::vector<Variable*>& changed) {
 }
 
 void DistributedStep::KeepOwnShards() const {
-  for (const ShardedVariable& part : sharded_)
-    KeepShard(part.name, *part.variable, part.shard_spec, OwnShard(part.shard_spec.height));
+  const auto all_gather = std::bind_front(&ProcessGroup::AllGather, &ProcessGroup::Current());
+  for (const ShardedVariable& part : sharded_) {
+    KeepShard(part.name, *part.variable, part.shard_spec, OwnShard(part.shard_spec.height),
+              all_gather);
+  }
 }
 
 void DistributedStep::Begin(const std::vector<Feed>& feeds, Place place) const {

@@ -1,5 +1,6 @@
 #include "paddle/framework/shard.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "paddle/base/partitions.h"
@@ -15,6 +16,24 @@ void Replace(Variable& variable, const Variable& value) {
   variable = value;
 }
 
+// Ranks may assign different keys only if each owns all of its own.
+void KeepShardOfTable(const std::string& name, Table& table, Shard own, AllGather all_gather) {
+  const int64_t size_before = table.size();
+  const std::optional<uint64_t> assigned = table.KeepPartitions(own.begin, own.end);
+  if (!assigned) return;
+  const std::vector<std::string> reports =
+      all_gather(Str("keeping the keys assigned to \"", name, "\"; every rank must assign them"),
+                 Str(table.size() < size_before ? "d" : "-", *assigned));
+  const auto has_dropped = [](const std::string& report) { return report[0] == 'd'; };
+  const auto is_same = [&](const std::string& report) {
+    return report.substr(1) == Str(*assigned);
+  };
+  Require(std::ranges::none_of(reports, has_dropped) || std::ranges::all_of(reports, is_same),
+          "the ranks assigned different keys to \"", name,
+          "\", and a rank cannot keep a key that it does not own. Assign the same keys on every "
+          "rank");
+}
+
 }  // namespace
 
 Shard ShardOf(int64_t height, int rank, int ranks) {
@@ -22,9 +41,10 @@ Shard ShardOf(int64_t height, int rank, int ranks) {
   return {whole * rank / ranks, whole * (rank + 1) / ranks};
 }
 
-void KeepShard(const std::string& name, Variable& variable, const ShardSpec& spec, Shard own) {
+void KeepShard(const std::string& name, Variable& variable, const ShardSpec& spec, Shard own,
+               AllGather all_gather) {
   const Variable present = Snapshot(variable);
-  if (present.table()) return present.table()->KeepPartitions(own.begin, own.end);
+  if (present.table()) return KeepShardOfTable(name, *present.table(), own, all_gather);
   const LoDTensor* const dense = present.tensor();
   if (dense == nullptr || !dense->defined() || dense->dims()[0] == own.size()) return;
   Require(dense->dims()[0] == spec.height, "\"", name, "\" has ", dense->dims()[0],

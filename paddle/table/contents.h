@@ -96,7 +96,8 @@ class TableContents {
   std::atomic<int64_t> ids_looked_up = 0;  // Nor does this.
   // True if keys were assigned or loaded since the last KeepPartitions. Requires only `step_mutex`.
   bool may_hold_foreign_keys = true;
-  int64_t present_run = 0;  // Each StepLock is a run. Requires only `step_mutex`.
+  std::optional<uint64_t> assigned_keys;  // Their hashes' sum since then. Requires the same.
+  int64_t present_run = 0;                // Each StepLock is a run. Requires only `step_mutex`.
 
  private:
   IndexLists lists() const { return IndexLists(index_place()); }

@@ -28,6 +28,13 @@ Tensor WithMapped(const Table& table, const Tensor& keys,
   return use(table.Find(Items(KeysOn(table.place(), keys)), {}));
 }
 
+// So that the ranks of a job can tell whether they assigned the same keys, in any order.
+void NoteAssigned(TableContents& table, const Tensor& keys) {
+  uint64_t sum = table.assigned_keys.value_or(0);
+  for (const int64_t key : keys.ToVector<int64_t>()) sum += PartitionHash(key);
+  table.assigned_keys = sum;
+}
+
 Tensor SlotsOf(const TableContents& table, const Tensor& keys) {
   return table.storage.columns().SlotsOf(Items(KeysFor(table, keys)));
 }
@@ -184,6 +191,7 @@ void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
     KeyedColumns(table.index_place()).ReplaceKeys(placed);  // Throws if a key repeats.
     table.spec().format().RequireFinite(rows);
     table.Assign(placed, rows);
+    NoteAssigned(table, keys);
     table.EvictBeyondMaxKeys();
   });
 }
@@ -217,7 +225,10 @@ SelectedRows TableHandle::Content() const {
 }
 
 void TableHandle::ReplaceKeys(const Tensor& keys) const {
-  Changing([&](TableContents& table) { table.ReplaceKeys(KeysFor(table, keys)); });
+  Changing([&](TableContents& table) {
+    table.ReplaceKeys(KeysFor(table, keys));
+    NoteAssigned(table, keys);
+  });
 }
 
 void TableHandle::ReplaceRows(const Tensor& rows) const {

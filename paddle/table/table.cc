@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/table/contents.h"
@@ -150,13 +151,14 @@ void Table::EvictBeyond(int64_t limit) {
   contents_->EvictBeyond(limit);
 }
 
-void Table::KeepPartitions(int64_t begin, int64_t end) {
+std::optional<uint64_t> Table::KeepPartitions(int64_t begin, int64_t end) {
   const std::shared_lock no_fork(ForkBarrier::Get());
   const std::lock_guard step(contents_->step_mutex);
-  if (!contents_->may_hold_foreign_keys) return;
+  if (!contents_->may_hold_foreign_keys) return std::nullopt;
   const std::unique_lock lock(contents_->row_mutex);
   const PlaceGuard guard(place());
   contents_->KeepPartitions(begin, end);
+  return std::exchange(contents_->assigned_keys, std::nullopt);
 }
 
 StepLock::StepLock(std::vector<std::shared_ptr<Table>> tables) : tables_(std::move(tables)) {

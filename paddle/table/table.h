@@ -75,7 +75,8 @@ class Table final : public Store {
   void EvictBeyond(int64_t limit);
   // Forgets all keys outside those partitions, as if it had never had them. It is quick unless keys
   // have been assigned or loaded since the last call. The caller must not hold a StepLock.
-  void KeepPartitions(int64_t begin, int64_t end);
+  // Returns a digest of the keys that a handle has assigned since the last call, if there were any.
+  std::optional<uint64_t> KeepPartitions(int64_t begin, int64_t end);
 
   // For the files of this folder, which alone include its header.
   TableContents& contents() const;

@@ -65,7 +65,8 @@ Saving::Saving(const std::filesystem::path& path, const Scope& scope,
     Require(variable && Snapshot(*variable).has_value(), "\"", var.name,
             "\" has no value in this scope: run the startup program first");
     if (const auto spec = sharding_.find(var.name); spec != sharding_.end()) {
-      KeepShard(var.name, *variable, spec->second, ranks.OwnShard(spec->second));
+      KeepShard(var.name, *variable, spec->second, ranks.OwnShard(spec->second),
+                std::bind_front(&Ranks::AllGather, &ranks));
     }
     if (variables_.emplace(var.name, variable).second) names_.push_back(var.name);
   }

@@ -44,6 +44,20 @@ def test_bad_input_is_reported_with_its_rank_and_updates_nothing(place, spoiled,
     assert job.run(values) < 1
 
 
+@pytest.mark.parametrize("others_assign", [False, True])
+def test_keys_that_their_owners_were_not_given_are_an_error(place, others_assign):
+    job, values = Model(place, True), feed(batch(0, 2))
+    job.run(values)
+    if others_assign or RANK == LAST:
+        job.table.assign(np.arange(100) + 1000 * RANK, np.ones((100, 3)))
+    with pytest.raises(fluid.Error, match=r"(?i)(assign the same keys on|every rank must assign)"):
+        job.run(values)
+
+    own = list(job.table)
+    job.table.assign(own, np.full((len(own), 3), 0.5))
+    assert job.run(values) < 1
+
+
 @pytest.mark.parametrize("fetches", [[], ["w@GRAD"]])
 def test_a_gradient_that_is_not_finite_on_one_rank_stops_all(place, fetches):
     rows = layers.sparse_embedding(layers.data("keys", [1], dtype="int64"), 1, param_attr="w")
