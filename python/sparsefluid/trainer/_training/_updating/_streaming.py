@@ -82,6 +82,8 @@ class StreamTraining(Training):
         if state.rows == 0:
             assert stream.cut_by
             raise stream.cut_by
+        # A signal to a whole pipeline also ends the input, which may be noticed first.
+        stream.cut_by = stream.cut_by or interruption()
         state.has_ended = stream.cut_by is None
         if self.learner.key_count() == 0:
             stream.cut_by = Harmful(NO_KEYS)
