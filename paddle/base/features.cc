@@ -52,8 +52,9 @@ bool IsWord(std::string_view text, std::string_view lower_case) {
       [](char c, char lower) { return (c >= 'A' && c <= 'Z' ? c + 32 : c) == lower; });
 }
 
-// Each tool has its own spelling of a truth value.
+// Each tool has its own spelling of a truth value. The id must not be empty.
 std::string_view WithPlainTruth(std::string_view id) {
+  if (id[0] <= '9') return id;
   if (IsWord(id, "true")) return "true";
   return IsWord(id, "false") ? "false" : id;
 }
@@ -63,7 +64,9 @@ std::string_view WithPlainTruth(std::string_view id) {
 bool MeansMissing(std::string_view id) {
   constexpr std::string_view kWords[] = {"\\N", "NULL", "null", "NaN", "nan",
                                          "NaT", "<NA>", "N/A",  "n/a", "#N/A"};
-  return id.size() <= 4 && std::ranges::find(kWords, id) != std::end(kWords);
+  if (id.size() < 2 || id.size() > 4) return false;
+  const bool may_be_one = (id[0] | 0x20) == 'n' || id[0] == '\\' || id[0] == '<' || id[0] == '#';
+  return may_be_one && std::ranges::find(kWords, id) != std::end(kWords);
 }
 
 // Returns true for most ids that every rule takes as they are, and for no other. It reads a word at
@@ -79,6 +82,7 @@ bool IsPlainId(std::string_view cell) {
   const auto marks = [](uint64_t word) { return word | (word - '0' * kOnes); };
   uint64_t found = 0;
   if (size >= 8) {
+    if (size > 8 && cell[8] < '0') return false;  // A UUID has its first dash there.
     found = marks(load(uint64_t{}, size - 8));
     for (size_t at = 0; at + 8 < size; at += 8) found |= marks(load(uint64_t{}, at));
   } else if (size >= 4) {
@@ -91,8 +95,10 @@ bool IsPlainId(std::string_view cell) {
   }
   // A null or a truth value is a short word, and a duration may start with P.
   const char first = cell[0];
-  const bool may_be_a_word = size <= 5 && first > '9' &&
-                             std::string_view("NnTtFf\\<").find(first) != std::string_view::npos;
+  const int letter = first | 0x20;
+  const bool may_be_a_word =
+      size > 1 && size <= 5 &&
+      (letter == 'n' || letter == 't' || letter == 'f' || first == '\\' || first == '<');
   return (found & 0x80 * kOnes) == 0 && first != 'P' && !may_be_a_word;
 }
 
@@ -134,8 +140,14 @@ std::string_view IdIn(std::string_view cell) { return WithoutPointZero(Trimmed(c
 
 std::string_view IdIn(std::string_view cell, KeyRule rule) {
   const std::string_view id = IdIn(cell);
-  if (rule == KeyRule::kVersion3 && MeansMissing(id)) return {};
-  return rule >= KeyRule::kVersion2 ? WithoutMidnight(id) : id;
+  if (rule != KeyRule::kVersion3) return rule == KeyRule::kVersion2 ? WithoutMidnight(id) : id;
+  if (MeansMissing(id)) return {};
+  // Rule 3 is stricter about what is a time or a number, and what is shown must keep its key.
+  const std::string_view whole = Trimmed(cell), shorter = WithoutMidnight(id);
+  SpellingBuffer buffer;
+  const bool keeps_key =
+      shorter == whole || InStandardSpelling(whole, false, buffer).text == shorter;
+  return keeps_key ? shorter : whole;
 }
 
 void ForEachIdIn(std::string_view cell, std::string_view separator,
@@ -187,7 +199,7 @@ IdFeature::Reading IdFeature::ReadByRule(std::string_view cell, KeyRule rule) co
   }
   const std::string_view id = Trimmed(cell);
   if (id.empty() || MeansMissing(id)) return {kMissingKey};
-  if (is_entity_ && (id == "NA" || id == "None")) return {kMissingKey};
+  if (is_entity_ && id[0] == 'N' && (id == "NA" || id == "None")) return {kMissingKey};
   SpellingBuffer buffer;
   const auto [text, is_rounded] =
       InStandardSpelling(WithPlainTruth(id), content_ == IdContent::kVersions, buffer);

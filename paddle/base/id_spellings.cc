@@ -20,6 +20,12 @@ class TextScanner {
 
   bool at_end() const { return rest_.empty(); }
 
+  bool Take(char c) {
+    if (!rest_.starts_with(c)) return false;
+    rest_.remove_prefix(1);
+    return true;
+  }
+
   bool Take(std::string_view word) {
     if (!rest_.starts_with(word)) return false;
     rest_.remove_prefix(word.size());
@@ -47,7 +53,7 @@ class TextScanner {
   // Takes a point and up to nine digits as nanoseconds, if they come next.
   int64_t TakeNanos() {
     TextScanner ahead = *this;
-    const std::string_view digits = ahead.Take(".") ? ahead.TakeDigits(9) : "";
+    const std::string_view digits = ahead.Take('.') ? ahead.TakeDigits(9) : "";
     if (digits.empty()) return 0;
     *this = ahead;
     int64_t nanos = 0;
@@ -89,7 +95,8 @@ class SpellingWriter {
 // Numbers.
 
 std::string_view WithoutLastZeros(std::string_view digits) {
-  return digits.substr(0, digits.find_last_not_of('0') + 1);
+  while (digits.ends_with('0')) digits.remove_suffix(1);
+  return digits;
 }
 
 // From 2^53 on, a float64 stands for several whole numbers.
@@ -103,6 +110,7 @@ bool IsBeyondExactFloats(std::string_view digits) {
 std::string_view AsShortFloat32(std::string_view number, SpellingBuffer& buffer) {
   constexpr size_t kFewestDigits = 8, kMostDigits = 17;
   constexpr int kFewestDecimals = 10;
+  if (number.size() <= kFewestDigits) return number;
   const size_t point = number.find('.'), first = number.find_first_not_of("-0.");
   const size_t digits = number.size() - first - (first < point ? 1 : 0);
   if (digits < kFewestDigits || digits > kMostDigits) return number;
@@ -139,20 +147,29 @@ std::string_view WithoutExponent(bool is_negative, std::string_view digit,
   return out.text();
 }
 
+// Returns true for a short id such as 12.99 or -1, which has no last zero and no exponent.
+bool IsStandardShortId(std::string_view id) {
+  const size_t size = id.size();
+  if (size > 8 || id.back() < '1' || id.back() > '9') return false;
+  const auto is_e = [&](size_t back) { return size > back && (id[size - back] | 0x20) == 'e'; };
+  return !is_e(2) && !is_e(3) && !is_e(4);
+}
+
 std::optional<StandardSpelling> RespelledNumber(std::string_view id, bool keeps_last_zeros,
                                                 SpellingBuffer& buffer) {
   TextScanner in(id);
-  const bool is_negative = in.Take("-");
+  const bool is_negative = in.Take('-');
   const std::string_view whole = in.TakeDigits();
   if (whole.empty()) return std::nullopt;
-  const std::string_view signed_whole =
-      whole == "0" ? whole : id.substr(0, whole.end() - id.begin());
+  const bool is_zero = whole.size() == 1 && whole[0] == '0';
+  const std::string_view signed_whole = is_zero ? whole : id.substr(0, whole.end() - id.begin());
   if (in.at_end()) return {{signed_whole}};
-  const bool has_point = in.Take(".");
+  const bool has_point = in.Take('.');
   const std::string_view written = in.TakeDigits(), fraction = WithoutLastZeros(written);
 
   if (in.at_end()) {
-    if (written == "0") return {{signed_whole, whole[0] != '0' && IsBeyondExactFloats(whole)}};
+    if (written.size() == 1 && fraction.empty())
+      return {{signed_whole, whole[0] != '0' && IsBeyondExactFloats(whole)}};
     const bool is_padded = whole.size() > 1 && whole[0] == '0';
     if (written.empty() || is_padded) return {{id}};
     if (fraction.empty()) return {{signed_whole}};
@@ -161,15 +178,15 @@ std::optional<StandardSpelling> RespelledNumber(std::string_view id, bool keeps_
   }
 
   // An exponent counts only as tools write one, so that 1e3 and 12e45, which may be hex, are text.
-  const bool is_capital = in.Take("E");
-  if (whole.size() > 1 || !(is_capital || in.Take("e"))) return std::nullopt;
-  const bool has_plus = in.Take("+"), has_minus = !has_plus && in.Take("-");
+  const bool is_capital = in.Take('E');
+  if (whole.size() > 1 || !(is_capital || in.Take('e'))) return std::nullopt;
+  const bool has_plus = in.Take('+'), has_minus = !has_plus && in.Take('-');
   int64_t exponent = 0;
   if (!(has_point || has_plus || has_minus) || !in.TakeNumber(1, 2, exponent) || !in.at_end() ||
       exponent > kLargestExponent) {
     return std::nullopt;
   }
-  if (whole == "0") return {{fraction.empty() ? whole : id}};
+  if (is_zero) return {{fraction.empty() ? whole : id}};
   if (has_minus) exponent = -exponent;
   const std::string_view plain = WithoutExponent(is_negative, whole, fraction, exponent, buffer);
   if (exponent < std::ssize(fraction)) return {{AsShortFloat32(plain, buffer)}};
@@ -189,10 +206,10 @@ struct SecondsAndNanos {
 // Takes HH:MM:SS and any fraction. After a date, the seconds may be absent.
 std::optional<SecondsAndNanos> TakeClock(TextScanner& in, bool needs_seconds) {
   int64_t hours = 0, minutes = 0, seconds = 0;
-  if (!in.TakeNumber(2, 2, hours) || !in.Take(":") || !in.TakeNumber(2, 2, minutes)) {
+  if (!in.TakeNumber(2, 2, hours) || !in.Take(':') || !in.TakeNumber(2, 2, minutes)) {
     return std::nullopt;
   }
-  const bool has_seconds = in.Take(":");
+  const bool has_seconds = in.Take(':');
   if (has_seconds ? !in.TakeNumber(2, 2, seconds) : needs_seconds) return std::nullopt;
   if (hours > 23 || minutes > 59 || seconds > 59) return std::nullopt;
   return {{hours * 3600 + minutes * 60 + seconds, has_seconds ? in.TakeNanos() : 0}};
@@ -209,12 +226,12 @@ void AddClock(SecondsAndNanos clock, SpellingWriter& out) {
 
 // Takes Z, UTC, +02, +0200 or +02:00, and returns its seconds ahead of UTC.
 std::optional<int64_t> TakeZone(TextScanner& in) {
-  in.Take(" ");
-  if (in.Take("Z") || in.Take("UTC")) return 0;
-  const bool is_behind = in.Take("-");
+  in.Take(' ');
+  if (in.Take('Z') || in.Take("UTC")) return 0;
+  const bool is_behind = in.Take('-');
   int64_t hours = 0, minutes = 0;
-  if (!(is_behind || in.Take("+")) || !in.TakeNumber(2, 2, hours)) return std::nullopt;
-  in.Take(":");
+  if (!(is_behind || in.Take('+')) || !in.TakeNumber(2, 2, hours)) return std::nullopt;
+  in.Take(':');
   in.TakeNumber(2, 2, minutes);
   return (hours * 3600 + minutes * 60) * (is_behind ? -1 : 1);
 }
@@ -228,12 +245,20 @@ std::optional<std::string_view> RespelledTimeOfDay(std::string_view id, Spelling
   return out.text();
 }
 
+// Returns true for the usual date or time, which is its own spelling and need not be parsed.
+bool IsStandardTime(std::string_view id) {
+  constexpr size_t kDateSize = sizeof "2000-01-01" - 1;
+  if (id.size() == kDateSize) return true;
+  return id.size() == sizeof "2000-01-01 00:00:00" - 1 && id[kDateSize] == ' ' && id[16] == ':' &&
+         !id.ends_with("00:00:00");
+}
+
 std::optional<std::string_view> RespelledTime(std::string_view id, SpellingBuffer& buffer) {
   namespace chrono = std::chrono;
   TextScanner in(id);
   int64_t year = 0, month = 0, day = 0;
-  if (!in.TakeNumber(4, 4, year) || !in.Take("-") || !in.TakeNumber(2, 2, month) || !in.Take("-") ||
-      !in.TakeNumber(2, 2, day) || !(in.Take(" ") || in.Take("T"))) {
+  if (!in.TakeNumber(4, 4, year) || !in.Take('-') || !in.TakeNumber(2, 2, month) || !in.Take('-') ||
+      !in.TakeNumber(2, 2, day) || !(in.Take(' ') || in.Take('T'))) {
     return std::nullopt;
   }
   const std::optional<SecondsAndNanos> clock = TakeClock(in, false);
@@ -278,11 +303,11 @@ SecondsAndNanos Negated(SecondsAndNanos duration) {
 // pandas writes "-2 days +23:59:58.5", in which only the days have a sign.
 std::optional<SecondsAndNanos> ParseDaysAndClock(std::string_view text) {
   TextScanner in(text);
-  const bool is_negative = in.Take("-");
+  const bool is_negative = in.Take('-');
   int64_t days = 0;
   if (!in.TakeNumber(1, kMostDigitsInDuration, days) || !in.Take(" day")) return std::nullopt;
-  in.Take("s");
-  const bool has_clock = in.Take(" +") || in.Take(" ");
+  in.Take('s');
+  const bool has_clock = in.Take(" +") || in.Take(' ');
   const auto clock = has_clock ? TakeClock(in, true) : SecondsAndNanos{};
   if (!clock || !in.at_end()) return std::nullopt;
   return {{(is_negative ? -days : days) * kSecondsInDay + clock->seconds, clock->nanos}};
@@ -291,28 +316,28 @@ std::optional<SecondsAndNanos> ParseDaysAndClock(std::string_view text) {
 // Polars writes "-PT86401.5S" for what pandas writes as "P-2DT23H59M58.5S".
 std::optional<SecondsAndNanos> ParseIsoDuration(std::string_view text) {
   TextScanner in(text);
-  const bool is_negative = in.Take("-");
-  if (!in.Take("P")) return std::nullopt;
+  const bool is_negative = in.Take('-');
+  if (!in.Take('P')) return std::nullopt;
   SecondsAndNanos total;
   bool has_part = false;
-  const auto take_part = [&](std::string_view unit, int64_t seconds_in_unit) {
+  const auto take_part = [&](char unit, int64_t seconds_in_unit) {
     TextScanner ahead = in;
-    const int64_t sign = unit == "D" && ahead.Take("-") ? -1 : 1;
+    const int64_t sign = unit == 'D' && ahead.Take('-') ? -1 : 1;
     int64_t count = 0;
     // A count with a leading zero is not taken, since P01D is likelier to be a code.
-    if (!ahead.Take("0") && !ahead.TakeNumber(1, kMostDigitsInDuration, count)) return;
-    const int64_t nanos = unit == "S" ? ahead.TakeNanos() : 0;
+    if (!ahead.Take('0') && !ahead.TakeNumber(1, kMostDigitsInDuration, count)) return;
+    const int64_t nanos = unit == 'S' ? ahead.TakeNanos() : 0;
     if (!ahead.Take(unit)) return;
     total = {total.seconds + sign * count * seconds_in_unit, nanos};
     has_part = true;
     in = ahead;
   };
-  take_part("D", kSecondsInDay);
-  if (in.Take("T")) {
+  take_part('D', kSecondsInDay);
+  if (in.Take('T')) {
     has_part = false;
-    take_part("H", 3600);
-    take_part("M", 60);
-    take_part("S", 1);
+    take_part('H', 3600);
+    take_part('M', 60);
+    take_part('S', 1);
   }
   if (!has_part || !in.at_end()) return std::nullopt;
   return is_negative ? Negated(total) : total;
@@ -365,9 +390,9 @@ StandardSpelling InStandardSpelling(std::string_view id, bool keeps_last_zeros,
   if (HasDashesOfUuid(id)) return {InLowerCaseIfUuid(id, buffer)};
   const char first = id[0];
   const bool may_be_a_value = ('0' <= first && first <= '9') || first == '-' || first == 'P';
-  if (!may_be_a_value || id.size() > kLongestRespelled) return {id};
+  if (!may_be_a_value || id.size() > kLongestRespelled || IsStandardShortId(id)) return {id};
   if (id.size() >= sizeof "2000-01-01" - 1 && id[4] == '-' && id[7] == '-') {
-    return {RespelledTime(id, buffer).value_or(id)};
+    return {IsStandardTime(id) ? id : RespelledTime(id, buffer).value_or(id)};
   }
   if (id.size() > 2 && id[2] == ':') return {RespelledTimeOfDay(id, buffer).value_or(id)};
   if (const auto number = RespelledNumber(id, keeps_last_zeros, buffer)) return *number;

@@ -38,7 +38,8 @@ void Encoding(const ArrowSchema& schema, const ArrowArray& batch) {
   const std::vector<std::string_view> cells = {"ann"};
   const Encoder::Feeds feeds = encoder.Encode(cells);
   Use(encoder.features(), encoder.Encode(schema, batch), feeds[0].first, feeds[0].second.lod(),
-      IdFeature("day", recipe.key_rule), IdIn("a", KeyRule::kVersion1), KeyRule::kVersion2);
+      IdFeature("day", recipe.key_rule), IdIn("a", KeyRule::kVersion1), KeyRule::kVersion2,
+      KeyRule::kVersion3);
 }
 
 void Scoring(const ArrowSchema& schema, const ArrowArray& batch) {

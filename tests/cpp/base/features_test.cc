@@ -16,6 +16,23 @@ TEST(Features, AnIdIsItsTrimmedText) {
   EXPECT_EQ(user.KeyOf(" \xC2\xA0 "), kMissingKey);
 }
 
+TEST(Features, Rule3HashesOneSpellingOfAValue) {
+  const IdFeature seen("seen", KeyRule::kVersion3);
+  EXPECT_EQ(seen.KeyOf("2024-04-01T01:30:00.000+02:00"), Hash("seen", "2024-03-31 23:30:00Z"));
+  EXPECT_EQ(seen.KeyOf("0 days 00:01:30"), Hash("seen", "PT90S"));
+  EXPECT_EQ(seen.KeyOf("\\N"), kMissingKey);
+  EXPECT_EQ(seen.Read("1.7e+18").fault, IdFault::kRounded);
+  std::vector<int64_t> keys;
+  seen.AppendBag("[0, 'a', NULL]", "|", keys);
+  EXPECT_EQ(keys, HashKeys("seen", {"0", "a"}));
+}
+
+TEST(Features, WithoutARuleACellThatNeedsOneThrows) {
+  EXPECT_THAT([] { IdFeature("day").KeyOf("2024-03-31 00:00:00"); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("key_rule")));
+  EXPECT_EQ(IdFeature("day", KeyRule::kVersion1).KeyOf("NULL"), Hash("day", "NULL"));
+}
+
 TEST(Features, ABagKeepsItsOrderAndRepeats) {
   std::vector<int64_t> keys;
   IdFeature("seen").AppendBag("b:: a::::b:c::b::", "::", keys);

@@ -24,6 +24,8 @@ pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 trainer = pytest.importorskip("sparsefluid.trainer")
 
+pytestmark = pytest.mark.filterwarnings("ignore::sparsefluid.trainer.InputWarning")
+
 QUICK = {"model": "lr", "epochs": 2, "rate": 0.5, "l2": 0, "progress": False}
 PAIRS = {"task": "retrieval", "user": "user", "item": "item", "epochs": 1, "progress": False}
 ROWS = 24
@@ -377,6 +379,8 @@ def test_a_list_of_items_may_have_their_features_and_times_and_a_fault_names_its
     rows[1]["seen"][0]["price"] = "cheap"
     with pytest.raises(trainer.InputError, match="in data row 2 of the table is 'cheap'"):
         trainer.train(rows, **options)
+    with pytest.raises(trainer.InputError, match="a list whose ids have no quotes"):
+        trainer.train({"user": ["a", "b"], "item": ["[tea]", "[tea, jam]"]}, **PAIRS)
     with pytest.raises(trainer.InputError, match="not with one entry for each item"):
         trainer.train({"user": ["a"], "item": [[1, 2]], "w": [[1]]}, weight="w", **PAIRS)
 
@@ -396,6 +400,14 @@ def test_the_fields_of_a_struct_are_columns_as_in_json_lines(form):
     of_json = trainer.train(write("\n".join(map(json.dumps, rows)), "data.jsonl"), "y", **options)
     assert model.report["keys"] == 5
     assert model.predict(table.to_pandas()).tolist() == of_json.predict(rows).tolist()
+
+
+def test_a_struct_is_named_as_a_whole_and_a_map_is_refused_only_if_it_is_used():
+    table = {"x": [{"a": 1, "b": 2}] * 100, "map": [{str(at): 1} for at in range(100)]}
+    assert next(trainer.batches(table, ids="x")).keys() == {"x.a", "x.b"}
+    assert next(trainer.batches(table | {"z": [1] * 100}, ignore="x,map")).keys() == {"z"}
+    with pytest.raises(trainer.InputError, match=r"'map' holds map.*--ignore it"):
+        trainer.batches(table)
 
 
 def test_bytes_are_text_a_uuid_or_hex():

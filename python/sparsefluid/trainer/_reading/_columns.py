@@ -115,8 +115,15 @@ class Names:
             if not int(span[1]) <= int(span[2]) < len(self.all):
                 raise InputError(f"{text!r} is no range of the columns 0-{len(self.all) - 1}")
             yield from range(int(span[1]), int(span[2]) + 1)
+        elif self.find(text) is None and (fields := self._fields_of(text)):
+            yield from fields
         else:
             yield self.one(text)
+
+    def _fields_of(self, outer: str) -> list[int]:
+        """Finds the columns that a struct or an object became, such as `user.id` for `user`."""
+        prefix = folded(outer) + "."
+        return [at for at, name in enumerate(self.all) if folded(name).startswith(prefix)]
 
 
 def texts_of(columns: Columns | None) -> list[str]:

@@ -223,10 +223,8 @@ def _from_dicts(name: str, cells: list[dict[Any, Any]], key_rule: int) -> pa.Arr
     """Each field is read as a column would be."""
     fields = list(dict.fromkeys(chain.from_iterable(cells)))
     if len(fields) * len(cells) > _MOST_GAPS_IN_OBJECTS * (len(cells) + sum(map(len, cells))):
-        raise InputError(
-            f"the objects in the column {name!r} have few fields in common; make a list of their "
-            "keys or their values"
-        )
+        # Their keys are data, as a map's are. Such a column is refused only if it is used.
+        return pa.nulls(len(cells), pa.map_(pa.string(), pa.string()))
     if not fields:
         return pa.nulls(len(cells))
     arrays = [_from_cells(f"{name}.{at}", [it.get(at) for it in cells], key_rule) for at in fields]

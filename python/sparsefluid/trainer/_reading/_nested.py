@@ -16,6 +16,7 @@ from ._recipe import Recipe
 from ._sources import batch_of
 from ._text import has_any, is_list, with_items
 
+_LIST_OF_WORDS = r"""^\s*\[[^\]'"]+,[^\]'"]+\]\s*$"""
 _Table = TypeVar("_Table", pa.Table, pa.RecordBatch)
 
 
@@ -109,7 +110,7 @@ def as_pairs(
             return _taken(lists.flatten(), places)
         if column is None and at not in others:
             return pa.nulls(len(rows))
-        name = f"the column {column.name!r}" if column else "the column of --valid-after"
+        name = column.name if column else "--valid-after"
         is_of_items = column is None or column.role == "weight" or column.side == "item feature"
         # A bag or a vector is a list already, so only a list of those has one for each item.
         is_one_list = column and (column.role == "bag" or column.position_edges)
@@ -118,7 +119,7 @@ def as_pairs(
             return _taken(cells, pa.array(rows))
         if not np.array_equal(_lengths(own), lengths):
             raise InputError(
-                f"{name} holds lists, but not with one entry for each item in {read[item].name!r}"
+                f"{name!r} holds lists, but not with one entry for each item in {read[item].name!r}"
             )
         entries = _taken(own.flatten(), places)
         if column and column.role == "weight":  # A row that makes no pair needs none.
@@ -144,6 +145,13 @@ def _as_lists(cells: pa.Array, name: str, key_rule: int) -> pa.Array | None:
         starts, items, has_lists = split_written_lists(*packed_text(cells, null_is_empty=True))
     except Error as error:
         raise InputError(f"in {name!r}, {error}") from None
+    # Without quotes, "[REC]" could be a list of one item or the item itself.
+    is_doubtful = pc.and_(pc.match_substring_regex(cells, _LIST_OF_WORDS), np.diff(starts) == 1)
+    if pc.any(is_doubtful).as_py():
+        raise InputError(
+            f"{name!r} has {cells.filter(is_doubtful)[0].as_py()[:80]!r}, a list whose ids have no "
+            "quotes; write such lists as JSON, or use Parquet or JSON lines"
+        )
     return pa.LargeListArray.from_arrays(starts, unpacked_text(*items)) if has_lists else None
 
 

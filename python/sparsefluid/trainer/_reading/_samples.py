@@ -65,7 +65,7 @@ class Encoder:
             if is_list(kinds[at]) and column.role != "bag" and not column.position_edges:
                 advice = (
                     "give one id, or to train, name it in --bags"
-                    if column.role == "id"
+                    if column.role == "id" and column.side not in ("user", "item")
                     else "it must hold one value a row"
                 )
                 raise InputError(f"the column {column.name!r} holds lists; {advice}")
