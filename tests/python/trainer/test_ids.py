@@ -16,6 +16,7 @@ from saved_files import FORMATS
 from sparsefluid import features
 
 from .logs import write
+from .using.servers import serving
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -176,6 +177,17 @@ def test_a_model_trained_on_typed_ids_scores_their_text(command, kind):
     if kind != "periods":
         rows = json.loads(frame.to_json(orient="records", date_format="iso"))
         assert model.predict(rows) == pytest.approx(expected)
+
+
+def test_the_server_reads_ids_as_training_did():
+    pytest.importorskip("uvicorn")
+    cells = pd.date_range("2024-03-31 11:00", periods=2, freq="h", tz="Europe/Berlin")
+    expected = learnt(cells, out="model").predict({"x": [*cells, None]}).tolist()
+    rows = [{"x": it} for it in ("2024-03-31T09:00:00.000Z", "2024-03-31 12:00:00+02:00", r"\N")]
+    with serving("model") as server:
+        assert server.ask("/predict", rows)[1]["scores"] == expected
+        status, answer = server.ask("/predict", [{"x": 1711875600000}])
+        assert (status, "no known unit" in answer["error"]) == (422, True)
 
 
 def test_a_count_is_refused_where_the_model_has_times():
