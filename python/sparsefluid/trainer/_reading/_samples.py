@@ -181,7 +181,7 @@ def _as_learnt(labels: Numbers, column: Column, target: Target) -> Numbers:
     if target.classes is None:
         return labels
     known = (-1, 0, 1) if target.classes in ([0, 1], [-1, 1]) else target.classes
-    if (is_unknown := ~np.isin(labels, known)).any():
+    if (is_unknown := np.logical_and.reduce([labels != label for label in known])).any():
         raise InputError(
             f"the label {column.name!r} has the classes {target.classes[0]:g} and "
             f"{target.classes[1]:g}, but also {labels[is_unknown][0]:g}"

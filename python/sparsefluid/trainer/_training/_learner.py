@@ -160,6 +160,8 @@ class Learner(Weights):
 
     def _phases(self, epoch: int, window: int, batches: int) -> Numbers:
         """For each batch, where its sample of negatives starts, from 0 to 1."""
+        if self.settings.negative_rate == 1:
+            return np.zeros(batches)  # None is used, and a stream would seed a generator each step.
         return np.random.default_rng([self.settings.seed, epoch, window + 1]).random(batches)
 
     def _feeds(self, samples: Rows, epoch: int, skipped: int) -> Iterator[list[_Feed]]:

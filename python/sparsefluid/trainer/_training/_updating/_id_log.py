@@ -64,13 +64,13 @@ class IdLog:
         self._cells.pieces.append(Piece(0, {}))
         self._finder.finish(self._cells)  # It forgets all keys, so one that returns is noted again.
         stores, is_merged = [self._cells, self._crosses.store], self._should_merge()
-        keys = self._learner.keys_on_rank_zero() if is_merged else _keys_in(stores)
+        keys = _distinct(self._learner.keys_on_rank_zero() if is_merged else _keys_in(stores))
         vocabulary = Vocabulary(self.batches if is_merged else None, stores, b"")
         self._number += 1
         name, kept = f"{self._number}.parquet", self._needed.union(self.files)
         stale = {path.name for path in self._folder.glob("*.parquet")} - kept
         with fluid.io.replace_files(self._folder, remove=stale) as draft:
-            save_ids(draft / name, vocabulary, self._learner.description.encoder(), np.unique(keys))
+            save_ids(draft / name, vocabulary, self._learner.description.encoder(), keys)
         self.files, self._base = [name] if is_merged else [*self.files, name], None
         self._start_stores()
 
@@ -108,6 +108,12 @@ class IdLog:
             self._crosses.add(part.samples)
             if len((new := part.new_ids(self._finder, self._reading))["new.keys"]) > 0:
                 self._cells.pieces.append(Piece(0, self._cells.write(new)))
+
+
+def _distinct(keys: Integers) -> Integers:
+    """Returns them sorted. `np.unique` hashes them first, which takes many times as long."""
+    keys = np.sort(keys)
+    return np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
 
 
 def _keys_in(stores: Sequence[Store]) -> Integers:
