@@ -7,7 +7,7 @@
 namespace sparsefluid {
 namespace {
 
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
 
 Recipe::Role RoleNamed(const std::string& name) {
   using enum Recipe::Role;

@@ -21,7 +21,6 @@ enum class Remark {
   kWord,          // A label such as "true" or "no".
   kNotBinary,     // A label other than 0 or 1.
   kBrackets,      // A bag that is written as a list, under a rule that does not read those.
-  kMidnight,      // An id whose key differs between rules 1 and 2.
   // One for each IdFault.
   kRounded,
   kNeedsRule,

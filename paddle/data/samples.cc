@@ -65,11 +65,6 @@ double NumberIn(const Cells& cells, int64_t row, Role role, KeyRule rule,
   return number;
 }
 
-bool IsMidnightOfRule2(std::string_view cell, KeyRule rule) {
-  return rule == KeyRule::kVersion2 && cell.size() >= sizeof "2000-01-01 00:00" &&
-         IdIn(cell) != IdIn(cell, rule);
-}
-
 template <class T>
 Matrix<T> Tile(const Tensor& all, int64_t first, int64_t column) {
   const int64_t width = all.dims()[1];
@@ -225,8 +220,6 @@ void SampleReader::ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> o
     const auto [key, fault] = feature.Read(cell);
     *out.row(i) = key;
     remarks.Add(column, fault, first + i);
-    if (IsMidnightOfRule2(cell, recipe_.key_rule))
-      remarks.Add(column, Remark::kMidnight, first + i);
   }
   for (int64_t row = first; cells.has_floats() && row < first + out.rows; ++row) {
     if (cells.IsRounded(row)) remarks.Add(column, IdFault::kRounded, row);
@@ -278,7 +271,6 @@ void SampleReader::ReadBag(int64_t column, const Cells& cells, int64_t row, Bag&
     const auto [key, item_fault] = features_[column].Read(item);
     remarks.Add(column, item_fault, row);
     if (std::isnan(value)) remarks.Add(column, Remark::kBadValue, row);
-    if (IsMidnightOfRule2(item, recipe_.key_rule)) remarks.Add(column, Remark::kMidnight, row);
     if (key == kMissingKey) return;
     bag.keys.push_back(key);
     if (about.has_values) bag.values.push_back(value);

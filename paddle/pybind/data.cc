@@ -50,7 +50,6 @@ void BindSamples(nb::module_& m) {
       .value("WORD", Remark::kWord)
       .value("NOT_BINARY", Remark::kNotBinary)
       .value("BRACKETS", Remark::kBrackets)
-      .value("MIDNIGHT", Remark::kMidnight)
       .value("ROUNDED", Remark::kRounded)
       .value("NEEDS_RULE", Remark::kNeedsRule)
       .value("BARE_COUNT", Remark::kBareCount)

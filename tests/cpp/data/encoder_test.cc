@@ -44,7 +44,7 @@ TEST(Encoder, NamesWhatItCannotRead) {
   refuses({"u", "1", "a"}, "not id:value");
   refuses({"u", "1"}, "each row needs 3 cells");
   EXPECT_THAT([] { Recipe::Parse("{}"); }, ThrowsMessage<Error>(HasSubstr("damaged")));
-  EXPECT_THAT([] { Recipe::Parse(R"({"version": 3})"); }, ThrowsMessage<Error>(HasSubstr("newer")));
+  EXPECT_THAT([] { Recipe::Parse(R"({"version": 4})"); }, ThrowsMessage<Error>(HasSubstr("newer")));
 }
 
 TEST(Encoder, ReadsASliceOfAnArrowBatchAsItsText) {

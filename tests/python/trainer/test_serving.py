@@ -237,7 +237,7 @@ def test_a_model_of_format_1_can_be_exported_and_trained_on(report):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3', "needs a newer sparsefluid"),
+        ('"version": 1', '"version": 4', "needs a newer sparsefluid"),
         ('"columns"', '"colums"', "damaged"),
         ('"role": "bag"', '"role": "ignored"', "damaged"),
     ],

@@ -7,13 +7,13 @@ from pathlib import Path
 import sparsefluid as fluid
 
 from .._errors import InputError
-from .._reading._recipe import NEWEST_KEY_RULE, Recipe, Target
+from .._reading._recipe import NEWEST_KEY_RULE, RECIPE_VERSION, Recipe, Target
 from .._reading._samples import Encoder
 from ._networks import Settings
 from ._towers import TowerSettings
 from ._typed_json import from_json
 
-_FORMAT, _VERSION = "sparsefluid recipe", 2
+_FORMAT = "sparsefluid recipe"
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Description:
             saved = json.loads(content)
             version = from_json(int, saved["version"], "version")
             key_rule = from_json(int, saved.get("key_rule", 1), "key_rule")
-            if version > _VERSION or key_rule > NEWEST_KEY_RULE:
+            if version > RECIPE_VERSION or key_rule > NEWEST_KEY_RULE:
                 raise InputError(f"{path} needs a newer sparsefluid")
-            recipe = {name: saved[name] for name in ("columns", "has_names", "sep", "version")}
+            recipe = {name: saved[name] for name in ("columns", "has_names", "sep")}
             recipe |= {
                 "key_rule": key_rule,
                 "layout": saved.get("layout", {"has_header": saved["has_names"]}),
@@ -72,13 +72,11 @@ class Description:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from None
 
     def as_json(self) -> bytes:
-        encoder, targets = self.encoder(), list(map(asdict, self.targets))
-        is_plain = not (encoder.crosses or encoder.knots or self.settings.model == "average")
+        targets = list(map(asdict, self.targets))
         saved = {
             "format": _FORMAT,
             "features": [column.namespace for column in self.recipe.features],
             **self.recipe.as_json(),
-            "version": self.recipe.version if is_plain else _VERSION,
             **({"target": targets[0]} if targets else {}),
             **({"more_targets": targets[1:]} if targets[1:] else {}),
             "settings": asdict(self.settings),

@@ -89,8 +89,6 @@ class Findings:
         for it in self.firsts.values():
             if it.kind == "DECIMAL_COMMA":
                 recipe.columns[it.column].decimal_comma = True
-            if it.kind == "MIDNIGHT":
-                recipe.version = 2
 
     def require_no_total(self, sources: Sequence[Source], is_complete: bool = True) -> None:
         totals = [(at, tally.total_row(is_complete)) for at, tally in enumerate(self.tallies)]

@@ -81,8 +81,6 @@ def make_recipe(source: Source, roles: Roles, key_rule: int) -> Recipe:
             )
     if recipe.key_count > MOST_COLUMNS:
         raise InputError(f"the lists of numbers make more than {MOST_COLUMNS:,} columns")
-    is_plain = not any(c.position_edges or c.has_values or c.head or c.side for c in columns)
-    recipe.version = 1 if is_plain and key_rule < 3 else 2
     return recipe
 
 

@@ -17,6 +17,7 @@ Format = Literal["csv", "parquet", "jsonl", "libsvm", "libffm", "user-items", "b
 FEATURES: tuple[Role, ...] = ("id", "bag", "number")
 EVERYTHING: tuple[Role, ...] = (*FEATURES, "label", "weight")
 ITEM_LINES: tuple[Format, ...] = ("user-items", "baskets")
+RECIPE_VERSION = 3  # Every recipe is written with it, and those of earlier ones are read too.
 NEWEST_KEY_RULE = 3
 UNSTATED_KEY_RULE = 0  # A cell must then have the same key under every rule.
 MOST_COLUMNS = 10_000
@@ -68,7 +69,7 @@ class Column:
         return len(self.position_edges) or 1
 
     def as_json(self) -> dict[str, Any]:
-        """Without those fields of version 2 that it does not need."""
+        """Returns its fields, without the optional ones that it does not use."""
         unneeded = ["position_edges"] * (not self.position_edges)
         unneeded += ["has_values", "unit"] * (not self.has_values)
         unneeded += ["head"] * (not self.head) + ["side"] * (not self.side)
@@ -126,7 +127,6 @@ class Recipe:
     sep: str | None
     layout: Layout = Layout()
     key_rule: int = 1
-    version: int = 1  # The lowest whose readers would make the same feeds.
 
     @property
     def singles(self) -> list[Column]:
@@ -162,4 +162,5 @@ class Recipe:
 
     def as_json(self) -> dict[str, Any]:
         columns = [column.as_json() for column in self.columns]
-        return vars(self) | {"columns": columns, "layout": self.layout.as_json()}
+        layout = self.layout.as_json()
+        return {"version": RECIPE_VERSION, **vars(self), "columns": columns, "layout": layout}
