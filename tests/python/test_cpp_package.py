@@ -72,6 +72,9 @@ def test_the_server_gives_the_scores_of_predict(prefix, tmp_path):
     for folder in ("1/trained", "2/trained", "2/interrupted"):
         expected = trainer.load(FORMATS / folder).predict([json.loads(row)])
         assert [float(run(serve, FORMATS / folder, input=row))] == pytest.approx(expected)
+    row = '{"item": "r1", "user": "u0"}'
+    expected = json.loads((FORMATS / "3/scores.json").read_text())["compact"]["scores"][0]
+    assert float(run(serve, FORMATS / "3/compact", input=row)) == pytest.approx(expected)
 
 
 def test_an_op_library_passes_its_own_test_and_loads_in_python(prefix):

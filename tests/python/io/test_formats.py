@@ -1,16 +1,17 @@
 """Files that earlier releases saved. Never regenerate them: add a folder for a new version."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import sparsefluid as fluid
+from saved_files import FORMATS
 from tables import table
 
-VERSIONS = sorted((Path(__file__).parents[2] / "formats").iterdir())
+# A version's folder has only the parts that changed in it. The trainer's tests read the others.
+VERSIONS = sorted(path.parent for path in FORMATS.glob("*/training_program"))
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
 
 
