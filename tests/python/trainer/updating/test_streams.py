@@ -1,5 +1,6 @@
 """A stream keeps its rows whatever ends it, and the same command goes on with it."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -220,6 +221,51 @@ def test_only_resume_goes_on_after_the_end_or_with_other_settings(feed, kill, re
     assert "differs in columns" in refusal(*JOB, "--resume", "--ignore=user")
     feed(log(900, 1200))
     assert report(*JOB, "--overwrite")["rows"] == 300
+
+
+@pytest.fixture
+def pipe(feed, monkeypatch):
+    """Makes standard input a pipe whose writer sends a text that fits in it, and dies."""
+    with contextlib.ExitStack() as stack:
+
+        def send(text):
+            reading, writing = os.pipe()
+            with open(writing, "w") as writer:
+                writer.write(text)
+            monkeypatch.setattr(sys, "stdin", stack.enter_context(open(reading)))
+
+        yield send
+
+
+@pytest.mark.parametrize("start", [0, 900])
+def test_a_stream_whose_writer_died_goes_on(pipe, report, start):
+    pipe(log(0, 900))
+    report(*LIVE, "--overwrite")
+    pipe(log(start, 950))
+    assert report(*LIVE, "--overwrite")["rows"] == 950
+    assert counts_in("model") == once_each(950)
+    assert rows_served_by("live", 950) == list(range(950))
+
+
+@pytest.mark.parametrize(("seconds_between_saves", "rows"), [(300, 50), (-1, 200)])
+def test_a_short_pipe_goes_on_only_if_it_was_slow(
+    pipe, report, monkeypatch, seconds_between_saves, rows
+):
+    name = "sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES"
+    monkeypatch.setattr(name, seconds_between_saves)
+    pipe(log(0, 150))
+    report(*JOB, "--overwrite")
+    pipe(log(150, 200))
+    assert report(*JOB, "--overwrite")["rows"] == rows
+
+
+def test_a_far_shorter_stream_does_not_replace_the_published_model(pipe, report, refusal):
+    job = ("train", "-", *OPTIONS, "--publish=live")
+    pipe(log(0, 900))
+    report(*job)
+    pipe(log(900, 1000))
+    assert "has learnt only 100 rows" in refusal(*job)
+    assert rows_served_by("live", 1000) == list(range(900))
 
 
 def test_a_few_rows_before_a_mistake_replace_no_model(feed, refusal, report):

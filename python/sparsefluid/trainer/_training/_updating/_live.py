@@ -23,6 +23,7 @@ Publish: TypeAlias = Callable[[Mapping[str, bytes]], int]  # Does what `Publishe
 # A full disk, or a mount that is away, raises one of these and may be back in a moment.
 FILE_ERRORS = (OSError, fluid.Error)
 _PAUSES = (0.5, 1.0, 2.0, 4.0)
+_LEAST_SHARE_OF_ROWS = 0.5
 _REMEDY = "choose another --publish, or pass --replace-published"
 
 
@@ -46,8 +47,10 @@ class LiveFolder:
         theirs = self._found.lineage if self._found and self.version is None else None
         if theirs is None or theirs.rows <= ours.rows or ours.origin not in (None, theirs.origin):
             return False
-        # One whole input may replace another, as when a model is retrained each day.
-        return not (theirs.has_ended and ours.has_ended)
+        # One whole input may replace another, as when a model is retrained each day. A far
+        # shorter one is more likely to be from a writer that died.
+        is_comparable = ours.rows >= _LEAST_SHARE_OF_ROWS * theirs.rows
+        return not (theirs.has_ended and ours.has_ended and is_comparable)
 
     @property
     def rows(self) -> int:

@@ -30,7 +30,7 @@ from ._guards import Baseline, require_usual_labels
 from ._live import LiveFolder, retried
 from ._published import reading_of
 from ._row_checks import RowCheck
-from ._stream_state import EarlierStream, StreamState, command_of, earlier_stream
+from ._stream_state import EarlierStream, StreamState, command_of, earlier_stream, is_piped
 from ._streaming import StreamTraining, report_cut
 
 _FIRST_ROWS = 20_000
@@ -105,7 +105,9 @@ class StreamJob:
         trail = Trail()
         trail.add(first.read(first.pieces[0], ["digest"])["digest"])
         state.rows, state.trails = trail.rows, [trail]
-        state.has_ended, state.is_short = cause is None, True
+        # A pipe that was slow enough to have its rows saved is a live log, whose writer has died.
+        is_live = is_piped() and workspace.first_rows.is_dir()
+        state.has_ended, state.is_short = cause is None and not is_live, True
         try:
             job = LabelJob(request, workspace, self._display, self._live, first, bool(cause))
             training, learner = job.prepare()

@@ -1,5 +1,8 @@
 """What a stream's checkpoints keep, and when a later command goes on from them."""
 
+import os
+import stat
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +51,11 @@ def command_of(request: Request) -> dict[str, Any]:
     return request.settings | named
 
 
+def is_piped() -> bool:
+    """A pipe or a socket ends in the same way whether its writer has finished or died."""
+    return not stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+
+
 def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | None:
     """Returns the stream to go on with, or None to start afresh. Raises if neither is allowed."""
     options, folder = request.options, workspace.published.parent
@@ -61,10 +69,11 @@ def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | No
 
     if found:
         differing = _differences(request, found)
-        was_cut = is_unfinished or not found.state.has_ended
+        state = found.state
+        may_be_cut = is_unfinished or not state.has_ended or (is_piped() and not state.is_short)
         is_same_command = command_of(request) == found.state.command
         is_in_place = request.replaces_its_start and options.overwrite
-        is_wanted = options.resume or is_in_place or (was_cut and is_same_command)
+        is_wanted = options.resume or is_in_place or (may_be_cut and is_same_command)
         if not differing and is_wanted:
             return found
         if differing and (not options.overwrite or (options.resume and is_unfinished)):
