@@ -64,7 +64,7 @@ class Encoder:
             cells = batch.column(at)
             if is_list(kinds[at]) and column.role != "bag" and not column.position_edges:
                 advice = (
-                    "give one id, or to train, name it in --bags"
+                    f"give one id, or to train, name it in --bags, as in {column.name + ':|'!r}"
                     if column.role == "id" and column.side not in ("user", "item")
                     else "it must hold one value a row"
                 )

@@ -33,6 +33,8 @@ class Tally:
     peak_row: int = 0
     peak_has_the_word: bool = False
     peak_starts_blank: bool = False
+    last: float | None = None
+    has_fractions: bool = False
 
     @staticmethod
     def of(batch: pa.RecordBatch, values: Numbers | None) -> "Tally":
@@ -50,6 +52,8 @@ class Tally:
             peak_row=row,
             peak_has_the_word=_has_the_word(batch, row),
             peak_starts_blank=not _text_at(batch, 0, row),
+            last=float(values[-1]),
+            has_fractions=bool((values != np.floor(values)).any()),
         )
 
     def followed_by(self, later: "Tally") -> "Tally":
@@ -62,6 +66,8 @@ class Tally:
             ends_with_the_word=later.ends_with_the_word,
             sum=self.sum + later.sum,
             squares=self.squares + later.squares,
+            last=later.last,
+            has_fractions=self.has_fractions or later.has_fractions,
         )
 
     def total_row(self, is_complete: bool) -> int | None:
@@ -73,7 +79,7 @@ class Tally:
             return self.peak_row
         if not is_complete:
             return None
-        if self.ends_with_the_word:
+        if self.ends_with_the_word and self.rows > 1 and not self._ends_with_a_usual_value():
             return self.rows - 1
         is_a_sum = (
             self.rows > 3 and abs(self.peak) > 1 and math.isclose(self.peak, others, rel_tol=1e-4)
@@ -83,6 +89,17 @@ class Tally:
         )
         is_at_an_end = self.peak_row in (0, self.rows - 1)
         return self.peak_row if is_a_sum and is_telling and is_at_an_end else None
+
+    def _ends_with_a_usual_value(self) -> bool:
+        """Whether the last value is like the others, and is neither their sum nor their mean.
+
+        Among fractions, any value may be a weighted mean, as a report's rate of clicks is.
+        """
+        if self.last is None or self.has_fractions or self.peak_row == self.rows - 1:
+            return False
+        others = self.sum - self.last
+        is_the_mean = abs(self.peak) > 1 and abs(self.last - others / (self.rows - 1)) <= 0.5
+        return self.last != others and not is_the_mean
 
 
 def _has_the_word(batch: pa.RecordBatch, row: int) -> bool:

@@ -323,6 +323,24 @@ def test_a_total_is_not_learnt(refusal, text, row):
         trainer.train(pd.read_csv("data.csv").dropna(how="all"), "y", progress=False)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [SALES + "Total,3\n", "shop,y\n" + "Shell,1\nEsso,0\n" * 9 + "Total,1\n"],
+    ids=["counts", "clicks"],
+)
+def test_a_last_row_may_be_of_a_shop_called_total(train, report, text):
+    assert train(text, "--label=y", *QUICK, "--out=model")["rows"] == text.count("\n") - 1
+    assert report("evaluate", "model", write("shop,y\nTotal,1\n"))["rows"] == 1
+
+
+@pytest.mark.parametrize("columns", [["y", "review"], ["review", "y"]])
+def test_prose_with_a_comma_in_each_line_is_one_cell(report, columns):
+    reviews = ["good, cheap\nfast, nice\n\nwould buy, again", "bad"]
+    pd.DataFrame({"y": [1, 0] * 10, "review": reviews * 10})[columns].to_csv("a.csv", index=False)
+    found = report("train", "a.csv", "--label=y", *QUICK)
+    assert (found["rows"], found["keys"]) == (20, 2)
+
+
 def test_a_total_is_not_measured_on_but_may_be_scored(train, refusal, command):
     train(SALES, "--label=y", *QUICK, "--out=model")
     assert "a total" in refusal("evaluate", "model", write(SALES + "Total,14355\n"))

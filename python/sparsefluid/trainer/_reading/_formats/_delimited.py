@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ from ._syntax import Syntax, advice_on_comments, offset_of_line
 from ._text_files import Block, TextFile, contains, line_breaks_in, quote_advice
 
 _COMMENT = re.compile(rb"(?<![^\r\n])#+(?:[ \r\n]|\Z)")
+_ROWS_TO_TELL_NUMBERS = 10
 _LEAST_EVEN_LINES = 5
 
 
@@ -244,7 +246,7 @@ def _without_rows_like(header: list[str], batch: pa.RecordBatch) -> pa.RecordBat
 def _row_with_rows_inside(batch: pa.RecordBatch, sep: str) -> int | None:
     """Two stray quotes make one cell of the lines between them, separators and all."""
     rows, in_a_row = [], batch.num_columns - 1
-    for cells in batch.columns:
+    for at, cells in enumerate(batch.columns):
         if not has_any(cells, b"\r\n"):
             continue
         breaks = np.asarray(pc.count_substring_regex(cells, r"(\r\n?|\n)+"))
@@ -255,8 +257,22 @@ def _row_with_rows_inside(batch: pa.RecordBatch, sep: str) -> int | None:
             suspects = [
                 row for row in suspects if _has_even_lines(cells[row].as_py(), sep, in_a_row)
             ]
-        rows += suspects[:1]
+        joined = (row for row in suspects if not _is_prose(batch, at, row, sep))
+        rows += islice(joined, 1)
     return min(rows, default=None)
+
+
+def _is_prose(batch: pa.RecordBatch, at: int, row: int, sep: str) -> bool:
+    """Whether the cell's lines start or end with words, where the rows have numbers."""
+    lines = re.split(r"[\r\n]+", batch.column(at)[row].as_py())
+    starts = [line.partition(sep)[0] for line in lines[1:]]
+    ends = [line.rpartition(sep)[2] for line in lines[:-1]]
+    for column, fields in ((0, starts), (batch.num_columns - 1, ends)):
+        usual = list(filter(None, batch.column(column)[:_ROWS_TO_TELL_NUMBERS].to_pylist()))
+        has_numbers = len(usual) == _ROWS_TO_TELL_NUMBERS and not any(map(is_word, usual))
+        if column != at and has_numbers and any(fields) and all(map(is_word, filter(None, fields))):
+            return True
+    return False
 
 
 def _has_even_lines(cell: str, sep: str, in_a_row: int) -> bool:
