@@ -37,10 +37,10 @@ def build(tables, lookups_each, optimizers, folder):
 
 @pytest.mark.parametrize(("lookups_each", "optimizers"), [(1, "one"), (2, "one"), (1, "each")])
 def test_ten_times_the_tables_copy_ten_times_the_ops(copied, tmp_path, lookups_each, optimizers):
-    build(20, lookups_each, optimizers, tmp_path)
+    build(20, lookups_each, optimizers, tmp_path / "few")
     few = sum(copied)
     copied.clear()
-    build(200, lookups_each, optimizers, tmp_path)
+    build(200, lookups_each, optimizers, tmp_path / "many")
     assert few < sum(copied) <= 11 * few
 
 
