@@ -189,7 +189,7 @@ def predict(
         raise InputError("--json needs --out, since the scores would go to standard output too")
     model, scorer = open_model(folder, device)
     # Unless a column is kept, only its position says which row a score is for.
-    how = replace(FileOptions.among(locals()), keeps_blank_rows=not keep)
+    how = replace(FileOptions.among(locals()), keeps_blank_rows=not keep, kept=keep or ())
     sources = open_files(files, replace(how, trained_on=model.recipe, knows=scorer.knows))
     say(describe_files("file", sources))
     with open_display(with_bar=out is not None) as display:

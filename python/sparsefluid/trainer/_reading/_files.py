@@ -228,13 +228,13 @@ def _text_source(file: TextFile, kind: Format, title: str, options: FileOptions)
         return Source(title, _sparse_text.NAMES, sparse.parses, layout)
     lines = JsonLinesFile(file, options)
     if options.trained_on:
-        _check_fields(lines.own_names, title, options.trained_on, options.names or [])
+        _check_fields(lines.own_names, title, options.trained_on, options)
     return Source(title, lines.names, lines.parses, replace(layout, comment=lines.syntax.comment))
 
 
-def _check_fields(fields: list[str], title: str, recipe: Recipe, vouched: list[str]) -> None:
+def _check_fields(fields: list[str], title: str, recipe: Recipe, options: FileOptions) -> None:
     """JSON often leaves out a missing value, but a new field beside the gap may be that one."""
-    own = set(map(folded, [*fields, *vouched]))
+    own = set(map(folded, [*fields, *(options.names or ())]))
     absent = [
         it for it in _expected_by(recipe) if it.role != "label" and folded(it.name) not in own
     ]
@@ -242,6 +242,8 @@ def _check_fields(fields: list[str], title: str, recipe: Recipe, vouched: list[s
     others = [name for name in fields if folded(name) not in known]
     needed = [column.name for column in absent if not column.side]
     pair = misspelt([column.name for column in absent], others)
+    kept = {folded(name) for listed in options.kept for name in (listed, *listed.split(","))}
+    others = [name for name in others if folded(name) not in kept]
     if pair or (needed and others):
         lacking, found = ([pair[0]], [pair[1]]) if pair else (needed, others)
         raise InputError(

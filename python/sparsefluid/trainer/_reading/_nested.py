@@ -147,7 +147,9 @@ def _as_lists(cells: pa.Array, name: str, key_rule: int) -> pa.Array | None:
         raise InputError(f"in {name!r}, {error}") from None
     # Without quotes, "[REC]" could be a list of one item or the item itself.
     is_doubtful = pc.and_(pc.match_substring_regex(cells, _LIST_OF_WORDS), np.diff(starts) == 1)
-    if pc.any(is_doubtful).as_py():
+    # In a column of lists most cells have brackets. In any other, "[Live, 1999]" is a title.
+    has_brackets = pc.match_substring_regex(cells, r"^\s*\[").filter(pc.not_equal(cells, ""))
+    if pc.any(is_doubtful).as_py() and 2 * has_brackets.true_count > len(has_brackets):
         raise InputError(
             f"{name!r} has {cells.filter(is_doubtful)[0].as_py()[:80]!r}, a list whose ids have no "
             "quotes; write such lists as JSON, or use Parquet or JSON lines"

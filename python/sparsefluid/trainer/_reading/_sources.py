@@ -48,6 +48,7 @@ class FileOptions:
     side_features: Sequence[str] = ()  # The columns that describe those.
     numbers: Sequence[str] = ()  # The columns of a weight and of numeric features.
     named: Sequence[str] = ()  # All that options name, one by one.
+    kept: Sequence[str] = ()  # The columns that `predict` passes on, as --keep lists them.
     learns_from_all: bool = False  # Whether a column that no option names is a feature.
     keeps_blank_rows: bool = False  # Whether a line of only empty fields is a row.
     trained_on: Recipe | None = None

@@ -15,6 +15,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 LEAST_ROWS_TO_JUDGE_BY_VALUES = 20
+_MOST_ROWS_OF_A_SUMMARY = 10
 
 
 def is_total_word(cell: str) -> bool:
@@ -33,6 +34,7 @@ class Tally:
     peak_row: int = 0
     peak_has_the_word: bool = False
     peak_starts_blank: bool = False
+    sum_before_peak: float = 0.0
     last: float | None = None
     has_fractions: bool = False
 
@@ -52,6 +54,7 @@ class Tally:
             peak_row=row,
             peak_has_the_word=_has_the_word(batch, row),
             peak_starts_blank=not _text_at(batch, 0, row),
+            sum_before_peak=float(values[:row].sum()),
             last=float(values[-1]),
             has_fractions=bool((values != np.floor(values)).any()),
         )
@@ -59,9 +62,12 @@ class Tally:
     def followed_by(self, later: "Tally") -> "Tally":
         if later.rows == 0:
             return self
-        is_higher = abs(later.peak) > abs(self.peak)
+        with_peak = self
+        if abs(later.peak) > abs(self.peak):
+            row, before = self.rows + later.peak_row, self.sum + later.sum_before_peak
+            with_peak = replace(later, peak_row=row, sum_before_peak=before)
         return replace(
-            replace(later, peak_row=self.rows + later.peak_row) if is_higher else self,
+            with_peak,
             rows=self.rows + later.rows,
             ends_with_the_word=later.ends_with_the_word,
             sum=self.sum + later.sum,
@@ -81,6 +87,13 @@ class Tally:
             return None
         if self.ends_with_the_word and self.rows > 1 and not self._ends_with_a_usual_value():
             return self.rows - 1
+        # Further lines of a summary, such as a count and a mean, may follow the total.
+        is_near_the_end = self.peak_row >= max(
+            self.rows - _MOST_ROWS_OF_A_SUMMARY, LEAST_ROWS_TO_JUDGE_BY_VALUES
+        )
+        sums_the_rows_above = math.isclose(self.peak, self.sum_before_peak, rel_tol=1e-4)
+        if stands_out and is_near_the_end and sums_the_rows_above:
+            return self.peak_row
         is_a_sum = (
             self.rows > 3 and abs(self.peak) > 1 and math.isclose(self.peak, others, rel_tol=1e-4)
         )

@@ -310,6 +310,7 @@ SALES = "shop,y\n" + "".join(f"s{row % 50},{row % 30}\n" for row in range(990))
         (SALES + "Итого,14355\n", 991),
         (SALES.replace("y\n", "y\nAll,14355\n"), 1),
         (SALES + "Subtotal,14355\ns1,2\n", 991),
+        (SALES + "All shops,14355\nCount,990\nMean,14.5\n", 991),
         ("u,y\na,4\nb,3.5\nTotal,7.5\n", 3),
         ("u,y\na,1\nb,0\nc,1\n,2\n", 4),
         ("u,y\n" + "a,1\nb,0\n" * 20 + "Mean,0.5\n", 41),
@@ -339,6 +340,19 @@ def test_prose_with_a_comma_in_each_line_is_one_cell(report, columns):
     pd.DataFrame({"y": [1, 0] * 10, "review": reviews * 10})[columns].to_csv("a.csv", index=False)
     found = report("train", "a.csv", "--label=y", *QUICK)
     assert (found["rows"], found["keys"]) == (20, 2)
+
+
+def test_a_title_in_brackets_is_one_item(train):
+    text = 'user,item\nann,tea\nbob,tea\nbob,"[Live, 1999]"\n'
+    found = train(text, "--task=retrieval", "--user=user", "--item=item", "--epochs=1")
+    assert (found["items"], found["pairs"]) == (2, 3)
+
+
+def test_a_kept_field_is_not_taken_for_a_renamed_feature(train, report, refusal):
+    train("user,coupon,y\nann,a,1\nbob,,0\n", "--label=y", *QUICK, "--out=model")
+    predict = ("predict", "model", write('{"user": "ann", "request": 7}\n', "new.jsonl"))
+    assert "lack the model's ['coupon']" in refusal(*predict)
+    assert report(*predict, "--keep=user,request", "--out=scores.csv") == {"rows": 1}
 
 
 def test_a_total_is_not_measured_on_but_may_be_scored(train, refusal, command):
