@@ -245,7 +245,7 @@ def _without_rows_like(header: list[str], batch: pa.RecordBatch) -> pa.RecordBat
 
 def _row_with_rows_inside(batch: pa.RecordBatch, sep: str) -> int | None:
     """Two stray quotes make one cell of the lines between them, separators and all."""
-    rows, in_a_row = [], batch.num_columns - 1
+    rows, in_a_row = list[int](), batch.num_columns - 1
     for at, cells in enumerate(batch.columns):
         if not has_any(cells, b"\r\n"):
             continue
