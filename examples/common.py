@@ -21,7 +21,7 @@ def parser(doc: str | None, name: str, epochs: int) -> argparse.ArgumentParser:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--epochs", type=int, default=epochs)
     parser.add_argument("--rows", type=int, help="use only the first rows of the data")
-    parser.add_argument("--model", type=Path, default=f"{name}.model", help="where to save it")
+    parser.add_argument("--model", type=Path, default=f"{name}.model", help="the folder to replace")
     return parser
 
 
@@ -99,7 +99,7 @@ def save_and_load(
     exe: fluid.Executor, folder: Path, feeds: list[str], target: fluid.Variable
 ) -> Callable[[Feed], Array]:
     """Saves an inference model, and returns a function that predicts with it, as a server would."""
-    fluid.io.save_inference_model(folder, feeds, [target], exe)
+    fluid.io.save_inference_model(folder, feeds, [target], exe, overwrite=True)
     with fluid.scope_guard(scope := fluid.Scope()):
         program, names, targets = fluid.io.load_inference_model(folder, exe)
 

@@ -47,6 +47,12 @@ def test_word2vec_learns_the_same_with_sparse_and_dense_gradients(example, devic
     np.testing.assert_allclose(sparse, numbers_after("loss", example(*options, "--dense")), 1e-5)
 
 
+def test_an_example_replaces_the_model_of_its_last_run(example, tmp_path):
+    for words in (20, 30):
+        example("word2vec", "cpu", ROOT / "LICENSE", f"--words={words}", "--epochs=1")
+    assert len((tmp_path / "word2vec.model/words.txt").read_text().split()) > 25
+
+
 def test_word2vec_finds_words_that_are_used_alike(example, device, tmp_path):
     kinds = [[f"{kind}{i}" for i in range(6)] for kind in ("who", "does", "what", "where")]
     words = np.stack([np.random.default_rng(i).choice(k, 400) for i, k in enumerate(kinds)], axis=1)
