@@ -74,6 +74,13 @@ class AccumulatedGradient:
             first = self._merged.rows[0, 0].item()
             return first == 0 and math.copysign(1, first) > 0 and not self._merged.rows.any()
 
+    def was_read_as_diverged(self) -> bool:
+        """Returns whether it is merged, as reading leaves it, and has NaN or an infinity."""
+        with self._lock:
+            if not self._merged or len(self.parts) > 1:
+                return False
+            return not self._merged.rows.isfinite().all()
+
     def zero(self) -> None:
         with self._lock:
             if self.parts:

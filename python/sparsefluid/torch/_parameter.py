@@ -66,6 +66,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
     edits: bytes | None = None  # A digest of a shard's assigned keys, until the ranks compare it.
     has_optimizer = False
     has_failed_step = False  # Whether its last step raised, and has not been retried or taken back.
+    awaits_step = False  # Whether a backward pass has come since its last step and lookup.
     latest_pass = -1  # The number of the last backward pass that gave it a gradient.
     is_as_loaded = False  # Whether it has been loaded whole, and has not trained since.
     padding_keys: frozenset[int] = frozenset()  # Those of the modules that share it.
@@ -91,8 +92,13 @@ class TableParameter(Rowless, torch.nn.Parameter):
         return _native.TableHandle(self.table).size()
 
     def take_back_failed_step(self) -> None:
-        """Undoes a failed step's lookups. The step itself does not, since it may be retried."""
-        if self.has_failed_step:
+        """Undoes a failed step's lookups. The step itself does not, since it may be retried.
+
+        A `GradScaler` never calls the step that would fail, so that one is known by its gradient.
+        """
+        was_skipped = self.awaits_step and not self.group and self.gradient.was_read_as_diverged()
+        self.awaits_step = False
+        if self.has_failed_step or was_skipped:
             with on_current_stream(self.home):
                 _native.TableHandle(self.table).take_back_step()
             self.has_failed_step, self.last_saved = False, None
@@ -237,7 +243,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
         self.gradient.add(gradient, backward_pass)
         if self.latest_pass == -1:
             never_stepped[id(self)] = self
-        self.latest_pass = backward_pass
+        self.latest_pass, self.awaits_step = backward_pass, True
         if self.gradient.passes >= _TOO_MANY_PASSES and not self.has_optimizer:
             raise RuntimeError(
                 f"a sparsefluid table has had {self.gradient.passes:,} gradients and no step. "

@@ -23,6 +23,7 @@ _FORMATS = {
 # A state has the arrays of a checkpoint, but in types that every release of PyTorch can save.
 _STATE_TYPES = {"uint16": "bfloat16", "uint64": "int64"}
 _NEWEST_VERSION = 2
+_MOST_DEVIATIONS = 10  # No normal draw lies further from its mean.
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,9 @@ def with_optimizer(state: State, op: str, steps: int, columns: State, initial: f
 
 def set_initializer(table: _native.Variable, spec: Spec) -> None:
     if spec.normal:
-        numbers, is_ordered = spec.normal, spec.normal[1] >= 0
-        asked = "mean {} and std {}".format(*numbers)
+        mean, std = spec.normal
+        numbers, is_ordered = (mean, _MOST_DEVIATIONS * std), std >= 0
+        asked = f"mean {mean} and std {std}"
     else:
         numbers, is_ordered = (spec.min, spec.max), spec.min <= spec.max
         asked = "values from {} to {}".format(*numbers)
@@ -169,11 +171,16 @@ def _modules_head(tables_head: str, updates: Counter[str]) -> Json:
 
 
 def _bytes_of(name: str, tensor: torch.Tensor, stored_as: str) -> Array:
-    """Floats of another precision are converted."""
+    """Floats of another precision are converted. Raises if one would overflow."""
     dtype = _dtype_named(_STATE_TYPES.get(stored_as, stored_as))
     if not dtype.is_floating_point and tensor.dtype != dtype:
         raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
     on_host = tensor.detach().to("cpu", dtype).resolve_neg().contiguous()
+    if tensor.dtype != dtype and (on_host.isinf() & tensor.detach().cpu().isfinite()).any():
+        raise ValueError(
+            f"a number in its {name} is beyond {torch.finfo(dtype).max:g}, the largest that "
+            f"{dtype} holds; give the module a wider dtype"
+        )
     return on_host.as_strided([on_host.numel()], [1]).view(torch.uint8).numpy()
 
 

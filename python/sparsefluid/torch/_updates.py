@@ -55,7 +55,7 @@ def apply_updates(op: str, updates: Sequence[Update]) -> None:
         except Exception as error:
             (group or ALONE).fail(error)
         for update in together:
-            update.table.has_failed_step = False
+            update.table.has_failed_step = update.table.awaits_step = False
     for update in updates:
         update.table.updates[op] += 1
 

@@ -230,3 +230,8 @@ def test_an_impossible_initializer_is_refused(initialize):
     with pytest.raises(ValueError, match="new rows cannot be drawn with"):
         initialize(module.weight)
     assert head_of(module) == before
+
+
+def test_a_normal_distribution_whose_tail_overflows_is_refused():
+    with pytest.raises(ValueError, match="cannot be drawn"):
+        torch.nn.init.normal_(sft.Embedding(2).weight, std=3e38)

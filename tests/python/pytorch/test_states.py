@@ -168,3 +168,15 @@ def test_an_optimizer_that_has_not_stepped_gives_only_its_settings():
     optimizer = sft.Adagrad(sft.Embedding(3).parameters())
     optimizer.load_state_dict(optim.Adagrad(nn.Embedding(6, 3).parameters(), lr=7).state_dict())
     assert (optimizer.param_groups[0]["lr"], optimizer.state) == (7, {})
+
+
+@pytest.mark.parametrize(
+    ("number", "saved", "loaded"),
+    [(1e5, torch.float32, torch.float16), (1e300, torch.float64, torch.float32)],
+)
+def test_a_state_that_overflows_the_modules_dtype_is_refused(number, saved, loaded):
+    state = sft.Embedding.from_pretrained(torch.tensor([[number, 1]], dtype=saved)).state_dict()
+    module = sft.Embedding.from_pretrained(torch.tensor([[2, 3]], dtype=loaded))
+    with pytest.raises(RuntimeError, match="wider dtype"):
+        module.load_state_dict(state)
+    assert module.table.lookup([0]).tolist() == [[2, 3]]

@@ -104,3 +104,23 @@ def test_an_update_that_would_overflow_names_its_table(device):
         optimizer.step()
     optimizer.zero_grad()
     assert len(module.table) == 0
+
+
+@pytest.mark.parametrize("zeroing", ["first", "after the lookup", "in place"])
+@pytest.mark.parametrize("bounds", BOUNDS, ids=str)
+def test_steps_that_a_scaler_skips_change_nothing(device, bounds, zeroing):
+    rng = random.Random(0)
+    disturbed, undisturbed = (Trainee(device, zeroing, **bounds) for _ in range(2))
+    scaler = torch.amp.GradScaler(torch.device(device).type)
+
+    def scaled_step(keys, factor):
+        disturbed.backward(keys, scaler.scale(torch.tensor(factor, device=device)))
+        scaler.step(disturbed.optimizer)
+        scaler.update()
+
+    for _ in range(6):
+        # The key 0 has a row under any bound, so each table has a gradient.
+        scaled_step([0, 0, 0, *rng.choices(range(30), k=8)], torch.inf)
+        scaled_step(keys := rng.choices(range(30), k=8), 1.0)
+        undisturbed.step(keys)
+    assert disturbed.contents() == undisturbed.contents()
