@@ -44,7 +44,8 @@ while not select.select([sys.stdin], [], [], 0.001)[0]:
     score = model.predict([row]).item()
     requests.append((start, time.monotonic() - start, score, model.version))
     if len(requests) % 500 == 0:
-        sizes = re.findall(r"Rss(?:Anon|File|Shmem):\\s*(\\d+)", Path("/proc/self/status").read_text())
+        status = Path("/proc/self/status").read_text()
+        sizes = re.findall(r"Rss(?:Anon|File|Shmem):\\s*(\\d+)", status)
         memory.append(sum(map(int, sizes)) / 1024)
 print(json.dumps([requests, memory, model.problem]))
 """

@@ -30,7 +30,9 @@ int64_t SpareMemoryIn(const Cgroup& cgroup) {
       used;
   std::map<std::string, int64_t> kinds = NamedNumbersIn(cgroup.folder / "memory.stat");
   const std::string prefix = cgroup.is_v2 ? "" : "total_";
-  const int64_t cached = kinds[prefix + "active_file"] + kinds[prefix + "inactive_file"];
+  // The kernel's caches of file names and inodes also give way when memory is needed.
+  const int64_t cached =
+      kinds[prefix + "active_file"] + kinds[prefix + "inactive_file"] + kinds["slab_reclaimable"];
   return limit - std::clamp<int64_t>(used - cached, 0, limit);
 }
 

@@ -32,6 +32,8 @@ TEST_F(SpareMemoryTest, IsTheLeastOfTheHostAndEveryCgroupAbove) {
   Write("cg/pod/memory.current", "4000\n");
   Write("cg/pod/memory.stat", "shmem 900\ninactive_file 300\nactive_file 20\n");
   EXPECT_EQ(SpareMemory(root_), 1320);
+  Write("cg/pod/memory.stat", "inactive_file 300\nslab_reclaimable 50\nslab_unreclaimable 7\n");
+  EXPECT_EQ(SpareMemory(root_), 1350);
 }
 
 TEST_F(SpareMemoryTest, ReadsAContainersOwnSubtreeInVersion1) {
