@@ -23,16 +23,21 @@ SPARSEFLUID_HOST_DEVICE To SameBits(From from) {
   return to;
 }
 
+// GCC joins the branches of several `?:` on one number, and then cannot vectorize their loop.
+SPARSEFLUID_HOST_DEVICE inline uint32_t Choose(bool condition, uint32_t if_so, uint32_t otherwise) {
+  return otherwise ^ ((if_so ^ otherwise) & -static_cast<uint32_t>(condition));
+}
+
 // A magnitude as the half's bits, followed by 16 more that rounding will drop.
 SPARSEFLUID_HOST_DEVICE inline uint32_t Unrounded(uint32_t magnitude, Half format) {
   constexpr uint32_t kLeastNormal = kBiasGap + (1 << 23);
   constexpr uint32_t kTooLarge = kBiasGap + (31 << 23);
   const bool is_normal = magnitude >= kLeastNormal;
-  const uint32_t normal = ((magnitude < kTooLarge ? magnitude : kTooLarge) - kBiasGap) << 3;
-  const float scaled = SameBits<float>(is_normal ? 0 : magnitude) * 0x1p40F;
+  const uint32_t normal = (Choose(magnitude < kTooLarge, magnitude, kTooLarge) - kBiasGap) << 3;
+  const float scaled = SameBits<float>(Choose(is_normal, 0, magnitude)) * 0x1p40F;
   const auto whole = static_cast<int32_t>(scaled);
-  const uint32_t subnormal = whole | (static_cast<float>(whole) != scaled ? 1 : 0);
-  return format == Half::kBFloat16 ? magnitude : (is_normal ? normal : subnormal);
+  const uint32_t subnormal = whole | static_cast<int>(static_cast<float>(whole) != scaled);
+  return format == Half::kBFloat16 ? magnitude : Choose(is_normal, normal, subnormal);
 }
 
 }  // namespace halves
@@ -40,9 +45,11 @@ SPARSEFLUID_HOST_DEVICE inline uint32_t Unrounded(uint32_t magnitude, Half forma
 SPARSEFLUID_HOST_DEVICE inline float FromHalf(uint16_t half, Half format) {
   using halves::SameBits;
   const int32_t magnitude = half & 0x7FFF;
-  const uint32_t normal = (magnitude << 13) + (magnitude < 0x7C00 ? 1 : 2) * halves::kBiasGap;
+  const uint32_t normal = (magnitude << 13) + halves::Choose(magnitude < 0x7C00, halves::kBiasGap,
+                                                             2 * halves::kBiasGap);
   const auto subnormal = SameBits<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-  const uint32_t float16 = (magnitude < 0x400 ? subnormal : normal) | (half & 0x8000U) << 16;
+  const uint32_t float16 = halves::Choose(magnitude < 0x400, subnormal, normal) | (half & 0x8000U)
+                                                                                      << 16;
   return SameBits<float>(format == Half::kBFloat16 ? uint32_t{half} << 16 : float16);
 }
 
@@ -50,10 +57,12 @@ SPARSEFLUID_HOST_DEVICE constexpr float LargestHalf(Half format) {
   return format == Half::kBFloat16 ? 0x1.FEp127F : 65504.0F;
 }
 
-// The nearest number that the format holds without overflow.
-SPARSEFLUID_HOST_DEVICE inline float Saturated(float value, Half format) {
-  const float largest = LargestHalf(format);
-  return value < -largest ? -largest : (value > largest ? largest : value);
+// Replaces an infinity by the largest number of its sign, and a NaN by `otherwise`.
+SPARSEFLUID_HOST_DEVICE inline uint16_t SaturatedOr(uint16_t half, uint16_t otherwise,
+                                                    Half format) {
+  const int infinity = format == Half::kBFloat16 ? 0x7F80 : 0x7C00, magnitude = half & 0x7FFF;
+  return halves::Choose(magnitude > infinity, otherwise,
+                        half - static_cast<int>(magnitude == infinity));
 }
 
 // Rounds away from zero if `noise`, which has 16 bits, carries into the half. With uniform noise,
@@ -62,7 +71,7 @@ SPARSEFLUID_HOST_DEVICE inline uint16_t ToHalf(float value, Half format, uint32_
   const auto bits = halves::SameBits<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7FFFFFFF;
   const uint32_t rounded = (halves::Unrounded(magnitude, format) + noise) >> 16;
-  return (magnitude > halves::kInfinity ? 0x7FFF : rounded) | (bits >> 16 & 0x8000);
+  return halves::Choose(magnitude > halves::kInfinity, 0x7FFF, rounded) | (bits >> 16 & 0x8000);
 }
 
 // Rounds to the nearest half, with ties to even.

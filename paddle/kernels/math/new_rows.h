@@ -27,9 +27,9 @@ struct DrawNewRow {
     }
     const RandomStream stream(distribution.seed, key_by_slot[slot]);
     for (int64_t j = begin; j < end; ++j) {
-      T drawn = distribution.template Draw<T>(stream, j);
-      if constexpr (!std::is_same_v<Stored, T>) drawn = Saturated(drawn, Stored::kFormat);
-      row[j] = Encoded<Stored>(drawn);
+      row[j] = Encoded<Stored>(distribution.template Draw<T>(stream, j));
+      if constexpr (!std::is_same_v<Stored, T>)
+        row[j] = {SaturatedOr(row[j].bits, 0, Stored::kFormat)};
     }
   }
 };

@@ -17,10 +17,9 @@
 
 namespace sparsefluid::kernels {
 
-// As std::isfinite, in a form that vectorizes.
 template <class T>
-SPARSEFLUID_HOST_DEVICE bool IsFinite(T x) {
-  return std::fabs(x) <= T(std::is_same_v<T, float> ? FLT_MAX : DBL_MAX);
+SPARSEFLUID_HOST_DEVICE T FiniteOr(T x, T otherwise) {
+  return std::fabs(x) <= T(std::is_same_v<T, float> ? FLT_MAX : DBL_MAX) ? x : otherwise;
 }
 
 // Not an optimizer: adds the rows in, for `sum` and for dense gradients.
@@ -144,7 +143,7 @@ struct RowwiseAdagrad {
       for (; j < grad.size; ++j) squares[0] += Square{}(grad[j]);
       for (int lane = 1; lane < kLanes; ++lane) squares[0] += squares[lane];
       const T sum = moment + squares[0] / static_cast<T>(grad.size);
-      if (IsFinite(sum)) moment = sum;
+      moment = FiniteOr(sum, moment);
       return {rate / (std::sqrt(sum) + epsilon)};
     }
   };
@@ -202,7 +201,7 @@ struct UpdateTarget {
 
   template <class Rule, class Step>
   SPARSEFLUID_HOST_DEVICE void Apply(const Step& step, int64_t index, T grad) const {
-    weights[index] = Updated<Rule>(weights[index], 1, step, index, grad);
+    ApplyTo<Rule>(weights[index], 1, step, index, grad);
   }
 
   // Whether Apply is all that an update needs.
@@ -224,7 +223,7 @@ struct UpdateTarget {
       const T kept = decay.KeptShare();
       SPARSEFLUID_INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < grad.size; ++j) {
-        weights[start + j] = Updated<Rule>(weights[start + j], kept, step, start + j, grad[j]);
+        ApplyTo<Rule>(weights[start + j], kept, step, start + j, grad[j]);
       }
     } else if constexpr (std::is_same_v<T, float>) {
       halves.format == Half::kFloat16
@@ -241,9 +240,10 @@ struct UpdateTarget {
     const T kept = decay.KeptShare();
     SPARSEFLUID_INDEPENDENT_ITERATIONS
     for (int64_t j = 0; j < grad.size; ++j) {
-      const T old = FromHalf(halves.data[start + j], Format);
-      const T weight = Saturated(Updated<Rule>(old, kept, step, start + j, grad[j]), Format);
-      halves.data[start + j] = ToHalf(weight, Format, noise.Bits(first + j) >> 48);
+      const uint16_t old = halves.data[start + j];
+      const T weight = Updated<Rule>(kept * FromHalf(old, Format), step, start + j, grad[j]);
+      const uint16_t rounded = ToHalf(weight, Format, noise.Bits(first + j) >> 48);
+      halves.data[start + j] = SaturatedOr(rounded, old, Format);
     }
   }
 
@@ -256,20 +256,23 @@ struct UpdateTarget {
     }
   }
 
-  // Returns the new weight, and updates its state. Where an optimizer's formula overflows, or
-  // divides zero by zero, both stay as they were: one infinity would spoil every later score.
+  // Where an optimizer's formula overflows, or divides zero by zero, that weight or state stays as
+  // it was: one infinity would spoil every later score.
   template <class Rule, class Step>
-  SPARSEFLUID_HOST_DEVICE T Updated(T old_weight, T kept_share, const Step& step, int64_t index,
-                                    T grad) const {
-    T weight = old_weight * kept_share;
+  SPARSEFLUID_HOST_DEVICE void ApplyTo(T& weight, T kept_share, const Step& step, int64_t index,
+                                       T grad) const {
+    const T old = weight, updated = Updated<Rule>(old * kept_share, step, index, grad);
+    weight = std::is_same_v<Rule, Accumulate<T>> ? updated : FiniteOr(updated, old);
+  }
+
+  // Updates the state, and returns the new weight, which may not be finite.
+  template <class Rule, class Step>
+  SPARSEFLUID_HOST_DEVICE T Updated(T weight, const Step& step, int64_t index, T grad) const {
     T old_state[kMaxStates] = {}, state[kMaxStates] = {};
     for (int s = 0; s != Rule::kStates; ++s) old_state[s] = state[s] = states[s][index];
     step(weight, state, grad);
-    if constexpr (std::is_same_v<Rule, Accumulate<T>>) return weight;
-    bool is_finite = IsFinite(weight);
-    for (int s = 0; s != Rule::kStates; ++s) is_finite &= IsFinite(state[s]);
-    for (int s = 0; s != Rule::kStates; ++s) states[s][index] = is_finite ? state[s] : old_state[s];
-    return is_finite ? weight : old_weight;
+    for (int s = 0; s != Rule::kStates; ++s) states[s][index] = FiniteOr(state[s], old_state[s]);
+    return weight;
   }
 };
 
