@@ -18,7 +18,7 @@ enum class KeyRule { kUnstated = 0, kVersion1 = 1, kVersion2 = 2, kVersion3 = 3 
 enum class IdContent {
   kAny,
   kVersions,  // Text in which 1.10 is not 1.1.
-  kTimes,  // Times or durations, for which a bare number has no known unit.
+  kTimes,     // Times or durations, for which a bare number has no known unit.
   kBytes,
 };
 

@@ -34,6 +34,7 @@ class AccumulatedGradient:
             self.parts: list[Gradient] = []
             self.passes = 0  # Since it was cleared.
             self.has_partial_norm = False  # Whether the user has taken that of a shard's alone.
+            self.diverged_on_some_rank = False  # Whether a GradScaler found so, of a shard's.
             self._merged: Gradient | None = None  # If set, the first of the parts.
             self._latest_pass = -1
             self._outdated: tuple[torch.Tensor, int] | None = None  # Merged rows and their version.

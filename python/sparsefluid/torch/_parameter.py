@@ -96,7 +96,10 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
         A `GradScaler` never calls the step that would fail, so that one is known by its gradient.
         """
-        was_skipped = self.awaits_step and not self.group and self.gradient.was_read_as_diverged()
+        gradient = self.gradient
+        was_skipped = self.awaits_step and (
+            gradient.diverged_on_some_rank if self.group else gradient.was_read_as_diverged()
+        )
         self.awaits_step = False
         if self.has_failed_step or was_skipped:
             with on_current_stream(self.home):

@@ -156,7 +156,7 @@ def test_ranks_share_the_reading_and_get_the_rows_of_one_process(mpirun):
     )
     write(gzip.compress(shop(90).encode()), "rows.gz")
     write("user,bought\n" + ('"' + "x,1\n" * 70 + '",0\n') * 2, "quoted.csv")
-    write("user,bought\n" + "a,1\n" * 300 + "b\n", "ragged.csv")
+    write("user,bought\n" + "a,1\n" * 300_000 + "b\n", "ragged.csv")  # Past the sniffed start.
     script = """
 import json
 from sparsefluid import distributed, trainer
@@ -165,7 +165,7 @@ from sparsefluid.trainer._training._options import Options
 from sparsefluid.trainer._training._request import Request
 
 def read(files, is_collective):
-    request, pieces = Request(files.split(), Options(label="bought", ids="user")), []
+    request, pieces = Request(files.split(), Options(label="bought", ids="user", quotes=True)), []
     loader = _loading.Loader(request.recipe, is_collective=is_collective, on_rows=pieces.append)
     try:
         rows = _rows.Rows(loader.load(request.sources), request.recipe)

@@ -58,7 +58,7 @@ class ShardedGradient(torch.Tensor):
             if name == "detach" or func == torch.Tensor.data.__get__:
                 return cls.of(result, shards[0]._source, shards[0]._group)
             if name == "_amp_foreach_non_finite_check_and_unscale_":
-                _find_on_any_rank(args[1], shards[0]._group)
+                _find_on_any_rank(args[1], shards)
             elif name in _NORMS and _is_clipping():
                 _join_norms(subjects, result, float(args[1]))
             elif name in _NORMS:
@@ -110,9 +110,15 @@ def _is_clipping() -> bool:
     return bool(callers_in("torch.nn.utils.clip_grad"))
 
 
-def _find_on_any_rank(found: torch.Tensor, group: ProcessGroup) -> None:
+def _find_on_any_rank(found: torch.Tensor, shards: Sequence[ShardedGradient]) -> None:
+    """Sets `found` if any rank has, and tells each table whether its own gradient was the cause."""
+    group, is_found_here = shards[0]._group, bool(found.item())
+    own = [is_found_here and not shard.isfinite().all() for shard in shards]
     group.native.announce("GradScaler's check of a table's gradient")
-    found.fill_(float(group.sum(np.array([found.item()]))[0] > 0))
+    is_found, *have_diverged = group.sum(np.array([is_found_here, *own], float)) > 0
+    found.fill_(float(is_found))
+    for shard, has_diverged in zip(shards, have_diverged, strict=True):
+        shard._source.diverged_on_some_rank = bool(has_diverged)
 
 
 def _join_norms(tensors: Sequence[torch.Tensor], norms: Any, order: float) -> None:
