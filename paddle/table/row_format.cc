@@ -6,6 +6,7 @@
 #include "paddle/kernels/backend.h"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/platform/stream.h"
+#include "paddle/table/spec.h"
 
 namespace sparsefluid {
 namespace {

@@ -1,6 +1,7 @@
 // The Label of a loss over classes: a class for each sample, or with `soft_label` their weights.
 #pragma once
 
+#include "paddle/kernels/math/label_tasks.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
