@@ -28,7 +28,7 @@ ROWS = list(csv.DictReader(io.StringIO(shop(100, seed=1, users=60))))
 
 def by_its_program(folder, table):
     from sparsefluid.trainer._models._saved import SavedModel
-    from sparsefluid.trainer._serving._scorer import ProgramScorer
+    from sparsefluid.trainer._using._scorer import ProgramScorer
 
     return SavedModel.read(Path(folder), lambda saved: ProgramScorer.of(saved, "cpu")).predict(
         table, {}

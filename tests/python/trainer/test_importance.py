@@ -43,7 +43,7 @@ def test_a_file_that_is_sorted_by_a_column_gives_it_the_same_worth(model, monkey
     table = table_of(20_000, 1)
     expected = model.evaluate(table, importance=True)["importance"]
     monkeypatch.setattr("sparsefluid.trainer._reading._frames._CELLS_IN_A_CHUNK", 1)
-    monkeypatch.setattr("sparsefluid.trainer._serving._importance._MOST_ROWS", 8000)
+    monkeypatch.setattr("sparsefluid.trainer._using._importance._MOST_ROWS", 8000)
     found = model.evaluate(table.sort_by("strong"), importance=True)["importance"]
     assert found["strong"] == pytest.approx(expected["strong"], rel=0.15)
 

@@ -24,13 +24,13 @@ from .._models._networks import TABLE
 from .._models._saved import problems_beyond_checksums
 from .._reading._files import open_files
 from .._reading._sources import FileOptions, describe_files
-from .._serving._evaluation import evaluate as evaluation_of
-from .._serving._opening import open_model
-from .._serving._pair_scorer import pair_scorer
 from .._training import _job, _signals
 from .._training._display import open_display, printable, say, summary_of
 from .._training._options import Options
 from .._training._request import Request
+from .._using._evaluation import evaluate as evaluation_of
+from .._using._opening import open_model
+from .._using._pair_scorer import pair_scorer
 from . import _compact, _evaluate, _export, _predict, _recommend, _report, _serve, _tables
 from . import _options as option
 

@@ -10,9 +10,9 @@ from sparsefluid._runtime._data import holds_compact_model
 from .._errors import InputError
 from .._models._description import Description
 from .._models._saved import SavedModel
-from .._serving._evaluation import Evaluation
-from .._serving._plot import draw, require_matplotlib
 from .._training._display import show_metrics
+from .._using._evaluation import Evaluation
+from .._using._plot import draw, require_matplotlib
 from ._outputs import new_files
 
 _NOT_METRICS = ("rows", "pairs", "known_pairs", "unseen", "unseen_by_column", "importance")

@@ -19,9 +19,9 @@ from .._models._description import Description
 from .._models._saved import SavedModel
 from .._models._towers import Vectors
 from .._reading._recipe import FEATURES, Column, distinct_names
-from .._serving._pair_scorer import PairScorer
-from .._serving._recommender import Named, Recommender
-from .._serving._scorer import ProgramScorer
+from .._using._pair_scorer import PairScorer
+from .._using._recommender import Named, Recommender
+from .._using._scorer import ProgramScorer
 from ._outputs import new_files
 
 _LONGEST_NAME = 200

@@ -22,7 +22,7 @@ from .._models._networks import PREFIX
 from .._models._saved import SavedModel
 from .._reading._recipe import Column, Target
 from .._reading._samples import keys_of
-from .._serving._scorer import ProgramScorer
+from .._using._scorer import ProgramScorer
 from ._outputs import new_files
 
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8

@@ -9,12 +9,12 @@ import typer
 from .._errors import InputError
 from .._models._networks import Tiering
 from .._reading._recipe import Format
-from .._serving._recommender import MOST_K
 from .._training._auto import DEFAULT_TRIALS
 from .._training._loop import MOST_EPOCHS
 from .._training._options import RANGES, ModelName, layer_sizes
 from .._training._options import Task as TaskName
 from .._training._updating._streaming import ROWS_BETWEEN_VERSIONS
+from .._using._recommender import MOST_K
 
 
 def _in(panel: str) -> Any:

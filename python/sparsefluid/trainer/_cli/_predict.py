@@ -12,8 +12,8 @@ from .._reading._recipe import FEATURES, Recipe, distinct_names
 from .._reading._samples import count_of
 from .._reading._sources import Source
 from .._reading._text import as_text
-from .._serving._scorer import Scorer
 from .._training._display import Display, say
+from .._using._scorer import Scorer
 
 
 def score_names(recipe: Recipe, first: Source, keep: Sequence[str]) -> list[str]:

@@ -15,9 +15,9 @@ from .._reading._files import open_files
 from .._reading._recipe import folded
 from .._reading._samples import keys_of
 from .._reading._sources import Chunk, FileOptions, Parse, Share, Source, batch_of, describe_files
-from .._serving._recommender import Named, Recommender
-from .._serving._sides import joined, named_in, namespaces_by_name, recipe_of_side
 from .._training._display import Display, say
+from .._using._recommender import Named, Recommender
+from .._using._sides import joined, named_in, namespaces_by_name, recipe_of_side
 
 NUMBERS = ("rank", "score")
 _RESULTS_AT_ONCE = 1 << 17

@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from .._errors import InputError, Stopped
-from .._serving._opening import open_model
-from .._serving._scorer import FollowingScorer
+from .._server._workers import supervise
 from .._training._display import say
-from ._workers import supervise
+from .._using._opening import open_model
+from .._using._scorer import FollowingScorer
 
 _SECONDS_TO_FINISH = 30
 
@@ -24,9 +24,9 @@ def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # It is read when the client is imported.
         import uvicorn
 
-        from .._serving._app import Application
-        from .._serving._connections import Connection
-        from .._serving._monitoring import Damage
+        from .._server._app import Application
+        from .._server._connections import Connection
+        from .._server._monitoring import Damage
 
         scorer, damage = open_model(folder, "cpu", watch, verify)[1], Damage()
 

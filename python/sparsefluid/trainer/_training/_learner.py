@@ -29,8 +29,8 @@ from .._reading._samples import (
     taken,
     weights_of,
 )
-from .._serving._scorer import Place, ProgramScorer
 from .._threads import prefetched
+from .._using._scorer import Place, ProgramScorer
 from ._weights import Diverged, Weights, diverged
 
 _Feed = tuple[int, dict[str, Any]]  # The rows of a batch, and this rank's part of it.

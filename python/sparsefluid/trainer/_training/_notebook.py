@@ -12,7 +12,7 @@ from sparsefluid.io import local_path
 from .._dataset._ranks import is_rank_zero, scratch_parent
 from .._errors import Stopped
 from .._reading._columns import Columns
-from .._serving._model import Model
+from .._using._model import Model
 from . import _job
 from ._display import quiet, say, summary_of
 from ._options import Options

@@ -21,7 +21,7 @@ from .._reading._inputs import all_columns, open_inputs, without_later_columns
 from .._reading._new_recipes import make_recipe, require_same_roles
 from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Side, Target, folded
 from .._reading._sources import FileOptions, Source, describe_files
-from .._serving._scorer import place_named
+from .._using._scorer import place_named
 from ._folder import Workspace
 from ._options import Folder, Options
 from ._resuming import STREAM, job_to_resume, key_rule_of

@@ -12,7 +12,7 @@ from .._dataset._ranks import is_rank_zero
 from .._errors import InputError
 from .._models._networks import TABLE
 from .._reading._samples import Integers
-from .._serving._scorer import Place
+from .._using._scorer import Place
 
 NOT_FINITE = "the weights diverged to NaN or infinity; try a lower --rate"
 _KEYS_IN_A_MESSAGE = 1 << 21

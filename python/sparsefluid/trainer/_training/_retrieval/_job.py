@@ -25,7 +25,7 @@ from ..._models._metrics import Metrics
 from ..._models._saved import SavedModel
 from ..._models._towers import TowerSettings
 from ..._reading._samples import Encoder, bag_names
-from ..._serving._coverage import about_known_pairs
+from ..._using._coverage import about_known_pairs
 from .. import _signals
 from .._display import Display, say, show_metrics
 from .._folder import Workspace

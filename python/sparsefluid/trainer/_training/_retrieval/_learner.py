@@ -17,8 +17,8 @@ from ..._models._neighbours import Neighbours, smoothed
 from ..._models._towers import POSITIVES, TowerSettings, Vectors, unit
 from ..._reading._recipe import Recipe
 from ..._reading._samples import Integers
-from ..._serving._scorer import Place
 from ..._threads import prefetched
+from ..._using._scorer import Place
 from .._weights import Diverged, Weights
 from ._sampling import Sampler, with_some_ids_hidden
 

@@ -16,7 +16,7 @@ from ..._models._description import Description
 from ..._models._networks import TABLE
 from ..._models._saved import HISTORY, IDS, RECIPE
 from ..._reading._samples import offsets_and_items
-from ..._serving._recommender import Recommender
+from ..._using._recommender import Recommender
 from .._progress import Progress
 from .._updating._live import LiveFolder, Publish
 from .._updating._published import Lineage

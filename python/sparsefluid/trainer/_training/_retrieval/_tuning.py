@@ -20,7 +20,7 @@ from ..._models._item_index import (
 from ..._models._metrics import Metrics
 from ..._models._towers import POSITIVES, TowerSettings, Vectors
 from ..._reading._samples import Integers
-from ..._serving._scorer import Place
+from ..._using._scorer import Place
 from ._learner import Learnt, TowerLearner
 
 EPOCHS_WITHOUT_VALIDATION, EPOCHS_OF_AN_UPDATE = 10, 4

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._reading._frames import LONGEST_NAME, flattened
 from .._reading._recipe import FEATURES, folded
+from .._using._scorer import FollowingScorer
 from ._monitoring import Monitor
 from ._requests import (
     MOST_SHARED_BYTES,
@@ -15,7 +16,6 @@ from ._requests import (
     require_few_features,
     require_no_objects_in_lists,
 )
-from ._scorer import FollowingScorer
 
 _FORM = '{"rows": [{...}, ...]}, perhaps with "shared": {...}'
 _BYTES_OF_A_SCORE = 24

@@ -13,9 +13,10 @@ from sparsefluid.features import MISSING
 from .._dataset._entities import Kind
 from .._reading._frames import flattened
 from .._reading._samples import Integers
+from .._using._pair_scorer import Loaded, PairScorer
+from .._using._recommender import Found, Named, Recommender, require_good_k, spans
+from .._using._sides import named_from
 from ._monitoring import Monitor
-from ._pair_scorer import Loaded, PairScorer
-from ._recommender import Found, Named, Recommender, require_good_k, spans
 from ._requests import (
     MOST_RESULTS,
     Posted,
@@ -23,7 +24,6 @@ from ._requests import (
     require_few_features,
     require_no_objects_in_lists,
 )
-from ._sides import named_from
 
 _USUAL_K = "20"
 _BYTES_OF_A_SCORE = 24

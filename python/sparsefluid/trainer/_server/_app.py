@@ -14,12 +14,12 @@ import sparsefluid as fluid
 
 from .._errors import InputError, InputWarning
 from .._reading._recipe import FEATURES
+from .._using._pair_scorer import PairScorer
+from .._using._scorer import FollowingScorer
 from ._exchanges import Content, Exchange, Message, Receive, Room, Send
 from ._monitoring import Damage, Monitor
-from ._pair_scorer import PairScorer
 from ._predictions import Predictions
 from ._requests import NeedsATurn, Posted, Refusal
-from ._scorer import FollowingScorer
 from ._searches import Searches
 
 _LONGEST_ERROR = 2000  # An error may quote the request.

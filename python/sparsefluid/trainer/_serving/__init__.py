@@ -1,1 +1,0 @@
-"""Scores rows with a saved model."""

@@ -1,0 +1,1 @@
+"""What is done with a trained model: scoring, recommending, evaluating, plots and exports."""
