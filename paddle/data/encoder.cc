@@ -1,35 +1,26 @@
 #include "paddle/data/encoder.h"
 
-#include <numeric>
-
 #include "paddle/data/features_by_name.h"
+#include "paddle/data/feed_buffer.h"
 
 namespace sparsefluid {
 namespace {
 
-Encoder::Feeds FeedsOf(const data::SampleReader& reader, const data::Columns& columns,
-                       int64_t rows) {
-  const data::Samples samples = reader.Read(columns, rows);
-  samples.remarks.RequireNoFault(reader.recipe());
-  std::vector<uint16_t> buckets(samples.numbers.numel());
-  reader.Bucket(samples.numbers.span<const double>(), buckets.data());
-  std::vector<int64_t> all(rows);
-  std::iota(all.begin(), all.end(), 0);
+template <class... Given>
+Encoder::Feeds FeedsOf(const data::SampleReader& reader, const data::FeaturesByName& features,
+                       const Given&... given) {
+  const size_t width = reader.recipe().columns.size();
+  data::RequestCells cells{data::Columns(width), std::vector<char>(width)};
+  cells.remarks.Reset(width);
+  const int64_t rows = features.SetFrom(given..., cells.columns);
+  data::FeedBuffer buffer;
+  const LoDTensor* values = buffer.Fill(reader, cells, 0, rows).data;
+  cells.remarks.RequireNoFault(reader.recipe());
   Encoder::Feeds feeds;
-  for (const auto& [name, values] :
-       reader.KeyFeeds({samples.ids.data<int64_t>(), rows, samples.ids.dims()[1]},
-                       {buckets.data(), rows, samples.numbers.dims()[1]}, SpanOf(all))) {
-    feeds.emplace_back(name, values);
-  }
-  for (size_t i = 0; i < samples.bags.size(); ++i) {
-    const data::Bag& bag = samples.bags[i];
-    const Dims dims{std::ssize(bag.keys), 1};
-    const LoD lod({bag.offsets});
-    feeds.emplace_back(Str("bag.", i), LoDTensor(Tensor::FromVector(bag.keys, dims), lod));
-    if (reader.recipe().columns[reader.bag_columns()[i]].has_values) {
-      feeds.emplace_back(Str("bag.", i, ".values"),
-                         LoDTensor(Tensor::FromVector(bag.values, dims), lod));
-    }
+  for (const data::FeedName& feed : data::FeedNamesOf(reader)) {
+    feeds.emplace_back(feed.name,
+                       LoDTensor(values->CopyTo(CPUPlace()), LoD(values->lod().offsets())));
+    ++values;
   }
   return feeds;
 }
@@ -48,13 +39,11 @@ Encoder::Encoder(Recipe recipe) : parts_(std::make_shared<Parts>(std::move(recip
 const std::vector<std::string>& Encoder::features() const { return parts_->features.names(); }
 
 Encoder::Feeds Encoder::Encode(std::span<const std::string_view> cells) const {
-  data::Columns columns(parts_->reader.recipe().columns.size());
-  return FeedsOf(parts_->reader, columns, parts_->features.SetFrom(cells, columns));
+  return FeedsOf(parts_->reader, parts_->features, cells);
 }
 
 Encoder::Feeds Encoder::Encode(const ArrowSchema& schema, const ArrowArray& batch) const {
-  data::Columns columns(parts_->reader.recipe().columns.size());
-  return FeedsOf(parts_->reader, columns, parts_->features.SetFrom(schema, batch, columns));
+  return FeedsOf(parts_->reader, parts_->features, schema, batch);
 }
 
 }  // namespace sparsefluid

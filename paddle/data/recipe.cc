@@ -58,6 +58,13 @@ Recipe Recipe::Parse(std::string_view json) try {
   const nlohmann::json settings = saved.value("settings", nlohmann::json::object());
   recipe.crosses = settings.value("crosses", recipe.crosses);
   if (settings.contains("knots") && !settings["knots"].is_null()) recipe.knots = settings["knots"];
+  if (const auto target = saved.find("target");
+      target != saved.end() && target->is_object() && !recipe.recommends()) {
+    recipe.are_classes.push_back(!target->at("classes").is_null());
+    for (const auto& more : saved.value("more_targets", nlohmann::json::array())) {
+      recipe.are_classes.push_back(!more.at("classes").is_null());
+    }
+  }
   return recipe;
 } catch (const nlohmann::json::exception& error) {
   Fail("the recipe is damaged: ", error.what());

@@ -1,6 +1,7 @@
 // What each column of a table is for, as a trained model's recipe.json has it. See docs/formats.md.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,12 +35,16 @@ struct Recipe {
   // Throws if the text is no recipe, or is that of a later release.
   static Recipe Parse(std::string_view json);
 
+  bool recommends() const { return std::ranges::any_of(columns, &Column::is_entity); }
+
   std::vector<Column> columns;
   KeyRule key_rule = KeyRule::kVersion1;
   // The namespaces of the columns, each of one id or one number, that make a further key together.
   std::vector<std::vector<std::string>> crosses = {};
   // If not 0, each number has at most so many rows, and its buckets lie evenly between them.
   int knots = 0;
+  // For each label, whether its score is a chance. Empty for a recommender.
+  std::vector<bool> are_classes = {};
 };
 
 }  // namespace sparsefluid

@@ -66,10 +66,9 @@ double NumberIn(const Cells& cells, int64_t row, Role role, KeyRule rule,
 }
 
 template <class T>
-Matrix<T> Tile(const Tensor& all, int64_t first, int64_t column) {
+Matrix<T> Tile(const Tensor& all, int64_t first) {
   const int64_t width = all.dims()[1];
-  return {all.data<T>() + first * width + column, std::min(kRowsInTile, all.dims()[0] - first),
-          width};
+  return {all.data<T>() + first * width, std::min(kRowsInTile, all.dims()[0] - first), width};
 }
 
 }  // namespace
@@ -183,12 +182,11 @@ Samples SampleReader::Read(const Columns& columns, int64_t rows) const {
   Remarks& remarks = samples.remarks;
   remarks.Reset(columns.size());
   for (int64_t first = 0; first < rows; first += kRowsInTile) {
-    for (int64_t at = 0; const int64_t i : ids_) {
-      ReadIds(i, cells_of(i), Tile<int64_t>(samples.ids, first, at++), first, remarks);
-    }
-    for (int64_t at = 0; const int64_t i : numbers_) {
-      ReadNumbers(i, cells_of(i), Tile<double>(samples.numbers, first, at), first, remarks);
-      at += WidthOf(recipe_.columns[i]);
+    for (const std::vector<int64_t>* singles : {&ids_, &numbers_}) {
+      for (const int64_t i : *singles) {
+        ReadSingle(i, cells_of(i), first, Tile<int64_t>(samples.ids, first),
+                   Tile<double>(samples.numbers, first), remarks);
+      }
     }
   }
   for (const int64_t i : bags_) {
@@ -252,14 +250,23 @@ void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double
   }
 }
 
-void SampleReader::ReadKeys(int64_t column, const Cells& cells, int64_t first, Matrix<int64_t> keys,
-                            double* numbers, Remarks& remarks) const {
-  const int64_t source = key_sources_[first_key(column)], width = keys.rows, rows = keys.width;
-  if (source >= 0) return ReadIds(column, cells, {keys.data, rows, 1}, first, remarks);
-  ReadNumbers(column, cells, {numbers, rows, width}, first, remarks);
-  for (int64_t at = 0; at < width; ++at) {
-    for (int64_t row = 0; row < rows; ++row) {
-      keys.row(at)[row] = buckets_[~source + at].KeyOf(numbers[row * width + at]);
+void SampleReader::ReadSingle(int64_t column, const Cells& cells, int64_t first,
+                              Matrix<int64_t> ids, Matrix<double> numbers, Remarks& remarks) const {
+  if (const int64_t source = key_sources_[first_key(column)]; source >= 0) {
+    ReadIds(column, cells, {ids.data + source, ids.rows, ids.width}, first, remarks);
+  } else {
+    ReadNumbers(column, cells, {numbers.data + ~source, numbers.rows, numbers.width}, first,
+                remarks);
+  }
+}
+
+void SampleReader::RepeatSingle(int64_t column, Matrix<int64_t> ids, Matrix<double> numbers) const {
+  const int64_t source = key_sources_[first_key(column)], width = WidthOf(recipe_.columns[column]);
+  for (int64_t row = 1; row < ids.rows; ++row) {
+    if (source >= 0) {
+      ids.row(row)[source] = ids.data[source];
+    } else {
+      std::copy_n(numbers.data + ~source, width, numbers.row(row) + ~source);
     }
   }
 }
@@ -324,32 +331,26 @@ std::vector<std::pair<std::string, Tensor>> SampleReader::KeyFeeds(Matrix<const 
                                                                    Matrix<const uint16_t> buckets,
                                                                    Span<const int64_t> rows) const {
   if (key_sources_.empty()) return {};
-  const Tensor keys = Keys(ids, buckets, rows);
-  if (recipe_.knots == 0) return {{"keys", keys}};
-  const Tensor next_keys = Tensor::Zeros(CPUPlace(), DType::kInt64, keys.dims());
-  const Tensor shares = Tensor::Zeros(CPUPlace(), DType::kFloat32, keys.dims());
-  for (int64_t field = 0; field < single_count(); ++field) {
-    const int64_t number = ~key_sources_[field];
-    for (int64_t i = 0; number >= 0 && i < rows.size; ++i) {
-      const Blend blend = blends_[number][buckets.row(rows[i])[number]];
-      const int64_t at = i * keys.dims()[1] + field;
-      keys.data<int64_t>()[at] = blend.key;
-      next_keys.data<int64_t>()[at] = blend.next_key;
-      shares.data<float>()[at] = blend.share;
-    }
-  }
-  return {{"keys", keys}, {"next_keys", next_keys}, {"blend", shares}};
-}
-
-Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
-                          Span<const int64_t> rows) const {
   Require(ids.width == std::ssize(ids_) && buckets.width == std::ssize(buckets_) &&
               ids.rows == buckets.rows &&
               std::ranges::all_of(rows, [&](int64_t row) { return 0 <= row && row < ids.rows; }),
           "the samples are not of this recipe");
+  const Tensor keys(CPUPlace(), DType::kInt64, {rows.size, key_count()});
+  if (recipe_.knots == 0) {
+    WriteKeys(ids, buckets, rows, {keys.data<int64_t>()});
+    return {{"keys", keys}};
+  }
+  const Tensor next_keys(CPUPlace(), DType::kInt64, keys.dims());
+  const Tensor blend(CPUPlace(), DType::kFloat32, keys.dims());
+  WriteKeys(ids, buckets, rows,
+            {keys.data<int64_t>(), next_keys.data<int64_t>(), blend.data<float>()});
+  return {{"keys", keys}, {"next_keys", next_keys}, {"blend", blend}};
+}
+
+void SampleReader::WriteKeys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
+                             Span<const int64_t> rows, KeyFeedMemory out) const {
   constexpr int64_t kAhead = 8, kKeysInLine = 8;
-  Tensor keys(CPUPlace(), DType::kInt64, {rows.size, single_count() + std::ssize(crosses_)});
-  int64_t* next = keys.data<int64_t>();
+  int64_t* next = out.keys;
   for (int64_t i = 0; i < rows.size; ++i) {
     const int64_t ahead = rows[std::min(i + kAhead, rows.size - 1)];
     for (int64_t at = 0; at < ids.width; at += kKeysInLine) __builtin_prefetch(ids.row(ahead) + at);
@@ -364,7 +365,20 @@ Tensor SampleReader::Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buck
       *next++ = CrossKey(fields, [&](int64_t field) { return singles[field]; });
     }
   }
-  return keys;
+  if (recipe_.knots == 0) return;
+
+  std::fill_n(out.next_keys, rows.size * key_count(), kMissingKey);
+  std::fill_n(out.blend, rows.size * key_count(), 0);
+  for (int64_t field = 0; field < single_count(); ++field) {
+    const int64_t number = ~key_sources_[field];
+    for (int64_t i = 0; number >= 0 && i < rows.size; ++i) {
+      const Blend blend = blends_[number][buckets.row(rows[i])[number]];
+      const int64_t at = i * key_count() + field;
+      out.keys[at] = blend.key;
+      out.next_keys[at] = blend.next_key;
+      out.blend[at] = blend.share;
+    }
+  }
 }
 
 }  // namespace sparsefluid::data

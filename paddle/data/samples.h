@@ -26,6 +26,13 @@ struct Samples {
   Remarks remarks;
 };
 
+// The feeds "keys", "next_keys" and "blend", each [rows, SampleReader::key_count()]. Only a recipe
+// with knots has the last two.
+struct KeyFeedMemory {
+  int64_t *keys, *next_keys;
+  float* blend;
+};
+
 // A hash of all that each row holds, by which to tell whether two runs have the same rows.
 std::vector<uint64_t> RowDigests(const Samples& samples);
 
@@ -51,10 +58,12 @@ class SampleReader {
   const Recipe& recipe() const { return recipe_; }
   // Positions in the recipe, in the order of the namespaces.
   const std::vector<int64_t>& id_columns() const { return ids_; }
+  const std::vector<int64_t>& number_columns() const { return numbers_; }
   const std::vector<int64_t>& bag_columns() const { return bags_; }
   const IdFeature& feature(int64_t column) const { return features_[column]; }
   // A row has a key for each id and each number, and then one for each cross.
   int64_t single_count() const { return std::ssize(key_sources_); }
+  int64_t key_count() const { return single_count() + std::ssize(crosses_); }
   // For each cross, the places of its parts among those keys.
   const std::vector<std::vector<int64_t>>& crosses() const { return crosses_; }
   // For each of a row's numbers.
@@ -68,9 +77,12 @@ class SampleReader {
   const Cells& CellsOf(int64_t column, const Columns& columns) const;
   // Where a column of ids or numbers starts among a row's keys.
   int64_t first_key(int64_t column) const { return first_keys_[column]; }
-  // For the rows from `first` on. `keys` is [WidthOf(column), rows], and `numbers` as large.
-  void ReadKeys(int64_t column, const Cells& cells, int64_t first, Matrix<int64_t> keys,
-                double* numbers, Remarks& remarks) const;
+  // Reads a column of ids or numbers, from the row `first` on, into its place in `ids` or in
+  // `numbers`. Both have the layout of Samples, and the number of rows to read.
+  void ReadSingle(int64_t column, const Cells& cells, int64_t first, Matrix<int64_t> ids,
+                  Matrix<double> numbers, Remarks& remarks) const;
+  // Gives every row the first row's value of such a column.
+  void RepeatSingle(int64_t column, Matrix<int64_t> ids, Matrix<double> numbers) const;
   // Adds one row to the bag.
   void ReadBag(int64_t column, const Cells& cells, int64_t row, Bag& bag, Remarks& remarks) const;
 
@@ -81,15 +93,16 @@ class SampleReader {
 
   // Each number's bucket, for [rows, numbers].
   void Bucket(Span<const double> numbers, uint16_t* buckets) const;
-  // For those of the rows, the feed "keys", and with knots "next_keys" and "blend".
+  // Writes the keys of those of the rows.
+  void WriteKeys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
+                 Span<const int64_t> rows, KeyFeedMemory out) const;
+  // The same as new tensors, by their feeds' names.
   std::vector<std::pair<std::string, Tensor>> KeyFeeds(Matrix<const int64_t> ids,
                                                        Matrix<const uint16_t> buckets,
                                                        Span<const int64_t> rows) const;
 
  private:
   std::vector<int64_t> FieldsOf(const std::vector<std::string>& cross) const;
-  Tensor Keys(Matrix<const int64_t> ids, Matrix<const uint16_t> buckets,
-              Span<const int64_t> rows) const;
   void ReadIds(int64_t column, const Cells& cells, Matrix<int64_t> out, int64_t first,
                Remarks& remarks) const;
   void ReadNumbers(int64_t column, const Cells& cells, Matrix<double> out, int64_t first,

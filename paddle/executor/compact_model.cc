@@ -172,6 +172,11 @@ Model LoadCompactModel(const Version::Shared& version, const Scope& scope, Place
     Variable value = var.kind == VarKind::kSelectedRows
                          ? Variable(MappedTable(version, var.name, place))
                          : Variable(LoDTensor(DenseVariable(*version, var.name)));
+    const Dims dims =
+        value.table() ? Dims{var.dims[0], value.table()->spec().width} : value.tensor()->dims();
+    Require(var.dims.Fits(dims) && (value.table() || value.tensor()->dtype() == var.dtype),
+            version->files()[0]->file.title(), " does not fit its program: \"", var.name,
+            "\" is declared as ", var.dtype, var.dims, ", but has shape ", dims);
     value.MoveTo(place);
     *scope.Var(var.name) = std::move(value);
   }

@@ -33,6 +33,7 @@ class BoundOp {
   std::vector<Variable*> ChangedInputs() const { return InputsThat(&InputRules::changed); }
   std::vector<Variable*> InputsThat(bool InputRules::*have) const;
 
+  const OpSchema& schema() const { return frame_.schema; }
   std::vector<std::string> Writes() const { return frame_.schema.Writes(frame_.op); }
 
  private:

@@ -5,7 +5,7 @@ namespace sparsefluid::operators {
 template <class T>
 Tensor TensorMath<T>::Map(const kernels::UnaryFormula& formula, const Tensor& x) const {
   Tensor out = New(x.dims());
-  dense_.Map(formula, x.span<const T>(), out.data<T>());
+  Launch<&Dense::Map>(formula, x.span<const T>(), out.data<T>());
   return out;
 }
 
@@ -17,7 +17,8 @@ Tensor TensorMath<T>::Zip(const kernels::BinaryFormula& formula, const Tensor& x
     if (dims[axis] == 1) dims[axis] = y.dims()[axis];
   }
   Tensor out = New(dims);
-  dense_.Zip(formula, {dims, x.dims(), y.dims()}, x.data<T>(), y.data<T>(), out.data<T>());
+  Launch<&Dense::Zip>(formula, kernels::Broadcast(dims, x.dims(), y.dims()), x.data<T>(),
+                      y.data<T>(), out.data<T>());
   return out;
 }
 
@@ -25,23 +26,25 @@ template <class T>
 Tensor TensorMath<T>::Expand(const Tensor& x, const Dims& larger) const {
   if (x.dims() == larger) return x;
   Tensor out = New(larger);
-  dense_.Zip(kernels::First{}, {larger, x.dims(), x.dims()}, x.data<T>(), x.data<T>(),
-             out.data<T>());
+  Launch<&Dense::Zip>(kernels::BinaryFormula(kernels::First{}),
+                      kernels::Broadcast(larger, x.dims(), x.dims()), x.data<T>(), x.data<T>(),
+                      out.data<T>());
   return out;
 }
 
 template <class T>
 Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduction& fold) const {
-  if (x.numel() == 0) return Tensor::Zeros(place_, DTypeOf<T>(), smaller);
+  if (x.numel() == 0) return Tensor::Zeros(c_.place(), DTypeOf<T>(), smaller);
   // One pass for each run of neighbouring axes that are reduced.
   for (int first = 0, last = 0; first < smaller.rank(); first = std::max(last, first + 1)) {
     Dims dims = x.dims();
     for (last = first; last < dims.rank() && smaller[last] == 1; ++last) dims[last] = 1;
     if (dims == x.dims()) continue;
     const Tensor out = New(dims);
-    dense_.Reduce(
+    Launch<&Dense::Reduce>(
         fold,
-        {dims.Product(0, first), x.dims().Product(first, last), dims.Product(last, dims.rank())},
+        kernels::AroundAxis{dims.Product(0, first), x.dims().Product(first, last),
+                            dims.Product(last, dims.rank())},
         x.data<T>(), out.data<T>());
     x = out;
   }
@@ -60,7 +63,8 @@ template <class T>
 Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y,
                               const kernels::Epilogue<T>& then) const {
   Tensor out = New({x.rows(), y.columns()});
-  if (out.numel() > 0) dense_.Multiply({x, y, out.data<T>(), 1, 1, precision_}, then);
+  const Products<T> product{x, y, out.data<T>(), 1, 1, c_.precision()};
+  if (out.numel() > 0) Launch<&Dense::Multiply>(product, then);
   return out;
 }
 
@@ -68,8 +72,8 @@ template <class T>
 Tensor TensorMath<T>::BatchProduct(kernels::Factor<T> x, kernels::Factor<T> y, int64_t count,
                                    double scale) const {
   Tensor out = New({count, x.rows(), y.columns()});
-  if (out.numel() > 0)
-    dense_.Multiply({x, y, out.data<T>(), count, static_cast<T>(scale), precision_}, {});
+  const Products<T> products{x, y, out.data<T>(), count, static_cast<T>(scale), c_.precision()};
+  if (out.numel() > 0) Launch<&Dense::Multiply>(products, kernels::Epilogue<T>{});
   return out;
 }
 
@@ -80,7 +84,7 @@ Tensor Cast(const KernelContext& c, const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   Tensor out(c.place(), dtype, x.dims());
   const kernels::ConvertCells task{x.raw(), x.dtype(), out.raw(), dtype, x.dims().row_size()};
-  c.kernels<float>().dense->ForEachCell(task, x.dims()[0], task.width, 1);
+  LaunchOnCells<float>(c, task, x.dims()[0], task.width, 1);
   return out;
 }
 

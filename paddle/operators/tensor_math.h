@@ -10,8 +10,7 @@ namespace sparsefluid::operators {
 template <class T>
 class TensorMath {
  public:
-  explicit TensorMath(const KernelContext& c)
-      : place_(c.place()), precision_(c.precision()), dense_(*c.kernels<T>().dense) {}
+  explicit TensorMath(const KernelContext& c) : c_(c) {}
 
   Tensor Map(const kernels::UnaryFormula& formula, const Tensor& x) const;
   Tensor Scale(const Tensor& x, double factor) const { return Map(kernels::Affine{factor}, x); }
@@ -37,11 +36,17 @@ class TensorMath {
                       double scale = 1) const;
 
  private:
-  Tensor New(const Dims& dims) const { return {place_, DTypeOf<T>(), dims}; }
+  using Dense = kernels::DenseKernels<T>;
 
-  Place place_;
-  Precision precision_;
-  const kernels::DenseKernels<T>& dense_;
+  Tensor New(const Dims& dims) const { return {c_.place(), DTypeOf<T>(), dims}; }
+  // Launches that method of the dense kernels, with copies of the arguments.
+  template <auto Method, class... Arguments>
+  void Launch(const Arguments&... arguments) const {
+    c_.Launch(
+        [dense = c_.kernels<T>().dense.get(), arguments...] { (dense->*Method)(arguments...); });
+  }
+
+  const KernelContext& c_;
 };
 
 // It subtracts the largest logit, so nothing overflows, and the sum of the exponentials is at
@@ -65,6 +70,14 @@ class Softmax {
   TensorMath<T> math_;
   Tensor logits_, largest_, odds_, total_;
 };
+
+// DenseKernels::ForEachCell, through KernelContext::Launch.
+template <class T>
+void LaunchOnCells(const KernelContext& c, const kernels::CellTask<T>& task, int64_t rows,
+                   int64_t width, int64_t depth) {
+  c.Launch(
+      [=, dense = c.kernels<T>().dense.get()] { dense->ForEachCell(task, rows, width, depth); });
+}
 
 // Between any two types, as the `cast` op does.
 Tensor Cast(const KernelContext& c, const Tensor& x, DType dtype);

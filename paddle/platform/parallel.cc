@@ -15,6 +15,7 @@
 #include "paddle/base/views.h"
 #include "paddle/platform/cpu_quota.h"
 #include "paddle/platform/flags.h"
+#include "paddle/platform/memory/arena.h"
 #include "paddle/platform/profiler.h"
 
 namespace sparsefluid {
@@ -163,6 +164,11 @@ int ThreadCount() {
 void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= piece) {
     if (count > 0) body(0, count);
+    return;
+  }
+  if (Arena::Current() != nullptr) {
+    for (int64_t begin = 0; begin < count; begin += piece)
+      body(begin, std::min(begin + piece, count));
     return;
   }
   const int workers = ThreadCount() - 1;

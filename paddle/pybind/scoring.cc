@@ -4,8 +4,8 @@
 
 #include <charconv>
 
-#include "paddle/executor/serving/model_follower.h"
 #include "paddle/pybind/lists.h"
+#include "paddle/serving/model_follower.h"
 
 namespace sparsefluid::pybind {
 namespace {

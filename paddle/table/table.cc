@@ -71,8 +71,8 @@ void Table::SetInitializer(const Uniform& uniform, const std::optional<PortableN
 }
 
 PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const {
+  if (is_mapped()) return {{}, FindMapped(keys, padding)};  // Its rows never change.
   PinnedRows::Lock lock = std::shared_lock(contents_->row_mutex);
-  if (is_mapped()) return {std::move(lock), FindMapped(keys, padding)};
   if (contents_->is_tiered() && wanted == Wanted::kRows) {
     lock = {};
     lock = std::unique_lock(contents_->row_mutex);

@@ -33,6 +33,14 @@ LoD::LoD(Levels offsets) : depth_(static_cast<int>(offsets.size())) {
   if (depth_ > 0) longest_ = LongestIn(innermost());
 }
 
+LoD LoD::Borrow(const Levels& offsets) {
+  LoD lod;
+  lod.levels_ = {std::shared_ptr<void>(), &offsets};
+  lod.depth_ = 1;
+  lod.longest_ = LongestIn(lod.innermost());
+  return lod;
+}
+
 LoD LoD::FromLengths(const Levels& lengths) {
   Levels offsets;
   for (const std::vector<int64_t>& level : lengths) {

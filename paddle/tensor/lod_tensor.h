@@ -17,6 +17,8 @@ class LoD {
 
   LoD() = default;
   explicit LoD(Levels offsets);
+  // For one level that is well formed, and that outlives the LoD's use. It allocates nothing.
+  static LoD Borrow(const Levels& offsets);
   static LoD FromLengths(const Levels& lengths);
 
   int depth() const { return depth_; }

@@ -91,7 +91,7 @@ bool Tensor::SharesMemoryWith(const Tensor& other) const {
 }
 
 void Tensor::MakeExclusive() {
-  if (borrowed_ || memory_.use_count() > 1) {
+  if (borrowed_ || (defined() && memory_.use_count() != 1)) {
     *this = CopyTo(place_);
     return;
   }

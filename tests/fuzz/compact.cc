@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "paddle/executor/serving/served_model.h"
+#include "paddle/serving/served_model.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace sparsefluid {

@@ -18,9 +18,9 @@ import sparsefluid as fluid
 ROOT = Path(__file__).parents[2]
 FOLDERS = [
     *("base", "platform", "kernels", "tensor", "table", "framework", "io", "data", "distributed"),
-    *("operators", "passes", "executor", "pybind"),
+    *("operators", "passes", "executor", "serving", "pybind"),
 ]
-TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_serving", "_training", "_cli"]
+TRAINER_FOLDERS = ["_reading", "_dataset", "_models", "_using", "_training", "_server", "_cli"]
 MOST_UNITS = 20
 # The headers of a table that other folders may include. The rest have its columns and its locks.
 TABLE_INTERFACE = {

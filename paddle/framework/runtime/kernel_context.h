@@ -22,6 +22,12 @@ class KernelContext : public OpContext {
     return step_.backend().of<T>();
   }
 
+  // See Step::Launch. A Replayable op makes all its calls of kernels through it.
+  template <class Call>
+  void Launch(Call call) const {
+    step_.Launch(std::move(call));
+  }
+
   // A LoDTensor, or the value of a SelectedRows with one row for each of its ids.
   static const Tensor& Values(const Argument& input);
   const Tensor& Values(Key slot) const { return Values(In(slot)); }

@@ -3,6 +3,7 @@
 // wait.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "paddle/base/precision.h"
@@ -27,6 +28,9 @@ struct IdCheck {
 // updates queued after the screening have done nothing.
 struct SuspectNumber {};
 
+// Calls of kernels, with their arguments, that can be made again.
+using Tape = std::vector<std::function<void()>>;
+
 // Reusable, on one thread at a time. Hold a PlaceGuard for its place while using it.
 class Step {
  public:
@@ -41,6 +45,14 @@ class Step {
   Place place() const { return place_; }
   const kernels::Backend& backend() const { return *backend_; }
   Precision precision() const { return precision_; }
+
+  // Makes a call of a kernel, or while there is a tape, only adds it to that. So `call` must own
+  // all that it needs but the kernel's memory.
+  template <class Call>
+  void Launch(Call call) {
+    tape_ != nullptr ? void(tape_->emplace_back(std::move(call))) : call();
+  }
+  void set_tape(Tape* tape) { tape_ = tape; }
 
   // The check's op must live until the next ThrowIfFaulted.
   kernels::FaultSink Watch(const IdCheck& check);
@@ -66,6 +78,7 @@ class Step {
   Precision precision_ = Precision::kFloat32;
   Scratch<kernels::FaultCell> faults_;
   std::vector<IdCheck> checks_;
+  Tape* tape_ = nullptr;
 };
 
 }  // namespace sparsefluid

@@ -110,6 +110,11 @@ OpSchema& OpSchema::Collective() {
   return *this;
 }
 
+OpSchema& OpSchema::Replayable() {
+  replayable = true;
+  return *this;
+}
+
 OpSchema& OpSchema::Internal() {
   internal = true;
   return NoGrad();

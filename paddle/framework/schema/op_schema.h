@@ -141,6 +141,9 @@ struct OpSchema {
   OpSchema& Family(OpFamily kind);
   // The internal op that the fusion pass may replace this one with.
   OpSchema& FusesInto(std::string fused_type);
+  // Says that for dense inputs that are not empty, the kernel reads and writes values only through
+  // KernelContext::Launch, in calls that depend only on shapes and attributes.
+  OpSchema& Replayable();
   OpSchema& Internal();
   OpSchema& Collective();
 
@@ -183,6 +186,7 @@ struct OpSchema {
   OpFamily family = OpFamily::kOther;
   std::string fuses_into;
   bool gradient_is_stated = false;
+  bool replayable = false;
   bool internal = false;              // Made only by passes, and so left out of the manual.
   bool collective = false;            // It talks to the other ranks of a job.
   const OpSchema* forward = nullptr;  // Of an op that AddGradient derived.

@@ -112,13 +112,13 @@ Share<T> SumShare(SparseParts<T> parts, const UpdateTarget<T>& target, uint64_t 
 
   const int64_t stride =
       width > kLanes<T> ? RoundUp(width, kLanes<T>) : std::bit_ceil<uint64_t>(width);
-  const Scratch<T> sums(CPUPlace(), (entries.size + 1) * stride);
+  Scratch<T> sums(CPUPlace(), (entries.size + 1) * stride);
   const Matrix<T> cells{sums.data(), entries.size + 1, stride};
   std::fill_n(cells.data, cells.flat().size, kNothing<T>);
   for (int64_t k = 0; k < parts.size; ++k)
     AddToCells(parts[k], positions[k], numbers_of(k), width, cells);
   for (int64_t i = 0; i < entries.size; ++i) entries[i].row = cells.row(i + 1);
-  return {numbering, sums};
+  return {std::move(numbering), std::move(sums)};
 }
 
 // Whether at least a sixteenth of a small sample repeats within it.

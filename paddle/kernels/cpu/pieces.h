@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "paddle/base/views.h"
+#include "paddle/platform/memory/arena.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {
@@ -13,7 +14,7 @@ namespace sparsefluid::kernels::cpu {
 // part of each piece, where `earlier` counts the items of the lists before it.
 template <class List, class SizeOf, class Body>
 void ParallelForLists(Span<List> lists, SizeOf size_of, int64_t piece, Body body) {
-  std::vector<int64_t> starts(lists.size + 1);
+  LocalList<int64_t> starts(lists.size + 1);
   for (int64_t k = 0; k < lists.size; ++k) starts[k + 1] = starts[k] + size_of(lists[k]);
   ParallelFor(starts.back(), piece, [&](int64_t begin, int64_t end) {
     auto k = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;

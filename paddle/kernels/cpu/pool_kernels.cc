@@ -1,10 +1,10 @@
 #include "paddle/kernels/pool_kernels.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cpu/rows.h"
+#include "paddle/platform/memory/arena.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {
@@ -44,8 +44,8 @@ struct Piece {
 
 // Cuts by rows read, not by bags, so that long bags do not unbalance the threads.
 template <class T>
-std::vector<Piece> CutIntoPieces(Span<const Lookup<T>> lookups, int64_t rows_per_piece) {
-  std::vector<Piece> pieces;
+LocalList<Piece> CutIntoPieces(Span<const Lookup<T>> lookups, int64_t rows_per_piece) {
+  LocalList<Piece> pieces;
   for (int64_t k = 0; k < lookups.size; ++k) {
     const Bags& bags = lookups[k].bags;
     for (int64_t begin = 0, end = 0; begin < lookups[k].out_rows(); begin = end) {
@@ -99,10 +99,10 @@ void LookUpIn(Matrix<const Stored> table, Span<const Lookup<T>> lookups) {
   for (const Lookup<T>& lookup : lookups) rows += lookup.rows.size;
   // Each piece starts with a wait for its first rows, so they are as few as balance allows.
   const int64_t least = RowsPerPiece(row_bytes);
-  const std::vector<Piece> pieces =
+  const LocalList<Piece> pieces =
       CutIntoPieces(lookups, rows <= least ? least : std::max(least, rows / 16 / ThreadCount()));
   const int64_t bytes_each = rows * row_bytes / std::max<int64_t>(std::ssize(pieces), 1);
-  const std::vector<Stored> zeros(table.width);
+  const LocalList<Stored> zeros(table.width);
   ParallelFor(std::ssize(pieces), PieceFor(bytes_each), [&](int64_t first, int64_t last) {
     for (const Piece& piece : SpanOf(pieces).Slice(first, last)) {
       Run(table, lookups[piece.lookup], piece, zeros.data());

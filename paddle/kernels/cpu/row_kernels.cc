@@ -46,7 +46,7 @@ class CpuRowKernels final : public RowKernels {
   }
 
   void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
-    const std::vector<std::byte> zeros(out.width);
+    const LocalList<std::byte> zeros(out.width);
     ParallelFor(rows.size, RowsPerPiece(out.width), [&](int64_t begin, int64_t end) {
       GatherRows(table, rows.data, out, begin, end, zeros.data());
     });

@@ -32,32 +32,6 @@ void DecodeRow(RowType type, const std::byte* row, int64_t width, float* out) {
   for (int64_t at = 0; at < width; ++at) out[at] = static_cast<float>(levels[at]) * scale;
 }
 
-// Returns the column at which it stopped.
-template <int Rows, int Vectors>
-int64_t MultiplyTiles(Matrix<const float> in, Matrix<const float> weights, int64_t column,
-                      float* out) {
-  constexpr int64_t kStep = int64_t{Vectors} * kWidest;
-  for (; column + kStep <= weights.width; column += kStep) {
-    Vector<float> sums[Rows][Vectors] = {};
-    for (int64_t k = 0; k < weights.rows; ++k) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < Rows; ++i) {
-        const Vector<float> factor = InEveryLane(in.row(i)[k]);
-#pragma GCC unroll 8
-        for (int64_t v = 0; v < Vectors; ++v) {
-          sums[i][v] =
-              MultiplyAdd(factor, Load<kWidest>(weights.row(k) + column + v * kWidest), sums[i][v]);
-        }
-      }
-    }
-    for (int64_t i = 0; i < Rows; ++i) {
-      for (int64_t v = 0; v < Vectors; ++v)
-        Store(out + i * weights.width + column + v * kWidest, sums[i][v]);
-    }
-  }
-  return column;
-}
-
 class CpuScoringKernels final : public ScoringKernels {
  public:
   void Decode(RowType type, const std::byte* const* rows, int64_t width,
@@ -68,32 +42,6 @@ class CpuScoringKernels final : public ScoringKernels {
       } else {
         std::fill_n(out.row(i), width, 0);
       }
-    }
-  }
-
-  void AddUp(Matrix<const float> rows, float* sums, float* squares) const override {
-    InVectors(0, rows.width, [=]<int Lanes>(int64_t at) {
-      auto sum = Load<Lanes>(sums + at), square = Load<Lanes>(squares + at);
-      for (int64_t i = 0; i < rows.rows; ++i) {
-        const auto row = Load<Lanes>(rows.row(i) + at);
-        sum += row;
-        square += row * row;
-      }
-      Store(sums + at, sum);
-      Store(squares + at, square);
-    });
-  }
-
-  void Multiply(Matrix<const float> in, Matrix<const float> weights, float* out) const override {
-    for (int64_t row = 0; row < in.rows;) {
-      const Matrix<const float> rest{in.row(row), in.rows - row, in.width};
-      float* const its = out + row * weights.width;
-      if (rest.rows >= 4) {
-        MultiplyTiles<4, 1>(rest, weights, MultiplyTiles<4, 2>(rest, weights, 0, its), its);
-      } else {
-        MultiplyTiles<1, 1>(rest, weights, MultiplyTiles<1, 8>(rest, weights, 0, its), its);
-      }
-      row += rest.rows >= 4 ? 4 : 1;
     }
   }
 };

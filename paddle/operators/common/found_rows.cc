@@ -4,10 +4,9 @@
 
 namespace sparsefluid::operators {
 
-Tensor JoinedIds(const KernelContext& c, const std::vector<Tensor>& lists,
-                 kernels::Padding blanked) {
-  if (lists.size() == 1 && !blanked.enabled) return lists[0].Reshaped({lists[0].numel()});
-  std::vector<Span<const int64_t>> spans;
+Tensor JoinedIds(const KernelContext& c, Span<const Tensor> lists, kernels::Padding blanked) {
+  if (lists.size == 1 && !blanked.enabled) return lists[0].Reshaped({lists[0].numel()});
+  LocalList<Span<const int64_t>> spans;
   int64_t count = 0;
   for (const Tensor& list : lists) count += spans.emplace_back(list.span<const int64_t>()).size;
   Tensor joined(c.place(), DType::kInt64, {count});
@@ -18,17 +17,17 @@ Tensor JoinedIds(const KernelContext& c, const std::vector<Tensor>& lists,
 Store* StoreIn(const Argument& input) { return input.held.table().get(); }
 
 FoundRows::FoundRows(const KernelContext& c, const Argument& owner, const Query& query) {
-  std::vector<Tensor> lists;
+  LocalList<Tensor> lists;
   lists.reserve(query.ids.size);
   for (const Argument& list : query.ids) lists.push_back(c.Ids(list));
-  const Tensor ids = JoinedIds(c, lists);
+  const Tensor ids = JoinedIds(c, SpanOf(lists));
   const Span<const int64_t> all = ids.span<const int64_t>();
 
   Store* const store = StoreIn(owner);
   if (store == nullptr) {
     dense_ = c.Values(owner);
     c.CheckIds(query.ids, all, query.padding, all.data, IdCheck::kRowOf, owner, dense_.dims()[0]);
-    slots_ = JoinedIds(c, {ids}, query.padding);
+    slots_ = JoinedIds(c, JustOne(ids), query.padding);
   } else if (query.absent == Absent::kInserted) {
     Insertion insertion{{}, query.initializer};
     for (const Tensor& list : lists) insertion.lengths.push_back(list.numel());

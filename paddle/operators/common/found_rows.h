@@ -20,8 +20,7 @@ struct Query {
 };
 
 // The lists as one, with kNoSlot for the id that is `blanked`.
-Tensor JoinedIds(const KernelContext& c, const std::vector<Tensor>& lists,
-                 kernels::Padding blanked = {});
+Tensor JoinedIds(const KernelContext& c, Span<const Tensor> lists, kernels::Padding blanked = {});
 
 // Null if the input is dense.
 Store* StoreIn(const Argument& input);

@@ -28,7 +28,7 @@ struct RouteIdsKernel final : OpKernel {
     for (const Argument& list : query.ids) {
       parts.push_back(c.Ids(list).Reshaped({list.meta.dims.numel()}));
     }
-    const Tensor ids = JoinedIds(c, parts);
+    const Tensor ids = JoinedIds(c, SpanOf(parts));
     if (height > 0) {
       c.CheckIds(query.ids, Items(ids), query.padding, Items(ids).data, IdCheck::kRowOf, c.In("W"),
                  height);

@@ -31,7 +31,7 @@ template <class T>
 struct FusedLookupKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const FoundRows found(c, c.In("W"), QueryOf(c));
-    std::vector<kernels::Lookup<T>> lookups;
+    LocalList<kernels::Lookup<T>> lookups;
     int64_t first = 0;
     for (size_t i = 0; i < c.Inputs("Ids").size(); ++i) {
       const VarMeta& ids = c.Inputs("Ids")[i].meta;

@@ -27,6 +27,7 @@ struct Function {
         .Input("X", "Of any shape.", {.form = form})
         .Output("Out", "Of X's shape and LoD.")
         .PerSample()
+        .Replayable()
         .Infer(InferLikeX)
         .template FloatKernels<Kernel>();
   }

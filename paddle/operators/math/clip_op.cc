@@ -46,6 +46,7 @@ void RegisterClip(OpRegistry& ops) {
       .Attr("min", -HUGE_VAL, "The lower bound.")
       .Attr("max", HUGE_VAL, "The upper bound.")
       .PerSample()
+      .Replayable()
       .Infer(InferClip)
       .FloatKernels<ClipKernel>();
   ops.AddGradient("clip", {.of = {"X"}, .reads = {"X"}})

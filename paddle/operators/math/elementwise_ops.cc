@@ -94,6 +94,7 @@ struct Elementwise {
         .Output("Out", "A size of 1 in either operand is broadcast.")
         .Attr("axis", int32_t{-1}, "Where the operand of lower rank starts; -1 aligns the ends.")
         .PerSample()
+        .Replayable()
         .Infer(InferElementwise)
         .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X", "Y"}, .reads = gradient_reads})

@@ -152,6 +152,7 @@ OpSchema& AddMatmul(OpRegistry& ops, const char* type, const char* doc, const ch
       .Attr(transposes_x, false, "Transposes X's matrices first.")
       .Attr(transposes_y, false, "The same for Y.")
       .PerSample()
+      .Replayable()
       .Infer(InferMatmul)
       .FloatKernels<MatmulKernel>();
 }

@@ -88,6 +88,7 @@ void RegisterMul(OpRegistry& ops) {
       .Attr("x_num_col_dims", int32_t{1}, "How many leading dimensions of X make its rows.")
       .Attr("y_num_col_dims", int32_t{1}, "The same for Y.")
       .PerSample()
+      .Replayable()
       .Family(OpFamily::kProduct)
       .Infer(InferMul)
       .FloatKernels<MulKernel>();

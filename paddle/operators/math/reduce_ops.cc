@@ -89,7 +89,7 @@ struct Reduction {
   }
 
   static void Register(OpRegistry& ops, const char* type, const char* doc) {
-    AddReduction(ops, type, doc).Batch(BatchRuleOf).template FloatKernels<Kernel>();
+    AddReduction(ops, type, doc).Batch(BatchRuleOf).Replayable().template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X"}}).template FloatKernels<GradKernel>();
   }
 };

@@ -51,6 +51,7 @@ void RegisterScale(OpRegistry& ops) {
       .Attr("bias", 0.0, "The number that is added.")
       .Attr("bias_after_scale", true, "If false, scale * (X + bias).")
       .PerSample()
+      .Replayable()
       .Infer(InferScale)
       .Grad(MakeScaleGrad)
       .FloatKernels<ScaleKernel>();

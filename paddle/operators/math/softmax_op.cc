@@ -39,6 +39,7 @@ void RegisterSoftmax(OpRegistry& ops) {
       .Attr("axis", int32_t{-1}, "The axis whose numbers add up to 1.")
       .Ignores({"is_test", "data_format"})
       .PerSample()
+      .Replayable()
       .Infer(InferSoftmax)
       .FloatKernels<SoftmaxKernel>();
   ops.AddGradient("softmax", {.of = {"X"}, .reads = {"Out"}}).FloatKernels<SoftmaxGradKernel>();

@@ -1,5 +1,5 @@
-#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/op.h"
+#include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -19,7 +19,7 @@ template <class T>
 struct SumAndSquaresKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const kernels::SumAndSquares<T> task{StacksOf<T>(c), c.Allocate(c.Out("Out")).data<T>()};
-    c.kernels<T>().dense->ForEachCell(task, c.Meta("X").dims[0], task.x.width, 1 + task.x.height);
+    LaunchOnCells<T>(c, task, c.Meta("X").dims[0], task.x.width, 1 + task.x.height);
   }
 };
 
@@ -28,7 +28,7 @@ struct SumAndSquaresGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const kernels::SumAndSquaresGrad<T> task{StacksOf<T>(c), c.Values("Out@GRAD").data<T>(),
                                              c.Allocate(c.Out("X@GRAD")).data<T>()};
-    c.kernels<T>().dense->ForEachCell(task, c.Meta("X").dims[0], task.x.width, 1 + task.x.height);
+    LaunchOnCells<T>(c, task, c.Meta("X").dims[0], task.x.width, 1 + task.x.height);
   }
 };
 
@@ -40,6 +40,7 @@ void RegisterSumAndSquares(OpRegistry& ops) {
       .Input("X", "[samples, fields, width].", {.rank = 3})
       .Output("Out", "[samples, 2, width]: the sum, and then the sum of squares.")
       .PerSample()
+      .Replayable()
       .Infer(InferSumAndSquares)
       .FloatKernels<SumAndSquaresKernel>();
   ops.AddGradient("sum_and_squares", {.of = {"X"}, .reads = {"X"}})

@@ -34,6 +34,7 @@ void RegisterCast(OpRegistry& ops) {
       .Attr("out_dtype", FluidCodeOf(DType::kFloat32), "As `dtype` of fill_constant.")
       .Attr("in_dtype", int32_t{-1}, "Unused, but Paddle needs it.")
       .PerSample()
+      .Replayable()
       .Infer(InferCast)
       .Grad(MakeCastGrad)
       .KernelForAnyType<CastKernel>();

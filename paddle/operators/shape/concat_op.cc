@@ -33,7 +33,9 @@ struct ConcatKernel final : OpKernel {
       copies.push_back({part, kernels::FromColumn(whole, offset), part.width});
       offset += part.width;
     }
-    c.row_kernels().CopyColumns(SpanOf(copies));
+    c.Launch([rows = &c.row_kernels(), copies = std::move(copies)] {
+      rows->CopyColumns(SpanOf(copies));
+    });
   }
 };
 
@@ -70,6 +72,7 @@ void RegisterConcat(OpRegistry& ops) {
       .Output("Out", "Keeps the first input's LoD, unless the axis is 0.")
       .Attr("axis", int32_t{0}, "The axis to join along; a negative one counts from the end.")
       .Batch(ConcatBatchRule)
+      .Replayable()
       .Infer(InferConcat)
       .KernelForAnyType<ConcatKernel>();
   ops.AddGradient("concat", {.of = {"X"}}).KernelForAnyType<ConcatGradKernel>();

@@ -57,6 +57,7 @@ void RegisterReshape2(OpRegistry& ops) {
       .Attr("shape", std::vector<int32_t>(),
             "A 0 copies X's size there, and one -1 takes what is left.")
       .PerSample()
+      .Replayable()
       .Infer(InferReshape)
       .KernelForAnyType<ReshapeKernel>();
   ops.AddGradient("reshape2", {.of = {"X"}}).KernelForAnyType<SameValuesGradKernel>();

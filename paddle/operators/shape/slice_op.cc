@@ -78,7 +78,7 @@ struct SliceKernel final : OpKernel {
       const Tensor part(c.place(), whole.dtype(), whole.dims().With(cut.axis, cut.count));
       const RawRows to = part.raw_rows(cut.axis);
       const kernels::ColumnCopy copy{ColumnsOf(cut, whole), to, to.width};
-      c.row_kernels().CopyColumns(JustOne(copy));
+      c.Launch([rows = &c.row_kernels(), copy] { rows->CopyColumns(JustOne(copy)); });
       whole = part;
     }
     c.Set("Out", whole);
@@ -115,6 +115,7 @@ void RegisterSlice(OpRegistry& ops) {
       .Attr("decrease_axis", Integers(), "Axes of size 1 to drop afterwards.")
       .Attr("infer_flags", Integers(), "Unused, but Paddle needs it.")
       .PerSample()
+      .Replayable()
       .Infer(InferSlice)
       .KernelForAnyType<SliceKernel>();
   ops.AddGradient("slice", {.of = {"Input"}}).KernelForAnyType<SliceGradKernel>();

@@ -120,7 +120,7 @@ struct SumKernel final : OpKernel {
     const Argument& out = c.Out("Out");
     // Where Out is the one dense input, rows are added to it in place: it may be a whole table.
     LoDTensor* const old = out.variable->tensor();
-    const bool in_place = IsInput(c, out) && total.SharesMemoryWith(*old);
+    const bool in_place = IsInput(c, out) && total.raw() == old->raw();
     if (in_place) total = {};
     Tensor& target = in_place ? *old : total;
     target.MakeExclusive();
@@ -190,6 +190,7 @@ void RegisterSum(OpRegistry& ops) {
       .Attr("height", int64_t{-1}, "That result's height, if the inputs' heights may differ.")
       .Attr("by_position", false, "Adds the values of SelectedRows that have the same rows.")
       .PerSample()
+      .Replayable()
       .Family(OpFamily::kSum)
       .Infer(InferSum)
       .FloatKernels<SumKernel>();

@@ -176,6 +176,9 @@ int64_t PieceOf(int64_t bytes) {
 
 std::shared_ptr<std::byte> Allocate(Place place, int64_t bytes) {
   Require(bytes >= 0 && bytes <= kLargestAllocation, "cannot allocate ", bytes, " bytes");
+  if (Arena* const arena = Arena::Current(); arena != nullptr && place.is_cpu()) {
+    return {std::shared_ptr<void>(), arena->Take(bytes)};  // With no owner, it counts no copies.
+  }
   bytes_handed_out.fetch_add(bytes, std::memory_order_relaxed);
   return flags::check_memory() ? AllocateWithGuards(place, bytes) : AllocateFromCache(place, bytes);
 }

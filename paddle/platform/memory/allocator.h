@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "paddle/base/views.h"
+#include "paddle/platform/memory/arena.h"
 #include "paddle/platform/place.h"
 
 namespace sparsefluid {
@@ -42,6 +43,12 @@ class Scratch {
  public:
   Scratch(Place place, int64_t size)
       : memory_(Allocate(place, size * int64_t{sizeof(T)})), size_(size) {}
+  Scratch(Scratch&&) noexcept = default;
+  Scratch& operator=(Scratch&&) noexcept = default;
+  ~Scratch() {
+    Arena* const arena = memory_ && memory_.use_count() == 0 ? Arena::Current() : nullptr;
+    if (arena != nullptr) arena->GiveBack(memory_.get(), size_ * int64_t{sizeof(T)});
+  }
 
   T* data() const { return reinterpret_cast<T*>(memory_.get()); }
   Span<T> span() const { return {data(), size_}; }

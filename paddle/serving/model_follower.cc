@@ -1,4 +1,4 @@
-#include "paddle/executor/serving/model_follower.h"
+#include "paddle/serving/model_follower.h"
 
 #include <shared_mutex>
 #include <utility>

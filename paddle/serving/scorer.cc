@@ -5,7 +5,7 @@
 #include <condition_variable>
 #include <thread>
 
-#include "paddle/executor/serving/model_follower.h"
+#include "paddle/serving/model_follower.h"
 
 namespace sparsefluid {
 namespace {

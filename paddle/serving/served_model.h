@@ -1,20 +1,23 @@
-// One version of a model from `sparsefluid train`, from raw cells to scores.
+// One version of a model from `sparsefluid train`: its recipe turns raw cells into feeds, and its
+// program turns those into scores.
 #pragma once
 
+#include <list>
+#include <mutex>
 #include <span>
 
 #include "paddle/data/features_by_name.h"
-#include "paddle/executor/serving/blended_buckets.h"
-#include "paddle/executor/serving/click_network.h"
+#include "paddle/data/feed_buffer.h"
+#include "paddle/io/compact/version.h"
+#include "paddle/serving/request_program.h"
 
 namespace sparsefluid::serving {
 
 inline constexpr char kRecipeFile[] = "recipe.json";
-inline constexpr char kTableName[] = "weights.ids";
 
 // One call's cells, what was noticed in them, and its scratch. A thread reuses its own, so that a
 // steady call allocates nothing.
-struct Request {
+struct Request : data::RequestCells {
   struct Tally {
     int64_t ids = 0, unknown = 0;  // Neither counts numbers or missing cells.
   };
@@ -26,19 +29,10 @@ struct Request {
   void ShareColumns();
   Tally total() const;
 
-  // These three have an entry for each of the recipe's columns.
-  data::Columns columns;
-  std::vector<char> is_shared;
-  std::vector<Tally> tallies;
-  data::Remarks remarks;
-
-  std::vector<int64_t> keys, shared_keys, cross_keys;
-  std::vector<Span<const int64_t>> keys_by_field;  // A shared field has one.
-  std::vector<const std::byte*> rows;
-  std::vector<double> numbers;
-  std::vector<float> shared, samples, items;
-  data::Bag bag;
-  ClickNetwork::Scratch network;
+  std::vector<Tally> tallies;  // For each of the recipe's columns.
+  std::vector<char> shared_feeds;
+  data::FeedBuffer feeds;
+  RequestProgram::Memory memory;
 };
 
 // It never changes, so any number of threads may share one.
@@ -51,7 +45,7 @@ class ServedModel {
   const compact::Version::Shared& version() const { return version_; }
   const Recipe& recipe() const { return reader_.recipe(); }
   const data::FeaturesByName& features() const { return features_; }
-  int64_t heads() const { return network_.heads(); }
+  int64_t heads() const { return std::ssize(labels_); }
   // The names of the labels. A row has a score for each, in this order.
   const std::vector<std::string>& labels() const { return labels_; }
   // Whether a caller's cells, and the scores, mean the same for both.
@@ -61,22 +55,26 @@ class ServedModel {
   void Score(Request& request, std::span<double> scores) const;
 
  private:
-  // These fill the fields of the shared columns, or those of the others, from the row `first` on.
-  void FillSingles(Request& request, bool is_shared, int64_t first, Matrix<float> samples) const;
-  void FillBags(Request& request, bool is_shared, int64_t first, Matrix<float> samples) const;
-  // After FillSingles, whose keys it uses.
-  void FillCrosses(Request& request, Matrix<float> samples) const;
-  void PoolBag(Request& request, int64_t column, float* pooled, float* within_bags) const;
+  using SharedProgram = std::shared_ptr<const RequestProgram>;
+
+  Model LoadProgram() const;
+  // Returns null if the request shares no bag, and so needs `program_`.
+  SharedProgram ProgramWithSharedBags(Request& request) const;
+  void Tally(Request& request, size_t feed, const LoDTensor& keys, Span<const int64_t> slots,
+             bool is_first) const;
 
   compact::Version::Shared version_;
   data::SampleReader reader_;
   data::FeaturesByName features_;
-  const compact::VersionTable& table_;
-  BlendedBuckets blended_;
   std::vector<std::string> labels_;
-  std::vector<int64_t> singles_;  // The columns of ids and of numbers.
-  int64_t width_, key_count_, fields_;
-  ClickNetwork network_;
+  std::vector<data::FeedName> feed_names_;
+  std::shared_ptr<Scope> scope_ = std::make_shared<Scope>();
+  Model model_;
+  RequestProgram program_;
+  int64_t rows_in_tile_;  // That are scored together.
+
+  mutable std::mutex sharing_mutex_;  // Guards the next.
+  mutable std::list<std::pair<std::vector<char>, SharedProgram>> by_shared_feeds_;
 };
 
 }  // namespace sparsefluid::serving

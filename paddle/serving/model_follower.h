@@ -7,9 +7,9 @@
 #include <mutex>
 #include <optional>
 
-#include "paddle/executor/serving/served_model.h"
 #include "paddle/io/compact/follower.h"
 #include "paddle/io/folder_snapshot.h"
+#include "paddle/serving/served_model.h"
 
 namespace sparsefluid::serving {
 

@@ -1,0 +1,168 @@
+#include "paddle/serving/served_model.h"
+
+#include <algorithm>
+#include <map>
+
+#include "paddle/executor/compact_model.h"
+
+namespace sparsefluid::serving {
+namespace {
+
+using Role = Recipe::Role;
+
+constexpr int64_t kNumbersInTile = 1 << 15;  // So that a tile's rows stay in the cache.
+constexpr int64_t kMostRowsInTile = 48;
+constexpr size_t kMostWaysOfSharing = 16;
+
+Recipe RecipeIn(const compact::Version& version) {
+  const compact::VersionFile& base = *version.files()[0];
+  Require(base.parts.contains(PartOfFile(kRecipeFile)), base.file.title(),
+          " is not a model from `sparsefluid train`");
+  Recipe recipe = Recipe::Parse(version.Part(PartOfFile(kRecipeFile)));
+  Require(!recipe.recommends(), "this model recommends items, and a Scorer takes only one with ",
+          "labels; use `sparsefluid recommend`, `serve` or `export`");
+  return recipe;
+}
+
+std::vector<std::string> LabelsOf(const Recipe& recipe) {
+  std::multimap<int, std::string> by_head;
+  for (const Recipe::Column& column : recipe.columns) {
+    if (column.role == Role::kLabel) by_head.emplace(column.head, column.name);
+  }
+  std::vector<std::string> names;
+  names.reserve(by_head.size());
+  for (const auto& [head, name] : by_head) names.push_back(name);
+  return names;
+}
+
+int64_t RowsInTile(const data::SampleReader& reader, const compact::Version& version) {
+  int64_t width = 1;
+  for (const auto& [name, table] : version.tables()) width = std::max(width, table.format().width);
+  const int64_t fields = reader.key_count() + std::ssize(reader.bag_columns());
+  return std::clamp<int64_t>(kNumbersInTile / (fields * width), 1, kMostRowsInTile);
+}
+
+// For one column of `keys`, and of the `slots` that go with them.
+void Count(Matrix<const int64_t> keys, const int64_t* slots, int64_t column,
+           Request::Tally& tally) {
+  Request::Tally found;
+  for (int64_t at = column; at < keys.rows * keys.width; at += keys.width) {
+    const int is_id = keys.data[at] != kMissingKey ? 1 : 0;
+    found.ids += is_id;
+    found.unknown += is_id & (slots[at] == kernels::kNoSlot ? 1 : 0);
+  }
+  tally = {tally.ids + found.ids, tally.unknown + found.unknown};
+}
+
+}  // namespace
+
+Request& Request::OfThisThread(const Recipe& recipe) {
+  thread_local Request request;
+  request.columns.assign(recipe.columns.size(), std::nullopt);
+  request.is_shared.assign(recipe.columns.size(), 0);
+  request.tallies.assign(recipe.columns.size(), {});
+  request.remarks.Reset(recipe.columns.size());
+  return request;
+}
+
+void Request::ShareColumns() {
+  std::ranges::transform(columns, is_shared.begin(),
+                         [](const auto& cells) { return cells.has_value(); });
+}
+
+Request::Tally Request::total() const {
+  Tally sum;
+  for (const auto [ids, unknown] : tallies) sum = {sum.ids + ids, sum.unknown + unknown};
+  return sum;
+}
+
+ServedModel::ServedModel(compact::Version::Shared version)
+    : version_(std::move(version)),
+      reader_(RecipeIn(*version_)),
+      features_(recipe()),
+      labels_(LabelsOf(recipe())),
+      feed_names_(data::FeedNamesOf(reader_)),
+      model_(LoadProgram()),
+      program_(model_, std::vector<char>(feed_names_.size()), scope_),
+      rows_in_tile_(RowsInTile(reader_, *version_)) {}
+
+Model ServedModel::LoadProgram() const {
+  Model model = LoadCompactModel(version_, *scope_, CPUPlace());
+  std::vector<std::string> names;
+  for (const data::FeedName& feed : feed_names_) names.push_back(feed.name);
+  const auto has_columns = [&](const std::string& name, int64_t count) {
+    return model.program.Var(name).dims.Fits({kUnknown, count});
+  };
+  Require(std::ranges::is_permutation(names, model.feeds) && model.fetches.size() == 1 &&
+              has_columns(model.fetches[0], heads()) &&
+              IsFloat(model.program.Var(model.fetches[0]).dtype) &&
+              (reader_.key_count() == 0 || has_columns(names[0], reader_.key_count())),
+          version_->files()[0]->file.title(),
+          " does not fit its recipe: its program has other feeds or labels");
+  model.feeds = names;
+  return model;
+}
+
+bool ServedModel::ReadsAs(const ServedModel& other) const {
+  const auto is_like = [](const Recipe::Column& a, const Recipe::Column& b) {
+    return a.name == b.name && a.role == b.role && a.separator == b.separator && a.head == b.head &&
+           a.has_values == b.has_values && a.position_edges.empty() == b.position_edges.empty();
+  };
+  return recipe().key_rule == other.recipe().key_rule &&
+         recipe().are_classes == other.recipe().are_classes &&
+         std::ranges::equal(recipe().columns, other.recipe().columns, is_like);
+}
+
+void ServedModel::Score(Request& request, std::span<double> scores) const {
+  const SharedProgram with_shared_bags = ProgramWithSharedBags(request);
+  const RequestProgram& program = with_shared_bags ? *with_shared_bags : program_;
+  const int64_t count = std::ssize(scores) / heads();
+  for (int64_t first = 0; first < count; first += rows_in_tile_) {
+    const int64_t rows = std::min(rows_in_tile_, count - first);
+    const Span<const LoDTensor> feeds = request.feeds.Fill(reader_, request, first, rows);
+    const auto tally = [&](size_t feed, Span<const int64_t> slots) {
+      Tally(request, feed, feeds[feed], slots, first == 0);
+    };
+    if (first == 0) program.RunShared(feeds, rows, request.memory, tally);
+    program.RunRows(feeds, rows, request.memory, tally, [&](const Tensor& target) {
+      Require(target.numel() == rows * heads(), "the model's program gave ", target.dims(),
+              " scores for ", rows, " rows");
+      double* const out = &scores[first * heads()];
+      target.dtype() == DType::kFloat64 ? std::ranges::copy(target.span<const double>(), out).out
+                                        : std::ranges::copy(target.span<const float>(), out).out;
+    });
+  }
+}
+
+ServedModel::SharedProgram ServedModel::ProgramWithSharedBags(Request& request) const {
+  std::vector<char>& shared = request.shared_feeds;
+  shared.clear();
+  for (const data::FeedName& feed : feed_names_) {
+    shared.push_back(feed.bag_column >= 0 ? request.is_shared[feed.bag_column] : 0);
+  }
+  if (std::ranges::count(shared, 1) == 0) return nullptr;
+  const std::lock_guard lock(sharing_mutex_);
+  for (const auto& [feeds, program] : by_shared_feeds_) {
+    if (feeds == shared) return program;
+  }
+  if (by_shared_feeds_.size() == kMostWaysOfSharing) by_shared_feeds_.pop_front();
+  return by_shared_feeds_
+      .emplace_back(shared, std::make_shared<RequestProgram>(model_, shared, scope_))
+      .second;
+}
+
+// A shared cell counts once.
+void ServedModel::Tally(Request& request, size_t feed, const LoDTensor& keys,
+                        Span<const int64_t> slots, bool is_first) const {
+  const Matrix<const int64_t> all = keys.matrix<const int64_t>();
+  if (const int64_t bag = feed_names_[feed].bag_column; bag >= 0)
+    return Count(all, slots.data, 0, request.tallies[bag]);
+  if (feed > 0) return;  // Only "keys" has ids.
+  for (const int64_t column : reader_.id_columns()) {
+    const int64_t rows = request.is_shared[column] == 0 ? all.rows : (is_first ? 1 : 0);
+    Count({all.data, rows, all.width}, slots.data, reader_.first_key(column),
+          request.tallies[column]);
+  }
+}
+
+}  // namespace sparsefluid::serving
