@@ -4,6 +4,7 @@
 #include <map>
 
 #include "paddle/executor/compact_model.h"
+#include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::serving {
 namespace {
