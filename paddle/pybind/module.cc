@@ -5,6 +5,7 @@
 #include "paddle/platform/parallel.h"
 #include "paddle/platform/profiler.h"
 #include "paddle/pybind/arrays.h"
+#include "paddle/pybind/served_program.h"
 #include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {
@@ -57,6 +58,7 @@ NB_MODULE(_native, m) {
   BindDistributed(m);
   BindProgram(m);
   BindExecutor(m);
+  BindServedProgram(m);
   BindTables(m);
   BindShardedTables(m);
   BindFiles(m);
