@@ -14,6 +14,7 @@ from . import (
     layers,
     metrics,
     nets,
+    onnx,
     op,
     optimizer,
     profiler,
@@ -73,6 +74,7 @@ __all__ = [
     "load_op_library",
     "metrics",
     "nets",
+    "onnx",
     "op",
     "optimizer",
     "profiler",
@@ -85,7 +87,7 @@ __all__ = [
 _explain_absent_names(
     _sys.modules[__name__],
     *(backward, clip, core, distributed, initializer, io, layers, metrics, nets, op, optimizer),
-    *(profiler, regularizer, unique_name),
+    *(onnx, profiler, regularizer, unique_name),
     *(DataFeeder, Executor, LoDTensor, ParamAttr, Program, Scope, Variable, _Block, _Op),
     *(core.SelectedRows, optimizer._Minimizer),
 )

@@ -148,9 +148,10 @@ def test_the_trainers_folders_keep_their_order_and_use_only_what_is_open_to_them
         for other in imported if module.startswith("sparsefluid.trainer.") else ():
             is_own = other.startswith("sparsefluid.trainer.")
             is_open = "._" not in other or other == "sparsefluid._runtime._data"
+            is_open |= module.endswith("._onnx") and other.startswith("sparsefluid.onnx.")
             assert level(other) <= level(module) if is_own else is_open, (module, other)
     for path in trainer.rglob("*.py"):
-        text = path.read_text().replace("sparsefluid._runtime._data", "")
+        text = re.sub(r"sparsefluid\.(_runtime\._data|onnx\._)", "", path.read_text())
         private = re.findall(r"fluid\.(?:\w+\.)*_(?!_)|sparsefluid import .*\b_", text)
         assert private == [], path
 

@@ -53,7 +53,7 @@ def test_values_weigh_their_ids_and_a_large_table_has_its_own_file(
 ):
     write("".join(f"{i % 2} {i % 7}:0.5 {9 + i % 3}:{i % 5}\n" for i in range(99)), "a.libsvm")
     ours = trainer.train("a.libsvm", model=model, epochs=3, out="model", progress=False)
-    monkeypatch.setattr("sparsefluid.trainer._cli._onnx._LARGEST_INSIDE", 8)
+    monkeypatch.setattr("sparsefluid.onnx._graph._LARGEST_INSIDE", 8)
     report("export", "model", "--format=onnx", "--out=out/a.onnx")
     feeds = {
         "features": np.array([["1", "10", "77"], ["3", "", ""]], object),

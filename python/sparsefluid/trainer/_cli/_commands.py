@@ -1,7 +1,6 @@
 """The command line."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import sys
@@ -247,11 +246,7 @@ def export(
 ) -> None:
     """Write each column's ids, weights and vectors to a Parquet file, or the model as ONNX."""
     if format == "onnx":
-        if not importlib.util.find_spec("onnx"):
-            raise InputError("ONNX is an extra: pip install 'sparsefluid[onnx]'")
-        from . import _onnx
-
-        report = _onnx.export(folder, out or Path("model.onnx"), overwrite)
+        report = _export.export_onnx(folder, out or Path("model.onnx"), overwrite)
         return _show(report, [f"{len(report['inputs']):,} inputs in {report['file']}"], as_json)
     files = _export.export(folder, out or Path("vectors"), overwrite)
     return _show(

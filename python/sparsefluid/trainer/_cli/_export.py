@@ -1,8 +1,10 @@
-"""Writes each column's rows to a Parquet file, beside their ids."""
+"""Writes each column's rows to a Parquet file, beside their ids, or the model as ONNX."""
 
+import importlib.util
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -14,6 +16,7 @@ import sparsefluid as fluid
 
 from .._dataset._entities import Entities, id_column
 from .._dataset._vocabulary import CROSS_JOINT, Ids, parts_of_crosses
+from .._errors import InputError
 from .._models._buckets import buckets_of
 from .._models._description import Description
 from .._models._saved import SavedModel
@@ -42,6 +45,20 @@ def export(folder: Path, out: Path, overwrite: bool) -> list[dict[str, object]]:
                     count += len(batch)
             written.append({"column": name, "file": str(out / path.name), "rows": count})
     return written
+
+
+def export_onnx(folder: Path, out: Path, overwrite: bool) -> dict[str, Any]:
+    """Returns the file, and the names of its inputs and its output."""
+    if not importlib.util.find_spec("onnx"):
+        raise InputError("ONNX is an extra: pip install 'sparsefluid[onnx]'")
+    from .._using._onnx import OnnxModel
+
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file, such as {out / 'model.onnx'}")
+    model = SavedModel.read(folder, OnnxModel)
+    with new_files(out, out.parent, overwrite) as staging:
+        model.save(staging / out.name)
+    return {"file": str(out), "inputs": model.inputs, "output": model.output}
 
 
 def _files_of(saved: SavedModel) -> Iterator[_File]:

@@ -15,7 +15,7 @@ from .._reading._samples import Integers
 
 
 class Buckets(NamedTuple):
-    """Those of one number."""
+    """The buckets of one number. A list of numbers has such buckets for each position."""
 
     edges: list[float]
     names: list[str]
@@ -24,11 +24,22 @@ class Buckets(NamedTuple):
     is_trained: npt.NDArray[np.bool_]
 
 
-def buckets_of(column: Column, table: fluid.core.Table, knots: int | None) -> Iterator[Buckets]:
+def blends_by_position(
+    column: Column, knots: int | None
+) -> Iterator[tuple[str, list[float], list[tuple[int, int, float]]]]:
+    """Yields each position's suffix to the namespace, its edges, and its buckets' blends.
+
+    A blend is the key of the knot below the bucket, that of the next, and the next one's share.
+    """
     lists = [(f"[{at}]", edges) for at, edges in enumerate(column.position_edges)]
     for position, edges in lists or [("", column.edges)]:
+        yield position, edges, blends_of(column.namespace + position, edges, knots or 0)[:-1]
+
+
+def buckets_of(column: Column, table: fluid.core.Table, knots: int | None) -> Iterator[Buckets]:
+    for position, edges, blends in blends_by_position(column, knots):
         namespace, bounds = column.namespace + position, [-np.inf, *edges, np.inf]
-        own, following, shares = zip(*blends_of(namespace, edges, knots or 0)[:-1], strict=True)
+        own, following, shares = zip(*blends, strict=True)
         rows = table.lookup(np.array(own))
         yield Buckets(
             edges,

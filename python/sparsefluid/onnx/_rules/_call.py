@@ -1,0 +1,85 @@
+"""What a rule is given, and how it is registered."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ... import _native
+from .._graph import Graph, Value
+from .._ragged import Level, Ragged
+from .._tables import KeyedTable, NumberedTable
+
+Held: TypeAlias = Value | Ragged | KeyedTable | NumberedTable
+Result: TypeAlias = Value | Ragged | list[Value]
+# A rule returns its op's first output, or several outputs by slot.
+Rule: TypeAlias = Callable[["Call"], Result | dict[str, Value]]
+
+RULES: dict[str, Rule] = {}
+_SomeRule = TypeVar("_SomeRule", bound=Rule)
+
+
+def rule(*types: str) -> Callable[[_SomeRule], _SomeRule]:
+    def register(function: _SomeRule) -> _SomeRule:
+        RULES.update(dict.fromkeys(types, function))
+        return function
+
+    return register
+
+
+class Call:
+    """One op of a program. `call[slot]` is an input's tensor, without its LoD."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        op: _native.OpDesc,
+        inputs: Mapping[str, list[Held]],
+        var_named: Callable[[str], _native.VarDesc],
+    ) -> None:
+        self.graph, self.type, self.attrs = graph, op.type, op.attrs
+        self._inputs, self._names, self._var_named = inputs, op.inputs | op.outputs, var_named
+
+    def __contains__(self, slot: str) -> bool:
+        return bool(self._inputs.get(slot))
+
+    def __getitem__(self, slot: str) -> Value:
+        return self.all(slot)[0]
+
+    def all(self, slot: str) -> list[Value]:
+        values = []
+        for name, held in zip(self._names[slot], self._inputs[slot], strict=True):
+            if not isinstance(held, Value | Ragged):
+                raise _native.Error(f'{self.type}: ONNX can only look up or search in "{name}"')
+            values.append(held.rows if isinstance(held, Ragged) else held)
+        return values
+
+    def held(self, slot: str) -> Held:
+        return self._inputs[slot][0]
+
+    def lod(self, slot: str) -> tuple[Level, ...]:
+        held = self.held(slot)
+        return held.lod if isinstance(held, Ragged) else ()
+
+    def shape(self, slot: str) -> list[int]:
+        """Returns an input's or an output's shape, with -1 for a size that only a run knows."""
+        return self._var_named(self._names[slot][0]).shape
+
+    def rank(self, slot: str) -> int:
+        return len(self.shape(slot))
+
+    def dtype(self, slot: str) -> np.dtype[Any]:
+        return np.dtype(self._var_named(self._names[slot][0]).dtype)
+
+    def count(self, slot: str) -> int:
+        return len(self._names[slot])
+
+    def with_lod(self, value: Value | Ragged, var: _native.VarDesc) -> Value | Ragged:
+        """Gives a ragged output the LoD of the first input that is as deep, unless it has one."""
+        if isinstance(value, Ragged):
+            return value if value.lod else value.rows
+        if var.lod_level == 0:
+            return value
+        slots = [slot.name for slot in _native.schema(self.type).inputs if slot.name in self]
+        lods = [held.lod for it in slots for held in self._inputs[it] if isinstance(held, Ragged)]
+        return Ragged(value, next(lod for lod in lods if len(lod) == var.lod_level))
