@@ -2,7 +2,7 @@
 
 from ._dataset._batches import batches
 from ._errors import InputError, InputWarning
-from ._training._notebook import train
+from ._train import train
 from ._using._model import Model, load
 
 __all__ = ["InputError", "InputWarning", "Model", "batches", "load", "train"]

@@ -41,7 +41,7 @@ def assert_each_row_was_learnt_once(folder):
 @pytest.fixture
 def stream(command, monkeypatch):
     """Runs the streams' command on their input from some row on, and returns its messages."""
-    monkeypatch.setattr("sparsefluid.trainer._training._updating._stream_job._FIRST_ROWS", 200)
+    monkeypatch.setattr("sparsefluid.trainer._streams._run._FIRST_ROWS", 200)
 
     def run(first_row, *options):
         Path("input.csv").write_text("".join([HEADER, *LINES[first_row:]]))

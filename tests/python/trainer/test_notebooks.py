@@ -2,10 +2,10 @@
 
 import copy
 import dataclasses
-import inspect
 import json
 import pickle
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -43,12 +43,29 @@ def test_every_kind_of_table_gives_the_commands_model(report, frame, capsys):
     )
 
 
-def test_it_has_all_of_the_commands_options():
-    from sparsefluid.trainer._cli._commands import train
+def test_it_has_all_of_the_commands_options_and_their_help():
+    import typer
+
+    from sparsefluid.trainer._cli import app
     from sparsefluid.trainer._training._options import Options
 
-    names = inspect.signature(train).parameters.keys() - {"files", "as_json"}
-    assert names == {it.name for it in dataclasses.fields(Options)}
+    options = {it.name: it.help for it in typer.main.get_command(app).commands["train"].params}
+    del options["files"], options["as_json"]
+    assert options.keys() == {it.name for it in dataclasses.fields(Options)}
+    assert all(f"{name}: {help}" in trainer.train.__doc__ for name, help in options.items())
+
+
+def test_a_wrong_keyword_is_refused(frame):
+    with pytest.raises(TypeError, match=r"no argument 'learning_rate'; did you mean 'rate'"):
+        trainer.train(frame, "bought", learning_rate=0.1)
+
+
+def test_curves_name_their_extra_before_any_work(frame, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    with pytest.raises(trainer.InputError, match=r"pip install 'sparsefluid\[tensorboard\]'"):
+        trainer.train(frame, "bought", log_dir="curves", out="model")
+    assert not Path("model").exists()
+    assert trainer.train(frame, "bought", **OPTIONS).report["rows"] == len(frame)
 
 
 def test_a_model_can_be_saved_pickled_and_trained_on(frame, report, capsys):
@@ -81,7 +98,7 @@ def test_a_model_can_be_saved_pickled_and_trained_on(frame, report, capsys):
         ({"width": 0}, ValueError, "width must be an integer from 1 to 1,024"),
         ({"epochs": 2.5}, ValueError, "epochs must be an integer"),
         ({"rate": float("nan")}, ValueError, "rate must be a number"),
-        ({"model": "xgboost"}, ValueError, "one of lr, fm, deepfm, dcn"),
+        ({"model": "xgboost"}, ValueError, "one of dcn, deepfm, fm, .*auto"),
         ({"hidden": []}, ValueError, "hidden takes"),
         ({"format": "xml"}, ValueError, "one of csv, parquet"),
         ({"memory_limit": "lots"}, ValueError, "a memory limit must be"),

@@ -222,15 +222,15 @@ def test_a_folder_at_rest_has_plain_files_each_once(report, model):
 
 
 def test_a_model_that_is_replaced_under_a_run_is_not_mixed_into_it(report, refusal, model):
-    from sparsefluid.trainer._training._label_job import LabelJob
+    from sparsefluid.trainer._tasks._labels._task import LabelTask
 
-    def replacing(*arguments, read=LabelJob._read):
+    def replacing(*arguments, read=LabelTask._read):
         with fluid.io.replace_files(model) as draft:
             shutil.copy(model / "recipe.json", draft)
         return read(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LabelJob, "_read", replacing)
+        patch.setattr(LabelTask, "_read", replacing)
         assert "was replaced while" in refusal("train", "tuesday.csv", "--init-from=model")
 
 

@@ -131,7 +131,7 @@ def _auto_takes_an_average(monkeypatch):
 
     members = [Member("deepfm", 3), Member("lr", 0), Member("dcn", 5), Member("fm", 2)]
     monkeypatch.setattr(
-        "sparsefluid.trainer._training._label_job.choose",
+        "sparsefluid.trainer._tasks._labels._task.choose",
         lambda _, start, *__: replace(start, model="average", members=members, hidden=[9, 4]),
     )
 
@@ -227,7 +227,7 @@ def test_a_tenth_of_the_negatives_gives_calibrated_scores(monkeypatch):
 def test_a_stream_takes_crosses_labels_and_a_negative_rate(report, monkeypatch):
     import pyarrow.csv
 
-    monkeypatch.setattr("sparsefluid.trainer._training._updating._stream_job._FIRST_ROWS", 500)
+    monkeypatch.setattr("sparsefluid.trainer._streams._run._FIRST_ROWS", 500)
     pyarrow.csv.write_csv(pa.table(funnel(5000)), "a.csv")
     with open("a.csv") as stream:
         monkeypatch.setattr("sys.stdin", stream)

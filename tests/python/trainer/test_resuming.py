@@ -123,7 +123,7 @@ def test_a_signal_during_the_search_leaves_nothing_in_the_way(command, report, m
     job = ("train", write(clicks()), "--label=label", "--epochs=1", "--out=model")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "sparsefluid.trainer._training._label_job.search",
+            "sparsefluid.trainer._tasks._labels._task.search",
             lambda *_: signal.raise_signal(signal.SIGTERM),
         )
         status, _, messages = command(*job)

@@ -23,7 +23,8 @@ def compact(
 
     def copy(saved: SavedModel) -> dict[str, Any]:
         # A row of one number is no smaller with a scale beside it.
-        chosen = dtype or ("float32" if saved.description.settings.model == "lr" else "int8")
+        has_vectors = saved.description.recommends or saved.description.ranking.uses("width")
+        chosen = dtype or ("int8" if has_vectors else "float32")
         dropped = selection.dropped(*_counts_in(saved)) if selection else np.empty(0, np.int64)
         files = {RECIPE: saved.description.as_json()}
         if saved.description.recommends:

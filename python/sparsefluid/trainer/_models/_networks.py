@@ -1,4 +1,4 @@
-"""The models of labels, as programs.
+"""Builds the programs of a model of labels, around the rankers in `_rankers/`.
 
 Each id has one row. For each model that is averaged, and within that for each label, the row has a
 block: a weight, and then a vector.
@@ -7,22 +7,26 @@ block: a weight, and then a vector.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import sparsefluid as fluid
 from sparsefluid import distributed, layers, optimizer
-from sparsefluid.initializer import Constant
 
 from .._errors import InputError
 from .._reading._recipe import Recipe, Target
+from ._ranker import Inputs, sum_of, sum_of_each_row
+from ._rankers import RANKERS
 
 PREFIX = "weights."  # Of every variable that a saved model has a file for.
 TABLE, BIAS = f"{PREFIX}ids", f"{PREFIX}bias"
-VARIABLES = [
-    f"{PREFIX}{pattern}" for pattern in ("ids", "bias", "deep.*", "cross.*", "mix.*", "member.*")
-]
-Kind = Literal["lr", "fm", "deepfm", "dcn"]
+_LAYERS = {"mix", "member"}.union(*(ranker.layers for ranker in RANKERS.values()))
+VARIABLES = [TABLE, BIAS, *(f"{PREFIX}{layer}.*" for layer in sorted(_LAYERS))]
+
+Optimizer = Literal["adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"]
+Precision = Literal["float32", "tf32", "bfloat16"]
+Eviction = Literal["lru", "lfu"]
 
 # Dense layers always use Adam. Its rate follows the table's, so that one search suits both.
 _DENSE_SHARES = {
@@ -33,21 +37,23 @@ _DENSE_SHARES = {
     "sgd": 0.001,
 }
 _LEAST_ROOT = 1e-10
-_CROSS_LAYERS, _CROSS_RANK = 2, 32
 
 
 @dataclass(frozen=True)
 class Member:
-    model: Kind
-    width: int  # 0 for lr.
+    model: str
+    width: int  # It is 0 for a model without vectors.
+
+    def __post_init__(self) -> None:
+        _require_model(self.model, list(RANKERS))
 
 
 @dataclass(frozen=True)
 class Settings:
-    model: Literal[Kind, "average"]
+    model: str  # The name of a ranker, or "average".
     width: int
     hidden: list[int]
-    optimizer: Literal["adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"]
+    optimizer: Optimizer
     rate: float
     l2: float  # The factor on the squares of each sample's rows.
     initial_squares: float  # Where Adagrad's sums of squared gradients start.
@@ -55,22 +61,36 @@ class Settings:
     seed: int
     min_count: int | None
     max_keys: int | None
-    precision: Literal["float32", "tf32", "bfloat16"] = "float32"  # Of products in training.
-    eviction: Literal["lru", "lfu"] = "lru"
+    precision: Precision = "float32"  # It applies to products in training only.
+    eviction: Eviction = "lru"
     crosses: list[list[str]] = field(default_factory=list)  # Of namespaces.
     knots: int | None = None
     members: list[Member] = field(default_factory=list)  # Of an average.
     negative_rate: float = 1.0
     cooling: bool = False  # Whether the rate falls to zero within each epoch.
 
+    def __post_init__(self) -> None:
+        _require_model(self.model, [*RANKERS, "average"])
+
     def members_by_prefix(self) -> dict[str, Member]:
-        """By the start of their weights' names. Any model but an average is its own only one."""
+        """Returns the models by the start of their weights' names. Only an average has several."""
         if self.model == "average":
             return {f"member.{at}.": member for at, member in enumerate(self.members)}
-        return {"": Member(self.model, 0 if self.model == "lr" else self.width)}
+        has_vectors = "width" in RANKERS[self.model].settings
+        return {"": Member(self.model, self.width if has_vectors else 0)}
+
+    def uses(self, setting: str) -> bool:
+        """Returns whether "width", "hidden" or "precision" affects the model."""
+        members = self.members_by_prefix().values()
+        return any(setting in RANKERS[member.model].settings for member in members)
 
     def row_width(self, heads: int) -> int:
         return heads * sum(1 + member.width for member in self.members_by_prefix().values())
+
+
+def _require_model(name: str, known: list[str]) -> None:
+    if name not in known:
+        raise ValueError(f'"model" must be one of {", ".join(known)}')
 
 
 @dataclass(frozen=True)
@@ -130,7 +150,7 @@ def build(
         # Each member learns by its own loss, as it would alone.
         label, share = layers.data("label", [heads]), layers.data("share", [1])
         losses = [layers.reduce_sum(_by_label(_cost, targets, it, label) * share) for it in outputs]
-        objective = _sum(losses) + layers.reduce_sum(squares * share) * fluid.data("l2", [1])
+        objective = sum_of(losses) + layers.reduce_sum(squares * share) * fluid.data("l2", [1])
         loss = _mean(losses)
         sparse, rate = [TABLE, BIAS], fluid.data("rate", [1])
         chosen = _optimizer(settings, rate)
@@ -179,32 +199,26 @@ def _by_label(
 def _forward(
     settings: Settings, recipe: Recipe, heads: int, tiering: Tiering
 ) -> tuple[list[fluid.Variable], fluid.Variable]:
-    """Each member's outputs without the bias, and the sum of the squares of each sample's rows."""
+    """Returns each member's outputs without the bias, and each sample's sum of squared rows."""
     fields, within_bags = _fields(settings, recipe, settings.row_width(heads), tiering)
     sums, squares = layers.sum_and_squares(fields)
-    squares = _sum([squares, *within_bags])
+    squares = sum_of([squares, *within_bags])
     outputs, end = [], 0
     for prefix, member in settings.members_by_prefix().items():
         begin, end = end, end + heads * (1 + member.width)
-        own = (_part(x, 1, begin, end) for x in (sums, squares))
-        terms = _factorized(prefix, member, heads, *own)
-        if member.model in ("deepfm", "dcn"):
-            flat = layers.reshape(
-                _part(fields, 2, begin, end), [-1, fields.shape[1] * (end - begin)]
-            )
-            hidden = _hidden_layers(prefix, flat, settings.hidden)
-            terms.append(_dense(f"{prefix}deep.out", hidden, heads, bias=False))
-        if member.model == "dcn":
-            crossed = _cross_layers(prefix, flat)
-            terms.append(_dense(f"{prefix}cross.out", crossed, heads, bias=False))
-        outputs.append(layers.sum(terms))
-    return outputs, _sum_of_each_row(squares)
+        own = [_part(x, 1, begin, end) for x in (sums, squares)]
+        if heads > 1:
+            own = [layers.reshape(x, [-1, 1 + member.width]) for x in own]
+        rows = partial(_part, fields, 2, begin, end)
+        inputs = Inputs(PREFIX + prefix, heads, member.width, settings.hidden, rows, *own)
+        outputs.append(layers.sum(RANKERS[member.model].terms(inputs)))
+    return outputs, sum_of_each_row(squares)
 
 
 def _fields(
     settings: Settings, recipe: Recipe, width: int, tiering: Tiering
 ) -> tuple[fluid.Variable, list[fluid.Variable]]:
-    """[samples, fields, width], and what each bag with values adds to the sum of their squares."""
+    """Returns [samples, fields, width], and what each bag with values adds to their squares."""
 
     def rows_of(name: str, count: int, lod_level: int) -> fluid.Variable:
         return layers.sparse_embedding(
@@ -242,58 +256,9 @@ def _fields(
     return layers.concat(parts, axis=1) if len(parts) > 1 else parts[0], within_bags
 
 
-def _factorized(
-    prefix: str, member: Member, heads: int, sums: fluid.Variable, squares: fluid.Variable
-) -> list[fluid.Variable]:
-    """The terms that come of the weights and of the pairs of vectors."""
-    block = 1 + member.width
-    if heads > 1:
-        sums, squares = (layers.reshape(x, [-1, block]) for x in (sums, squares))
-    terms = [layers.slice(sums, [1], [0], [1])]
-    if member.model in ("fm", "deepfm"):
-        # The sum over all pairs is half of: the square of the sum, less the sum of the squares.
-        pairs = layers.slice(layers.square(sums) - squares, [1], [1], [block])
-        terms.append(_sum_of_each_row(pairs) * 0.5)
-    if heads == 1:
-        return terms
-    # A head starts as a model of its own, and learns how much to take from the others.
-    own, mix = layers.reshape(_sum(terms), [-1, heads]), f"{PREFIX}{prefix}mix.w"
-    return [own, layers.fc(own, heads, 1, fluid.ParamAttr(mix, Constant(0)), bias_attr=False)]
-
-
-def _hidden_layers(prefix: str, x: fluid.Variable, sizes: list[int]) -> fluid.Variable:
-    for i, size in enumerate(sizes):
-        x = _dense(f"{prefix}deep.{i}", x, size, "relu")
-    return x
-
-
-def _cross_layers(prefix: str, first: fluid.Variable) -> fluid.Variable:
-    """Those of DCN V2, with matrices of low rank."""
-    x = first
-    for i in range(_CROSS_LAYERS):
-        narrow = _dense(f"{prefix}cross.{i}.down", x, _CROSS_RANK, bias=False)
-        x = first * _dense(f"{prefix}cross.{i}.up", narrow, first.shape[1]) + x
-    return x
-
-
-def _dense(
-    name: str, x: fluid.Variable, size: int, act: str | None = None, bias: bool = True
-) -> fluid.Variable:
-    weights, biases = f"{PREFIX}{name}.w", f"{PREFIX}{name}.b"
-    return layers.fc(x, size, param_attr=weights, bias_attr=biases if bias else False, act=act)
-
-
 def _part(x: fluid.Variable, axis: int, begin: int, end: int) -> fluid.Variable:
     return x if end - begin == x.shape[axis] else layers.slice(x, [axis], [begin], [end])
 
 
-def _sum(terms: list[fluid.Variable]) -> fluid.Variable:
-    return layers.sum(terms) if len(terms) > 1 else terms[0]
-
-
 def _mean(terms: list[fluid.Variable]) -> fluid.Variable:
     return layers.sum(terms) * (1 / len(terms)) if len(terms) > 1 else terms[0]
-
-
-def _sum_of_each_row(x: fluid.Variable) -> fluid.Variable:
-    return layers.reduce_sum(x, 1, keep_dim=True)

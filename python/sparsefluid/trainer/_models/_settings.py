@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from .._dataset._dataset import Dataset
 from .._dataset._rows import Rows
 from .._errors import InputError, warn
 from .._reading._recipe import Recipe, Target
 from ._networks import Settings
+from ._rankers import DEFAULT_RANKER, RANKERS
 
 _FIXED_BY_A_MODEL = ("model", "width", "hidden", "optimizer", "crosses", "knots")
 _RATES = {"adam": 0.004, "ftrl": 0.05, "sgd": 1.0}
@@ -24,17 +23,13 @@ _MOST_DOUBLINGS = 6
 def complete_settings(
     chosen: dict[str, Any], earlier: Settings | None, data: Dataset, targets: Sequence[Target]
 ) -> Settings:
-    """From an `earlier` model if there is one. The rate and penalty are where a search starts."""
-    for name in ("rate", "l2"):
-        if chosen.get(name, 0) > float(np.finfo(np.float32).max):
-            raise InputError(f"--{name} {chosen[name]:g} is not finite as a float32; lower it")
-    model = chosen.get("model", earlier.model if earlier else "fm")
-    for name, unused_by in {
-        "width": ("lr",),
-        "hidden": ("lr", "fm"),
-        "precision": ("lr", "fm"),
-    }.items():
-        if name in chosen and model in unused_by:
+    """Takes the rest from an `earlier` model, if there is one, and otherwise from the data.
+
+    The rate and the penalty are only where a search starts.
+    """
+    model = chosen.get("model", earlier.model if earlier else DEFAULT_RANKER)
+    for name in ("width", "hidden", "precision"):
+        if name in chosen and model in RANKERS and name not in RANKERS[model].settings:
             warn(f"--{name} has no effect on the model {model}; choose another with --model")
     if "eviction" in chosen and not chosen.get("max_keys", earlier and earlier.max_keys):
         warn("--eviction has no effect without --max-keys")
@@ -95,7 +90,7 @@ def describe_network(settings: Settings, recipe: Recipe) -> str:
     parts = [
         "the average of " * (len(members) > 1)
         + " + ".join(it.model + f"{joint}width {it.width}" * bool(it.width) for it in members),
-        any(it.model in ("deepfm", "dcn") for it in members) and f"hidden {settings.hidden}",
+        settings.uses("hidden") and f"hidden {settings.hidden}",
         settings.knots and f"{settings.knots} knots",
         settings.cooling and "cooling",
         crosses and f"crossing {' '.join(crosses)}",

@@ -1,1 +1,1 @@
-"""A training run: the search for settings, the loop, resuming and publishing."""
+"""What every training job has, whatever its task: options, the loop, resuming and saving."""

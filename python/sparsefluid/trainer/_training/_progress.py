@@ -3,9 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._models._metrics import Metrics
+from .._models._metrics import LabelMetrics, Metrics
 from .._models._networks import Settings
 from .._models._towers import TowerSettings
+from ._options import MOST_EPOCHS
+
+# These name entries of a run's identity, which is `RunState.job`.
+DIGEST, KEY_RULE, STREAM = "data.digest", "data.key-rule", "stream"
+
+_PATIENCE = 3  # Epochs that may pass without a gain.
+_LEAST_GAIN = 1e-4  # The least gain, as a share of the held-out loss.
 
 
 @dataclass
@@ -37,6 +44,25 @@ class Progress:
         self.history.append(
             {"epoch": self.epoch, "train_loss": self.loss_sum / self.rows} | figures
         )
+
+    def close_epoch(self, measured: LabelMetrics | None) -> bool:
+        """Records the epoch and starts the next. Returns whether it was the best so far."""
+        is_best, metrics, earlier = True, None, self.best_loss
+        if measured is not None:
+            metrics = measured.metrics()
+            if earlier is None or measured.loss < earlier * (1 - _LEAST_GAIN):
+                self.gained_in = self.epoch
+            if is_best := earlier is None or measured.loss < earlier:
+                self.best_loss = measured.loss
+        if is_best:
+            self.best_epoch, self.best_metrics = self.epoch, metrics
+        self.record_epoch(metrics)
+        self.epoch += 1
+        self.steps, self.rows, self.loss_sum = 0, 0, 0
+        return is_best
+
+    def has_stalled(self) -> bool:
+        return self.epoch > min(MOST_EPOCHS, self.gained_in + _PATIENCE)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """A job as it was asked for: its options, with their files open and their columns found."""
 
+import importlib.util
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,9 +24,11 @@ from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Side, Ta
 from .._reading._sources import FileOptions, Source, describe_files
 from .._using._scorer import place_named
 from ._folder import Workspace
+from ._migrate import key_rule_of
 from ._options import Folder, Options
-from ._resuming import STREAM, job_to_resume, key_rule_of
-from ._updating._published import Published, published_in
+from ._progress import STREAM
+from ._published import Published, published_in
+from ._resuming import job_to_resume
 
 _MOST_NAMES_TO_SHOW = 100
 _MOST_CROSSES = 1000
@@ -40,6 +43,10 @@ class Request:
         self.out, self.log_dir, self.cache = map(
             _path, (options.out, options.log_dir, options.cache)
         )
+        if self.log_dir and not importlib.util.find_spec("tensorboardX"):
+            raise InputError(
+                "--log-dir needs tensorboardX, an extra: pip install 'sparsefluid[tensorboard]'"
+            )
         self.publish = _path(options.publish)
         self._require_room_to_publish()
         limit = options.memory_limit
@@ -80,6 +87,7 @@ class Request:
             roles = without_later_columns(
                 [first, *(it for it in self.sources if it is not first)], roles
             )
+        self.is_stream = self.sources[0].is_stream
         if first.is_stream:
             self._require_streamable()
         elif options.publish_every:
@@ -99,7 +107,7 @@ class Request:
             self.published.pass_on_order(self.recipe)
 
     def origin(self) -> str | None:
-        """What tells the model in --init-from from others, both before this run ends and after."""
+        """Returns what identifies the model in --init-from, before this run ends and after."""
         if self.out is None:
             return None
         return "--out" if self.replaces_its_start else self.start_id
@@ -115,7 +123,7 @@ class Request:
         return self.earlier.targets
 
     def understood(self, targets: Sequence[Target], data: Dataset) -> Iterator[str]:
-        """Lines that say how it was read."""
+        """Yields lines that say how the files and their columns were read."""
         for part, sources in {
             "train": self.sources,
             "valid": self.valid,
@@ -191,7 +199,7 @@ class Request:
         return options.task == "retrieval"
 
     def _crosses(self, given: str | Sequence[str | Sequence[str | int]]) -> list[list[str]]:
-        """In an order that the options' does not change."""
+        """Returns the crosses sorted, so that the order of the options changes nothing."""
         if len(given := [given] if isinstance(given, str) else given) > _MOST_CROSSES:
             raise InputError(f"a model may have up to {_MOST_CROSSES:,} crosses")
         if listed := [it for it in given if isinstance(it, str) and re.search(":.*,.*:", it)]:
@@ -261,7 +269,7 @@ def _path(folder: Folder | None) -> Path | None:
 
 
 def _flat(*data: Any) -> Iterator[Any]:
-    """The names of files among them."""
+    """Yields the names of the files among the data, and leaves out the tables."""
     for given in data:
         if given is not None and not is_table(given):
             yield from filterfalse(is_table, given) if isinstance(given, list | tuple) else [given]

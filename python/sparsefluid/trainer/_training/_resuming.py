@@ -1,26 +1,13 @@
 """Decides where a run with --resume goes on from."""
 
-import zlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .._dataset._dataset import Dataset
-from .._dataset._rows import Rows
 from .._errors import InputError
-from .._reading._recipe import EVERYTHING, Recipe
-from .._reading._samples import bag_names, offsets_and_items
 from ._folder import Workspace, state_in
-from ._progress import RunState
-
-# Entries of a run's identity.
-DIGEST, KEY_RULE, STREAM = "data.digest", "data.key-rule", "stream"
-
-# What a run had that was saved before these could be chosen.
-_LATER_SETTINGS: dict[str, Any] = {"precision": "float32", "eviction": "lru", "all-rows": False}
-_LATER_SETTINGS |= {"crosses": [], "knots": None, "members": [], "negative_rate": 1.0}
-_LATER_SETTINGS |= {"cooling": False}
+from ._migrate import comparable
+from ._progress import STREAM, RunState
 
 
 def resume_point(
@@ -30,7 +17,7 @@ def resume_point(
     epochs: int | None,
     overwrite: bool,
 ) -> tuple[Path, RunState] | None:
-    """A folder of checkpoints and the newest one's state, or None to start afresh."""
+    """Returns a folder of checkpoints and the newest one's state, or None to start afresh."""
 
     def require_same(state: RunState) -> None:
         if differing := _differences(identity, data, state):
@@ -68,11 +55,6 @@ def job_to_resume(workspace: Workspace, overwrite: bool) -> dict[str, Any] | Non
     return state.job if state else None
 
 
-def key_rule_of(job: dict[str, Any]) -> int:
-    """Releases 0.1 and 0.2 each had one rule, and did not record it."""
-    return int(job.get(KEY_RULE, 2 if DIGEST in job else 1))
-
-
 def saved_job(workspace: Workspace, is_finished: bool = False) -> dict[str, Any] | None:
     """Returns the identity of the folder's unfinished run, or else of its finished one."""
     if not is_finished and (unfinished := workspace.furthest()):
@@ -93,45 +75,7 @@ def require_no_unfinished_stream(workspace: Workspace) -> None:
         )
 
 
-def take_edges(job: dict[str, Any], recipe: Recipe) -> None:
-    """A resumed run keeps its buckets, though the release that began it chose them otherwise."""
-    saved = {column["namespace"]: column for column in job.get("columns", ())}
-    for column in recipe.with_role("number"):
-        found = saved.get(column.namespace, {})
-        column.edges = found.get("edges", column.edges)
-        if len(by_position := found.get("position_edges", [])) == len(column.position_edges):
-            column.position_edges = by_position
-
-
 def _differences(identity: dict[str, Any], data: Dataset, state: RunState) -> list[str]:
-    if DIGEST not in state.job:
-        sums, crcs = zip(*map(_older_checksums, (data.train, data.valid)), strict=True)
-        identity = {"data": list(sums), "data.crc32": list(crcs)} | identity
-        del identity[DIGEST]
-    # A run of format version 1 did not record these two.
-    saved = (
-        {name: identity.get(name) for name in ("data.crc32", "init-from")}
-        | {KEY_RULE: key_rule_of(state.job)}
-        | _LATER_SETTINGS
-        | state.job
-    )
+    identity, saved = comparable(identity, data, state.job)
     differing = (name.partition(".")[0] for name in identity if identity[name] != saved.get(name))
     return list(dict.fromkeys(differing))
-
-
-def _older_checksums(rows: Rows) -> tuple[list[int], list[int]]:
-    """Of each block's columns in turn: one of their sums, and one of their values."""
-    recipe, of_sums, of_values = rows.recipe, 0, 0
-    for block in rows.blocks(["ids", "numbers", *bag_names(recipe), "label", "weight"]):
-        ids, numbers, bags = iter(block["ids"].T), iter(block["numbers"].T), iter(bag_names(recipe))
-        for column in recipe.in_order(*EVERYTHING):
-            if column.role == "bag":
-                offsets, values = offsets_and_items(block[next(bags)])
-                of_values = zlib.crc32(np.diff(offsets).data, of_values)
-            elif column.role in ("id", "number"):
-                values = next(ids if column.role == "id" else numbers).copy()
-            else:
-                values = block[column.role]
-            of_values = zlib.crc32(values.data, of_values)
-            of_sums = zlib.crc32(values.view(np.uint64).sum().tobytes(), of_sums)
-    return [rows.count, of_sums], [rows.count, of_values]

@@ -1,52 +1,87 @@
-"""The end of a run: its model is checked, and replaces the one in its folder."""
+"""Saves or publishes a trained model, whatever its task."""
 
 import contextlib
 import json
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from sparsefluid.distributed import on_rank_zero
+import numpy as np
 
-from .._dataset._dataset import Dataset
+import sparsefluid as fluid
+from sparsefluid._runtime._data import keys_in
+from sparsefluid.distributed import all_gather, on_rank_zero
+
 from .._dataset._ranks import is_rank_zero
 from .._dataset._vocabulary import Vocabulary, save_ids
+from .._models._description import Description
+from .._models._networks import TABLE
 from .._models._saved import HISTORY, IDS, RECIPE
+from .._reading._samples import Integers
 from ._folder import Workspace
-from ._learner import Learner
 from ._progress import Progress
-from ._weights import NOT_FINITE, Diverged
+
+Publish: TypeAlias = Callable[[Mapping[str, bytes]], int]  # Does what `Publisher.publish` does.
+
+_KEYS_IN_A_MESSAGE = 1 << 21
 
 
-def require_finite(learner: Learner, data: Dataset, workspace: Workspace) -> None:
-    """No loss has shown what the last step did, and finite gradients can overflow a weight."""
-    try:
-        if workspace.is_lasting and not on_rank_zero(workspace.is_best_finite):
-            raise Diverged(NOT_FINITE)
-        if data.valid.count == 0:
-            learner.measure(data.train.sample(0).blocks())
-    except Diverged:
-        on_rank_zero(workspace.discard_run)  # Resuming it would end the same way.
-        raise
+@dataclass(frozen=True)
+class Servable:
+    """A model as it is served. All ranks make each call."""
+
+    description: Description
+    program: fluid.Program
+    feeds: list[str]
+    output: fluid.Variable
+    executor: fluid.Executor
+    scope: fluid.Scope
+    files: Mapping[str, bytes] = field(default_factory=dict)  # What it needs beside its recipe.
+    is_sharded: bool = True  # Otherwise each rank has the whole table, and only rank 0 writes.
+
+    def keys_on_rank_zero(self) -> Integers:
+        """Returns all of the table's keys, sorted. The other ranks may get none."""
+        keys = keys_in(self.scope.var(TABLE).get_selected_rows())
+        if self.is_sharded:
+            parts = [np.empty(0, np.int64)]
+            for at in range(0, max(all_gather(len(keys))), _KEYS_IN_A_MESSAGE):
+                some = all_gather(keys[at : at + _KEYS_IN_A_MESSAGE])
+                parts += some if is_rank_zero() else []
+            keys = np.concatenate(parts)
+        keys.sort()
+        return keys
+
+    def save_program(self, folder: Path) -> None:
+        if self.is_sharded or is_rank_zero():
+            fluid.io.save_inference_model(
+                folder, self.feeds, [self.output], self.executor, self.program, scope=self.scope
+            )
+
+    def publisher(self, folder: Path, **options: Any) -> Publish:
+        """Returns the `publish` of a new `Publisher` with those options."""
+        publish = fluid.io.Publisher(
+            folder, self.feeds, [self.output], self.program, scope=self.scope, **options
+        ).publish
+        return publish if self.is_sharded else lambda files: on_rank_zero(lambda: publish(files))
 
 
 def save_model(
-    learner: Learner,
-    progress: Progress,
-    vocabulary: Vocabulary,
-    workspace: Workspace,
+    model: Servable, progress: Progress, vocabulary: Vocabulary, workspace: Workspace
 ) -> None:
     """Replaces the model in --out. Only rank 0 reads the `vocabulary`."""
-    description = learner.description
     with contextlib.ExitStack() as stack:
         draft = on_rank_zero(lambda: stack.enter_context(workspace.publishing()))
-        keys = learner.keys_on_rank_zero()
-        keys.sort()
+        keys = model.keys_on_rank_zero()
         with ThreadPoolExecutor(1) as worker:
-            arguments = draft / IDS, vocabulary, description.encoder(), keys
+            arguments = draft / IDS, vocabulary, model.description.encoder(), keys
             saving = worker.submit(save_ids, *arguments) if is_rank_zero() else None
-            learner.save_for_serving(draft)
+            model.save_program(draft)
         if saving is None:
             return
         saving.result()
-        (draft / RECIPE).write_bytes(description.as_json())
+        for name, content in {RECIPE: model.description.as_json(), **model.files}.items():
+            (draft / name).write_bytes(content)
         history = progress.planned_history or progress.history
         (draft / HISTORY).write_text(json.dumps(history, indent=1) + "\n")

@@ -26,10 +26,10 @@ def log(begin, end):
 
 def shorten_the_waits(patch):
     for name, value in {
-        "_training._updating._stream_job._FIRST_ROWS": FIRST_ROWS,
-        "_training._updating._stream_job._FIRST_ROWS_WITH_A_MODEL": FIRST_ROWS,
-        "_training._updating._streaming._FIRST_PAUSE": 0,
-        "_training._updating._live._PAUSES": (0, 0),
+        "_streams._run._FIRST_ROWS": FIRST_ROWS,
+        "_streams._run._FIRST_ROWS_WITH_A_MODEL": FIRST_ROWS,
+        "_streams._streaming._FIRST_PAUSE": 0,
+        "_training._live._PAUSES": (0, 0),
         "_reading._formats._text_files._BYTES_IN_A_BLOCK": 4000,
     }.items():
         patch.setattr(f"sparsefluid.trainer.{name}", value)

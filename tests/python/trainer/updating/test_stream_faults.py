@@ -35,9 +35,9 @@ def train(arguments, text, fault, step):
     """Runs in a child. It appends the rows of each checkpoint that was completed to a file."""
     from sparsefluid.trainer import _cli
     from sparsefluid.trainer._training._display import Display
-    from sparsefluid.trainer._training._weights import Weights
+    from sparsefluid.trainer._training._learner import Learner
 
-    def save(self, folder, extra, incremental, real=Weights.save):
+    def save(self, folder, extra, incremental, real=Learner.save):
         real(self, folder, extra, incremental)
         with open("checkpoints", "a") as file:
             print(extra["progress"]["rows"], file=file)
@@ -47,7 +47,7 @@ def train(arguments, text, fault, step):
             os.kill(os.getpid(), signal.SIGTERM if fault == "signal" else signal.SIGKILL)
         Path("steps").write_text(str(number + 1))
 
-    steps, Display.step, Weights.save = iter(range(ROWS)), count_step, save
+    steps, Display.step, Learner.save = iter(range(ROWS)), count_step, save
     Path("input").write_text(text)
     with open("input") as sys.stdin:
         sys.argv = ["sparsefluid", *arguments]

@@ -21,7 +21,7 @@ trainer = pytest.importorskip("sparsefluid.trainer")
 pq = pytest.importorskip("pyarrow.parquet")
 
 from sparsefluid.trainer._training._display import Display  # noqa: E402
-from sparsefluid.trainer._training._weights import Weights  # noqa: E402
+from sparsefluid.trainer._training._learner import Learner  # noqa: E402
 
 from .streams import HEADER, OPTIONS, counts_in, lines, log, rows_served_by  # noqa: E402
 
@@ -77,14 +77,14 @@ def test_a_huge_number_is_not_trained_on(feed, refusal, bad):
 
 
 def test_any_error_keeps_the_rows_before_it(feed, refusal, monkeypatch):
-    def step(self, *arguments, real=Weights.step):
+    def step(self, *arguments, real=Learner.step):
         if next(steps) == 12:
             raise MemoryError
         return real(self, *arguments)
 
     steps = itertools.count()
     feed(log(0, 1000))
-    monkeypatch.setattr(Weights, "step", step)
+    monkeypatch.setattr(Learner, "step", step)
     assert "out of memory; the model in model has the first 600 rows" in refusal(*JOB)
     assert counts_in("model") == once_each(600)
 
@@ -143,7 +143,7 @@ def test_a_header_alone_makes_a_model_of_the_checkpoint(feed, kill, report, refu
 
 
 def test_a_stream_that_waits_for_input_still_checkpoints(feed, report, monkeypatch):
-    def save(self, folder, extra, incremental, real=Weights.save):
+    def save(self, folder, extra, incremental, real=Learner.save):
         real(self, folder, extra, incremental)
         saved.append(extra["progress"]["rows"])
         writer.close()
@@ -153,7 +153,7 @@ def test_a_stream_that_waits_for_input_still_checkpoints(feed, report, monkeypat
             threading.Timer(0.1, monkeypatch.setattr, [interval, 0]).start()
 
     saved, interval = [], "sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES"
-    monkeypatch.setattr(Weights, "save", save)
+    monkeypatch.setattr(Learner, "save", save)
     monkeypatch.setattr(Display, "step", step)
     ends = os.pipe()
     with open(ends[0]) as reader, open(ends[1], "w") as writer:
@@ -165,8 +165,8 @@ def test_a_stream_that_waits_for_input_still_checkpoints(feed, report, monkeypat
 
 @pytest.mark.parametrize("is_replayed", [False, True])
 def test_a_slow_streams_first_rows_outlast_a_kill(feed, command, monkeypatch, is_replayed):
+    from sparsefluid.trainer._streams._first_rows import FirstRows
     from sparsefluid.trainer._training._folder import Workspace
-    from sparsefluid.trainer._training._updating._first_rows import FirstRows
 
     def save(self, cells, real=FirstRows._save):
         real(self, cells)
@@ -197,14 +197,14 @@ def test_a_stream_that_an_error_ended_goes_on(feed, refusal, report, rows, is_re
 
 
 def test_a_signal_during_the_search_keeps_the_first_rows(feed, report, monkeypatch):
-    from sparsefluid.trainer._training import _label_job
+    from sparsefluid.trainer._tasks._labels import _task
 
     def search(trials, start, free):
         signal.raise_signal(signal.SIGTERM)
         return start
 
     feed(log(0, 2000))
-    monkeypatch.setattr(_label_job, "search", search)
+    monkeypatch.setattr(_task, "search", search)
     rows = report("train", "-", "--label=label", "--out=model")["rows"]
     assert (200 < rows < 2000, counts_in("model")) == (True, once_each(rows))
 
@@ -355,7 +355,7 @@ def test_a_bounded_streams_files_stay_level(feed, report, monkeypatch):
         if next(steps) % 10 == 0:
             sizes.append(sum(it.stat().st_size for it in Path("model").rglob("*") if it.is_file()))
 
-    log_module = "sparsefluid.trainer._training._updating._id_log"
+    log_module = "sparsefluid.trainer._streams._id_log"
     monkeypatch.setattr(f"{log_module}._MOST_BYTES_IN_MEMORY", 20_000)
     monkeypatch.setattr(f"{log_module}._SPARE_IDS", 1000)
     monkeypatch.setattr(Display, "step", step)

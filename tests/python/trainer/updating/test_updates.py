@@ -260,7 +260,7 @@ def test_a_publish_that_keeps_failing_is_left_to_resume(refusal, report, unchang
     job = ("train", write(text_of(source(300, 2))), *DAILY)
     with monkeypatch.context() as patch:
         patch.setattr("sparsefluid.io.Publisher.publish", publish)
-        patch.setattr("sparsefluid.trainer._training._updating._live._PAUSES", [0])
+        patch.setattr("sparsefluid.trainer._training._live._PAUSES", [0])
         assert "--resume publishes it" in refusal(*job)
     saved = weights_in("model")
     assert (report(*job, "--resume")["version"], weights_in("model")) == (2, saved)

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..._dataset._stream import Trail
-from ..._errors import InputError
-from ..._models._description import Description
-from ..._models._typed_json import from_json
-from .._folder import Workspace, state_in
-from .._progress import RunState
-from .._request import Request
-from .._resuming import STREAM
+from .._dataset._stream import Trail
+from .._errors import InputError
+from .._models._description import Description
+from .._models._typed_json import from_json
+from .._training._folder import Workspace, state_in
+from .._training._progress import STREAM, RunState
+from .._training._published import Lineage, reading_of
+from .._training._request import Request
 from ._label_runs import LabelRun
-from ._published import Lineage, reading_of
 
 
 @dataclass

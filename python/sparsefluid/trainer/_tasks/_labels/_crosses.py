@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from .._reading._columns import MOST_IN_A_CROSS
-from .._reading._samples import Encoder, Numbers, Samples, count_of, labels_of, weights_of
-from ._learner import Learner
+from ..._reading._columns import MOST_IN_A_CROSS
+from ..._reading._samples import Encoder, Numbers, Samples, count_of, labels_of, weights_of
+from ._learner import LabelLearner
 
 _MOST_COLUMNS = 64
 _MOST_COLUMNS_FOR_TRIPLES = 12
@@ -38,7 +38,7 @@ class _Effect(NamedTuple):
 
 
 def promising_crosses(
-    learner: Learner, train: Iterable[Samples], valid: Iterable[Samples], count: int
+    learner: LabelLearner, train: Iterable[Samples], valid: Iterable[Samples], count: int
 ) -> list[list[str]]:
     """Up to `count` that the model lacks, each of which adds to those before it."""
     of_train, of_valid = _errors_on(learner, train), _errors_on(learner, valid)
@@ -54,7 +54,7 @@ def promising_crosses(
     return found
 
 
-def _errors_on(learner: Learner, blocks: Iterable[Samples]) -> _Errors:
+def _errors_on(learner: LabelLearner, blocks: Iterable[Samples]) -> _Errors:
     recipe, targets = learner.problem.recipe, learner.problem.targets
     encoder, keys, slopes, curvatures = Encoder(recipe), [], [], []
     is_chance = np.array([target.classes is not None for target in targets])

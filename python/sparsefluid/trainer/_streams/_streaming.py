@@ -4,58 +4,56 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from ..._dataset._stream import Stream, Trail
-from ..._dataset._vocabulary import Ids, Vocabulary
-from ..._errors import InputError, Stopped, warn
-from ..._reading._samples import Samples, count_of
-from ..._threads import meanwhile
-from .. import _signals
-from .._display import Display, say, show_metrics
-from .._folder import Workspace
-from .._learner import Learner
-from .._loop import Training
-from .._progress import Progress
-from .._request import Request
-from .._resuming import DIGEST, STREAM
-from .._saving import save_model
-from .._weights import NOT_FINITE, Diverged
-from ._guards import NO_KEYS, Baseline, Harmful
+from .._dataset._rows import Rows
+from .._dataset._stream import Stream, Trail
+from .._dataset._vocabulary import Ids, Vocabulary
+from .._errors import InputError, Stopped, warn
+from .._reading._samples import Samples, count_of
+from .._tasks._labels._guards import NO_KEYS, Baseline, Harmful
+from .._tasks._labels._learner import LabelLearner
+from .._threads import meanwhile
+from .._training import _signals
+from .._training._display import say, show_metrics
+from .._training._job import Job
+from .._training._learner import NOT_FINITE, Diverged
+from .._training._live import FILE_ERRORS, retried
+from .._training._loop import Epochs, Training
+from .._training._options import ROWS_BETWEEN_VERSIONS
+from .._training._progress import DIGEST, STREAM, Progress
+from .._training._request import Request
+from .._training._saving import save_model
 from ._id_log import IdLog
 from ._label_runs import LabelRun, trusted_batches
-from ._live import FILE_ERRORS, LiveFolder, retried
 from ._row_checks import RowCheck
 from ._stream_state import StreamState
 
-ROWS_BETWEEN_VERSIONS = 100_000
 _MOST_TRAILS = 64
 _ROWS_TO_JUDGE_AFTER = 20_000
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 
 
-class StreamTraining(Training):
+class StreamTraining(Training[LabelLearner]):
     """A `Training` of one epoch, whose rows cannot be read again.
 
     So whatever ends the stream, its model is saved, and a write that fails does not end it. A
     version is published only once a checkpoint has its rows, so that no restart takes it back.
     """
 
-    learner: Learner
-
     def __init__(
         self,
-        request: Request,
-        workspace: Workspace,
-        display: Display,
-        live: LiveFolder | None,
+        job: Job,
         stream: Stream,
         state: StreamState,
-        learner: Learner,
+        learner: LabelLearner,
         progress: Progress,
         earlier_ids: Ids | None,
+        valid: Rows | None,
     ) -> None:
-        job = {DIGEST: None, STREAM: state}
-        super().__init__(learner, self._steps, None, None, 1, workspace, display, job, progress)
-        self._request, self._live, self._stream, self._state = request, live, stream, state
+        validate = (lambda: learner.measure(valid.blocks())) if valid else None
+        epochs, workspace = Epochs(self._steps, None, 1, validate), job.workspace
+        identity = {DIGEST: None, STREAM: state}
+        super().__init__(learner, epochs, workspace, job.display, identity, progress)
+        self._request, self._live, self._stream, self._state = job.request, job.live, stream, state
         self.trail = Trail()  # The one that the input's next rows extend.
         self.baseline: Baseline | None = None
         self._ids = None
@@ -72,6 +70,7 @@ class StreamTraining(Training):
     def run_to_the_end(self, interruption: Callable[[], Stopped | None]) -> None:
         """Saves and publishes the model, and then raises if an error ended the stream."""
         stream, progress, state = self._stream, self.progress, self._state
+        model = self.learner.servable()
         stream.waiting = lambda: self._waiting(interruption)
         try:
             self._train_epoch(interruption)
@@ -99,12 +98,11 @@ class StreamTraining(Training):
         # The run stays unfinished until it has published, so after a kill the same command ends it.
         try:
             if self._live and not isinstance(stream.cut_by, Harmful):
-                learner = self.learner
-                self._live.publish_last(learner.description, learner.publisher, state.lineage)
+                self._live.publish_last(model, state.lineage)
         finally:
             if self._ids:
                 vocabulary = Vocabulary(self._ids.batches, [], b"")
-                retried(lambda: save_model(self.learner, progress, vocabulary, self.workspace))
+                retried(lambda: save_model(model, progress, vocabulary, self.workspace))
         loss = progress.loss_sum / progress.rows
         self.display.end_epoch(1, loss, progress.best_metrics, None, state.rows)
         report_cut(stream, self._request, state.rows)
@@ -181,7 +179,7 @@ class StreamTraining(Training):
         assert self._live
         learner, rows, lineage = self.learner, self._state.rows, self._state.lineage
         if learner.key_count() > 0 and not self._live.is_ahead_of(lineage):
-            version = self._live.publish(learner.description, learner.publisher, lineage)
+            version = self._live.publish(learner.servable(), lineage)
             metrics = show_metrics(self._recent.metrics())
             say(f"published version {version:,} after {rows:,} rows  {metrics}")
         self._versioned_rows = rows
@@ -203,7 +201,7 @@ class StreamTraining(Training):
                 self.baseline = None  # The first rows say less and less about a changing stream.
 
     def _save_last(self) -> None:
-        progress, valid = self.progress, self.validate
+        progress, valid = self.progress, self.epochs.validate
         self._require_sound()
         if valid or self._last_batch is not None:
             progress.best_metrics = (valid() if valid else self._overall).metrics()

@@ -1,25 +1,18 @@
 """A trained model that recommends, as it is served: one table of final vectors, and a catalog."""
 
-import json
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
 import sparsefluid as fluid
 
 from ..._dataset._pairs import Pairs
-from ..._dataset._vocabulary import Vocabulary, ids_of, save_ids
+from ..._dataset._vocabulary import Vocabulary, ids_of
 from ..._models import _towers
 from ..._models._catalog import Catalog
 from ..._models._description import Description
 from ..._models._networks import TABLE
-from ..._models._saved import HISTORY, IDS, RECIPE
 from ..._reading._samples import offsets_and_items
+from ..._training._saving import Servable
 from ..._using._recommender import Recommender
-from .._progress import Progress
-from .._updating._live import LiveFolder, Publish
-from .._updating._published import Lineage
 from ._learner import TowerLearner
 
 
@@ -29,7 +22,7 @@ class Served:
     def __init__(
         self, learner: TowerLearner, pairs: Pairs, description: Description, vocabulary: Vocabulary
     ) -> None:
-        self._description, self._vocabulary = description, vocabulary
+        self._description = description
         self._program, startup, self._scope = fluid.Program(), fluid.Program(), fluid.Scope()
         with fluid.program_guard(self._program, startup), fluid.unique_name.guard():
             self._vectors = _towers.rows_of("keys", learner.settings.width)
@@ -43,29 +36,13 @@ class Served:
         self._table = self._scope.var(TABLE).get_selected_rows()
         for keys, rows in zip(all_keys, vectors, strict=True):
             self._table.assign(keys, rows)
-        self.keys = np.sort(np.concatenate(all_keys))
+        self.key_count = sum(map(len, all_keys))
         self._catalog = Catalog.of(pairs, *(ids_of(vocabulary, encoder, it.keys) for it in sides))
 
     def recommender(self) -> Recommender:
         return Recommender(self._description, self._catalog, self._table, fluid.CPUPlace())
 
-    def save(self, folder: Path, progress: Progress) -> None:
-        save_ids(folder / IDS, self._vocabulary, self._description.encoder(), self.keys)
-        fluid.io.save_inference_model(
-            folder, ["keys"], [self._vectors], self._executor, self._program, scope=self._scope
-        )
-        for name, content in self._files().items():
-            (folder / name).write_bytes(content)
-        (folder / HISTORY).write_text(json.dumps(progress.history, indent=1) + "\n")
-
-    def publish(self, live: LiveFolder, lineage: Lineage) -> None:
-        def publisher(folder: Path, **options: Any) -> Publish:
-            own = fluid.io.Publisher(
-                folder, ["keys"], [self._vectors], self._program, scope=self._scope, **options
-            )
-            return lambda files: fluid.distributed.on_rank_zero(lambda: own.publish(files))
-
-        live.publish_last(self._description, publisher, lineage, self._files())
-
-    def _files(self) -> dict[str, bytes]:
-        return {RECIPE: self._description.as_json()} | self._catalog.files()
+    def servable(self) -> Servable:
+        program = self._program, ["keys"], self._vectors, self._executor, self._scope
+        files = self._catalog.files()
+        return Servable(self._description, *program, files, is_sharded=False)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from .._models._networks import Settings
+from ..._models._networks import Settings
 from ._trials import LEAST_GAIN, Trials
 
 MOST_TRIALS = 14

@@ -10,10 +10,10 @@ from typing import Any
 import sparsefluid as fluid
 from sparsefluid._runtime._data import Following, holds_compact_model, part_of_file
 
-from ..._models._description import Description
-from ..._models._saved import RECIPE
-from ..._models._typed_json import from_json
-from ..._reading._recipe import Recipe, Target
+from .._models._description import Description
+from .._models._saved import RECIPE
+from .._models._typed_json import from_json
+from .._reading._recipe import Recipe, Target
 
 _LINEAGE = "lineage"
 

@@ -1,24 +1,23 @@
 """Publishes to the folder of --publish, unless that would replace another model or go back."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import sparsefluid as fluid
 from sparsefluid import distributed
 
-from ..._errors import InputError, warn
-from ..._models._description import Description
-from ..._models._saved import RECIPE
-from ..._reading._recipe import Recipe, Target
-from .._display import say
-from .._request import Request
+from .._errors import InputError, warn
+from .._models._saved import RECIPE
+from .._reading._recipe import Recipe, Target
+from ._display import say
 from ._published import Lineage, name_of, published_in, published_recipe
+from ._request import Request
+from ._saving import Publish, Servable
 
 Value = TypeVar("Value")
-Publish: TypeAlias = Callable[[Mapping[str, bytes]], int]  # Does what `Publisher.publish` does.
 
 # A full disk, or a mount that is away, raises one of these and may be back in a moment.
 FILE_ERRORS = (OSError, fluid.Error)
@@ -57,34 +56,25 @@ class LiveFolder:
         """How many rows the folder's model had learnt when it was last looked at, if known."""
         return self._found.lineage.rows if self._found and self._found.lineage else 0
 
-    def publish(
-        self,
-        description: Description,
-        publisher: Callable[..., Publish],
-        lineage: Lineage,
-        files: Mapping[str, bytes] | None = None,
-    ) -> int:
-        """Returns the number of the version. `publisher` takes a folder, `name` and `overwrite`."""
+    def publish(self, model: Servable, lineage: Lineage) -> int:
+        """Returns the number of the version."""
+        description = model.description
         if not self._may_replace:  # Another run may have published while this one trained.
             self._found = distributed.on_rank_zero(lambda: published_in(self.folder))
             self.require_same(description.recipe, description.targets)
         if self._publish is None or self.version is None:
             # The columns have been compared, and the same model may come in another shape.
             overwrite = self._may_replace or self._found is not None
-            self._publish = publisher(self.folder, name=name_of(description), overwrite=overwrite)
+            self._publish = model.publisher(
+                self.folder, name=name_of(description), overwrite=overwrite
+            )
         own = {RECIPE: published_recipe(description, lineage)}
-        self.version, self._may_replace = self._publish({**(files or {}), **own}), False
+        self.version, self._may_replace = self._publish({**model.files, **own}), False
         return self.version
 
-    def publish_last(
-        self,
-        description: Description,
-        publisher: Callable[..., Publish],
-        lineage: Lineage,
-        files: Mapping[str, bytes] | None = None,
-    ) -> None:
+    def publish_last(self, model: Servable, lineage: Lineage) -> None:
         """Publishes a run's last version, which no later one would make up for."""
-        if self._request.sources[0].is_stream and self.is_ahead_of(lineage):
+        if self._request.is_stream and self.is_ahead_of(lineage):
             behind = (
                 f"this model has learnt only {lineage.rows:,} rows, and needs {self.rows:,} to "
                 f"replace the one in {self.folder}, so it is not published"
@@ -92,10 +82,10 @@ class LiveFolder:
             if lineage.has_ended:
                 raise InputError(f"{behind}; {_REMEDY}")
             return say(behind)
-        if self._request.init_from and not self._request.sources[0].is_stream:
+        if self._request.init_from and not self._request.is_stream:
             lineage = replace(lineage, rows=lineage.rows + self.rows)
         try:
-            retried(lambda: self.publish(description, publisher, lineage, files))
+            retried(lambda: self.publish(model, lineage))
         except FILE_ERRORS as error:
             if not self._request.out:
                 raise

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..._dataset._dataset import LEAST_ROWS_TO_HOLD_OUT
 from ..._dataset._rows import Rows
-from ..._errors import InputError
 from ..._reading._recipe import Target, distinct_names
 from ..._reading._samples import Numbers, Samples, labels_of, weights_of
-from .._learner import Learner
+from ..._training._learner import Unfit
+from ._learner import LabelLearner
 
 NO_KEYS = (
     "no id has a row, so every score would be the same; check the columns, or lower --min-count"
@@ -27,7 +27,7 @@ _STANDARD_ERRORS_OF_HARM = 3
 _LEAST_HARM = 0.01  # As a share of the loss.
 
 
-class Harmful(InputError):
+class Harmful(Unfit):
     """The rows are valid, but the model would be the worse for them."""
 
 
@@ -44,7 +44,7 @@ def is_clear_gain(before: Numbers, after: Numbers, standard_errors: float) -> bo
 class Baseline:
     """The model that an update starts from, as measured on some fixed rows."""
 
-    def __init__(self, start: Learner, rows: Rows, is_held_out: bool) -> None:
+    def __init__(self, start: LabelLearner, rows: Rows, is_held_out: bool) -> None:
         self.blocks, self.is_held_out = sample_of(rows), is_held_out
         self._weight = sum(float(weights_of(block).sum()) for block in self.blocks) or 1
         self._costs = start.costs(self.blocks)[1]
@@ -64,7 +64,7 @@ class Baseline:
 
 
 def require_usual_labels(
-    start: Learner, history: Sequence[Mapping[str, Any]], rows: Rows, may_shift: bool
+    start: LabelLearner, history: Sequence[Mapping[str, Any]], rows: Rows, may_shift: bool
 ) -> None:
     """Refuses labels that the model finds unbelievable, as a day's are when its clicks are lost.
 

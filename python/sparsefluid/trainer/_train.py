@@ -1,22 +1,37 @@
-"""Training from Python."""
+"""Where training starts, from Python and from the command."""
 
 import difflib
 import signal
 import tempfile
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from sparsefluid import distributed
 from sparsefluid.io import local_path
 
-from .._dataset._ranks import is_rank_zero, scratch_parent
-from .._errors import Stopped
-from .._reading._columns import Columns
-from .._using._model import Model
-from . import _job
-from ._display import quiet, say, summary_of
-from ._options import Options
-from ._request import Request
+from ._dataset._ranks import is_rank_zero, scratch_parent
+from ._errors import Stopped
+from ._reading._columns import Columns
+from ._streams._run import StreamRun
+from ._tasks._labels._task import LabelTask
+from ._tasks._retrieval._task import RetrievalTask
+from ._training._display import quiet, say, summary_of
+from ._training._job import open_job
+from ._training._options import OPTIONS, Options, flag_of
+from ._training._request import Request
+from ._using._model import Model
+
+
+def run(request: Request) -> dict[str, Any]:
+    """Trains as the request says, and returns what --json prints."""
+    with open_job(request) as job:
+        if request.is_stream:
+            report = StreamRun(job).run()
+        elif request.is_retrieval:
+            report = job.run(RetrievalTask(job))
+        else:
+            report = job.run(LabelTask(job))
+    return report | ({"version": job.live.version} if job.live else {})
 
 
 def train(
@@ -29,11 +44,9 @@ def train(
     `bags` maps columns to separators, `valid_after` maps a column to a number or a time, and
     `init_from` may be a `Model`. Bad input raises `InputError`.
     """
-    known = [it.name for it in fields(Options)]
-    if "learning_rate" in options and "rate" not in options:
-        options["rate"] = options.pop("learning_rate")
-    if unknown := sorted(options.keys() - known):
-        [nearest] = difflib.get_close_matches(unknown[0], known, n=1, cutoff=0)
+    if unknown := sorted(options.keys() - OPTIONS.keys()):
+        spelt = [name for name, it in OPTIONS.items() if flag_of(unknown[0]) in it.flags]
+        [nearest] = spelt or difflib.get_close_matches(unknown[0], OPTIONS, n=1, cutoff=0)
         raise TypeError(f"train() has no argument {unknown[0]!r}; did you mean {nearest!r}?")
     if isinstance(start := options.get("init_from"), Model):
         options["init_from"] = start._current_folder()
@@ -47,15 +60,17 @@ def train(
                 scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent)
         out = local_path(chosen.out or distributed.all_gather(scratch and scratch.name)[0] or "")
         try:
-            report = _job.run(Request(data, replace(chosen, out=out)))
+            report = run(Request(data, replace(chosen, out=out)))
         except Stopped as stop:
             can_resume = stop.is_saved and chosen.out
             say(f"{stop}; {'go on with resume=True' if can_resume else 'nothing was saved'}")
-            signal.raise_signal(
-                stop.number
-            )  # To the caller's handler, which it was held back from.
+            signal.raise_signal(stop.number)  # The caller's handler has not seen it yet.
             raise KeyboardInterrupt from None
         for line in summary_of(report):
             say(line)
         distributed.barrier()
         return Model(out, chosen.device, report, scratch)
+
+
+if train.__doc__:  # Python's -OO removes docstrings.
+    train.__doc__ += "".join(f"\n    {name}: {option.help}" for name, option in OPTIONS.items())

@@ -1,34 +1,32 @@
-"""A job on standard input. It starts a stream, or goes on with the one in --out."""
+"""Runs a job on standard input. It starts a stream, or goes on with the one in --out."""
 
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..._dataset._dataset import Dataset
-from ..._dataset._edges import add_buckets
-from ..._dataset._loading import Loader
-from ..._dataset._rows import Rows
-from ..._dataset._store import Store
-from ..._dataset._stream import Stream, Trail
-from ..._dataset._vocabulary import Ids
-from ..._errors import InputError, Stopped
-from ..._models._saved import SavedModel
-from ..._models._settings import complete_settings, describe_settings
-from ..._reading._recipe import Recipe
-from ..._reading._samples import Encoder
-from .. import _signals
-from .._display import Display, say
-from .._folder import Workspace
-from .._label_job import LabelJob, report_of
-from .._learner import Learner, Problem
-from .._progress import Progress
-from .._request import Request
-from .._resuming import STREAM
+from .._dataset._dataset import Dataset
+from .._dataset._edges import add_buckets
+from .._dataset._loading import Loader
+from .._dataset._rows import Rows
+from .._dataset._store import Store
+from .._dataset._stream import Stream, Trail
+from .._errors import InputError, Stopped
+from .._models._saved import SavedModel
+from .._models._settings import complete_settings, describe_settings
+from .._reading._recipe import Recipe
+from .._reading._samples import Encoder
+from .._tasks._labels._guards import Baseline, require_usual_labels
+from .._tasks._labels._learner import LabelLearner, Problem
+from .._tasks._labels._task import LabelTask, label_report
+from .._training import _signals
+from .._training._display import say
+from .._training._job import Job
+from .._training._live import retried
+from .._training._progress import STREAM, Progress
+from .._training._published import reading_of
+from .._training._saving import save_model
 from ._first_rows import FirstRows
-from ._guards import Baseline, require_usual_labels
-from ._live import LiveFolder, retried
-from ._published import reading_of
 from ._row_checks import RowCheck
 from ._stream_state import EarlierStream, StreamState, command_of, earlier_stream, is_piped
 from ._streaming import StreamTraining, report_cut
@@ -37,12 +35,10 @@ _FIRST_ROWS = 20_000
 _FIRST_ROWS_WITH_A_MODEL = 1_000
 
 
-class StreamJob:
-    def __init__(
-        self, request: Request, workspace: Workspace, display: Display, live: LiveFolder | None
-    ) -> None:
-        self._request, self._workspace = request, workspace
-        self._display, self._live = display, live
+class StreamRun:
+    def __init__(self, job: Job) -> None:
+        request, workspace = job.request, job.workspace
+        self._job, self._request, self._workspace, self._live = job, request, workspace, job.live
         self._earlier = earlier_stream(request, workspace) if request.out else None
         if self._earlier:
             request.recipe = self._earlier.description.recipe
@@ -50,7 +46,7 @@ class StreamJob:
         self._stream = Stream(self._loader, request.sources)
 
     def run(self) -> dict[str, Any]:
-        self._display.start("reading")
+        self._job.display.start("reading")
         earlier = self._earlier
         # More rows give better buckets and settings than a short stream had, and none is lost.
         may_start_again = earlier and earlier.state.is_short and not self._request.init_from
@@ -87,14 +83,17 @@ class StreamJob:
         with _signals.held_back() as interruption:
             if not has_more:
                 return self._train_as_a_file(first, state)
-            job = LabelJob(request, self._workspace, self._display, self._live, first)
+            task = LabelTask(self._job, first)
             say("rows     as they come, each measured before it is trained on")
-            learner, state.mean_weight = job.new_learner(job.searched(1)), job.problem.mean_weight
-            training = self._training(state, learner, Progress(), job.earlier_ids, job.given_valid)
+            learner, valid = task.new_learner(task.searched(1)), task.given_valid
+            state.mean_weight = task.problem.mean_weight
+            training = StreamTraining(
+                self._job, stream, state, learner, Progress(), task.earlier_ids, valid
+            )
             if start:
-                training.baseline = self._judged(learner, first, job.given_valid)
+                training.baseline = self._judged(learner, first, valid)
             self._workspace.start_afresh()
-            return self._run(training, state, job.test, interruption)
+            return self._run(training, state, task.test, interruption)
 
     def _train_as_a_file(self, first: Store, state: StreamState) -> dict[str, Any]:
         """Trains on a stream that ended within its first rows. A signal waits for the end."""
@@ -109,27 +108,27 @@ class StreamJob:
         is_live = is_piped() and workspace.first_rows.is_dir()
         state.has_ended, state.is_short = cause is None and not is_live, True
         try:
-            job = LabelJob(request, workspace, self._display, self._live, first, bool(cause))
-            training, learner = job.prepare()
+            task = LabelTask(self._job, first, needs_all_rows=bool(cause))
+            say(task.about_rows())
+            training = self._job.prepare(task)
+            learner, progress = training.learner, training.progress
             state.recipe = learner.description.as_json().decode()
-            state.mean_weight = job.problem.mean_weight
+            state.mean_weight = task.problem.mean_weight
             training.job[STREAM] = state
-            job.train(training, learner, lambda: None)
+            model = self._job.train(task, training, lambda: None)
         except InputError as later:
             raise error or later from None
-        retried(lambda: job.save(learner, training.progress, self._stream.ids()))
+        if request.out:
+            ids = self._stream.ids
+            retried(lambda: save_model(model, progress, task.vocabulary(learner, ids()), workspace))
         if self._live and not error:
-            self._live.publish_last(learner.description, learner.publisher, state.lineage)
+            self._live.publish_last(model, state.lineage)
         report_cut(self._stream, request, state.rows)
-        return report_of(learner, training.progress, state.rows, job.test)
+        return label_report(learner, progress, state.rows, task.test)
 
     def _go_on(self, earlier: EarlierStream) -> dict[str, Any]:
-        request, workspace, stream, state = (
-            self._request,
-            self._workspace,
-            self._stream,
-            earlier.state,
-        )
+        request, workspace, stream = self._request, self._workspace, self._stream
+        state = earlier.state
         recipe, targets = request.recipe, earlier.description.targets
         stream.waiting = contextlib.nullcontext
         if self._live:
@@ -145,14 +144,16 @@ class StreamJob:
             settings = complete_settings(request.settings, settings, no_rows, targets)
             state.command = command
         problem = Problem(recipe, targets, state.mean_weight, request.place, request.tiering)
-        learner, ids = Learner(problem, settings), None
+        learner, ids = LabelLearner(problem, settings), None
         learner.load(earlier.checkpoints)
         if earlier.checkpoints == workspace.published:
             assert request.out
             ids, state.id_files = SavedModel.read(request.out, SavedModel.ids), []
             workspace.start_afresh()
         say(f"resuming after {state.rows:,} rows; to start afresh, choose another --out")
-        training = self._training(state, learner, _progress_of(earlier), ids, valid)
+        training = StreamTraining(
+            self._job, stream, state, learner, _progress_of(earlier), ids, valid
+        )
         training.trail = self._skip_learnt_rows(state.trails)
 
         stream.check(RowCheck(recipe, targets, state.mean_weight))
@@ -177,27 +178,12 @@ class StreamJob:
             trails, extended = [it for it in trails if it is not trail], trail
         return extended
 
-    def _judged(self, learner: Learner, first: Store, valid: Rows | None) -> Baseline:
+    def _judged(self, learner: LabelLearner, first: Store, valid: Rows | None) -> Baseline:
         """Refuses first rows that would spoil the model, and returns what to compare it with."""
         rows = Rows(first, self._request.recipe)
         history = start.history() if (start := self._request.init_from) else []
         require_usual_labels(learner, history, rows, may_shift=valid is not None)
         return Baseline(learner, valid or rows, is_held_out=valid is not None)
-
-    def _training(
-        self,
-        state: StreamState,
-        learner: Learner,
-        progress: Progress,
-        earlier_ids: Ids | None,
-        valid: Rows | None,
-    ) -> StreamTraining:
-        training = StreamTraining(
-            *(self._request, self._workspace, self._display, self._live, self._stream),
-            *(state, learner, progress, earlier_ids),
-        )
-        training.validate = (lambda: learner.measure(valid.blocks())) if valid else None
-        return training
 
     def _run(
         self,
@@ -208,7 +194,7 @@ class StreamJob:
     ) -> dict[str, Any]:
         say(describe_settings(training.learner.settings, self._request.recipe))
         training.run_to_the_end(interruption)
-        return report_of(training.learner, training.progress, state.rows, test)
+        return label_report(training.learner, training.progress, state.rows, test)
 
 
 def _bucketed_rows(store: Store, recipe: Recipe) -> Rows:

@@ -1,22 +1,37 @@
-"""Chooses how many epochs an update takes."""
+"""Chooses the epochs of a run on all rows, by first training with some held out."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from ..._dataset._dataset import Dataset
 from ..._dataset._rows import Rows
-from .._display import say
-from .._learner import Learner
-from .._loop import MOST_EPOCHS
-from .._progress import Progress
-from .._trials import LEAST_GAIN
+from ..._training._display import say
+from ..._training._options import MOST_EPOCHS
+from ..._training._progress import Progress
 from ._guards import Baseline, is_clear_gain
+from ._learner import LabelLearner
+from ._trials import LEAST_GAIN
 
 _STANDARD_ERRORS_OF_A_GAIN = 3
 
 
+def rehearse(
+    learner: LabelLearner, data: Dataset, on_epoch: Callable[[int, float], object]
+) -> Progress:
+    """Returns where a `Training` that stops early would end. Nothing is saved."""
+    progress = Progress()
+    while not progress.has_stalled():
+        for rows, loss in learner.steps(data.train, progress.epoch):
+            progress.add_step(rows, loss, 0)
+        measured = learner.measure(data.valid.blocks())
+        on_epoch(progress.epoch, measured.loss)
+        progress.close_epoch(measured)
+    return progress
+
+
 def rehearse_update(
-    learner: Learner,
+    learner: LabelLearner,
     train: Rows,
     baseline: Baseline,
     on_epoch: Callable[[int, float], object],

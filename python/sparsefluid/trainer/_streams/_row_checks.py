@@ -4,9 +4,9 @@ import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..._errors import InputError
-from ..._reading._recipe import Recipe, Target
-from ..._reading._samples import Samples, count_of, labels_of, sliced
+from .._errors import InputError
+from .._reading._recipe import Recipe, Target
+from .._reading._samples import Samples, count_of, labels_of, sliced
 
 _MOST_TIMES_THE_USUAL = 1e6
 

@@ -18,8 +18,8 @@ from ..._models._towers import POSITIVES, TowerSettings, Vectors, unit
 from ..._reading._recipe import Recipe
 from ..._reading._samples import Integers
 from ..._threads import prefetched
+from ..._training._learner import Diverged, Learner
 from ..._using._scorer import Place
-from .._weights import Diverged, Weights
 from ._sampling import Sampler, with_some_ids_hidden
 
 _DRAWS_AT_ONCE = 1 << 14
@@ -42,8 +42,10 @@ class Learnt(NamedTuple):
         )
 
 
-class TowerLearner(Weights):
+class TowerLearner(Learner):
     """Its rate falls to zero over `epochs`. In each, it draws about as many pairs as there are."""
+
+    settings: TowerSettings
 
     def __init__(
         self, recipe: Recipe, place: Place, pairs: Pairs, settings: TowerSettings, epochs: int
@@ -54,9 +56,6 @@ class TowerLearner(Weights):
         self._sampler, self._neighbours = Sampler(self.pairs, settings), Neighbours(self.pairs)
         self._steps = math.ceil(len(self.pairs) / (settings.batch_size * POSITIVES))
         self.rows_in_an_epoch = self._steps * settings.batch_size * POSITIVES
-
-    def lookups(self) -> None:
-        """Its table has no memory limit."""
 
     def start_afresh(self) -> None:
         random = np.random.default_rng(self.settings.seed)

@@ -1,4 +1,4 @@
-"""A job of `--task retrieval`, from files to a saved model."""
+"""The task of `--task retrieval`: its pairs, its plan and its checks."""
 
 import math
 from dataclasses import asdict, fields, replace
@@ -11,9 +11,7 @@ from sparsefluid.distributed import on_rank_zero
 from sparsefluid.features import MISSING
 
 from ..._dataset._dataset import Dataset
-from ..._dataset._edges import fit_numbers
 from ..._dataset._entities import Kind, id_column, ids_in
-from ..._dataset._loading import Loader
 from ..._dataset._pairs import Pairs
 from ..._dataset._ranks import require_same_rows
 from ..._dataset._rows import Mask, Rows
@@ -25,54 +23,38 @@ from ..._models._metrics import Metrics
 from ..._models._saved import SavedModel
 from ..._models._towers import TowerSettings
 from ..._reading._samples import Encoder, bag_names
+from ..._training._display import say, show_metrics
+from ..._training._job import Job, Task, report_of
+from ..._training._loop import EPOCHS_WITHOUT_VALIDATION, Epochs
+from ..._training._progress import Progress, RunState
+from ..._training._saving import Servable
 from ..._using._coverage import about_known_pairs
-from .. import _signals
-from .._display import Display, say, show_metrics
-from .._folder import Workspace
-from .._loop import Training
-from .._progress import Progress
-from .._request import Request
-from .._resuming import DIGEST, KEY_RULE, job_to_resume, resume_point, take_edges
-from .._updating._live import LiveFolder
-from .._updating._published import Lineage
-from .._weights import Diverged
 from ._learner import TowerLearner
 from ._saving import Served
-from ._tuning import EPOCHS_OF_AN_UPDATE, EPOCHS_WITHOUT_VALIDATION, Split, Tuner, starting_settings
+from ._tuning import EPOCHS_OF_AN_UPDATE, Split, Tuner, starting_settings
 
 _LEAST_PAIRS_TO_HOLD_OUT = 20
 _STANDARD_ERRORS_OF_HARM = 3
 _LEAST_HARM = 0.05  # As a share of the recall.
 
 
-class RetrievalJob:
-    """Making one reads the pairs, and `run` trains on them."""
-
-    def __init__(
-        self, request: Request, workspace: Workspace, display: Display, live: LiveFolder | None
-    ) -> None:
-        self._live = live
-        self._request, self._workspace, self._display = request, workspace, display
-        recipe, start = request.recipe, request.init_from
+class RetrievalTask(Task[TowerLearner]):
+    def __init__(self, job: Job) -> None:
+        self._job, self._request = job, job.request
+        request, recipe, start = job.request, job.request.recipe, job.request.init_from
         earlier = _pairs_of(start) if start else None
         self._earlier_ids = start.ids() if start else None
 
-        display.start("reading")
-        others = Loader(recipe, bool(start), False, cache=request.cache, on_rows=display.advance)
-        loader = replace(others, needs_weight=True, keeps_ids=True, after=request.after)
+        loader, others = job.loaders(keeps_ids=True)
         self._rows = Rows(loader.load(request.sources), recipe)
         valid, test = (
             Rows(others.load(sources), recipe) if sources else None
             for sources in (request.valid, request.test)
         )
-        self._data = Dataset(self._rows, valid)
-        require_same_rows(self._data.fingerprint())
-        if not start:
-            fit_numbers(self._rows)
-            if request.options.resume:
-                resumed = on_rank_zero(lambda: job_to_resume(workspace, request.options.overwrite))
-                take_edges(resumed or {}, recipe)
-        for line in request.understood([], self._data):
+        self.data, self.row_count = Dataset(self._rows, valid), self._rows.count
+        require_same_rows(self.data.fingerprint())
+        job.fit_buckets(self._rows)
+        for line in request.understood([], self.data):
             say(line)
 
         self._warn_of_halves()
@@ -87,35 +69,65 @@ class RetrievalJob:
         if self._test is not None:
             _say_how_many_are_known("--test", self._test.are_in(self._pairs))
 
-    def run(self) -> dict[str, Any]:
-        request, workspace = self._request, self._workspace
-        learner, identity, progress = self._prepare()
+    def identity(self) -> dict[str, Any]:
+        options = self._request.options
+        return {
+            "all-rows": options.all_rows,
+            "valid-after": options.valid_after,
+            "task": "retrieval",
+            "epochs": options.epochs,  # The rate of every step depends on them.
+            **asdict(self._start),
+        }
+
+    def plan(self) -> tuple[TowerLearner, Progress]:
+        request, options = self._request, self._request.options
+        on_rank_zero(self._job.workspace.start_afresh)
+        settings, metrics = self._start, None
+        asked = options.epochs or (EPOCHS_OF_AN_UPDATE if request.init_from else None)
+        epochs = asked or EPOCHS_WITHOUT_VALIDATION
+        if self._split:
+            self._job.display.start("searching", unit="trials")
+            free = {it.name for it in fields(TowerSettings)} - request.settings.keys()
+            tuner = Tuner(self._started, request.place, self._show_trial)
+            settings, epochs, metrics = tuner.choose(
+                self._split, settings, () if request.init_from else free, asked
+            )
+            say(f"valid    {show_metrics(metrics)}")
+            if request.init_from:
+                before = tuner.untrained_metrics(self._split, request.init_from.description.towers)
+                say(_require_no_worse(before, metrics, len(self._split.held_out)))
+        progress = Progress(planned_epochs=epochs, planned_metrics=metrics)
+        return self._started(self._pairs, settings, epochs), progress
+
+    def learner_to_resume(self, state: RunState) -> TowerLearner:
+        assert isinstance(state.settings, TowerSettings)
+        request, epochs = self._request, state.progress.planned_epochs or 1
+        return TowerLearner(request.recipe, request.place, self._pairs, state.settings, epochs)
+
+    def epochs(self, learner: TowerLearner, progress: Progress) -> Epochs:
         settings = learner.settings
         say(
             f"model    towers, width {settings.width}, temperature {settings.temperature:g}, rate "
             f"{settings.rate:g}, on all pairs, epochs: {progress.planned_epochs}"
         )
-        with _signals.held_back() as interruption:
-            Training(
-                *(learner, learner.steps, learner.rows_in_an_epoch, None, request.options.epochs),
-                *(workspace, self._display, identity, progress),
-            ).run(interruption)
-            served = self._served(learner)
-            if request.out:
-                on_rank_zero(lambda: self._save(served, progress))
-            if self._live:
-                served.publish(self._live, Lineage(self._rows.count, request.start_id, True))
-        return {
-            "rows": self._rows.count,
-            "keys": len(served.keys),
-            "users": len(self._pairs.users),
-            "items": len(self._pairs.items),
-            "pairs": len(self._pairs),
-            "valid": progress.planned_metrics,
-            "test": None if self._test is None else served.recommender().measure(self._test),
-            "samples_per_second": progress.all_rows / progress.seconds,
-            "settings": asdict(settings) | {"epochs": progress.best_epoch},
-        }
+        return Epochs(learner.steps, learner.rows_in_an_epoch, self._request.options.epochs)
+
+    def finish(self, learner: TowerLearner) -> Servable:
+        description = Description(self._request.recipe, [], learner.settings)
+        self._served = Served(learner, self._pairs, description, self.vocabulary(learner))
+        return self._served.servable()
+
+    def vocabulary(self, learner: TowerLearner) -> Vocabulary:
+        digest = str(self.data.fingerprint()).encode()
+        return Vocabulary(self._earlier_ids, [self._rows.store], digest)
+
+    def report(self, learner: TowerLearner, progress: Progress) -> dict[str, Any]:
+        pairs, served = self._pairs, self._served
+        test = None if self._test is None else served.recommender().measure(self._test)
+        counts = {"users": len(pairs.users), "items": len(pairs.items), "pairs": len(pairs)}
+        return report_of(
+            learner, progress, test, rows=self.row_count, keys=served.key_count, **counts
+        )
 
     def _pairs_in(self, rows: Rows) -> Pairs:
         names = ["ids", "numbers", *bag_names(rows.recipe), "weight"]
@@ -169,62 +181,13 @@ class RetrievalJob:
         held_out = f"{len(split.held_out):,} to validate on" if split else none
         return f"pairs    {len(pairs):,} of {sides}, {held_out}"
 
-    def _prepare(self) -> tuple[TowerLearner, dict[str, Any], Progress]:
-        """Also gives what a run must share with this one to resume it."""
-        request, options, workspace = self._request, self._request.options, self._workspace
-        identity = {
-            DIGEST: self._data.fingerprint(),
-            KEY_RULE: request.recipe.key_rule,
-            "all-rows": options.all_rows,
-            "valid-after": options.valid_after,
-            "init-from": request.origin(),
-            "columns": [column.as_json() for column in request.recipe.features],
-            "task": "retrieval",
-            "epochs": options.epochs,  # The rate of every step depends on them.
-            **asdict(self._start),
-        }
-        if options.resume and (
-            resumed := on_rank_zero(
-                lambda: resume_point(
-                    workspace, identity, self._data, options.epochs, options.overwrite
-                )
-            )
-        ):
-            checkpoints, state = resumed
-            assert isinstance(state.settings, TowerSettings)
-            epochs = state.progress.planned_epochs or 1
-            learner = TowerLearner(
-                request.recipe, request.place, self._pairs, state.settings, epochs
-            )
-            learner.load(checkpoints)
-            say(f"resuming after {state.progress.all_rows:,} samples")
-            return learner, state.job, state.progress
-
-        on_rank_zero(workspace.start_afresh)
-        settings, metrics = self._start, None
-        asked = options.epochs or (EPOCHS_OF_AN_UPDATE if request.init_from else None)
-        epochs = asked or EPOCHS_WITHOUT_VALIDATION
-        if self._split:
-            self._display.start("searching", unit="trials")
-            free = {it.name for it in fields(TowerSettings)} - request.settings.keys()
-            tuner = Tuner(self._started, request.place, self._show_trial)
-            settings, epochs, metrics = tuner.choose(
-                self._split, settings, () if request.init_from else free, asked
-            )
-            say(f"valid    {show_metrics(metrics)}")
-            if request.init_from:
-                before = tuner.untrained_metrics(self._split, request.init_from.description.towers)
-                say(_require_no_worse(before, metrics, len(self._split.held_out)))
-        progress = Progress(planned_epochs=epochs, planned_metrics=metrics)
-        return self._started(self._pairs, settings, epochs), identity, progress
-
     def _show_trial(self, tried: TowerSettings, epochs: int, recall: float) -> None:
         say(
             f"trial    temperature {tried.temperature:<5g} width {tried.width:<4} epochs "
             f"{epochs:<3} smoothing {tried.smoothing:<4g} popularity {tried.popularity:<5g} "
             f"recall@{MEASURED_K} {recall:.4f}"
         )
-        self._display.advance(1)
+        self._job.display.advance(1)
 
     def _started(self, pairs: Pairs, settings: TowerSettings, epochs: int) -> TowerLearner:
         request = self._request
@@ -235,20 +198,6 @@ class RetrievalJob:
         else:
             learner.start_afresh()
         return learner
-
-    def _served(self, learner: TowerLearner) -> Served:
-        description = Description(self._request.recipe, [], learner.settings)
-        digest = str(self._data.fingerprint()).encode()
-        vocabulary = Vocabulary(self._earlier_ids, [self._rows.store], digest)
-        try:
-            return Served(learner, self._pairs, description, vocabulary)
-        except Diverged:
-            on_rank_zero(self._workspace.discard_run)  # Resuming it would end the same way.
-            raise
-
-    def _save(self, served: Served, progress: Progress) -> None:
-        with self._workspace.publishing() as draft:
-            served.save(draft, progress)
 
 
 def _pairs_of(saved: SavedModel) -> Pairs:

@@ -23,7 +23,7 @@ from ..._reading._samples import Integers
 from ..._using._scorer import Place
 from ._learner import Learnt, TowerLearner
 
-EPOCHS_WITHOUT_VALIDATION, EPOCHS_OF_AN_UPDATE = 10, 4
+EPOCHS_OF_AN_UPDATE = 4
 _FIRST_EPOCHS, _MORE_EPOCHS, _MOST_EPOCHS = 3, 6, 24
 _MOST_PAIRS_IN_A_TRIAL = 1_000_000
 _MOST_DRAWS = 200_000_000  # Over the epochs of the final run, beyond the first few.
@@ -40,8 +40,6 @@ _LEAST_STEPS_IN_AN_EPOCH = 40
 def starting_settings(
     chosen: dict[str, Any], earlier: TowerSettings | None, pairs: Pairs
 ) -> TowerSettings:
-    if chosen.get("rate", 0) > float(np.finfo(np.float32).max):
-        raise InputError(f"--rate {chosen['rate']:g} is not finite as a float32; lower it")
     if earlier:
         if chosen.get("width", earlier.width) != earlier.width:
             raise InputError(f"--width cannot change from {earlier.width}, which --init-from has")
@@ -73,7 +71,7 @@ class Split:
     held_out: Pairs  # None is in `train`.
 
     def sample(self) -> "Split":
-        """The pairs of some users."""
+        """Returns the pairs of some of the users, few enough for a trial."""
         if (step := math.ceil(len(self.train) / _MOST_PAIRS_IN_A_TRIAL)) <= 1:
             return self
         train, held_out = (
@@ -83,7 +81,7 @@ class Split:
         return Split(train, held_out) if len(train) and len(held_out) else self
 
     def users(self, most: int) -> Integers:
-        """The keys of some that have a held-out pair. As hashes, they are in no telling order."""
+        """Returns keys of users with a held-out pair. As hashes, the first make a fair sample."""
         return self.held_out.users.keys[np.diff(self.held_out.offsets) > 0][:most]
 
 
@@ -149,7 +147,7 @@ class Tuner:
     def _trial(
         self, split: Split, settings: TowerSettings, epochs: int, free: Collection[str]
     ) -> "_Trial":
-        """With the best smoothing and popularity, which need no further training."""
+        """Trains once, and then finds the best smoothing and popularity, which need no training."""
         learner = self.start(split.train, settings, epochs)
         for epoch in range(1, epochs + 1):
             for _ in learner.steps(epoch):
@@ -171,7 +169,7 @@ class Tuner:
     def _index(
         self, pairs: Pairs, learnt: Learnt, settings: TowerSettings, user_keys: Integers
     ) -> tuple[ItemIndex, Vectors]:
-        """And the queries of those users."""
+        """Returns an index of the items, and the queries of those users as [users, width]."""
         users, items = learnt.final(settings.smoothing)
         numbers = pairs.users.numbers_of(user_keys)
         candidates = as_candidates(items, assumed_counts(pairs), settings)
@@ -191,7 +189,7 @@ class _Trial(NamedTuple):
 
 
 def _climb(best: _Trial, name: str, trial: Callable[[TowerSettings], _Trial]) -> _Trial:
-    """Along a setting's grid while that gains: upward, or if the first step does not, downward."""
+    """Walks up a setting's grid while that gains, or down it if the first step does not."""
     start = getattr(best.settings, name)
     grid = _GRIDS[name]
     for values in ([it for it in grid if it > start], [it for it in grid if it < start][::-1]):

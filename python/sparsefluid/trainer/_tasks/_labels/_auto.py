@@ -6,20 +6,18 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from .._models._networks import Kind, Member, Settings
+from ..._models._networks import Member, Settings
+from ..._models._rankers import RANKERS
 from ._crosses import promising_crosses
+from ._guards import is_clear_gain
 from ._search import MOST_TRIALS, search
 from ._trials import LEAST_GAIN, Trial, Trials
-from ._updating._guards import is_clear_gain
 
-DEFAULT_TRIALS = 30
 _KNOTS = (4, 8, 16)
 _CROSSES_AT_ONCE, _ROUNDS_OF_CROSSES = 3, 3
-_KINDS: tuple[Kind, ...] = ("deepfm", "dcn", "lr")
+_TURNS = sorted((it.turn_in_auto, name) for name, it in RANKERS.items() if it.turn_in_auto)
 _WIDTHS = (4, 48)
 _MOST_MEMBERS = 4
-# Weights alone bear a higher rate than vectors do.
-_RATE_FACTORS = {"lr": 2.5}
 
 
 def choose(trials: Trials, start: Settings, given: Collection[str], most: int) -> Settings:
@@ -102,14 +100,17 @@ class _Choice:
 
     def _try_other_models(self) -> list[Trial]:
         """Returns them and the one that they started from, best first."""
-        tried = [self._best, *(self._trial(model=kind, rate=self._rate(kind)) for kind in _KINDS)]
+        tried = [
+            self._best,
+            *(self._trial(model=name, rate=self._rate(name)) for _, name in _TURNS),
+        ]
         tried += (self._trial(width=width) for width in _WIDTHS if "width" not in self._given)
         tried.sort(key=lambda trial: trial.loss)
         self._take_if_better(tried[0], standard_errors=1)
         return [trial for trial in tried if math.isfinite(trial.loss)]
 
-    def _rate(self, kind: Kind) -> float:
-        factor = _RATE_FACTORS.get(kind, 1) if "rate" in self._free else 1
+    def _rate(self, model: str) -> float:
+        factor = RANKERS[model].rate_factor if "rate" in self._free else 1
         rate = self._best.settings.rate
         return rate if factor == 1 else float(f"{rate * factor:.2g}")
 
@@ -122,7 +123,7 @@ class _Choice:
     def _average(self, ranked: list[Trial]) -> None:
         """Its members train together, so they share the rate and the epochs."""
         members: list[Member] = [it.settings.members_by_prefix()[""] for it in ranked]
-        with_vectors = (it.settings for it in (self._best, *ranked) if it.settings.model != "lr")
+        with_vectors = (it.settings for it in (self._best, *ranked) if it.settings.uses("width"))
         rate = next(with_vectors, self._best.settings).rate
         for count in range(2, min(len(members), _MOST_MEMBERS) + 1):
             self._take_if_better(self._trial(model="average", members=members[:count], rate=rate))

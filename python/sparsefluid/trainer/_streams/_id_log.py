@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 
 import sparsefluid as fluid
 
-from ..._dataset._store import Piece, Store
-from ..._dataset._stream import Part
-from ..._dataset._vocabulary import CrossFinder, IdFinder, Ids, Vocabulary, save_ids
-from ..._reading._samples import Encoder, Integers
-from .._learner import Learner
+from .._dataset._store import Piece, Store
+from .._dataset._stream import Part
+from .._dataset._vocabulary import CrossFinder, IdFinder, Ids, Vocabulary, save_ids
+from .._reading._samples import Encoder, Integers
+from .._tasks._labels._learner import LabelLearner
 
 _MOST_BYTES_IN_MEMORY = 4 << 20
 _SPARE_IDS = 1 << 15  # So that a small model's log is not merged at every flush.
@@ -32,7 +32,7 @@ class IdLog:
     def __init__(
         self,
         folder: Path,
-        learner: Learner,
+        learner: LabelLearner,
         reading: Encoder,
         files: Sequence[str],
         base: Ids | None,
@@ -64,7 +64,9 @@ class IdLog:
         self._cells.pieces.append(Piece(0, {}))
         self._finder.finish(self._cells)  # It forgets all keys, so one that returns is noted again.
         stores, is_merged = [self._cells, self._crosses.store], self._should_merge()
-        keys = _distinct(self._learner.keys_on_rank_zero() if is_merged else _keys_in(stores))
+        keys = _distinct(
+            self._learner.servable().keys_on_rank_zero() if is_merged else _keys_in(stores)
+        )
         vocabulary = Vocabulary(self.batches if is_merged else None, stores, b"")
         self._number += 1
         name, kept = f"{self._number}.parquet", self._needed.union(self.files)

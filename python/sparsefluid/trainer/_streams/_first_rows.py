@@ -12,11 +12,11 @@ import pyarrow as pa
 
 import sparsefluid as fluid
 
-from ..._dataset._stream import Stream
-from ..._errors import warn
-from ..._threads import meanwhile
-from .. import _loop
-from ._live import FILE_ERRORS
+from .._dataset._stream import Stream
+from .._errors import warn
+from .._threads import meanwhile
+from .._training import _loop
+from .._training._live import FILE_ERRORS
 
 _INDEX = "index.json"
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._dataset._dataset import Dataset
-from .._models._networks import Settings
-from .._reading._samples import Numbers
-from ._learner import Learner, Problem
-from ._weights import Diverged
+from ..._dataset._dataset import Dataset
+from ..._models._networks import Settings
+from ..._reading._samples import Numbers
+from ..._training._learner import Diverged
+from ._learner import LabelLearner, Problem
 
 LEAST_GAIN = 3e-4  # The share of the loss for which another epoch or another change is worth it.
 _VALUES_IN_A_SAMPLE = 4_000_000
@@ -53,14 +53,14 @@ class Trials:
             self._on_trial(trial)
         return trial
 
-    def trained(self, settings: Settings, epochs: int) -> Learner:
-        learner = Learner(self.problem, settings)
+    def trained(self, settings: Settings, epochs: int) -> LabelLearner:
+        learner = LabelLearner(self.problem, settings)
         for epoch in range(1, epochs + 1):
             self._train(learner, epoch)
         return learner
 
     def _held_out(self, settings: Settings) -> Trial:
-        learner, best = Learner(self.problem, settings), Trial(settings)
+        learner, best = LabelLearner(self.problem, settings), Trial(settings)
         for epoch in range(1, self._epochs + 1):
             self._train(learner, epoch)
             (metrics, costs), earlier = learner.costs(self.valid), best.loss
@@ -75,6 +75,6 @@ class Trials:
         is_of_use = metrics.loss < 1.1 * metrics.loss_of_a_constant
         return Trial(settings, metrics.loss, self._epochs) if is_of_use else Trial(settings)
 
-    def _train(self, learner: Learner, epoch: int) -> None:
+    def _train(self, learner: LabelLearner, epoch: int) -> None:
         for _ in learner.steps(self.train, epoch):
             pass

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._dataset._stream import Part, Stream
-from ..._reading._recipe import Column, Target
-from ..._reading._samples import Numbers, Samples, count_of, joined
-from ._guards import Harmful
+from .._dataset._stream import Part, Stream
+from .._reading._recipe import Column, Target
+from .._reading._samples import Numbers, Samples, count_of, joined
+from .._tasks._labels._guards import Harmful
 
 # A run is in doubt once it is longer than both of these, and is refused at five times that length.
 _ROWS_OF_A_DOUBT, _GAPS_OF_A_DOUBT = 200, 50

@@ -1,0 +1,1 @@
+"""Training on standard input, whose rows cannot be read again."""
