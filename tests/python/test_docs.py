@@ -21,6 +21,7 @@ def test_the_operator_reference_is_current():
             f"docs/{page}.md"
             for page in (
                 "distributed",
+                "onnx",
                 "python",
                 "files",
                 "pytorch",
@@ -36,6 +37,8 @@ def test_the_operator_reference_is_current():
 def test_a_pages_code_prints_what_its_comments_say(page, capsys, tmp_path, monkeypatch):
     if "pytorch" in page or "serving" in page:
         pytest.importorskip("torch")
+    if "onnx" in page:
+        pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     exec(code, {})

@@ -10,13 +10,15 @@ from ..core import Scope
 from ._graph import Graph, Value
 from ._ragged import Level, Ragged
 from ._rules import RULES
-from ._rules._call import Call, Held
+from ._rules._call import Call, Held, Result
 from ._tables import KeyedTable
 
 _TENSOR = _native.VarKind.LOD_TENSOR
 
 
 class Translation:
+    """One program, set for test, whose weights are in that scope."""
+
     def __init__(self, graph: Graph, program: Program, scope: Scope) -> None:
         self._graph, self._scope = graph, scope
         self._program = program._native.for_test()
@@ -75,9 +77,11 @@ class Translation:
         self._inferred.append_op(op)
         call = Call(self._graph, op, inputs, self._inferred.var)
         results = RULES[op.type](call)
-        if not isinstance(results, dict):
-            results = {_native.schema(op.type).outputs[0].name: results}
-        for slot, result in results.items():
+        first_slot = _native.schema(op.type).outputs[0].name
+        by_slot: Mapping[str, Result] = (
+            results if isinstance(results, dict) else {first_slot: results}
+        )
+        for slot, result in by_slot.items():
             values = result if isinstance(result, list) else [result]
             for name, value in zip(op.outputs.get(slot, []), values, strict=False):
                 self._held[name] = call.with_lod(value, self._inferred.var(name))

@@ -163,6 +163,20 @@ def test_a_feed_may_stand_for_a_computed_value_and_a_target_may_be_ragged(exe):
     assert_agrees({rows.name: given}, [sentences])
 
 
+@pytest.mark.parametrize("weights_shape", [[-1], [-1, 1]])
+@pytest.mark.parametrize("row_shape", [[], [2], [2, 3]])
+def test_a_weighted_pool_is_exported_as_it_was_saved(exe, row_shape, weights_shape):
+    rows = fluid.data("rows", [-1, *row_shape], "float64", lod_level=1)
+    weights = fluid.data("weights", weights_shape, "float64")
+    pooled = layers.sequence_pool(rows, "sqrt", pad_value=2, weights=weights)
+    fluid.io.save_inference_model("saved", ["rows", "weights"], [pooled], exe)
+    program, names, targets = fluid.io.load_inference_model("saved", exe)
+    fluid.onnx.export("model.onnx", names, targets, program)
+    draw = np.random.default_rng(0).random
+    feeds = {"rows": Dense(draw([5, *row_shape]), [[0, 0, 1, 5]])}
+    assert_agrees(feeds | {"weights": Dense(draw(5).reshape(weights_shape))}, targets, program)
+
+
 def test_one_error_names_every_op_without_a_rule():
     block = fluid.default_main_program().global_block()
     for type in ("uniform_random", "gaussian_random"):

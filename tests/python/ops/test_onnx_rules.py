@@ -1,5 +1,8 @@
 """Holds each op's ONNX rule to the op itself, on the samples of the op table."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -40,8 +43,11 @@ def is_expressible(op, sample):
     return op != "sum" or len({as_value(term).values.shape for term in sample["X"]}) == 1
 
 
-def test_every_op_has_a_rule_or_a_reason():
+def test_every_op_has_a_documented_rule_or_a_reason():
     assert {case.op for case in CASES} - WITHOUT_RULES == set(RULES)
+    page = (Path(__file__).parents[3] / "docs/onnx.md").read_text()
+    table = page.partition("ops with a rule |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(RULES)
 
 
 @each_dtype

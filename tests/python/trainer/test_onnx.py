@@ -1,7 +1,11 @@
 """`export --format onnx`, scored by ONNX Runtime."""
 
+import json
+
 import numpy as np
 import pytest
+
+from saved_files import FORMATS
 
 from .logs import EVERY_KIND, every_kind, write
 
@@ -86,3 +90,20 @@ def test_it_knows_an_id_in_each_spelling_that_predict_does(report):
         feeds["tags"] = np.array([[tag, "a"] for tag in cells["tags"]], object)
         expected = ours.predict(cells | {"tags": feeds["tags"].tolist()})
         np.testing.assert_allclose(scores_of("model.onnx", feeds), expected, 0, 1e-6)
+
+
+def test_a_model_of_an_earlier_release_is_exported(report):
+    expected = json.loads((FORMATS / "2/average.json").read_text())
+    report("export", FORMATS / "2/average", "--format=onnx")
+    rows = [row | {"sizes": [], "tags": [], "seen": []} for row in expected["rows"]]
+    feeds = {name: feeds_of(rows)[name] for name in ("user", "flag", "price")}
+    np.testing.assert_allclose(scores_of("model.onnx", feeds), expected["scores"], 0, 1e-6)
+
+
+def test_it_takes_no_rows_and_bags_of_no_length(report):
+    ours = trainer.train(every_kind(300), "y", knots=3, out="model", **EVERY_KIND)
+    report("export", "model", "--format=onnx")
+    rows = [row | {"tags": [], "seen": []} for row in every_kind(3)]
+    feeds = feeds_of(rows)
+    np.testing.assert_allclose(scores_of("model.onnx", feeds), ours.predict(rows), 0, 1e-5)
+    assert scores_of("model.onnx", {name: it[:0] for name, it in feeds.items()}).shape == (0,)

@@ -49,7 +49,7 @@ def _dropout(c: Call) -> Value:
     """The program is set for test, so nothing is dropped."""
     if c.attrs["dropout_implementation"] == "upscale_in_train":
         return c["X"]
-    return c["X"] * (1 - c.attrs["dropout_prob"])
+    return c["X"] * (1 - float(c.attrs["dropout_prob"]))
 
 
 @rule("cast")

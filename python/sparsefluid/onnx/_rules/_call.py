@@ -37,7 +37,8 @@ class Call:
         inputs: Mapping[str, list[Held]],
         var_named: Callable[[str], _native.VarDesc],
     ) -> None:
-        self.graph, self.type, self.attrs = graph, op.type, op.attrs
+        self.graph, self.type = graph, op.type
+        self.attrs: Mapping[str, Any] = op.attrs
         self._inputs, self._names, self._var_named = inputs, op.inputs | op.outputs, var_named
 
     def __contains__(self, slot: str) -> bool:

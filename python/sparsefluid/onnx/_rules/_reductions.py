@@ -58,7 +58,7 @@ def _softmax(c: Call) -> Value:
 @rule("norm")
 def _norm(c: Call) -> Value:
     x, axis = c["X"], c.attrs["axis"] % c.rank("X")
-    return x / ((x * x).sum(axis, keepdims=True) + c.attrs["epsilon"]).op("Sqrt")
+    return x / ((x * x).sum(axis, keepdims=True) + float(c.attrs["epsilon"])).op("Sqrt")
 
 
 @rule("cos_sim")
@@ -76,7 +76,7 @@ def _layer_norm(c: Call) -> Value:
     axes = range(first, c.rank("X"))
     centred = x - x.sum(*axes, keepdims=True) / _count(c, axes)
     variance = (centred * centred).sum(*axes, keepdims=True) / _count(c, axes)
-    y = centred / (variance + c.attrs["epsilon"]).op("Sqrt")
+    y = centred / (variance + float(c.attrs["epsilon"])).op("Sqrt")
     if "Scale" in c:
         y *= c["Scale"].reshape(*c.shape("X")[first:])
     return y + c["Bias"].reshape(*c.shape("X")[first:]) if "Bias" in c else y

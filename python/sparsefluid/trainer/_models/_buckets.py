@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +12,9 @@ from sparsefluid._runtime._data import blends_of
 
 from .._reading._recipe import Column
 from .._reading._samples import Integers
+
+# The key of the knot below a bucket, the key of the next knot, and the next knot's share.
+Blend: TypeAlias = tuple[int, int, float]
 
 
 class Buckets(NamedTuple):
@@ -26,11 +29,8 @@ class Buckets(NamedTuple):
 
 def blends_by_position(
     column: Column, knots: int | None
-) -> Iterator[tuple[str, list[float], list[tuple[int, int, float]]]]:
-    """Yields each position's suffix to the namespace, its edges, and its buckets' blends.
-
-    A blend is the key of the knot below the bucket, that of the next, and the next one's share.
-    """
+) -> Iterator[tuple[str, list[float], list[Blend]]]:
+    """Yields each position's suffix to the namespace, its edges, and its buckets' blends."""
     lists = [(f"[{at}]", edges) for at, edges in enumerate(column.position_edges)]
     for position, edges in lists or [("", column.edges)]:
         yield position, edges, blends_of(column.namespace + position, edges, knots or 0)[:-1]

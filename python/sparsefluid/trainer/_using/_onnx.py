@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,7 +22,7 @@ from sparsefluid.onnx._translation import Translation
 
 from .._dataset._vocabulary import CROSS_JOINT, parts_of_crosses
 from .._errors import InputError
-from .._models._buckets import blends_by_position
+from .._models._buckets import Blend, blends_by_position
 from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
@@ -104,7 +105,7 @@ class _FrontEnd:
         """Returns the feeds that have a column for each id, number and cross."""
         inputs = {column.namespace: self._input_of(column) for column in self._recipe.singles}
         numbers, ids = self._recipe.in_order("number"), self._recipe.in_order("id")
-        parts, blends = [], []
+        parts, blends = [], list[Blend]()
         if numbers:
             joined = self._graph.concat([inputs[column.namespace] for column in numbers], 1)
             buckets, blends = self._rows_of_numbers(numbers, joined)
@@ -125,9 +126,7 @@ class _FrontEnd:
         dtype = object if column.role == "id" else np.float64
         return self._graph.input(column.name, dtype, ["rows"]).unsqueeze(1)
 
-    def _rows_of_numbers(
-        self, columns: list[Column], numbers: Value
-    ) -> tuple[Value, list[tuple[int, int, float]]]:
+    def _rows_of_numbers(self, columns: list[Column], numbers: Value) -> tuple[Value, list[Blend]]:
         """Gives every bucket a row, and returns the numbers' rows and the buckets' blends."""
         all_edges, firsts, all_blends = [], [], []
         for column in columns:
@@ -144,15 +143,18 @@ class _FrontEnd:
         found = reached.cast(np.int64) + np.array(firsts)
         return found.replaced(numbers.op("IsNaN"), _MISSING), all_blends
 
-    def _knots(self, keys: Value, blends: list[tuple[int, int, float]]) -> dict[str, Value]:
+    def _knots(self, keys: Value, blends: list[Blend]) -> dict[str, Value]:
         """Requires that the buckets' rows are the first, since no later row has a next one."""
         row_of = {key: row for row, (key, _, _) in enumerate(blends, _ZERO_ROWS)}
-        following = [row_of.get(key, _MISSING) for _, key, _ in blends]
-        shares = [share for _, _, share in blends]
         buckets = keys.op("Min", _ZERO_ROWS + len(blends))
+
+        def feed_of(by_bucket: npt.NDArray[Any]) -> Value:
+            """Every row that is no bucket's gets 0, which as a row number is the missing one."""
+            return self._graph.constant(np.pad(by_bucket, (_ZERO_ROWS, 1))).op("Gather", buckets)
+
         return {
-            name: self._graph.constant(np.pad(values, (_ZERO_ROWS, 1)), dtype).op("Gather", buckets)
-            for name, values, dtype in [("next_keys", following, "i8"), ("blend", shares, "f4")]
+            "next_keys": feed_of(np.array([row_of.get(key, _MISSING) for _, key, _ in blends])),
+            "blend": feed_of(np.array([share for _, _, share in blends], np.float32)),
         }
 
     def _rows_of_ids(self, column: Column, given: Value) -> Value:

@@ -4,7 +4,7 @@ import pytest
 import sparsefluid as fluid
 from sparsefluid import distributed, io, optimizer
 
-from ..model import Model, assert_same
+from ..model import Model, assert_same, batch, feed
 
 RANK, LAST = distributed.rank(), distributed.size() - 1
 HELD_BACK = {"optimizer": lambda: optimizer.GradientMergeOptimizer(optimizer.Adam(0.05), 4)}
@@ -172,3 +172,17 @@ def test_a_job_publishes_its_shards_and_keeps_the_most_frequent_keys_of_all(plac
     assert io.inspect(folder / "live")["deltas"] == 3
     io.save_compact_model(folder / "few", *what, max_keys=5, scope=job.scope)
     assert io.inspect(folder / "few")["variables"]["growing"]["shape"] == [5, 3]
+
+
+def test_an_onnx_export_has_every_ranks_rows(place, folder):
+    pytest.importorskip("onnxruntime")
+    from onnx_models import session_of
+
+    job, path = Model(place, True), folder / "model.onnx"
+    job.train(range(3))
+    fluid.onnx.export(path, ["user", "bag", "item", "kind"], job.logit, job.main, scope=job.scope)
+    given = feed(batch(5))
+    expected, (bag, offsets) = job.run(given, job.test, [job.logit]), given["bag"]
+    inputs = {"user": given["user"][:, None], "kind": given["kind"][:, None], "item": given["item"]}
+    [found] = session_of(path).run(None, inputs | {"bag": bag[:, None], "bag.offsets": offsets})
+    np.testing.assert_allclose(found, expected, atol=1e-9)
