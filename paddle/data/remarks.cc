@@ -17,7 +17,23 @@ constexpr std::pair<IdFault, Remark> kRemarksOfIdFaults[] = {
 
 }  // namespace
 
-const char* IdFaultIn(Remark remark) {
+const char* FaultOf(Remark remark) {
+  switch (remark) {
+    case Remark::kUnreadable:
+      return "is not a plain number, true or false";
+    case Remark::kHuge:
+      return "exceeds the limit of 1e+100";
+    case Remark::kLongList:
+      return "has more numbers than the lists of the first rows in training";
+    case Remark::kBadValue:
+      return "is a bag in which not every item is an id and a finite value, as in 7:0.5";
+    case Remark::kCommaDoubt:
+    case Remark::kPointDoubt:
+      return "could have decimals or thousands; write the column with a decimal point and no "
+             "grouping";
+    default:
+      break;
+  }
   for (const auto& [fault, of_fault] : kRemarksOfIdFaults) {
     if (of_fault == remark) return Describe(fault);
   }
@@ -31,21 +47,8 @@ Remark Remarks::RemarkOf(IdFault fault) {
 const char* Remarks::FaultIn(const Noticed& noticed, const Recipe& recipe) const {
   const bool has_commas =
       recipe.columns[noticed.column].decimal_comma || Has(noticed.column, Remark::kDecimalComma);
-  if (noticed.remark == (has_commas ? Remark::kPointDoubt : Remark::kCommaDoubt)) {
-    return "could have decimals or thousands";
-  }
-  switch (noticed.remark) {
-    case Remark::kUnreadable:
-      return "is not a finite number";
-    case Remark::kHuge:
-      return "is too large a number";
-    case Remark::kLongList:
-      return "has more numbers than any that the model was trained on";
-    case Remark::kBadValue:
-      return "has an item that is not id:value";
-    default:
-      return IdFaultIn(noticed.remark);
-  }
+  const Remark settled = has_commas ? Remark::kCommaDoubt : Remark::kPointDoubt;
+  return noticed.remark == settled ? nullptr : FaultOf(noticed.remark);
 }
 
 void Remarks::RequireNoFault(const Recipe& recipe) const {

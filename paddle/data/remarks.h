@@ -29,8 +29,9 @@ enum class Remark {
   kAbridged,
 };
 
-// Returns the cause and the remedy if the remark is of an IdFault, and otherwise null.
-const char* IdFaultIn(Remark remark);
+// Returns what is wrong with a feature's cell that has that remark, as a phrase that follows
+// "which", or null if nothing is. Whether a doubt is a fault depends on the column's other cells.
+const char* FaultOf(Remark remark);
 
 // Keeps the first remark of each kind in each column.
 class Remarks {

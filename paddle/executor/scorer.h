@@ -1,4 +1,5 @@
-// Scores raw values with a model from `sparsefluid train` or `sparsefluid compact`, on the CPU.
+// Serves a model's folder on the CPU. `Score` takes raw values, for a model from `sparsefluid
+// train`. `Run` takes feeds, for any other program that was published or saved for inference.
 //
 // Any number of threads may share one. A call runs on its caller's thread, sees one version of the
 // model, and never waits for an update. It allocates nothing once that thread has made a call of
@@ -14,7 +15,9 @@
 #include <vector>
 
 #include "paddle/base/error.h"
+#include "paddle/base/function_ref.h"
 #include "paddle/data/arrow.h"
+#include "paddle/tensor/lod_tensor.h"
 
 namespace sparsefluid {
 
@@ -35,15 +38,21 @@ class Scorer {
     int64_t unknown_ids;  // Those of them that have no row.
   };
 
-  // Throws if the folder has no model that can be served.
+  struct Feed {
+    std::string_view name;
+    LoDTensor value;  // On the host.
+  };
+
+  // Throws if the folder has no model that can be served. Load its custom ops first.
   explicit Scorer(const std::filesystem::path& folder, ScorerOptions options = {});
   Scorer(Scorer&&) noexcept;
   Scorer& operator=(Scorer&&) noexcept;
   ~Scorer();
 
-  // The names of the columns that the model reads. A version with others is not served.
+  // The names of the columns that the model reads, or of a program's feeds. A version with others
+  // is not served.
   const std::vector<std::string>& features() const;
-  // The names of the columns that it predicts. A row has a score for each, in this order.
+  // The names of the columns that it predicts, or of a program's targets, in the results' order.
   const std::vector<std::string>& labels() const;
 
   // Both write the scores of one row after another, and throw for a cell that cannot be read or a
@@ -55,6 +64,13 @@ class Scorer {
   // A record batch, as Encoder takes it.
   Report Score(const ArrowSchema& schema, const ArrowArray& batch, std::span<double> scores,
                std::span<const SharedCell> shared = {}) const;
+
+  // Both take each of a program's feeds once, in any order, and throw for a bad one.
+
+  // Returns the targets, which belong to the caller.
+  std::vector<LoDTensor> Run(const std::vector<Feed>& feeds) const;
+  // Lends the targets to `use`, and so need not allocate. Returns the version that gave them.
+  int64_t Run(std::span<const Feed> feeds, FunctionRef<void(Span<const LoDTensor>)> use) const;
 
   // Moves to the folder's newest good version, as `watch` does. Returns whether that is a new one.
   bool Refresh() const;

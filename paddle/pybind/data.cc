@@ -55,8 +55,8 @@ void BindSamples(nb::module_& m) {
       .value("BARE_COUNT", Remark::kBareCount)
       .value("BYTES_LITERAL", Remark::kBytesLiteral)
       .value("ABRIDGED", Remark::kAbridged);
-  m.def("id_fault_in", [](Remark remark) {
-    const char* const fault = data::IdFaultIn(remark);
+  m.def("fault_of", [](Remark remark) {
+    const char* const fault = data::FaultOf(remark);
     return std::string(fault == nullptr ? "" : fault);
   });
 

@@ -5,7 +5,6 @@
 #include "paddle/platform/parallel.h"
 #include "paddle/platform/profiler.h"
 #include "paddle/pybind/arrays.h"
-#include "paddle/pybind/served_program.h"
 #include "paddle/pybind/threads.h"
 
 namespace sparsefluid::pybind {

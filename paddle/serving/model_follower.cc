@@ -1,5 +1,8 @@
 #include "paddle/serving/model_follower.h"
 
+#include <glog/logging.h>
+
+#include <condition_variable>
 #include <shared_mutex>
 #include <utility>
 
@@ -8,22 +11,28 @@
 
 namespace sparsefluid::serving {
 
-ModelFollower::ModelFollower(const std::filesystem::path& folder, compact::Verify verify)
-    : follower_(folder, verify) {
-  if (!compact::HoldsCompactModel(folder)) {
+ModelFollower::ModelFollower(const std::filesystem::path& folder, ScorerOptions options,
+                             std::vector<std::string> files, Build build)
+    : files_(std::move(files)),
+      build_(std::move(build)),
+      follower_(folder, options.verify ? compact::Verify::kAtOnce : compact::Verify::kOnFirstUse) {
+  if (compact::HoldsCompactModel(folder)) {
+    if (!follower_.CatchUp()) Fail(follower_.problem());
+    Serve(follower_.current());
+    problem_ = follower_.problem();
+  } else {
     ReadFolder(follower_.folder(), [&](const FolderSnapshot& snapshot) { Load(snapshot); });
-    return;
   }
-  if (!follower_.CatchUp()) Fail(follower_.problem());
-  Serve(follower_.current());
-  problem_ = follower_.problem();
+  if (options.watch) watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
 }
 
-ModelFollower::ModelFollower(const FolderSnapshot& snapshot) : follower_(snapshot.folder()) {
+ModelFollower::ModelFollower(const FolderSnapshot& snapshot, std::vector<std::string> files,
+                             Build build)
+    : files_(std::move(files)), build_(std::move(build)), follower_(snapshot.folder()) {
   Load(snapshot);
 }
 
-std::shared_ptr<const ServedModel> ModelFollower::current() const {
+ModelFollower::Shared ModelFollower::current() const {
   const std::lock_guard lock(latest_mutex_);
   return current_;
 }
@@ -74,21 +83,40 @@ std::string ModelFollower::Follow() {
 
 void ModelFollower::Load(const FolderSnapshot& snapshot) {
   snapshot_ = snapshot;
-  Require(snapshot.Has(kRecipeFile), snapshot.folder().string(),
-          " holds no model from `sparsefluid train`");
-  Serve(SavedParts(snapshot).Load({kRecipeFile}));
+  Require(snapshot.Has(kProgramPart), snapshot.folder().string(),
+          " holds no model, and no compact model");
+  std::vector<std::string> present = files_;
+  std::erase_if(present, [&](const std::string& name) {
+    return !snapshot.Has(name) && !snapshot.manifest().files.contains(name);
+  });
+  Serve(SavedParts(snapshot).Load(present));
 }
 
 void ModelFollower::Serve(const compact::Version::Shared& version) {
-  auto next = std::make_shared<const ServedModel>(version);
-  if (current_) {
-    Require(next->ReadsAs(*current_), "version ", version->lineage().number, " in ",
-            follower_.folder().string(),
-            " has other columns or another task; load the folder again to serve it");
-    retired_.push_back(current_);
-  }
+  Shared next = build_(version, current_.get());
+  if (current_) retired_.push_back(current_);
   const std::lock_guard lock(latest_mutex_);
   current_.swap(next);
+}
+
+void ModelFollower::Watch(const std::stop_token& stop) {
+  constexpr std::chrono::milliseconds kBetweenLooks{100};
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  std::string reported = problem();
+  for (std::unique_lock lock(mutex);
+       !stopped.wait_for(lock, stop, kBetweenLooks, [&] { return stop.stop_requested(); });) {
+    Refresh();
+    const std::string now = problem();
+    LOG_IF(WARNING, !now.empty() && now != reported) << now;
+    reported = now;
+  }
+}
+
+void RequireSameInterface(bool is_same, const compact::Version& version) {
+  Require(
+      is_same, "version ", version.lineage().number, " in ", version.files()[0]->file.title(),
+      " has other columns, feeds or targets, or another task; load the folder again to serve it");
 }
 
 }  // namespace sparsefluid::serving

@@ -1,26 +1,35 @@
-// Keeps the newest good version of a trainer's model, whether its folder is compact or not.
+// Keeps the newest good version of a model in use, whether its folder is compact or not.
 //
 // Any number of threads may share one. Refresh takes the ForkBarrier and then `refreshing_` for all
 // its work. `latest_mutex_` is last, and is held only to copy or swap what it guards.
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <thread>
 
+#include "paddle/executor/scorer.h"
 #include "paddle/io/compact/follower.h"
 #include "paddle/io/folder_snapshot.h"
-#include "paddle/serving/served_model.h"
 
 namespace sparsefluid::serving {
 
+// It does not know the type of what it serves. `Following` adds that.
 class ModelFollower {
  public:
-  // Both throw if there is no model to serve.
-  ModelFollower(const std::filesystem::path& folder, compact::Verify verify);
-  explicit ModelFollower(const FolderSnapshot& snapshot);
+  using Shared = std::shared_ptr<const void>;
+  // Makes what is served from a version, or throws to refuse it. `in_use` is null the first time.
+  using Build = std::function<Shared(const compact::Version::Shared& version, const void* in_use)>;
 
-  std::shared_ptr<const ServedModel> current() const;
-  // Why that is not the folder's newest. Empty if it is.
+  // A folder that is not compact is read whole, with those of `files` that it has. Both throw if
+  // there is no model to serve.
+  ModelFollower(const std::filesystem::path& folder, ScorerOptions options,
+                std::vector<std::string> files, Build build);
+  ModelFollower(const FolderSnapshot& snapshot, std::vector<std::string> files, Build build);
+
+  Shared current() const;
+  // Returns why that is not the folder's newest version, or nothing if it is.
   std::string problem() const;
 
   // Returns whether there is a new `current()`. A bad folder is a `problem()`, and no error.
@@ -31,17 +40,45 @@ class ModelFollower {
   std::string Follow();
   void Load(const FolderSnapshot& snapshot);
   void Serve(const compact::Version::Shared& version);
+  void Watch(const std::stop_token& stop);
+
+  std::vector<std::string> files_;
+  Build build_;
 
   std::mutex refreshing_;
   compact::Follower follower_;
   std::optional<FolderSnapshot> snapshot_;  // The last that was tried, if it is not compact.
   std::string refusal_;                     // Why the last version that was tried is not served.
-  // Freed here, so that no request pays for it.
-  std::vector<std::shared_ptr<const ServedModel>> retired_;
+  std::vector<Shared> retired_;             // Refresh frees them, so that no request pays for it.
 
   mutable std::mutex latest_mutex_;
-  std::shared_ptr<const ServedModel> current_;
+  Shared current_;
   std::string problem_;
+
+  std::jthread watcher_;  // It is last, so that it ends first.
+};
+
+// Throws, and so keeps the version from being served, unless its callers would notice no change.
+void RequireSameInterface(bool is_same, const compact::Version& version);
+
+// `Served` is made from a Version::Shared, and has `ReadsAs(const Served&)` and `kFiles`.
+template <class Served>
+class Following : public ModelFollower {
+ public:
+  Following(const std::filesystem::path& folder, ScorerOptions options)
+      : ModelFollower(folder, options, Served::kFiles, Successor) {}
+
+  std::shared_ptr<const Served> current() const {
+    return std::static_pointer_cast<const Served>(ModelFollower::current());
+  }
+
+ private:
+  static Shared Successor(const compact::Version::Shared& version, const void* in_use) {
+    auto next = std::make_shared<const Served>(version);
+    RequireSameInterface(in_use == nullptr || next->ReadsAs(*static_cast<const Served*>(in_use)),
+                         *version);
+    return next;
+  }
 };
 
 }  // namespace sparsefluid::serving

@@ -2,70 +2,72 @@
 
 #include <glog/logging.h>
 
-#include <condition_variable>
-#include <thread>
+#include <algorithm>
 
 #include "paddle/serving/model_follower.h"
+#include "paddle/serving/served_version.h"
 
 namespace sparsefluid {
 namespace {
 
-using serving::ModelFollower;
-
-constexpr std::chrono::milliseconds kBetweenLooks{100};
-
-void Watch(const std::stop_token& stop, ModelFollower* follower) {
-  std::mutex mutex;
-  std::condition_variable_any stopped;
-  std::string reported = follower->problem();
-  for (std::unique_lock lock(mutex);
-       !stopped.wait_for(lock, stop, kBetweenLooks, [&] { return stop.stop_requested(); });) {
-    follower->Refresh();
-    const std::string problem = follower->problem();
-    LOG_IF(WARNING, !problem.empty() && problem != reported) << problem;
-    reported = problem;
-  }
-}
+using serving::ServedVersion;
 
 template <class... Cells>
-Scorer::Report ScoreWith(const ModelFollower& follower, std::span<double> scores,
+Scorer::Report ScoreWith(const serving::ServedModel& model, std::span<double> scores,
                          std::span<const Scorer::SharedCell> shared, const Cells&... cells) {
-  const std::shared_ptr<const serving::ServedModel> model = follower.current();
-  serving::Request& request = serving::Request::OfThisThread(model->recipe());
+  serving::Request& request = serving::Request::OfThisThread(model.recipe());
   for (const Scorer::SharedCell& cell : shared) {
-    const int64_t column = model->features().Find(cell.feature);
+    const int64_t column = model.features().Find(cell.feature);
     Require(column >= 0, "the model has no feature \"", cell.feature, "\"");
     Require(!request.columns[column], "\"", cell.feature, "\" is shared twice");
     request.columns[column].emplace(&cell.text, 0);
   }
   request.ShareColumns();
-  const int64_t rows = model->features().SetFrom(cells..., request.columns);
-  Require(rows * model->heads() == std::ssize(scores), "there are ", rows, " rows, but room for ",
-          scores.size(), " scores", model->heads() > 1 ? "; a row has one for each label" : "");
-  model->Score(request, scores);
-  request.remarks.RequireNoFault(model->recipe());
+  const int64_t rows = model.features().SetFrom(cells..., request.columns);
+  Require(rows * model.heads() == std::ssize(scores), "there are ", rows, " rows, but room for ",
+          scores.size(), " scores", model.heads() > 1 ? "; a row has one for each label" : "");
+  model.Score(request, scores);
+  request.remarks.RequireNoFault(model.recipe());
   const auto [ids, unknown] = request.total();
-  return {model->version()->lineage().number, ids, unknown};
+  return {model.version()->lineage().number, ids, unknown};
+}
+
+// Returns views of the feeds in the order of `names`. They last until this thread's next call.
+Span<const LoDTensor> InOrder(std::span<const Scorer::Feed> feeds,
+                              const std::vector<std::string>& names) {
+  thread_local std::vector<LoDTensor> views;
+  views.assign(names.size(), {});
+  for (const auto& [name, value] : feeds) {
+    const auto at = std::ranges::find(names, name);
+    if (at == names.end())
+      Fail("the program has no feed \"", name, "\"; its feeds are ", Join(names, ", "));
+    LoDTensor& view = views[at - names.begin()];
+    Require(!view.defined(), "the feed \"", name, "\" is given twice");
+    Require(value.defined() && value.IsOn(CPUPlace()), "the feed \"", name,
+            "\" has no value on the host");
+    view = {Tensor::Borrow(nullptr, value.raw(), CPUPlace(), value.dtype(), value.dims()),
+            value.lod()};
+  }
+  for (size_t i = 0; i < names.size(); ++i)
+    Require(views[i].defined(), "the feed \"", names[i], "\" is missing");
+  return SpanOf(views);
 }
 
 }  // namespace
 
 struct Scorer::State {
-  State(const std::filesystem::path& folder, compact::Verify verify)
-      : follower(folder, verify),
-        features(follower.current()->features().names()),
-        labels(follower.current()->labels()) {}
+  State(const std::filesystem::path& folder, ScorerOptions options)
+      : follower(folder, options),
+        features(follower.current()->inputs()),
+        labels(follower.current()->outputs()) {}
 
-  ModelFollower follower;
+  serving::Following<ServedVersion> follower;
   std::vector<std::string> features, labels;
-  std::jthread watcher;  // Last, so that it ends first.
 };
 
 Scorer::Scorer(const std::filesystem::path& folder, ScorerOptions options)
-    : state_(std::make_unique<State>(
-          folder, options.verify ? compact::Verify::kAtOnce : compact::Verify::kOnFirstUse)) {
+    : state_(std::make_unique<State>(folder, options)) {
   LOG_IF(WARNING, !problem().empty()) << problem();
-  if (options.watch) state_->watcher = std::jthread(Watch, &state_->follower);
 }
 
 Scorer::Scorer(Scorer&&) noexcept = default;
@@ -77,12 +79,29 @@ const std::vector<std::string>& Scorer::labels() const { return state_->labels; 
 
 Scorer::Report Scorer::Score(std::span<const std::string_view> cells, std::span<double> scores,
                              std::span<const SharedCell> shared) const {
-  return ScoreWith(state_->follower, scores, shared, cells);
+  return ScoreWith(state_->follower.current()->model(), scores, shared, cells);
 }
 
 Scorer::Report Scorer::Score(const ArrowSchema& schema, const ArrowArray& batch,
                              std::span<double> scores, std::span<const SharedCell> shared) const {
-  return ScoreWith(state_->follower, scores, shared, schema, batch);
+  return ScoreWith(state_->follower.current()->model(), scores, shared, schema, batch);
+}
+
+std::vector<LoDTensor> Scorer::Run(const std::vector<Feed>& feeds) const {
+  std::vector<LoDTensor> copies;
+  Run(feeds, [&](Span<const LoDTensor> targets) {
+    for (const LoDTensor& target : targets)
+      copies.emplace_back(target.CopyTo(CPUPlace()), LoD(target.lod().offsets()));
+  });
+  return copies;
+}
+
+int64_t Scorer::Run(std::span<const Feed> feeds,
+                    FunctionRef<void(Span<const LoDTensor>)> use) const {
+  const std::shared_ptr<const ServedVersion> served = state_->follower.current();
+  const ServedProgram& program = served->program();
+  program.Run(InOrder(feeds, program.boundary().feeds), use);
+  return served->version()->lineage().number;
 }
 
 bool Scorer::Refresh() const { return state_->follower.Refresh(); }

@@ -15,10 +15,19 @@ import pytest
 import sparsefluid as fluid
 from saved_files import FORMATS, flipped
 from trainer.logs import QUICK, SHOP, shop
+from trainer.using.servers import serving
 
 ROOT = Path(__file__).parents[2]
 # Always the same folder, so that a second run compiles nothing.
 WORK = ROOT / "build/package"
+SAVES_A_CUSTOM_OP = """
+import sys
+import sparsefluid as fluid
+fluid.load_op_library(sys.argv[1])
+x = fluid.layers.data("x", [1])
+x.block.append_op("softsign", {"X": x}, {"Out": x.block.create_var("y")}, {"softness": 3})
+fluid.io.save_compact_model(sys.argv[2], ["x"], ["y"])
+"""
 pytestmark = pytest.mark.skipif(not (ROOT / "build/release").exists(), reason="no build to install")
 
 
@@ -75,6 +84,32 @@ def test_the_server_gives_the_scores_of_predict(prefix, tmp_path):
     row = '{"item": "r1", "user": "u0"}'
     expected = json.loads((FORMATS / "3/scores.json").read_text())["compact"]["scores"][0]
     assert float(run(serve, FORMATS / "3/compact", input=row)) == pytest.approx(expected)
+
+
+def test_the_attention_example_is_served(prefix, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    import attention
+
+    (_, chance), exe = attention.build(), fluid.Executor(fluid.CPUPlace())
+    exe.run(fluid.default_startup_program())
+    feed = {"history": ([4, 5], [0, 2]), "film": [3], "user": [7]}
+    exe.run(feed=feed | {"label": [1]})
+    fluid.io.save_inference_model(tmp_path / "saved", list(feed), [chance], exe)
+    fluid.io.save_compact_model(tmp_path / "compact", list(feed), [chance])
+    [[[expected]]] = fluid.io.load_compact_model(tmp_path / "compact").run(feed)
+    program = built("serve", prefix) / "attention"
+    for folder in ("saved", "compact"):
+        assert np.float32(run(program, tmp_path / folder, 7, 3, 4, 5)) == expected
+
+
+def test_a_program_with_a_custom_op_is_served(prefix, tmp_path):
+    pytest.importorskip("uvicorn")
+    library, folder = built("custom_op", prefix) / "libsoftsign.so", tmp_path / "live"
+    run(sys.executable, "-c", SAVES_A_CUSTOM_OP, library, folder)
+    assert "softsign" in run(sys.executable, "-m", "sparsefluid", "serve", folder, status=1)
+    with serving(folder, "--op-library", library) as server:
+        answer = server.ask("/predict", {"feeds": {"x": [1, -3]}})
+        assert answer == (200, {"targets": {"y": [[0.25], [-0.5]]}, "version": 1})
 
 
 def test_an_op_library_passes_its_own_test_and_loads_in_python(prefix):

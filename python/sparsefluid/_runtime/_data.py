@@ -10,25 +10,26 @@ from .._native import (
     Framing,
     JsonRows,
     ModelFollower,
-    NativeScorer,
     NewIds,
     ReadBatch,
     Record,
     Remark,
     SampleReader,
     Scores,
-    ServedModel,
+    ServedVersion,
+    VarDesc,
     Version,
     blends_of,
+    fault_of,
     holds_compact_model,
-    id_fault_in,
     parse_number,
     part_of_file,
+    require_same_interface,
     split_written_lists,
     standard_spellings,
     thread_count,
 )
-from .._types import Array
+from .._types import Array, as_int64
 from ..core import SelectedRows, Table
 from ..io import Snapshot
 from ._arrow import decoded, packed_text, unpacked_text
@@ -36,12 +37,12 @@ from ._following import Following
 from ._publishing import Publishing, Selection
 
 __all__ = [
+    "Array",
     "Dialect",
     "Following",
     "Framing",
     "JsonRows",
     "ModelFollower",
-    "NativeScorer",
     "NewIds",
     "ReadBatch",
     "Record",
@@ -49,21 +50,23 @@ __all__ = [
     "SampleReader",
     "Scores",
     "Selection",
-    "ServedModel",
+    "ServedVersion",
+    "VarDesc",
     "Version",
+    "as_int64",
     "blends_of",
     "compact_copy",
     "decoded",
+    "fault_of",
     "follower_from",
     "forget_waiting",
-    "generation_of",
     "holds_compact_model",
-    "id_fault_in",
     "keys_in",
     "packed_text",
     "parse_number",
     "part_of_file",
     "rank_and_size",
+    "require_same_interface",
     "split_written_lists",
     "standard_spellings",
     "table_in",
@@ -86,12 +89,8 @@ def table_in(version: Version, name: str) -> Table:
     return table
 
 
-def generation_of(snapshot: Snapshot) -> int:
-    return snapshot._native.generation()
-
-
-def follower_from(snapshot: Snapshot) -> ModelFollower:
-    return ModelFollower(snapshot._native)
+def follower_from(snapshot: Snapshot, files: list[str]) -> ModelFollower:
+    return ModelFollower(snapshot._native, files)
 
 
 def compact_copy(

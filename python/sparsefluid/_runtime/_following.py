@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .. import _native
 
@@ -17,20 +17,22 @@ _log = logging.getLogger("sparsefluid")
 _all: "weakref.WeakSet[Following[Any]]" = weakref.WeakSet()
 
 
-class Follower(Protocol):
-    def refresh(self) -> bool: ...
-    def current(self) -> Any: ...
-    def problem(self) -> bytes: ...
-
-
 class Following(Generic[Value]):
-    """`value` is what `build` made of the newest good version. Reading it never waits."""
+    """`value` is what `build` made of the newest good version. Reading it never waits.
 
-    def __init__(self, follower: Follower, build: Callable[[Any], Value], watch: bool) -> None:
+    `build` also gets the value in use, or None the first time. It raises to refuse a version.
+    """
+
+    def __init__(
+        self,
+        follower: _native.ModelFollower,
+        build: Callable[[_native.Version, Value | None], Value],
+        watch: bool,
+    ) -> None:
         self._follower, self._build, self._is_watching = follower, build, watch
         self._tried = follower.current()
         self._refusal: str | None = None
-        self.value: Value = build(self._tried)
+        self.value: Value = build(self._tried, None)
         self.problem: str | None = None
         self._report()
         self._start()
@@ -43,10 +45,10 @@ class Following(Generic[Value]):
         watch: bool,
         verify: bool,
     ) -> "Following[Value]":
-        follower = _native.Follower(folder, verify)
-        if not follower.refresh():
-            raise _native.Error(follower.problem().decode(errors="replace"))
-        return Following(follower, build, watch)
+        if not _native.holds_compact_model(folder):
+            raise _native.Error(f"{folder} holds no compact model")
+        follower = _native.ModelFollower(folder, verify, [])
+        return Following(follower, lambda version, _: build(version), watch)
 
     def refresh(self) -> bool:
         """Returns whether there is a new `value`."""
@@ -55,7 +57,7 @@ class Following(Generic[Value]):
             self._follower.refresh()
             if (newest := self._follower.current()) is not self._tried:
                 try:
-                    self.value, self._refusal = self._build(newest), None
+                    self.value, self._refusal = self._build(newest, before), None
                 except Exception as error:
                     self._refusal = f"cannot load the newest version: {error}"
                 self._tried = newest

@@ -39,9 +39,9 @@ TEST(Encoder, NamesWhatItCannotRead) {
   const auto refuses = [&](const std::vector<std::string_view>& cells, const char* message) {
     EXPECT_THAT([&] { encoder.Encode(cells); }, ThrowsMessage<Error>(HasSubstr(message)));
   };
-  refuses({"u", "dear", ""}, "\"price\" in row 0 is not a finite number");
+  refuses({"u", "dear", ""}, "\"price\" in row 0 is not a plain number");
   refuses({"u", "1,250", ""}, "decimals or thousands");
-  refuses({"u", "1", "a"}, "not id:value");
+  refuses({"u", "1", "a"}, "not every item is an id and a finite value");
   refuses({"u", "1"}, "each row needs 3 cells");
   EXPECT_THAT([] { Recipe::Parse("{}"); }, ThrowsMessage<Error>(HasSubstr("damaged")));
   EXPECT_THAT([] { Recipe::Parse(R"({"version": 4})"); }, ThrowsMessage<Error>(HasSubstr("newer")));

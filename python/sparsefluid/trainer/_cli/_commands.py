@@ -30,7 +30,7 @@ from .._training._options import OPTIONS, Options, flag_of
 from .._training._request import Request
 from .._using._evaluation import evaluate as evaluation_of
 from .._using._opening import open_model
-from .._using._pair_scorer import pair_scorer
+from .._using._served import recommender_of
 from . import _compact, _evaluate, _export, _predict, _recommend, _report, _serve, _tables
 from . import _options as option
 
@@ -142,7 +142,7 @@ def recommend(
     if as_json and out is None:
         raise InputError("--json needs --out, since the items would go to standard output too")
     _recommend.require_table_name(out)
-    recommender = pair_scorer(open_model(folder, given["device"])[1]).following.value.recommender
+    recommender = recommender_of(open_model(folder, given["device"])[1])
     asked, among = _recommend.read(recommender, users, items, FileOptions.among(given))
     with open_display(with_bar=out is not None) as display:
         tables = _recommend.recommended(recommender, asked, among, k, display)
@@ -196,8 +196,11 @@ def serve(
     workers: option.Workers = 1,
     watch: option.Watch = False,
     verify: option.Verify = False,
+    op_library: option.OpLibraries = None,
 ) -> None:
-    """Score JSON rows over HTTP."""
+    """Answer JSON over HTTP, with a trained model or any saved program."""
+    for library in op_library or ():
+        fluid.load_op_library(library.absolute())
     _serve.serve(folder, host, port, workers, watch, verify)
 
 

@@ -123,6 +123,9 @@ Host = Annotated[str, _job("The address to listen on; 127.0.0.1. There is no aut
 Port = Annotated[int, _job("8000. With 0, any free one.", min=0, max=65535)]
 Workers = Annotated[int, _job("How many processes answer; 1.", min=1, max=1024)]
 Verify = Annotated[bool, _job("Check all of a compact model's blocks before serving.", "--verify")]
+OpLibraries = Annotated[
+    list[Path] | None, _job("A library of the program's custom ops. It may be repeated.")
+]
 Watch = Annotated[bool, _job("Follow the folder, and serve each new version.", "--watch")]
 Overwrite = Annotated[bool, _job("Replace what is in --out.", "--overwrite")]
 OverwritePlot = Annotated[bool, _job("Replace the file of --plot.", "--overwrite")]

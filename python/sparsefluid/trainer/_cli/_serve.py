@@ -11,8 +11,6 @@ from pathlib import Path
 from .._errors import InputError, Stopped
 from .._server._workers import supervise
 from .._training._display import say
-from .._using._opening import open_model
-from .._using._scorer import FollowingScorer
 
 _SECONDS_TO_FINISH = 30
 
@@ -24,16 +22,15 @@ def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # It is read when the client is imported.
         import uvicorn
 
-        from .._server._app import Application
+        from .._server._app import Application, open_served
         from .._server._connections import Connection
         from .._server._monitoring import Damage
 
-        scorer, damage = open_model(folder, "cpu", watch, verify)[1], Damage()
+        served, damage = open_served(folder, watch, verify), Damage()
 
         def work() -> None:
-            assert isinstance(scorer, FollowingScorer)
             config = uvicorn.Config(
-                Application(scorer, damage),
+                Application(served, damage),
                 http=Connection,
                 interface="asgi3",
                 lifespan="off",

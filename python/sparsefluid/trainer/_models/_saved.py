@@ -30,7 +30,8 @@ def checkpoints_in(folder: Path) -> dict[int, Path]:
 
 
 def description_in(version: Version, folder: Path) -> Description:
-    """That of a compact model."""
+    if part_of_file(RECIPE) not in version.part_names():
+        raise InputError(f"{folder} is not a model from `sparsefluid train`")
     return Description.parse(version.part(part_of_file(RECIPE)), folder / RECIPE)
 
 

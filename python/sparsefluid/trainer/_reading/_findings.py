@@ -4,21 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparsefluid._runtime._data import Remark, id_fault_in
+from sparsefluid._runtime._data import Remark, fault_of
 
 from .._errors import InputError, warn
 from ._recipe import Recipe
 from ._sources import Source
 from ._totals import LEAST_ROWS_TO_JUDGE_BY_VALUES, Tally
 
-_FAULTS = {
-    "UNREADABLE": ", not a plain number, true or false",
-    "HUGE": ", which exceeds the limit of 1e+100",
-    "LONG_LIST": ", which has more numbers than the lists of the first rows in training",
-    "BAD_VALUE": ", in which not every item is an id and a finite value, as in 7:0.5",
-    "MISSING": "",
-    "NEGATIVE": ", but cannot be negative",
-} | {it.name: f", which {id_fault_in(it)}" for it in Remark if id_fault_in(it)}
+_FAULTS = {it.name: f", which {fault_of(it)}" for it in Remark if fault_of(it)}
+_FAULTS |= {"MISSING": "", "NEGATIVE": ", but cannot be negative"}  # A label or a weight has these.
+_DOUBTS = {kind: _FAULTS.pop(kind) for kind in ("COMMA_DOUBT", "POINT_DOUBT")}
 
 
 @dataclass(frozen=True)
@@ -76,10 +71,7 @@ class Findings:
                 "DECIMAL_COMMA", it.column
             )
             if it.kind == ("POINT_DOUBT" if has_commas else "COMMA_DOUBT"):
-                raise InputError(
-                    f"{_about(it, recipe, sources)}, which could have decimals or thousands; "
-                    "write the column with a decimal point and no grouping"
-                )
+                raise InputError(_about(it, recipe, sources) + _DOUBTS[it.kind])
             if it.kind == "NOT_BINARY" and (word := self.first("WORD", it.column)):
                 words = "yes or no" if word.text.lower() in ("yes", "no") else "true or false"
                 raise InputError(f"{_about(it, recipe, sources)}, but in other rows {words}")

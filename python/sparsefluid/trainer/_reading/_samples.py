@@ -8,6 +8,7 @@
 | `label`, `weight` | float64, if they were read; several labels are [rows, labels] |
 """
 
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from sparsefluid._runtime._data import ReadBatch, SampleReader, id_fault_in
+from sparsefluid._runtime._data import ReadBatch, SampleReader, fault_of
 
 from .._errors import InputError
 from ._recipe import Column, Recipe, Target
@@ -29,6 +30,7 @@ Numbers: TypeAlias = npt.NDArray[np.float64]
 Samples: TypeAlias = dict[str, Any]
 
 _TEXT = pa.string()
+_reader_of = functools.lru_cache(16)(SampleReader)  # A reader never changes, and parsing is slow.
 
 
 def bag_names(recipe: Recipe) -> list[str]:
@@ -47,7 +49,7 @@ class Encoder:
     ) -> None:
         self.recipe, self.crosses, self.knots = recipe, crosses, knots
         settings = {"crosses": crosses, "knots": knots}
-        self.native = SampleReader(json.dumps(recipe.as_json() | {"settings": settings}))
+        self.native = _reader_of(json.dumps(recipe.as_json() | {"settings": settings}))
         self._bags, self._bag_names = recipe.bags, bag_names(recipe)
 
     @property
@@ -122,7 +124,7 @@ def keys_of(texts: pa.Array, column: Column, recipe: Recipe, is_strict: bool = F
     encoder = Encoder(replace(recipe, columns=[single]))
     read = encoder.native.read(batch_of([texts]), [0])
     for _, remark, row in read.remarks() if is_strict else ():
-        if fault := id_fault_in(remark):
+        if fault := fault_of(remark):
             raise InputError(
                 f"the column {column.name!r} has {texts[row].as_py()!r}, which {fault}"
             )

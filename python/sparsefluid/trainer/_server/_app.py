@@ -6,32 +6,54 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import Following, ModelFollower, holds_compact_model, part_of_file
 
 from .._errors import InputError, InputWarning
-from .._reading._recipe import FEATURES
-from .._using._pair_scorer import PairScorer
-from .._using._scorer import FollowingScorer
+from .._models._saved import RECIPE
+from .._using._opening import open_model
+from .._using._served import SERVED_FILES, ServedScorer
 from ._exchanges import Content, Exchange, Message, Receive, Room, Send
 from ._monitoring import Damage, Monitor
 from ._predictions import Predictions
+from ._programs import LoadedProgram, ProgramRuns
 from ._requests import NeedsATurn, Posted, Refusal
 from ._searches import Searches
+
+Served: TypeAlias = ServedScorer | Following[LoadedProgram]
 
 _LONGEST_ERROR = 2000  # An error may quote the request.
 
 _log = logging.getLogger("sparsefluid")
 
 
+def open_served(folder: Path, watch: bool, verify: bool) -> Served:
+    """A model from the trainer has a recipe, and any other program does not."""
+    folder = fluid.io.local_path(folder)
+    if not holds_compact_model(folder) and not (folder / "__model__").exists():
+        open_model(folder, "cpu")  # Its error says what the folder has instead.
+    follower = ModelFollower(folder, verify, SERVED_FILES)
+    if part_of_file(RECIPE) in follower.current().part_names():
+        return ServedScorer(follower, folder, fluid.CPUPlace(), watch)
+    return Following(follower, LoadedProgram, watch)
+
+
 class Application:
-    def __init__(self, scorer: FollowingScorer, damage: Damage) -> None:
+    def __init__(self, served: Served, damage: Damage) -> None:
         warnings.simplefilter("ignore", InputWarning)  # They would fill the log with requests.
-        self._scorer, self._damage, self._room = scorer, damage, Room()
-        self._monitor = Monitor(lambda: (scorer.version, self._problem()))
+        self._following = served if isinstance(served, Following) else served.following
+        self._damage, self._room = damage, Room()
+        self._monitor = Monitor(lambda: (self._following.value.version.number, self._problem()))
+        self._predictions = (
+            ProgramRuns(served, self._monitor)
+            if isinstance(served, Following)
+            else Predictions(served, self._monitor)
+        )
         self._pages: dict[str, Callable[[], bytes]] = {
             "/health": lambda: _as_json({"status": "ok"}),
             "/ready": self._readiness,
@@ -39,10 +61,10 @@ class Application:
             "/metrics": self._monitor.page,
         }
         posts: dict[str, Callable[[Posted], dict[str, Any] | Iterator[bytes]]] = {
-            "/predict": Predictions(scorer, self._monitor).predict
+            "/predict": self._predictions.predict
         }
-        if isinstance(scorer, PairScorer):
-            searches = Searches(scorer, self._monitor)
+        if isinstance(served, ServedScorer) and served.description.recommends:
+            searches = Searches(served, self._monitor)
             posts |= {"/recommend": searches.recommend, "/similar": searches.similar}
         self._posts = {path: functools.partial(self._work, post) for path, post in posts.items()}
 
@@ -81,7 +103,7 @@ class Application:
         self, post: Callable[[Posted], dict[str, Any] | Iterator[bytes]], posted: Posted
     ) -> Content:
         """Raises only errors that hold no frames, which would keep the parsed request alive."""
-        version = self._scorer.compact
+        version = self._following.value.version
         try:
             if isinstance(answer := post(posted), dict):
                 return _as_json(answer)
@@ -89,7 +111,7 @@ class Application:
         except NeedsATurn:
             failure: Exception = NeedsATurn()
         except Exception as error:
-            if version and isinstance(error, fluid.Error) and "is damaged" in str(error):
+            if isinstance(error, fluid.Error) and "is damaged" in str(error):
                 if not self._damage.of(version):
                     _log.error("%s", error)
                 self._damage.note(version, str(error))
@@ -99,26 +121,18 @@ class Application:
         raise failure
 
     def _problem(self) -> str | None:
-        return self._damage.of(self._scorer.compact) or self._scorer.following.problem
+        return self._damage.of(self._following.value.version) or self._following.problem
 
     def _readiness(self) -> bytes:
-        if damage := self._damage.of(self._scorer.compact):
+        if damage := self._damage.of(self._following.value.version):
             raise Refusal(503, damage)
         return _as_json({"status": "ready"})
 
     def _about(self) -> bytes:
-        description = self._scorer.description
-        features = description.recipe.with_role(*FEATURES)
-        return _as_json(
-            {
-                "version": self._scorer.version,
-                "problem": self._problem(),
-                "model": description.settings.model,
-                "labels": [column.name for column in description.recipe.labels],
-                "keys": len(self._scorer.table),
-                "features": {column.name: column.role for column in features},
-            }
-        )
+        version = self._following.value.version
+        keys = sum(count for _, count, _ in version.tables().values())
+        state = {"version": version.number, "problem": self._problem(), "keys": keys}
+        return _as_json(state | self._predictions.about())
 
 
 def _as_json(answer: dict[str, Any]) -> bytes:

@@ -22,10 +22,10 @@ class Damage:
         record = f"{version.base_id}\n{message}".encode(errors="replace")[: len(self._shared)]
         self._shared[:] = record.ljust(len(self._shared), b"\0")
 
-    def of(self, version: Version | None) -> str | None:
+    def of(self, version: Version) -> str | None:
         """Returns the error, if it was in that version's base."""
         base, _, message = self._shared[:].rstrip(b"\0").decode(errors="replace").partition("\n")
-        return message if version and message and base == version.base_id else None
+        return message if message and base == version.base_id else None
 
 
 class Monitor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._reading._frames import LONGEST_NAME, flattened
 from .._reading._recipe import FEATURES, folded
-from .._using._scorer import FollowingScorer
+from .._using._served import ServedScorer
 from ._monitoring import Monitor
 from ._requests import (
     MOST_SHARED_BYTES,
@@ -24,7 +24,7 @@ _SHARED_BYTES_FOR_ONE = 64  # So many shared bytes cost a row about as much as a
 
 
 class Predictions:
-    def __init__(self, scorer: FollowingScorer, monitor: Monitor) -> None:
+    def __init__(self, scorer: ServedScorer, monitor: Monitor) -> None:
         self._scorer, self._monitor = scorer, monitor
         recipe = scorer.description.recipe
         features = recipe.with_role(*FEATURES)
@@ -33,10 +33,19 @@ class Predictions:
         self._own = {name: name for name in scorer.names}
         self._answer_bytes = _BYTES_OF_A_SCORE * max(len(recipe.labels), 1)
 
+    def about(self) -> dict[str, Any]:
+        description = self._scorer.description
+        features = description.recipe.with_role(*FEATURES)
+        return {
+            "model": description.settings.model,
+            "labels": [column.name for column in description.recipe.labels],
+            "features": {column.name: column.role for column in features},
+        }
+
     def predict(self, posted: Posted) -> dict[str, Any]:
         request = posted.fields("rows", {"shared": dict}, _FORM)
         if not (rows := request["rows"]):
-            return {"scores": [], "version": self._scorer.version}
+            return {"scores": [], "version": self._scorer.version.number}
         posted.expect(len(rows) * self._answer_bytes)
         usual_objects = len(rows) + (posted.body[:1] == b"{") + bool(request.get("shared"))
         shared = self._shared(posted, request.pop("shared", None) or {}, len(rows))

@@ -44,16 +44,19 @@ class Posted(NamedTuple):
             return self.body.count(mark)
         return int(np.count_nonzero(np.frombuffer(self.body, np.uint8) == ord(mark)))
 
-    def fields(self, listed: str, others: dict[str, type], form: str) -> dict[str, Any]:
-        """Returns the list `listed`, which may come alone, and those of `others` that are given."""
+    def parsed(self, **options: Any) -> Any:
+        """Returns the body's value. The options are those of `json.loads`."""
         # Without many lists, only nested objects can be deep, and flattening them checks that.
         if len(self.body) > SMALL_BYTES or self.occurrences(b"[") > MOST_DEPTH // 2:
             _require_modest_structure(self.body)
         try:
-            text = self.body.decode().removeprefix("\ufeff")
-            request = json.loads(text, parse_int=str, parse_float=str)  # As in JSON lines.
+            return json.loads(self.body.decode().removeprefix("\ufeff"), **options)
         except (ValueError, RecursionError) as error:
             raise Refusal(400, f"the request is not JSON in UTF-8: {error}") from None
+
+    def fields(self, listed: str, others: dict[str, type], form: str) -> dict[str, Any]:
+        """Returns the list `listed`, which may come alone, and those of `others` that are given."""
+        request = self.parsed(parse_int=str, parse_float=str)  # As in JSON lines.
         request = {listed: request} if isinstance(request, list) else request
         if not isinstance(request, dict) or not isinstance(request.get(listed), list):
             raise Refusal(400, f"the request must be {form}")

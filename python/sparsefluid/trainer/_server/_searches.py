@@ -13,8 +13,8 @@ from sparsefluid.features import MISSING
 from .._dataset._entities import Kind
 from .._reading._frames import flattened
 from .._reading._samples import Integers
-from .._using._pair_scorer import Loaded, PairScorer
 from .._using._recommender import Found, Named, Recommender, require_good_k, spans
+from .._using._served import Loaded, ServedScorer
 from .._using._sides import named_from
 from ._monitoring import Monitor
 from ._requests import (
@@ -33,7 +33,7 @@ _BYTES_IN_A_PIECE = 64 << 10
 class Searches:
     """An answer comes as pieces of JSON, since a million ids' text may not fit in memory."""
 
-    def __init__(self, scorer: PairScorer, monitor: Monitor) -> None:
+    def __init__(self, scorer: ServedScorer, monitor: Monitor) -> None:
         self._scorer, self._monitor = scorer, monitor
 
     def recommend(self, posted: Posted) -> Iterator[bytes]:
@@ -65,7 +65,7 @@ class Searches:
         keys = asked.entities.keys[asked.entities.keys != MISSING]
         unknown = np.count_nonzero(~loaded.recommender.table.contains(keys))
         self._monitor.count_rows(len(asked.entities), len(keys), int(unknown))
-        return _pieces_of(found, sizes, {"version": loaded.number} | more)
+        return _pieces_of(found, sizes, {"version": loaded.version.number} | more)
 
 
 def _named(recommender: Recommender, kind: Kind, entries: list[Any]) -> Named:

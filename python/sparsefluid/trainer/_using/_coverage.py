@@ -1,7 +1,7 @@
 """Counts the cells that tell a model nothing: ids that it has no row for, and missing values."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -107,23 +107,19 @@ class Coverage:
             warn(message)
 
 
-def warn_of_scores(recipe: Recipe, parts: Sequence[Scores], blank: Iterable[str]) -> None:
-    """Does the work of `Coverage.warn` for rows that were scored in C++, and have no samples."""
+def warn_of_scores(recipe: Recipe, parts: Sequence[Scores], blank: Iterable[int]) -> None:
+    """Does the work of `Coverage.warn` for rows that were scored in C++, and have no samples.
+
+    `blank` has the recipe's columns in which no row has a value.
+    """
     counts = [len(part.values) // max(len(recipe.labels), 1) for part in parts]
     if 0 < (ids := sum(part.ids for part in parts)) == sum(part.unknown_ids for part in parts):
         warn(f"the model knows none of the {ids:,} ids in the table")
     elif (at := parts[0].strange_column) is not None:
         rows = f"{'the first ' * (len(parts) > 1)}{counts[0]:,} rows"
         warn(f"the model knows none of the ids in {recipe.columns[at].name!r}, in {rows}")
-    for name in islice(blank, _MOST_COLUMNS_TO_NAME) if sum(counts) >= ENOUGH_TO_WARN else ():
-        warn(_about_blank(name, sum(counts)))
-
-
-def blank_in_dicts(rows: Sequence[dict[str, Any]], names: Iterable[str]) -> Iterator[str]:
-    """Yields those of the names that the rows have, but with no value in any."""
-    for name in names:
-        if _is_missing(rows[0].get(name, 0)) and all(_is_missing(row[name]) for row in rows):
-            yield name
+    for column in islice(blank, _MOST_COLUMNS_TO_NAME) if sum(counts) >= ENOUGH_TO_WARN else ():
+        warn(_about_blank(recipe.columns[column].name, sum(counts)))
 
 
 def is_blank(cells: pa.Array) -> bool:

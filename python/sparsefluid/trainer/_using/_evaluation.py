@@ -20,8 +20,8 @@ from .._reading._sources import Source
 from .._reading._text import as_text
 from ._coverage import about_known_pairs
 from ._importance import RowSample, importance_of
-from ._pair_scorer import PairScorer
 from ._scorer import Scorer
+from ._served import recommender_of
 
 
 @dataclass
@@ -42,7 +42,7 @@ def evaluate(
     on_rows: Callable[[int], object] = lambda rows: None,
 ) -> Evaluation:
     """Rows are weighted if the files have the model's weight."""
-    if isinstance(scorer, PairScorer) and (group is not None or importance):
+    if model.recommends and (group is not None or importance):
         raise InputError("--group, --importance and --plot need a model of labels")
     if group is not None and not any(target.classes for target in model.targets):
         raise InputError("--group gives an AUC, which a regression does not have")
@@ -62,7 +62,7 @@ def evaluate(
         reader.finish(is_trained=True)
         coverage.warn(least=1)
 
-    if isinstance(scorer, PairScorer):
+    if model.recommends:
         found = _on_pairs(scorer, (chunk.samples for chunk in chunks()))
     else:
         found = _on_labels(model, scorer, chunks(), group, importance)
@@ -77,8 +77,8 @@ def evaluate(
     return found
 
 
-def _on_pairs(scorer: PairScorer, blocks: Iterator[Samples]) -> Evaluation:
-    recommender, pairs = scorer.following.value.recommender, Pairs.read(blocks, scorer.encoder)
+def _on_pairs(scorer: Scorer, blocks: Iterator[Samples]) -> Evaluation:
+    recommender, pairs = recommender_of(scorer), Pairs.read(blocks, scorer.encoder)
     keys = pairs.users.keys[pairs.user_numbers], pairs.items.keys[pairs.item_numbers]
     known = int(recommender.has_pairs(*keys).sum())
     if known or len(pairs) == 0:

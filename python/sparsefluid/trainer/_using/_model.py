@@ -27,10 +27,10 @@ from .._reading._samples import Numbers
 from .._reading._sources import FileOptions, Source
 from ._evaluation import evaluate
 from ._opening import open_compact, scorer_of
-from ._pair_scorer import pair_scorer
 from ._plot import draw, require_matplotlib
 from ._recommender import Recommender, require_good_k
-from ._scorer import FollowingScorer, Scorer
+from ._scorer import Scorer
+from ._served import ServedScorer, recommender_of
 from ._sides import named_from
 
 _PICKLE_VERSION = 1
@@ -92,7 +92,7 @@ class Model:
     @property
     def version(self) -> int:
         """The number of the one that scores. It rises each time that its folder is written."""
-        return self._on_the_cpu().version
+        return self._on_the_cpu().version.number
 
     @property
     def problem(self) -> str | None:
@@ -193,8 +193,8 @@ class Model:
                 return
         if self._saved:
             _write(self._files(), folder, overwrite)
-        elif version := self._on_the_cpu().compact:
-            version.save_as_base(folder)
+        else:
+            self._on_the_cpu().version.save_as_base(folder)
 
     def __getstate__(self) -> dict[str, Any]:
         files = {name: file.read() for name, file in self._files()}
@@ -241,10 +241,10 @@ class Model:
         return open_inputs(data, "the table", recipe.key_rule, how)
 
     def _recommender(self) -> Recommender:
-        return pair_scorer(self._scorer).following.value.recommender
+        return recommender_of(self._scorer)
 
-    def _on_the_cpu(self) -> FollowingScorer:
-        if not isinstance(self._scorer, FollowingScorer):
+    def _on_the_cpu(self) -> ServedScorer:
+        if not isinstance(self._scorer, ServedScorer):
             raise InputError("only a model on the CPU can follow its folder")
         return self._scorer
 

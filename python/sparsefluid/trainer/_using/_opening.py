@@ -1,45 +1,33 @@
-"""Gives the scorer that suits a model's kind, its form and the device."""
+"""Gives the scorer that suits a model's folder and the device."""
 
 from pathlib import Path
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import (
-    Following,
-    ModelFollower,
-    follower_from,
-    holds_compact_model,
-)
+from sparsefluid._runtime._data import ModelFollower, follower_from, holds_compact_model
 
 from .._errors import InputError
 from .._models._description import Description
-from .._models._saved import SavedModel, description_in
-from ._cells import CellScorer
-from ._pair_scorer import PairScorer
-from ._scorer import FollowingScorer, ProgramScorer, Scorer, place_named
+from .._models._saved import SavedModel
+from ._scorer import ProgramScorer, Scorer, place_named
+from ._served import SERVED_FILES, ServedScorer
 
 
 def open_compact(
     folder: Path, device: str, watch: bool = False, verify: bool = False
-) -> FollowingScorer:
+) -> ServedScorer:
     place = place_named(device)
     if device != "cpu":
         raise InputError(f"{folder} is a compact model, which is scored on the CPU")
-    try:
-        return CellScorer(ModelFollower(folder, verify), folder, watch)
-    except fluid.Error:  # Asking for the kind first would verify a ranker's deltas twice.
-        if not _recommends(folder):
-            raise
-    return PairScorer(folder, None, place, watch, verify)
+    return ServedScorer(ModelFollower(folder, verify, SERVED_FILES), folder, place, watch)
 
 
 def scorer_of(saved: SavedModel, device: str, watch: bool = False) -> Scorer:
     if watch and device != "cpu":
         raise InputError("only a model on the CPU can follow its folder")
-    if saved.description.recommends:
-        return PairScorer(saved.folder, saved, place_named(device), watch, verify=False)
-    if device == "cpu":
-        return CellScorer(follower_from(saved.snapshot), saved.folder, watch)
-    return ProgramScorer.of(saved, device)
+    if device != "cpu" and not saved.description.recommends:
+        return ProgramScorer.of(saved, device)
+    follower = follower_from(saved.snapshot, SERVED_FILES)
+    return ServedScorer(follower, saved.folder, place_named(device), watch, saved.description)
 
 
 def open_model(
@@ -50,11 +38,3 @@ def open_model(
     return SavedModel.read(
         folder, lambda saved: (saved.description, scorer_of(saved, device, watch))
     )
-
-
-def _recommends(folder: Path) -> bool:
-    try:
-        version = Following.of_versions(folder, lambda it: it, False, False).value
-        return description_in(version, folder).recommends
-    except (fluid.Error, InputError):
-        return False

@@ -1,21 +1,19 @@
-"""What every way of scoring has in common, and the one that runs a model's program."""
+"""Reads tables for a model to score, and scores them with an Executor for training and GPUs."""
 
 import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import Following, Scores, Version
 
 from .._dataset._ranks import own_part
 from .._errors import InputError
-from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
 from .._reading._frames import beside_one_row, flattened, from_table
@@ -132,42 +130,6 @@ def in_pieces(table: Source, row_bytes: int) -> Source:
                 yield functools.partial(Chunk, batch[at : at + rows])
 
     return replace(table, parses=parses)
-
-
-class Scored(NamedTuple):
-    """All from one version. It has the fields of a `Scores` that a caller needs."""
-
-    values: Numbers
-    version: int
-    ids: int
-    unknown_ids: int
-
-
-class FollowingScorer(Scorer):
-    """One that can move to its folder's newer versions."""
-
-    following: Following[Any]
-
-    def __init__(self, description: Description) -> None:
-        super().__init__(description.encoder())
-        self.description = description
-        self.names = [column.name for column in description.recipe.with_role(*FEATURES)]
-
-    @property
-    @abstractmethod
-    def version(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def compact(self) -> Version | None:
-        """The version that scores, if it is in the compact form."""
-
-    @abstractmethod
-    def scored(self, table: Any, shared: dict[str, Any], by_name: bool) -> Scored | Scores: ...
-
-    def predict(self, table: Any, shared: dict[str, Any]) -> Numbers:
-        values = self.scored(table, shared, by_name=bool(shared)).values
-        return values if self._heads == 1 else self.shaped(values)
 
 
 class ProgramScorer(Scorer):

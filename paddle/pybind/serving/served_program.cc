@@ -1,4 +1,5 @@
-#include "paddle/pybind/served_program.h"
+// Runs a ServedProgram on Python's arrays.
+#include "paddle/executor/served_program.h"
 
 #include "paddle/pybind/lists.h"
 #include "paddle/pybind/threads.h"
@@ -33,9 +34,10 @@ nb::object ServedFetch(const LoDTensor& value) {
   return nb::tuple(parts);
 }
 
-}  // namespace
-
-Fetched RunServed(const ServedProgram& program, const nb::typed<nb::sequence, nb::any>& feeds) {
+// Takes the feeds and returns the fetches, both in the boundary's order. A ragged value is a tuple
+// of its values and then each level's offsets. A feed may also be a Variable.
+nb::typed<nb::list, nb::any> RunServed(const ServedProgram& program,
+                                       const nb::typed<nb::sequence, nb::any>& feeds) {
   const std::vector<std::string>& names = program.boundary().feeds;
   Require(nb::len(feeds) == names.size(), "the program has ", names.size(), " feeds, not ",
           nb::len(feeds));
@@ -65,6 +67,8 @@ Fetched RunServed(const ServedProgram& program, const nb::typed<nb::sequence, nb
   return fetched;
 }
 
+}  // namespace
+
 void BindServedProgram(nb::module_& m) {
   using namespace nb::literals;
   using FeedOrFetchNames = std::vector<std::string>;
@@ -79,6 +83,7 @@ void BindServedProgram(nb::module_& m) {
           "program"_a, "feeds"_a, "fetches"_a, "scope"_a)
       .def_prop_ro("feeds", [](const ServedProgram& self) { return self.boundary().feeds; })
       .def_prop_ro("fetches", [](const ServedProgram& self) { return self.boundary().fetches; })
+      .def("vars", [](const ServedProgram& self) { return self.program().vars(); })
       .def("run", RunServed, "feeds"_a);
 }
 

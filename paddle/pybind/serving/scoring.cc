@@ -1,0 +1,195 @@
+// Follows a model's folder, and scores dicts, Arrow batches or feeds with one of its versions.
+#include <nanobind/stl/filesystem.h>
+
+#include "paddle/pybind/lists.h"
+#include "paddle/pybind/serving/cell_texts.h"
+#include "paddle/serving/model_follower.h"
+#include "paddle/serving/served_version.h"
+
+namespace sparsefluid::pybind {
+namespace {
+
+using serving::ModelFollower;
+using serving::ServedModel;
+using serving::ServedVersion;
+
+struct Scores {
+  Result<double> values;  // Those of one row after another.
+  int64_t version, ids, unknown_ids;
+  bool has_remarks;                       // Whether some cell deserves an error or a warning.
+  std::optional<int64_t> strange_column;  // One with many ids, none of which is known.
+  std::vector<int64_t> blank_columns;     // Those in which no dict has a value.
+};
+
+Scores Scored(const ServedModel& model, serving::Request& request, int64_t rows) {
+  constexpr int64_t kEnoughIds = 100;
+  std::vector<double> values(rows * model.heads());
+  WithoutGil([&] { model.Score(request, values); });
+  const auto [ids, unknown] = request.total();
+  const bool has_remarks = std::ranges::any_of(request.remarks.all(), [&](const auto& noticed) {
+    return noticed.remark == data::Remark::kBrackets ||
+           request.remarks.FaultIn(noticed, model.recipe()) != nullptr;
+  });
+  Scores scores{HandOver(std::move(values)), model.version()->lineage().number, ids, unknown,
+                has_remarks};
+  for (int64_t i = 0; i < std::ssize(request.tallies); ++i) {
+    const serving::Request::Tally tally = request.tallies[i];
+    if (tally.ids >= kEnoughIds && tally.unknown == tally.ids) scores.strange_column = i;
+  }
+  return scores;
+}
+
+// Its calls return nothing for cells that Python must convert or look at.
+class ScoringVersion : public ServedVersion {
+ public:
+  ScoringVersion(const compact::Version::Shared& version, const ScoringVersion* in_use)
+      : ServedVersion(version) {
+    serving::RequireSameInterface(in_use == nullptr || ReadsAs(*in_use), *version);
+  }
+
+  std::optional<Scores> ScoreDicts(const nb::list& rows, const nb::dict& shared) {
+    const ServedModel& model = ModelWithNames();
+    CellTexts of_shared(model.recipe()), of_rows(model.recipe());
+    std::vector<int64_t> shared_columns;
+    if (!ReadShared(shared, of_shared, shared_columns)) return std::nullopt;
+    int64_t count = 0;
+    for (const nb::handle row : rows) {
+      if (!PyDict_CheckExact(row.ptr())) return std::nullopt;
+      auto next_shared = shared_columns.begin();
+      for (const auto& [column, name] : features_) {
+        const nb::handle cell = PyDict_GetItem(row.ptr(), name.ptr());
+        const bool is_shared = next_shared != shared_columns.end() && *next_shared == column;
+        next_shared += is_shared ? 1 : 0;
+        if (is_shared == cell.is_valid()) return std::nullopt;
+        if (!is_shared && !of_rows.Add(cell, column)) return std::nullopt;
+      }
+      ++count;
+    }
+    const std::vector<std::string_view> shared_cells = of_shared.Views(), cells = of_rows.Views();
+    serving::Request& request = RequestWith(model, shared_columns, shared_cells);
+    model.features().SetFrom(cells, request.columns);
+    Scores scores = Scored(model, request, count);
+    for (size_t at = 0; const auto& [column, name] : features_) {
+      if (request.is_shared[column] != 0) continue;
+      size_t cell = at++;
+      while (cell < cells.size() && cells[cell].empty()) cell += cells.size() / count;
+      if (cell >= cells.size()) scores.blank_columns.push_back(column);
+    }
+    return scores;
+  }
+
+  // `positions` has each of the recipe's columns in the batch, or -1.
+  std::optional<Scores> ScoreBatch(nb::handle batch, const std::vector<int64_t>& positions,
+                                   const nb::dict& shared) {
+    const ServedModel& model = ModelWithNames();
+    CellTexts of_shared(model.recipe());
+    std::vector<int64_t> shared_columns;
+    if (!ReadShared(shared, of_shared, shared_columns)) return std::nullopt;
+    const nb::object capsules = batch.attr("__arrow_c_array__")();
+    const auto& schema = *static_cast<ArrowSchema*>(nb::cast<nb::capsule>(capsules[0]).data());
+    const auto& array = *static_cast<ArrowArray*>(nb::cast<nb::capsule>(capsules[1]).data());
+    const std::vector<std::string_view> shared_cells = of_shared.Views();
+    serving::Request& request = RequestWith(model, shared_columns, shared_cells);
+    for (const auto& [column, name] : features_) {
+      if (request.columns[column] || positions.at(column) < 0) continue;
+      data::SetColumn(model.recipe().columns[column], schema, array, positions[column],
+                      request.columns[column]);
+    }
+    return Scored(model, request, array.length);
+  }
+
+ private:
+  // The constructor runs without the GIL, and so cannot make the names.
+  const ServedModel& ModelWithNames() {
+    const std::vector<Recipe::Column>& columns = model().recipe().columns;
+    if (!features_.empty()) return model();
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (columns[i].is_feature()) features_.emplace_back(i, nb::cast(columns[i].name));
+    }
+    return model();
+  }
+
+  bool ReadShared(const nb::dict& shared, CellTexts& texts, std::vector<int64_t>& columns) const {
+    if (shared.empty()) return true;
+    for (const auto& [column, name] : features_) {
+      const nb::handle cell = PyDict_GetItem(shared.ptr(), name.ptr());
+      if (!cell.is_valid()) continue;
+      if (!texts.Add(cell, column)) return false;
+      columns.push_back(column);
+    }
+    return columns.size() == shared.size() && columns.size() < features_.size();
+  }
+
+  static serving::Request& RequestWith(const ServedModel& model,
+                                       const std::vector<int64_t>& shared_columns,
+                                       const std::vector<std::string_view>& cells) {
+    serving::Request& request = serving::Request::OfThisThread(model.recipe());
+    for (size_t i = 0; i < cells.size(); ++i)
+      request.columns[shared_columns[i]].emplace(&cells[i], 0);
+    request.ShareColumns();
+    return request;
+  }
+
+  std::vector<std::pair<int64_t, nb::object>> features_;
+};
+
+// Python builds what it serves, and watches from a thread of its own, which it restarts at a fork.
+ModelFollower::Shared VersionItself(const compact::Version::Shared& version,
+                                    const void* /*in_use*/) {
+  return version;
+}
+
+}  // namespace
+
+void BindScoring(nb::module_& m) {
+  using Files = std::vector<std::string>;
+  nb::class_<ModelFollower>(m, "ModelFollower")
+      .def(
+          "__init__",
+          [](ModelFollower* self, const std::filesystem::path& folder, bool verify,
+             const Files& files) {
+            new (self) ModelFollower(folder, {.verify = verify}, files, VersionItself);
+          },
+          kWithoutGil)
+      .def(
+          "__init__",
+          [](ModelFollower* self, const FolderSnapshot& snapshot, const Files& files) {
+            new (self) ModelFollower(snapshot, files, VersionItself);
+          },
+          kWithoutGil)
+      .def("refresh", &ModelFollower::Refresh, kWithoutGil)
+      .def("current",
+           [](const ModelFollower& self) {
+             return std::static_pointer_cast<const compact::Version>(self.current());
+           })
+      .def("problem", [](const ModelFollower& self) {
+        const std::string problem = self.problem();
+        return nb::bytes(problem.data(), problem.size());
+      });
+  m.def("require_same_interface", serving::RequireSameInterface);
+  nb::class_<Scores>(m, "Scores")
+      .def_ro("values", &Scores::values, nb::rv_policy::reference)
+      .def_ro("version", &Scores::version)
+      .def_ro("ids", &Scores::ids)
+      .def_ro("unknown_ids", &Scores::unknown_ids)
+      .def_ro("has_remarks", &Scores::has_remarks)
+      .def_ro("strange_column", &Scores::strange_column)
+      .def_ro("blank_columns", &Scores::blank_columns);
+  nb::class_<ScoringVersion>(m, "ServedVersion")
+      .def(
+          "__init__",
+          [](ScoringVersion* self, const compact::Version::Shared& version,
+             const ScoringVersion* in_use) {
+            const nb::gil_scoped_release release;
+            new (self) ScoringVersion(version, in_use);
+          },
+          nb::arg("version"), nb::arg("in_use").none())
+      .def_prop_ro("version", [](const ScoringVersion& self) { return self.version(); })
+      .def_prop_ro(
+          "program", [](const ScoringVersion& self) { return &self.program(); },
+          nb::rv_policy::reference_internal)
+      .def("score_dicts", &ScoringVersion::ScoreDicts)
+      .def("score_batch", &ScoringVersion::ScoreBatch);
+}
+
+}  // namespace sparsefluid::pybind

@@ -1,0 +1,179 @@
+"""The server's answer to /predict for a program that has no recipe, and so takes its feeds."""
+
+import math
+import re
+from collections import Counter
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import sparsefluid as fluid
+from sparsefluid._runtime._data import Array, Following, ServedVersion, VarDesc, Version, as_int64
+
+from ._monitoring import Monitor
+from ._requests import MOST_RESULTS, MOST_ROWS, Posted, Refusal
+
+_FORM = '{"feeds": {"NAME": [...], ...}}'
+_BYTES_OF_A_NUMBER = 24
+_MOST_WORK_BYTES = 512 << 20
+_WORK_BYTES_FOR_ONE = 64  # So many bytes of a run cost about as much as a byte of JSON.
+_DIGITS = re.compile(r"-?[0-9]{1,20}")
+
+
+class _Extent(NamedTuple):
+    """The most that any of a request's feeds has of each."""
+
+    rows: int
+    items: int  # In all of a ragged feed's lists.
+    longest: int  # The length of one list within a row.
+
+
+class _Size:
+    """Estimates how many numbers some variables hold in a run, from their declared shapes."""
+
+    def __init__(self, variables: list[VarDesc], in_bytes: bool) -> None:
+        self._terms = Counter[tuple[int, int, int]]()  # The keys are powers of an extent's parts.
+        for var in variables:
+            has_rows, is_ragged = var.shape[:1] == [-1], var.lod_level > 0
+            powers = has_rows and not is_ragged, has_rows and is_ragged, var.shape[1:].count(-1)
+            unit = np.dtype(var.dtype).itemsize if in_bytes else 1
+            self._terms[powers] += unit * abs(math.prod(var.shape))
+
+    def at(self, extent: _Extent) -> int:
+        return sum(n * math.prod(map(pow, extent, powers)) for powers, n in self._terms.items())
+
+
+class LoadedProgram:
+    """One version. It never changes, so any number of threads may use one."""
+
+    def __init__(self, version: Version, in_use: "LoadedProgram | None") -> None:
+        self.version = version
+        self.native: ServedVersion = ServedVersion(version, in_use.native if in_use else None)
+        self.program = self.native.program
+        declared = {var.name: var for var in self.program.vars()}
+        self.feeds = {name: declared[name] for name in self.program.feeds}
+        self.targets = {name: declared[name] for name in self.program.fetches}
+        self.work = _Size([var for var in declared.values() if not var.persistable], in_bytes=True)
+        self.answer = _Size(list(self.targets.values()), in_bytes=False)
+
+
+class ProgramRuns:
+    def __init__(self, following: Following[LoadedProgram], monitor: Monitor) -> None:
+        self._following, self._monitor = following, monitor
+
+    def about(self) -> dict[str, Any]:
+        loaded = self._following.value
+        return {"feeds": _described(loaded.feeds), "targets": _described(loaded.targets)}
+
+    def predict(self, posted: Posted) -> dict[str, Any]:
+        loaded = self._following.value
+        feeds, extent = _feeds_in(posted.parsed(), loaded.feeds)
+        work, results = loaded.work.at(extent), loaded.answer.at(extent)
+        if work > _MOST_WORK_BYTES:
+            raise Refusal(413, f"a run may take up to {_MOST_WORK_BYTES >> 20} MiB; send less")
+        _expect_numbers(posted, results)
+        posted.expect(work / _WORK_BYTES_FOR_ONE)
+        try:
+            fetched = loaded.program.run(feeds)
+        except fluid.Error as error:
+            if "is damaged" in str(error) or "out of memory" in str(error):
+                raise
+            raise Refusal(422, str(error)) from None
+        parts = [it if isinstance(it, tuple) else (it,) for it in fetched]
+        _expect_numbers(posted, sum(values.size for values, *_ in parts))
+        targets = {
+            name: _nested(name, *it) for name, it in zip(loaded.program.fetches, parts, strict=True)
+        }
+        self._monitor.count_rows(extent.rows, 0, 0)
+        return {"targets": targets, "version": loaded.version.number}
+
+
+def _described(variables: dict[str, VarDesc]) -> dict[str, Any]:
+    return {
+        name: {"dtype": var.dtype, "shape": var.shape, "lod_level": var.lod_level}
+        for name, var in variables.items()
+    }
+
+
+def _expect_numbers(posted: Posted, count: int) -> None:
+    if count > MOST_RESULTS:
+        raise Refusal(413, f"the targets may have up to {MOST_RESULTS:,} numbers; send less")
+    posted.expect(count * _BYTES_OF_A_NUMBER)
+
+
+def _feeds_in(request: Any, declared: dict[str, VarDesc]) -> tuple[list[Any], _Extent]:
+    """Returns the feeds in the program's order, as `ServedProgram.run` takes them."""
+    given = request.get("feeds") if isinstance(request, dict) and len(request) == 1 else None
+    if not isinstance(given, dict):
+        raise Refusal(400, f"the request must be {_FORM}, with the feeds {list(declared)}")
+    if unknown := [name for name in given if name not in declared]:
+        problem = f"the program has no feed {unknown[0][:80]!r}"
+        raise Refusal(422, f"{problem}; its feeds are {list(declared)}")
+    if lacking := [name for name in declared if name not in given]:
+        raise Refusal(422, f"the request lacks the feeds {lacking}")
+    feeds, extent = [], _Extent(0, 0, 0)
+    for name, var in declared.items():
+        try:
+            feed, own = _feed(given[name], var)
+        except (ValueError, OverflowError) as error:
+            raise Refusal(422, f'the feed "{name}": {error}') from None
+        feeds.append(feed)
+        extent = _Extent(*map(max, extent, own))
+    return feeds, extent
+
+
+def _feed(rows: Any, var: VarDesc) -> tuple[Any, _Extent]:
+    """Takes one level of lists for each level of the LoD, and then one for each dimension."""
+    if type(rows) is not list:
+        raise ValueError("it must be a list, with an entry for each row")
+    if len(rows) > MOST_ROWS:
+        raise Refusal(413, f"{var.name!r} may have up to {MOST_ROWS:,} rows")
+    items, levels, longest = rows, [], 0
+    for _ in range(var.lod_level):
+        if set(map(type, items)) - {list}:
+            raise ValueError(f"it has lod_level {var.lod_level}, so each row must be a list")
+        lengths = [0, *map(len, items)]
+        levels.append(np.cumsum(lengths))
+        items, longest = list(chain.from_iterable(items)), max(longest, *lengths)
+    shape = [len(items)]
+    for declared in var.shape[1:]:
+        if items and type(items[0]) is not list:
+            break
+        shape.append(len(items[0]) if items else max(declared, 0))
+        if any(type(item) is not list or len(item) != shape[-1] for item in items):
+            raise ValueError(f"its lists differ in length, but its shape is {var.shape}")
+        items = list(chain.from_iterable(items))
+        longest = max(longest, shape[-1] if declared < 0 else 0)
+    values = (_floats(items, var.dtype) if "float" in var.dtype else _ids(items)).reshape(shape)
+    return (values, *levels) if levels else values, _Extent(len(rows), shape[0], longest)
+
+
+def _floats(items: list[Any], dtype: str) -> Array:
+    if set(map(type, items)) - {int, float}:
+        odd = next(item for item in items if type(item) not in (int, float))
+        raise ValueError(f"it must hold numbers, and not {odd!r:.80}")
+    with np.errstate(over="ignore"):
+        values = np.array(items, dtype)
+    if not (is_finite := np.isfinite(values)).all():
+        raise ValueError(f"{items[is_finite.argmin()]!r:.80} is not a finite {dtype}")
+    return values
+
+
+def _ids(items: list[Any]) -> Array:
+    """Takes digits in quotes too, since JavaScript's numbers cannot hold every id."""
+    if set(map(type, items)) - {int}:
+        for item in items:
+            if type(item) is not int and not (type(item) is str and _DIGITS.fullmatch(item)):
+                raise ValueError(f"it must hold integers, and not {item!r:.80}")
+        items = list(map(int, items))
+    return as_int64(items, "its integers")
+
+
+def _nested(name: str, values: Array, *levels: Array) -> list[Any]:
+    if not np.isfinite(values).all():
+        raise Refusal(422, f'the target "{name}" is not finite for these feeds')
+    items: list[Any] = values.tolist()
+    for offsets in reversed(levels):
+        items = [items[begin:end] for begin, end in pairwise(offsets.tolist())]
+    return items
