@@ -58,15 +58,16 @@ def _parameter(name: str) -> inspect.Parameter:
 
     def checked(value: Any) -> Any:
         try:
-            if value is not None:
-                declared.checked("it", value)
+            if declared.parse and value is not None:
+                declared.parse(value)
         except InputError as error:
             raise typer.BadParameter(str(error)) from None
         return value
 
     if declared.kind is bool and declared.default is None:
         flag += f"/--no-{flag.removeprefix('--')}"
-    rules = dict(zip(("min", "max"), declared.limits or (), strict=False))
+    limits = declared.limits if declared.kind is int else None  # The help shows those.
+    rules = dict(zip(("min", "max"), limits or (), strict=False))
     option = _in(declared.panel)(
         declared.help,
         *declared.flags or [flag],
