@@ -27,12 +27,12 @@ class VersionRows final : public MappedRows {
   int64_t size() const override { return table_.size(); }
   int64_t width() const override { return table_.format().width; }
 
-  void Read(Span<const int64_t> keys, float* rows, int64_t* positions) const override {
-    constexpr int64_t kAtOnce = 512;
+  void Read(Span<const int64_t> keys, kernels::Padding padding, float* rows,
+            int64_t* positions) const override {
     const kernels::ScoringKernels& scoring = *kernels::BackendFor(CPUPlace()).scoring;
     ParallelFor(keys.size, kAtOnce, [&](int64_t begin, int64_t end) {
       const std::byte* found[kAtOnce];
-      table_.FindRows(keys.Slice(begin, end), found);
+      FindRows(keys.Slice(begin, end), padding, found);
       scoring.Decode(table_.format().type, found, width(),
                      {rows + begin * width(), end - begin, width()});
       for (int64_t i = begin; i < end; ++i)
@@ -41,6 +41,20 @@ class VersionRows final : public MappedRows {
   }
 
  private:
+  static constexpr int64_t kAtOnce = 512;
+
+  // Much of a list may be padding, which needs no search.
+  void FindRows(Span<const int64_t> keys, kernels::Padding padding, const std::byte** rows) const {
+    int64_t wanted[kAtOnce], count = 0;
+    for (const int64_t key : keys) {
+      wanted[count] = key;
+      count += padding.Is(key) ? 0 : 1;
+    }
+    table_.FindRows({wanted, count}, rows);
+    for (int64_t i = keys.size - 1; i >= count; --i)
+      rows[i] = padding.Is(keys[i]) ? nullptr : rows[--count];
+  }
+
   Version::Shared version_;
   const compact::VersionTable& table_;
 };

@@ -40,7 +40,7 @@ struct FoundKeys {
   Tensor slots, positions;
   bool may_lack_keys;
   StoredRows rows;
-  Tensor copy = {};  // If set, `rows` is a view of it.
+  Tensor copy = {};  // If set, it has a row for each key in turn, and `rows` is a view of it.
 };
 
 enum class Wanted { kRows, kOnlySlots };
@@ -59,6 +59,8 @@ class PinnedRows {
   // False only if every key but padding is known to have a row. CUDA does not wait to find out.
   bool may_lack_keys() const { return found_.may_lack_keys; }
   const StoredRows& rows() const { return found_.rows; }
+  // Each key's row or zeros, if the store has had to gather them already. Otherwise undefined.
+  const Tensor& gathered() const { return found_.copy; }
 
  private:
   Lock lock_;

@@ -85,11 +85,7 @@ FoundKeys Table::FindMapped(Span<const int64_t> keys, kernels::Padding padding) 
   const Tensor on_host = ListOn(CPUPlace(), place(), keys);
   Tensor rows(CPUPlace(), DType::kFloat32, {keys.size, spec().width});
   Tensor positions(CPUPlace(), DType::kInt64, {keys.size});
-  const Span<int64_t> found = positions.span<int64_t>();
-  mapped_->Read(Items(on_host), rows.data<float>(), found.data);
-  for (int64_t i = 0; padding.enabled && i < keys.size; ++i) {
-    if (padding.Is(Items(on_host)[i])) found[i] = kernels::kNoSlot;
-  }
+  mapped_->Read(Items(on_host), padding, rows.data<float>(), positions.data<int64_t>());
   rows.MoveTo(place());
   positions.MoveTo(place());
   return {positions, positions, true, StoredRows(rows), rows};

@@ -29,8 +29,10 @@ class MappedRows {
 
   virtual int64_t size() const = 0;
   virtual int64_t width() const = 0;
-  // On the host. An absent key gets zeros and kNoSlot, and any other its position among `keys`.
-  virtual void Read(Span<const int64_t> keys, float* rows, int64_t* positions) const = 0;
+  // On the host. Padding and absent keys get zeros and kNoSlot, and others their positions in
+  // `keys`.
+  virtual void Read(Span<const int64_t> keys, kernels::Padding padding, float* rows,
+                    int64_t* positions) const = 0;
 };
 
 class Table final : public Store {

@@ -35,9 +35,14 @@ template <class T, class Formula>
 void ZipWith(Formula formula, const Broadcast& layout, const T* x, const T* y, T* out) {
   const Broadcast::Axis inner = layout.axes[0];
   ParallelFor(layout.count, PieceFor(sizeof(T)), [&](int64_t begin, int64_t end) {
-    for (int64_t room = inner.size - begin % inner.size; begin < end; room = inner.size) {
+    Broadcast::Offsets at{};
+    for (int64_t room = inner.size - begin % inner.size, runs = 0; begin < end; room = inner.size) {
       const int64_t count = std::min(room, end - begin);
-      const Broadcast::Offsets at = layout.At(begin);
+      // With two axes, a whole run is one step from the last, which saves a division.
+      const Broadcast::Axis outer = layout.axes[1];
+      at = ++runs > 2 && layout.rank == 2
+               ? Broadcast::Offsets{at.x + outer.x_stride, at.y + outer.y_stride}
+               : layout.At(begin);
       if (inner.x_stride == 1 && inner.y_stride == 1) {
         ZipRun<1, 1>(formula, x + at.x, y + at.y, out + begin, count);
       } else if (inner.x_stride == 1) {

@@ -37,8 +37,12 @@ class FoundRows {
   const Tensor& positions() const { return pinned_ ? pinned_->positions() : slots_; }
   StoredRows rows() const { return pinned_ ? pinned_->rows() : StoredRows(dense_); }
 
+  // Whether Gather has nothing to copy.
+  bool is_gathered() const { return pinned_ && pinned_->gathered().defined(); }
   // [ids, width].
-  Tensor Gather() const { return rows().Gather(positions().span<const int64_t>()); }
+  Tensor Gather() const {
+    return is_gathered() ? pinned_->gathered() : rows().Gather(positions().span<const int64_t>());
+  }
 
  private:
   std::optional<PinnedRows> pinned_;

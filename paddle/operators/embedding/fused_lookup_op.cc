@@ -42,11 +42,16 @@ struct FusedLookupKernel final : OpKernel {
       if (Argument& rows = c.Outputs("Rows")[i]; rows.wanted()) c.SetShapeOnly(rows);
       if (Argument& kept = c.Outputs("Slots")[i]; kept.wanted()) c.Set(kept, slots);
 
-      lookups.push_back({positions, BagsOf(ids, PoolingAt(c, i, ids)),
+      const kernels::Bags bags = BagsOf(ids, PoolingAt(c, i, ids));
+      if (!bags.pooled() && found.is_gathered()) {
+        c.Set(c.Outputs("Out")[i], found.Gather().SliceRows(first - slots.numel(), first));
+        continue;
+      }
+      lookups.push_back({positions, bags,
                          static_cast<T>(c.Attr<std::vector<double>>("pad_values")[i]),
                          c.Allocate(c.Outputs("Out")[i]).data<T>(), WeightsAt<T>(c, i)});
     }
-    found.rows().LookUp<T>(SpanOf(lookups));
+    if (!lookups.empty()) found.rows().LookUp<T>(SpanOf(lookups));
   }
 };
 

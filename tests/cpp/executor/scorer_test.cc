@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <thread>
 
@@ -11,7 +12,6 @@
 #include "paddle/data/derived_keys.h"
 #include "paddle/executor/compact_model.h"
 #include "paddle/io/compact/publication.h"
-#include "paddle/io/fluid/tensor_codec.h"
 
 namespace {
 
@@ -40,37 +40,84 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 using Cells = std::vector<std::string_view>;
 
-constexpr char kRecipe[] = R"({"version": 1, "settings": {"model": "deepfm"},
-  "target": {"classes": null, "mean": 0, "deviation": 1}, "columns": [
+using Integers = std::vector<int32_t>;
+
+constexpr char kRecipe[] = R"({"version": 1, "target": {"classes": null}, "columns": [
+  {"name": "sold", "namespace": "sold", "role": "label"},
   {"name": "user", "namespace": "user", "role": "id"},
   {"name": "price", "namespace": "price", "role": "number", "edges": [2]},
   {"name": "tags", "namespace": "tags", "role": "bag", "separator": "|"}]})";
 
-std::string Dense(const std::vector<float>& values, const Dims& dims) {
-  return Output::ToBytes(
-      [&](Output& output) { WriteLoDTensor(output, Tensor::FromVector(values, dims)); });
-}
+// A program over the table "ids", whose rows have two numbers.
+class ModelBuilder {
+ public:
+  ModelBuilder() {
+    program_.AddVar({"ids", VarKind::kSelectedRows, DType::kFloat32, {0, 2}, 0, true, true});
+  }
+
+  std::string Feed(const std::string& name, DType dtype, int64_t width, int lod_level = 0) {
+    program_.AddVar(
+        {.name = name, .dtype = dtype, .dims = {kUnknown, width}, .lod_level = lod_level});
+    return feeds_.emplace_back(name);
+  }
+
+  std::string Weights(const std::string& name, const std::vector<float>& values, const Dims& dims) {
+    program_.AddVar({.name = name, .dims = dims, .persistable = true});
+    *scope_.Var(name) = LoDTensor(Tensor::FromVector(values, dims));
+    return name;
+  }
+
+  std::string Op(const char* type, SlotMap inputs, AttributeMap attrs = {}) {
+    const std::string out = Str("out", program_.ops().size());
+    program_.AppendOp({type, std::move(inputs), {{"Out", {out}}}, std::move(attrs)});
+    return out;
+  }
+  std::string Op(const char* type, const std::string& x, const std::string& y) {
+    return Op(type, {{"X", {x}}, {"Y", {y}}});
+  }
+
+  std::string RowsOf(const std::string& feed, int64_t width, int lod_level = 0) {
+    return Op("lookup_sparse_table",
+              {{"W", {"ids"}}, {"Ids", {Feed(feed, DType::kInt64, width, lod_level)}}},
+              {{"padding_idx", kMissingKey}});
+  }
+
+  void Publish(compact::Follower& folder, const char* recipe, const std::string& target,
+               const std::vector<int64_t>& keys, const std::vector<float>& rows) {
+    ModelParts all = PartsOf(program_, {feeds_, {target}}, scope_);
+    all.parts[PartOfFile("recipe.json")] = recipe;
+    compact::Publication version(folder, {all.parts, all.widths});
+    version.BeginTable("ids", true);
+    version.AddRows(SpanOf(keys), {rows.data(), std::ssize(keys), 2});
+    version.EndTable();
+    version.Commit();
+  }
+
+ private:
+  Program program_;
+  Scope scope_;
+  std::vector<std::string> feeds_;
+};
 
 class ScorerTest : public ::testing::Test {
  protected:
   ScorerTest() { Publish(1); }
   ~ScorerTest() override { std::filesystem::remove_all(folder_); }
 
-  // Ann's weight is `x`, and the bias is -x. The hidden layer gives the price's weight again.
-  void Publish(float x) {
-    const auto part = [](const char* name) { return PartOfVariable(Str("weights.", name)); };
-    compact::Publication version(follower_, {{{PartOfFile("recipe.json"), kRecipe},
-                                              {part("bias"), Dense({-x}, {1})},
-                                              {part("deep.0.w"), Dense({1, 0, 0, 0, 0, 0}, {6, 1})},
-                                              {part("deep.out.w"), Dense({1}, {1, 1})}},
-                                             {{"weights.ids", 2}}});
-    const std::vector<int64_t> keys = {IdFeature("user").KeyOf("ann"),
-                                       IdFeature("price").KeyOf("1"), IdFeature("tags").KeyOf("a")};
-    const std::vector<float> rows = {x, 2, 10, 3, 200, 0};
-    version.BeginTable("weights.ids", true);
-    version.AddRows(SpanOf(keys), {rows.data(), 3, 2});
-    version.EndTable();
-    version.Commit();
+  // The score is the sum of the user's and the tags' first numbers, and of twice the price's row.
+  // Ann's is `x`, and the bias is -x.
+  void Publish(float x, const char* recipe = kRecipe) {
+    ModelBuilder b;
+    const auto singles =
+        b.Op("reshape2", {{"X", {b.RowsOf("keys", 2)}}}, {{"shape", Integers{-1, 4}}});
+    const auto tags = b.Op("sequence_pool", {{"X", {b.RowsOf("bag.0", 1, 1)}}},
+                           {{"pooltype", std::string("SQRT")}});
+    const auto fields = b.Op("concat", {{"X", {singles, tags}}}, {{"axis", 1}});
+    const auto sum = b.Op("mul", fields, b.Weights("w", {2, 2, 1, 0, 1, 0}, {6, 1}));
+    b.Publish(follower_, recipe, b.Op("elementwise_add", sum, b.Weights("bias", {-x}, {1})),
+              {IdFeature("user").KeyOf("ann"), IdFeature("price").KeyOf("1"),
+               IdFeature("tags").KeyOf("a")},
+              {x, 2, 10, 3, 200, 0});
   }
 
   std::filesystem::path folder_ = Str(::testing::TempDir(), "scorer", getpid());
@@ -82,7 +129,7 @@ TEST_F(ScorerTest, ScoresRowsWithAndWithoutSharedCells) {
   EXPECT_THAT(scorer.features(), ElementsAre("user", "price", "tags"));
   std::vector<double> scores(2);
   const Scorer::Report report = scorer.Score(Cells{"ann", "2.5", "", "bob", "", "a|x|y|z"}, scores);
-  EXPECT_THAT(scores, ElementsAre(10 + 2 * 3 + 10, 200 / 2 - 1));
+  EXPECT_THAT(scores, ElementsAre(2 * (10 + 3), 200 / 2 - 1));
   EXPECT_EQ(std::tuple(report.version, report.ids, report.unknown_ids), std::tuple(1, 6, 4));
 
   const Scorer::SharedCell shared[] = {{"tags", "a"}, {"user", "ann"}};
@@ -115,7 +162,7 @@ TEST_F(ScorerTest, OutlastsTheTruncationOfItsFile) {
   std::filesystem::resize_file(folder_ / compact::BaseName(1), 0);
   double score = 0;
   scorer.Score(Cells{"ann", "2.5", ""}, {&score, 1});
-  EXPECT_EQ(score, 10 + 2 * 3 + 10);
+  EXPECT_EQ(score, 2 * (10 + 3));
 }
 
 TEST_F(ScorerTest, TakesNoUrlForAFolder) {
@@ -123,44 +170,59 @@ TEST_F(ScorerTest, TakesNoUrlForAFolder) {
               ThrowsMessage<Error>(HasSubstr("is a URL")));
 }
 
-TEST_F(ScorerTest, ASteadyCallAllocatesNothing) {
+TEST_F(ScorerTest, RefusesAProgramThatDoesNotFitItsRecipe) {
+  Publish(1, R"({"version": 1, "target": {"classes": null}, "columns": [
+    {"name": "sold", "namespace": "sold", "role": "label"},
+    {"name": "user", "namespace": "user", "role": "id"}]})");
+  EXPECT_THAT([&] { Scorer(folder_).labels(); },
+              ThrowsMessage<Error>(HasSubstr("does not fit its recipe")));
+}
+
+TEST_F(ScorerTest, ASteadyCallAllocatesNothingAndTakesNoLockOfTheAllocator) {
   Publish(2);
   const int64_t at_first = allocations;
   const Scorer scorer(folder_);
   if (allocations == at_first) GTEST_SKIP() << "this build does not count allocations";
-  const Cells cells = {"1.250", "a|b", "NA", "c"};
-  const Scorer::SharedCell shared[] = {{"user", "ann"}};
-  std::vector<double> scores(2);
-  scorer.Score(cells, scores, shared);
-  const int64_t before = allocations;
-  scorer.Score(cells, scores, shared);
+  constexpr int64_t kManyRows = 130;  // Several tiles, and a short one.
+  const Scorer::SharedCell user[] = {{"user", "ann"}}, tags[] = {{"tags", "a|b|c"}};
+  Cells with_tags, with_users;
+  for (int64_t i = 0; i < kManyRows; ++i) {
+    with_tags.insert(with_tags.end(), {"1.250", i % 3 == 0 ? "" : "a|b"});
+    with_users.insert(with_users.end(), {i % 2 == 0 ? "ann" : "bob", "NA"});
+  }
+  std::vector<double> scores(kManyRows);
+  const auto score_each_way = [&] {
+    for (const size_t rows : {1, 2, 130}) {
+      scorer.Score({with_tags.data(), 2 * rows}, {scores.data(), rows}, user);
+      scorer.Score({with_users.data(), 2 * rows}, {scores.data(), rows}, tags);
+    }
+  };
+  score_each_way();
+  const int64_t before = allocations, bytes_before = CountsSoFar().bytes_handed_out;
+  score_each_way();
   EXPECT_EQ(allocations, before);
+  EXPECT_EQ(CountsSoFar().bytes_handed_out, bytes_before);
+  EXPECT_FLOAT_EQ(scores[kManyRows - 1], 200 / std::sqrt(3.0) - 2);
 }
 
-TEST_F(ScorerTest, ScoresEachLabelOfAnAverageWithACrossAndKnots) {
-  constexpr char kAverage[] = R"({"version": 2, "settings": {"model": "average", "knots": 2,
-    "members": [{"model": "lr", "width": 0}, {"model": "lr", "width": 0}],
-    "crosses": [["price", "user"]]},
-    "target": {"classes": null, "mean": 0, "deviation": 1},
-    "more_targets": [{"classes": null, "mean": 1000, "deviation": 2}], "columns": [
+TEST_F(ScorerTest, ScoresEachLabelWithACrossAndKnots) {
+  constexpr char kTwoLabels[] = R"({"version": 2,
+    "settings": {"knots": 2, "crosses": [["price", "user"]]},
+    "target": {"classes": null}, "more_targets": [{"classes": null}], "columns": [
     {"name": "late", "namespace": "late", "role": "label", "head": 1},
     {"name": "early", "namespace": "early", "role": "label"},
     {"name": "user", "namespace": "user", "role": "id"},
     {"name": "price", "namespace": "price", "role": "number", "edges": [2, 4]}]})";
-  const auto part = [](const char* name) { return PartOfVariable(Str("weights.", name)); };
-  compact::Publication version(follower_, {{{PartOfFile("recipe.json"), kAverage},
-                                            {part("bias"), Dense({1, 0}, {2})},
-                                            {part("member.0.mix.w"), Dense({0, 1, 0, 0}, {2, 2})},
-                                            {part("member.1.mix.w"), Dense({0, 0, 0, 0}, {2, 2})}},
-                                           {{"weights.ids", 4}}});
+  ModelBuilder b;
+  const auto own = b.RowsOf("keys", 3), next = b.RowsOf("next_keys", 3);
+  const auto blend = b.Op("reshape2", {{"X", {b.Feed("blend", DType::kFloat32, 3)}}},
+                          {{"shape", Integers{-1, 3, 1}}});
+  const auto rows = b.Op("elementwise_add", own,
+                         b.Op("elementwise_mul", b.Op("elementwise_sub", next, own), blend));
   const int64_t parts[] = {IdFeature("price").KeyOf("1"), IdFeature("user").KeyOf("ann")};
-  const std::vector<int64_t> keys = {parts[0],
-                                     data::CrossKey({0, 1}, [&](int64_t i) { return parts[i]; })};
-  const std::vector<float> rows = {8, 0, 0, 0, 0, 0, 200, 20};
-  version.BeginTable("weights.ids", true);
-  version.AddRows(SpanOf(keys), {rows.data(), 2, 4});
-  version.EndTable();
-  version.Commit();
+  b.Publish(follower_, kTwoLabels, b.Op("reduce_sum", {{"X", {rows}}}, {{"dim", Integers{1}}}),
+            {parts[0], data::CrossKey({0, 1}, [&](int64_t i) { return parts[i]; })},
+            {8, 0, 200, 20});
 
   const Scorer scorer(folder_);
   EXPECT_THAT(scorer.labels(), ElementsAre("early", "late"));
@@ -168,7 +230,7 @@ TEST_F(ScorerTest, ScoresEachLabelOfAnAverageWithACrossAndKnots) {
   const Scorer::SharedCell shared[] = {{"user", "ann"}};
   std::vector<double> scores(4);
   scorer.Score(prices, scores, shared);
-  EXPECT_THAT(scores, ElementsAre((4 + 200) / 2 + 1, 1000 + 4 + 20, 8 / 2 + 1, 1000 + 8));
+  EXPECT_THAT(scores, ElementsAre(4 + 200, 20, 8, 0));
   const int64_t before = allocations;
   scorer.Score(prices, scores, shared);
   EXPECT_EQ(allocations, before);
