@@ -50,6 +50,8 @@ void Scoring(const ArrowSchema& schema, const ArrowArray& batch) {
   const Scorer::Report report = scorer.Score(cells, scores, shared);
   Use(report.version, report.ids, report.unknown_ids, scorer.Score(schema, batch, scores),
       scorer.features(), scorer.labels(), scorer.Refresh(), scorer.version(), scorer.problem());
+  const Scorer::Feed feeds[] = {{.name = "ids", .value = LoDTensor()}};
+  Use(scorer.Run({feeds[0]}), scorer.Run(feeds, [](Span<const LoDTensor> /*targets*/) {}));
 }
 
 void Values(Place place) {
