@@ -22,7 +22,7 @@ pq = pytest.importorskip("pyarrow.parquet")
 trainer = pytest.importorskip("sparsefluid.trainer")
 
 DATA = Path(__file__).parents[4] / "shared/data"
-MODELS = ["lr", "fm", "deepfm", "dcn"]
+MODELS = ["lr", "fm", "fwfm", "deepfm", "dcn"]
 ROWS = list(csv.DictReader(io.StringIO(shop(100, seed=1, users=60))))
 
 

@@ -59,7 +59,7 @@ def test_a_run_resumes_only_at_its_own_precision(train, refusal):
     assert "differs in precision" in refusal("train", "data.csv", *options, "--resume")
 
 
-@pytest.mark.parametrize("model", ["lr", "fm", "deepfm", "dcn"])
+@pytest.mark.parametrize("model", ["lr", "fm", "fwfm", "deepfm", "dcn"])
 def test_all_but_the_linear_model_learn_from_pairs(train, device, model):
     options = ("--label=label", "--epochs=6", "--rate=0.1", "--l2=0.001", "--hidden=16")
     found = train(clicks(1500), *options, "--model", model, "--device", device)

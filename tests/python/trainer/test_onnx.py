@@ -13,7 +13,7 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 trainer = pytest.importorskip("sparsefluid.trainer")
 
-MODELS = ["lr", "fm", "deepfm", "dcn"]
+MODELS = ["lr", "fm", "fwfm", "deepfm", "dcn"]
 
 
 def padded(lists, filler, dtype, width=0):

@@ -140,7 +140,7 @@ EVERYTHING = {"cross": ["user:flag", ("price", "user", "flag")], "knots": 3} | E
 
 
 @pytest.mark.usefixtures("_auto_takes_an_average")
-@pytest.mark.parametrize("model", ["lr", "fm", "dcn", "auto"])
+@pytest.mark.parametrize("model", ["lr", "fm", "fwfm", "dcn", "auto"])
 @pytest.mark.parametrize("labels", [["y"], ["score", "y"]])
 def test_every_way_of_serving_agrees(report, device, model, labels):
     from .test_onnx import feeds_of, scores_of
