@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 import sparsefluid as fluid
-from sparsefluid import distributed, layers
+from sparsefluid import _native, distributed, layers
 from sparsefluid.initializer import Uniform
 from values import Dense, read
 
@@ -17,7 +17,8 @@ FETCHES = ("nothing", "the loss", "some", "everything")
 class _Network:
     """Grows two kinds of value: one row for each sample, and one value for the whole batch."""
 
-    def __init__(self, choices):
+    def __init__(self, choices, squash):
+        self.squash = squash
         self.choices, self.names = choices, (f"p{n}" for n in itertools.count())
         self.ids = [layers.data(name, [1], dtype="int64") for name in ("user", "item")]
         self.bag = layers.data("bag", [1], dtype="int64", lod_level=1)
@@ -76,7 +77,7 @@ class _Network:
             self.look_up,
             lambda: self.sample() + self.look_up(),
             lambda: layers.fc(self.sample(), WIDTH, act=pick(["tanh", "relu", None])),
-            lambda: layers.tanh(self.sample() * self.sample()),
+            lambda: self.squash(self.sample() * self.sample()),
             lambda: layers.dropout(self.sample(), 0.3),
             lambda: self.sample() - shared,
             lambda: self.sample() * layers.sigmoid(shared),
@@ -86,7 +87,7 @@ class _Network:
     def loss(self):
         for _ in range(self.choices.randint(1, 9)):
             self.grow()
-        self.by_sample.append(layers.tanh(self.by_sample[-1] + self.by_sample[1]))
+        self.by_sample.append(self.squash(self.by_sample[-1] + self.by_sample[1]))
         last = self.choices.choice([layers.mean, layers.reduce_mean])(self.by_sample[-1])
         shapes = [lambda x: x, layers.square, layers.tanh]
         terms = [layers.reduce_sum(self.choices.choice(shapes)(x)) for x in self.by_batch[-2:]]
@@ -127,11 +128,11 @@ def _feed(step, rank, ranks):
 
 
 class RandomModel:
-    def __init__(self, seed, is_sharded=False):
+    def __init__(self, seed, is_sharded=False, squash=layers.tanh):
         self.is_sharded, self.main, self.startup = is_sharded, fluid.Program(), fluid.Program()
         choices = random.Random(seed)
         with fluid.program_guard(self.main, self.startup), fluid.unique_name.guard():
-            self.loss = _Network(choices).loss()
+            self.loss = _Network(choices, squash).loss()
             pairs, count = fluid.append_backward(self.loss), choices.randint(1, 3)
             for first in reversed(range(count)):
                 optimizer = _optimizer(choices)
@@ -155,6 +156,30 @@ class RandomModel:
             ]
             exe.run(self.main, _feed(step, *part), wanted, scope=scope, return_numpy=False)
         return {p.name: self._whole(scope.var(p.name), p) for p in self.main.all_parameters()}
+
+    def assert_serving_gives_the_bits_of_running(self):
+        """Batch sizes repeat, so that each recorded run is played again with other values."""
+        exe, scope = fluid.Executor(fluid.CPUPlace()), fluid.Scope()
+        exe.run(self.startup, scope=scope)
+        exe.run(self.main, _feed(0, 0, 1), scope=scope)
+        test = self.main.clone(for_test=True)
+        outputs = [name for op in test.global_block().ops for name in op.output("Out")]
+        dense = [
+            n for n in outputs if n in self.computed and not test.global_block().var(n).lod_level
+        ]
+        for targets in ([self.loss.name], dense):
+            served = _native.ServedProgram(
+                test._native, list(_feed(0, 0, 1)), targets, scope._scope
+            )
+            for step, ranks in itertools.product(range(1, 6), [1, 3, 3, 20]):
+                feed = _feed(step, step % ranks, ranks)
+                ours, expected = (
+                    served.run(list(feed.values())),
+                    exe.run(test, feed, targets, scope=scope),
+                )
+                assert [(x.shape, x.tobytes()) for x in ours] == [
+                    (x.shape, x.tobytes()) for x in expected
+                ]
 
     def _whole(self, variable, parameter):
         is_table = parameter.type == fluid.core.VarDesc.VarType.SELECTED_ROWS

@@ -28,6 +28,18 @@ x = fluid.layers.data("x", [1])
 x.block.append_op("softsign", {"X": x}, {"Out": x.block.create_var("y")}, {"softness": 3})
 fluid.io.save_compact_model(sys.argv[2], ["x"], ["y"])
 """
+SERVES_RANDOM_PROGRAMS = """
+import sys
+import sparsefluid as fluid
+from random_programs import RandomModel
+fluid.load_op_library(sys.argv[1])
+def softsign(x):
+    out = x.block.create_var(fluid.unique_name.generate("softsign"))
+    x.block.append_op("softsign", {"X": x}, {"Out": out})
+    return out
+for seed in range(25):
+    RandomModel(seed, squash=softsign).assert_serving_gives_the_bits_of_running()
+"""
 pytestmark = pytest.mark.skipif(not (ROOT / "build/release").exists(), reason="no build to install")
 
 
@@ -110,6 +122,11 @@ def test_a_program_with_a_custom_op_is_served(prefix, tmp_path):
     with serving(folder, "--op-library", library) as server:
         answer = server.ask("/predict", {"feeds": {"x": [1, -3]}})
         assert answer == (200, {"targets": {"y": [[0.25], [-0.5]]}, "version": 1})
+
+
+def test_random_programs_with_a_custom_op_are_served_to_the_bit(prefix):
+    library = built("custom_op", prefix) / "libsoftsign.so"
+    run(sys.executable, "-c", SERVES_RANDOM_PROGRAMS, library, cwd=Path(__file__).parent)
 
 
 def test_an_op_library_passes_its_own_test_and_loads_in_python(prefix):
