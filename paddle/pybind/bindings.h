@@ -51,5 +51,6 @@ void BindFiles(nb::module_& m);
 void BindCheckpoints(nb::module_& m);
 void BindCompactModels(nb::module_& m);
 void BindScoring(nb::module_& m);
+void BindRecommending(nb::module_& m);
 
 }  // namespace sparsefluid::pybind

@@ -64,6 +64,7 @@ NB_MODULE(_native, m) {
   BindCheckpoints(m);
   BindCompactModels(m);
   BindScoring(m);
+  BindRecommending(m);
 }
 
 }  // namespace sparsefluid::pybind

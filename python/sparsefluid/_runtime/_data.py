@@ -16,6 +16,7 @@ from .._native import (
     Remark,
     SampleReader,
     Scores,
+    ServedRecommender,
     ServedVersion,
     VarDesc,
     Version,
@@ -30,7 +31,7 @@ from .._native import (
     thread_count,
 )
 from .._types import Array, as_int64
-from ..core import SelectedRows, Table
+from ..core import Scope, SelectedRows, Table
 from ..io import Snapshot
 from ._arrow import decoded, packed_text, unpacked_text
 from ._following import Following
@@ -50,6 +51,7 @@ __all__ = [
     "SampleReader",
     "Scores",
     "Selection",
+    "ServedRecommender",
     "ServedVersion",
     "VarDesc",
     "Version",
@@ -67,6 +69,8 @@ __all__ = [
     "part_of_file",
     "rank_and_size",
     "require_same_interface",
+    "scope_with",
+    "served_recommender",
     "split_written_lists",
     "standard_spellings",
     "table_in",
@@ -87,6 +91,17 @@ def table_in(version: Version, name: str) -> Table:
     table = SelectedRows._of(version.table(name, CPUPlace()))
     assert isinstance(table, Table)
     return table
+
+
+def scope_with(name: str, table: Table) -> Scope:
+    """Returns a new scope that shares the table."""
+    scope = Scope()
+    scope._scope.var(name).become(table._variable)
+    return scope
+
+
+def served_recommender(recipe: bytes, catalog: bytes, name: str, table: Table) -> ServedRecommender:
+    return ServedRecommender(recipe, catalog, name, table._variable)
 
 
 def follower_from(snapshot: Snapshot, files: list[str]) -> ModelFollower:

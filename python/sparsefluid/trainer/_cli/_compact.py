@@ -28,7 +28,7 @@ def compact(
         dropped = selection.dropped(*_counts_in(saved)) if selection else np.empty(0, np.int64)
         files = {RECIPE: saved.description.as_json()}
         if saved.description.recommends:
-            files |= saved.catalog().without(dropped).files()
+            files |= saved.catalog().without(dropped).files(saved.description)
         with claimed(out, out, overwrite):
             version = compact_copy(saved.snapshot, out, chosen, files, dropped)
         return {

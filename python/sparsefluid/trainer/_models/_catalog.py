@@ -1,4 +1,4 @@
-"""users.parquet and items.parquet, which docs/formats.md defines."""
+"""users.parquet, items.parquet and recommender.bin, which docs/formats.md defines."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,17 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .._dataset._entities import Entities
+from .._dataset._entities import Entities, id_column
 from .._dataset._pairs import Pairs
 from .._errors import InputError
 from .._reading._samples import Integers, as_arrow, as_lists, offsets_and_items
+from ._description import Description
 from ._item_index import assumed_counts, usual_count
+from ._towers import serving
 
-USERS, ITEMS = "users.parquet", "items.parquet"
+USERS, ITEMS, PACKED = "users.parquet", "items.parquet", "recommender.bin"
 
 _USUAL_COUNT = b"usual_count"
+_PACKED_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Catalog:
         ids = self.user_ids.take(users), self.item_ids.take(items)
         return Catalog(pairs, *ids, self.counts[items], self.usual_count)
 
-    def files(self) -> dict[str, bytes]:
+    def files(self, description: Description) -> dict[str, bytes]:
         pairs = self.pairs
         own = {"items": pairs.item_numbers, "weights": pairs.weights}
         lists = {name: as_lists(pairs.offsets, values) for name, values in own.items()}
@@ -71,7 +75,33 @@ class Catalog:
         if self.usual_count != usual_count(pairs) or (self.counts != assumed_counts(pairs)).any():
             items = items.append_column("count", as_arrow(self.counts))
             items = items.replace_schema_metadata({_USUAL_COUNT: str(self.usual_count)})
-        return {USERS: _as_parquet(users), ITEMS: _as_parquet(items)}
+        return {
+            USERS: _as_parquet(users),
+            ITEMS: _as_parquet(items),
+            PACKED: self.packed(description),
+        }
+
+    def packed(self, description: Description) -> bytes:
+        """Returns all that C++, which reads no Parquet, needs to recommend from the table."""
+        recipe, pairs = description.recipe, self.pairs
+        columns = [recipe.columns.index(id_column(recipe, kind)) for kind in ("user", "item")]
+        ids = self.item_ids.fill_null("").cast(pa.large_binary())
+        id_offsets = np.r_[0, np.cumsum(pc.binary_length(ids).to_numpy())]
+        sections = [
+            np.array([_PACKED_VERSION, *columns], "<i8").tobytes(),
+            serving(description.towers, has_features=False).serialize_to_string(),
+            *(
+                np.asarray(numbers, "<i8").tobytes()
+                for numbers in (pairs.users.keys, pairs.offsets)
+            ),
+            np.asarray(pairs.item_numbers, "<i4").tobytes(),
+            *(
+                np.asarray(numbers, "<i8").tobytes()
+                for numbers in (pairs.items.keys, self.counts, id_offsets)
+            ),
+            b"".join(ids.to_pylist()),
+        ]
+        return b"".join(len(section).to_bytes(8, "little") + section for section in sections)
 
 
 def _columns_of(entities: Entities, ids: pa.Array) -> dict[str, pa.Array]:

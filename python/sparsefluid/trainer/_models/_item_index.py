@@ -1,11 +1,8 @@
-"""Scores items for users, and finds the best ones.
-
-The score is the cosine over the temperature, plus a factor times log(1 + the item's count). So that
-it is one inner product, each side's vector gets a last number.
-"""
+"""Finds the best items for any number of users, with all threads or on a GPU."""
 
 import functools
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +11,7 @@ import sparsefluid as fluid
 from .._dataset._pairs import Pairs
 from .._reading._samples import Integers
 from ._metrics import Metrics
-from ._towers import TowerSettings, Vectors
+from ._towers import TowerSettings, Vectors, serving
 
 MEASURED_K = 20
 _RESULTS_IN_A_RUN = 1 << 18
@@ -24,12 +21,11 @@ _Bags = tuple[Integers, Integers]
 
 def as_queries(users: Vectors, settings: TowerSettings) -> Vectors:
     """A user of whom nothing is known has zeros, and so gets the popular items."""
-    ones = np.ones((len(users), 1), np.float32)
-    return np.hstack([users / np.float32(settings.temperature), ones])
+    return _served(settings, {"user.rows": users}, "user.vectors")
 
 
 def as_candidates(items: Vectors, counts: Integers, settings: TowerSettings) -> Vectors:
-    return np.hstack([items, (settings.popularity * np.log1p(counts, dtype=np.float32))[:, None]])
+    return _served(settings, {"item.rows": items, "item.counts": counts}, "item.vectors")
 
 
 def assumed_counts(pairs: Pairs) -> Integers:
@@ -84,6 +80,13 @@ def metrics_beside_popular(
     popular = ItemIndex(known.items.keys, counts[:, None], fluid.CPUPlace())
     baseline = popular.metrics(np.ones((len(users), 1), np.float32), seen, wanted)
     return index.metrics(queries, seen, wanted) | {f"popular_{k}": v for k, v in baseline.items()}
+
+
+def _served(settings: TowerSettings, feed: dict[str, Any], name: str) -> Vectors:
+    """Runs the serving program on final vectors that are in no table yet."""
+    executor, program = fluid.Executor(fluid.CPUPlace()), serving(settings, has_features=False)
+    vectors: Vectors = executor.run(program, feed, [name], scope=fluid.Scope())[0]
+    return vectors
 
 
 def _rounded_up(k: int) -> int:

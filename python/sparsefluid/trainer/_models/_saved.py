@@ -12,13 +12,13 @@ import sparsefluid as fluid
 from sparsefluid._runtime._data import Version, holds_compact_model, part_of_file
 
 from .._errors import InputError
-from ._catalog import ITEMS, USERS, Catalog
+from ._catalog import ITEMS, PACKED, USERS, Catalog
 from ._description import Description
 from ._networks import VARIABLES
 
 RECIPE, IDS, HISTORY, CHECKPOINTS = "recipe.json", "ids.parquet", "history.json", "checkpoints"
 UNFINISHED = "unfinished-training"
-MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, USERS, ITEMS, CHECKPOINTS, *VARIABLES]
+MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, USERS, ITEMS, PACKED, CHECKPOINTS, *VARIABLES]
 
 Value = TypeVar("Value")
 

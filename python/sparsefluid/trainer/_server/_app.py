@@ -22,7 +22,7 @@ from ._exchanges import Content, Exchange, Message, Receive, Room, Send
 from ._monitoring import Damage, Monitor
 from ._predictions import Predictions
 from ._programs import LoadedProgram, ProgramRuns
-from ._requests import NeedsATurn, Posted, Refusal
+from ._requests import NeedsAThread, NeedsATurn, Posted, Refusal
 from ._searches import Searches
 
 Served: TypeAlias = ServedScorer | Following[LoadedProgram]
@@ -97,7 +97,7 @@ class Application:
             return page()
         if scope["query_string"] and path != "/predict":
             raise Refusal(400, f"{path} takes its options in the body, and not after a ?")
-        return await exchange.answer_from(self._posts[path], is_quick=path == "/predict")
+        return await exchange.answer_from(self._posts[path])
 
     def _work(
         self, post: Callable[[Posted], dict[str, Any] | Iterator[bytes]], posted: Posted
@@ -108,8 +108,8 @@ class Application:
             if isinstance(answer := post(posted), dict):
                 return _as_json(answer)
             return answer if posted.has_turn else b"".join(answer)
-        except NeedsATurn:
-            failure: Exception = NeedsATurn()
+        except (NeedsAThread, NeedsATurn) as need:
+            failure: Exception = type(need)()
         except Exception as error:
             if isinstance(error, fluid.Error) and "is damaged" in str(error):
                 if not self._damage.of(version):

@@ -1,12 +1,13 @@
 """Moves requests and answers between a worker and its clients, in bounded memory."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 from ._connections import Connection
-from ._requests import MOST_BYTES, SMALL_BYTES, NeedsATurn, Posted, Refusal
+from ._requests import MOST_BYTES, SMALL_BYTES, NeedsAThread, NeedsATurn, Posted, Refusal
 
 Message: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -43,16 +44,17 @@ class Exchange:
         self._parts, self._size, self._has_more = list[bytes](), 0, True
         self._taken, self._has_turn = 0, False
 
-    async def answer_from(self, work: Callable[[Posted], _Answer], is_quick: bool) -> _Answer:
-        """Reads the body, and calls `work`: with a short body in this thread, if it `is_quick`."""
+    async def answer_from(self, work: Callable[[Posted], _Answer]) -> _Answer:
+        """Reads the body, and calls `work`: with a short body, in this thread at first."""
         room, loop = self._room, asyncio.get_running_loop()
         _require_short(int(dict(self._scope["headers"]).get(b"content-length", 0)))
         await self._read(SMALL_BYTES)
         if self._size <= SMALL_BYTES:
             posted = Posted(b"".join(self._parts), has_turn=False)
             try:
-                if is_quick and self._size <= _BYTES_TO_ANSWER_IN_PLACE:
-                    return work(posted)
+                if self._size <= _BYTES_TO_ANSWER_IN_PLACE:
+                    with contextlib.suppress(NeedsAThread):
+                        return work(Posted(posted.body, has_turn=False, is_in_the_loop=True))
                 self._take(_BYTES_OF_A_USUAL_ANSWER)
                 return await loop.run_in_executor(room.for_small, work, posted)
             except NeedsATurn:

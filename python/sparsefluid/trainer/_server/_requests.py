@@ -30,9 +30,19 @@ class NeedsATurn(Exception):
     """A small body has asked for much, so the request must start again as a large one."""
 
 
+class NeedsAThread(Exception):
+    """A request would hold up the event loop, so it must start again on another thread."""
+
+
 class Posted(NamedTuple):
     body: bytes
     has_turn: bool
+    is_in_the_loop: bool = False
+
+    def expect_long_work(self) -> None:
+        """Call it before work that other connections should not wait for."""
+        if self.is_in_the_loop:
+            raise NeedsAThread
 
     def expect(self, size: float) -> None:
         """Call it before work that takes so many bytes."""

@@ -13,7 +13,7 @@ from sparsefluid.features import MISSING
 from .._dataset._entities import Kind
 from .._reading._frames import flattened
 from .._reading._samples import Integers
-from .._using._recommender import Found, Named, Recommender, require_good_k, spans
+from .._using._recommender import BYTES_OF_A_SCORE, Found, Named, Recommender, require_good_k, spans
 from .._using._served import Loaded, ServedScorer
 from .._using._sides import named_from
 from ._monitoring import Monitor
@@ -26,7 +26,6 @@ from ._requests import (
 )
 
 _USUAL_K = "20"
-_BYTES_OF_A_SCORE = 24
 _BYTES_IN_A_PIECE = 64 << 10
 
 
@@ -36,12 +35,17 @@ class Searches:
     def __init__(self, scorer: ServedScorer, monitor: Monitor) -> None:
         self._scorer, self._monitor = scorer, monitor
 
-    def recommend(self, posted: Posted) -> Iterator[bytes]:
+    def recommend(self, posted: Posted) -> dict[str, Any] | Iterator[bytes]:
         form = '{"users": [...]}, perhaps with "k": N and "items": [...]'
         request = posted.fields("users", {"k": str, "items": list}, form)
         loaded, among, more = self._scorer.following.value, None, dict[str, Any]()
         recommender, k = loaded.recommender, _k_of(request)
         _expect_results(posted, k * len(request["users"]))
+        if request.get("items") is None and (
+            answer := self._quick_answer(loaded, "user", request["users"], k)
+        ):
+            return answer
+        posted.expect_long_work()
         users = _named(recommender, "user", request.pop("users"))
         if request.get("items") is not None:
             among = recommender.candidates(_named(recommender, "item", request.pop("items")))
@@ -49,13 +53,24 @@ class Searches:
         found = recommender.recommend(users.entities, k, among)
         return self._answer(posted, loaded, users, found, more)
 
-    def similar(self, posted: Posted) -> Iterator[bytes]:
+    def similar(self, posted: Posted) -> dict[str, Any] | Iterator[bytes]:
         request = posted.fields("items", {"k": str}, '{"items": [...]}, perhaps with "k": N')
         loaded, k = self._scorer.following.value, _k_of(request)
         _expect_results(posted, k * len(request["items"]))
+        if answer := self._quick_answer(loaded, "item", request["items"], k):
+            return answer
+        posted.expect_long_work()
         items = _named(loaded.recommender, "item", request.pop("items"))
         found = loaded.recommender.similar(items.entities, k)
         return self._answer(posted, loaded, items, found, {})
+
+    def _quick_answer(
+        self, loaded: Loaded, kind: Kind, entries: list[Any], k: int
+    ) -> dict[str, Any] | None:
+        if (listed := loaded.recommender.find_quickly(kind, entries, k)) is None:
+            return None
+        self._monitor.count_rows(len(entries), len(entries), listed.unknown)
+        return {"items": listed.items, "scores": listed.scores, "version": loaded.version.number}
 
     def _answer(
         self, posted: Posted, loaded: Loaded, asked: Named, found: Found, more: dict[str, Any]
@@ -85,12 +100,12 @@ def _k_of(request: dict[str, Any]) -> int:
 def _expect_results(posted: Posted, count: int) -> None:
     if count > MOST_RESULTS:
         raise Refusal(413, f"k times the entries may be up to {MOST_RESULTS:,} items in all")
-    posted.expect(count * _BYTES_OF_A_SCORE)
+    posted.expect(count * BYTES_OF_A_SCORE)
 
 
 def _bytes_of_lists(found: Found) -> Integers:
     """Returns about how many bytes of the answer each entry's list takes."""
-    lengths = pc.binary_length(found.ids).to_numpy()[found.numbers] + _BYTES_OF_A_SCORE
+    lengths = pc.binary_length(found.ids).to_numpy()[found.numbers] + BYTES_OF_A_SCORE
     ends: Integers = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
     return np.diff(ends[found.offsets])
 

@@ -140,6 +140,10 @@ class Model:
         a user's history or candidates for each user, raises `InputError`.
         """
         recommender, k = self._recommender(), require_good_k(k)
+        if items is None and (listed := recommender.find_quickly("user", users, k)):
+            if listed.unknown == len(listed.asked):
+                warn(recommender.about_blank_users(listed.unknown, listed.unknown))
+            return listed.as_table(("user", "item"))
         asked = recommender.users if users is None else named_from(recommender, "user", users)
         given = None if items is None else named_from(recommender, "item", items)
         among = given and recommender.candidates(given)
@@ -150,6 +154,8 @@ class Model:
     def similar(self, items: Any, k: int = 20) -> pa.Table:
         """The `item`, `rank`, `similar` and `score` of each one's nearest items, by the cosine."""
         recommender, k = self._recommender(), require_good_k(k)
+        if (listed := recommender.find_quickly("item", items, k)) and not listed.unknown:
+            return listed.as_table(("item", "similar"))
         asked = named_from(recommender, "item", items)
         found = recommender.similar(asked.entities, k)
         if unknown := asked.ids.filter(recommender.are_blank(asked.entities)).to_pylist():

@@ -1,12 +1,15 @@
 """One version of a model that recommends."""
 
+import threading
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import scope_with, served_recommender
 
 from .._dataset._entities import Entities, Kind
 from .._dataset._pairs import Pairs
@@ -14,21 +17,22 @@ from .._dataset._rows import Mask
 from .._errors import InputError, warn
 from .._models._catalog import Catalog
 from .._models._description import Description
-from .._models._item_index import (
-    ItemIndex,
-    as_candidates,
-    as_queries,
-    metrics_beside_popular,
-)
+from .._models._item_index import ItemIndex, metrics_beside_popular
 from .._models._metrics import Metrics
-from .._models._towers import Vectors, unit
+from .._models._networks import TABLE
+from .._models._towers import Vectors, serving
 from .._reading._columns import shortened
 from .._reading._samples import Integers, Numbers, offsets_and_items
 from ._scorer import Place
 
 MOST_K = 10_000
 _MOST_TO_NAME = 5
+_NUMPY_INTEGERS = np.int64, np.int32, np.uint64, np.uint32
 _NUMBERS_AT_ONCE = 1 << 20  # Of features' rows, or of the keys of the items that users have.
+# Past these, a search gains from all threads, and its results from being kept in arrays.
+_MOST_QUICK_PRODUCTS, _MOST_QUICK_BYTES = 1 << 22, 64 << 10
+BYTES_OF_A_SCORE = 24  # In JSON.
+_TYPES_OF_RESULTS = pa.large_string(), pa.int64(), pa.large_string(), pa.float32()
 
 
 class Named(NamedTuple):
@@ -62,6 +66,25 @@ class Found(NamedTuple):
         return pa.table(columns, [names[0], "rank", names[1], "score"])
 
 
+class Listed(NamedTuple):
+    """The best items of a few ids, with a list for each."""
+
+    asked: list[str]
+    items: list[list[str]]
+    scores: list[list[float]]
+    unknown: int  # How many of those asked about.
+
+    def as_table(self, names: tuple[str, str]) -> pa.Table:
+        owners, ranks, items, scores = list[str](), list[int](), list[str](), list[float]()
+        for asked, own_items, own_scores in zip(self.asked, self.items, self.scores, strict=True):
+            owners += [asked] * len(own_items)
+            ranks += range(1, len(own_items) + 1)
+            items += own_items
+            scores += own_scores
+        columns = list(map(pa.array, (owners, ranks, items, scores), _TYPES_OF_RESULTS))
+        return pa.Table.from_arrays(columns, [names[0], "rank", names[1], "score"])
+
+
 def require_good_k(k: object) -> int:
     if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 1 <= k <= MOST_K:
         raise InputError(f"k must be an integer from 1 to {MOST_K:,}, not {k!r:.40}")
@@ -78,10 +101,34 @@ class Recommender:
         self._pairs, self._settings = catalog.pairs, description.towers
         self.users = Named(catalog.pairs.users, catalog.user_ids)
         self._counts, self._usual_count = np.append(catalog.counts, 0), catalog.usual_count
+        self._has_features = len(description.recipe.features) > 2
+        self._program = serving(self._settings, self._has_features)
+        self._scope, self._own = scope_with(TABLE, table), threading.local()
         # An older compact model lists the items that it has dropped.
-        kept = np.flatnonzero(table.contains(self._pairs.items.keys))
-        items = Named(self._pairs.items, catalog.item_ids).take(kept)
-        self.all_items = Candidates(items, self._index_of(items.entities), items.ids[:0])
+        dropped = self._pairs.items.keys[~table.contains(self._pairs.items.keys)]
+        kept = catalog.without(dropped) if len(dropped) > 0 else catalog
+        packed = kept.packed(description)
+        self._served = served_recommender(description.as_json(), packed, TABLE, table)
+        items, vectors = Named(kept.pairs.items, kept.item_ids), self._served.item_vectors.numpy()
+        index = ItemIndex(items.entities.keys, vectors, place)
+        self.all_items = Candidates(items, index, items.ids[:0])
+        longest_id = pc.max(pc.binary_length(items.ids)).as_py() or 0
+        self._most_quick_results = _MOST_QUICK_BYTES // (longest_id + BYTES_OF_A_SCORE)
+        is_on_the_cpu = isinstance(place, fluid.CPUPlace)
+        self._most_quick_ids = _MOST_QUICK_PRODUCTS // max(vectors.size, 1) if is_on_the_cpu else 0
+
+    def find_quickly(self, kind: Kind, given: Any, k: int) -> Listed | None:
+        """Recommends to a few users, or finds what is similar to a few items, on this thread.
+
+        Returns None unless `given` is a short list of plain ids, none of which is an error.
+        """
+        if type(given) not in (list, tuple) or not 0 < len(given) <= self._most_quick_ids:
+            return None
+        if len(given) * min(k, len(self.all_items.items.ids)) > self._most_quick_results:
+            return None
+        ids = [str(entry) if _is_int64(entry) else entry for entry in given]
+        found = self._served.find(kind == "user", ids, k)
+        return None if found is None else Listed(ids, *found)
 
     def candidates(self, items: Named) -> Candidates:
         """An item that is there twice counts once, and one of which nothing is known not at all."""
@@ -101,7 +148,8 @@ class Recommender:
         """Whether the model knows neither the id nor any of the features."""
         is_blank = ~self.table.contains(entities.keys)
         new = np.flatnonzero(is_blank)
-        is_blank[new] = np.count_nonzero(self._unit_vectors(entities.take(new)), axis=1) == 0
+        if self._has_features and len(new) > 0:
+            is_blank[new] = ~self._sums_of_features(entities.take(new)).any(axis=1)
         return is_blank
 
     def has_pairs(self, user_keys: Integers, item_keys: Integers) -> Mask:
@@ -120,18 +168,14 @@ class Recommender:
 
     def user_vectors(self, users: Entities) -> Vectors:
         """Their inner products with the items' are the scores."""
-        return as_queries(self._unit_vectors(users), self._settings)
+        return self._run(self._feeds("user", users), "user.vectors")
 
     def item_vectors(self, items: Entities) -> Vectors:
-        vectors, numbers = self._unit_vectors(items), self._pairs.items.numbers_of(items.keys)
-        is_new = (numbers < 0) & vectors.any(axis=1)
-        counts = np.where(is_new, self._usual_count, self._counts[numbers])
-        return as_candidates(vectors, counts, self._settings)
+        return self._run(self._item_feeds(items), "item.vectors")
 
     def scores(self, users: Entities, items: Entities) -> Numbers:
-        """Of each user and the item beside it."""
-        both = self.user_vectors(users), self.item_vectors(items)
-        return np.asarray(np.einsum("ij,ij->i", *both, dtype=np.float64))
+        """Returns the score of each user and the item beside it."""
+        return np.asarray(self._run(self._feeds("user", users) | self._item_feeds(items), "score"))
 
     def recommend(self, users: Entities, k: int, among: Candidates | None = None) -> Found:
         items, index, _ = among or self.all_items
@@ -150,10 +194,10 @@ class Recommender:
 
     def similar(self, items: Entities, k: int) -> Found:
         """By the cosine. An item of which nothing is known has none."""
-        vectors, (others, index, _) = self._unit_vectors(items), self.all_items
-        queries = np.pad(vectors, [(0, 0), (0, 1)])
+        others, index, _ = self.all_items
+        queries = self._run(self._feeds("item", items), "similar.queries")
         scores, keys = index.search(queries, k, (items.keys, np.arange(len(items) + 1)))
-        return _named(others, np.where(vectors.any(axis=1, keepdims=True), scores, -np.inf), keys)
+        return _named(others, np.where(queries.any(axis=1, keepdims=True), scores, -np.inf), keys)
 
     def measure(self, pairs: Pairs) -> Metrics:
         """On those that are new to it, since it recommends no others.
@@ -171,25 +215,43 @@ class Recommender:
     def _index_of(self, items: Entities) -> ItemIndex:
         return ItemIndex(items.keys, self.item_vectors(items), self._place)
 
-    def _unit_vectors(self, entities: Entities) -> Vectors:
-        """What was learnt for a known id. Any other has only its features."""
-        vectors = self.table.lookup(entities.keys)
-        new = np.flatnonzero(entities.has_features & ~vectors.any(axis=1))
-        if len(new) > 0:
-            vectors[new] = unit(self._sums_of_features(entities.take(new)))
-        return vectors
+    def _run(self, feed: dict[str, Any], name: str) -> Vectors:
+        if not hasattr(self._own, "executor"):
+            self._own.executor = fluid.Executor(fluid.CPUPlace())
+        found: Vectors = self._own.executor.run(self._program, feed, [name], scope=self._scope)[0]
+        return found
+
+    def _feeds(self, kind: Kind, entities: Entities) -> dict[str, Any]:
+        if not self._has_features:
+            return {kind: entities.keys}
+        # The program would mask the sums of those that have a vector, so they are not computed.
+        sums = np.zeros((len(entities), self._settings.width), np.float32)
+        new = np.flatnonzero(entities.has_features)
+        new = new[~self.table.lookup(entities.keys[new]).any(axis=1)]
+        sums[new] = self._sums_of_features(entities.take(new))
+        return {kind: entities.keys, f"{kind}.sums": sums}
+
+    def _item_feeds(self, items: Entities) -> dict[str, Any]:
+        """A new item of which something is known is taken to be of the usual count."""
+        numbers = self._pairs.items.numbers_of(items.keys)
+        counts, new = self._counts[numbers], np.flatnonzero(numbers < 0)
+        counts[new[~self.are_blank(items.take(new))]] = self._usual_count
+        return self._feeds("item", items) | {"item.counts": counts}
 
     def _sums_of_features(self, entities: Entities) -> Vectors:
-        """Requires that each has some. It holds only a bounded number of their rows at a time."""
+        """Runs that part of the program in pieces, so as to hold only so many rows at a time."""
         offsets, keys = offsets_and_items(entities.features)
         factors, width = offsets_and_items(entities.factors)[1], self._settings.width
         sums, most = np.zeros((len(entities), width), np.float32), _NUMBERS_AT_ONCE // width
-        for span in spans(np.diff(offsets), most):
-            begin, end = offsets[span.start], offsets[span.stop]
-            for at in range(begin, end, most):  # Only a span of one entity has several parts.
-                part = slice(at, min(at + most, end))
-                rows = self.table.lookup(keys[part]) * factors[part, None]
-                sums[span] += np.add.reduceat(rows, offsets[span] - begin)
+        for span in spans(np.diff(offsets), most) if len(keys) > 0 else ():
+            own = offsets[span.start : span.stop + 1]
+            for at in range(own[0], own[-1], most):  # Only a span of one entity has several parts.
+                part, bounds = slice(at, min(at + most, own[-1])), (own - at).clip(0, most)
+                feed = {
+                    "user.features": (keys[part], bounds),
+                    "user.factors": (factors[part], bounds),
+                }
+                sums[span] += self._run(feed, "user.sums")
         return sums
 
 
@@ -201,6 +263,10 @@ def spans(sizes: Integers, most: int) -> Iterator[slice]:
         yield slice(begin, end)
         if (begin := end) >= len(sizes):
             return
+
+
+def _is_int64(entry: object) -> bool:
+    return (type(entry) is int and abs(entry) < 1 << 63) or isinstance(entry, _NUMPY_INTEGERS)
 
 
 def _named(items: Named, scores: Vectors, keys: Integers) -> Found:

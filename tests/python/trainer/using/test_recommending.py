@@ -2,6 +2,7 @@
 
 import csv
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -130,3 +131,42 @@ def test_nothing_of_a_dropped_user_is_in_a_compact_model(train, report, command,
     assert "rare" not in command("recommend", "small")[1]
     found = small.recommend(k=3)
     np.testing.assert_allclose(found["score"], whole.predict(found), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:nothing is known")
+@pytest.mark.parametrize("k", [1, 20, 41, 10_000])
+@pytest.mark.parametrize("is_compact", [False, True])
+def test_a_list_of_ids_gets_what_a_table_of_them_does(model, report, k, is_compact):
+    """The list goes straight to C++, and the table is read as a file is."""
+    if is_compact:
+        report("compact", "model", "--out=small")
+        model = trainer.load("small")
+    for ids in (["u1"], ["u2", "new", " u1 ", "u2"], [7, np.int64(8)]):
+        assert model._recommender().find_quickly("user", ids, k)
+        assert model.recommend(ids, k) == model.recommend({"user": ids}, k)
+    for ids in (["i1"], ("i2", "i0"), ["new", "i1"]):
+        assert model._recommender().find_quickly("item", ids, k)
+        assert model.similar(ids, k) == model.similar({"item": list(ids)}, k)
+
+
+def test_a_list_of_ids_has_the_same_errors_and_warnings(model):
+    for ids in (["u1", ""], ["NA"], [None]):
+        with pytest.raises(trainer.InputError, match="of the users has no 'user'"):
+            model.recommend(ids)
+    with pytest.raises(trainer.InputError, match="too large to hold an id"):
+        model.recommend(["1.2345678901234567e+18"])
+    with pytest.warns(trainer.InputWarning, match="2 of the 2 users"):
+        model.recommend(["new", "newer"])
+    with pytest.warns(trainer.InputWarning, match=r"the items \['new'\]"):
+        model.similar(["i1", "new"])
+
+
+def test_threads_share_a_recommender(model):
+    def lists(k):
+        return model.recommend(["u1", "u2"], k)
+
+    sizes = [1 + n % 7 for n in range(200)]
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lists, sizes))
+    expected = {k: model.recommend({"user": ["u1", "u2"]}, k) for k in set(sizes)}
+    assert found == [expected[k] for k in sizes]

@@ -193,6 +193,7 @@ def test_it_recommends(train):
         assert server.metrics()["unknown_id_share"] == 0.5
         among = server.ask("/recommend", {"users": ["u1"], "items": ["i0", best["item"][0]]})
         assert among[1]["items"] == [[best["item"][0], "i0"]]
+        assert server.ask("/recommend", {"users": ["u1", 7], "k": 3}) == (200, found)
         assert server.ask("/similar", ["i2", "new"])[1]["items"] == [alike["similar"], []]
         pair = server.ask("/predict", [{"user": "u1", "item": best["item"][0]}])
         assert pair[1]["scores"] == pytest.approx(best["score"][:1])

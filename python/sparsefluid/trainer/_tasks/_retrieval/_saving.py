@@ -44,5 +44,5 @@ class Served:
 
     def servable(self) -> Servable:
         program = self._program, ["keys"], self._vectors, self._executor, self._scope
-        files = self._catalog.files()
+        files = self._catalog.files(self._description)
         return Servable(self._description, *program, files, is_sharded=False)
