@@ -7,6 +7,7 @@ set(headers
   paddle/base/features.h
   paddle/data/encoder.h
   paddle/executor/executor.h
+  paddle/executor/recommender.h
   paddle/executor/saved_model.h
   paddle/executor/scorer.h
   paddle/framework/op_library.h

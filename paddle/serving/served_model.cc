@@ -21,7 +21,7 @@ Recipe RecipeIn(const compact::Version& version) {
           " is not a model from `sparsefluid train`");
   Recipe recipe = Recipe::Parse(version.Part(PartOfFile(kRecipeFile)));
   Require(!recipe.recommends(), "this model recommends items, and a Scorer takes only one with ",
-          "labels; use `sparsefluid recommend`, `serve` or `export`");
+          "labels; use a Recommender, or `sparsefluid recommend`, `serve` or `export`");
   return recipe;
 }
 

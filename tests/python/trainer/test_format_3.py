@@ -61,7 +61,7 @@ def test_a_stored_model_scores_what_it_did(name):
     assert_scores(folder, name)
 
 
-@pytest.mark.parametrize("name", ["user_items", "compact_recommender"])
+@pytest.mark.parametrize("name", ["user_items", "compact_recommender", "packed_recommender"])
 def test_a_stored_recommender_recommends_what_it_did(name):
     """The compact one has dropped some users, so its scores need the stored counts."""
     found = trainer.load(STORED / name).recommend(["u0", "u1"], 3).to_pydict()
