@@ -62,14 +62,14 @@ void BindVersions(nb::module_& m) {
       .def("load_program", LoadCompactModel, kWithoutGil)
       .def("save_as_base", compact::SaveAsBase, kWithoutGil);
 
-  // Python holds a lock around each use of one.
+  // It is for publishers and inspection, which serve nothing. Python holds a lock around each use.
   nb::class_<Follower>(m, "Follower")
-      .def(nb::new_([](const Path& folder, bool verify, bool is_server) {
+      .def(nb::new_([](const Path& folder, bool verify) {
              return Follower(folder,
                              verify ? compact::Verify::kAtOnce : compact::Verify::kOnFirstUse,
-                             is_server ? compact::Reader::kServer : compact::Reader::kOther);
+                             compact::Reader::kOther);
            }),
-           nb::arg("folder"), nb::arg("verify"), nb::arg("is_server") = true)
+           nb::arg("folder"), nb::arg("verify"))
       .def(
           "refresh",
           [](Follower& self) {

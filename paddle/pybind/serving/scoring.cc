@@ -53,17 +53,18 @@ class ScoringVersion : public ServedVersion {
     std::vector<int64_t> shared_columns;
     if (!ReadShared(shared, of_shared, shared_columns)) return std::nullopt;
     int64_t count = 0;
-    for (const nb::handle row : rows) {
+    // A cell's conversion may run Python, and so let another thread change the list or a dict.
+    for (; count < static_cast<int64_t>(rows.size()); ++count) {
+      const nb::object row = rows[count];
       if (!PyDict_CheckExact(row.ptr())) return std::nullopt;
       auto next_shared = shared_columns.begin();
       for (const auto& [column, name] : features_) {
-        const nb::handle cell = PyDict_GetItem(row.ptr(), name.ptr());
+        const nb::object cell = nb::borrow(PyDict_GetItem(row.ptr(), name.ptr()));
         const bool is_shared = next_shared != shared_columns.end() && *next_shared == column;
         next_shared += is_shared ? 1 : 0;
         if (is_shared == cell.is_valid()) return std::nullopt;
         if (!is_shared && !of_rows.Add(cell, column)) return std::nullopt;
       }
-      ++count;
     }
     const std::vector<std::string_view> shared_cells = of_shared.Views(), cells = of_rows.Views();
     serving::Request& request = RequestWith(model, shared_columns, shared_cells);
@@ -112,7 +113,7 @@ class ScoringVersion : public ServedVersion {
   bool ReadShared(const nb::dict& shared, CellTexts& texts, std::vector<int64_t>& columns) const {
     if (shared.empty()) return true;
     for (const auto& [column, name] : features_) {
-      const nb::handle cell = PyDict_GetItem(shared.ptr(), name.ptr());
+      const nb::object cell = nb::borrow(PyDict_GetItem(shared.ptr(), name.ptr()));
       if (!cell.is_valid()) continue;
       if (!texts.Add(cell, column)) return false;
       columns.push_back(column);

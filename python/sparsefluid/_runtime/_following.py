@@ -71,7 +71,7 @@ class Following(Generic[Value]):
         self.problem = problem
 
     def _start(self) -> None:
-        """Again in a forked child, which has neither the thread nor the holder of the lock."""
+        """Makes the lock and the thread. A forked child calls it again, since it has neither."""
         self._lock = threading.Lock()
         if self._is_watching:
             is_gone = threading.Event()

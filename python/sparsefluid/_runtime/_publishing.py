@@ -62,7 +62,7 @@ class Publishing:
         if dtype not in (None, *DTYPES):
             raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}, not {dtype!r}")
         self._folder, self._dtype, self._may_overwrite = folder.absolute(), dtype, overwrite
-        self._follower = _native.Follower(folder, verify=False, is_server=False)
+        self._follower = _native.Follower(folder, verify=False)
         self._has_published = False
         self._cursors: dict[str, _native.ChangeCursor] = defaultdict(_native.ChangeCursor)
         self._published: str | None = None  # The id of the version that the cursors are at.

@@ -183,9 +183,9 @@ class CompactModel:
 
     def run(self, feed: Mapping[str, Any], *, return_numpy: bool = True) -> list[Any]:
         """The targets, all from one version. The arguments are those of `Executor.run`."""
-        its = self._following.value
-        return its.executor.run(
-            its.program, feed, its.fetches, scope=its.scope, return_numpy=return_numpy
+        loaded = self._following.value
+        return loaded.executor.run(
+            loaded.program, feed, loaded.fetches, scope=loaded.scope, return_numpy=return_numpy
         )
 
     def read(self, name: str) -> bytes:

@@ -80,7 +80,7 @@ def _summary(saved: Json) -> Json:
 
 
 def _compact_model(folder: Path) -> Json:
-    follower = _native.Follower(folder, verify=True, is_server=False)
+    follower = _native.Follower(folder, verify=True)
     follower.refresh()
     problem, version = follower.problem().decode(errors="replace"), follower.current()
     tables, sizes = (version.tables(), version.file_sizes()) if version else ({}, [])

@@ -21,8 +21,6 @@ from .._errors import InputError, warn
 from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, checkpoints_in
 from .._reading._columns import shortened
 from .._reading._inputs import names_files, open_inputs
-from .._reading._reader import Reader
-from .._reading._recipe import FEATURES
 from .._reading._samples import Numbers
 from .._reading._sources import FileOptions, Source
 from ._evaluation import evaluate
@@ -37,7 +35,7 @@ _PICKLE_VERSION = 1
 
 
 class Model:
-    """What `train` and `load` give. Any number of threads may use one, and it can be pickled."""
+    """A model from `train` or `load`. Any number of threads may use one, and it can be pickled."""
 
     __module__ = "sparsefluid.trainer"  # Pickles name it.
 
@@ -91,7 +89,7 @@ class Model:
 
     @property
     def version(self) -> int:
-        """The number of the one that scores. It rises each time that its folder is written."""
+        """The number of the version in use. It rises each time that the folder is written."""
         return self._on_the_cpu().version.number
 
     @property
@@ -122,14 +120,8 @@ class Model:
         sources = self._sources_of(table, options, keeps_blank_rows=True)
         if shared:
             raise InputError("shared cells need a table in memory, and not files")
-        scorer, coverage, parts = self._scorer, self._scorer.coverage(), []
-        reader = Reader(scorer.encoder, sources, FEATURES, score=scorer.scores)
-        for chunk in reader.chunks():
-            parts.append(chunk.samples["score"])
-            coverage.add(chunk)
-        reader.finish(is_trained=True, may_be_empty=True)
-        coverage.warn()
-        return scorer.joined(parts)
+        scorer = self._scorer
+        return scorer.read_scores(scorer.encoder, sources, scorer.scores, scorer.coverage())
 
     def recommend(self, users: Any = None, k: int = 20, *, items: Any = None) -> pa.Table:
         """The `user`, `rank`, `item` and `score` of each one's best items among those it lacks.

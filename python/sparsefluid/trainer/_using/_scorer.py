@@ -39,14 +39,14 @@ def place_named(device: str) -> Place:
 
 
 class Scorer(ABC):
-    """Any number of threads may use one."""
+    """Reads and checks cells for a subclass to score. Any number of threads may use one."""
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder, recipe = encoder, encoder.recipe
         self._heads = max(len(recipe.labels), 1)
 
     def shaped(self, scores: Numbers) -> Numbers:
-        """As [rows], or with several labels [rows, labels]."""
+        """Returns the scores as [rows], or with several labels as [rows, labels]."""
         return scores.reshape(-1) if self._heads == 1 else scores.reshape(-1, self._heads)
 
     def joined(self, parts: Iterable[Numbers]) -> Numbers:
@@ -58,7 +58,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
-        """For a `Reader`, which has the rows in both forms."""
+        """Scores one of a `Reader`'s chunks, from its cells or from their samples."""
 
     def predict(self, table: Any, shared: dict[str, Any]) -> Numbers:
         encoder = self.by_name if shared else self.encoder
@@ -67,7 +67,7 @@ class Scorer(ABC):
 
     @functools.cached_property
     def by_name(self) -> Encoder:
-        """For a model whose file had no header, the names are the columns' numbers."""
+        """The encoder that finds columns by name. Without a header, the names are numbers."""
         recipe = self.encoder.recipe
         return self.encoder if recipe.has_names else Encoder(replace(recipe, has_names=True))
 
@@ -84,9 +84,9 @@ class Scorer(ABC):
     ) -> Numbers:
         """Reads the table as it would a file, so it gives the same errors and warnings."""
         one_row, row_bytes = None, 1 + encoder.recipe.key_count
+        names = [name for name, _ in flattened(shared)]
         if shared:
             features = {column.namespace for column in encoder.recipe.features}
-            names = [name for name, _ in flattened(shared)]
             for name in names:
                 if folded(name) not in features:
                     raise InputError(f"{name!r} is shared, but is no feature of the model")
@@ -99,12 +99,23 @@ class Scorer(ABC):
             row_bytes += cells.nbytes
         source = in_pieces(source, row_bytes)
         source = beside_one_row(source, one_row) if one_row else source
-        reader, parts = Reader(encoder, [source], FEATURES, score=score), []
+        return self.read_scores(encoder, [source], score, coverage, list(map(folded, names)))
+
+    def read_scores(
+        self,
+        encoder: Encoder,
+        sources: Sequence[Source],
+        score: Score,
+        coverage: Coverage,
+        shared: Collection[str] = (),
+    ) -> Numbers:
+        """Scores every row, and warns of columns that told nothing, except the `shared` ones."""
+        reader, parts = Reader(encoder, sources, FEATURES, score=score), []
         for chunk in reader.chunks():
             parts.append(chunk.samples["score"])
             coverage.add(chunk)
         reader.finish(is_trained=True, may_be_empty=True)
-        coverage.warn(shared=[folded(name) for name, _ in flattened(shared)])
+        coverage.warn(shared=shared)
         return self.joined(parts)
 
     def coverage(self) -> Coverage:
@@ -133,7 +144,7 @@ def in_pieces(table: Source, row_bytes: int) -> Source:
 
 
 class ProgramScorer(Scorer):
-    """Runs the model's program, as training and a GPU need."""
+    """Runs the program with an Executor, whose scope may be on a GPU or still in training."""
 
     def __init__(
         self,
@@ -167,7 +178,7 @@ class ProgramScorer(Scorer):
         return np.concatenate([self._run(samples, rows) for rows in self._runs(samples)])
 
     def shared_scores(self, samples: Samples) -> Numbers:
-        """For a sharded model. Each rank scores a part of the samples, and gets every score."""
+        """Scores a part of the samples on each rank of a job, and returns every score."""
         own = [self._run(samples, own_part(rows)) for rows in self._runs(samples)]
         found = fluid.distributed.all_gather(own)
         return np.concatenate([part for run in zip(*found, strict=True) for part in run])
