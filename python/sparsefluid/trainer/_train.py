@@ -2,14 +2,13 @@
 
 import difflib
 import signal
-import tempfile
 from dataclasses import replace
 from typing import Any
 
 from sparsefluid import distributed
 from sparsefluid.io import local_path
 
-from ._dataset._ranks import is_rank_zero, scratch_parent
+from ._dataset._ranks import is_rank_zero, scratch_folder
 from ._errors import Stopped
 from ._reading._columns import Columns
 from ._streams._run import StreamRun
@@ -53,12 +52,7 @@ def train(
     chosen = Options(label=label, **options)
 
     with quiet(not (progress and is_rank_zero())), distributed.together():
-        scratch = None
-        if chosen.out is None:
-            parent = scratch_parent()
-            if is_rank_zero():
-                scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent)
-        out = local_path(chosen.out or distributed.all_gather(scratch and scratch.name)[0] or "")
+        out, scratch = scratch_folder() if chosen.out is None else (local_path(chosen.out), None)
         try:
             report = run(Request(data, replace(chosen, out=out)))
         except Stopped as stop:

@@ -22,7 +22,7 @@ from .._errors import InputError, InputWarning, Stopped
 from .._models._networks import TABLE
 from .._models._saved import problems_beyond_checksums
 from .._reading._files import open_files
-from .._reading._sources import FileOptions, describe_files
+from .._reading._sources import CHOSEN_BY_USERS, FileOptions, describe_files
 from .._train import run
 from .._training import _signals
 from .._training._display import open_display, printable, say, summary_of
@@ -67,7 +67,7 @@ def demo(*, as_json: option.Json = False, **given: Any) -> None:
 
 
 @app.command()
-@option.taking(*option.OF_FILES, "device")
+@option.taking(*CHOSEN_BY_USERS, "device")
 def evaluate(
     folder: option.Folder,
     files: option.Files,
@@ -96,7 +96,7 @@ def evaluate(
 
 
 @app.command()
-@option.taking(*option.OF_FILES, "device")
+@option.taking(*CHOSEN_BY_USERS, "device")
 def predict(
     folder: option.Folder,
     files: option.Files,
@@ -125,7 +125,7 @@ def predict(
 
 
 @app.command()
-@option.taking(*option.OF_FILES, "device")
+@option.taking(*CHOSEN_BY_USERS, "device")
 def recommend(
     folder: option.Folder,
     users: option.Users = None,

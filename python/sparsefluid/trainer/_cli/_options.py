@@ -13,11 +13,6 @@ from .._using._recommender import MOST_K
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
-OF_FILES = (
-    *("format", "sep", "encoding", "header", "names", "quotes", "backslash_escapes", "comment"),
-    "sheet",
-)
-
 
 def _in(panel: str) -> Any:
     def option(help: str, *names: str, **rules: Any) -> Any:

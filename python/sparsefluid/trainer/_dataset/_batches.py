@@ -12,7 +12,7 @@ from sparsefluid._runtime._data import rank_and_size
 from sparsefluid.io import local_path
 
 from .._errors import InputError
-from .._reading._columns import Columns, Roles, texts_of
+from .._reading._columns import Columns, Roles
 from .._reading._inputs import open_inputs, without_later_columns
 from .._reading._new_recipes import make_recipe
 from .._reading._recipe import EVERYTHING, NEWEST_KEY_RULE, UNSTATED_KEY_RULE, Format, Recipe
@@ -69,14 +69,7 @@ def batches(
     if key_rule is not None and key_rule not in range(1, NEWEST_KEY_RULE + 1):
         raise InputError(f"key_rule must be from 1 to {NEWEST_KEY_RULE}")
     key_rule, place = key_rule or UNSTATED_KEY_RULE, rank_and_size()
-    roles = Roles(
-        [] if label is None else [str(label)],
-        texts_of(ids),
-        texts_of(numeric),
-        [f"{column}:{separator}" for column, separator in (bags or {}).items()],
-        None if weight is None else str(weight),
-        texts_of(ignore),
-    )
+    roles = Roles.among(locals(), [] if label is None else [label])
     sources = open_inputs(files, "the table", key_rule, roles.guiding(FileOptions.among(locals())))
     roles = without_later_columns(sources, roles)
     named = "".join([*roles.ids, *roles.numeric, *roles.ignore, *map(str, bags or ())])

@@ -19,7 +19,7 @@ _LAYOUT = 2  # Of an entry. One of another layout is made again.
 
 
 def stamps_of(sources: Sequence[Source]) -> list[Any] | None:
-    """What changes with the files, or None unless all are files. No program can set a ctime."""
+    """Returns each file's size and times, or None unless all are files. A ctime cannot be set."""
     found = [source.path.stat() for source in sources if source.path]
     stamps = [[it.st_size, it.st_mtime_ns, it.st_ctime_ns] for it in found]
     return stamps if len(found) == len(sources) else None
@@ -42,7 +42,7 @@ class CacheEntry:
         self._folder, self._stamp = folder / name, [_LAYOUT, fluid.__version__, stamps_of(sources)]
 
     def read(self) -> tuple[Store, Findings] | None:
-        """None if it is absent or out of date, or after a warning, damaged."""
+        """Returns None if the entry is absent or out of date. A damaged one also warns."""
         try:
             return fluid.io.read_files(self._folder, self._read) if self._folder.is_dir() else None
         except fluid.Error as error:

@@ -26,7 +26,7 @@ class LabelSummary:
     classes: set[float] = field(default_factory=set)  # Its values, or the lowest three.
     weight: float = 0.0
     mean: float = 0.0
-    squares: float = 0.0  # Of the values' distances from the mean.
+    squares: float = 0.0  # The sum of the squares of the values' distances from the mean.
 
     def add(self, labels: Numbers, weights: Numbers) -> None:
         self.classes = set(np.unique(np.append(labels, list(self.classes)))[:3].tolist())
@@ -42,11 +42,11 @@ class LabelSummary:
 @dataclass
 class Summary:
     labels: list[LabelSummary]
-    digest: int = 0  # Of all that the rows hold, in their order.
+    digest: int = 0  # It covers all that the rows hold, in their order.
 
 
 def summary_of(rows: Rows) -> Summary:
-    """By block rather than by piece, so that rounding does not depend on the files' form."""
+    """Sums by block and not by piece, so that rounding does not depend on the files' form."""
     found = Summary([LabelSummary() for _ in rows.recipe.labels])
     for block in rows.blocks(["digest", "label", "weight"]):
         found.digest = zlib.crc32(block["digest"], found.digest)
@@ -65,7 +65,7 @@ class Dataset:
 
     @staticmethod
     def with_a_tenth_out(store: Store, recipe: Recipe, seed: int) -> "Dataset":
-        """Or with none, if the rows are few, or one class is so rare that a part would lack it."""
+        """Holds none out if the rows are few, or if a class is so rare that a part lacks it."""
 
         @functools.cache
         def packed(first_row: int, count: int) -> npt.NDArray[np.uint8]:

@@ -22,7 +22,7 @@ from ._vocabulary import IdFinder
 
 @dataclass(frozen=True)
 class Loader:
-    """Its pieces have the samples, their `digest`, and if there is an `after`, `is_after`."""
+    """A loaded piece has the samples, their `digest`, and if there is an `after`, `is_after`."""
 
     recipe: Recipe
     is_trained: bool = False  # Whether the recipe is a model's.

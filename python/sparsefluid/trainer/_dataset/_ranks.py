@@ -37,6 +37,15 @@ def scratch_parent() -> Path | None:
     return Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
 
 
+def scratch_folder() -> tuple[Path, tempfile.TemporaryDirectory[str] | None]:
+    """Returns a folder that all ranks see, and on rank 0 its owner, whose end removes it."""
+    parent = scratch_parent()
+    owner = (
+        tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent) if is_rank_zero() else None
+    )
+    return Path(distributed.all_gather(owner.name if owner else "")[0]), owner
+
+
 def require_same_rows(fingerprint: object) -> None:
     read = distributed.all_gather(fingerprint)
     if ranks := [rank for rank, theirs in enumerate(read) if theirs != read[0]]:
@@ -78,7 +87,7 @@ def read_in_shares(
 
 
 def _own_shares(sizes: list[int]) -> list[Share]:
-    """Of each file, what lies in this rank's stretch of the bytes of all."""
+    """Returns the part of each file that lies in this rank's stretch of all the files' bytes."""
     rank, size = distributed.rank(), distributed.size()
     stretch = [sum(sizes) * edge // size for edge in (rank, rank + 1)]
     return [
@@ -89,7 +98,7 @@ def _own_shares(sizes: list[int]) -> list[Share]:
 
 @contextlib.contextmanager
 def _shared_folder() -> Iterator[tuple[Path | None, bool]]:
-    """None if it cannot be made, and whether all ranks are on one host."""
+    """Yields a folder, or None if none can be made, and whether all ranks are on one host."""
     parent = scratch_parent()
     with contextlib.ExitStack() as stack:
 

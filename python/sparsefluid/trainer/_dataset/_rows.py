@@ -20,7 +20,7 @@ _BYTES_IN_A_WINDOW = 30 << 20  # Above 32 MiB, malloc asks for new pages each ti
 
 
 class Rows:
-    """Its blocks, and so its orders, depend only on the rows, and not on the store's pieces."""
+    """The blocks and the order of reading depend only on the rows, not on the store's pieces."""
 
     def __init__(
         self, store: Store, recipe: Recipe, is_in: Callable[[Piece, int], Mask] | None = None
@@ -45,7 +45,7 @@ class Rows:
 
     @functools.cached_property
     def values(self) -> int:
-        """How many keys and numbers they have. A column of bags counts at least one for a row."""
+        """The number of keys and numbers in the rows. A column of bags has at least one a row."""
         bags = [f"bag.{i}" for i in range(len(self.recipe.bags))]
         blocks = self.blocks(bags) if bags else ()
         keys = sum(max(len(x.flatten()), len(x)) for block in blocks for x in block.values())
@@ -56,7 +56,7 @@ class Rows:
         return ["ids", "buckets", *bag_names(self.recipe), "label", "weight"]
 
     def sample(self, share: float) -> "Rows":
-        """About that share of the blocks, but at least one, from all over."""
+        """Returns about that share of the blocks, evenly spread, and at least one."""
         count = min(len(self._blocks), max(1, round(len(self._blocks) * share)))
         if count == len(self._blocks):
             return self
@@ -67,7 +67,7 @@ class Rows:
         return part
 
     def blocks(self, names: Sequence[str] | None = None) -> Iterator[Samples]:
-        """In order. By default, with the `model_inputs`."""
+        """Yields the rows in order, with the named arrays or else the `model_inputs`."""
         names = names or self.model_inputs
         for first in self._blocks:
             samples, rows = self._read(list(self._parts(first)), names)
@@ -76,7 +76,7 @@ class Rows:
     def windows(
         self, names: Sequence[str], batch_size: int, random: np.random.Generator | None
     ) -> Iterator[tuple[Samples, list[Integers]]]:
-        """Some samples, and batches of rows among them. Only the very last batch may be short.
+        """Yields some samples and the batches among them. Only the very last may be short.
 
         With `random`, each window's blocks are drawn from the whole file, and its rows shuffled.
         """
@@ -100,7 +100,7 @@ class Rows:
         return [dealt[window::count] for window in random.permutation(count)]
 
     def _parts(self, first: int) -> Iterator[_Part]:
-        """Those of one block."""
+        """Yields the parts of the block that starts at the row `first`."""
         starts, last = self._starts, min(first + self._block_size, self._starts[-1])
         for at in range(np.searchsorted(starts, first, "right") - 1, np.searchsorted(starts, last)):
             begin, end = max(first, starts[at]) - starts[at], min(last, starts[at + 1]) - starts[at]
@@ -111,7 +111,7 @@ class Rows:
                 yield piece, np.flatnonzero(np.unpackbits(mask).view(bool))[begin:end]
 
     def _read(self, parts: Sequence[_Part], names: Sequence[str]) -> tuple[Samples, Integers]:
-        """With the rows that lie between them, which saves a copy. Also gives the wanted ones."""
+        """Returns the rows with those between them, which saves a copy, and the wanted numbers."""
         spans = [Span(piece, int(rows[0]), int(rows[-1]) + 1) for piece, rows in parts]
         starts = accumulate((rows[-1] + 1 - rows[0] for _, rows in parts), initial=0)
         wanted = [rows + (start - rows[0]) for (_, rows), start in zip(parts, starts, strict=False)]

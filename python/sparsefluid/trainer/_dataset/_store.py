@@ -31,7 +31,7 @@ class Piece:
     extents: dict[str, Extent]  # A list has two: NAME/offsets and NAME/items.
 
     def moved(self, file: int, starts: Mapping[int, int] | None = None) -> "Piece":
-        """With all its arrays in that file, where each of their old files is at its start."""
+        """Returns the piece as it is in that file. `starts` says where each old file begins."""
         extents = {
             name: at._replace(file=file, start=at.start + (starts[at.file] if starts else 0))
             for name, at in self.extents.items()
@@ -48,7 +48,7 @@ class Span(NamedTuple):
 
 
 class Store:
-    """It writes to its file 0 and only reads the others. Any number of threads may do either."""
+    """A store writes to its file 0 and only reads the others. Many threads may do either."""
 
     def __init__(self, own_file: IO[bytes] | None = None) -> None:
         self.files = [own_file or tempfile.TemporaryFile()]  # noqa: SIM115
@@ -94,11 +94,11 @@ class Store:
         return extents
 
     def read(self, piece: Piece, names: Iterable[str]) -> Samples:
-        """All of those arrays. One that it does not have is left out."""
+        """Returns the named arrays whole. One that the piece does not have is left out."""
         return self.read_spans([Span(piece, 0, None)], names)
 
     def read_spans(self, spans: Sequence[Span], names: Iterable[str]) -> Samples:
-        """Those rows, one span after another. The pieces must have the same arrays."""
+        """Returns the rows, span after span. The pieces must have the same arrays."""
         samples = {}
         for name in names:
             if name in spans[0].piece.extents:

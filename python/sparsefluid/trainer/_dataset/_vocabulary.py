@@ -31,13 +31,13 @@ _ROWS_IN_A_GROUP = 1 << 18
 
 
 class IdFinder:
-    """It remembers recent keys, and so leaves out most repeats."""
+    """Finds the text of new ids. It remembers recent keys, and so leaves out most repeats."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._new = encoder, NewIds()
 
     def new_in(self, chunk: Encoded) -> Samples:
-        """Arrays to store in the chunk's piece."""
+        """Returns the arrays to store in the chunk's piece."""
         found = self._new.find(self._encoder.native, chunk.read)
         return dict(zip(_ARRAYS + _COUNTS, found, strict=True))
 
@@ -79,7 +79,7 @@ class CrossFinder:
 
 
 def parts_of_crosses(ids: pa.Array, count: int) -> list[Integers]:
-    """From the ids of crosses of so many columns, the keys in each column."""
+    """Takes the ids of crosses of `count` columns, and returns the keys in each column."""
     keys = pc.split_pattern(ids, CROSS_JOINT).flatten().cast(pa.int64()).to_numpy()
     return list(keys.reshape(-1, count).T.copy())
 
@@ -120,7 +120,7 @@ def save_ids(path: Path, vocabulary: Vocabulary, encoder: Encoder, sorted_keys: 
 
 
 def ids_of(vocabulary: Vocabulary, encoder: Encoder, sorted_keys: Integers) -> pa.Array:
-    """The text of each of those keys, which must all have occurred."""
+    """Returns the text of each of those keys, which must all have occurred."""
     batches, places = zip(*_first_ids(vocabulary, encoder, sorted_keys), strict=True)
     return pa.concat_batches(batches)["id"].take(np.argsort(np.concatenate(places)))
 
@@ -128,7 +128,7 @@ def ids_of(vocabulary: Vocabulary, encoder: Encoder, sorted_keys: Integers) -> p
 def _first_ids(
     vocabulary: Vocabulary, encoder: Encoder, sorted_keys: Integers
 ) -> Iterator[tuple[pa.RecordBatch, Integers]]:
-    """With their places among the keys."""
+    """Yields each key's first id, in batches, with their places among the keys."""
     namespaces = [column.namespace for column in encoder.recipe.columns]
     namespaces += map(CROSS_JOINT.join, encoder.crosses)
     earlier, new = vocabulary.earlier, (_ids_in(store, namespaces) for store in vocabulary.stores)
@@ -150,7 +150,7 @@ def _first_ids(
 
 
 def _counts_of(sorted_keys: Integers, vocabulary: Vocabulary) -> Integers | None:
-    """None if the earlier model has no counts to add to."""
+    """Returns how often each key occurred, or None if the earlier model has no counts."""
     totals = np.zeros(len(sorted_keys), np.int64)
 
     def add(keys: Integers, counts: Integers) -> None:

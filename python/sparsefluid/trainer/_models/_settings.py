@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from .._dataset._dataset import Dataset
 from .._dataset._rows import Rows
@@ -11,6 +11,9 @@ from .._errors import InputError, warn
 from .._reading._recipe import Recipe, Target
 from ._networks import Settings
 from ._rankers import DEFAULT_RANKER, RANKERS
+from ._towers import TowerSettings
+
+AnySettings = TypeVar("AnySettings", Settings, TowerSettings)
 
 _FIXED_BY_A_MODEL = ("model", "width", "hidden", "optimizer", "crosses", "knots")
 _RATES = {"adam": 0.004, "ftrl": 0.05, "sgd": 1.0}
@@ -40,18 +43,15 @@ def complete_settings(
     if chosen.get("negative_rate", 1) < 1:
         chosen = chosen | {"cooling": True}  # The heavy negatives make the last steps noisier.
     if earlier:
-        for name, value in asdict(earlier).items():
-            if name in _FIXED_BY_A_MODEL and chosen.get(name, value) != value:
-                option = "cross" if name == "crosses" else name
-                raise InputError(f"--{option} cannot change from {value}, which --init-from has")
-        return replace(earlier, **chosen)
+        return continued(earlier, chosen)
 
-    power = int(math.log2(max(1, data.train.count // _LEAST_STEPS_IN_AN_EPOCH)))
     # A batch is counted before its negatives are dropped, and should stay as full after that.
     positives = min(sum(target.mean for target in targets), 1) if "negative_rate" in chosen else 1
     kept = positives + (1 - positives) * chosen.get("negative_rate", 1)
     largest = 1024 << min(int(-math.log2(kept)), _MOST_DOUBLINGS)
-    batch_size = chosen.get("batch_size", min(max(1 << power, 16), largest))
+    batch_size = chosen.get(
+        "batch_size", batch_size_for(data.train.count // _LEAST_STEPS_IN_AN_EPOCH, largest)
+    )
     # Plain Adagrad moves a new row by the whole rate, on the evidence of one sample. Starting as if
     # it had been seen before keeps rare ids near zero. The log loss has the gentler gradients.
     has_classes = any(target.classes for target in targets)
@@ -74,6 +74,20 @@ def complete_settings(
         max_keys=None,
     )
     return replace(defaults, **chosen)
+
+
+def continued(earlier: AnySettings, chosen: dict[str, Any]) -> AnySettings:
+    """Returns the settings of an update, which cannot change the shape of the model."""
+    for name, value in asdict(earlier).items():
+        if name in _FIXED_BY_A_MODEL and chosen.get(name, value) != value:
+            option = "cross" if name == "crosses" else name
+            raise InputError(f"--{option} cannot change from {value}, which --init-from has")
+    return replace(earlier, **chosen)
+
+
+def batch_size_for(wanted: int, largest: int) -> int:
+    """Rounds down to a power of two, from 16 to the `largest`."""
+    return min(1 << (max(wanted, 16).bit_length() - 1), largest)
 
 
 def _fields_in_a_sample(train: Rows) -> float:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias, get_args
 
 from .._errors import InputError
 from ._recipe import (
@@ -39,6 +39,24 @@ class Roles:
     ignore: Sequence[str] = ()
     split: str | None = None
     sides: Mapping[Side, Sequence[str]] = field(default_factory=dict)
+
+    @staticmethod
+    def among(given: Mapping[str, Any], labels: Sequence[Any], split: str | None = None) -> "Roles":
+        """Picks the roles from all the arguments of a command or a call."""
+        bags, weight = given["bags"], given["weight"]
+        if isinstance(bags, Mapping):
+            bags = [f"{column}:{separator}" for column, separator in bags.items()]
+        sides = {side: given.get(side.replace(" feature", "_features")) for side in get_args(Side)}
+        return Roles(
+            list(map(str, labels)),
+            texts_of(given["ids"]),
+            texts_of(given["numeric"]),
+            texts_of(bags),
+            None if weight is None else str(weight),
+            texts_of(given["ignore"]),
+            split,
+            {side: texts_of(names) for side, names in sides.items() if names is not None},
+        )
 
     @property
     def landmark(self) -> str | None:

@@ -16,14 +16,8 @@ STANDARD_INPUT = "standard input"
 ONE_COLUMN = "\x1f"  # A control character, which stands in for the separator of such a file.
 WHITESPACE = "whitespace"  # The separator that stands for any run of spaces and tabs.
 
-_CHOSEN_BY_USERS = (
-    "format",
-    "sep",
-    "encoding",
-    "header",
-    "quotes",
-    "backslash_escapes",
-    "comment",
+CHOSEN_BY_USERS = (
+    *("format", "sep", "encoding", "header", "names", "quotes", "backslash_escapes", "comment"),
     "sheet",
 )
 
@@ -62,13 +56,14 @@ class FileOptions:
     @staticmethod
     def among(given: Mapping[str, Any]) -> "FileOptions":
         """Picks those that a user can choose from all the arguments of a command or a call."""
-        chosen = {name: given[name] for name in _CHOSEN_BY_USERS}
-        return FileOptions(**chosen, names=split_names(given["names"]))
+        chosen = {name: given[name] for name in CHOSEN_BY_USERS}
+        chosen["names"] = split_names(chosen["names"])
+        return FileOptions(**chosen)
 
     @staticmethod
     def from_keywords(given: Mapping[str, Any]) -> "FileOptions":
         """Raises a TypeError for one that is no option, as a call with that keyword would."""
-        defaults = dict.fromkeys([*_CHOSEN_BY_USERS, "names"])
+        defaults = dict.fromkeys(CHOSEN_BY_USERS)
         if unknown := sorted(given.keys() - defaults.keys()):
             raise TypeError(f"{unknown[0]!r} is no argument, nor among {', '.join(defaults)}")
         return FileOptions.among(defaults | dict(given))

@@ -11,10 +11,11 @@ from .._dataset._stream import Trail
 from .._errors import InputError
 from .._models._description import Description
 from .._models._typed_json import from_json
-from .._training._folder import Workspace, state_in
+from .._training._folder import Workspace
 from .._training._progress import STREAM, RunState
 from .._training._published import Lineage, reading_of
 from .._training._request import Request
+from .._training._resuming import finished_state
 from ._label_runs import LabelRun
 
 
@@ -64,7 +65,7 @@ def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | No
         # A short stream's own checkpoints lack its ids, and it is quickly trained again.
         is_unfinished = not (found and found.state.is_short)
     if not is_unfinished:
-        found = _stream_in(workspace.published, _finished_state(workspace, options.overwrite))
+        found = _stream_in(workspace.published, finished_state(workspace, options.overwrite))
 
     if found:
         differing = _differences(request, found)
@@ -85,15 +86,6 @@ def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | No
         why = "" if found else ", and has no stream to go on with"
         raise InputError(f"{folder} exists{why}; pass {ways} or another --out")
     return None
-
-
-def _finished_state(workspace: Workspace, may_be_replaced: bool) -> RunState | None:
-    try:
-        return state_in(workspace.published)
-    except InputError:
-        if may_be_replaced:
-            return None
-        raise
 
 
 def _stream_in(checkpoints: Path, run: RunState | None) -> EarlierStream | None:

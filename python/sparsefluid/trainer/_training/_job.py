@@ -1,11 +1,9 @@
 """The one training job. What depends on the kind of model is behind `Task`."""
 
 import contextlib
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, Generic
 
 from sparsefluid import distributed
@@ -14,7 +12,7 @@ from sparsefluid.distributed import on_rank_zero
 from .._dataset._dataset import Dataset
 from .._dataset._edges import fit_numbers
 from .._dataset._loading import Loader
-from .._dataset._ranks import is_rank_zero, scratch_parent
+from .._dataset._ranks import is_rank_zero, scratch_folder
 from .._dataset._rows import Rows
 from .._dataset._vocabulary import Vocabulary
 from .._errors import Stopped
@@ -172,13 +170,10 @@ def open_job(request: Request) -> Iterator[Job]:
     """Claims the job's folders, and keeps other runs out of them until it ends."""
     live = LiveFolder(request, request.publish) if request.publish else None
     with contextlib.ExitStack() as stack:
-
-        def make_scratch() -> Path:
-            scratch = tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent)
-            return Path(stack.enter_context(scratch))
-
-        out, parent = request.out, scratch_parent()
-        workspace = Workspace(out or on_rank_zero(make_scratch), is_lasting=out is not None)
+        out = request.out
+        folder, scratch = (out, None) if out else scratch_folder()
+        stack.enter_context(scratch or contextlib.nullcontext())
+        workspace = Workspace(folder, is_lasting=out is not None)
         if out and is_rank_zero():
             may_go_on = request.options.resume or request.is_stream
             stack.enter_context(workspace.claimed(may_go_on, request.options.overwrite))

@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
@@ -16,11 +16,11 @@ from .._dataset._splits import After
 from .._errors import InputError
 from .._models._networks import Tiering
 from .._models._saved import RECIPE, SavedModel
-from .._reading._columns import Roles, crossed_namespaces, locate, texts_of
+from .._reading._columns import Roles, crossed_namespaces, locate
 from .._reading._frames import is_table
 from .._reading._inputs import all_columns, open_inputs, without_later_columns
 from .._reading._new_recipes import make_recipe, require_same_roles
-from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Side, Target, folded
+from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Target, folded
 from .._reading._sources import FileOptions, Source, describe_files
 from .._using._scorer import place_named
 from ._folder import Workspace
@@ -62,7 +62,10 @@ class Request:
         options.require_suited(self.is_retrieval)
         self.after = None if options.valid_after is None else After(options.valid_after)
 
-        roles, trained_on = self._roles(), self.earlier.recipe if self.earlier else None
+        roles = Roles.among(
+            vars(options), options.labels, self.after.column if self.after else None
+        )
+        trained_on = self.earlier.recipe if self.earlier else None
         key_rule = trained_on.key_rule if trained_on else self._key_rule_of_a_new_model()
         how = roles.guiding(replace(FileOptions.among(vars(options)), trained_on=trained_on))
 
@@ -208,27 +211,6 @@ class Request:
         earlier = self.earlier.ranking.crosses if self.earlier else []
         # The earlier model may have more, from --model auto.
         return earlier if set(found) <= set(map(tuple, earlier)) else list(map(list, found))
-
-    def _roles(self) -> Roles:
-        options, bags = self.options, self.options.bags
-        sides: dict[Side, Any] = {
-            "user": options.user,
-            "item": options.item,
-            "user feature": options.user_features,
-            "item feature": options.item_features,
-        }
-        return Roles(
-            list(map(str, options.labels)),
-            texts_of(options.ids),
-            texts_of(options.numeric),
-            [f"{at}:{sep}" for at, sep in bags.items()]
-            if isinstance(bags, Mapping)
-            else texts_of(bags),
-            None if options.weight is None else str(options.weight),
-            texts_of(options.ignore),
-            self.after.column if self.after else None,
-            {side: texts_of(columns) for side, columns in sides.items() if columns is not None},
-        )
 
     def _require_room_to_publish(self) -> None:
         if (folder := self.publish) is None:

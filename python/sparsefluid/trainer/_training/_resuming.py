@@ -27,24 +27,26 @@ def resume_point(
     if unfinished := workspace.furthest():
         require_same(unfinished[1])
         return unfinished
-    if overwrite or workspace.has_begun():
-        # The model that is there is one to replace, unless this very run died after publishing it.
-        try:
-            state = state_in(workspace.published)
-        except InputError:
-            return None
-        if (
-            state is None
-            or _differences(identity, data, state)
-            or (overwrite and state.epochs != epochs)
-        ):
-            return None
-    elif state := state_in(workspace.published):
+    # The model that is there is one to replace, unless this very run died after publishing it.
+    may_be_replaced = overwrite or workspace.has_begun()
+    if (state := finished_state(workspace, may_be_replaced)) is None:
+        return None
+    if not may_be_replaced:
         require_same(state)
-    else:
+    elif _differences(identity, data, state) or (overwrite and state.epochs != epochs):
         return None
     workspace.reopen()
     return workspace.best, state
+
+
+def finished_state(workspace: Workspace, may_be_damaged: bool) -> RunState | None:
+    """Returns the state of the folder's finished run. One that may be damaged, and is, is None."""
+    try:
+        return state_in(workspace.published)
+    except InputError:
+        if may_be_damaged:
+            return None
+        raise
 
 
 def job_to_resume(workspace: Workspace, overwrite: bool) -> dict[str, Any] | None:
@@ -59,10 +61,7 @@ def saved_job(workspace: Workspace, is_finished: bool = False) -> dict[str, Any]
     """Returns the identity of the folder's unfinished run, or else of its finished one."""
     if not is_finished and (unfinished := workspace.furthest()):
         return unfinished[1].job
-    try:
-        state = state_in(workspace.published)
-    except InputError:
-        return None
+    state = finished_state(workspace, may_be_damaged=True)
     return state.job if state else None
 
 

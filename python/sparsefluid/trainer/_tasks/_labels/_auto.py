@@ -21,7 +21,7 @@ _MOST_MEMBERS = 4
 
 
 def choose(trials: Trials, start: Settings, given: Collection[str], most: int) -> Settings:
-    """Within `most` trials beyond the default model's own search, so that it starts from its end.
+    """Runs the default model's own search, and then up to `most` more trials from its result.
 
     The settings that are `given` stay, though it may add crosses.
     """
@@ -63,7 +63,7 @@ class _Choice:
         return is_clear
 
     def _cool(self) -> None:
-        """An epoch then ends without the noise of its last steps, and so bears a higher rate."""
+        """A cooled epoch ends without the noise of its last steps, and so bears a higher rate."""
         rate = self._best.settings.rate
         for factor in (1, 2) if "rate" in self._free else (1,):
             self._take_if_better(self._trial(cooling=True, rate=rate * factor))
@@ -81,7 +81,7 @@ class _Choice:
                 return
 
     def _add_shared_parts(self) -> None:
-        """Such as the date in date:origin and date:carrier.
+        """Tries the parts that crosses share, such as the date in date:origin and date:carrier.
 
         Its weight would add nothing to theirs, but its vector meets those of all other columns.
         """
@@ -99,7 +99,7 @@ class _Choice:
                 self._take_if_better(self._trial(knots=knots))
 
     def _try_other_models(self) -> list[Trial]:
-        """Returns them and the one that they started from, best first."""
+        """Returns their trials and that of the model that they started from, best first."""
         tried = [
             self._best,
             *(self._trial(model=name, rate=self._rate(name)) for _, name in _TURNS),
@@ -121,7 +121,7 @@ class _Choice:
             self._take_if_better(self._trials.of(found), standard_errors=1)
 
     def _average(self, ranked: list[Trial]) -> None:
-        """Its members train together, so they share the rate and the epochs."""
+        """An average's members train together, so they share the rate and the epochs."""
         members: list[Member] = [it.settings.members_by_prefix()[""] for it in ranked]
         with_vectors = (it.settings for it in (self._best, *ranked) if it.settings.uses("width"))
         rate = next(with_vectors, self._best.settings).rate

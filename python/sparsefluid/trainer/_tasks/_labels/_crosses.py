@@ -30,7 +30,7 @@ class _Errors(NamedTuple):
 
 
 class _Effect(NamedTuple):
-    """Of giving each key of a cross a weight, by one Newton step on the training rows."""
+    """What it would do to give each key of a cross a weight, by one Newton step."""
 
     gain: float  # On the held-out rows. It is 0 if that could be chance.
     on_train: Numbers
@@ -40,7 +40,7 @@ class _Effect(NamedTuple):
 def promising_crosses(
     learner: LabelLearner, train: Iterable[Samples], valid: Iterable[Samples], count: int
 ) -> list[list[str]]:
-    """Up to `count` that the model lacks, each of which adds to those before it."""
+    """Returns up to `count` crosses that the model lacks. Each adds to those before it."""
     of_train, of_valid = _errors_on(learner, train), _errors_on(learner, valid)
     candidates, found = _candidates(of_train, learner.settings.crosses), list[list[str]]()
     while candidates and len(found) < count:
@@ -104,7 +104,7 @@ def _effect_of(cross: _Cross, train: _Errors, valid: _Errors) -> _Effect:
 
 
 def _cells_of(cross: _Cross, errors: _Errors, bits: int) -> npt.NDArray[np.int64]:
-    """A hash of each row's parts, from 1. It is 0 where one is missing."""
+    """Returns a hash of each row's parts, from 1, or 0 where a part is missing."""
     rows = errors.slopes.shape[1]
     hashes, is_whole = np.zeros(rows, np.uint64), np.ones(rows, bool)
     for keys in map(errors.keys.__getitem__, cross):

@@ -19,7 +19,7 @@ _VALUES_IN_A_TRIAL = 30_000_000
 
 @dataclass(frozen=True)
 class Trial:
-    """At its best epoch."""
+    """The result of a brief run, at its best epoch."""
 
     settings: Settings
     loss: float = math.inf
@@ -41,7 +41,7 @@ class Trials:
         self._on_trial, self.done = on_trial, list[Trial]()
 
     def of(self, settings: Settings) -> Trial:
-        """It runs only once."""
+        """Returns the trial of those settings, and runs it only if that has not been done."""
         if found := next((trial for trial in self.done if trial.settings == settings), None):
             return found
         try:

@@ -43,7 +43,7 @@ class Learnt(NamedTuple):
 
 
 class TowerLearner(Learner):
-    """Its rate falls to zero over `epochs`. In each, it draws about as many pairs as there are."""
+    """The rate falls to zero over `epochs`, each of which draws about as many pairs as exist."""
 
     settings: TowerSettings
 
@@ -62,7 +62,7 @@ class TowerLearner(Learner):
         self._assign(*self._neighbours.starting_vectors(self.settings.width, random))
 
     def start_new_ids(self) -> None:
-        """After a load. Each starts near those of its partners that have been trained."""
+        """Starts each id that a loaded model lacks near its partners that have been trained."""
         random, pairs = np.random.default_rng(self.settings.seed), self.pairs
         users, items = (
             self.vectors_of(Entities.plain(it.keys)) for it in (pairs.users, pairs.items)
@@ -113,7 +113,7 @@ class TowerLearner(Learner):
         return np.asarray(sum(fluid.distributed.all_gather(self.table.lookup(keys))))
 
     def _assign(self, users: Vectors, items: Vectors) -> None:
-        """Those that are not zeros, and have a pair."""
+        """Writes the vectors to the table, except zeros and those of ids that have no pair."""
         pairs = self.pairs
         for entities, counts, vectors in (
             (pairs.users, np.diff(pairs.offsets), users),

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._dataset._pairs import Pairs
-from ..._errors import InputError
 from ..._models._item_index import (
     ItemIndex,
     as_candidates,
@@ -18,6 +17,7 @@ from ..._models._item_index import (
     metrics_beside_popular,
 )
 from ..._models._metrics import Metrics
+from ..._models._settings import batch_size_for, continued
 from ..._models._towers import POSITIVES, TowerSettings, Vectors
 from ..._reading._samples import Integers
 from ..._using._scorer import Place
@@ -41,17 +41,14 @@ def starting_settings(
     chosen: dict[str, Any], earlier: TowerSettings | None, pairs: Pairs
 ) -> TowerSettings:
     if earlier:
-        if chosen.get("width", earlier.width) != earlier.width:
-            raise InputError(f"--width cannot change from {earlier.width}, which --init-from has")
-        return replace(earlier, **chosen)
+        return continued(earlier, chosen)
     width = chosen.get("width", 128)
-    power = int(math.log2(max(1, len(pairs) // (POSITIVES * _LEAST_STEPS_IN_AN_EPOCH))))
     defaults = TowerSettings(
         model="towers",
         width=width,
         rate=_rate_for(width),
         temperature=0.13,
-        batch_size=min(max(1 << power, 16), 256),
+        batch_size=batch_size_for(len(pairs) // (POSITIVES * _LEAST_STEPS_IN_AN_EPOCH), 256),
         negatives=min(1 << len(pairs.items).bit_length(), 1024),
         seed=0,
         smoothing=1.0,
