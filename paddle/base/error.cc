@@ -2,11 +2,14 @@
 
 namespace sparsefluid {
 
+Error::Error(ErrorKind kind, const std::string& message, std::string variable)
+    : std::runtime_error(message), kind_(kind), variable_(std::move(variable)) {}
+
 // Out of line, so that every library that catches an Error shares one type.
 Error::~Error() = default;
 
-void FailWith(std::initializer_list<TextPart> message) {
-  throw Error(TextPart::Concatenate(message));
+void FailWith(std::initializer_list<TextPart> message, ErrorKind kind) {
+  throw Error(kind, TextPart::Concatenate(message));
 }
 
 }  // namespace sparsefluid

@@ -103,6 +103,25 @@ Framing Frame(std::string_view text, const Dialect& dialect, bool is_last) {
   return framing;
 }
 
+bool HasWidth(std::string_view text, const Dialect& dialect, size_t width) {
+  const char separator = dialect.separator.at(0);
+  size_t fields = 1, record = 0;  // Those of the current record so far, and where it starts.
+  for (size_t at = 0; at < text.size();) {
+    const auto [field, open, close] = NextQuoted(text, at, dialect);
+    for (; at < field; ++at) {
+      fields += text[at] == separator ? 1 : 0;
+      if (!IsLineEnd(text[at])) [[likely]]
+        continue;
+      if (at > record && fields != width) return false;
+      fields = 1;
+      record = at + 1;
+    }
+    if (close == kNone) return false;
+    at = close + 1;
+  }
+  return record == text.size() || fields == width;
+}
+
 void ForEachRecord(std::string_view text, const Dialect& dialect,
                    FunctionRef<bool(const Record&)> visit) {
   Require(!dialect.separator.empty(), "a separator cannot be empty");

@@ -34,6 +34,10 @@ struct Framing {
 // Unless the text `is_last` in its file, a record is whole only with its line's end.
 Framing Frame(std::string_view text, const Dialect& dialect, bool is_last);
 
+// Whether each record has `width` fields, empty lines aside. The text's Framing must not need
+// rewriting. Arrow's parser takes such a text as it is.
+bool HasWidth(std::string_view text, const Dialect& dialect, size_t width);
+
 struct Record {
   int64_t offset, line;
   std::vector<std::string> fields;

@@ -79,9 +79,10 @@ std::vector<std::string> ProcessGroup::AllGather(std::string_view intent, std::s
   return all;
 }
 
-void ProcessGroup::ReportFailure(std::string_view message) {
-  if (!is_broken_) CheckInSync(kFailed, message, Headers(size_));
-  throw CollectiveError(Str("rank ", rank_, ": ", message));
+void ProcessGroup::ReportFailure(std::string_view message, ErrorKind kind) {
+  if (!is_broken_)
+    CheckInSync(kFailed, static_cast<char>(kind) + std::string(message), Headers(size_));
+  throw CollectiveError(kind, Str("rank ", rank_, ": ", message));
 }
 
 void ProcessGroup::Leave() {
@@ -115,17 +116,17 @@ Headers ProcessGroup::CheckInSync(Presence presence, std::string_view intent, He
   Headers theirs = channel_->Exchange(headers);
   const bool all_agree = std::ranges::all_of(
       theirs, [&](const Header& header) { return header.digest == digest && !header.has_failed; });
-  const std::string problem =
-      all_agree ? ""
-                : Explain(channel_->AllGather(
-                      text, channel_->Exchange(Headers(size_, {.bytes = std::ssize(text)}))));
+  const std::vector<std::string> answers =
+      all_agree ? std::vector<std::string>()
+                : channel_->AllGather(
+                      text, channel_->Exchange(Headers(size_, {.bytes = std::ssize(text)})));
   is_broken_ = false;
-  if (!all_agree) throw CollectiveError(problem);
+  if (!all_agree) throw Explain(answers);
   return theirs;
 }
 
-// Each answer is a Presence and then its text.
-std::string ProcessGroup::Explain(const std::vector<std::string>& answers) {
+// Each answer is a Presence and then its text. The text of a failure starts with its ErrorKind.
+CollectiveError ProcessGroup::Explain(const std::vector<std::string>& answers) {
   const auto first = [&](auto test) {
     return static_cast<size_t>(std::find_if(answers.begin(), answers.end(), test) -
                                answers.begin());
@@ -137,20 +138,23 @@ std::string ProcessGroup::Explain(const std::vector<std::string>& answers) {
   const size_t other = first([&](const std::string& answer) { return answer != answers[0]; });
 
   if (const size_t failed = first_that(kFailed); failed < answers.size()) {
-    return Str(other < answers.size() ? Str("rank ", failed, ": ") : "", text_of(failed));
+    return {
+        static_cast<ErrorKind>(text_of(failed)[0]),
+        Str(other < answers.size() ? Str("rank ", failed, ": ") : "", text_of(failed).substr(1))};
   }
   if (const size_t gone = first_that(kLeaving); gone < answers.size()) {
     const size_t waiting = first_that(kReady);
-    return Str("rank ", gone, " has ended, but rank ", waiting, " needs it for ",
-               LineAt(text_of(waiting), 0));
+    return {ErrorKind::kOther, Str("rank ", gone, " has ended, but rank ", waiting,
+                                   " needs it for ", LineAt(text_of(waiting), 0))};
   }
   const std::string_view ours = text_of(0);
   const std::string_view theirs = text_of(other);
   const size_t same =
       std::mismatch(ours.begin(), ours.end(), theirs.begin(), theirs.end()).first - ours.begin();
-  return Str("all ranks must run the same programs and make the same calls, but they differ",
-             "\n  rank 0 has: ", LineAt(ours, same), "\n  rank ", other,
-             " has: ", LineAt(theirs, same));
+  return {ErrorKind::kOther,
+          Str("all ranks must run the same programs and make the same calls, but they differ",
+              "\n  rank 0 has: ", LineAt(ours, same), "\n  rank ", other,
+              " has: ", LineAt(theirs, same))};
 }
 
 }  // namespace sparsefluid

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "paddle/base/error.h"
 #include "paddle/base/function_ref.h"
 #include "paddle/distributed/channel.h"
 
@@ -21,8 +22,15 @@ namespace sparsefluid {
 // is added to its message.
 class CollectiveError : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  CollectiveError(ErrorKind kind, const std::string& message)
+      : std::runtime_error(message), kind_(kind) {}
   ~CollectiveError() override;
+
+  // The kind that the first rank to fail has reported.
+  ErrorKind kind() const { return kind_; }
+
+ private:
+  ErrorKind kind_;
 };
 
 class ProcessGroup {
@@ -65,7 +73,7 @@ class ProcessGroup {
   std::vector<std::string> AllGather(std::string_view intent, std::string_view mine);
 
   // Answers the others' next collective with this message.
-  [[noreturn]] void ReportFailure(std::string_view message);
+  [[noreturn]] void ReportFailure(std::string_view message, ErrorKind kind = ErrorKind::kOther);
   // Answers collectives until all ranks are leaving, and then closes the transport.
   void Leave();
   void Abort(int status);
@@ -74,7 +82,7 @@ class ProcessGroup {
   enum Presence : char { kReady = 'r', kFailed = 'f', kLeaving = 'l' };
 
   Headers CheckInSync(Presence presence, std::string_view intent, Headers headers);
-  static std::string Explain(const std::vector<std::string>& answers);
+  static CollectiveError Explain(const std::vector<std::string>& answers);
 
   std::recursive_mutex mutex_;
   std::optional<Channel> channel_;

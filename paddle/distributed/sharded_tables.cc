@@ -156,8 +156,8 @@ std::shared_ptr<Table> Divide(ProcessGroup& group, const std::shared_ptr<Table>&
   const std::vector<std::string> digests = group.AllGather("dividing a table", DigestOf(saver));
   std::vector<TableHead> heads;
   for (const std::string& text :
-       group.AllGather("dividing a table", checkpoint::ToJson(saver.head()).Dump())) {
-    heads.push_back(checkpoint::TableHeadFrom(checkpoint::JsonObject::Parse(text, "head")));
+       group.AllGather("dividing a table", checkpoint::DumpHead(saver.head()))) {
+    heads.push_back(checkpoint::ParseHead(text));
   }
 
   std::vector<int> sources;

@@ -173,7 +173,8 @@ Tensor DenseVariable(const Version& version, const std::string& name) {
     Input input = Input::OfBytes(bytes);
     return ReadLoDTensor(input);
   } catch (const Error& error) {
-    Fail("cannot load ", name, " from ", version.files()[0]->file.title(), ": ", error.what());
+    throw error.Reworded(
+        Str("cannot load ", name, " from ", version.files()[0]->file.title(), ": ", error.what()));
   }
 }
 

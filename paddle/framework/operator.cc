@@ -80,7 +80,7 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
       }
     }
   } catch (const Error& error) {
-    FailIn(frame_.op, error.what());
+    FailIn(frame_.op, error);
   }
 }
 
@@ -129,10 +129,10 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
   } catch (const Error& error) {
     step.ThrowIfFaulted();  // A bad id that came before is the likelier cause.
     const auto* of_part = dynamic_cast<const PartError*>(&error);
-    FailIn(frame_.op, error.what(), of_part != nullptr ? of_part->part : 0);
+    FailIn(frame_.op, error, of_part != nullptr ? of_part->part : 0);
   } catch (const std::bad_alloc&) {
     step.ThrowIfFaulted();
-    FailIn(frame_.op, "out of memory");
+    FailIn(frame_.op, Error(ErrorKind::kOutOfMemory, "out of memory"));
   }
   if (step.place().is_cpu() || lasting_ || step.crowded()) step.ThrowIfFaulted();
   WriteOutputs();

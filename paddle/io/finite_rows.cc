@@ -10,23 +10,33 @@ namespace sparsefluid {
 namespace {
 
 template <class Stored>
-bool IsRowFinite(const HostArray& rows, int64_t row) {
-  const int64_t width = rows.dims.row_size();
-  const Stored* const first = reinterpret_cast<const Stored*>(rows.memory.get()) + row * width;
-  return std::all_of(first, first + width, [](Stored x) { return std::isfinite(Decoded(x)); });
+bool IsRangeFinite(const HostArray& numbers, int64_t begin, int64_t count) {
+  const Stored* const first = reinterpret_cast<const Stored*>(numbers.memory.get()) + begin;
+  return std::all_of(first, first + count, [](Stored x) { return std::isfinite(Decoded(x)); });
+}
+
+// Returns null for integers.
+auto FiniteTestFor(const std::string& dtype) {
+  return dtype == "float32"   ? IsRangeFinite<float>
+         : dtype == "float64" ? IsRangeFinite<double>
+         : dtype == "float16" ? IsRangeFinite<Float16>
+         : dtype == "uint16"  ? IsRangeFinite<BFloat16>
+                              : nullptr;
 }
 
 }  // namespace
 
+bool IsFinite(const HostArray& numbers) {
+  const auto is_finite = FiniteTestFor(numbers.dtype);
+  return is_finite == nullptr || is_finite(numbers, 0, numbers.dims.numel());
+}
+
 void NonFiniteRows::Assign(Span<const int64_t> keys, const HostArray& rows) {
-  const auto is_finite = rows.dtype == "float32"   ? IsRowFinite<float>
-                         : rows.dtype == "float64" ? IsRowFinite<double>
-                         : rows.dtype == "float16" ? IsRowFinite<Float16>
-                         : rows.dtype == "uint16"  ? IsRowFinite<BFloat16>
-                                                   : nullptr;
+  const auto is_finite = FiniteTestFor(rows.dtype);
+  const int64_t width = rows.dims.row_size();
   Remove(keys);
   for (int64_t i = 0; is_finite != nullptr && i < keys.size; ++i) {
-    if (!is_finite(rows, i)) keys_.insert(keys[i]);
+    if (!is_finite(rows, i * width, width)) keys_.insert(keys[i]);
   }
 }
 

@@ -8,6 +8,9 @@
 
 namespace sparsefluid {
 
+// A type of uint16 stands for bfloat16. Other integers are always finite.
+bool IsFinite(const HostArray& numbers);
+
 // The keys of such rows, as pieces of a table are applied in turn.
 class NonFiniteRows {
  public:

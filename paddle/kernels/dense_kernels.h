@@ -51,9 +51,6 @@ class DenseKernels {
 
   // The products, and then the epilogue. The result may not be empty.
   virtual void Multiply(const Products<T>& products, const Epilogue<T>& then) const = 0;
-  void MatrixProduct(Factor<T> x, Factor<T> y, const Epilogue<T>& then, Matrix<T> out) const {
-    Multiply({x, y, out.data}, then);
-  }
 
   // Runs task(i) for i in [0, rows), each of which touches about `width` numbers.
   virtual void ForEachRow(const RowTask<T>& task, int64_t rows, int64_t width) const = 0;
@@ -70,11 +67,6 @@ class DenseKernels {
   // are on the host.
   virtual void Update(Span<const DenseUpdate<T>> updates,
                       Span<const AdvancePower<T>> powers) const = 0;
-  void UpdateAll(const T* gradient, const UpdateRule<T>& rule,
-                 const UpdateTarget<T>& target) const {
-    const DenseUpdate<T> update{gradient, rule, target};
-    Update(JustOne(update), {});
-  }
 };
 
 }  // namespace sparsefluid::kernels

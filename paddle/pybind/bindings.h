@@ -25,11 +25,19 @@ auto WithoutGil(const Call& call) {
 }
 
 // A message may quote a damaged file, and so need not be UTF-8.
+inline nb::object LenientText(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
 template <class Exception>
 void Translate(const std::exception_ptr& thrown, void* type) try {
   std::rethrow_exception(thrown);
 } catch (const Exception& error) {
-  PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
+  const nb::object raised = nb::handle(static_cast<PyObject*>(type))(LenientText(error.what()));
+  raised.attr("kind") = error.kind();
+  if constexpr (requires { error.variable(); })
+    raised.attr("variable") = LenientText(error.variable());
+  PyErr_SetObject(static_cast<PyObject*>(type), raised.ptr());
 }
 
 template <class Exception>

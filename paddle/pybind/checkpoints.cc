@@ -6,12 +6,18 @@
 #include "paddle/io/checkpoint/load.h"
 #include "paddle/io/checkpoint/save.h"
 #include "paddle/io/checkpoint/verify.h"
+#include "paddle/io/draft.h"
+#include "paddle/io/manifest.h"
 #include "paddle/pybind/bindings.h"
 #include "paddle/table/conversion.h"
 #include "paddle/table/snapshot.h"
 
 namespace sparsefluid::pybind {
 namespace {
+
+using checkpoint::DumpHead;
+using checkpoint::ParseHead;
+using checkpoint::ParseSpecWithTiering;
 
 using Path = std::filesystem::path;
 using Vars = std::vector<VarDesc>;
@@ -47,22 +53,10 @@ HostArrays FromPython(const ArraysIn& arrays) {
   return converted;
 }
 
-TableHead HeadIn(const std::string& json) {
-  return checkpoint::TableHeadFrom(checkpoint::JsonObject::Parse(json, "head"));
-}
-
-// A module's own head also says where its rows may be.
-TableSpec SpecIn(const std::string& json) {
-  const auto object = checkpoint::JsonObject::Parse(json, "head");
-  TableSpec spec = checkpoint::TableHeadFrom(object).spec;
-  spec.tiering = {object.Get<int64_t>("memory_limit"), object.Get<std::string>("spill_dir")};
-  return spec;
-}
-
 // A table's head crosses as JSON.
 void BindTableStates(nb::module_& m) {
   m.def("new_table", [](Place place, const std::string& head) {
-    return Variable(std::make_shared<Table>(place, SpecIn(head)));
+    return Variable(std::make_shared<Table>(place, ParseSpecWithTiering(head)));
   });
   m.def("empty_table_like", [](const Variable& table, Place place) {
     return Variable(std::make_shared<Table>(place, table.table()->spec()));
@@ -75,34 +69,32 @@ void BindTableStates(nb::module_& m) {
       kWithoutGil);
   m.def(
       "table_head",
-      [](const Variable& table) {
-        return checkpoint::ToJson(TableSaver(table.table()).head()).Dump();
-      },
+      [](const Variable& table) { return DumpHead(TableSaver(table.table()).head()); },
       kWithoutGil);
   m.def(
       "set_initializer",
       [](const Variable& table, const std::string& head) {
-        const TableSpec spec = Checked(HeadIn(head).spec);
+        const TableSpec spec = Checked(ParseHead(head).spec);
         table.table()->SetInitializer(spec.initializer, spec.normal);
       },
       kWithoutGil);
   m.def("state_types", [](const std::string& head) {
     std::map<std::string, std::string> types;
-    for (const auto& [name, array] : LayoutOfState(HeadIn(head))) types[name] = array.dtype;
+    for (const auto& [name, array] : LayoutOfState(ParseHead(head))) types[name] = array.dtype;
     return types;
   });
   m.def("copy_state", [](const Variable& table) {
     std::optional<nb::gil_scoped_release> release(std::in_place);
     const TableState state = CopyState(table.table());
     release.reset();
-    return std::pair(checkpoint::ToJson(state.head).Dump(), ToPython(state.arrays));
+    return std::pair(DumpHead(state.head), ToPython(state.arrays));
   });
   m.def(
       "new_table_from",
       [](Place place, const std::string& own_head, const std::string& saved_head,
          const ArraysIn& arrays) {
-        return Variable(
-            NewTableFrom(place, SpecIn(own_head), {HeadIn(saved_head), FromPython(arrays)}));
+        return Variable(NewTableFrom(place, ParseSpecWithTiering(own_head),
+                                     {ParseHead(saved_head), FromPython(arrays)}));
       },
       kWithoutGil);
 }
@@ -111,7 +103,6 @@ void BindTableStates(nb::module_& m) {
 
 void BindCheckpoints(nb::module_& m) {
   BindTableStates(m);
-  m.attr("use_bits") = TableCounters::kUseBits;
 
   m.def(
       "save_checkpoint",
@@ -134,14 +125,26 @@ void BindCheckpoints(nb::module_& m) {
 
   nb::class_<checkpoint::Report>(m, "CheckpointReport")
       .def_ro("number", &checkpoint::Report::number)
-      .def_ro("manifest", &checkpoint::Report::manifest)
-      .def_prop_ro("problem", [](const checkpoint::Report& report) {  // It need not be UTF-8.
+      .def_ro("summary", &checkpoint::Report::summary)
+      .def_prop_ro("extra",
+                   [](const checkpoint::Report& report) {  // These two need not be UTF-8.
+                     return nb::bytes(report.extra.data(), report.extra.size());
+                   })
+      .def_prop_ro("problem", [](const checkpoint::Report& report) {
         return nb::bytes(report.problem.data(), report.problem.size());
       });
+  m.def("are_checkpoints_finite", checkpoint::AreAllFinite, kWithoutGil);
   m.def("inspect_checkpoints", checkpoint::Inspect, nb::arg("folder"), nb::arg("only") = nb::none(),
         kWithoutGil);
   m.def("checkpoint_numbers",
         [](const Path& folder) { return checkpoint::Folder(folder).Numbers(); });
+  m.def("checkpoint_path", [](const Path& folder, int64_t number) {
+    return checkpoint::Folder(folder).PathOf(number);
+  });
+  m.attr("checkpoint_manifest_file") = nb::str(checkpoint::kManifestFile);
+  m.attr("checkpoint_checksum_file") = nb::str(checkpoint::kManifestChecksumFile);
+  m.attr("checkpoints_lock_file") = std::string(kReadersLock);
+  m.attr("folder_manifest_file") = std::string(kManifestName);
   m.def("checkpoint_number",
         [](const Path& path) { return checkpoint::NumberOf(path.filename().string()); });
 }

@@ -152,6 +152,10 @@ void BindText(nb::module_& m) {
            [](const Dialect& dialect, const Bytes& text, bool is_last) {
              return WithoutGil([&] { return data::Frame(TextOf(text), dialect, is_last); });
            })
+      .def("has_width",
+           [](const Dialect& dialect, const Bytes& text, size_t width) {
+             return WithoutGil([&] { return data::HasWidth(TextOf(text), dialect, width); });
+           })
       .def("records", Records)
       .def("as_rfc4180", [](const Dialect& dialect, const Bytes& text, size_t width) {
         const auto out = WithoutGil([&] { return data::AsRfc4180(TextOf(text), dialect, width); });

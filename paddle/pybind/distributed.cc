@@ -52,7 +52,9 @@ void BindDistributed(nb::module_& m) {
           kWithoutGil)
       .def(
           "report_failure",
-          [](ProcessGroup& group, const std::string& text) { group.ReportFailure(text); },
+          [](ProcessGroup& group, const std::string& text, ErrorKind kind) {
+            group.ReportFailure(text, kind);
+          },
           kWithoutGil)
       .def("leave", &ProcessGroup::Leave, kWithoutGil)
       .def("abort", &ProcessGroup::Abort);

@@ -10,6 +10,19 @@
 namespace sparsefluid::pybind {
 namespace {
 
+void BindErrors(nb::module_& m) {
+  nb::enum_<ErrorKind>(m, "ErrorKind", "What an Error's `kind` can be.")
+      .value("OTHER", ErrorKind::kOther)
+      .value("OUT_OF_MEMORY", ErrorKind::kOutOfMemory)
+      .value("DAMAGED", ErrorKind::kDamaged)
+      .value("MISFIT", ErrorKind::kMisfit)
+      .value("NOT_FINITE", ErrorKind::kNotFinite)
+      .value("OVERFLOW", ErrorKind::kOverflow);
+  BindException<Error>(m, "Error", PyExc_RuntimeError);
+  m.attr("Error").attr("kind") = ErrorKind::kOther;
+  m.attr("Error").attr("variable") = "";
+}
+
 void BindMachine(nb::module_& m) {
   m.def("set_flag", flags::Set);
   m.def("thread_count", ThreadCount);
@@ -46,7 +59,7 @@ void BindProfiler(nb::module_& m) {
 NB_MODULE(_native, m) {
   // Programs and scopes in module globals may well outlive the extension at exit.
   nb::set_leak_warnings(false);
-  BindException<Error>(m, "Error", PyExc_RuntimeError);
+  BindErrors(m);
   m.attr("version") = SPARSEFLUID_VERSION;
   PrepareForForksAndExit();
   BindKeys(m);

@@ -32,7 +32,7 @@ from ._graph._program import (
     default_startup_program,
     program_guard,
 )
-from ._native import Error
+from ._native import Error, ErrorKind
 from ._runtime._data_feeder import DataFeeder, create_lod_tensor
 from ._runtime._executor import Executor, global_scope, scope_guard
 from ._runtime._keys import hash_keys
@@ -49,6 +49,7 @@ __all__ = [
     "CUDAPlace",
     "DataFeeder",
     "Error",
+    "ErrorKind",
     "Executor",
     "LoDTensor",
     "ParamAttr",

@@ -211,7 +211,6 @@ def public_options():
 
 def test_the_public_surface_is_the_one_that_was_promised():
     """Lines may be added to that file. One that changes must still accept every old call."""
-    for package in ("duckdb", "torch"):
-        pytest.importorskip(package)
+    pytest.importorskip("torch")
     promised = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
     assert sorted({*public_names(), *public_options()}) == promised

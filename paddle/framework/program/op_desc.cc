@@ -42,8 +42,13 @@ std::string ToString(const OpDesc& op) {
 }
 
 void FailIn(const OpDesc& op, std::string_view problem, size_t part) {
-  if (!op.parts.empty()) FailIn(op.parts.at(part), problem);
-  Fail(op.type, ": ", problem, op.origin.empty() ? "" : "\n  added at ", op.origin);
+  FailIn(op, Error(std::string(problem)), part);
+}
+
+void FailIn(const OpDesc& op, const Error& error, size_t part) {
+  if (!op.parts.empty()) FailIn(op.parts.at(part), error);
+  throw error.Reworded(
+      Str(op.type, ": ", error.what(), op.origin.empty() ? "" : "\n  added at ", op.origin));
 }
 
 }  // namespace sparsefluid

@@ -52,10 +52,11 @@ std::string ToString(const OpDesc& op);
 
 // Throws `problem` as an error of this op, or of one of its parts, with the line that it came from.
 [[noreturn]] void FailIn(const OpDesc& op, std::string_view problem, size_t part = 0);
+[[noreturn]] void FailIn(const OpDesc& op, const Error& error, size_t part = 0);
 
 // What a fused op throws for a problem of a part other than the first.
 struct PartError : Error {
-  PartError(size_t number, const std::string& problem) : Error(problem), part(number) {}
+  PartError(size_t number, const Error& error) : Error(error), part(number) {}
   size_t part;
 };
 

@@ -36,9 +36,6 @@ class KernelContext : public OpContext {
   Tensor Ids(const Argument& input) const;
   Tensor Ids(Key slot) const { return Ids(In(slot)); }
 
-  // Null if the input is dense. Built-in ops use it only as a Store.
-  Table* TableIn(Key slot) const { return In(slot).held.table().get(); }
-
   // Fails the step at the first of `ids`, padding aside, whose entry in `rows` is outside
   // [0, limit). On CUDA the kernel goes on, so it must tolerate such ids.
   void CheckIds(Span<const Argument> sources, Span<const int64_t> ids, kernels::Padding padding,

@@ -50,8 +50,9 @@ void RequireFit(const Checkpoint& checkpoint, const std::vector<VarDesc>& vars) 
     }
   });
   if (!missing.empty()) problems.insert(problems.begin(), Str("it lacks ", Join(missing)));
-  Require(problems.empty(), checkpoint.path().string(),
-          " is not of this program: ", Join(problems, "; "));
+  if (problems.empty()) return;
+  FailAs(ErrorKind::kMisfit, checkpoint.path().string(),
+         " is not of this program: ", Join(problems, "; "));
 }
 
 // Ends an error with the number of the newest earlier checkpoint that would load.

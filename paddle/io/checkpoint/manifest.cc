@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
+#include "paddle/io/checkpoint/json.h"
+
 namespace sparsefluid::checkpoint {
 namespace {
 
 constexpr int64_t kFormatVersion = 2;
+constexpr auto kObject = Json::value_t::object;
+// No string holds a raw line break, and deeper members are indented further.
+constexpr std::string_view kBeforeExtra = "\n \"extra\": ", kAfterExtra = ",\n \"variables\": ";
 
 using Integers = std::vector<int64_t>;
 
@@ -32,72 +37,132 @@ void ForEachNumber(Head& head, Visit visit) {
   visit("generation_uses", head.counters.generation_uses);
 }
 
-JsonObject ToJson(const SavedVariable& variable) {
-  JsonObject object;
-  object.Add("kind", variable.kind_name());
-  if (variable.table) {
-    const JsonObject head = checkpoint::ToJson(*variable.table);
-    for (const auto& [name, text] : head.members()) object.AddText(name, text);
-    return object;
-  }
-  if (variable.kind == VarKind::kLoDTensor) {
-    object.Add("lod", variable.lod);
-  } else {
-    object.Add("height", variable.height);
-  }
-  JsonObject parts;
-  for (const auto& [name, part] : variable.parts) {
-    const Integers shape(part.dims.begin(), part.dims.end());
-    parts.Add(name, JsonObject().Add("dtype", part.dtype).Add("shape", shape));
-  }
-  return object.Add("parts", parts);
+Json ToJson(const TableHead& head) {
+  Json object = {{"dtype", ToString(head.spec.dtype)},
+                 {"stored_as", ToString(head.spec.half)},
+                 {"states", Json::object()}};
+  if (head.spec.policy.keeps_counts()) object["eviction"] = ToString(head.spec.policy.eviction);
+  ForEachNumber(head, [&]<class T>(const char* name, T number) {
+    object[name] = std::is_integral_v<T> ? Json(number) : RealAsJson(static_cast<double>(number));
+  });
+  for (const auto& [name, initial] : head.states) object["states"][name] = RealAsJson(initial);
+  if (const auto& normal = head.spec.normal) object["normal"] = {normal->mean, normal->deviation};
+  return object;
 }
 
-HostArray PartFrom(const JsonObject& object) {
-  const Dims dims(object.Get<Integers>("shape"));
+TableHead HeadFrom(const Json& object) {
+  TableHead head;
+  head.spec.dtype = DTypeNamed(Field<std::string>(object, "dtype"));
+  head.spec.half = HalfNamed(Field<std::string>(object, "stored_as"));
+  if (object.contains("eviction")) {
+    head.spec.policy.eviction = EvictionRuleNamed(Field<std::string>(object, "eviction"));
+  }
+  ForEachNumber(head,
+                [&]<class T>(const char* name, T& number) { number = Field<T>(object, name); });
+  for (const auto& state : Member(object, "states", kObject).items()) {
+    head.states[state.key()] = Decode<double>(state.value(), state.key());
+  }
+  if (object.contains("normal")) {
+    const auto normal = Field<std::vector<double>>(object, "normal");
+    Require(normal.size() == 2, "it is damaged: \"normal\" is not a mean and a deviation");
+    head.spec.normal = PortableNormal{normal[0], normal[1], head.spec.initializer.seed};
+  }
+  return head;
+}
+
+Json ToJson(const HostArray& part) {
+  return {{"dtype", part.dtype}, {"shape", Integers(part.dims.begin(), part.dims.end())}};
+}
+
+HostArray PartFrom(const Json& object) {
+  const Dims dims(Field<Integers>(object, "shape"));
   Require(std::count(dims.begin(), dims.end(), kUnknown) == 0, "it is damaged: it has shape ",
           dims);
-  return {ToString(DTypeNamed(object.Get<std::string>("dtype"))), dims, nullptr};
+  return {ToString(DTypeNamed(Field<std::string>(object, "dtype"))), dims, nullptr};
 }
 
-SavedVariable VariableFrom(const JsonObject& object) {
-  const auto kind = object.Get<std::string>("kind");
-  if (kind == "table") return {.table = TableHeadFrom(object)};
-  const auto parts = object.Get<JsonObject>("parts");
+Json ToJson(const SavedVariable& variable) {
+  Json object;
+  if (variable.table) {
+    object = ToJson(*variable.table);
+  } else if (variable.kind == VarKind::kLoDTensor) {
+    object["lod"] = variable.lod;
+  } else {
+    object["height"] = variable.height;
+  }
+  object["kind"] = variable.kind_name();
+  for (const auto& [name, part] : variable.parts) object["parts"][name] = ToJson(part);
+  return object;
+}
+
+SavedVariable VariableFrom(const Json& object) {
+  const auto kind = Field<std::string>(object, "kind");
+  if (kind == "table") return {.table = HeadFrom(object)};
+  const Json& parts = Member(object, "parts", kObject);
   SavedVariable variable;
-  variable.parts[kValuesPart] = PartFrom(parts.Get<JsonObject>(kValuesPart));
+  variable.parts[kValuesPart] = PartFrom(Member(parts, kValuesPart, kObject));
   if (kind == "tensor") {
-    variable.lod = object.Get<LoD::Levels>("lod");
+    variable.lod = Field<LoD::Levels>(object, "lod");
     return variable;
   }
   Require(kind == "selected_rows", "it is damaged: no variable is of the kind \"", kind, "\"");
   variable.kind = VarKind::kSelectedRows;
-  variable.height = object.Get<int64_t>("height");
-  variable.parts[kRowsPart] = PartFrom(parts.Get<JsonObject>(kRowsPart));
+  variable.height = Field<int64_t>(object, "height");
+  variable.parts[kRowsPart] = PartFrom(Member(parts, kRowsPart, kObject));
   return variable;
 }
 
-JsonObject ToJson(const SavedFile& file) {
-  JsonObject object;
-  object.Add("name", file.name).Add("bytes", file.bytes).Add("xxh3", file.checksum);
+Json ToJson(const SavedFile& file) {
+  Json object = {{"name", file.name}, {"bytes", file.bytes}, {"xxh3", file.checksum}};
   if (!file.table) return object;
-  return object.Add("table", *file.table)
-      .Add("partitions", Integers{file.first_partition, file.last_partition});
+  object["table"] = *file.table;
+  object["partitions"] = {file.first_partition, file.last_partition};
+  return object;
 }
 
-SavedFile FileFrom(const JsonObject& object, const Manifest& manifest) {
-  SavedFile file{.name = object.Get<std::string>("name"),
-                 .bytes = object.Get<int64_t>("bytes"),
-                 .checksum = object.Get<std::string>("xxh3")};
-  if (!object.Has("table")) return file;
-  file.table = object.Get<std::string>("table");
-  const auto partitions = object.Get<Integers>("partitions");
+SavedFile FileFrom(const Json& object, const Manifest& manifest) {
+  SavedFile file{.name = Field<std::string>(object, "name"),
+                 .bytes = Field<int64_t>(object, "bytes"),
+                 .checksum = Field<std::string>(object, "xxh3")};
+  if (!object.contains("table")) return file;
+  file.table = Field<std::string>(object, "table");
+  const auto partitions = Field<Integers>(object, "partitions");
   const auto owner = manifest.variables.find(*file.table);
   Require(partitions.size() == 2 && owner != manifest.variables.end() && owner->second.table,
           "it is damaged: \"", file.name, "\" is of no table's partitions");
   file.first_partition = partitions[0];
   file.last_partition = partitions[1];
   return file;
+}
+
+Json SummaryOf(const TableHead& head) {
+  const auto& policy = head.spec.policy;
+  const auto if_above = [](int64_t off, int64_t bound) {
+    return bound > off ? Json(bound) : Json();
+  };
+  const std::string half = ToString(head.spec.half);
+  Json summary = {{"dtype", half.empty() ? ToString(head.spec.dtype) : half},
+                  {"shape", {head.keys, head.spec.width}},
+                  {"steps", head.counters.time >> TableCounters::kUseBits},
+                  {"states", Json::array()},
+                  {"min_count", if_above(1, policy.min_count)},
+                  {"ttl_steps", if_above(0, policy.ttl_steps)},
+                  {"max_keys", if_above(0, policy.max_keys)}};
+  for (const auto& state : head.states) summary["states"].push_back(state.first);
+  if (policy.keeps_counts()) summary["eviction"] = ToString(policy.eviction);
+  return summary;
+}
+
+// Replaces the value of "extra" by null, and returns its text, if it lies where Dump puts it.
+// Python writes what no strict parser keeps, such as NaN, integers of any length and lone
+// surrogates.
+std::optional<std::string> TakeExtra(std::string& text) {
+  const size_t before = text.find(kBeforeExtra), end = text.find(kAfterExtra, before);
+  if (end == std::string::npos) return std::nullopt;
+  const size_t begin = before + kBeforeExtra.size();
+  std::string extra = text.substr(begin, end - begin);
+  text.replace(begin, end - begin, "null");
+  return extra;
 }
 
 }  // namespace
@@ -112,75 +177,62 @@ std::string SavedVariable::kind_name() const {
 }
 
 Manifest Manifest::Parse(std::string_view text) {
-  const JsonObject object = JsonObject::Parse(text, "manifest");
-  const auto version = object.Get<int64_t>("version");
+  std::string strict(text);
+  const std::optional<std::string> extra = TakeExtra(strict);
+  const Json object = ParseObject(strict, "manifest");
+  const auto version = Field<int64_t>(object, "version");
   Require(version <= kFormatVersion, "its format version, ", version,
           ", needs a newer sparsefluid");
-  Manifest manifest{.extra = object.Text("extra")};
-  if (object.Text("parent") != "null") {
-    const auto parent = object.Get<JsonObject>("parent");
-    manifest.parent = Parent{parent.Get<int64_t>("number"), parent.Get<std::string>("xxh3")};
+  Manifest manifest{.extra = extra.value_or(DumpJson(Member(object, "extra")))};
+  if (const Json& parent = Member(object, "parent"); !parent.is_null()) {
+    manifest.parent = Parent{Field<int64_t>(parent, "number"), Field<std::string>(parent, "xxh3")};
   }
-  const auto variables = object.Get<JsonObject>("variables");
-  for (const auto& [name, described] : variables.members()) {
-    manifest.names.push_back(name);
-    manifest.variables[name] = VariableFrom(JsonObject::Parse(described, name));
+  for (const auto& variable : Member(object, "variables", kObject).items()) {
+    manifest.variables[variable.key()] = VariableFrom(variable.value());
   }
-  for (const JsonObject& file : object.Get<std::vector<JsonObject>>("files")) {
+  for (const Json& file : Member(object, "files", Json::value_t::array)) {
     manifest.files.push_back(FileFrom(file, manifest));
   }
   return manifest;
 }
 
 std::string Manifest::Dump() const {
-  JsonObject described;
-  for (const std::string& name : names) described.Add(name, ToJson(variables.at(name)));
-  std::vector<JsonObject> listed;
-  listed.reserve(files.size());
-  for (const SavedFile& file : files) listed.push_back(ToJson(file));
-  const std::string adds_to =
-      parent ? JsonObject().Add("number", parent->number).Add("xxh3", parent->checksum).Dump()
-             : "null";
-  return JsonObject()
-      .Add("format", std::string("sparsefluid checkpoint"))
-      .Add("version", kFormatVersion)
-      .AddText("parent", adds_to)
-      .AddText("extra", extra)
-      .AddText("variables", described.Dump(",\n  "))
-      .Add("files", listed)
-      .Dump(",\n ");
+  Require(extra.find('\n') == std::string::npos, "extra must be JSON on one line");
+  std::vector<std::string> described, listed;
+  for (const auto& [name, variable] : variables) {
+    described.push_back(Str(DumpJson(name), ": ", DumpJson(ToJson(variable))));
+  }
+  for (const SavedFile& file : files) listed.push_back(DumpJson(ToJson(file)));
+  const Json adds_to =
+      parent ? Json{{"number", parent->number}, {"xxh3", parent->checksum}} : Json();
+  return Str(R"({"format": "sparsefluid checkpoint",)", "\n \"version\": ", kFormatVersion,
+             ",\n \"parent\": ", DumpJson(adds_to), ",", kBeforeExtra, extra, kAfterExtra, "{",
+             Join(described, ",\n  "), "},\n \"files\": [", Join(listed, ",\n  "), "]}");
 }
 
-JsonObject ToJson(const TableHead& head) {
-  JsonObject object;
-  object.Add("dtype", ToString(head.spec.dtype)).Add("stored_as", ToString(head.spec.half));
-  if (head.spec.policy.keeps_counts()) object.Add("eviction", ToString(head.spec.policy.eviction));
-  ForEachNumber(head, [&](const char* name, auto number) { object.Add(name, number); });
-  JsonObject states;
-  for (const auto& [name, initial] : head.states) states.Add(name, initial);
-  object.Add("states", states);
-  if (const auto& normal = head.spec.normal) {
-    object.Add("normal", std::vector{normal->mean, normal->deviation});
+std::string Manifest::Summary() const {
+  Json described = Json::object();
+  for (const auto& [name, variable] : variables) {
+    described[name] =
+        variable.table ? SummaryOf(*variable.table) : ToJson(variable.parts.at(kValuesPart));
+    described[name]["kind"] = variable.kind_name();
   }
-  return object;
+  uint64_t bytes = 0;  // A damaged manifest's sizes may overflow.
+  for (const SavedFile& file : files) bytes += static_cast<uint64_t>(file.bytes);
+  return DumpJson({{"adds_to", parent ? Json(parent->number) : Json()},
+                   {"bytes", bytes},
+                   {"variables", described}});
 }
 
-TableHead TableHeadFrom(const JsonObject& object) {
-  TableHead head;
-  head.spec.dtype = DTypeNamed(object.Get<std::string>("dtype"));
-  head.spec.half = HalfNamed(object.Get<std::string>("stored_as"));
-  if (object.Has("eviction")) {
-    head.spec.policy.eviction = EvictionRuleNamed(object.Get<std::string>("eviction"));
-  }
-  ForEachNumber(head, [&]<class T>(const char* name, T& number) { number = object.Get<T>(name); });
-  const auto states = object.Get<JsonObject>("states");
-  for (const auto& [name, text] : states.members()) head.states[name] = states.Get<double>(name);
-  if (object.Has("normal")) {
-    const auto normal = object.Get<std::vector<double>>("normal");
-    Require(normal.size() == 2, "it is damaged: \"normal\" is not a mean and a deviation");
-    head.spec.normal = PortableNormal{normal[0], normal[1], head.spec.initializer.seed};
-  }
-  return head;
+std::string DumpHead(const TableHead& head) { return DumpJson(ToJson(head)); }
+
+TableHead ParseHead(std::string_view text) { return HeadFrom(ParseObject(text, "head")); }
+
+TableSpec ParseSpecWithTiering(std::string_view text) {
+  const Json object = ParseObject(text, "head");
+  TableSpec spec = HeadFrom(object).spec;
+  spec.tiering = {Field<int64_t>(object, "memory_limit"), Field<std::string>(object, "spill_dir")};
+  return spec;
 }
 
 }  // namespace sparsefluid::checkpoint

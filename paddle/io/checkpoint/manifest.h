@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "paddle/framework/variable.h"
-#include "paddle/io/checkpoint/json.h"
 #include "paddle/table/piece.h"
 
 namespace sparsefluid::checkpoint {
@@ -50,18 +49,21 @@ struct Parent {
 
 struct Manifest {
   std::optional<Parent> parent;
-  std::string extra = "null";      // The caller's JSON.
-  std::vector<std::string> names;  // Of the variables, in the program's order.
+  std::string extra = "null";  // The caller's JSON, as Python writes it. It is never parsed here.
   std::map<std::string, SavedVariable> variables;
   std::vector<SavedFile> files;
 
   // Checks the version and each field's type, and ignores fields that it does not know.
   static Manifest Parse(std::string_view text);
   std::string Dump() const;
+  // Returns the JSON of `inspect`'s "adds_to", "bytes" and "variables". See docs/saving.md.
+  std::string Summary() const;
 };
 
 // A table's fields in a manifest. A PyTorch module's state has them too.
-JsonObject ToJson(const TableHead& head);
-TableHead TableHeadFrom(const JsonObject& object);
+std::string DumpHead(const TableHead& head);
+TableHead ParseHead(std::string_view text);
+// Reads a head that also has the "memory_limit" and "spill_dir" of a PyTorch module.
+TableSpec ParseSpecWithTiering(std::string_view text);
 
 }  // namespace sparsefluid::checkpoint

@@ -35,21 +35,19 @@ const TypeName& TypeNamed(std::string_view name, std::string_view TypeName::*dia
 void WriteSafetensors(const std::filesystem::path& path, const HostArrays& arrays) {
   // With the widest types first, every array is aligned for a reader that maps the file.
   std::vector<const HostArray*> order;
-  JsonObject header;
+  Json header = Json::object();
   int64_t offset = 0;
   for (const int64_t item_bytes : {8, 4, 2}) {
     for (const auto& [name, array] : arrays) {
       if (ItemBytes(array.dtype) != item_bytes) continue;
       order.push_back(&array);
-      JsonObject entry;
-      entry.Add("dtype", std::string(TypeNamed(array.dtype, &TypeName::in_numpy).in_file))
-          .Add("shape", std::vector(array.dims.begin(), array.dims.end()))
-          .Add("data_offsets", std::vector{offset, offset + array.bytes()});
-      header.Add(name, entry);
+      header[name] = {{"dtype", TypeNamed(array.dtype, &TypeName::in_numpy).in_file},
+                      {"shape", std::vector(array.dims.begin(), array.dims.end())},
+                      {"data_offsets", {offset, offset + array.bytes()}}};
       offset += array.bytes();
     }
   }
-  std::string text = header.Dump();
+  std::string text = DumpJson(header);
   text.resize(RoundUp(std::ssize(text), 8), ' ');
   Output::ToFile(path, [&](Output& output) {
     output.Write(std::ssize(text));
@@ -60,20 +58,21 @@ void WriteSafetensors(const std::filesystem::path& path, const HostArrays& array
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(File::Open(path)) {
   Input input = Input::OfFile(file_);
-  const JsonObject header = JsonObject::Parse(input.ReadString(input.Read<int64_t>()), "header");
+  const Json header = ParseObject(input.ReadString(input.Read<int64_t>()), "header");
   const int64_t start = file_->size() - input.remaining();
   std::multiset<std::vector<int64_t>> ranges;
-  for (const auto& [name, text] : header.members()) {
+  for (const auto& member : header.items()) {
+    const std::string& name = member.key();
     if (name == "__metadata__") continue;
-    const JsonObject entry = JsonObject::Parse(text, name);
+    const Json& entry = member.value();
     const HostArray array{
-        std::string(TypeNamed(entry.Get<std::string>("dtype"), &TypeName::in_file).in_numpy),
-        Dims(entry.Get<std::vector<int64_t>>("shape")), nullptr};
-    const auto range = entry.Get<std::vector<int64_t>>("data_offsets");
+        std::string(TypeNamed(Field<std::string>(entry, "dtype"), &TypeName::in_file).in_numpy),
+        Dims(Field<std::vector<int64_t>>(entry, "shape")), nullptr};
+    const auto range = Field<std::vector<int64_t>>(entry, "data_offsets");
     Require(range.size() == 2 && 0 <= range[0] && range[0] <= range[1] &&
                 range[1] <= input.remaining() && range[1] - range[0] == array.bytes(),
             "it is damaged: ", name, " does not lie within it");
-    Require(arrays_.emplace(name, array).second, "it is damaged: it has ", name, " twice");
+    arrays_[name] = array;
     offsets_[name] = start + range[0];
     ranges.insert(range);
   }

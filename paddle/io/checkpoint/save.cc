@@ -217,9 +217,9 @@ int64_t Save(const std::filesystem::path& path, const Scope& scope,
     if (options.keep && lock) saving.folder().KeepNewest(*options.keep);
     return number;
   } catch (const Error& error) {
-    Fail("cannot ", doing, " ", path.string(), ": ", error.what());
+    throw error.Reworded(Str("cannot ", doing, " ", path.string(), ": ", error.what()));
   } catch (const std::bad_alloc&) {
-    Fail("cannot ", doing, " ", path.string(), ": out of memory");
+    FailAs(ErrorKind::kOutOfMemory, "cannot ", doing, " ", path.string(), ": out of memory");
   }
 }
 

@@ -19,7 +19,7 @@ struct SaveOptions {
   bool incremental = false;
   // How many of the newest remain afterwards, with those that they add to. Unset keeps all.
   std::optional<int64_t> keep;
-  std::string extra = "null";  // Any JSON. Rank 0's is stored.
+  std::string extra = "null";  // Any JSON on one line. Rank 0's is stored.
   // Whether to go on if the folder's newest checkpoint is of another model, which `keep` removes.
   bool overwrite = false;
 };

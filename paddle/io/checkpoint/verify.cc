@@ -88,6 +88,12 @@ void ApplyRowsOf(const Checkpoint& checkpoint, NonFiniteByTable& tables) {
   }
 }
 
+bool IsFileFinite(const SafetensorsFile& file) {
+  return std::all_of(file.arrays().begin(), file.arrays().end(), [&](const auto& array) {
+    return IsFinite(file.ReadNumbers(array.first, 0, array.second.dims.numel()));
+  });
+}
+
 // `known` has the findings for the checkpoints that have been read, so that none is read twice.
 std::string DescribeNonFiniteRows(const Chain& chain,
                                   std::map<const Checkpoint*, NonFiniteByTable>& known) {
@@ -146,8 +152,10 @@ const std::string& Audit::ProblemOf(int64_t number) {
 Audit::Finding Audit::Examine(const Checkpoint& checkpoint, const Finding& parent) {
   const Manifest& manifest = checkpoint.manifest();
   Finding finding{.checkpoint = &checkpoint};
-  for (const std::string& name : manifest.names) {
-    if (!manifest.variables.at(name).table) continue;
+  std::vector<std::string> names;
+  for (const auto& [name, variable] : manifest.variables) {
+    names.push_back(name);
+    if (!variable.table) continue;
     Finding::OfTable& table = finding.tables[name];
     if (parent.tables.contains(name)) table = parent.tables.at(name);
     if (table.problem.empty()) try {
@@ -159,7 +167,7 @@ Audit::Finding Audit::Examine(const Checkpoint& checkpoint, const Finding& paren
     if (finding.problem.empty()) finding.problem = table.problem;
   }
   if (finding.problem.empty()) try {
-      VerifyValues(checkpoint, manifest.names, Ranks());
+      VerifyValues(checkpoint, names, Ranks());
     } catch (const Damaged& damage) {
       finding.problem = damage.what();
     }
@@ -175,7 +183,8 @@ std::vector<Report> Inspect(const std::filesystem::path& path, std::optional<int
   for (const int64_t number : only ? std::vector{*only} : folder.Numbers()) {
     Report& report = reports.emplace_back(Report{.number = number});
     try {
-      report.manifest = folder.Read(number).manifest().Dump();
+      report.summary = folder.Read(number).manifest().Summary();
+      report.extra = folder.Read(number).manifest().extra;
       report.problem = audit.ProblemOf(number);
       if (report.problem.empty()) {
         report.problem = DescribeNonFiniteRows(folder.ChainOf(number), non_finite);
@@ -185,6 +194,19 @@ std::vector<Report> Inspect(const std::filesystem::path& path, std::optional<int
     }
   }
   return reports;
+}
+
+bool AreAllFinite(const std::filesystem::path& path) {
+  Folder folder(path);
+  const auto lock = folder.LockToRead();
+  for (const int64_t number : folder.Numbers()) {
+    for (const SavedFile& listed : folder.Read(number).manifest().files) {
+      const std::filesystem::path file_path = folder.PathOf(number) / listed.name;
+      if (!Blaming(file_path, [&] { return IsFileFinite(SafetensorsFile(file_path)); }))
+        return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace sparsefluid::checkpoint

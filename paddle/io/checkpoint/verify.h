@@ -46,11 +46,16 @@ class Audit {
 
 struct Report {
   int64_t number = 0;
-  std::optional<std::string> manifest;  // Its JSON, if that can be read.
-  std::string problem;                  // Empty if it would load, and its rows are finite.
+  std::optional<std::string> summary;  // See Manifest::Summary. Unset if the manifest is damaged.
+  std::string extra;
+  std::string problem;  // Empty if it would load, and its rows are finite.
 };
 
 // One report for each of the folder's checkpoints, or for just that one.
 std::vector<Report> Inspect(const std::filesystem::path& path, std::optional<int64_t> only);
+
+// Whether every weight and optimizer state in the folder's checkpoints is finite. It holds one
+// array at a time, and verifies no checksum.
+bool AreAllFinite(const std::filesystem::path& path);
 
 }  // namespace sparsefluid::checkpoint

@@ -30,7 +30,6 @@ void WriteText(const std::filesystem::path& path, const std::string& text) {
 
 void Writer::AddTable(const std::string& name, const TableSaver& table, bool only_changes) {
   const TableHead head = table.head();
-  written_.names.push_back(name);
   written_.variables[name].table = head;
   table.ForEachPiece(only_changes, [&](const TablePiece& piece) {
     SavedFile& file = WriteFile(LeadingArray(piece.kind), piece.arrays);
@@ -41,7 +40,6 @@ void Writer::AddTable(const std::string& name, const TableSaver& table, bool onl
 }
 
 void Writer::AddValues(const std::string& name, const Variable& variable, int64_t first_row) {
-  written_.names.push_back(name);
   SavedVariable& saved = written_.variables[name];
   const auto add_part = [&](const char* part, const Tensor& tensor) {
     saved.parts[part] = {ToString(tensor.dtype()), tensor.dims(), nullptr};
@@ -108,7 +106,6 @@ Manifest JoinRanks(const std::vector<Manifest>& by_rank, const Sharding& shardin
 
 std::string WriteManifest(const std::filesystem::path& draft, const Manifest& manifest) {
   const std::string text = manifest.Dump();
-  Manifest::Parse(text);  // Better no checkpoint than one whose `extra` makes it unreadable.
   std::string checksum = ChecksumOf(text);
   WriteText(draft / kManifestFile, text);
   WriteText(draft / kManifestChecksumFile, checksum + "\n");

@@ -129,13 +129,17 @@ bool FileCopy::MapScratchFile() {
 
 void FileCopy::Provide(int64_t offset, int64_t bytes) const {
   if (!is_on_disk_ && (provided_ += bytes) >= kBytesBetweenLooksAtMemory) {
-    Require(SpareMemory() >= 4 * kBytesBetweenLooksAtMemory, "out of memory");
+    if (SpareMemory() < 4 * kBytesBetweenLooksAtMemory) {
+      FailAs(ErrorKind::kOutOfMemory, "out of memory");
+    }
     provided_ = 0;
   }
   // Where touching the pages would be a signal, this is an error.
   const int64_t lead = offset % getpagesize();
   const bool has_failed = madvise(data_ + offset - lead, lead + bytes, kPopulateWrite) != 0;
-  Require(!has_failed || (errno != ENOMEM && errno != EFAULT), "out of memory");
+  if (has_failed && (errno == ENOMEM || errno == EFAULT)) {
+    FailAs(ErrorKind::kOutOfMemory, "out of memory");
+  }
 }
 
 void FileCopy::MakeHuge(int64_t offset) const {

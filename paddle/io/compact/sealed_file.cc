@@ -52,7 +52,7 @@ SealedFile::SealedFile(std::shared_ptr<const File> file, std::string title, Read
     copy_.emplace(identity_, flags_at + std::ssize(checksums_),
                   reader == Reader::kServer ? kServersShareOfMemory : kOthersShareOfMemory);
   } catch (const Error& error) {
-    Fail(title_, " cannot be opened: ", error.what());
+    throw error.Reworded(Str(title_, " cannot be opened: ", error.what()));
   }
   data_ = copy_->data();
   is_loaded_ = reinterpret_cast<std::atomic<bool>*>(data_ + flags_at);
@@ -119,10 +119,13 @@ int64_t SealedFile::ReadBlock(int64_t block, void* to) const {
   try {
     file_->ReadAt(begin, to, size);
   } catch (const Error& error) {
-    Fail(title_, " is damaged: the block at byte ", begin, " has gone, since ", error.what());
+    FailAs(ErrorKind::kDamaged, title_, " is damaged: the block at byte ", begin,
+           " has gone, since ", error.what());
   }
-  Require(XXH3_64bits(to, size) == checksums_[block], title_, " is damaged: the block at byte ",
-          begin, " has changed since it was saved");
+  if (XXH3_64bits(to, size) != checksums_[block]) {
+    FailAs(ErrorKind::kDamaged, title_, " is damaged: the block at byte ", begin,
+           " has changed since it was saved");
+  }
   return size;
 }
 
@@ -145,7 +148,7 @@ void SealedFile::CopyBlock(int64_t block) const {
   try {
     copy_->Provide(begin, size);
   } catch (const Error& error) {
-    Fail(title_, " cannot be read further: ", error.what());
+    throw error.Reworded(Str(title_, " cannot be read further: ", error.what()));
   }
   StoreWords(words, CeilDiv(size, kWord), reinterpret_cast<uint64_t*>(data_ + begin));
   is_loaded_[block].store(true, std::memory_order_release);

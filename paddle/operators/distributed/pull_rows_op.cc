@@ -59,7 +59,7 @@ struct PullRowsKernel final : OpKernel {
       try {
         return AnswerFrom(c, *tables.at(topic.table), topic.table, keys, use_counts);
       } catch (const Error& error) {
-        throw PartError(topic.table, error.what());
+        throw PartError(topic.table, error);
       }
     };
     const std::vector<Reply> replies =

@@ -22,7 +22,7 @@ void InferFusedLookup(InferContext& c) {
       c.Outputs("Rows")[i].meta = rows;
       (c.Outputs("Slots")[i].meta = ids).dtype = DType::kInt64;
     } catch (const Error& error) {
-      throw PartError(i, error.what());
+      throw PartError(i, error);
     }
   }
 }

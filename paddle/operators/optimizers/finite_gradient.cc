@@ -18,11 +18,14 @@ std::optional<BadNumber> FirstBadGradient(const Tensor& values, double limit) {
 
 [[noreturn]] void FailOnGradient(const std::string& parameter, const BadNumber& bad,
                                  const std::string& where) {
-  Require(!std::isfinite(bad.value), "the gradient of \"", parameter,
-          "\" would overflow its update: it has ", bad.text(), where,
-          ". Lower the learning rate, or clip the gradients");
-  Fail("the gradient of \"", parameter, "\" is not finite: it has ", bad.text(), where,
-       ". FLAGS_sparsefluid_check_nan_inf=1 names the op where that began");
+  const bool overflows = std::isfinite(bad.value);
+  const std::string problem =
+      overflows ? Str("would overflow its update: it has ", bad.text(), where,
+                      ". Lower the learning rate, or clip the gradients")
+                : Str("is not finite: it has ", bad.text(), where,
+                      ". FLAGS_sparsefluid_check_nan_inf=1 names the op where that began");
+  throw Error(overflows ? ErrorKind::kOverflow : ErrorKind::kNotFinite,
+              Str("the gradient of \"", parameter, "\" ", problem), parameter);
 }
 
 void RequireFiniteRows(const SelectedRows& merged, const std::string& parameter, double limit) {
@@ -44,8 +47,8 @@ struct CheckGradientKernel final : OpKernel {
 double LargestGradientFor(const Argument& rate, bool has_state) {
   const Tensor value = KernelContext::Values(rate).CopyTo(CPUPlace());
   if (const std::optional<BadNumber> bad = FirstBadNumber(value)) {
-    Fail("the learning rate \"", rate.name, "\" is not finite: it is ", bad->text(), " as a ",
-         rate.meta.dtype);
+    FailAs(ErrorKind::kNotFinite, "the learning rate \"", rate.name, "\" is not finite: it is ",
+           bad->text(), " as a ", rate.meta.dtype);
   }
   const bool is_single = value.dtype() == DType::kFloat32;
   const double largest = is_single ? FLT_MAX : DBL_MAX;

@@ -307,7 +307,8 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
   if (!options.every_row) return math.merge->UpdateRows(SpanOf(gradient.parts), rule, target);
   const Tensor dense = Tensor::Zeros(c.place(), param.dtype(), param.dims());
   AddRowsInto(c, gradient.parts, dense, target.decay);
-  math.dense->UpdateAll(dense.data<T>(), rule, target);
+  const kernels::DenseUpdate<T> update{dense.data<T>(), rule, target};
+  math.dense->Update(JustOne(update), {});
 }
 
 template void Update(const KernelContext&, const kernels::UpdateRule<float>&, WeightStates,

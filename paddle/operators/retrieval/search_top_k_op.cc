@@ -84,7 +84,7 @@ struct SearchKernel final : OpKernel {
       search.items = rows.matrix<const T>();
       retrieval.Run(search);
     };
-    if (const Table* table = c.TableIn("W")) {
+    if (const Table* table = c.In("W").held.table().get()) {
       Require(!table->is_mapped(), c.In("W"),
               " is a compact model's table, which cannot be searched; load the model that it was "
               "made from");

@@ -95,7 +95,9 @@ class BlockCache {
       pool.Empty();
       block.data = TrySystem(place, bytes);
     }
-    Require(block.data != nullptr, "out of memory on ", place, ", asking for ", bytes, " bytes");
+    if (block.data == nullptr) {
+      FailAs(ErrorKind::kOutOfMemory, "out of memory on ", place, ", asking for ", bytes, " bytes");
+    }
     return block;
   }
 

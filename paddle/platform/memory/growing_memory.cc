@@ -28,11 +28,14 @@ class HostMemory final : public GrowingMemory {
     // A small table stays on small pages, since a model may have hundreds.
     bytes = RoundUp(bytes, bytes < kHugePageBytes / 4 ? 64 << 10 : kHugePageBytes);
     // The margin is not for scratch tables, which are small, and which editing and saving need.
-    Require(CanFill(bytes - bytes_, bytes > 4 * kHugePageBytes ? kMarginOfTables : 0),
-            "out of memory while growing a table to ", bytes,
-            " bytes: the host, or the container's limit, has too little left");
+    if (!CanFill(bytes - bytes_, bytes > 4 * kHugePageBytes ? kMarginOfTables : 0)) {
+      FailAs(ErrorKind::kOutOfMemory, "out of memory while growing a table to ", bytes,
+             " bytes: the host, or the container's limit, has too little left");
+    }
     std::byte* grown = data_ == nullptr ? TryMapPages(bytes) : TryGrowPages(data_, bytes_, bytes);
-    Require(grown != nullptr, "out of memory while growing a table to ", bytes, " bytes");
+    if (grown == nullptr) {
+      FailAs(ErrorKind::kOutOfMemory, "out of memory while growing a table to ", bytes, " bytes");
+    }
     NoteReserved(data_, grown, bytes);
     data_ = grown;
     bytes_ = bytes;

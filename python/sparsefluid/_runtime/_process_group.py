@@ -57,7 +57,8 @@ class ProcessGroup:
         """Raises it here, and on the other ranks at their next collective."""
         if self.size > 1 and not isinstance(error, _native.CollectiveError):
             text = str(error) or type(error).__name__
-            self.native.report_failure(text.encode(errors="backslashreplace").decode())
+            kind = error.kind if isinstance(error, _native.Error) else _native.ErrorKind.OTHER
+            self.native.report_failure(text.encode(errors="backslashreplace").decode(), kind)
         raise error
 
     @contextlib.contextmanager

@@ -11,8 +11,7 @@ from .._types import Json
 from ._arguments import PathLike, folder_of
 from ._fluid_files import model_files
 
-_CHECKPOINTS_MANIFEST = "manifest.json"
-_FOLDERS_MANIFEST = "__manifest__"
+_MANIFESTS = _native.checkpoint_manifest_file, _native.folder_manifest_file
 
 
 @suggests_keywords
@@ -23,7 +22,7 @@ def inspect(path: PathLike) -> Json:
     "files" for a folder that has checksums but no program that can be read. See docs/saving.md.
     """
     path = folder_of(path).resolve()
-    path = path.parent if path.name in (_CHECKPOINTS_MANIFEST, _FOLDERS_MANIFEST) else path
+    path = path.parent if path.name in _MANIFESTS else path
     if not path.exists():
         raise Error(f"{path} does not exist")
     if (number := _native.checkpoint_number(path)) is not None:
@@ -32,10 +31,10 @@ def inspect(path: PathLike) -> Json:
         return _compact_model(folder)
     if path.is_file():
         return _one_version(path.parent, path.name)
-    if all(_native.checkpoint_number(entry) is None for entry in path.glob("*")):
+    if not _native.checkpoint_numbers(path):
         return _one_version(path, None)
     found = _checkpoints(path)
-    if (path / _FOLDERS_MANIFEST).exists():  # Fluid's files were saved beside them.
+    if (path / _native.folder_manifest_file).exists():  # Fluid's files were saved beside them.
         found["problems"] += _one_version(path, None)["problems"]
     return found
 
@@ -45,38 +44,14 @@ def _checkpoints(folder: Path, only: int | None = None) -> Json:
     for report in _native.inspect_checkpoints(folder, only):
         problem = report.problem.decode(errors="replace")
         try:
-            if report.manifest is not None:
-                described.append(_describe(json.loads(report.manifest), report.number))
+            if report.summary is not None:
+                summary, extra = json.loads(report.summary), json.loads(report.extra)
+                described.append({"number": report.number, **summary, "extra": extra})
         except (RecursionError, ValueError):
             problem = 'its manifest is damaged: "extra" is not JSON'
         if problem:
             problems.append(f"checkpoint {report.number}: {problem}")
     return {"kind": "checkpoints", "checkpoints": described, "problems": problems}
-
-
-def _describe(manifest: Json, number: int) -> Json:
-    return {
-        "number": number,
-        "adds_to": manifest["parent"] and manifest["parent"]["number"],
-        "bytes": sum(file["bytes"] for file in manifest["files"]),
-        "extra": manifest["extra"],
-        "variables": {name: _summary(saved) for name, saved in manifest["variables"].items()},
-    }
-
-
-def _summary(saved: Json) -> Json:
-    if saved["kind"] != "table":
-        return {"kind": saved["kind"], **saved["parts"]["values"]}
-    return {
-        "kind": "table",
-        "dtype": saved["stored_as"] or saved["dtype"],
-        "shape": [saved["keys"], saved["width"]],
-        "steps": saved["time"] >> _native.use_bits,
-        "states": list(saved["states"]),
-        "min_count": saved["min_count"] if saved["min_count"] > 1 else None,
-        **{policy: saved[policy] or None for policy in ("ttl_steps", "max_keys")},
-        **({"eviction": saved["eviction"]} if "eviction" in saved else {}),
-    }
 
 
 def _compact_model(folder: Path) -> Json:

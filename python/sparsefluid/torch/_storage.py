@@ -22,7 +22,7 @@ _FORMATS = {
 }
 # A state has the arrays of a checkpoint, but in types that every release of PyTorch can save.
 _STATE_TYPES = {"uint16": "bfloat16", "uint64": "int64"}
-_NEWEST_VERSION = 2
+HEAD_VERSION = 2
 _MOST_DEVIATIONS = 10  # No normal draw lies further from its mean.
 
 
@@ -147,7 +147,7 @@ def encoded(head: Json) -> torch.Tensor:
 
 def head_of(state: State) -> Json:
     head: Json = json.loads(bytes(state["head"].tolist()))
-    if head["version"] > _NEWEST_VERSION:
+    if head["version"] > HEAD_VERSION:
         raise ValueError(f"its format version, {head['version']}, needs a newer sparsefluid")
     return head
 
@@ -164,10 +164,7 @@ def _empty_head(spec: Spec) -> str:
 
 
 def _modules_head(tables_head: str, updates: Counter[str]) -> Json:
-    """It has the lowest version that can describe the table, so that older releases load most."""
-    head = json.loads(tables_head)
-    version = 2 if "normal" in head or "eviction" in head else 1
-    return {"version": version, "updates": dict(updates), **head}
+    return {"version": HEAD_VERSION, "updates": dict(updates), **json.loads(tables_head)}
 
 
 def _bytes_of(name: str, tensor: torch.Tensor, stored_as: str) -> Array:

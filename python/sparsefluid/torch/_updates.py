@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,29 +74,39 @@ def _run_or_explain(op: str, updates: Sequence[Update], device: torch.device) ->
         # The run knows the table only by a name of its own.
         if isinstance(error, _native.CollectiveError):
             raise
-        if "is not finite" in str(error):
+        if error.kind is _native.ErrorKind.NOT_FINITE:
             for update in updates:
                 _require_finite(update)
-        if found := re.search(r'the gradient of "table(\d+)" (would overflow.*)', str(error)):
-            table = updates[int(found[1])].table
-            raise _native.Error(
-                f"the gradient of {table!r} {found[2]}. No table has changed. To skip the batch, "
-                "call zero_grad()"
+        if error.kind is _native.ErrorKind.OVERFLOW:
+            table = updates[int(error.variable.removeprefix("table"))].table
+            problem = str(error).partition(f'"{error.variable}" ')[2].splitlines()[0]
+            raise _error_of(
+                error.kind,
+                f"the gradient of {table!r} {problem}. No table has changed. To skip the batch, "
+                "call zero_grad()",
             ) from None
         raise
 
 
 def _require_finite(update: Update) -> None:
     if not math.isfinite(rate := update.scalars["LearningRate"]):
-        raise _native.Error(
-            f"the learning rate, {rate}, is not finite, so no table has changed"
+        raise _error_of(
+            _native.ErrorKind.NOT_FINITE,
+            f"the learning rate, {rate}, is not finite, so no table has changed",
         ) from None
     if not update.table.gradient.merged().rows.isfinite().all():
         source = " It may have come from any rank's batch." if update.table.group else ""
-        raise _native.Error(
+        raise _error_of(
+            _native.ErrorKind.NOT_FINITE,
             f"the gradient of {update.table!r} is not finite, so no table has changed.{source} To "
-            "skip the batch, call zero_grad()"
+            "skip the batch, call zero_grad()",
         ) from None
+
+
+def _error_of(kind: _native.ErrorKind, message: str) -> _native.Error:
+    error = _native.Error(message)
+    error.kind = kind
+    return error
 
 
 def _run(op: str, updates: Sequence[Update], device: torch.device) -> None:

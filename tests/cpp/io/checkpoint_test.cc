@@ -71,7 +71,7 @@ TEST_P(Checkpoints, AChainOfTheFirstReleaseLoads) {
   const VarDesc table{"w", VarKind::kSelectedRows, DType::kFloat32, {0, 5}};
   const std::string extra =
       checkpoint::Load(SPARSEFLUID_TEST_FORMATS "/1/checkpoints", scope, {table}, place);
-  EXPECT_EQ(checkpoint::JsonObject::Parse(extra, "extra").Get<int64_t>("step"), 6);
+  EXPECT_THAT(extra, testing::HasSubstr(R"("step": 6)"));
   const std::map<int64_t, float> rows = RowsIn(scope);  // As in that folder's expected.json.
   EXPECT_EQ(rows.size(), 30);
   EXPECT_NEAR(rows.at(int64_t{1} << 50), -0.186, 1e-3);
@@ -88,7 +88,7 @@ TEST_P(Checkpoints, DamageToAnAncestorIsNamedAndChangesNothing) {
 
 TEST_P(Checkpoints, ExtraThatWouldSpoilTheManifestIsRefused) {
   SaveChain(1);
-  EXPECT_THAT([&] { checkpoint::Save(folder, trained, vars, {.extra = "[1"}); },
+  EXPECT_THAT([&] { checkpoint::Save(folder, trained, vars, {.extra = "[\n1]"}); },
               FailsWith("cannot save"));
   EXPECT_THAT(checkpoint::Folder(folder).Numbers(), testing::ElementsAre(1));
 }

@@ -251,7 +251,7 @@ def test_a_wrong_type_anywhere_in_a_manifest_is_a_problem_of_that_file(tmp_path)
     del manifest["format"], manifest["extra"]
     manifest["variables"] = {name: manifest["variables"][name] for name in ("w", "fc_0.b_0")}
     texts = [text.replace("{", '{"extra": 0, ', 1) for text in with_each_field_wrong(manifest)]
-    for text in [*texts, "[" * 100_000]:
+    for text in [*texts, f'{{"extra": {"[" * 100_000}{"]" * 100_000}}}']:
         path.write_text(text)
         path.with_suffix(".xxh3").write_text(_native.checksum_of_file(path))
         [problem] = fluid.io.inspect(path)["problems"]
@@ -421,3 +421,18 @@ def test_a_save_beside_a_training_thread_holds_one_instant(place, tmp_path):
         np.testing.assert_array_equal(table().get_tensor(), np.full((1000, 1), 1 + count))
         counts.add(count)
     assert len(counts) > 1
+
+
+def test_a_state_that_starts_at_infinity_loads_as_python_once_wrote_it(tmp_path):
+    model = saved_chain(tmp_path, length=1)
+
+    def edit(manifest):
+        table = manifest["variables"]["w"]
+        table["states"] = dict.fromkeys(table["states"], float("inf"))
+
+    rewrite_manifest(tmp_path / "checkpoint-000001", edit)
+    (model := Clicks(CPU, start=False)).load(tmp_path)
+    model.save(tmp_path)
+    saved = json.loads((tmp_path / "checkpoint-000002/manifest.json").read_text())
+    assert set(saved["variables"]["w"]["states"].values()) == {"Infinity"}
+    assert fluid.io.inspect(tmp_path)["problems"] == []

@@ -138,7 +138,7 @@ def test_only_a_normal_table_needs_format_2():
     nn.init.normal_(module.weight, std=0.5)
     assert (head_of(module)["version"], head_of(module)["normal"]) == (2, [0, 0.5])
     module.load_state_dict(uniform)
-    assert (head_of(module)["version"], "normal" in head_of(module)) == (1, False)
+    assert (head_of(module)["version"], "normal" in head_of(module)) == (2, False)
 
 
 def test_a_normal_table_of_format_2_still_loads(device):

@@ -29,7 +29,7 @@ pq = pytest.importorskip("pyarrow.parquet")
 ROWS = {"user": ["1", "2", "45"], "tags": ["a|b", "", "c"], "price": [1, 5, None]}
 FIRST = ("train", "monday.csv", *SHOP, *QUICK, "--model=deepfm", "--hidden=4")
 DAILY = ("train", "tuesday.csv", "--epochs=2", "--init-from={}", "--out={}", "--overwrite")
-PRELOAD = ("sparsefluid.trainer._cli", "safetensors", "pandas")
+PRELOAD = ("sparsefluid.trainer._cli", "pandas")
 
 
 def on(folder, arguments):

@@ -120,7 +120,7 @@ def load_checkpoint(
             declared = _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR)
             extra = _checkpoints.load(folder, scope, declared, place, number)
         except _native.Error as error:
-            if f'it lacks "{_ARCHIVE}"' not in str(error):
+            if error.kind is not _native.ErrorKind.MISFIT:
                 raise
             raise _native.Error(
                 f"{folder} holds a program's checkpoint, which sparsefluid.io.load_checkpoint loads"

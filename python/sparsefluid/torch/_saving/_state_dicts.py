@@ -18,9 +18,7 @@ from typing import Any
 import torch
 
 from .._parameter import TableParameter
-from .._storage import State, current_head, encoded, head_of, names_in
-
-_ALIASES_VERSION = 2
+from .._storage import HEAD_VERSION, State, current_head, encoded, head_of, names_in
 
 _are_left_out = contextvars.ContextVar("tables_are_left_out", default=False)
 
@@ -83,7 +81,7 @@ def save_table(table: TableParameter, destination: dict[str, Any], prefix: str) 
         if "name" not in (head := head_of(shared)):
             named = encoded(head | {"name": first}).as_subclass(_Head)
             shared["head"] = destination[f"{first}head"] = named
-        alias = encoded({"version": _ALIASES_VERSION, "same_as": first})
+        alias = encoded({"version": HEAD_VERSION, "same_as": first})
         alias.table_state = {name: destination[first + name] for name in names_in(shared)}
         destination[f"{prefix}head"], prefix = alias, first
     table.last_saved = prefix, weakref.ref(destination[f"{prefix}head"])

@@ -1,8 +1,5 @@
 """Chooses the rows that are held out for validation."""
 
-import functools
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +13,7 @@ from .._reading._recipe import Recipe
 from .._reading._samples import Numbers, as_arrow, count_of
 from .._reading._sources import Source
 from .._reading._text import as_text
+from .._reading._times import seconds_since_1970
 from ._rows import Mask
 
 _SHORT_FIRST_PART = r"^\s*\d{1,2}[-/. ]\d{1,2}[-/. ]\d"
@@ -68,22 +66,9 @@ class After:
     def _read(self, text: pa.Array) -> Numbers:
         if self._kind == "number":
             return fluid.features.parse_numbers(text)
-        text = pc.if_else(pc.match_substring_regex(text, _SHORT_FIRST_PART), None, text)
-        with _database().cursor() as cursor:
-            cells = cursor.from_arrow(pa.table({"cell": text}))
-            seconds = cells.project("epoch(TRY_CAST(cell AS TIMESTAMPTZ))").to_arrow_table()
-        return np.asarray(seconds[0])
+        return seconds_since_1970(text)
 
 
 def _why_no_time(text: str) -> str:
     is_ambiguous = pc.match_substring_regex(text, _SHORT_FIRST_PART).as_py()
     return "; such a date is ambiguous, so write the whole year first" * bool(is_ambiguous)
-
-
-@functools.cache
-def _database() -> Any:
-    """DuckDB knows far more spellings of a time than Arrow does."""
-    import duckdb
-
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
-    return connection.execute("SET GLOBAL TimeZone = 'UTC'")

@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import Version, holds_compact_model, part_of_file
+from sparsefluid._runtime._data import (
+    Version,
+    checkpoint_checksum_file,
+    checkpoint_numbers,
+    checkpoint_path,
+    checkpoints_lock_file,
+    holds_compact_model,
+    part_of_file,
+)
 
 from .._errors import InputError
 from ._catalog import ITEMS, PACKED, USERS, Catalog
@@ -25,8 +33,15 @@ Value = TypeVar("Value")
 
 def checkpoints_in(folder: Path) -> dict[int, Path]:
     """The finished checkpoints in that folder, by number."""
-    numbers = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
-    return {int(number): path for path, number in numbers.items() if number.isdecimal()}
+    return {number: checkpoint_path(folder, number) for number in checkpoint_numbers(folder)}
+
+
+def renumber_above(draft: Path, published: Path) -> None:
+    """Renumbers the draft's one checkpoint, so that it is the newest once beside the published."""
+    above = max(checkpoint_numbers(published), default=0)
+    for number, path in checkpoints_in(draft).items():
+        path.rename(checkpoint_path(draft, max(number, above + 1)))
+        (draft / checkpoints_lock_file).touch()
 
 
 def description_in(version: Version, folder: Path) -> Description:
@@ -103,9 +118,9 @@ class SavedModel:
         return found[max(found)].parent, max(found)
 
     def checkpoint_id(self) -> str:
-        """It tells this model from any other."""
-        name = f"{CHECKPOINTS}/checkpoint-{self.checkpoint()[1]:06}/manifest.xxh3"
-        with self._open(name) as file:
+        """Returns its checkpoint's checksum, which tells this model from any other."""
+        checkpoint = checkpoint_path(CHECKPOINTS, self.checkpoint()[1])
+        with self._open(str(checkpoint / checkpoint_checksum_file)) as file:
             return file.read().decode(errors="replace").strip()
 
     def require_current(self) -> None:

@@ -111,7 +111,7 @@ class Application:
         except (NeedsAThread, NeedsATurn) as need:
             failure: Exception = type(need)()
         except Exception as error:
-            if isinstance(error, fluid.Error) and "is damaged" in str(error):
+            if _is_of_kind(error, fluid.ErrorKind.DAMAGED):
                 if not self._damage.of(version):
                     _log.error("%s", error)
                 self._damage.note(version, str(error))
@@ -139,12 +139,16 @@ def _as_json(answer: dict[str, Any]) -> bytes:
     return json.dumps(answer).encode() + b"\n"
 
 
+def _is_of_kind(error: Exception, kind: fluid.ErrorKind) -> bool:
+    return isinstance(error, fluid.Error) and error.kind is kind
+
+
 def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return Refusal(error.status, str(error))
     if isinstance(error, InputError | UnicodeError | RecursionError):
         return Refusal(422, str(error))
     _log.error("a request failed: %s: %.*s", type(error).__name__, _LONGEST_ERROR, error)
-    if isinstance(error, MemoryError) or "out of memory" in str(error):
+    if isinstance(error, MemoryError) or _is_of_kind(error, fluid.ErrorKind.OUT_OF_MEMORY):
         return Refusal(503, "the server is out of memory")
     return Refusal(500, str(error))

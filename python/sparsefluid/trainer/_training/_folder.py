@@ -9,13 +9,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-from safetensors import safe_open
-
 import sparsefluid as fluid
+from sparsefluid._runtime._data import are_checkpoints_finite, checkpoints_lock_file
 
 from .._errors import InputError
-from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, UNFINISHED, checkpoints_in
+from .._models._saved import (
+    CHECKPOINTS,
+    MODEL_FILES,
+    RECIPE,
+    UNFINISHED,
+    checkpoints_in,
+    renumber_above,
+)
 from .._models._typed_json import from_json
 from ._progress import RunState
 
@@ -119,20 +124,15 @@ class Workspace:
 
     def is_best_finite(self) -> bool:
         """Whether all its weights and optimizer state are. It reads one file at a time."""
-        for path in self.best.glob("checkpoint-*[0-9]/*.safetensors"):
-            with safe_open(path, "numpy") as file:
-                if not all(np.isfinite(file.get_tensor(name)).all() for name in file.offset_keys()):
-                    return False
-        return True
+        return are_checkpoints_finite(self.best)
 
     @contextlib.contextmanager
     def publishing(self) -> Iterator[Path]:
         """Gives a folder for the model's files. The old model and the run go as they appear."""
         with fluid.io.replace_files(self._folder, remove=[*MODEL_FILES, UNFINISHED]) as draft:
             yield draft
-            # With the higher number, it is the newest from the instant that it is beside the old.
-            above = max(checkpoints_in(self.published), default=0)
-            _link_newest(self.best, draft / CHECKPOINTS, above)
+            _link_newest(self.best, draft / CHECKPOINTS)
+            renumber_above(draft / CHECKPOINTS, self.published)
 
 
 def state_in(folder: Path) -> RunState | None:
@@ -148,16 +148,16 @@ def state_in(folder: Path) -> RunState | None:
         raise InputError(f"cannot resume: {folder} is not from a run: {error}") from None
 
 
-def _link_newest(source: Path, target: Path, above: int = 0) -> None:
+def _link_newest(source: Path, target: Path) -> None:
     """The source stays, since the target may never be committed."""
-    number, path = max(checkpoints_in(source).items())
-    (copy := target / f"checkpoint-{max(number, above + 1):06}").mkdir(parents=True)
+    _, path = max(checkpoints_in(source).items())
+    (copy := target / path.name).mkdir(parents=True)
     for file in path.iterdir():
         try:
             os.link(file, copy / file.name)
         except OSError:  # Not every file system has hard links.
             shutil.copyfile(file, copy / file.name)
-    (target / ".lock").touch()
+    (target / checkpoints_lock_file).touch()
 
 
 @contextlib.contextmanager

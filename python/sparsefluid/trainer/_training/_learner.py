@@ -47,7 +47,7 @@ class Learner:
         try:
             return self.executor.run(self._train, feed, fetches, scope=self.scope)
         except fluid.Error as error:
-            if "is not finite" not in str(error) and "would overflow its update" not in str(error):
+            if error.kind not in (fluid.ErrorKind.NOT_FINITE, fluid.ErrorKind.OVERFLOW):
                 raise
             raise diverged(when) from error
 

@@ -18,7 +18,7 @@ from sparsefluid._runtime._data import holds_compact_model
 
 from .._dataset._entities import id_column
 from .._errors import InputError, warn
-from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, checkpoints_in
+from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, renumber_above
 from .._reading._columns import shortened
 from .._reading._inputs import names_files, open_inputs
 from .._reading._samples import Numbers
@@ -270,8 +270,4 @@ def _write(files: Iterable[tuple[str, BinaryIO]], folder: Path, overwrite: bool 
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             with (draft / name).open("wb") as copy:
                 shutil.copyfileobj(file, copy, 1 << 20)
-        # With the higher number, it is the newest from the instant that it is beside the old.
-        above = max(checkpoints_in(folder / CHECKPOINTS), default=0)
-        for number, path in checkpoints_in(draft / CHECKPOINTS).items():
-            path.rename(path.with_name(f"checkpoint-{max(number, above + 1):06}"))
-            path.with_name(".lock").touch()
+        renumber_above(draft / CHECKPOINTS, folder / CHECKPOINTS)

@@ -178,8 +178,11 @@ def test_any_codec_can_be_named_and_is_remembered(train, refusal, command):
     assert command("predict", "saved", "data.csv", "--encoding=utf-8")[1] == remembered
     for encoding in ("utf-16-le", "utf-16-be"):
         content = ("\ufeff" * (encoding == "utf-16-be") + text).encode(encoding)
-        assert train(content, "--label=y", "--encoding=utf-16")["keys"] == 2
+        assert train(content, "--label=y", "--encoding", encoding)["keys"] == 2
         assert "--encoding utf-16" in refusal("train", "data.csv", "--label=y")
+    assert train(content, "--label=y", "--encoding=utf-16")["keys"] == 2
+    write(text.encode("utf-16-le"))
+    assert "is utf-16-le or" in refusal("train", "data.csv", "--label=y", "--encoding=utf-16")
     for wrong in ("klingon", "rot13"):
         assert "is no encoding" in refusal("train", "data.csv", "--label=y", "--encoding", wrong)
     write(b"y,u\n1,a\n0,\x81\n")

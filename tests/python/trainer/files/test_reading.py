@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import sparsefluid as fluid
@@ -47,13 +48,10 @@ def test_a_file_as_people_save_it_gives_the_clean_files_model(train, form):
 
 
 def test_other_containers_give_the_same_result(train):
-    import duckdb
-
     text, options = shop(), (*SHOP, *QUICK)
     clean = train(text, *options)
-    duckdb.sql(
-        "SELECT * REPLACE (user::DOUBLE AS user, split(tags, '|') AS tags) FROM 'data.csv'"
-    ).to_parquet("made")
+    frame = pd.read_csv("data.csv").astype({"user": float})
+    frame.assign(tags=frame["tags"].str.split("|")).to_parquet("made")
     assert train(Path("made").read_bytes(), *options, name="part-0") == clean
     assert train(gzip.compress(text.encode()), *options, name="data.csv.gz") == clean
     assert train(text.encode("utf-16"), *options, "--encoding=utf-16") == clean

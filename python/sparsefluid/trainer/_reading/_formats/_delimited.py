@@ -1,6 +1,5 @@
 """Reads delimited text, with Arrow's parser."""
 
-import contextlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -135,14 +134,13 @@ class DelimitedFile:
             return batch
 
         block.require_text()
-        syntax, read = self._syntax, None
+        syntax = self._syntax
         if (tidied := syntax.tidied(block.text)) is not block.text:
             block = Block(tidied, block.first_line, syntax.dialect.frame(tidied, True))
         self._require_right_options(block)
-        if not block.framing.needs_rewriting:
-            with contextlib.suppress(pa.ArrowInvalid):  # Some record has another width.
-                read = parse(block.text, syntax.delimiter, syntax.quotes)
-        if read is None:
+        if not block.framing.needs_rewriting and syntax.dialect.has_width(block.text, len(names)):
+            read = parse(block.text, syntax.delimiter, syntax.quotes)
+        else:
             plain, ragged, padded = syntax.dialect.as_rfc4180(block.text, len(names))
             if ragged:
                 raise self._ragged(block, ragged)

@@ -114,7 +114,7 @@ class TextFile:
         return text
 
     def require_not_utf8(self) -> None:
-        """For an encoding that a model remembers. Most would turn UTF-8 into other ids."""
+        """Refuses UTF-8 for a model that remembers another encoding, which would change its ids."""
         if self._content is not None:
             start = next(self._bytes(_BYTES_IN_A_BLOCK), b"").rpartition(b"\n")[0]
             if not start.isascii() and "\ufffd" not in start.decode(errors="replace"):
@@ -161,13 +161,9 @@ class TextFile:
 
     def _decoded(self, size: int) -> Iterator[bytes]:
         data = self._bytes(size)
-        if self.encoding == "utf-8":
-            yield from data
-            return
-        first, encoding = next(data, b""), self.encoding
-        if encoding == "utf-16" and not first.startswith(codecs.BOM_UTF16_BE):
-            encoding = "utf-16-le"  # Python's utf-16 refuses a file with no mark.
-        yield from map(str.encode, codecs.iterdecode(chain([first], data), encoding))
+        if self.encoding != "utf-8":
+            data = map(str.encode, codecs.iterdecode(data, self.encoding))
+        yield from data
 
     def _bytes(self, size: int) -> Iterator[bytes]:
         if self._content is None:
@@ -201,7 +197,7 @@ def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[Bloc
             line, tried = line + framing.lines, size
             if size > _LONGEST_RECORD:
                 raise LineTooLong(line)
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise _undecodable(error, line + b"".join(parts).count(b"\n")) from None
     except OSError as error:
         raise InputError(f"it is damaged or cut short, after line {line - 1}: {error}") from None
@@ -222,7 +218,7 @@ def _within_lines(data: Iterator[bytes]) -> Iterator[bytes]:
         for more in data:
             line += more.count(b"\n")
             yield more
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise _undecodable(error, line) from None
     except OSError as error:
         raise (
@@ -270,7 +266,10 @@ def _not_text(line: int) -> InputError:
     )
 
 
-def _undecodable(error: UnicodeDecodeError, line: int) -> InputError:
-    encoding = "latin-1" if error.encoding == "charmap" else error.encoding
-    line += error.object[: error.start].decode(encoding, "replace").count("\n")
-    return InputError(f"line {line} is not in its encoding; name the right one with --encoding")
+def _undecodable(error: UnicodeError, line: int) -> InputError:
+    if isinstance(error, UnicodeDecodeError):
+        line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+    advice = "; without a byte-order mark, UTF-16 is utf-16-le or utf-16-be" * (line == 1)
+    return InputError(
+        f"line {line} is not in its encoding; name the right one with --encoding{advice}"
+    )
