@@ -156,3 +156,19 @@ def test_the_flag_turns_the_check_off(place, set_flag):
     set_flag("check_finite", False)
     models.started(place).run(feed=weights_of({1: np.nan}, {2: 1.0}))
     np.testing.assert_array_equal(read_rows("w").values, [[0], [-1]])
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"), [(np.nan, fluid.ErrorKind.NOT_FINITE), (1e30, fluid.ErrorKind.OVERFLOW)]
+)
+def test_the_error_has_a_kind_and_names_its_parameter(value, kind):
+    x = fluid.layers.data("x", [1])
+    loss = fluid.layers.mean(fluid.layers.fc(x, 1, param_attr="w", bias_attr=False))
+    fluid.optimizer.Adagrad(0.1).minimize(loss)
+    (exe := fluid.Executor(fluid.CPUPlace())).run(fluid.default_startup_program())
+    with pytest.raises(fluid.Error, match="added at") as raised:
+        exe.run(feed={"x": np.float32([[value]])})
+    assert (raised.value.kind, raised.value.variable) == (kind, "w")
+    with pytest.raises(fluid.Error) as raised:
+        exe.run(feed={})
+    assert (raised.value.kind, raised.value.variable) == (fluid.ErrorKind.OTHER, "")

@@ -77,7 +77,7 @@ class ProgramRuns:
         try:
             fetched = loaded.program.run(feeds)
         except fluid.Error as error:
-            if "is damaged" in str(error) or "out of memory" in str(error):
+            if error.kind in (fluid.ErrorKind.DAMAGED, fluid.ErrorKind.OUT_OF_MEMORY):
                 raise
             raise Refusal(422, str(error)) from None
         parts = [it if isinstance(it, tuple) else (it,) for it in fetched]

@@ -69,8 +69,9 @@ def test_a_gradient_that_is_not_finite_on_one_rank_stops_all(place, fetches):
     before, x = table.lookup(keys), np.float32([np.nan if RANK == LAST else 1] + [1] * 19)
     with pytest.raises(
         fluid.Error, match='the gradient of "w" is not finite: it has nan in the row of id 0'
-    ):
+    ) as raised:
         exe.run(feed={"keys": keys, "x": x}, fetch_list=fetches)
+    assert raised.value.kind is fluid.ErrorKind.NOT_FINITE
     np.testing.assert_array_equal(table.lookup(keys), before)
 
 
