@@ -63,19 +63,23 @@ class Roles:
         """The column whose name or number tells whether a file has a header."""
         return next(iter([*self.labels, *self.sides.get("user", ())]), None)
 
+    @property
+    def pair(self) -> list[str]:
+        """The user's column and the item's."""
+        return [*self.sides.get("user", ()), *self.sides.get("item", ())]
+
     def guiding(self, options: FileOptions) -> FileOptions:
         """Returns the options with what these roles say of the files' columns."""
-        pair = [*self.sides.get("user", ()), *self.sides.get("item", ())]
         numbers = [*texts_of(self.weight), *_one_by_one(self.numeric)]
         features = [*self.sides.get("user feature", ()), *self.sides.get("item feature", ())]
         lists = [*self.ids, *self.ignore, *features]
-        named = [*self.labels, *pair, *numbers, *texts_of(self.split), *_one_by_one(lists)]
+        named = [*self.labels, *self.pair, *numbers, *texts_of(self.split), *_one_by_one(lists)]
         return replace(
             options,
             label=self.landmark,
             bags=self.bags,
             ids=list(_one_by_one(self.ids)),
-            pair=pair,
+            pair=self.pair,
             side_features=list(_one_by_one(features)),
             numbers=numbers,
             named=list(dict.fromkeys(named)),
@@ -148,6 +152,11 @@ def texts_of(columns: Columns | None) -> list[str]:
     if columns is None:
         return []
     return [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
+
+
+def folded_names_in(lists: Sequence[str]) -> set[str]:
+    """Returns all that the texts may name: each whole, and each of its parts between commas."""
+    return {folded(part) for text in lists for part in (text, *text.split(","))}
 
 
 def shortened(names: list[str], most: int = _MOST_LISTED) -> str:

@@ -3,9 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
@@ -15,7 +14,7 @@ import pyarrow as pa
 from sparsefluid.io import local_path
 
 from .._errors import InputError, warn
-from ._columns import misspelt, shortened
+from ._columns import folded_names_in, misspelt, shortened
 from ._formats import _arrow_files, _foreign, _item_lines, _sparse_text, _workbooks
 from ._formats._containers import Content
 from ._formats._delimited import DelimitedFile
@@ -23,7 +22,7 @@ from ._formats._json_lines import JsonLinesFile
 from ._formats._parquet import ParquetFile
 from ._formats._text_files import TextFile
 from ._recipe import FEATURES, ITEM_LINES, Column, Format, Layout, Recipe, folded
-from ._sources import STANDARD_INPUT, Chunk, FileOptions, Parse, Share, Source, batch_of, blaming
+from ._sources import STANDARD_INPUT, FileOptions, Source, batch_of, blaming
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -143,17 +142,8 @@ def _with_constants(source: Source, constants: dict[str, str | None]) -> Source:
     own = set(map(folded, source.names))
     if not (added := {key: value for key, value in constants.items() if folded(key) not in own}):
         return source
-
-    def widened(parse: Parse) -> Chunk:
-        chunk = parse()
-        more = (pa.repeat(pa.scalar(v, pa.string()), len(chunk.batch)) for v in added.values())
-        return replace(chunk, batch=batch_of([*chunk.batch.columns, *more]))
-
-    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
-        for parse in source.parses([at for at in needed if at < len(source.names)], share):
-            yield partial(widened, parse)
-
-    return replace(source, names=[*source.names, *added], parses=parses)
+    row = batch_of([pa.array([value], pa.string()) for value in added.values()])
+    return source.with_constants(list(added), row)
 
 
 def _open(path: Path | None, options: FileOptions) -> Source:
@@ -242,7 +232,7 @@ def _check_fields(fields: list[str], title: str, recipe: Recipe, options: FileOp
     others = [name for name in fields if folded(name) not in known]
     needed = [column.name for column in absent if not column.side]
     pair = misspelt([column.name for column in absent], others)
-    kept = {folded(name) for listed in options.kept for name in (listed, *listed.split(","))}
+    kept = folded_names_in(options.kept)
     others = [name for name in others if folded(name) not in kept]
     if pair or (needed and others):
         lacking, found = ([pair[0]], [pair[1]]) if pair else (needed, others)

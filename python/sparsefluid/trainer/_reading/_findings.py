@@ -94,7 +94,7 @@ class Findings:
         for at, row in totals:
             if row is not None:
                 raise InputError(
-                    f"data row {row + 1} of {sources[at].title} seems to be a total of the other "
+                    f"{sources[at].place(row)} seems to be a total of the other "
                     "rows; remove it and any subtotals, or if it is data, move it among the others"
                 )
 
@@ -116,5 +116,5 @@ def _about(finding: Finding, recipe: Recipe, sources: Sequence[Source]) -> str:
         recipe.columns[finding.column],
         repr(finding.text) if finding.text else "missing",
     )
-    place = f"data row {finding.row + 1} of {sources[finding.source].title}"
+    place = sources[finding.source].place(finding.row)
     return f"the {column.role} {column.name!r} in {place} is {value}"

@@ -7,7 +7,6 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -18,7 +17,7 @@ import pyarrow as pa
 from .._errors import InputError
 from ._nested import has_structs, without_structs
 from ._recipe import Layout, Recipe, folded, namespaces
-from ._sources import Chunk, Parse, Share, Source, batch_of, blaming, without_index
+from ._sources import Chunk, Parse, Share, Source, blaming, rows_in_a_chunk, without_index
 from ._text import as_text, is_list
 
 LONGEST_NAME, _DEEPEST = 1024, 64
@@ -39,7 +38,7 @@ def from_table(data: Any, title: str, key_rule: int, scored_by: Recipe | None = 
     """For a model to score, the columns that it does not read may hold anything."""
     with blaming(title) if hasattr(data, "__arrow_c_stream__") else contextlib.nullcontext():
         table = without_structs(_as_arrow(data, key_rule, scored_by))
-    size = max(256, _CELLS_IN_A_CHUNK // max(table.num_columns, 1))
+    size = rows_in_a_chunk(table.num_columns, _CELLS_IN_A_CHUNK)
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
         rows = table[round(len(table) * share.begin) : round(len(table) * share.end)]
@@ -58,15 +57,7 @@ def beside_one_row(source: Source, shared: Source) -> Source:
     """Each row of `source` also has the cells of the other's only row."""
     cells = shared.first_rows(())
     assert cells is not None
-
-    def widened(parse: Parse) -> Chunk:
-        batch = parse().batch
-        return Chunk(batch_of([*batch.columns, *cells.take(np.zeros(len(batch), int)).columns]))
-
-    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
-        return (partial(widened, parse) for parse in source.parses(needed, share))
-
-    return replace(source, names=[*source.names, *shared.names], parses=parses)
+    return source.with_constants(shared.names, cells)
 
 
 def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._errors import InputError
-from ._columns import Names, Roles, shortened
+from ._columns import Names, Roles, folded_names_in, shortened
 from ._files import open_files
 from ._frames import from_table, is_table
 from ._recipe import folded, is_an_index
@@ -55,8 +55,7 @@ def all_columns(sources: Sequence[Source], roles: Roles) -> Source:
     """Returns the source to make a recipe from: the first, or a log with its catalogs' features."""
     if not roles.sides:
         return sources[0]
-    pair = [*roles.sides.get("user", ()), *roles.sides.get("item", ())]
-    logs = (it for it in sources if None not in map(Names(it.names).find, pair))
+    logs = (it for it in sources if None not in map(Names(it.names).find, roles.pair))
     if (log := next(logs, None)) is None:
         return sources[0]
     # A column's name, with the source that supplies it and its position there.
@@ -86,7 +85,7 @@ def all_columns(sources: Sequence[Source], roles: Roles) -> Source:
 
 def _is_named(name: str, roles: Roles) -> bool:
     lists = [*roles.ignore, *(it for side in roles.sides.values() for it in side)]
-    return folded(name) in {folded(part) for text in lists for part in (text, *text.split(","))}
+    return folded(name) in folded_names_in(lists)
 
 
 def _first_cells(source: Source, at: int) -> pa.Array:

@@ -41,7 +41,7 @@ class Encoded:
 
     def place(self, row: int) -> str:
         row = row if self.origins is None else self.origins[row]
-        return f"data row {self.first_row + row + 1} of {self.source.title}"
+        return self.source.place(self.first_row + row)
 
 
 class Reader:

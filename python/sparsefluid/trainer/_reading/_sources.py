@@ -3,10 +3,12 @@
 import contextlib
 import csv
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+import numpy as np
 import pyarrow as pa
 
 from .._errors import InputError
@@ -79,6 +81,10 @@ class Share(NamedTuple):
     begin: float = 0.0
     end: float = 1.0
 
+    def of(self, count: int) -> list[int]:
+        """Returns the numbers of the parts that belong to this share, in a source of so many."""
+        return [at for at in range(count) if self.begin <= at / count < self.end]
+
 
 WHOLE = Share()
 
@@ -123,6 +129,24 @@ class Source:
         """Such a one can be read through only once."""
         return self.path is None and self.title == STANDARD_INPUT
 
+    def place(self, row: int) -> str:
+        """Names a row, counted from 0, for a message."""
+        return f"data row {row + 1} of {self.title}"
+
+    def with_constants(self, names: Sequence[str], row: pa.RecordBatch) -> "Source":
+        """Returns the source with those further columns, which repeat the one row's cells."""
+
+        def widened(parse: Parse) -> Chunk:
+            chunk = parse()
+            more = row.take(np.zeros(len(chunk.batch), int))
+            return replace(chunk, batch=batch_of([*chunk.batch.columns, *more.columns]))
+
+        def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+            own = [at for at in needed if at < len(self.names)]
+            return (partial(widened, parse) for parse in self.parses(own, share))
+
+        return replace(self, names=[*self.names, *names], parses=parses)
+
     def first_rows(self, needed: Collection[int]) -> pa.RecordBatch | None:
         with blaming(self.title):
             for parse in self.parses(needed, WHOLE):
@@ -142,6 +166,10 @@ def split_names(names: str | Sequence[str] | None) -> list[str] | None:
         str(name).strip()
         for name in (next(csv.reader([names])) if isinstance(names, str) else names)
     ]
+
+
+def rows_in_a_chunk(columns: int, cells: int = 1 << 19) -> int:
+    return max(256, cells // max(columns, 1))
 
 
 def without_index(names: list[str]) -> list[str]:

@@ -8,12 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from .._nested import flat_names, with_pandas_types, without_structs
-from .._sources import Chunk, Parse, Share, batch_of, without_index
+from .._sources import Chunk, Parse, Share, batch_of, rows_in_a_chunk, without_index
 from ._containers import Content
 
 FILE_START, STREAM_START = b"ARROW1", b"\xff\xff\xff\xff"
-
-_CELLS_IN_A_CHUNK = 1 << 19
 
 
 class ArrowFile:
@@ -22,7 +20,7 @@ class ArrowFile:
         self.names = without_index(flat_names(with_pandas_types(self._read_schema)))
 
     def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
-        rows = max(256, _CELLS_IN_A_CHUNK // max(len(self.names), 1))
+        rows = rows_in_a_chunk(len(self.names))
         for batch in self._batches(share):
             batch.validate(full=True)
             for start in range(0, len(batch), rows):
@@ -35,9 +33,7 @@ class ArrowFile:
     def _batches(self, share: Share) -> Iterator[pa.RecordBatch]:
         with self._open() as reader:
             if not self._is_stream:
-                count = reader.num_record_batches
-                own = (at for at in range(count) if share.begin <= at / count < share.end)
-                yield from map(reader.get_batch, own)
+                yield from map(reader.get_batch, share.of(reader.num_record_batches))
             elif share.begin == 0:  # A stream has no index, so the first share is all of it.
                 yield from reader
 

@@ -9,10 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .._nested import flat_names, with_pandas_types, without_structs
-from .._sources import Chunk, Parse, Share, batch_of, without_index
+from .._sources import Chunk, Parse, Share, batch_of, rows_in_a_chunk, without_index
 from ._containers import Content
-
-_CELLS_IN_A_CHUNK = 1 << 19
 
 
 class ParquetFile:
@@ -31,10 +29,8 @@ class ParquetFile:
         names = [all_names[at] for at in sorted(fields)] if is_plain else None
         chosen = [at for at, field in enumerate(self._fields) if field in fields]
         with self._open() as file:
-            count = file.num_row_groups
-            if groups := [i for i in range(count) if share.begin <= i / count < share.end]:
-                rows = max(256, _CELLS_IN_A_CHUNK // len(chosen))
-                for batch in file.iter_batches(rows, groups, names):
+            if groups := share.of(file.num_row_groups):
+                for batch in file.iter_batches(rows_in_a_chunk(len(chosen)), groups, names):
                     yield partial(self._chunk, batch, chosen)
 
     def _chunk(self, batch: pa.RecordBatch, chosen: list[int]) -> Chunk:
