@@ -40,7 +40,8 @@ struct FoundKeys {
   Tensor slots, positions;
   bool may_lack_keys;
   StoredRows rows;
-  Tensor copy = {};  // If set, it has a row for each key in turn, and `rows` is a view of it.
+  Tensor copy = {};                   // If set, `rows` is a view of it.
+  bool is_gathered = copy.defined();  // Whether `copy` has a row for each key in turn.
 };
 
 enum class Wanted { kRows, kOnlySlots };
@@ -60,7 +61,7 @@ class PinnedRows {
   bool may_lack_keys() const { return found_.may_lack_keys; }
   const StoredRows& rows() const { return found_.rows; }
   // Each key's row or zeros, if the store has had to gather them already. Otherwise undefined.
-  const Tensor& gathered() const { return found_.copy; }
+  Tensor gathered() const { return found_.is_gathered ? found_.copy : Tensor(); }
 
  private:
   Lock lock_;

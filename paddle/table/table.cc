@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "paddle/platform/fork_barrier.h"
@@ -15,6 +16,34 @@ TableSpec SpecFor(const Tensor& rows) {
   Require(rows.dims().rank() == 2, "a table needs a value of shape [rows, width], not ",
           rows.dims());
   return {rows.dtype(), rows.dims()[1]};
+}
+
+constexpr int64_t kMostNumbersToGather = 1 << 24;
+
+// Decodes each row once, so that a huge bag takes no more memory than the rows that it names.
+FoundKeys FindDistinct(const MappedRows& mapped, Span<const int64_t> keys, kernels::Padding padding,
+                       Place place) {
+  constexpr int64_t kPiece = 1024;
+  Tensor positions(CPUPlace(), DType::kInt64, {keys.size});
+  std::vector<float> unused_rows(kPiece * mapped.width());
+  std::unordered_map<int64_t, int64_t> position_by_key;
+  std::vector<int64_t> known;
+  for (int64_t first = 0; first < keys.size; first += kPiece) {
+    const Span<const int64_t> piece = keys.Slice(first, std::min(first + kPiece, keys.size));
+    int64_t* const found = positions.data<int64_t>() + first;
+    mapped.Read(piece, padding, unused_rows.data(), found);
+    for (int64_t i = 0; i < piece.size; ++i) {
+      if (found[i] == kernels::kNoSlot) continue;
+      const auto [entry, is_new] = position_by_key.try_emplace(piece[i], std::ssize(known));
+      if (is_new) known.push_back(piece[i]);
+      found[i] = entry->second;
+    }
+  }
+  Tensor rows(CPUPlace(), DType::kFloat32, {std::ssize(known), mapped.width()});
+  mapped.Read(SpanOf(known), {}, rows.data<float>(), std::vector<int64_t>(known.size()).data());
+  rows.MoveTo(place);
+  positions.MoveTo(place);
+  return {positions, positions, true, StoredRows(rows), rows, /*is_gathered=*/false};
 }
 
 }  // namespace
@@ -83,6 +112,8 @@ PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wante
 
 FoundKeys Table::FindMapped(Span<const int64_t> keys, kernels::Padding padding) const {
   const Tensor on_host = ListOn(CPUPlace(), place(), keys);
+  if (keys.size * spec().width > kMostNumbersToGather)
+    return FindDistinct(*mapped_, Items(on_host), padding, place());
   Tensor rows(CPUPlace(), DType::kFloat32, {keys.size, spec().width});
   Tensor positions(CPUPlace(), DType::kInt64, {keys.size});
   mapped_->Read(Items(on_host), padding, rows.data<float>(), positions.data<int64_t>());

@@ -9,7 +9,7 @@ namespace sparsefluid {
 namespace {
 
 constexpr int64_t kArenaAlignment = 64;
-constexpr int64_t kLeastBlockBytes = 256 << 10;
+constexpr int64_t kLeastBlockBytes = 256 << 10, kMostSpareBytes = 4 << 20;
 
 thread_local Arena* current_arena = nullptr;
 
@@ -27,7 +27,7 @@ std::byte* Arena::Take(int64_t bytes) {
     used_ = 0;
   }
   if (block_ == std::ssize(blocks_)) {
-    const int64_t size = std::max({bytes, capacity_, kLeastBlockBytes});
+    const int64_t size = std::max(bytes, std::clamp(capacity_, kLeastBlockBytes, kMostSpareBytes));
     const Use none(nullptr);
     blocks_.push_back({Allocate(CPUPlace(), size), size});
     capacity_ += size;

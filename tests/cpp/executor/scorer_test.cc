@@ -148,7 +148,7 @@ TEST_F(ScorerTest, NamesWhatIsWrong) {
         },
         ThrowsMessage<Error>(HasSubstr(message)));
   };
-  refuses({"ann", "dear", ""}, {}, "\"price\" in row 0 is not a finite number");
+  refuses({"ann", "dear", ""}, {}, "\"price\" in row 0 is not a plain number");
   refuses({"ann", "1"}, {}, "each row needs 3 cells");
   refuses({"1", "2"}, {{"user", ""}, {"tags", ""}}, "2 rows, but room for 1");
   refuses({"1", ""}, {{"usr", ""}}, "no feature \"usr\"");
