@@ -51,6 +51,15 @@ def test_rows_come_back_within_their_types_rounding(target, tmp_path, dtype, err
     }
 
 
+def test_a_huge_list_of_keys_gets_the_same_rows(place, tmp_path):
+    model = Counting(place, 512, padding_idx=7)
+    table().assign(KEYS[::2], np.random.default_rng(0).normal(size=(len(KEYS[::2]), 512)))
+    io.save_compact_model(tmp_path, ["keys"], [model.rows])
+    served = io.load_compact_model(tmp_path, place)
+    many = rows_in(served, np.tile(KEYS, 90)).reshape(90, len(KEYS), 512)
+    assert (many == rows_in(served)).all()
+
+
 def test_at_width_64_eight_bits_take_under_042_of_float32(tmp_path):
     model = Counting(fluid.CPUPlace(), 64)
     model.step(range(5000))
