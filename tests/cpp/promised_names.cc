@@ -3,6 +3,7 @@
 #include "paddle/base/features.h"
 #include "paddle/data/encoder.h"
 #include "paddle/executor/executor.h"
+#include "paddle/executor/recommender.h"
 #include "paddle/executor/saved_model.h"
 #include "paddle/executor/scorer.h"
 #include "paddle/framework/op_library.h"
@@ -36,6 +37,14 @@ void Scoring(const ArrowSchema& schema, const ArrowArray& batch) {
       scorer.features(), scorer.labels(), scorer.Refresh(), scorer.version(), scorer.problem());
   const Scorer::Feed feeds[] = {{.name = "ids", .value = LoDTensor()}};
   Use(scorer.Run({feeds[0]}), scorer.Run(feeds, [](Span<const LoDTensor> /*targets*/) {}));
+}
+
+void Recommending() {
+  const Recommender model("live", {.watch = true});
+  const Recommender::Found found = model.Recommend("ann", 10);
+  const auto& [item, score] = found.items[0];
+  Use(item, score, found.version, found.is_known, model.Similar("tea", 5), model.Refresh(),
+      model.version(), model.problem());
 }
 
 void Values() {

@@ -36,6 +36,9 @@ void Fuzz(const std::string& bytes) {
   if (whole.empty()) return;
   const size_t width = whole[0].size();
   const data::Rewritten plain = data::AsRfc4180(text, dialect, width);
+  const data::Framing framing = data::Frame(text, dialect, true);
+  const bool goes_to_arrow = !framing.needs_rewriting && data::HasWidth(text, dialect, width);
+  if (goes_to_arrow && (plain.ragged || plain.padded)) std::abort();
   if (!std::ranges::all_of(whole, [&](const auto& row) { return row.size() == width; })) return;
   Rows rewritten;
   AppendRows(plain.text, {","}, rewritten);

@@ -17,6 +17,8 @@ from torch.testing import assert_close  # noqa: E402
 import sparsefluid.torch as sft  # noqa: E402
 from sparsefluid import _native  # noqa: E402
 
+from .states import assert_same_state  # noqa: E402
+
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 KEYS = [0, -1, 7, 2**63 - 1, -(2**63)]
 
@@ -147,7 +149,7 @@ def test_a_normal_table_of_format_2_still_loads(device):
     module = sft.Embedding(3, device=device)
     state = load_file(Path(__file__).parents[2] / "formats/2/normal_module.safetensors")
     module.load_state_dict(state)
-    assert_close(module.state_dict(), state)
+    assert_same_state(module.state_dict(), state)
     module.table.erase(state["keys"])
     assert rows_of(module, state["keys"].tolist()).equal(state["rows"])
 

@@ -14,6 +14,8 @@ from torch.testing import assert_close  # noqa: E402
 
 import sparsefluid.torch as sft  # noqa: E402
 
+from .states import assert_same_state  # noqa: E402
+
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
@@ -85,7 +87,7 @@ def test_shared_tables_of_both_formats_still_load():
     for state in (copies, safetensors.load_file(formats / "2/shared_module.safetensors")):
         module = sft.Embedding(3, min_count=2, max_waiting=8192, ttl_steps=4, max_keys=10)
         sft.EmbeddingCollection({"a": module, "b": module}).load_state_dict(state)
-        assert_close(module.state_dict(), one)
+        assert_same_state(module.state_dict(), one)
 
 
 def test_a_stored_checkpoint_with_counts_trains_on_as_it_did(tmp_path):

@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import sparsefluid.torch as sft  # noqa: E402
 
+from .states import assert_same_state  # noqa: E402
+
 BOUNDS = {"min_count": 2, "max_waiting": 8192, "ttl_steps": 4, "max_keys": 10}
 
 
@@ -139,7 +141,7 @@ def test_a_state_dict_of_format_1_still_loads():
     module.load_state_dict(state)
     assert (len(module.table), module.table.stats()["steps"]) == (10, 5)
     assert_close(module.eval()(state["keys"]), state["rows"])
-    assert_close(module.state_dict(), state)
+    assert_same_state(module.state_dict(), state)
 
 
 @pytest.mark.parametrize(

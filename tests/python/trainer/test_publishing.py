@@ -278,7 +278,7 @@ def test_a_model_that_is_not_finite_is_never_published(refusal, model, options):
 def test_a_step_that_is_refused_counts_as_a_diverged_one(command, refusal, monkeypatch):
     def run(self, program, feed=None, *arguments, real=fluid.Executor.run, **options):
         if feed and feed.get("rate", 0) > 0.2:
-            raise fluid.Error("the gradient of w is not finite")
+            feed = feed | {"rate": np.full_like(feed["rate"], np.nan)}
         return real(self, program, feed, *arguments, **options)
 
     monkeypatch.setattr(fluid.Executor, "run", run)
