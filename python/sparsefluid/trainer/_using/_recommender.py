@@ -228,15 +228,17 @@ class Recommender:
         sums = np.zeros((len(entities), self._settings.width), np.float32)
         new = np.flatnonzero(entities.has_features)
         new = new[~self.table.lookup(entities.keys[new]).any(axis=1)]
-        sums[new] = self._sums_of_features(entities.take(new))
+        if len(new) > 0:
+            sums[new] = self._sums_of_features(entities.take(new))
         return {kind: entities.keys, f"{kind}.sums": sums}
 
     def _item_feeds(self, items: Entities) -> dict[str, Any]:
-        """A new item of which something is known is taken to be of the usual count."""
-        numbers = self._pairs.items.numbers_of(items.keys)
-        counts, new = self._counts[numbers], np.flatnonzero(numbers < 0)
-        counts[new[~self.are_blank(items.take(new))]] = self._usual_count
-        return self._feeds("item", items) | {"item.counts": counts}
+        """A new item with some known feature is taken to be of the usual count."""
+        feeds, numbers = self._feeds("item", items), self._pairs.items.numbers_of(items.keys)
+        counts = self._counts[numbers]
+        if self._has_features:
+            counts[(numbers < 0) & feeds["item.sums"].any(axis=1)] = self._usual_count
+        return feeds | {"item.counts": counts}
 
     def _sums_of_features(self, entities: Entities) -> Vectors:
         """Runs that part of the program in pieces, so as to hold only so many rows at a time."""
