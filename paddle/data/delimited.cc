@@ -1,6 +1,8 @@
 #include "paddle/data/delimited.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <functional>
 
 #include "paddle/base/error.h"
@@ -64,6 +66,24 @@ void AppendUnescaped(std::string_view content, const Dialect& dialect, std::stri
   }
 }
 
+// Returns the first line end from `at` on, or a position shortly before the text's end if there is
+// none, and counts the separators on the way. It takes eight bytes at a time.
+size_t SkipWithinLine(std::string_view text, size_t at, char separator, size_t& count) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kOnes = 0x0101010101010101, kLowBits = 0x7F * kOnes;
+  for (uint64_t word = 0; at + sizeof(word) <= text.size(); at += sizeof(word)) {
+    std::memcpy(&word, text.data() + at, sizeof(word));
+    const auto ones_where = [&](uint8_t byte) {
+      const uint64_t differences = word ^ (byte * kOnes);
+      return ~(((differences & kLowBits) + kLowBits) | differences) >> 7 & kOnes;
+    };
+    const uint64_t ends = ones_where('\n') | ones_where('\r');
+    count += (ones_where(separator) & (ends ^ (ends - 1))) * kOnes >> 56;
+    if (ends != 0) return at + std::countr_zero(ends) / 8;
+  }
+  return at;
+}
+
 bool IsBlank(std::string_view field) { return IdIn(field).empty(); }
 
 void AppendField(std::string_view field, std::string& text) {
@@ -109,6 +129,7 @@ bool HasWidth(std::string_view text, const Dialect& dialect, size_t width) {
   for (size_t at = 0; at < text.size();) {
     const auto [field, open, close] = NextQuoted(text, at, dialect);
     for (; at < field; ++at) {
+      at = SkipWithinLine(text.substr(0, field - 1), at, separator, fields);
       fields += text[at] == separator ? 1 : 0;
       if (!IsLineEnd(text[at])) [[likely]]
         continue;
