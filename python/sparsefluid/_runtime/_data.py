@@ -1,5 +1,7 @@
 """The trainer's half in C++: all that it uses beyond the public API."""
 
+# ruff: noqa: F401  (The imports are for the trainer.)
+
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -41,52 +43,6 @@ from ..io import Snapshot
 from ._arrow import decoded, packed_text, unpacked_text
 from ._following import Following
 from ._publishing import Publishing, Selection
-
-__all__ = [
-    "Array",
-    "Dialect",
-    "Following",
-    "Framing",
-    "JsonRows",
-    "ModelFollower",
-    "NewIds",
-    "ReadBatch",
-    "Record",
-    "Remark",
-    "SampleReader",
-    "Scores",
-    "Selection",
-    "ServedRecommender",
-    "ServedVersion",
-    "VarDesc",
-    "Version",
-    "are_checkpoints_finite",
-    "as_int64",
-    "blends_of",
-    "checkpoint_checksum_file",
-    "checkpoint_numbers",
-    "checkpoint_path",
-    "checkpoints_lock_file",
-    "compact_copy",
-    "decoded",
-    "fault_of",
-    "follower_from",
-    "forget_waiting",
-    "holds_compact_model",
-    "keys_in",
-    "packed_text",
-    "parse_number",
-    "part_of_file",
-    "rank_and_size",
-    "require_same_interface",
-    "scope_with",
-    "served_recommender",
-    "split_written_lists",
-    "standard_spellings",
-    "table_in",
-    "thread_count",
-    "unpacked_text",
-]
 
 
 def keys_in(table: Table) -> Array:
