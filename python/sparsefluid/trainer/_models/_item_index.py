@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ import sparsefluid as fluid
 from .._dataset._pairs import Pairs
 from .._reading._samples import Integers
 from ._metrics import Metrics
-from ._towers import TowerSettings, Vectors, serving
+from ._towers import TowerSettings, Vectors, run_alone, serving
 
 MEASURED_K = 20
 _RESULTS_IN_A_RUN = 1 << 18
@@ -20,22 +19,23 @@ _Bags = tuple[Integers, Integers]
 
 
 def as_queries(users: Vectors, settings: TowerSettings) -> Vectors:
-    """A user of whom nothing is known has zeros, and so gets the popular items."""
-    return _served(settings, {"user.rows": users}, "user.vectors")
+    """Returns the queries for users' final vectors. Zeros ask for the popular items."""
+    return run_alone(serving(settings, has_features=False), {"user.rows": users}, "user.vectors")
 
 
 def as_candidates(items: Vectors, counts: Integers, settings: TowerSettings) -> Vectors:
-    return _served(settings, {"item.rows": items, "item.counts": counts}, "item.vectors")
+    feed = {"item.rows": items, "item.counts": counts}
+    return run_alone(serving(settings, has_features=False), feed, "item.vectors")
 
 
 def assumed_counts(pairs: Pairs) -> Integers:
-    """Those of the items. One with features and no pair yet is taken to be of a usual count."""
+    """Returns each item's number of users. One with features and no pair gets the usual count."""
     counts = pairs.item_counts
     return np.where((counts == 0) & pairs.items.has_features, usual_count(pairs), counts)
 
 
 def usual_count(pairs: Pairs) -> int:
-    """The mean of the items that have pairs."""
+    """Returns the mean number of users of the items that have any."""
     return len(pairs) // max(int(np.count_nonzero(pairs.item_counts)), 1)
 
 
@@ -46,7 +46,7 @@ class ItemIndex:
         self.keys, self.vectors, self._place, self._own = keys, vectors, place, threading.local()
 
     def search(self, queries: Vectors, k: int, excluded: _Bags) -> tuple[Vectors, Integers]:
-        """Scores and keys, as [queries, up to k]. Where too few items are left, a score is -inf."""
+        """Returns scores and keys, as [queries, up to k]. A place with no item scores -inf."""
         if (k := min(k, len(self.keys))) == 0 or len(queries) == 0:
             return np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         if not hasattr(self._own, "executor"):
@@ -62,7 +62,7 @@ class ItemIndex:
         return scores, found
 
     def metrics(self, queries: Vectors, seen: _Bags, wanted: _Bags) -> Metrics:
-        """Each query must want an item."""
+        """Returns the recall and the NDCG. Requires that each query wants an item."""
         names = f"recall@{MEASURED_K}", f"ndcg@{MEASURED_K}"
         if len(queries) == 0:
             return dict.fromkeys(names)
@@ -75,28 +75,21 @@ class ItemIndex:
 def metrics_beside_popular(
     index: ItemIndex, queries: Vectors, known: Pairs, users: Integers, wanted: _Bags
 ) -> Metrics:
-    """And those of the items with the most `known` pairs, which are left out for their users."""
+    """Measures the index, and a ranking by popularity. Both leave out users' `known` items."""
     seen, counts = known.items_of(users), known.item_counts.astype(np.float32)
     popular = ItemIndex(known.items.keys, counts[:, None], fluid.CPUPlace())
     baseline = popular.metrics(np.ones((len(users), 1), np.float32), seen, wanted)
     return index.metrics(queries, seen, wanted) | {f"popular_{k}": v for k, v in baseline.items()}
 
 
-def _served(settings: TowerSettings, feed: dict[str, Any], name: str) -> Vectors:
-    """Runs the serving program on final vectors that are in no table yet."""
-    executor, program = fluid.Executor(fluid.CPUPlace()), serving(settings, has_features=False)
-    vectors: Vectors = executor.run(program, feed, [name], scope=fluid.Scope())[0]
-    return vectors
-
-
 def _rounded_up(k: int) -> int:
-    """To few sizes, since each has a program."""
+    """Rounds k up to one of a few sizes, since each size has a program."""
     return k if k <= 2 * MEASURED_K else 1 << (k - 1).bit_length()
 
 
 @functools.cache
 def _searching(width: int, k: int) -> fluid.Program:
-    """Without `layers`, whose default program other threads may be building on."""
+    """Builds the search without `layers`, whose default program another thread may be using."""
     block = (program := fluid.Program()).global_block()
     inputs = {
         "Query": block.create_var("queries", [-1, width]),

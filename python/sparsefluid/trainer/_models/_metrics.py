@@ -23,9 +23,8 @@ class MetricAccumulator:
     def __init__(self, is_classification: bool) -> None:
         self._is_classification = is_classification
         self._weight = self._cost = self._predicted = self._observed = 0.0
-        # Each part has log odds, and the weights of both classes that have them.
-        self._levels: list[Numbers] = []
-        self._level_count = 0
+        self._parts: list[Numbers] = []  # Each has rows' log odds, labels and weights.
+        self._rows = 0
 
     def costs(self, scores: Numbers, labels: Numbers) -> Numbers:
         if not self._is_classification:
@@ -36,12 +35,10 @@ class MetricAccumulator:
     def add(self, scores: Numbers, labels: Numbers, weights: Numbers) -> None:
         if self._is_classification:
             chances = scores.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
-            log_odds = np.log(chances / (1 - chances))
-            self._levels.append(np.stack([log_odds, weights * (1 - labels), weights * labels]))
-            self._level_count += len(scores)
-            if self._level_count > _MOST_EXACT_SCORES:
-                self._levels = [self._merged(rounded=True)]
-                self._level_count = self._levels[0].shape[1]
+            self._parts.append(np.stack([np.log(chances / (1 - chances)), labels, weights]))
+            self._rows += len(scores)
+            if self._rows > _MOST_EXACT_SCORES:
+                self._merge_close_scores()
         self._weight += float(weights.sum())
         self._cost += float(np.sum(weights * self.costs(scores, labels)))
         self._predicted += float(np.sum(weights * scores))
@@ -58,20 +55,19 @@ class MetricAccumulator:
     def metrics(self) -> Metrics:
         if not self._is_classification:
             return {"rmse": self.loss**0.5 if self._weight else None}
-        levels, *classes = self._merged(rounded=False)
-        labels = np.repeat([0, 1], len(levels))
-        auc = fluid.metrics.auc(np.tile(levels, 2), labels, np.concatenate(classes))
+        auc = fluid.metrics.auc(*np.concatenate(self._parts, axis=1))
         return {
             "auc": None if math.isnan(auc) else auc,
             "logloss": self.loss if self._weight else None,
         }
 
-    def _merged(self, rounded: bool) -> Numbers:
-        log_odds, *classes = np.concatenate(self._levels, axis=1)
-        if rounded:
-            log_odds = np.round(log_odds * _STEPS_IN_A_LOG_ODD) / _STEPS_IN_A_LOG_ODD
-        levels, level = np.unique(log_odds, return_inverse=True)
-        return np.stack([levels, *(np.bincount(level, weights) for weights in classes)])
+    def _merge_close_scores(self) -> None:
+        """Makes one row of those that have the same label and the same rounded log odds."""
+        log_odds, labels, weights = np.concatenate(self._parts, axis=1)
+        steps = np.round(log_odds * _STEPS_IN_A_LOG_ODD)
+        codes, rows = np.unique(2 * steps + labels, return_inverse=True)
+        merged = codes // 2 / _STEPS_IN_A_LOG_ODD, codes % 2, np.bincount(rows, weights)
+        self._parts, self._rows = [np.stack(merged)], len(codes)
 
 
 class LabelMetrics:
@@ -93,7 +89,7 @@ class LabelMetrics:
             head.add(scores.reshape(labels.shape)[:, at], labels[:, at], weights)
 
     def costs(self, scores: Numbers, samples: Samples) -> Numbers:
-        """What each row would add to the loss, by its weight."""
+        """Returns what each row would add to the loss, times its weight."""
         labels = labels_of(samples, self._recipe, self._targets)
         parts = zip(self.heads, scores.reshape(labels.shape).T, labels.T, strict=True)
         costs = np.stack([head.costs(*own) for head, *own in parts], axis=1)
@@ -111,7 +107,7 @@ class LabelMetrics:
         return self.by_label([head.metrics() for head in self.heads])
 
     def by_label(self, parts: Sequence[Metrics]) -> Metrics:
-        """With several labels, each one's name goes before those of its figures."""
+        """Joins the labels' metrics. Several labels each put their name before their metrics'."""
         if len(parts) == 1:
             return parts[0]
         named = zip(distinct_names(self._recipe.labels), parts, strict=True)

@@ -10,10 +10,10 @@ from sparsefluid import layers
 
 from .._dataset._pairs import Pairs
 from .._reading._samples import Integers
-from ._towers import Vectors, unit
+from ._towers import Vectors, run_alone, unit
 
 _ROUND_TRIPS = 10
-_LEAST_VARIANCE = 1e-5  # As a share of the largest. What is below it is rounding.
+_LEAST_VARIANCE = 1e-5  # A variance below this share of the largest is rounding.
 
 
 class Neighbours:
@@ -36,10 +36,10 @@ class Neighbours:
         return _sums(users * self._user_scales, self._of_items) * self._item_scales
 
     def starting_vectors(self, width: int, random: np.random.Generator) -> tuple[Vectors, Vectors]:
-        """The users' and the items', by subspace iteration: alike for those that share partners.
+        """Returns users' and items' vectors that are alike for those that share partners.
 
-        Each trip restores the rows' lengths, or else small islands of the graph would take all
-        the directions.
+        The method is subspace iteration. Each trip restores the rows' lengths, or else small
+        islands of the graph would take all the directions.
         """
         items = random.standard_normal((len(self._item_scales), width), np.float32)
         for _ in range(_ROUND_TRIPS):
@@ -67,12 +67,12 @@ def _whitened(vectors: Vectors) -> Vectors:
 
 
 def _product(x: Vectors, y: Vectors, transpose_x: bool = False) -> Vectors:
-    """NumPy's would depend on its threads."""
+    """Multiplies matrices. NumPy's product would depend on its number of threads."""
 
     def build() -> fluid.Variable:
         return layers.matmul(fluid.data("x", x.shape), fluid.data("y", y.shape), transpose_x)
 
-    return _run(build, {"x": x, "y": y}, fluid.Scope())
+    return _run(build, {"x": x, "y": y})
 
 
 def _sums(rows: Vectors, bags: tuple[Integers, Integers]) -> Vectors:
@@ -80,16 +80,13 @@ def _sums(rows: Vectors, bags: tuple[Integers, Integers]) -> Vectors:
         numbers = layers.data("numbers", [1], dtype="int64", lod_level=1)
         return layers.sequence_pool(layers.embedding(numbers, rows.shape, param_attr="rows"), "sum")
 
-    scope = fluid.Scope()
-    scope.var("rows").get_tensor().set(rows, fluid.CPUPlace())
-    return _run(build, {"numbers": bags}, scope)
+    return _run(build, {"numbers": bags, "rows": rows})
 
 
-def _run(build: Callable[[], fluid.Variable], feed: dict[str, Any], scope: fluid.Scope) -> Vectors:
+def _run(build: Callable[[], fluid.Variable], feed: dict[str, Any]) -> Vectors:
     with (
         fluid.program_guard(program := fluid.Program(), fluid.Program()),
         fluid.unique_name.guard(),
     ):
         result = build()
-    found: Vectors = fluid.Executor(fluid.CPUPlace()).run(program, feed, [result], scope=scope)[0]
-    return found
+    return run_alone(program, feed, result)

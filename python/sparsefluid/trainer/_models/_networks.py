@@ -19,7 +19,7 @@ from .._reading._recipe import Recipe, Target
 from ._ranker import Inputs, sum_of, sum_of_each_row
 from ._rankers import RANKERS
 
-PREFIX = "weights."  # Of every variable that a saved model has a file for.
+PREFIX = "weights."  # Every variable that a saved model has a file for starts with it.
 TABLE, BIAS = f"{PREFIX}ids", f"{PREFIX}bias"
 _LAYERS = {"mix", "member"}.union(*(ranker.layers for ranker in RANKERS.values()))
 VARIABLES = [TABLE, BIAS, *(f"{PREFIX}{layer}.*" for layer in sorted(_LAYERS))]
@@ -42,7 +42,7 @@ _LEAST_ROOT = 1e-10
 @dataclass(frozen=True)
 class Member:
     model: str
-    width: int  # It is 0 for a model without vectors.
+    width: int  # A model without vectors has 0.
 
     def __post_init__(self) -> None:
         _require_model(self.model, list(RANKERS))
@@ -61,11 +61,11 @@ class Settings:
     seed: int
     min_count: int | None
     max_keys: int | None
-    precision: Precision = "float32"  # It applies to products in training only.
+    precision: Precision = "float32"  # Only training's products use it.
     eviction: Eviction = "lru"
-    crosses: list[list[str]] = field(default_factory=list)  # Of namespaces.
+    crosses: list[list[str]] = field(default_factory=list)  # Each is a list of namespaces.
     knots: int | None = None
-    members: list[Member] = field(default_factory=list)  # Of an average.
+    members: list[Member] = field(default_factory=list)  # Only an average has any.
     negative_rate: float = 1.0
     cooling: bool = False  # Whether the rate falls to zero within each epoch.
 
@@ -120,17 +120,17 @@ class Tiering:
 
 @dataclass(frozen=True)
 class Network:
-    """It is fed what `Encoder.feeds` gives.
+    """The programs of a model of labels, which take what `Encoder.feeds` gives.
 
-    To train, also `label` in standard units, `share`, each sample's share of the loss, `rate` and
-    `l2`. Those two are feeds so that a checkpoint does not fix them.
+    Training also takes `label` in standard units, `share`, each sample's share of the loss, `rate`
+    and `l2`. The last two are feeds so that a checkpoint does not fix them.
     """
 
     startup: fluid.Program
     train: fluid.Program
     test: fluid.Program
     score: fluid.Variable  # For each label, a chance, or a number in the label's units.
-    loss: fluid.Variable  # Without the penalty. That of an average is its members' mean.
+    loss: fluid.Variable  # The penalty is left out. An average has its members' mean.
 
 
 def build(

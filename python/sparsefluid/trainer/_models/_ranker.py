@@ -25,7 +25,7 @@ class Inputs:
 
     def pair_sum(self) -> Variable:
         """Returns the sum of the dot products of all pairs of vectors, as [samples * heads, 1]."""
-        # It is half of: the square of the sum, less the sum of the squares.
+        # The square of the sum, less the sum of the squares, counts each pair twice.
         pairs = layers.slice(layers.square(self.sums) - self.squares, [1], [1], [1 + self.width])
         return sum_of_each_row(pairs) * 0.5
 
@@ -65,7 +65,7 @@ class Inputs:
 @dataclass(frozen=True)
 class Ranker:
     terms: Callable[[Inputs], list[Variable]]  # Each is [samples, heads]. The output is their sum.
-    settings: tuple[str, ...] = ()  # Those of "width", "hidden" and "precision" that affect it.
+    settings: tuple[str, ...] = ()  # Which of "width", "hidden" and "precision" affect it.
     layers: tuple[str, ...] = ()  # The names of its layers, up to the first dot.
     turn_in_auto: int | None = None  # When `--model auto` tries it, if it does.
     rate_factor: float = 1  # `--model auto` tries it at the default model's rate times this.

@@ -51,7 +51,7 @@ def description_in(version: Version, folder: Path) -> Description:
 
 
 class SavedModel:
-    """All that is read through one is of the same model, though a run may replace the folder."""
+    """Reads the files of one version of a model, though a run may replace the folder."""
 
     def __init__(self, folder: Path, snapshot: fluid.io.Snapshot) -> None:
         self.folder, self.snapshot = folder, snapshot
@@ -97,7 +97,7 @@ class SavedModel:
             return list(json.load(file))
 
     def files(self) -> Iterator[tuple[str, BinaryIO]]:
-        """All of the model's, by their paths in the folder. Each is closed as the next comes."""
+        """Yields the model's files with their paths in the folder. Each closes before the next."""
         self.require_current()
         names = {path.name for pattern in MODEL_FILES for path in self.folder.glob(pattern)}
         if checkpoints := checkpoints_in(self.folder / CHECKPOINTS):
@@ -109,7 +109,7 @@ class SavedModel:
         self.require_current()
 
     def checkpoint(self) -> tuple[Path, int]:
-        """The folder and number of the one that has this model and its optimizer's state."""
+        """Returns the folder and number of the checkpoint with this model's optimizer state."""
         found = checkpoints_in(self.folder / CHECKPOINTS)
         found |= checkpoints_in(self.snapshot.path_of(CHECKPOINTS))
         self.require_current()

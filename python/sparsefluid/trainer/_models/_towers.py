@@ -22,7 +22,7 @@ from ._networks import TABLE
 
 Vectors: TypeAlias = npt.NDArray[np.float32]
 
-POSITIVES = 4  # For each user of a batch.
+POSITIVES = 4  # The items drawn for each user of a batch.
 _LEAST_ROOT = 1e-10
 _FLOAT32, _FLOAT64 = 5, 6  # As the op `cast` numbers them.
 
@@ -33,7 +33,7 @@ class TowerSettings:
     width: int
     rate: float
     temperature: float
-    batch_size: int  # In users.
+    batch_size: int  # The number of users.
     negatives: int
     seed: int
     smoothing: float  # How far a trained vector moves toward those of its partners.
@@ -45,7 +45,7 @@ class Towers:
     startup: fluid.Program
     train: fluid.Program
     test: fluid.Program
-    vectors: fluid.Variable  # Of what is fed as "user", which in `test` may be items too.
+    vectors: fluid.Variable  # The vectors of the feed "user", which in `test` may be items.
     loss: fluid.Variable
     has_features: bool
 
@@ -127,8 +127,14 @@ def serving(settings: TowerSettings, has_features: bool) -> fluid.Program:
     return program
 
 
+def run_alone(program: fluid.Program, feed: dict[str, Any], fetch: fluid.Variable | str) -> Vectors:
+    """Runs the part of a program that needs only the feeds, on the CPU."""
+    executor = fluid.Executor(fluid.CPUPlace())
+    return np.asarray(executor.run(program, feed, [fetch], scope=fluid.Scope())[0])
+
+
 def unit(vectors: Vectors) -> Vectors:
-    """Zeros stay zeros."""
+    """Scales each row to length 1. Zeros stay zeros."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
     return np.asarray(vectors / np.maximum(lengths, np.float32(1e-20)))
 
