@@ -40,7 +40,7 @@ def dtype_code(dtype: DTypeLike) -> int:
 
 
 def as_shape(sizes: Any) -> list[int]:
-    """With -1 for None."""
+    """Returns the sizes as integers, with -1 for None."""
     try:
         return [-1 if size is None else operator.index(size) for size in sizes]
     except TypeError:

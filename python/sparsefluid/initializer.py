@@ -39,7 +39,7 @@ class Constant(_Initializer):
 
 
 class Uniform(_Initializer):
-    """In [low, high)."""
+    """Draws evenly from [low, high)."""
 
     @suggests_keywords
     def __init__(self, low: float = -1.0, high: float = 1.0, seed: int = 0) -> None:
@@ -63,7 +63,7 @@ class Normal(_Initializer):
 
 
 class Xavier(_Initializer):
-    """Of variance 2 / (fan_in + fan_out), the fans being a matrix's two sizes by default."""
+    """Draws with variance 2 / (fan_in + fan_out). The fans default to a matrix's two sizes."""
 
     @suggests_keywords
     def __init__(

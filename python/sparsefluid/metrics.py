@@ -64,7 +64,7 @@ class LogLoss(_Mean):
     """The mean of -log of the true class's chance, which counts as at least 1e-7."""
 
     def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
-        """As for `Auc`."""
+        """Takes the arguments of `Auc.update`."""
         chances, is_positive = _two_classes(preds, labels)
         self._add(-np.log(np.where(is_positive, chances, 1 - chances).clip(_LEAST_CHANCE)))
 
@@ -139,7 +139,7 @@ def ndcg_at_k(
 
 
 def _area_under_roc(negatives: Array, positives: Array) -> float:
-    """From the weight of each class at each score, in ascending order of score."""
+    """Takes the weight of each class at each score, in ascending order of score."""
     pairs = negatives.sum() * positives.sum()
     wins = np.sum(positives * (np.cumsum(negatives) - negatives / 2))
     return float(wins / pairs) if pairs else math.nan

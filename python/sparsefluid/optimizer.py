@@ -131,10 +131,11 @@ class _Optimizer(_Minimizer):
         self._learning_rate = learning_rate
         self._regularizer = _checked(regularization)
         self._clip = grad_clip
+        self._attrs: dict[str, Any] = {}
 
-    @abc.abstractmethod
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        """The op's own slots and attributes, with any state that they need created."""
+    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
+        """Creates the state that the op updates in place, and returns it by input slot."""
+        return {}
 
     def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
         pairs = self._clip(pairs) if self._clip else pairs
@@ -159,10 +160,11 @@ class _Optimizer(_Minimizer):
             gradient = self._regularizer._added_to(gradient, parameter)
         if rate_factor != 1:
             rate = layers.scale(rate, rate_factor)
-        slots = {"Param": parameter, "Grad": gradient, "LearningRate": rate, "SkipUpdate": skip}
-        return program._append(
-            self._op_type, {**slots, "ParamOut": parameter, **self._arguments(parameter)}
-        )
+        updated = {"Param": parameter, **self._states(parameter)}
+        # Fluid shortens the names of FTRL's outputs.
+        outputs = {f"{slot.replace('Accumulator', 'Accum')}Out": it for slot, it in updated.items()}
+        inputs = updated | {"Grad": gradient, "LearningRate": rate, "SkipUpdate": skip}
+        return program._append(self._op_type, inputs | outputs | self._attrs)
 
 
 def _state(parameter: Variable, kind: str, shape: Sequence[int], initial: float) -> Variable:
@@ -178,10 +180,6 @@ def _weight_state(
     state = _state(parameter, kind, parameter.shape[:1] if by_row else parameter.shape, initial)
     parameter.block.program._kept_by_row_of[state.name] = parameter.name
     return state
-
-
-def _in_and_out(slot: str, state: Variable | None, output: str = "") -> dict[str, Variable | None]:
-    return {slot: state, output or f"{slot}Out": state}
 
 
 class SGD(_Optimizer):
@@ -204,9 +202,6 @@ class SGD(_Optimizer):
     ) -> None:
         super().__init__(learning_rate, regularization, grad_clip)
 
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        return {}
-
 
 class Adagrad(_Optimizer):
     """Divides each weight's step by the root of its summed squared gradients."""
@@ -228,10 +223,8 @@ class Adagrad(_Optimizer):
         self._initial = initial_accumulator_value
         self._attrs = {"epsilon": epsilon, "initial_accumulator_value": self._initial}
 
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        return (
-            _in_and_out("Moment", _weight_state(parameter, "moment", self._initial)) | self._attrs
-        )
+    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
+        return {"Moment": _weight_state(parameter, "moment", self._initial)}
 
 
 class RowwiseAdagrad(Adagrad):
@@ -239,13 +232,12 @@ class RowwiseAdagrad(Adagrad):
 
     _op_type = "rowwise_adagrad"
 
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        moment = _weight_state(parameter, "row_moment", self._initial, by_row=True)
-        return _in_and_out("RowMoment", moment) | self._attrs
+    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
+        return {"RowMoment": _weight_state(parameter, "row_moment", self._initial, by_row=True)}
 
 
 class Adam(_Optimizer):
-    """With `lazy_mode`, a sparse gradient moves only its own rows of a dense parameter."""
+    """Adam. `lazy_mode` lets a sparse gradient move only its own rows of a dense parameter."""
 
     _op_type = "adam"
 
@@ -267,17 +259,12 @@ class Adam(_Optimizer):
             raise ValueError(f"beta1 and beta2 must be in [0, 1), not {beta1} and {beta2}")
         self._attrs = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
 
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
+    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
         return {
-            **_in_and_out("Moment1", _weight_state(parameter, "moment1")),
-            **_in_and_out("Moment2", _weight_state(parameter, "moment2")),
-            **_in_and_out(
-                "Beta1Pow", _state(parameter, "beta1_pow_acc", [1], self._attrs["beta1"])
-            ),
-            **_in_and_out(
-                "Beta2Pow", _state(parameter, "beta2_pow_acc", [1], self._attrs["beta2"])
-            ),
-            **self._attrs,
+            "Moment1": _weight_state(parameter, "moment1"),
+            "Moment2": _weight_state(parameter, "moment2"),
+            "Beta1Pow": _state(parameter, "beta1_pow_acc", [1], self._attrs["beta1"]),
+            "Beta2Pow": _state(parameter, "beta2_pow_acc", [1], self._attrs["beta2"]),
         }
 
 
@@ -302,8 +289,8 @@ class Momentum(_Optimizer):
             raise ValueError(f"momentum must be from 0 to 1, not {momentum}")
         self._attrs = {"mu": momentum, "use_nesterov": use_nesterov}
 
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        return _in_and_out("Velocity", _weight_state(parameter, "velocity")) | self._attrs
+    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
+        return {"Velocity": _weight_state(parameter, "velocity")}
 
 
 class Ftrl(_Optimizer):
@@ -328,12 +315,10 @@ class Ftrl(_Optimizer):
             raise ValueError("l1 and l2 cannot be negative, nor lr_power positive")
         self._attrs = {"l1": l1, "l2": l2, "lr_power": lr_power}
 
-    def _arguments(self, parameter: Variable) -> dict[str, Any]:
-        squared, linear = _weight_state(parameter, "squared"), _weight_state(parameter, "linear")
+    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
         return {
-            **_in_and_out("SquaredAccumulator", squared, "SquaredAccumOut"),
-            **_in_and_out("LinearAccumulator", linear, "LinearAccumOut"),
-            **self._attrs,
+            "SquaredAccumulator": _weight_state(parameter, "squared"),
+            "LinearAccumulator": _weight_state(parameter, "linear"),
         }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -68,27 +67,18 @@ def create_parameter(
 
 
 def create_table(
-    attr: ParamAttrLike,
-    key: str,
-    width: int,
-    dtype: DTypeLike,
-    limits: Mapping[str, int | None],
-    texts: Mapping[str, str | None],
+    attr: ParamAttrLike, key: str, width: int, dtype: DTypeLike, given: Mapping[str, Any]
 ) -> tuple[Variable, dict[str, Any]]:
-    """A growing table, and the attributes with which every lookup on it must draw new rows."""
+    """Returns a growing table, and the attributes with which its lookups must draw new rows."""
     attr = _as_attr(attr)
-    options: dict[str, Any] = {name: limit for name, limit in limits.items() if limit is not None}
-    for name, limit in options.items():
-        if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or limit < 1:
-            raise ValueError(f"{name} must be a positive integer or None, not {limit!r}")
-    options |= {name: text for name, text in texts.items() if text is not None}
+    options = {name: value for name, value in given.items() if value is not None}
     if (stored_as := dtype_name(dtype)) in ("float16", "bfloat16"):
         options["stored_as"], dtype = stored_as, "float32"
     desc = _parameter_desc(attr, key, _native.VarKind.SELECTED_ROWS, as_shape([0, width]), dtype)
     draw = (attr.initializer or Uniform(-0.01, 0.01))._table_attrs(derived_seed(desc.name))
     attrs = {"width": width, "dtype": dtype_code(dtype), **draw, **options}
     table = _declare_parameter(attr, desc, "create_table", attrs)
-    # Of a shared table, the layer that came first decides.
+    # The first of the layers that share a table decides its options.
     op = default_startup_program()._first_to_write("Out", table.name)
     if op is not None and op.type == "create_table":
         first = op.attrs

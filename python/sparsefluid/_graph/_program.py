@@ -45,7 +45,7 @@ class Variable:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """With -1 for a size that only a run knows. A SelectedRows has its height first."""
+        """The sizes, with -1 for one that only a run knows. A SelectedRows has its height first."""
         return tuple(self._desc.shape)
 
     @property
@@ -62,7 +62,7 @@ class Variable:
 
     @property
     def persistable(self) -> bool:
-        """Whether it lives in the scope, from one run to the next."""
+        """Whether the variable lives in the scope, from one run to the next."""
         return self._desc.persistable
 
     @persistable.setter
@@ -71,7 +71,7 @@ class Variable:
 
     @property
     def stop_gradient(self) -> bool:
-        """Whether the backward pass treats it as a constant."""
+        """Whether the backward pass treats the variable as a constant."""
         return self._desc.stop_gradient
 
     @stop_gradient.setter
@@ -80,7 +80,7 @@ class Variable:
 
     @property
     def trainable(self) -> bool:
-        """Of a parameter: whether optimizers update it. The opposite of `stop_gradient`."""
+        """Whether optimizers update this parameter. The opposite of `stop_gradient`."""
         return not self.stop_gradient
 
     @trainable.setter
@@ -133,7 +133,7 @@ class Variable:
         raise TypeError(NO_VALUES.format("true or false") + '. To test for None, write "is None"')
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        """Without this, NumPy would hold it as one object, and `np.mean(x)` would return `x`."""
+        """Raises, or NumPy would hold the variable as an object and `np.mean(x)` would be `x`."""
         raise TypeError(NO_VALUES.format("an array"))
 
     def __hash__(self) -> int:
@@ -174,7 +174,7 @@ class Block:
 
     @property
     def ops(self) -> list[Op]:
-        """For a distributed program, these are the ops that this rank runs."""
+        """The ops in order. A distributed program gives those that this rank runs."""
         return [Op(desc) for desc in self.program._on_this_rank().ops()]
 
     @property
@@ -201,7 +201,7 @@ class Block:
         persistable: bool = False,
         stop_gradient: bool = False,
     ) -> Variable:
-        """Without a shape, the variable takes its shape and dtype from the op that writes it."""
+        """Declares a variable. One with no shape takes its shape and dtype from its first op."""
         name = name or self.program._fresh_name("tmp")
         kind = _native.VarKind[VarType(type).name]
         sizes = as_shape(shape)
@@ -228,9 +228,8 @@ class UpdateOptions(NamedTuple):
     """What a parameter's `ParamAttr` asks of its optimizer."""
 
     rate_factor: float = 1.0
-    add_decay: Callable[[Variable, Variable], Variable] | None = (
-        None  # Takes gradient and parameter.
-    )
+    # Takes the gradient and the parameter, and returns the gradient with the decay.
+    add_decay: Callable[[Variable, Variable], Variable] | None = None
 
 
 class _WriterIndex:
@@ -263,11 +262,11 @@ class Program:
         self._may_train_alone = True  # Until its next run has checked that it does not.
         self._writers = _WriterIndex()
         self.random_seed = 0
-        """With a variable's name, seeds its initializer. Set it before calling the layers."""
+        """Seeds each initializer, with its variable's name. Set it before calling the layers."""
 
     @property
     def matmul_precision(self) -> str:
-        """By default "float32"; "tf32" and "bfloat16" round the factors for speed.
+        """The default is "float32"; "tf32" and "bfloat16" round the factors for speed.
 
         It holds for every float32 matrix product of the program and of later clones, forward and
         backward. It is not saved with a model.
@@ -405,7 +404,7 @@ def call_op(type: str, prefix: str | None = None, /, **arguments: Any) -> Variab
 
 
 def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
-    """What an operator does. `kind` is "add", "sub", "mul" or "div"."""
+    """Adds the ops of a Python operator. `kind` is "add", "sub", "mul" or "div"."""
     if isinstance(x, Variable) and isinstance(y, Variable):
         return call_op(f"elementwise_{kind}", X=x, Y=y)
     variable, number = (x, y) if isinstance(x, Variable) else (y, x)

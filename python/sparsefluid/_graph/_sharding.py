@@ -23,7 +23,7 @@ def group_to_load(program: Program, scope: _native.Scope) -> ProcessGroup:
 
 
 def shard(program: Program) -> None:
-    """Also marks its startup program, so that this makes only a rank's own rows."""
+    """Marks the program as sharded, and its startup program, which then makes a rank's own rows."""
     startup = program._startup or Program()
     sharding = _tables_of(program, startup)
     sharding |= {

@@ -12,7 +12,7 @@ Pairs: TypeAlias = Sequence[tuple[Variable, Variable]]  # Parameters and their g
 
 @contextlib.contextmanager
 def updating(pairs: Pairs) -> Iterator[None]:
-    """In the block, layers add to the pairs' program, and a clone for test leaves them out."""
+    """Makes layers add to the pairs' program, as ops that a clone for test leaves out."""
     program = pairs[0][0].block.program
     with (
         program_guard(program, program._startup),

@@ -14,9 +14,9 @@ _NO_ITEM = -1
 def find_hits(
     recommended: npt.ArrayLike, relevant: Sequence[npt.ArrayLike], k: int | None
 ) -> tuple[Array, Array]:
-    """For the users who have a relevant key: which of `k` places hit, and how many keys they have.
+    """Returns which of each user's `k` places hit, and how many relevant keys the user has.
 
-    A key that is recommended twice hits only the first time.
+    Users with none are left out. A key that is recommended twice hits only the first time.
     """
     ranked = np.asarray(recommended)
     if ranked.ndim != 2:

@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 
 
 class ProcessGroup:
-    """Each `intent` says what the ranks are doing, for the error if they are not all doing it."""
+    """Collectives over the ranks. A call's `intent` names it in the error if they disagree."""
 
     def __init__(self, native: _native.ProcessGroup) -> None:
         self.rank, self.size, self.native = native.rank, native.size, native

@@ -38,7 +38,7 @@ class Selection:
         return bool(self.min_count or self.max_keys)
 
     def dropped(self, keys: Array, counts: Array, group: ProcessGroup = ALONE) -> Array:
-        """Those of this rank's keys, in order. The bound is on the keys of all ranks together."""
+        """Returns which of this rank's keys to drop, sorted. `max_keys` is for all the ranks."""
         is_kept = counts >= (self.min_count or 0)
         if self.max_keys:
             found = group.all_gather(
@@ -77,7 +77,7 @@ class Publishing:
         sharded: Collection[str],
         selection: Selection | None = None,
     ) -> int:
-        """Only rank 0 needs the `parts`. With a `selection`, even an empty one, it is a base."""
+        """Returns the new version's number. Any `selection` makes a base. Rank 0 has `parts`."""
         with self._lock, group.together("publishing"), contextlib.ExitStack() as stack:
             handles = {name: _float32_table(name, table) for name, table in tables.items()}
             widths = {name: handle.width for name, handle in handles.items()}
@@ -187,7 +187,7 @@ def _write_table(
 
 
 def _pieces(handle: _native.TableHandle, keys: Array | None) -> Iterator[tuple[Array, Array]]:
-    """Those keys, or else all, with their rows."""
+    """Yields the given keys, or else all of the table's, with their rows."""
     size = max(1, _NUMBERS_IN_A_PIECE // handle.width)
     if keys is None:
         for some, rows in iter(_native.TableChunks(handle, size).next, None):

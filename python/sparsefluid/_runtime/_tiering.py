@@ -24,7 +24,7 @@ def bytes_in(memory_limit: MemoryLimit) -> int:
 
 
 def folder_in(spill_dir: SpillDir) -> str:
-    """It is absolute, since the table may first spill after the process has changed folder."""
+    """Returns an absolute path, since the process may change folder before the table spills."""
     if spill_dir is None:
         return ""
     if not isinstance(spill_dir, str | os.PathLike):

@@ -1,12 +1,13 @@
-"""What every layer does."""
+"""The parts that layers are made from."""
 
 import functools
-from collections.abc import Callable
-from typing import Literal, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
+from .. import unique_name
 from .._calls import suggests_keywords
 from .._graph._parameters import ParamAttrLike, create_parameter
-from .._graph._program import Variable, all_or_nothing, call_op
+from .._graph._program import Variable, all_or_nothing, call_op, new_output
 from ..initializer import Constant
 
 _P = ParamSpec("_P")
@@ -25,8 +26,38 @@ def layer(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return suggests_keywords(building)
 
 
+def layer_of(
+    build: Callable[Concatenate[str, _P], _R], type: str, doc: str, name: str = ""
+) -> Callable[_P, _R]:
+    """Makes one of a family of layers that differ only in their op, whose type `build` takes."""
+    function: Any = functools.partial(build, type)
+    function.__name__ = function.__qualname__ = name or type
+    function.__module__, function.__doc__ = __package__, doc
+    return layer(function)
+
+
+def unary(type: str, x: Variable, name: str | None = None) -> Variable:
+    return call_op(type, name, X=x)
+
+
+def outputs_of(
+    type: str, slots: Sequence[str], prefix: str | None = None, /, **arguments: Any
+) -> list[Variable]:
+    """Appends an op with a new output in each slot, and returns those. A slot may be repeated."""
+    prefix = prefix or unique_name.generate(type)
+    names = [new_output(prefix) for _ in slots]
+    for slot, name in zip(slots, names, strict=True):
+        arguments.setdefault(slot, []).append(name)
+    return list(map(call_op(type, **arguments).block.var, names))
+
+
+def without_gradient(x: Variable) -> Variable:
+    x.stop_gradient = True
+    return x
+
+
 def add_bias(x: Variable, attr: ParamAttrLike | Literal[False], prefix: str) -> Variable:
-    """Along the last axis, unless `attr` is False."""
+    """Adds a new bias along the last axis, unless `attr` is False."""
     if attr is False:
         return x
     bias = create_parameter(attr, f"{prefix}.b", x.shape[-1:], x.dtype, Constant())

@@ -2,39 +2,35 @@
 
 from .._graph._program import Variable, call_op
 from .._types import DTypeLike, dtype_code
-from ._building import activate, layer
+from ._building import activate, layer, layer_of, unary
 
 
-@layer
-def elementwise_add(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
+def _binary(
+    type: str,
+    x: Variable,
+    y: Variable,
+    axis: int = -1,
+    act: str | None = None,
+    name: str | None = None,
 ) -> Variable:
-    """x + y. The one of lower rank starts at `axis`, or at -1 is aligned with the other's end."""
-    return activate(call_op("elementwise_add", name, X=x, Y=y, axis=axis), act, name)
+    return activate(call_op(type, name, X=x, Y=y, axis=axis), act, name)
 
 
-@layer
-def elementwise_sub(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
-) -> Variable:
-    """x - y, broadcast as in `elementwise_add`."""
-    return activate(call_op("elementwise_sub", name, X=x, Y=y, axis=axis), act, name)
+_BROADCAST = "The one of lower rank starts at `axis`, or at -1 is aligned with the other's end."
+elementwise_add = layer_of(_binary, "elementwise_add", f"x + y. {_BROADCAST}")
+elementwise_sub = layer_of(_binary, "elementwise_sub", f"x - y. {_BROADCAST}")
+elementwise_mul = layer_of(_binary, "elementwise_mul", f"x * y. {_BROADCAST}")
+elementwise_div = layer_of(_binary, "elementwise_div", f"x / y. {_BROADCAST}")
 
-
-@layer
-def elementwise_mul(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
-) -> Variable:
-    """x * y, broadcast as in `elementwise_add`."""
-    return activate(call_op("elementwise_mul", name, X=x, Y=y, axis=axis), act, name)
-
-
-@layer
-def elementwise_div(
-    x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
-) -> Variable:
-    """x / y, broadcast as in `elementwise_add`."""
-    return activate(call_op("elementwise_div", name, X=x, Y=y, axis=axis), act, name)
+relu = layer_of(unary, "relu", "max(x, 0).")
+sigmoid = layer_of(unary, "sigmoid", "1 / (1 + exp(-x)).")
+tanh = layer_of(unary, "tanh", "The hyperbolic tangent.")
+exp = layer_of(unary, "exp", "e to the power x.")
+log = layer_of(unary, "log", "The natural logarithm.")
+sqrt = layer_of(unary, "sqrt", "The square root.")
+square = layer_of(unary, "square", "x * x.")
+cos = layer_of(unary, "cos", "The cosine.")
+floor = layer_of(unary, "floor", "The greatest integer that is at most x. It has no gradient.")
 
 
 @layer
@@ -56,60 +52,6 @@ def scale(
 
 
 @layer
-def relu(x: Variable, name: str | None = None) -> Variable:
-    """max(x, 0)."""
-    return call_op("relu", name, X=x)
-
-
-@layer
-def sigmoid(x: Variable, name: str | None = None) -> Variable:
-    """1 / (1 + exp(-x))."""
-    return call_op("sigmoid", name, X=x)
-
-
-@layer
-def tanh(x: Variable, name: str | None = None) -> Variable:
-    """The hyperbolic tangent."""
-    return call_op("tanh", name, X=x)
-
-
-@layer
-def exp(x: Variable, name: str | None = None) -> Variable:
-    """e to the power x."""
-    return call_op("exp", name, X=x)
-
-
-@layer
-def log(x: Variable, name: str | None = None) -> Variable:
-    """The natural logarithm."""
-    return call_op("log", name, X=x)
-
-
-@layer
-def sqrt(x: Variable, name: str | None = None) -> Variable:
-    """The square root."""
-    return call_op("sqrt", name, X=x)
-
-
-@layer
-def square(x: Variable, name: str | None = None) -> Variable:
-    """x * x."""
-    return call_op("square", name, X=x)
-
-
-@layer
-def cos(x: Variable, name: str | None = None) -> Variable:
-    """The cosine."""
-    return call_op("cos", name, X=x)
-
-
-@layer
-def floor(x: Variable, name: str | None = None) -> Variable:
-    """The greatest integer that is at most x. It has no gradient."""
-    return call_op("floor", name, X=x)
-
-
-@layer
 def pow(x: Variable, factor: float = 1.0, name: str | None = None) -> Variable:
     """x to the power `factor`."""
     return call_op("pow", name, X=x, factor=factor)
@@ -117,7 +59,7 @@ def pow(x: Variable, factor: float = 1.0, name: str | None = None) -> Variable:
 
 @layer
 def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
-    """x, held between two bounds. Of a SelectedRows, repeated ids are added up first."""
+    """x, held between two bounds. A SelectedRows' repeated ids are added up first."""
     return call_op("clip", name, X=x, min=min, max=max)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import unique_name
 from .._graph._program import Variable, call_op, new_output
-from ._building import layer
+from ._building import layer, outputs_of, without_gradient
 from ._reductions import topk
 
 
@@ -57,19 +57,15 @@ def softmax_with_cross_entropy(
 
     With `return_softmax`, a pair: the loss, and the probabilities, which pass no gradient back.
     """
-    prefix = unique_name.generate("softmax_with_cross_entropy")
-    probabilities = new_output(prefix)
-    loss = call_op(
+    softmax, loss = outputs_of(
         "softmax_with_cross_entropy",
-        prefix,
+        ["Softmax", "Loss"],
         Logits=logits,
         Label=label,
-        Softmax=probabilities,
         soft_label=soft_label,
         ignore_index=ignore_index,
         axis=axis,
     )
-    softmax = loss.block.var(probabilities)
     softmax.stop_gradient = True
     return (loss, softmax) if return_softmax else loss
 
@@ -94,5 +90,4 @@ def accuracy(
         Correct=new_output(prefix) if correct is None else correct,
         Total=new_output(prefix) if total is None else total,
     )
-    share.stop_gradient = True
-    return share
+    return without_gradient(share)

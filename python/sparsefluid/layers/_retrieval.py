@@ -3,7 +3,7 @@
 from .. import unique_name
 from .._graph._parameters import derived_seed
 from .._graph._program import Variable, call_op, new_output
-from ._building import layer
+from ._building import layer, outputs_of, without_gradient
 from ._steps import step_number
 
 
@@ -18,7 +18,7 @@ def sampled_softmax(
     negative_log_counts: Variable | None = None,
     scale: float = 1.0,
 ) -> Variable:
-    """For each query, the mean over its positives of -log(exp(p) / (exp(p) + the sum of exp(n))).
+    """Each query's mean, over its positives, of -log(exp(p) / (exp(p) + the sum of exp(n))).
 
     `query` is [B, D], `positives` [B, D] or [B, P, D], and `negatives` [N, D], which all queries
     share. The result is [B, 1]. Each vector has an id, and a negative is left out for the queries
@@ -27,11 +27,9 @@ def sampled_softmax(
     A logit is `scale` times an inner product, less the vector's entry in the log counts, if they
     are given: the log of how often its item is expected among the negatives. They get no gradient.
     """
-    prefix = unique_name.generate("sampled_softmax")
-    slopes = {slot: new_output(prefix) for slot in ("PositiveSlopes", "NegativeSlopes")}
-    loss = call_op(
+    *slopes, loss = outputs_of(
         "sampled_softmax",
-        prefix,
+        ["PositiveSlopes", "NegativeSlopes", "Loss"],
         Query=query,
         Positives=positives,
         Negatives=negatives,
@@ -40,10 +38,9 @@ def sampled_softmax(
         PositiveLogCounts=positive_log_counts,
         NegativeLogCounts=negative_log_counts,
         scale=scale,
-        **slopes,
     )
-    for name in slopes.values():
-        loss.block.var(name).stop_gradient = True
+    for slope in slopes:
+        slope.stop_gradient = True
     return loss
 
 
@@ -62,20 +59,10 @@ def search_top_k(
     `exclude` has, for each query, a sequence of keys to leave out. Where fewer than `k` items
     remain, the rest have the score -inf and the key -1. There is no gradient.
     """
-    prefix = unique_name.generate("search_top_k")
-    out, found = new_output(prefix), new_output(prefix)
-    scores = call_op(
-        "search_top_k",
-        Query=query,
-        W=table,
-        Keys=keys,
-        Exclude=exclude,
-        Scores=out,
-        Found=found,
-        k=k,
+    scores, found = outputs_of(
+        "search_top_k", ["Scores", "Found"], Query=query, W=table, Keys=keys, Exclude=exclude, k=k
     )
-    scores.stop_gradient = True
-    return scores, scores.block.var(found)
+    return without_gradient(scores), found
 
 
 @layer
@@ -115,6 +102,4 @@ def sample_by_count(
         for rows in (drawn, ids)
         if rows is not None
     ]
-    for log in logs:
-        log.stop_gradient = True
-    return drawn, *logs
+    return drawn, *map(without_gradient, logs)

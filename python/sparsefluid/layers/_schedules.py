@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from .._graph._program import Variable
-from ._building import layer
+from ._building import layer, without_gradient
 from ._elementwise import cast, clip, cos, exp, floor, pow
 from ._inputs import fill_constant
 from ._steps import step_number
@@ -81,9 +81,7 @@ def _switch(boundary: int, before: Variable, after: Variable | float) -> Variabl
 
 
 def _rate(value: Variable) -> Variable:
-    rate = cast(value, "float32")
-    rate.stop_gradient = True
-    return rate
+    return without_gradient(cast(value, "float32"))
 
 
 def _require_positive(**numbers: float) -> None:

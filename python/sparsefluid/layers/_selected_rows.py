@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import unique_name
 from .._graph._program import Variable, call_op, default_main_program, new_output
 from .._types import VarType
-from ._building import layer
+from ._building import layer, layer_of, outputs_of, unary
 
 
 @layer
@@ -36,18 +36,15 @@ def split_selected_rows(
     range, with ids counted from the start of their range.
     """
     sections = rows_sections if rows_sections is not None else height_sections
-    if sections is None:
+    if sections is None or len(sections) == 0:
         raise ValueError("split_selected_rows needs height_sections or rows_sections")
-    prefix = unique_name.generate("split_selected_rows")
-    names = [new_output(prefix) for _ in sections]
-    call_op(
+    return outputs_of(
         "split_selected_rows",
+        ["Out"] * len(sections),
         X=x,
-        Out=names,
         height_sections=height_sections,
         rows_sections=rows_sections,
     )
-    return [Variable(default_main_program(), name) for name in names]
 
 
 @layer
@@ -59,13 +56,9 @@ def concat_rows(w: Variable, ids: Variable, *, as_selected_rows: bool = False) -
     return call_op("concat_rows", W=w, Ids=ids, Out=out)
 
 
-@layer
-def merge_selected_rows(x: Variable, name: str | None = None) -> Variable:
-    """Adds up the rows that share an id, and sorts the ids."""
-    return call_op("merge_selected_rows", name, X=x)
-
-
-@layer
-def get_tensor_from_selected_rows(x: Variable, name: str | None = None) -> Variable:
-    """The value of a SelectedRows: one row for each of its ids."""
-    return call_op("get_tensor_from_selected_rows", name, X=x)
+merge_selected_rows = layer_of(
+    unary, "merge_selected_rows", "Adds up the rows that share an id, and sorts the ids."
+)
+get_tensor_from_selected_rows = layer_of(
+    unary, "get_tensor_from_selected_rows", "The value of a SelectedRows: a row for each id."
+)

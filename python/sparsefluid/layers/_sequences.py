@@ -7,7 +7,7 @@ from .._graph._parameters import ParamAttrLike, create_parameter
 from .._graph._program import Variable, call_op
 from .._types import DTypeLike, dtype_code
 from ..initializer import Xavier
-from ._building import activate, add_bias, layer
+from ._building import activate, add_bias, layer, without_gradient
 
 
 @layer
@@ -94,10 +94,9 @@ def sequence_conv(
 def sequence_mask(
     x: Variable, maxlen: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Variable:
-    """From the lengths of padded sequences, ones within each and zeros in its padding.
+    """Ones within each padded sequence, and zeros in its padding. `x` has their lengths.
 
     The result has the shape of `x`, and then `maxlen`, which by default is the largest length.
     """
     mask = call_op("sequence_mask", name, X=x, maxlen=maxlen, out_dtype=dtype_code(dtype))
-    mask.stop_gradient = True
-    return mask
+    return without_gradient(mask)

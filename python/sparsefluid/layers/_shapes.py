@@ -3,9 +3,8 @@
 import operator
 from collections.abc import Sequence
 
-from .. import unique_name
-from .._graph._program import Variable, call_op, new_output
-from ._building import activate, layer
+from .._graph._program import Variable, call_op
+from ._building import activate, layer, outputs_of
 
 _FARTHEST = 2**31 - 1
 
@@ -25,7 +24,7 @@ def reshape(
     inplace: bool = False,
     name: str | None = None,
 ) -> Variable:
-    """In `shape`, a 0 copies the size of `x` there and one -1 takes the rest. Nothing is copied."""
+    """Reshapes without a copy. A 0 keeps the size that `x` has there, and a -1 takes the rest."""
     if actual_shape is not None:
         raise ValueError("actual_shape is not supported; use 0 and -1 in shape")
     return activate(call_op("reshape2", name, X=x, shape=shape), act, name)
@@ -69,7 +68,4 @@ def split(
         sections = None
     if count < 1:
         raise ValueError(f"split needs at least one part, not {num_or_sections}")
-    prefix = name or unique_name.generate("split")
-    parts = [new_output(prefix) for _ in range(count)]
-    first = call_op("split", X=input, Out=parts, axis=dim, num=num, sections=sections)
-    return [first.block.var(part) for part in parts]
+    return outputs_of("split", ["Out"] * count, name, X=input, axis=dim, num=num, sections=sections)

@@ -72,7 +72,7 @@ class Value:
         return self.op("Slice", self.graph.vector(start), self.graph.vector(end), [axis])
 
     def sum(self, *axes: int, keepdims: bool = False) -> Value:
-        """Without axes, it sums over all of them."""
+        """Sums over the axes, or over all if none is given."""
         return self.op("ReduceSum", axes or None, keepdims=int(keepdims))
 
     def replaced(self, condition: Value, number: Any) -> Value:
@@ -91,7 +91,7 @@ class _Weights(NamedTuple):
 
 
 class Graph:
-    """What no output depends on is not saved, so a caller may build values that go unused."""
+    """Nodes and their weights. Only those that an output depends on are saved."""
 
     def __init__(self) -> None:
         self.inputs: list[onnx.ValueInfoProto] = []

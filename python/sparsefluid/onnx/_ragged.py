@@ -61,7 +61,7 @@ class PaddedLevel(Level):
         super().__init__(_offsets_of(lengths))
         self.lengths, self._is_present = lengths, is_present.reshape(-1)
         counted = present.reshape(-1).op("CumSum", _AXIS_0).reshape(present.sizes())
-        self._rows_from_one = counted * present  # It has 0 for the padding.
+        self._rows_from_one = counted * present  # The padding gets 0.
 
     def unpadded(self, matrix: Value) -> Value:
         """Returns the entries that are present, as a column."""

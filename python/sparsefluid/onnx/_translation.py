@@ -22,7 +22,7 @@ class Translation:
     def __init__(self, graph: Graph, program: Program, scope: Scope) -> None:
         self._graph, self._scope = graph, scope
         self._program = program._native.for_test()
-        # It gets the ops again, since shapes and LoD levels in a file may not be the ones inferred.
+        # The ops are appended again, since a file's shapes and LoD levels may be wrong.
         self._inferred = _native.Program()
         self._held: dict[str, Held] = {}
 
