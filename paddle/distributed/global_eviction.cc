@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "paddle/distributed/messages.h"
 #include "paddle/distributed/process_group.h"
-#include "paddle/distributed/transfers.h"
 
 namespace sparsefluid {
 namespace {
@@ -18,27 +18,26 @@ struct GlobalEviction {
   Counts sizes;
   int64_t excess = 0;
 
-  Counts Offer() const {
+  void Offer(Outbox& outbox) const {
     const int64_t share = CeilDiv(excess, std::ssize(sizes));
-    Counts offer;
-    for (const auto& [count, last_use] :
-         table.FirstToEvict(std::min(excess, share + 4 * std::lround(std::sqrt(share))))) {
-      offer.insert(offer.end(), {count, last_use});
+    const std::vector<Standing> offer =
+        table.FirstToEvict(std::min(excess, share + 4 * std::lround(std::sqrt(share))));
+    for (int rank = 0; rank < std::ssize(sizes); ++rank) {
+      outbox.Write(rank, {std::ssize(offer)});
+      for (const auto& [count, last_use] : offer) outbox.Write(rank, {count, last_use});
     }
-    return offer;
   }
 
   // A rank that has more keys than it offered may have some just after its last offer. So
   // only what is before that is certain to be first. Ties go to the lower rank.
-  void Evict(const RowsByRank& offers) {
+  void Evict(Inbox& offers) {
     using Candidate = std::pair<Standing, int>;
     std::vector<Candidate> candidates;
     Candidate horizon{{INT64_MAX, INT64_MAX}, 0};
-    const int64_t* next = offers.rows.data<int64_t>();
     for (int rank = 0; rank < std::ssize(sizes); ++rank) {
-      const int64_t offered = offers.counts[rank] / 2;
-      for (int64_t i = 0; i < offered; ++i, next += 2) {
-        candidates.emplace_back(Standing{next[0], next[1]}, rank);
+      const int64_t offered = offers.Read(rank);
+      for (int64_t i = 0; i < offered; ++i) {
+        candidates.emplace_back(Standing{offers.Read(rank), offers.Read(rank)}, rank);
       }
       if (offered < sizes[rank]) horizon = std::min(horizon, candidates.back());
     }
@@ -52,29 +51,22 @@ struct GlobalEviction {
   }
 };
 
-// Every rank gets each of the lists.
-std::vector<RowsByRank> Share(const std::vector<Counts>& lists) {
-  std::vector<std::vector<Tensor>> copies;
-  copies.reserve(lists.size());
-  for (const Counts& list : lists) {
-    copies.emplace_back(ProcessGroup::Current().size(), Tensor::FromVector(list));
-  }
-  return Exchange(ProcessGroup::Current(), CPUPlace(), copies).lists;
-}
-
-std::vector<GlobalEviction> GatherSizes(const std::vector<std::shared_ptr<Table>>& tables) {
+std::vector<GlobalEviction> GatherSizes(ProcessGroup& group,
+                                        const std::vector<std::shared_ptr<Table>>& tables) {
   std::vector<GlobalEviction> bounded;
-  std::vector<Counts> own_sizes;
+  Outbox outbox(group, CPUPlace());
   for (const std::shared_ptr<Table>& table : tables) {
     if (table->spec().policy.max_keys == 0) continue;
     bounded.push_back({*table, {}, -table->spec().policy.max_keys});
-    own_sizes.push_back({table->size()});
+    const int64_t size = table->size();
+    for (int rank = 0; rank < group.size(); ++rank) outbox.Write(rank, {size});
   }
   if (bounded.empty()) return {};
-  const std::vector<RowsByRank> sizes = Share(own_sizes);
-  for (size_t i = 0; i < bounded.size(); ++i) {
-    bounded[i].sizes = sizes[i].rows.ToVector<int64_t>();
-    for (const int64_t size : bounded[i].sizes) bounded[i].excess += size;
+  Inbox sizes = Deliver(group, Str("the sizes of ", bounded.size(), " bounded tables"), outbox);
+  for (GlobalEviction& eviction : bounded) {
+    for (int rank = 0; rank < group.size(); ++rank) {
+      eviction.excess += eviction.sizes.emplace_back(sizes.Read(rank));
+    }
   }
   return bounded;
 }
@@ -82,15 +74,16 @@ std::vector<GlobalEviction> GatherSizes(const std::vector<std::shared_ptr<Table>
 }  // namespace
 
 void EvictOverRanks(const std::vector<std::shared_ptr<Table>>& tables) {
-  for (std::vector<GlobalEviction> all = GatherSizes(tables);;) {
+  ProcessGroup& group = ProcessGroup::Current();
+  for (std::vector<GlobalEviction> all = GatherSizes(group, tables);;) {
     std::vector<GlobalEviction*> too_large;
-    std::vector<Counts> offers;
+    Outbox outbox(group, CPUPlace());
     for (GlobalEviction& eviction : all) {
-      if (eviction.excess > 0) offers.push_back(too_large.emplace_back(&eviction)->Offer());
+      if (eviction.excess > 0) too_large.emplace_back(&eviction)->Offer(outbox);
     }
     if (too_large.empty()) return;
-    const std::vector<RowsByRank> shared = Share(offers);
-    for (size_t i = 0; i < too_large.size(); ++i) too_large[i]->Evict(shared[i]);
+    Inbox offers = Deliver(group, "evicting keys", outbox);
+    for (GlobalEviction* eviction : too_large) eviction->Evict(offers);
   }
 }
 

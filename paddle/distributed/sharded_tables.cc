@@ -5,7 +5,6 @@
 
 #include "paddle/base/hash_keys.h"
 #include "paddle/distributed/messages.h"
-#include "paddle/framework/program/attribute.h"
 #include "paddle/framework/shard.h"
 #include "paddle/io/checkpoint/manifest.h"
 #include "paddle/kernels/backend.h"
@@ -15,12 +14,6 @@
 
 namespace sparsefluid {
 namespace {
-
-// A table that is whole is looked up by an op, whose attributes keep fewer digits.
-Uniform AsAttributes(const Uniform& exact) {
-  const auto rounded = [](double x) { return std::get<double>(Converted(x, x).value_or(x)); };
-  return {rounded(exact.min), rounded(exact.max), exact.seed};
-}
 
 template <class T>
 void DivideBy(const Tensor& values, int divisor) {
@@ -91,56 +84,24 @@ std::optional<std::vector<Reply>> PullFrom(ProcessGroup& group, const Shards& sh
   const StepLock lock(shards);
   const auto answer = [&](const Topic& topic, const Tensor& keys, const UseCounts& use_counts) {
     Table& table = *shards.at(topic.table);
-    return LookUpAsOwner(
-        table, keys,
-        topic.grows != 0 ? std::optional(AsAttributes(table.spec().initializer)) : std::nullopt,
-        use_counts);
+    return LookUpAsOwner(table, keys, InitializerOf(table, topic.grows != 0), use_counts);
   };
   return Pull(group, shards.at(0)->place(), intent, requests, answer);
 }
 
-std::vector<std::optional<SelectedRows>> Push(
-    ProcessGroup& group, const Shards& shards,
-    const std::vector<std::pair<int64_t, RowsForOwners>>& gradients) {
+std::vector<std::optional<SelectedRows>> PushTo(ProcessGroup& group, const Shards& shards,
+                                                const TableGradients& gradients) {
   const Place place = shards.at(0)->place();
-  Outbox outbox(group, place);
+  std::vector<Tensor> patterns;
+  for (const std::shared_ptr<Table>& table : shards) {
+    patterns.push_back(Tensor::ShapeOnly(table->spec().dtype, {0, table->spec().width}));
+  }
   for (const auto& [table, gradient] : gradients) {
-    const auto& [rows, counts] = gradient.values;
-    Require(rows.dtype() == shards.at(table)->spec().dtype && rows.place() == place,
+    const Tensor& rows = gradient.by_rank[0].value;
+    Require(rows.dtype() == patterns.at(table).dtype() && rows.place() == place,
             "a sharded table was converted or moved between its lookup and the backward pass");
-    for (int rank = 0; rank < group.size(); ++rank) outbox.Write(rank, {table, counts[rank]});
-    outbox.PackByRank(gradient.keys, counts);
-    outbox.PackByRank(rows, counts);
   }
-  Inbox inbox = Deliver(group, "the end of a backward pass", outbox);
-
-  struct Part {
-    int rank;
-    int64_t table, first, count;
-  };
-  std::vector<Part> parts;
-  Counts totals(shards.size());
-  for (int rank = 0; rank < group.size(); ++rank) {
-    while (inbox.HasMoreFrom(rank)) {
-      const int64_t table = inbox.Read(rank);
-      totals[table] +=
-          parts.emplace_back(Part{rank, table, totals.at(table), inbox.Read(rank)}).count;
-    }
-  }
-  std::vector<std::optional<SelectedRows>> received(shards.size());
-  for (const auto& [rank, table, first, count] : parts) {
-    const TableSpec& spec = shards[table]->spec();
-    std::optional<SelectedRows>& whole = received[table];
-    if (!whole) {
-      whole = {Tensor(place, DType::kInt64, {totals[table]}),
-               Tensor(place, spec.dtype, {totals[table], spec.width})};
-    }
-    for (const Tensor& all : {whole->rows, whole->value}) {
-      const Tensor part = all.SliceRows(first, first + count);
-      inbox.Unpack(rank, part.raw(), part.bytes());
-    }
-  }
-  inbox.Finish();
+  auto received = Push(group, place, "the end of a backward pass", patterns, gradients).rows;
   for (const std::optional<SelectedRows>& rows : received) {
     if (!rows) continue;
     (rows->value.dtype() == DType::kFloat32 ? DivideBy<float> : DivideBy<double>)(rows->value,

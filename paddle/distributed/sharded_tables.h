@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "paddle/distributed/routed_lookups.h"
+#include "paddle/distributed/lookups.h"
 #include "paddle/table/table.h"
 
 namespace sparsefluid {
@@ -21,12 +21,9 @@ std::optional<std::vector<Reply>> PullFrom(ProcessGroup& group, const Shards& sh
                                            std::string_view intent,
                                            const std::vector<Request>& requests);
 
-// The last stage of a sharded lookup. Each gradient, with the number of its table, goes to the
-// owners. Returns what has come for each shard, in the order of the ranks and divided by their
-// number, or nothing for a table for which no rank has a gradient.
-std::vector<std::optional<SelectedRows>> Push(
-    ProcessGroup& group, const Shards& shards,
-    const std::vector<std::pair<int64_t, RowsForOwners>>& gradients);
+// Push, to the shards. What has come is divided by the number of ranks.
+std::vector<std::optional<SelectedRows>> PushTo(ProcessGroup& group, const Shards& shards,
+                                                const TableGradients& gradients);
 
 // Returns this rank's shard of what the ranks have in their copies of a table. Where several have a
 // key, the lowest one's row is kept. If the copies are equal, no rows are sent.

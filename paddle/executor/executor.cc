@@ -11,7 +11,7 @@ constexpr size_t kPlansKept = 32;
 
 }  // namespace
 
-Executor::Executor(Place place, RunIs each_run) : step_(place), each_run_(each_run) {}
+Executor::Executor(Place place) : step_(place) {}
 
 Executor::~Executor() = default;
 
@@ -37,7 +37,7 @@ Plan& Executor::Prepare(const Program& program, const Scope& scope, const std::v
 
 std::vector<Variable> Executor::Run(Plan& plan, const std::vector<Feed>& feeds, FetchedLoD lods) {
   const PlaceGuard guard(step_.place());
-  return plan.Run(feeds, step_, lods, each_run_);
+  return plan.Run(feeds, step_, lods);
 }
 
 }  // namespace sparsefluid

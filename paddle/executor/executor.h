@@ -23,13 +23,10 @@ struct Feed {
 // weight.
 enum class FetchedLoD { kAllowed, kRefused };
 
-// Whether a run is a whole step, at whose end the tables that it changed age and evict.
-enum class RunIs { kAStep, kPartOfAStep };
-
 // One Executor serves one thread at a time.
 class Executor {
  public:
-  explicit Executor(Place place, RunIs each_run = RunIs::kAStep);
+  explicit Executor(Place place);
   ~Executor();
 
   // Runs the ops that the fetches or a persistable variable need. Persistable variables live in
@@ -48,7 +45,6 @@ class Executor {
 
  private:
   Step step_;
-  RunIs each_run_;
   std::list<Plan> plans_;  // The latest used first.
 };
 

@@ -120,8 +120,7 @@ bool Plan::IsFor(const Program& program, const Scope& scope, const std::vector<F
                     [](auto& name, auto& bound) { return name == bound.declared.name; });
 }
 
-std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods,
-                                RunIs run) {
+std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods) {
   const ProcessGroup::Guard in_group(group_.get());
   if (distributed_) distributed_->KeepOwnShards();
   std::optional<ScopeLock> lock;
@@ -156,10 +155,8 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
     for (auto& [variable, value] : replaced) *variable = std::move(value);
     throw;
   }
-  if (run == RunIs::kAStep) {
-    lock->FinishStep();
-    if (distributed_) distributed_->FinishStep();
-  }
+  lock->FinishStep();
+  if (distributed_) distributed_->FinishStep();
 
   std::vector<Variable> results;
   results.reserve(fetches_.size());

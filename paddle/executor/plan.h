@@ -26,7 +26,7 @@ class Plan {
   bool IsFor(const Program& program, const Scope& scope, const std::vector<Feed>& feeds,
              const std::vector<std::string>& fetches) const;
 
-  std::vector<Variable> Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods, RunIs run);
+  std::vector<Variable> Run(const std::vector<Feed>& feeds, Step& step, FetchedLoD lods);
 
  private:
   struct Binding {

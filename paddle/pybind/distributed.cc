@@ -2,8 +2,8 @@
 
 #include "paddle/base/partitions.h"
 #include "paddle/distributed/process_group.h"
+#include "paddle/distributed/push.h"
 #include "paddle/distributed/shards.h"
-#include "paddle/distributed/transfers.h"
 #include "paddle/pybind/transport.h"
 #include "paddle/table/spec.h"
 #include "paddle/tensor/index_lists.h"
@@ -47,7 +47,7 @@ void BindDistributed(nb::module_& m) {
       .def(
           "sum",
           [](ProcessGroup& group, const Tensor& terms) {
-            return Exchange(group, CPUPlace(), {}, {terms}).sums[0];
+            return Push(group, CPUPlace(), "a sum", {}, {}, {terms}).sums[0];
           },
           kWithoutGil)
       .def(

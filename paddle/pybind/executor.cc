@@ -16,8 +16,7 @@ namespace {
 // A run lets go of the GIL, so a second Python thread could otherwise use the same executor
 // meanwhile.
 struct GuardedExecutor {
-  GuardedExecutor(Place place, bool ends_steps)
-      : executor(place, ends_steps ? RunIs::kAStep : RunIs::kPartOfAStep) {}
+  explicit GuardedExecutor(Place place) : executor(place) {}
 
   Executor executor;
   std::atomic<bool> busy = false;
@@ -65,9 +64,7 @@ nb::typed<nb::list, nb::any> Run(GuardedExecutor& self, const Program& program, 
 }  // namespace
 
 void BindExecutor(nb::module_& m) {
-  nb::class_<GuardedExecutor>(m, "Executor")
-      .def(nb::init<Place, bool>(), nb::arg("place"), nb::arg("ends_steps") = true)
-      .def("run", Run);
+  nb::class_<GuardedExecutor>(m, "Executor").def(nb::init<Place>()).def("run", Run);
   BindClosable<StreamGuard>(m, "StreamGuard")
       .def("__init__", [](Closable<StreamGuard>* self, Place place, uintptr_t stream) {
         new (self) Closable<StreamGuard>{

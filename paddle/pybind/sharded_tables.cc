@@ -23,17 +23,14 @@ std::vector<Tensor> OrUndefined(const std::vector<std::optional<Tensor>>& tensor
   return plain;
 }
 
-void ConstructRoutedLookups(
-    RoutedLookups* self, const std::vector<std::tuple<Variable, int, std::optional<Tensor>>>& given,
-    std::optional<int64_t> padding, int ranks, bool tallies_uses) {
-  std::vector<KeyBatch> batches;
-  batches.reserve(given.size());
-  for (const auto& [keys, pooling, weights] : given) {
-    batches.push_back(
+void ConstructLookups(TableLookups* self, const Variable& table, bool grows,
+                      const std::vector<std::tuple<Variable, int, std::optional<Tensor>>>& batches,
+                      std::optional<int64_t> padding) {
+  new (self) TableLookups{table.table(), grows, {}, {padding.has_value(), padding.value_or(0)}};
+  for (const auto& [keys, pooling, weights] : batches) {
+    self->batches.push_back(
         {*keys.tensor(), static_cast<kernels::Pooling>(pooling), weights.value_or(Tensor())});
   }
-  new (self) RoutedLookups(std::move(batches), {padding.has_value(), padding.value_or(0)}, ranks,
-                           tallies_uses);
 }
 
 void ConstructRequest(Request* self, const RoutedLookups& lookups, const Variable& table,
@@ -46,13 +43,21 @@ void ConstructRequest(Request* self, const RoutedLookups& lookups, const Variabl
 }  // namespace
 
 void BindShardedTables(nb::module_& m) {
+  nb::class_<TableLookups>(m, "Lookups")
+      .def("__init__", ConstructLookups, nb::arg("table"), nb::arg("grows"), nb::arg("batches"),
+           nb::arg("padding").none());
+  nb::class_<Found>(m, "Found")
+      .def_prop_ro("slots", [](const Found& found) { return Variable(found.slots); })
+      .def_prop_ro("result", [](const Found& found) { return found.result; })
+      .def_ro("layout", &Found::layout);
+  m.def("look_up_whole", LookUpWhole, kWithoutGil);
+
   nb::class_<Reply>(m, "Reply").def("without_rows", [](const Reply& reply) {
     return Reply{{}, reply.slots};
   });
   const nb::class_<RowsForOwners> opaque(m, "RowsForOwners");
   nb::class_<RoutedLookups>(m, "RoutedLookups")
-      .def("__init__", ConstructRoutedLookups, nb::arg("batches"), nb::arg("padding").none(),
-           nb::arg("ranks"), nb::arg("tallies_uses"), kWithoutGil)
+      .def(nb::init<TableLookups, int, bool>(), kWithoutGil)
       .def("pool", &RoutedLookups::Pool, kWithoutGil)
       .def(
           "gradient",
@@ -71,9 +76,9 @@ void BindShardedTables(nb::module_& m) {
   m.def(
       "push",
       [](ProcessGroup& group, const std::vector<Variable>& shards,
-         const std::vector<std::pair<int64_t, RowsForOwners>>& gradients) {
+         const TableGradients& gradients) {
         std::vector<std::optional<Variable>> received;
-        for (const auto& rows : Push(group, TablesIn(shards), gradients))
+        for (const auto& rows : PushTo(group, TablesIn(shards), gradients))
           received.emplace_back(rows);
         return received;
       },
@@ -82,7 +87,7 @@ void BindShardedTables(nb::module_& m) {
       "keep_own_keys",
       [](const ProcessGroup& group, const Variable& table) {
         const Shard own = ShardOf(0, group.rank(), group.size());
-        table.table()->KeepPartitions(own.begin, own.end);
+        return table.table()->KeepPartitions(own.begin, own.end);
       },
       kWithoutGil);
   m.def(

@@ -45,11 +45,6 @@ void BindTables(nb::module_& m) {
       .def("look_up", &TableHandle::LookUp, kWithoutGil)
       .def("assign", &TableHandle::Assign, kWithoutGil)
       .def("erase", &TableHandle::Erase, kWithoutGil);
-  m.def("layout_of", [](const Variable& variable) {
-    const std::shared_ptr<const Store> table = Read(variable).table();
-    const nb::gil_scoped_release release;
-    return table->layout();
-  });
   nb::class_<TableHandle::Chunks>(m, "TableChunks")
       .def(nb::init<const TableHandle&, int64_t>(), kWithoutGil)
       .def(

@@ -1,5 +1,4 @@
-#include "paddle/distributed/transfers.h"
-#include "paddle/operators/common/row_moves.h"
+#include "paddle/distributed/push.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
@@ -10,12 +9,11 @@ void InferExchange(InferContext& c) {
   const ProcessGroup& group = ProcessGroup::Current();
   const std::vector<Argument>& parts = c.Inputs("Parts");
   const std::vector<Argument>& terms = c.Inputs("Terms");
-  Require(parts.size() % group.size() == 0, "needs Parts in groups of one for each rank");
-  Require(
-      c.OutputCount("Received") == std::ssize(parts) && c.OutputCount("Sums") == std::ssize(terms),
-      "needs an output for each input");
-  for (int64_t i = 0; i < std::ssize(parts); ++i) {
-    const VarMeta& kept = parts[i - i % group.size() + group.rank()].meta;
+  Require(c.OutputCount("Received") * group.size() == std::ssize(parts),
+          "needs Parts in groups of one for each rank, and an output for each group");
+  Require(c.OutputCount("Sums") == std::ssize(terms), "needs an output for each of Terms");
+  for (int64_t i = 0; i < c.OutputCount("Received"); ++i) {
+    const VarMeta& kept = parts[i * group.size() + group.rank()].meta;
     c.SetOutput("Received", {kept.kind, kept.dtype, kept.dims}, i);
   }
   for (int64_t i = 0; i < std::ssize(terms); ++i) c.SetOutput("Sums", terms[i].meta, i);
@@ -24,21 +22,22 @@ void InferExchange(InferContext& c) {
 struct ExchangeKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     ProcessGroup& group = ProcessGroup::Current();
-    const size_t ranks = group.size();
-    const std::vector<Argument>& parts = c.Inputs("Parts");
-    const size_t groups = parts.size() / ranks;
-    std::vector<std::vector<Tensor>> lists(2 * groups);
-    for (size_t i = 0; i < parts.size(); ++i) {
-      lists[i / ranks].push_back(c.Ids(parts[i]));
-      lists[groups + i / ranks].push_back(c.Values(parts[i]));
+    std::vector<Tensor> patterns;
+    TableGradients gradients;
+    for (int64_t i = 0; const Argument& part : c.Inputs("Parts")) {
+      if (i++ % group.size() == 0) {
+        gradients.emplace_back(std::ssize(patterns), RowsForOwners());
+        patterns.push_back(c.Values(part));
+      }
+      gradients.back().second.by_rank.push_back({c.Ids(part), c.Values(part)});
     }
     std::vector<Tensor> terms;
     for (const Argument& term : c.Inputs("Terms")) terms.push_back(c.Values(term));
 
-    const Exchanged came = Exchange(group, c.place(), lists, terms);
-    for (size_t i = 0; i < groups; ++i) {
-      SetSections({&c.Outputs("Received")[i * ranks], ranks}, came.lists[i].rows,
-                  came.lists[groups + i].rows, came.lists[i].counts);
+    const Pushed came = Push(group, c.place(), "an exchange", patterns, gradients, terms);
+    for (size_t i = 0; const std::optional<SelectedRows>& rows : came.rows) {
+      if (rows) c.SetRows(c.Outputs("Received")[i], rows->rows, rows->value);
+      ++i;
     }
     for (size_t i = 0; i < terms.size(); ++i) c.Set(c.Outputs("Sums")[i], came.sums[i]);
   }
@@ -51,7 +50,8 @@ void RegisterExchange(OpRegistry& ops) {
       .Input("Parts", "Entry r of each group goes to rank r.",
              {.form = Form::kSparse, .elements = Elements::kAny, .list = true, .optional = true})
       .Input("Terms", "This rank's.", {.elements = Elements::kAny, .list = true, .optional = true})
-      .Output("Received", "Entry r of each group is from rank r.", {.list = true, .optional = true})
+      .Output("Received", "For each group, what has come from each rank in turn.",
+              {.list = true, .optional = true})
       .Output("Sums", "One for each of Terms.", {.list = true, .optional = true})
       .Infer(InferExchange)
       .NoGrad()

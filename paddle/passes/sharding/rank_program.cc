@@ -10,15 +10,6 @@
 #include "paddle/passes/sharding/waves.h"
 
 namespace sparsefluid {
-namespace {
-
-std::vector<std::string> OneForEachRank(const std::string& stem) {
-  std::vector<std::string> names(ProcessGroup::Current().size());
-  for (size_t rank = 0; rank < names.size(); ++rank) names[rank] = Str(stem, rank);
-  return names;
-}
-
-}  // namespace
 
 RankProgram::RankProgram(const Program& whole, const Sharding& sharding)
     : whole_(whole), sharding_(sharding), result_(whole) {
@@ -83,7 +74,7 @@ Placement RankProgram::ReducePartial(const std::string& name) {
     SumOverRanks(name);
   } else {
     const std::vector<std::string> copies(ProcessGroup::Current().size(), Merged(name));
-    Add("sum", {{"X", ExchangeRows(name, copies)}}, name);
+    Add("sum", {{"X", {ExchangeRows(name, copies)}}}, name);
   }
   return placements_[name] = Placement::kReplicated;
 }
@@ -112,15 +103,14 @@ Program RankProgram::Finish() && {
   return std::move(result_);
 }
 
-std::vector<std::string> RankProgram::ExchangeRows(const std::string& name,
-                                                   std::vector<std::string> parts) {
-  std::vector<std::string> received = OneForEachRank(name + "@FROM@");
-  Add({"exchange", {{"Parts", std::move(parts)}}, {{"Received", received}}});
-  return received;
+std::string RankProgram::ExchangeRows(const std::string& name, std::vector<std::string> parts) {
+  Add({"exchange", {{"Parts", std::move(parts)}}, {{"Received", {name + "@RECEIVED"}}}});
+  return name + "@RECEIVED";
 }
 
 void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& shard_spec) {
-  const std::vector<std::string> parts = OneForEachRank(gradient + "@TO@");
+  std::vector<std::string> parts(ProcessGroup::Current().size());
+  for (size_t rank = 0; rank < parts.size(); ++rank) parts[rank] = Str(gradient, "@TO@", rank);
   OpDesc split{"split_by_partition", {{"X", {Merged(gradient)}}}, {{"Out", parts}}};
   if (shard_spec.height > 0) {
     std::vector<int64_t> heights = ShardEnds(shard_spec.height, ProcessGroup::Current().size());
@@ -129,7 +119,7 @@ void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& sha
     split.attrs["height_sections"] = heights;
   }
   Add(split);
-  std::vector<std::string> terms = ExchangeRows(gradient, parts);
+  std::vector<std::string> terms = {ExchangeRows(gradient, parts)};
   if (declared(gradient).kind == VarKind::kLoDTensor) {
     terms.push_back(Add("fill_zeros_like", {{"X", {ForwardName(gradient)}}}, gradient + "@ZEROS"));
   }

@@ -52,7 +52,7 @@ class RankProgram {
   Program Finish() &&;
 
  private:
-  std::vector<std::string> ExchangeRows(const std::string& name, std::vector<std::string> parts);
+  std::string ExchangeRows(const std::string& name, std::vector<std::string> parts);
   void SendToOwners(const std::string& gradient, const ShardSpec& shard_spec);
   std::string Merged(const std::string& name);
 

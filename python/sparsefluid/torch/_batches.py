@@ -1,6 +1,5 @@
 """One lookup's keys, and the gradient that comes back for it."""
 
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 
 from .. import _native
 from .._types import Array
-from ._devices import borrowed
+from ._devices import as_torch, borrowed
 
 _UNLIKELY_KEY = -0x61C8864680B583EB
 
@@ -30,13 +29,15 @@ class Form(NamedTuple):
     padding: int | None
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     keys: torch.Tensor  # A list of int64.
     padding: int | None = None
     pooling: Pooling = Pooling.NONE
     offsets: Array | None = None  # With the end of the last bag.
     weights: torch.Tensor | None = None
+    # Where a lookup found the keys. The update searches again if the table has another layout.
+    slots: _native.Variable | None = None
+    layout: int = 0
 
     @property
     def form(self) -> Form:
@@ -50,50 +51,35 @@ class Batch:
             and (self.weights is None or self.weights.equal(other.weights))
         )
 
-    def padded_where(self, mask: torch.Tensor) -> "Batch":
-        """With padding in place of those keys. They still count in a bag's mean."""
-        if not mask.any():
-            return self
-        if (padding := self.padding) is None:
-            padding = _UNLIKELY_KEY
-            while (self.keys == padding).any():
-                padding += 1
-        return replace(self, keys=self.keys.masked_fill(mask, padding), padding=padding)
+    def as_found(self, found: _native.Found, masks_missing: bool) -> "Batch":
+        """A mask makes padding of the keys that had no row. They still count in a bag's mean."""
+        keys, padding, slots = self.keys, self.padding, found.slots
+        if masks_missing and (is_missing := as_torch(slots.values()) < 0).any():
+            if padding is None:
+                padding = _UNLIKELY_KEY
+                while (keys == padding).any():
+                    padding += 1
+            keys = keys.masked_fill(is_missing, padding)
+        return Batch(keys, padding, self.pooling, self.offsets, self.weights, slots, found.layout)
 
-    def fed_keys(self) -> _native.Variable:
-        fed = _native.Variable()
-        # Offsets that are set after the values would be copied to their GPU at once, with a wait.
+    def native(self) -> tuple[_native.Variable, int, _native.Tensor | None]:
+        keys = _native.Variable()
         if self.offsets is not None:
-            fed.set_offsets([self.offsets])
-        fed.set_values(borrowed(self.keys))
-        return fed
-
-    def feeds(self, number: int, with_offsets: bool = True) -> dict[str, _native.Variable]:
-        fed = {f"keys{number}": self.fed_keys() if with_offsets else variable_of(self.keys)}
-        if self.weights is not None:
-            fed[f"weights{number}"] = variable_of(self.weights)
-        return fed
+            keys.set_offsets([self.offsets])
+        keys.set_values(borrowed(self.keys))
+        return keys, self.pooling, None if self.weights is None else borrowed(self.weights)
 
 
-class FoundSlots(NamedTuple):
-    """Where a lookup found its keys. The update searches again if the layout has changed."""
-
-    slots: _native.Variable
-    layout: int
-
-
-@dataclass(frozen=True)
-class Gradient:
+class Gradient(NamedTuple):
     batch: Batch
     rows: torch.Tensor  # One for each bag, or without pooling for each key.
-    found: FoundSlots | None = None
 
     def computed_in(self, dtype: torch.dtype) -> "Gradient":
         """For a table that may have been converted since the lookup."""
         if self.rows.dtype == dtype:
             return self
         weights = None if self.batch.weights is None else self.batch.weights.to(dtype)
-        return Gradient(replace(self.batch, weights=weights), self.rows.to(dtype))
+        return Gradient(self.batch._replace(weights=weights), self.rows.to(dtype))
 
     def by_key(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The keys that are not padding, and a row for each."""

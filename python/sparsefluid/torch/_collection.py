@@ -7,9 +7,9 @@ import torch
 
 from ._arguments import outside_graphs
 from ._jagged import Jagged, features_in, is_keyed
-from ._lookups import Request
+from ._lookups import look_up, prefetch
 from ._modules import Embedding, EmbeddingBag
-from ._sharding._dispatch import Dispatcher, lookups_in
+from ._table_set import Request, set_of
 
 
 class EmbeddingCollection(torch.nn.ModuleDict):
@@ -19,7 +19,6 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         if strays := [n for n, m in modules.items() if not isinstance(m, Embedding | EmbeddingBag)]:
             raise TypeError(f"the feature {strays[0]!r} needs an Embedding or EmbeddingBag of ours")
         super().__init__(modules)
-        self._dispatcher = Dispatcher()
 
     @outside_graphs
     def forward(
@@ -29,20 +28,18 @@ class EmbeddingCollection(torch.nn.ModuleDict):
 
         It also takes TorchRec's `KeyedJaggedTensor`, of which it uses the features that it has.
         """
-        tables = self._tables()
-        with lookups_in(tables):
+        tables = set_of(self._tables())
+        with tables.lookups():
             arguments = arguments_for(self, features)
             if not all(only_looks_up(self[name]) for name in arguments):
                 return {name: self[name](*given) for name, given in arguments.items()}
-            results = self._dispatcher.look_up(tables, lambda: self._requests(arguments))
+            results = look_up(tables, self, self._requests(arguments))
             return dict(zip(arguments, results, strict=True))
 
     @outside_graphs
     def prefetch(self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]) -> None:
         """As a module's `prefetch`, with the argument of a coming call."""
-        self._dispatcher.prefetch(
-            self._tables(), lambda: self._requests(arguments_for(self, features))
-        )
+        prefetch(self._tables(), self, lambda: self._requests(arguments_for(self, features)))
 
     def _tables(self) -> list[object]:
         return [module._parameters.get("weight") for module in self.values()]

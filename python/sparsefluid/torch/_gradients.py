@@ -2,7 +2,6 @@
 
 import math
 import threading
-from dataclasses import replace
 
 import torch
 
@@ -104,7 +103,7 @@ class AccumulatedGradient:
         with self._lock:
             batch = self.merged().batch
             self._keep(
-                Gradient(replace(batch, keys=batch.keys.to(rows.device)), rows.resolve_neg())
+                Gradient(batch._replace(keys=batch.keys.to(rows.device)), rows.resolve_neg())
             )
 
     def _summed(self, keys: torch.Tensor, rows: torch.Tensor) -> Gradient:

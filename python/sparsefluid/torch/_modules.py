@@ -17,13 +17,13 @@ from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, refuses_a_size, r
 from ._batches import Batch, Pooling
 from ._devices import copy_of, on_current_stream
 from ._jagged import as_jagged
-from ._lookups import Request
+from ._lookups import look_up, prefetch
 from ._parameter import TableParameter, is_table
 from ._rowless import NO_FSDP, new_seed
 from ._saving._state_dicts import load_table, save_table
-from ._sharding._dispatch import Dispatcher
 from ._sharding._edits import ShardHandle
 from ._storage import Spec, require_storable
+from ._table_set import Request, set_of
 
 _Module = TypeVar("_Module", bound="_TableModule")
 _UNIT_VARIANCE = math.sqrt(3)
@@ -95,7 +95,6 @@ class _TableModule(torch.nn.Module):
         self.weight = TableParameter.of(
             spec, torch.empty(0, device=device, dtype=dtype, requires_grad=True)
         )
-        self._dispatcher = Dispatcher()
 
     @classmethod
     def from_pretrained(
@@ -160,7 +159,12 @@ class _TableModule(torch.nn.Module):
         A disk starts to read the rows that have spilled, and a sharded table to route the keys. It
         changes no result, and is never a collective.
         """
-        self._dispatcher.prefetch([self.weight], lambda: [self._request(*arguments, **options)])
+        prefetch([self.weight], self, lambda: [self._request(*arguments, **options)])
+
+    def _look_up(self, *arguments: Any) -> torch.Tensor:
+        tables = set_of([self.weight])
+        with tables.lookups():
+            return look_up(tables, self, [self._request(*arguments)])[0]
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
         raise NotImplementedError
@@ -271,7 +275,7 @@ class Embedding(_TableModule, torch.nn.Embedding):
 
     @outside_graphs
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return self._dispatcher.look_up([self.weight], lambda: [self._request(input)])[0]
+        return self._look_up(input)
 
     def _request(self, input: torch.Tensor) -> Request:
         if jagged := as_jagged(input):
@@ -309,9 +313,7 @@ class EmbeddingBag(_TableModule, torch.nn.EmbeddingBag):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        return self._dispatcher.look_up(
-            [self.weight], lambda: [self._request(input, offsets, per_sample_weights)]
-        )[0]
+        return self._look_up(input, offsets, per_sample_weights)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

@@ -63,7 +63,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
     home: torch.device  # Its `device`, which is slow to ask a subclass of tensor for.
 
     group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
-    edits: bytes | None = None  # A digest of a shard's assigned keys, until the ranks compare it.
+    is_edited = False  # Whether a handle has changed the shard since the ranks last compared that.
     has_optimizer = False
     has_failed_step = False  # Whether its last step raised, and has not been retried or taken back.
     awaits_step = False  # Whether a backward pass has come since its last step and lookup.
@@ -76,7 +76,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
     @staticmethod
     def of(spec: Spec, like: torch.Tensor, state: State | None = None) -> "TableParameter":
         self = TableParameter(like.new_empty(0, spec.width), like.requires_grad)
-        spec, self.runner = spec.storing(like.dtype), _programs.Runner(ends_steps=True)
+        spec, self.runner = spec.storing(like.dtype), _programs.Runner()
         self.table, self.spec = (
             table_from(state, spec, like.device) if state else (new_table(spec, like.device), spec)
         )
@@ -192,7 +192,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
         self.table.become(shard)
         self.spec = self.spec.drawing_as(current_head(shard, updates))
         self.updates, self.group, self.last_saved = updates, group, None
-        self.runner = _programs.Runner(ends_steps=True, group=group.native)
+        self.runner = _programs.Runner(group.native)
 
     def require_whole(self) -> None:
         if self.group and self.group.size > 1:

@@ -9,6 +9,7 @@ That depends on the names of PyTorch's local variables, so it is tried out befor
 
 import functools
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import FrameType
@@ -18,13 +19,15 @@ import torch
 from torch.autograd.function import FunctionCtx
 from torch.utils.checkpoint import checkpoint
 
-from ._batches import Batch
 from ._callers import module_of, unknown_release
+from ._table_set import Call, Request
+
+_Asked = list[tuple[int, torch.Tensor]]  # Each lookup's table, by `id`, and its keys.
 
 
 @dataclass
 class _Record:
-    lookups: list[tuple[Batch, Any]] = field(default_factory=list)  # As asked for, and as found.
+    lookups: list[tuple[_Asked, list[Call]]] = field(default_factory=list)
     backward_pass: int = -1
     repeated: int = 0  # In that pass.
 
@@ -43,18 +46,24 @@ class Regions:
                 self._repeating = _record_of(region)
             frame = frame.f_back
 
-    def will_repeat(self) -> bool:
-        return bool(self._recording)
+    def recall(
+        self, requests: Sequence[Request], fetch: Callable[[bool], list[Call]]
+    ) -> list[Call]:
+        """Returns the calls that those requests became at first, or else fetches and records them.
 
-    def record(self, asked: Batch, found: Any) -> None:
+        `fetch` is told whether the calls will be repeated.
+        """
+        asked = [(id(request.table), request.batch.keys) for request in requests]
+        calls = self._found_before(asked) or fetch(bool(self._recording))
         for record in self._recording:
-            record.lookups.append((asked, found))
+            record.lookups.append((asked, calls))
+        return calls
 
-    def found_before(self, asked: Batch) -> Any:
-        """What was recorded for the next lookup of the region that is being repeated."""
+    def _found_before(self, asked: _Asked) -> list[Call] | None:
+        """Returns what was recorded for the next lookup of the region that is being repeated."""
         record = self._repeating
         if not record or not record.lookups:
-            if torch._C._current_graph_task_id() != -1 and not _finds_regions():
+            if is_in_backward() and not _finds_regions():
                 raise unknown_release(
                     "repeat a lookup in checkpointed code", "Look the keys up outside that code"
                 )
@@ -62,10 +71,17 @@ class Regions:
         if record.backward_pass != (backward_pass := torch._C._current_graph_task_id()):
             record.backward_pass, record.repeated = backward_pass, 0
         asked_before, found = record.lookups[record.repeated % len(record.lookups)]
-        if asked_before.keys.device != asked.keys.device or not asked_before.keys.equal(asked.keys):
+        if len(asked_before) != len(asked) or not all(
+            table == other and keys.device == others.device and keys.equal(others)
+            for (table, keys), (other, others) in zip(asked_before, asked, strict=True)
+        ):
             return None
         record.repeated += 1
         return found
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def refuse_unknown_repeat() -> NoReturn:

@@ -110,29 +110,23 @@ def _error_of(kind: _native.ErrorKind, message: str) -> _native.Error:
 
 
 def _run(op: str, updates: Sequence[Update], device: torch.device) -> None:
-    parts = [tuple(update.table.gradient.parts) for update in updates]  # A thread may add more.
-    forms = tuple(
-        _programs.UpdateForm(
-            update.table.spec,
-            tuple(part.batch.form for part in its_parts),
-            tuple(update.scalars),
-            tuple(update.attributes.items()),
-        )
-        for update, its_parts in zip(updates, parts, strict=True)
-    )
-    feeds: dict[str, Any] = {
-        f"{name}{number}": np.full(1, value, update.table.spec.dtype)
-        for number, update in enumerate(updates)
-        for name, value in update.scalars.items()
-    }
+    forms, feeds = [], dict[str, Any]()
     with on_current_stream(device):
-        for number, its_parts in enumerate(parts):
-            layouts = [part.found.layout if part.found else 0 for part in its_parts]
-            feeds[f"layouts{number}"] = np.array(layouts, np.int64)
-        for i, part in enumerate(itertools.chain(*parts)):
-            feeds |= part.batch.feeds(i, with_offsets=False) | {
-                f"gradient{i}": variable_of(part.rows)
-            }
-            feeds[f"slots{i}"] = part.found.slots if part.found else part.batch.fed_keys()
+        for number, update in enumerate(updates):
+            spec, parts = update.table.spec, tuple(update.table.gradient.parts)  # Threads may add.
+            lookups = tuple(part.batch.form for part in parts)
+            settings = tuple(update.scalars), tuple(update.attributes.items())
+            forms.append(_programs.UpdateForm(spec.width, spec.dtype, lookups, *settings))
+            for name, value in update.scalars.items():
+                feeds[f"{name}{number}"] = np.full(1, value, spec.dtype)
+            feeds[f"layouts{number}"] = np.array([part.batch.layout for part in parts], np.int64)
+            for i, (batch, rows) in enumerate(parts):
+                feeds[f"keys{number}.{i}"] = keys = variable_of(batch.keys)
+                feeds[f"slots{number}.{i}"] = (
+                    batch.slots or keys
+                )  # With no layout, they are unread.
+                feeds[f"rows{number}.{i}"] = variable_of(rows)
+                if batch.weights is not None:
+                    feeds[f"weights{number}.{i}"] = variable_of(batch.weights)
         tables = [update.table.table for update in updates]
-        updates[0].table.runner.run(_programs.updates(op, forms), device, tables, feeds)
+        updates[0].table.runner.run(_programs.updates(op, tuple(forms)), device, tables, feeds)

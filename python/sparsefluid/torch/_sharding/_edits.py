@@ -1,10 +1,9 @@
 """Notices when ranks assign or erase different keys, which would miss the rows of other owners.
 
-A handle changes only its own rank's shard, and is never a collective. So it keeps a digest of the
-keys, and the ranks compare those at their next lookup or save.
+A handle changes only its own rank's shard, and is never a collective. The table keeps a digest
+of the keys, and the ranks compare those at their next lookup or save.
 """
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ _INTENT = "a check after table.assign or table.erase, which every rank must call
 
 
 class ShardHandle(core.Table):
-    """The handle of a sharded table. It records the keys that it is asked to change."""
+    """The handle of a sharded table. It records that it was asked to change some keys."""
 
     _parameter: TableParameter
 
@@ -29,18 +28,12 @@ class ShardHandle(core.Table):
 
     def assign(self, keys: Any, rows: Any) -> None:
         super().assign(keys, rows)
-        self._record(core._key_list(keys).numpy().tobytes())
+        self._parameter.is_edited = True
 
     def erase(self, keys: Any) -> int:
         count = super().erase(keys)
-        self._record(b"")
+        self._parameter.is_edited = True
         return count
-
-    def _record(self, assigned_keys: bytes) -> None:
-        digest = self._parameter.edits or b""
-        self._parameter.edits = (
-            hashlib.sha256(digest + assigned_keys).digest() if assigned_keys else digest
-        )
 
 
 def require_same_edits(group: ProcessGroup, tables: Sequence[TableParameter]) -> None:
@@ -48,14 +41,14 @@ def require_same_edits(group: ProcessGroup, tables: Sequence[TableParameter]) ->
 
     Ranks may assign different keys only if each owns all of those that it assigned.
     """
-    edited = {number: table for number, table in enumerate(tables) if table.edits is not None}
+    edited = {number: table for number, table in enumerate(tables) if table.is_edited}
     if not edited:
         return
     own = {}
     for number, table in edited.items():
-        digest, table.edits, count = table.edits, None, table.key_count()
+        table.is_edited, count = False, table.key_count()
         with on_current_stream(table.home):
-            _native.keep_own_keys(group.native, table.table)
+            digest = _native.keep_own_keys(group.native, table.table)
         own[number] = digest, count - table.key_count()
     reports = group.all_gather(f"{_INTENT}: tables {list(edited)}", own)
     for number in edited:

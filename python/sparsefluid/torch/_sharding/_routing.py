@@ -4,46 +4,33 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from ... import _native
-from .._batches import Batch
-from .._devices import borrowed, on_current_stream
-from .._lookups import Request
+from .._devices import on_current_stream
+from .._table_set import Call, Request, calls_of
 
 _BATCHES_AHEAD = 4
 
-
-def groups_of(requests: Sequence[Request]) -> list[list[int]]:
-    """The numbers of the requests whose keys travel together."""
-    groups: dict[Any, list[int]] = {}
-    for i, request in enumerate(requests):
-        alike = id(request.table), request.grows, request.batch.padding
-        groups.setdefault(i if tallies_uses(request) else alike, []).append(i)
-    return list(groups.values())
+_Ahead = deque[tuple[Sequence[Request], Future[list[_native.RoutedLookups]]]]
 
 
-def tallies_uses(request: Request) -> bool:
+def tallies_uses(lookup: Request | Call) -> bool:
     """What a bounded table admits and evicts depends on the order of the lookups."""
-    spec = request.table.spec
-    return request.grows and (spec.min_count > 1 or spec.max_keys > 0 or spec.eviction == "lfu")
+    spec = lookup.table.spec
+    return lookup.grows and (spec.min_count > 1 or spec.max_keys > 0 or spec.eviction == "lfu")
 
 
 class Router:
-    """Each module has one. A copy of it has routed nothing."""
+    """Routes keys among that many ranks, and keeps each module's routes until it needs them."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._ahead: deque[tuple[Sequence[Request], Future[list[_native.RoutedLookups]]]] = deque(
-            maxlen=_BATCHES_AHEAD
-        )
+    def __init__(self, ranks: int) -> None:
+        self._ranks, self._lock = ranks, threading.Lock()
+        self._ahead: WeakKeyDictionary[torch.nn.Module, _Ahead] = WeakKeyDictionary()
 
-    def __reduce__(self) -> tuple[type["Router"], tuple[()]]:
-        return Router, ()
-
-    def start(self, requests: Sequence[Request], ranks: int) -> None:
+    def start(self, caller: torch.nn.Module, requests: Sequence[Request]) -> None:
         device, stream = requests[0].batch.keys.device, None
         if device.type == "cuda":
             stream = torch.cuda.Stream(device)
@@ -51,46 +38,38 @@ class Router:
 
         def route() -> list[_native.RoutedLookups]:
             if stream is None:
-                return _route(requests, ranks)
+                return self._route(requests)
             torch.cuda.set_device(device)  # A new thread starts on GPU 0, and would open it.
             with torch.cuda.stream(stream):
-                return _route(requests, ranks)
+                return self._route(requests)
 
         worker = ThreadPoolExecutor(1, "sparsefluid-routing")
         with self._lock:
-            self._ahead.append((requests, worker.submit(route)))
+            ahead = self._ahead.setdefault(caller, deque(maxlen=_BATCHES_AHEAD))
+            ahead.append((requests, worker.submit(route)))
         worker.shutdown(wait=False)
 
-    def routes(self, requests: Sequence[Request], ranks: int) -> list[_native.RoutedLookups]:
-        """One for each of `groups_of(requests)`."""
+    def routes(
+        self, caller: torch.nn.Module, requests: Sequence[Request]
+    ) -> list[_native.RoutedLookups]:
+        """Returns one for each of `calls_of(requests, tallies_uses)`."""
         with self._lock:
-            for i, (announced, routed) in enumerate(self._ahead):
+            for i, (announced, routed) in enumerate(self._ahead.get(caller, ())):
                 if len(announced) == len(requests) and all(map(_are_alike, announced, requests)):
-                    del self._ahead[i]
+                    del self._ahead[caller][i]
                     return routed.result()
-        return _route(requests, ranks)
+        return self._route(requests)
 
-
-def _route(requests: Sequence[Request], ranks: int) -> list[_native.RoutedLookups]:
-    with on_current_stream(requests[0].batch.keys.device):
-        return [
-            _native.RoutedLookups(
-                [_native_batch(requests[i].batch) for i in group],
-                requests[group[0]].batch.padding,
-                ranks,
-                tallies_uses(requests[group[0]]),
-            )
-            for group in groups_of(requests)
-        ]
-
-
-def _native_batch(batch: Batch) -> tuple[_native.Variable, int, _native.Tensor | None]:
-    weights = None if batch.weights is None else borrowed(batch.weights)
-    return batch.fed_keys(), int(batch.pooling), weights
+    def _route(self, requests: Sequence[Request]) -> list[_native.RoutedLookups]:
+        with on_current_stream(requests[0].batch.keys.device):
+            return [
+                _native.RoutedLookups(call.native(), self._ranks, tallies_uses(call))
+                for call in calls_of(requests, tallies_uses)
+            ]
 
 
 def _are_alike(announced: Request, made: Request) -> bool:
-    """By their values, since the caller may have changed its tensors meanwhile."""
+    """Compares values, since the caller may have changed its tensors meanwhile."""
     return (
         announced.table is made.table
         and announced.grows == made.grows

@@ -14,12 +14,14 @@ import torch
 from torch.autograd.graph import get_gradient_edge
 
 from ... import _native
-from ..._runtime._process_group import ProcessGroup
 from ...distributed import _torch_transport
 from .._batches import Batch, Gradient
-from .._devices import as_torch, on_current_stream
+from .._devices import as_torch, borrowed, on_current_stream
 from .._parameter import TableParameter
+from .._recomputation import is_in_backward
+from .._table_set import Call, Request, TableSet, calls_of
 from ._edits import require_same_edits
+from ._routing import Router, tallies_uses
 
 NOT_AVERAGED_OVER_RANKS = (
     "a wrapped model, or a method or part of it, was called directly, so its dense gradients would "
@@ -27,7 +29,7 @@ NOT_AVERAGED_OVER_RANKS = (
 )
 
 
-class Shards(ProcessGroup):
+class Shards(TableSet):
     """Its lock is held through a pass, and comes before those of the tables."""
 
     def __init__(self, torch_group: Any) -> None:
@@ -40,7 +42,7 @@ class Shards(ProcessGroup):
         self.has_wrapped_pass = False  # Whether the wrapper has run since the last push.
         self._has_bare_lookup = False  # Whether a lookup has been made outside it since then.
         self._numbers: dict[int, int] = {}
-        self._lock = threading.RLock()
+        self._lock, self._router = threading.RLock(), Router(self.size)
         self._intent: str | None = None  # Of the pass that is under way.
         self._gradients: list[tuple[int, _native.RowsForOwners]] | None = None  # If a push is due.
         self._pushes = itertools.count()
@@ -60,9 +62,9 @@ class Shards(ProcessGroup):
         return self._numbers[id(table)]
 
     @contextlib.contextmanager
-    def lookups(self, intent: str) -> Iterator[None]:
+    def lookups(self, intent: str = "a lookup outside the model") -> Iterator[None]:
         """The outermost such block ends on all ranks together, or raises on all."""
-        if torch._C._current_graph_task_id() != -1:  # Checkpointed code is being repeated.
+        if is_in_backward():  # Checkpointed code is being repeated.
             yield
             return
         with self._lock:
@@ -86,9 +88,33 @@ class Shards(ProcessGroup):
 
     @property
     def is_in_a_pass(self) -> bool:
-        return self._intent is not None or torch._C._current_graph_task_id() != -1
+        return self._intent is not None or is_in_backward()
 
-    def pull(self, requests: Sequence[_native.Request]) -> list[_native.Reply] | None:
+    def can_repeat(self, request: Request) -> bool:
+        """The other ranks may not be repeating anything, so a repeat must use the earlier rows."""
+        return False
+
+    def prefetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> None:
+        super().prefetch(caller, requests)
+        self._router.start(caller, requests)
+
+    def fetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> list[Call]:
+        calls, routes = calls_of(requests, tallies_uses), self._router.routes(caller, requests)
+        replies = self._pull(list(map(self._asking, calls, routes))) or []
+        for call, routed, reply in zip(calls, routes, replies, strict=True):
+            call.pulled = routed, reply
+        return calls
+
+    def read(self, calls: Sequence[Call]) -> list[_native.Tensor]:
+        pulled = (call.pulled for call in calls if call.pulled)
+        return [result for routed, reply in pulled for result in routed.pool(reply)]
+
+    def _asking(self, call: Call, routed: _native.RoutedLookups) -> _native.Request:
+        table, order = call.table, min(call.batches) if tallies_uses(call) else 0
+        number = self.number_of(table)
+        return _native.Request(routed, table.table, number, call.grows, order, call.masks_missing)
+
+    def _pull(self, requests: Sequence[_native.Request]) -> list[_native.Reply] | None:
         intent = self._intent or "a lookup in a backward pass"
         with on_current_stream(_device_of(self.tables)):
             return _native.pull(self.native, self._variables(), intent, requests)
@@ -99,12 +125,16 @@ class Shards(ProcessGroup):
             self._gradients = []
             torch.autograd.Variable._execution_engine.queue_callback(self._push)
 
-    def add_gradient(self, table: TableParameter, gradient: _native.RowsForOwners) -> None:
+    def add_gradients(self, call: Call, gradients: Sequence[torch.Tensor | None]) -> None:
         if self._has_bare_lookup and not self.has_wrapped_pass and self._trains_replicas():
             raise RuntimeError(NOT_AVERAGED_OVER_RANKS)
         self.push_after_backward()
         assert self._gradients is not None
-        self._gradients.append((self.number_of(table), gradient))
+        assert call.pulled
+        routed, reply = call.pulled
+        with on_current_stream(call.table.home):
+            given = [None if rows is None else borrowed(rows) for rows in gradients]
+            self._gradients.append((self.number_of(call.table), routed.gradient(given, reply)))
 
     def _trains_replicas(self) -> bool:
         """Returns whether the backward pass that is under way reaches a replicated parameter."""
@@ -131,7 +161,7 @@ class Shards(ProcessGroup):
             self.fail(error)
 
     def _answer_until_all_finish(self) -> None:
-        while self.tables and self.pull([]) is not None:
+        while self.tables and self._pull([]) is not None:
             pass
 
     def _variables(self) -> list[_native.Variable]:

@@ -199,7 +199,7 @@ def test_routing_ahead_changes_nothing(device):
             trainee.train([step])
 
     job, _ = compare(device, train)
-    assert len(job.plain.features._dispatcher._router._ahead) == 1
+    assert len(job.model._shards._router._ahead[job.plain.features]) == 1
 
 
 @pytest.mark.parametrize("filled_by", ["all", "rank 0", "the last", "each its own", "each another"])

@@ -1,4 +1,4 @@
-#include "paddle/distributed/transfers.h"
+#include "paddle/distributed/push.h"
 
 #include <cstring>
 #include <map>
@@ -8,8 +8,6 @@
 
 namespace sparsefluid {
 namespace {
-
-int64_t RowBytes(const Tensor& rows) { return rows.dims().row_size() * SizeOf(rows.dtype()); }
 
 template <class T>
 void AddInRankOrder(const Headers& headers, int64_t offset, const Tensor& bucket) {
@@ -79,50 +77,67 @@ class Buckets {
   int64_t bytes_ = 0;
 };
 
-RowsByRank Receive(Inbox& inbox, Place place, const Tensor& like, int ranks) {
-  RowsByRank received;
-  int64_t rows = 0;
-  for (int rank = 0; rank < ranks; ++rank) rows += received.counts.emplace_back(inbox.Read(rank));
-  received.rows = Tensor(place, like.dtype(), like.dims().With(0, rows));
-  std::byte* next = received.rows.raw();
+std::vector<std::optional<SelectedRows>> Receive(Inbox& inbox, int ranks, Place place,
+                                                 const std::vector<Tensor>& patterns) {
+  struct Part {
+    int rank;
+    int64_t table, first, count;
+  };
+  std::vector<Part> parts;
+  Counts totals(patterns.size());
   for (int rank = 0; rank < ranks; ++rank) {
-    inbox.Unpack(rank, next, received.counts[rank] * RowBytes(like));
-    next += received.counts[rank] * RowBytes(like);
+    while (inbox.HasMoreFrom(rank)) {
+      const int64_t table = inbox.Read(rank);
+      parts.push_back({rank, table, totals.at(table), inbox.Read(rank)});
+      totals[table] += parts.back().count;
+    }
   }
+  std::vector<std::optional<SelectedRows>> received(patterns.size());
+  for (const auto& [rank, table, first, count] : parts) {
+    std::optional<SelectedRows>& whole = received[table];
+    if (!whole) {
+      const Tensor& like = patterns[table];
+      whole = {Tensor(place, DType::kInt64, {totals[table]}),
+               Tensor(place, like.dtype(), like.dims().With(0, totals[table]))};
+    }
+    for (const Tensor& all : {whole->rows, whole->value}) {
+      const Tensor part = all.SliceRows(first, first + count);
+      inbox.Unpack(rank, part.raw(), part.bytes());
+    }
+  }
+  inbox.Finish();
   return received;
 }
 
 }  // namespace
 
-Exchanged Exchange(ProcessGroup& group, Place place, const std::vector<std::vector<Tensor>>& lists,
-                   const std::vector<Tensor>& terms) {
+Pushed Push(ProcessGroup& group, Place place, std::string_view intent,
+            const std::vector<Tensor>& patterns, const TableGradients& gradients,
+            const std::vector<Tensor>& terms) {
   Outbox outbox(group, place);
-  Counts row_bytes;
-  for (const std::vector<Tensor>& list : lists) {
-    row_bytes.push_back(RowBytes(list[0]));
-    for (int rank = 0; rank < group.size(); ++rank) {
-      outbox.Write(rank, {list[rank].dims()[0]});
-      outbox.Pack(rank, list[rank].raw(), list[rank].bytes());
+  for (const auto& [table, gradient] : gradients) {
+    for (int rank = 0; const SelectedRows& part : gradient.by_rank) {
+      outbox.Write(rank, {table, part.count()});
+      outbox.Pack(rank, part.rows.raw(), part.rows.bytes());
+      outbox.Pack(rank++, part.value.raw(), part.value.bytes());
     }
   }
-  Counts term_bytes;
-  for (const Tensor& term : terms) term_bytes.push_back(term.bytes());
   const Buckets buckets(place, terms);
   Headers headers = outbox.Seal();
   buckets.PutIn(headers);
 
-  Inbox inbox;
-  Exchanged result;
-  group.Together(Str("an exchange of rows of ", row_bytes, " bytes, and sums of ", term_bytes),
-                 std::move(headers), [&](Channel& channel, const Headers& theirs) {
-                   inbox = outbox.Send(channel, theirs);
-                   result.sums = buckets.Sum(channel, theirs);
-                 });
-  for (const std::vector<Tensor>& list : lists) {
-    result.lists.push_back(Receive(inbox, place, list[0], group.size()));
+  std::string agreed(intent);
+  for (const Tensor& like : patterns) {
+    agreed += Str("\nrows of ", like.dims().row_size(), " ", like.dtype());
   }
-  inbox.Finish();
-  return result;
+  for (const Tensor& term : terms) agreed += Str("\na sum of ", term.bytes(), " bytes");
+  Inbox inbox;
+  std::vector<Tensor> sums;
+  group.Together(agreed, std::move(headers), [&](Channel& channel, const Headers& theirs) {
+    inbox = outbox.Send(channel, theirs);
+    sums = buckets.Sum(channel, theirs);
+  });
+  return {Receive(inbox, group.size(), place, patterns), sums};
 }
 
 }  // namespace sparsefluid

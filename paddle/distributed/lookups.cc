@@ -1,0 +1,187 @@
+#include "paddle/distributed/lookups.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <shared_mutex>
+
+#include "paddle/framework/program/attribute.h"
+#include "paddle/platform/fork_barrier.h"
+#include "paddle/tensor/index_lists.h"
+
+namespace sparsefluid {
+namespace {
+
+Tensor Joined(Place place, const std::vector<Span<const int64_t>>& lists) {
+  int64_t count = 0;
+  for (const Span<const int64_t> list : lists) count += list.size;
+  Tensor joined = IndexLists(place).New(count);
+  kernels::BackendFor(place).rows->JoinIds(SpanOf(lists), {}, joined.data<int64_t>());
+  return joined;
+}
+
+kernels::Bags BagsOf(const KeyBatch& batch) {
+  if (batch.pooling == kernels::Pooling::kNone) return {};
+  const LoD& lod = batch.keys.lod();
+  return {lod.placed_innermost(), batch.pooling, lod.longest_sequence()};
+}
+
+int64_t ResultRows(const KeyBatch& batch) {
+  return BagsOf(batch).pooled() ? BagsOf(batch).count() : batch.keys.numel();
+}
+
+template <class T>
+const T* WeightsOf(const KeyBatch& batch) {
+  return batch.weights.defined() ? batch.weights.data<T>() : nullptr;
+}
+
+// Also brings the batches' offsets and weights to the keys' place.
+Tensor JoinKeys(std::vector<KeyBatch>& batches) {
+  const Place place = batches.at(0).keys.place();
+  std::vector<Span<const int64_t>> lists;
+  for (KeyBatch& batch : batches) {
+    batch.keys.MoveTo(place);
+    if (batch.weights.defined()) batch.weights.MoveTo(place);
+    lists.push_back(Items(batch.keys));
+  }
+  return lists.size() == 1 ? Tensor(batches[0].keys) : Joined(place, lists);
+}
+
+// The reverse: each batch in turn takes its share of `joined` in place of its keys.
+void ReplaceKeys(std::vector<KeyBatch>& batches, const Tensor& joined) {
+  for (int64_t first = 0; KeyBatch & batch : batches) {
+    batch.keys.set_values(joined.SliceRows(first, first + batch.keys.numel()));
+    first += batch.keys.numel();
+  }
+}
+
+// The batches' keys are positions in `rows`. `gathered`, if defined, has a row for each in turn.
+template <class T>
+std::vector<Tensor> PoolAs(const std::vector<KeyBatch>& batches, const StoredRows& rows,
+                           int64_t width, const Tensor& gathered) {
+  std::vector<Tensor> results;
+  std::vector<kernels::Lookup<T>> lookups;
+  for (int64_t end = 0; const KeyBatch& batch : batches) {
+    end += batch.keys.numel();
+    if (gathered.defined() && batch.pooling == kernels::Pooling::kNone) {
+      results.push_back(gathered.SliceRows(end - batch.keys.numel(), end));
+      continue;
+    }
+    results.emplace_back(batch.keys.place(), DTypeOf<T>(), Dims{ResultRows(batch), width});
+    lookups.push_back(
+        {Items(batch.keys), BagsOf(batch), 0, results.back().data<T>(), WeightsOf<T>(batch)});
+  }
+  if (!lookups.empty()) rows.LookUp<T>(SpanOf(lookups));
+  return results;
+}
+
+auto PoolFor(DType dtype) { return dtype == DType::kFloat32 ? PoolAs<float> : PoolAs<double>; }
+
+RowsForOwners ByOwner(const Tensor& keys, const Tensor& rows, const Counts& counts) {
+  RowsForOwners gradient;
+  for (int64_t end = 0; const int64_t count : counts) {
+    end += count;
+    gradient.by_rank.push_back(
+        {keys.SliceRows(end - count, end), rows.SliceRows(end - count, end)});
+  }
+  return gradient;
+}
+
+}  // namespace
+
+// The bounds keep as few digits as an op's attributes do, so that a program draws the same rows.
+std::optional<Uniform> InitializerOf(const Table& table, bool grows) {
+  if (!grows) return std::nullopt;
+  const auto rounded = [](double x) { return std::get<double>(Converted(x, x).value_or(x)); };
+  const Uniform& exact = table.spec().initializer;
+  Require(exact.min <= exact.max && std::isfinite(static_cast<float>(exact.max - exact.min)),
+          "cannot draw from min ", exact.min, " to max ", exact.max);
+  return Uniform{rounded(exact.min), rounded(exact.max), exact.seed};
+}
+
+std::vector<Found> LookUpWhole(std::vector<TableLookups> calls) {
+  std::vector<std::shared_ptr<Table>> growing;
+  for (const TableLookups& call : calls) {
+    if (call.grows) growing.push_back(call.table);
+  }
+  const std::shared_lock no_fork(ForkBarrier::Get());
+  const StepLock lock(std::move(growing));
+  std::vector<Found> found;
+  for (auto& [table, grows, batches, padding] : calls) {
+    const uint64_t layout =
+        table->layout();  // Read first: a stale one only causes a second search.
+    const Tensor keys = JoinKeys(batches);
+    Counts lengths;
+    for (const KeyBatch& batch : batches) lengths.push_back(batch.keys.numel());
+    const std::optional<Uniform> initializer = InitializerOf(*table, grows);
+    const PinnedRows pinned =
+        initializer ? table->FindOrInsert(Items(keys), padding, {lengths, *initializer})
+                    : table->Find(Items(keys), padding);
+    ReplaceKeys(batches, pinned.positions());
+    const TableSpec& spec = table->spec();
+    const std::vector<Tensor> results =
+        PoolFor(spec.dtype)(batches, pinned.rows(), spec.width, pinned.gathered());
+    ReplaceKeys(batches, pinned.slots());
+    for (size_t i = 0; i < batches.size(); ++i)
+      found.push_back({results[i], batches[i].keys, layout});
+  }
+  return found;
+}
+
+RoutedLookups::RoutedLookups(TableLookups lookups, int ranks, bool tallies_uses)
+    : batches_(std::move(lookups.batches)),
+      route_(RouteIds(JoinKeys(batches_), lookups.padding, 0, ranks, tallies_uses)) {
+  ReplaceKeys(batches_, route_.positions);
+}
+
+std::vector<Tensor> RoutedLookups::Pool(const Reply& reply) const {
+  return PoolFor(reply.rows.dtype())(batches_, StoredRows(reply.rows), reply.rows.dims()[1], {});
+}
+
+RowsForOwners RoutedLookups::Gradient(const std::vector<Tensor>& of_results,
+                                      const Tensor& slots) const {
+  const Tensor& some = *std::ranges::find_if(of_results, &Tensor::defined);
+  const Tensor sums = some.dtype() == DType::kFloat32 ? SumAs<float>(of_results, some.dims()[1])
+                                                      : SumAs<double>(of_results, some.dims()[1]);
+  std::vector<Span<const int64_t>> used;
+  for (size_t i = 0; i < batches_.size(); ++i) {
+    if (of_results[i].defined()) used.push_back(Items(batches_[i].keys));
+  }
+  if (used.size() == batches_.size() && !slots.defined())
+    return ByOwner(route_.keys, sums, route_.counts);
+
+  const IndexLists lists(sums.place());
+  Tensor kept = lists.Distinct(lists.Within(Joined(sums.place(), used), 0, INT64_MAX),
+                               static_cast<int>(std::bit_width<uint64_t>(route_.keys.numel() | 1)));
+  if (slots.defined()) {
+    const kernels::IsBetween<int64_t> has_row{Items(slots).data, 0, INT64_MAX, Items(kept).data};
+    kept = lists.Take(kept, lists.Where(has_row, 0, kept.numel()));
+  }
+  const Tensor keys = lists.Take(route_.keys, kept);
+  return ByOwner(keys, StoredRows(sums).Gather(Items(kept)),
+                 GroupByOwner(keys, 0, static_cast<int>(route_.counts.size())).counts);
+}
+
+template <class T>
+Tensor RoutedLookups::SumAs(const std::vector<Tensor>& of_results, int64_t width) const {
+  const Place place = route_.keys.place();
+  const kernels::FloatKernels<T>& math = kernels::BackendFor(place).of<T>();
+  std::vector<Tensor> weighed;
+  std::vector<kernels::SparseRows<T>> parts;
+  for (size_t i = 0; i < batches_.size(); ++i) {
+    Tensor values = of_results.at(i);
+    if (!values.defined()) continue;
+    const KeyBatch& batch = batches_[i];
+    Require(values.dims() == Dims{ResultRows(batch), width}, "a gradient has the wrong shape");
+    if (batch.pooling == kernels::Pooling::kAverage) {
+      values = weighed.emplace_back(place, values.dtype(), values.dims());
+      math.pool->Weigh(BagsOf(batch), of_results[i].matrix<const T>(), values.data<T>());
+    }
+    parts.push_back({Items(batch.keys), values.data<T>(), BagsOf(batch), WeightsOf<T>(batch)});
+  }
+  Tensor sums(place, DTypeOf<T>(), {route_.keys.numel(), width});
+  math.merge->SumByRow(SpanOf(parts), sums.matrix<T>());
+  return sums;
+}
+
+}  // namespace sparsefluid

@@ -1,0 +1,67 @@
+// Lookups that no program describes, such as those of PyTorch modules. A whole table is read in
+// place. For a sharded one, a rank routes the keys, pools the rows that come back, and adds up
+// their gradients. All is on the keys' place, which must be the current one.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "paddle/distributed/pull.h"
+#include "paddle/distributed/push.h"
+#include "paddle/table/table.h"
+#include "paddle/tensor/lod_tensor.h"
+
+namespace sparsefluid {
+
+struct KeyBatch {
+  LoDTensor keys;  // A list of int64, with a LoD if it is pooled.
+  kernels::Pooling pooling = kernels::Pooling::kNone;
+  Tensor weights;  // Perhaps one for each key of a pooled batch.
+};
+
+// Lookups in one growing table, which are made together.
+struct TableLookups {
+  std::shared_ptr<Table> table;
+  bool grows = false;
+  std::vector<KeyBatch> batches;
+  kernels::Padding padding;
+};
+
+// How a lookup draws the rows of missing keys, or nothing if it does not grow the table.
+std::optional<Uniform> InitializerOf(const Table& table, bool grows);
+
+// One batch's result, and where its keys are for as long as the table's layout stays the same.
+struct Found {
+  Tensor result;
+  LoDTensor slots;
+  uint64_t layout;
+};
+
+// Returns an entry for each batch, from tables that are whole. If it throws, no table has changed.
+// The caller must not hold a StepLock.
+std::vector<Found> LookUpWhole(std::vector<TableLookups> calls);
+
+// Lookups whose distinct keys travel once for all of them. Threads may share one.
+class RoutedLookups {
+ public:
+  RoutedLookups(TableLookups lookups, int ranks, bool tallies_uses);
+
+  const Route& route() const { return route_; }
+
+  // Each lookup's result.
+  std::vector<Tensor> Pool(const Reply& reply) const;
+  // From the gradients of those results, of which some may be undefined, but not all. A key is left
+  // out if only such lookups have it, or if `slots`, those of the reply, say that it read as zeros.
+  RowsForOwners Gradient(const std::vector<Tensor>& of_results, const Tensor& slots) const;
+
+ private:
+  template <class T>
+  Tensor SumAs(const std::vector<Tensor>& of_results, int64_t width) const;
+
+  std::vector<KeyBatch> batches_;  // With positions among the route's keys, in place of keys.
+  Route route_;
+};
+
+}  // namespace sparsefluid
