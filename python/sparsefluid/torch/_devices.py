@@ -1,7 +1,7 @@
 """From PyTorch's devices, streams and tensors to ours, and back."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -14,6 +14,13 @@ def place_of(device: torch.device) -> _native.Place:
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"a table can be on the CPU or on CUDA, not on {device}")
     return _native.CUDAPlace(device.index) if device.type == "cuda" else _native.CPUPlace()
+
+
+def one_device(devices: Iterable[torch.device], owners: str) -> torch.device:
+    """Returns the device that all of them are, or the CPU if there are none."""
+    if len(distinct := set(devices)) > 1:
+        raise ValueError(f"{owners} must be on one device, but are on {distinct}")
+    return distinct.pop() if distinct else torch.device("cpu")
 
 
 @contextlib.contextmanager

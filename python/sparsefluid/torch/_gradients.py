@@ -34,26 +34,26 @@ class AccumulatedGradient:
             self.passes = 0  # Since it was cleared.
             self.has_partial_norm = False  # Whether the user has taken that of a shard's alone.
             self.diverged_on_some_rank = False  # Whether a GradScaler found so, of a shard's.
-            self._merged: Gradient | None = None  # If set, the first of the parts.
+            self._merged: Gradient | None = None  # If set, the only part.
             self._latest_pass = -1
             self._outdated: tuple[torch.Tensor, int] | None = None  # Merged rows and their version.
-            self._unmerged_passes = self._unmerged_keys = 0
+            self._merged_keys = self._unmerged_keys = self._unmerged_passes = 0
 
     def add(self, gradient: Gradient, backward_pass: int) -> None:
         with self._lock:
             if self.is_zeroed():
                 self.clear()
-            if self._merged and len(self.parts) == 1 and not self._merged.rows.is_inference():
+            if self._merged and not self._merged.rows.is_inference():
                 self._outdated = self._merged.rows, self._merged.rows._version
             if backward_pass != self._latest_pass:
                 # Waiting for as many keys as are merged keeps the cost linear if most are new.
-                merged_keys = len(self._merged.rows) if self._merged else 0
-                if self.spans_many_passes() and self._unmerged_keys >= merged_keys:
+                if self.spans_many_passes() and self._unmerged_keys >= self._merged_keys:
                     self.merged()
                 self._latest_pass = backward_pass
                 self.passes += 1
                 self._unmerged_passes += 1
             self.parts.append(gradient)
+            self._merged = None
             self._unmerged_keys += max(len(gradient.batch.keys), len(gradient.rows), 1)
 
     def refuse_stale_edits(self) -> None:
@@ -68,18 +68,14 @@ class AccumulatedGradient:
         return self._unmerged_passes >= _PASSES_BETWEEN_MERGES
 
     def is_zeroed(self) -> bool:
-        with self._lock:
-            if not self._merged or len(self.parts) > 1:
-                return False
-            first = self._merged.rows[0, 0].item()
-            return first == 0 and math.copysign(1, first) > 0 and not self._merged.rows.any()
+        if not (merged := self._merged):
+            return False
+        first = merged.rows[0, 0].item()
+        return first == 0 and math.copysign(1, first) > 0 and not merged.rows.any()
 
     def was_read_as_diverged(self) -> bool:
         """Returns whether it is merged, as reading leaves it, and has NaN or an infinity."""
-        with self._lock:
-            if not self._merged or len(self.parts) > 1:
-                return False
-            return not self._merged.rows.isfinite().all()
+        return (merged := self._merged) is not None and not merged.rows.isfinite().all()
 
     def zero(self) -> None:
         with self._lock:
@@ -89,7 +85,7 @@ class AccumulatedGradient:
     def merged(self) -> Gradient:
         """Requires some parts."""
         with self._lock:
-            if self._merged and len(self.parts) == 1:
+            if self._merged:
                 return self._merged
             keys, rows = map(torch.cat, zip(*map(Gradient.by_key, self.parts), strict=True))
             merged = self._summed(keys, rows) if len(keys) else _of_no_keys(self.parts[0])
@@ -116,7 +112,7 @@ class AccumulatedGradient:
             return Gradient(Batch(as_torch(merged.rows())), as_torch(merged.values()))
 
     def _keep(self, merged: Gradient) -> None:
-        self.parts, self._merged = [merged], merged
+        self.parts, self._merged, self._merged_keys = [merged], merged, len(merged.rows)
         self._unmerged_passes = self._unmerged_keys = 0
 
 

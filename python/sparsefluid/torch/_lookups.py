@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ._devices import as_torch, on_current_stream
+from ._devices import as_torch, on_current_stream, one_device
 from ._parameter import is_table
 from ._recomputation import Regions, is_in_backward, refuse_unknown_repeat
 from ._table_set import WHOLE_TABLES, Call, Request, TableSet, set_of
@@ -20,7 +20,7 @@ def look_up(
     """
     if not requests:
         return []
-    device = device_of(requests)
+    device = _device_of(requests)
 
     def fetch(will_repeat: bool) -> list[Call]:
         trains, is_repeated = will_repeat or torch.is_grad_enabled(), is_in_backward()
@@ -47,17 +47,16 @@ def prefetch(
         return
     try:
         requests = make()
-        device_of(requests)
+        _device_of(requests)
     except (KeyError, TypeError, ValueError):
         return  # The call itself will raise, and can tell the other ranks.
-    tables.prefetch(caller, requests)
+    if requests:
+        tables.prefetch(caller, requests)
 
 
-def device_of(requests: Sequence[Request]) -> torch.device:
-    devices = {device for r in requests for device in (r.table.home, r.batch.keys.device)}
-    if len(devices) > 1:
-        raise ValueError(f"tables and keys must be on one device, but are on {devices}")
-    return devices.pop()
+def _device_of(requests: Sequence[Request]) -> torch.device:
+    devices = (device for r in requests for device in (r.table.home, r.batch.keys.device))
+    return one_device(devices, "tables and keys")
 
 
 class _LookUp(torch.autograd.Function):

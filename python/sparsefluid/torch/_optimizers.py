@@ -50,21 +50,13 @@ class TableOptimizer(torch.optim.Optimizer):
         before = {"state": self.state, "param_groups": self.param_groups}
         super().load_state_dict(state_dict)
         try:
-            # PyTorch has cast its copies to each table's type, which may have only 16 bits.
-            numbers = (number for group in state_dict["param_groups"] for number in group["params"])
-            tables = [(table, group) for group in self.param_groups for table in group["params"]]
-            for group in self.param_groups:
+            states = []
+            for group, given in zip(self.param_groups, state_dict["param_groups"], strict=True):
                 self._check_settings(group)
-            states = [
-                (
-                    table,
-                    self._taken_over(
-                        table, group, state_dict["state"].get(number) or self.state[table]
-                    ),
-                )
-                for number, (table, group) in zip(numbers, tables, strict=True)
-                if self.state.get(table)
-            ]
+                for table, number in zip(group["params"], given["params"], strict=True):
+                    if cast := self.state.get(table):  # To the table's type, perhaps of 16 bits.
+                        saved = state_dict["state"].get(number) or cast
+                        states.append((table, self._taken_over(table, group, saved)))
         except ValueError:
             self.__setstate__(before)
             raise
@@ -99,8 +91,7 @@ class TableOptimizer(torch.optim.Optimizer):
     def _updates(self) -> list[Update]:
         updates = {}
         for group in self.param_groups:
-            for name in filter(group.get, self._unsupported):
-                raise ValueError(f"{self._lack_of(name)}; leave it out of its param_groups")
+            self._refuse_unsupported(group, "leave it out of its param_groups")
             attributes = {**self._attributes(group), **self._decay(group)}
             for table in group["params"]:
                 if table.gradient.parts:
@@ -111,8 +102,9 @@ class TableOptimizer(torch.optim.Optimizer):
                     updates[id(table)] = Update(table, scalars, attributes)
         return list(updates.values())
 
-    def _lack_of(self, setting: str) -> str:
-        return f"sparsefluid's {type(self).__name__} has no {setting}"
+    def _refuse_unsupported(self, group: dict[str, Any], advice: str) -> None:
+        for name in filter(group.get, self._unsupported):
+            raise ValueError(f"sparsefluid's {type(self).__name__} has no {name}; {advice}")
 
     def _decay(self, group: dict[str, Any]) -> Numbers:
         """It reaches only the rows with a gradient."""
@@ -122,8 +114,7 @@ class TableOptimizer(torch.optim.Optimizer):
         return {"decay": float(group["weight_decay"]), "decoupled_decay": is_decoupled}
 
     def _check_settings(self, group: dict[str, Any]) -> None:
-        for name in filter(group.get, self._unsupported):
-            raise ValueError(f"{self._lack_of(name)}; set it to 0")
+        self._refuse_unsupported(group, "set it to 0")
         # PyTorch adds a default of its own to an optimizer that it has loaded.
         settings = self.defaults.keys() - {"differentiable"}
         if lacking := sorted(settings - group.keys()):

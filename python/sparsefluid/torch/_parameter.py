@@ -22,7 +22,6 @@ from ._storage import (
     Spec,
     State,
     converted_table,
-    current_head,
     new_table,
     set_initializer,
     state_of,
@@ -63,6 +62,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
     home: torch.device  # Its `device`, which is slow to ask a subclass of tensor for.
 
     group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
+    number = 0  # Among the group's tables.
     is_edited = False  # Whether a handle has changed the shard since the ranks last compared that.
     has_optimizer = False
     has_failed_step = False  # Whether its last step raised, and has not been retried or taken back.
@@ -131,11 +131,6 @@ class TableParameter(Rowless, torch.nn.Parameter):
             _native.TableHandle(self.table).drop_optimizer_state()
         self.updates, self.last_saved = Counter(), None
 
-    def prefetch(self, keys: torch.Tensor) -> None:
-        if self.spec.memory_limit:
-            with on_current_stream(keys.device):
-                _native.TableHandle(self.table).prefetch(_native.Tensor.borrow(keys))
-
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
         like = change(self._plain())
         if like.is_cpu and like.is_shared() and self.requires_grad:
@@ -170,29 +165,6 @@ class TableParameter(Rowless, torch.nn.Parameter):
     def draw_as(self, spec: Spec) -> None:
         set_initializer(self.table, spec)
         self.spec, self.last_saved = spec, None
-
-    def describe(self) -> str:
-        """What every rank's table must have in common."""
-        names = "width", "min_count", "max_waiting", "ttl_steps", "max_keys", "eviction"
-        settings = ", ".join(f"{name}={getattr(self.spec, name)}" for name in names)
-        return f"a table of {self.dtype} on {self.home.type}, with {settings}"
-
-    def shard_among(self, group: ProcessGroup) -> tuple[_native.Variable, Counter[str]]:
-        """A collective that changes nothing. Returns the arguments for `become_shard`."""
-        if self.gradient.parts:
-            raise RuntimeError("a table has a gradient; call zero_grad() before sharding it")
-        with on_current_stream(self.home):
-            shard = _native.divide(group.native, self.table)
-        counts = group.all_gather("dividing a table", self.updates)
-        return shard, next(filter(None, counts), Counter())
-
-    def become_shard(
-        self, shard: _native.Variable, updates: Counter[str], group: ProcessGroup
-    ) -> None:
-        self.table.become(shard)
-        self.spec = self.spec.drawing_as(current_head(shard, updates))
-        self.updates, self.group, self.last_saved = updates, group, None
-        self.runner = _programs.Runner(group.native)
 
     def require_whole(self) -> None:
         if self.group and self.group.size > 1:

@@ -9,7 +9,7 @@ import torch
 from .. import _native
 from .._runtime._process_group import ALONE, ProcessGroup
 from ._batches import Batch, Gradient
-from ._devices import copy_of
+from ._devices import borrowed, copy_of, on_current_stream
 from ._parameter import TableParameter, is_table
 
 
@@ -81,7 +81,9 @@ class TableSet(ProcessGroup):
 
     def prefetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> None:
         for request in requests:
-            request.table.prefetch(request.batch.keys)
+            if request.table.spec.memory_limit:
+                with on_current_stream(request.table.home):
+                    _native.TableHandle(request.table.table).prefetch(borrowed(request.batch.keys))
 
     def fetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> list[Call]:
         """Returns calls that are ready to be read. A mask may give a batch its own padding."""

@@ -16,7 +16,6 @@ from . import _programs
 from ._batches import variable_of
 from ._devices import on_current_stream
 from ._parameter import TableParameter
-from ._sharding._shards import Shards
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ def apply_updates(op: str, updates: Sequence[Update]) -> None:
         try:
             while unchecked:
                 _require_finite(unchecked.pop())
-            if isinstance(group, Shards):
-                group.native.announce("\n".join(_described(op, u, group) for u in together))
+            if group:
+                group.native.announce("\n".join(_described(op, update) for update in together))
             _run_or_explain(op, together, device)
         except Exception as error:
             (group or ALONE).fail(error)
@@ -59,11 +58,11 @@ def apply_updates(op: str, updates: Sequence[Update]) -> None:
         update.table.updates[op] += 1
 
 
-def _described(op: str, update: Update, group: Shards) -> str:
+def _described(op: str, update: Update) -> str:
     """What the ranks must agree on, or a row would depend on which of them owns it."""
     spec, rate = update.table.spec, update.scalars["LearningRate"]
     new_rows = f"normal {spec.normal}" if spec.normal else f"uniform {spec.min, spec.max}"
-    number = group.number_of(update.table)
+    number = update.table.number
     return f"a step of {op} at the rate {rate:.6g} on table {number}, whose new rows are {new_rows}"
 
 
@@ -80,27 +79,23 @@ def _run_or_explain(op: str, updates: Sequence[Update], device: torch.device) ->
         if error.kind is _native.ErrorKind.OVERFLOW:
             table = updates[int(error.variable.removeprefix("table"))].table
             problem = str(error).partition(f'"{error.variable}" ')[2].splitlines()[0]
-            raise _error_of(
-                error.kind,
-                f"the gradient of {table!r} {problem}. No table has changed. To skip the batch, "
-                "call zero_grad()",
-            ) from None
+            raise _refusal(error.kind, table, f"{problem}. No table has changed.") from None
         raise
 
 
 def _require_finite(update: Update) -> None:
     if not math.isfinite(rate := update.scalars["LearningRate"]):
-        raise _error_of(
-            _native.ErrorKind.NOT_FINITE,
-            f"the learning rate, {rate}, is not finite, so no table has changed",
-        ) from None
+        problem = f"the learning rate, {rate}, is not finite, so no table has changed"
+        raise _error_of(_native.ErrorKind.NOT_FINITE, problem) from None
     if not update.table.gradient.merged().rows.isfinite().all():
         source = " It may have come from any rank's batch." if update.table.group else ""
-        raise _error_of(
-            _native.ErrorKind.NOT_FINITE,
-            f"the gradient of {update.table!r} is not finite, so no table has changed.{source} To "
-            "skip the batch, call zero_grad()",
-        ) from None
+        problem = f"is not finite, so no table has changed.{source}"
+        raise _refusal(_native.ErrorKind.NOT_FINITE, update.table, problem) from None
+
+
+def _refusal(kind: _native.ErrorKind, table: TableParameter, problem: str) -> _native.Error:
+    advice = "To skip the batch, call zero_grad()"
+    return _error_of(kind, f"the gradient of {table!r} {problem} {advice}")
 
 
 def _error_of(kind: _native.ErrorKind, message: str) -> _native.Error:
@@ -122,9 +117,8 @@ def _run(op: str, updates: Sequence[Update], device: torch.device) -> None:
             feeds[f"layouts{number}"] = np.array([part.batch.layout for part in parts], np.int64)
             for i, (batch, rows) in enumerate(parts):
                 feeds[f"keys{number}.{i}"] = keys = variable_of(batch.keys)
-                feeds[f"slots{number}.{i}"] = (
-                    batch.slots or keys
-                )  # With no layout, they are unread.
+                # A merged gradient has no slots, and its layout of 0 makes the update search.
+                feeds[f"slots{number}.{i}"] = batch.slots or keys
                 feeds[f"rows{number}.{i}"] = variable_of(rows)
                 if batch.weights is not None:
                     feeds[f"weights{number}.{i}"] = variable_of(batch.weights)

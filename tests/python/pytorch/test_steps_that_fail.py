@@ -124,3 +124,11 @@ def test_steps_that_a_scaler_skips_change_nothing(device, bounds, zeroing):
         scaled_step(keys := rng.choices(range(30), k=8), 1.0)
         undisturbed.step(keys)
     assert disturbed.contents() == undisturbed.contents()
+
+
+def test_a_collection_that_fails_on_one_table_adds_no_key_to_another(device):
+    good, bad = (sft.Embedding(2, init_range=bound, device=device) for bound in (1, 3e38))
+    keys = torch.tensor([1, 2], device=device)
+    with pytest.raises(fluid.Error, match="cannot draw from"):
+        sft.EmbeddingCollection({"good": good, "bad": bad})({"good": keys, "bad": keys})
+    assert len(good.table) == 0

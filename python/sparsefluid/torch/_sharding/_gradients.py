@@ -84,26 +84,16 @@ def require_known_pytorch() -> None:
     Both are recognized by private names. If those changed, each rank would silently use its shard.
     """
     calls: list[str] = []
-    group: Any = _CountingGroup(calls)
+    job: Any = SimpleNamespace(rank=0, size=1, announce=calls.append)
     source: Any = SimpleNamespace(has_partial_norm=False)
     table = torch.ones(1, 1, device="cpu", dtype=torch.float32, requires_grad=True)
-    table.grad = ShardedGradient.of(torch.ones_like(table), source, group)
+    table.grad = ShardedGradient.of(torch.ones_like(table), source, ProcessGroup(job))
     torch.nn.utils.clip_grad_norm_([table], 1.0)
     scaler = torch.amp.GradScaler("cpu")
     scaler.scale(torch.ones((), device="cpu"))
     scaler.unscale_(SimpleNamespace(param_groups=[{"params": [table]}]))
     if len(calls) != 2:
         raise unknown_release("clip or scale a sharded gradient", "Upgrade sparsefluid")
-
-
-class _CountingGroup:
-    size = 1
-
-    def __init__(self, calls: list[str]) -> None:
-        self.native = SimpleNamespace(announce=calls.append)
-
-    def sum(self, terms: Any) -> Any:
-        return terms
 
 
 def _is_clipping() -> bool:

@@ -7,6 +7,7 @@ finished its forward pass goes on answering until all have. A backward pass ends
 import contextlib
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,9 +17,11 @@ from torch.autograd.graph import get_gradient_edge
 from ... import _native
 from ...distributed import _torch_transport
 from .._batches import Batch, Gradient
-from .._devices import as_torch, borrowed, on_current_stream
+from .._devices import as_torch, borrowed, on_current_stream, one_device
 from .._parameter import TableParameter
+from .._programs import Runner
 from .._recomputation import is_in_backward
+from .._storage import current_head
 from .._table_set import Call, Request, TableSet, calls_of
 from ._edits import require_same_edits
 from ._routing import Router, tallies_uses
@@ -41,7 +44,6 @@ class Shards(TableSet):
         self.replicated: list[torch.Tensor] = []  # The dense parameters that DDP averages.
         self.has_wrapped_pass = False  # Whether the wrapper has run since the last push.
         self._has_bare_lookup = False  # Whether a lookup has been made outside it since then.
-        self._numbers: dict[int, int] = {}
         self._lock, self._router = threading.RLock(), Router(self.size)
         self._intent: str | None = None  # Of the pass that is under way.
         self._gradients: list[tuple[int, _native.RowsForOwners]] | None = None  # If a push is due.
@@ -49,17 +51,22 @@ class Shards(TableSet):
 
     def divide(self, tables: Sequence[TableParameter]) -> None:
         """If that fails on any rank, all of them keep their tables as they were."""
-        described = "".join(f"\n{table.describe()}" for table in tables)
-        with self.together(f"sharding a model's tables{described}"):
-            _device_of([*self.tables, *tables])
-            shards = [table.shard_among(self) for table in tables]
-        for table, (shard, updates) in zip(tables, shards, strict=True):
-            table.become_shard(shard, updates, self)
-            self._numbers[id(table)] = len(self.tables)
+        with self.together("\n".join(["sharding a model's tables", *map(_described, tables)])):
+            device, shards = _device_of([*self.tables, *tables]), []
+            for table in tables:
+                if table.gradient.parts:
+                    raise RuntimeError(
+                        "a table has a gradient; call zero_grad() before sharding it"
+                    )
+                with on_current_stream(device):
+                    shards.append(_native.divide(self.native, table.table))
+            counts = self.all_gather("dividing tables", [table.updates for table in tables])
+        for table, shard, *updates in zip(tables, shards, *counts, strict=True):
+            table.table.become(shard)
+            table.updates, table.last_saved = next(filter(None, updates), Counter()), None
+            table.spec = table.spec.drawing_as(current_head(shard, table.updates))
+            table.group, table.number, table.runner = self, len(self.tables), Runner(self.native)
             self.tables.append(table)
-
-    def number_of(self, table: TableParameter) -> int:
-        return self._numbers[id(table)]
 
     @contextlib.contextmanager
     def lookups(self, intent: str = "a lookup outside the model") -> Iterator[None]:
@@ -111,8 +118,9 @@ class Shards(TableSet):
 
     def _asking(self, call: Call, routed: _native.RoutedLookups) -> _native.Request:
         table, order = call.table, min(call.batches) if tallies_uses(call) else 0
-        number = self.number_of(table)
-        return _native.Request(routed, table.table, number, call.grows, order, call.masks_missing)
+        return _native.Request(
+            routed, table.table, table.number, call.grows, order, call.masks_missing
+        )
 
     def _pull(self, requests: Sequence[_native.Request]) -> list[_native.Reply] | None:
         intent = self._intent or "a lookup in a backward pass"
@@ -134,7 +142,7 @@ class Shards(TableSet):
         routed, reply = call.pulled
         with on_current_stream(call.table.home):
             given = [None if rows is None else borrowed(rows) for rows in gradients]
-            self._gradients.append((self.number_of(call.table), routed.gradient(given, reply)))
+            self._gradients.append((call.table.number, routed.gradient(given, reply)))
 
     def _trains_replicas(self) -> bool:
         """Returns whether the backward pass that is under way reaches a replicated parameter."""
@@ -174,7 +182,11 @@ def shards_of(table: object) -> Shards | None:
 
 
 def _device_of(tables: Sequence[TableParameter]) -> torch.device:
-    devices = {table.home for table in tables}
-    if len(devices) > 1:
-        raise ValueError(f"a model's sharded tables must be on one device, but are on {devices}")
-    return devices.pop() if devices else torch.device("cpu")
+    return one_device((table.home for table in tables), "a model's sharded tables")
+
+
+def _described(table: TableParameter) -> str:
+    """Returns what every rank's table must have in common."""
+    names = "width", "min_count", "max_waiting", "ttl_steps", "max_keys", "eviction"
+    settings = ", ".join(f"{name}={getattr(table.spec, name)}" for name in names)
+    return f"a table of {table.dtype} on {table.home.type}, with {settings}"
