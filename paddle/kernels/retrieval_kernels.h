@@ -11,7 +11,7 @@ namespace sparsefluid::kernels {
 
 template <class T>
 using RetrievalTask =
-    std::variant<ListMatches<T>, SumTreeLevel, DrawFromTree, LogExpectedCounts<T>>;
+    std::variant<ListMatches<T>, WeighRows, SumGroups, DrawFromTree, LogExpectedCounts<T>>;
 
 template <class T>
 class RetrievalKernels {

@@ -1,6 +1,7 @@
 // `sample_by_count`, and `log_expected_count`, which says how often it draws a row. They are two
 // ops because in a job the draws are the same on every rank, and the rows asked about may not be.
 #include <cmath>
+#include <vector>
 
 #include "paddle/kernels/retrieval_kernels.h"
 #include "paddle/operators/op.h"
@@ -9,7 +10,9 @@
 namespace sparsefluid::operators {
 namespace {
 
-constexpr int64_t kBytesLikeALeaf = kernels::kTreeFanOut * 16;  // What weighing one costs.
+// What the tasks cost, as bytes that could be read in that time.
+constexpr int64_t kBytesToWeighARow = 16;
+constexpr int64_t kBytesToSearchAGroup = 128;
 
 void CheckCounts(const OpContext& c) {
   const Dims& dims = c.Meta("Counts").dims;
@@ -28,7 +31,17 @@ void InferDraws(InferContext& c) {
   const int32_t draws = c.Attr<int32_t>("num_samples");
   Require(draws >= 0, "num_samples is ", draws, ", but may not be negative");
   if (c.Has("Step")) RequireOneNumber(c.In("Step"));
-  c.SetOutput("Out", {.dtype = DType::kInt64, .dims = {draws, 1}});
+  Dims dims = {draws, 1};
+  if (c.Has("Sequences")) {
+    const Dims& given = c.Meta("Sequences").dims;
+    Require(given.Fits({kUnknown}) || given.Fits({kUnknown, 1}), c.In("Sequences"),
+            " must be one column, but has shape ", given);
+    Require(c.Meta("Counts").lod_level > 0, c.In("Counts"), " must have a LoD, since ",
+            c.In("Sequences"), " is given");
+    Require(c.OutputCount("LogRate") == 0, "draws from sequences have no one LogRate");
+    dims = {given[0], draws};
+  }
+  c.SetOutput("Out", {.dtype = DType::kInt64, .dims = dims});
   c.SetOutput("LogRate", {.dtype = DType::kFloat64, .dims = {1}});
 }
 
@@ -45,25 +58,59 @@ void InferDraws(InferContext& c) {
   Fail(input, " to the power ", c.Attr<double>("power"), " is beyond the range of float64");
 }
 
+Tensor CheckedSequences(const KernelContext& c) {
+  Tensor sequences = c.Ids("Sequences");
+  const int64_t count = c.Meta("Counts").lod->sequence_count();
+  for (const int64_t sequence : sequences.ToVector<int64_t>()) {
+    Require(0 <= sequence && sequence < count, c.In("Sequences"), " has ", sequence, ", but ",
+            c.In("Counts"), " has ", count, " sequences");
+  }
+  return sequences;
+}
+
+// The tree's levels are in `memory`. With Sequences, those of the counts are its lowest groups.
+kernels::CountTree TreeOfCounts(const KernelContext& c, std::vector<Scratch<double>>& memory) {
+  const kernels::RetrievalKernels<double>& retrieval = *c.kernels<double>().retrieval;
+  const kernels::Counts counts = CountsOf(c);
+  if (counts.size == 0) ExplainBadTotal(c);
+  const int64_t blocks = CeilDiv(counts.size, kernels::kRowsWeighedAtOnce);
+  double* weights = memory.emplace_back(c.place(), blocks * kernels::kRowsWeighedAtOnce).data();
+  retrieval.ForEach(kernels::WeighRows{counts, weights}, blocks,
+                    kernels::kRowsWeighedAtOnce * kBytesToWeighARow);
+
+  kernels::CountTree tree{.levels = {{weights, counts.size}}, .depth = 0, .offsets = nullptr};
+  int64_t groups = CeilDiv(counts.size, kernels::kTreeFanOut);
+  if (c.Has("Sequences")) {
+    tree.offsets = c.Meta("Counts").lod->placed_innermost().data;
+    groups = c.Meta("Counts").lod->sequence_count();
+  }
+  do {
+    const int level = tree.depth++;
+    tree.levels[tree.depth] = memory.emplace_back(c.place(), groups).span();
+    retrieval.ForEach(kernels::SumGroups{tree, level}, groups,
+                      CeilDiv(tree.levels[level].size, groups) * int64_t{sizeof(double)});
+    groups = CeilDiv(groups, kernels::kTreeFanOut);
+  } while (tree.levels[tree.depth].size > 1);
+  return tree;
+}
+
 struct SampleKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const kernels::RetrievalKernels<double>& retrieval = *c.kernels<double>().retrieval;
-    kernels::CountTree tree{CountsOf(c)};
-    if (tree.counts.size == 0) ExplainBadTotal(c);
-    std::vector<Scratch<double>> levels;
-    for (int64_t nodes = tree.counts.size; nodes > 1 || tree.depth == 0; ++tree.depth) {
-      nodes = CeilDiv(nodes, kernels::kTreeFanOut);
-      tree.levels[tree.depth] = levels.emplace_back(c.place(), nodes).span();
-      retrieval.ForEach(kernels::SumTreeLevel{tree, tree.depth}, nodes, kBytesLikeALeaf);
-    }
-    const double total = ReadBack(c.place(), levels.back().data());
+    std::vector<Scratch<double>> memory;
+    const kernels::CountTree tree = TreeOfCounts(c, memory);
+    const double total = ReadBack(c.place(), memory.back().data());
     if (!std::isfinite(total) || total == 0) ExplainBadTotal(c);
 
     const Tensor step = c.Has("Step") ? c.Ids("Step") : Tensor();
+    const Tensor sequences = c.Has("Sequences") ? CheckedSequences(c) : Tensor();
     const Span<int64_t> rows = c.Allocate("Out").span<int64_t>();
-    const kernels::DrawFromTree draw{tree, c.Attr<int32_t>("seed"),
-                                     step.defined() ? step.data<int64_t>() : nullptr, rows.data};
-    retrieval.ForEach(draw, rows.size, tree.depth * kBytesLikeALeaf);
+    const kernels::DrawFromTree draw{tree,
+                                     c.Attr<int32_t>("seed"),
+                                     step.defined() ? step.data<int64_t>() : nullptr,
+                                     sequences.defined() ? sequences.data<int64_t>() : nullptr,
+                                     c.Attr<int32_t>("num_samples"),
+                                     rows.data};
+    c.kernels<double>().retrieval->ForEach(draw, rows.size, tree.depth * kBytesToSearchAGroup);
     if (!c.Wants("LogRate")) return;
     const double log_rate = std::log(static_cast<double>(rows.size)) - std::log(total);
     CopyBytes(c.place(), c.Allocate("LogRate").raw(), CPUPlace(), &log_rate, sizeof log_rate);
@@ -107,8 +154,13 @@ void RegisterSampleByCountOps(OpRegistry& ops) {
                     "that are negative, not finite or all zero are an error."))
       .Input("Step", "One number, 0 if left out.",
              {.elements = Elements::kIds, .optional = true, .training_only = true})
-      .Output("Out", "[num_samples, 1], as int64.")
-      .Output("LogRate", "The log of `num_samples` over the total weight.", {.optional = true})
+      .Input("Sequences",
+             "N numbers of sequences of Counts, which must then have a LoD. It draws "
+             "`num_samples` rows from each, or gives -1 where one has no count above zero.",
+             {.elements = Elements::kIds, .optional = true})
+      .Output("Out", "[num_samples, 1], or with Sequences [N, num_samples], as int64.")
+      .Output("LogRate", "The log of `num_samples` over the total weight. Not with Sequences.",
+              {.optional = true})
       .Attr("num_samples", int32_t{1}, "How many to draw.")
       .Attr("seed", int32_t{0}, "With the step, decides the draws.")
       .Batch(BatchRule{

@@ -46,11 +46,18 @@ def search_scores(Query, W, k=1, Keys=None, Exclude=None):
     return Dense(search(Query.values, W.values, k, keys, exclude)[0], Query.lod)
 
 
-def sample_by_count(Counts, Step=None, power=0.75, num_samples=1, seed=0):
+def sample_by_count(Counts, Step=None, Sequences=None, power=0.75, num_samples=1, seed=0):
     counts = Counts.values.ravel().astype(np.float64)
-    ends = np.cumsum(np.power(counts, power, out=np.zeros_like(counts), where=counts > 0))
-    units = drawn(seed, Step.values if Step else 0, num_samples)
-    return np.searchsorted(ends, units * ends[-1], "right").reshape(-1, 1)
+    weights = np.power(counts, power, out=np.zeros_like(counts), where=counts > 0)
+    chosen = Sequences.values.ravel() if Sequences else [0]
+    offsets = Counts.lod[-1] if Sequences else [0, len(counts)]
+    units = drawn(seed, Step.values if Step else 0, len(chosen) * num_samples)
+    rows = np.full((len(chosen), num_samples), -1)
+    for i, at in enumerate(chosen):
+        if (ends := np.cumsum(weights[offsets[at] : offsets[at + 1]])).any():
+            own = units.reshape(rows.shape)[i]
+            rows[i] = offsets[at] + np.searchsorted(ends, own * ends[-1], "right")
+    return rows if Sequences else rows.T
 
 
 def log_expected_count(Counts, LogRate, Ids, power=0.75):
@@ -61,6 +68,8 @@ def log_expected_count(Counts, LogRate, Ids, power=0.75):
 
 SMALL = softmax_sample(2, [2], 3, 4)
 SEARCH = {"Query": floats(2, 3), "W": floats(4, 3)}
+# One sequence dwarfs the later ones, one is empty, one has only zeros, and one is long.
+BAGS = Dense(np.r_[1e30, 2e30, 0, 0, 1, 0, 3, ids(5, 100)], [[0, 2, 2, 4, 7, 107]])
 
 CASES = [
     OpCase(
@@ -120,6 +129,9 @@ CASES = [
             {"Counts": abs(floats(9, 1)), "Step": np.array([3]), "seed": 5, "num_samples": 9},
             *({"Counts": np.int32([0, 9, 0, 1]), "power": p, "num_samples": 30} for p in (0, -1)),
             {"Counts": np.array([1]), "num_samples": 0},
+            {"Counts": BAGS, "Sequences": np.array([4, 0, 1, 2, 3, 4]), "num_samples": 9},
+            {"Counts": Dense(ids(5, 90) + 1, [[*range(0, 91, 3)]]), "Sequences": ids(30, 50, 1)},
+            {"Counts": BAGS, "Sequences": ids(5, 0), "num_samples": 2},
         ],
         sample_by_count,
         errors=[
@@ -129,6 +141,9 @@ CASES = [
             ({"Counts": np.ones(2), "power": np.nan}, "power must be finite"),
             ({"Counts": np.ones((2, 2))}, "must be one column"),
             ({"Counts": np.ones(2), "num_samples": -1}, "num_samples is -1"),
+            ({"Counts": np.ones(2), "Sequences": ids(1, 1)}, "must have a LoD"),
+            ({"Counts": BAGS, "Sequences": ids(1, 2, 2)}, "must be one column"),
+            *(({"Counts": BAGS, "Sequences": np.array([i])}, "has 5 sequences") for i in (-1, 5)),
         ],
     ),
     OpCase(

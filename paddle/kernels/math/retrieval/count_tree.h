@@ -2,6 +2,7 @@
 // draws use only operations that IEEE 754 rounds exactly, so every device makes the same ones.
 #pragma once
 
+#include <bit>
 #include <limits>
 
 #include "paddle/base/random.h"
@@ -9,7 +10,8 @@
 
 namespace sparsefluid::kernels {
 
-inline constexpr int kTreeFanOut = 64;
+inline constexpr int kTreeFanOut = 16;
+inline constexpr int kRowsWeighedAtOnce = 64;
 
 // Counts of any type. A row's weight is its count to the power, 0 for a count of 0, and NaN for a
 // count that is negative or not finite.
@@ -29,11 +31,11 @@ struct Counts {
     for (int64_t j = present; j < count; ++j) out[j] = 0;
   }
 
-  SPARSEFLUID_HOST_DEVICE void WeighLeaf(int64_t leaf, double* weights) const {
+  SPARSEFLUID_HOST_DEVICE void WeighBlock(int64_t first, double* weights) const {
     using Limits = std::numeric_limits<double>;
-    Read(leaf * kTreeFanOut, kTreeFanOut, weights);
+    Read(first, kRowsWeighedAtOnce, weights);
     const double exponent = power;
-    for (int j = 0; j < kTreeFanOut; ++j) {
+    for (int j = 0; j < kRowsWeighedAtOnce; ++j) {
       const double count = weights[j];
       const double weight = Exp(exponent * PortableNormal::Log(count));
       const double if_finite = count > 0 ? weight : (count == 0 ? 0 : Limits::quiet_NaN());
@@ -55,63 +57,81 @@ struct Counts {
   }
 };
 
-// Level 0 has the total weight of each kTreeFanOut rows, and each further level that of as many
-// nodes of the one before. The last level has one node.
-struct CountTree {
+// Task i weighs block i of the rows. `weights` must have room for the whole of the last block.
+struct WeighRows {
   Counts counts;
-  Span<double> levels[11];  // Enough for 2^63 rows.
-  int depth;
+  double* weights;
 
-  // Writes the weights below a node, and zeros where it has no child.
-  SPARSEFLUID_HOST_DEVICE void ChildrenOf(int level, int64_t node, double* weights) const {
-    if (level == 0) return counts.WeighLeaf(node, weights);
-    const Span<double> below = levels[level - 1];
-    for (int64_t j = 0, at = node * kTreeFanOut; j < kTreeFanOut; ++j, ++at)
-      weights[j] = at < below.size ? below[at] : 0;
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    counts.WeighBlock(i * kRowsWeighedAtOnce, weights + i * kRowsWeighedAtOnce);
   }
 };
 
-struct SumTreeLevel {
+// Level 0 has a number for each row, and each further level one for each group of the level below.
+// The top level, `depth`, has just one: the total weight. Any other number starts as the weight
+// under it, and SumGroups turns that into a running sum within its group.
+struct CountTree {
+  Span<double> levels[18];  // Enough for 2^63 rows.
+  int depth;
+  const int64_t* offsets;  // Where the groups of level 0 start. If null, each has kTreeFanOut rows.
+
+  SPARSEFLUID_HOST_DEVICE Span<double> Group(int level, int64_t group) const {
+    const Span<double> all = levels[level];
+    if (level == 0 && offsets != nullptr)
+      return {all.data + offsets[group], offsets[group + 1] - offsets[group]};
+    const int64_t first = group * kTreeFanOut;
+    return {all.data + first, all.size - first < kTreeFanOut ? all.size - first : kTreeFanOut};
+  }
+};
+
+// Task i sums group i of a level, and gives its total to the level above.
+struct SumGroups {
   CountTree tree;
   int level;
 
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t node) const {
-    double weights[kTreeFanOut];
-    tree.ChildrenOf(level, node, weights);
-    for (int half = kTreeFanOut / 2; half > 0; half /= 2) {
-      for (int j = 0; j < half; ++j) weights[j] += weights[j + half];
-    }
-    tree.levels[level][node] = weights[0];
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    const Span<double> group = tree.Group(level, i);
+    double sum = 0;
+    for (int64_t j = 0; j < group.size; ++j) group[j] = sum += group[j];
+    tree.levels[level + 1][i] = sum;
   }
 };
 
-// Requires a total weight that is positive and finite.
+// Requires a finite total weight. A draw from rows that have no weight gives -1.
 struct DrawFromTree {
   CountTree tree;
   int64_t seed;
-  const int64_t* step;  // Null for 0.
+  const int64_t* step;    // Null for 0.
+  const int64_t* groups;  // Of level 0, to draw from in turn. Null to draw from all rows.
+  int64_t draws_each;
   int64_t* rows;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    int level = groups != nullptr ? 0 : tree.depth - 1;
+    int64_t node = groups != nullptr ? groups[i / draws_each] : 0;
+    const Span<double> top = tree.Group(level, node);
+    const double total = top.size > 0 ? top[top.size - 1] : 0;
     const uint64_t bits = RandomStream(seed, step != nullptr ? *step : 0).Bits(i);
-    double left = static_cast<double>(bits >> 11) * 0x1p-53 * tree.levels[tree.depth - 1][0];
-    int64_t node = 0;
-    for (int level = tree.depth - 1; level >= 0; --level) {
-      double weights[kTreeFanOut];
-      tree.ChildrenOf(level, node, weights);
-      // Should rounding leave some weight over, the last child that has any is taken.
-      int chosen = 0;
-      double before = 0;
-      double sum = 0;
-      for (int j = 0; j < kTreeFanOut && sum <= left; sum += weights[j++]) {
-        if (weights[j] == 0) continue;
-        chosen = j;
-        before = sum;
-      }
-      left -= before;
-      node = node * kTreeFanOut + chosen;
+    double left = static_cast<double>(bits >> 11) * 0x1p-53 * total;
+    for (; level >= 0 && total > 0; --level) {
+      const Span<double> sums = tree.Group(level, node);
+      const int64_t child = FirstBeyond(sums, left);
+      if (child > 0) left -= sums[child - 1];
+      node = sums.data + child - tree.levels[level].data;
     }
-    rows[i] = node;
+    rows[i] = total > 0 ? node : -1;
+  }
+
+ private:
+  // Should rounding leave no sum beyond `value`, the last child that has any weight is taken.
+  static SPARSEFLUID_HOST_DEVICE int64_t FirstBeyond(Span<double> sums, double value) {
+    const double below_total =
+        std::bit_cast<double>(std::bit_cast<uint64_t>(sums[sums.size - 1]) - 1);
+    const double limit = value < below_total ? value : below_total;
+    int64_t first = 0;
+    for (int64_t count = sums.size; count > 1; count -= count / 2)
+      first += (sums[first + count / 2 - 1] <= limit) * (count / 2);
+    return first;
   }
 };
 
