@@ -13,9 +13,9 @@ class InputWarning(UserWarning):
 class Stopped(BaseException):
     """Ctrl-C, SIGTERM or SIGHUP has stopped the run."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, is_saved: bool = False) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.number, self.is_saved = number, False
+        self.number, self.is_saved = number, is_saved
 
 
 def warn(message: str) -> None:

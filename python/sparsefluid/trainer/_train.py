@@ -11,13 +11,14 @@ from sparsefluid.io import local_path
 from ._dataset._ranks import is_rank_zero, scratch_folder
 from ._errors import Stopped
 from ._reading._columns import Columns
-from ._streams._run import StreamRun
+from ._streams._run import run_stream
 from ._tasks._labels._task import LabelTask
 from ._tasks._retrieval._task import RetrievalTask
 from ._training._display import quiet, say, summary_of
 from ._training._job import open_job
 from ._training._options import OPTIONS, Options, flag_of
 from ._training._request import Request
+from ._training._sources import Epochs
 from ._using._model import Model
 
 
@@ -25,11 +26,9 @@ def run(request: Request) -> dict[str, Any]:
     """Trains as the request says, and returns what --json prints."""
     with open_job(request) as job:
         if request.is_stream:
-            report = StreamRun(job).run()
-        elif request.is_retrieval:
-            report = job.run(RetrievalTask(job))
+            report = run_stream(job)
         else:
-            report = job.run(LabelTask(job))
+            report = Epochs(job, (RetrievalTask if request.is_retrieval else LabelTask)(job)).run()
     return report | ({"version": job.live.version} if job.live else {})
 
 

@@ -222,15 +222,15 @@ def test_a_folder_at_rest_has_plain_files_each_once(report, model):
 
 
 def test_a_model_that_is_replaced_under_a_run_is_not_mixed_into_it(report, refusal, model):
-    from sparsefluid.trainer._tasks._labels._task import LabelTask
+    from sparsefluid.trainer._dataset._loading import Loader
 
-    def replacing(*arguments, read=LabelTask._read):
+    def replacing(*arguments, read=Loader.load):
         with fluid.io.replace_files(model) as draft:
             shutil.copy(model / "recipe.json", draft)
         return read(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LabelTask, "_read", replacing)
+        patch.setattr(Loader, "load", replacing)
         assert "was replaced while" in refusal("train", "tuesday.csv", "--init-from=model")
 
 

@@ -5,8 +5,6 @@ import json
 import time
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,44 +13,54 @@ import sparsefluid as fluid
 from .._dataset._stream import Stream
 from .._errors import warn
 from .._threads import meanwhile
-from .._training import _loop
+from .._training import _sources
+from .._training._display import say
+from .._training._job import Job
 from .._training._live import FILE_ERRORS
+from .._training._published import reading_of
+from ._stream_state import command_of
 
 _INDEX = "index.json"
 
 
 class FirstRows:
-    """The `identity` is what a later command must share with this one to take the rows."""
-
-    def __init__(self, folder: Path, stream: Stream, identity: Any) -> None:
-        self._folder, self._stream = folder, stream
+    def __init__(self, job: Job, stream: Stream) -> None:
+        self._folder, self._stream, request = job.workspace.first_rows, stream, job.request
+        # A later command must share this with the one that saved the rows, to take them.
+        identity = (
+            command_of(request),
+            request.start_id,
+            sorted(map(repr, reading_of(request.recipe))),
+        )
         self._identity = json.loads(json.dumps(identity))
         self._saved_at, self._saved_chunks = time.monotonic(), 0
 
-    def load(self) -> list[pa.RecordBatch]:
-        """Returns the cells that the same command has saved, if any."""
+    def keep(self) -> None:
+        """Takes back the rows of a run that was killed before it had enough, and saves the next."""
+        if self._folder.is_dir() and (saved := fluid.io.read_files(self._folder, self._cells_in)):
+            rows, skipped = self._stream.put_back(saved)
+            say(f"resuming after {rows:,} rows; skipped {skipped:,} of them in the input")
+        self._stream.waiting = self._saving
 
-        def read(snapshot: fluid.io.Snapshot) -> list[pa.RecordBatch]:
-            if _INDEX not in snapshot:
-                return []
-            with snapshot.open(_INDEX) as file:
-                index, found = json.load(file), []
-            for name in index["files"] if index["identity"] == self._identity else ():
-                with snapshot.open(name) as file:
-                    found += pa.ipc.open_stream(file.read())
-            return found
-
-        return fluid.io.read_files(self._folder, read) if self._folder.is_dir() else []
+    def _cells_in(self, snapshot: fluid.io.Snapshot) -> list[pa.RecordBatch]:
+        if _INDEX not in snapshot:
+            return []
+        with snapshot.open(_INDEX) as file:
+            index, found = json.load(file), []
+        for name in index["files"] if index["identity"] == self._identity else ():
+            with snapshot.open(name) as file:
+                found += pa.ipc.open_stream(file.read())
+        return found
 
     @contextlib.contextmanager
-    def saving(self) -> Iterator[None]:
+    def _saving(self) -> Iterator[None]:
         """Saves the rows in hand as often as a checkpoint would be, while the block waits."""
         self._save_if_due()
         with meanwhile(self._save_if_due):
             yield
 
     def _save_if_due(self) -> None:
-        if time.monotonic() - self._saved_at <= _loop.SECONDS_BETWEEN_SAVES:
+        if time.monotonic() - self._saved_at <= _sources.SECONDS_BETWEEN_SAVES:
             return
         if len(cells := self._stream.cells_in_hand()) == self._saved_chunks:
             return

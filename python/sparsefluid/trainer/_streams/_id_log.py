@@ -1,5 +1,6 @@
 """The text and counts of a stream's ids, in files beside its checkpoints."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -39,7 +40,7 @@ class IdLog:
     ) -> None:
         """The log goes on from a checkpoint's `files`, or else from the `base`."""
         self._folder, self._learner, self._reading = folder, learner, reading
-        self.files, self._base = list(files), base
+        self._files, self._base = list(files), base
         self._needed = set(files)  # The newest checkpoint may name any of these.
         self._number = max((int(Path(name).stem) for name in files), default=0)
         self._last: Part | None = None  # It may yet grow to a whole chunk, which is quicker.
@@ -69,25 +70,25 @@ class IdLog:
         )
         vocabulary = Vocabulary(self.batches if is_merged else None, stores, b"")
         self._number += 1
-        name, kept = f"{self._number}.parquet", self._needed.union(self.files)
+        name, kept = f"{self._number}.parquet", self._needed.union(self._files)
         stale = {path.name for path in self._folder.glob("*.parquet")} - kept
         with fluid.io.replace_files(self._folder, remove=stale) as draft:
             save_ids(draft / name, vocabulary, self._learner.description.encoder(), keys)
-        self.files, self._base = [name] if is_merged else [*self.files, name], None
+        self._files, self._base = [name] if is_merged else [*self._files, name], None
         self._start_stores()
 
-    def protect_files(self) -> None:
-        """Call it before a checkpoint, since one whose saving fails may exist all the same."""
-        self._needed.update(self.files)
-
-    def release_older_files(self) -> None:
-        """Call it after a checkpoint."""
-        self._needed = set(self.files)
+    @contextlib.contextmanager
+    def checkpointing(self) -> Iterator[list[str]]:
+        """Flushes, and yields the files for the checkpoint that the block saves."""
+        self.flush()
+        self._needed.update(self._files)  # A checkpoint whose saving fails may exist all the same.
+        yield self._files
+        self._needed = set(self._files)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Reads what has been flushed."""
         yield from self._base() if self._base else ()
-        for name in self.files:
+        for name in self._files:
             with fluid.io.read_files(self._folder, partial(fluid.io.Snapshot.open, name=name)) as f:
                 yield from pq.ParquetFile(f, pre_buffer=False).iter_batches(use_threads=False)
 
@@ -96,11 +97,11 @@ class IdLog:
         self._crosses = CrossFinder(self._reading.recipe, crosses, Store.in_memory())
 
     def _should_merge(self) -> bool:
-        if not 0 < len(self.files) < _MOST_FILES:
+        if not 0 < len(self._files) < _MOST_FILES:
             return True
         logged = fluid.io.read_files(
             self._folder,
-            lambda found: sum(pq.read_metadata(found.path_of(it)).num_rows for it in self.files),
+            lambda found: sum(pq.read_metadata(found.path_of(it)).num_rows for it in self._files),
         )
         return bool(logged > 2 * self._learner.key_count() + _SPARE_IDS)
 

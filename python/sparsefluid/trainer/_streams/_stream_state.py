@@ -12,10 +12,9 @@ from .._errors import InputError
 from .._models._description import Description
 from .._models._typed_json import from_json
 from .._training._folder import Workspace
-from .._training._progress import STREAM, RunState
+from .._training._progress import STREAM, Progress, RunState
 from .._training._published import Lineage, reading_of
 from .._training._request import Request
-from .._training._resuming import finished_state
 from ._label_runs import LabelRun
 
 
@@ -44,6 +43,14 @@ class EarlierStream:
     state: StreamState
     description: Description
 
+    def progress(self) -> Progress:
+        """A short stream's epochs become the start of the one pass."""
+        progress, rows = self.run.progress, self.state.rows
+        if not self.state.is_short:
+            return progress
+        loss_sum = progress.history[-1]["train_loss"] * rows
+        return Progress(rows=rows, loss_sum=loss_sum, all_rows=rows, seconds=progress.seconds)
+
 
 def command_of(request: Request) -> dict[str, Any]:
     options = request.options
@@ -58,14 +65,14 @@ def is_piped() -> bool:
 
 def earlier_stream(request: Request, workspace: Workspace) -> EarlierStream | None:
     """Returns the stream to go on with, or None to start afresh. Raises if neither is allowed."""
-    options, folder = request.options, workspace.published.parent
+    options, folder = request.options, workspace.folder
     found, is_unfinished = None, False
     if unfinished := workspace.furthest():
         found = _stream_in(*unfinished)
         # A short stream's own checkpoints lack its ids, and it is quickly trained again.
         is_unfinished = not (found and found.state.is_short)
     if not is_unfinished:
-        found = _stream_in(workspace.published, finished_state(workspace, options.overwrite))
+        found = _stream_in(workspace.published, workspace.finished(options.overwrite))
 
     if found:
         differing = _differences(request, found)

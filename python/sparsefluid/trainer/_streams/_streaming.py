@@ -2,26 +2,25 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from .._dataset._rows import Rows
 from .._dataset._stream import Stream, Trail
-from .._dataset._vocabulary import Ids, Vocabulary
+from .._dataset._vocabulary import Vocabulary
 from .._errors import InputError, Stopped, warn
 from .._reading._samples import Samples, count_of
 from .._tasks._labels._guards import NO_KEYS, Baseline, Harmful
-from .._tasks._labels._learner import LabelLearner
+from .._tasks._labels._task import LabelTask
 from .._threads import meanwhile
 from .._training import _signals
 from .._training._display import say, show_metrics
 from .._training._job import Job
-from .._training._learner import NOT_FINITE, Diverged
+from .._training._learner import Diverged
 from .._training._live import FILE_ERRORS, retried
-from .._training._loop import Epochs, Training
 from .._training._options import ROWS_BETWEEN_VERSIONS
 from .._training._progress import DIGEST, STREAM, Progress
-from .._training._request import Request
-from .._training._saving import save_model
+from .._training._saving import Servable
+from .._training._sources import Source
 from ._id_log import IdLog
 from ._label_runs import LabelRun, trusted_batches
 from ._row_checks import RowCheck
@@ -32,59 +31,67 @@ _ROWS_TO_JUDGE_AFTER = 20_000
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 
 
-class StreamTraining(Training[LabelLearner]):
-    """A `Training` of one epoch, whose rows cannot be read again.
+class OnePass(Source):
+    """Rows that cannot be read again.
 
     So whatever ends the stream, its model is saved, and a write that fails does not end it. A
     version is published only once a checkpoint has its rows, so that no restart takes it back.
     """
 
+    _task: LabelTask
+
     def __init__(
-        self,
-        job: Job,
-        stream: Stream,
-        state: StreamState,
-        learner: LabelLearner,
-        progress: Progress,
-        earlier_ids: Ids | None,
-        valid: Rows | None,
+        self, job: Job, task: LabelTask, stream: Stream, state: StreamState, progress: Progress
     ) -> None:
-        validate = (lambda: learner.measure(valid.blocks())) if valid else None
-        epochs, workspace = Epochs(self._steps, None, 1, validate), job.workspace
-        identity = {DIGEST: None, STREAM: state}
-        super().__init__(learner, epochs, workspace, job.display, identity, progress)
-        self._request, self._live, self._stream, self._state = job.request, job.live, stream, state
-        self.trail = Trail()  # The one that the input's next rows extend.
-        self.baseline: Baseline | None = None
+        super().__init__(job, task, {DIGEST: None, STREAM: state}, progress, epochs=1)
+        self._learner, self._live, self._stream, self._state = task.learner, job.live, stream, state
         self._ids = None
-        if workspace.is_lasting:
-            self._ids = IdLog(workspace.ids, learner, stream.encoder, state.id_files, earlier_ids)
-        self._overall, self._recent = learner.problem.no_metrics(), learner.problem.no_metrics()
+        if job.workspace.is_lasting:
+            files, base = state.id_files, task.earlier_ids
+            self._ids = IdLog(job.workspace.ids, task.learner, stream.encoder, files, base)
+        problem = task.problem
+        self._check = RowCheck(problem.recipe, problem.targets, problem.mean_weight)
+        self._overall, self._recent = problem.no_metrics(), problem.no_metrics()
+        self._trail = Trail()  # The one that the input's next rows extend.
+        self._baseline: Baseline | None = None
         self._last_batch: Samples | None = None
-        self._is_spoilt = False
+        self._divergence: Diverged | None = None
         self._first_row = self._saved_rows = self._versioned_rows = state.rows
         self._retry_at, self._pause = 0.0, _FIRST_PAUSE
-        state.has_ended = state.is_short = False
-        state.label_runs = state.label_runs or list(map(LabelRun.start, learner.problem.targets))
+        state.has_ended, state.is_short, state.mean_weight = False, False, problem.mean_weight
+        state.label_runs = state.label_runs or list(map(LabelRun.start, problem.targets))
 
-    def run_to_the_end(self, interruption: Callable[[], Stopped | None]) -> None:
-        """Saves and publishes the model, and then raises if an error ended the stream."""
-        stream, progress, state = self._stream, self.progress, self._state
-        model = self.learner.servable()
-        stream.waiting = lambda: self._waiting(interruption)
-        try:
-            self._train_epoch(interruption)
-        except Exception as cause:
-            stream.cut_by = cause
-        except SystemExit:  # The console raises this when its pipe is closed.
-            stream.cut_by = OSError("the output was closed")
+    def skip_learnt_rows(self) -> None:
+        trails = self._state.trails
+        while found := self._stream.skip(trails):
+            trail, rows = found
+            say(f"skipped  {rows:,} rows that the model has already learnt")
+            if rows < trail.rows:
+                say(f"skipped  no more, since the next {trail.rows - rows:,} are not in the input")
+                self._trail = trail.up_to(rows)
+                break
+            trails, self._trail = [it for it in trails if it is not trail], trail
+        self._stream.check(self._check)
+
+    def judge(self, first_rows: Rows, is_update: bool) -> None:
+        """Refuses rows that would spoil the model. An update must not make it worse either."""
+        self._task.require_usual_labels(first_rows)
+        if is_update:
+            self._baseline = Baseline(self._learner, self._task.valid, first_rows)
+
+    def _train(self) -> Servable:
+        stream, state, model = self._stream, self._state, self._learner.servable()
+        stream.waiting = self._waiting
+        with self._ending_the_stream():
+            self._take(self._steps(), None)
         if state.rows == 0:
             assert stream.cut_by
             raise stream.cut_by
         # A signal to a whole pipeline also ends the input, which may be noticed first.
-        stream.cut_by = stream.cut_by or interruption()
+        if not stream.cut_by and self._job.signals.number:
+            stream.cut_by = Stopped(self._job.signals.number)
         state.has_ended = stream.cut_by is None
-        if self.learner.key_count() == 0:
+        if self._learner.key_count() == 0:
             stream.cut_by = Harmful(NO_KEYS)
         try:
             self._save_last()
@@ -96,35 +103,44 @@ class StreamTraining(Training[LabelLearner]):
                 f"{self._saved_rows:,} rows, and --resume goes on from it"
             ) from error
         # The run stays unfinished until it has published, so after a kill the same command ends it.
-        try:
+        with self._ending_the_stream():
             if self._live and not isinstance(stream.cut_by, Harmful):
                 self._live.publish_last(model, state.lineage)
-        finally:
-            if self._ids:
-                vocabulary = Vocabulary(self._ids.batches, [], b"")
-                retried(lambda: save_model(model, progress, vocabulary, self.workspace))
-        loss = progress.loss_sum / progress.rows
-        self.display.end_epoch(1, loss, progress.best_metrics, None, state.rows)
-        report_cut(stream, self._request, state.rows)
+            self._job.display.end_epoch(self._progress, self._progress.best_metrics, None)
+        return model
 
-    def _steps(self, _epoch: int, _first_step: int) -> Iterator[tuple[int, float]]:
-        learner, state, problem = self.learner, self._state, self.learner.problem
-        self._stream.check(RowCheck(problem.recipe, problem.targets, problem.mean_weight))
+    @contextlib.contextmanager
+    def _ending_the_stream(self) -> Iterator[None]:
+        """Keeps an error from being raised before the model is saved."""
+        try:
+            yield
+        except Exception as cause:
+            self._stream.cut_by = cause
+        except SystemExit:  # The console raises this when its pipe is closed.
+            self._stream.cut_by = OSError("the output was closed")
+
+    def _vocabulary(self) -> Vocabulary:
+        assert self._ids
+        return Vocabulary(self._ids.batches, [], b"")
+
+    def _steps(self) -> Iterator[tuple[int, float]]:
+        learner, state = self._learner, self._state
+        self._stream.check(self._check)
         metrics = [self._overall, self._recent] if self._live else [self._overall]
         if self._live and self._live.is_ahead_of(state.lineage):
             say(f"versions wait for {self._live.rows:,} rows, to match {self._live.folder}")
-        size, labels = learner.settings.batch_size, problem.recipe.labels
+        size, labels = learner.settings.batch_size, learner.problem.recipe.labels
         for parts, batch, runs in trusted_batches(self._stream, size, labels, state.label_runs):
             self._stepped_at = time.perf_counter()
             try:
-                loss = learner.step_on(batch, self.progress.steps, *metrics)
-            except Diverged:
-                self._is_spoilt = True
+                loss = learner.step_on(batch, self._progress.steps, *metrics)
+            except Diverged as error:
+                self._divergence = error
                 raise
-            if not state.trails or state.trails[-1] is not self.trail:
-                others = [trail for trail in state.trails if trail is not self.trail]
-                state.trails = [*others, self.trail][-_MOST_TRAILS:]
-            self.trail.add(batch["digest"])
+            if not state.trails or state.trails[-1] is not self._trail:
+                others = [trail for trail in state.trails if trail is not self._trail]
+                state.trails = [*others, self._trail][-_MOST_TRAILS:]
+            self._trail.add(batch["digest"])
             self._last_batch, state.label_runs = batch, runs
             state.rows += count_of(batch)
             if self._ids:
@@ -132,9 +148,9 @@ class StreamTraining(Training[LabelLearner]):
                     self._ids.add(part)
             yield count_of(batch), loss
 
-    def _after_step(self, stop: Stopped | None) -> None:
+    def _after_step(self) -> None:
         """A signal ends the stream at its next wait, so that the rows in hand are learnt."""
-        is_early = self.baseline and not self.baseline.is_held_out
+        is_early = self._baseline and not self._baseline.is_held_out
         if is_early and self._state.rows - self._first_row >= _ROWS_TO_JUDGE_AFTER:
             self._require_sound()
         self._keep_up()
@@ -164,20 +180,17 @@ class StreamTraining(Training[LabelLearner]):
 
     def _checkpoint(self, is_last: bool) -> None:
         assert self._ids
-        self._ids.flush()
-        self._state.id_files = self._ids.files
-        self._state.recipe = self.learner.description.as_json().decode()
-        self._ids.protect_files()
-        self._save(is_best=is_last, incremental=not is_last)
-        if is_last and not self.workspace.is_best_finite():
-            self.workspace.discard(self.workspace.best)
-            raise Diverged(NOT_FINITE)
-        self._ids.release_older_files()
+        self._state.recipe = self._learner.description.as_json().decode()
+        with self._ids.checkpointing() as self._state.id_files:
+            self._save(is_best=is_last, incremental=not is_last)
+            if is_last and not self._workspace.is_best_finite():
+                self._workspace.discard(self._workspace.best)
+                raise Diverged
         self._saved_rows = self._state.rows
 
     def _publish_recent(self) -> None:
         assert self._live
-        learner, rows, lineage = self.learner, self._state.rows, self._state.lineage
+        learner, rows, lineage = self._learner, self._state.rows, self._state.lineage
         if learner.key_count() > 0 and not self._live.is_ahead_of(lineage):
             version = self._live.publish(learner.servable(), lineage)
             metrics = show_metrics(self._recent.metrics())
@@ -187,45 +200,31 @@ class StreamTraining(Training[LabelLearner]):
 
     def _require_sound(self) -> None:
         """No loss has shown what the last step did, so this comes before each save."""
-        if self._last_batch is not None:
-            measured = self.learner.measure([self._last_batch])
-        if self._is_spoilt:
-            # One odd batch may be to blame, and then the model is still of use.
-            assert self._stream.cut_by
-            if self._last_batch is None or measured.loss > 2 * measured.loss_of_a_constant:
-                raise self._stream.cut_by
-        if baseline := self.baseline:
-            line = baseline.require_no_worse(self.learner.costs(baseline.blocks)[1])
+        last = None if self._last_batch is None else self._learner.measure([self._last_batch])
+        # One odd batch may be to blame for a divergence, and then the model is still of use.
+        if self._divergence and (last is None or last.loss > 2 * last.loss_of_a_constant):
+            raise self._divergence
+        if baseline := self._baseline:
+            line = baseline.require_no_worse(self._learner.costs(baseline.blocks)[1])
             if not baseline.is_held_out:
                 say(line)
-                self.baseline = None  # The first rows say less and less about a changing stream.
+                self._baseline = None  # The first rows say less and less about a changing stream.
 
     def _save_last(self) -> None:
-        progress, valid = self.progress, self.epochs.validate
+        progress, valid = self._progress, self._task.valid
         self._require_sound()
         if valid or self._last_batch is not None:
-            progress.best_metrics = (valid() if valid else self._overall).metrics()
+            measured = self._learner.measure(valid.blocks()) if valid else self._overall
+            progress.best_metrics = measured.metrics()
         progress.best_epoch, progress.history = 1, []
         progress.record_epoch(progress.best_metrics)
         if self._ids:
             retried(lambda: self._checkpoint(is_last=True))
 
     @contextlib.contextmanager
-    def _waiting(self, interruption: Callable[[], Stopped | None]) -> Iterator[None]:
+    def _waiting(self) -> Iterator[None]:
         """Input may not come for hours, so a signal acts at once, and checkpoints stay on time."""
         with meanwhile(self._keep_up), _signals.raised():
-            if stop := interruption():
-                raise stop
+            if number := self._job.signals.number:
+                raise Stopped(number)
             yield
-
-
-def report_cut(stream: Stream, request: Request, rows: int) -> None:
-    """Says that a signal ended the stream, or raises the error that did."""
-    cause = stream.cut_by
-    if isinstance(cause, Stopped):
-        say(f"{cause}, after {rows:,} rows")
-    elif isinstance(cause, (InputError, MemoryError, *FILE_ERRORS)):
-        kept = f"; the model in {request.out} has the first {rows:,} rows" if request.out else ""
-        raise InputError(f"{str(cause) or 'out of memory'}{kept}") from cause
-    elif cause:
-        raise cause

@@ -7,11 +7,12 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from rich import progress
+from rich import progress as bars
 from rich.console import Console
 
 from .._models._metrics import Metrics
 from ._curves import Curves
+from ._progress import Progress
 
 _SECONDS_BETWEEN_LINES = 30
 _STEPS_IN_A_POINT = 50
@@ -59,7 +60,7 @@ def _figure(value: float | None) -> str:
 
 
 class Display:
-    def __init__(self, bar: progress.Progress, curves: Curves | None) -> None:
+    def __init__(self, bar: bars.Progress, curves: Curves | None) -> None:
         self._bar, self._task, self._curves = bar, bar.add_task("", note=""), curves
         self._widths: list[int] = []  # Of the columns of the epochs' lines.
         self._losses: list[float] = []
@@ -89,20 +90,22 @@ class Display:
             self._plot({"train/loss": sum(self._losses) / len(self._losses)}, all_rows)
             self._losses.clear()
 
-    def end_epoch(
-        self, epoch: int, loss: float, valid: Metrics | None, hit_rate: float | None, all_rows: int
-    ) -> None:
-        figures: Metrics = {"train/epoch_loss": loss}
+    def trial(self, figures: str) -> None:
+        say(f"trial    {figures}")
+        self.advance(1)
+
+    def end_epoch(self, progress: Progress, valid: Metrics | None, hit_rate: float | None) -> None:
+        figures: Metrics = {"train/epoch_loss": progress.mean_loss}
         figures |= {f"valid/{name}": value for name, value in (valid or {}).items()}
         figures |= {} if hit_rate is None else {"train/hit_rate": hit_rate}
-        self._plot(figures, all_rows)
+        self._plot(figures, progress.all_rows)
         if not self._widths:
             names = ["train loss", *(f"valid {name}" for name in valid or {})]
             names += ["seconds"] if hit_rate is None else ["hit rate", "seconds"]
             self._widths = [max(15, len(name) + 2) for name in names]
             say("epoch" + "".join(map(str.rjust, names, self._widths)))
         cells = [*map(_figure, figures.values()), f"{time.perf_counter() - self._started:.1f}"]
-        say(f"{epoch:5}" + "".join(map(str.rjust, cells, self._widths)))
+        say(f"{progress.epoch:5}" + "".join(map(str.rjust, cells, self._widths)))
 
     def _plot(self, figures: Metrics, all_rows: int) -> None:
         for name, value in figures.items():
@@ -112,11 +115,11 @@ class Display:
 
 @contextlib.contextmanager
 def open_display(log_dir: Path | None = None, with_bar: bool = True) -> Iterator[Display]:
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[note]}"),
-        progress.TimeRemainingColumn(),
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[note]}"),
+        bars.TimeRemainingColumn(),
         console=_console,
         transient=True,
         redirect_stdout=False,

@@ -32,7 +32,7 @@ class Workspace:
     """Where a run keeps its checkpoints. A model that is already there stays until it ends."""
 
     def __init__(self, folder: Path, is_lasting: bool) -> None:
-        self._folder, self._work, self.is_lasting = folder, folder / UNFINISHED, is_lasting
+        self.folder, self._work, self.is_lasting = folder, folder / UNFINISHED, is_lasting
         self.best, self.latest = self._work / "best", self._work / "latest"
         self.ids = self._work / "ids"  # A stream's `IdLog`.
         self.first_rows = self._work / "first-rows"
@@ -41,12 +41,12 @@ class Workspace:
     @contextlib.contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
         """For one run at a time. A failure leaves nothing in the way, unless it can be resumed."""
-        if self._folder.exists() and not self._folder.is_dir():
-            raise InputError(f"{self._folder} exists, and is not a folder")
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with locked(self._folder / _LOCK, self._folder):
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} exists, and is not a folder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locked(self.folder / _LOCK, self.folder):
             self._require_renaming()
-            with fluid.io.replace_files(self._folder):
+            with fluid.io.replace_files(self.folder):
                 pass  # Finishes the moves of a run that died while it published.
             self._require_free(resume, overwrite)
             try:
@@ -57,7 +57,7 @@ class Workspace:
 
     def _require_renaming(self) -> None:
         """Each checkpoint takes its name by a rename, so a run would fail at its first."""
-        probe = self._folder / _PROBE
+        probe = self.folder / _PROBE
         shutil.rmtree(probe, ignore_errors=True)
         try:
             (probe / "old").mkdir(parents=True)
@@ -68,7 +68,7 @@ class Workspace:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 raise InputError(
-                    f"{self._folder} is on a file system that cannot rename folders "
+                    f"{self.folder} is on a file system that cannot rename folders "
                     f"({error.strerror}), which checkpoints need; give --out a local folder, and "
                     "copy the model from there"
                 ) from None
@@ -77,12 +77,12 @@ class Workspace:
 
     def _require_free(self, resume: bool, overwrite: bool) -> None:
         can_resume = self.has_begun() or checkpoints_in(self.published)
-        is_empty = all(path.name == _LOCK or path.is_dir() for path in self._folder.rglob("*"))
+        is_empty = all(path.name == _LOCK or path.is_dir() for path in self.folder.rglob("*"))
         if not is_empty and not overwrite and not (resume and can_resume):
             ways = "--resume, --overwrite" if can_resume else "--overwrite"
-            raise InputError(f"{self._folder} exists; pass {ways} or another --out")
+            raise InputError(f"{self.folder} exists; pass {ways} or another --out")
         is_ours = self.has_begun() or self.has_model()
-        others = [path for name in MODEL_FILES for path in self._folder.glob(name)]
+        others = [path for name in MODEL_FILES for path in self.folder.glob(name)]
         if others and not is_ours:
             raise InputError(f"{others[0]} is not from `sparsefluid train`; choose another --out")
 
@@ -91,7 +91,7 @@ class Workspace:
         return self._work.is_dir()
 
     def has_model(self) -> bool:
-        return (self._folder / RECIPE).exists()
+        return (self.folder / RECIPE).exists()
 
     def start_afresh(self) -> None:
         """Keeps a stream's first rows, which no checkpoint has yet."""
@@ -116,11 +116,23 @@ class Workspace:
         found = [(f, state) for f in (self.best, self.latest) if (state := state_in(f))]
         return max(found, key=lambda x: (x[1].progress.epoch, x[1].progress.steps), default=None)
 
-    def reopen(self) -> None:
-        """Makes the finished run an unfinished one again."""
+    def finished(self, may_be_damaged: bool) -> RunState | None:
+        """Returns the state of the finished run. One that may be damaged, and is, gives None."""
+        try:
+            return state_in(self.published)
+        except InputError:
+            if may_be_damaged:
+                return None
+            raise
+
+    def reopened(self, checkpoints: Path) -> Path:
+        """Returns the checkpoints to go on from. A finished run becomes unfinished again."""
+        if checkpoints != self.published:
+            return checkpoints
         self.start_afresh()
         with fluid.io.replace_files(self.best, manifest=False) as draft:
             _link_newest(self.published, draft)
+        return self.best
 
     def is_best_finite(self) -> bool:
         """Whether all its weights and optimizer state are. It reads one file at a time."""
@@ -129,7 +141,7 @@ class Workspace:
     @contextlib.contextmanager
     def publishing(self) -> Iterator[Path]:
         """Gives a folder for the model's files. The old model and the run go as they appear."""
-        with fluid.io.replace_files(self._folder, remove=[*MODEL_FILES, UNFINISHED]) as draft:
+        with fluid.io.replace_files(self.folder, remove=[*MODEL_FILES, UNFINISHED]) as draft:
             yield draft
             _link_newest(self.best, draft / CHECKPOINTS)
             renumber_above(draft / CHECKPOINTS, self.published)

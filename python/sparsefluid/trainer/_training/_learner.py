@@ -1,16 +1,22 @@
-"""What any model in training has: a program, the scope of its weights, and checkpoints."""
+"""A model in training: its programs, the scope of its weights, its steps and its checkpoints."""
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 import sparsefluid as fluid
 
 from .._errors import InputError
-from .._models._networks import TABLE, Settings
-from .._models._towers import TowerSettings
+from .._models._description import Description
+from .._models._networks import TABLE, Network
+from .._models._towers import Towers
 from .._using._scorer import Place
 
-NOT_FINITE = "the weights diverged to NaN or infinity; try a lower --rate"
+Batch: TypeAlias = tuple[int, dict[str, Any]]  # Its rows, and the feeds of this rank's part.
 
 
 class Unfit(InputError):
@@ -18,17 +24,23 @@ class Unfit(InputError):
 
 
 class Diverged(Unfit):
-    pass
+    def __init__(self, what: str = "the weights diverged to NaN or infinity") -> None:
+        super().__init__(f"{what}; try a lower --rate")
 
 
-class Learner:
-    """A task's subclass adds its settings, its batches and its measures."""
+class Learner(ABC):
+    """A task's subclass sets these three attributes, and makes the batches."""
 
-    settings: Settings | TowerSettings
+    rows_in_an_epoch: int
+    rows_in_a_batch: int
+    cooling_epochs: int  # The rate falls to zero over this many epochs. With 0, it stays.
 
-    def __init__(self, startup: fluid.Program, train: fluid.Program, place: Place) -> None:
-        self.scope, self.executor, self._train = fluid.Scope(), fluid.Executor(place), train
-        self.executor.run(startup, scope=self.scope)
+    def __init__(self, description: Description, programs: Network | Towers, place: Place) -> None:
+        self.description, self._train, self._loss = description, programs.train, programs.loss
+        self.scope, self.executor = fluid.Scope(), fluid.Executor(place)
+        self.executor.run(programs.startup, scope=self.scope)
+        with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
+            self._rate = np.full(1, description.settings.rate, np.float32)
 
     @property
     def table(self) -> fluid.core.Table:
@@ -39,17 +51,30 @@ class Learner:
     def key_count(self) -> int:
         return sum(fluid.distributed.all_gather(len(self.table)))
 
-    def lookups(self) -> tuple[int, int] | None:
-        """Returns the hits and misses of all ranks so far, if the table has a memory limit."""
-        return None
+    def steps(self, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
+        """Trains on each batch of an epoch, and yields its rows and their mean loss."""
+        count, span = math.ceil(self.rows_in_an_epoch / self.rows_in_a_batch), self.cooling_epochs
+        for step, batch in enumerate(self._batches(epoch, first_step), first_step):
+            if span:
+                cooled = ((epoch - 1) % span * count + step) / (span * count)
+                batch[1]["rate"] = self._rate * np.float32(1 - cooled)
+            yield batch[0], self.step(batch, f"in epoch {epoch}")[0]
 
-    def step(self, feed: dict[str, Any], fetches: list[fluid.Variable], when: str) -> list[Any]:
+    def train(self, epochs: int) -> None:
+        for epoch in range(1, epochs + 1):
+            for _ in self.steps(epoch):
+                pass
+
+    def step(self, batch: Batch, when: str, *fetches: fluid.Variable) -> tuple[float, list[Any]]:
+        """Returns the batch's mean loss, and the values of the `fetches`."""
+        feed, wanted = {"rate": self._rate} | batch[1], [self._loss, *fetches]
         try:
-            return self.executor.run(self._train, feed, fetches, scope=self.scope)
+            loss, *fetched = self.executor.run(self._train, feed, wanted, scope=self.scope)
         except fluid.Error as error:
             if error.kind not in (fluid.ErrorKind.NOT_FINITE, fluid.ErrorKind.OVERFLOW):
                 raise
-            raise diverged(when) from error
+            raise Diverged(f"the loss diverged {when}") from error
+        return self._mean_loss(loss.item(), batch, when), fetched
 
     def save(self, folder: Path, extra: Any, incremental: bool = False) -> None:
         fluid.io.save_checkpoint(
@@ -68,6 +93,12 @@ class Learner:
             self.executor, folder, self._train, number=number, scope=self.scope
         )
 
+    @abstractmethod
+    def describe(self) -> str:
+        """Returns the line that says which model is about to train."""
 
-def diverged(when: str) -> Diverged:
-    return Diverged(f"the loss diverged {when}; try a lower --rate")
+    @abstractmethod
+    def _batches(self, epoch: int, first_step: int) -> Iterator[Batch]: ...
+
+    def _mean_loss(self, loss: float, batch: Batch, when: str) -> float:
+        return loss

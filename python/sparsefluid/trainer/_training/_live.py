@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -82,8 +81,6 @@ class LiveFolder:
             if lineage.has_ended:
                 raise InputError(f"{behind}; {_REMEDY}")
             return say(behind)
-        if self._request.init_from and not self._request.is_stream:
-            lineage = replace(lineage, rows=lineage.rows + self.rows)
         try:
             retried(lambda: self.publish(model, lineage))
         except FILE_ERRORS as error:

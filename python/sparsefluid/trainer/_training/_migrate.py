@@ -24,9 +24,7 @@ def key_rule_of(job: dict[str, Any]) -> int:
     return int(job.get(KEY_RULE, 2 if DIGEST in job else 1))
 
 
-def as_it_began(
-    job: dict[str, Any] | None, train: Rows, start: Settings, is_rate_free: bool
-) -> Settings:
+def as_it_began(job: dict[str, Any], train: Rows, start: Settings, is_rate_free: bool) -> Settings:
     """Gives a run of release 0.1 its old order of rows, and returns its starting settings."""
     if not job or DIGEST in job:
         return start

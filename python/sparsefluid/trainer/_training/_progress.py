@@ -32,6 +32,10 @@ class Progress:
     planned_history: list[dict[str, Any]] = field(default_factory=list)  # Likewise.
     history: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def mean_loss(self) -> float:
+        return self.loss_sum / self.rows
+
     def add_step(self, rows: int, loss: float, seconds: float) -> None:
         self.steps += 1
         self.rows += rows
@@ -41,9 +45,7 @@ class Progress:
 
     def record_epoch(self, metrics: Metrics | None) -> None:
         figures = {f"valid_{name}": value for name, value in (metrics or {}).items()}
-        self.history.append(
-            {"epoch": self.epoch, "train_loss": self.loss_sum / self.rows} | figures
-        )
+        self.history.append({"epoch": self.epoch, "train_loss": self.mean_loss} | figures)
 
     def close_epoch(self, measured: LabelMetrics | None) -> bool:
         """Records the epoch and starts the next. Returns whether it was the best so far."""

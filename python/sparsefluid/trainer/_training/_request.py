@@ -28,7 +28,7 @@ from ._migrate import key_rule_of
 from ._options import Folder, Options
 from ._progress import STREAM
 from ._published import Published, published_in
-from ._resuming import job_to_resume
+from ._resuming import SavedRun
 
 _MOST_NAMES_TO_SHOW = 100
 _MOST_CROSSES = 1000
@@ -182,9 +182,9 @@ class Request:
         """A resumed run keeps its rule, and a server would not follow --publish to another."""
         if self.out and self.options.resume:
             workspace, overwrite = Workspace(self.out, True), self.options.overwrite
-            job = distributed.on_rank_zero(lambda: job_to_resume(workspace, overwrite))
-            if job and STREAM not in job:
-                return key_rule_of(job)
+            saved = distributed.on_rank_zero(lambda: SavedRun.find(workspace, overwrite))
+            if saved and saved.is_binding and STREAM not in saved.state.job:
+                return key_rule_of(saved.state.job)
         description = self.published.description if self.published else None
         return description.recipe.key_rule if description else NEWEST_KEY_RULE
 

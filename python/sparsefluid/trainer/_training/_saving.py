@@ -41,9 +41,14 @@ class Servable:
     files: Mapping[str, bytes] = field(default_factory=dict)  # What it needs beside its recipe.
     is_sharded: bool = True  # Otherwise each rank has the whole table, and only rank 0 writes.
 
+    @property
+    def table(self) -> fluid.core.Table:
+        table: fluid.core.Table = self.scope.var(TABLE).get_selected_rows()
+        return table
+
     def keys_on_rank_zero(self) -> Integers:
         """Returns all of the table's keys, sorted. The other ranks may get none."""
-        keys = keys_in(self.scope.var(TABLE).get_selected_rows())
+        keys = keys_in(self.table)
         if self.is_sharded:
             parts = [np.empty(0, np.int64)]
             for at in range(0, max(all_gather(len(keys))), _KEYS_IN_A_MESSAGE):

@@ -15,18 +15,16 @@ def raised() -> contextlib.AbstractContextManager[None]:
     return _handled_by(stop)
 
 
-@contextlib.contextmanager
-def held_back() -> Iterator[Callable[[], Stopped | None]]:
-    """Yields a function that tells whether a signal has come. A second signal acts at once."""
-    received: list[Stopped] = []
+class HeldSignals:
+    number = 0  # The first signal that has been held back, if any has. A second acts at once.
 
-    def note(number: int, _: object) -> None:
-        if received:
-            raise received[0]
-        received.append(Stopped(number))
+    def held_back(self) -> contextlib.AbstractContextManager[None]:
+        return _handled_by(self._note)
 
-    with _handled_by(note):
-        yield lambda: received[0] if received else None
+    def _note(self, number: int, _: object) -> None:
+        if self.number:
+            raise Stopped(self.number)
+        self.number = number
 
 
 @contextlib.contextmanager

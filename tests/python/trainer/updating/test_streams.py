@@ -152,7 +152,7 @@ def test_a_stream_that_waits_for_input_still_checkpoints(feed, report, monkeypat
         if all_rows == 300:  # Five minutes pass, once the last batch has been dealt with.
             threading.Timer(0.1, monkeypatch.setattr, [interval, 0]).start()
 
-    saved, interval = [], "sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES"
+    saved, interval = [], "sparsefluid.trainer._training._sources.SECONDS_BETWEEN_SAVES"
     monkeypatch.setattr(Learner, "save", save)
     monkeypatch.setattr(Display, "step", step)
     ends = os.pipe()
@@ -174,7 +174,7 @@ def test_a_slow_streams_first_rows_outlast_a_kill(feed, command, monkeypatch, is
 
     ends = os.pipe()
     with open(ends[0]) as reader, open(ends[1], "w") as writer, monkeypatch.context() as patch:
-        patch.setattr("sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr("sparsefluid.trainer._training._sources.SECONDS_BETWEEN_SAVES", 0)
         patch.setattr(FirstRows, "_save", save)
         patch.setattr(Workspace, "discard_run", lambda self: None)  # A kill cleans nothing up.
         patch.setattr(sys, "stdin", reader)
@@ -251,7 +251,7 @@ def test_a_stream_whose_writer_died_goes_on(pipe, report, start):
 def test_a_short_pipe_goes_on_only_if_it_was_slow(
     pipe, report, monkeypatch, seconds_between_saves, rows
 ):
-    name = "sparsefluid.trainer._training._loop.SECONDS_BETWEEN_SAVES"
+    name = "sparsefluid.trainer._training._sources.SECONDS_BETWEEN_SAVES"
     monkeypatch.setattr(name, seconds_between_saves)
     pipe(log(0, 150))
     report(*JOB, "--overwrite")

@@ -9,9 +9,8 @@ from typing import Any
 from ..._models._networks import Member, Settings
 from ..._models._rankers import RANKERS
 from ._crosses import promising_crosses
-from ._guards import is_clear_gain
-from ._search import MOST_TRIALS, search
-from ._trials import LEAST_GAIN, Trial, Trials
+from ._learner import LabelLearner
+from ._trials import MOST_TRIALS, LabelTrial, Trials, search
 
 _KNOTS = (4, 8, 16)
 _CROSSES_AT_ONCE, _ROUNDS_OF_CROSSES = 3, 3
@@ -50,15 +49,13 @@ class _Choice:
     def _left(self) -> int:
         return self._most - len(self._trials.done)
 
-    def _trial(self, **changes: Any) -> Trial:
+    def _trial(self, **changes: Any) -> LabelTrial:
         settings = replace(self._best.settings, **changes)
-        return self._trials.of(settings) if self._left > 0 else Trial(settings)
+        return self._trials.of(settings) if self._left > 0 else LabelTrial(settings)
 
-    def _take_if_better(self, trial: Trial, standard_errors: float = 0.0) -> bool:
+    def _take_if_better(self, trial: LabelTrial, standard_errors: float = 0.0) -> bool:
         """Of several like changes, the best gains by chance, so those must gain clearly."""
-        if not trial.loss < self._best.loss * (1 - LEAST_GAIN):
-            return False
-        if is_clear := is_clear_gain(self._best.costs, trial.costs, standard_errors):
+        if is_clear := trial.clearly_beats(self._best, standard_errors):
             self._best = trial
         return is_clear
 
@@ -73,7 +70,8 @@ class _Choice:
         for _ in range(_ROUNDS_OF_CROSSES * (len(trials.problem.recipe.singles) > 1)):
             if self._left <= 0:
                 return
-            learner = trials.trained(self._best.settings, self._best.epochs)
+            learner = LabelLearner(trials.problem, self._best.settings, trials.train)
+            learner.train(self._best.epochs)
             new = promising_crosses(learner, trials.train.blocks(), trials.valid, _CROSSES_AT_ONCE)
             present = self._best.settings.crosses
             tried = (self._trial(crosses=present + some) for some in (new, new[:1]) if some)
@@ -98,7 +96,7 @@ class _Choice:
             if knots < max(buckets, default=0):
                 self._take_if_better(self._trial(knots=knots))
 
-    def _try_other_models(self) -> list[Trial]:
+    def _try_other_models(self) -> list[LabelTrial]:
         """Returns their trials and that of the model that they started from, best first."""
         tried = [
             self._best,
@@ -120,7 +118,7 @@ class _Choice:
             found = search(self._trials, self._best.settings, self._free, most)
             self._take_if_better(self._trials.of(found), standard_errors=1)
 
-    def _average(self, ranked: list[Trial]) -> None:
+    def _average(self, ranked: list[LabelTrial]) -> None:
         """An average's members train together, so they share the rate and the epochs."""
         members: list[Member] = [it.settings.members_by_prefix()[""] for it in ranked]
         with_vectors = (it.settings for it in (self._best, *ranked) if it.settings.uses("width"))

@@ -44,8 +44,10 @@ def is_clear_gain(before: Numbers, after: Numbers, standard_errors: float) -> bo
 class Baseline:
     """The model that an update starts from, as measured on some fixed rows."""
 
-    def __init__(self, start: LabelLearner, rows: Rows, is_held_out: bool) -> None:
-        self.blocks, self.is_held_out = sample_of(rows), is_held_out
+    def __init__(self, start: LabelLearner, valid: Rows | None, own: Rows) -> None:
+        """It takes the update's `own` rows only if none are held out."""
+        rows = valid if valid and valid.count else own
+        self.blocks, self.is_held_out = sample_of(rows), rows is valid
         self._weight = sum(float(weights_of(block).sum()) for block in self.blocks) or 1
         self._costs = start.costs(self.blocks)[1]
 

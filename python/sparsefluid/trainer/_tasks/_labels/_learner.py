@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +14,9 @@ from ..._dataset._rows import Mask, Rows
 from ..._models import _networks
 from ..._models._description import Description
 from ..._models._metrics import LabelMetrics
-from ..._models._networks import Settings, Tiering
-from ..._reading._recipe import Recipe, Target
+from ..._models._networks import Settings
+from ..._models._settings import describe_settings
+from ..._reading._recipe import Target
 from ..._reading._samples import (
     Integers,
     Numbers,
@@ -29,104 +28,79 @@ from ..._reading._samples import (
     weights_of,
 )
 from ..._threads import prefetched
-from ..._training._learner import Diverged, Learner, diverged
+from ..._training._learner import Batch, Diverged, Learner
+from ..._training._request import Request
 from ..._training._saving import Servable
-from ..._using._scorer import Place, ProgramScorer
-
-_Feed = tuple[int, dict[str, Any]]  # The rows of a batch, and this rank's part of it.
+from ..._using._scorer import ProgramScorer
 
 _KEYS_AHEAD = 1 << 21
 _HOPELESS_LOSS = 1e3  # Predicting a constant gives a loss of at most 1.
 
 
-@dataclass(frozen=True)
 class Problem:
-    recipe: Recipe
-    targets: list[Target]
-    mean_weight: float
-    place: Place
-    tiering: Tiering
-    # An update's epochs cool, since no choice among epochs takes out the noise of its last steps.
-    is_update: bool = False
+    """What all the models that a run tries have in common."""
+
+    def __init__(self, request: Request, targets: list[Target], mean_weight: float) -> None:
+        self.request, self.recipe = request, request.recipe
+        self.targets, self.mean_weight = targets, mean_weight
 
     def no_metrics(self) -> LabelMetrics:
         return LabelMetrics(self.recipe, self.targets)
 
 
 class LabelLearner(Learner):
-    settings: Settings
-
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.settings, self.problem = settings, problem
-        network = _networks.build(settings, problem.recipe, problem.targets, problem.tiering)
-        super().__init__(network.startup, network.train, problem.place)
+    def __init__(self, problem: Problem, settings: Settings, train: Rows) -> None:
+        self.settings, self.problem, self._rows, request = settings, problem, train, problem.request
+        network = _networks.build(settings, problem.recipe, problem.targets, request.tiering)
+        description = Description(problem.recipe, problem.targets, settings)
+        super().__init__(description, network, request.place)
+        self.rows_in_an_epoch, self.rows_in_a_batch = train.count, settings.batch_size
+        # An update's epochs cool, since no choice among them takes out the noise of its last steps.
+        self.cooling_epochs = 1 if settings.cooling or request.earlier else 0
         biases = np.array(list(map(_networks.starting_bias, problem.targets)), np.float32)
-        self.scope.var(_networks.BIAS).get_tensor().set(biases, problem.place)
-        with np.errstate(over="ignore"):  # A search may step beyond float32, and then diverges.
-            self._rates = {n: np.full(1, getattr(settings, n), np.float32) for n in ("rate", "l2")}
-        self.description = Description(problem.recipe, problem.targets, settings)
-        self._network, self._encoder = network, self.description.encoder()
+        self.scope.var(_networks.BIAS).get_tensor().set(biases, request.place)
+        self._l2 = {"l2": np.full(1, settings.l2, np.float32)}
+        self._network, self._encoder = network, description.encoder()
         self._scorer = ProgramScorer(
-            self._encoder, network.test, network.score, self.scope, problem.place
+            self._encoder, network.test, network.score, self.scope, request.place
         )
 
-    def lookups(self) -> tuple[int, int] | None:
-        if self.problem.tiering.memory_limit is None:
-            return None
-        by_rank = fluid.distributed.all_gather(self.table.cache_stats())
-        return sum(its["hits"] for its in by_rank), sum(its["misses"] for its in by_rank)
+    def describe(self) -> str:
+        return describe_settings(self.settings, self.problem.recipe)
 
-    def steps(self, samples: Rows, epoch: int, first_step: int = 0) -> Iterator[tuple[int, float]]:
-        """Trains on each batch of an epoch, and yields its rows and their mean loss."""
-        if self.settings.min_count and epoch > 1 and first_step == 0:
-            self.forget_waiting_ids()  # The same rows come again, and must not count twice.
-        feeds: Iterator[_Feed] = chain.from_iterable(
-            prefetched(self._feeds(samples, epoch, first_step))
-        )
-        if self.problem.tiering.memory_limit:
-            depth = _KEYS_AHEAD * samples.count // (samples.values * self.settings.batch_size)
-            feeds = prefetched(map(self._announced, feeds), min(max(depth, 2), 64))
-        count = math.ceil(samples.count / self.settings.batch_size)
-        for step, (rows, feed) in enumerate(feeds, first_step):
-            if self.settings.cooling or self.problem.is_update:
-                feed["rate"] = self._rates["rate"] * np.float32(1 - step / count)
-            yield rows, self._step(feed, rows, f"in epoch {epoch}")[0]
-
-    def step_on(self, batch: Samples, number: int, *metrics: LabelMetrics) -> float:
+    def step_on(self, samples: Samples, number: int, *metrics: LabelMetrics) -> float:
         """Returns the mean loss. The scores from before the step go to the metrics."""
-        batch, phases = self._encoder.bucketed(batch), self._phases(0, number, 1)
-        [(rows, feed)] = self._batches(batch, [np.arange(count_of(batch))], phases)
+        samples, phases = self._encoder.bucketed(samples), self._phases(0, number, 1)
+        [batch] = self._batches_in(samples, [np.arange(count_of(samples))], phases)
         if self.settings.negative_rate < 1:
-            scores, (loss, _) = self.scores(batch), self._step(feed, rows, "on the stream")
+            scores, (loss, _) = self.scores(samples), self.step(batch, "on the stream")
         else:
-            loss, [scores] = self._step(feed, rows, "on the stream", self._network.score)
+            loss, [scores] = self.step(batch, "on the stream", self._network.score)
         for its in metrics:
-            its.add(scores, batch)
+            its.add(scores, samples)
         return loss
 
     def scores(self, samples: Samples) -> Numbers:
         scores = self._scorer.shared_scores(self._encoder.bucketed(samples))
         if not np.isfinite(scores).all():
-            raise Diverged("the scores diverged; try a lower --rate")
+            raise Diverged("the scores diverged")
         return scores
 
-    def measure(self, blocks: Iterable[Samples]) -> LabelMetrics:
+    def measure(
+        self, blocks: Iterable[Samples], costs: list[Numbers] | None = None
+    ) -> LabelMetrics:
         metrics = self.problem.no_metrics()
-        for block in prefetched(blocks):
-            metrics.add(self.scores(block), block)
+        for block in blocks if isinstance(blocks, list) else prefetched(blocks):
+            metrics.add(scores := self.scores(block), block)
+            if costs is not None:
+                costs.append(metrics.costs(scores, block))
         if not math.isfinite(metrics.loss):
-            raise Diverged("the loss diverged; try a lower --rate")
+            raise Diverged("the loss diverged")
         return metrics
 
     def costs(self, blocks: Iterable[Samples]) -> tuple[LabelMetrics, Numbers]:
         """Returns the metrics, and what each row adds to their loss."""
-        metrics, costs = self.problem.no_metrics(), []
-        for block in blocks:
-            metrics.add(scores := self.scores(block), block)
-            costs.append(metrics.costs(scores, block))
-        if not math.isfinite(metrics.loss):
-            raise Diverged("the loss diverged; try a lower --rate")
-        return metrics, np.concatenate(costs)
+        return self.measure(blocks, costs := list[Numbers]()), np.concatenate(costs)
 
     def servable(self) -> Servable:
         network, feeds = self._network, self._encoder.feed_names
@@ -138,19 +112,23 @@ class LabelLearner(Learner):
         """Restarts the counts of the ids that are still below --min-count."""
         forget_waiting(self.table)
 
-    def _squares(self, feed: dict[str, Any]) -> float:
-        """Returns what outlying labels and weights alone can add to a batch's loss."""
-        total = np.sum(feed["share"][:, None] * (1 + np.square(feed["label"])))
-        return sum(fluid.distributed.all_gather(float(total))) * self.settings.batch_size
+    def _mean_loss(self, loss: float, batch: Batch, when: str) -> float:
+        (rows, feed), size, targets = batch, self.settings.batch_size, self.problem.targets
+        if not (mean := loss * size / rows) < _HOPELESS_LOSS:
+            # Outlying labels and weights alone can add this much to a batch's loss.
+            squares = float(np.sum(feed["share"][:, None] * (1 + np.square(feed["label"]))))
+            if not mean < _HOPELESS_LOSS * sum(fluid.distributed.all_gather(squares)) * size / rows:
+                raise Diverged(f"the loss diverged {when}")
+        return mean * (targets[0].deviation ** 2 if len(targets) == 1 else 1)
 
-    def _step(
-        self, feed: dict[str, Any], rows: int, when: str, *fetches: fluid.Variable
-    ) -> tuple[float, list[Any]]:
-        loss, *fetched = self.step(self._rates | feed, [self._network.loss, *fetches], when)
-        mean, targets = loss.item() * self.settings.batch_size / rows, self.problem.targets
-        if not (mean < _HOPELESS_LOSS or mean < _HOPELESS_LOSS * self._squares(feed) / rows):
-            raise diverged(when)
-        return mean * (targets[0].deviation ** 2 if len(targets) == 1 else 1), fetched
+    def _batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
+        if self.settings.min_count and epoch > 1 and first_step == 0:
+            self.forget_waiting_ids()  # The same rows come again, and must not count twice.
+        batches = chain.from_iterable(prefetched(self._windows(epoch, first_step)))
+        if not self.problem.request.tiering.memory_limit:
+            return batches
+        depth = _KEYS_AHEAD * self._rows.count // (self._rows.values * self.settings.batch_size)
+        return prefetched(map(self._announced, batches), min(max(depth, 2), 64))
 
     def _phases(self, epoch: int, window: int, batches: int) -> Numbers:
         """Returns where each batch's sample of negatives starts, from 0 to 1."""
@@ -158,17 +136,17 @@ class LabelLearner(Learner):
             return np.zeros(batches)  # None is used, and a stream would seed a generator each step.
         return np.random.default_rng([self.settings.seed, epoch, window + 1]).random(batches)
 
-    def _feeds(self, samples: Rows, epoch: int, skipped: int) -> Iterator[list[_Feed]]:
-        """Yields a window's feeds at once, since waking for each batch would stall the steps."""
+    def _windows(self, epoch: int, skipped: int) -> Iterator[list[Batch]]:
+        """Yields a window's batches at once, since waking for each batch would stall the steps."""
         random = np.random.default_rng([self.settings.seed, epoch])
-        windows = samples.windows(samples.model_inputs, self.settings.batch_size, random)
+        windows = self._rows.windows(self._rows.model_inputs, self.settings.batch_size, random)
         for number, (window, batches) in enumerate(windows):
             if len(batches) > skipped:
                 phases = self._phases(epoch, number, len(batches))
-                yield self._batches(window, batches[skipped:], phases[skipped:])
+                yield self._batches_in(window, batches[skipped:], phases[skipped:])
             skipped = max(0, skipped - len(batches))
 
-    def _batches(self, window: Samples, batches: list[Integers], phases: Numbers) -> list[_Feed]:
+    def _batches_in(self, window: Samples, batches: list[Integers], phases: Numbers) -> list[Batch]:
         problem, kept, rate = self.problem, batches, self.settings.negative_rate
         about: Samples = {name: window[name] for name in ("label", "weight") if name in window}
         if rate < 1:
@@ -188,13 +166,14 @@ class LabelLearner(Learner):
         feeds = self._encoder.feeds(window, rows)
         feeds |= {"label": labels.astype(np.float32), "share": shares.astype(np.float32)}
         parts = pairwise(accumulate(map(len, own), initial=0))
-        return [(len(its), sliced(feeds, *part)) for its, part in zip(batches, parts, strict=True)]
+        sizes = zip(map(len, batches), parts, strict=True)
+        return [(size, sliced(feeds, *part) | self._l2) for size, part in sizes]
 
-    def _announced(self, feed: _Feed) -> _Feed:
+    def _announced(self, batch: Batch) -> Batch:
         for name in self._encoder.feed_names:
             if name != "blend" and not name.endswith(".values"):
-                self.table.prefetch(feed[1][name])
-        return feed
+                self.table.prefetch(batch[1][name])
+        return batch
 
 
 def _is_sampled(is_negative: Mask, rate: float, phase: float) -> Mask:

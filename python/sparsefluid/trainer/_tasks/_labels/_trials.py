@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,71 +10,94 @@ from ..._dataset._dataset import Dataset
 from ..._models._networks import Settings
 from ..._reading._samples import Numbers
 from ..._training._learner import Diverged
+from ..._training._search import Trial, climb
+from ._guards import is_clear_gain
 from ._learner import LabelLearner, Problem
 
-LEAST_GAIN = 3e-4  # The share of the loss for which another epoch or another change is worth it.
+MOST_TRIALS = 14
 _VALUES_IN_A_SAMPLE = 4_000_000
 _VALUES_IN_A_TRIAL = 30_000_000
+_FACTORS, _MOST_MOVES, _MOST_DESCENTS = {"l2": 4.0, "rate": 2.5}, 4, 12
+# The rate goes first, since a heavy penalty can hide one that is too high.
+_MOVES = [{"rate": -1}, {"rate": 1}, {"l2": 1}, {"l2": -1}]
+_MOVES += [{"l2": -1, "rate": -1}, {"l2": 1, "rate": 1}]
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The result of a brief run, at its best epoch."""
+class LabelTrial(Trial[Settings]):
+    """It has the figures of the run's best epoch."""
 
-    settings: Settings
-    loss: float = math.inf
-    epochs: int = 0
+    least_gain = 3e-4
+
     costs: Numbers = field(default_factory=lambda: np.empty(0))  # Of each held-out row.
+
+    def clearly_beats(self, other: "LabelTrial", standard_errors: float) -> bool:
+        return self.beats(other) and is_clear_gain(other.costs, self.costs, standard_errors)
 
 
 class Trials:
     """With no rows held out, a loss on the training rows worse than a constant's is infinite."""
 
     def __init__(
-        self, problem: Problem, data: Dataset, most_epochs: int, on_trial: Callable[[Trial], object]
+        self, problem: Problem, data: Dataset, most_epochs: int, show: Callable[[LabelTrial], None]
     ) -> None:
         self.problem, self.has_held_out = problem, data.valid.count > 0
         self.train = data.train.sample(_VALUES_IN_A_SAMPLE / data.train.values)
         judged_on = data.valid if self.has_held_out else self.train
         self.valid = list(judged_on.sample(_VALUES_IN_A_SAMPLE / 4 / judged_on.values).blocks())
         self._epochs = min(most_epochs, max(1, _VALUES_IN_A_TRIAL // self.train.values))
-        self._on_trial, self.done = on_trial, list[Trial]()
+        self._show, self.done = show, list[LabelTrial]()
 
-    def of(self, settings: Settings) -> Trial:
+    def of(self, settings: Settings) -> LabelTrial:
         """Returns the trial of those settings, and runs it only if that has not been done."""
         if found := next((trial for trial in self.done if trial.settings == settings), None):
             return found
+        learner = LabelLearner(self.problem, settings, self.train)
         try:
-            trial = self._held_out(settings) if self.has_held_out else self._unchecked(settings)
+            trial = self._held_out(learner) if self.has_held_out else self._unchecked(learner)
         except Diverged:
-            trial = Trial(settings)
+            trial = LabelTrial(settings)
         self.done.append(trial)
         if self.has_held_out or math.isinf(trial.loss):
-            self._on_trial(trial)
+            self._show(trial)
         return trial
 
-    def trained(self, settings: Settings, epochs: int) -> LabelLearner:
-        learner = LabelLearner(self.problem, settings)
-        for epoch in range(1, epochs + 1):
-            self._train(learner, epoch)
-        return learner
-
-    def _held_out(self, settings: Settings) -> Trial:
-        learner, best = LabelLearner(self.problem, settings), Trial(settings)
+    def _held_out(self, learner: LabelLearner) -> LabelTrial:
+        best = LabelTrial(learner.settings)
         for epoch in range(1, self._epochs + 1):
-            self._train(learner, epoch)
-            (metrics, costs), earlier = learner.costs(self.valid), best.loss
-            if metrics.loss < earlier:
-                best = Trial(settings, metrics.loss, epoch, costs)
-            if epoch > 2 and best.loss > earlier * (1 - LEAST_GAIN):
+            for _ in learner.steps(epoch):
+                pass
+            (metrics, costs), earlier = learner.costs(self.valid), best
+            if metrics.loss < best.loss:
+                best = LabelTrial(learner.settings, metrics.loss, epoch, costs)
+            if epoch > 2 and not best.beats(earlier):
                 break
         return best
 
-    def _unchecked(self, settings: Settings) -> Trial:
-        metrics = self.trained(settings, self._epochs).measure(self.valid)
+    def _unchecked(self, learner: LabelLearner) -> LabelTrial:
+        learner.train(self._epochs)
+        metrics = learner.measure(self.valid)
         is_of_use = metrics.loss < 1.1 * metrics.loss_of_a_constant
-        return Trial(settings, metrics.loss, self._epochs) if is_of_use else Trial(settings)
+        return LabelTrial(learner.settings, metrics.loss if is_of_use else math.inf, self._epochs)
 
-    def _train(self, learner: LabelLearner, epoch: int) -> None:
-        for _ in learner.steps(self.train, epoch):
-            pass
+
+def search(trials: Trials, start: Settings, free: set[str], most: int = MOST_TRIALS) -> Settings:
+    """Chooses the rate and the penalty, or those of them that are `free`.
+
+    It first lowers the rate until the loss is finite. With no rows held out it does only that.
+    """
+
+    def moved(name: str, places: int) -> float:
+        value: float = getattr(start, name)
+        return float(f"{value * _FACTORS[name] ** places:.2g}") if places else value
+
+    for _ in range(_MOST_DESCENTS if "rate" in free else 0):
+        if math.isfinite(trials.of(start).loss):
+            break
+        start = replace(start, rate=moved("rate", -2))
+    if not trials.has_held_out:
+        return start
+    places = range(-_MOST_MOVES, _MOST_MOVES + 1)
+    grids = {name: [moved(name, at) for at in places] for name in free}
+    moves = [move for move in _MOVES if move.keys() <= free]
+    return climb(trials.of(start), trials.of, grids, moves, most).settings

@@ -1,15 +1,16 @@
 """Chooses the settings of a model that recommends, by the pairs that are held out."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._dataset._pairs import Pairs
 from ..._models._item_index import (
+    MEASURED_K,
     ItemIndex,
     as_candidates,
     as_queries,
@@ -20,7 +21,8 @@ from ..._models._metrics import Metrics
 from ..._models._settings import batch_size_for, continued
 from ..._models._towers import POSITIVES, TowerSettings, Vectors
 from ..._reading._samples import Integers
-from ..._using._scorer import Place
+from ..._training._job import Job
+from ..._training._search import Trial, climb
 from ._learner import Learnt, TowerLearner
 
 EPOCHS_OF_AN_UPDATE = 4
@@ -28,7 +30,7 @@ _FIRST_EPOCHS, _MORE_EPOCHS, _MOST_EPOCHS = 3, 6, 24
 _MOST_PAIRS_IN_A_TRIAL = 1_000_000
 _MOST_DRAWS = 200_000_000  # Over the epochs of the final run, beyond the first few.
 _USERS_IN_A_TRIAL, _USERS_IN_A_REPORT = 5_000, 20_000
-_LEAST_GAIN, _LEAST_GAIN_OF_WIDTH = 0.005, 0.02  # Width also costs every search.
+_LEAST_GAIN_OF_WIDTH = 0.02  # Width also costs every search.
 _GRIDS = {
     "temperature": (0.05, 0.07, 0.1, 0.13, 0.17, 0.22, 0.3),
     "smoothing": (0.0, 0.5, 1.0, 2.0, 4.0),
@@ -82,86 +84,83 @@ class Split:
         return self.held_out.users.keys[np.diff(self.held_out.offsets) > 0][:most]
 
 
-class Choice(NamedTuple):
-    settings: TowerSettings
-    epochs: int
-    metrics: Metrics
+@dataclass(frozen=True, kw_only=True)
+class TowerTrial(Trial[TowerSettings]):
+    """Its loss is minus the recall and the NDCG, which tells models apart when both find all."""
+
+    least_gain = 0.005
+
+    learnt: Learnt
+    recall: float
 
 
-@dataclass(frozen=True)
 class Tuner:
-    start: Callable[[Pairs, TowerSettings, int], TowerLearner]  # Gives one that is ready to train.
-    place: Place
-    on_trial: Callable[[TowerSettings, int, float], object]
+    def __init__(self, job: Job, split: Split) -> None:
+        self._request, self._display, self._split = job.request, job.display, split
+        names = () if job.request.init_from else (it.name for it in fields(TowerSettings))
+        self._free = set(names) - job.request.settings.keys()
 
-    def choose(
-        self, split: Split, settings: TowerSettings, free: Collection[str], epochs: int | None
-    ) -> Choice:
-        """`free` has names of settings.
+    def choose(self, settings: TowerSettings, epochs: int | None) -> TowerTrial:
+        """Where that pays, it doubles the epochs, and then the width or else the epochs again."""
+        self._display.start("searching", unit="trials")
+        sample = self._split.sample()
 
-        Where that pays, it doubles the epochs, and then doubles the width or trains longer yet.
-        """
-        sample = split.sample()
-        if "temperature" in free:
-            brief = min(epochs or _FIRST_EPOCHS, _FIRST_EPOCHS)
-            trial = partial(self._trial, sample, epochs=brief, free=free)
-            best = _climb(trial(settings), "temperature", trial)
-        else:
-            best = self._trial(sample, settings, epochs or _FIRST_EPOCHS, free)
-        if not epochs:
-            best = self._longer(best, _MORE_EPOCHS, split, sample, free)
-        if "width" in free:
+        def longer(best: TowerTrial, count: int) -> TowerTrial:
+            if epochs or count * len(self._split.train) > _MOST_DRAWS:
+                return best
+            trial = self._trial(sample, count, best.settings)
+            return trial if trial.beats(best) else best
+
+        first = epochs or _FIRST_EPOCHS
+        first = min(first, _FIRST_EPOCHS) if "temperature" in self._free else first
+        brief = partial(self._trial, sample, first)
+        best = longer(self._climb(brief(settings), "temperature", brief), _MORE_EPOCHS)
+        if "width" in self._free:
             width = 2 * settings.width
-            rate = _rate_for(width) if "rate" in free else settings.rate
-            wider = self._trial(
-                sample, replace(best.settings, width=width, rate=rate), best.epochs, free
-            )
-            best = wider if wider.merit > best.merit * (1 + _LEAST_GAIN_OF_WIDTH) else best
-        if not epochs and best.epochs > _FIRST_EPOCHS and best.settings.width == settings.width:
-            best = self._longer(best, _MOST_EPOCHS, split, sample, free)
-        if sample is not split or best.epochs != (epochs or best.epochs):
-            best = self._trial(split, best.settings, epochs or best.epochs, free)
-        return Choice(best.settings, best.epochs, self._metrics(split, best.learnt, best.settings))
+            rate = _rate_for(width) if "rate" in self._free else settings.rate
+            wider = self._trial(sample, best.epochs, replace(best.settings, width=width, rate=rate))
+            best = wider if wider.beats(best, _LEAST_GAIN_OF_WIDTH) else best
+        if best.epochs > _FIRST_EPOCHS and best.settings.width == settings.width:
+            best = longer(best, _MOST_EPOCHS)
+        if sample is not self._split or best.epochs != (epochs or best.epochs):
+            best = self._trial(self._split, epochs or best.epochs, best.settings)
+        return best
 
-    def untrained_metrics(self, split: Split, settings: TowerSettings) -> Metrics:
-        """Measures the model as it starts, which in an update is the earlier model."""
-        return self._metrics(split, self.start(split.train, settings, 1).learnt(), settings)
+    def metrics(self, learnt: Learnt, settings: TowerSettings) -> Metrics:
+        train, users = self._split.train, self._split.users(_USERS_IN_A_REPORT)
+        index, queries = self._index(train, learnt, settings, users)
+        wanted = self._split.held_out.items_of(users)
+        return metrics_beside_popular(index, queries, train, users, wanted)
 
-    def _metrics(self, split: Split, learnt: Learnt, settings: TowerSettings) -> Metrics:
-        users = split.users(_USERS_IN_A_REPORT)
-        index, queries = self._index(split.train, learnt, settings, users)
-        wanted = split.held_out.items_of(users)
-        return metrics_beside_popular(index, queries, split.train, users, wanted)
-
-    def _longer(
-        self, best: "_Trial", epochs: int, split: Split, sample: Split, free: Collection[str]
-    ) -> "_Trial":
-        if epochs * len(split.train) > _MOST_DRAWS:
-            return best
-        longer = self._trial(sample, best.settings, epochs, free)
-        return longer if longer.beats(best) else best
-
-    def _trial(
-        self, split: Split, settings: TowerSettings, epochs: int, free: Collection[str]
-    ) -> "_Trial":
+    def _trial(self, split: Split, epochs: int, settings: TowerSettings) -> TowerTrial:
         """Trains once, and then finds the best smoothing and popularity, which need no training."""
-        learner = self.start(split.train, settings, epochs)
-        for epoch in range(1, epochs + 1):
-            for _ in learner.steps(epoch):
-                pass
+        learner = TowerLearner(self._request, split.train, settings, epochs).started()
+        learner.train(epochs)
         learnt, users = learner.learnt(), split.users(_USERS_IN_A_TRIAL)
         seen, wanted = split.train.items_of(users), split.held_out.items_of(users)
 
-        def measured(settings: TowerSettings) -> _Trial:
+        def measured(settings: TowerSettings) -> TowerTrial:
             index, queries = self._index(split.train, learnt, settings, users)
             recall, ndcg = (it or 0 for it in index.metrics(queries, seen, wanted).values())
-            return _Trial(settings, epochs, learnt, recall, recall + ndcg)
+            return TowerTrial(settings, -(recall + ndcg), epochs, learnt=learnt, recall=recall)
 
         best = measured(settings)
-        for name in (name for name in ("popularity", "smoothing") if name in free):
-            best = _climb(best, name, measured)
-        self.on_trial(best.settings, epochs, best.recall)
+        for name in ("popularity", "smoothing"):
+            best = self._climb(best, name, measured)
+        tried = best.settings
+        self._display.trial(
+            f"temperature {tried.temperature:<5g} width {tried.width:<4} epochs {epochs:<3} "
+            f"smoothing {tried.smoothing:<4g} popularity {tried.popularity:<5g} "
+            f"recall@{MEASURED_K} {best.recall:.4f}"
+        )
         return best
+
+    def _climb(
+        self, best: TowerTrial, name: str, trial_of: Callable[[TowerSettings], TowerTrial]
+    ) -> TowerTrial:
+        if name not in self._free:
+            return best
+        return climb(best, trial_of, {name: _GRIDS[name]}, [{name: 1}, {name: -1}])
 
     def _index(
         self, pairs: Pairs, learnt: Learnt, settings: TowerSettings, user_keys: Integers
@@ -171,30 +170,4 @@ class Tuner:
         numbers = pairs.users.numbers_of(user_keys)
         candidates = as_candidates(items, assumed_counts(pairs), settings)
         queries = as_queries(users[numbers] * (numbers >= 0)[:, None], settings)
-        return ItemIndex(pairs.items.keys, candidates, self.place), queries
-
-
-class _Trial(NamedTuple):
-    settings: TowerSettings
-    epochs: int
-    learnt: Learnt
-    recall: float
-    merit: float  # With the NDCG, which still tells models apart when each finds every item.
-
-    def beats(self, other: "_Trial") -> bool:
-        return self.merit > other.merit * (1 + _LEAST_GAIN)
-
-
-def _climb(best: _Trial, name: str, trial: Callable[[TowerSettings], _Trial]) -> _Trial:
-    """Walks up a setting's grid while that gains, or down it if the first step does not."""
-    start = getattr(best.settings, name)
-    grid = _GRIDS[name]
-    for values in ([it for it in grid if it > start], [it for it in grid if it < start][::-1]):
-        for value in values:
-            change: dict[str, Any] = {name: value}
-            if not (tried := trial(replace(best.settings, **change))).beats(best):
-                break
-            best = tried
-        if getattr(best.settings, name) != start:
-            break
-    return best
+        return ItemIndex(pairs.items.keys, candidates, self._request.place), queries
