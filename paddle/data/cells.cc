@@ -12,10 +12,6 @@
 namespace sparsefluid::data {
 namespace {
 
-bool BitAt(const void* bits, int64_t i) {
-  return (static_cast<const uint8_t*>(bits)[i / 8] >> (i % 8) & 1) != 0;
-}
-
 template <class... Arguments>
 std::string_view Written(Cells::Buffer& buffer, Arguments... arguments) {
   return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), arguments...).ptr};
@@ -140,16 +136,12 @@ std::pair<int64_t, int64_t> Cells::ItemsOf(int64_t row) const {
   return {At<int64_t>(i), At<int64_t>(i + 1)};
 }
 
-bool Cells::IsNull(int64_t i) const { return validity_ != nullptr && !BitAt(validity_, i); }
-
 std::string_view Cells::AnyText(int64_t row, Buffer& buffer) const {
   const int64_t i = row + offset_;
   if (IsNull(i)) return {};
   switch (kind_) {
     case Kind::kStrided:
       return At<std::string_view>(i * stride_);
-    case Kind::kText:
-      return TextAt<int32_t>(i);
     case Kind::kLargeText:
       return TextAt<int64_t>(i);
     case Kind::kTextView:

@@ -25,8 +25,9 @@ class Cells {
 
   // Empty for a null. Not for a list.
   std::string_view Text(int64_t row, Buffer& buffer) const {
-    if (kind_ != Kind::kText || validity_ != nullptr) return AnyText(row, buffer);
-    return TextAt<int32_t>(row + offset_);
+    const int64_t i = row + offset_;
+    if (kind_ != Kind::kText) return AnyText(row, buffer);
+    return IsNull(i) ? std::string_view() : TextAt<int32_t>(i);
   }
 
   bool has_numbers() const {
@@ -75,7 +76,10 @@ class Cells {
   }
   template <class Use>
   auto WithInteger(int64_t i, Use use) const;
-  bool IsNull(int64_t i) const;
+  static bool BitAt(const void* bits, int64_t i) {
+    return (static_cast<const uint8_t*>(bits)[i >> 3] >> (i & 7) & 1) != 0;
+  }
+  bool IsNull(int64_t i) const { return validity_ != nullptr && !BitAt(validity_, i); }
   std::string_view AnyText(int64_t row, Buffer& buffer) const;
   std::string_view ViewAt(int64_t i) const;
 

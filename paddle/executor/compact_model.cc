@@ -22,7 +22,9 @@ using compact::Version;
 class VersionRows final : public MappedRows {
  public:
   VersionRows(Version::Shared version, const std::string& name)
-      : version_(std::move(version)), table_(version_->table(name)) {}
+      : version_(std::move(version)),
+        table_(version_->table(name)),
+        zeros_(table_.format().bytes()) {}
 
   int64_t size() const override { return table_.size(); }
   int64_t width() const override { return table_.format().width; }
@@ -31,32 +33,33 @@ class VersionRows final : public MappedRows {
             int64_t* positions) const override {
     const kernels::ScoringKernels& scoring = *kernels::BackendFor(CPUPlace()).scoring;
     ParallelFor(keys.size, kAtOnce, [&](int64_t begin, int64_t end) {
-      const std::byte* found[kAtOnce];
-      FindRows(keys.Slice(begin, end), padding, found);
-      scoring.Decode(table_.format().type, found, width(),
+      // Much of a list may be padding, which needs no search, and should cost no branch.
+      int64_t wanted[kAtOnce], places[kAtOnce], count = 0;
+      for (int64_t i = begin; i < end; ++i) {
+        wanted[count] = keys[i];
+        places[count] = i;
+        count += padding.Is(keys[i]) ? 0 : 1;
+      }
+      const std::byte *found[kAtOnce], *encoded[kAtOnce];
+      table_.FindRows({wanted, count}, found);
+      std::fill_n(encoded, end - begin, zeros_.data());
+      std::fill(positions + begin, positions + end, kernels::kNoSlot);
+      for (int64_t i = 0; i < count; ++i) {
+        if (found[i] == nullptr) continue;
+        encoded[places[i] - begin] = found[i];
+        positions[places[i]] = places[i];
+      }
+      scoring.Decode(table_.format().type, encoded, width(),
                      {rows + begin * width(), end - begin, width()});
-      for (int64_t i = begin; i < end; ++i)
-        positions[i] = found[i - begin] != nullptr ? i : kernels::kNoSlot;
     });
   }
 
  private:
   static constexpr int64_t kAtOnce = 512;
 
-  // Much of a list may be padding, which needs no search.
-  void FindRows(Span<const int64_t> keys, kernels::Padding padding, const std::byte** rows) const {
-    int64_t wanted[kAtOnce], count = 0;
-    for (const int64_t key : keys) {
-      wanted[count] = key;
-      count += padding.Is(key) ? 0 : 1;
-    }
-    table_.FindRows({wanted, count}, rows);
-    for (int64_t i = keys.size - 1; i >= count; --i)
-      rows[i] = padding.Is(keys[i]) ? nullptr : rows[--count];
-  }
-
   Version::Shared version_;
   const compact::VersionTable& table_;
+  std::vector<std::byte> zeros_;  // A row of zeros, in any format.
 };
 
 int64_t TableWidth(const VarDesc& var) {

@@ -12,7 +12,7 @@ class ScoringKernels {
  public:
   virtual ~ScoringKernels() = default;
 
-  // Writes `width` numbers to the start of each row of `out`. A null row gives zeros.
+  // Writes `width` numbers to the start of each row of `out`.
   virtual void Decode(RowType type, const std::byte* const* rows, int64_t width,
                       Matrix<float> out) const = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "paddle/base/error.h"
 #include "paddle/base/halves.h"
@@ -29,21 +30,15 @@ float ScaleOfLevels(float largest) {
   return std::isfinite(scale * kLevels) ? scale : std::nextafter(scale, 0.0F);
 }
 
-// The first record that `accepts` among those that the index has for the hash, or null.
-template <class Accepts>
-[[gnu::always_inline]] inline const std::byte* Search(const Records& records, uint64_t hash,
-                                                      Accepts accepts) {
-  const Span<const uint64_t> index = records.index;
-  int64_t at = HomeOf(hash, index.size);
-  for (int64_t left = index.size; left > 0; --left, at = at + 1 < index.size ? at + 1 : 0) {
-    records.file->Load(reinterpret_cast<const std::byte*>(&index[at]), sizeof(uint64_t));
-    if (index[at] == 0) break;
-    if (!MayBeOf(index[at], hash)) continue;
-    const int64_t number = NumberIn(index[at]);
-    Require(0 <= number && number < records.count, records.file->title(), " has a damaged index");
-    if (accepts(number)) return records.data + number * records.bytes_each;
-  }
-  return nullptr;
+uint64_t EntryAt(const Records& records, int64_t at) {
+  records.file->Load(reinterpret_cast<const std::byte*>(&records.index[at]), 1);
+  return records.index[at];
+}
+
+[[gnu::always_inline]] inline const std::byte* RecordOf(const Records& records, uint64_t entry) {
+  const int64_t number = NumberIn(entry);
+  Require(0 <= number && number < records.count, records.file->title(), " has a damaged index");
+  return records.At(number);
 }
 
 }  // namespace
@@ -108,33 +103,50 @@ std::vector<uint64_t> IndexOf(const std::vector<int64_t>& keys) {
 }
 
 const std::byte* Records::Find(int64_t key) const {
-  return Search(*this, PartitionHash(key),
-                [&](int64_t number) { return KeyAt(At(number)) == key; });
+  const uint64_t hash = PartitionHash(key);
+  int64_t at = HomeOf(hash, index.size);
+  for (int64_t left = index.size; left > 0; --left, at = at + 1 < index.size ? at + 1 : 0) {
+    const uint64_t entry = EntryAt(*this, at);
+    if (entry == 0) break;
+    if (MayBeOf(entry, hash) && KeyAt(RecordOf(*this, entry)) == key) return RecordOf(*this, entry);
+  }
+  return nullptr;
 }
 
-// In three passes, so that the waits for memory overlap.
+// The searches advance together, a step in each round, with no branch on what an entry holds. So
+// their waits for memory overlap.
 void Records::Find(Span<const int64_t> keys, const std::byte** records) const {
-  constexpr int64_t kAtOnce = 128, kLineBytes = 64, kLongestPrefetch = 512;
-  uint64_t hashes[kAtOnce];
+  constexpr int64_t kAtOnce = 512, kLineBytes = 64, kLongestPrefetch = 512;
+  struct Search {
+    uint64_t hash;
+    int64_t at, key_number;
+  } open[kAtOnce];
+  uint64_t entries[kAtOnce];
+  const Records own = *this;  // A private copy cannot alias what the loops write.
   for (int64_t first = 0; first < keys.size; first += kAtOnce) {
-    const int64_t end = std::min(first + kAtOnce, keys.size);
-    for (int64_t i = first; i < end; ++i) {
-      hashes[i - first] = PartitionHash(keys[i]);
-      __builtin_prefetch(&index[HomeOf(hashes[i - first], index.size)], 0, 2);
+    const int64_t size = std::min(kAtOnce, keys.size - first);
+    for (int64_t i = 0; i < size; ++i) {
+      const uint64_t hash = PartitionHash(keys[first + i]);
+      open[i] = {hash, HomeOf(hash, own.index.size), i};
+      __builtin_prefetch(&own.index[open[i].at]);
     }
-    for (int64_t i = first; i < end; ++i) {
-      records[i] = Search(*this, hashes[i - first], [&](int64_t number) {
-        const int64_t bytes = std::min(bytes_each, kLongestPrefetch);
-        const std::byte* const record = data + number * bytes_each;
-        for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(record + at);
-        __builtin_prefetch(record + bytes - 1);
-        return true;
-      });
+    for (int64_t left = size, round = 0; left > 0; ++round) {
+      Require(round < own.index.size, file->title(), " has a damaged index");
+      for (const auto [hash, at, i] : Span<const Search>{open, std::exchange(left, 0)}) {
+        const uint64_t entry = entries[i] = EntryAt(own, at);
+        open[left] = {hash, at + 1 < own.index.size ? at + 1 : 0, i};
+        left += static_cast<int>(entry != 0) & static_cast<int>(!MayBeOf(entry, hash));
+      }
     }
-    for (int64_t i = first; i < end; ++i) {
-      if (records[i] == nullptr) continue;
-      file->Load(records[i], bytes_each);
-      if (KeyAt(records[i]) != keys[i]) records[i] = Find(keys[i]);
+    const int64_t bytes = std::min(bytes_each, kLongestPrefetch);
+    for (const uint64_t entry : Span<const uint64_t>{entries, size}) {
+      const std::byte* const record = own.data + NumberIn(entry) * own.bytes_each;
+      for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(record + at);
+      __builtin_prefetch(record + bytes - 1);
+    }
+    for (int64_t i = first; i < first + size; ++i) {
+      records[i] = entries[i - first] == 0 ? nullptr : RecordOf(own, entries[i - first]);
+      if (records[i] != nullptr && KeyAt(records[i]) != keys[i]) records[i] = Find(keys[i]);
     }
   }
 }

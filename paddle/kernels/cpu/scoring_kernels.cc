@@ -1,7 +1,5 @@
 #include "paddle/kernels/scoring_kernels.h"
 
-#include <algorithm>
-
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cpu/rows.h"
 
@@ -36,13 +34,7 @@ class CpuScoringKernels final : public ScoringKernels {
  public:
   void Decode(RowType type, const std::byte* const* rows, int64_t width,
               Matrix<float> out) const override {
-    for (int64_t i = 0; i < out.rows; ++i) {
-      if (rows[i] != nullptr) {
-        DecodeRow(type, rows[i], width, out.row(i));
-      } else {
-        std::fill_n(out.row(i), width, 0);
-      }
-    }
+    for (int64_t i = 0; i < out.rows; ++i) DecodeRow(type, rows[i], width, out.row(i));
   }
 };
 

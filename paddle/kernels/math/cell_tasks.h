@@ -14,6 +14,6 @@ namespace sparsefluid::kernels {
 template <class T>
 using CellTask = std::variant<DropCells<T>, ConvertCells, ScatterColumns<T>, SumAndSquares<T>,
                               SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>,
-                              PermuteAxes<T>, MarkPrefixes<T>>;
+                              PermuteAxes<T>, MarkPrefixes<T>, Interpolate<T>>;
 
 }  // namespace sparsefluid::kernels

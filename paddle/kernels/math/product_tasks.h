@@ -1,4 +1,4 @@
-// Tasks for the pairwise products of a factorization machine.
+// Tasks on the rows of a factorization machine's fields: their pairwise products, and their blends.
 #pragma once
 
 #include <type_traits>
@@ -16,7 +16,8 @@ struct Stacks {
 
 // Calls body(first column, count) over [begin, end). A constant count makes a CPU's loop a vector.
 template <class Body>
-SPARSEFLUID_HOST_DEVICE void ForEachStretch(int64_t begin, int64_t end, Body body) {
+[[gnu::always_inline]] SPARSEFLUID_HOST_DEVICE inline void ForEachStretch(int64_t begin,
+                                                                          int64_t end, Body body) {
   for (; begin + 16 <= end; begin += 16) body(begin, std::integral_constant<int, 16>());
   for (; begin + 4 <= end; begin += 4) body(begin, std::integral_constant<int, 4>());
   for (; begin < end; ++begin) body(begin, std::integral_constant<int, 1>());
@@ -64,6 +65,25 @@ struct SumAndSquaresGrad {
         for (int j = 0; j < Count; ++j) to[j] = row[j];
       }
     });
+  }
+};
+
+// Row i of `out` is shares[i] of the way from that row of `from` to that row of `to`.
+template <class T>
+struct Interpolate {
+  const T *from, *to, *shares;
+  T* out;
+  int64_t width;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    const T share = shares[i];
+    ForEachStretch(i * width + begin, i * width + end,
+                   [&]<int Count>(int64_t at, std::integral_constant<int, Count>) {
+                     T row[Count];  // A local copy cannot alias the operands.
+                     for (int j = 0; j < Count; ++j)
+                       row[j] = from[at + j] + (to[at + j] - from[at + j]) * share;
+                     for (int j = 0; j < Count; ++j) out[at + j] = row[j];
+                   });
   }
 };
 

@@ -26,23 +26,27 @@ Dims Aligned(const OpContext& c, Key slot) {
   return aligned;
 }
 
-void InferElementwise(InferContext& c) {
-  const Dims x = Aligned(c, "X");
-  const Dims y = Aligned(c, "Y");
-  Dims dims = x;
-  for (int axis = 0; axis < dims.rank(); ++axis) {
-    const std::optional<int64_t> size = BroadcastSize(x[axis], y[axis]);
-    Require(size.has_value(), c.In("X"), " of shape ", c.Meta("X").dims, " and ", c.In("Y"),
-            " of shape ", c.Meta("Y").dims, " do not broadcast");
-    dims[axis] = size.value_or(0);
+// `others` are the operands beside X. The result has X's LoD, or else that of the first with one.
+void InferBroadcast(InferContext& c, std::initializer_list<Key> others) {
+  Dims dims = Aligned(c, "X");
+  for (const Key slot : others) {
+    const Dims other = Aligned(c, slot);
+    for (int axis = 0; axis < dims.rank(); ++axis) {
+      const std::optional<int64_t> size = BroadcastSize(dims[axis], other[axis]);
+      Require(size.has_value(), c.In("X"), " of shape ", c.Meta("X").dims, " and ", c.In(slot),
+              " of shape ", c.Meta(slot).dims, " do not broadcast");
+      dims[axis] = size.value_or(0);
+    }
   }
-  VarMeta out{.dtype = c.Meta("X").dtype, .dims = dims};
-  for (const VarMeta* operand : {&c.Meta("Y"), &c.Meta("X")}) {
-    const bool has_the_rows =
-        operand->dims.rank() == dims.rank() && SizesFit(operand->dims[0], dims[0]);
-    if (has_the_rows && operand->lod_level > 0) out = operand->WithDims(dims);
-  }
-  c.SetOutput("Out", out);
+  const auto has_the_lod = [&](Key slot) {
+    const VarMeta& operand = c.Meta(slot);
+    return operand.lod_level > 0 && operand.dims.rank() == dims.rank() &&
+           SizesFit(operand.dims[0], dims[0]);
+  };
+  if (has_the_lod("X")) return c.SetOutput("Out", c.Meta("X").WithDims(dims));
+  const Key* const source = std::ranges::find_if(others, has_the_lod);
+  c.SetOutput("Out", source != others.end() ? c.Meta(*source).WithDims(dims)
+                                            : VarMeta{.dtype = c.Meta("X").dtype, .dims = dims});
 }
 
 Tensor AlignedInput(const KernelContext& c, Key slot) {
@@ -95,10 +99,25 @@ struct Elementwise {
         .Attr("axis", int32_t{-1}, "Where the operand of lower rank starts; -1 aligns the ends.")
         .PerSample()
         .Replayable()
-        .Infer(InferElementwise)
+        .Infer([](InferContext& c) { InferBroadcast(c, {"Y"}); })
         .template FloatKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X", "Y"}, .reads = gradient_reads})
         .template FloatKernels<GradKernel>();
+  }
+};
+
+template <class T>
+struct LerpKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const Tensor &x = c.Values("X"), &y = c.Values("Y"), &shares = c.Values("Share");
+    const int64_t width = x.dims().back();
+    if (x.dims() != y.dims() || shares.dims() != x.dims().With(x.dims().rank() - 1, 1)) {
+      const TensorMath<T> math(c);  // Sizes that were unknown have turned out to be broadcast.
+      return c.Set("Out", math.Zip(kernels::Add{}, x, math.Multiply(math.Subtract(y, x), shares)));
+    }
+    const kernels::Interpolate<T> task{x.data<T>(), y.data<T>(), shares.data<T>(),
+                                       c.Allocate("Out").data<T>(), width};
+    LaunchOnCells<T>(c, task, shares.numel(), width, 1);
   }
 };
 
@@ -109,6 +128,18 @@ void RegisterElementwiseOps(OpRegistry& ops) {
   Elementwise<kernels::Subtract>::Register(ops, "elementwise_sub", "X - Y.", {});
   Elementwise<kernels::Multiply>::Register(ops, "elementwise_mul", "X * Y.", {"X", "Y"});
   Elementwise<kernels::Divide>::Register(ops, "elementwise_div", "X / Y.", {"Y", "Out"});
+  ops.Add("fused_lerp", "X + (Y - X) * Share, in one pass.")
+      .Input("X", "What a share of 0 gives.")
+      .Input("Y", "What a share of 1 gives.")
+      .Input("Share", "Of X's rank, with a last size of 1.")
+      .Output("Out", "A size of 1 in any operand is broadcast.")
+      .Attr("axis", int32_t{-1}, "That of the ops that it replaces.")
+      .Replayable()
+      .Internal()
+      .Infer([](InferContext& c) {
+        InferBroadcast(c, {"Y", "Share"});
+      })
+      .FloatKernels<LerpKernel>();
 }
 
 }  // namespace sparsefluid::operators

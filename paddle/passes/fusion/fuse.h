@@ -18,5 +18,7 @@ void FuseLookups(Dataflow& flow);
 void FuseUpdates(Dataflow& flow);
 // A `mul`, its bias and its activation become one `fused_mul`.
 void FuseProducts(Dataflow& flow);
+// `x + (y - x) * share`, with one share for each row, becomes one `fused_lerp`.
+void FuseInterpolations(Dataflow& flow);
 
 }  // namespace sparsefluid

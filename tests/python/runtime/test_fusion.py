@@ -155,6 +155,25 @@ def test_hundreds_of_slots_are_one_call_each_way(place, same_either_way, ops_run
     assert not [op for op in ops if op.startswith(("lookup", "sequence_pool", "sum"))]
 
 
+@pytest.mark.parametrize("width", [1, 5, 17, 40])
+def test_an_interpolation_is_one_op(place, width, same_either_way, ops_run):
+    start, end = (layers.data(name, [3, width]) for name in ("start", "end"))
+    step = (end - start) * layers.data("share", [3, 1])
+    blend, random = start + step, np.random.default_rng(0)
+
+    def feed(*rows):
+        shapes = zip(("start", "end", "share"), rows, (width, width, 1), strict=True)
+        return {name: random.random((n, 3, size), np.float32) for name, n, size in shapes}
+
+    feeds = [feed(*rows) for rows in [(900, 900, 900), (1, 4, 4), (4, 1, 4), (1, 1, 4), (0, 0, 0)]]
+    same_either_way(place, feeds, [blend])
+    exe = models.started(place)
+    assert ops_run(exe, feed=feeds[0], fetch_list=[blend])["fused_lerp"] == 1
+    assert ops_run(exe, feed=feeds[0], fetch_list=[blend, step])["fused_lerp"] == 0
+    with pytest.raises(fluid.Error, match="do not broadcast"):
+        exe.run(feed=feed(4, 4, 2), fetch_list=[blend])
+
+
 def test_a_fused_step_takes_no_memory_for_the_unpooled_rows(place, set_flag):
     ids = layers.data("ids", [1], dtype="int64", lod_level=1)
     fluid.optimizer.SGD(1).minimize(
