@@ -150,11 +150,6 @@ std::string_view IdIn(std::string_view cell, KeyRule rule) {
   return keeps_key ? shorter : whole;
 }
 
-void ForEachIdIn(std::string_view cell, std::string_view separator,
-                 FunctionRef<void(std::string_view)> use) {
-  SplitBagToDepth(cell, separator, 0, [&](std::string_view item) { use(WithoutPointZero(item)); });
-}
-
 IdFault SplitBag(std::string_view cell, std::string_view separator, KeyRule rule,
                  FunctionRef<void(std::string_view)> use) {
   if (rule == KeyRule::kUnstated && KindOfWrittenList(Trimmed(cell)) != WrittenList::kNone) {

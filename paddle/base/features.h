@@ -36,9 +36,6 @@ enum class IdFault {
 // number has no final ".0", and it is empty if the id is missing.
 std::string_view IdIn(std::string_view cell);
 std::string_view IdIn(std::string_view cell, KeyRule rule);
-// Splits a cell that holds several ids at the separator, and leaves the empty ones out.
-void ForEachIdIn(std::string_view cell, std::string_view separator,
-                 FunctionRef<void(std::string_view)> use);
 // Splits a bag into cells of one id each, which are trimmed and not empty. Under rule 3 the bag may
 // be a written list, such as [0, 10].
 IdFault SplitBag(std::string_view cell, std::string_view separator, KeyRule rule,

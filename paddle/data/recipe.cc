@@ -40,8 +40,7 @@ Recipe::Column ColumnIn(const nlohmann::json& json) {
   column.unit = json.value("unit", 1.0);
   column.head = json.value("head", 0);
   column.content = ContentOf(json);
-  const std::string side = json.value("side", "");
-  column.is_entity = side == "user" || side == "item";
+  column.side = json.value("side", "");
   return column;
 }
 
@@ -68,6 +67,16 @@ Recipe Recipe::Parse(std::string_view json) try {
   return recipe;
 } catch (const nlohmann::json::exception& error) {
   Fail("the recipe is damaged: ", error.what());
+}
+
+bool Recipe::ReadsAs(const Recipe& other) const {
+  const auto is_like = [](const Column& a, const Column& b) {
+    return a.name == b.name && a.role == b.role && a.side == b.side && a.head == b.head &&
+           a.separator == b.separator && a.has_values == b.has_values &&
+           a.position_edges.empty() == b.position_edges.empty();
+  };
+  return key_rule == other.key_rule && are_classes == other.are_classes &&
+         std::ranges::equal(columns, other.columns, is_like);
 }
 
 }  // namespace sparsefluid

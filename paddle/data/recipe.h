@@ -25,8 +25,9 @@ struct Recipe {
     double unit = 1;  // The model divides a bag's values by it.
     int head = 0;     // A label's place among a row's scores.
     IdContent content = IdContent::kAny;
-    bool is_entity = false;  // Whether it holds a recommender's users or items.
+    std::string side = {};  // In a recommender: "user", "item", "user feature" or "item feature".
 
+    bool is_entity() const { return side == "user" || side == "item"; }
     bool is_feature() const {
       return role == Role::kId || role == Role::kNumber || role == Role::kBag;
     }
@@ -36,6 +37,8 @@ struct Recipe {
   static Recipe Parse(std::string_view json);
 
   bool recommends() const { return std::ranges::any_of(columns, &Column::is_entity); }
+  // Returns whether a caller's cells, and the scores, mean the same under both.
+  bool ReadsAs(const Recipe& other) const;
 
   std::vector<Column> columns;
   KeyRule key_rule = KeyRule::kVersion1;

@@ -1,21 +1,8 @@
 #include "paddle/data/remarks.h"
 
-#include <algorithm>
-#include <utility>
-
 #include "paddle/base/error.h"
 
 namespace sparsefluid::data {
-namespace {
-
-constexpr std::pair<IdFault, Remark> kRemarksOfIdFaults[] = {
-    {IdFault::kRounded, Remark::kRounded},
-    {IdFault::kNeedsRule, Remark::kNeedsRule},
-    {IdFault::kBareCount, Remark::kBareCount},
-    {IdFault::kBytesLiteral, Remark::kBytesLiteral},
-    {IdFault::kAbridged, Remark::kAbridged}};
-
-}  // namespace
 
 const char* FaultOf(Remark remark) {
   switch (remark) {
@@ -32,16 +19,9 @@ const char* FaultOf(Remark remark) {
       return "could have decimals or thousands; write the column with a decimal point and no "
              "grouping";
     default:
-      break;
+      if (remark < Remark::kRounded) return nullptr;
+      return Describe(static_cast<IdFault>(static_cast<int>(remark) - kIdFaultOffset));
   }
-  for (const auto& [fault, of_fault] : kRemarksOfIdFaults) {
-    if (of_fault == remark) return Describe(fault);
-  }
-  return nullptr;
-}
-
-Remark Remarks::RemarkOf(IdFault fault) {
-  return std::ranges::find(kRemarksOfIdFaults, fault, &std::pair<IdFault, Remark>::first)->second;
 }
 
 const char* Remarks::FaultIn(const Noticed& noticed, const Recipe& recipe) const {

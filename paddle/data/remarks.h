@@ -21,13 +21,16 @@ enum class Remark {
   kWord,          // A label such as "true" or "no".
   kNotBinary,     // A label other than 0 or 1.
   kBrackets,      // A bag that is written as a list, under a rule that does not read those.
-  // One for each IdFault.
+  // One for each IdFault, in its order.
   kRounded,
   kNeedsRule,
   kBareCount,
   kBytesLiteral,
   kAbridged,
 };
+
+inline constexpr int kIdFaultOffset =
+    static_cast<int>(Remark::kAbridged) - static_cast<int>(IdFault::kAbridged);
 
 // Returns what is wrong with a feature's cell that has that remark, as a phrase that follows
 // "which", or null if nothing is. Whether a doubt is a fault depends on the column's other cells.
@@ -53,7 +56,8 @@ class Remarks {
   }
   // It does nothing for IdFault::kNone.
   void Add(int64_t column, IdFault fault, int64_t row) {
-    if (fault != IdFault::kNone) Add(column, RemarkOf(fault), row);
+    if (fault == IdFault::kNone) return;
+    Add(column, static_cast<Remark>(static_cast<int>(fault) + kIdFaultOffset), row);
   }
 
   const std::vector<Noticed>& all() const { return all_; }
@@ -62,7 +66,6 @@ class Remarks {
   void RequireNoFault(const Recipe& recipe) const;
 
  private:
-  static Remark RemarkOf(IdFault fault);
   static uint32_t BitOf(Remark remark) { return 1U << static_cast<int>(remark); }
   bool Has(int64_t column, Remark remark) const { return (seen_[column] & BitOf(remark)) != 0; }
 

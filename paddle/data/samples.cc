@@ -122,7 +122,7 @@ void SetColumn(const Recipe::Column& column, const ArrowSchema& schema, const Ar
 SampleReader::SampleReader(Recipe recipe) : recipe_(std::move(recipe)) {
   const std::vector<Recipe::Column>& all = recipe_.columns;
   for (const Recipe::Column& column : all) {
-    features_.emplace_back(column.name_space, recipe_.key_rule, column.content, column.is_entity);
+    features_.emplace_back(column.name_space, recipe_.key_rule, column.content, column.is_entity());
   }
   std::vector<int64_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);

@@ -60,6 +60,8 @@ class SampleReader {
   const std::vector<int64_t>& id_columns() const { return ids_; }
   const std::vector<int64_t>& number_columns() const { return numbers_; }
   const std::vector<int64_t>& bag_columns() const { return bags_; }
+  // Positions in the recipe, in the order of a row's scores.
+  const std::vector<int64_t>& label_columns() const { return labels_; }
   const IdFeature& feature(int64_t column) const { return features_[column]; }
   // A row has a key for each id and each number, and then one for each cross.
   int64_t single_count() const { return std::ssize(key_sources_); }

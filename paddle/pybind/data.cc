@@ -89,6 +89,8 @@ void BindSamples(nb::module_& m) {
   nb::class_<SampleReader>(m, "SampleReader")
       .def(nb::new_([](const std::string& json) { return SampleReader(Recipe::Parse(json)); }))
       .def("read", ReadRecordBatch)
+      .def("reads_as", [](const SampleReader& a,
+                          const SampleReader& b) { return a.recipe().ReadsAs(b.recipe()); })
       .def("buckets",
            [](const SampleReader& reader, const List<double>& numbers) {
              std::vector<uint16_t> buckets(numbers.size());

@@ -12,7 +12,7 @@ using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 template <class T>
 using Rows = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 template <class T>
-using Result = nb::ndarray<nb::numpy, T, nb::ndim<1>>;
+using Result = nb::ndarray<nb::numpy, T>;
 
 template <class T>
 Span<const T> View(const List<T>& list) {
@@ -24,11 +24,13 @@ Matrix<const T> MatrixOf(const Rows<T>& rows) {
   return {rows.data(), static_cast<int64_t>(rows.shape(0)), static_cast<int64_t>(rows.shape(1))};
 }
 
+// The array has two dimensions if there are several columns.
 template <class T>
-Result<T> HandOver(std::vector<T> values) {
+Result<T> HandOver(std::vector<T> values, size_t columns = 1) {
   auto* const kept = new std::vector<T>(std::move(values));
   const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
-  return Result<T>(kept->data(), {kept->size()}, owner);
+  const size_t shape[] = {kept->size() / columns, columns};
+  return Result<T>(kept->data(), columns > 1 ? 2 : 1, shape, owner);
 }
 
 }  // namespace sparsefluid::pybind

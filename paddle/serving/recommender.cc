@@ -26,14 +26,7 @@ class RecommenderVersion {
 
   int64_t number() const { return number_; }
 
-  bool ReadsAs(const RecommenderVersion& other) const {
-    const auto is_like = [](const Recipe::Column& a, const Recipe::Column& b) {
-      return a.name == b.name && a.role == b.role && a.is_entity == b.is_entity;
-    };
-    return recipe_.key_rule == other.recipe_.key_rule &&
-           std::ranges::equal(recipe_.columns, other.recipe_.columns, is_like) &&
-           model_.catalog().user_column == other.model_.catalog().user_column;
-  }
+  bool ReadsAs(const RecommenderVersion& other) const { return recipe_.ReadsAs(other.recipe_); }
 
   Recommender::Found Find(ServedRecommender::Search search, std::string_view id, int64_t k) const {
     std::vector<Recommender::Item> items;

@@ -28,8 +28,8 @@ Scorer::Report ScoreWith(const serving::ServedModel& model, std::span<double> sc
           scores.size(), " scores", model.heads() > 1 ? "; a row has one for each label" : "");
   model.Score(request, scores);
   request.remarks.RequireNoFault(model.recipe());
-  const auto [ids, unknown] = request.total();
-  return {model.version()->lineage().number, ids, unknown};
+  const serving::Request::Tally total = request.total();
+  return {model.version()->lineage().number, total.ids, total.unknown};
 }
 
 // Returns views of the feeds in the order of `names`. They last until this thread's next call.

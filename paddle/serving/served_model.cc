@@ -1,15 +1,12 @@
 #include "paddle/serving/served_model.h"
 
 #include <algorithm>
-#include <map>
 
 #include "paddle/executor/compact_model.h"
 #include "paddle/kernels/math/ids.h"
 
 namespace sparsefluid::serving {
 namespace {
-
-using Role = Recipe::Role;
 
 constexpr int64_t kNumbersInTile = 1 << 15;  // So that a tile's rows stay in the cache.
 constexpr int64_t kMostRowsInTile = 48;
@@ -23,17 +20,6 @@ Recipe RecipeIn(const compact::Version& version) {
   Require(!recipe.recommends(), "this model recommends items, and a Scorer takes only one with ",
           "labels; use a Recommender, or `sparsefluid recommend`, `serve` or `export`");
   return recipe;
-}
-
-std::vector<std::string> LabelsOf(const Recipe& recipe) {
-  std::multimap<int, std::string> by_head;
-  for (const Recipe::Column& column : recipe.columns) {
-    if (column.role == Role::kLabel) by_head.emplace(column.head, column.name);
-  }
-  std::vector<std::string> names;
-  names.reserve(by_head.size());
-  for (const auto& [head, name] : by_head) names.push_back(name);
-  return names;
 }
 
 int64_t RowsInTile(const data::SampleReader& reader, const compact::Version& version) {
@@ -73,7 +59,7 @@ void Request::ShareColumns() {
 
 Request::Tally Request::total() const {
   Tally sum;
-  for (const auto [ids, unknown] : tallies) sum = {sum.ids + ids, sum.unknown + unknown};
+  for (const Tally& own : tallies) sum = {sum.ids + own.ids, sum.unknown + own.unknown};
   return sum;
 }
 
@@ -81,11 +67,12 @@ ServedModel::ServedModel(compact::Version::Shared version)
     : version_(std::move(version)),
       reader_(RecipeIn(*version_)),
       features_(recipe()),
-      labels_(LabelsOf(recipe())),
       feed_names_(data::FeedNamesOf(reader_)),
       model_(LoadProgram()),
       program_(model_, std::vector<char>(feed_names_.size()), scope_),
-      rows_in_tile_(RowsInTile(reader_, *version_)) {}
+      rows_in_tile_(RowsInTile(reader_, *version_)) {
+  for (const int64_t i : reader_.label_columns()) labels_.push_back(recipe().columns[i].name);
+}
 
 Model ServedModel::LoadProgram() const {
   Model model = LoadCompactModel(version_, *scope_, CPUPlace());
@@ -102,16 +89,6 @@ Model ServedModel::LoadProgram() const {
           " does not fit its recipe: its program has other feeds or labels");
   model.feeds = names;
   return model;
-}
-
-bool ServedModel::ReadsAs(const ServedModel& other) const {
-  const auto is_like = [](const Recipe::Column& a, const Recipe::Column& b) {
-    return a.name == b.name && a.role == b.role && a.separator == b.separator && a.head == b.head &&
-           a.has_values == b.has_values && a.position_edges.empty() == b.position_edges.empty();
-  };
-  return recipe().key_rule == other.recipe().key_rule &&
-         recipe().are_classes == other.recipe().are_classes &&
-         std::ranges::equal(recipe().columns, other.recipe().columns, is_like);
 }
 
 void ServedModel::Score(Request& request, std::span<double> scores) const {
@@ -163,6 +140,14 @@ void ServedModel::Tally(Request& request, size_t feed, const LoDTensor& keys,
     const int64_t rows = request.is_shared[column] == 0 ? all.rows : (is_first ? 1 : 0);
     Count({all.data, rows, all.width}, slots.data, reader_.first_key(column),
           request.tallies[column]);
+  }
+  for (const int64_t column : reader_.number_columns()) {
+    bool& has_number = request.tallies[column].has_number;
+    for (int64_t row = 0; row < all.rows && !has_number; ++row) {
+      const int64_t* const own = all.row(row) + reader_.first_key(column);
+      has_number = std::any_of(own, own + data::WidthOf(recipe().columns[column]),
+                               [](int64_t key) { return key != kMissingKey; });
+    }
   }
 }
 

@@ -20,6 +20,7 @@ inline constexpr char kRecipeFile[] = "recipe.json";
 struct Request : data::RequestCells {
   struct Tally {
     int64_t ids = 0, unknown = 0;  // Neither counts numbers or missing cells.
+    bool has_number = false;
   };
 
   // With no cells yet.
@@ -45,11 +46,9 @@ class ServedModel {
   const compact::Version::Shared& version() const { return version_; }
   const Recipe& recipe() const { return reader_.recipe(); }
   const data::FeaturesByName& features() const { return features_; }
-  int64_t heads() const { return std::ssize(labels_); }
+  int64_t heads() const { return std::ssize(reader_.label_columns()); }
   // The names of the labels. A row has a score for each, in this order.
   const std::vector<std::string>& labels() const { return labels_; }
-  // Whether a caller's cells, and the scores, mean the same for both.
-  bool ReadsAs(const ServedModel& other) const;
 
   // A cell that cannot be read is only remarked on. Throws if a block of the table is damaged.
   void Score(Request& request, std::span<double> scores) const;

@@ -14,11 +14,11 @@ using Search = ServedRecommender::Search;
 constexpr int64_t kItemsInRun = 1024;
 
 IdFeature EntityFeature(const Recipe& recipe, int64_t position) {
-  Require(
-      position >= 0 && position < std::ssize(recipe.columns) && recipe.columns[position].is_entity,
-      kCatalogFile, " does not fit the model's recipe");
+  Require(position >= 0 && position < std::ssize(recipe.columns) &&
+              recipe.columns[position].is_entity(),
+          kCatalogFile, " does not fit the model's recipe");
   const Recipe::Column& column = recipe.columns[position];
-  return IdFeature(column.name_space, recipe.key_rule, column.content, column.is_entity);
+  return IdFeature(column.name_space, recipe.key_rule, column.content, column.is_entity());
 }
 
 Tensor AsColumn(const std::vector<int64_t>& numbers) {

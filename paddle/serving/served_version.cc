@@ -32,7 +32,8 @@ const std::vector<std::string>& ServedVersion::outputs() const {
 }
 
 bool ServedVersion::ReadsAs(const ServedVersion& other) const {
-  if (model_ || other.model_) return model_ && other.model_ && model_->ReadsAs(*other.model_);
+  if (model_ || other.model_)
+    return model_ && other.model_ && model_->recipe().ReadsAs(other.model_->recipe());
   const auto is_declared_alike = [&](const std::string& name) {
     const VarDesc &ours = program().program().Var(name),
                   &theirs = other.program().program().Var(name);

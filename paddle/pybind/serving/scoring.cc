@@ -14,27 +14,27 @@ using serving::ServedModel;
 using serving::ServedVersion;
 
 struct Scores {
-  Result<double> values;  // Those of one row after another.
-  int64_t version, ids, unknown_ids;
-  bool has_remarks;                       // Whether some cell deserves an error or a warning.
-  std::optional<int64_t> strange_column;  // One with many ids, none of which is known.
-  std::vector<int64_t> blank_columns;     // Those in which no dict has a value.
+  Result<double> values;  // [rows], or [rows, labels].
+  int64_t ids, unknown_ids;
+  bool has_remarks;  // Whether some cell deserves an error or a warning.
+  // The recipe's features that told nothing, each with its number of unknown ids.
+  std::vector<std::pair<int64_t, int64_t>> idle_columns;
 };
 
 Scores Scored(const ServedModel& model, serving::Request& request, int64_t rows) {
-  constexpr int64_t kEnoughIds = 100;
   std::vector<double> values(rows * model.heads());
   WithoutGil([&] { model.Score(request, values); });
-  const auto [ids, unknown] = request.total();
+  const serving::Request::Tally total = request.total();
   const bool has_remarks = std::ranges::any_of(request.remarks.all(), [&](const auto& noticed) {
     return noticed.remark == data::Remark::kBrackets ||
            request.remarks.FaultIn(noticed, model.recipe()) != nullptr;
   });
-  Scores scores{HandOver(std::move(values)), model.version()->lineage().number, ids, unknown,
-                has_remarks};
+  Scores scores{HandOver(std::move(values), model.heads()), total.ids, total.unknown, has_remarks};
   for (int64_t i = 0; i < std::ssize(request.tallies); ++i) {
-    const serving::Request::Tally tally = request.tallies[i];
-    if (tally.ids >= kEnoughIds && tally.unknown == tally.ids) scores.strange_column = i;
+    const auto [ids, unknown, has_number] = request.tallies[i];
+    const bool may_be_blank = request.is_shared[i] != 0 || !request.columns[i];
+    if (ids > 0 ? unknown == ids : !has_number && !may_be_blank)
+      scores.idle_columns.emplace_back(i, ids);
   }
   return scores;
 }
@@ -69,14 +69,7 @@ class ScoringVersion : public ServedVersion {
     const std::vector<std::string_view> shared_cells = of_shared.Views(), cells = of_rows.Views();
     serving::Request& request = RequestWith(model, shared_columns, shared_cells);
     model.features().SetFrom(cells, request.columns);
-    Scores scores = Scored(model, request, count);
-    for (size_t at = 0; const auto& [column, name] : features_) {
-      if (request.is_shared[column] != 0) continue;
-      size_t cell = at++;
-      while (cell < cells.size() && cells[cell].empty()) cell += cells.size() / count;
-      if (cell >= cells.size()) scores.blank_columns.push_back(column);
-    }
-    return scores;
+    return Scored(model, request, count);
   }
 
   // `positions` has each of the recipe's columns in the batch, or -1.
@@ -170,12 +163,10 @@ void BindScoring(nb::module_& m) {
   m.def("require_same_interface", serving::RequireSameInterface);
   nb::class_<Scores>(m, "Scores")
       .def_ro("values", &Scores::values, nb::rv_policy::reference)
-      .def_ro("version", &Scores::version)
       .def_ro("ids", &Scores::ids)
       .def_ro("unknown_ids", &Scores::unknown_ids)
       .def_ro("has_remarks", &Scores::has_remarks)
-      .def_ro("strange_column", &Scores::strange_column)
-      .def_ro("blank_columns", &Scores::blank_columns);
+      .def_ro("idle_columns", &Scores::idle_columns);
   nb::class_<ScoringVersion>(m, "ServedVersion")
       .def(
           "__init__",

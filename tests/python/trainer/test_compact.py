@@ -30,9 +30,8 @@ def by_its_program(folder, table):
     from sparsefluid.trainer._models._saved import SavedModel
     from sparsefluid.trainer._using._scorer import ProgramScorer
 
-    return SavedModel.read(Path(folder), lambda saved: ProgramScorer.of(saved, "cpu")).predict(
-        table, {}
-    )
+    scorer = SavedModel.read(Path(folder), lambda saved: ProgramScorer.of(saved, "cpu"))
+    return scorer.predict(table, {}).values
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -85,7 +84,7 @@ def test_dicts_arrow_and_shared_cells_give_the_same_bits():
     ]:
         with pytest.raises(trainer.InputError, match=message):
             model.predict(table, shared=shared)
-    with pytest.warns(trainer.InputWarning, match="knows none of the ids in 'user'"):
+    with pytest.warns(trainer.InputWarning, match="knows none of the 100 ids in 'user'"):
         model.predict([row | {"user": f"u{row['user']}"} for row in ROWS])
 
 

@@ -29,8 +29,8 @@ from .._training._display import open_display, printable, say, summary_of
 from .._training._options import OPTIONS, Options, flag_of
 from .._training._request import Request
 from .._using._evaluation import evaluate as evaluation_of
-from .._using._opening import open_model
-from .._using._served import recommender_of
+from .._using._opening import Opened
+from .._using._recommender import recommender_of
 from . import _compact, _evaluate, _export, _predict, _recommend, _report, _serve, _tables
 from . import _options as option
 
@@ -82,14 +82,14 @@ def evaluate(
     """Measure a model on FILES."""
     if plot:
         _evaluate.require_plottable(plot, overwrite)
-    model, scorer = open_model(folder, given["device"])
+    model = (scorer := Opened(folder, given["device"]).scorer).description
     how = FileOptions.among(given)
     sources = open_files(files, replace(how, trained_on=model.recipe, knows=scorer.knows))
     say(describe_files("file", sources))
     with open_display() as display:
         display.start("evaluating")
         column, is_detailed = option.only("--group", group), importance or plot is not None
-        found = evaluation_of(model, scorer, sources, column, is_detailed, display.advance)
+        found = evaluation_of(scorer, sources, column, is_detailed, display.advance)
     if plot:
         _evaluate.save_plot(folder, model, found, plot, overwrite)
     _show(found.report, list(_evaluate.lines_of(found.report)), as_json)
@@ -111,7 +111,7 @@ def predict(
     """Write a score for each row of FILES, in their order."""
     if as_json and out is None:
         raise InputError("--json needs --out, since the scores would go to standard output too")
-    model, scorer = open_model(folder, given["device"])
+    model = (scorer := Opened(folder, given["device"]).scorer).description
     # Unless a column is kept, only its position says which row a score is for.
     how = replace(FileOptions.among(given), keeps_blank_rows=not keep, kept=keep or ())
     sources = open_files(files, replace(how, trained_on=model.recipe, knows=scorer.knows))
@@ -142,7 +142,7 @@ def recommend(
     if as_json and out is None:
         raise InputError("--json needs --out, since the items would go to standard output too")
     _recommend.require_table_name(out)
-    recommender = recommender_of(open_model(folder, given["device"])[1])
+    recommender = recommender_of(Opened(folder, given["device"]).scorer)
     asked, among = _recommend.read(recommender, users, items, FileOptions.among(given))
     with open_display(with_bar=out is not None) as display:
         tables = _recommend.recommended(recommender, asked, among, k, display)

@@ -22,10 +22,9 @@ from .._models._description import Description
 from .._models._saved import SavedModel
 from .._models._towers import Vectors
 from .._reading._recipe import FEATURES, Column, distinct_names
-from .._using._opening import scorer_of
-from .._using._recommender import Named, Recommender
+from .._using._opening import follow_saved
+from .._using._recommender import Named, Recommender, recommender_of
 from .._using._scorer import ProgramScorer
-from .._using._served import recommender_of
 from ._outputs import new_files
 
 _LONGEST_NAME = 200
@@ -65,7 +64,7 @@ def export_onnx(folder: Path, out: Path, overwrite: bool) -> dict[str, Any]:
 def _files_of(saved: SavedModel) -> Iterator[_File]:
     """It reads the model now, and makes the batches later."""
     if saved.description.recommends:
-        return _of_both_sides(recommender_of(scorer_of(saved, "cpu")))
+        return _of_both_sides(recommender_of(follow_saved(saved, fluid.CPUPlace()).value.scorer))
     return _Features(saved.description, ProgramScorer.of(saved, "cpu").table, saved.ids()).files()
 
 

@@ -166,8 +166,7 @@ def _final_tower(program: fluid.Program, name: str, has_features: bool) -> fluid
 
 def _sum_of_features(name: str, rows: fluid.Variable) -> fluid.Variable:
     factors = rows.block.create_var(f"{name}.factors", [-1, 1], lod_level=1, stop_gradient=True)
-    weighted = _op("elementwise_mul", rows, Y=factors)
-    return _op("sequence_pool", weighted, f"{name}.sums", pooltype="SUM")
+    return _op("sequence_pool", rows, f"{name}.sums", Weights=factors, pooltype="SUM")
 
 
 def _squared_length(vectors: fluid.Variable) -> fluid.Variable:

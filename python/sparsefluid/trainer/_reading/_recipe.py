@@ -25,7 +25,7 @@ MOST_LABELS = 64
 
 
 def folded(name: str) -> str:
-    """The same for names that differ only in letter case or in Unicode's form."""
+    """Returns one text for all names that differ only in letter case or in Unicode's form."""
     return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
@@ -35,7 +35,7 @@ def is_an_index(name: str) -> bool:
 
 
 def namespaces(names: Sequence[str]) -> list[str]:
-    """What tells columns apart, in any file: the second of one name is `name#1`."""
+    """Returns what tells columns apart, in any file: the second of one name is `name#1`."""
     plain = list(map(folded, names))
     taken = set(plain)
     if len(taken) == len(plain):
@@ -70,15 +70,16 @@ class Column:
 
     def as_json(self) -> dict[str, Any]:
         """Returns its fields, without the optional ones that it does not use."""
-        unneeded = ["position_edges"] * (not self.position_edges)
-        unneeded += ["has_values", "unit"] * (not self.has_values)
-        unneeded += ["head"] * (not self.head) + ["side"] * (not self.side)
-        unneeded += ["holds"] * (not self.holds)
-        return {name: value for name, value in vars(self).items() if name not in unneeded}
+        fields = _without_empty(self, "position_edges", "has_values", "head", "side", "holds")
+        return {name: value for name, value in fields.items() if name != "unit" or self.has_values}
+
+
+def _without_empty(record: object, *optional: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if value or name not in optional}
 
 
 def distinct_names(columns: Sequence[Column]) -> list[str]:
-    """Their names, or if some share one, their namespaces."""
+    """Returns the columns' names, or if some share one, their namespaces."""
     names = [column.name for column in columns]
     return names if len(set(names)) == len(names) else [column.namespace for column in columns]
 
@@ -115,9 +116,8 @@ class Layout:
 
     def as_json(self) -> dict[str, Any]:
         """Returns its fields, without the later ones that it does not need."""
-        unneeded = ["comment"] * (self.comment is None)
-        unneeded += ["trusts_quotes"] * (not self.trusts_quotes)
-        return {name: value for name, value in vars(self).items() if name not in unneeded}
+        fields = _without_empty(self, "trusts_quotes")
+        return {name: value for name, value in fields.items() if (name, value) != ("comment", None)}
 
 
 @dataclass
@@ -130,7 +130,7 @@ class Recipe:
 
     @property
     def singles(self) -> list[Column]:
-        """The features that are not bags. Like those, in an order that no file decides."""
+        """The features that are not bags, in an order that no file decides."""
         return self.in_order("id", "number")
 
     @property
@@ -151,7 +151,7 @@ class Recipe:
         return sum(column.width for column in self.with_role("id", "number"))
 
     def field_of(self, namespace: str) -> int:
-        """Where a column of ids or numbers starts in that feed."""
+        """Returns where a column of ids or numbers starts in the feed `keys`."""
         return sum(it.width for it in self.with_role("id", "number") if it.namespace < namespace)
 
     def with_role(self, *roles: Role) -> list[Column]:

@@ -42,7 +42,7 @@ def bag_names(recipe: Recipe) -> list[str]:
 
 
 class Encoder:
-    """For the recipe as it was when this was made. Any number of threads may share one."""
+    """The C++ encoder, for a copy of the recipe. Any number of threads may share one."""
 
     def __init__(
         self, recipe: Recipe, crosses: Sequence[Sequence[str]] = (), knots: int | None = None
@@ -58,7 +58,7 @@ class Encoder:
         return of_keys * bool(self.recipe.key_count) + self._bag_names
 
     def plain(self, batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
-        """With only types that C++ reads. `positions` has each of the recipe's columns, or -1."""
+        """Converts types that C++ lacks. `positions` has each of the recipe's columns, or -1."""
         kinds, converted = batch.schema.types, {}
         for column, at in zip(self.recipe.columns, positions, strict=True):
             if at < 0 or kinds[at] == _TEXT:
@@ -102,14 +102,12 @@ class Encoder:
         return self.native.buckets(numbers.ravel()).reshape(numbers.shape)
 
     def bucketed(self, samples: Samples) -> Samples:
-        return (
-            samples
-            if "buckets" in samples
-            else samples | {"buckets": self.buckets(samples["numbers"])}
-        )
+        if "buckets" in samples:
+            return samples
+        return samples | {"buckets": self.buckets(samples["numbers"])}
 
     def feeds(self, samples: Samples, rows: Integers) -> dict[str, Any]:
-        """The model's, for those rows of bucketed samples."""
+        """Returns the model's feeds for those rows of bucketed samples."""
         feeds = {name: samples[name].take(rows) for name in self._bag_names}
         of_keys = self.native.key_feeds(samples["ids"], samples["buckets"], rows)
         return feeds | {name: values.numpy() for name, values in of_keys}
@@ -118,7 +116,7 @@ class Encoder:
 def keys_of(texts: pa.Array, column: Column, recipe: Recipe, is_strict: bool = False) -> Integers:
     """Returns the key of each text as one id of that column.
 
-    Only if it `is_strict` does it raise for a cell that `Reader` would refuse.
+    With `is_strict`, raises for a cell that `Reader` would refuse.
     """
     single = replace(column, role="id", separator=None, has_values=False)
     encoder = Encoder(replace(recipe, columns=[single]))
@@ -174,7 +172,7 @@ def joined(parts: Sequence[Samples]) -> Samples:
 
 
 def labels_of(samples: Samples, recipe: Recipe, targets: Sequence[Target]) -> Numbers:
-    """As [rows, labels]. Two classes become 0 and 1."""
+    """Returns the labels as [rows, labels]. Two classes become 0 and 1."""
     by_label = samples["label"].reshape(-1, len(targets)).T
     return np.stack(list(map(_as_learnt, by_label, recipe.labels, targets)), axis=1)
 

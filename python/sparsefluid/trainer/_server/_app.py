@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -16,8 +16,7 @@ from sparsefluid._runtime._data import Following, ModelFollower, holds_compact_m
 
 from .._errors import InputError, InputWarning
 from .._models._saved import RECIPE
-from .._using._opening import open_model
-from .._using._served import SERVED_FILES, ServedScorer
+from .._using._opening import SERVED_FILES, Opened, follow
 from ._exchanges import Content, Exchange, Message, Receive, Room, Send
 from ._monitoring import Damage, Monitor
 from ._predictions import Predictions
@@ -25,35 +24,29 @@ from ._programs import LoadedProgram, ProgramRuns
 from ._requests import NeedsAThread, NeedsATurn, Posted, Refusal
 from ._searches import Searches
 
-Served: TypeAlias = ServedScorer | Following[LoadedProgram]
-
 _LONGEST_ERROR = 2000  # An error may quote the request.
 
 _log = logging.getLogger("sparsefluid")
 
 
-def open_served(folder: Path, watch: bool, verify: bool) -> Served:
+def open_served(folder: Path, watch: bool, verify: bool) -> Following[Any]:
     """A model from the trainer has a recipe, and any other program does not."""
     folder = fluid.io.local_path(folder)
     if not holds_compact_model(folder) and not (folder / "__model__").exists():
-        open_model(folder, "cpu")  # Its error says what the folder has instead.
+        Opened(folder, "cpu")  # Its error says what the folder has instead.
     follower = ModelFollower(folder, verify, SERVED_FILES)
     if part_of_file(RECIPE) in follower.current().part_names():
-        return ServedScorer(follower, folder, fluid.CPUPlace(), watch)
+        return follow(follower, folder, fluid.CPUPlace(), watch)
     return Following(follower, LoadedProgram, watch)
 
 
 class Application:
-    def __init__(self, served: Served, damage: Damage) -> None:
+    def __init__(self, served: Following[Any], damage: Damage) -> None:
         warnings.simplefilter("ignore", InputWarning)  # They would fill the log with requests.
-        self._following = served if isinstance(served, Following) else served.following
-        self._damage, self._room = damage, Room()
+        self._following, self._damage, self._room = served, damage, Room()
         self._monitor = Monitor(lambda: (self._following.value.version.number, self._problem()))
-        self._predictions = (
-            ProgramRuns(served, self._monitor)
-            if isinstance(served, Following)
-            else Predictions(served, self._monitor)
-        )
+        is_program = isinstance(served.value, LoadedProgram)
+        self._predictions = (ProgramRuns if is_program else Predictions)(served, self._monitor)
         self._pages: dict[str, Callable[[], bytes]] = {
             "/health": lambda: _as_json({"status": "ok"}),
             "/ready": self._readiness,
@@ -63,7 +56,7 @@ class Application:
         posts: dict[str, Callable[[Posted], dict[str, Any] | Iterator[bytes]]] = {
             "/predict": self._predictions.predict
         }
-        if isinstance(served, ServedScorer) and served.description.recommends:
+        if not is_program and served.value.scorer.description.recommends:
             searches = Searches(served, self._monitor)
             posts |= {"/recommend": searches.recommend, "/similar": searches.similar}
         self._posts = {path: functools.partial(self._work, post) for path, post in posts.items()}

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from sparsefluid._runtime._data import Following
+
 from .._reading._frames import LONGEST_NAME, flattened
 from .._reading._recipe import FEATURES, folded
-from .._using._served import ServedScorer
+from .._using._opening import Loaded
 from ._monitoring import Monitor
 from ._requests import (
     MOST_SHARED_BYTES,
@@ -24,17 +26,17 @@ _SHARED_BYTES_FOR_ONE = 64  # So many shared bytes cost a row about as much as a
 
 
 class Predictions:
-    def __init__(self, scorer: ServedScorer, monitor: Monitor) -> None:
-        self._scorer, self._monitor = scorer, monitor
-        recipe = scorer.description.recipe
+    def __init__(self, following: Following[Loaded], monitor: Monitor) -> None:
+        self._following, self._monitor = following, monitor
+        recipe = following.value.scorer.recipe
         features = recipe.with_role(*FEATURES)
         self._needed = frozenset(it.name for it in features if it.side in (None, "user", "item"))
-        self._by_folded = {folded(name): name for name in scorer.names}
-        self._own = {name: name for name in scorer.names}
+        self._by_folded = {folded(it.name): it.name for it in features}
+        self._own = {it.name: it.name for it in features}
         self._answer_bytes = _BYTES_OF_A_SCORE * max(len(recipe.labels), 1)
 
     def about(self) -> dict[str, Any]:
-        description = self._scorer.description
+        description = self._following.value.scorer.description
         features = description.recipe.with_role(*FEATURES)
         return {
             "model": description.settings.model,
@@ -44,8 +46,9 @@ class Predictions:
 
     def predict(self, posted: Posted) -> dict[str, Any]:
         request = posted.fields("rows", {"shared": dict}, _FORM)
+        version, scorer = self._following.value
         if not (rows := request["rows"]):
-            return {"scores": [], "version": self._scorer.version.number}
+            return {"scores": [], "version": version.number}
         posted.expect(len(rows) * self._answer_bytes)
         usual_objects = len(rows) + (posted.body[:1] == b"{") + bool(request.get("shared"))
         shared = self._shared(posted, request.pop("shared", None) or {}, len(rows))
@@ -60,15 +63,15 @@ class Predictions:
                 if lacking := sorted(needed - rows[at].keys()):
                     problem = f"lacks {lacking[:20]}; write null for no value"
                     raise Refusal(422, f"row {at + 1} {problem}")
-        if self._scorer.description.recommends:
-            require_few_features(self._scorer.description.recipe, [*rows, shared])
-        scored = self._scorer.scored(rows, shared, by_name=True)
-        scores = self._scorer.shaped(scored.values)
+        if scorer.description.recommends:
+            require_few_features(scorer.recipe, [*rows, shared])
+        scored = scorer.predict(rows, shared, by_name=True)
+        scores = scored.values
         if not (is_finite := np.isfinite(scores)).all():
             row = is_finite.argmin() * len(rows) // scores.size
             raise Refusal(422, f"row {row + 1} has values too large to score")
         self._monitor.count_rows(len(rows), scored.ids, scored.unknown_ids)
-        return {"scores": scores.tolist(), "version": scored.version}
+        return {"scores": scores.tolist(), "version": version.number}
 
     def _shared(self, posted: Posted, given: dict[str, Any], rows: int) -> dict[str, Any]:
         shared: dict[str, Any] = {}

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from sparsefluid._runtime._data import Following
 from sparsefluid.features import MISSING
 
 from .._dataset._entities import Kind
 from .._reading._frames import flattened
 from .._reading._samples import Integers
+from .._using._opening import Loaded
 from .._using._recommender import BYTES_OF_A_SCORE, Found, Named, Recommender, require_good_k, spans
-from .._using._served import Loaded, ServedScorer
 from .._using._sides import named_from
 from ._monitoring import Monitor
 from ._requests import (
@@ -32,13 +33,13 @@ _BYTES_IN_A_PIECE = 64 << 10
 class Searches:
     """An answer comes as pieces of JSON, since a million ids' text may not fit in memory."""
 
-    def __init__(self, scorer: ServedScorer, monitor: Monitor) -> None:
-        self._scorer, self._monitor = scorer, monitor
+    def __init__(self, following: Following[Loaded], monitor: Monitor) -> None:
+        self._following, self._monitor = following, monitor
 
     def recommend(self, posted: Posted) -> dict[str, Any] | Iterator[bytes]:
         form = '{"users": [...]}, perhaps with "k": N and "items": [...]'
         request = posted.fields("users", {"k": str, "items": list}, form)
-        loaded, among, more = self._scorer.following.value, None, dict[str, Any]()
+        loaded, among, more = self._following.value, None, dict[str, Any]()
         recommender, k = loaded.recommender, _k_of(request)
         _expect_results(posted, k * len(request["users"]))
         if request.get("items") is None and (
@@ -55,7 +56,7 @@ class Searches:
 
     def similar(self, posted: Posted) -> dict[str, Any] | Iterator[bytes]:
         request = posted.fields("items", {"k": str}, '{"items": [...]}, perhaps with "k": N')
-        loaded, k = self._scorer.following.value, _k_of(request)
+        loaded, k = self._following.value, _k_of(request)
         _expect_results(posted, k * len(request["items"]))
         if answer := self._quick_answer(loaded, "item", request["items"], k):
             return answer

@@ -10,7 +10,6 @@ from sparsefluid import features
 
 from .._dataset._pairs import Pairs
 from .._errors import InputError, warn
-from .._models._description import Description
 from .._models._metrics import LabelMetrics, group_auc
 from .._reading._columns import Names
 from .._reading._reader import Encoded, Reader
@@ -20,8 +19,8 @@ from .._reading._sources import Source
 from .._reading._text import as_text
 from ._coverage import about_known_pairs
 from ._importance import RowSample, importance_of
+from ._recommender import recommender_of
 from ._scorer import Scorer
-from ._served import recommender_of
 
 
 @dataclass
@@ -34,7 +33,6 @@ class Evaluation:
 
 
 def evaluate(
-    model: Description,
     scorer: Scorer,
     sources: Sequence[Source],
     group: str | None = None,
@@ -42,6 +40,7 @@ def evaluate(
     on_rows: Callable[[int], object] = lambda rows: None,
 ) -> Evaluation:
     """Rows are weighted if the files have the model's weight."""
+    model = scorer.description
     if model.recommends and (group is not None or importance):
         raise InputError("--group, --importance and --plot need a model of labels")
     if group is not None and not any(target.classes for target in model.targets):
@@ -65,7 +64,7 @@ def evaluate(
     if model.recommends:
         found = _on_pairs(scorer, (chunk.samples for chunk in chunks()))
     else:
-        found = _on_labels(model, scorer, chunks(), group, importance)
+        found = _on_labels(scorer, chunks(), group, importance)
     found.report = {
         "rows": sum(reader.findings.rows),
         **found.report,
@@ -97,13 +96,9 @@ def _groups_in(chunk: Encoded, name: str) -> Integers:
 
 
 def _on_labels(
-    model: Description,
-    scorer: Scorer,
-    chunks: Iterator[Encoded],
-    group: str | None,
-    importance: bool,
+    scorer: Scorer, chunks: Iterator[Encoded], group: str | None, importance: bool
 ) -> Evaluation:
-    recipe, targets = model.recipe, model.targets
+    recipe, targets = scorer.recipe, scorer.description.targets
     metrics, sample, grouped = LabelMetrics(recipe, targets), RowSample(recipe), []
     for chunk in chunks:
         samples = chunk.samples
@@ -128,5 +123,5 @@ def _on_labels(
         return Evaluation(report)
     kept = sample.samples()
     labels = labels_of(kept, recipe, targets)
-    report["importance"] = importance_of(model, scorer, sample)
+    report["importance"] = importance_of(scorer, sample)
     return Evaluation(report, kept["score"].reshape(labels.shape), labels, weights_of(kept))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._models._description import Description
 from .._models._metrics import LabelMetrics
 from .._reading._reader import Encoded
 from .._reading._recipe import FEATURES, Recipe, distinct_names
@@ -27,7 +26,7 @@ class _Part(NamedTuple):
 
 
 class RowSample:
-    """Of a bounded size, from all over the files."""
+    """A random sample of a bounded size, from all over the files."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._places = [at for at, column in enumerate(recipe.columns) if column.role in FEATURES]
@@ -49,7 +48,7 @@ class RowSample:
         return joined([part.samples for part in self._parts])
 
     def parts(self) -> list[_Part]:
-        """One for each set of types, which is more than one only if the files' types differ."""
+        """Returns a part for each set of column types, in which files may differ."""
         alike = defaultdict(list)
         for part in self._parts:
             alike[part.cells.schema].append(part)
@@ -72,9 +71,9 @@ def _movable(kind: pa.DataType) -> pa.DataType:
     return pa.large_string() if kind == pa.string_view() else kind
 
 
-def importance_of(model: Description, scorer: Scorer, sample: RowSample) -> dict[str, float]:
-    """By the name of each feature, the largest first. A cross changes with its columns."""
-    recipe, parts = model.recipe, sample.parts()
+def importance_of(scorer: Scorer, sample: RowSample) -> dict[str, float]:
+    """Returns each feature's rise, the largest first. A cross changes with its columns."""
+    recipe, parts = scorer.recipe, sample.parts()
     features = recipe.with_role(*FEATURES)
     places = {column.namespace: at for at, column in enumerate(features)}
     positions = [places.get(column.namespace, -1) for column in recipe.columns]
@@ -85,7 +84,7 @@ def importance_of(model: Description, scorer: Scorer, sample: RowSample) -> dict
         return scorer.scores(cells, positions, scorer.encoder.samples(read))
 
     def loss_without(at: int | None) -> float:
-        metrics, random = LabelMetrics(recipe, model.targets), np.random.default_rng(0)
+        metrics, random = LabelMetrics(recipe, scorer.description.targets), np.random.default_rng(0)
         for cells, samples in parts * (1 if at is None else shuffles):
             columns = cells.columns
             if at is not None:

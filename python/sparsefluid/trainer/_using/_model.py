@@ -10,11 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import holds_compact_model
 
 from .._dataset._entities import id_column
 from .._errors import InputError, warn
@@ -24,11 +22,9 @@ from .._reading._inputs import names_files, open_inputs
 from .._reading._samples import Numbers
 from .._reading._sources import FileOptions, Source
 from ._evaluation import evaluate
-from ._opening import open_compact, scorer_of
+from ._opening import Opened
 from ._plot import draw, require_matplotlib
-from ._recommender import Recommender, require_good_k
-from ._scorer import Scorer
-from ._served import ServedScorer, recommender_of
+from ._recommender import recommender_of, require_good_k
 from ._sides import named_from
 
 _PICKLE_VERSION = 1
@@ -51,22 +47,15 @@ class Model:
         self._folder, self._device, self._report = _folder.absolute(), _device, _report
         if _scratch:
             weakref.finalize(self, _scratch.cleanup)
-        self._saved: SavedModel | None = None  # A compact model has none.
-        self._history: list[dict[str, Any]] = []
-        self._scorer: Scorer
-        if holds_compact_model(_folder):
-            self._scorer = open_compact(_folder, _device, _watch, _verify)
-            self._description = self._scorer.description
-            return
-        self._saved, self._history, self._scorer = SavedModel.read(
-            _folder, lambda saved: (saved, saved.history(), scorer_of(saved, _device, _watch))
-        )
-        self._description = self._saved.description
+        self._opened = Opened(_folder, _device, _watch, _verify)
+        self._saved, self._description = self._opened.saved, self._opened.scorer.description
 
     def __repr__(self) -> str:
         about = self._description
         of = self.labels or [id_column(about.recipe, "item").name]
-        sizes = f"{len(about.recipe.features):,} features and {len(self._scorer.table):,} keys"
+        sizes = (
+            f"{len(about.recipe.features):,} features and {len(self._opened.scorer.table):,} keys"
+        )
         return f"<Model {about.settings.model} of {', '.join(map(repr, of))}, with {sizes}>"
 
     @property
@@ -80,7 +69,7 @@ class Model:
 
         Where `auto` went on to train on all rows, it is the run that held some out.
         """
-        return self._history
+        return self._opened.history
 
     @property
     def report(self) -> dict[str, Any] | None:
@@ -90,16 +79,16 @@ class Model:
     @property
     def version(self) -> int:
         """The number of the version in use. It rises each time that the folder is written."""
-        return self._on_the_cpu().version.number
+        return self._opened.following.value.version.number
 
     @property
     def problem(self) -> str | None:
         """Why a newer version is not in use, such as a missing or damaged delta."""
-        return self._on_the_cpu().following.problem
+        return self._opened.following.problem
 
     def refresh(self) -> bool:
         """Moves to the folder's newest good version, and returns whether that is a new one."""
-        return self._on_the_cpu().following.refresh()
+        return self._opened.following.refresh()
 
     def predict(
         self, table: Any, *, shared: Mapping[str, Any] | None = None, **options: Any
@@ -113,15 +102,15 @@ class Model:
 
         With several labels, the result is [rows, labels].
         """
+        scorer = self._opened.scorer
         if isinstance(table, list) and not table:
-            return self._scorer.shaped(np.empty(0))
+            return scorer.shaped()
         if not options and not names_files(table):
-            return self._scorer.predict(table, {} if shared is None else dict(shared))
+            return scorer.predict(table, {} if shared is None else dict(shared)).values
         sources = self._sources_of(table, options, keeps_blank_rows=True)
         if shared:
             raise InputError("shared cells need a table in memory, and not files")
-        scorer = self._scorer
-        return scorer.read_scores(scorer.encoder, sources, scorer.scores, scorer.coverage())
+        return scorer.read(sources, scorer.encoder).values
 
     def recommend(self, users: Any = None, k: int = 20, *, items: Any = None) -> pa.Table:
         """The `user`, `rank`, `item` and `score` of each one's best items among those it lacks.
@@ -131,7 +120,7 @@ class Model:
         new. A user of whom nothing is known gets the popular items. What it cannot act on, such as
         a user's history or candidates for each user, raises `InputError`.
         """
-        recommender, k = self._recommender(), require_good_k(k)
+        recommender, k = recommender_of(self._opened.scorer), require_good_k(k)
         if items is None and (listed := recommender.find_quickly("user", users, k)):
             if listed.unknown == len(listed.asked):
                 warn(recommender.about_blank_users(listed.unknown, listed.unknown))
@@ -145,7 +134,7 @@ class Model:
 
     def similar(self, items: Any, k: int = 20) -> pa.Table:
         """The `item`, `rank`, `similar` and `score` of each one's nearest items, by the cosine."""
-        recommender, k = self._recommender(), require_good_k(k)
+        recommender, k = recommender_of(self._opened.scorer), require_good_k(k)
         if (listed := recommender.find_quickly("item", items, k)) and not listed.unknown:
             return listed.as_table(("item", "similar"))
         asked = named_from(recommender, "item", items)
@@ -160,19 +149,16 @@ class Model:
         """What `sparsefluid evaluate --json` prints, for a table, or files and their options."""
         column = None if group is None else str(group)
         sources = self._sources_of(data, options)
-        return evaluate(self._description, self._scorer, sources, column, importance).report
+        return evaluate(self._opened.scorer, sources, column, importance).report
 
     def plot(self, data: Any = None) -> Any:
         """A matplotlib figure of the learning curves, or with `data` that of `evaluate --plot`."""
         require_matplotlib()
-        if data is None and not self._history:
+        if data is None and not self.history:
             raise InputError("this model has no learning curves; give rows to measure it on")
-        found = None
-        if data is not None:
-            found = evaluate(
-                self._description, self._scorer, self._sources_of(data, {}), None, True
-            )
-        return draw(self._description, self._history, found)
+        sources = None if data is None else self._sources_of(data, {})
+        found = evaluate(self._opened.scorer, sources, importance=True) if sources else None
+        return draw(self._description, self.history, found)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes what it was loaded from. A folder that is not empty requires `overwrite`."""
@@ -192,7 +178,7 @@ class Model:
         if self._saved:
             _write(self._files(), folder, overwrite)
         else:
-            self._on_the_cpu().version.save_as_base(folder)
+            self._opened.following.value.version.save_as_base(folder)
 
     def __getstate__(self) -> dict[str, Any]:
         files = {name: file.read() for name, file in self._files()}
@@ -234,17 +220,12 @@ class Model:
         if options and not names_files(data):
             raise InputError(f"{next(iter(options))} is an option for files, and not for a table")
         how = replace(
-            how, trained_on=recipe, knows=self._scorer.knows, keeps_blank_rows=keeps_blank_rows
+            how,
+            trained_on=recipe,
+            knows=self._opened.scorer.knows,
+            keeps_blank_rows=keeps_blank_rows,
         )
         return open_inputs(data, "the table", recipe.key_rule, how)
-
-    def _recommender(self) -> Recommender:
-        return recommender_of(self._scorer)
-
-    def _on_the_cpu(self) -> ServedScorer:
-        if not isinstance(self._scorer, ServedScorer):
-            raise InputError("only a model on the CPU can follow its folder")
-        return self._scorer
 
 
 def load(

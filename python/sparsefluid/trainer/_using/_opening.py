@@ -1,40 +1,103 @@
-"""Gives the scorer that suits a model's folder and the device."""
+"""Opens a model's folder for a device, and makes a scorer for each of its versions."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import ModelFollower, follower_from, holds_compact_model
+from sparsefluid._runtime._data import (
+    Following,
+    ModelFollower,
+    Version,
+    follower_from,
+    holds_compact_model,
+    part_of_file,
+    require_same_interface,
+    table_in,
+)
 
 from .._errors import InputError
+from .._models._catalog import ITEMS, USERS, Catalog
 from .._models._description import Description
-from .._models._saved import SavedModel
-from ._scorer import ProgramScorer, Scorer, place_named
-from ._served import SERVED_FILES, ServedScorer
+from .._models._networks import TABLE
+from .._models._saved import RECIPE, SavedModel, description_in
+from ._recommender import Recommender, recommender_of
+from ._scorer import Place, ProgramScorer, Scorer, place_named
+from ._served import ServedScorer
+
+SERVED_FILES = [RECIPE, USERS, ITEMS]
+_ONLY_ON_THE_CPU = "only a model on the CPU can follow its folder"
 
 
-def open_compact(
-    folder: Path, device: str, watch: bool = False, verify: bool = False
-) -> ServedScorer:
-    place = place_named(device)
-    if device != "cpu":
-        raise InputError(f"{folder} is a compact model, which is scored on the CPU")
-    return ServedScorer(ModelFollower(folder, verify, SERVED_FILES), folder, place, watch)
+class Loaded(NamedTuple):
+    version: Version
+    scorer: Scorer
+
+    @property
+    def recommender(self) -> Recommender:
+        return recommender_of(self.scorer)
 
 
-def scorer_of(saved: SavedModel, device: str, watch: bool = False) -> Scorer:
-    if watch and device != "cpu":
-        raise InputError("only a model on the CPU can follow its folder")
-    if device != "cpu" and not saved.description.recommends:
-        return ProgramScorer.of(saved, device)
+class Opened:
+    """A model's folder, which may be compact."""
+
+    saved: SavedModel | None = None  # A compact model has none.
+    _on_gpu: ProgramScorer | None = None  # It runs the saved program, and has no versions.
+
+    def __init__(self, folder: Path, device: str, watch: bool = False, verify: bool = False):
+        folder, place = fluid.io.local_path(folder), place_named(device)
+        self.history: list[dict[str, Any]] = []
+        if not holds_compact_model(folder):
+            SavedModel.read(folder, lambda saved: self._open(saved, device, watch))
+        elif device != "cpu":
+            raise InputError(f"{folder} is a compact model, which is scored on the CPU")
+        else:
+            follower = ModelFollower(folder, verify, SERVED_FILES)
+            self._following = follow(follower, folder, place, watch)
+
+    def _open(self, saved: SavedModel, device: str, watch: bool) -> None:
+        self.saved, self.history = saved, saved.history()
+        if watch and device != "cpu":
+            raise InputError(_ONLY_ON_THE_CPU)
+        if device != "cpu" and not saved.description.recommends:
+            self._on_gpu = ProgramScorer.of(saved, device)
+        else:
+            self._following = follow_saved(saved, place_named(device), watch)
+
+    @property
+    def scorer(self) -> Scorer:
+        """The scorer of the version in use."""
+        return self._on_gpu or self._following.value.scorer
+
+    @property
+    def following(self) -> Following[Loaded]:
+        if self._on_gpu:
+            raise InputError(_ONLY_ON_THE_CPU)
+        return self._following
+
+
+def follow_saved(saved: SavedModel, place: Place, watch: bool = False) -> Following[Loaded]:
     follower = follower_from(saved.snapshot, SERVED_FILES)
-    return ServedScorer(follower, saved.folder, place_named(device), watch, saved.description)
+    return follow(follower, saved.folder, place, watch, saved.description)
 
 
-def open_model(
-    folder: Path, device: str, watch: bool = False, verify: bool = False
-) -> tuple[Description, Scorer]:
-    if holds_compact_model(folder := fluid.io.local_path(folder)):
-        return (scorer := open_compact(folder, device, watch, verify)).description, scorer
-    return SavedModel.read(
-        folder, lambda saved: (saved.description, scorer_of(saved, device, watch))
-    )
+def follow(
+    follower: ModelFollower,
+    folder: Path,
+    place: Place,
+    watch: bool,
+    parsed: Description | None = None,
+) -> Following[Loaded]:
+    """`parsed` describes the follower's present version, if the caller has read it."""
+    first = parsed or description_in(follower.current(), folder)
+
+    def load(version: Version, in_use: Loaded | None) -> Loaded:
+        if not first.recommends:
+            return Loaded(version, ServedScorer(first, version, in_use.scorer if in_use else None))
+        description = description_in(version, folder) if in_use else first
+        require_same_interface(
+            description.encoder().native.reads_as(first.encoder().native), version
+        )
+        catalog = Catalog.read(lambda name: version.part(part_of_file(name)), folder)
+        return Loaded(version, Recommender(description, catalog, table_in(version, TABLE), place))
+
+    return Following(follower, load, watch)

@@ -1,6 +1,5 @@
 """One version of a model that recommends."""
 
-import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,13 +21,13 @@ from .._models._metrics import Metrics
 from .._models._networks import TABLE
 from .._models._towers import Vectors, serving
 from .._reading._columns import shortened
-from .._reading._samples import Integers, Numbers, offsets_and_items
-from ._scorer import Place
+from .._reading._samples import Integers, Numbers, Samples
+from ._scorer import Place, Scorer, ThreadsExecutor
 
 MOST_K = 10_000
 _MOST_TO_NAME = 5
 _NUMPY_INTEGERS = np.int64, np.int32, np.uint64, np.uint32
-_NUMBERS_AT_ONCE = 1 << 20  # Of features' rows, or of the keys of the items that users have.
+_KEYS_AT_ONCE = 1 << 20  # Of the items that users have.
 # Past these, a search gains from all threads, and its results from being kept in arrays.
 _MOST_QUICK_PRODUCTS, _MOST_QUICK_BYTES = 1 << 22, 64 << 10
 BYTES_OF_A_SCORE = 24  # In JSON.
@@ -55,8 +54,8 @@ class Found(NamedTuple):
     """The best items of one query after another."""
 
     offsets: Integers
-    ids: pa.Array  # Of all candidates, so that one that is found often is not copied as often.
-    numbers: Integers  # Among those ids.
+    ids: pa.Array  # All the candidates', so that an id is not copied each time that it is found.
+    numbers: Integers  # Positions in `ids`.
     scores: Vectors
 
     def as_table(self, names: tuple[str, str], asked: pa.Array) -> pa.Table:
@@ -72,7 +71,7 @@ class Listed(NamedTuple):
     asked: list[str]
     items: list[list[str]]
     scores: list[list[float]]
-    unknown: int  # How many of those asked about.
+    unknown: int  # How many of the ids asked about the model lacks.
 
     def as_table(self, names: tuple[str, str]) -> pa.Table:
         owners, ranks, items, scores = list[str](), list[int](), list[str](), list[float]()
@@ -91,19 +90,17 @@ def require_good_k(k: object) -> int:
     return int(k)
 
 
-class Recommender:
-    """It never changes, so any number of threads may use one."""
-
+class Recommender(Scorer):
     def __init__(
         self, description: Description, catalog: Catalog, table: fluid.core.Table, place: Place
     ) -> None:
-        self.description, self.table, self._place = description, table, place
-        self._pairs, self._settings = catalog.pairs, description.towers
+        super().__init__(description, table)
+        self._pairs, self._settings, self._place = catalog.pairs, description.towers, place
         self.users = Named(catalog.pairs.users, catalog.user_ids)
         self._counts, self._usual_count = np.append(catalog.counts, 0), catalog.usual_count
         self._has_features = len(description.recipe.features) > 2
         self._program = serving(self._settings, self._has_features)
-        self._scope, self._own = scope_with(TABLE, table), threading.local()
+        self._scope, self._executor = scope_with(TABLE, table), ThreadsExecutor(fluid.CPUPlace())
         # An older compact model lists the items that it has dropped.
         dropped = self._pairs.items.keys[~table.contains(self._pairs.items.keys)]
         kept = catalog.without(dropped) if len(dropped) > 0 else catalog
@@ -158,23 +155,23 @@ class Recommender:
         return pairs.has(pairs.users.numbers_of(user_keys), pairs.items.numbers_of(item_keys))
 
     def advice(self, kind: Kind) -> str:
-        """The end of a message about blank ones."""
-        names = [it.name for it in self.description.recipe.columns if it.side == f"{kind} feature"]
-        return f"; a new one needs a known value in {shortened(names)}" * bool(names)
+        """Returns the end of a message about users or items of which nothing is known."""
+        names = [it.name for it in self.recipe.columns if it.side == f"{kind} feature"]
+        return f"; a new one needs a known value in {shortened(names)}" if names else ""
 
     def about_blank_users(self, blank: int, count: int) -> str:
         about = f"nothing is known of {blank:,} of the {count:,} users, who get popular items"
         return about + self.advice("user")
 
     def user_vectors(self, users: Entities) -> Vectors:
-        """Their inner products with the items' are the scores."""
+        """A score is the inner product of a user's vector and an item's."""
         return self._run(self._feeds("user", users), "user.vectors")
 
     def item_vectors(self, items: Entities) -> Vectors:
         return self._run(self._item_feeds(items), "item.vectors")
 
-    def scores(self, users: Entities, items: Entities) -> Numbers:
-        """Returns the score of each user and the item beside it."""
+    def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
+        users, items = (Entities.in_rows(samples, self.encoder, it) for it in ("user", "item"))
         return np.asarray(self._run(self._feeds("user", users) | self._item_feeds(items), "score"))
 
     def recommend(self, users: Entities, k: int, among: Candidates | None = None) -> Found:
@@ -187,22 +184,22 @@ class Recommender:
         keys, queries = users.keys[firsts], self.user_vectors(users.take(firsts))
         parts = [
             index.search(queries[span], k, self._pairs.items_of(keys[span]))
-            for span in spans(self._pairs.ranges_of(keys)[1], _NUMBERS_AT_ONCE)
+            for span in spans(self._pairs.ranges_of(keys)[1], _KEYS_AT_ONCE)
         ]
         scores, found = (np.concatenate(its)[places.ravel()] for its in zip(*parts, strict=True))
         return _named(items, scores, found)
 
     def similar(self, items: Entities, k: int) -> Found:
-        """By the cosine. An item of which nothing is known has none."""
+        """Finds the nearest items by the cosine. An item of which nothing is known has none."""
         others, index, _ = self.all_items
         queries = self._run(self._feeds("item", items), "similar.queries")
         scores, keys = index.search(queries, k, (items.keys, np.arange(len(items) + 1)))
         return _named(others, np.where(queries.any(axis=1, keepdims=True), scores, -np.inf), keys)
 
     def measure(self, pairs: Pairs) -> Metrics:
-        """On those that are new to it, since it recommends no others.
+        """Measures the model on the pairs that are new to it, since it recommends no others.
 
-        Their new items are candidates too, if they have features.
+        New items are candidates too, if they have features.
         """
         new = pairs.only(~pairs.are_in(self._pairs)).pruned()
         queries, users = self.user_vectors(new.users), new.users.keys
@@ -216,9 +213,7 @@ class Recommender:
         return ItemIndex(items.keys, self.item_vectors(items), self._place)
 
     def _run(self, feed: dict[str, Any], name: str) -> Vectors:
-        if not hasattr(self._own, "executor"):
-            self._own.executor = fluid.Executor(fluid.CPUPlace())
-        found: Vectors = self._own.executor.run(self._program, feed, [name], scope=self._scope)[0]
+        found: Vectors = self._executor.run(self._program, feed, [name], scope=self._scope)[0]
         return found
 
     def _feeds(self, kind: Kind, entities: Entities) -> dict[str, Any]:
@@ -241,24 +236,18 @@ class Recommender:
         return feeds | {"item.counts": counts}
 
     def _sums_of_features(self, entities: Entities) -> Vectors:
-        """Runs that part of the program in pieces, so as to hold only so many rows at a time."""
-        offsets, keys = offsets_and_items(entities.features)
-        factors, width = offsets_and_items(entities.factors)[1], self._settings.width
-        sums, most = np.zeros((len(entities), width), np.float32), _NUMBERS_AT_ONCE // width
-        for span in spans(np.diff(offsets), most) if len(keys) > 0 else ():
-            own = offsets[span.start : span.stop + 1]
-            for at in range(own[0], own[-1], most):  # Only a span of one entity has several parts.
-                part, bounds = slice(at, min(at + most, own[-1])), (own - at).clip(0, most)
-                feed = {
-                    "user.features": (keys[part], bounds),
-                    "user.factors": (factors[part], bounds),
-                }
-                sums[span] += self._run(feed, "user.sums")
-        return sums
+        feed = {"user.features": entities.features, "user.factors": entities.factors}
+        return self._run(feed, "user.sums")
+
+
+def recommender_of(scorer: Scorer) -> Recommender:
+    if not isinstance(scorer, Recommender):
+        raise InputError("only a model that was trained with --task retrieval can recommend")
+    return scorer
 
 
 def spans(sizes: Integers, most: int) -> Iterator[slice]:
-    """Yields at least one. Each has sizes that add up to at most `most`, or else has just one."""
+    """Yields one or more spans, each of sizes that add up to at most `most`, or of just one."""
     ends, begin = np.r_[0, np.cumsum(sizes)], 0
     while True:
         end = max(int(np.searchsorted(ends, ends[begin] + most, "right")) - 1, begin + 1)

@@ -27,7 +27,7 @@ _REQUESTS = {"candidates", "exclude", "history", "items", "k", "seen", "users"}
 
 
 def recipe_of_side(recipe: Recipe, *sides: str) -> Recipe:
-    """It reads no other column."""
+    """Returns a recipe that reads only the columns of those sides."""
     columns = [
         column if column.side in sides else replace(column, role="ignored", side=None)
         for column in recipe.columns
@@ -36,9 +36,9 @@ def recipe_of_side(recipe: Recipe, *sides: str) -> Recipe:
 
 
 def named_in(recommender: Recommender, kind: Kind, sources: Sequence[Source]) -> Iterator[Named]:
-    """One for each row. The ids may also be the only column, or be called "user" or "item"."""
+    """Reads each row. The ids may also be the only column, or be called "user" or "item"."""
     for source in sources:
-        yield from _named_in(recommender, recommender.description.recipe, kind, source)
+        yield from _named_in(recommender, recommender.recipe, kind, source)
 
 
 def named_from(recommender: Recommender, kind: Kind, given: Any) -> Named:
@@ -47,7 +47,7 @@ def named_from(recommender: Recommender, kind: Kind, given: Any) -> Named:
     A DataFrame may have further columns, as a file may. Dicts are written for the call, so each of
     their names must count.
     """
-    recipe = replace(recommender.description.recipe, has_names=True)
+    recipe = replace(recommender.recipe, has_names=True)
     name, own = id_column(recipe, kind).name, namespaces_by_name(recipe, kind)
     is_table = isinstance(given, Mapping) or hasattr(given, "columns")
     if isinstance(given, str | bytes) or not (is_table or isinstance(given, Iterable)):
@@ -139,7 +139,7 @@ def _require_known_pairs(
     recommender: Recommender, kind: Kind, own: Entities, cells: pa.Array, source: Source, at: int
 ) -> None:
     """The log that a model was trained on may list its users, since it asks for nothing new."""
-    recipe, name = recommender.description.recipe, source.names[at]
+    recipe, name = recommender.recipe, source.names[at]
     text = as_text(cells, name, "|", recipe.key_rule)
     keys = keys_of(text, id_column(recipe, _OTHER[kind]), recipe)
     if kind == "item" and (keys != MISSING).any():

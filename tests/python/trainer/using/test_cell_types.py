@@ -49,7 +49,7 @@ def model():
 
 @pytest.mark.parametrize(("name", "cells"), [("id", IDS), ("x", NUMBERS), ("tags", BAGS)])
 def test_a_cell_scores_in_a_dict_as_in_a_column(model, name, cells):
-    native = model._scorer.following.value.model
+    native = model._opened.scorer.native
     for cell in cells:
         row = {"id": "tea", "tags": "tea", "x": 1} | {name: cell}
         found = native.score_dicts([row], {})
@@ -60,7 +60,7 @@ def test_a_cell_scores_in_a_dict_as_in_a_column(model, name, cells):
 
 
 def test_other_cells_are_left_to_python(model):
-    native = model._scorer.following.value.model
+    native = model._opened.scorer.native
     for cell in FOR_PYTHON:
         assert native.score_dicts([{"id": cell, "tags": "", "x": 1}], {}) is None, cell
     with pytest.raises(trainer.InputError, match="'id'"):

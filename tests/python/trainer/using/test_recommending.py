@@ -120,7 +120,7 @@ def test_nothing_of_a_dropped_user_is_in_a_compact_model(train, report, command,
     report("compact", "model", "--out=small", "--dtype=float32")  # The next must leave none of it.
     report("compact", "model", "--out=small", "--dtype=float32", option, "--overwrite")
     small, whole = trainer.load("small"), trainer.load("model")
-    catalog = small._recommender()._pairs
+    catalog = small._opened.scorer._pairs
     ids = pq.read_table("model/ids.parquet").to_pylist()
     keys = [row["key"] for row in ids if row["id"].startswith("rare")]
     assert len(keys) == 3
@@ -142,10 +142,10 @@ def test_a_list_of_ids_gets_what_a_table_of_them_does(model, report, k, is_compa
         report("compact", "model", "--out=small")
         model = trainer.load("small")
     for ids in (["u1"], ["u2", "new", " u1 ", "u2"], [7, np.int64(8)]):
-        assert model._recommender().find_quickly("user", ids, k)
+        assert model._opened.scorer.find_quickly("user", ids, k)
         assert model.recommend(ids, k) == model.recommend({"user": ids}, k)
     for ids in (["i1"], ("i2", "i0"), ["new", "i1"]):
-        assert model._recommender().find_quickly("item", ids, k)
+        assert model._opened.scorer.find_quickly("item", ids, k)
         assert model.similar(ids, k) == model.similar({"item": list(ids)}, k)
 
 

@@ -62,7 +62,7 @@ class LabelLearner(Learner):
         self._l2 = {"l2": np.full(1, settings.l2, np.float32)}
         self._network, self._encoder = network, description.encoder()
         self._scorer = ProgramScorer(
-            self._encoder, network.test, network.score, self.scope, request.place
+            description, network.test, network.score, self.scope, request.place
         )
 
     def describe(self) -> str:
@@ -81,7 +81,7 @@ class LabelLearner(Learner):
         return loss
 
     def scores(self, samples: Samples) -> Numbers:
-        scores = self._scorer.shared_scores(self._encoder.bucketed(samples))
+        scores = self._scorer.shared_scores(samples)
         if not np.isfinite(scores).all():
             raise Diverged("the scores diverged")
         return scores
