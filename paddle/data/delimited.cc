@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "paddle/base/error.h"
 #include "paddle/base/features.h"
@@ -38,24 +39,50 @@ size_t ClosingQuote(std::string_view text, size_t open, const Dialect& dialect) 
   return kNone;
 }
 
+// Whether the text starts with a separator, or with one space or tab of a run that is one.
+bool StartsWithSeparator(std::string_view text, const Dialect& dialect) {
+  if (dialect.separator.empty()) return text.starts_with(' ') || text.starts_with('\t');
+  return text.starts_with(dialect.separator[0]) && text.starts_with(dialect.separator);
+}
+
+bool IsComment(std::string_view line, const Dialect& dialect) {
+  return !dialect.comment.empty() && line.starts_with(dialect.comment);
+}
+
+size_t LineEnd(std::string_view text, size_t at) {
+  return std::min(text.find_first_of("\r\n", at), text.size());
+}
+
+// Returns where the line of `at` starts, or `from` if that is later.
+size_t LineStart(std::string_view text, size_t from, size_t at) {
+  while (at > from && !IsLineEnd(text[at - 1])) --at;
+  return at;
+}
+
 // `from` is 0, or just after a closing quote.
 Quoted NextQuoted(std::string_view text, size_t from, const Dialect& dialect) {
+  const size_t step = std::max<size_t>(dialect.separator.size(), 1);
   const auto starts_field = [&](size_t at) {
     return at == 0 || IsLineEnd(text[at - 1]) ||
-           text.substr(from, at - from).ends_with(dialect.separator);
+           (at >= from + step && StartsWithSeparator(text.substr(at - step), dialect));
   };
   for (size_t open = dialect.quotes ? text.find('"', from) : kNone; open != kNone;
        open = text.find('"', open + 1)) {
     size_t field = open;
     while (!starts_field(field) && text[field - 1] == ' ') --field;
-    if (starts_field(field)) return {field, open, ClosingQuote(text, open, dialect)};
+    if (!starts_field(field)) continue;
+    const size_t line = dialect.comment.empty() ? from : LineStart(text, from, open);
+    if ((line == from && from > 0) || !IsComment(text.substr(line), dialect)) {
+      return {field, open, ClosingQuote(text, open, dialect)};
+    }
+    open = LineEnd(text, open);
   }
   return {text.size(), text.size(), text.size()};
 }
 
 bool EndsField(std::string_view rest, const Dialect& dialect) {
-  while (!rest.starts_with(dialect.separator) && rest.starts_with(' ')) rest.remove_prefix(1);
-  return rest.empty() || IsLineEnd(rest[0]) || rest.starts_with(dialect.separator);
+  while (rest.starts_with(' ') && !StartsWithSeparator(rest, dialect)) rest.remove_prefix(1);
+  return rest.empty() || IsLineEnd(rest[0]) || StartsWithSeparator(rest, dialect);
 }
 
 void AppendUnescaped(std::string_view content, const Dialect& dialect, std::string& field) {
@@ -86,34 +113,34 @@ size_t SkipWithinLine(std::string_view text, size_t at, char separator, size_t& 
 
 bool IsBlank(std::string_view field) { return IdIn(field).empty(); }
 
-void AppendField(std::string_view field, std::string& text) {
-  const bool needs_quotes =
-      std::ranges::any_of(field, [](char c) { return c == ',' || c == '"' || IsLineEnd(c); });
-  if (needs_quotes) text += '"';
+// An empty field needs quotes if it `is_alone`, or its line would be no record.
+void AppendField(std::string_view field, bool is_alone, std::string& text) {
+  const auto is_special = [](char c) { return c == ',' || c == '"' || IsLineEnd(c); };
+  if (!is_alone && std::ranges::none_of(field, is_special)) {
+    text.append(field) += ',';
+    return;
+  }
+  text += '"';
   for (const char c : field) text.append(c == '"' ? 2 : 1, c);
-  text += needs_quotes ? "\"," : ",";
+  text += "\",";
 }
 
 }  // namespace
 
 Framing Frame(std::string_view text, const Dialect& dialect, bool is_last) {
-  Require(!dialect.separator.empty(), "a separator cannot be empty");
   if (!is_last && text.ends_with('\r')) text.remove_suffix(1);  // An LF may follow.
   Framing framing;
-  framing.needs_rewriting = dialect.separator.size() > 1 || dialect.backslashes;
   size_t cut = 0, stray = kNone;
   for (size_t from = 0;;) {
     const auto [field, open, close] = NextQuoted(text, from, dialect);
-    size_t end = field;
-    while (end > from && !IsLineEnd(text[end - 1])) --end;
-    if (end > from) cut = end;
+    if (const size_t line = LineStart(text, from, field); line > from) cut = line;
     if (close == kNone) framing.open_quote = LinesIn(text.substr(0, open));
     if (close >= text.size()) break;
-    framing.needs_rewriting |= field < open;
     from = close + 1;
-    if (stray == kNone && !EndsField(text.substr(from), dialect) &&
-        LinesIn(text.substr(open, close - open)) > 0) {
-      stray = open;
+    if (EndsField(text.substr(from), dialect)) continue;
+    if (stray == kNone && LinesIn(text.substr(open, close - open)) > 0) stray = open;
+    if (!framing.misplaced_escape && !dialect.backslashes && text[close - 1] == '\\') {
+      framing.misplaced_escape = LinesIn(text.substr(0, close));
     }
   }
   if (is_last && !framing.open_quote) cut = text.size();
@@ -123,9 +150,11 @@ Framing Frame(std::string_view text, const Dialect& dialect, bool is_last) {
   return framing;
 }
 
-bool HasWidth(std::string_view text, const Dialect& dialect, size_t width) {
-  const char separator = dialect.separator.at(0);
+bool IsPlain(std::string_view text, const Dialect& dialect, size_t width) {
+  if (dialect.separator.size() != 1 || dialect.backslashes) return false;
+  const char separator = dialect.separator[0];
   size_t fields = 1, record = 0;  // Those of the current record so far, and where it starts.
+  const auto is_row = [&] { return fields == width && !IsComment(text.substr(record), dialect); };
   for (size_t at = 0; at < text.size();) {
     const auto [field, open, close] = NextQuoted(text, at, dialect);
     for (; at < field; ++at) {
@@ -133,63 +162,77 @@ bool HasWidth(std::string_view text, const Dialect& dialect, size_t width) {
       fields += text[at] == separator ? 1 : 0;
       if (!IsLineEnd(text[at])) [[likely]]
         continue;
-      if (at > record && fields != width) return false;
+      if (at > record && !is_row()) return false;
       fields = 1;
       record = at + 1;
     }
-    if (close == kNone) return false;
+    if (field < open || close == kNone) return false;
     at = close + 1;
   }
-  return record == text.size() || fields == width;
+  return record == text.size() || is_row();
 }
 
 void ForEachRecord(std::string_view text, const Dialect& dialect,
                    FunctionRef<bool(const Record&)> visit) {
-  Require(!dialect.separator.empty(), "a separator cannot be empty");
-  Record record{0, 0, {""}};
+  Record record;
+  bool is_in_field = false;
+  const auto current_field = [&]() -> std::string& {
+    return std::exchange(is_in_field, true) ? record.fields.back() : record.fields.emplace_back();
+  };
+  const auto end_record = [&](size_t at, size_t end) {
+    record.end = static_cast<int64_t>(end);
+    record.last_line = record.line + LinesIn(text.substr(record.offset, at - record.offset));
+    if (!record.fields.empty() && !visit(record)) return false;
+    record.offset = record.end;
+    record.line = record.last_line + 1;
+    record.fields.clear();
+    is_in_field = false;
+    return true;
+  };
   for (size_t at = 0; at < text.size();) {
     const auto [field, open, close] = NextQuoted(text, at, dialect);
     while (at < field) {
       const std::string_view rest = text.substr(at, field - at);
       if (IsLineEnd(rest[0])) {
-        if (!visit(record)) return;
-        at += rest.starts_with("\r\n") ? 2 : 1;
-        record.line += LinesIn(text.substr(record.offset, at - record.offset));
-        record.offset = static_cast<int64_t>(at);
-        record.fields.assign(1, "");
-      } else if (rest[0] == dialect.separator[0] && rest.starts_with(dialect.separator)) {
-        at += dialect.separator.size();
-        record.fields.emplace_back();
+        if (!end_record(at, at + (rest.starts_with("\r\n") ? 2 : 1))) return;
+        at = record.end;
+      } else if (std::cmp_equal(at, record.offset) && IsComment(rest, dialect)) {
+        at = LineEnd(text, at);
+      } else if (!StartsWithSeparator(rest, dialect)) {
+        current_field() += text[at++];
+      } else if (dialect.separator.empty()) {
+        is_in_field = false;
+        ++at;
       } else {
-        record.fields.back() += text[at++];
+        current_field();
+        record.fields.emplace_back();
+        at += dialect.separator.size();
       }
     }
     if (close == kNone) return;
     if (open == text.size()) break;
-    AppendUnescaped(text.substr(open + 1, close - open - 1), dialect, record.fields.back());
+    AppendUnescaped(text.substr(open + 1, close - open - 1), dialect, current_field());
     at = close + 1;
   }
-  if (record.offset < std::ssize(text)) visit(record);
+  end_record(text.size(), text.size());
 }
 
-Rewritten AsRfc4180(std::string_view text, const Dialect& dialect, size_t width) {
+Rewritten AsRfc4180(std::string_view text, const Dialect& dialect, size_t width, bool is_padded) {
   Require(width > 0, "a record needs a field");
   Rewritten out;
   out.text.reserve(text.size());
-  int64_t row = 0;
   ForEachRecord(text, dialect, [&](const Record& record) {
     const std::vector<std::string>& fields = record.fields;
-    if (fields.size() != width && std::ranges::all_of(fields, IsBlank)) {
-      if (fields.size() > 1) out.text.append(width - 1, ',') += '\n';
-    } else if (fields.size() < width ||
-               !std::all_of(fields.begin() + static_cast<int64_t>(width), fields.end(),
-                            std::mem_fn(&std::string::empty))) {
-      out.ragged = record;
-    } else {
-      if (fields.size() > width && !out.padded) out.padded = row;
-      for (size_t i = 0; i < width; ++i) AppendField(fields[i], out.text);
+    const bool has_padding = is_padded && fields.size() > width &&
+                             std::all_of(fields.begin() + static_cast<int64_t>(width), fields.end(),
+                                         std::mem_fn(&std::string::empty));
+    if (fields.size() == width || has_padding) {
+      for (size_t i = 0; i < width; ++i) AppendField(fields[i], width == 1, out.text);
       out.text.back() = '\n';
-      row += std::ranges::all_of(fields, IsBlank) ? 0 : 1;
+    } else if (!std::ranges::all_of(fields, IsBlank)) {
+      out.ragged = record;
+    } else if (fields.size() > 1) {
+      out.text.append(width - 1, ',') += '\n';
     }
     return !out.ragged;
   });

@@ -16,45 +16,47 @@
 namespace sparsefluid::data {
 
 struct Dialect {
-  std::string separator;  // Not empty.
+  std::string separator;  // If empty, any run of spaces and tabs between fields.
   bool quotes = true;
   bool backslashes = false;  // Whether one escapes a quote or another, between quotes.
+  std::string comment = {};  // What starts a line to skip, if anything does.
 };
 
 // Lines are counted from 0.
 struct Framing {
-  int64_t bytes = 0;  // Of the whole records at the start of the text.
-  int64_t lines = 0;  // That end in them.
-  bool needs_rewriting = false;
+  int64_t bytes = 0;                  // Of the whole records at the start of the text.
+  int64_t lines = 0;                  // That end in them.
   std::optional<int64_t> open_quote;  // The line of a quote that does not close.
   // Of one that closes on another line, in the middle of a field, as two stray quotes would.
   std::optional<int64_t> stray_quote;
+  std::optional<int64_t> misplaced_escape;  // Of a \" that closes a quote in mid-field.
 };
 
 // Unless the text `is_last` in its file, a record is whole only with its line's end.
 Framing Frame(std::string_view text, const Dialect& dialect, bool is_last);
 
-// Whether each record has `width` fields, empty lines aside. The text's Framing must not need
-// rewriting. Arrow's parser takes such a text as it is.
-bool HasWidth(std::string_view text, const Dialect& dialect, size_t width);
+// Whether Arrow's parser takes the text as it is: the separator is one byte, there are no escapes
+// or comments, no quote opens after spaces, and each record has `width` fields, empty lines aside.
+bool IsPlain(std::string_view text, const Dialect& dialect, size_t width);
 
 struct Record {
-  int64_t offset, line;
+  int64_t offset = 0, end = 0;  // The end is after that of its line.
+  int64_t line = 0, last_line = 0;
   std::vector<std::string> fields;
 };
 
-// Visits records while `visit` returns true. One whose quote does not close is left out.
+// Visits records while `visit` returns true. Empty lines and comments are none, and a record whose
+// quote does not close is left out.
 void ForEachRecord(std::string_view text, const Dialect& dialect,
                    FunctionRef<bool(const Record&)> visit);
 
 struct Rewritten {
   std::string text;
-  std::optional<Record> ragged;   // The first with too few or too many fields. The text ends there.
-  std::optional<int64_t> padded;  // The first with empty ones too many, among those not blank.
+  std::optional<Record> ragged;  // The first with too few or too many fields. The text ends there.
 };
 
-// With commas, and `width` fields in each record. A record may have more if those are empty, and
-// any number if all are blank.
-Rewritten AsRfc4180(std::string_view text, const Dialect& dialect, size_t width);
+// With commas, and `width` fields in each record. A record may have any number if all are blank,
+// and if the text `is_padded`, further ones that are empty.
+Rewritten AsRfc4180(std::string_view text, const Dialect& dialect, size_t width, bool is_padded);
 
 }  // namespace sparsefluid::data

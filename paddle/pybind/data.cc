@@ -141,27 +141,31 @@ void BindText(nb::module_& m) {
   nb::class_<data::Framing>(m, "Framing")
       .def_ro("size", &data::Framing::bytes)
       .def_ro("lines", &data::Framing::lines)
-      .def_ro("needs_rewriting", &data::Framing::needs_rewriting)
       .def_ro("open_quote", &data::Framing::open_quote)
-      .def_ro("stray_quote", &data::Framing::stray_quote);
+      .def_ro("stray_quote", &data::Framing::stray_quote)
+      .def_ro("misplaced_escape", &data::Framing::misplaced_escape);
   nb::class_<data::Record>(m, "Record")
       .def_ro("offset", &data::Record::offset)
+      .def_ro("end", &data::Record::end)
       .def_ro("line", &data::Record::line)
+      .def_ro("last_line", &data::Record::last_line)
       .def_ro("fields", &data::Record::fields);
   nb::class_<Dialect>(m, "Dialect")
-      .def(nb::init<std::string, bool, bool>())
+      .def(nb::init<std::string, bool, bool, std::string>())
       .def("frame",
            [](const Dialect& dialect, const Bytes& text, bool is_last) {
              return WithoutGil([&] { return data::Frame(TextOf(text), dialect, is_last); });
            })
-      .def("has_width",
+      .def("is_plain",
            [](const Dialect& dialect, const Bytes& text, size_t width) {
-             return WithoutGil([&] { return data::HasWidth(TextOf(text), dialect, width); });
+             return WithoutGil([&] { return data::IsPlain(TextOf(text), dialect, width); });
            })
       .def("records", Records)
-      .def("as_rfc4180", [](const Dialect& dialect, const Bytes& text, size_t width) {
-        const auto out = WithoutGil([&] { return data::AsRfc4180(TextOf(text), dialect, width); });
-        return std::tuple(nb::bytes(out.text.data(), out.text.size()), out.ragged, out.padded);
+      .def("as_rfc4180", [](const Dialect& dialect, const Bytes& text, size_t width,
+                            bool is_padded) {
+        const auto out =
+            WithoutGil([&] { return data::AsRfc4180(TextOf(text), dialect, width, is_padded); });
+        return std::tuple(nb::bytes(out.text.data(), out.text.size()), out.ragged);
       });
 
   nb::class_<data::JsonRows>(m, "JsonRows")

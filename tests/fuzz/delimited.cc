@@ -21,8 +21,9 @@ void AppendRows(std::string_view text, const data::Dialect& dialect, Rows& rows)
 // The first byte chooses the dialect, and the second where the text is cut.
 void Fuzz(const std::string& bytes) {
   if (bytes.size() < 2) return;
-  const std::string separators[] = {",", "\t", " ", "::"};
-  const data::Dialect dialect{separators[bytes[0] & 3], (bytes[0] & 4) == 0, (bytes[0] & 8) != 0};
+  const std::string separators[] = {",", "\t", "", "::"};
+  const data::Dialect dialect{separators[bytes[0] & 3], (bytes[0] & 4) == 0, (bytes[0] & 8) != 0,
+                              (bytes[0] & 16) != 0 ? "#" : ""};
   const std::string_view text = std::string_view(bytes).substr(2);
 
   Rows whole, in_parts;
@@ -35,10 +36,8 @@ void Fuzz(const std::string& bytes) {
 
   if (whole.empty()) return;
   const size_t width = whole[0].size();
-  const data::Rewritten plain = data::AsRfc4180(text, dialect, width);
-  const data::Framing framing = data::Frame(text, dialect, true);
-  const bool goes_to_arrow = !framing.needs_rewriting && data::HasWidth(text, dialect, width);
-  if (goes_to_arrow && (plain.ragged || plain.padded)) std::abort();
+  const data::Rewritten plain = data::AsRfc4180(text, dialect, width, false);
+  if (data::IsPlain(text, dialect, width) && plain.ragged) std::abort();
   if (!std::ranges::all_of(whole, [&](const auto& row) { return row.size() == width; })) return;
   Rows rewritten;
   AppendRows(plain.text, {","}, rewritten);

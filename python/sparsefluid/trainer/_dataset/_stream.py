@@ -111,7 +111,7 @@ class Stream:
         """Makes the first faulty row end the stream, whether it has been read already or not."""
         self._check, parts, self._unused = check, self._unused, deque()
         for part in parts:
-            if not self._add(part):
+            if self._add(part) < part.rows:
                 break
 
     def first(self, rows: int) -> tuple[Store, bool]:
@@ -183,23 +183,14 @@ class Stream:
 
     def batches(self, size: int) -> Iterator[list[Part]]:
         """Only the last batch may be short."""
-        batch, count = list[Part](), 0
-        while part := self._next():
-            while part.rows > 0:
-                head, part = part.split(size - count)
-                batch.append(head)
-                if (count := count + head.rows) == size:
-                    yield batch
-                    batch, count = [], 0
-        if batch:
-            yield batch
+        return iter(lambda: self._take(size), [])
 
     def _part_of(self, cells: pa.RecordBatch) -> Part:
         columns = self._loader.recipe.columns
         positions = [cells.schema.get_field_index(column.namespace) for column in columns]
         read = self.encoder.native.read(cells, positions)
         samples = self.encoder.samples(read) | {"digest": read.digests()}
-        chunk = Encoded(self._reader.sources[0], 0, [], cells, positions, read, samples)
+        chunk = Encoded(self._reader.sources[0], cells, positions, read, samples)
         return Part(chunk, 0, len(cells))
 
     def _peek(self, rows: int) -> list[Part]:
@@ -214,18 +205,13 @@ class Stream:
     def _take(self, rows: int) -> list[Part]:
         """Returns fewer rows only at the end."""
         parts = []
-        while rows > 0 and (part := self._next()):
-            head, rest = part.split(rows)
+        while rows > 0 and (self._unused or self._fetch()):
+            head, rest = self._unused.popleft().split(rows)
             if rest.rows > 0:
                 self._unused.appendleft(rest)
             parts.append(head)
             rows -= head.rows
         return parts
-
-    def _next(self) -> Part | None:
-        if not self._unused:
-            self._fetch()
-        return self._unused.popleft() if self._unused else None
 
     def _fetch(self) -> int:
         """Waits for a chunk, and returns its number of rows, or 0 once the stream has ended."""
@@ -236,18 +222,17 @@ class Stream:
                     arrived.append(next(self._chunks, None))
         except (Stopped, Exception) as cause:
             self.cut_by = cause
-        parts = [Part(chunk, 0, count_of(chunk.samples)) for chunk in arrived if chunk]
-        return sum(part.rows for part in parts if self._add(part))
+        return sum(self._add(Part(chunk, 0, count_of(chunk.samples))) for chunk in arrived if chunk)
 
-    def _add(self, part: Part) -> bool:
-        """Keeps the rows before any fault, and returns whether that is all of them."""
+    def _add(self, part: Part) -> int:
+        """Keeps the rows before any fault, and returns their number."""
         if fault := self._check(part.samples):
             row, error = fault
             self.cut_by = InputError(f"in {part.chunk.place(part.begin + row)}, {error}")
             part, _ = part.split(row)
         if part.rows > 0:
             self._unused.append(part)
-        return fault is None
+        return part.rows
 
     def _samples(self) -> Iterator[Encoded]:
         reader = self._reader

@@ -107,13 +107,14 @@ class Names:
             self._exact[name].append(at)
             self._folded[folded(name)].append(at)
 
-    def __str__(self) -> str:
-        return shortened(self.all)
-
     def one(self, wanted: str) -> int:
         if (found := self.find(wanted)) is None:
             is_list = "," in wanted and all(self.find(it) is not None for it in wanted.split(","))
-            advice = "repeat the option for each" if is_list else f"the columns are {self}"
+            advice = (
+                "repeat the option for each"
+                if is_list
+                else f"the columns are {shortened(self.all)}"
+            )
             raise InputError(f"there is no column {wanted.strip()!r}; {advice}")
         return found
 
@@ -263,18 +264,14 @@ def locate(
     found |= dict.fromkeys(_spared(recipe, found, "weight" in roles), len(source.names))
     needs_weight &= all(c.namespace in spaces for c in recipe.columns if c.side in ("user", "item"))
     needed = [c for c in recipe.in_order(*roles) if needs_weight or c.role != "weight"]
-    if missing := [column.name for column in needed if column.namespace not in found]:
+    if missing := [column for column in needed if column.namespace not in found]:
         may_be_data = len(missing) == len(needed) and len(spaces) == len(recipe.columns)
+        advice = _advice_on_layout(recipe, source) or _advice_on_catalogs(recipe, missing, spaces)
+        if not advice and may_be_data and source.layout.has_header:
+            advice = ". If it has no header, pass --names"
         raise InputError(
-            f"{source.title} lacks {shortened(missing)}; its columns are {shortened(source.names)}"
-            + (
-                _advice_on_layout(recipe, source)
-                or _advice_on_catalogs(
-                    recipe, [c for c in needed if c.namespace not in found], spaces
-                )
-                or ". If it has no header, pass --names"
-                * (may_be_data and source.layout.has_header)
-            )
+            f"{source.title} lacks {shortened([column.name for column in missing])}; its columns "
+            f"are {shortened(source.names)}{advice}"
         )
     return [found.get(c.namespace, -1) if c.role in roles else -1 for c in recipe.columns]
 
@@ -290,21 +287,16 @@ def _advice_on_layout(recipe: Recipe, source: Source) -> str:
 
 
 def _advice_on_catalogs(recipe: Recipe, missing: list[Column], spaces: list[str]) -> str:
-    known = {column.namespace: column for column in recipe.columns}
-    sides = {known[space].side for space in spaces if space in known}
-    if sides & {"user feature", "item feature"} and not sides & {"user", "item"}:
+    known = [column for column in recipe.columns if column.namespace in spaces]
+    kinds = [column.side for column in known if column.side in ("user", "item")]
+    if not kinds and any(column.side for column in known):
         return ". A catalog must call its column of ids what the log does"
-    if set(spaces) - set(known) and (kinds := sides & {"user", "item"}):
-        return f". If it is a catalog, name its other columns in --{kinds.pop()}-features"
-    if (
-        set(spaces) - set(known)
-        and set(spaces) & set(known)
-        and any(c.role == "label" for c in missing)
-    ):
-        return (
-            ". If it is a catalog, join it to the log first; only --task retrieval reads one apart"
-        )
-    return ""
+    if not 0 < len(known) < len(spaces):
+        return ""
+    if kinds:
+        return f". If it is a catalog, name its other columns in --{kinds[0]}-features"
+    advice = ". If it is a catalog, join it to the log first; only --task retrieval reads one apart"
+    return advice if any(column.role == "label" for column in missing) else ""
 
 
 def is_a_catalog(recipe: Recipe, source: Source) -> bool:

@@ -13,15 +13,15 @@ import pyarrow as pa
 
 from sparsefluid.io import local_path
 
-from .._errors import InputError, warn
-from ._columns import folded_names_in, misspelt, shortened
-from ._formats import _arrow_files, _foreign, _item_lines, _sparse_text, _workbooks
+from .._errors import InputError
+from ._formats import _foreign, _typed_tables, _workbooks
 from ._formats._containers import Content
 from ._formats._delimited import DelimitedFile
-from ._formats._json_lines import JsonLinesFile
-from ._formats._parquet import ParquetFile
+from ._formats._item_lines import open_item_lines
+from ._formats._json_lines import open_json
+from ._formats._sparse_text import open_sparse_text
 from ._formats._text_files import TextFile
-from ._recipe import FEATURES, ITEM_LINES, Column, Format, Layout, Recipe, folded
+from ._recipe import FEATURES, ITEM_LINES, Format, folded
 from ._sources import STANDARD_INPUT, FileOptions, Source, batch_of, blaming
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -32,7 +32,6 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
     **dict.fromkeys((".ffm", ".libffm"), "libffm"),
 }
-_TYPED_SUFFIXES = (".parquet", ".pq", ".feather", ".arrow", ".arrows", ".ipc")
 # What Spark and Hadoop write beside the parts of a table.
 _MARKER = re.compile(r"_SUCCESS|_(committed|started)_.*|_(common_)?metadata|\..*\.crc")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -48,8 +47,9 @@ def open_files(files: Files, options: FileOptions) -> list[Source]:
     if not names:
         raise InputError("no file was named")
     if options.trained_on:
-        expected = _expected_by(options.trained_on)
-        options = replace(options, expected=[column.name for column in expected])
+        columns = options.trained_on.with_role(*FEATURES, "label")
+        expected = [column.name for column in columns if column.side not in ("user", "item")]
+        options = replace(options, expected=expected)
     if "-" in names:
         if len(names) > 1:
             raise InputError("standard input, -, cannot be read beside other files")
@@ -147,106 +147,41 @@ def _with_constants(source: Source, constants: dict[str, str | None]) -> Source:
 
 
 def _open(path: Path | None, options: FileOptions) -> Source:
-    title = STANDARD_INPUT if path is None else str(path)
-    with blaming(title):
-        if path is None:
-            return _open_text(None, title, options)
-        # Parquet compresses its own pages, so a name such as a.parquet.gz may be plain Parquet.
-        table = _typed_table(Content.plain(path))
-        content = Content.plain(path) if table else Content.of(path)
-        _foreign.require_known_suffix(content.suffix)
-        if content.suffix in _TYPED_SUFFIXES and not content.plain_path:
-            table = _typed_table(content)
-        if table is None and options.format == "parquet":
-            table = ParquetFile(content)
-        if table:
-            return Source(title, table.names, table.parses, Layout("parquet"), path=path)
-        if content.suffix in _workbooks.SUFFIXES:
-            return replace(_open_workbook(content, title, options), path=path)
-        return replace(_open_text(content, title, options), path=path)
+    with blaming(str(path or STANDARD_INPUT)):
+        return replace(_open_file(path, options), path=path) if path else _open_text(None, options)
 
 
-def _typed_table(content: Content) -> ParquetFile | _arrow_files.ArrowFile | None:
-    """These formats are known by their bytes, since their files often have no suffix."""
-    start = next(content.pieces(8), b"")
-    if start.startswith((_arrow_files.FILE_START, _arrow_files.STREAM_START)):
-        return _arrow_files.ArrowFile(content, start.startswith(_arrow_files.STREAM_START))
-    if start.startswith(b"FEA1") and content.suffix == ".feather":
-        raise InputError("it is Feather's version 1, which cannot be read; save it as version 2")
-    if not start.startswith(b"PAR1"):
-        return None
-    if content.plain_path:
-        with content.plain_path.open("rb") as file:
-            file.seek(-4, os.SEEK_END)
-            if file.read() != b"PAR1":
-                if content.suffix == ".parquet":
-                    raise InputError("it is Parquet, but its end is missing")
-                return None
-    return ParquetFile(content)
-
-
-def _open_workbook(content: Content, title: str, options: FileOptions) -> Source:
-    cells = _workbooks.as_csv(content, options.sheet)
+def _open_file(path: Path, options: FileOptions) -> Source:
+    # Parquet compresses its own pages, so a name such as a.parquet.gz may be plain Parquet.
+    if source := _typed_tables.open_typed(Content.plain(path)):
+        return source
+    content = Content.unpacked(path)
+    _foreign.require_known_suffix(content.suffix)
+    if content.suffix in _typed_tables.SUFFIXES and (source := _typed_tables.open_typed(content)):
+        return source
+    if options.format == "parquet":
+        return _typed_tables.open_parquet(content)
+    if content.suffix not in _workbooks.SUFFIXES:
+        return _open_text(content, options)
     kind: Format = options.format if options.format in ITEM_LINES else "csv"
-    how = replace(options, format=kind, sheet=None, sep=",", encoding="utf-8", quotes=True)
-    source = _open_text(cells, title, replace(how, backslash_escapes=False))
+    how = replace(
+        options, format=kind, sep=",", encoding="utf-8", quotes=True, backslash_escapes=False
+    )
+    source = _open_text(_workbooks.as_csv(content, options.sheet), how)
     # A model that is trained on it has learnt nothing of how the user's text files are written.
     return replace(source, sep=None, layout=replace(source.layout, trusts_quotes=False))
 
 
-def _open_text(content: Content | None, title: str, options: FileOptions) -> Source:
+def _open_text(content: Content | None, options: FileOptions) -> Source:
     kind = _format_of(content, options)
     if kind == "parquet":
         raise InputError("Parquet must be a file, since it is read from its end")
-    file = TextFile(content, options.encoding or options.remembered.encoding)
-    if options.encoding is None and file.encoding != "utf-8":
-        file.require_not_utf8()
-    return replace(_text_source(file, kind, title, options), split_last=file.split_last)
-
-
-def _text_source(file: TextFile, kind: Format, title: str, options: FileOptions) -> Source:
-    layout = Layout(kind, file.encoding)
+    file = TextFile(content, kind, options)
     if kind == "csv":
-        text = DelimitedFile(file, options)
-        return Source(title, text.names, text.parses, text.layout, text.has_names, text.sep)
+        return DelimitedFile(file).source
     if kind in ITEM_LINES:
-        items = _item_lines.ItemLinesFile(file, kind == "user-items", options)
-        layout = replace(items.syntax.layout(kind, file.encoding), has_header=items.has_header)
-        return Source(title, _item_lines.NAMES, items.parses, layout, sep=items.syntax.sep)
-    if kind != "jsonl":
-        sparse = _sparse_text.SparseTextFile(file, kind, options)
-        return Source(title, _sparse_text.NAMES, sparse.parses, layout)
-    lines = JsonLinesFile(file, options)
-    if options.trained_on:
-        _check_fields(lines.own_names, title, options.trained_on, options)
-    return Source(title, lines.names, lines.parses, replace(layout, comment=lines.syntax.comment))
-
-
-def _check_fields(fields: list[str], title: str, recipe: Recipe, options: FileOptions) -> None:
-    """JSON often leaves out a missing value, but a new field beside the gap may be that one."""
-    own = set(map(folded, [*fields, *(options.names or ())]))
-    absent = [
-        it for it in _expected_by(recipe) if it.role != "label" and folded(it.name) not in own
-    ]
-    known = {column.namespace for column in recipe.columns}
-    others = [name for name in fields if folded(name) not in known]
-    needed = [column.name for column in absent if not column.side]
-    pair = misspelt([column.name for column in absent], others)
-    kept = folded_names_in(options.kept)
-    others = [name for name in others if folded(name) not in kept]
-    if pair or (needed and others):
-        lacking, found = ([pair[0]], [pair[1]]) if pair else (needed, others)
-        raise InputError(
-            f"its first lines lack the model's {shortened(lacking)}, but have {shortened(found)}; "
-            "rename those, or list what is missing on purpose in --names"
-        )
-    if needed:
-        warn(f"the first lines of {title} lack {needed}, so those are missing there")
-
-
-def _expected_by(recipe: Recipe) -> list[Column]:
-    """Returns the columns that a JSON file has, as missing values, even if it never names them."""
-    return [it for it in recipe.with_role(*FEATURES, "label") if it.side not in ("user", "item")]
+        return open_item_lines(file)
+    return open_json(file) if kind == "jsonl" else open_sparse_text(file)
 
 
 def _format_of(content: Content | None, options: FileOptions) -> Format:

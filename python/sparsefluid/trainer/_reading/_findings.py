@@ -1,7 +1,7 @@
 """What was noticed while files were read. One cell may settle what another means."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sparsefluid._runtime._data import Remark, fault_of
@@ -53,7 +53,7 @@ class Findings:
     def extend(self, later: "Findings") -> None:
         """By those of the rows that follow, which were counted from 0."""
         for it in later.firsts.values():
-            self.add(Finding(it.kind, it.column, it.source, self.rows[it.source] + it.row, it.text))
+            self.add(replace(it, row=self.rows[it.source] + it.row))
         for at, rows in enumerate(later.rows):
             self.rows[at] += rows
             self.blank_rows[at] += later.blank_rows[at]

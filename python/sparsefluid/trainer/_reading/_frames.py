@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import InputError
-from ._nested import has_structs, without_structs
+from ._nested import flat_names, has_structs, without_structs
 from ._recipe import Layout, Recipe, folded, namespaces
-from ._sources import Chunk, Parse, Share, Source, blaming, rows_in_a_chunk, without_index
+from ._sources import Chunk, Parse, Share, Source, blaming, rows_in_a_chunk
 from ._text import as_text, is_list
 
 LONGEST_NAME, _DEEPEST = 1024, 64
@@ -37,20 +37,15 @@ def is_table(data: object) -> bool:
 def from_table(data: Any, title: str, key_rule: int, scored_by: Recipe | None = None) -> Source:
     """For a model to score, the columns that it does not read may hold anything."""
     with blaming(title) if hasattr(data, "__arrow_c_stream__") else contextlib.nullcontext():
-        table = without_structs(_as_arrow(data, key_rule, scored_by))
-    size = rows_in_a_chunk(table.num_columns, _CELLS_IN_A_CHUNK)
+        table = _as_arrow(data, key_rule, scored_by)
+    names = flat_names(table.schema)
+    size = rows_in_a_chunk(len(names), _CELLS_IN_A_CHUNK)
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
         rows = table[round(len(table) * share.begin) : round(len(table) * share.end)]
-        return (partial(Chunk, batch) for batch in rows.to_batches(size))
+        return (partial(Chunk, without_structs(batch)) for batch in rows.to_batches(size))
 
-    return Source(
-        title,
-        without_index(table.column_names),
-        parses,
-        Layout("parquet"),
-        is_large=len(table) > size,
-    )
+    return Source(title, names, parses, Layout("parquet"), is_large=len(table) > size)
 
 
 def beside_one_row(source: Source, shared: Source) -> Source:
@@ -85,9 +80,13 @@ def _as_arrow(table: Any, key_rule: int, recipe: Recipe | None) -> pa.Table:
         for outer, dot, _ in (name.partition(".") for name in unread * is_nested):
             if dot and folded(outer) in used:
                 raise InputError(f"the column {outer!r} must hold values, and not objects")
-    arrays = [_named_array(name, values, key_rule) for name, values in columns]
-    for (name, _), array in zip(columns, arrays, strict=True):
-        if has_structs(array.type) and folded(name) in used:
+    arrays = []
+    for name, values in columns:
+        try:
+            arrays.append(_array(name, values, key_rule))
+        except UnicodeError as error:
+            raise InputError(f"the column {name!r} has text that is not Unicode: {error}") from None
+        if has_structs(arrays[-1].type) and folded(name) in used:
             raise InputError(f"the column {name!r} must hold values, and not objects")
     if len(set(map(len, arrays))) > 1:
         raise InputError("the table's columns differ in length")
@@ -131,13 +130,6 @@ def flattened(
             yield path, cell
 
 
-def _named_array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
-    try:
-        return _array(name, values, key_rule)
-    except UnicodeError as error:
-        raise InputError(f"the column {name!r} has text that is not Unicode: {error}") from None
-
-
 def _array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):
         raise InputError(
@@ -152,10 +144,8 @@ def _array(name: str, values: Any, key_rule: int) -> pa.Array | pa.ChunkedArray:
     if str(getattr(getattr(kind, "categories", None), "dtype", kind)).startswith("interval"):
         return pa.array(values.astype(str).where(values.notna()), from_pandas=True)  # From `cut`.
     if str(kind) != "object":
-        try:
+        with contextlib.suppress(pa.ArrowException, OverflowError):  # Categories may mix types.
             return pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # As for categories of several types.
-            pass
     return _from_cells(name, list(values), key_rule)
 
 

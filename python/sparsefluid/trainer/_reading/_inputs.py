@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from ._columns import Names, Roles, folded_names_in, shortened
 from ._files import open_files
 from ._frames import from_table, is_table
 from ._recipe import folded, is_an_index
-from ._sources import Chunk, FileOptions, Parse, Share, Source, batch_of
+from ._sources import Chunk, FileOptions, Parse, Share, Source, with_gaps
 
 
 def open_inputs(given: Any, title: str, key_rule: int, options: FileOptions) -> list[Source]:
@@ -24,13 +25,12 @@ def open_inputs(given: Any, title: str, key_rule: int, options: FileOptions) -> 
         )
     if any(isinstance(part, str) and part == "-" for part in given):
         raise InputError("standard input, -, cannot be read beside tables")
-    return [
-        source
-        for number, part in enumerate(given, 1)
-        for source in open_inputs(
+    sources = []
+    for number, part in enumerate(given, 1):
+        sources += open_inputs(
             part, title.replace("the table", f"table {number}"), key_rule, options
         )
-    ]
+    return sources
 
 
 def names_files(given: Any) -> bool:
@@ -53,44 +53,30 @@ def _has_tables(parts: Sequence[Any], options: FileOptions) -> bool:
 
 def all_columns(sources: Sequence[Source], roles: Roles) -> Source:
     """Returns the source to make a recipe from: the first, or a log with its catalogs' features."""
-    if not roles.sides:
-        return sources[0]
-    logs = (it for it in sources if None not in map(Names(it.names).find, roles.pair))
-    if (log := next(logs, None)) is None:
-        return sources[0]
-    # A column's name, with the source that supplies it and its position there.
-    added: dict[str, tuple[Source, int]] = {}
-    known = set(map(folded, log.names))
+    log = next((it for it in sources if None not in map(Names(it.names).find, roles.pair)), None)
+    if not (log and log.has_names and roles.sides):
+        return log or sources[0]
+    columns, known = [(log, at) for at in range(len(log.names))], set(map(folded, log.names))
     for source in sources:
-        for at, name in enumerate(source.names if source.has_names and log.has_names else ()):
+        for at, name in enumerate(source.names if source.has_names else ()):
             if folded(name) not in known and _is_named(name, roles):
                 known.add(folded(name))
-                added[name] = source, at
-    columns = [*((log, at) for at in range(len(log.names))), *added.values()]
+                columns.append((source, at))
 
-    def first_rows(needed: Collection[int]) -> Chunk:
-        cells = {at: _first_cells(*columns[at]) for at in needed}
+    def first_cells(source: Source, at: int) -> pa.Array:
+        return rows.column(at) if (rows := source.first_rows([at])) else pa.nulls(0)
+
+    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+        cells = {at: first_cells(*columns[at]) for at in needed}
         rows = max(map(len, cells.values()), default=0)
         padded = {
             at: pa.concat_arrays([it, pa.nulls(rows - len(it), it.type)])
             for at, it in cells.items()
         }
-        return Chunk(batch_of([padded.get(at, pa.nulls(rows)) for at in range(len(columns))]))
+        yield partial(Chunk, with_gaps(padded, len(columns)))
 
-    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
-        yield partial(first_rows, needed)
-
-    return replace(log, names=[*log.names, *added], parses=parses) if added else log
-
-
-def _is_named(name: str, roles: Roles) -> bool:
-    lists = [*roles.ignore, *(it for side in roles.sides.values() for it in side)]
-    return folded(name) in folded_names_in(lists)
-
-
-def _first_cells(source: Source, at: int) -> pa.Array:
-    rows = source.first_rows([at])
-    return pa.nulls(0) if rows is None else rows.column(at)
+    names = [source.names[at] for source, at in columns]
+    return log if names == log.names else replace(log, names=names, parses=parses)
 
 
 def without_later_columns(sources: Sequence[Source], roles: Roles) -> Roles:
@@ -98,28 +84,21 @@ def without_later_columns(sources: Sequence[Source], roles: Roles) -> Roles:
 
     Returns the roles without such columns among those to ignore, since a recipe cannot have them.
     """
-    first, *later = sources
-    own = set(map(folded, first.names))
-    extra = {
-        folded(name): (name, source)
-        for source in reversed(later)
-        if source.has_names and first.has_names
-        for name in source.names
-        if folded(name) not in own and not is_an_index(name)
-    }
-    ignore = []
-    for text in roles.ignore:
-        parts = [text] if folded(text) in own or folded(text) in extra else text.split(",")
-        ignore += [part for part in parts if folded(part) not in extra and part.strip()]
-    if not (roles.ids or roles.sides):
-        for name, source in extra.values():
-            lacks_some = not own - {""} <= set(map(folded, source.names))  # That is another error.
-            if not (_is_named(name, roles) or lacks_some):
-                names = [
-                    it for it, its in extra.values() if its is source and not _is_named(it, roles)
-                ]
-                raise InputError(
-                    f"{source.title} has {shortened(names)}, which {first.title} lacks; give "
-                    "every file those columns, or leave them out with --ignore"
-                )
+    first, own, extra = sources[0], set(map(folded, sources[0].names)), set[str]()
+    for source in (it for it in sources[1:] if it.has_names and first.has_names):
+        names = [it for it in source.names if folded(it) not in own and not is_an_index(it)]
+        extra.update(map(folded, names))
+        unnamed = [name for name in names if not _is_named(name, roles)]
+        lacks_some = not own - {""} <= set(map(folded, source.names))  # That is another error.
+        if unnamed and not (roles.ids or roles.sides or lacks_some):
+            raise InputError(
+                f"{source.title} has {shortened(unnamed)}, which {first.title} lacks; give every "
+                "file those columns, or leave them out with --ignore"
+            )
+    parts = ([it] if folded(it) in own | extra else it.split(",") for it in roles.ignore)
+    ignore = [it for it in chain.from_iterable(parts) if folded(it) not in extra and it.strip()]
     return replace(roles, ignore=ignore) if extra else roles
+
+
+def _is_named(name: str, roles: Roles) -> bool:
+    return folded(name) in folded_names_in([*roles.ignore, *chain(*roles.sides.values())])

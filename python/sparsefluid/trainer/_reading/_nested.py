@@ -1,7 +1,6 @@
 """Flattens what is nested in a table: structs into columns, and lists of items into rows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -17,7 +16,6 @@ from ._sources import batch_of
 from ._text import has_any, is_list, with_items
 
 _LIST_OF_WORDS = r"""^\s*\[[^\]'"]+,[^\]'"]+\]\s*$"""
-_Table = TypeVar("_Table", pa.Table, pa.RecordBatch)
 
 
 def has_structs(kind: pa.DataType) -> bool:
@@ -27,40 +25,22 @@ def has_structs(kind: pa.DataType) -> bool:
     return bool(pa.types.is_struct(kind))
 
 
-def with_pandas_types(read_schema: Callable[[], pa.Schema]) -> pa.Schema:
-    """Returns a file's schema, having made Arrow read pandas' periods and intervals as such.
-
-    Arrow knows those types only once pandas has converted one, and until then gives their storage.
-    """
-    schema = read_schema()
-    names = ((field.metadata or {}).get(b"ARROW:extension:name", b"") for field in schema)
-    if not any(name.startswith(b"pandas.") for name in names):
-        return schema
-    try:
-        import pandas as pd
-    except ImportError:
-        raise InputError("it has pandas' periods or intervals; pip install pandas") from None
-    pa.array(pd.PeriodIndex([], freq="D"))
-    return read_schema()
-
-
 def flat_names(schema: pa.Schema | Sequence[pa.Field]) -> list[str]:
     """Returns the names of the columns that `without_structs` gives."""
-    return [name for field in schema for name in _paths(field.name, field.type)]
+    names = (name for field in schema for name in _paths(field.name, field.type))
+    # What Arrow calls pandas' unnamed index gets no name, and so is no feature.
+    return ["" if name.startswith("__index_level_") else name for name in names]
 
 
-def without_structs(table: _Table) -> _Table:
+def without_structs(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Makes a column such as `user.id` of each field of a struct, as JSON lines have.
 
     A list of structs becomes a list for each field.
     """
-    if not any(map(has_structs, table.schema.types)):
-        return table
-    if isinstance(table, pa.Table):
-        batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
-        return pa.Table.from_batches(list(map(without_structs, batches)))
-    columns = [leaf for column in table.columns for leaf in _leaves(column)]
-    return pa.RecordBatch.from_arrays(columns, flat_names(table.schema))
+    if not any(map(has_structs, batch.schema.types)):
+        return batch
+    columns = [leaf for column in batch.columns for leaf in _leaves(column)]
+    return pa.RecordBatch.from_arrays(columns, flat_names(batch.schema))
 
 
 def _paths(name: str, kind: pa.DataType) -> Iterator[str]:
@@ -94,10 +74,8 @@ def as_pairs(
     """
     read = {at: c for c, at in zip(recipe.columns, positions, strict=True) if at >= 0}
     item = next((at for at, column in read.items() if column.side == "item"), None)
-    if item is None:
-        return None
-    lists = _as_lists(batch.column(item), read[item].name, recipe.key_rule)
-    if lists is None:
+    lists = None if item is None else _as_lists(batch[item], read[item].name, recipe.key_rule)
+    if item is None or lists is None:
         return None
     lengths = _lengths(lists)
     rows = np.repeat(np.arange(len(batch)), np.maximum(lengths, 1))
@@ -132,9 +110,7 @@ def as_pairs(
 
 def _as_lists(cells: pa.Array, name: str, key_rule: int) -> pa.Array | None:
     """Returns None unless they are lists, or under rule 3 text in which some cell is `[0, 10]`."""
-    if pa.types.is_dictionary(cells.type) or pa.types.is_run_end_encoded(cells.type):
-        cells = decoded(cells)
-    if is_list(cells.type):
+    if is_list((cells := decoded(cells)).type):
         return cells
     if cells.type == pa.string_view():
         cells = cells.cast(pa.large_string())

@@ -3,8 +3,6 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import starmap
 from typing import TypeAlias
 
 import numpy as np
@@ -19,25 +17,25 @@ from ._findings import Finding, Findings
 from ._nested import as_pairs
 from ._recipe import EVERYTHING, ITEM_LINES, Recipe, Role, folded, is_an_index
 from ._samples import Encoder, Numbers, Samples, count_of
-from ._sources import WHOLE, Chunk, Parse, Share, Source, batch_of, blaming
+from ._sources import WHOLE, Chunk, Parse, Share, Source, batch_of, blaming, up_to_a_fault
 from ._text import as_text
 from ._totals import Tally
 
 # It takes the plain cells, the position of each of the recipe's columns, and their samples.
 Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], Numbers]
-_Result: TypeAlias = tuple[int, Chunk, pa.RecordBatch, ReadBatch, Samples]  # Its source first.
 
 
 @dataclass(frozen=True)
 class Encoded:
     source: Source
-    first_row: int
-    others: list[pa.Array]  # The further columns that were asked for, as they were parsed.
     cells: pa.RecordBatch  # As the encoder takes them.
     positions: list[int]  # There, of each of the recipe's columns, or -1.
     read: ReadBatch
     samples: Samples
-    origins: Sequence[int] | None = None  # As in `Chunk`.
+    others: Sequence[pa.Array] = ()  # The further columns that were asked for, as they were parsed.
+    # If lists of items were made into pairs, the row of the chunk that each pair came from.
+    origins: Sequence[int] | None = None
+    first_row: int = 0
 
     def place(self, row: int) -> str:
         row = row if self.origins is None else self.origins[row]
@@ -78,13 +76,14 @@ class Reader:
 
     def chunks(self, shares: Sequence[Share] | None = None) -> Iterator[Encoded]:
         """None is empty. `shares` has one for each source. Call `finish` afterwards."""
-        tasks = self._tasks(shares or [WHOLE] * len(self.sources))
-        if self.sources[0].is_stream:
-            found = self._up_to_a_bad_row(tasks)
-        elif self.sources[0].path is None and not self.sources[0].is_large:
-            found = (self._noted(*task()) for task in tasks)  # It is not worth threads.
+        first, parses = self.sources[0], self._parses(shares or [WHOLE] * len(self.sources))
+        if first.is_stream:  # Its rows cannot be read again, and must not wait for later ones.
+            found = (it for _, parse in parses for it in up_to_a_fault(self._checked, parse))
+        elif first.path is None and not first.is_large:
+            found = (self._noted(*self._encode(*it)) for it in parses)  # It is not worth threads.
         else:
-            found = starmap(self._noted, in_parallel(lambda task: task(), prefetched(tasks)))
+            encoded = in_parallel(lambda it: self._encode(*it), prefetched(parses))
+            found = (self._noted(*it) for it in encoded)
         return (chunk for chunk in found if count_of(chunk.samples) > 0)
 
     def finish(self, is_trained: bool, may_be_empty: bool = False) -> None:
@@ -94,80 +93,65 @@ class Reader:
         self.findings.require_no_doubt(self.encoder.recipe, self.sources)
         self.findings.warn(self.encoder.recipe, self.sources, is_trained)
 
-    def _tasks(self, shares: Sequence[Share]) -> Iterator[Callable[[], _Result]]:
+    def _parses(self, shares: Sequence[Share]) -> Iterator[tuple[int, Parse]]:
         for at, (source, share) in enumerate(zip(self.sources, shares, strict=True)):
             needed = {*self._positions[at], *self._others[at]} - {-1, len(source.names)}
             with blaming(source.title):
                 for parse in source.parses(needed, share) if share.begin < share.end else ():
-                    yield partial(self._encode, at, parse)
+                    yield at, parse
 
-    def _encode(self, at: int, parse: Parse) -> _Result:
-        with blaming(self.sources[at].title):
-            chunk = parse()
-        batch = chunk.batch
-        if batch.num_columns in self._positions[at]:
-            batch = batch_of([*batch.columns, pa.nulls(len(batch))])
-        if self._makes_pairs:
-            with blaming(self.sources[at].title):
-                pairs = as_pairs(batch, self.encoder.recipe, self._positions[at], self._others[at])
-            if pairs:
+    def _encode(self, at: int, parse: Parse) -> tuple[int, Chunk, Encoded]:
+        """Runs on any thread. Returns the arguments of `_noted`."""
+        source, positions, others = self.sources[at], self._positions[at], self._others[at]
+        with blaming(source.title):
+            (batch, blank_rows), origins = parse(), None
+            if batch.num_columns in positions:
+                batch = batch_of([*batch.columns, pa.nulls(len(batch))])
+            if self._makes_pairs and (
+                pairs := as_pairs(batch, self.encoder.recipe, positions, others)
+            ):
                 batch, origins = pairs
-                chunk = replace(chunk, batch=batch, origins=origins)
-        cells = self.encoder.plain(batch, self._positions[at])
-        read = self.encoder.native.read(cells, self._positions[at])
+        cells = self.encoder.plain(batch, positions)
+        read = self.encoder.native.read(cells, positions)
         samples = self.encoder.samples(read)
         if self._score and len(cells) > 0:
-            samples["score"] = self._score(cells, self._positions[at], samples)
+            samples["score"] = self._score(cells, positions, samples)
         if self._is_weighted:
-            samples.setdefault("weight", np.ones(len(chunk.batch)))
-        return at, chunk, cells, read, samples
+            samples.setdefault("weight", np.ones(len(batch)))
+        encoded = Encoded(
+            source, cells, positions, read, samples, [batch[it] for it in others], origins
+        )
+        return at, Chunk(batch, blank_rows), encoded
 
-    def _up_to_a_bad_row(self, tasks: Iterator[Callable[[], _Result]]) -> Iterator[Encoded]:
-        """One at a time, since rows must not wait for later ones. They cannot be read again."""
-        for task in tasks:
-            before = copy.deepcopy(self.findings)
-            try:
-                chunk = self._noted(*task())
-                self.findings.require_no_total(self.sources, is_complete=False)
-                self.findings.require_no_doubt(self.encoder.recipe, self.sources)
-            except InputError:
-                if not self.sources[0].split_last():
-                    raise
-                self.findings = before
-            else:
-                yield chunk
+    def _checked(self, parse: Parse) -> Encoded:
+        """Checks a stream's chunk as far as its rows allow. One that fails leaves no findings."""
+        before = copy.deepcopy(self.findings)
+        try:
+            chunk = self._noted(*self._encode(0, parse))
+            self.findings.require_no_total(self.sources, is_complete=False)
+            self.findings.require_no_doubt(self.encoder.recipe, self.sources)
+        except InputError:
+            self.findings = before
+            raise
+        return chunk
 
-    def _noted(
-        self, at: int, chunk: Chunk, cells: pa.RecordBatch, read: ReadBatch, samples: Samples
-    ) -> Encoded:
+    def _noted(self, at: int, chunk: Chunk, encoded: Encoded) -> Encoded:
+        """Adds what the next chunk of that source shows to the findings, and numbers its rows."""
         findings, batch, first_row = self.findings, chunk.batch, self.findings.rows[at]
-        origins = range(len(batch)) if chunk.origins is None else chunk.origins
-        for column, remark, row in read.remarks():
+        origins = encoded.origins or range(len(batch))
+        for column, remark, row in encoded.read.remarks():
             if not findings.first(remark.name, column):
-                cell = batch.column(self._positions[at][column])[row : row + 1]
-                cell = as_text(cell, "", " ", key_rule=3)
+                cell = as_text(batch[encoded.positions[column]][row : row + 1], "", " ", key_rule=3)
                 text = (cell[0].as_py() or "").strip()[:80]
                 findings.add(Finding(remark.name, column, at, first_row + origins[row], text))
         findings.rows[at] += origins[-1] + 1 if origins else 0
         findings.blank_rows[at] += chunk.blank_rows
         findings.require_no_fault(self.encoder.recipe, self.sources)
-        if self._minds_totals[at] and len(batch) > 0 and chunk.origins is None:
-            values = samples.get("label", samples.get("weight"))
-            tally = Tally.of(
-                batch, None if values is None else values.reshape(len(batch), -1)[:, 0]
+        if self._minds_totals[at] and len(batch) > 0 and encoded.origins is None:
+            findings.tallies[at] = findings.tallies[at].followed_by(
+                Tally.of(batch, encoded.samples)
             )
-            findings.tallies[at] = findings.tallies[at].followed_by(tally)
-        others = [batch.column(position) for position in self._others[at]]
-        return Encoded(
-            self.sources[at],
-            first_row,
-            others,
-            cells,
-            self._positions[at],
-            read,
-            samples,
-            chunk.origins,
-        )
+        return replace(encoded, first_row=first_row)
 
 
 def _check_absent_columns(recipe: Recipe, source: Source, positions: list[int]) -> None:

@@ -2,11 +2,15 @@
 
 import contextlib
 import csv
+import lzma
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +21,9 @@ from ._recipe import Format, Layout, Recipe
 STANDARD_INPUT = "standard input"
 ONE_COLUMN = "\x1f"  # A control character, which stands in for the separator of such a file.
 WHITESPACE = "whitespace"  # The separator that stands for any run of spaces and tabs.
+
+# Arrow's codecs raise an OSError for damage, and Python's each have a class of their own.
+DAMAGE = (OSError, EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 CHOSEN_BY_USERS = (
     *("format", "sep", "encoding", "header", "names", "quotes", "backslash_escapes", "comment"),
@@ -59,7 +66,9 @@ class FileOptions:
     def among(given: Mapping[str, Any]) -> "FileOptions":
         """Picks those that a user can choose from all the arguments of a command or a call."""
         chosen = {name: given[name] for name in CHOSEN_BY_USERS}
-        chosen["names"] = split_names(chosen["names"])
+        if isinstance(names := chosen["names"], str):  # One text is as a header with commas.
+            names = next(csv.reader([names]))
+        chosen["names"] = None if names is None else [str(name).strip() for name in names]
         return FileOptions(**chosen)
 
     @staticmethod
@@ -73,6 +82,15 @@ class FileOptions:
     @property
     def remembered(self) -> Layout:
         return self.trained_on.layout if self.trained_on else Layout()
+
+    def layout(self, format: Format) -> Layout:
+        """Returns how a text is written, as the user says or else as the model remembers."""
+        names = "encoding", "quotes", "backslash_escapes", "comment"
+        chosen = {
+            it: getattr(self.remembered if getattr(self, it) is None else self, it) for it in names
+        }
+        trusts_quotes = format == "csv" and (bool(self.quotes) or self.remembered.trusts_quotes)
+        return Layout(format, **chosen, trusts_quotes=trusts_quotes)
 
 
 class Share(NamedTuple):
@@ -89,16 +107,14 @@ class Share(NamedTuple):
 WHOLE = Share()
 
 
-@dataclass
-class Chunk:
+class Chunk(NamedTuple):
     batch: pa.RecordBatch  # A column that was not asked for may be all nulls.
     blank_rows: int = 0  # That were left out.
-    # If lists of items were made into pairs, the row of the source that each row here came from.
-    origins: Sequence[int] | None = None
 
 
-# It parses one chunk, on any thread.
+# Parses one chunk, on any thread. That of a text also has `halves`, which parse it in parts.
 Parse: TypeAlias = Callable[[], Chunk]
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +127,6 @@ class Source:
     sep: str | None = None
     path: Path | None = None
     is_large: bool = False  # For a table in memory: whether it has several chunks.
-    # After a stream's chunk has failed, makes it come again in parts. False if it cannot.
-    split_last: Callable[[], bool] = lambda: False
 
     def __str__(self) -> str:
         layout, parts = self.layout, [self.title]
@@ -137,9 +151,9 @@ class Source:
         """Returns the source with those further columns, which repeat the one row's cells."""
 
         def widened(parse: Parse) -> Chunk:
-            chunk = parse()
-            more = row.take(np.zeros(len(chunk.batch), int))
-            return replace(chunk, batch=batch_of([*chunk.batch.columns, *more.columns]))
+            batch, blank_rows = parse()
+            more = row.take(np.zeros(len(batch), int))
+            return Chunk(batch_of([*batch.columns, *more.columns]), blank_rows)
 
         def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
             own = [at for at in needed if at < len(self.names)]
@@ -150,31 +164,23 @@ class Source:
     def first_rows(self, needed: Collection[int]) -> pa.RecordBatch | None:
         with blaming(self.title):
             for parse in self.parses(needed, WHOLE):
-                try:
-                    return parse().batch
-                except InputError:
-                    if not self.split_last():
-                        raise
+                return next(up_to_a_fault(lambda part: part().batch, parse))
         return None
 
 
-def split_names(names: str | Sequence[str] | None) -> list[str] | None:
-    """One text is as a header with commas."""
-    if names is None:
-        return None
-    return [
-        str(name).strip()
-        for name in (next(csv.reader([names])) if isinstance(names, str) else names)
-    ]
+def up_to_a_fault(work: Callable[[Parse], _Result], parse: Parse) -> Iterator[_Result]:
+    """Yields the work's result, or if it raises, first its results for the records before."""
+    try:
+        yield work(parse)
+    except InputError:
+        if not (halves := getattr(parse, "halves", list)()):
+            raise
+        for half in halves:
+            yield from up_to_a_fault(work, half)
 
 
 def rows_in_a_chunk(columns: int, cells: int = 1 << 19) -> int:
     return max(256, cells // max(columns, 1))
-
-
-def without_index(names: list[str]) -> list[str]:
-    """What Arrow calls pandas' unnamed index gets no name, and so is no feature."""
-    return ["" if name.startswith("__index_level_") else name for name in names]
 
 
 def describe_files(role: str, sources: Sequence[Source]) -> str:
@@ -187,12 +193,18 @@ def batch_of(columns: Sequence[pa.Array]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, [""] * len(columns))
 
 
+def with_gaps(columns: Mapping[int, pa.Array], width: int) -> pa.RecordBatch:
+    """Returns a batch that has those columns, by their positions, and nulls in the others."""
+    unread = pa.nulls(max(map(len, columns.values()), default=0))
+    return batch_of([columns.get(at, unread) for at in range(width)])
+
+
 @contextlib.contextmanager
 def blaming(title: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:
         raise
-    except (InputError, pa.ArrowException, OSError, UnicodeError) as error:
+    except (InputError, pa.ArrowException, UnicodeError, *DAMAGE) as error:
         reason = " ".join(str(error).splitlines()[:2])
         raise InputError(f"cannot read {title}: {reason}") from None

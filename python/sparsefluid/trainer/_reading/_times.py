@@ -1,6 +1,7 @@
 """Reads dates and times that have the year first."""
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,10 +19,11 @@ _SECONDS_IN_A_DAY = 86_400
 
 def seconds_since_1970(text: pa.Array) -> Numbers:
     """Returns NaN for a cell that is no such time. A time without a zone is in UTC."""
-    parts = pc.extract_regex(text, _TIME)
+    found = pc.extract_regex(text, _TIME)
+    parts = dict(zip(found.type.names, found.flatten(), strict=True))
 
     def number(name: str) -> Numbers:
-        digits = pc.struct_field(parts, name)
+        digits = parts[name]
         return np.asarray(pc.if_else(pc.equal(digits, ""), "0", digits).cast(pa.float64()))
 
     def clock(prefix: str) -> Numbers:
@@ -30,20 +32,17 @@ def seconds_since_1970(text: pa.Array) -> Numbers:
         is_valid = (minute < 60) & (second < 60) & (seconds <= _SECONDS_IN_A_DAY)
         return np.where(is_valid, seconds, np.nan)
 
+    def has(name: str, value: str) -> npt.NDArray[np.bool_]:
+        return np.asarray(pc.equal(parts[name], value).fill_null(False))
+
     days = _days_since_1970(number("year"), number("month"), number("day"))
-    sign = np.where(pc.equal(pc.struct_field(parts, "sign"), "-").fill_null(False), -1, 1)
-    offset = sign * clock("zone_")
-    local: Numbers = days * _SECONDS_IN_A_DAY + clock("")
+    local, offset = days * _SECONDS_IN_A_DAY + clock(""), clock("zone_")
+    offset[has("sign", "-")] *= -1
     # In 2024-03-01-05, the last part is as likely an hour as an offset.
-    offset[
-        (offset != 0) & np.asarray(pc.equal(pc.struct_field(parts, "hour"), "").fill_null(False))
-    ] = np.nan
-    zones = pc.struct_field(parts, "zone").fill_null("").dictionary_encode()
-    numbers = np.asarray(zones.indices)
-    for at, zone in enumerate(zones.dictionary.to_pylist()):
-        if zone:
-            rows = numbers == at
-            offset[rows] = np.where(offset[rows] == 0, _offsets_in(zone, local[rows]), np.nan)
+    offset[(offset != 0) & has("hour", "")] = np.nan
+    for zone in filter(None, parts["zone"].unique().to_pylist()):
+        rows = has("zone", zone)
+        offset[rows] = np.where(offset[rows] == 0, _offsets_in(zone, local[rows]), np.nan)
     return np.asarray(local - offset)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ._samples import Numbers
+from ._samples import Samples
 
 _TOTAL = re.compile(
     r"\W*((grand|overall|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|合计|总计)"
@@ -39,12 +39,12 @@ class Tally:
     has_fractions: bool = False
 
     @staticmethod
-    def of(batch: pa.RecordBatch, values: Numbers | None) -> "Tally":
-        if len(batch) == 0:
-            return Tally()
+    def of(batch: pa.RecordBatch, samples: Samples) -> "Tally":
+        """Requires some rows. Their values are the first label's, or else the weights."""
         tally = Tally(len(batch), _has_the_word(batch, len(batch) - 1))
-        if values is None:
+        if (values := samples.get("label", samples.get("weight"))) is None:
             return tally
+        values = values.reshape(len(batch), -1)[:, 0]
         row = int(np.argmax(np.abs(values)))
         return replace(
             tally,

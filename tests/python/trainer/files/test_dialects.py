@@ -160,6 +160,18 @@ def test_a_wrong_checksum_is_noticed(refusal):
     assert "checksum" in refusal("train", "data.parquet", "--label=y")
 
 
+@pytest.mark.parametrize(
+    ("text", "cell", "options"),
+    [
+        ('y  u\n1\ta\n0\t"b\n# c"\t\n', "b\n# c", {"sep": "whitespace", "quotes": True}),
+        ('y u\n1 a\n y\tu\n0 "b  c"', "b  c", {"sep": "whitespace"}),
+        ('y,u\n1,a\n# an open quote,"\n0,b\n', "b", {}),
+    ],
+)
+def test_quotes_comments_and_white_space_do_not_confuse_each_other(text, cell, options):
+    assert cells_in(write(text), comment="#", **options) == (["y", "u"], [["1", "a"], ["0", cell]])
+
+
 def test_text_after_a_closing_quote_is_part_of_the_cell(train):
     assert train('film,y\n"Rocky" 2,1\n"Rocky" 3,0\n', "--label=y")["keys"] == 2
 

@@ -491,6 +491,11 @@ def test_each_basket_is_a_user_of_its_own(report):
     assert (found["users"], found["items"], found["pairs"]) == (4, 4, 6)
 
 
+def test_a_header_of_baskets_does_not_swallow_lines(refusal):
+    write('"first,second\ntea,jam\nrye",oat\ntea,rye\n')
+    assert "join the lines 1 to 3" in refusal("train", "data.csv", "--format=baskets", "--header")
+
+
 def log_and_catalog():
     rows = [(f"u{n % 20}", f"i{n * 7 % 23}", 1 + n % 3) for n in range(200)]
     log = pd.DataFrame(rows, columns=["user", "item", "plays"])

@@ -1,145 +1,145 @@
 """Reads JSON records. Each value is kept as its text, so that no id passes through a float."""
 
-import codecs
 import json
+import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from sparsefluid._runtime._data import JsonRows
+from sparsefluid._runtime._data import JsonRows, unpacked_text
 
-from ..._errors import InputError
-from .._columns import shortened
-from .._recipe import MOST_COLUMNS, folded
-from .._sources import Chunk, FileOptions, Parse, Share, batch_of
+from ..._errors import InputError, warn
+from .._columns import folded_names_in, misspelt, shortened
+from .._recipe import Recipe, folded
+from .._sources import Chunk, FileOptions, Source, batch_of
 from .._text import is_list
 from ._containers import Content
 from ._foreign import ABOUT_A_MAPPING, ABOUT_PYTHONS_DICTS, NESTED_START
-from ._syntax import Syntax, advice_on_comments
-from ._text_files import LINES, Block, LineTooLong, TextFile, contains
+from ._text_files import TextFile, comment_advice, contains, require_text
 
 _LARGEST_ARRAY = 256 << 20  # Python's objects take about ten times the bytes of their text.
 _STRING = re.compile(rb'("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)')
 
 
-class JsonLinesFile:
+def open_json(file: TextFile) -> Source:
     """Its columns are the fields of its first lines, and those that are expected of it."""
+    options, layout = file.options, file.layout
+    start = file.without_comments(file.start(lines=1)[0]).lstrip()
+    is_nested = NESTED_START.match(start)
+    if is_nested and not start.partition(b"\n")[0].rstrip().endswith(b"}"):
+        raise InputError(ABOUT_A_MAPPING)
+    if start.startswith(b"["):
+        head = _lines_of_array(file)
+        file = TextFile(
+            Content.in_memory(file.title, head), "jsonl", replace(options, encoding="utf-8")
+        )
+    else:
+        head = file.without_comments(file.head())
+    fields = _parsed(head).other_names
+    if is_nested and _is_a_mapping(head, fields, options):
+        raise InputError(ABOUT_A_MAPPING)
+    own = set(map(folded, fields))
+    others = {folded(name): name for name in (*options.expected, *(options.names or ()))}
+    if not (names := fields + [name for key, name in others.items() if key not in own]):
+        raise InputError("its first lines have no fields")
+    if options.trained_on:
+        _check_fields(fields, file.title, options.trained_on, options)
 
-    def __init__(self, file: TextFile, options: FileOptions) -> None:
-        self.syntax = replace(Syntax.of(options), quotes=False)  # No JSON text spans lines.
-        start = self.syntax.without_comments(file.peek().removeprefix(codecs.BOM_UTF8))
-        if start.lstrip().startswith(b"["):
-            lines = _lines_of_array(file, self.syntax)
-            file, self._start = TextFile(Content.in_memory(lines), "utf-8"), 0
-            self.own_names = _parsed(bytes(lines), [], 1).other_names
-        else:
-            head, self._start = _head_of(
-                file, options, self.syntax, bool(NESTED_START.match(start))
-            )
-            self.own_names = _parsed(head, [], 1).other_names
-            if NESTED_START.match(start) and _is_a_mapping(head, self.own_names, options):
-                raise InputError(ABOUT_A_MAPPING)
-        if len(self.own_names) > MOST_COLUMNS:
-            raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
-        own = set(map(folded, self.own_names))
-        others = {folded(name): name for name in (*options.expected, *(options.names or ()))}
-        self.names = self.own_names + [name for key, name in others.items() if key not in own]
-        self._file, self._options = file, options
-        if not self.names:
-            raise InputError("its first lines have no fields")
+    def parse(text: bytes, first_line: int) -> Chunk:
+        text = file.without_comments(text)
+        rows = _parsed(text, names, first_line)
+        if options.learns_from_all:
+            _require_no_late_field(rows.other_names, names, text, first_line)
+        return Chunk(batch_of([_column(rows, at) for at in range(len(names))]))
 
-    def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
-        for block in self._file.blocks(LINES, self._start, 1, share, len(self.names)):
-            yield partial(self._parse, block)
+    return replace(file.source(names, parse), layout=layout)
 
-    def _parse(self, block: Block) -> Chunk:
-        block.require_text()
-        block = replace(block, text=self.syntax.without_comments(block.text))
-        rows = _parsed(block.text, self.names, block.first_line)
-        if self._options.learns_from_all and rows.other_names:
-            self._require_no_late_field(rows.other_names, block)
-        return Chunk(batch_of([_column(rows, at) for at in range(len(self.names))]))
 
-    def _require_no_late_field(self, others: list[str], block: Block) -> None:
-        # A null in place of an object, whose fields are columns, hides nothing.
-        late = [it for it in others if not any(name.startswith(f"{it}.") for name in self.names)]
-        if not late:
-            return
-        lines = enumerate(block.text.split(b"\n"), block.first_line)
-        line = next(at for at, text in lines if late[0] in _parsed(text, [], at).other_names)
+def _require_no_late_field(others: list[str], names: list[str], text: bytes, line: int) -> None:
+    # A null in place of an object, whose fields are columns, hides nothing.
+    if late := [it for it in others if not any(name.startswith(f"{it}.") for name in names)]:
+        line += next(
+            at for at, it in enumerate(text.split(b"\n")) if late[0] in _parsed(it).other_names
+        )
         raise InputError(
             f"line {line} has the field {late[0]!r}, which the first lines lack; to read "
             f"{shortened(late, 10)}, list them in --names, and to leave them out, in --ignore too"
         )
 
 
-def _head_of(
-    file: TextFile, options: FileOptions, syntax: Syntax, is_nested: bool
-) -> tuple[bytes, int]:
-    try:
-        head, start = file.head(options)
-    except LineTooLong:
-        if is_nested:
-            raise InputError(ABOUT_A_MAPPING) from None
-        raise
-    head = syntax.without_comments(head)
-    if is_nested and not head.lstrip().partition(b"\n")[0].rstrip().endswith(b"}"):
-        raise InputError(ABOUT_A_MAPPING)
-    return head, start
+def _check_fields(fields: list[str], title: str, recipe: Recipe, options: FileOptions) -> None:
+    """JSON often leaves out a missing value, but a new field beside the gap may be that one."""
+    own = set(map(folded, [*fields, *(options.names or ())]))
+    absent = [
+        it
+        for it in recipe.features
+        if it.side not in ("user", "item") and folded(it.name) not in own
+    ]
+    known = {column.namespace for column in recipe.columns}
+    others = [name for name in fields if folded(name) not in known]
+    needed = [column.name for column in absent if not column.side]
+    pair = misspelt([column.name for column in absent], others)
+    others = [name for name in others if folded(name) not in folded_names_in(options.kept)]
+    if pair or (needed and others):
+        lacking, found = ([pair[0]], [pair[1]]) if pair else (needed, others)
+        raise InputError(
+            f"its first lines lack the model's {shortened(lacking)}, but have {shortened(found)}; "
+            "rename those, or list what is missing on purpose in --names"
+        )
+    if needed:
+        warn(f"the first lines of {title} lack {needed}, so those are missing there")
 
 
 def _is_a_mapping(head: bytes, names: list[str], options: FileOptions) -> bool:
     """Whether its keys are ids: none is a column that is sought, and no two lines share one."""
     first_line, _, rest = head.strip().partition(b"\n")
     if options.label in names and not rest:  # As in {column: [value, ...]}.
-        return is_list(_column(_parsed(first_line, [options.label], 1), 0).type)
+        return is_list(_column(_parsed(first_line, [options.label]), 0).type)
     sought = {folded(name) for name in (*options.expected, *options.named, options.label or "")}
     if any(folded(name) in sought and not name.isdecimal() for name in names):
         return False
-    return set(_parsed(first_line, [], 1).other_names).isdisjoint(_parsed(rest, [], 1).other_names)
+    return set(_parsed(first_line).other_names).isdisjoint(_parsed(rest).other_names)
 
 
-def _lines_of_array(file: TextFile, syntax: Syntax) -> bytearray:
+def _lines_of_array(file: TextFile) -> bytes:
     """Returns the array's records as JSON lines, whose numbers are their digits in quotes."""
-    text = file.whole(_LARGEST_ARRAY)
-    if text is None:
+    text, is_all = file.start(math.inf, _LARGEST_ARRAY)
+    if not is_all:
         raise InputError(
             f"it is a JSON array beyond the limit of {_LARGEST_ARRAY >> 20} MiB; write a record on "
             "each line, as jq -c '.[]' does"
         )
-    records = syntax.without_comments(bytes(text).removeprefix(codecs.BOM_UTF8))
-    lines, encode = bytearray(), json.JSONEncoder(ensure_ascii=False).encode
+    require_text(text, 1)
     try:
-        for at, record in enumerate(json.loads(records, parse_int=str, parse_float=str)):
-            if not isinstance(record, dict):
-                raise InputError(f"entry {at + 1} of its array is not a JSON object")
-            lines += f"{encode(record)}\n".encode()
+        records = json.loads(file.without_comments(text), parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
-        advice = advice_on_comments(error.doc[error.pos :][:2].encode()) if error.colno == 1 else ""
-        hint = f"; {advice}" * bool(advice)
-        raise InputError(
-            f"line {error.lineno} is not JSON, at column {error.colno}{hint}"
-        ) from None
+        advice = comment_advice(text.split(b"\n")[error.lineno - 1])
+        raise _bad_line(error.lineno, f"is not JSON, at column {error.colno}", advice) from None
     except RecursionError:
         raise InputError("its arrays or objects nest too deeply") from None
-    if not lines:
+    if not records:
         raise InputError("its array is empty")
-    return lines
+    for at, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise InputError(f"entry {at + 1} of its array is not a JSON object")
+    return b"\n".join(map(str.encode, map(json.JSONEncoder(ensure_ascii=False).encode, records)))
 
 
-def _parsed(text: bytes, names: list[str], first_line: int) -> JsonRows:
+def _parsed(text: bytes, names: Sequence[str] = (), first_line: int = 1) -> JsonRows:
     rows = JsonRows(_without_pythons_constants(text), names)
     if rows.error:
         line = text.split(b"\n", rows.error_line + 1)[rows.error_line]
-        hint = "; write one whole object on each line" * (line.strip() in (b"{", b"["))
-        hint += f"; {ABOUT_PYTHONS_DICTS}" * line.startswith(b"{'")
-        hint += f"; {advice}" if (advice := advice_on_comments(line)) else ""
-        raise InputError(f"line {first_line + rows.error_line} {rows.error}{hint}")
+        advice = ABOUT_PYTHONS_DICTS if line.startswith(b"{'") else comment_advice(line)
+        advice = "write one whole object on each line" if line.strip() in (b"{", b"[") else advice
+        raise _bad_line(first_line + rows.error_line, rows.error, advice)
     return rows
+
+
+def _bad_line(number: int, fault: str, advice: str) -> InputError:
+    return InputError(f"line {number} {fault}{f'; {advice}' * bool(advice)}")
 
 
 def _without_pythons_constants(text: bytes) -> bytes:
@@ -156,6 +156,5 @@ def _without_pythons_constants(text: bytes) -> bytes:
 
 def _column(rows: JsonRows, at: int) -> pa.Array:
     has_arrays, row_offsets, text_offsets, text = rows.take_column(at)
-    offsets = text_offsets if has_arrays else np.take(text_offsets, row_offsets)
-    texts = pa.LargeStringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, text)))
+    texts = unpacked_text(text_offsets if has_arrays else np.take(text_offsets, row_offsets), text)
     return pa.LargeListArray.from_arrays(row_offsets, texts) if has_arrays else texts

@@ -1,16 +1,11 @@
 """Reads libsvm's lines, `label [qid:N] index:value ...`, and libffm's, with `field:index:value`."""
 
-from collections.abc import Collection, Iterator
-from functools import partial
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._errors import InputError
-from .._sources import Chunk, FileOptions, Parse, Share, batch_of
-from ._text_files import LINES, Block, TextFile
-
-NAMES = ["label", "qid", "features"]
+from .._sources import Chunk, Source, batch_of
+from ._text_files import TextFile
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _ITEMS = {"libsvm": ("index:value", r"\d+:"), "libffm": ("field:index:value", r"\d+:\d+:")}
@@ -23,27 +18,23 @@ def is_in_format(lines: list[str], name: str) -> bool:
     return bool(pc.all(_is_right(_tidied(pa.array(lines)), name)).as_py())
 
 
-class SparseTextFile:
+def open_sparse_text(file: TextFile) -> Source:
     """The label may be absent, as in a file to predict."""
+    name = file.layout.format
 
-    def __init__(self, file: TextFile, name: str, options: FileOptions) -> None:
-        self._file, self._name, self._start = file, name, file.head(options)[1]
-
-    def parses(self, needed: Collection[int], share: Share) -> Iterator[Parse]:
-        for block in self._file.blocks(LINES, self._start, 1, share):
-            yield partial(self._parse, block)
-
-    def _parse(self, block: Block) -> Chunk:
-        block.require_text()
-        lines = _tidied(pa.array(block.text.splitlines(), pa.binary()).cast(pa.string()))
-        if (at := pc.index(_is_right(lines, self._name), False).as_py()) >= 0:
+    def parse(text: bytes, first_line: int) -> Chunk:
+        lines = _tidied(pa.array(text.splitlines(), pa.binary()).cast(pa.string()))
+        if (at := pc.index(_is_right(lines, name), False).as_py()) >= 0:
             raise InputError(
-                f"line {block.first_line + at} is not {self._name}'s `label "
-                f"{_ITEMS[self._name][0]} ...`: {lines[at].as_py().strip()[:200]!r}"
+                f"line {first_line + at} is not {name}'s `label {_ITEMS[name][0]} ...`: "
+                f"{lines[at].as_py().strip()[:200]!r}"
             )
         lines = lines.filter(pc.greater(pc.binary_length(lines), 1))
         items = pc.replace_substring_regex(lines, _START, "", max_replacements=1)
         return Chunk(batch_of([*pc.extract_regex(lines, _START).flatten(), items]))
+
+    file.head()  # Refuses what is empty or is no text.
+    return file.source(["label", "qid", "features"], parse)
 
 
 def _tidied(lines: pa.Array) -> pa.Array:

@@ -4,20 +4,26 @@ import codecs
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, repeat, takewhile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from sparsefluid._runtime._data import Dialect, Framing, Record
+from sparsefluid._runtime._data import Dialect
 
 from ..._errors import InputError
-from .._sources import FileOptions, Share
+from .._recipe import MOST_COLUMNS, Format
+from .._sources import DAMAGE, STANDARD_INPUT, WHITESPACE, Chunk, FileOptions, Parse, Share, Source
 from ._containers import Content
 
-LINES = Dialect("\n", False, False)  # For the formats in which a record is a line.
 HEAD_LINES = 100
+ABOUT_A_COMMENT = (
+    "seems to be a comment; pass --comment '#' to skip such lines, or --comment '' if they are rows"
+)
 
+_LINES = Dialect("\n", False, False, "")  # For the formats in which a record is a line.
+_SPELLINGS = {r"\t": "\t", "tab": "\t", r"\s+": WHITESPACE}
 _BYTES_IN_A_BLOCK = 1 << 20
 _BYTES_FOR_A_COLUMN = 1 << 10  # Each column of a block costs some microseconds.
 _LONGEST_RECORD = 32 << 20
@@ -25,25 +31,137 @@ _HOLE = bytes(64)
 _IF_COMPRESSED = ", or if it is compressed, unpack it or end its name in .gz, .zst, .xz or .zip"
 
 
-class LineTooLong(InputError):
-    def __init__(self, line: int) -> None:
-        super().__init__(f"line {line} is longer than the limit of {_LONGEST_RECORD >> 20} MiB")
-
-
 @dataclass(frozen=True)
 class Block:
+    """Whole records, as a `Parse`. Threads share all the work on a file but the cutting."""
+
     text: bytes
     first_line: int  # From 1.
-    framing: Framing
+    dialect: Dialect
+    parse: Callable[[bytes, int], Chunk]  # Takes the text and its first line.
 
-    def require_text(self) -> None:
-        """Apart from the cutting, so that threads can share the work."""
-        _require_text(self.text, self.first_line)
+    def __call__(self) -> Chunk:
+        require_text(self.text, self.first_line)
+        return self.parse(self.text, self.first_line)
+
+    def halves(self) -> list["Block"]:
+        """Returns none for a single record."""
+        for end in (len(self.text) // 2, len(self.text) - 1):
+            if (first := self.dialect.frame(self.text[:end], False)).size > 0:
+                rest, line = self.text[first.size :], self.first_line + first.lines
+                return [
+                    replace(self, text=self.text[: first.size]),
+                    replace(self, text=rest, first_line=line),
+                ]
+        return []
 
 
-def line_breaks_in(record: Record) -> int:
-    """Returns how many lines after its first the record ends."""
-    return len(re.findall(r"\r\n?|\n", " ".join(record.fields)))
+class TextFile:
+    """With no content it is standard input, whose start may be read any number of times."""
+
+    def __init__(self, content: Content | None, kind: Format, options: FileOptions) -> None:
+        self.title, self.options = content.title if content else STANDARD_INPUT, options
+        layout, sep = options.layout(kind), options.sep or ""
+        try:
+            "".encode(layout.encoding)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding {layout.encoding} is no encoding that Python knows"
+            ) from None
+        if set(sep) & set("\r\n") or (layout.quotes and '"' in sep):
+            raise InputError(f"{sep!r} cannot be a separator")
+        if set(layout.comment or "") & set('\r\n"'):
+            raise InputError(f"{layout.comment!r} cannot start a comment")
+        self.layout = replace(
+            layout, encoding=codecs.lookup(layout.encoding).name.removesuffix("-sig")
+        )
+        self.sep = _SPELLINGS.get(sep, sep)  # Empty unless the user gave it.
+        self._content, self._comment = content, (layout.comment or "").encode()
+        self._seen, self._unseen = b"", self._decoded(_standard_input())
+        self._mark = 0  # The size of a byte-order mark, once the start has been read.
+        if content and options.encoding is None and self.layout.encoding != "utf-8":
+            _require_not_utf8(content, self.layout.encoding)
+
+    def dialect(self, sep: str) -> Dialect:
+        quotes, escapes = self.layout.quotes, self.layout.backslash_escapes
+        return Dialect("" if sep == WHITESPACE else sep, quotes, escapes, self._comment.decode())
+
+    def without_comments(self, text: bytes) -> bytes:
+        """Empties the lines that start as comments do, even between quotes."""
+        if not self._comment or self._comment not in text:
+            return text
+        return re.sub(rb"(?<![^\r\n])" + re.escape(self._comment) + rb"[^\r\n]*", b"", text)
+
+    def start(self, lines: float, most: int = _LONGEST_RECORD) -> tuple[bytes, bool]:
+        """Reads on until it has so many lines or bytes. Returns the text, and whether it is all."""
+        text, is_all = bytearray(), True
+        try:
+            for data in self._pieces(_BYTES_IN_A_BLOCK):
+                text += data
+                lines -= max(data.count(b"\n"), data.count(b"\r"))
+                lines += (b"\n" + data).count(b"\n" + self._comment) if self._comment else 0
+                if lines <= 0 or len(text) > most:
+                    is_all = False
+                    break
+        except (UnicodeError, *DAMAGE) as error:
+            raise _unreadable(error, 1 + text.count(b"\n")) from None
+        self._seen = b"" if self._content else bytes(text)
+        self._mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+        return bytes(text).removeprefix(codecs.BOM_UTF8), is_all
+
+    def head(self) -> bytes:
+        """Returns the first lines, which are about a megabyte of a file."""
+        # A model knows what to expect, so a slow stream's first row need not wait for others.
+        is_expected = self._content is None and self.options.trained_on
+        text, is_all = self.start(
+            1 + self.options.remembered.has_header if is_expected else HEAD_LINES
+        )
+        head = text[: _LINES.frame(text, is_all).size]
+        if b"\0" in head[:4]:
+            raise _not_text(1)
+        require_text(head, 1)
+        if not head.strip():
+            raise InputError("it is empty") if is_all or head else _too_long(1)
+        return head
+
+    def source(
+        self,
+        columns: list[str],
+        parse: Callable[[bytes, int], Chunk],
+        sep: str | None = None,
+        above: bytes = b"",
+        **layout: Any,
+    ) -> Source:
+        """Gives `parse` what follows the start of the head that is `above` the data.
+
+        Without `sep`, a record is a line. The lines of a later share have wrong numbers.
+        """
+        if len(columns) > MOST_COLUMNS:
+            raise InputError(f"it has more than the limit of {MOST_COLUMNS:,} columns")
+        dialect, content = self.dialect(sep) if sep else _LINES, self._content
+        start, line = self._mark + len(above), 1 + len(above.splitlines())
+        size = max(_BYTES_IN_A_BLOCK, _BYTES_FOR_A_COLUMN * len(columns))
+
+        def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+            # A basket's id has its line's number, so the first share must be all of the file.
+            can_share = self.layout.encoding == "utf-8" and self.layout.format != "baskets"
+            if content and content.plain_path and can_share:
+                data = _lines_of(content.plain_path, start, share, size)
+            else:
+                data = _without_first(start, self._pieces(size) if share.begin == 0 else ())
+            return (Block(*block, dialect, parse) for block in _framed(data, dialect, line))
+
+        return Source(self.title, columns, parses, replace(self.layout, **layout), sep=sep)
+
+    def _pieces(self, size: int) -> Iterator[bytes]:
+        """Returns the text from its start."""
+        if self._content is None:
+            return chain([self._seen], self._unseen)
+        return self._decoded(self._content.pieces(size))
+
+    def _decoded(self, data: Iterator[bytes]) -> Iterator[bytes]:
+        encoding = self.layout.encoding
+        return data if encoding == "utf-8" else map(str.encode, codecs.iterdecode(data, encoding))
 
 
 def contains(text: bytes, part: bytes) -> bool:
@@ -57,173 +175,40 @@ def quote_advice(text: bytes) -> str:
     return "if quotes are plain text there, pass --no-quotes"
 
 
-class TextFile:
-    """With no content it is standard input, whose first block may be read any number of times."""
-
-    def __init__(self, content: Content | None, encoding: str) -> None:
-        try:
-            "".encode(encoding)
-        except (LookupError, ValueError):
-            raise InputError(f"--encoding {encoding} is no encoding that Python knows") from None
-        self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-        self._content, self._head = content, b""
-        self._last: tuple[Block, Dialect] | None = None
-        self._again: list[Block] = []  # The next one last.
-        self._unread = self._decoded(_BYTES_IN_A_BLOCK)
-
-    def head(self, options: FileOptions) -> tuple[bytes, int]:
-        """The first lines, and how many bytes of a byte-order mark precede them. Call it once."""
-        text, lines, is_all = b"", 0, True
-        # A model knows what to expect, so a slow stream's first row need not wait for others.
-        is_expected = self._content is None and options.trained_on
-        enough = 1 + options.remembered.has_header if is_expected else HEAD_LINES
-        comment = (options.comment or options.remembered.comment or "").encode()
-        for data in _within_lines(self._unread):
-            text, lines = text + data, lines + max(data.count(b"\n"), data.count(b"\r"))
-            lines -= (b"\n" + data).count(b"\n" + comment) if comment else 0
-            if lines >= enough or len(text) > _LONGEST_RECORD:
-                is_all = False
-                break
-        if self._content is None:
-            self._head = text
-        else:
-            self._unread = iter(())  # A job may have more files than can be open.
-        mark = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
-        head = text[mark : LINES.frame(text, is_all).size]
-        if b"\0" in head[:4]:
-            raise _not_text(1)
-        _require_text(head, 1)
-        if not head.strip():
-            raise InputError("it is empty") if is_all or head else LineTooLong(1)
-        return head, mark
-
-    def peek(self) -> bytes:
-        """Returns the first bytes of the text. Call it before `head`."""
-        first = next(_within_lines(self._unread), b"")
-        self._unread = chain([first], self._unread)
-        return first
-
-    def whole(self, most: int) -> bytearray | None:
-        """Returns all the text, or None beyond so many bytes. Call it in place of `head`."""
-        text = bytearray()
-        for data in _within_lines(self._unread):
-            text += data
-            if len(text) > most:
-                return None
-        _require_text(text, 1)
-        return text
-
-    def require_not_utf8(self) -> None:
-        """Refuses UTF-8 for a model that remembers another encoding, which would change its ids."""
-        if self._content is not None:
-            start = next(self._bytes(_BYTES_IN_A_BLOCK), b"").rpartition(b"\n")[0]
-            if not start.isascii() and "\ufffd" not in start.decode(errors="replace"):
-                raise InputError(
-                    f"it seems to be UTF-8, but the model was trained on {self.encoding}; pass "
-                    f"--encoding utf-8, or --encoding {self.encoding} if it is that"
-                )
-
-    def blocks(
-        self, dialect: Dialect, start: int, line: int, share: Share, columns: int = 1
-    ) -> Iterator[Block]:
-        """From that byte of the text, which begins that line. A later share's lines are wrong."""
-        size = max(_BYTES_IN_A_BLOCK, _BYTES_FOR_A_COLUMN * columns)
-        if self._content is None:
-            data = chain([self._head[start:]], self._unread)
-        elif self.encoding == "utf-8" and self._content.plain_path:
-            data = chain(_lines_of(self._content.plain_path, start, share, size))
-        else:
-            data = chain(_without_first(start, self._decoded(size)) if share.begin == 0 else ())
-        blocks = _framed(data, dialect, line)
-        return self._splitting(blocks, dialect) if self._content is None else blocks
-
-    def split_last(self) -> bool:
-        """Makes standard input's last block come again in two, unless it is a single record."""
-        if self._last is None:
-            return False
-        (block, dialect), self._last = self._last, None
-        text = block.text
-        for end in (len(text) // 2, len(text) - 1):
-            if (first := dialect.frame(text[:end], False)).size > 0:
-                rest = text[first.size :]
-                self._again += [
-                    Block(rest, block.first_line + first.lines, dialect.frame(rest, True)),
-                    Block(text[: first.size], block.first_line, first),
-                ]
-                return True
-        return False
-
-    def _splitting(self, blocks: Iterator[Block], dialect: Dialect) -> Iterator[Block]:
-        self._again = []
-        while block := (self._again.pop() if self._again else next(blocks, None)):
-            self._last = block, dialect
-            yield block
-
-    def _decoded(self, size: int) -> Iterator[bytes]:
-        data = self._bytes(size)
-        if self.encoding != "utf-8":
-            data = map(str.encode, codecs.iterdecode(data, self.encoding))
-        yield from data
-
-    def _bytes(self, size: int) -> Iterator[bytes]:
-        if self._content is None:
-            yield from takewhile(bool, map(os.read, repeat(sys.stdin.fileno()), repeat(size)))
-            return
-        yield from self._content.pieces(size)
+def comment_advice(line: bytes) -> str:
+    """Returns an empty text unless the line, which cannot be read, starts as a comment does."""
+    mark = re.match(rb"#|%|//", line)
+    return f"to skip such lines, pass --comment '{mark[0].decode()}'" if mark else ""
 
 
-def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[Block]:
-    parts: list[bytes] = []  # What follows the last whole record.
-    size = tried = 0
+def open_quote(line: int, text: bytes, is_all: bool = True) -> InputError:
+    limit = "" if is_all else f" within {_LONGEST_RECORD >> 20} MiB"
+    return InputError(f"line {line} opens a quote that does not close{limit}; {quote_advice(text)}")
+
+
+def require_text(text: bytes, line: int) -> None:
     try:
-        for more in chain(filter(None, data), [b""]):
-            parts.append(more)
-            size += len(more)
-            # A long record is searched for its end only as it doubles.
-            if more and _BYTES_IN_A_BLOCK < size < min(2 * tried, _LONGEST_RECORD):
-                continue
-            text = b"".join(parts)
-            framing = dialect.frame(text, not more)
-            if framing.stray_quote is not None:
-                raise _stray_quote(text, dialect, line, framing.stray_quote)
-            if framing.size > 0:
-                yield Block(text[: framing.size], line, framing)
-            parts, size = [text[framing.size :]], len(text) - framing.size
-            if framing.open_quote is not None and (not more or size > _LONGEST_RECORD):
-                raise InputError(
-                    f"line {line + framing.open_quote} opens a quote that does not close"
-                    f"{' within 32 MiB' * bool(more)}; {quote_advice(parts[0])}"
-                )
-            line, tried = line + framing.lines, size
-            if size > _LONGEST_RECORD:
-                raise LineTooLong(line)
-    except UnicodeError as error:
-        raise _undecodable(error, line + b"".join(parts).count(b"\n")) from None
-    except OSError as error:
-        raise InputError(f"it is damaged or cut short, after line {line - 1}: {error}") from None
+        text.decode()
+    except UnicodeDecodeError as error:
+        raise _not_text(line + _LINES.frame(text[: error.start + 1], False).lines) from None
+    if b"\0" in text and (at := text.find(_HOLE)) >= 0:
+        line += _LINES.frame(text[: at + 1], False).lines
+        raise InputError(f"it is damaged: line {line} has a run of zero bytes")
 
 
-def _stray_quote(text: bytes, dialect: Dialect, first_line: int, opening: int) -> InputError:
-    record = [it for it in dialect.records(text, opening + 1) if it.line <= opening][-1]
-    return InputError(
-        f"line {first_line + opening} opens a quote that closes within a field of line "
-        f"{first_line + record.line + line_breaks_in(record)}; {quote_advice(text)}"
-    )
+def _require_not_utf8(content: Content, remembered: str) -> None:
+    """Refuses UTF-8 for a model that remembers another encoding, which would change its ids."""
+    start = next(content.pieces(_BYTES_IN_A_BLOCK), b"").rpartition(b"\n")[0]
+    if not start.isascii() and "\ufffd" not in start.decode(errors="replace"):
+        raise InputError(
+            f"it seems to be UTF-8, but the model was trained on {remembered}; pass "
+            f"--encoding utf-8, or --encoding {remembered} if it is that"
+        )
 
 
-def _within_lines(data: Iterator[bytes]) -> Iterator[bytes]:
-    """Gives errors their place. It leaves `data` open."""
-    line = 1
-    try:
-        for more in data:
-            line += more.count(b"\n")
-            yield more
-    except UnicodeError as error:
-        raise _undecodable(error, line) from None
-    except OSError as error:
-        raise (
-            error if error.errno else InputError(f"it is damaged or cut short: {error}")
-        ) from None
+def _standard_input() -> Iterator[bytes]:
+    while data := os.read(sys.stdin.fileno(), _BYTES_IN_A_BLOCK):
+        yield data
 
 
 def _lines_of(path: Path, start: int, share: Share, size: int) -> Iterator[bytes]:
@@ -249,14 +234,41 @@ def _without_first(count: int, data: Iterable[bytes]) -> Iterator[bytes]:
         count = max(0, count - len(more))
 
 
-def _require_text(text: bytes | bytearray, line: int) -> None:
+def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[tuple[bytes, int]]:
+    """Yields texts of whole records, each with its first line."""
+    parts: list[bytes] = []  # What follows the last whole record.
+    size = tried = 0
     try:
-        text.decode()
-    except UnicodeDecodeError as error:
-        raise _not_text(line + LINES.frame(bytes(text[: error.start]), False).lines) from None
-    if b"\0" in text and (at := text.find(_HOLE)) >= 0:
-        line += LINES.frame(bytes(text[: at + 1]), False).lines
-        raise InputError(f"it is damaged: line {line} has a run of zero bytes")
+        for more in chain(filter(None, data), [b""]):
+            parts.append(more)
+            size += len(more)
+            # A long record is searched for its end only as it doubles.
+            if more and _BYTES_IN_A_BLOCK < size < min(2 * tried, _LONGEST_RECORD):
+                continue
+            text = b"".join(parts)
+            framing = dialect.frame(text, not more)
+            if (stray := framing.stray_quote) is not None:
+                record = next(
+                    it for it in dialect.records(text, stray + 1) if it.last_line >= stray
+                )
+                raise InputError(
+                    f"line {line + stray} opens a quote that closes within a field of line "
+                    f"{line + record.last_line}; {quote_advice(text)}"
+                )
+            if framing.size > 0:
+                yield text[: framing.size], line
+            parts, size = [text[framing.size :]], len(text) - framing.size
+            if framing.open_quote is not None and (not more or size > _LONGEST_RECORD):
+                raise open_quote(line + framing.open_quote, parts[0], is_all=not more)
+            line, tried = line + framing.lines, size
+            if size > _LONGEST_RECORD:
+                raise _too_long(line)
+    except (UnicodeError, *DAMAGE) as error:
+        raise _unreadable(error, line + b"".join(parts).count(b"\n")) from None
+
+
+def _too_long(line: int) -> InputError:
+    return InputError(f"line {line} is longer than the limit of {_LONGEST_RECORD >> 20} MiB")
 
 
 def _not_text(line: int) -> InputError:
@@ -266,7 +278,12 @@ def _not_text(line: int) -> InputError:
     )
 
 
-def _undecodable(error: UnicodeError, line: int) -> InputError:
+def _unreadable(error: Exception, line: int) -> Exception:
+    """Words an error of decompressing or decoding the bytes that start in that line."""
+    if getattr(error, "errno", None):  # The system's own error says nothing of the content.
+        return error
+    if not isinstance(error, UnicodeError):
+        return InputError(f"it is damaged or cut short, from line {line} on: {error}")
     if isinstance(error, UnicodeDecodeError):
         line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
     advice = "; without a byte-order mark, UTF-16 is utf-16-le or utf-16-be" * (line == 1)

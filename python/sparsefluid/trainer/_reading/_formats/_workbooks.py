@@ -23,7 +23,7 @@ def as_csv(content: Content, sheet_name: str | None) -> Content:
     has_merges = content.suffix != ".ods"  # The library cannot read them from that format.
     try:
         with content.seekable() as file:
-            book = calamine.load_workbook(file)
+            book = calamine.load_workbook(content.plain_path or file)
             visible = calamine.SheetVisibleEnum.Visible
             names = [it.name for it in book.sheets_metadata if it.visible == visible]
             if sheet_name is not None:
@@ -35,7 +35,7 @@ def as_csv(content: Content, sheet_name: str | None) -> Content:
         raise InputError(f"it is no spreadsheet, or a damaged one: {error}") from None
     text = io.StringIO()
     csv.writer(text).writerows(map(_as_written, row) for row in rows)
-    return Content.in_memory(text.getvalue().encode())
+    return Content.in_memory(content.title, text.getvalue().encode())
 
 
 def _sheet_called(wanted: str, names: list[str]) -> str:

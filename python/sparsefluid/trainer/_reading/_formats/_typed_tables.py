@@ -1,0 +1,107 @@
+"""Reads Parquet, and Arrow's IPC formats: the file, also called Feather, and the stream."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..._errors import InputError
+from .._nested import flat_names, without_structs
+from .._recipe import Layout
+from .._sources import Chunk, Parse, Share, Source, batch_of, rows_in_a_chunk, with_gaps
+from ._containers import Content
+
+SUFFIXES = (".parquet", ".pq", ".feather", ".arrow", ".arrows", ".ipc")
+
+_parquet_in = partial(
+    pq.ParquetFile,
+    buffer_size=1 << 16,
+    pre_buffer=False,
+    page_checksum_verification=True,
+    arrow_extensions_enabled=True,
+)
+
+
+def open_typed(content: Content) -> Source | None:
+    """These formats are known by their bytes, since their files often have no suffix."""
+    start = next(content.pieces(8), b"")
+    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return _open_arrow(content, is_stream=start[0] == 0xFF)
+    if start.startswith(b"FEA1") and content.suffix == ".feather":
+        raise InputError("it is Feather's version 1, which cannot be read; save it as version 2")
+    if not start.startswith(b"PAR1"):
+        return None
+    if content.plain_path:
+        with content.seekable() as file:
+            file.seek(-4, os.SEEK_END)
+            if file.read() != b"PAR1":
+                if content.suffix == ".parquet":
+                    raise InputError("it is Parquet, but its end is missing")
+                return None
+    return open_parquet(content)
+
+
+def open_parquet(content: Content) -> Source:
+    schema = _schema_of(content, lambda file: _parquet_in(file).schema_arrow)
+    # For each column, the name of the field that it is, or that it is within.
+    fields = [field.name for field in schema for _ in flat_names([field])]
+    # Arrow chooses fields by name, and takes a dot for a step into a struct.
+    can_choose = (
+        max(Counter(name.partition(".")[0] for name in schema.names).values(), default=0) == 1
+    )
+
+    def chunk(batch: pa.RecordBatch, places: list[int]) -> Chunk:
+        batch.validate(full=True)
+        read = zip(places, without_structs(batch).columns, strict=True)
+        return Chunk(with_gaps(dict(read), len(fields)))
+
+    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+        chosen = dict.fromkeys(fields[at] for at in sorted(needed)) if can_choose else {}
+        places = [at for at, field in enumerate(fields) if not chosen or field in chosen]
+        with content.seekable() as file, _parquet_in(file) as parquet:
+            if groups := share.of(parquet.num_row_groups):
+                rows = rows_in_a_chunk(len(places))
+                for batch in parquet.iter_batches(rows, groups, list(chosen) or None):
+                    yield partial(chunk, batch, places)
+
+    return Source(content.title, flat_names(schema), parses, Layout("parquet"))
+
+
+def _open_arrow(content: Content, is_stream: bool) -> Source:
+    reader_of = pa.ipc.open_stream if is_stream else pa.ipc.open_file
+    names = flat_names(_schema_of(content, lambda file: reader_of(file).schema))
+    rows = rows_in_a_chunk(len(names))
+
+    def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
+        if is_stream and share.begin > 0:  # A stream has no index, so the first share is all of it.
+            return
+        with content.seekable() as file, reader_of(file) as reader:
+            batches = (
+                reader if is_stream else map(reader.get_batch, share.of(reader.num_record_batches))
+            )
+            for batch in batches:
+                batch.validate(full=True)
+                for at in range(0, len(batch), rows):
+                    yield partial(Chunk, batch_of(without_structs(batch[at : at + rows]).columns))
+
+    return Source(content.title, names, parses, Layout("parquet"))
+
+
+def _schema_of(content: Content, read: Callable[[Any], pa.Schema]) -> pa.Schema:
+    """Arrow knows pandas' periods and intervals only once pandas has converted one."""
+    with content.seekable() as file:
+        schema = read(file)
+        names = ((field.metadata or {}).get(b"ARROW:extension:name", b"") for field in schema)
+        if not any(name.startswith(b"pandas.") for name in names):
+            return schema
+        try:
+            import pandas as pd
+        except ImportError:
+            raise InputError("it has pandas' periods or intervals; pip install pandas") from None
+        pa.array(pd.PeriodIndex([], freq="D"))
+        file.seek(0)
+        return read(file)
