@@ -70,7 +70,7 @@ def test_the_cache_serves_until_the_file_or_the_recipe_changes(report, command, 
     os.utime("data.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
     changed = run(is_read=True)
     assert (changed["keys"], len(os.listdir("cache"))) == (plain["keys"] + 1, 1)
-    [rows] = Path("cache").glob("*/rows")
+    [rows] = Path("cache").glob("*/rows.0")
     rows.write_bytes(rows.read_bytes()[:-1] + b"?")
     assert "the cache is damaged" in command("train", "data.csv", *SHOP, *QUICK, "--cache=cache")[2]
     assert run(is_read=False) == changed

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,8 +15,8 @@ from .._reading._findings import Findings
 from .._reading._sources import Source
 from ._store import Extent, Piece, Store
 
-_ROWS, _INDEX = "rows", "index.json"
-_LAYOUT = 2  # Of an entry. One of another layout is made again.
+_INDEX = "index.json"
+_LAYOUT = 3  # Of an entry. One of another layout is made again.
 
 
 def stamps_of(sources: Sequence[Source]) -> list[Any] | None:
@@ -29,13 +30,8 @@ class CacheEntry:
     def __init__(self, folder: Path, sources: Sequence[Source], purpose: object) -> None:
         """`purpose` is all else that the rows depend on, for JSON. Make it before they are read."""
         files = [
-            [
-                str(source.path and source.path.absolute()),
-                source.names,
-                source.sep,
-                asdict(source.layout),
-            ]
-            for source in sources
+            [it.path and str(it.path.absolute()), it.names, it.sep, asdict(it.layout)]
+            for it in sources
         ]
         # With that first character it is skipped, should it be in the folder of the files.
         name = "_" + hashlib.sha256(json.dumps([files, purpose]).encode()).hexdigest()[:32]
@@ -52,11 +48,14 @@ class CacheEntry:
     def write(self, store: Store, findings: Findings) -> None:
         """A failure costs only time, so it is a warning."""
         try:
-            with fluid.io.replace_files(self._folder) as draft:
-                with (draft / _ROWS).open("wb") as file:
-                    pieces = [[piece.rows, piece.extents] for piece in store.copy_to(file)]
+            with fluid.io.replace_files(self._folder, remove="rows*") as draft:
+                for number, file in enumerate(store.files):
+                    file.seek(0)
+                    with (draft / f"rows.{number}").open("wb") as copy:
+                        shutil.copyfileobj(file, copy, 1 << 20)
+                pieces = [[piece.rows, piece.extents] for piece in store.pieces]
                 index = {"stamp": self._stamp, "pieces": pieces, "findings": asdict(findings)}
-                (draft / _INDEX).write_text(json.dumps(index))
+                (draft / _INDEX).write_text(json.dumps(index | {"files": len(store.files)}))
         except (OSError, fluid.Error) as error:
             warn(f"cannot write the cache in {self._folder.parent}: {error}")
 
@@ -72,5 +71,5 @@ class CacheEntry:
             for rows, extents in index["pieces"]
         )
         store = Store()
-        store.adopt(snapshot.open(_ROWS), pieces)
+        store.adopt([snapshot.open(f"rows.{number}") for number in range(index["files"])], pieces)
         return store, Findings.from_json(index["findings"])

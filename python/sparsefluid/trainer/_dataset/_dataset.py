@@ -1,18 +1,19 @@
 """The rows that a job trains on and those that it holds out, and what their labels are like."""
 
-import functools
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
-import numpy.typing as npt
 
 from .._errors import InputError
 from .._reading._recipe import Recipe, Target
 from .._reading._samples import Numbers, weights_of
 from ._rows import Mask, Rows
 from ._splits import seeded_tenth
-from ._store import Piece, Store
+from ._store import Store
 
 RETRIEVAL_ADVICE = (
     "to recommend from rows that are all positive, pass --task retrieval --user COLUMN "
@@ -66,18 +67,10 @@ class Dataset:
     @staticmethod
     def with_a_tenth_out(store: Store, recipe: Recipe, seed: int) -> "Dataset":
         """Holds none out if the rows are few, or if a class is so rare that a part lacks it."""
-
-        @functools.cache
-        def packed(first_row: int, count: int) -> npt.NDArray[np.uint8]:
-            return np.packbits(seeded_tenth(seed, first_row, count))
-
-        def is_out(piece: Piece, first_row: int) -> Mask:
-            return np.unpackbits(packed(first_row, piece.rows), count=piece.rows).view(bool)
-
-        if sum(piece.rows for piece in store.pieces) >= LEAST_ROWS_TO_HOLD_OUT:
-            data = Dataset(
-                Rows(store, recipe, lambda *at: ~is_out(*at)), Rows(store, recipe, is_out)
-            )
+        counts = [piece.rows for piece in store.pieces]
+        if sum(counts) >= LEAST_ROWS_TO_HOLD_OUT:
+            tenths = map(partial(seeded_tenth, seed), accumulate(counts, initial=0), counts)
+            data = Dataset(*_split(store, recipe, tenths))
             parts = enumerate(zip(data._of_train.labels, data._of_valid.labels, strict=True))
             if all(len(data.classes(at)) != 2 or a.classes == b.classes for at, (a, b) in parts):
                 return data
@@ -85,10 +78,8 @@ class Dataset:
 
     @staticmethod
     def with_later_rows_out(store: Store, recipe: Recipe) -> "Dataset":
-        def is_out(piece: Piece, _: int) -> Mask:
-            return np.asarray(store.read(piece, ["is_after"])["is_after"])
-
-        train, valid = Rows(store, recipe, lambda *at: ~is_out(*at)), Rows(store, recipe, is_out)
+        later = (store.read(piece, ["is_after"])["is_after"] for piece in store.pieces)
+        train, valid = _split(store, recipe, later)
         if 0 in (train.count, valid.count):
             raise InputError(f"--valid-after holds out {'no' if train.count else 'every'} row")
         return Dataset(train, valid)
@@ -127,3 +118,9 @@ class Dataset:
         if is_classification:
             return Target(classes, (train.mean - classes[0]) / (classes[1] - classes[0]), 1.0)
         return Target(None, train.mean, (train.squares / train.weight) ** 0.5 or 1.0)
+
+
+def _split(store: Store, recipe: Recipe, is_out: Iterable[Mask]) -> tuple[Rows, Rows]:
+    """Returns the rows to train on and those that are held out, given a mask for each piece."""
+    masks = [np.packbits(mask) for mask in is_out]
+    return Rows(store, recipe, [~mask for mask in masks]), Rows(store, recipe, masks)

@@ -34,14 +34,13 @@ class Loader:
     on_rows: Callable[[int], object] = lambda rows: None
 
     def load(self, sources: Sequence[Source]) -> Store:
-        reader = self.reader(sources)
-        entry = self._entry(sources)
+        reader, entry = self.reader(sources), self._entry(sources)
         is_in_a_job = self.is_collective and distributed.size() > 1
         cached = entry.read() if entry else None
         if is_in_a_job and not all(distributed.all_gather(cached is not None)):
             cached = None
-        found = cached or (read_in_shares(sources, self._reading(sources)) if is_in_a_job else None)
-        store, reader.findings = found or (own := Store(), self._reading(sources)(own, None))
+        found = cached or (read_in_shares(sources, self._read) if is_in_a_job else None)
+        store, reader.findings = found or (own := Store(), self._read(sources, own, None))
         reader.finish(self.is_trained)
         if entry and not cached and is_rank_zero():
             entry.write(store, reader.findings)
@@ -67,27 +66,23 @@ class Loader:
         purpose = columns, heads, self.recipe.key_rule, self.after and self.after.option
         return CacheEntry(self.cache, sources, purpose)
 
-    def _reading(
-        self, sources: Sequence[Source]
-    ) -> Callable[[Store, Sequence[Share] | None], Findings]:
-        def read(store: Store, shares: Sequence[Share] | None) -> Findings:
-            reader = self.reader(sources)
+    def _read(
+        self, sources: Sequence[Source], store: Store, shares: list[Share] | None
+    ) -> Findings:
+        def write(both: tuple[Encoded, Samples]) -> Piece:
+            chunk, more = both
+            more["digest"] = chunk.read.digests()
+            if self.after:
+                more["is_after"] = self.after.rows_in(chunk, self.recipe)
+            return Piece(count_of(chunk.samples), store.write(chunk.samples | more))
 
-            def write(both: tuple[Encoded, Samples]) -> Piece:
-                chunk, more = both
-                more["digest"] = chunk.read.digests()
-                if self.after:
-                    more["is_after"] = self.after.rows_in(chunk, self.recipe)
-                return Piece(count_of(chunk.samples), store.write(chunk.samples | more))
-
-            # A later run may want the ids, though this one does not.
-            finder = IdFinder(reader.encoder) if self.keeps_ids or self.cache else None
-            chunks = ((it, finder.new_in(it) if finder else {}) for it in reader.chunks(shares))
-            for piece in in_parallel(write, chunks):
-                store.pieces.append(piece)
-                self.on_rows(piece.rows * (distributed.size() if shares else 1))
-            if finder:
-                finder.finish(store)
-            return reader.findings
-
-        return read
+        reader = self.reader(sources)
+        # A later run may want the ids, though this one does not.
+        finder = IdFinder(reader.encoder) if self.keeps_ids or self.cache else None
+        chunks = ((it, finder.new_in(it) if finder else {}) for it in reader.chunks(shares))
+        for piece in in_parallel(write, chunks):
+            store.pieces.append(piece)
+            self.on_rows(piece.rows * (distributed.size() if shares else 1))
+        if finder:
+            finder.finish(store)
+        return reader.findings

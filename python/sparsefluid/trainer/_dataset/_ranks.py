@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import IO
@@ -17,6 +17,8 @@ from .._reading._samples import Integers
 from .._reading._sources import Share, Source
 from ._cache import stamps_of
 from ._store import Store
+
+_PREFIX = "sparsefluid-"
 
 
 def is_rank_zero() -> bool:
@@ -32,17 +34,10 @@ def part_of(rows: Integers, rank: int, size: int) -> Integers:
     return rows[len(rows) * rank // size : len(rows) * (rank + 1) // size]
 
 
-def scratch_parent() -> Path | None:
-    """Hosts do not share their temporary folders, as they do the current one. All ranks call it."""
-    return Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
-
-
 def scratch_folder() -> tuple[Path, tempfile.TemporaryDirectory[str] | None]:
     """Returns a folder that all ranks see, and on rank 0 its owner, whose end removes it."""
-    parent = scratch_parent()
-    owner = (
-        tempfile.TemporaryDirectory(prefix="sparsefluid-", dir=parent) if is_rank_zero() else None
-    )
+    parent = _scratch_parent()
+    owner = tempfile.TemporaryDirectory("", _PREFIX, parent) if is_rank_zero() else None
     return Path(distributed.all_gather(owner.name if owner else "")[0]), owner
 
 
@@ -56,31 +51,30 @@ def require_same_rows(fingerprint: object) -> None:
 
 
 def read_in_shares(
-    sources: Sequence[Source], read: Callable[[Store, Sequence[Share]], Findings]
+    sources: Sequence[Source], read: Callable[[Sequence[Source], Store, list[Share]], Findings]
 ) -> tuple[Store, Findings] | None:
     """Each rank reads its share, and gets those of all.
 
     All return None if any fails, since a share may have begun between quotes, and none but the
     first knows its lines' numbers. Each rank must then read everything.
     """
-    stamps = stamps_of(sources)
-    own = stamps and [
-        [s.title, s.names, stamp[:2]] for s, stamp in zip(sources, stamps, strict=True)
-    ]
+    stamps = stamps_of(sources) or []
+    own = [[it.title, it.names, stamp[:2]] for it, stamp in zip(sources, stamps, strict=False)]
     if any(not theirs or theirs != own for theirs in distributed.all_gather(own)):
         return None
-    with _shared_folder() as (folder, is_local):
-        found, store, findings = None, Store(), Findings.of(sources)
+    parent, found, store, findings = _scratch_parent(), None, Store(), Findings.of(sources)
+    with contextlib.ExitStack() as stack:
         with contextlib.suppress(InputError, OSError):
-            if folder and stamps:
-                part = Store((folder / str(distributed.rank())).open("w+b"))
-                found = read(part, _own_shares([size for size, *_ in stamps])), part.pieces
-                del part  # Another host sees a file's content once it is closed.
+            name = stack.enter_context(tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=parent)).name
+            with open(name, "r+b") as file:  # Another host sees the content once this is closed.
+                part, shares = Store(file), _own_shares([size for size, *_ in stamps])
+                read_here = name, read(sources, part, shares), part.pieces
+            found = read_here
+        parts = distributed.all_gather(found)
         try:
-            for rank, theirs in enumerate(parts := distributed.all_gather(found)):
-                if folder and theirs and all(parts):
-                    store.adopt(_kept(folder / str(rank), is_local), theirs[1])
-                    findings.extend(theirs[0])
+            for name, their_findings, pieces in filter(None, parts) if all(parts) else ():
+                store.adopt([_kept(name, is_local=parent is None)], pieces)
+                findings.extend(their_findings)
         except OSError:
             parts = [None]
         return (store, findings) if all(distributed.all_gather(all(parts))) else None
@@ -96,27 +90,17 @@ def _own_shares(sizes: list[int]) -> list[Share]:
     ]
 
 
-@contextlib.contextmanager
-def _shared_folder() -> Iterator[tuple[Path | None, bool]]:
-    """Yields a folder, or None if none can be made, and whether all ranks are on one host."""
-    parent = scratch_parent()
-    with contextlib.ExitStack() as stack:
-
-        def make() -> Path | None:
-            with contextlib.suppress(OSError):
-                folder = tempfile.TemporaryDirectory("", "sparsefluid-", parent, True)
-                return Path(stack.enter_context(folder))
-            return None
-
-        yield distributed.on_rank_zero(make), parent is None
+def _scratch_parent() -> Path | None:
+    """Hosts do not share their temporary folders, as they do the current one. All ranks call it."""
+    return Path.cwd() if len(set(distributed.all_gather(socket.gethostname()))) > 1 else None
 
 
-def _kept(path: Path, is_local: bool) -> IO[bytes]:
+def _kept(path: str, is_local: bool) -> IO[bytes]:
     """An open file outlasts its name, but not on a network's file system."""
     if is_local:
-        return path.open("rb")
+        return open(path, "rb")
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with path.open("rb") as file:
+    with open(path, "rb") as file:
         shutil.copyfileobj(file, copy, 1 << 20)
     copy.flush()
     return copy

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -23,20 +23,14 @@ class Rows:
     """The blocks and the order of reading depend only on the rows, not on the store's pieces."""
 
     def __init__(
-        self, store: Store, recipe: Recipe, is_in: Callable[[Piece, int], Mask] | None = None
+        self, store: Store, recipe: Recipe, masks: Sequence[npt.NDArray[np.uint8]] = ()
     ) -> None:
-        """`is_in` takes a piece and the number of its first row. By default all rows are."""
-        self.store, self.recipe = store, recipe
+        """`masks` has the packed bits of each piece's rows. By default all rows are in."""
+        self.store, self.recipe, self._masks = store, recipe, masks
         self.spreads_windows = True  # Runs that release 0.1 began go on without.
-        self._masks: list[npt.NDArray[np.uint8] | None] = []
-        counts, first_row = [], 0
-        for piece in store.pieces:
-            mask = is_in(piece, first_row) if is_in else None
-            counts.append(piece.rows if mask is None else np.count_nonzero(mask))
-            self._masks.append(
-                None if mask is None or counts[-1] == piece.rows else np.packbits(mask)
-            )
-            first_row += piece.rows
+        counts = [
+            len(self._rows_in(at)) if masks else it.rows for at, it in enumerate(store.pieces)
+        ]
         self._starts = np.cumsum([0, *counts])
         self._width = sum(column.width for column in recipe.with_role(*EVERYTHING))
         self._block_size = max(64, _CELLS_IN_A_BLOCK // self._width)
@@ -104,11 +98,14 @@ class Rows:
         starts, last = self._starts, min(first + self._block_size, self._starts[-1])
         for at in range(np.searchsorted(starts, first, "right") - 1, np.searchsorted(starts, last)):
             begin, end = max(first, starts[at]) - starts[at], min(last, starts[at + 1]) - starts[at]
-            piece, mask = self.store.pieces[at], self._masks[at]
-            if mask is None and begin < end:
-                yield piece, np.arange(begin, end)
-            elif mask is not None and begin < end:
-                yield piece, np.flatnonzero(np.unpackbits(mask).view(bool))[begin:end]
+            piece = self.store.pieces[at]
+            is_whole = starts[at + 1] - starts[at] == piece.rows
+            if begin < end:
+                yield piece, np.arange(begin, end) if is_whole else self._rows_in(at)[begin:end]
+
+    def _rows_in(self, at: int) -> Integers:
+        bits = np.unpackbits(self._masks[at], count=self.store.pieces[at].rows)
+        return np.flatnonzero(bits.view(bool))
 
     def _read(self, parts: Sequence[_Part], names: Sequence[str]) -> tuple[Samples, Integers]:
         """Returns the rows with those between them, which saves a copy, and the wanted numbers."""

@@ -3,11 +3,10 @@
 import errno
 import math
 import os
-import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -30,14 +29,6 @@ class Piece:
     rows: int
     extents: dict[str, Extent]  # A list has two: NAME/offsets and NAME/items.
 
-    def moved(self, file: int, starts: Mapping[int, int] | None = None) -> "Piece":
-        """Returns the piece as it is in that file. `starts` says where each old file begins."""
-        extents = {
-            name: at._replace(file=file, start=at.start + (starts[at.file] if starts else 0))
-            for name, at in self.extents.items()
-        }
-        return replace(self, extents=extents)
-
 
 class Span(NamedTuple):
     """Some rows of a piece: at least one."""
@@ -53,35 +44,26 @@ class Store:
     def __init__(self, own_file: IO[bytes] | None = None) -> None:
         self.files = [own_file or tempfile.TemporaryFile()]  # noqa: SIM115
         self.pieces: list[Piece] = []
-        self._size, self._lock = 0, threading.Lock()
+        self.size, self._lock = 0, threading.Lock()  # The size is that of its own file.
 
     @staticmethod
     def in_memory() -> "Store":
         """Returns a store for a few megabytes, which a full disk cannot make fail."""
         return Store(open(os.memfd_create("sparsefluid"), "r+b"))
 
-    @property
-    def size(self) -> int:
-        """The bytes that it has written."""
-        return self._size
-
     def __del__(self) -> None:
         for file in getattr(self, "files", ()):
             file.close()
 
-    def adopt(self, file: IO[bytes], pieces: Iterable[Piece]) -> None:
-        """Appends pieces that another store wrote."""
-        self.files.append(file)
-        self.pieces += [piece.moved(len(self.files) - 1) for piece in pieces]
-
-    def copy_to(self, target: IO[bytes]) -> list[Piece]:
-        """Returns the pieces as they are there."""
-        starts = {}
-        for number, file in enumerate(self.files):
-            starts[number] = target.tell()
-            file.seek(0)
-            shutil.copyfileobj(file, target, 1 << 20)
-        return [piece.moved(0, starts) for piece in self.pieces]
+    def adopt(self, files: Sequence[IO[bytes]], pieces: Iterable[Piece]) -> None:
+        """Appends the files and the pieces of another store."""
+        first = len(self.files)
+        for piece in pieces:
+            extents = {
+                name: at._replace(file=first + at.file) for name, at in piece.extents.items()
+            }
+            self.pieces.append(Piece(piece.rows, extents))
+        self.files += files
 
     def write(self, arrays: Samples) -> dict[str, Extent]:
         extents = {}
@@ -117,7 +99,7 @@ class Store:
 
     def _write(self, values: npt.NDArray[Any]) -> Extent:
         with self._lock:
-            start, self._size = self._size, self._size + values.nbytes
+            start, self.size = self.size, self.size + values.nbytes
         content, done = values.ravel().view(np.uint8), 0
         try:
             while done < len(content):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sparsefluid._runtime._data import NewIds
+from sparsefluid._runtime._data import NewIds, packed_text, unpacked_text
 
 from .._reading._reader import Encoded
 from .._reading._recipe import Recipe
@@ -68,12 +68,8 @@ class CrossFinder:
             )
             parts = (as_arrow(keys[rows, recipe.field_of(namespace)]) for namespace in cross)
             ids = pc.binary_join_element_wise(*(it.cast(pa.string()) for it in parts), CROSS_JOINT)
-            offsets, text = ids.cast(pa.large_string()).buffers()[1:]
-            arrays = (
-                *(np.full(len(distinct), len(recipe.columns) + at), distinct),
-                *(np.frombuffer(offsets, np.int64), np.frombuffer(text, np.uint8)),
-                *(distinct, counts),
-            )
+            columns = np.full(len(distinct), len(recipe.columns) + at)
+            arrays = columns, distinct, *packed_text(ids), distinct, counts
             found = dict(zip(_ARRAYS + _COUNTS, arrays, strict=True))
             self.store.pieces.append(Piece(0, self.store.write(found)))
 
@@ -91,8 +87,7 @@ def _ids_in(store: Store, namespaces: list[str]) -> Iterator[pa.RecordBatch]:
     for piece in store.pieces:
         if found := store.read(piece, _ARRAYS):
             columns, keys, *text = found.values()
-            ids = pa.LargeStringArray.from_buffers(len(keys), *map(pa.py_buffer, text))
-            arrays = [names.take(as_arrow(columns)), as_arrow(keys), ids]
+            arrays = [names.take(as_arrow(columns)), as_arrow(keys), unpacked_text(*text)]
             yield pa.RecordBatch.from_arrays(arrays, schema=_SCHEMA)
 
 
@@ -157,9 +152,8 @@ def _counts_of(sorted_keys: Integers, vocabulary: Vocabulary) -> Integers | None
         if len(sorted_keys) > 0:
             order = np.argsort(keys)
             at = np.searchsorted(sorted_keys, keys[order]).clip(max=len(sorted_keys) - 1)
-            np.add.at(
-                totals, at, (counts[order] * (sorted_keys[at] == keys[order])).astype(np.int64)
-            )
+            is_kept = sorted_keys[at] == keys[order]
+            np.add.at(totals, at, (counts[order] * is_kept).astype(np.int64))
 
     last_counted = None
     for batch in vocabulary.earlier() if vocabulary.earlier else ():
