@@ -90,7 +90,7 @@ RowsForOwners ByOwner(const Tensor& keys, const Tensor& rows, const Counts& coun
 }  // namespace
 
 // The bounds keep as few digits as an op's attributes do, so that a program draws the same rows.
-std::optional<Uniform> InitializerOf(const Table& table, bool grows) {
+std::optional<Uniform> InitializerOf(const Store& table, bool grows) {
   if (!grows) return std::nullopt;
   const auto rounded = [](double x) { return std::get<double>(Converted(x, x).value_or(x)); };
   const Uniform& exact = table.spec().initializer;
@@ -102,7 +102,7 @@ std::optional<Uniform> InitializerOf(const Table& table, bool grows) {
 std::vector<Found> LookUpWhole(std::vector<TableLookups> calls) {
   std::vector<std::shared_ptr<Table>> growing;
   for (const TableLookups& call : calls) {
-    if (call.grows) growing.push_back(call.table);
+    if (call.grows) growing.push_back(Table::Of(call.table));
   }
   const std::shared_lock no_fork(ForkBarrier::Get());
   const StepLock lock(std::move(growing));

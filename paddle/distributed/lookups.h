@@ -23,14 +23,14 @@ struct KeyBatch {
 
 // Lookups in one growing table, which are made together.
 struct TableLookups {
-  std::shared_ptr<Table> table;
+  std::shared_ptr<Store> table;
   bool grows = false;
   std::vector<KeyBatch> batches;
   kernels::Padding padding;
 };
 
 // How a lookup draws the rows of missing keys, or nothing if it does not grow the table.
-std::optional<Uniform> InitializerOf(const Table& table, bool grows);
+std::optional<Uniform> InitializerOf(const Store& table, bool grows);
 
 // One batch's result, and where its keys are for as long as the table's layout stays the same.
 struct Found {

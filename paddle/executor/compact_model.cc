@@ -8,64 +8,24 @@
 
 #include "paddle/framework/runtime/finite.h"
 #include "paddle/io/fluid/tensor_codec.h"
-#include "paddle/kernels/backend.h"
 #include "paddle/passes/inference.h"
-#include "paddle/platform/parallel.h"
 #include "paddle/table/piece.h"
-#include "paddle/table/table.h"
 
 namespace sparsefluid {
 namespace {
 
 using compact::Version;
 
-class VersionRows final : public MappedRows {
- public:
-  VersionRows(Version::Shared version, const std::string& name)
-      : version_(std::move(version)),
-        table_(version_->table(name)),
-        zeros_(table_.format().bytes()) {}
-
-  int64_t size() const override { return table_.size(); }
-  int64_t width() const override { return table_.format().width; }
-
-  void Read(Span<const int64_t> keys, kernels::Padding padding, float* rows,
-            int64_t* positions) const override {
-    const kernels::ScoringKernels& scoring = *kernels::BackendFor(CPUPlace()).scoring;
-    ParallelFor(keys.size, kAtOnce, [&](int64_t begin, int64_t end) {
-      // Much of a list may be padding, which needs no search, and should cost no branch.
-      int64_t wanted[kAtOnce], places[kAtOnce], count = 0;
-      for (int64_t i = begin; i < end; ++i) {
-        wanted[count] = keys[i];
-        places[count] = i;
-        count += padding.Is(keys[i]) ? 0 : 1;
-      }
-      const std::byte *found[kAtOnce], *encoded[kAtOnce];
-      table_.FindRows({wanted, count}, found);
-      std::fill_n(encoded, end - begin, zeros_.data());
-      std::fill(positions + begin, positions + end, kernels::kNoSlot);
-      for (int64_t i = 0; i < count; ++i) {
-        if (found[i] == nullptr) continue;
-        encoded[places[i] - begin] = found[i];
-        positions[places[i]] = places[i];
-      }
-      scoring.Decode(table_.format().type, encoded, width(),
-                     {rows + begin * width(), end - begin, width()});
-    });
-  }
-
- private:
-  static constexpr int64_t kAtOnce = 512;
-
-  Version::Shared version_;
-  const compact::VersionTable& table_;
-  std::vector<std::byte> zeros_;  // A row of zeros, in any format.
-};
-
 int64_t TableWidth(const VarDesc& var) {
   Require(var.dtype == DType::kFloat32 && var.dims.rank() == 2, "a compact model's tables are of ",
           "float32 rows, but \"", var.name, "\" is ", var.dtype, var.dims);
   return var.dims[1];
+}
+
+LoDTensor DenseVariable(const Version& version, const std::string& name) {
+  Input input = Input::OfBytes(std::string(version.Part(PartOfVariable(name))));
+  return Attempt("load", Str(name, " from ", version.files()[0]->file.title()),
+                 [&] { return Tensor(ReadLoDTensor(input)); });
 }
 
 }  // namespace
@@ -96,11 +56,7 @@ ModelParts PartsOf(const Program& program, const Boundary& boundary, const Scope
 }
 
 SavedParts::SavedParts(FolderSnapshot snapshot) : snapshot_(std::move(snapshot)) {
-  const ModelFiles files{snapshot_.folder()};
-  Model model = ReadModel(snapshot_, files);
-  const std::vector<std::string> problems = ProblemsOf(snapshot_, model, files);
-  Require(problems.empty(), "cannot load the model in ", files.folder.string(), ":\n  ",
-          Join(problems, "\n  "));
+  Model model = ReadLoadableModel(snapshot_, {snapshot_.folder()});
   checksums_ = std::exchange(model.checksums, {});
   all_.parts[kProgramPart] = SerializeModel(model);
   for (const VarDesc& var : model.program.vars()) {
@@ -116,19 +72,18 @@ SavedParts::SavedParts(FolderSnapshot snapshot) : snapshot_(std::move(snapshot))
 }
 
 void SavedParts::Scan(const std::string& table,
-                      FunctionRef<void(Span<const int64_t>, Matrix<const float>)> visit) const {
+                      FunctionRef<void(int64_t, const float*)> visit) const {
   const int64_t width = all_.widths.at(table);
-  const int64_t rows_each = std::max<int64_t>(kPieceBytes / 16 / std::max<int64_t>(width, 1), 1);
   const auto read = [&](Input& input) {
     const SelectedRows head = ReadSelectedRowsHead(input);
     Require(head.value.dtype() == DType::kFloat32 && head.value.dims() == Dims{head.count(), width},
             "it holds ", head.value.dtype(), head.value.dims(), ", and not ", head.count(),
             " rows of width ", width);
-    for (int64_t first = 0; first < head.count(); first += rows_each) {
-      const int64_t end = std::min(first + rows_each, head.count());
-      const Tensor rows = ReadValues(input, DType::kFloat32, {end - first, width});
-      visit(head.rows.span<const int64_t>().Slice(first, end), rows.matrix<const float>());
-    }
+    const Span<const int64_t> keys = head.rows.span<const int64_t>();
+    ScanValues(input, head, [&](int64_t first, const Tensor& values) {
+      const Matrix<const float> rows = values.matrix<const float>();
+      for (int64_t i = 0; i < rows.rows; ++i) visit(keys[first + i], rows.row(i));
+    });
   };
   snapshot_.Read(table, read, checksums_);
 }
@@ -140,45 +95,26 @@ Version::Shared SavedParts::Load(const std::vector<std::string>& files) const {
     for (const std::string& name : files) writer.AddPart(PartOfFile(name), snapshot_.ReadAll(name));
     for (const auto& [name, bytes] : all_.parts) writer.AddPart(name, bytes);
     for (const auto& [name, width] : all_.widths) {
-      const compact::RecordFormat format{compact::RowType::kFloat32, width};
-      std::vector<std::byte> record(format.bytes());
-      int64_t count = 0;
+      const RowFormat format = compact::FormatOfRecords("float32", width);
+      std::vector<std::byte> record(compact::RecordBytes(format));
       writer.BeginTable(name, format);
-      Scan(name, [&](Span<const int64_t> keys, Matrix<const float> rows) {
-        for (int64_t i = 0; i < keys.size; ++i, ++count) {
-          format.Encode(keys[i], rows.row(i), record.data());
-          writer.AddRecord(record.data());
-        }
+      Scan(name, [&](int64_t key, const float* row) {
+        compact::EncodeRecord(format, key, row, record.data());
+        writer.AddRecord(record.data());
       });
-      writer.EndTable(count);
+      writer.EndTable();
     }
     writer.Finish();
   });
   const auto file = std::make_shared<compact::VersionFile>(memory, snapshot_.folder().string());
   // A piece at a time, so that the model is never in memory twice.
   compact::SealedFile& sealed = file->file;
-  for (int64_t at = 0; at < sealed.body_bytes(); at += kPieceBytes) {
-    const int64_t bytes = std::min(kPieceBytes, sealed.body_bytes() - at);
-    sealed.Load(sealed.Section(at, bytes, 1), bytes);
-    fallocate(memory->descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, bytes);
-  }
+  ForEachRange(sealed.body_bytes(), kPieceBytes, [&](int64_t begin, int64_t end) {
+    sealed.Load(sealed.Section(begin, end - begin, 1), end - begin);
+    fallocate(memory->descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, begin, end - begin);
+  });
   sealed.LoadAndClose();
   return std::make_shared<Version>(file);
-}
-
-std::shared_ptr<Table> MappedTable(Version::Shared version, const std::string& name, Place place) {
-  return std::make_shared<Table>(place, std::make_shared<VersionRows>(std::move(version), name));
-}
-
-Tensor DenseVariable(const Version& version, const std::string& name) {
-  const std::string bytes(version.Part(PartOfVariable(name)));
-  try {
-    Input input = Input::OfBytes(bytes);
-    return ReadLoDTensor(input);
-  } catch (const Error& error) {
-    throw error.Reworded(
-        Str("cannot load ", name, " from ", version.files()[0]->file.title(), ": ", error.what()));
-  }
 }
 
 Model LoadCompactModel(const Version::Shared& version, const Scope& scope, Place place) {
@@ -188,11 +124,11 @@ Model LoadCompactModel(const Version::Shared& version, const Scope& scope, Place
   for (const VarDesc& var : model.program.vars()) {
     if (!var.persistable) continue;
     Variable value = var.kind == VarKind::kSelectedRows
-                         ? Variable(MappedTable(version, var.name, place))
-                         : Variable(LoDTensor(DenseVariable(*version, var.name)));
+                         ? Variable(version->StoreOf(var.name, place))
+                         : Variable(DenseVariable(*version, var.name));
     const Dims dims =
-        value.table() ? Dims{var.dims[0], value.table()->spec().width} : value.tensor()->dims();
-    Require(var.dims.Fits(dims) && (value.table() || value.tensor()->dtype() == var.dtype),
+        value.store() ? Dims{var.dims[0], value.store()->spec().width} : value.tensor()->dims();
+    Require(var.dims.Fits(dims) && (value.store() || value.tensor()->dtype() == var.dtype),
             version->files()[0]->file.title(), " does not fit its program: \"", var.name,
             "\" is declared as ", var.dtype, var.dims, ", but has shape ", dims);
     value.MoveTo(place);

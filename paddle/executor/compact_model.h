@@ -30,8 +30,7 @@ class SavedParts {
 
   const ModelParts& all() const { return all_; }
   // The file is verified at the end, so keep what `visit` made only if this returns.
-  void Scan(const std::string& table,
-            FunctionRef<void(Span<const int64_t> keys, Matrix<const float> rows)> visit) const;
+  void Scan(const std::string& table, FunctionRef<void(int64_t key, const float* row)> visit) const;
   // A copy in this process's memory, with those files of the folder too.
   compact::Version::Shared Load(const std::vector<std::string>& files) const;
 
@@ -41,10 +40,6 @@ class SavedParts {
   ModelParts all_;
 };
 
-// It keeps the version alive.
-std::shared_ptr<Table> MappedTable(compact::Version::Shared version, const std::string& name,
-                                   Place place);
-Tensor DenseVariable(const compact::Version& version, const std::string& name);
 // Into a scope that no other thread uses yet.
 Model LoadCompactModel(const compact::Version::Shared& version, const Scope& scope, Place place);
 

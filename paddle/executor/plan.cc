@@ -35,8 +35,8 @@ std::optional<Sharding> ShardingFor(const Program& program, const Scope& scope) 
   if (!sharding) return sharding;
   for (auto& [name, shard_spec] : *sharding) {
     const std::shared_ptr<Variable> variable = scope.FindVar(name);
-    if (!variable || !variable->table()) continue;
-    shard_spec.tallies_uses = variable->table()->spec().policy.needs_use_counts();
+    if (!variable || !variable->store()) continue;
+    shard_spec.tallies_uses = variable->store()->spec().policy.needs_use_counts();
   }
   return sharding;
 }
@@ -339,7 +339,7 @@ void Plan::TakeFeeds(const std::vector<Feed>& feeds, Place place) {
 
 // The caller may write to what it fetches, so memory that a feed or the scope also uses is copied.
 Variable Plan::HandOver(const Binding& fetch) {
-  if (fetch.variable->table()) return fetch.variable->ReadSelectedRows();
+  if (fetch.variable->store()) return fetch.variable->ReadSelectedRows();
   Variable result = *fetch.variable;
   result.ForEachTensor([&](Tensor& tensor) {
     bool is_shared = tensor.borrowed();

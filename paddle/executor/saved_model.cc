@@ -36,7 +36,7 @@ std::map<std::string, std::string> WeightShapesOf(const Model& model) {
 void RequireSameWeights(const Model& model, const ModelFiles& files) {
   std::map<std::string, std::string> theirs, ours = WeightShapesOf(model);
   try {
-    theirs = WeightShapesOf(ReadModel(files));
+    theirs = WeightShapesOf(ReadModel(FolderSnapshot(files.folder), files));
   } catch (const Error&) {
     return;  // There is no model, or a damaged one, which saving again repairs.
   }
@@ -67,11 +67,7 @@ void SaveModel(const ModelFiles& files, const Program& program, const Boundary& 
 
 Model ReadModel(const FolderSnapshot& snapshot, const ModelFiles& files) {
   const std::string bytes = snapshot.ReadAll(files.program);
-  try {
-    return ParseModel(bytes);
-  } catch (const Error& error) {
-    Fail("cannot load ", (files.folder / files.program).string(), ": ", error.what());
-  }
+  return Attempt("load", files.folder / files.program, [&] { return ParseModel(bytes); });
 }
 
 std::vector<std::string> ProblemsOf(const FolderSnapshot& snapshot, const Model& model,
@@ -82,25 +78,19 @@ std::vector<std::string> ProblemsOf(const FolderSnapshot& snapshot, const Model&
   return problems;
 }
 
-Model LoadModel(const FolderSnapshot& snapshot, const ModelFiles& files, const Scope& scope,
-                Place place) {
+Model ReadLoadableModel(const FolderSnapshot& snapshot, const ModelFiles& files) {
   Model model = ReadModel(snapshot, files);
   const std::vector<std::string> problems = ProblemsOf(snapshot, model, files);
   Require(problems.empty(), "cannot load the model in ", files.folder.string(), ":\n  ",
           Join(problems, "\n  "));
+  return model;
+}
+
+Model LoadModel(const FolderSnapshot& snapshot, const ModelFiles& files, const Scope& scope,
+                Place place) {
+  Model model = ReadLoadableModel(snapshot, files);
   LoadVars(snapshot, VarFilesOf(model, files), model.checksums, scope, place);
   return model;
-}
-
-Model ReadModel(const ModelFiles& files) {
-  Model model;
-  ReadFolder(files.folder,
-             [&](const FolderSnapshot& snapshot) { model = ReadModel(snapshot, files); });
-  return model;
-}
-
-std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files) {
-  return ProblemsOf(FolderSnapshot(files.folder), model, files);
 }
 
 Model LoadModel(const ModelFiles& files, const Scope& scope, Place place) {

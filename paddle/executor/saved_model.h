@@ -20,19 +20,18 @@ struct ModelFiles {
 void SaveModel(const ModelFiles& files, const Program& program, const Boundary& boundary,
                const Scope* scope);
 
-// Reads the program alone.
-Model ReadModel(const ModelFiles& files);
-// Every reason that can be seen, without reading its variables, why the model cannot be loaded.
-std::vector<std::string> ProblemsOf(const Model& model, const ModelFiles& files);
-
-// All or nothing. Throws with all of those reasons at once, or if a file's checksum differs.
+// All or nothing. Throws with all of ProblemsOf at once, or if a file's checksum differs.
 Model LoadModel(const ModelFiles& files, const Scope& scope, Place place);
 
-// The same from a snapshot of `files.folder`, for those who read other files of that version too.
-Model ReadModel(const FolderSnapshot& snapshot, const ModelFiles& files);
-std::vector<std::string> ProblemsOf(const FolderSnapshot& snapshot, const Model& model,
-                                    const ModelFiles& files);
+// These take a snapshot of `files.folder`, for those who read other files of that version too.
 Model LoadModel(const FolderSnapshot& snapshot, const ModelFiles& files, const Scope& scope,
                 Place place);
+// Reads the program alone.
+Model ReadModel(const FolderSnapshot& snapshot, const ModelFiles& files);
+// Every reason that can be seen, without reading its variables, why the model cannot be loaded.
+std::vector<std::string> ProblemsOf(const FolderSnapshot& snapshot, const Model& model,
+                                    const ModelFiles& files);
+// ReadModel, but it throws if there is such a reason.
+Model ReadLoadableModel(const FolderSnapshot& snapshot, const ModelFiles& files);
 
 }  // namespace sparsefluid

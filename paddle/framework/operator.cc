@@ -43,7 +43,7 @@ void ReadSparse(Argument& input, const InputRules& rules, Place place) {
 
 // A plain SelectedRows is indexed for this run, and becomes a table for good if the op changes it.
 void ReadTable(Argument& input, const InputRules& rules, Place place) {
-  std::shared_ptr<Table> table = input.variable->table();
+  std::shared_ptr<Store> table = input.variable->store();
   if (!table) {
     ReadSparse(input, rules, place);
     input.meta.rows = nullptr;

@@ -5,6 +5,8 @@
 
 namespace sparsefluid {
 
+Variable::Variable(std::shared_ptr<Table> table) : value_(std::move(table)) {}
+
 std::shared_ptr<Variable> Variable::InScope(std::shared_ptr<ScopeMutexes> locks) {
   auto variable = std::make_shared<Variable>();
   variable->home_.locks = std::move(locks);
@@ -24,20 +26,22 @@ bool Variable::has_value() const {
   return !empty();
 }
 
-std::shared_ptr<Table> Variable::table() const {
-  const auto* held = std::get_if<std::shared_ptr<Table>>(&value_);
+std::shared_ptr<Store> Variable::store() const {
+  const auto* held = std::get_if<std::shared_ptr<Store>>(&value_);
   return held != nullptr ? *held : nullptr;
 }
 
+std::shared_ptr<Table> Variable::table() const { return Table::Of(store()); }
+
 SelectedRows Variable::ReadSelectedRows() const {
   if (const SelectedRows* sparse = selected_rows()) return *sparse;
-  return TableHandle(table()).Content();
+  return TableHandle(store()).Content();
 }
 
 Tensor Variable::ReadValues() const {
   if (const LoDTensor* dense = tensor()) return *dense;
   if (const SelectedRows* sparse = selected_rows()) return sparse->value;
-  return TableHandle(table()).Rows();
+  return TableHandle(store()).Rows();
 }
 
 void Variable::SetValues(const Tensor& values) {
@@ -49,7 +53,7 @@ void Variable::SetValues(const Tensor& values) {
     // The ids join the values on their place now, and not each time that they are fed.
     if (values.defined()) sparse->rows.MoveTo(values.place());
   } else {
-    TableHandle(table()).ReplaceRows(values);
+    TableHandle(store()).ReplaceRows(values);
   }
 }
 
@@ -57,7 +61,7 @@ Tensor Variable::ReadRows() const {
   if (const SelectedRows* sparse = selected_rows()) {
     return sparse->rows.defined() ? sparse->rows : Tensor(CPUPlace(), DType::kInt64, {0});
   }
-  return TableHandle(table()).Keys();
+  return TableHandle(store()).Keys();
 }
 
 void Variable::SetRows(const Tensor& rows) {
@@ -68,13 +72,13 @@ void Variable::SetRows(const Tensor& rows) {
     sparse->rows = rows;
     if (sparse->value.defined()) sparse->rows.MoveTo(sparse->value.place());
   } else {
-    TableHandle(table()).ReplaceKeys(rows);
+    TableHandle(store()).ReplaceKeys(rows);
   }
 }
 
 int64_t Variable::height() const {
   if (const SelectedRows* sparse = selected_rows()) return sparse->height;
-  return TableHandle(table()).height();
+  return TableHandle(store()).height();
 }
 
 void Variable::SetHeight(int64_t height) {
@@ -83,7 +87,7 @@ void Variable::SetHeight(int64_t height) {
   if (SelectedRows* sparse = selected_rows()) {
     sparse->height = height;
   } else {
-    TableHandle(table()).SetHeight(height);
+    TableHandle(store()).SetHeight(height);
   }
 }
 
@@ -92,13 +96,13 @@ bool Variable::IsOn(Place place) const {
   if (const SelectedRows* sparse = selected_rows()) {
     return sparse->rows.IsOn(place) && sparse->value.IsOn(place);
   }
-  return empty() || table()->place() == place;
+  return empty() || store()->place() == place;
 }
 
 void Variable::MoveTo(Place place) {
   if (LoDTensor* dense = tensor()) return dense->MoveTo(place);
   ForEachTensor([&](Tensor& part) { part.MoveTo(place); });
-  if (const std::shared_ptr<Table> held = table()) held->MoveTo(place);
+  if (const std::shared_ptr<Store> held = store()) held->MoveTo(place);
 }
 
 }  // namespace sparsefluid

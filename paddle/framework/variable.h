@@ -13,6 +13,7 @@
 
 namespace sparsefluid {
 
+class Store;
 class Table;
 struct ScopeMutexes;
 
@@ -28,7 +29,8 @@ class Variable {
   Variable() = default;
   Variable(LoDTensor tensor) : value_(std::move(tensor)) {}
   Variable(SelectedRows rows) : value_(std::move(rows)) {}
-  Variable(std::shared_ptr<Table> table) : value_(std::move(table)) {}
+  Variable(std::shared_ptr<Store> store) : value_(std::move(store)) {}
+  Variable(std::shared_ptr<Table> table);
 
   // An empty variable of the scope that has those locks.
   static std::shared_ptr<Variable> InScope(std::shared_ptr<ScopeMutexes> locks);
@@ -50,6 +52,8 @@ class Variable {
   const LoDTensor* tensor() const { return std::get_if<LoDTensor>(&value_); }
   SelectedRows* selected_rows() { return std::get_if<SelectedRows>(&value_); }
   const SelectedRows* selected_rows() const { return std::get_if<SelectedRows>(&value_); }
+  std::shared_ptr<Store> store() const;
+  // The same, to change or save it. Throws if the store is a compact model's.
   std::shared_ptr<Table> table() const;
 
   // The SelectedRows, or a copy of the table's keys and rows.
@@ -89,7 +93,7 @@ class Variable {
   };
 
   Home home_;
-  std::variant<std::monostate, LoDTensor, SelectedRows, std::shared_ptr<Table>> value_;
+  std::variant<std::monostate, LoDTensor, SelectedRows, std::shared_ptr<Store>> value_;
 };
 
 }  // namespace sparsefluid

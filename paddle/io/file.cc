@@ -146,11 +146,7 @@ FileLock::FileLock(fs::path path, Afterwards afterwards)
 
 FileLock::FileLock(fs::path path, Shared) : path_(std::move(path)) {
   do {
-    try {
-      file_ = File::Find(path_);
-    } catch (const Error& error) {
-      Fail("cannot lock ", path_.string(), ": ", error.what());
-    }
+    file_ = Attempt("lock", path_, [&] { return File::Find(path_); });
   } while (file_ && Lock(*file_, path_, LOCK_SH) != Locking::kHeld);
 }
 

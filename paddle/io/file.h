@@ -7,7 +7,17 @@
 #include <string>
 #include <vector>
 
+#include "paddle/base/error.h"
+
 namespace sparsefluid {
+
+// Returns call(). Its Error, which names no file, gets a start such as "cannot load PATH: ".
+template <class Call>
+auto Attempt(const char* verb, const std::filesystem::path& path, Call call) try {
+  return call();
+} catch (const Error& error) {
+  throw error.Reworded(Str("cannot ", verb, " ", path.string(), ": ", error.what()));
+}
 
 // A regular file, open for reading. It stays readable when its name is given to another. Any number
 // of threads may share one. Its errors do not name the file: the caller knows what it is for.

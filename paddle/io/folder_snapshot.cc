@@ -23,14 +23,12 @@ struct ManifestFile {
 ManifestFile ReadManifest(const fs::path& folder, int64_t most_bytes) {
   for (const bool is_moving : {true, false}) {
     const fs::path path = (is_moving ? folder / kCommitName : folder) / kManifestName;
-    try {
+    const std::string bytes = Attempt("load", path, [&] {
       const std::shared_ptr<const File> file = File::Find(path);
-      if (!file) continue;
-      Require(file->size() > 0, "it is empty");
-      return {path, Input::OfFile(file).ReadString(std::min(file->size(), most_bytes)), is_moving};
-    } catch (const Error& error) {
-      Fail("cannot load ", path.string(), ": ", error.what());
-    }
+      Require(!file || file->size() > 0, "it is empty");
+      return file ? Input::OfFile(file).ReadString(std::min(file->size(), most_bytes)) : "";
+    });
+    if (!bytes.empty()) return {path, bytes, is_moving};
   }
   return {};
 }
@@ -59,13 +57,11 @@ bool FolderSnapshot::TryToOpen() {
   const ManifestFile file = ReadManifest(folder_, INT_MAX);
   id_ = file.bytes.substr(0, kManifestIdBytes);
   is_moving_ = file.is_moving;
-  try {
+  Attempt("load", file.path, [&] {
     const std::optional<Manifest> parsed = id_.empty() ? Manifest() : ParseManifest(file.bytes);
     Require(parsed.has_value(), "it is damaged: its checksum differs from that in its first line");
     manifest_ = parsed.value_or(Manifest());
-  } catch (const Error& error) {
-    Fail("cannot load ", file.path.string(), ": ", error.what());
-  }
+  });
   for (const std::string& name : LargestFiles(manifest_)) {
     try {
       if (auto opened = Find(name)) open_files_[name] = std::move(opened);
@@ -121,7 +117,7 @@ std::shared_ptr<const File> FolderSnapshot::Read(const std::string& name,
   std::shared_ptr<const File> file;
   std::string problem;
   bool has_changed = false;
-  try {
+  Attempt("load", path, [&] {
     file = Find(name);
     Require(file != nullptr, "it is missing");
     if (!is_listed) RequireCurrent();
@@ -133,9 +129,7 @@ std::shared_ptr<const File> FolderSnapshot::Read(const std::string& name,
     }
     has_changed = !expected.empty() && input.Finish() != expected;
     if (has_changed) RequireCurrent();
-  } catch (const Error& error) {
-    Fail("cannot load ", path.string(), ": ", error.what());
-  }
+  });
   const std::string change = Str(" has changed since it was saved: its checksum is not that in ",
                                  is_listed ? kManifestName : "the model's program");
   Require(problem.empty(), "cannot load ", path.string(), ": ", problem,

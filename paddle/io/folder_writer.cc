@@ -24,12 +24,12 @@ fs::path Created(fs::path folder) {
 }
 
 // A damaged one counts as empty, since saving again is how a folder is repaired.
-Manifest ManifestIn(const fs::path& folder) try {
-  const std::shared_ptr<const File> file = File::Find(folder / kManifestName);
-  if (!file) return {};
-  return ParseManifest(Input::OfFile(file).ReadString(file->size())).value_or(Manifest());
-} catch (const Error& error) {
-  Fail("cannot replace ", (folder / kManifestName).string(), ": ", error.what());
+Manifest ManifestIn(const fs::path& folder) {
+  return Attempt("replace", folder / kManifestName, [&] {
+    const std::shared_ptr<const File> file = File::Find(folder / kManifestName);
+    if (!file) return Manifest();
+    return ParseManifest(Input::OfFile(file).ReadString(file->size())).value_or(Manifest());
+  });
 }
 
 // A folder leaves its name at one instant, and not while a checkpoint beside it is being loaded.
@@ -74,17 +74,13 @@ FolderWriter::FolderWriter(fs::path folder)
 }
 
 std::string FolderWriter::Add(const std::string& name, FunctionRef<void(Output&)> write) {
-  const fs::path path = PathInside(folder_, name);
-  try {
-    Require(!IsReserved(name), "sparsefluid keeps that name for itself");
+  Attempt("write", PathInside(folder_, name), [&] {
     Require(!manifest_.files.contains(name), "two files have that name");
     CreateFolder((draft() / name).parent_path());
     Output::ToFile(draft() / name, write);
-    const std::shared_ptr<const File> file = File::Open(draft() / name);
-    return (manifest_.files[name] = {file->size(), Input::OfFile(file).Finish()}).checksum;
-  } catch (const std::runtime_error& error) {
-    Fail("cannot write ", path.string(), ": ", error.what());
-  }
+  });
+  List(name);
+  return manifest_.files.at(name).checksum;
 }
 
 void FolderWriter::Remove(const std::string& name) {
@@ -92,22 +88,22 @@ void FolderWriter::Remove(const std::string& name) {
   to_remove_.insert(name);
 }
 
+void FolderWriter::List(const std::string& name) {
+  const fs::path path = draft() / name;
+  const bool is_folder = IsFolder(path);
+  Attempt("write", folder_ / name, [&] {
+    Require(!IsReserved(name), "sparsefluid keeps that name for itself");
+    if (!is_folder) manifest_.files[name] = {File::Open(path)->size(), ChecksumOfFile(path)};
+  });
+  if (is_folder) ListDraft(name + "/");
+}
+
 void FolderWriter::ListDraft(const std::string& prefix) {
   for (const std::string& last : NamesInFolder(draft() / prefix)) {
     const std::string name = prefix + last;
-    if (last == kReadersLock || manifest_.files.contains(name)) continue;
-    if (name == kManifestName) continue;  // A save into the draft leaves one.
-    try {
-      Require(!IsReserved(name), "sparsefluid keeps that name for itself");
-      if (!IsFolder(draft() / name)) {
-        const std::shared_ptr<const File> file = File::Open(draft() / name);
-        manifest_.files[name] = {file->size(), Input::OfFile(file).Finish()};
-        continue;
-      }
-    } catch (const Error& error) {
-      Fail("cannot write ", (folder_ / name).string(), ": ", error.what());
-    }
-    ListDraft(name + "/");
+    // A save into the draft leaves a lock or a manifest of its own.
+    if (last != kReadersLock && name != kManifestName && !manifest_.files.contains(name))
+      List(name);
   }
 }
 
@@ -132,14 +128,10 @@ void FolderWriter::Commit() {
   for (const auto& [name, entry] : earlier.files) {
     if (!manifest_.Removes(name) && Exists(folder_ / name)) manifest_.files.emplace(name, entry);
   }
-  const std::string text = SerializeManifest(manifest_);
-  try {
+  Attempt("write", folder_ / kManifestName, [&] {
     RemoveTree(draft() / kManifestName);
-    Output::ToFile(draft() / kManifestName,
-                   [&](Output& output) { output.Write(text.data(), std::ssize(text)); });
-  } catch (const Error& error) {
-    Fail("cannot write ", (folder_ / kManifestName).string(), ": ", error.what());
-  }
+    WriteText(draft() / kManifestName, SerializeManifest(manifest_));
+  });
   draft_->CommitAs(folder_ / kCommitName);
   try {
     FinishCommit(folder_);

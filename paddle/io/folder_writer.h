@@ -43,6 +43,8 @@ class FolderWriter {
   void Commit();
 
  private:
+  // Adds that file of the draft to the manifest, or all those in that folder.
+  void List(const std::string& name);
   void ListDraft(const std::string& prefix);
   void ListRemoved(const std::string& name);
 

@@ -73,9 +73,13 @@ std::string Input::ReadString(int64_t bytes) {
   return text;
 }
 
+void Input::Skip(int64_t bytes) {
+  std::vector<char> piece(std::min(bytes, kBytesInCache));
+  for (; bytes > 0; bytes -= kBytesInCache) Read(piece.data(), std::min(bytes, kBytesInCache));
+}
+
 std::string Input::Finish() {
-  std::vector<char> piece(std::min(remaining(), kBytesInCache));
-  while (remaining() > 0) Read(piece.data(), std::min(remaining(), kBytesInCache));
+  Skip(remaining());
   return DigitsOf(XXH3_64bits_digest(&source_->hash));
 }
 

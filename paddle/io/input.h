@@ -34,6 +34,7 @@ class Input {
     return number;
   }
 
+  void Skip(int64_t bytes);
   // Skips what is left, and returns the checksum of the very bytes that were read and skipped.
   std::string Finish();
 

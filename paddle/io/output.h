@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "paddle/base/function_ref.h"
 
@@ -34,5 +35,9 @@ class Output {
  private:
   std::FILE* file_;
 };
+
+inline void WriteText(const std::filesystem::path& path, std::string_view text) {
+  Output::ToFile(path, [&](Output& output) { output.Write(text.data(), std::ssize(text)); });
+}
 
 }  // namespace sparsefluid

@@ -6,8 +6,6 @@
 #include "paddle/io/checkpoint/load.h"
 #include "paddle/io/checkpoint/save.h"
 #include "paddle/io/checkpoint/verify.h"
-#include "paddle/io/draft.h"
-#include "paddle/io/manifest.h"
 #include "paddle/pybind/bindings.h"
 #include "paddle/table/conversion.h"
 #include "paddle/table/snapshot.h"
@@ -16,6 +14,7 @@ namespace sparsefluid::pybind {
 namespace {
 
 using checkpoint::DumpHead;
+using checkpoint::Folder;
 using checkpoint::ParseHead;
 using checkpoint::ParseSpecWithTiering;
 
@@ -59,7 +58,7 @@ void BindTableStates(nb::module_& m) {
     return Variable(std::make_shared<Table>(place, ParseSpecWithTiering(head)));
   });
   m.def("empty_table_like", [](const Variable& table, Place place) {
-    return Variable(std::make_shared<Table>(place, table.table()->spec()));
+    return Variable(std::make_shared<Table>(place, table.store()->spec()));
   });
   m.def(
       "converted_table",
@@ -136,17 +135,27 @@ void BindCheckpoints(nb::module_& m) {
   m.def("are_checkpoints_finite", checkpoint::AreAllFinite, kWithoutGil);
   m.def("inspect_checkpoints", checkpoint::Inspect, nb::arg("folder"), nb::arg("only") = nb::none(),
         kWithoutGil);
-  m.def("checkpoint_numbers",
-        [](const Path& folder) { return checkpoint::Folder(folder).Numbers(); });
-  m.def("checkpoint_path", [](const Path& folder, int64_t number) {
-    return checkpoint::Folder(folder).PathOf(number);
+  m.def("checkpoints_in", [](const Path& path) {
+    const Folder folder(path);
+    std::map<int64_t, Path> paths;
+    for (const int64_t number : folder.Numbers()) paths[number] = folder.PathOf(number);
+    return paths;
   });
-  m.attr("checkpoint_manifest_file") = nb::str(checkpoint::kManifestFile);
-  m.attr("checkpoint_checksum_file") = nb::str(checkpoint::kManifestChecksumFile);
-  m.attr("checkpoints_lock_file") = std::string(kReadersLock);
-  m.attr("folder_manifest_file") = std::string(kManifestName);
-  m.def("checkpoint_number",
-        [](const Path& path) { return checkpoint::NumberOf(path.filename().string()); });
+  // Returns the folder and number of the checkpoint, or of the manifest, that has this path.
+  m.def("checkpoint_at", [](Path path) {
+    if (path.filename() == checkpoint::kManifestFile) path = path.parent_path();
+    const std::optional<int64_t> number = checkpoint::NumberOf(path.filename().string());
+    return number ? std::optional(std::pair(path.parent_path(), *number)) : std::nullopt;
+  });
+  m.def("checkpoint_checksum",
+        [](const Path& folder, int64_t number) { return Folder(folder).Read(number).checksum(); });
+  m.def(
+      "link_newest",
+      [](const Path& source, const Path& draft) { Folder(draft).LinkNewestOf(Folder(source)); },
+      kWithoutGil);
+  m.def("renumber_above", [](const Path& draft, const Path& published) {
+    Folder(draft).RenumberAbove(Folder(published));
+  });
 }
 
 }  // namespace sparsefluid::pybind

@@ -3,6 +3,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/tuple.h>
 
+#include <algorithm>
 #include <shared_mutex>
 
 #include "paddle/executor/compact_model.h"
@@ -52,13 +53,12 @@ void BindVersions(nb::module_& m) {
            [](const Version& self) {
              std::map<std::string, std::tuple<std::string, int64_t, int64_t>> tables;
              for (const auto& [name, table] : self.tables()) {
-               tables[name] = {compact::NameOf(table.format().type), table.size(),
-                               table.format().width};
+               tables[name] = {table.format().name(), table.size(), table.format().width};
              }
              return tables;
            })
-      .def("table", [](const Version::Shared& self, const std::string& name,
-                       Place place) { return Variable(MappedTable(self, name, place)); })
+      .def("table", [](const Version& self, const std::string& name,
+                       Place place) { return Variable(self.StoreOf(name, place)); })
       .def("load_program", LoadCompactModel, kWithoutGil)
       .def("save_as_base", compact::SaveAsBase, kWithoutGil);
 
@@ -86,16 +86,9 @@ void BindSources(nb::module_& m) {
         [](const Program& program, const Names& feeds, const Names& fetches, const Scope& scope) {
           return ToPython(WithoutGil([&] { return PartsOf(program, {feeds, fetches}, scope); }));
         });
-  using Visit = std::function<void(Result<int64_t>, Result<float>)>;
   nb::class_<SavedParts>(m, "SavedParts")
       .def(nb::init<FolderSnapshot>(), kWithoutGil)
-      .def("all", [](const SavedParts& self) { return ToPython(self.all()); })
-      .def("scan", [](const SavedParts& self, const std::string& table, const Visit& visit) {
-        self.Scan(table, [&](Span<const int64_t> keys, Matrix<const float> rows) {
-          visit(HandOver(std::vector(keys.begin(), keys.end())),
-                HandOver(std::vector(rows.data, rows.flat().end())));
-        });
-      });
+      .def("all", [](const SavedParts& self) { return ToPython(self.all()); });
   nb::class_<ChangeCursor>(m, "ChangeCursor")
       .def(nb::init())
       .def("advance", [](ChangeCursor& self, const Variable& variable) {
@@ -108,16 +101,45 @@ void BindSources(nb::module_& m) {
       });
 }
 
+using compact::Publication;
+using Open = Closable<Publication>;
+
+// `next` returns some keys and their rows, or None at the end.
+using NextRows = std::function<std::optional<std::pair<List<int64_t>, Rows<float>>>()>;
+
+void AddTable(Open& self, const std::string& name, const NextRows& next,
+              const std::optional<List<int64_t>>& removed) {
+  const auto scan = [&](Publication::AddRow add) {
+    while (const auto piece = next()) {
+      const Span<const int64_t> keys = View(piece->first);
+      const Matrix<const float> rows = MatrixOf(piece->second);
+      Require(rows.rows == keys.size && rows.width == self.get().width_of(name),
+              "the rows do not fit the table");
+      for (int64_t i = 0; i < keys.size; ++i) add(keys[i], rows.row(i));
+    }
+  };
+  self.get().AddTable(name, scan, removed ? std::optional(View(*removed)) : std::nullopt);
+}
+
+// `dropped` is in ascending order.
+void CopyTables(Open& self, const SavedParts& saved, const List<int64_t>& dropped) {
+  const Span<const int64_t> left_out = View(dropped);
+  for (const auto& table : saved.all().widths) {
+    self.get().AddTable(table.first, [&](Publication::AddRow add) {
+      saved.Scan(table.first, [&](int64_t key, const float* row) {
+        if (!std::binary_search(left_out.begin(), left_out.end(), key)) add(key, row);
+      });
+    });
+  }
+}
+
 void BindPublications(nb::module_& m) {
-  using compact::Publication;
-  using Open = Closable<Publication>;
   BindClosable<Publication>(m, "Publication")
       .def(
           "__init__",
           [](Open* self, Follower& follower, const Parts& parts, const Widths& widths,
              const std::optional<std::string>& dtype, bool as_base) {
-            Publication::Plan plan{{}, widths, {}, as_base};
-            if (dtype) plan.type = compact::RowTypeNamed(*dtype);
+            Publication::Plan plan{{}, widths, dtype, as_base};
             for (const auto& [name, bytes] : parts)
               plan.parts[name].assign(bytes.c_str(), bytes.size());
             const nb::gil_scoped_release release;
@@ -126,15 +148,9 @@ void BindPublications(nb::module_& m) {
           nb::arg("follower"), nb::arg("parts"), nb::arg("widths"), nb::arg("dtype").none(),
           nb::arg("as_base"), nb::keep_alive<1, 2>())
       .def("parent_id", [](Open& self) { return self.get().parent_id(); })
-      .def("begin_table", [](Open& self, const std::string& name,
-                             bool is_whole) { self.get().BeginTable(name, is_whole); })
-      .def("add_rows",
-           [](Open& self, const List<int64_t>& keys, const Rows<float>& rows) {
-             WithoutGil([&] { self.get().AddRows(View(keys), MatrixOf(rows)); });
-           })
-      .def("remove", [](Open& self, const List<int64_t>& keys) { self.get().Remove(View(keys)); })
-      .def(
-          "end_table", [](Open& self) { self.get().EndTable(); }, kWithoutGil)
+      .def("add_table", AddTable, nb::arg("name"), nb::arg("next"), nb::arg("removed").none(),
+           kWithoutGil)
+      .def("copy_tables", CopyTables, kWithoutGil)
       .def(
           "commit", [](Open& self) { return self.get().Commit(); }, kWithoutGil);
 }

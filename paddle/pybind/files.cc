@@ -38,6 +38,7 @@ void BindWriting(nb::module_& m) {
 
 void BindReading(nb::module_& m) {
   m.def("checksum_of_file", ChecksumOfFile, kWithoutGil);
+  m.attr("folder_manifest_file") = std::string(kManifestName);
   m.def("path_inside", PathInside);
   m.def("require_local_path", [](const Path& path) { RequireLocalPath(path.native()); });
   m.def("describe_non_finite_rows", DescribeNonFiniteRows, kWithoutGil);
@@ -46,7 +47,6 @@ void BindReading(nb::module_& m) {
   nb::class_<FolderSnapshot>(m, "Snapshot")
       .def(nb::init<Path>(), kWithoutGil)
       .def("folder", &FolderSnapshot::folder)
-      .def("generation", [](const FolderSnapshot& self) { return self.manifest().generation; })
       .def("is_current", &FolderSnapshot::IsCurrent)
       .def("has", [](const FolderSnapshot& self, const Path& name) { return self.Has(name); })
       .def("path_of",

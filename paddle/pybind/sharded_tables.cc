@@ -26,7 +26,7 @@ std::vector<Tensor> OrUndefined(const std::vector<std::optional<Tensor>>& tensor
 void ConstructLookups(TableLookups* self, const Variable& table, bool grows,
                       const std::vector<std::tuple<Variable, int, std::optional<Tensor>>>& batches,
                       std::optional<int64_t> padding) {
-  new (self) TableLookups{table.table(), grows, {}, {padding.has_value(), padding.value_or(0)}};
+  new (self) TableLookups{table.store(), grows, {}, {padding.has_value(), padding.value_or(0)}};
   for (const auto& [keys, pooling, weights] : batches) {
     self->batches.push_back(
         {*keys.tensor(), static_cast<kernels::Pooling>(pooling), weights.value_or(Tensor())});

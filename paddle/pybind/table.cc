@@ -1,7 +1,6 @@
-#include "paddle/table/table.h"
-
 #include "paddle/pybind/threads.h"
 #include "paddle/table/handle.h"
+#include "paddle/table/store.h"
 
 namespace sparsefluid::pybind {
 
@@ -26,7 +25,7 @@ void BindTables(nb::module_& m) {
   nb::class_<TableHandle>(m, "TableHandle")
       .def("__init__",
            [](TableHandle* self, const Variable& variable) {
-             new (self) TableHandle(Read(variable).table());
+             new (self) TableHandle(Read(variable).store());
            })
       .def_prop_ro("width", &TableHandle::width)
       .def_prop_ro("dtype", [](const TableHandle& self) { return ToString(self.dtype()); })
@@ -43,18 +42,15 @@ void BindTables(nb::module_& m) {
       .def("require_room_for_rows", &TableHandle::RequireRoomForRows, kWithoutGil)
       .def("present", &TableHandle::Present, kWithoutGil)
       .def("look_up", &TableHandle::LookUp, kWithoutGil)
+      .def(
+          "find",
+          [](const TableHandle& self, const Tensor& keys) {
+            const SelectedRows found = self.Find(keys);
+            return std::pair(found.rows, found.value);
+          },
+          kWithoutGil)
       .def("assign", &TableHandle::Assign, kWithoutGil)
       .def("erase", &TableHandle::Erase, kWithoutGil);
-  nb::class_<TableHandle::Chunks>(m, "TableChunks")
-      .def(nb::init<const TableHandle&, int64_t>(), kWithoutGil)
-      .def(
-          "next",
-          [](TableHandle::Chunks& self) {
-            const SelectedRows chunk = self.Next();
-            return chunk.count() > 0 ? std::optional(std::pair(chunk.rows, chunk.value))
-                                     : std::nullopt;
-          },
-          kWithoutGil);
 }
 
 }  // namespace sparsefluid::pybind

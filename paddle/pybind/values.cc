@@ -28,7 +28,7 @@ auto Getter(Result (Variable::*get)() const) {
   return [get](const Variable& variable) {
     const Variable present = Read(variable);
     std::optional<nb::gil_scoped_release> release;
-    if (present.table()) release.emplace();
+    if (present.store()) release.emplace();
     return (present.*get)();
   };
 }
@@ -38,10 +38,10 @@ auto Setter(void (Variable::*set)(Argument)) {
   return [set](Variable& variable, Argument argument) {
     Variable earlier = Holding(variable, Purpose::kLoading, [&] {
       Variable present = variable;
-      if (!present.table()) (variable.*set)(argument);
+      if (!present.store()) (variable.*set)(argument);
       return present;
     });
-    if (!earlier.table()) return;
+    if (!earlier.store()) return;
     const nb::gil_scoped_release release;
     (earlier.*set)(argument);
   };
@@ -110,7 +110,7 @@ void BindValues(nb::module_& m) {
       .def_prop_ro("kind", [](const Variable& variable) { return Read(variable).kind(); })
       .def_prop_ro("has_value", [](const Variable& variable) { return Read(variable).has_value(); })
       .def_prop_ro("is_table",
-                   [](const Variable& variable) { return Read(variable).table() != nullptr; })
+                   [](const Variable& variable) { return Read(variable).store() != nullptr; })
       .def("become", Become)
       .def("declare", Declare)
       .def("values", Getter(&Variable::ReadValues))

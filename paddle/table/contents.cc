@@ -274,14 +274,6 @@ void TableContents::ReplaceRows(const Tensor& rows) {
   changes.StopTracking();
 }
 
-void TableContents::StartWithKeys(const Tensor& keys) {
-  TierUnlessItFits(keys.numel(), {});
-  if (!is_tiered()) return ReplaceKeys(keys);
-  Insert(Items(BesideIndex(keys)), {}, spec().initializer,
-         lists().New(keys.numel()).data<int64_t>());
-  Require(size() == keys.numel(), "the keys of a table must differ, but some occur twice");
-}
-
 void TableContents::DropStates() {
   storage.SetStates({});
   changes.StopTracking();

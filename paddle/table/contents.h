@@ -71,8 +71,6 @@ class TableContents {
   // These two throw for a table that is, or would be, beyond its memory limit.
   void ReplaceKeys(const Tensor& keys);
   void ReplaceRows(const Tensor& rows);
-  // For an empty table whose rows will all be assigned.
-  void StartWithKeys(const Tensor& keys);
   void DropStates();
   void ForgetWaiting();
 

@@ -21,18 +21,12 @@ Tensor FluidView::StateRows(const std::string& name, int64_t begin, int64_t end)
   return contents_.storage.Copy(RowStorage::ColumnOfState(name), begin, end);
 }
 
-void FluidView::SetKeys(const Tensor& keys, int64_t height) const {
+void FluidView::Append(const Tensor& keys, const Tensor& rows) const {
   const std::unique_lock lock(contents_.row_mutex);
-  contents_.height = height;
-  contents_.StartWithKeys(keys);
-}
-
-void FluidView::SetRows(int64_t begin, const Tensor& rows) const {
-  const std::unique_lock lock(contents_.row_mutex);
-  // A copy, since making room for keys may move their column.
-  const Tensor keys = contents_.storage.CopyKeys(begin, begin + rows.dims()[0]);
   contents_.Assign(keys, rows);
 }
+
+void FluidView::SetHeight(int64_t height) const { contents_.height = height; }
 
 void FluidView::SetInitialState(const std::string& name, double initial) const {
   const std::unique_lock lock(contents_.row_mutex);

@@ -20,9 +20,9 @@ class FluidView {
   // [end - begin, the state's width].
   Tensor StateRows(const std::string& name, int64_t begin, int64_t end) const;
 
-  // For an empty table. The keys must differ, and each one's row must then be set.
-  void SetKeys(const Tensor& keys, int64_t height) const;
-  void SetRows(int64_t begin, const Tensor& rows) const;
+  // Adds the keys after the others, whatever the policy. A key that is there gets the new row.
+  void Append(const Tensor& keys, const Tensor& rows) const;
+  void SetHeight(int64_t height) const;
   // Creates the state if need be.
   void SetInitialState(const std::string& name, double initial) const;
   // The state must exist, and `rows` must have its type and width.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/platform/stream.h"
@@ -22,10 +23,12 @@ Tensor KeysFor(const TableContents& table, const Tensor& keys) {
   return KeysOn(table.index_place(), keys);
 }
 
-Tensor WithMapped(const Table& table, const Tensor& keys,
-                  FunctionRef<Tensor(const PinnedRows&)> use) {
-  const PlaceGuard guard(table.place());
-  return use(table.Find(Items(KeysOn(table.place(), keys)), {}));
+// Unlike a lookup in a Table, one in any other store leaves no trace, so a handle may use it.
+bool IsMapped(const Store& store) { return dynamic_cast<const Table*>(&store) == nullptr; }
+
+Tensor PositionsOfFound(const Tensor& slots) {
+  const kernels::IsBetween<int64_t> is_found{Items(slots).data, 0, INT64_MAX};
+  return IndexLists(slots.place()).Where(is_found, 0, slots.numel());
 }
 
 // So that the ranks of a job can tell whether they assigned the same keys, in any order.
@@ -71,32 +74,37 @@ Tensor NumbersOf(const TableContents& table, std::string_view column, const Tens
 
 template <class Use>
 auto TableHandle::Reading(Use use) const {
+  const TableContents& table = Table::Of(store_)->contents();
   const std::shared_lock no_fork(ForkBarrier::Get());
-  const std::shared_lock lock(table_->contents().row_mutex);
-  const PlaceGuard guard(table_->place());
-  return use(std::as_const(table_->contents()));
+  const std::shared_lock lock(table.row_mutex);
+  const PlaceGuard guard(table.place());
+  return use(table);
 }
 
 template <class Use>
 auto TableHandle::Changing(Use use) const {
+  TableContents& table = Table::Of(store_)->contents();
   const std::shared_lock no_fork(ForkBarrier::Get());
-  const std::lock_guard step(table_->contents().step_mutex);
-  const std::unique_lock lock(table_->contents().row_mutex);
+  const std::lock_guard step(table.step_mutex);
+  const std::unique_lock lock(table.row_mutex);
   // It waits at its end, since the caller may then drop what it has lent us.
-  const StreamGuard guard(table_->place(), StreamOn(table_->place()));
-  return use(table_->contents());
+  const StreamGuard guard(table.place(), StreamOn(table.place()));
+  return use(table);
 }
 
-TableHandle::TableHandle(std::shared_ptr<Table> table) : table_(std::move(table)) {
-  Require(table_ != nullptr, "the variable holds no table");
+TableHandle::TableHandle(std::shared_ptr<Table> table)
+    : TableHandle(std::shared_ptr<Store>(std::move(table))) {}
+
+TableHandle::TableHandle(std::shared_ptr<Store> store) : store_(std::move(store)) {
+  Require(store_ != nullptr, "the variable holds no table");
 }
 
 int64_t TableHandle::size() const {
-  return table_->is_mapped() ? table_->size() : Reading(std::mem_fn(&TableContents::size));
+  return IsMapped(*store_) ? store_->size() : Reading(std::mem_fn(&TableContents::size));
 }
 
-int64_t TableHandle::width() const { return table_->spec().width; }
-DType TableHandle::dtype() const { return table_->spec().dtype; }
+int64_t TableHandle::width() const { return store_->spec().width; }
+DType TableHandle::dtype() const { return store_->spec().dtype; }
 
 TableStats TableHandle::Stats() const {
   return Reading([](const TableContents& table) {
@@ -123,15 +131,12 @@ CacheStats TableHandle::Cache() const {
 }
 
 Tensor TableHandle::Present(const Tensor& keys) const {
-  if (table_->is_mapped()) {
-    return WithMapped(*table_, keys, [&](const PinnedRows& found) {
-      return IndexLists(table_->place()).Within(found.positions(), 0, INT64_MAX);
-    });
+  if (IsMapped(*store_)) {
+    const PlaceGuard guard(store_->place());
+    return PositionsOfFound(store_->Find(Items(KeysOn(store_->place(), keys)), {}).slots());
   }
   return Reading([&](const TableContents& table) {
-    const Tensor slots = SlotsOf(table, keys);
-    const kernels::IsBetween<int64_t> is_found{Items(slots).data, 0, INT64_MAX};
-    return OnItsPlace(table, IndexLists(slots.place()).Where(is_found, 0, slots.numel()));
+    return OnItsPlace(table, PositionsOfFound(SlotsOf(table, keys)));
   });
 }
 
@@ -140,10 +145,10 @@ bool TableHandle::Contains(int64_t key) const {
 }
 
 Tensor TableHandle::LookUp(const Tensor& keys) const {
-  if (table_->is_mapped()) {
-    return WithMapped(*table_, keys, [](const PinnedRows& found) {
-      return found.rows().Gather(Items(found.positions()));
-    });
+  if (IsMapped(*store_)) {
+    const PlaceGuard guard(store_->place());
+    const PinnedRows found = store_->Find(Items(KeysOn(store_->place(), keys)), {});
+    return found.rows().Gather(Items(found.positions()));
   }
   return Reading([&](const TableContents& table) { return RowsAt(table, SlotsOf(table, keys)); });
 }
@@ -158,7 +163,7 @@ SelectedRows TableHandle::Find(const Tensor& keys) const {
 }
 
 Tensor TableHandle::Counts(const Tensor& keys) const {
-  Require(table_->spec().policy.keeps_counts(),
+  Require(store_->spec().policy.keeps_counts(),
           R"(this table keeps no counts; make it with eviction="lfu", which needs no max_keys)");
   return Reading([&](const TableContents& table) {
     return OnItsPlace(table, NumbersOf(table, EvictionQueue::kCount, keys));
@@ -166,7 +171,7 @@ Tensor TableHandle::Counts(const Tensor& keys) const {
 }
 
 Tensor TableHandle::LastUses(const Tensor& keys) const {
-  Require(table_->spec().policy.keeps_times(),
+  Require(store_->spec().policy.keeps_times(),
           R"(this table keeps no last uses; make it with ttl_steps, max_keys or eviction="lfu")");
   return Reading([&](const TableContents& table) {
     const Tensor times = NumbersOf(table, EvictionQueue::kLastUse, keys).CopyTo(CPUPlace());
@@ -238,25 +243,10 @@ void TableHandle::ReplaceRows(const Tensor& rows) const {
   });
 }
 
-int64_t TableHandle::height() const { return table_->height(); }
+int64_t TableHandle::height() const { return store_->height(); }
 
 void TableHandle::SetHeight(int64_t height) const {
   Changing([&](TableContents& table) { table.height = height; });
-}
-
-TableHandle::Chunks::Chunks(const TableHandle& table, int64_t keys_each)
-    : table_(table.table_), keys_(table.Keys()), keys_each_(keys_each) {
-  Require(keys_each > 0, "a chunk cannot have ", keys_each, " keys");
-}
-
-SelectedRows TableHandle::Chunks::Next() {
-  SelectedRows chunk;
-  while (chunk.count() == 0 && next_ < keys_.numel()) {
-    const int64_t end = next_ + std::min(keys_each_, keys_.numel() - next_);
-    chunk = TableHandle(table_).Find(keys_.SliceRows(next_, end));
-    next_ = end;
-  }
-  return chunk;
 }
 
 }  // namespace sparsefluid

@@ -3,13 +3,12 @@
 #pragma once
 
 #include <memory>
-#include <utility>
-#include <vector>
 
 #include "paddle/tensor/selected_rows.h"
 
 namespace sparsefluid {
 
+class Store;
 class Table;
 
 struct TableStats {
@@ -38,6 +37,8 @@ class TableHandle {
  public:
   // Throws if `table` is null, as it is for a variable that holds none.
   explicit TableHandle(std::shared_ptr<Table> table);
+  // A compact model's store answers only size, width, dtype, height, Present, Contains and LookUp.
+  explicit TableHandle(std::shared_ptr<Store> store);
 
   int64_t size() const;
   int64_t width() const;
@@ -85,27 +86,13 @@ class TableHandle {
   int64_t height() const;
   void SetHeight(int64_t height) const;
 
-  // Visits the keys that the table has now, a few at a time, and skips those that have gone since.
-  class Chunks {
-   public:
-    Chunks(const TableHandle& table, int64_t keys_each);
-    // Has no rows once all have been visited.
-    SelectedRows Next();
-
-   private:
-    std::shared_ptr<Table> table_;
-    Tensor keys_;
-    int64_t keys_each_;
-    int64_t next_ = 0;
-  };
-
  private:
   template <class Use>
   auto Reading(Use use) const;
   template <class Use>
   auto Changing(Use use) const;
 
-  std::shared_ptr<Table> table_;
+  std::shared_ptr<Store> store_;
 };
 
 }  // namespace sparsefluid

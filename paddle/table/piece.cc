@@ -13,12 +13,6 @@ int64_t BucketCount(const TableHead& head) {
   return head.spec.policy.max_waiting / kEntriesInBucket;
 }
 
-// NumPy has no bfloat16.
-std::string StoredType(const TableSpec& spec) {
-  if (spec.half == Half::kNone) return ToString(spec.dtype);
-  return spec.half == Half::kFloat16 ? "float16" : "uint16";
-}
-
 std::vector<std::string> NamesOf(const HostArrays& arrays) {
   std::vector<std::string> names;
   for (const auto& [name, array] : arrays) names.push_back(name);
@@ -46,7 +40,8 @@ HostArrays LayoutOf(const TableHead& head, PieceKind kind, int64_t rows) {
   add(LeadingArray(kind), "int64", {rows});
   if (kind == PieceKind::kBuckets) add(kBucketEntries, "uint64", {rows, kEntriesInBucket});
   if (kind != PieceKind::kRows) return layout;
-  add(RowStorage::kRows, StoredType(spec), {rows, spec.width});
+  const bool is_unknown_to_numpy = spec.half == Half::kBFloat16;
+  add(RowStorage::kRows, is_unknown_to_numpy ? "uint16" : spec.format().name(), {rows, spec.width});
   for (const auto& [name, initial] : head.states) {
     add(RowStorage::ColumnOfState(name), ToString(spec.dtype), {rows, spec.state_width(name)});
   }

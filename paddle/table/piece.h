@@ -2,6 +2,7 @@
 // docs/formats.md defines both.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -13,6 +14,12 @@
 namespace sparsefluid {
 
 inline constexpr int64_t kPieceBytes = 16 << 20;
+
+// Calls visit(begin, end) for each run of `most` in [0, count), and for the rest.
+template <class Visit>
+void ForEachRange(int64_t count, int64_t most, Visit visit) {
+  for (int64_t begin = 0; begin < count; begin += most) visit(begin, std::min(begin + most, count));
+}
 
 struct TableHead {
   TableSpec spec;

@@ -1,7 +1,9 @@
 #include "paddle/table/row_format.h"
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 
 #include "paddle/kernels/backend.h"
 #include "paddle/kernels/dense_kernels.h"
@@ -41,12 +43,31 @@ void RequireStorableAs(const RowFormat& format, const Tensor& rows, bool must_be
     const std::string found = Str("row ", i / format.width, " has ",
                                   std::isnan(number) ? "nan" : Str(number), ", but a table");
     Require(std::isfinite(number), found, " holds only finite numbers");
-    Fail(found, " of ", format.half != Half::kNone ? Str(format.half) : Str(format.dtype),
-         " holds none beyond ", format.half != Half::kNone ? LargestHalf(format.half) : largest);
+    Fail(found, " of ", format.name(), " holds none beyond ",
+         format.half != Half::kNone ? LargestHalf(format.half) : largest);
   }
 }
 
+void EncodeAsInt8(Span<const float> numbers, std::byte* row) {
+  constexpr float kLevels = 127;
+  float largest = 0;
+  for (const float number : numbers) largest = std::max(largest, std::abs(number));
+  float scale = largest / kLevels;
+  // Rounding the quotient up must not make the largest number infinite when it is decoded.
+  if (!std::isfinite(scale * kLevels)) scale = std::nextafter(scale, 0.0F);
+  std::memcpy(row, &scale, sizeof scale);
+  std::ranges::transform(numbers, reinterpret_cast<int8_t*>(row + sizeof scale), [=](float x) {
+    const float level = scale > 0 ? x / scale + std::copysign(0.5F, x) : 0;
+    return static_cast<int8_t>(std::clamp(level, -kLevels, kLevels));
+  });
+}
+
 }  // namespace
+
+std::string RowFormat::name() const {
+  if (is_int8) return "int8";
+  return half == Half::kNone ? Str(dtype) : Str(half);
+}
 
 void RowFormat::RequireStorable(const Tensor& rows, bool must_be_finite) const {
   if (rows.numel() == 0 || !IsFloat(rows.dtype())) return;
@@ -68,6 +89,22 @@ Tensor RowFormat::Encode(Tensor rows, Place place) const {
       kernels::RoundToHalves{rows.data<float>(), half, reinterpret_cast<uint16_t*>(halves.raw())},
       rows.numel(), sizeof(float));
   return halves;
+}
+
+void RowFormat::EncodeRow(const float* numbers, std::byte* row) const {
+  if (is_int8) {
+    EncodeAsInt8({numbers, width}, row);
+  } else if (half == Half::kFloat16) {
+    std::transform(numbers, numbers + width, reinterpret_cast<Float16*>(row), Encoded<Float16>);
+  } else {
+    std::memcpy(row, numbers, row_bytes());
+  }
+}
+
+void RowFormat::DecodeRows(const std::byte* const* rows, Matrix<float> numbers) const {
+  using enum kernels::RowType;
+  const kernels::RowType type = is_int8 ? kInt8 : half == Half::kFloat16 ? kFloat16 : kFloat32;
+  kernels::BackendFor(CPUPlace()).scoring->Decode(type, rows, width, numbers);
 }
 
 StoredRows::StoredRows(const Tensor& dense)

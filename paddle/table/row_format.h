@@ -2,6 +2,8 @@
 // format changes no op.
 #pragma once
 
+#include <string>
+
 #include "paddle/base/halves.h"
 #include "paddle/kernels/pool_kernels.h"
 #include "paddle/tensor/tensor.h"
@@ -12,8 +14,17 @@ struct RowFormat {
   DType dtype = DType::kFloat32;  // Of the numbers that are read and written.
   int64_t width = 0;
   Half half = Half::kNone;  // If set, float32 numbers are stored in 16 bits.
+  // If set, a row is a float32 scale and then an int8 multiple of it for each number. Such rows
+  // cannot be updated, so only compact models have them, through EncodeRow and DecodeRows.
+  bool is_int8 = false;
 
-  int64_t row_bytes() const { return width * (half == Half::kNone ? SizeOf(dtype) : 2); }
+  bool operator==(const RowFormat&) const = default;
+  // Returns the name of the type that is stored, such as "float16".
+  std::string name() const;
+  int64_t row_bytes() const {
+    if (is_int8) return int64_t{sizeof(float)} + width;
+    return width * (half == Half::kNone ? SizeOf(dtype) : 2);
+  }
 
   // Calls `use` with a number of the type that is stored.
   template <class Use>
@@ -32,6 +43,11 @@ struct RowFormat {
   // Returns the bytes that store `rows`, on `place`. Throws if their type or width differs, or if
   // they overflow.
   Tensor Encode(Tensor rows, Place place) const;
+
+  // These two are for rows of float32, float16 or int8 that lie anywhere on the host. The numbers
+  // must be finite and in range.
+  void EncodeRow(const float* numbers, std::byte* row) const;
+  void DecodeRows(const std::byte* const* rows, Matrix<float> numbers) const;
 };
 
 // A view of rows in some format, on the current place. A slot is a row's position among them, and

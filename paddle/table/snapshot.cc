@@ -43,17 +43,15 @@ using ReadRows = FunctionRef<void(const Tensor& numbers, const ColumnTargets&)>;
 void WriteSegments(Place place, const TableHead& head, PieceKind kind, Span<const int64_t> keys,
                    const kernels::TableTest& test, ReadRows read, Write write) {
   const IndexLists lists(place);
-  const int64_t rows_each = RowsInPiece(head, kind);
-  for (int64_t start = 0; start < keys.size; start += kSegment) {
-    const Tensor numbers = lists.Where(test, start, std::min(start + kSegment, keys.size));
+  ForEachRange(keys.size, kSegment, [&](int64_t start, int64_t stop) {
+    const Tensor numbers = lists.Where(test, start, stop);
     const Tensor partitions = lists.HashPrefixes(lists.Take(keys.data, numbers), kPartitionBits);
     const Tensor sorted = lists.Take(numbers, lists.Order(partitions, kPartitionBits));
-    for (int64_t first = 0; first < sorted.numel(); first += rows_each) {
-      const int64_t last = std::min(first + rows_each, sorted.numel());
-      write(NewPiece(place, head, kind, last - first,
-                     [&](const ColumnTargets& to) { read(sorted.SliceRows(first, last), to); }));
-    }
-  }
+    ForEachRange(sorted.numel(), RowsInPiece(head, kind), [&](int64_t begin, int64_t end) {
+      write(NewPiece(place, head, kind, end - begin,
+                     [&](const ColumnTargets& to) { read(sorted.SliceRows(begin, end), to); }));
+    });
+  });
 }
 
 kernels::TableTest AnyOf(const int64_t* keys) {
@@ -63,15 +61,16 @@ kernels::TableTest AnyOf(const int64_t* keys) {
 void WriteBuckets(Place place, const TableHead& head, const AdmissionFilter& filter,
                   bool only_changes, Write write) {
   const Tensor all = only_changes ? filter.Changed() : filter.Occupied();
-  const int64_t rows_each = RowsInPiece(head, PieceKind::kBuckets);
-  for (int64_t first = 0; first < all.numel(); first += rows_each) {
-    const Tensor numbers = all.SliceRows(first, std::min(first + rows_each, all.numel()));
-    write(NewPiece(place, head, PieceKind::kBuckets, numbers.numel(), [&](const ColumnTargets& to) {
-      const RawRows leading = to.find(LeadingArray(PieceKind::kBuckets))->second;
-      CopyBytes(place, leading.data, place, numbers.raw(), numbers.bytes());
-      filter.Read(numbers, to.at(kBucketEntries));
-    }));
-  }
+  ForEachRange(
+      all.numel(), RowsInPiece(head, PieceKind::kBuckets), [&](int64_t begin, int64_t end) {
+        const Tensor numbers = all.SliceRows(begin, end);
+        write(NewPiece(place, head, PieceKind::kBuckets, numbers.numel(),
+                       [&](const ColumnTargets& to) {
+                         const RawRows leading = to.find(LeadingArray(PieceKind::kBuckets))->second;
+                         CopyBytes(place, leading.data, place, numbers.raw(), numbers.bytes());
+                         filter.Read(numbers, to.at(kBucketEntries));
+                       }));
+      });
 }
 
 std::vector<PieceKind> KindsInState(const TableHead& head) {
@@ -80,8 +79,7 @@ std::vector<PieceKind> KindsInState(const TableHead& head) {
 }
 
 std::string DescribeRows(const TableSpec& spec) {
-  return Str(spec.half != Half::kNone ? Str(spec.half) : Str(spec.dtype), " rows of width ",
-             spec.width);
+  return Str(spec.format().name(), " rows of width ", spec.width);
 }
 
 }  // namespace
@@ -265,10 +263,8 @@ std::shared_ptr<Table> NewTableFrom(Place place, const TableSpec& spec, const Ta
     TableLoader loader(table, state.head, keys);
     loader.Start();
     for (const TablePiece& whole : pieces) {
-      const int64_t rows_each = RowsInPiece(state.head, whole.kind);
-      for (int64_t first = 0; first < whole.rows(); first += rows_each) {
-        loader.Add(whole.SliceRows(first, std::min(first + rows_each, whole.rows())));
-      }
+      ForEachRange(whole.rows(), RowsInPiece(state.head, whole.kind),
+                   [&](int64_t begin, int64_t end) { loader.Add(whole.SliceRows(begin, end)); });
     }
   }
   Require(table->size() == keys, "some key occurs twice");

@@ -31,4 +31,9 @@ template void PinnedUpdate::Apply(kernels::SparseParts<float>, const kernels::Up
 template void PinnedUpdate::Apply(kernels::SparseParts<double>, const kernels::UpdateRule<double>&,
                                   kernels::Decay<double>, const kernels::FaultCell*) const;
 
+void FailAsReadOnly() {
+  Fail("a compact model's table can only be looked up or searched, and not changed, saved or ",
+       "listed; for those, load the model that it was made from");
+}
+
 }  // namespace sparsefluid

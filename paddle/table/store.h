@@ -1,5 +1,6 @@
 // All that an op can ask of a growing table: find or insert a batch of keys, read their rows, pin
-// them for an update, and scan. A store takes its own locks.
+// them for an update, and scan. A store takes its own locks. `Table` is the store that trains, and
+// `compact::MappedStore` is a compact model's, which cannot be changed.
 //
 // A slot is a key's number at present. The slots that a training step has found stay valid until
 // that step ends. A position is where a row is while it is pinned; in a table that is all in
@@ -95,10 +96,18 @@ class PinnedUpdate {
 
 class Store {
  public:
+  using Slots = std::vector<Span<const int64_t>>;
+  using Names = std::vector<std::string>;
+
   virtual ~Store() = default;
 
+  // These three take no lock.
   virtual const TableSpec& spec() const = 0;
+  virtual Place place() const = 0;
+  virtual int64_t height() const = 0;
 
+  virtual int64_t size() const = 0;
+  virtual void MoveTo(Place place) = 0;
   // While this stays the same, the slots that earlier lookups found stay valid too.
   virtual uint64_t layout() const = 0;
 
@@ -113,12 +122,10 @@ class Store {
 
   // Makes room for the update below, so that a memory limit or a disk fails a step before any of
   // its updates. Requires a StepLock.
-  virtual void PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
-                             const std::vector<std::string>& states) = 0;
+  virtual void PrepareUpdate(const Slots& slots, const Names& states) = 0;
   // Marks the slots as used and changed. Each of the named `states` is created on first use, and a
   // key that lacks it starts with `initial_state`. Requires a StepLock.
-  virtual PinnedUpdate PinForUpdate(const std::vector<Span<const int64_t>>& slots,
-                                    const std::vector<std::string>& states,
+  virtual PinnedUpdate PinForUpdate(const Slots& slots, const Names& states,
                                     double initial_state) = 0;
 
   // Visits all keys and their rows, `rows_each` at a time. They may be on the host, and are valid
@@ -126,5 +133,8 @@ class Store {
   virtual void Scan(int64_t rows_each,
                     FunctionRef<void(const Tensor& keys, const Tensor& rows)> visit) const = 0;
 };
+
+// Throws the error for any other use of a compact model's table than a lookup or a scan.
+[[noreturn]] void FailAsReadOnly();
 
 }  // namespace sparsefluid

@@ -3,11 +3,11 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/table/contents.h"
+#include "paddle/table/piece.h"
 
 namespace sparsefluid {
 namespace {
@@ -16,34 +16,6 @@ TableSpec SpecFor(const Tensor& rows) {
   Require(rows.dims().rank() == 2, "a table needs a value of shape [rows, width], not ",
           rows.dims());
   return {rows.dtype(), rows.dims()[1]};
-}
-
-constexpr int64_t kMostNumbersToGather = 1 << 24;
-
-// Decodes each row once, so that a huge bag takes no more memory than the rows that it names.
-FoundKeys FindDistinct(const MappedRows& mapped, Span<const int64_t> keys, kernels::Padding padding,
-                       Place place) {
-  constexpr int64_t kPiece = 1024;
-  Tensor positions(CPUPlace(), DType::kInt64, {keys.size});
-  std::vector<float> unused_rows(kPiece * mapped.width());
-  std::unordered_map<int64_t, int64_t> position_by_key;
-  std::vector<int64_t> known;
-  for (int64_t first = 0; first < keys.size; first += kPiece) {
-    const Span<const int64_t> piece = keys.Slice(first, std::min(first + kPiece, keys.size));
-    int64_t* const found = positions.data<int64_t>() + first;
-    mapped.Read(piece, padding, unused_rows.data(), found);
-    for (int64_t i = 0; i < piece.size; ++i) {
-      if (found[i] == kernels::kNoSlot) continue;
-      const auto [entry, is_new] = position_by_key.try_emplace(piece[i], std::ssize(known));
-      if (is_new) known.push_back(piece[i]);
-      found[i] = entry->second;
-    }
-  }
-  Tensor rows(CPUPlace(), DType::kFloat32, {std::ssize(known), mapped.width()});
-  mapped.Read(SpanOf(known), {}, rows.data<float>(), std::vector<int64_t>(known.size()).data());
-  rows.MoveTo(place);
-  positions.MoveTo(place);
-  return {positions, positions, true, StoredRows(rows), rows, /*is_gathered=*/false};
 }
 
 }  // namespace
@@ -57,18 +29,12 @@ Table::Table(Place place, const SelectedRows& content) : Table(place, SpecFor(co
   contents_->ReplaceRows(content.value);
 }
 
-Table::Table(Place place, std::shared_ptr<const MappedRows> rows)
-    : Table(place, TableSpec{DType::kFloat32, rows->width()}) {
-  mapped_ = std::move(rows);
-}
-
 Table::~Table() = default;
 
-TableContents& Table::contents() const {
-  Require(!is_mapped(),
-          "a compact model's table can only be looked up, and not changed, saved or "
-          "listed; for those, load the model that it was made from");
-  return *contents_;
+std::shared_ptr<Table> Table::Of(const std::shared_ptr<Store>& store) {
+  std::shared_ptr<Table> table = std::dynamic_pointer_cast<Table>(store);
+  if (store && !table) FailAsReadOnly();
+  return table;
 }
 
 const TableSpec& Table::spec() const { return contents_->spec(); }
@@ -76,7 +42,6 @@ Place Table::place() const { return contents_->place(); }
 int64_t Table::height() const { return contents_->height; }
 
 int64_t Table::size() const {
-  if (is_mapped()) return mapped_->size();
   const std::shared_lock lock(contents_->row_mutex);
   return contents_->size();
 }
@@ -100,7 +65,6 @@ void Table::SetInitializer(const Uniform& uniform, const std::optional<PortableN
 }
 
 PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const {
-  if (is_mapped()) return {{}, FindMapped(keys, padding)};  // Its rows never change.
   PinnedRows::Lock lock = std::shared_lock(contents_->row_mutex);
   if (contents_->is_tiered() && wanted == Wanted::kRows) {
     lock = {};
@@ -110,34 +74,20 @@ PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wante
   return {std::move(lock), std::move(found)};
 }
 
-FoundKeys Table::FindMapped(Span<const int64_t> keys, kernels::Padding padding) const {
-  const Tensor on_host = ListOn(CPUPlace(), place(), keys);
-  if (keys.size * spec().width > kMostNumbersToGather)
-    return FindDistinct(*mapped_, Items(on_host), padding, place());
-  Tensor rows(CPUPlace(), DType::kFloat32, {keys.size, spec().width});
-  Tensor positions(CPUPlace(), DType::kInt64, {keys.size});
-  mapped_->Read(Items(on_host), padding, rows.data<float>(), positions.data<int64_t>());
-  rows.MoveTo(place());
-  positions.MoveTo(place());
-  return {positions, positions, true, StoredRows(rows), rows};
-}
-
 PinnedRows Table::FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                                const Insertion& insertion) {
-  std::unique_lock lock(contents().row_mutex);
+  std::unique_lock lock(contents_->row_mutex);
   FoundKeys found = contents_->FindOrInsert(keys, padding, insertion);
   return {std::move(lock), std::move(found)};
 }
 
-void Table::PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
-                          const std::vector<std::string>& states) {
+void Table::PrepareUpdate(const Slots& slots, const Names& states) {
   const std::unique_lock lock(contents_->row_mutex);
   contents_->FetchForUpdate(slots, states);
 }
 
-PinnedUpdate Table::PinForUpdate(const std::vector<Span<const int64_t>>& slots,
-                                 const std::vector<std::string>& states, double initial_state) {
-  std::unique_lock lock(contents().row_mutex);
+PinnedUpdate Table::PinForUpdate(const Slots& slots, const Names& states, double initial_state) {
+  std::unique_lock lock(contents_->row_mutex);
   const auto fetched = contents_->FetchForUpdate(slots, states);
   RowStorage& storage = contents_->storage;
   PinnedUpdate::Memory memory{place(), spec().width, storage[RowStorage::kRows],
@@ -152,10 +102,9 @@ PinnedUpdate Table::PinForUpdate(const std::vector<Span<const int64_t>>& slots,
 }
 
 void Table::Scan(int64_t rows_each, FunctionRef<void(const Tensor&, const Tensor&)> visit) const {
-  const std::shared_lock lock(contents().row_mutex);
+  const std::shared_lock lock(contents_->row_mutex);
   const RowStorage& storage = contents_->storage;
-  for (int64_t begin = 0, size = contents_->size(); begin < size; begin += rows_each) {
-    const int64_t end = std::min(begin + rows_each, size);
+  ForEachRange(contents_->size(), rows_each, [&](int64_t begin, int64_t end) {
     if (contents_->is_tiered() || spec().half != Half::kNone) {
       visit(storage.CopyKeys(begin, end), storage.Copy(RowStorage::kRows, begin, end));
     } else {
@@ -164,7 +113,7 @@ void Table::Scan(int64_t rows_each, FunctionRef<void(const Tensor&, const Tensor
             Tensor::Borrow(nullptr, storage[RowStorage::kRows].row(begin), place(), spec().dtype,
                            {end - begin, spec().width}));
     }
-  }
+  });
 }
 
 std::vector<Standing> Table::FirstToEvict(int64_t count) {

@@ -22,38 +22,21 @@ namespace sparsefluid {
 
 class TableContents;
 
-// Rows that never change, and that any number of threads may read: a compact model's.
-class MappedRows {
- public:
-  virtual ~MappedRows() = default;
-
-  virtual int64_t size() const = 0;
-  virtual int64_t width() const = 0;
-  // On the host. Padding and absent keys get zeros and kNoSlot, and others their positions in
-  // `keys`.
-  virtual void Read(Span<const int64_t> keys, kernels::Padding padding, float* rows,
-                    int64_t* positions) const = 0;
-};
-
 class Table final : public Store {
  public:
   Table(Place place, const TableSpec& spec);
   // Throws if a key repeats.
   Table(Place place, const SelectedRows& content);
-  // Such a table can only be looked up, and any other call throws. Its rows stay on the host.
-  Table(Place place, std::shared_ptr<const MappedRows> rows);
   ~Table() override;
+  // Returns the store as a Table, or null for null. Throws if it is a compact model's.
+  static std::shared_ptr<Table> Of(const std::shared_ptr<Store>& store);
 
-  bool is_mapped() const { return mapped_ != nullptr; }
-
-  // These three take no lock.
   const TableSpec& spec() const override;
-  Place place() const;
-  int64_t height() const;
-
-  int64_t size() const;
+  Place place() const override;
+  int64_t height() const override;
+  int64_t size() const override;
   uint64_t layout() const override;
-  void MoveTo(Place place);
+  void MoveTo(Place place) override;
   // The one part of the spec that can change. The caller must not hold a StepLock.
   void SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal);
 
@@ -61,10 +44,8 @@ class Table final : public Store {
   PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const override;
   PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                           const Insertion& insertion) override;
-  void PrepareUpdate(const std::vector<Span<const int64_t>>& slots,
-                     const std::vector<std::string>& states) override;
-  PinnedUpdate PinForUpdate(const std::vector<Span<const int64_t>>& slots,
-                            const std::vector<std::string>& states, double initial_state) override;
+  void PrepareUpdate(const Slots& slots, const Names& states) override;
+  PinnedUpdate PinForUpdate(const Slots& slots, const Names& states, double initial_state) override;
   void Scan(int64_t rows_each,
             FunctionRef<void(const Tensor&, const Tensor&)> visit) const override;
 
@@ -81,13 +62,10 @@ class Table final : public Store {
   std::optional<uint64_t> KeepPartitions(int64_t begin, int64_t end);
 
   // For the files of this folder, which alone include its header.
-  TableContents& contents() const;
+  TableContents& contents() const { return *contents_; }
 
  private:
-  FoundKeys FindMapped(Span<const int64_t> keys, kernels::Padding padding) const;
-
   std::unique_ptr<TableContents> contents_;
-  std::shared_ptr<const MappedRows> mapped_;
 };
 
 // Holds the step mutex of some tables for one run, so that their keys stay in their slots. If an

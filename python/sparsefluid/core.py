@@ -205,8 +205,13 @@ class Table(SelectedRows):
 
         The table may change meanwhile: each key comes once, unless it has gone by then.
         """
-        chunks = _native.TableChunks(self._table, operator.index(size))
-        return ((keys.numpy(), rows.numpy()) for keys, rows in iter(chunks.next, None))
+        if operator.index(size) < 1:
+            raise _native.Error(f"a chunk cannot have {size} keys")
+        keys = self._variable.rows().numpy()
+        found = (
+            self._table.find(_key_list(keys[at : at + size])) for at in range(0, len(keys), size)
+        )
+        return ((some.numpy(), rows.numpy()) for some, rows in found if some.shape[0])
 
     def to_arrow(self, *, counts: bool = False, last_uses: bool = False) -> Any:
         """A `pyarrow.Table` with the columns "key" and "row", a list of fixed size.

@@ -30,9 +30,10 @@ std::string Sealed(std::string_view body) {
 void Use(const Version::Shared& version) {
   for (const auto& [name, table] : version->tables()) {
     std::vector<int64_t> keys = {0, -1};
-    table.ForEach([&](auto found) { keys.push_back(compact::KeyAt(found.record)); });
-    std::vector<const std::byte*> rows(keys.size());
-    table.FindRows(SpanOf(keys), rows.data());
+    table.Scan(64, [&](const Tensor& some, const Tensor& /*rows*/) {
+      for (const int64_t key : some.span<const int64_t>()) keys.push_back(key);
+    });
+    table.Find(SpanOf(keys), {});
   }
   const serving::ServedModel model(version);
   serving::Request& request = serving::Request::OfThisThread(model.recipe());

@@ -2,6 +2,7 @@
 
 #include "paddle/io/checkpoint/safetensors.h"
 #include "paddle/io/input.h"
+#include "paddle/platform/parallel.h"
 
 namespace sparsefluid::checkpoint {
 namespace {
@@ -74,16 +75,37 @@ void Checkpoint::RequirePresent(const SavedFile& file) const {
   });
 }
 
-int64_t Checkpoint::Verify(const SavedFile& file) const {
+Checkpoint::Verdict Checkpoint::Examine(const SavedFile& file) const try {
   RequirePresent(file);
   const std::filesystem::path path = path_ / file.name;
-  return Blaming(path, [&]() -> int64_t {
+  return Blaming(path, [&]() -> Verdict {
     Require(ChecksumOfFile(path) == file.checksum,
             "it is damaged: its checksum differs from the manifest's");
-    if (file.table) return VerifyPiece(SafetensorsFile(path), HeadOf(*file.table));
+    if (file.table) return {VerifyPiece(SafetensorsFile(path), HeadOf(*file.table))};
     VerifyParts(SafetensorsFile(path), manifest_);
-    return 0;
+    return {};
   });
+} catch (const Damaged& damage) {
+  return {.problem = damage.what()};
+}
+
+int64_t Checkpoint::Verify(const std::optional<std::string>& table, const Ranks& ranks) const {
+  const std::vector<SavedFile>& files = FilesOf(table);
+  std::vector<Verdict>& own = verdicts_[{table, ranks.size}];
+  if (own.empty()) {
+    own.resize(CeilDiv(std::ssize(files) - ranks.rank, ranks.size));
+    ParallelFor(std::ssize(own), 1,
+                [&](int64_t i, int64_t) { own[i] = Examine(files[ranks.rank + i * ranks.size]); });
+  }
+  int64_t own_keys = 0, all_keys = 0;
+  for (const Verdict& verdict : own) {
+    if (!verdict.problem.empty()) throw Damaged(verdict.problem);
+    own_keys += verdict.keys;
+  }
+  for (const std::string& count : ranks.AllGather("verifying a checkpoint", Str(own_keys))) {
+    all_keys += std::stoll(count);
+  }
+  return all_keys;
 }
 
 }  // namespace sparsefluid::checkpoint

@@ -5,9 +5,11 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "paddle/io/checkpoint/manifest.h"
+#include "paddle/io/checkpoint/ranks.h"
 
 namespace sparsefluid::checkpoint {
 
@@ -26,7 +28,7 @@ auto Blaming(const std::filesystem::path& file, Call call) try {
   throw Damaged(Str(file.string(), ": ", error.what()));
 }
 
-// Every call throws Damaged, and no other Error. Any number of threads may share one.
+// Every call throws Damaged, and no other Error. For one thread at a time.
 class Checkpoint {
  public:
   // Reads the manifest alone.
@@ -45,14 +47,24 @@ class Checkpoint {
 
   // Checks only that the file is there, and its size.
   void RequirePresent(const SavedFile& file) const;
-  // Checks all of a file that loading relies on. Returns the number of keys that it writes.
-  int64_t Verify(const SavedFile& file) const;
+  // Checks all that loading relies on in `FilesOf(table)`, and returns how many keys they write.
+  // Each rank reads a share of the files, and throws for those. A second call reads none again.
+  int64_t Verify(const std::optional<std::string>& table, const Ranks& ranks) const;
 
  private:
+  struct Verdict {
+    int64_t keys = 0;
+    std::string problem = {};
+  };
+
+  Verdict Examine(const SavedFile& file) const;
+
   std::filesystem::path path_;
   std::string checksum_;
   Manifest manifest_;
   std::map<std::optional<std::string>, std::vector<SavedFile>> files_by_table_;
+  // On this rank's share of the files, by their table and the number of ranks.
+  mutable std::map<std::pair<std::optional<std::string>, int>, std::vector<Verdict>> verdicts_;
 };
 
 }  // namespace sparsefluid::checkpoint

@@ -53,6 +53,11 @@ std::vector<int64_t> Folder::Numbers() const {
   return numbers;
 }
 
+int64_t Folder::Newest() const {
+  const std::vector<int64_t> numbers = Numbers();
+  return numbers.empty() ? 0 : numbers.back();
+}
+
 const Checkpoint& Folder::Read(int64_t number) {
   return read_.try_emplace(number, PathOf(number)).first->second;
 }
@@ -99,6 +104,28 @@ void Folder::KeepNewest(int64_t count) {
     } catch (const Damaged&) {
       if (needed.contains(number)) needed.insert(number - 1);
     }
+}
+
+void Folder::LinkNewestOf(const Folder& source) const {
+  const fs::path from = source.PathOf(source.Newest()), to = path_ / from.filename();
+  Require(TypeOf(from) == fs::file_type::directory, "there is no checkpoint in ",
+          source.path_.string());
+  const auto lock = LockToWrite();  // Its file goes with the draft, for the readers.
+  CreateFolder(to);
+  for (const std::string& name : NamesInFolder(from)) {
+    std::error_code problem;
+    fs::create_hard_link(from / name, to / name, problem);
+    if (problem)
+      fs::copy_file(from / name, to / name, problem);  // Some file systems have no links.
+    Require(!problem, "cannot write ", (to / name).string(), ": ", problem.message());
+  }
+}
+
+void Folder::RenumberAbove(const Folder& published) const {
+  for (const int64_t number : Numbers()) {
+    const auto lock = LockToWrite();
+    Rename(PathOf(number), PathOf(std::max(number, published.Newest() + 1)));
+  }
 }
 
 }  // namespace sparsefluid::checkpoint

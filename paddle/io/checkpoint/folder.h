@@ -34,6 +34,8 @@ class Folder {
   std::filesystem::path DraftOf(int64_t number) const;
   // Ascending.
   std::vector<int64_t> Numbers() const;
+  // Returns 0 if there is none.
+  int64_t Newest() const;
 
   // These throw Damaged, and their results last as long as this object.
   const Checkpoint& Read(int64_t number);
@@ -45,6 +47,14 @@ class Folder {
   void RemoveDrafts() const;
   // Also keeps their ancestors, and whatever cannot be read or might be needed by that.
   void KeepNewest(int64_t count);
+
+  // These two are for a folder in a draft, which a FolderWriter will publish.
+
+  // Gives it the newest checkpoint of `source`, which must be a full one, by hard links or copies.
+  void LinkNewestOf(const Folder& source) const;
+  // Renumbers its one checkpoint, if it has one, to be the newest once it is beside the
+  // `published`.
+  void RenumberAbove(const Folder& published) const;
 
  private:
   std::filesystem::path path_;

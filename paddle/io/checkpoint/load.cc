@@ -59,9 +59,8 @@ void RequireFit(const Checkpoint& checkpoint, const std::vector<VarDesc>& vars) 
 std::string AdviseEarlier(Folder& folder, int64_t damaged) {
   std::vector<int64_t> earlier = folder.Numbers();
   std::erase_if(earlier, [&](int64_t number) { return number >= damaged; });
-  Audit audit(folder);
   for (auto number = earlier.rbegin(); number != earlier.rend(); ++number) {
-    if (!audit.ProblemOf(*number).empty()) continue;
+    if (!ProblemOf(folder, *number).empty()) continue;
     return Str("; for ", *number == earlier.back() ? "the one before" : "the newest that is whole",
                ", pass number=", *number);
   }

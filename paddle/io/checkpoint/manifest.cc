@@ -140,10 +140,9 @@ Json SummaryOf(const TableHead& head) {
   const auto if_above = [](int64_t off, int64_t bound) {
     return bound > off ? Json(bound) : Json();
   };
-  const std::string half = ToString(head.spec.half);
-  Json summary = {{"dtype", half.empty() ? ToString(head.spec.dtype) : half},
+  Json summary = {{"dtype", head.spec.format().name()},
                   {"shape", {head.keys, head.spec.width}},
-                  {"steps", head.counters.time >> TableCounters::kUseBits},
+                  {"steps", head.counters.steps()},
                   {"states", Json::array()},
                   {"min_count", if_above(1, policy.min_count)},
                   {"ttl_steps", if_above(0, policy.ttl_steps)},

@@ -73,13 +73,11 @@ Saving::Saving(const std::filesystem::path& path, const Scope& scope,
 }
 
 void Saving::RequireSameModel(const std::vector<VarDesc>& vars) try {
-  const std::vector<int64_t> numbers = folder_.Numbers();
-  if (numbers.empty()) return;
-  const std::string difference = DifferenceFrom(folder_.Read(numbers.back()).manifest(), vars);
+  const std::string difference = DifferenceFrom(folder_.Read(folder_.Newest()).manifest(), vars);
   Require(difference.empty(), "it holds another model: ", difference,
           "; pass overwrite=True to replace it, or choose another folder");
 } catch (const Damaged&) {
-  return;  // Saving again is how a folder is repaired.
+  return;  // There is none, or a damaged one, which saving again repairs.
 }
 
 // A model stays the same when it gains or loses a layer, or changes its optimizer.
@@ -113,9 +111,7 @@ std::string Saving::DifferenceFrom(const Manifest& saved, const std::vector<VarD
 }
 
 int64_t Saving::NextNumber() const {
-  const std::vector<int64_t> numbers =
-      ranks_.rank == 0 ? folder_.Numbers() : std::vector<int64_t>();
-  const int64_t next = numbers.empty() ? 1 : numbers.back() + 1;
+  const int64_t next = ranks_.rank == 0 ? folder_.Newest() + 1 : 0;
   return std::stoll(ranks_.FromRankZero(Str("save_checkpoint of ", Join(names_)), Str(next)));
 }
 

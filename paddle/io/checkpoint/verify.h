@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,33 +15,8 @@ namespace sparsefluid::checkpoint {
 // checkpoint must have them. Each rank reads a share of the files, and throws Damaged for those.
 void Verify(const Chain& chain, const std::vector<std::string>& names, const Ranks& ranks);
 
-// Tells which of a folder's checkpoints would load. It verifies each file once at most.
-class Audit {
- public:
-  // The caller holds a lock on the folder.
-  explicit Audit(Folder& folder) : folder_(folder) {}
-
-  // Empty if there is none.
-  const std::string& ProblemOf(int64_t number);
-
- private:
-  // What a checkpoint hands down to those that add to it.
-  struct Finding {
-    struct OfTable {
-      int64_t keys_written = 0;  // In its whole chain.
-      std::string problem;
-    };
-
-    const Checkpoint* checkpoint = nullptr;  // Null if its chain is broken.
-    std::map<std::string, OfTable> tables;
-    std::string problem;
-  };
-
-  static Finding Examine(const Checkpoint& checkpoint, const Finding& parent);
-
-  Folder& folder_;
-  std::map<int64_t, Finding> findings_;
-};
+// Returns why that checkpoint would not load, or nothing. The caller holds a lock on the folder.
+std::string ProblemOf(Folder& folder, int64_t number);
 
 struct Report {
   int64_t number = 0;

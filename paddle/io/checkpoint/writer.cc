@@ -22,10 +22,6 @@ void AddShard(SavedVariable& whole, const SavedVariable& shard) {
   sums.erased += counters.erased;
 }
 
-void WriteText(const std::filesystem::path& path, const std::string& text) {
-  Output::ToFile(path, [&](Output& output) { output.Write(text.data(), std::ssize(text)); });
-}
-
 }  // namespace
 
 void Writer::AddTable(const std::string& name, const TableSaver& table, bool only_changes) {
@@ -66,14 +62,12 @@ Manifest Writer::Finish() {
 void Writer::AddArray(const std::string& name, const Tensor& tensor) {
   const int64_t count = tensor.numel();
   const int64_t most = kPieceBytes / SizeOf(tensor.dtype());
-  for (int64_t first = 0; first < count; first += most) {
-    const Tensor slice =
-        count <= most ? tensor
-                      : tensor.Reshaped({count}).SliceRows(first, std::min(first + most, count));
+  ForEachRange(count, most, [&](int64_t begin, int64_t end) {
+    const Tensor slice = count <= most ? tensor : tensor.Reshaped({count}).SliceRows(begin, end);
     if (waiting_bytes_ + slice.bytes() > kPieceBytes) WriteWaitingArrays();
     waiting_[name] = HostArray::Of(slice);
     waiting_bytes_ += slice.bytes();
-  }
+  });
 }
 
 void Writer::WriteWaitingArrays() {

@@ -19,9 +19,7 @@ constexpr std::string_view kPrefix = "version-";
 constexpr std::chrono::seconds kRetry{10};  // The cause may have been a lack of memory, say.
 
 std::string NameOf(int64_t number, std::string_view suffix) {
-  constexpr size_t kDigits = 9;
-  const std::string digits = std::to_string(number);
-  return Str(kPrefix, std::string(kDigits - std::min(kDigits, digits.size()), '0'), digits, suffix);
+  return Str(kPrefix, ZeroPadded(number, 9), suffix);
 }
 
 // It differs once the name leads to other bytes. Empty if nothing has that name.
@@ -167,7 +165,8 @@ Version::Shared Follower::Opened(const std::string& name, const Version* parent)
   if (failed == failures_.end() || failed->second.stamp != stamp ||
       Clock::now() - failed->second.when > kRetry) {
     try {
-      const auto file = std::make_shared<VersionFile>(File::Open(path), path.string(), reader_);
+      const auto opened = Attempt("load", path, [&] { return File::Open(path); });
+      const auto file = std::make_shared<VersionFile>(opened, path.string(), reader_);
       Require(parent != nullptr || name == BaseName(file->lineage.number), path.string(),
               " has been renamed: it is version ", file->lineage.number);
       if (parent != nullptr || current_ || first_base_ == Verify::kAtOnce) {
@@ -181,10 +180,7 @@ Version::Shared Follower::Opened(const std::string& name, const Version* parent)
         has_missed_a_file_ = true;
         return nullptr;
       }
-      const std::string_view message = error.what();
-      const bool is_named = message.starts_with(path.string());
-      failures_[name] = {stamp, is_named ? error.what() : Str(path.string(), ": ", message),
-                         Clock::now()};
+      failures_[name] = {stamp, error.what(), Clock::now()};
     }
   }
   problem_ = failures_.at(name).message;

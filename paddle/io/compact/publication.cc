@@ -1,6 +1,7 @@
 #include "paddle/io/compact/publication.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "paddle/base/error.h"
 #include "paddle/io/manifest.h"
@@ -45,23 +46,21 @@ void RemoveBefore(int64_t base, const fs::path& folder, bool keeps_previous_base
 // Requires the folder's lock.
 void WriteBase(const Version& version, const Lineage& lineage, const fs::path& folder) {
   Draft draft(folder / kDraftName);
-  try {
+  Attempt("write", folder / BaseName(lineage.number), [&] {
     Output::ToFile(draft.path() / BaseName(lineage.number),
                    [&](Output& output) { version.Write(output, lineage); });
-  } catch (const Error& error) {
-    Fail("cannot write ", (folder / BaseName(lineage.number)).string(), ": ", error.what());
-  }
+  });
   draft.CommitInto(folder);
 }
 
 }  // namespace
 
 template <class Write>
-void Publication::Writing(Write write) try {
-  Require(file_ != nullptr, "it is closed");
-  write(writer_.value());
-} catch (const Error& error) {
-  Fail("cannot publish to ", follower_.folder().string(), ": ", error.what());
+void Publication::Writing(Write write) {
+  Attempt("publish to", follower_.folder(), [&] {
+    Require(file_ != nullptr, "it is closed");
+    write(writer_.value());
+  });
 }
 
 Publication::Publication(Follower& follower, Plan plan)
@@ -71,7 +70,7 @@ Publication::Publication(Follower& follower, Plan plan)
   follower_.CatchUp();
   const Version::Shared& current = follower_.current();
   if (!plan_.type && current && !current->tables().empty()) {
-    plan_.type = current->tables().begin()->second.format().type;
+    plan_.type = current->tables().begin()->second.format().name();
   }
   if (!plan_.as_base && current && follower_.problem().empty() && CanFollow(*current)) {
     parent_ = current;
@@ -92,8 +91,8 @@ Publication::Publication(Follower& follower, Plan plan)
   });
 }
 
-RecordFormat Publication::FormatOf(const std::string& name) const {
-  return {plan_.type.value_or(RowType::kFloat32), plan_.widths.at(name)};
+RowFormat Publication::FormatOf(const std::string& name) const {
+  return FormatOfRecords(plan_.type.value_or("float32"), width_of(name));
 }
 
 // A version that a follower could not load is replaced, and not added to.
@@ -117,68 +116,50 @@ bool Publication::CanFollow(const Version& version) const try {
   return false;
 }
 
-Publication::OpenTable& Publication::open_table() {
-  if (!table_) Fail("no table has been begun");
-  return *table_;
-}
+void Publication::AddTable(const std::string& name, FunctionRef<void(AddRow)> scan,
+                           const std::optional<Span<const int64_t>>& removed) {
+  using Record = MappedStore::Record;
+  Require(plan_.widths.contains(name) && (!removed || parent_), "cannot add the table ", name);
+  const MappedStore* const earlier = parent_ ? &parent_->table(name) : nullptr;
+  std::vector<bool> is_settled(earlier != nullptr ? earlier->positions() : 0);
+  int64_t size = earlier != nullptr ? earlier->size() : 0;
 
-void Publication::BeginTable(const std::string& name, bool is_whole) {
-  Require(!table_ && plan_.widths.contains(name) && (is_whole || parent_),
-          "cannot begin the table ", name);
-  const VersionTable* const earlier = parent_ ? &parent_->table(name) : nullptr;
-  table_ = {FormatOf(name), earlier, is_whole, earlier != nullptr ? earlier->size() : 0,
-            std::vector<bool>(earlier != nullptr ? earlier->positions() : 0)};
-  Writing([&](VersionWriter& writer) { writer.BeginTable(name, FormatOf(name)); });
-}
-
-void Publication::AddRows(Span<const int64_t> keys, Matrix<const float> rows) {
-  OpenTable& table = open_table();
-  Require(rows.rows == keys.size && rows.width == table.format.width,
-          "the rows do not fit the table");
-  std::vector<std::byte> record(table.format.bytes());
-  Writing([&](VersionWriter& writer) {
-    for (int64_t i = 0; i < keys.size; ++i) {
-      table.format.Encode(keys[i], rows.row(i), record.data());
-      const auto old =
-          table.earlier != nullptr ? table.earlier->Find(keys[i]) : VersionTable::Found{};
-      if (old.record == nullptr) {
-        ++table.size;
-      } else {
-        table.is_settled[old.position] = true;
-        if (std::memcmp(record.data(), old.record, record.size()) == 0) continue;
-      }
-      writer.AddRecord(record.data());
-      has_changes_ = true;
+  const RowFormat format = FormatOf(name);
+  std::vector<std::byte> record(RecordBytes(format));
+  const auto add = [&](VersionWriter& writer, int64_t key, const float* row) {
+    EncodeRecord(format, key, row, record.data());
+    const Record old = earlier != nullptr ? earlier->FindRecord(key) : Record{};
+    if (old.bytes == nullptr) {
+      ++size;
+    } else {
+      is_settled[old.position] = true;
+      if (std::memcmp(record.data(), old.bytes, record.size()) == 0) return;
     }
+    writer.AddRecord(record.data());
+    has_changes_ = true;
+  };
+  Writing([&](VersionWriter& writer) { writer.BeginTable(name, format); });
+  scan([&](int64_t key, const float* row) {
+    Writing([&](VersionWriter& writer) { add(writer, key, row); });
   });
-}
 
-void Publication::Remove(Span<const int64_t> keys) {
-  const VersionTable* const earlier = open_table().earlier;
-  for (int64_t i = 0; earlier != nullptr && i < keys.size; ++i)
-    RemoveIfUnsettled(earlier->Find(keys[i]));
-}
-
-void Publication::RemoveIfUnsettled(VersionTable::Found found) {
-  OpenTable& table = open_table();
-  if (found.record == nullptr || table.is_settled[found.position]) return;
-  table.is_settled[found.position] = has_changes_ = true;
-  table.removed.push_back(KeyAt(found.record));
-  --table.size;
-}
-
-void Publication::EndTable() {
-  const OpenTable& table = open_table();
-  if (table.is_whole && table.earlier != nullptr) {
-    table.earlier->ForEach([&](VersionTable::Found found) { RemoveIfUnsettled(found); });
+  std::vector<int64_t> gone;
+  const auto remove = [&](Record old) {
+    if (old.bytes == nullptr || is_settled[old.position]) return;
+    is_settled[old.position] = has_changes_ = true;
+    gone.push_back(KeyAt(old.bytes));
+  };
+  if (earlier != nullptr && removed) {
+    for (const int64_t key : *removed) remove(earlier->FindRecord(key));
+  } else if (earlier != nullptr) {
+    earlier->ForEachRecord(remove);
   }
-  Writing([&](VersionWriter& writer) { writer.EndTable(table.size, table.removed); });
-  table_.reset();
-  ++tables_ended_;
+  Writing([&](VersionWriter& writer) { writer.EndTable(size - std::ssize(gone), gone); });
+  ++tables_added_;
 }
 
 Version::Shared Publication::Commit() {
-  Require(draft_ && tables_ended_ == plan_.widths.size(), "a table has not been written");
+  Require(draft_ && tables_added_ == plan_.widths.size(), "a table has not been written");
   const fs::path& folder = follower_.folder();
   Writing([&](VersionWriter& writer) {
     writer.Finish();

@@ -16,18 +16,19 @@
 
 namespace sparsefluid::compact {
 
-// For one thread. Without Commit() it changes no file. Each table is begun, filled and ended in
-// turn.
+// For one thread. Without Commit() it changes no file.
 class Publication {
  public:
   struct Plan {
     std::map<std::string, std::string> parts;
     std::map<std::string, int64_t> widths;  // Of the tables.
-    std::optional<RowType> type;            // By default the folder's, or else float32.
+    std::optional<std::string> type;        // By default the folder's, or else float32.
     // Whether this is a whole save, which leaves no earlier version in the folder. Otherwise a new
     // base leaves the one before, for followers that have yet to load all of it.
     bool as_base = false;
   };
+
+  using AddRow = FunctionRef<void(int64_t key, const float* row)>;
 
   // The follower is the publisher's own view of the folder, and must outlive this.
   Publication(Follower& follower, Plan plan);
@@ -35,33 +36,21 @@ class Publication {
   // The id of the version that this will be a delta to. Empty if it will be a base.
   std::string parent_id() const { return parent_ ? parent_->lineage().id : ""; }
 
-  // If `is_whole`, the keys that are not added are removed. A base's tables must be whole.
-  void BeginTable(const std::string& name, bool is_whole);
-  // Rows that the parent already has are left out. No key may come twice.
-  void AddRows(Span<const int64_t> keys, Matrix<const float> rows);
-  // Unless they have been added.
-  void Remove(Span<const int64_t> keys);
-  void EndTable();
+  int64_t width_of(const std::string& table) const { return plan_.widths.at(table); }
+
+  // `scan` gives the rows, and no key twice. Those that the parent already has are left out. Of the
+  // parent's other keys, the `removed` go, or without that list all of them. A base takes no list.
+  void AddTable(const std::string& name, FunctionRef<void(AddRow)> scan,
+                const std::optional<Span<const int64_t>>& removed = {});
 
   // Returns the folder's version afterwards, which is the parent if nothing has changed.
   Version::Shared Commit();
 
  private:
-  struct OpenTable {
-    RecordFormat format;
-    const VersionTable* earlier;  // Null in a base.
-    bool is_whole;
-    int64_t size;
-    std::vector<bool> is_settled = {};  // By the earlier table's positions.
-    std::vector<int64_t> removed = {};
-  };
-
-  RecordFormat FormatOf(const std::string& name) const;
+  RowFormat FormatOf(const std::string& name) const;
   bool CanFollow(const Version& version) const;
   template <class Write>
   void Writing(Write write);
-  OpenTable& open_table();
-  void RemoveIfUnsettled(VersionTable::Found found);
 
   Follower& follower_;
   Plan plan_;
@@ -72,8 +61,7 @@ class Publication {
   std::optional<Draft> draft_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
   std::optional<VersionWriter> writer_;
-  std::optional<OpenTable> table_;
-  size_t tables_ended_ = 0;
+  size_t tables_added_ = 0;
 };
 
 // Makes the version a folder's newest, as a base.

@@ -11,9 +11,7 @@
 namespace sparsefluid::compact {
 namespace {
 
-constexpr std::string_view kTypeNames[] = {"float32", "float16", "int8"};
 constexpr int64_t kWidest = 1 << 24;
-constexpr float kLargestHalf = 65504, kLevels = 127;
 constexpr uint64_t kLowHalf = UINT32_MAX;
 
 int64_t HomeOf(uint64_t hash, int64_t entries) {
@@ -23,12 +21,6 @@ int64_t HomeOf(uint64_t hash, int64_t entries) {
 bool MayBeOf(uint64_t entry, uint64_t hash) { return entry >> 32 == (hash & kLowHalf); }
 
 int64_t NumberIn(uint64_t entry) { return static_cast<int64_t>(entry & kLowHalf) - 1; }
-
-// Rounding the quotient up must not make the largest number infinite when it is decoded.
-float ScaleOfLevels(float largest) {
-  const float scale = largest / kLevels;
-  return std::isfinite(scale * kLevels) ? scale : std::nextafter(scale, 0.0F);
-}
 
 uint64_t EntryAt(const Records& records, int64_t at) {
   records.file->Load(reinterpret_cast<const std::byte*>(&records.index[at]), 1);
@@ -43,44 +35,23 @@ uint64_t EntryAt(const Records& records, int64_t at) {
 
 }  // namespace
 
-std::string NameOf(RowType type) { return std::string(kTypeNames[static_cast<int>(type)]); }
-
-RowType RowTypeNamed(std::string_view name) {
-  const auto* const found = std::ranges::find(kTypeNames, name);
-  Require(found != std::end(kTypeNames), "rows can be float32, float16 or int8, not \"", name,
-          "\"");
-  return static_cast<RowType>(found - kTypeNames);
-}
-
-int64_t RecordFormat::bytes() const {
+RowFormat FormatOfRecords(std::string_view type, int64_t width) {
+  const Half half = type == "float16" ? Half::kFloat16 : Half::kNone;
+  const RowFormat format{DType::kFloat32, width, half, /*is_int8=*/type == "int8"};
+  Require(format.name() == type, "rows can be float32, float16 or int8, not \"", type, "\"");
   Require(0 < width && width <= kWidest, "a compact table cannot have a width of ", width);
-  const int64_t row =
-      type == RowType::kInt8 ? 4 + width : width * (type == RowType::kFloat16 ? 2 : 4);
-  return kKeyBytes + RoundUp(row, 4);
+  return format;
 }
 
-void RecordFormat::Encode(int64_t key, const float* row, std::byte* record) const {
-  const float limit = type == RowType::kFloat16 ? kLargestHalf : std::numeric_limits<float>::max();
-  float largest = 0;
-  for (const float number : Span<const float>{row, width}) {
-    if (!(std::abs(number) <= limit)) {
-      Fail("the row of key ", key, " has ", number, ", which cannot be served as ", NameOf(type));
-    }
-    largest = std::max(largest, std::abs(number));
+void EncodeRecord(RowFormat format, int64_t key, const float* row, std::byte* record) {
+  const float limit =
+      format.half == Half::kNone ? std::numeric_limits<float>::max() : LargestHalf(format.half);
+  for (const float number : Span<const float>{row, format.width}) {
+    if (std::abs(number) <= limit) continue;
+    Fail("the row of key ", key, " has ", number, ", which cannot be served as ", format.name());
   }
-  std::memset(record, 0, bytes());
   std::memcpy(record, &key, kKeyBytes);
-  std::byte* const out = record + kKeyBytes;
-  if (type == RowType::kFloat32) {
-    std::memcpy(out, row, width * sizeof(float));
-  } else if (type == RowType::kFloat16) {
-    std::transform(row, row + width, reinterpret_cast<Float16*>(out), Encoded<Float16>);
-  } else if (const float scale = ScaleOfLevels(largest); scale > 0) {
-    std::memcpy(out, &scale, sizeof scale);
-    std::transform(row, row + width, reinterpret_cast<int8_t*>(out + sizeof scale), [=](float x) {
-      return static_cast<int8_t>(std::clamp(x / scale + std::copysign(0.5F, x), -kLevels, kLevels));
-    });
-  }
+  format.EncodeRow(row, record + kKeyBytes);
 }
 
 std::vector<uint64_t> IndexOf(const std::vector<int64_t>& keys) {

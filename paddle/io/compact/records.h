@@ -2,21 +2,14 @@
 #pragma once
 
 #include <cstring>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "paddle/base/partitions.h"
 #include "paddle/io/compact/sealed_file.h"
-#include "paddle/kernels/scoring_kernels.h"
+#include "paddle/table/row_format.h"
 
 namespace sparsefluid::compact {
-
-using kernels::RowType;
-
-// "float32", "float16" or "int8".
-std::string NameOf(RowType type);
-RowType RowTypeNamed(std::string_view name);
 
 inline constexpr int64_t kKeyBytes = sizeof(int64_t);
 
@@ -26,16 +19,11 @@ inline int64_t KeyAt(const std::byte* record) {
   return key;
 }
 
-struct RecordFormat {
-  RowType type;
-  int64_t width;
-
-  bool operator==(const RecordFormat&) const = default;
-  // Throws for an absurd width.
-  int64_t bytes() const;
-  // Throws for a number that is not finite, or that the type cannot hold.
-  void Encode(int64_t key, const float* row, std::byte* record) const;
-};
+// Throws unless `type` is "float32", "float16" or "int8", and for an absurd width.
+RowFormat FormatOfRecords(std::string_view type, int64_t width);
+inline int64_t RecordBytes(RowFormat format) { return kKeyBytes + RoundUp(format.row_bytes(), 4); }
+// Leaves the record's padding alone. Throws for a number that is not finite, or is out of range.
+void EncodeRecord(RowFormat format, int64_t key, const float* row, std::byte* record);
 
 // An entry has the low half of a key's hash above its record's number from 1, or is 0. Throws if a
 // key repeats.

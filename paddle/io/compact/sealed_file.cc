@@ -44,37 +44,38 @@ uint64_t IdentityOf(const File& file, const std::vector<uint64_t>& checksums) {
 }  // namespace
 
 SealedFile::SealedFile(std::shared_ptr<const File> file, std::string title, Reader reader)
-    : title_(std::move(title)), file_(std::move(file)), bytes_(file_->size()) {
-  ReadChecksums();
-  identity_ = IdentityOf(*file_, checksums_);
-  const int64_t flags_at = RoundUp(body_bytes_, kLineBytes);
+    : title_(std::move(title)), file_(std::move(file)) {
   try {
+    ReadChecksums();
+    identity_ = IdentityOf(*file_, checksums_);
+    const int64_t flags_at = RoundUp(body_bytes_, kLineBytes);
     copy_.emplace(identity_, flags_at + std::ssize(checksums_),
                   reader == Reader::kServer ? kServersShareOfMemory : kOthersShareOfMemory);
+    data_ = copy_->data();
+    is_loaded_ = reinterpret_cast<std::atomic<bool>*>(data_ + flags_at);
   } catch (const Error& error) {
     throw error.Reworded(Str(title_, " cannot be opened: ", error.what()));
   }
-  data_ = copy_->data();
-  is_loaded_ = reinterpret_cast<std::atomic<bool>*>(data_ + flags_at);
 }
 
 void SealedFile::ReadChecksums() {
-  Require(bytes_ >= kFooterBytes, title_, " is cut short");
+  bytes_ = file_->size();
+  Require(bytes_ >= kFooterBytes, "it is cut short");
   uint64_t footer[kFooterBytes / kWord];
   file_->ReadAt(bytes_ - kFooterBytes, footer, kFooterBytes);
   const auto [body, header, checksum, magic] = footer;
-  Require(std::memcmp(&magic, kMagic.data(), kWord) == 0, title_,
-          " is cut short, or is no part of a compact model");
-  Require(header <= body && body <= static_cast<uint64_t>(bytes_), title_, " is damaged");
+  Require(std::memcmp(&magic, kMagic.data(), kWord) == 0,
+          "it is cut short, or is no part of a compact model");
+  Require(header <= body && body <= static_cast<uint64_t>(bytes_), "it is damaged");
   body_bytes_ = static_cast<int64_t>(body);
   header_bytes_ = static_cast<int64_t>(header);
   const int64_t blocks = CeilDiv(body_bytes_, kBlockBytes);
-  Require(body_bytes_ + blocks * kWord + kFooterBytes == bytes_, title_, " is damaged");
+  Require(body_bytes_ + blocks * kWord + kFooterBytes == bytes_, "it is damaged");
   checksums_.resize(blocks + 2);  // Their checksum also covers the two sizes.
   file_->ReadAt(body_bytes_, checksums_.data(), (blocks + 2) * kWord);
   Require(XXH3_64bits(checksums_.data(), (blocks + 2) * kWord) == checksum &&
               checksums_[blocks] == body && checksums_[blocks + 1] == header,
-          title_, " is damaged: its list of checksums has changed");
+          "it is damaged: its list of checksums has changed");
   checksums_.resize(blocks);
 }
 
@@ -87,7 +88,7 @@ std::string_view SealedFile::header() const {
 const std::byte* SealedFile::Section(int64_t offset, int64_t count, int64_t bytes_each) const {
   Require(0 <= offset && offset <= body_bytes_ && offset % kLineBytes == 0 && count >= 0 &&
               count <= (body_bytes_ - offset) / bytes_each,
-          title_, " is damaged: its header points outside it");
+          "it is damaged: its header points outside it");
   return data_ + offset;
 }
 

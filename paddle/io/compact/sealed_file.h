@@ -24,7 +24,7 @@ enum class Reader { kServer, kOther };
 // Any number of threads may share one. It takes no lock.
 class SealedFile {
  public:
-  // Errors begin with `title`, now and later.
+  // Errors begin with `title`, now and later, except Section's.
   SealedFile(std::shared_ptr<const File> file, std::string title, Reader reader = Reader::kServer);
 
   const std::string& title() const { return title_; }

@@ -13,29 +13,28 @@ using Json = nlohmann::json;
 
 constexpr int kFormatVersion = 2;
 
-int64_t CountIn(const Json& value, const SealedFile& file) {
-  Require(value.is_number_unsigned() && value.get<uint64_t>() < INT64_MAX / 2, file.title(),
-          " is damaged: a size in its header is no count");
+int64_t CountIn(const Json& value) {
+  Require(value.is_number_unsigned() && value.get<uint64_t>() < INT64_MAX / 2,
+          "it is damaged: a size in its header is no count");
   return value;
 }
 
 template <class Item>
 Span<const Item> SectionIn(const Json& extent, const SealedFile& file,
                            int64_t each = sizeof(Item)) {
-  const int64_t count = CountIn(extent.at(1), file);
-  return {reinterpret_cast<const Item*>(file.Section(CountIn(extent.at(0), file), count, each)),
-          count};
+  const int64_t count = CountIn(extent.at(1));
+  return {reinterpret_cast<const Item*>(file.Section(CountIn(extent.at(0)), count, each)), count};
 }
 
 VersionFile::Table TableIn(const Json& about, const SealedFile& file, bool is_base) {
-  const RecordFormat format{RowTypeNamed(about.at("dtype").get<std::string>()),
-                            CountIn(about.at("width"), file)};
-  const auto [data, count] = SectionIn<std::byte>(about.at("records"), file, format.bytes());
+  const RowFormat format =
+      FormatOfRecords(about.at("dtype").get<std::string>(), CountIn(about.at("width")));
+  const auto [data, count] = SectionIn<std::byte>(about.at("records"), file, RecordBytes(format));
   const Span<const uint64_t> index = SectionIn<uint64_t>(about.at("index"), file);
-  Require(!is_base || index.size > count, file.title(), " has a damaged index");
+  Require(!is_base || index.size > count, "it has a damaged index");
   return {format,
-          CountIn(about.at("keys"), file),
-          {&file, data, count, format.bytes(), index},
+          CountIn(about.at("keys")),
+          {&file, data, count, RecordBytes(format), index},
           SectionIn<int64_t>(about.at("removed"), file)};
 }
 
@@ -43,11 +42,11 @@ VersionFile::Table TableIn(const Json& about, const SealedFile& file, bool is_ba
 
 VersionFile::VersionFile(std::shared_ptr<const File> opened, std::string title, Reader reader)
     : file(std::move(opened), std::move(title), reader) {
+  const std::string_view text = file.header();
   try {
-    const Json header = Json::parse(file.header());
-    Require(CountIn(header.at("version"), file) <= kFormatVersion, file.title(),
-            " needs a newer sparsefluid");
-    lineage = {CountIn(header.at("number"), file), header.at("id"), header.at("parent")};
+    const Json header = Json::parse(text);
+    Require(CountIn(header.at("version")) <= kFormatVersion, "it needs a newer sparsefluid");
+    lineage = {CountIn(header.at("number")), header.at("id"), header.at("parent")};
     for (const auto& [name, extent] : header.at("parts").get_ref<const Json::object_t&>()) {
       parts[name] = SectionIn<std::byte>(extent, file);
     }
@@ -56,6 +55,8 @@ VersionFile::VersionFile(std::shared_ptr<const File> opened, std::string title, 
     }
   } catch (const Json::exception& error) {
     Fail(file.title(), " has a damaged header: ", error.what());
+  } catch (const Error& error) {
+    Fail(file.title(), " cannot be opened: ", error.what());
   }
 }
 
@@ -70,39 +71,34 @@ void VersionWriter::AddPart(const std::string& name, std::string_view bytes) {
   parts_[name] = AddSection(bytes);
 }
 
-void VersionWriter::BeginTable(const std::string& name, RecordFormat format) {
-  tables_.push_back({name, format, format.bytes(), {out_.BeginSection()}});
+void VersionWriter::BeginTable(const std::string& name, RowFormat format) {
+  tables_.push_back({name, format, {out_.BeginSection()}});
 }
 
 void VersionWriter::AddRecord(const std::byte* record) {
-  out_.Write(record, tables_.back().bytes_each);
-  ++tables_.back().records.count;
+  out_.Write(record, RecordBytes(tables_.back().format));
+  ++tables_.back().records[1];
   if (lineage_.parent.empty()) keys_.push_back(KeyAt(record));
 }
 
 void VersionWriter::EndTable(int64_t keys, const std::vector<int64_t>& removed) {
   Table& table = tables_.back();
-  table.keys = keys;
+  table.keys = lineage_.parent.empty() ? std::ssize(keys_) : keys;
   if (lineage_.parent.empty()) table.index = AddSection(IndexOf(std::exchange(keys_, {})));
   table.removed = AddSection(removed);
 }
 
 void VersionWriter::Finish() try {
-  const auto pair = [](Extent extent) { return Json::array({extent.offset, extent.count}); };
   Json header{{"format", "sparsefluid compact model"},
               {"version", kFormatVersion},
               {"number", lineage_.number},
               {"parent", lineage_.parent},
-              {"parts", Json::object()},
+              {"parts", parts_},
               {"tables", Json::object()}};
-  for (const auto& [name, extent] : parts_) header["parts"][name] = pair(extent);
   for (const Table& table : tables_) {
-    header["tables"][table.name] = {{"dtype", NameOf(table.format.type)},
-                                    {"width", table.format.width},
-                                    {"keys", table.keys},
-                                    {"records", pair(table.records)},
-                                    {"index", pair(table.index)},
-                                    {"removed", pair(table.removed)}};
+    header["tables"][table.name] = {{"dtype", table.format.name()}, {"width", table.format.width},
+                                    {"keys", table.keys},           {"records", table.records},
+                                    {"index", table.index},         {"removed", table.removed}};
   }
   header["id"] = lineage_.id.empty() ? ChecksumOf(out_.Digest() + header.dump()) : lineage_.id;
   out_.Seal(header.dump());

@@ -3,6 +3,7 @@
 // weights.
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <string>
@@ -22,7 +23,7 @@ struct Lineage {
 // Any number of threads may share one.
 struct VersionFile {
   struct Table {
-    RecordFormat format;
+    RowFormat format;
     int64_t keys;  // In the whole version.
     Records records;
     Span<const int64_t> removed;
@@ -46,21 +47,18 @@ class VersionWriter {
 
   void AddPart(const std::string& name, std::string_view bytes);
 
-  void BeginTable(const std::string& name, RecordFormat format);
+  void BeginTable(const std::string& name, RowFormat format);
   void AddRecord(const std::byte* record);
-  // `keys` is its size in the whole version.
-  void EndTable(int64_t keys, const std::vector<int64_t>& removed = {});
+  // The arguments are for a delta, whose `keys` is the table's size in the whole version.
+  void EndTable(int64_t keys = 0, const std::vector<int64_t>& removed = {});
 
   void Finish();
 
  private:
-  struct Extent {
-    int64_t offset = 0, count = 0;
-  };
+  using Extent = std::array<int64_t, 2>;  // An offset and a count.
   struct Table {
     std::string name;
-    RecordFormat format;
-    int64_t bytes_each;
+    RowFormat format;
     Extent records, index = {}, removed = {};
     int64_t keys = 0;
   };

@@ -1,5 +1,6 @@
 #include "paddle/io/fluid/tensor_codec.h"
 
+#include "paddle/table/piece.h"
 #include "sparsefluid_program.pb.h"
 
 namespace sparsefluid {
@@ -91,6 +92,15 @@ Tensor ReadValues(Input& input, DType dtype, const Dims& dims) {
   return values;
 }
 
+void ScanValues(Input& input, const SelectedRows& head,
+                FunctionRef<void(int64_t, const Tensor&)> visit) {
+  const Dims& dims = head.value.dims();
+  const int64_t row_bytes = std::max<int64_t>(dims.row_size(), 1) * SizeOf(head.value.dtype());
+  ForEachRange(head.count(), CeilDiv(kPieceBytes / 4, row_bytes), [&](int64_t begin, int64_t end) {
+    visit(begin, ReadValues(input, head.value.dtype(), dims.With(0, end - begin)));
+  });
+}
+
 void WriteLoDTensor(Output& output, const LoDTensor& tensor) {
   Require(tensor.lod_fits(), "its LoD does not fit its shape ", tensor.dims());
   output.Write(kRecordVersion);
@@ -117,10 +127,9 @@ void WriteValues(Output& output, const Tensor& values) {
   if (values.place().is_cpu()) return output.Write(values.raw(), values.bytes());
   constexpr int64_t kValuesAtOnce = 1 << 22;
   const Tensor flat = values.Reshaped({values.numel()});
-  for (int64_t first = 0; first < flat.numel(); first += kValuesAtOnce) {
-    const int64_t last = std::min(first + kValuesAtOnce, flat.numel());
-    WriteValues(output, flat.SliceRows(first, last).CopyTo(CPUPlace()));
-  }
+  ForEachRange(flat.numel(), kValuesAtOnce, [&](int64_t begin, int64_t end) {
+    WriteValues(output, flat.SliceRows(begin, end).CopyTo(CPUPlace()));
+  });
 }
 
 }  // namespace sparsefluid

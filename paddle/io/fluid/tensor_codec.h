@@ -20,6 +20,9 @@ LoDTensor ReadLoDTensorHead(Input& input);
 // head's `value` has a shape and no memory.
 SelectedRows ReadSelectedRowsHead(Input& input);
 Tensor ReadValues(Input& input, DType dtype, const Dims& dims);
+// Reads the values of the head's ids, a few rows at a time. `first` is the position of the first.
+void ScanValues(Input& input, const SelectedRows& head,
+                FunctionRef<void(int64_t first, const Tensor& rows)> visit);
 void WriteSelectedRowsHead(Output& output, const SelectedRows& head);
 void WriteValues(Output& output, const Tensor& values);
 

@@ -6,7 +6,6 @@
 #include "paddle/io/finite_rows.h"
 #include "paddle/io/fluid/table_codec.h"
 #include "paddle/table/fluid_view.h"
-#include "paddle/table/piece.h"
 
 namespace sparsefluid {
 namespace {
@@ -14,21 +13,18 @@ namespace {
 namespace fs = std::filesystem;
 
 // Fluid combines variables in the order of their names.
-struct Layout {
-  explicit Layout(const VarFiles& files) {
-    std::map<std::string, VarDesc> by_name;
-    for (const VarDesc& var : files.vars) by_name.emplace(var.name, var);
-    for (const auto& [name, var] : by_name) {
-      const bool is_combined = !files.combined.empty() && var.kind == VarKind::kLoDTensor;
-      vars_by_file[is_combined ? files.combined : name].push_back(var);
-    }
-    Require(
-        !by_name.contains(files.combined) || by_name.at(files.combined).kind == VarKind::kLoDTensor,
-        "the combined file cannot be named like the table \"", files.combined, "\"");
+std::map<std::string, std::vector<VarDesc>> VarsByFile(const VarFiles& files) {
+  std::map<std::string, VarDesc> by_name;
+  for (const VarDesc& var : files.vars) by_name.emplace(var.name, var);
+  std::map<std::string, std::vector<VarDesc>> by_file;
+  for (const auto& [name, var] : by_name) {
+    const bool is_dense = var.kind == VarKind::kLoDTensor;
+    Require(is_dense || name != files.combined,
+            "the combined file cannot be named like the table \"", name, "\"");
+    by_file[is_dense && !files.combined.empty() ? files.combined : name].push_back(var);
   }
-
-  std::map<std::string, std::vector<VarDesc>> vars_by_file;
-};
+  return by_file;
+}
 
 std::string StateFile(const std::string& table, const std::string& state) {
   return Str(table, "@state.", state);
@@ -100,7 +96,7 @@ Variable Read(Input& input, const VarDesc& var, const Scope& scope, Place place)
   const Tensor shape = sparse.value;
   RequireDeclared(shape, var);
   const std::shared_ptr<Variable> present = scope.FindVar(var.name);
-  const std::shared_ptr<Table> old = present ? present->table() : nullptr;
+  const std::shared_ptr<Store> old = present ? present->store() : nullptr;
   if ((!old && !var.is_parameter) || shape.dims().rank() != 2) {
     sparse.value = ReadValues(input, shape.dtype(), shape.dims());
     return sparse;
@@ -146,10 +142,7 @@ std::vector<std::string> ShapesCombinedAt(const fs::path& path) try {
   while (input.remaining() > 0) {
     const LoDTensor head = ReadLoDTensorHead(input);
     shapes.push_back(Str(head.dims()));
-    constexpr int64_t kSkippedAtOnce = 1 << 16;
-    for (int64_t left = head.dims().numel(); left > 0; left -= kSkippedAtOnce) {
-      ReadValues(input, head.dtype(), {std::min(left, kSkippedAtOnce)});
-    }
+    input.Skip(head.bytes());
   }
   std::ranges::sort(shapes);
   return shapes;
@@ -184,8 +177,7 @@ Checksums AddVars(FolderWriter& writer, const VarFiles& files, const Scope& scop
 
   Checksums checksums;
   const std::set<std::string> present = NamesBesideTables(files);
-  const Layout layout(files);
-  for (const auto& file : layout.vars_by_file) {
+  for (const auto& file : VarsByFile(files)) {
     const std::string& name = file.first;
     const VarDesc& first = file.second[0];
     if (!files.overwrite && std::ranges::any_of(file.second, &VarDesc::is_parameter)) {
@@ -220,8 +212,7 @@ void SaveVars(const VarFiles& files, const Scope& scope) {
 
 std::string DescribeMissingFiles(const FolderSnapshot& snapshot, const VarFiles& files) {
   std::vector<std::string> missing;
-  const Layout layout(files);
-  for (const auto& [name, vars] : layout.vars_by_file) {
+  for (const auto& [name, vars] : VarsByFile(files)) {
     if (!snapshot.Has(name)) missing.push_back(name);
   }
   return missing.empty() ? "" : Str(files.folder.string(), " lacks these files: ", Join(missing));
@@ -231,16 +222,11 @@ std::string DescribeNonFiniteRows(const std::shared_ptr<const File>& file,
                                   const std::string& name) {
   Input input = Input::OfFile(file);
   const std::optional<SelectedRows> head = SparseHeadIn(input);
-  if (!head || head->count() == 0) return "";
-  const Dims& dims = head->value.dims();
-  const int64_t rows_each =
-      std::max<int64_t>(kPieceBytes / 8 / std::max<int64_t>(dims.row_size(), 1), 1);
+  if (!head) return "";
   NonFiniteRows found;
-  for (int64_t first = 0; first < head->count(); first += rows_each) {
-    const int64_t end = std::min(first + rows_each, head->count());
-    found.Assign(head->rows.span<const int64_t>().Slice(first, end),
-                 HostArray::Of(ReadValues(input, head->value.dtype(), dims.With(0, end - first))));
-  }
+  ScanValues(input, *head, [&](int64_t first, const Tensor& rows) {
+    found.Assign({head->rows.data<int64_t>() + first, rows.dims()[0]}, HostArray::Of(rows));
+  });
   return found.Describe(name);
 }
 
@@ -271,8 +257,7 @@ void LoadVars(const FolderSnapshot& snapshot, const VarFiles& files, const Check
   };
 
   std::map<std::string, Variable> loaded;
-  const Layout layout(files);
-  for (const auto& file : layout.vars_by_file) {
+  for (const auto& file : VarsByFile(files)) {
     const std::string& name = file.first;
     read_whole(name, [&](Input& input) {
       for (const VarDesc& var : file.second) loaded[var.name] = Read(input, var, scope, place);

@@ -1,7 +1,5 @@
 #include "paddle/operators/common/found_rows.h"
 
-#include "paddle/table/table.h"
-
 namespace sparsefluid::operators {
 
 Tensor JoinedIds(const KernelContext& c, Span<const Tensor> lists, kernels::Padding blanked) {
@@ -14,7 +12,7 @@ Tensor JoinedIds(const KernelContext& c, Span<const Tensor> lists, kernels::Padd
   return joined;
 }
 
-Store* StoreIn(const Argument& input) { return input.held.table().get(); }
+Store* StoreIn(const Argument& input) { return input.held.store().get(); }
 
 FoundRows::FoundRows(const KernelContext& c, const Argument& owner, const Query& query) {
   LocalList<Tensor> lists;

@@ -3,7 +3,7 @@
 #include "paddle/kernels/retrieval_kernels.h"
 #include "paddle/operators/op.h"
 #include "paddle/platform/parallel.h"
-#include "paddle/table/table.h"
+#include "paddle/table/store.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -84,10 +84,7 @@ struct SearchKernel final : OpKernel {
       search.items = rows.matrix<const T>();
       retrieval.Run(search);
     };
-    if (const Table* table = c.In("W").held.table().get()) {
-      Require(!table->is_mapped(), c.In("W"),
-              " is a compact model's table, which cannot be searched; load the model that it was "
-              "made from");
+    if (const Store* table = c.In("W").held.store().get()) {
       const int64_t row_bytes = std::max<int64_t>(table->spec().width, 1) * sizeof(T);
       table->Scan(CeilDiv(kBytesInAScan, row_bytes), offer);
     } else {

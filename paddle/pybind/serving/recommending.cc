@@ -55,7 +55,7 @@ void BindRecommending(nb::module_& m) {
              const std::string_view json(recipe.c_str(), recipe.size());
              const std::string_view bytes(catalog.c_str(), catalog.size());
              const auto scope = std::make_shared<Scope>();
-             *scope->Var(table_name) = Variable(table.table());
+             *scope->Var(table_name) = Variable(table.store());
              const nb::gil_scoped_release release;
              new (self)
                  ServedRecommender(Recipe::Parse(json), serving::Catalog::Parse(bytes), scope);

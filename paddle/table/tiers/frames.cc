@@ -5,10 +5,7 @@
 
 namespace sparsefluid {
 
-Frames::Frames(Columns columns, int64_t taken)
-    : columns_(std::move(columns)), notes_(CPUPlace()), end_(taken) {
-  notes_.Add("states", sizeof *states_);
-  notes_.Add("links", sizeof *links_);
+Frames::Frames(Columns columns, int64_t taken) : columns_(std::move(columns)), end_(taken) {
   Reserve(taken);
 }
 
@@ -70,19 +67,11 @@ void Frames::Free(int64_t frame) noexcept {
   links_[frame] = std::exchange(first_free_, frame);
 }
 
-// One column may have moved even if the other then fails to grow.
 void Frames::Reserve(int64_t count) {
-  const auto find_notes = [this] {
-    states_ = reinterpret_cast<uint32_t*>(notes_.View("states", 0).data);
-    links_ = reinterpret_cast<int64_t*>(notes_.View("links", 0).data);
-  };
-  try {
-    notes_.Reserve(count);
-  } catch (...) {
-    find_notes();
-    throw;
-  }
-  find_notes();
+  state_memory_->Reserve(count * int64_t{sizeof *states_});
+  states_ = state_memory_->as<uint32_t>();
+  link_memory_->Reserve(count * int64_t{sizeof *links_});
+  links_ = link_memory_->as<int64_t>();
 }
 
 }  // namespace sparsefluid

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <vector>
 
 #include "paddle/table/columns.h"
@@ -21,7 +22,7 @@ class Frames {
   const Columns& columns() const { return columns_; }
   RawRows operator[](std::string_view column) const { return columns_.View(column, end_); }
   int64_t taken() const { return end_ - free_count_; }
-  int64_t bytes() const { return end_ * (columns_.row_bytes() + notes_.row_bytes()); }
+  int64_t bytes() const { return end_ * (columns_.row_bytes() + kBytesOfNotes); }
   std::vector<int64_t> AllTaken() const;
 
   // A frame that the present batch has touched is not chosen to be emptied.
@@ -55,11 +56,13 @@ class Frames {
  private:
   // A frame's state is these flags, below the number of the last batch that touched it.
   static constexpr uint32_t kWasHit = 1, kHasCopy = 2, kIsFree = 4, kOneBatch = 8;
+  static constexpr int64_t kBytesOfNotes = sizeof(uint32_t) + sizeof(int64_t);
 
   void Reserve(int64_t count);
 
   Columns columns_;
-  Columns notes_;  // On the host. The next two point into it.
+  std::unique_ptr<GrowingMemory> state_memory_ = GrowingMemory::On(CPUPlace());
+  std::unique_ptr<GrowingMemory> link_memory_ = GrowingMemory::On(CPUPlace());
   uint32_t* states_ = nullptr;
   int64_t* links_ = nullptr;  // A copy's address, or for a free frame, the next free one.
   int64_t end_;               // Of the frames that have ever been used.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "paddle/platform/parallel.h"
+#include "paddle/table/piece.h"
 
 namespace sparsefluid {
 namespace {
@@ -67,12 +68,6 @@ Tensor KeysIn(const Tensor& records) {
   lists->CopyRows(kernels::FromColumn(records.raw_rows(), RecordLayout::kKeyOffset), nullptr,
                   keys.raw_rows(), nullptr, keys.numel());
   return keys;
-}
-
-void ForEachPiece(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t)> visit) {
-  for (int64_t first = 0; first < count; first += piece) {
-    visit(first, std::min(first + piece, count));
-  }
 }
 
 }  // namespace
@@ -145,7 +140,7 @@ Tensor RowCache::Bring(const KeyedColumns& index, Span<const int64_t> slots, Acc
   const std::vector<int64_t> leaving = FramesToEmptyFor(std::ssize(spilled) + std::ssize(homeless));
   Swap(index, SpanOf(leaving), SpanOf(spilled), access);
   Compact(index);
-  ForEachPiece(std::ssize(homeless), records_in_piece(), [&](int64_t begin, int64_t end) {
+  ForEachRange(std::ssize(homeless), records_in_piece(), [&](int64_t begin, int64_t end) {
     Start(index, SpanOf(homeless).Slice(begin, end), fill);
   });
   lists.Scatter(lists.Take(HomesIn(index), repeated), unsettled, frames.data<int64_t>());
@@ -163,7 +158,7 @@ void RowCache::Read(const KeyedColumns& index, Span<const int64_t> slots,
     }
   };
   const int64_t* const homes = HomesIn(index);
-  ForEachPiece(slots.size, records_in_piece(), [&](int64_t begin, int64_t end) {
+  ForEachRange(slots.size, records_in_piece(), [&](int64_t begin, int64_t end) {
     std::vector<int64_t> frames, in_frames, addresses, in_log;
     for (int64_t i = begin; i < end; ++i) {
       const int64_t home = slots[i] == kNoSlot ? kNoHome : homes[slots[i]];
@@ -294,7 +289,7 @@ std::vector<int64_t> RowCache::FramesToEmptyFor(int64_t count) {
 void RowCache::Swap(const KeyedColumns& index, Span<const int64_t> frames,
                     Span<const int64_t> slots, Access access) {
   const int64_t* const homes = HomesIn(index);
-  ForEachPiece(
+  ForEachRange(
       std::max(frames.size, slots.size), records_in_piece(), [&](int64_t begin, int64_t end) {
         const auto piece_of = [&](Span<const int64_t> all) {
           return all.Slice(std::min(begin, all.size), std::min(end, all.size));

@@ -4,7 +4,7 @@ import contextlib
 import operator
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,11 +95,11 @@ class Publishing:
                 changes = self._cursors[name].advance(tables[name]) if selection is None else None
                 if parent != published or not all(owners.all_gather("publishing", bool(changes))):
                     changes = None
-                dropped = _NO_KEYS
+                keys, removed = changes or (tables[name].rows().numpy(), None)
                 if selection:
-                    keys = tables[name].rows()
-                    dropped = selection.dropped(keys.numpy(), handle.counts(keys).numpy(), owners)
-                _write_table(draft, name, handle, changes, dropped, owners)
+                    counts = handle.counts(_native.Tensor.borrow(keys)).numpy()
+                    keys = keys[~np.isin(keys, selection.dropped(keys, counts, owners))]
+                _write_table(draft, name, handle, keys, removed, owners)
             version = draft.commit() if draft else None
             about = (version.number, version.id) if version else (0, "")
             number, self._published = group.all_gather("publishing", about)[0]
@@ -117,10 +117,7 @@ class Publishing:
         parts, widths = saved.all()
         parts |= parts_of_files(files) | Identity().as_parts()
         with self._drafting(parts, widths, as_base=True) as draft:
-            for name in widths:
-                draft.begin_table(name, True)
-                saved.scan(name, _adding_to(draft, dropped))
-                draft.end_table()
+            draft.copy_tables(saved, dropped)
             return draft.commit()
 
     def _require_same_model(
@@ -168,42 +165,25 @@ def _write_table(
     draft: _native.Publication | None,
     name: str,
     handle: _native.TableHandle,
-    changes: tuple[Array, Array] | None,
-    dropped: Array,
+    keys: Array,
+    removed: Array | None,
     owners: ProcessGroup,
 ) -> None:
-    pieces = (_without(dropped, *piece) for piece in _pieces(handle, changes and changes[0]))
+    """Only rank 0 has a draft, so the other owners send it their keys' rows, a piece at a time.
+
+    The folder's other keys stay, but for the `removed`. Without that list, they all go.
+    """
+    if removed is not None:
+        removed = np.concatenate(owners.all_gather("publishing removals", removed))
+
+    def of_all_owners() -> Iterator[tuple[Array, Array]]:
+        size = max(1, _NUMBERS_IN_A_PIECE // handle.width)
+        for at in range(0, max(owners.all_gather("publishing rows", len(keys))), size):
+            some, rows = handle.find(_native.Tensor.borrow(keys[at : at + size]))
+            yield from owners.all_gather("publishing rows", (some.numpy(), rows.numpy()))
+
+    pieces = of_all_owners()
     if draft:
-        draft.begin_table(name, changes is None)
-    while any(gathered := owners.all_gather("publishing rows", next(pieces, None))):
-        for piece in gathered:
-            if draft and piece:
-                draft.add_rows(*piece)
-    for removed in owners.all_gather("publishing removals", changes[1] if changes else _NO_KEYS):
-        if draft:
-            draft.remove(removed)
-    if draft:
-        draft.end_table()
-
-
-def _pieces(handle: _native.TableHandle, keys: Array | None) -> Iterator[tuple[Array, Array]]:
-    """Yields the given keys, or else all of the table's, with their rows."""
-    size = max(1, _NUMBERS_IN_A_PIECE // handle.width)
-    if keys is None:
-        for some, rows in iter(_native.TableChunks(handle, size).next, None):
-            yield some.numpy(), rows.numpy()
-        return
-    for at in range(0, len(keys), size):
-        part = keys[at : at + size]
-        yield part, handle.look_up(_native.Tensor.borrow(part)).numpy()
-
-
-def _adding_to(draft: _native.Publication, dropped: Array) -> Callable[[Array, Array], None]:
-    return lambda keys, rows: draft.add_rows(*_without(dropped, keys, rows.reshape(len(keys), -1)))
-
-
-def _without(dropped: Array, keys: Array, rows: Array) -> tuple[Array, Array]:
-    if len(dropped) == 0:
-        return keys, rows
-    is_kept = dropped.take(np.searchsorted(dropped, keys), mode="clip") != keys
-    return keys[is_kept], rows[is_kept]
+        draft.add_table(name, lambda: next(pieces, None), removed)
+    for _ in pieces:
+        pass

@@ -78,16 +78,8 @@ def save_params(
     scope: Scope | None = None,
 ) -> None:
     """As `save_vars`, for the parameters."""
-    save_vars(
-        executor,
-        dirname,
-        main_program,
-        None,
-        _is_parameter,
-        filename,
-        overwrite=overwrite,
-        scope=scope,
-    )
+    place_of(executor)
+    _save(scope, dirname, filename, _chosen(main_program, predicate=_is_parameter), overwrite)
 
 
 @suggests_keywords

@@ -11,8 +11,6 @@ from .._types import Json
 from ._arguments import PathLike, folder_of
 from ._fluid_files import model_files
 
-_MANIFESTS = _native.checkpoint_manifest_file, _native.folder_manifest_file
-
 
 @suggests_keywords
 def inspect(path: PathLike) -> Json:
@@ -22,16 +20,16 @@ def inspect(path: PathLike) -> Json:
     "files" for a folder that has checksums but no program that can be read. See docs/saving.md.
     """
     path = folder_of(path).resolve()
-    path = path.parent if path.name in _MANIFESTS else path
+    path = path.parent if path.name == _native.folder_manifest_file else path
     if not path.exists():
         raise Error(f"{path} does not exist")
-    if (number := _native.checkpoint_number(path)) is not None:
-        return _checkpoints(path.parent, number)
+    if folder_and_number := _native.checkpoint_at(path):
+        return _checkpoints(*folder_and_number)
     if _native.holds_compact_model(folder := path.parent if path.is_file() else path):
         return _compact_model(folder)
     if path.is_file():
         return _one_version(path.parent, path.name)
-    if not _native.checkpoint_numbers(path):
+    if not _native.checkpoints_in(path):
         return _one_version(path, None)
     found = _checkpoints(path)
     if (path / _native.folder_manifest_file).exists():  # Fluid's files were saved beside them.

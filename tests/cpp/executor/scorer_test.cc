@@ -87,9 +87,9 @@ class ModelBuilder {
     ModelParts all = PartsOf(program_, {feeds_, {target}}, scope_);
     all.parts[PartOfFile("recipe.json")] = recipe;
     compact::Publication version(folder, {all.parts, all.widths});
-    version.BeginTable("ids", true);
-    version.AddRows(SpanOf(keys), {rows.data(), std::ssize(keys), 2});
-    version.EndTable();
+    version.AddTable("ids", [&](compact::Publication::AddRow add) {
+      for (size_t i = 0; i < keys.size(); ++i) add(keys[i], &rows[2 * i]);
+    });
     version.Commit();
   }
 

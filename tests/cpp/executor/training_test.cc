@@ -93,8 +93,11 @@ TEST(Serving, ThreadsReadEditAndSaveATableThatEvictsAsItTrains) {
   Executor server(CPUPlace());
   const std::jthread threads[] = {
       repeat([&] { server.Run(test, scope, Batch(), {"score"}); }), repeat([&] {
-        TableHandle::Chunks chunks(table, 8);
-        while (chunks.Next().count() > 0) EXPECT_LE(table.Stats().keys, 53);
+        const Tensor keys = table.Keys();
+        for (int64_t first = 0; first < keys.numel(); first += 8) {
+          table.Find(keys.SliceRows(first, std::min(first + 8, keys.numel())));
+          EXPECT_LE(table.Stats().keys, 53);
+        }
         EXPECT_THAT(table.LookUp(marked).ToVector<float>()[0], testing::AnyOf(0, 42));
       }),
       repeat([&] {

@@ -144,8 +144,9 @@ TEST_P(TableTest, ErasingAnyKeysLeavesTheOthersTheirRows) {
   }
   ASSERT_GT(expected.size(), 1000);
   std::map<int64_t, double> found;
-  TableHandle::Chunks chunks(table, 999);
-  for (SelectedRows chunk; (chunk = chunks.Next()).count() > 0;) {
+  const Tensor all = table.Keys();
+  for (int64_t first = 0; first < all.numel(); first += 999) {
+    const SelectedRows chunk = table.Find(all.SliceRows(first, std::min(first + 999, all.numel())));
     const std::vector<double> values = chunk.value.ToVector<double>();
     for (size_t i = 0; const int64_t key : chunk.rows.ToVector<int64_t>()) found[key] = values[i++];
   }

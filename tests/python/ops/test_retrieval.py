@@ -160,7 +160,7 @@ def test_the_layers_that_rearrange_pass_their_arguments_on(place):
     np.testing.assert_equal(results, expected)
 
 
-def test_a_saved_model_searches_its_table_and_a_compact_one_refuses(place, tmp_path):
+def test_a_saved_model_and_a_compact_one_search_their_table(place, tmp_path):
     query = layers.sparse_embedding(fluid.data("ids", [-1, 1], "int64"), 2, param_attr="table")
     found = layers.search_top_k(query, query.block.var("table"), 2)[1]
     exe, feed = fluid.Executor(place), {"ids": [8]}
@@ -172,5 +172,30 @@ def test_a_saved_model_searches_its_table_and_a_compact_one_refuses(place, tmp_p
     with fluid.scope_guard(fluid.Scope()):
         program, _, targets = fluid.io.load_inference_model(tmp_path / "whole", exe)
         assert exe.run(program, feed, targets)[0].tolist() == [[9, 7]]
-    with pytest.raises(fluid.Error, match="compact model's table, which cannot be searched"):
-        fluid.io.load_compact_model(tmp_path / "compact", place).run(feed)
+    assert fluid.io.load_compact_model(tmp_path / "compact", place).run(feed)[0].tolist() == [
+        [9, 7]
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_compact_model_searches_the_rows_of_its_newest_delta(place, tmp_path, dtype):
+    query = fluid.data("query", [-1, 2], "float32")
+    rows = layers.sparse_embedding(fluid.data("ids", [-1, 1], "int64"), 2, param_attr="table")
+    scores, found = layers.search_top_k(query, rows.block.var("table"), 4)
+    fluid.Executor(place).run(fluid.default_startup_program())
+    table = fluid.global_scope().find_var("table").get_selected_rows()
+    publisher = fluid.io.Publisher(tmp_path, ["query"], [scores, found], dtype=dtype)
+    publisher.publish()
+    served, feed = fluid.io.load_compact_model(tmp_path, place), {"query": np.float32([[1, 0]])}
+    assert served.run(feed)[1].tolist() == [[-1] * 4]
+
+    table.assign([7, 8, 9], np.float32([[3, 0], [1, 1], [2, 2]]))
+    fluid.io.save_compact_model(tmp_path, ["query"], [scores, found], dtype=dtype)
+    table.erase([7])
+    table.assign([8, 10], np.float32([[5, 0], [4, 0]]))
+    publisher.publish()
+    assert served.refresh()
+    assert fluid.io.inspect(tmp_path)["deltas"] == 1
+    best, keys = served.run(feed)
+    assert keys.tolist() == [[8, 10, 9, -1]]
+    np.testing.assert_allclose(best, [[5, 4, 2, -np.inf]], rtol=1e-6)

@@ -24,7 +24,7 @@ from .._sharding._model import DistributedModelParallel
 from .._storage import current_head
 from ._state_dicts import tables_left_out
 
-_ARCHIVE = "@torch"
+ARCHIVE = "@torch"  # All of a model but its tables' rows, as `torch.save` writes it.
 _VERSION = 1
 
 # The folder and number of each model's last checkpoint, which its next save need not read.
@@ -59,8 +59,8 @@ def save_checkpoint(
             _require_same_model(folder_of(folder), contents)
         archive = contents.archive() if contents.group.is_rank_zero else b""
         words = np.frombuffer(archive + bytes(-len(archive) % 8), np.int64)
-        contents.scope.var(_ARCHIVE).set_values(_native.Tensor.borrow(np.r_[len(archive), words]))
-        declared = _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR) + contents.declared_tables()
+        contents.scope.var(ARCHIVE).set_values(_native.Tensor.borrow(np.r_[len(archive), words]))
+        declared = _declared([ARCHIVE], _native.VarKind.LOD_TENSOR) + contents.declared_tables()
         options = incremental, keep, extra, overwrite
         number = _checkpoints.save(folder, contents.scope, declared, *options)
         _last_saved[contents.model] = folder_of(folder).absolute(), number
@@ -69,13 +69,11 @@ def save_checkpoint(
 
 def _require_same_model(folder: Path, contents: "Contents") -> None:
     """Compares the dense parameters with the newest checkpoint's. The save compares the tables."""
-    newest = max(_native.checkpoint_numbers(folder), default=None)
+    newest = max(_native.checkpoints_in(folder), default=None)
     if newest is None or _last_saved.get(contents.model) == (folder.absolute(), newest):
         return
-    scope, declared = _native.Scope(), _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR)
     try:
-        _checkpoints.load(folder, scope, declared, _native.CPUPlace(), newest)
-        saved = _archive_in(scope)
+        saved, _ = _load_archive(folder, _native.Scope(), newest)
     except _native.Error:
         return  # Saving again repairs a damaged folder, and the save refuses a program's.
     theirs, own = saved["model"], dict(contents.model.named_parameters())
@@ -93,9 +91,21 @@ def _require_same_model(folder: Path, contents: "Contents") -> None:
         )
 
 
-def _archive_in(scope: _native.Scope) -> dict[str, Any]:
-    words = scope.var(_ARCHIVE).values().numpy()
-    return unpacked(words[1:].view(np.uint8)[: words[0]].tobytes())
+def _load_archive(
+    folder: PathLike, scope: _native.Scope, number: int | None
+) -> tuple[dict[str, Any], Any]:
+    """Returns the checkpoint's archive, unpacked, and its `extra`."""
+    declared = _declared([ARCHIVE], _native.VarKind.LOD_TENSOR)
+    try:
+        extra = _checkpoints.load(folder, scope, declared, _native.CPUPlace(), number)
+    except _native.Error as error:
+        if error.kind is not _native.ErrorKind.MISFIT:
+            raise
+        raise _native.Error(
+            f"{folder} holds a program's checkpoint, which sparsefluid.io.load_checkpoint loads"
+        ) from None
+    words = scope.var(ARCHIVE).values().numpy()
+    return unpacked(words[1:].view(np.uint8)[: words[0]].tobytes()), extra
 
 
 def load_checkpoint(
@@ -114,18 +124,9 @@ def load_checkpoint(
     group, scope, place = contents.group, contents.scope, _native.CPUPlace()
     with group.together("load_checkpoint"), on_current_stream(contents.device):
         if number is None:
-            numbers = _native.checkpoint_numbers(folder_of(folder))
+            numbers = _native.checkpoints_in(folder_of(folder))
             number = group.on_rank_zero("load_checkpoint", lambda: max(numbers, default=None))
-        try:
-            declared = _declared([_ARCHIVE], _native.VarKind.LOD_TENSOR)
-            extra = _checkpoints.load(folder, scope, declared, place, number)
-        except _native.Error as error:
-            if error.kind is not _native.ErrorKind.MISFIT:
-                raise
-            raise _native.Error(
-                f"{folder} holds a program's checkpoint, which sparsefluid.io.load_checkpoint loads"
-            ) from None
-        saved = _archive_in(scope)
+        saved, extra = _load_archive(folder, scope, number)
         contents.require_fit(saved, folder)
         earlier = copy.deepcopy([part.state_dict() for part in contents.parts])
         try:
@@ -179,18 +180,12 @@ class Contents:
         return _declared(list(self.tables), _native.VarKind.SELECTED_ROWS)
 
     def archive(self) -> bytes:
-        """All but the tables' rows."""
-        file = io.BytesIO()
-        saved = {
-            "version": _VERSION,
-            "model": self.dense_state(),
-            "tables": {name: current_head(t.table, t.updates) for name, t in self.tables.items()},
-            "optimizers": [part.state_dict() for part in self.parts],
-            "kinds": [_kind_of(part) for part in self.parts],
-        }
-        torch.save(saved, file)
-        unpacked(archive := file.getvalue())  # Better no checkpoint than one that cannot be loaded.
-        return archive
+        return packed(
+            model=self.dense_state(),
+            tables={name: current_head(t.table, t.updates) for name, t in self.tables.items()},
+            optimizers=[part.state_dict() for part in self.parts],
+            kinds=[_kind_of(part) for part in self.parts],
+        )
 
     def require_fit(self, saved: dict[str, Any], folder: PathLike) -> None:
         own, theirs = self.dense_state() | self.tables, saved["model"] | saved["tables"]
@@ -241,6 +236,13 @@ def _kind_of(part: Any) -> str:
     if isinstance(part, torch.optim.Optimizer) and hasattr(part, "optimizers"):
         return "+".join(map(_kind_of, part.optimizers))
     return type(getattr(part, "scheduler", part)).__name__
+
+
+def packed(**fields: Any) -> bytes:
+    file = io.BytesIO()
+    torch.save({"version": _VERSION, **fields}, file)
+    unpacked(archive := file.getvalue())  # Better to save nothing than what cannot be loaded.
+    return archive
 
 
 def unpacked(archive: bytes) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Compact models of PyTorch modules. The dense state is one part, beside the tables."""
 
 import copy
-import io
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +13,9 @@ from ..._runtime._publishing import Publishing, Selection
 from ...io._arguments import PathLike, folder_of
 from .._devices import on_current_stream, place_of
 from .._parameter import TableParameter, is_table
-from ._checkpoints import Contents, unpacked
+from ._checkpoints import ARCHIVE, Contents, packed, unpacked
 from ._state_dicts import tables_left_out
 
-_ARCHIVE = "@torch"
-_VERSION = 1
 _UNBOUNDED: dict[str, Any] = {
     "min_count": 1,
     "ttl_steps": 0,
@@ -59,18 +56,17 @@ class Publisher:
         return self._publish(None)
 
     def _publish(self, selection: Selection | None) -> int:
-        contents, archive = Contents(self._model, None), io.BytesIO()
+        contents, archive = Contents(self._model, None), b""
         with contents.group.together("publishing"), on_current_stream(contents.device):
             contents.prepare_to_save()
             if contents.group.is_rank_zero:
                 _require_finite_weights(contents.model)
-                torch.save({"version": _VERSION, "model": contents.dense_state()}, archive)
-                unpacked(archive.getvalue())  # Better no version than one that cannot be loaded.
+                archive = packed(model=contents.dense_state())
             identity = replace(self._identity, module=type(contents.model).__name__)
             return self._publishing.publish(
                 contents.group,
-                Candidate(identity, _ARCHIVE, _dense_shapes),
-                {_ARCHIVE: archive.getvalue()},
+                Candidate(identity, ARCHIVE, _dense_shapes),
+                {ARCHIVE: archive},
                 {name: table.table for name, table in contents.tables.items()},
                 [name for name, table in contents.tables.items() if table.group],
                 selection,
@@ -148,12 +144,12 @@ def load_compact_model(
     pattern = _with_empty_tables(Contents(model, None)).eval().requires_grad_(False)
 
     def build(version: _native.Version) -> tuple[int, torch.nn.Module]:
-        if _ARCHIVE not in version.part_names():
+        if ARCHIVE not in version.part_names():
             raise _native.Error(
                 f"{folder} is not of a PyTorch model; see sparsefluid.io.load_compact_model"
             )
         copied = Contents(_with_empty_tables(Contents(pattern, None)), None)
-        state, tables = unpacked(version.part(_ARCHIVE))["model"], version.tables()
+        state, tables = unpacked(version.part(ARCHIVE))["model"], version.tables()
         copied.require_fit({"model": state, "tables": tables, "kinds": []}, folder)
         with tables_left_out():
             copied.model.load_state_dict(state)

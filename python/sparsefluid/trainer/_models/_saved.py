@@ -11,10 +11,8 @@ import pyarrow.parquet as pq
 import sparsefluid as fluid
 from sparsefluid._runtime._data import (
     Version,
-    checkpoint_checksum_file,
-    checkpoint_numbers,
-    checkpoint_path,
-    checkpoints_lock_file,
+    checkpoint_checksum,
+    checkpoints_in,
     holds_compact_model,
     part_of_file,
 )
@@ -29,19 +27,6 @@ UNFINISHED = "unfinished-training"
 MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, USERS, ITEMS, PACKED, CHECKPOINTS, *VARIABLES]
 
 Value = TypeVar("Value")
-
-
-def checkpoints_in(folder: Path) -> dict[int, Path]:
-    """The finished checkpoints in that folder, by number."""
-    return {number: checkpoint_path(folder, number) for number in checkpoint_numbers(folder)}
-
-
-def renumber_above(draft: Path, published: Path) -> None:
-    """Renumbers the draft's one checkpoint, so that it is the newest once beside the published."""
-    above = max(checkpoint_numbers(published), default=0)
-    for number, path in checkpoints_in(draft).items():
-        path.rename(checkpoint_path(draft, max(number, above + 1)))
-        (draft / checkpoints_lock_file).touch()
 
 
 def description_in(version: Version, folder: Path) -> Description:
@@ -119,9 +104,10 @@ class SavedModel:
 
     def checkpoint_id(self) -> str:
         """Returns its checkpoint's checksum, which tells this model from any other."""
-        checkpoint = checkpoint_path(CHECKPOINTS, self.checkpoint()[1])
-        with self._open(str(checkpoint / checkpoint_checksum_file)) as file:
-            return file.read().decode(errors="replace").strip()
+        try:
+            return checkpoint_checksum(*self.checkpoint())
+        except fluid.Error as error:
+            raise InputError(str(error)) from None
 
     def require_current(self) -> None:
         if not self.snapshot.is_current():

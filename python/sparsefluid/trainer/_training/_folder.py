@@ -10,17 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import are_checkpoints_finite, checkpoints_lock_file
-
-from .._errors import InputError
-from .._models._saved import (
-    CHECKPOINTS,
-    MODEL_FILES,
-    RECIPE,
-    UNFINISHED,
+from sparsefluid._runtime._data import (
+    are_checkpoints_finite,
     checkpoints_in,
+    link_newest,
     renumber_above,
 )
+
+from .._errors import InputError
+from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, UNFINISHED
 from .._models._typed_json import from_json
 from ._progress import RunState
 
@@ -131,7 +129,7 @@ class Workspace:
             return checkpoints
         self.start_afresh()
         with fluid.io.replace_files(self.best, manifest=False) as draft:
-            _link_newest(self.published, draft)
+            link_newest(self.published, draft)
         return self.best
 
     def is_best_finite(self) -> bool:
@@ -143,7 +141,7 @@ class Workspace:
         """Gives a folder for the model's files. The old model and the run go as they appear."""
         with fluid.io.replace_files(self.folder, remove=[*MODEL_FILES, UNFINISHED]) as draft:
             yield draft
-            _link_newest(self.best, draft / CHECKPOINTS)
+            link_newest(self.best, draft / CHECKPOINTS)
             renumber_above(draft / CHECKPOINTS, self.published)
 
 
@@ -158,18 +156,6 @@ def state_in(folder: Path) -> RunState | None:
         return from_json(RunState, found["checkpoints"][-1]["extra"], "extra")
     except ValueError as error:
         raise InputError(f"cannot resume: {folder} is not from a run: {error}") from None
-
-
-def _link_newest(source: Path, target: Path) -> None:
-    """The source stays, since the target may never be committed."""
-    _, path = max(checkpoints_in(source).items())
-    (copy := target / path.name).mkdir(parents=True)
-    for file in path.iterdir():
-        try:
-            os.link(file, copy / file.name)
-        except OSError:  # Not every file system has hard links.
-            shutil.copyfile(file, copy / file.name)
-    (target / checkpoints_lock_file).touch()
 
 
 @contextlib.contextmanager

@@ -13,10 +13,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 import sparsefluid as fluid
+from sparsefluid._runtime._data import renumber_above
 
 from .._dataset._entities import id_column
 from .._errors import InputError, warn
-from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel, renumber_above
+from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel
 from .._reading._columns import shortened
 from .._reading._inputs import names_files, open_inputs
 from .._reading._samples import Numbers
