@@ -40,9 +40,10 @@ size_t ClosingQuote(std::string_view text, size_t open, const Dialect& dialect) 
 }
 
 // Whether the text starts with a separator, or with one space or tab of a run that is one.
-bool StartsWithSeparator(std::string_view text, const Dialect& dialect) {
-  if (dialect.separator.empty()) return text.starts_with(' ') || text.starts_with('\t');
-  return text.starts_with(dialect.separator[0]) && text.starts_with(dialect.separator);
+inline bool StartsWithSeparator(std::string_view text, const Dialect& dialect) {
+  const std::string& separator = dialect.separator;
+  if (separator.empty()) return text.starts_with(' ') || text.starts_with('\t');
+  return text.starts_with(separator[0]) && (separator.size() == 1 || text.starts_with(separator));
 }
 
 bool IsComment(std::string_view line, const Dialect& dialect) {
@@ -179,6 +180,8 @@ void ForEachRecord(std::string_view text, const Dialect& dialect,
   const auto current_field = [&]() -> std::string& {
     return std::exchange(is_in_field, true) ? record.fields.back() : record.fields.emplace_back();
   };
+  const char mark = dialect.separator.empty() ? ' ' : dialect.separator[0];
+  const auto may_end_field = [mark](char c) { return c == mark || c == '\t' || IsLineEnd(c); };
   const auto end_record = [&](size_t at, size_t end) {
     record.end = static_cast<int64_t>(end);
     record.last_line = record.line + LinesIn(text.substr(record.offset, at - record.offset));
@@ -199,7 +202,10 @@ void ForEachRecord(std::string_view text, const Dialect& dialect,
       } else if (std::cmp_equal(at, record.offset) && IsComment(rest, dialect)) {
         at = LineEnd(text, at);
       } else if (!StartsWithSeparator(rest, dialect)) {
-        current_field() += text[at++];
+        std::string& cell = current_field();
+        do {
+          cell += text[at++];
+        } while (at < field && !may_end_field(text[at]));
       } else if (dialect.separator.empty()) {
         is_in_field = false;
         ++at;

@@ -60,9 +60,7 @@ class DelimitedFile:
             if options.names:
                 raise InputError(f"it has {width} columns, but --names has {len(names)}")
             names = None
-        header = [
-            re.sub("[\r\n]", "", field) for field in first.fields
-        ]  # As stored models have it.
+        header = [re.sub("[\r\n]", "", it) for it in first.fields]  # As stored models have it.
         columns = names or (header if has_header else list(map(str, range(width))))
         self._advice = _advice_on_widths(head, rows, sep, options)
         sought = {folded(name) for name in options.pair if not name.isdecimal()}
@@ -197,6 +195,8 @@ def _without_rows_like(header: list[str], batch: pa.RecordBatch) -> pa.RecordBat
     is_header = np.ones(len(batch), bool)
     for name, cells in zip(header, batch.columns, strict=False):
         is_header &= np.asarray(pc.equal(pc.utf8_trim(cells, ' \t\ufeff"'), name))
+        if not is_header.any():
+            return batch
     return batch.filter(~is_header)
 
 

@@ -27,9 +27,12 @@ _STRING = re.compile(rb'("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)')
 def open_json(file: TextFile) -> Source:
     """Its columns are the fields of its first lines, and those that are expected of it."""
     options, layout = file.options, file.layout
-    start = file.without_comments(file.start(lines=1)[0]).lstrip()
-    is_nested = NESTED_START.match(start)
-    if is_nested and not start.partition(b"\n")[0].rstrip().endswith(b"}"):
+
+    def start_of(lines: int) -> bytes:
+        return file.without_comments(file.start(lines)[0]).lstrip()
+
+    is_nested = NESTED_START.match(start := start_of(lines=0))
+    if is_nested and not start_of(lines=1).partition(b"\n")[0].rstrip().endswith(b"}"):
         raise InputError(ABOUT_A_MAPPING)
     if start.startswith(b"["):
         head = _lines_of_array(file)

@@ -96,7 +96,7 @@ class TextFile:
         """Reads on until it has so many lines or bytes. Returns the text, and whether it is all."""
         text, is_all = bytearray(), True
         try:
-            for data in self._pieces(_BYTES_IN_A_BLOCK):
+            for data in filter(None, self._pieces(_BYTES_IN_A_BLOCK)):
                 text += data
                 lines -= max(data.count(b"\n"), data.count(b"\r"))
                 lines += (b"\n" + data).count(b"\n" + self._comment) if self._comment else 0
