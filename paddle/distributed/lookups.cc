@@ -107,23 +107,26 @@ std::vector<Found> LookUpWhole(std::vector<TableLookups> calls) {
   const std::shared_lock no_fork(ForkBarrier::Get());
   const StepLock lock(std::move(growing));
   std::vector<Found> found;
-  for (auto& [table, grows, batches, padding] : calls) {
-    const uint64_t layout =
-        table->layout();  // Read first: a stale one only causes a second search.
+  for (TableLookups& call : calls) {
+    std::vector<KeyBatch>& batches = call.batches;
+    Store& table = *call.table;
+    // The layout is read first, since a stale one only causes a second search.
+    const uint64_t layout = table.layout();
     const Tensor keys = JoinKeys(batches);
     Counts lengths;
     for (const KeyBatch& batch : batches) lengths.push_back(batch.keys.numel());
-    const std::optional<Uniform> initializer = InitializerOf(*table, grows);
+    const std::optional<Uniform> initializer = InitializerOf(*call.table, call.grows);
     const PinnedRows pinned =
-        initializer ? table->FindOrInsert(Items(keys), padding, {lengths, *initializer})
-                    : table->Find(Items(keys), padding);
+        initializer ? table.FindOrInsert(Items(keys), call.padding, {lengths, *initializer})
+                    : table.Find(Items(keys), call.padding);
     ReplaceKeys(batches, pinned.positions());
-    const TableSpec& spec = table->spec();
+    const TableSpec& spec = table.spec();
     const std::vector<Tensor> results =
         PoolFor(spec.dtype)(batches, pinned.rows(), spec.width, pinned.gathered());
     ReplaceKeys(batches, pinned.slots());
-    for (size_t i = 0; i < batches.size(); ++i)
+    for (size_t i = 0; i < batches.size(); ++i) {
       found.push_back({results[i], batches[i].keys, layout});
+    }
   }
   return found;
 }
