@@ -164,9 +164,8 @@ def _open_file(path: Path, options: FileOptions) -> Source:
     if content.suffix not in _workbooks.SUFFIXES:
         return _open_text(content, options)
     kind: Format = options.format if options.format in ITEM_LINES else "csv"
-    how = replace(
-        options, format=kind, sep=",", encoding="utf-8", quotes=True, backslash_escapes=False
-    )
+    how = replace(options, format=kind, sep=",", encoding="utf-8")
+    how = replace(how, quotes=True, backslash_escapes=False)
     source = _open_text(_workbooks.as_csv(content, options.sheet), how)
     # A model that is trained on it has learnt nothing of how the user's text files are written.
     return replace(source, sep=None, layout=replace(source.layout, trusts_quotes=False))

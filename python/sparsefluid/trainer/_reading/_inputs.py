@@ -27,9 +27,8 @@ def open_inputs(given: Any, title: str, key_rule: int, options: FileOptions) -> 
         raise InputError("standard input, -, cannot be read beside tables")
     sources = []
     for number, part in enumerate(given, 1):
-        sources += open_inputs(
-            part, title.replace("the table", f"table {number}"), key_rule, options
-        )
+        own_title = title.replace("the table", f"table {number}")
+        sources += open_inputs(part, own_title, key_rule, options)
     return sources
 
 

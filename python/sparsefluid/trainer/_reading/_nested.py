@@ -65,8 +65,8 @@ def _leaves(cells: pa.Array) -> Iterator[pa.Array]:
 
 def as_pairs(
     batch: pa.RecordBatch, recipe: Recipe, positions: Sequence[int], others: Sequence[int]
-) -> tuple[pa.RecordBatch, list[int]] | None:
-    """Returns a row for each item, and the row that each came from, if some row has a list of them.
+) -> tuple[pa.RecordBatch, list[int] | None]:
+    """Returns a row for each item, and if some row has a list of them, where each came from.
 
     `positions` has each of the recipe's columns in the batch, or -1. A weight, a feature of the
     items or one of the `others` may be a list too, with an entry for each item. A row with an empty
@@ -76,7 +76,7 @@ def as_pairs(
     item = next((at for at, column in read.items() if column.side == "item"), None)
     lists = None if item is None else _as_lists(batch[item], read[item].name, recipe.key_rule)
     if item is None or lists is None:
-        return None
+        return batch, None
     lengths = _lengths(lists)
     rows = np.repeat(np.arange(len(batch)), np.maximum(lengths, 1))
     has_item = lengths[rows] > 0

@@ -107,10 +107,8 @@ class Reader:
             (batch, blank_rows), origins = parse(), None
             if batch.num_columns in positions:
                 batch = batch_of([*batch.columns, pa.nulls(len(batch))])
-            if self._makes_pairs and (
-                pairs := as_pairs(batch, self.encoder.recipe, positions, others)
-            ):
-                batch, origins = pairs
+            if self._makes_pairs:
+                batch, origins = as_pairs(batch, self.encoder.recipe, positions, others)
         cells = self.encoder.plain(batch, positions)
         read = self.encoder.native.read(cells, positions)
         samples = self.encoder.samples(read)
@@ -118,9 +116,8 @@ class Reader:
             samples["score"] = self._score(cells, positions, samples)
         if self._is_weighted:
             samples.setdefault("weight", np.ones(len(batch)))
-        encoded = Encoded(
-            source, cells, positions, read, samples, [batch[it] for it in others], origins
-        )
+        further = [batch.column(position) for position in others]
+        encoded = Encoded(source, cells, positions, read, samples, further, origins)
         return at, Chunk(batch, blank_rows), encoded
 
     def _checked(self, parse: Parse) -> Encoded:
@@ -148,9 +145,8 @@ class Reader:
         findings.blank_rows[at] += chunk.blank_rows
         findings.require_no_fault(self.encoder.recipe, self.sources)
         if self._minds_totals[at] and len(batch) > 0 and encoded.origins is None:
-            findings.tallies[at] = findings.tallies[at].followed_by(
-                Tally.of(batch, encoded.samples)
-            )
+            tally = Tally.of(batch, encoded.samples)
+            findings.tallies[at] = findings.tallies[at].followed_by(tally)
         return replace(encoded, first_row=first_row)
 
 

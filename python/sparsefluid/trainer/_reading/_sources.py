@@ -85,10 +85,9 @@ class FileOptions:
 
     def layout(self, format: Format) -> Layout:
         """Returns how a text is written, as the user says or else as the model remembers."""
-        names = "encoding", "quotes", "backslash_escapes", "comment"
-        chosen = {
-            it: getattr(self.remembered if getattr(self, it) is None else self, it) for it in names
-        }
+        chosen = {}
+        for name in ("encoding", "quotes", "backslash_escapes", "comment"):
+            chosen[name] = getattr(self.remembered if getattr(self, name) is None else self, name)
         trusts_quotes = format == "csv" and (bool(self.quotes) or self.remembered.trusts_quotes)
         return Layout(format, **chosen, trusts_quotes=trusts_quotes)
 

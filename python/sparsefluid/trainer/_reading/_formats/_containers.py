@@ -42,23 +42,19 @@ class Content:
 
     @staticmethod
     def unpacked(path: Path) -> "Content":
-        content, absolute, suffix = (
-            partial(Content, str(path)),
-            path.absolute(),
-            path.suffix.lower(),
-        )
+        title, absolute, suffix = str(path), path.absolute(), path.suffix.lower()
         if _TAR.search(path.name):
             with tarfile.open(path) as tar:
                 name = _only_table([it.name for it in tar if it.isfile()])
-            return content(name, partial(_in_tar, absolute, name))
+            return Content(title, name, partial(_in_tar, absolute, name))
         if suffix == ".zip":
             with zipfile.ZipFile(path) as archive:
                 name = _only_table([it.filename for it in archive.infolist() if not it.is_dir()])
-            return content(name, partial(_in_zip, absolute, name))
+            return Content(title, name, partial(_in_zip, absolute, name))
         if suffix in (".xz", ".lzma"):
-            return content(path.stem, partial(lzma.open, absolute))
+            return Content(title, path.stem, partial(lzma.open, absolute))
         if codec := _ARROWS_CODECS.get(suffix):
-            return content(path.stem, partial(pa.input_stream, absolute, codec))
+            return Content(title, path.stem, partial(pa.input_stream, absolute, codec))
         return Content.plain(path)
 
     @staticmethod
@@ -77,10 +73,9 @@ class Content:
     def seekable(self) -> Iterator[Any]:
         """Opens the file itself, or else an unpacked copy."""
         # Given a path, Arrow might map it, and a file that shrank would then end the process.
-        with (
-            pa.OSFile(str(self.plain_path)) if self.plain_path else tempfile.TemporaryFile() as file
-        ):
-            if not self.plain_path:
+        path = self.plain_path
+        with pa.OSFile(str(path)) if path else tempfile.TemporaryFile() as file:
+            if not path:
                 file.writelines(self.pieces(1 << 20))
                 file.seek(0)
             yield file

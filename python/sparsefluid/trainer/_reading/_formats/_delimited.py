@@ -77,10 +77,9 @@ class DelimitedFile:
         )
         # A header such as 0,1 could also be a row, so its repeats stay.
         self._header = first.fields if has_header and any(map(is_word, first.fields)) else []
-        line_of_header = head[first.record.offset : first.record.end].splitlines()[0]
-        self._trace_of_header = (
-            max(line_of_header.split(), key=len) if sep == WHITESPACE else line_of_header
-        )
+        record = head[first.record.offset : first.record.end].splitlines()[0]
+        # Each repeat of the header has these bytes, so a block without them need not be searched.
+        self._header_bytes = max(record.split(), key=len) if sep == WHITESPACE else record
         # Only a header has a title above it. Without one, every line is data.
         above = head[: first.record.end] if has_header else b""
         kept = (given and options.names) or names
@@ -102,7 +101,7 @@ class DelimitedFile:
             self._require_no_joined_rows(text, first_line, filled)
         batch = read if self._file.options.keeps_blank_rows else filled
         blank_rows = len(read) - len(batch)
-        if self._header and contains(text, self._trace_of_header):
+        if self._header and contains(text, self._header_bytes):
             batch = _without_rows_like(self._header, batch)
         return Chunk(batch, blank_rows)
 
@@ -116,10 +115,8 @@ class DelimitedFile:
             pa.csv.ParseOptions(delimiter=sep, quote_char=quotes and '"', newlines_in_values=True),
             self._as_text,
         )
-        [batch] = table.combine_chunks().to_batches() or [
-            pa.RecordBatch.from_pylist([], table.schema)
-        ]
-        return batch
+        batches = table.combine_chunks().to_batches()
+        return batches[0] if batches else pa.RecordBatch.from_pylist([], table.schema)
 
     def _require_right_options(self, text: bytes, first_line: int) -> None:
         """Raises for a comment or an escaped quote that would be read as part of a row."""
@@ -168,9 +165,8 @@ class DelimitedFile:
 
 def _advice_on_widths(head: bytes, rows: list[Row], sep: str, options: FileOptions) -> str:
     """Returns what may explain a row with too few or too many fields."""
-    if other := _foreign.other_format(
-        head, is_for_training=not options.trained_on, has_separator=True
-    ):
+    is_for_training = not options.trained_on
+    if other := _foreign.other_format(head, is_for_training, has_separator=True):
         return other
     advice = []
     if sep == " " and re.search(rb"\t|  |^ | \r?$", head, re.MULTILINE):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from typing import NamedTuple
 
 from sparsefluid._runtime._data import Dialect, Record, parse_number
@@ -64,9 +64,7 @@ def first_row(rows: list[Row], options: FileOptions) -> Row | None:
         # A catalog has no user.
         named = [row for it in (name, *options.pair[-1:]) for row in filled if row.has(it)]
         named += [row for row in rows if recipe and len(recipe.features) == 1 and row.has(name)]
-    return next(
-        iter(named + filled + (rows if recipe else [])), None
-    )  # A model may have one column.
+    return next(chain(named, filled, rows if recipe else ()), None)  # A model may have one column.
 
 
 def require_only_titles(above: list[Row], header: Row, options: FileOptions) -> None:

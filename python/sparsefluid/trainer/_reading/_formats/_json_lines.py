@@ -36,9 +36,8 @@ def open_json(file: TextFile) -> Source:
         raise InputError(ABOUT_A_MAPPING)
     if start.startswith(b"["):
         head = _lines_of_array(file)
-        file = TextFile(
-            Content.in_memory(file.title, head), "jsonl", replace(options, encoding="utf-8")
-        )
+        content = Content.in_memory(file.title, head)
+        file = TextFile(content, "jsonl", replace(options, encoding="utf-8"))
     else:
         head = file.without_comments(file.head())
     fields = _parsed(head).other_names
@@ -61,12 +60,13 @@ def open_json(file: TextFile) -> Source:
     return replace(file.source(names, parse), layout=layout)
 
 
-def _require_no_late_field(others: list[str], names: list[str], text: bytes, line: int) -> None:
+def _require_no_late_field(
+    others: list[str], names: list[str], text: bytes, first_line: int
+) -> None:
     # A null in place of an object, whose fields are columns, hides nothing.
     if late := [it for it in others if not any(name.startswith(f"{it}.") for name in names)]:
-        line += next(
-            at for at, it in enumerate(text.split(b"\n")) if late[0] in _parsed(it).other_names
-        )
+        lines = enumerate(text.split(b"\n"), first_line)
+        line = next(number for number, it in lines if late[0] in _parsed(it).other_names)
         raise InputError(
             f"line {line} has the field {late[0]!r}, which the first lines lack; to read "
             f"{shortened(late, 10)}, list them in --names, and to leave them out, in --ignore too"
@@ -76,11 +76,8 @@ def _require_no_late_field(others: list[str], names: list[str], text: bytes, lin
 def _check_fields(fields: list[str], title: str, recipe: Recipe, options: FileOptions) -> None:
     """JSON often leaves out a missing value, but a new field beside the gap may be that one."""
     own = set(map(folded, [*fields, *(options.names or ())]))
-    absent = [
-        it
-        for it in recipe.features
-        if it.side not in ("user", "item") and folded(it.name) not in own
-    ]
+    features = [column for column in recipe.features if column.side not in ("user", "item")]
+    absent = [column for column in features if folded(column.name) not in own]
     known = {column.namespace for column in recipe.columns}
     others = [name for name in fields if folded(name) not in known]
     needed = [column.name for column in absent if not column.side]

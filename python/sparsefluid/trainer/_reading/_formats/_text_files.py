@@ -72,15 +72,14 @@ class TextFile:
             raise InputError(f"{sep!r} cannot be a separator")
         if set(layout.comment or "") & set('\r\n"'):
             raise InputError(f"{layout.comment!r} cannot start a comment")
-        self.layout = replace(
-            layout, encoding=codecs.lookup(layout.encoding).name.removesuffix("-sig")
-        )
+        encoding = codecs.lookup(layout.encoding).name.removesuffix("-sig")
+        self.layout = replace(layout, encoding=encoding)
         self.sep = _SPELLINGS.get(sep, sep)  # Empty unless the user gave it.
         self._content, self._comment = content, (layout.comment or "").encode()
         self._seen, self._unseen = b"", self._decoded(_standard_input())
         self._mark = 0  # The size of a byte-order mark, once the start has been read.
-        if content and options.encoding is None and self.layout.encoding != "utf-8":
-            _require_not_utf8(content, self.layout.encoding)
+        if content and options.encoding is None and encoding != "utf-8":
+            _require_not_utf8(content, encoding)
 
     def dialect(self, sep: str) -> Dialect:
         quotes, escapes = self.layout.quotes, self.layout.backslash_escapes
@@ -113,9 +112,8 @@ class TextFile:
         """Returns the first lines, which are about a megabyte of a file."""
         # A model knows what to expect, so a slow stream's first row need not wait for others.
         is_expected = self._content is None and self.options.trained_on
-        text, is_all = self.start(
-            1 + self.options.remembered.has_header if is_expected else HEAD_LINES
-        )
+        lines = 1 + self.options.remembered.has_header if is_expected else HEAD_LINES
+        text, is_all = self.start(lines)
         head = text[: _LINES.frame(text, is_all).size]
         if b"\0" in head[:4]:
             raise _not_text(1)
@@ -248,12 +246,10 @@ def _framed(data: Iterable[bytes], dialect: Dialect, line: int) -> Iterator[tupl
             text = b"".join(parts)
             framing = dialect.frame(text, not more)
             if (stray := framing.stray_quote) is not None:
-                record = next(
-                    it for it in dialect.records(text, stray + 1) if it.last_line >= stray
-                )
+                ends = (record.last_line for record in dialect.records(text, stray + 1))
                 raise InputError(
                     f"line {line + stray} opens a quote that closes within a field of line "
-                    f"{line + record.last_line}; {quote_advice(text)}"
+                    f"{line + next(end for end in ends if end > stray)}; {quote_advice(text)}"
                 )
             if framing.size > 0:
                 yield text[: framing.size], line

@@ -1,7 +1,6 @@
 """Reads Parquet, and Arrow's IPC formats: the file, also called Feather, and the stream."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
@@ -50,9 +49,7 @@ def open_parquet(content: Content) -> Source:
     # For each column, the name of the field that it is, or that it is within.
     fields = [field.name for field in schema for _ in flat_names([field])]
     # Arrow chooses fields by name, and takes a dot for a step into a struct.
-    can_choose = (
-        max(Counter(name.partition(".")[0] for name in schema.names).values(), default=0) == 1
-    )
+    can_choose = len({name.partition(".")[0] for name in schema.names}) == len(schema)
 
     def chunk(batch: pa.RecordBatch, places: list[int]) -> Chunk:
         batch.validate(full=True)
@@ -80,10 +77,8 @@ def _open_arrow(content: Content, is_stream: bool) -> Source:
         if is_stream and share.begin > 0:  # A stream has no index, so the first share is all of it.
             return
         with content.seekable() as file, reader_of(file) as reader:
-            batches = (
-                reader if is_stream else map(reader.get_batch, share.of(reader.num_record_batches))
-            )
-            for batch in batches:
+            numbers = [] if is_stream else share.of(reader.num_record_batches)
+            for batch in reader if is_stream else map(reader.get_batch, numbers):
                 batch.validate(full=True)
                 for at in range(0, len(batch), rows):
                     yield partial(Chunk, batch_of(without_structs(batch[at : at + rows]).columns))
