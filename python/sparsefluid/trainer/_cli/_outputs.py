@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import sparsefluid as fluid
+from sparsefluid.io import local_path
 
 from .._errors import InputError
 from .._training._folder import locked
@@ -15,33 +16,42 @@ _LOCK = ".writing-"  # The start of a lock file's name.
 
 
 @contextlib.contextmanager
-def claimed(out: Path, folder: Path, overwrite: bool) -> Iterator[None]:
-    """Lets one run at a time write `out`, which is `folder` or a file in it."""
-    _require_free(out, overwrite)
+def claimed(out: Path, folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Lets one run at a time write `out`, which is `folder` or a file in it. Gives the folder."""
+    out, folder = local_path(out), local_path(folder)
+    require_free(out, overwrite)
     if folder.is_file():
         raise InputError(f"{folder} exists, and is not a folder")
     folder.mkdir(parents=True, exist_ok=True)
     name = zlib.crc32(os.fsencode(out.relative_to(folder)))  # The name itself may be too long.
     with locked(folder / f"{_LOCK}{name:08x}", out):
-        _require_free(out, overwrite)  # Another run may have just ended.
-        yield
+        require_free(out, overwrite)  # Another run may have just ended.
+        yield folder
 
 
 @contextlib.contextmanager
 def new_files(out: Path, folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Gives a folder whose files move to `folder` at the end. `out` is that, or a file in it."""
-    out, folder = map(fluid.io.local_path, (out, folder))
+    """Claims `out`, and gives an empty folder whose files move to `folder` at the end."""
     with (
-        claimed(out, folder, overwrite),
+        claimed(out, folder, overwrite) as folder,
         fluid.io.replace_files(folder.absolute(), manifest=False) as draft,
     ):
         yield draft
         for path in draft.iterdir():  # Another program may have written one meanwhile.
-            _require_free(folder / path.name, overwrite)
+            require_free(folder / path.name, overwrite)
 
 
-def _require_free(out: Path, overwrite: bool) -> None:
-    if overwrite or not out.exists():
+@contextlib.contextmanager
+def new_file(out: Path, overwrite: bool) -> Iterator[Path]:
+    """Gives a path to write to. The file becomes `out` at the end."""
+    if (out := local_path(out)).is_dir():
+        raise InputError(f"{out} is a folder; name a file")
+    with new_files(out, out.parent, overwrite) as draft:
+        yield draft / out.name
+
+
+def require_free(out: Path, overwrite: bool) -> None:
+    if overwrite or not (out := local_path(out)).exists():
         return
     if not out.is_dir() or any(not path.name.startswith(_LOCK) for path in out.iterdir()):
-        raise InputError(f"{out} exists; pass --overwrite or another --out")
+        raise InputError(f"{out} exists; pass --overwrite, or choose another name")

@@ -1,4 +1,4 @@
-"""Shows what `fluid.io.inspect` found."""
+"""Turns the reports of `evaluate` and `inspect` into lines."""
 
 import json
 from collections.abc import Iterator
@@ -6,29 +6,37 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from .._training._display import show_metrics
+
+_NOT_METRICS = ("rows", "pairs", "known_pairs", "unseen", "unseen_by_column", "importance")
 _FACTS = ("steps", "min_count", "ttl_steps", "max_keys", "eviction")
 
 
-def describe(found: dict[str, Any]) -> Iterator[str]:
-    """Yields lines."""
-    checked: str | None = "all checksums"
-    if found["kind"] == "compact":
-        files = f"a base and {found['deltas']} deltas, {decimal(found['bytes'])}"
-        yield (
-            f"compact model: version {found['version']}, in {files}"
-            if found["version"]
-            else "compact model"
-        )
-        yield from _variables(found["variables"])
-    elif found["kind"] != "checkpoints":
-        yield from _model(found) if found["kind"] == "model" else ["saved files"]
-        checked = f"{found['checksums']} checksums" if found["checksums"] else None
-    else:
+def of_evaluation(report: dict[str, Any]) -> Iterator[str]:
+    figures = {name: value for name, value in report.items() if name not in _NOT_METRICS}
+    yield f"{report['rows']:,} rows  {show_metrics(figures)}"
+    yield f"{report['unseen']:6.1%} of the ids were not trained on"
+    yield from (f"{it:6.1%} in {name!r}" for name, it in report["unseen_by_column"].items() if it)
+    if "importance" in report:
+        yield "the loss rises, when a column is shuffled, by"
+        yield from (f"{rise:10.4g}  {name!r}" for name, rise in report["importance"].items())
+
+
+def of_inspection(found: dict[str, Any]) -> Iterator[str]:
+    if found["kind"] == "checkpoints":
         yield from _checkpoints(found["checkpoints"])
+    elif found["kind"] == "compact":
+        files = f"a base and {found['deltas']} deltas, {decimal(found['bytes'])}"
+        version = f": version {found['version']}, in {files}" if found["version"] else ""
+        yield f"compact model{version}"
+        yield from _variables(found["variables"])
+    else:
+        yield from _model(found) if found["kind"] == "model" else ["saved files"]
     yield ""
     yield from (f"problem: {problem}" for problem in found["problems"])
     if not found["problems"]:
-        yield f"{checked} match" if checked else "no file is missing; there are no checksums"
+        count = found.get("checksums", "all")
+        yield f"{count} checksums match" if count else "no file is missing; there are no checksums"
 
 
 def _model(model: dict[str, Any]) -> Iterator[str]:

@@ -1,23 +1,23 @@
 """Writes tables as Parquet or CSV, in which users' text stays text."""
 
 import contextlib
+import itertools
 import re
 import sys
 from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-import sparsefluid as fluid
-
 from .._errors import InputError
 from .._reading._text import as_text
 from .._training._display import say
-from ._outputs import new_files
+from ._outputs import new_file
 
 _FORMULA = r"^\s*[-+=@]"
 _NUMBER = r"^\s*[-+]?[\d.,]*([eE][-+]?\d+)?\s*$"
@@ -29,44 +29,29 @@ _NOT_WRITTEN = re.compile(
 )
 
 
-def write(
-    tables: Iterator[pa.Table],
-    numbers: Container[str],
-    out: Path | None,
-    overwrite: bool,
-    verbatim: bool,
-) -> int:
-    """Parquet or CSV by the name of `out`, or CSV to standard output. Returns how many rows.
+class Part(NamedTuple):
+    table: pa.Table
+    numbers: Container[str]  # CSV has every other column as text.
 
-    In CSV, all columns but those named in `numbers` are text.
-    """
-    out = out and fluid.io.local_path(out)
-    if out and out.is_dir():
-        raise InputError(f"{out} is a folder; name a file, such as {out / 'scores.csv'}")
+
+def write(parts: Iterator[Part], out: Path | None, overwrite: bool, verbatim: bool) -> int:
+    """Writes the format that `out` names, or CSV to standard output. Returns how many rows."""
     if out and _NOT_WRITTEN.search(out.name):
         raise InputError(f"--out takes the name of a .csv, .tsv or .parquet file, not {out}")
-    is_parquet = out is not None and out.suffix.lower() in (".parquet", ".pq")
-    if not is_parquet:
-        tables = _for_csv(
-            tables, numbers, verbatim, to_terminal=out is None and sys.stdout.isatty()
-        )
-    dialect = pa.csv.WriteOptions(delimiter="\t" if out and ".tsv" in out.suffixes else ",")
-    rows, writer = 0, None
+    if out and out.suffix.lower() in (".parquet", ".pq"):
+        tables: Iterator[pa.Table] = (part.table for part in parts)
+        open_writer = pq.ParquetWriter
+    else:
+        tables = _for_csv(parts, verbatim, to_terminal=out is None and sys.stdout.isatty())
+        dialect = pa.csv.WriteOptions(delimiter="\t" if out and ".tsv" in out.suffixes else ",")
+        open_writer = partial(pa.csv.CSVWriter, write_options=dialect)
     with contextlib.ExitStack() as stack:
-        sink = sys.stdout.buffer
-        if out:
-            staging = stack.enter_context(new_files(out, out.parent, overwrite))
-            sink = stack.enter_context(pa.output_stream(staging / out.name))
-        for table in tables:
-            if writer is None:
-                open_writer, schema = (
-                    pq.ParquetWriter
-                    if is_parquet
-                    else partial(pa.csv.CSVWriter, write_options=dialect),
-                    table.schema,
-                )
-                writer = stack.enter_context(open_writer(sink, schema))
-            if table.schema != schema:
+        path = out and stack.enter_context(new_file(out, overwrite))
+        sink = stack.enter_context(pa.output_stream(path)) if path else sys.stdout.buffer
+        first, rows = next(tables), 0
+        writer = stack.enter_context(open_writer(sink, first.schema))
+        for table in itertools.chain([first], tables):
+            if table.schema != first.schema:
                 raise InputError("the files differ in the types of the columns to --keep")
             writer.write_table(table)
             sink.flush()  # Rows from a stream may come slowly.
@@ -74,9 +59,7 @@ def write(
     return rows
 
 
-def _for_csv(
-    tables: Iterator[pa.Table], numbers: Container[str], verbatim: bool, to_terminal: bool
-) -> Iterator[pa.Table]:
+def _for_csv(parts: Iterator[Part], verbatim: bool, to_terminal: bool) -> Iterator[pa.Table]:
     marked = 0
 
     def harmless(text: pa.Array) -> pa.Array:
@@ -89,7 +72,7 @@ def _for_csv(
         marked += pc.sum(is_formula, min_count=0).as_py()
         return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
-    for table in tables:
+    for table, numbers in parts:
         columns = [
             cells
             if name in numbers

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from sparsefluid._runtime._data import packed_text
 
 from .._dataset._entities import Entities, id_column
 from .._dataset._pairs import Pairs
@@ -30,8 +31,8 @@ class Catalog:
     pairs: Pairs
     user_ids: pa.Array
     item_ids: pa.Array
-    # What popularity goes by: each item's number of users, and that of a new item. Dropping users
-    # leaves them as they were.
+    # Popularity goes by these: each item's number of users, and the number for a new item.
+    # Dropping users leaves them as they were.
     counts: Integers
     usual_count: int
 
@@ -85,23 +86,17 @@ class Catalog:
         """Returns all that C++, which reads no Parquet, needs to recommend from the table."""
         recipe, pairs = description.recipe, self.pairs
         columns = [recipe.columns.index(id_column(recipe, kind)) for kind in ("user", "item")]
-        ids = self.item_ids.fill_null("").cast(pa.large_binary())
-        id_offsets = np.r_[0, np.cumsum(pc.binary_length(ids).to_numpy())]
-        sections = [
-            np.array([_PACKED_VERSION, *columns], "<i8").tobytes(),
-            serving(description.towers, has_features=False).serialize_to_string(),
-            *(
-                np.asarray(numbers, "<i8").tobytes()
-                for numbers in (pairs.users.keys, pairs.offsets)
-            ),
-            np.asarray(pairs.item_numbers, "<i4").tobytes(),
-            *(
-                np.asarray(numbers, "<i8").tobytes()
-                for numbers in (pairs.items.keys, self.counts, id_offsets)
-            ),
-            b"".join(ids.to_pylist()),
+        ends, text = packed_text(self.item_ids, null_is_empty=True)
+        program = serving(description.towers, has_features=False).serialize_to_string()
+        arrays = [
+            np.array([_PACKED_VERSION, *columns], "<i8"),
+            np.frombuffer(program, np.uint8),
+            *(np.asarray(it, "<i8") for it in (pairs.users.keys, pairs.offsets)),
+            np.asarray(pairs.item_numbers, "<i4"),
+            *(np.asarray(it, "<i8") for it in (pairs.items.keys, self.counts, ends - ends[0])),
+            text[ends[0] : ends[-1]],
         ]
-        return b"".join(len(section).to_bytes(8, "little") + section for section in sections)
+        return b"".join(it.nbytes.to_bytes(8, "little") + it.tobytes() for it in arrays)
 
 
 def _columns_of(entities: Entities, ids: pa.Array) -> dict[str, pa.Array]:

@@ -28,24 +28,21 @@ Optimizer = Literal["adagrad", "rowwise-adagrad", "adam", "ftrl", "sgd"]
 Precision = Literal["float32", "tf32", "bfloat16"]
 Eviction = Literal["lru", "lfu"]
 
-# Dense layers always use Adam. Its rate follows the table's, so that one search suits both.
-_DENSE_SHARES = {
-    "adagrad": 0.005,
-    "rowwise-adagrad": 0.005,
-    "adam": 0.25,
-    "ftrl": 0.02,
-    "sgd": 0.001,
+# Dense layers always use Adam, at this share of the table's rate, so that one search suits both.
+_OPTIMIZERS: dict[Optimizer, tuple[Any, float]] = {
+    "adagrad": (optimizer.Adagrad, 0.005),
+    "rowwise-adagrad": (optimizer.RowwiseAdagrad, 0.005),
+    "adam": (optimizer.Adam, 0.25),
+    "ftrl": (optimizer.Ftrl, 0.02),
+    "sgd": (optimizer.SGD, 0.001),
 }
-_LEAST_ROOT = 1e-10
+LEAST_ROOT = 1e-10  # Adagrad's epsilon.
 
 
 @dataclass(frozen=True)
 class Member:
     model: str
     width: int  # A model without vectors has 0.
-
-    def __post_init__(self) -> None:
-        _require_model(self.model, list(RANKERS))
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,9 @@ class Settings:
     cooling: bool = False  # Whether the rate falls to zero within each epoch.
 
     def __post_init__(self) -> None:
-        _require_model(self.model, [*RANKERS, "average"])
+        known = [*RANKERS, "average"]
+        if self.model not in known or any(it.model not in RANKERS for it in self.members):
+            raise ValueError(f'"model" must be one of {", ".join(known)}')
 
     def members_by_prefix(self) -> dict[str, Member]:
         """Returns the models by the start of their weights' names. Only an average has several."""
@@ -86,11 +85,6 @@ class Settings:
 
     def row_width(self, heads: int) -> int:
         return heads * sum(1 + member.width for member in self.members_by_prefix().values())
-
-
-def _require_model(name: str, known: list[str]) -> None:
-    if name not in known:
-        raise ValueError(f'"model" must be one of {", ".join(known)}')
 
 
 @dataclass(frozen=True)
@@ -153,13 +147,11 @@ def build(
         objective = sum_of(losses) + layers.reduce_sum(squares * share) * fluid.data("l2", [1])
         loss = _mean(losses)
         sparse, rate = [TABLE, BIAS], fluid.data("rate", [1])
-        chosen = _optimizer(settings, rate)
-        if distributed.size() > 1:
-            chosen = distributed.distributed_optimizer(chosen)
-        chosen.minimize(objective, parameter_list=sparse)
+        kind, dense_share = _OPTIMIZERS[settings.optimizer]
+        options = (LEAST_ROOT, settings.initial_squares) if "adagrad" in settings.optimizer else ()
+        for_all_ranks(kind(rate, *options)).minimize(objective, parameter_list=sparse)
         if len(train.global_block().all_parameters()) > len(sparse):
-            dense_rate = rate * _DENSE_SHARES[settings.optimizer]
-            optimizer.Adam(dense_rate).minimize(objective, no_grad_set=sparse)
+            optimizer.Adam(rate * dense_share).minimize(objective, no_grad_set=sparse)
     return Network(startup, train, test, score, loss)
 
 
@@ -168,12 +160,8 @@ def starting_bias(target: Target) -> float:
     return math.log(chance / (1 - chance)) if target.classes else 0
 
 
-def _optimizer(settings: Settings, rate: fluid.Variable) -> Any:
-    adagrads = {"adagrad": optimizer.Adagrad, "rowwise-adagrad": optimizer.RowwiseAdagrad}
-    if settings.optimizer in adagrads:
-        return adagrads[settings.optimizer](rate, _LEAST_ROOT, settings.initial_squares)
-    others: dict[str, Any] = {"adam": optimizer.Adam, "ftrl": optimizer.Ftrl, "sgd": optimizer.SGD}
-    return others[settings.optimizer](rate)
+def for_all_ranks(chosen: Any) -> Any:
+    return distributed.distributed_optimizer(chosen) if distributed.size() > 1 else chosen
 
 
 def _score(target: Target, output: fluid.Variable) -> fluid.Variable:

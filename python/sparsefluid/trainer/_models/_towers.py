@@ -12,18 +12,17 @@ import numpy as np
 import numpy.typing as npt
 
 import sparsefluid as fluid
-from sparsefluid import distributed, layers, optimizer
+from sparsefluid import layers, optimizer
 from sparsefluid.core import VarDesc
 from sparsefluid.features import MISSING
 
 from .._dataset._entities import Entities
 from .._reading._recipe import Recipe
-from ._networks import TABLE
+from ._networks import LEAST_ROOT, TABLE, for_all_ranks
 
 Vectors: TypeAlias = npt.NDArray[np.float32]
 
 POSITIVES = 4  # The items drawn for each user of a batch.
-_LEAST_ROOT = 1e-10
 _FLOAT32, _FLOAT64 = 5, 6  # As the op `cast` numbers them.
 
 
@@ -71,10 +70,7 @@ def build(settings: TowerSettings, recipe: Recipe) -> Towers:
             scale=1 / settings.temperature,
         )
         loss = layers.reduce_sum(losses) * (1 / settings.batch_size)
-        chosen: Any = optimizer.RowwiseAdagrad(fluid.data("rate", [1]), _LEAST_ROOT)
-        if distributed.size() > 1:
-            chosen = distributed.distributed_optimizer(chosen)
-        chosen.minimize(loss)
+        for_all_ranks(optimizer.RowwiseAdagrad(fluid.data("rate", [1]), LEAST_ROOT)).minimize(loss)
     return Towers(startup, train, test, users, loss, has_features)
 
 

@@ -1,13 +1,14 @@
-"""The ASGI application behind `sparsefluid serve`. Each worker process makes one."""
+"""The ASGI application behind `sparsefluid serve`. Each worker process has a fork of one."""
 
-import functools
+import contextlib
 import json
 import logging
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -18,83 +19,78 @@ from .._errors import InputError, InputWarning
 from .._models._saved import RECIPE
 from .._using._opening import SERVED_FILES, Opened, follow
 from ._exchanges import Content, Exchange, Message, Receive, Room, Send
-from ._monitoring import Damage, Monitor
+from ._monitoring import Damage, count_request, metrics_page
 from ._predictions import Predictions
 from ._programs import LoadedProgram, ProgramRuns
-from ._requests import NeedsAThread, NeedsATurn, Posted, Refusal
+from ._requests import NeedsAThread, NeedsATurn, Post, Posted, Refusal
 from ._searches import Searches
+
+# Each has the `following` of its model, its `posts` by path, and `about`, for /model.
+Service: TypeAlias = Predictions | ProgramRuns
 
 _LONGEST_ERROR = 2000  # An error may quote the request.
 
 _log = logging.getLogger("sparsefluid")
 
 
-def open_served(folder: Path, watch: bool, verify: bool) -> Following[Any]:
+def open_service(folder: Path, watch: bool, verify: bool) -> Service:
     """A model from the trainer has a recipe, and any other program does not."""
     folder = fluid.io.local_path(folder)
     if not holds_compact_model(folder) and not (folder / "__model__").exists():
         Opened(folder, "cpu")  # Its error says what the folder has instead.
     follower = ModelFollower(folder, verify, SERVED_FILES)
-    if part_of_file(RECIPE) in follower.current().part_names():
-        return follow(follower, folder, fluid.CPUPlace(), watch)
-    return Following(follower, LoadedProgram, watch)
+    if part_of_file(RECIPE) not in follower.current().part_names():
+        return ProgramRuns(Following(follower, LoadedProgram, watch))
+    following = follow(follower, folder, fluid.CPUPlace(), watch)
+    return (Searches if following.value.scorer.description.recommends else Predictions)(following)
 
 
 class Application:
-    def __init__(self, served: Following[Any], damage: Damage) -> None:
+    def __init__(self, service: Service) -> None:
         warnings.simplefilter("ignore", InputWarning)  # They would fill the log with requests.
-        self._following, self._damage, self._room = served, damage, Room()
-        self._monitor = Monitor(lambda: (self._following.value.version.number, self._problem()))
-        is_program = isinstance(served.value, LoadedProgram)
-        self._predictions = (ProgramRuns if is_program else Predictions)(served, self._monitor)
+        self._service, self._following = service, service.following
+        self._damage, self._room = Damage(), Room()
+        self._posts = {path: partial(self._work, post) for path, post in service.posts.items()}
         self._pages: dict[str, Callable[[], bytes]] = {
             "/health": lambda: _as_json({"status": "ok"}),
             "/ready": self._readiness,
             "/model": self._about,
-            "/metrics": self._monitor.page,
+            "/metrics": self._metrics,
         }
-        posts: dict[str, Callable[[Posted], dict[str, Any] | Iterator[bytes]]] = {
-            "/predict": self._predictions.predict
-        }
-        if not is_program and served.value.scorer.description.recommends:
-            searches = Searches(served, self._monitor)
-            posts |= {"/recommend": searches.recommend, "/similar": searches.similar}
-        self._posts = {path: functools.partial(self._work, post) for path, post in posts.items()}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        started, status, path = time.perf_counter(), 200, scope["path"]
-        exchange = Exchange(self._room, scope, receive, send)
-        methods = "POST" if path in self._posts else "GET, HEAD"
+        started, status = time.perf_counter(), 200
         headers = {"content-type": "application/json"}
-        try:
+        with contextlib.closing(Exchange(self._room, scope, receive, send)) as exchange:
             try:
-                if path not in self._posts and path not in self._pages:
-                    raise Refusal(404, f"the paths are {', '.join([*self._posts, *self._pages])}")
-                if scope["method"] not in methods.split(", "):
-                    headers["allow"] = methods
-                    raise Refusal(405, f"{path} takes {methods}")
-                content = await self._content_of(scope, exchange)
-                if path == "/metrics":
-                    headers["content-type"] = CONTENT_TYPE_LATEST
+                content = await self._content_of(scope, exchange, headers)
             except Exception as error:
                 refusal = _as_refusal(error)
                 status, content = refusal.status, _as_json({"error": str(refusal)[:_LONGEST_ERROR]})
             await exchange.respond(status, headers, content)
-        finally:
-            exchange.close()
-        if path in self._posts:
-            self._monitor.count_request(status, time.perf_counter() - started)
+        if scope["path"] in self._posts:
+            count_request(status, time.perf_counter() - started)
 
-    async def _content_of(self, scope: Message, exchange: Exchange) -> Content:
-        if page := self._pages.get(path := scope["path"]):
-            return page()
-        if scope["query_string"] and path != "/predict":
-            raise Refusal(400, f"{path} takes its options in the body, and not after a ?")
-        return await exchange.answer_from(self._posts[path])
-
-    def _work(
-        self, post: Callable[[Posted], dict[str, Any] | Iterator[bytes]], posted: Posted
+    async def _content_of(
+        self, scope: Message, exchange: Exchange, headers: dict[str, str]
     ) -> Content:
+        """Routes the request, and adds to the answer's `headers`."""
+        post, page = self._posts.get(path := scope["path"]), self._pages.get(path)
+        if post and scope["method"] == "POST":
+            if scope["query_string"] and path != "/predict":
+                raise Refusal(400, f"{path} takes its options in the body, and not after a ?")
+            return await exchange.answer_from(post)
+        if page and scope["method"] in ("GET", "HEAD"):
+            content = page()
+            if path == "/metrics":
+                headers["content-type"] = CONTENT_TYPE_LATEST
+            return content
+        if not (post or page):
+            raise Refusal(404, f"the paths are {', '.join([*self._posts, *self._pages])}")
+        headers["allow"] = "POST" if post else "GET, HEAD"
+        raise Refusal(405, f"{path} takes {headers['allow']}")
+
+    def _work(self, post: Post, posted: Posted) -> Content:
         """Raises only errors that hold no frames, which would keep the parsed request alive."""
         version = self._following.value.version
         try:
@@ -121,11 +117,14 @@ class Application:
             raise Refusal(503, damage)
         return _as_json({"status": "ready"})
 
+    def _metrics(self) -> bytes:
+        return metrics_page(self._following.value.version.number, bool(self._problem()))
+
     def _about(self) -> bytes:
         version = self._following.value.version
         keys = sum(count for _, count, _ in version.tables().values())
         state = {"version": version.number, "problem": self._problem(), "keys": keys}
-        return _as_json(state | self._predictions.about())
+        return _as_json(state | self._service.about())
 
 
 def _as_json(answer: dict[str, Any]) -> bytes:

@@ -15,7 +15,7 @@ _MOST_BYTES_IN_A_HEAD = 64 << 10
 
 
 class Connection(HttpToolsProtocol):
-    """The application finds it in a request's `scope["state"]["connection"]`.
+    """One client's connection, which is in each request's `scope["state"]["connection"]`.
 
     Its patience runs out while the server waits for the client, and not while the client waits.
     """

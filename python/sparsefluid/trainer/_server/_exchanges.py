@@ -16,10 +16,10 @@ Content: TypeAlias = bytes | Iterator[bytes]
 
 _Answer = TypeVar("_Answer")
 
-_BYTES_TO_ANSWER_IN_PLACE = 32 << 10  # A thread costs more than so many take.
+_BYTES_TO_ANSWER_IN_PLACE = 32 << 10  # Such a body takes less time than a switch of thread.
 _TURNS = 4
 _MOST_WAITING_BYTES = 96 << 20
-_BYTES_READ_AHEAD = 320 << 10  # By uvicorn, from a client that has more to send.
+_BYTES_READ_AHEAD = 320 << 10  # uvicorn buffers so much from a client that has more to send.
 _BYTES_OF_A_USUAL_ANSWER = 64 << 10
 
 
@@ -45,7 +45,7 @@ class Exchange:
         self._taken, self._has_turn = 0, False
 
     async def answer_from(self, work: Callable[[Posted], _Answer]) -> _Answer:
-        """Reads the body, and calls `work`: with a short body, in this thread at first."""
+        """Reads the body and calls `work`. A short body is first tried on this thread."""
         room, loop = self._room, asyncio.get_running_loop()
         _require_short(int(dict(self._scope["headers"]).get(b"content-length", 0)))
         await self._read(SMALL_BYTES)

@@ -1,15 +1,49 @@
-"""What a server's workers report together: their Prometheus metrics, and any damage."""
+"""Keeps what a server's workers report together: their Prometheus metrics, and any damage.
+
+The workers add their metrics up through the folder in PROMETHEUS_MULTIPROC_DIR.
+"""
 
 import mmap
-from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from sparsefluid._runtime._data import Version
 
-_SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1)
+_BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1)
+
+_requests = Counter("sparsefluid_requests", "Requests for scores or items.", ["status"])
+_answered = _requests.labels(200)
+_seconds = Histogram("sparsefluid_request_seconds", "Their time.", buckets=_BUCKETS)
+_rows = Counter("sparsefluid_rows", "Rows scored.")
+_ids = Counter("sparsefluid_ids", "Ids in those rows.")
+_unknown_ids = Counter("sparsefluid_unknown_ids", "Ids that had no row.")
+
+
+def count_request(status: int, seconds: float) -> None:
+    (_answered if status == 200 else _requests.labels(status)).inc()
+    _seconds.observe(seconds)
+
+
+def count_rows(rows: int, ids: int, unknown_ids: int) -> None:
+    _rows.inc(rows)
+    _ids.inc(ids)
+    _unknown_ids.inc(unknown_ids)
+
+
+def metrics_page(version: int, has_problem: bool) -> bytes:
+    metrics = list(MultiProcessCollector(CollectorRegistry()).collect())  # type: ignore[no-untyped-call]
+    totals = {sample.name: sample.value for metric in metrics for sample in metric.samples}
+    share = totals["sparsefluid_unknown_ids_total"] / (totals["sparsefluid_ids_total"] or 1)
+    for name, about, value in [
+        ("unknown_id_share", "The share of all ids so far that had no row.", share),
+        ("model_version", "The version in use.", version),
+        ("model_problem", "1 if it is damaged, or a newer one cannot be used.", has_problem),
+    ]:
+        metrics.append(GaugeMetricFamily(f"sparsefluid_{name}", about, value))
+    return generate_latest(SimpleNamespace(collect=lambda: metrics))
 
 
 class Damage:
@@ -26,50 +60,3 @@ class Damage:
         """Returns the error, if it was in that version's base."""
         base, _, message = self._shared[:].rstrip(b"\0").decode(errors="replace").partition("\n")
         return message if message and base == version.base_id else None
-
-
-class Monitor:
-    """Workers add their metrics up through the folder in PROMETHEUS_MULTIPROC_DIR."""
-
-    def __init__(self, state: Callable[[], tuple[int, str | None]]) -> None:
-        """`state` gives the model's version and its problem."""
-        self._state = state
-        self._requests = Counter(
-            "sparsefluid_requests", "Requests for scores or items.", ["status"], registry=None
-        )
-        self._answered = self._requests.labels(200)
-        self._seconds = Histogram(
-            "sparsefluid_request_seconds", "Their time.", buckets=_SECONDS, registry=None
-        )
-        self._rows = Counter("sparsefluid_rows", "Rows scored.", registry=None)
-        self._ids = Counter("sparsefluid_ids", "Ids in those rows.", registry=None)
-        self._unknown = Counter("sparsefluid_unknown_ids", "Ids that had no row.", registry=None)
-
-    def count_request(self, status: int, seconds: float) -> None:
-        (self._answered if status == 200 else self._requests.labels(status)).inc()
-        self._seconds.observe(seconds)
-
-    def count_rows(self, rows: int, ids: int, unknown_ids: int) -> None:
-        self._rows.inc(rows)
-        self._ids.inc(ids)
-        self._unknown.inc(unknown_ids)
-
-    def page(self) -> bytes:
-        return generate_latest(self)
-
-    def collect(self) -> Iterator[Metric]:
-        metrics = list(MultiProcessCollector(CollectorRegistry()).collect())  # type: ignore[no-untyped-call]
-        totals = {sample.name: sample.value for metric in metrics for sample in metric.samples}
-        share = totals["sparsefluid_unknown_ids_total"] / (totals["sparsefluid_ids_total"] or 1)
-        version, problem = self._state()
-        yield from metrics
-        for name, about, value in [
-            ("unknown_id_share", "The share of all ids so far that had no row.", share),
-            ("model_version", "The version in use.", version),
-            (
-                "model_problem",
-                "1 if it is damaged, or a newer one cannot be used.",
-                bool(problem),
-            ),
-        ]:
-            yield GaugeMetricFamily(f"sparsefluid_{name}", about, value)

@@ -10,9 +10,10 @@ from sparsefluid._runtime._data import Following
 from .._reading._frames import LONGEST_NAME, flattened
 from .._reading._recipe import FEATURES, folded
 from .._using._opening import Loaded
-from ._monitoring import Monitor
+from ._monitoring import count_rows
 from ._requests import (
     MOST_SHARED_BYTES,
+    Post,
     Posted,
     Refusal,
     require_few_features,
@@ -26,17 +27,18 @@ _SHARED_BYTES_FOR_ONE = 64  # So many shared bytes cost a row about as much as a
 
 
 class Predictions:
-    def __init__(self, following: Following[Loaded], monitor: Monitor) -> None:
-        self._following, self._monitor = following, monitor
+    def __init__(self, following: Following[Loaded]) -> None:
+        self.following = following
+        self.posts: dict[str, Post] = {"/predict": self._predict}
         recipe = following.value.scorer.recipe
-        features = recipe.with_role(*FEATURES)
+        features = recipe.features
         self._needed = frozenset(it.name for it in features if it.side in (None, "user", "item"))
         self._by_folded = {folded(it.name): it.name for it in features}
         self._own = {it.name: it.name for it in features}
         self._answer_bytes = _BYTES_OF_A_SCORE * max(len(recipe.labels), 1)
 
     def about(self) -> dict[str, Any]:
-        description = self._following.value.scorer.description
+        description = self.following.value.scorer.description
         features = description.recipe.with_role(*FEATURES)
         return {
             "model": description.settings.model,
@@ -44,9 +46,9 @@ class Predictions:
             "features": {column.name: column.role for column in features},
         }
 
-    def predict(self, posted: Posted) -> dict[str, Any]:
+    def _predict(self, posted: Posted) -> dict[str, Any]:
         request = posted.fields("rows", {"shared": dict}, _FORM)
-        version, scorer = self._following.value
+        version, scorer = self.following.value
         if not (rows := request["rows"]):
             return {"scores": [], "version": version.number}
         posted.expect(len(rows) * self._answer_bytes)
@@ -66,23 +68,17 @@ class Predictions:
         if scorer.description.recommends:
             require_few_features(scorer.recipe, [*rows, shared])
         scored = scorer.predict(rows, shared, by_name=True)
-        scores = scored.values
-        if not (is_finite := np.isfinite(scores)).all():
-            row = is_finite.argmin() * len(rows) // scores.size
+        if not (is_finite := np.isfinite(scored.values)).all():
+            row = is_finite.argmin() * len(rows) // is_finite.size
             raise Refusal(422, f"row {row + 1} has values too large to score")
-        self._monitor.count_rows(len(rows), scored.ids, scored.unknown_ids)
-        return {"scores": scores.tolist(), "version": version.number}
+        count_rows(len(rows), scored.ids, scored.unknown_ids)
+        return {"scores": scored.values.tolist(), "version": version.number}
 
     def _shared(self, posted: Posted, given: dict[str, Any], rows: int) -> dict[str, Any]:
-        shared: dict[str, Any] = {}
         if not given:
-            return shared
+            return {}
         posted.expect(rows * len(posted.body) / _SHARED_BYTES_FOR_ONE)
-        for name, cell in flattened(given):
-            if (own := self._by_folded.get(folded(name))) is None:
-                raise Refusal(422, f"{name!r} is shared, but is no feature of the model")
-            require_no_objects_in_lists(name, cell)
-            shared[own] = cell
+        shared = self._features_in(given, are_shared=True)
         if rows * len(posted.body) > MOST_SHARED_BYTES:
             size = len(json.dumps(shared, separators=(",", ":")))
             if rows * size > MOST_SHARED_BYTES:
@@ -93,13 +89,15 @@ class Predictions:
                 )
         return shared
 
-    def _features_in(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Returns the cells that the model reads, by its own names."""
+    def _features_in(self, row: dict[str, Any], are_shared: bool = False) -> dict[str, Any]:
+        """Returns the cells that the model reads, by its own names. A row may have others."""
         cells = {}
         for name, cell in flattened(row):
             if own := self._own.get(name) or self._by_folded.get(folded(name)):
                 require_no_objects_in_lists(name, cell)
                 cells[own] = cell
+            elif are_shared:
+                raise Refusal(422, f"{name!r} is shared, but is no feature of the model")
         return cells
 
 

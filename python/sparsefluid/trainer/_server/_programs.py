@@ -11,8 +11,8 @@ import numpy as np
 import sparsefluid as fluid
 from sparsefluid._runtime._data import Array, Following, ServedVersion, VarDesc, Version, as_int64
 
-from ._monitoring import Monitor
-from ._requests import MOST_RESULTS, MOST_ROWS, Posted, Refusal
+from ._monitoring import count_rows
+from ._requests import MOST_RESULTS, MOST_ROWS, Post, Posted, Refusal
 
 _FORM = '{"feeds": {"NAME": [...], ...}}'
 _BYTES_OF_A_NUMBER = 24
@@ -22,10 +22,10 @@ _DIGITS = re.compile(r"-?[0-9]{1,20}")
 
 
 class _Extent(NamedTuple):
-    """The most that any of a request's feeds has of each."""
+    """The largest sizes among a request's feeds."""
 
     rows: int
-    items: int  # In all of a ragged feed's lists.
+    items: int  # The total length of a ragged feed's lists.
     longest: int  # The length of one list within a row.
 
 
@@ -45,7 +45,7 @@ class _Size:
 
 
 class LoadedProgram:
-    """One version. It never changes, so any number of threads may use one."""
+    """One version of a program. Any number of threads may use one."""
 
     def __init__(self, version: Version, in_use: "LoadedProgram | None") -> None:
         self.version = version
@@ -59,15 +59,16 @@ class LoadedProgram:
 
 
 class ProgramRuns:
-    def __init__(self, following: Following[LoadedProgram], monitor: Monitor) -> None:
-        self._following, self._monitor = following, monitor
+    def __init__(self, following: Following[LoadedProgram]) -> None:
+        self.following = following
+        self.posts: dict[str, Post] = {"/predict": self._predict}
 
     def about(self) -> dict[str, Any]:
-        loaded = self._following.value
+        loaded = self.following.value
         return {"feeds": _described(loaded.feeds), "targets": _described(loaded.targets)}
 
-    def predict(self, posted: Posted) -> dict[str, Any]:
-        loaded = self._following.value
+    def _predict(self, posted: Posted) -> dict[str, Any]:
+        loaded = self.following.value
         feeds, extent = _feeds_in(posted.parsed(), loaded.feeds)
         work, results = loaded.work.at(extent), loaded.answer.at(extent)
         if work > _MOST_WORK_BYTES:
@@ -85,7 +86,7 @@ class ProgramRuns:
         targets = {
             name: _nested(name, *it) for name, it in zip(loaded.program.fetches, parts, strict=True)
         }
-        self._monitor.count_rows(extent.rows, 0, 0)
+        count_rows(extent.rows, 0, 0)
         return {"targets": targets, "version": loaded.version.number}
 
 

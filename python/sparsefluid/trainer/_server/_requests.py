@@ -1,7 +1,8 @@
 """The bodies of the server's requests, and their limits, which docs/server.md states."""
 
 import json
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,12 +12,12 @@ from .._reading._recipe import Column, Recipe, folded
 MOST_BYTES, MOST_ROWS = 16 << 20, 10_000
 MOST_VALUES, MOST_CONTAINERS, MOST_DEPTH = 3_000_000, 500_000, 64
 MOST_RESULTS = 1_000_000
-MOST_FEATURES = 1_000_000  # For a recommender, which takes some hundred bytes for each.
-MOST_SHARED_BYTES = 1 << 30  # Of the shared cells, once for each row.
+MOST_FEATURES = 1_000_000  # A recommender takes some hundred bytes for each.
+MOST_SHARED_BYTES = 1 << 30  # The shared cells count once for each row.
 # A request is large if its body or its answer exceeds this. Few such are under way at a time.
 SMALL_BYTES = 256 << 10
 
-_BYTES_WORTH_NUMPY = 4 << 10  # It counts faster than `bytes` does, but is slower to start.
+_BYTES_WORTH_NUMPY = 4 << 10  # NumPy counts faster than `bytes`, but is slower to start.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},:'))
 
 
@@ -40,12 +41,12 @@ class Posted(NamedTuple):
     is_in_the_loop: bool = False
 
     def expect_long_work(self) -> None:
-        """Call it before work that other connections should not wait for."""
+        """Leaves the event loop, before work that other connections should not wait for."""
         if self.is_in_the_loop:
             raise NeedsAThread
 
     def expect(self, size: float) -> None:
-        """Call it before work that takes so many bytes."""
+        """Waits for a turn if the work that follows takes so many bytes that it is large."""
         if size > SMALL_BYTES and not self.has_turn:
             raise NeedsATurn
 
@@ -82,6 +83,10 @@ class Posted(NamedTuple):
         return request
 
 
+Answer: TypeAlias = dict[str, Any] | Iterator[bytes]  # An object, or its JSON in pieces.
+Post: TypeAlias = Callable[[Posted], Answer]
+
+
 def require_few_features(recipe: Recipe, entries: list[Any]) -> None:
     """Counts the values of a recommender's features, before any bag is split."""
     columns = {it.namespace: it for it in recipe.features if it.side not in ("user", "item")}
@@ -102,7 +107,7 @@ def require_few_features(recipe: Recipe, entries: list[Any]) -> None:
 
 
 def require_no_objects_in_lists(name: str, cell: Any) -> None:
-    """Arrow would give each of those objects the fields of all, which takes quadratic memory."""
+    """Arrow would give each object in a list the fields of all, which takes quadratic memory."""
     if isinstance(cell, list) and (kinds := set(map(type, cell))) & {list, dict}:
         if dict in kinds:
             raise Refusal(422, f"the list in {name!r} must hold values, and not objects")

@@ -17,9 +17,11 @@ from .._reading._samples import Integers
 from .._using._opening import Loaded
 from .._using._recommender import BYTES_OF_A_SCORE, Found, Named, Recommender, require_good_k, spans
 from .._using._sides import named_from
-from ._monitoring import Monitor
+from ._monitoring import count_rows
+from ._predictions import Predictions
 from ._requests import (
     MOST_RESULTS,
+    Answer,
     Posted,
     Refusal,
     require_few_features,
@@ -30,78 +32,60 @@ _USUAL_K = "20"
 _BYTES_IN_A_PIECE = 64 << 10
 
 
-class Searches:
-    """An answer comes as pieces of JSON, since a million ids' text may not fit in memory."""
+class Searches(Predictions):
+    def __init__(self, following: Following[Loaded]) -> None:
+        super().__init__(following)
+        self.posts |= {"/recommend": self._recommend, "/similar": self._similar}
 
-    def __init__(self, following: Following[Loaded], monitor: Monitor) -> None:
-        self._following, self._monitor = following, monitor
-
-    def recommend(self, posted: Posted) -> dict[str, Any] | Iterator[bytes]:
+    def _recommend(self, posted: Posted) -> Answer:
         form = '{"users": [...]}, perhaps with "k": N and "items": [...]'
-        request = posted.fields("users", {"k": str, "items": list}, form)
-        loaded, among, more = self._following.value, None, dict[str, Any]()
-        recommender, k = loaded.recommender, _k_of(request)
-        _expect_results(posted, k * len(request["users"]))
-        if request.get("items") is None and (
-            answer := self._quick_answer(loaded, "user", request["users"], k)
-        ):
-            return answer
+        return self._search(posted, "user", posted.fields("users", {"k": str, "items": list}, form))
+
+    def _similar(self, posted: Posted) -> Answer:
+        form = '{"items": [...]}, perhaps with "k": N'
+        return self._search(posted, "item", posted.fields("items", {"k": str}, form))
+
+    def _search(self, posted: Posted, kind: Kind, request: dict[str, Any]) -> Answer:
+        """Gives a long answer in pieces, since a million ids' text may not fit in memory."""
+        loaded, k, listed = self.following.value, _k_of(request), f"{kind}s"
+        recommender, count = loaded.recommender, len(request[listed])
+        if k * count > MOST_RESULTS:
+            raise Refusal(413, f"k times the entries may be up to {MOST_RESULTS:,} items in all")
+        posted.expect(k * count * BYTES_OF_A_SCORE)
+        more: dict[str, Any] = {"version": loaded.version.number}
+        has_candidates = kind == "user" and request.get("items") is not None
+        if not has_candidates and (few := recommender.find_quickly(kind, request[listed], k)):
+            count_rows(count, count, few.unknown)
+            return {"items": few.items, "scores": few.scores} | more
+
         posted.expect_long_work()
-        users = _named(recommender, "user", request.pop("users"))
-        if request.get("items") is not None:
+        asked, among = _named(recommender, kind, request.pop(listed)).entities, None
+        if has_candidates:
             among = recommender.candidates(_named(recommender, "item", request.pop("items")))
-            more = {"unknown_items": among.unknown.to_pylist()} if len(among.unknown) else {}
-        found = recommender.recommend(users.entities, k, among)
-        return self._answer(posted, loaded, users, found, more)
-
-    def similar(self, posted: Posted) -> dict[str, Any] | Iterator[bytes]:
-        request = posted.fields("items", {"k": str}, '{"items": [...]}, perhaps with "k": N')
-        loaded, k = self._following.value, _k_of(request)
-        _expect_results(posted, k * len(request["items"]))
-        if answer := self._quick_answer(loaded, "item", request["items"], k):
-            return answer
-        posted.expect_long_work()
-        items = _named(loaded.recommender, "item", request.pop("items"))
-        found = loaded.recommender.similar(items.entities, k)
-        return self._answer(posted, loaded, items, found, {})
-
-    def _quick_answer(
-        self, loaded: Loaded, kind: Kind, entries: list[Any], k: int
-    ) -> dict[str, Any] | None:
-        if (listed := loaded.recommender.find_quickly(kind, entries, k)) is None:
-            return None
-        self._monitor.count_rows(len(entries), len(entries), listed.unknown)
-        return {"items": listed.items, "scores": listed.scores, "version": loaded.version.number}
-
-    def _answer(
-        self, posted: Posted, loaded: Loaded, asked: Named, found: Found, more: dict[str, Any]
-    ) -> Iterator[bytes]:
+            more |= {"unknown_items": among.unknown.to_pylist()} if len(among.unknown) else {}
+        if kind == "user":
+            found = recommender.recommend(asked, k, among)
+        else:
+            found = recommender.similar(asked, k)
         sizes = _bytes_of_lists(found)
         posted.expect(sizes.sum())
-        keys = asked.entities.keys[asked.entities.keys != MISSING]
-        unknown = np.count_nonzero(~loaded.recommender.table.contains(keys))
-        self._monitor.count_rows(len(asked.entities), len(keys), int(unknown))
-        return _pieces_of(found, sizes, {"version": loaded.version.number} | more)
+        is_known = recommender.table.contains(asked.keys[asked.keys != MISSING])
+        count_rows(count, len(is_known), len(is_known) - int(is_known.sum()))
+        return _pieces_of(found, sizes, more)
 
 
 def _named(recommender: Recommender, kind: Kind, entries: list[Any]) -> Named:
     for entry in entries:
         for name, cell in flattened(entry) if isinstance(entry, dict) else [(kind, entry)]:
             require_no_objects_in_lists(name, cell)
-    require_few_features(recommender.description.recipe, entries)
+    require_few_features(recommender.recipe, entries)
     return named_from(recommender, kind, entries)
 
 
 def _k_of(request: dict[str, Any]) -> int:
-    """Numbers arrive as text."""
+    """Returns the request's k, which like every number is parsed as text."""
     given = _USUAL_K if request.get("k") is None else request["k"]
     return require_good_k(int(given) if given.isdecimal() and len(given) < 20 else given)
-
-
-def _expect_results(posted: Posted, count: int) -> None:
-    if count > MOST_RESULTS:
-        raise Refusal(413, f"k times the entries may be up to {MOST_RESULTS:,} items in all")
-    posted.expect(count * BYTES_OF_A_SCORE)
 
 
 def _bytes_of_lists(found: Found) -> Integers:

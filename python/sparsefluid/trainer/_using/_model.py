@@ -19,7 +19,7 @@ from .._dataset._entities import id_column
 from .._errors import InputError, warn
 from .._models._saved import CHECKPOINTS, MODEL_FILES, RECIPE, SavedModel
 from .._reading._columns import shortened
-from .._reading._inputs import names_files, open_inputs
+from .._reading._inputs import names_files
 from .._reading._samples import Numbers
 from .._reading._sources import FileOptions, Source
 from ._evaluation import evaluate
@@ -217,16 +217,10 @@ class Model:
     def _sources_of(
         self, data: Any, options: Mapping[str, Any], keeps_blank_rows: bool = False
     ) -> list[Source]:
-        recipe, how = self._description.recipe, FileOptions.from_keywords(options)
+        how = replace(FileOptions.from_keywords(options), keeps_blank_rows=keeps_blank_rows)
         if options and not names_files(data):
             raise InputError(f"{next(iter(options))} is an option for files, and not for a table")
-        how = replace(
-            how,
-            trained_on=recipe,
-            knows=self._opened.scorer.knows,
-            keeps_blank_rows=keeps_blank_rows,
-        )
-        return open_inputs(data, "the table", recipe.key_rule, how)
+        return self._opened.sources_of(data, how)
 
 
 def load(

@@ -22,12 +22,12 @@ from sparsefluid.onnx._translation import Translation
 
 from .._dataset._vocabulary import CROSS_JOINT, parts_of_crosses
 from .._errors import InputError
-from .._models._buckets import Blend, blends_by_position
 from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
 from .._reading._recipe import Column
 from .._reading._samples import Integers, keys_of
+from ._buckets import Blend, buckets_of
 
 _MISSING, _UNKNOWN, _ZERO_ROWS = 0, 1, 2  # The table starts with a row of zeros for each of these.
 
@@ -130,10 +130,9 @@ class _FrontEnd:
         """Gives every bucket a row, and returns the numbers' rows and the buckets' blends."""
         all_edges, firsts, all_blends = [], [], []
         for column in columns:
-            for position, edges, blends in blends_by_position(column, self._settings.knots):
+            for edges, _, keys, blends in buckets_of(column, self._settings.knots):
                 rows = self._add_rows(np.array([key for key, _, _ in blends]))
-                name, lows = column.namespace + position, [-np.inf, *edges]
-                self._note(column, fluid.features.bucket_keys(name, lows, edges), rows)
+                self._note(column, keys, rows)
                 all_edges.append([*edges, np.nan])
                 firsts.append(rows[0])
                 all_blends += blends

@@ -1,5 +1,6 @@
 """Opens a model's folder for a device, and makes a scorer for each of its versions."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from .._models._catalog import ITEMS, USERS, Catalog
 from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import RECIPE, SavedModel, description_in
+from .._reading._inputs import open_inputs
+from .._reading._sources import FileOptions, Source
 from ._recommender import Recommender, recommender_of
 from ._scorer import Place, ProgramScorer, Scorer, place_named
 from ._served import ServedScorer
@@ -73,6 +76,12 @@ class Opened:
         if self._on_gpu:
             raise InputError(_ONLY_ON_THE_CPU)
         return self._following
+
+    def sources_of(self, data: Any, how: FileOptions) -> list[Source]:
+        """Opens files or tables, and lets the model decide what `how` leaves open."""
+        scorer = self.scorer
+        how = replace(how, trained_on=scorer.recipe, knows=scorer.knows)
+        return open_inputs(data, "the table", scorer.recipe.key_rule, how)
 
 
 def follow_saved(saved: SavedModel, place: Place, watch: bool = False) -> Following[Loaded]:

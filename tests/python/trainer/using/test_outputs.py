@@ -22,7 +22,7 @@ COMMANDS = {
 def meanwhile(monkeypatch):
     """Calls a function once, when a command has claimed its output and has yet to write it."""
     import sparsefluid as fluid
-    from sparsefluid.trainer._cli import _compact
+    from sparsefluid.trainer._using import _compacting
 
     def arrange(action):
         actions = [action]
@@ -36,7 +36,7 @@ def meanwhile(monkeypatch):
             return call
 
         monkeypatch.setattr(fluid.io, "replace_files", delayed(fluid.io.replace_files))
-        monkeypatch.setattr(_compact, "compact_copy", delayed(_compact.compact_copy))
+        monkeypatch.setattr(_compacting, "compact_copy", delayed(_compacting.compact_copy))
 
     return arrange
 

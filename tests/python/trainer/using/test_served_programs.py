@@ -103,12 +103,12 @@ def test_an_inference_model_is_served_with_ragged_targets(exe):
 
 def test_what_cannot_be_served_is_named(refusal):
     from sparsefluid import trainer
-    from sparsefluid.trainer._server._app import open_served
+    from sparsefluid.trainer._server._app import open_service
 
     x = layers.data("x", [1])
     fluid.io.save_compact_model("live", ["x"], [layers.scale(x, 2)])
     with pytest.raises(trainer.InputError, match="is not a model from `sparsefluid train`"):
         trainer.load("live")
     with pytest.raises(trainer.InputError, match="holds no model"):
-        open_served(Path("absent"), watch=False, verify=False)
+        open_service(Path("absent"), watch=False, verify=False)
     assert "cannot load the op library" in refusal("serve", "live", "--op-library=absent.so")

@@ -1,6 +1,7 @@
 """Serves one model with uvicorn, in one process or in several."""
 
 import contextlib
+import functools
 import gc
 import importlib.util
 import os
@@ -9,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from .._errors import InputError, Stopped
-from .._server._workers import supervise
 from .._training._display import say
+from ._workers import supervise
 
 _SECONDS_TO_FINISH = 30
 
@@ -19,32 +20,27 @@ def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify:
     if not all(map(importlib.util.find_spec, ("httptools", "prometheus_client", "uvicorn"))):
         raise InputError("the server is an extra: pip install 'sparsefluid[serve]'")
     with tempfile.TemporaryDirectory(prefix="sparsefluid-") as scratch:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # It is read when the client is imported.
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # prometheus_client reads it on import.
         import uvicorn
 
-        from .._server._app import Application, open_served
-        from .._server._connections import Connection
-        from .._server._monitoring import Damage
+        from ._app import Application, open_service
+        from ._connections import Connection
 
-        served, damage = open_served(folder, watch, verify), Damage()
-
-        def work() -> None:
-            config = uvicorn.Config(
-                Application(served, damage),
-                http=Connection,
-                interface="asgi3",
-                lifespan="off",
-                ws="none",
-                log_level="warning",
-                proxy_headers=False,
-                timeout_graceful_shutdown=_SECONDS_TO_FINISH,
-            )
-            uvicorn.Server(config).run([listener])
-
+        config = uvicorn.Config(
+            Application(open_service(folder, watch, verify)),
+            http=Connection,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_level="warning",
+            proxy_headers=False,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        )
         with _listening(host, port) as listener, contextlib.suppress(Stopped):
             address, port, *_ = listener.getsockname()
             say(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}")
             gc.freeze()  # A collection would copy the pages that the workers share.
+            work = functools.partial(uvicorn.Server(config).run, [listener])
             if workers == 1:
                 work()
             else:

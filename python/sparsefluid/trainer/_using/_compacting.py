@@ -1,25 +1,27 @@
 """Writes a trained model again, with only what serving needs."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import sparsefluid as fluid
 from sparsefluid._runtime._data import Selection, compact_copy
 
 from .._errors import InputError
 from .._models._networks import TABLE
 from .._models._saved import RECIPE, SavedModel
 from .._reading._samples import Integers
-from ._outputs import claimed
 
 
 def compact(
-    folder: Path, out: Path, dtype: str | None, selection: Selection, overwrite: bool
+    folder: Path,
+    claim: Callable[[], AbstractContextManager[Path]],
+    dtype: str | None,
+    selection: Selection,
 ) -> dict[str, Any]:
-    """Returns what --json prints."""
-    out = fluid.io.local_path(out)
+    """Writes to the folder that `claim` gives, and returns what --json prints."""
 
     def copy(saved: SavedModel) -> dict[str, Any]:
         # A row of one number is no smaller with a scale beside it.
@@ -29,7 +31,7 @@ def compact(
         files = {RECIPE: saved.description.as_json()}
         if saved.description.recommends:
             files |= saved.catalog().without(dropped).files(saved.description)
-        with claimed(out, out, overwrite):
+        with claim() as out:
             version = compact_copy(saved.snapshot, out, chosen, files, dropped)
         return {
             "version": version.number,

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -17,54 +18,51 @@ import sparsefluid as fluid
 from .._dataset._entities import Entities, id_column
 from .._dataset._vocabulary import CROSS_JOINT, Ids, parts_of_crosses
 from .._errors import InputError
-from .._models._buckets import buckets_of
 from .._models._description import Description
 from .._models._saved import SavedModel
 from .._models._towers import Vectors
 from .._reading._recipe import FEATURES, Column, distinct_names
-from .._using._opening import follow_saved
-from .._using._recommender import Named, Recommender, recommender_of
-from .._using._scorer import ProgramScorer
-from ._outputs import new_files
+from ._buckets import buckets_of
+from ._opening import follow_saved
+from ._recommender import Named, Recommender
+from ._scorer import ProgramScorer
 
 _LONGEST_NAME = 200
 _ROWS_AT_ONCE = 1 << 16
 
-_File = tuple[str, Iterator[pa.RecordBatch]]  # Its name, and at least one batch.
+_File = tuple[str, Iterator[pa.RecordBatch]]  # A column's name, and at least one batch.
 
 
-def export(folder: Path, out: Path, overwrite: bool) -> list[dict[str, object]]:
-    """Returns each file's column, path and number of rows."""
-    files, written = SavedModel.read(folder, _files_of), list[dict[str, object]]()
-    with new_files(out, out, overwrite) as staging:
+def export_vectors(folder: Path, output: AbstractContextManager[Path]) -> list[dict[str, Any]]:
+    """Writes to the folder that `output` gives. Returns each file's column, name and rows."""
+    files, written = SavedModel.read(folder, _files_of), []
+    with output as out:
         for name, batches in files:
-            path, first, count = _unused_path(staging, name), next(batches), 0
+            path, first, count = _unused_path(out, name), next(batches), 0
             with pq.ParquetWriter(path, first.schema) as writer:
                 for batch in filter(len, itertools.chain([first], batches)):
                     writer.write_batch(batch)
                     count += len(batch)
-            written.append({"column": name, "file": str(out / path.name), "rows": count})
+            written.append({"column": name, "file": path.name, "rows": count})
     return written
 
 
-def export_onnx(folder: Path, out: Path, overwrite: bool) -> dict[str, Any]:
-    """Returns the file, and the names of its inputs and its output."""
+def export_onnx(folder: Path, output: AbstractContextManager[Path]) -> dict[str, Any]:
+    """Writes to the path that `output` gives. Returns the names of the inputs and the output."""
     if not importlib.util.find_spec("onnx"):
         raise InputError("ONNX is an extra: pip install 'sparsefluid[onnx]'")
-    from .._using._onnx import OnnxModel
+    from ._onnx import OnnxModel
 
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file, such as {out / 'model.onnx'}")
     model = SavedModel.read(folder, OnnxModel)
-    with new_files(out, out.parent, overwrite) as staging:
-        model.save(staging / out.name)
-    return {"file": str(out), "inputs": model.inputs, "output": model.output}
+    with output as path:
+        model.save(path)
+    return {"inputs": model.inputs, "output": model.output}
 
 
 def _files_of(saved: SavedModel) -> Iterator[_File]:
-    """It reads the model now, and makes the batches later."""
+    """Reads the model now, and makes the batches later."""
     if saved.description.recommends:
-        return _of_both_sides(recommender_of(follow_saved(saved, fluid.CPUPlace()).value.scorer))
+        return _of_both_sides(follow_saved(saved, fluid.CPUPlace()).value.recommender)
     return _Features(saved.description, ProgramScorer.of(saved, "cpu").table, saved.ids()).files()
 
 
@@ -73,7 +71,7 @@ def _of_both_sides(recommender: Recommender) -> Iterator[_File]:
 
     An index such as HNSW links items by their products with each other, which it would rule.
     """
-    recipe, scale = recommender.description.recipe, recommender.description.towers.temperature
+    recipe, scale = recommender.recipe, recommender.description.towers.temperature
     popularity = recommender.all_items.item_index.vectors[:, -1]
     offset = float(popularity.mean(dtype=np.float64)) if len(popularity) > 0 else 0.0
 
@@ -94,7 +92,7 @@ def _of_both_sides(recommender: Recommender) -> Iterator[_File]:
 
 
 class _Features:
-    """Those of a model of labels."""
+    """Lists the ids and rows of a model of labels, by feature and by cross."""
 
     def __init__(self, model: Description, table: fluid.core.Table, all_ids: Ids) -> None:
         self._model, self._table, self._all_ids = model, table, all_ids
@@ -109,16 +107,18 @@ class _Features:
             yield ":".join(it.name for it in parts), itertools.chain(none, self._of_cross(parts))
 
     def _of_column(self, column: Column) -> Iterator[pa.RecordBatch]:
-        if column.role == "number":
-            for its in buckets_of(column, self._table, self._model.ranking.knots):
-                yield self._batch(
-                    pa.array(its.names).filter(its.is_trained), its.rows[its.is_trained]
-                )
+        knots = self._model.ranking.knots
+        for buckets in buckets_of(column, knots) if column.role == "number" else ():
+            below, above, shares = map(np.array, zip(*buckets.blends, strict=True))
+            rows = self._table.lookup(below)
+            rows += (self._table.lookup(above) - rows) * shares.astype(np.float32)[:, None]
+            is_trained = self._table.contains(below) | self._table.contains(above)
+            yield self._batch(pa.array(buckets.names).filter(is_trained), rows[is_trained])
         for ids in self._ids_in(column.namespace):
             yield self._batch(ids["id"], self._table.lookup(ids["key"].to_numpy()))
 
     def _of_cross(self, columns: list[Column]) -> Iterator[pa.RecordBatch]:
-        """An id is those of its parts, with colons. A part that has lost its own row is "?"."""
+        """Names an id by its parts' ids, with colons. A part that has lost its row is "?"."""
         known = list(map(self._all_ids_of, columns))
         for ids in self._ids_in(CROSS_JOINT.join(column.namespace for column in columns)):
             texts = [
@@ -131,8 +131,8 @@ class _Features:
     def _all_ids_of(self, column: Column) -> pa.Table:
         schema = pa.schema({"key": pa.int64(), "id": pa.large_string()})
         if column.role == "number":
-            [its] = buckets_of(column, self._table, None)
-            return pa.table([its.keys, its.names], schema=schema)
+            [buckets] = buckets_of(column, None)
+            return pa.table([buckets.keys, buckets.names], schema=schema)
         batches = (ids.select(schema.names) for ids in self._ids_in(column.namespace))
         return pa.Table.from_batches(batches, schema)
 
@@ -142,7 +142,7 @@ class _Features:
                 yield own.filter(self._table.contains(own["key"].to_numpy()))
 
     def _batch(self, ids: pa.Array, rows: Vectors) -> pa.RecordBatch:
-        """A weight and a vector for each of the row's blocks."""
+        """Splits the rows into a weight and a vector for each member and label."""
         labels = distinct_names(self._model.recipe.labels)
         starts = [f"{label}." for label in labels] if len(labels) > 1 else [""]
         columns, end = {"id": ids.cast(pa.string())}, 0
