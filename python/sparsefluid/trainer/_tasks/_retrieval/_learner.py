@@ -17,13 +17,13 @@ from ..._dataset._ranks import own_part
 from ..._models import _towers
 from ..._models._catalog import Catalog
 from ..._models._description import Description
-from ..._models._neighbours import Neighbours, smoothed
 from ..._models._towers import POSITIVES, TowerSettings, Vectors, unit
 from ..._reading._samples import Integers, offsets_and_items
 from ..._threads import prefetched
 from ..._training._learner import Batch, Diverged, Learner
 from ..._training._request import Request
 from ..._training._saving import Servable
+from ._neighbours import Neighbours, smoothed
 
 # Below 1, so that neither the busiest users nor the best sellers take most of the steps.
 _USER_POWER, _NEGATIVE_POWER = 0.6, 0.75

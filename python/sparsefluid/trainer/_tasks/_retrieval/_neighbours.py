@@ -8,9 +8,9 @@ import numpy as np
 import sparsefluid as fluid
 from sparsefluid import layers
 
-from .._dataset._pairs import Pairs
-from .._reading._samples import Integers
-from ._towers import Vectors, run_alone, unit
+from ..._dataset._pairs import Pairs
+from ..._models._towers import Vectors, run_alone, unit
+from ..._reading._samples import Integers
 
 _ROUND_TRIPS = 10
 _LEAST_VARIANCE = 1e-5  # A variance below this share of the largest is rounding.
