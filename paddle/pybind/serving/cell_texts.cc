@@ -94,6 +94,11 @@ nb::object ItemsInArray(nb::handle array) {
 }  // namespace
 
 bool CellTexts::Add(nb::handle cell, int64_t column) try {
+  constexpr size_t kUsualBytes = 512;
+  if (ends_.empty()) {
+    ends_.reserve(recipe_.columns.size());
+    text_.reserve(kUsualBytes);
+  }
   const Recipe::Column& declared = recipe_.columns[column];
   const bool is_bag = declared.role == Role::kBag && !PyUnicode_Check(cell.ptr());
   const CellType type = is_bag ? CellTypeOf(cell) : CellType::kOther;
@@ -123,11 +128,12 @@ bool CellTexts::AppendItems(nb::handle items, const Recipe::Column& column) {
   const size_t begin = text_.size();
   for (const nb::handle item : items) {
     if (!Append(item, column.role)) return false;
-    text_ += column.separator;
+    text_ += column.separator[0];
   }
   // Once the items are joined, a list that is written in one of them would not be seen.
-  return std::none_of(text_.begin() + static_cast<int64_t>(begin), text_.end(),
-                      [](char c) { return c == '[' || c == '{' || c == '('; });
+  return std::ranges::none_of(std::string_view("[{("), [&](char bracket) {
+    return text_.find(bracket, begin) != std::string::npos;
+  });
 }
 
 bool CellTexts::Append(nb::handle cell, Role role) {

@@ -52,6 +52,16 @@ def test_predict_says_how_many_ids_are_unknown_and_values_missing(ranker, comman
     assert "'price' is missing in all of the 2 rows" in warnings_of(ranker.evaluate, rows)
 
 
+def test_a_column_is_idle_only_if_it_is_in_every_chunk(ranker):
+    rows = 200_000
+    columns = {"user": ["new"] * rows, "tags": ["a"] * rows, "price": [None] * rows}
+    found = warnings_of(ranker.predict, columns)
+    assert "none of the 200,000 ids in 'user'" in found
+    assert "'price' is missing in all of the 200,000 rows" in found
+    columns["user"][-1], columns["price"][0] = "1", 2.0
+    assert warnings_of(ranker.predict, columns) == ""
+
+
 def test_a_recommender_says_how_many_pairs_it_has_already(train, command):
     train(purchases(range(20)), *RETRIEVAL, *BRIEF, "--out=model")
     model, about = trainer.load("model"), "was trained on 160 of the 161 pairs"
