@@ -1,8 +1,8 @@
 """Compact models of programs: opened at once for serving, and updated while they are served."""
 
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from .. import _native
 from .._calls import suggests_keywords
@@ -19,6 +19,7 @@ from ._fluid_files import variables_read
 from ._gathering import write_whole
 
 _Names = Sequence[Variable | str] | Variable | str
+_Built = TypeVar("_Built")
 
 
 class Publisher:
@@ -140,61 +141,61 @@ def save_compact_model(
     return publisher._publish(files, Selection(min_count, max_keys))
 
 
-class _Loaded(threading.local):
-    """One version. Each thread has an executor of its own."""
+class FollowedModel(Generic[_Built]):
+    """A compact model's folder, and what `_build` has made of the version in use."""
 
     def __init__(
         self,
-        version: _native.Version,
-        model: _native.Model,
-        program: Program,
-        scope: Scope,
-        place: _native.Place,
+        _folder: PathLike,
+        _build: Callable[[_native.Version], _Built],
+        _watch: bool,
+        _verify: bool,
     ) -> None:
-        self.version, self.feeds, self.fetches = version, model.feeds, model.fetches
-        self.program, self.scope, self.executor = program, scope, Executor(place)
-
-    @staticmethod
-    def of(version: _native.Version, place: _native.Place) -> "_Loaded":
-        scope, program = Scope(), Program()
-        model = version.load_program(scope._scope, place)
-        program._native = model.program
-        return _Loaded(version, model, program, scope, place)
-
-
-class CompactModel:
-    """What `load_compact_model` gives. Any number of threads may use one."""
-
-    def __init__(self, _following: Following[_Loaded]) -> None:
-        self._following = _following
-
-    @property
-    def feeds(self) -> list[str]:
-        return list(self._following.value.feeds)
+        self._following = Following.of_versions(
+            folder_of(_folder), lambda version: (version, _build(version)), _watch, _verify
+        )
 
     @property
     def version(self) -> int:
-        return self._following.value.version.number
+        return self._following.value[0].number
 
     @property
     def problem(self) -> str | None:
         """Why a newer version is not in use, such as a missing or damaged delta."""
         return self._following.problem
 
+    def refresh(self) -> bool:
+        """Moves to the folder's newest good version, and returns whether that is a new one."""
+        return self._following.refresh()
+
+
+class _Loaded(threading.local):
+    """One version's program and weights. Each thread has an executor of its own."""
+
+    def __init__(
+        self, model: _native.Model, program: Program, scope: Scope, place: _native.Place
+    ) -> None:
+        self.feeds, self.fetches = model.feeds, model.fetches
+        self.program, self.scope, self.executor = program, scope, Executor(place)
+
+
+class CompactModel(FollowedModel[_Loaded]):
+    """What `load_compact_model` gives. Any number of threads may use one."""
+
+    @property
+    def feeds(self) -> list[str]:
+        return list(self._following.value[1].feeds)
+
     def run(self, feed: Mapping[str, Any], *, return_numpy: bool = True) -> list[Any]:
         """The targets, all from one version. The arguments are those of `Executor.run`."""
-        loaded = self._following.value
+        _, loaded = self._following.value
         return loaded.executor.run(
             loaded.program, feed, loaded.fetches, scope=loaded.scope, return_numpy=return_numpy
         )
 
     def read(self, name: str) -> bytes:
         """One of the `files` that were published with the version."""
-        return self._following.value.version.part(_native.part_of_file(name))
-
-    def refresh(self) -> bool:
-        """Moves to the folder's newest good version, and returns whether that is a new one."""
-        return self._following.refresh()
+        return self._following.value[0].part(_native.part_of_file(name))
 
 
 @suggests_keywords
@@ -210,6 +211,11 @@ def load_compact_model(
     Each block is read and verified when it is first used, or with `verify`, now.
     """
     chosen = Executor(place or _native.CPUPlace()).place
-    return CompactModel(
-        Following.of_versions(folder_of(dirname), lambda it: _Loaded.of(it, chosen), watch, verify)
-    )
+
+    def build(version: _native.Version) -> _Loaded:
+        scope, program = Scope(), Program()
+        model = version.load_program(scope._scope, chosen)
+        program._native = model.program
+        return _Loaded(model, program, scope, chosen)
+
+    return CompactModel(dirname, build, watch, verify)

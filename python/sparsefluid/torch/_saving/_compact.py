@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from ... import _native
-from ..._runtime._following import Following
 from ..._runtime._identity import Candidate, Identity, Shapes
 from ..._runtime._publishing import Publishing, Selection
 from ...io._arguments import PathLike, folder_of
+from ...io._compact import FollowedModel
 from .._devices import on_current_stream, place_of
 from .._parameter import TableParameter, is_table
 from ._checkpoints import ARCHIVE, Contents, packed, unpacked
@@ -105,11 +105,8 @@ def save_compact_model(
     return publisher._publish(Selection(min_count, max_keys))
 
 
-class CompactModel:
+class CompactModel(FollowedModel[torch.nn.Module]):
     """What `load_compact_model` gives. Call it as the model, from any number of threads."""
-
-    def __init__(self, _following: Following[tuple[int, torch.nn.Module]]) -> None:
-        self._following = _following
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.module(*arguments, **options)
@@ -118,19 +115,6 @@ class CompactModel:
     def module(self) -> torch.nn.Module:
         """The model at the present version, which it keeps. Its tables can only be looked up."""
         return self._following.value[1]
-
-    @property
-    def version(self) -> int:
-        return self._following.value[0]
-
-    @property
-    def problem(self) -> str | None:
-        """Why a newer version is not in use, such as a missing or damaged delta."""
-        return self._following.problem
-
-    def refresh(self) -> bool:
-        """Moves to the folder's newest good version, and returns whether that is a new one."""
-        return self._following.refresh()
 
 
 def load_compact_model(
@@ -143,7 +127,7 @@ def load_compact_model(
     """
     pattern = _with_empty_tables(Contents(model, None)).eval().requires_grad_(False)
 
-    def build(version: _native.Version) -> tuple[int, torch.nn.Module]:
+    def build(version: _native.Version) -> torch.nn.Module:
         if ARCHIVE not in version.part_names():
             raise _native.Error(
                 f"{folder} is not of a PyTorch model; see sparsefluid.io.load_compact_model"
@@ -160,9 +144,9 @@ def load_compact_model(
                     f"{table.spec.width}"
                 )
             table.table.become(version.table(name, place_of(table.home)))
-        return version.number, copied.model
+        return copied.model
 
-    return CompactModel(Following.of_versions(folder_of(folder), build, watch, verify))
+    return CompactModel(folder, build, watch, verify)
 
 
 def _with_empty_tables(contents: Contents) -> torch.nn.Module:
