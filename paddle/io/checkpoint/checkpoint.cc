@@ -45,7 +45,7 @@ Checkpoint::Checkpoint(std::filesystem::path path) : path_(std::move(path)) {
   Blaming(manifest_path(), [&] {
     const std::string text = TextOf(manifest_path());
     Require(ChecksumOf(text) == checksum_, "it is damaged: its checksum differs from that in ",
-            kManifestChecksumFile);
+            checksum_path.string());
     manifest_ = Manifest::Parse(text);
     for (const SavedFile& file : manifest_.files) {
       PathInside(path_, file.name);

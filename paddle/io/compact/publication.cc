@@ -126,21 +126,20 @@ void Publication::AddTable(const std::string& name, FunctionRef<void(AddRow)> sc
 
   const RowFormat format = FormatOf(name);
   std::vector<std::byte> record(RecordBytes(format));
-  const auto add = [&](VersionWriter& writer, int64_t key, const float* row) {
-    EncodeRecord(format, key, row, record.data());
-    const Record old = earlier != nullptr ? earlier->FindRecord(key) : Record{};
-    if (old.bytes == nullptr) {
-      ++size;
-    } else {
-      is_settled[old.position] = true;
-      if (std::memcmp(record.data(), old.bytes, record.size()) == 0) return;
-    }
-    writer.AddRecord(record.data());
-    has_changes_ = true;
-  };
   Writing([&](VersionWriter& writer) { writer.BeginTable(name, format); });
   scan([&](int64_t key, const float* row) {
-    Writing([&](VersionWriter& writer) { add(writer, key, row); });
+    Writing([&](VersionWriter& writer) {
+      EncodeRecord(format, key, row, record.data());
+      const Record old = earlier != nullptr ? earlier->FindRecord(key) : Record{};
+      if (old.bytes == nullptr) {
+        ++size;
+      } else {
+        is_settled[old.position] = true;
+        if (std::memcmp(record.data(), old.bytes, record.size()) == 0) return;
+      }
+      writer.AddRecord(record.data());
+      has_changes_ = true;
+    });
   });
 
   std::vector<int64_t> gone;
