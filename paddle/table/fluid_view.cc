@@ -21,12 +21,17 @@ Tensor FluidView::StateRows(const std::string& name, int64_t begin, int64_t end)
   return contents_.storage.Copy(RowStorage::ColumnOfState(name), begin, end);
 }
 
+void FluidView::Start(int64_t keys, int64_t height) const {
+  const std::unique_lock lock(contents_.row_mutex);
+  contents_.height = height;
+  contents_.TierUnlessItFits(keys, {});
+  contents_.storage.columns().Reserve(keys);
+}
+
 void FluidView::Append(const Tensor& keys, const Tensor& rows) const {
   const std::unique_lock lock(contents_.row_mutex);
   contents_.Assign(keys, rows);
 }
-
-void FluidView::SetHeight(int64_t height) const { contents_.height = height; }
 
 void FluidView::SetInitialState(const std::string& name, double initial) const {
   const std::unique_lock lock(contents_.row_mutex);

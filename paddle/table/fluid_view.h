@@ -20,9 +20,10 @@ class FluidView {
   // [end - begin, the state's width].
   Tensor StateRows(const std::string& name, int64_t begin, int64_t end) const;
 
+  // Gives an empty table its height, and room for that many keys.
+  void Start(int64_t keys, int64_t height) const;
   // Adds the keys after the others, whatever the policy. A key that is there gets the new row.
   void Append(const Tensor& keys, const Tensor& rows) const;
-  void SetHeight(int64_t height) const;
   // Creates the state if need be.
   void SetInitialState(const std::string& name, double initial) const;
   // The state must exist, and `rows` must have its type and width.

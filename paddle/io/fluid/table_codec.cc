@@ -27,7 +27,7 @@ void WriteTable(Output& output, const Table& table) {
 void ReadTable(Input& input, const SelectedRows& head, Table& table) {
   const PlaceGuard guard(table.place());
   const FluidView view(table);
-  view.SetHeight(head.height);
+  view.Start(head.count(), head.height);
   ScanValues(input, head, [&](int64_t first, const Tensor& rows) {
     const int64_t end = first + rows.dims()[0];
     view.Append(head.rows.SliceRows(first, end), rows);
