@@ -109,8 +109,10 @@ struct SampleKernel final : OpKernel {
                                      step.defined() ? step.data<int64_t>() : nullptr,
                                      sequences.defined() ? sequences.data<int64_t>() : nullptr,
                                      c.Attr<int32_t>("num_samples"),
-                                     rows.data};
-    c.kernels<double>().retrieval->ForEach(draw, rows.size, tree.depth * kBytesToSearchAGroup);
+                                     rows};
+    c.kernels<double>().retrieval->ForEach(
+        draw, CeilDiv(rows.size, kernels::kDrawsAtOnce),
+        kernels::kDrawsAtOnce * tree.depth * kBytesToSearchAGroup);
     if (!c.Wants("LogRate")) return;
     const double log_rate = std::log(static_cast<double>(rows.size)) - std::log(total);
     CopyBytes(c.place(), c.Allocate("LogRate").raw(), CPUPlace(), &log_rate, sizeof log_rate);

@@ -11,6 +11,7 @@
 namespace sparsefluid::kernels {
 
 inline constexpr int kTreeFanOut = 16;
+inline constexpr int kDrawsAtOnce = 16;
 inline constexpr int kRowsWeighedAtOnce = 64;
 
 // Counts of any type. A row's weight is its count to the power, 0 for a count of 0, and NaN for a
@@ -97,29 +98,39 @@ struct SumGroups {
   }
 };
 
-// Requires a finite total weight. A draw from rows that have no weight gives -1.
+// Task i makes block i of the draws. They descend together, so that their reads overlap. Requires a
+// finite total weight. A draw from rows that have no weight gives -1.
 struct DrawFromTree {
   CountTree tree;
   int64_t seed;
   const int64_t* step;    // Null for 0.
   const int64_t* groups;  // Of level 0, to draw from in turn. Null to draw from all rows.
   int64_t draws_each;
-  int64_t* rows;
+  Span<int64_t> rows;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    int level = groups != nullptr ? 0 : tree.depth - 1;
-    int64_t node = groups != nullptr ? groups[i / draws_each] : 0;
-    const Span<double> top = tree.Group(level, node);
-    const double total = top.size > 0 ? top[top.size - 1] : 0;
-    const uint64_t bits = RandomStream(seed, step != nullptr ? *step : 0).Bits(i);
-    double left = static_cast<double>(bits >> 11) * 0x1p-53 * total;
-    for (; level >= 0 && total > 0; --level) {
-      const Span<double> sums = tree.Group(level, node);
-      const int64_t child = FirstBeyond(sums, left);
-      if (child > 0) left -= sums[child - 1];
-      node = sums.data + child - tree.levels[level].data;
+    const RandomStream random(seed, step != nullptr ? *step : 0);
+    const int64_t first = i * kDrawsAtOnce;
+    const int64_t count = rows.size - first < kDrawsAtOnce ? rows.size - first : kDrawsAtOnce;
+    const int top = groups != nullptr ? 0 : tree.depth - 1;
+    int64_t* const nodes = rows.data + first;
+    double left[kDrawsAtOnce];
+    for (int64_t j = 0; j < count; ++j) {
+      const int64_t group = groups != nullptr ? groups[(first + j) / draws_each] : 0;
+      const Span<double> sums = tree.Group(top, group);
+      const double total = sums.size > 0 ? sums[sums.size - 1] : 0;
+      left[j] = static_cast<double>(random.Bits(first + j) >> 11) * 0x1p-53 * total;
+      nodes[j] = total > 0 ? group : -1;
     }
-    rows[i] = total > 0 ? node : -1;
+    for (int level = top; level >= 0; --level) {
+      for (int64_t j = 0; j < count; ++j) {
+        if (nodes[j] < 0) continue;
+        const Span<double> sums = tree.Group(level, nodes[j]);
+        const int64_t child = FirstBeyond(sums, left[j]);
+        left[j] -= child > 0 ? sums[child - 1] : 0;
+        nodes[j] = sums.data + child - tree.levels[level].data;
+      }
+    }
   }
 
  private:
@@ -129,6 +140,10 @@ struct DrawFromTree {
         std::bit_cast<double>(std::bit_cast<uint64_t>(sums[sums.size - 1]) - 1);
     const double limit = value < below_total ? value : below_total;
     int64_t first = 0;
+    if (sums.size == kTreeFanOut) {  // These comparisons need not wait for each other.
+      for (int j = 0; j < kTreeFanOut; ++j) first += sums[j] <= limit;
+      return first;
+    }
     for (int64_t count = sums.size; count > 1; count -= count / 2)
       first += (sums[first + count / 2 - 1] <= limit) * (count / 2);
     return first;
