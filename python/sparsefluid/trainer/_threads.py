@@ -65,21 +65,16 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 @contextlib.contextmanager
 def meanwhile(work: Callable[[], None]) -> Iterator[None]:
     """Calls `work` now and then on another thread. The block ends only once that is idle."""
-    is_over, errors = threading.Event(), list[Exception]()
+    is_over = threading.Event()
 
     def repeat() -> None:
-        try:
-            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-                work()
-        except Exception as error:
-            errors.append(error)
+        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+            work()
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[repeat])
-    thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()
-    if errors:
-        raise errors[0]
+    with ThreadPoolExecutor(1) as worker:
+        repeating = worker.submit(contextvars.copy_context().run, repeat)
+        try:
+            yield
+        finally:
+            is_over.set()
+    repeating.result()

@@ -26,10 +26,8 @@ def run(request: Request) -> dict[str, Any]:
     """Trains as the request says, and returns what --json prints."""
     with open_job(request) as job:
         if request.is_stream:
-            report = run_stream(job)
-        else:
-            report = Epochs(job, (RetrievalTask if request.is_retrieval else LabelTask)(job)).run()
-    return report | ({"version": job.live.version} if job.live else {})
+            return run_stream(job)
+        return Epochs(job, (RetrievalTask if request.is_retrieval else LabelTask)(job)).run()
 
 
 def train(

@@ -287,7 +287,7 @@ def _train(request: Request, as_json: bool) -> None:
     lines = summary_of(report)
     if request.out:
         lines.append(f"saved in {request.out}")
-    elif not request.publish:
+    elif not request.live:
         lines.append("not saved; --out DIR saves the model")
     _show(report, lines, as_json)
 

@@ -1,6 +1,7 @@
 """The text and counts of a stream's ids, in files beside its checkpoints."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,6 +44,7 @@ class IdLog:
         self._files, self._base = list(files), base
         self._needed = set(files)  # The newest checkpoint may name any of these.
         self._number = max((int(Path(name).stem) for name in files), default=0)
+        self._logged = math.inf  # The ids in the files. A run's first flush merges them.
         self._last: Part | None = None  # It may yet grow to a whole chunk, which is quicker.
         self._finder = IdFinder(reading)
         self._start_stores()
@@ -64,7 +66,11 @@ class IdLog:
         self._note_last()
         self._cells.pieces.append(Piece(0, {}))
         self._finder.finish(self._cells)  # It forgets all keys, so one that returns is noted again.
-        stores, is_merged = [self._cells, self._crosses.store], self._should_merge()
+        stores, most = (
+            [self._cells, self._crosses.store],
+            2 * self._learner.key_count() + _SPARE_IDS,
+        )
+        is_merged = self._logged > most or len(self._files) >= _MOST_FILES
         keys = _distinct(
             self._learner.servable().keys_on_rank_zero() if is_merged else _keys_in(stores)
         )
@@ -75,6 +81,7 @@ class IdLog:
         with fluid.io.replace_files(self._folder, remove=stale) as draft:
             save_ids(draft / name, vocabulary, self._learner.description.encoder(), keys)
         self._files, self._base = [name] if is_merged else [*self._files, name], None
+        self._logged = len(keys) + (0 if is_merged else self._logged)
         self._start_stores()
 
     @contextlib.contextmanager
@@ -95,15 +102,6 @@ class IdLog:
     def _start_stores(self) -> None:
         self._cells, crosses = Store.in_memory(), self._learner.settings.crosses
         self._crosses = CrossFinder(self._reading.recipe, crosses, Store.in_memory())
-
-    def _should_merge(self) -> bool:
-        if not 0 < len(self._files) < _MOST_FILES:
-            return True
-        logged = fluid.io.read_files(
-            self._folder,
-            lambda found: sum(pq.read_metadata(found.path_of(it)).num_rows for it in self._files),
-        )
-        return bool(logged > 2 * self._learner.key_count() + _SPARE_IDS)
 
     def _note_last(self) -> None:
         part, self._last = self._last, None

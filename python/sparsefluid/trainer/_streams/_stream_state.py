@@ -107,10 +107,9 @@ def _stream_in(checkpoints: Path, run: RunState | None) -> EarlierStream | None:
 
 
 def _differences(request: Request, found: EarlierStream) -> str:
-    task, targets = request.options.task, found.description.targets
     is_different = {
         "columns": {*reading_of(request.recipe)} != {*reading_of(found.description.recipe)},
-        "task": task and any(bool(it.classes) != (task == "classification") for it in targets),
+        "task": not request.options.allows_task_of(found.description),
         "init-from": not request.replaces_its_start and request.start_id != found.state.origin,
     }
     return ", ".join(name for name, differs in is_different.items() if differs)

@@ -44,7 +44,8 @@ class OnePass(Source):
         self, job: Job, task: LabelTask, stream: Stream, state: StreamState, progress: Progress
     ) -> None:
         super().__init__(job, task, {DIGEST: None, STREAM: state}, progress, epochs=1)
-        self._learner, self._live, self._stream, self._state = task.learner, job.live, stream, state
+        self._learner, self._live = task.learner, job.request.live
+        self._stream, self._state = stream, state
         self._ids = None
         if job.workspace.is_lasting:
             files, base = state.id_files, task.earlier_ids
@@ -105,7 +106,7 @@ class OnePass(Source):
         # The run stays unfinished until it has published, so after a kill the same command ends it.
         with self._ending_the_stream():
             if self._live and not isinstance(stream.cut_by, Harmful):
-                self._live.publish_last(model, state.lineage)
+                self._live.publish_last(model, state.lineage, is_stream=True)
             self._job.display.end_epoch(self._progress, self._progress.best_metrics, None)
         return model
 

@@ -11,7 +11,6 @@ from .._dataset._ranks import is_rank_zero, scratch_folder
 from .._errors import InputError
 from ._display import Display, open_display
 from ._folder import Workspace
-from ._live import LiveFolder
 from ._progress import STREAM
 from ._request import Request
 from ._resuming import SavedRun
@@ -23,7 +22,6 @@ class Job:
     request: Request
     workspace: Workspace
     display: Display
-    live: LiveFolder | None
     saved: SavedRun | None  # What --resume has found. A stream decides for itself how it goes on.
     signals: HeldSignals = field(default_factory=HeldSignals)
 
@@ -31,7 +29,6 @@ class Job:
 @contextlib.contextmanager
 def open_job(request: Request) -> Iterator[Job]:
     """Claims the job's folders, and keeps other runs out of them until it ends."""
-    live = LiveFolder(request, request.publish) if request.publish else None
     with contextlib.ExitStack() as stack:
         out, options, saved = request.out, request.options, None
         folder, scratch = (out, None) if out else scratch_folder()
@@ -46,7 +43,7 @@ def open_job(request: Request) -> Iterator[Job]:
             on_rank_zero(lambda: _require_no_unfinished_stream(workspace))
         if options.resume and not request.is_stream:
             saved = on_rank_zero(lambda: SavedRun.find(workspace, options.overwrite))
-        yield Job(request, workspace, display, live, saved)
+        yield Job(request, workspace, display, saved)
 
 
 def _require_no_unfinished_stream(workspace: Workspace) -> None:

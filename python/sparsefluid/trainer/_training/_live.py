@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,6 @@ from .._models._saved import RECIPE
 from .._reading._recipe import Recipe, Target
 from ._display import say
 from ._published import Lineage, name_of, published_in, published_recipe
-from ._request import Request
 from ._saving import Publish, Servable
 
 Value = TypeVar("Value")
@@ -26,15 +26,24 @@ _REMEDY = "choose another --publish, or pass --replace-published"
 
 
 class LiveFolder:
-    """Making one refuses a folder whose model has other columns. All ranks make each call."""
+    """All ranks make each call."""
 
-    def __init__(self, request: Request, folder: Path) -> None:
-        self.folder, self._request = folder, request
+    def __init__(self, folder: Path, out: Path | None, may_replace: bool) -> None:
+        if folder.is_file():
+            raise InputError(f"{folder} exists, and is not a folder")
+        if (folder / RECIPE).exists() or (out and out.resolve() == folder.resolve()):
+            raise InputError("--publish needs a folder of its own, which is no run's --out")
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self._out, self._may_replace = folder, out, may_replace
         self.version: int | None = None  # The last that this run published.
-        self._may_replace = request.options.replace_published
         self._publish: Publish | None = None
-        self._found = request.published
-        self.require_same(request.recipe, None)
+        self._look()
+        description = self._found.description if self._found else None
+        self.recipe = description.recipe if description else None  # That of the model to follow.
+
+    def _look(self) -> None:
+        find = partial(published_in, self.folder)
+        self._found = None if self._may_replace else distributed.on_rank_zero(find)
 
     def require_same(self, recipe: Recipe, targets: Sequence[Target] | None) -> None:
         if self._found and (why := self._found.difference_from(recipe, targets)):
@@ -58,9 +67,8 @@ class LiveFolder:
     def publish(self, model: Servable, lineage: Lineage) -> int:
         """Returns the number of the version."""
         description = model.description
-        if not self._may_replace:  # Another run may have published while this one trained.
-            self._found = distributed.on_rank_zero(lambda: published_in(self.folder))
-            self.require_same(description.recipe, description.targets)
+        self._look()  # Another run may have published while this one trained.
+        self.require_same(description.recipe, description.targets)
         if self._publish is None or self.version is None:
             # The columns have been compared, and the same model may come in another shape.
             overwrite = self._may_replace or self._found is not None
@@ -71,9 +79,9 @@ class LiveFolder:
         self.version, self._may_replace = self._publish({**model.files, **own}), False
         return self.version
 
-    def publish_last(self, model: Servable, lineage: Lineage) -> None:
+    def publish_last(self, model: Servable, lineage: Lineage, is_stream: bool) -> None:
         """Publishes a run's last version, which no later one would make up for."""
-        if self._request.is_stream and self.is_ahead_of(lineage):
+        if is_stream and self.is_ahead_of(lineage):
             behind = (
                 f"this model has learnt only {lineage.rows:,} rows, and needs {self.rows:,} to "
                 f"replace the one in {self.folder}, so it is not published"
@@ -84,7 +92,7 @@ class LiveFolder:
         try:
             retried(lambda: self.publish(model, lineage))
         except FILE_ERRORS as error:
-            if not self._request.out:
+            if not self._out:
                 raise
             raise InputError(
                 f"cannot publish: {error}; the model is saved, and the same command with --resume "

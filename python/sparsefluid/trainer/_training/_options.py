@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from .._errors import InputError
+from .._models._description import Description
 from .._models._networks import Eviction, Optimizer, Precision, Tiering
 from .._models._rankers import DEFAULT_RANKER, RANKERS, rankers_with
 from .._reading._columns import Columns
@@ -270,6 +271,10 @@ class Options:
         for name, option in self._given().items():
             if option.only_for == other:
                 raise InputError(f"{flag_of(name)} cannot be used {word} --task retrieval")
+
+    def allows_task_of(self, model: Description) -> bool:
+        tasks = {"classification" if target.classes else "regression" for target in model.targets}
+        return self.task is None or (tasks or {"retrieval"}) == {self.task}
 
     def settings(self) -> dict[str, Any]:
         """Returns the model's settings that the user chose, apart from the crosses."""

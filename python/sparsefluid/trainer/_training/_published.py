@@ -32,13 +32,6 @@ class Published:
     description: Description | None  # None if the model is not the trainer's.
     lineage: Lineage | None = None
 
-    def pass_on_order(self, recipe: Recipe) -> None:
-        """Puts a new model's columns in this one's order, since servers follow no other."""
-        theirs = self.description.recipe if self.description else None
-        if theirs and {*reading_of(theirs)} == {*reading_of(recipe)}:
-            places = {column.namespace: at for at, column in enumerate(theirs.columns)}
-            recipe.columns.sort(key=lambda column: places.get(column.namespace, 0))
-
     def difference_from(self, recipe: Recipe, targets: Sequence[Target] | None) -> str | None:
         """Returns why a server would not follow from this model to that one, if it would not."""
         if self.description is None:
@@ -89,6 +82,13 @@ def reading_of(recipe: Recipe) -> list[tuple[Any, ...]]:
         (it.name, it.role, it.side, it.separator, it.head, it.has_values, bool(it.position_edges))
         for it in recipe.columns
     ]
+
+
+def take_order(published: Recipe, recipe: Recipe) -> None:
+    """Puts a new model's columns in the published one's order, since servers follow no other."""
+    if {*reading_of(published)} == {*reading_of(recipe)}:
+        places = {column.namespace: at for at, column in enumerate(published.columns)}
+        recipe.columns.sort(key=lambda column: places.get(column.namespace, 0))
 
 
 def name_of(description: Description) -> str:

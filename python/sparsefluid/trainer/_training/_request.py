@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from sparsefluid import distributed
+from sparsefluid.distributed import on_rank_zero
 from sparsefluid.io import local_path
 
 from .._dataset._dataset import RETRIEVAL_ADVICE, Dataset
 from .._dataset._splits import After
 from .._errors import InputError
 from .._models._networks import Tiering
-from .._models._saved import RECIPE, SavedModel
+from .._models._saved import SavedModel
 from .._reading._columns import Roles, crossed_namespaces, locate
 from .._reading._frames import is_table
 from .._reading._inputs import all_columns, open_inputs, without_later_columns
@@ -24,10 +25,11 @@ from .._reading._recipe import EVERYTHING, ITEM_LINES, NEWEST_KEY_RULE, Target, 
 from .._reading._sources import FileOptions, Source, describe_files
 from .._using._scorer import place_named
 from ._folder import Workspace
+from ._live import LiveFolder
 from ._migrate import key_rule_of
 from ._options import Folder, Options
 from ._progress import STREAM
-from ._published import Published, published_in
+from ._published import take_order
 from ._resuming import SavedRun
 
 _MOST_NAMES_TO_SHOW = 100
@@ -47,16 +49,16 @@ class Request:
             raise InputError(
                 "--log-dir needs tensorboardX, an extra: pip install 'sparsefluid[tensorboard]'"
             )
-        self.publish = _path(options.publish)
-        self._require_room_to_publish()
+        folder = _path(options.publish)
+        self.live = LiveFolder(folder, self.out, options.replace_published) if folder else None
         limit = options.memory_limit
         self.tiering = Tiering(None if limit is None else str(limit), _path(options.spill_dir))
         self.tiering.try_out()
         start = _path(options.init_from)
         self.init_from = SavedModel.read(start, lambda saved: saved) if start else None
-        self.start_id = self._start_id()
+        # The checksum of its checkpoint tells that model from all others.
+        self.start_id = on_rank_zero(self.init_from.checkpoint_id) if self.init_from else None
         self.replaces_its_start = bool(start and self.out and self.out.resolve() == start.resolve())
-        self.published = self._published()
         self.earlier = self.init_from.description if self.init_from else None
         self.is_retrieval = self._is_retrieval()
         options.require_suited(self.is_retrieval)
@@ -106,24 +108,16 @@ class Request:
         if options.cross:
             self.settings["crosses"] = self._crosses(options.cross)
         has_names = all(it.has_names for it in (*self.sources, *self.valid, *self.test))
-        if self.published and has_names and not trained_on:
-            self.published.pass_on_order(self.recipe)
+        if self.live and self.live.recipe and has_names and not trained_on:
+            take_order(self.live.recipe, self.recipe)
+        if self.live:
+            self.live.require_same(self.recipe, None)
 
     def origin(self) -> str | None:
         """Returns what identifies the model in --init-from, before this run ends and after."""
         if self.out is None:
             return None
         return "--out" if self.replaces_its_start else self.start_id
-
-    def targets_for(self, data: Dataset) -> list[Target]:
-        is_classification = (
-            None if self.options.task is None else self.options.task == "classification"
-        )
-        if self.earlier is None:
-            return [data.target(head, is_classification) for head in range(len(self.recipe.labels))]
-        if any(is_classification not in (None, bool(it.classes)) for it in self.earlier.targets):
-            raise InputError("--task differs from that of the model in --init-from")
-        return self.earlier.targets
 
     def understood(self, targets: Sequence[Target], data: Dataset) -> Iterator[str]:
         """Yields lines that say how the files and their columns were read."""
@@ -167,31 +161,19 @@ class Request:
                 "would be too good; give other rows, or to see how well it fits, use evaluate"
             )
 
-    def _start_id(self) -> str | None:
-        """Returns what tells the model in --init-from from all others."""
-        start = self.init_from
-        return distributed.on_rank_zero(start.checkpoint_id) if start else None
-
-    def _published(self) -> Published | None:
-        """Returns what --publish holds, unless the user has asked to replace that."""
-        if (folder := self.publish) is None or self.options.replace_published:
-            return None
-        return distributed.on_rank_zero(lambda: published_in(folder))
-
     def _key_rule_of_a_new_model(self) -> int:
         """A resumed run keeps its rule, and a server would not follow --publish to another."""
         if self.out and self.options.resume:
             workspace, overwrite = Workspace(self.out, True), self.options.overwrite
-            saved = distributed.on_rank_zero(lambda: SavedRun.find(workspace, overwrite))
+            saved = on_rank_zero(lambda: SavedRun.find(workspace, overwrite))
             if saved and saved.is_binding and STREAM not in saved.state.job:
                 return key_rule_of(saved.state.job)
-        description = self.published.description if self.published else None
-        return description.recipe.key_rule if description else NEWEST_KEY_RULE
+        return self.live.recipe.key_rule if self.live and self.live.recipe else NEWEST_KEY_RULE
 
     def _is_retrieval(self) -> bool:
         options = self.options
         if self.earlier:
-            if options.task and (options.task == "retrieval") != self.earlier.recommends:
+            if not options.allows_task_of(self.earlier):
                 raise InputError("--task differs from that of the model in --init-from")
             return self.earlier.recommends
         if options.task == "retrieval" and None in (options.user, options.item):
@@ -211,15 +193,6 @@ class Request:
         earlier = self.earlier.ranking.crosses if self.earlier else []
         # The earlier model may have more, from --model auto.
         return earlier if set(found) <= set(map(tuple, earlier)) else list(map(list, found))
-
-    def _require_room_to_publish(self) -> None:
-        if (folder := self.publish) is None:
-            return
-        if folder.is_file():
-            raise InputError(f"{folder} exists, and is not a folder")
-        if (folder / RECIPE).exists() or (self.out and self.out.resolve() == folder.resolve()):
-            raise InputError("--publish needs a folder of its own, which is no run's --out")
-        folder.mkdir(parents=True, exist_ok=True)
 
     def _require_streamable(self) -> None:
         options = self.options

@@ -38,21 +38,22 @@ class Source(ABC):
 
     def run(self) -> dict[str, Any]:
         """Trains, saves and publishes the model, and returns what --json prints."""
-        job, progress = self._job, self._progress
+        request, progress = self._request, self._progress
         say(self._task.learner.describe())
-        with job.signals.held_back():
+        with self._job.signals.held_back():
             model = self._train()
-            if self._request.out:
+            if request.out:
                 save = partial(save_model, model, progress, self._vocabulary(), self._workspace)
-                retried(save) if self._request.is_stream else save()
-            if job.live and (lineage := self._lineage()):
-                job.live.publish_last(model, lineage)
+                retried(save) if request.is_stream else save()
+            if request.live and (lineage := self._lineage()):
+                request.live.publish_last(model, lineage, request.is_stream)
         return {
             "rows": self._task.rows.count,
             **self._task.report(model),
             "valid": progress.best_metrics or progress.planned_metrics,
             "samples_per_second": progress.all_rows / progress.seconds,
             "settings": asdict(model.description.settings) | {"epochs": progress.best_epoch},
+            **({"version": request.live.version} if request.live else {}),
         }
 
     @abstractmethod
@@ -138,7 +139,7 @@ class Epochs(Source):
             raise Stopped(number, is_saved=is_lasting)
 
     def _lineage(self) -> Lineage | None:
-        request, live = self._request, self._job.live
+        request, live = self._request, self._request.live
         earlier_rows = live.rows if live and request.init_from else 0
         return Lineage(earlier_rows + self._task.rows.count, request.start_id, has_ended=True)
 

@@ -17,6 +17,7 @@ from ..._models._metrics import LabelMetrics
 from ..._models._networks import Settings
 from ..._models._rankers import DEFAULT_RANKER
 from ..._models._settings import complete_settings, describe_network
+from ..._reading._recipe import Target
 from ..._reading._samples import Encoder, labels_of
 from ..._training._display import say
 from ..._training._folder import Workspace
@@ -57,9 +58,9 @@ class LabelTask(Task):
         if data.train.count < self.rows.count and (needs_all_rows or self._ends_on_all_rows()):
             data = Dataset(self.rows)
         require_same_rows(data.fingerprint())
-        self.data, targets = data, request.targets_for(data)
-        if job.live:
-            job.live.require_same(recipe, targets)
+        self.data, targets = data, earlier.targets if earlier else self._targets_in(data)
+        if request.live:
+            request.live.require_same(recipe, targets)
         self._fit_buckets(data.train)
         for rows in filter(None, (self.rows, self.valid, self.test)):
             add_buckets(rows.store, Encoder(recipe))
@@ -200,6 +201,10 @@ class LabelTask(Task):
         if request.after:
             return Dataset.with_later_rows_out(store, request.recipe)
         return Dataset.with_a_tenth_out(store, request.recipe, request.settings.get("seed", 0))
+
+    def _targets_in(self, data: Dataset) -> list[Target]:
+        task, heads = self._request.options.task, range(len(self._request.recipe.labels))
+        return [data.target(head, task == "classification" if task else None) for head in heads]
 
     def _ends_on_all_rows(self) -> bool:
         request, options = self._request, self._request.options

@@ -144,16 +144,15 @@ class TowerLearner(Learner):
         pairs, settings = self.pairs, self.settings
         random = np.random.default_rng([settings.seed, epoch])
         own = own_part(np.arange(settings.batch_size))
-        own_positives = (own[:, None] * POSITIVES + np.arange(POSITIVES)).ravel()
 
         def feeds_of(name: str, entities: Entities, numbers: Integers, part: Any) -> dict[str, Any]:
             if not self._towers.has_features:
-                return {name: entities.keys[numbers[part]]}
+                return {name: entities.keys[numbers[part].ravel()]}
             # Some go without their ids, so that features learn to stand alone for a new one.
-            drawn = entities.take(numbers)
-            is_hidden = drawn.has_features & (random.random(len(drawn)) < _SHARE_WITHOUT_ID)
-            drawn = replace(drawn, keys=np.where(is_hidden, MISSING, drawn.keys))
-            return self._towers.feeds(name, drawn.take(np.arange(len(numbers))[part]))
+            is_hidden = random.random(numbers.shape)[part].ravel() < _SHARE_WITHOUT_ID
+            drawn = entities.take(numbers[part].ravel())
+            keys = np.where(drawn.has_features & is_hidden, MISSING, drawn.keys)
+            return self._towers.feeds(name, replace(drawn, keys=keys))
 
         # Each run of the op weighs all pairs, so it should make about as many draws.
         draws_in_a_step = self.rows_in_a_batch + settings.negatives
@@ -171,7 +170,7 @@ class TowerLearner(Learner):
             ):
                 feed = {"positive.numbers": positives[own], "negative.numbers": negatives}
                 feed |= feeds_of("user", pairs.users, users, own)
-                feed |= feeds_of("positive", pairs.items, positives.ravel(), own_positives)
+                feed |= feeds_of("positive", pairs.items, positives, own)
                 feed |= feeds_of("negative", pairs.items, negatives, slice(None))
                 yield self.rows_in_a_batch, feed
 
