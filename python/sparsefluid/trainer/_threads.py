@@ -35,7 +35,7 @@ def prefetched(items: Iterable[Item], depth: int = 1) -> Iterator[Item]:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `map`, with errors in order too: that of `items` comes after the results before it."""
+    """Maps in order. An error from `items` is raised only after the results before it."""
     workers, remaining = min(thread_count(), _MOST_WORKERS), iter(items)
     if workers == 1:
         yield from map(work, remaining)

@@ -20,7 +20,7 @@ from .._reading._samples import Encoder, Integers
 from .._tasks._labels._learner import LabelLearner
 
 _MOST_BYTES_IN_MEMORY = 4 << 20
-_SPARE_IDS = 1 << 15  # So that a small model's log is not merged at every flush.
+_SPARE_IDS = 1 << 15  # Keeps a small model's log from being merged at every flush.
 _MOST_FILES = 64
 
 
@@ -45,7 +45,7 @@ class IdLog:
         self._needed = set(files)  # The newest checkpoint may name any of these.
         self._number = max((int(Path(name).stem) for name in files), default=0)
         self._logged = math.inf  # The ids in the files. A run's first flush merges them.
-        self._last: Part | None = None  # It may yet grow to a whole chunk, which is quicker.
+        self._last: Part | None = None  # The part may yet grow to a whole chunk, which is quicker.
         self._finder = IdFinder(reading)
         self._start_stores()
 
@@ -65,11 +65,9 @@ class IdLog:
         """Writes what is in memory. If that fails, nothing is lost, and it may be called again."""
         self._note_last()
         self._cells.pieces.append(Piece(0, {}))
-        self._finder.finish(self._cells)  # It forgets all keys, so one that returns is noted again.
-        stores, most = (
-            [self._cells, self._crosses.store],
-            2 * self._learner.key_count() + _SPARE_IDS,
-        )
+        self._finder.finish(self._cells)  # A key that returns after this is noted again.
+        stores = [self._cells, self._crosses.store]
+        most = 2 * self._learner.key_count() + _SPARE_IDS
         is_merged = self._logged > most or len(self._files) >= _MOST_FILES
         keys = _distinct(
             self._learner.servable().keys_on_rank_zero() if is_merged else _keys_in(stores)

@@ -26,7 +26,7 @@ class Curves:
             folder.mkdir(parents=True, exist_ok=True)
             self._writer = RecordWriter(str(folder.absolute() / name))
         except OSError as error:
-            if error.errno not in _NO_ROOM:  # Then the option is wrong, and nothing is lost yet.
+            if error.errno not in _NO_ROOM:  # The option is wrong, and nothing is lost yet.
                 raise
             self._give_up(error)
         self._write(file_version="brain.Event:2")

@@ -45,7 +45,7 @@ def show_metrics(metrics: Metrics) -> str:
 
 
 def summary_of(report: dict[str, Any]) -> list[str]:
-    """Of a finished run."""
+    """Returns the lines that end a run's output."""
     ending = "ended after" if "pairs" in report else "kept"
     return [
         f"{report['rows']:,} rows, {report['keys']:,} keys, "
@@ -62,7 +62,7 @@ def _figure(value: float | None) -> str:
 class Display:
     def __init__(self, bar: bars.Progress, curves: Curves | None) -> None:
         self._bar, self._task, self._curves = bar, bar.add_task("", note=""), curves
-        self._widths: list[int] = []  # Of the columns of the epochs' lines.
+        self._widths: list[int] = []  # The columns' widths in the epochs' lines.
         self._losses: list[float] = []
 
     def start(

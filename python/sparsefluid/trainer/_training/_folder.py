@@ -23,7 +23,7 @@ from .._models._typed_json import from_json
 from ._progress import RunState
 
 _LOCK, _PROBE = ".training-lock", ".rename-probe"
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # From a file system that has none.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # A file system has no locks.
 
 
 class Workspace:
@@ -38,7 +38,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
-        """For one run at a time. A failure leaves nothing in the way, unless it can be resumed."""
+        """Keeps other runs out. A failure leaves nothing in the way, unless it can be resumed."""
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} exists, and is not a folder")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -146,7 +146,7 @@ class Workspace:
 
 
 def state_in(folder: Path) -> RunState | None:
-    """That of the newest checkpoint, if there is one."""
+    """Returns the state of the newest checkpoint, if there is one."""
     if not checkpoints_in(folder):
         return None
     found = fluid.io.inspect(folder)
@@ -160,7 +160,7 @@ def state_in(folder: Path) -> RunState | None:
 
 @contextlib.contextmanager
 def locked(path: Path, used: Path) -> Iterator[None]:
-    """On a file, since on NFS a folder's lock holds only within one host."""
+    """Locks a file, since on NFS a folder's lock holds only within one host."""
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -16,7 +16,7 @@ from .._models._networks import TABLE, Network
 from .._models._towers import Towers
 from .._using._scorer import Place
 
-Batch: TypeAlias = tuple[int, dict[str, Any]]  # Its rows, and the feeds of this rank's part.
+Batch: TypeAlias = tuple[int, dict[str, Any]]  # The number of rows, and this rank's feeds.
 
 
 class Unfit(InputError):

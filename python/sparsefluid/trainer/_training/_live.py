@@ -39,7 +39,7 @@ class LiveFolder:
         self._publish: Publish | None = None
         self._look()
         description = self._found.description if self._found else None
-        self.recipe = description.recipe if description else None  # That of the model to follow.
+        self.recipe = description.recipe if description else None  # The published model's.
 
     def _look(self) -> None:
         find = partial(published_in, self.folder)

@@ -35,10 +35,10 @@ class Option:
     is_setting: bool = False  # Whether the model records it.
     limits: tuple[float, float | None] | None = None  # Both ends are allowed.
     choices: tuple[str, ...] = ()
-    parse: Callable[[Any], Any] | None = None  # It raises an InputError for a bad value.
+    parse: Callable[[Any], Any] | None = None  # Raises an InputError for a bad value.
     is_one_column: bool = False
     needs: str | None = None  # The option without which this one has no effect.
-    flags: tuple[str, ...] = ()  # Its spellings, if the name does not give them.
+    flags: tuple[str, ...] = ()  # The spellings, if the name does not give them.
     metavar: str | None = None
 
     def checked(self, name: str, value: Any) -> Any:
@@ -308,6 +308,6 @@ def _column_and_value(given: Any) -> str | None:
             f"not {given!r}"
         )
     [(column, value)] = pairs
-    if isinstance(value, np.datetime64):  # Its text may end at the month or the hour.
+    if isinstance(value, np.datetime64):  # The text may end at the month or the hour.
         value = value.astype("datetime64[us]")
     return f"{column}={value}"

@@ -8,7 +8,7 @@ from .._models._networks import Settings
 from .._models._towers import TowerSettings
 from ._options import MOST_EPOCHS
 
-# These name entries of a run's identity, which is `RunState.job`.
+# The names of entries of a run's identity, which is `RunState.job`.
 DIGEST, KEY_RULE, STREAM = "data.digest", "data.key-rule", "stream"
 
 _PATIENCE = 3  # Epochs that may pass without a gain.
@@ -17,8 +17,8 @@ _LEAST_GAIN = 1e-4  # The least gain, as a share of the held-out loss.
 
 @dataclass
 class Progress:
-    epoch: int = 1  # The one under way.
-    steps: int = 0  # This and the next two are within it.
+    epoch: int = 1  # The epoch under way.
+    steps: int = 0  # The steps, rows and loss count within that epoch.
     rows: int = 0
     loss_sum: float = 0.0
     all_rows: int = 0
@@ -28,8 +28,10 @@ class Progress:
     best_metrics: Metrics | None = None
     gained_in: int = 0  # The last epoch with a gain.
     planned_epochs: int | None = None  # Chosen before a run on all rows.
-    planned_metrics: Metrics | None = None  # Of the held-out rows that chose them, if reported.
-    planned_history: list[dict[str, Any]] = field(default_factory=list)  # Likewise.
+    planned_metrics: Metrics | None = None  # The held-out figures that chose them, if reported.
+    planned_history: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # The curves of that choice.
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -72,4 +74,4 @@ class RunState:
     job: dict[str, Any]  # What a run must share with this one to resume it.
     settings: Settings | TowerSettings
     progress: Progress
-    epochs: int | None = None  # As it was asked for.
+    epochs: int | None = None  # The value of --epochs.

@@ -108,9 +108,9 @@ class Request:
         if options.cross:
             self.settings["crosses"] = self._crosses(options.cross)
         has_names = all(it.has_names for it in (*self.sources, *self.valid, *self.test))
-        if self.live and self.live.recipe and has_names and not trained_on:
-            take_order(self.live.recipe, self.recipe)
         if self.live:
+            if self.live.recipe and has_names and not trained_on:
+                take_order(self.live.recipe, self.recipe)
             self.live.require_same(self.recipe, None)
 
     def origin(self) -> str | None:

@@ -58,7 +58,7 @@ class Source(ABC):
 
     @abstractmethod
     def _train(self) -> Servable:
-        """With --out, it leaves the checkpoint of that model in the workspace's `best`."""
+        """Returns the model, whose checkpoint must be in the workspace's `best` if that lasts."""
 
     @abstractmethod
     def _after_step(self) -> None: ...

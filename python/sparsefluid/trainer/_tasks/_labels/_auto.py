@@ -54,7 +54,7 @@ class _Choice:
         return self._trials.of(settings) if self._left > 0 else LabelTrial(settings)
 
     def _take_if_better(self, trial: LabelTrial, standard_errors: float = 0.0) -> bool:
-        """Of several like changes, the best gains by chance, so those must gain clearly."""
+        """The best of several like changes gains by chance, so those must gain clearly."""
         if is_clear := trial.clearly_beats(self._best, standard_errors):
             self._best = trial
         return is_clear

@@ -32,7 +32,7 @@ class _Errors(NamedTuple):
 class _Effect(NamedTuple):
     """What it would do to give each key of a cross a weight, by one Newton step."""
 
-    gain: float  # On the held-out rows. It is 0 if that could be chance.
+    gain: float  # The held-out gain, or 0 if that could be chance.
     on_train: Numbers
     on_valid: Numbers
 

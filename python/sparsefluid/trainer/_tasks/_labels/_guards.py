@@ -20,11 +20,11 @@ _VALUES_TO_JUDGE_BY = 2_000_000
 _LEAST_CHANCE_OF_ONE_CLASS = 1e-3
 _MOST_FACTOR_ON_THE_ODDS = 10
 _MOST_DEVIATIONS_OF_A_SHIFT = 3
-_LEAST_SLOPE = 0.25  # Of the labels on the scores. It is 1 for a calibrated model.
+_LEAST_SLOPE = 0.25  # The labels' slope on the scores is 1 for a calibrated model.
 _AUC_OF_SKILL, _RMSE_OF_SKILL = 0.65, 0.9  # The second is in deviations of the label.
 _STANDARD_ERRORS_OF_A_FAULT = 4
 _STANDARD_ERRORS_OF_HARM = 3
-_LEAST_HARM = 0.01  # As a share of the loss.
+_LEAST_HARM = 0.01  # A share of the loss.
 
 
 class Harmful(Unfit):
@@ -45,7 +45,7 @@ class Baseline:
     """The model that an update starts from, as measured on some fixed rows."""
 
     def __init__(self, start: LabelLearner, valid: Rows | None, own: Rows) -> None:
-        """It takes the update's `own` rows only if none are held out."""
+        """Takes the update's `own` rows only if none are held out."""
         rows = valid if valid and valid.count else own
         self.blocks, self.is_held_out = sample_of(rows), rows is valid
         self._weight = sum(float(weights_of(block).sum()) for block in self.blocks) or 1

@@ -25,18 +25,18 @@ _MOVES += [{"l2": -1, "rate": -1}, {"l2": 1, "rate": 1}]
 
 @dataclass(frozen=True)
 class LabelTrial(Trial[Settings]):
-    """It has the figures of the run's best epoch."""
+    """The figures are those of the run's best epoch."""
 
     least_gain = 3e-4
 
-    costs: Numbers = field(default_factory=lambda: np.empty(0))  # Of each held-out row.
+    costs: Numbers = field(default_factory=lambda: np.empty(0))  # Each held-out row's loss.
 
     def clearly_beats(self, other: "LabelTrial", standard_errors: float) -> bool:
         return self.beats(other) and is_clear_gain(other.costs, self.costs, standard_errors)
 
 
 class Trials:
-    """With no rows held out, a loss on the training rows worse than a constant's is infinite."""
+    """Runs trials. If no rows are held out, one that fits worse than a constant has failed."""
 
     def __init__(
         self, problem: Problem, data: Dataset, most_epochs: int, show: Callable[[LabelTrial], None]

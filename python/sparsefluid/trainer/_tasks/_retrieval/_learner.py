@@ -25,12 +25,12 @@ from ..._training._request import Request
 from ..._training._saving import Servable
 from ._neighbours import Neighbours, smoothed
 
-# Below 1, so that neither the busiest users nor the best sellers take most of the steps.
+# Powers below 1 keep the busiest users and the best sellers from taking most of the steps.
 _USER_POWER, _NEGATIVE_POWER = 0.6, 0.75
 _LEAST_DRAWS_AT_ONCE = 1 << 18
 _USERS_AHEAD = _ENTITIES_IN_A_RUN = 1 << 14
 _SHARE_WITHOUT_ID = 0.25
-_NOISE = 0.1  # In the start of an id that joins a trained model.
+_NOISE = 0.1  # Noise in the start of an id that joins a trained model.
 
 
 class Learnt(NamedTuple):

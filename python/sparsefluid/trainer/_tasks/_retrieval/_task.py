@@ -37,7 +37,7 @@ from ._tuning import EPOCHS_OF_AN_UPDATE, Split, Tuner, starting_settings
 
 _LEAST_PAIRS_TO_HOLD_OUT = 20
 _STANDARD_ERRORS_OF_HARM = 3
-_LEAST_HARM = 0.05  # As a share of the recall.
+_LEAST_HARM = 0.05  # A share of the recall.
 
 
 class RetrievalTask(Task):
@@ -90,7 +90,7 @@ class RetrievalTask(Task):
             best = (tuner := Tuner(self._job, split)).choose(settings, asked)
             settings, epochs = best.settings, best.epochs
             metrics = tuner.metrics(best.learnt, settings)
-            del best  # Its vectors are as large as the model.
+            del best  # The trial's vectors are as large as the model.
             say(f"valid    {show_metrics(metrics)}")
             if request.earlier:
                 old = request.earlier.towers

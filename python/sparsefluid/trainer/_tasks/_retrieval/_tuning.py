@@ -28,7 +28,7 @@ from ._learner import Learnt, TowerLearner
 EPOCHS_OF_AN_UPDATE = 4
 _FIRST_EPOCHS, _MORE_EPOCHS, _MOST_EPOCHS = 3, 6, 24
 _MOST_PAIRS_IN_A_TRIAL = 1_000_000
-_MOST_DRAWS = 200_000_000  # Over the epochs of the final run, beyond the first few.
+_MOST_DRAWS = 200_000_000  # The final run takes no further epochs beyond this.
 _USERS_IN_A_TRIAL, _USERS_IN_A_REPORT = 5_000, 20_000
 _LEAST_GAIN_OF_WIDTH = 0.02  # Width also costs every search.
 _GRIDS = {
@@ -86,7 +86,7 @@ class Split:
 
 @dataclass(frozen=True, kw_only=True)
 class TowerTrial(Trial[TowerSettings]):
-    """Its loss is minus the recall and the NDCG, which tells models apart when both find all."""
+    """The loss is minus the recall and the NDCG, which tells models apart when both find all."""
 
     least_gain = 0.005
 
