@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <shared_mutex>
+#include <utility>
 
 #include "paddle/framework/program/attribute.h"
 #include "paddle/platform/fork_barrier.h"
@@ -33,6 +34,27 @@ int64_t ResultRows(const KeyBatch& batch) {
 template <class T>
 const T* WeightsOf(const KeyBatch& batch) {
   return batch.weights.defined() ? batch.weights.data<T>() : nullptr;
+}
+
+// Sends the offsets of all the batches to their GPU in one copy, since each copy waits for it.
+void SendOffsets(std::vector<TableLookups>& calls) {
+  std::vector<LoDTensor*> unsent;
+  std::vector<int64_t> joined;
+  for (TableLookups& call : calls) {
+    for (KeyBatch& batch : call.batches) {
+      if (batch.keys.IsOn(batch.keys.place())) continue;
+      const Span<const int64_t> offsets = batch.keys.lod().placed_innermost();
+      joined.insert(joined.end(), offsets.data, offsets.data + offsets.size);
+      unsent.push_back(&batch.keys);
+    }
+  }
+  if (unsent.empty()) return;
+  Tensor sent = Tensor::FromVector(joined);
+  sent.MoveTo(unsent[0]->place());
+  for (int64_t end = 0; LoDTensor* const keys : unsent) {
+    const int64_t first = std::exchange(end, end + keys->lod().sequence_count() + 1);
+    keys->set_lod(keys->lod().WithCopies({sent.SliceRows(first, end)}, keys->place()));
+  }
 }
 
 // Also brings the batches' offsets and weights to the keys' place.
@@ -104,6 +126,7 @@ std::vector<Found> LookUpWhole(std::vector<TableLookups> calls) {
   for (const TableLookups& call : calls) {
     if (call.grows) growing.push_back(Table::Of(call.table));
   }
+  SendOffsets(calls);
   const std::shared_lock no_fork(ForkBarrier::Get());
   const StepLock lock(std::move(growing));
   std::vector<Found> found;

@@ -27,11 +27,16 @@ def test_they_add_the_keys_that_a_program_would_and_read_their_rows(place, polic
         user, (seen, offsets) = feeds["user"].ravel(), feeds["seen"]
         with contextlib.closing(_native.StreamGuard(place, 0)):
             batches = [native_batch(place, user), native_batch(place, seen, offsets)]
-            call = _native.Lookups(direct.table._variable, True, batches, PADDING)
-            rows, bags = (found.result.numpy() for found in _native.look_up_whole([call]))
+            one_bag = [native_batch(place, seen, np.array([0, len(seen)]))]
+            calls = [
+                _native.Lookups(direct.table._variable, True, batches, PADDING),
+                _native.Lookups(direct.table._variable, False, one_bag, PADDING),
+            ]
+            rows, bags, [mean] = (found.result.numpy() for found in _native.look_up_whole(calls))
         np.testing.assert_array_equal(rows, direct.table.lookup(user))
         each = np.split(direct.table.lookup(seen), offsets[1:-1])
         means = [bag.sum(0) / max(len(bag), 1) for bag in each]
         np.testing.assert_allclose(bags, means, atol=1e-6)
+        np.testing.assert_allclose(mean, direct.table.lookup(seen).mean(0), atol=1e-6)
         program.train([step])
     assert list(direct.table) == list(program.table)
