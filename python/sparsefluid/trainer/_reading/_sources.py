@@ -172,7 +172,8 @@ def up_to_a_fault(work: Callable[[Parse], _Result], parse: Parse) -> Iterator[_R
     try:
         yield work(parse)
     except InputError:
-        if not (halves := getattr(parse, "halves", list)()):
+        halves: list[Parse] = parse.halves() if hasattr(parse, "halves") else []
+        if not halves:
             raise
         for half in halves:
             yield from up_to_a_fault(work, half)
