@@ -31,6 +31,7 @@ class CacheEntry:
         """`purpose` is all else that the rows depend on, for JSON. Make it before they are read."""
         files = [
             [it.path and str(it.path.absolute()), it.names, it.sep, asdict(it.layout)]
+            + ([it.sheet] if it.sheet else [])
             for it in sources
         ]
         # With that first character it is skipped, should it be in the folder of the files.

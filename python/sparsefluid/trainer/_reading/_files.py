@@ -168,7 +168,8 @@ def _open_file(path: Path, options: FileOptions) -> Source:
     how = replace(how, quotes=True, backslash_escapes=False)
     source = _open_text(_workbooks.as_csv(content, options.sheet), how)
     # A model that is trained on it has learnt nothing of how the user's text files are written.
-    return replace(source, sep=None, layout=replace(source.layout, trusts_quotes=False))
+    layout = replace(source.layout, trusts_quotes=False)
+    return replace(source, sep=None, layout=layout, sheet=options.sheet)
 
 
 def _open_text(content: Content | None, options: FileOptions) -> Source:

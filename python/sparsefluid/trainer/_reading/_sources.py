@@ -125,6 +125,7 @@ class Source:
     has_names: bool = True
     sep: str | None = None
     path: Path | None = None
+    sheet: str | None = None  # The one that the user chose in a workbook.
     is_large: bool = False  # For a table in memory: whether it has several chunks.
 
     def __str__(self) -> str:

@@ -491,9 +491,33 @@ def test_each_basket_is_a_user_of_its_own(report):
     assert (found["users"], found["items"], found["pairs"]) == (4, 4, 6)
 
 
-def test_a_header_of_baskets_does_not_swallow_lines(refusal):
-    write('"first,second\ntea,jam\nrye",oat\ntea,rye\n')
-    assert "join the lines 1 to 3" in refusal("train", "data.csv", "--format=baskets", "--header")
+@pytest.mark.parametrize("quoted", ['rye",oat', '"salt, fine",oat'])
+def test_a_stray_quote_in_a_header_of_baskets_swallows_no_lines(train, quoted):
+    baskets, job = f"tea,jam\n{quoted}\ntea,rye\n", (*PAIRS, "--format=baskets", "--header")
+    found = train(f'\n"first,second\n{baskets}', *job)
+    assert found == train(f"\nfirst,second\n{baskets}", *job)
+    assert (found["users"], found["pairs"]) == (3, 6)
+
+
+@pytest.mark.usefixtures("_small_pieces")
+@pytest.mark.parametrize("end", ["\r", "\r\n", "\r\r\n"])
+def test_json_lines_may_have_any_line_ends(train, refusal, end):
+    lines = [json.dumps({"user": {"id": n % 7}, "y": n % 2}) for n in range(90)]
+    job = "--label=y", "--comment=#", *QUICK
+    expected = train("\n".join(lines), *job, name="data.jsonl")
+    assert train(end.join(["# an export", *lines, ""]), *job, name="data.jsonl") == expected
+    write(end.join([*lines, "{", ""]), "data.jsonl")
+    number = 1 + len(lines) * len(end.splitlines())
+    assert f"line {number} " in refusal("train", "data.jsonl", *job)
+
+
+def test_the_cache_tells_sheets_apart(report):
+    pytest.importorskip("python_calamine")
+    with pd.ExcelWriter("book.xlsx") as book:
+        frame().to_excel(book, sheet_name="May", index=False)
+        frame()[:2].to_excel(book, sheet_name="June", index=False)
+    job = "train", "book.xlsx", "--label=y", "--cache=cache", *QUICK
+    assert [report(*job, "--sheet", it)["rows"] for it in ("May", "June", "May")] == [3, 2, 3]
 
 
 def log_and_catalog():

@@ -50,9 +50,9 @@ def open_item_lines(file: TextFile) -> Source:
             users += [user] * (len(items) - len(users))
         return Chunk(batch_of([pa.array(users, pa.string()), pa.array(items, pa.string())]))
 
-    header = rows[0].record if rows and has_header else None
-    # A header that quotes join to later lines is left for `parse` to refuse.
-    above = head[: header.end] if header and header.last_line == header.line else b""
+    # A header is one line, even if a stray quote in it seems to join the next ones.
+    lines_above = rows[0].record.line + 1 if rows and has_header else 0
+    above = b"".join(head.splitlines(keepends=True)[:lines_above])
     return file.source(["user", "item"], parse, sep, above, has_header=bool(above))
 
 

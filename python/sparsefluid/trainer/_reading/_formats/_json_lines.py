@@ -21,6 +21,7 @@ from ._foreign import ABOUT_A_MAPPING, ABOUT_PYTHONS_DICTS, NESTED_START
 from ._text_files import TextFile, comment_advice, contains, require_text
 
 _LARGEST_ARRAY = 256 << 20  # Python's objects take about ten times the bytes of their text.
+_BARE_CR = re.compile(rb"\r(?!\n)")
 _STRING = re.compile(rb'("[^"\\\n]*(?:\\.[^"\\\n]*)*"?)')
 
 
@@ -29,7 +30,7 @@ def open_json(file: TextFile) -> Source:
     options, layout = file.options, file.layout
 
     def start_of(lines: int) -> bytes:
-        return file.without_comments(file.start(lines)[0]).lstrip()
+        return _tidied(file.start(lines)[0], file).lstrip()
 
     is_nested = NESTED_START.match(start := start_of(lines=0))
     if is_nested and not start_of(lines=1).partition(b"\n")[0].rstrip().endswith(b"}"):
@@ -39,7 +40,7 @@ def open_json(file: TextFile) -> Source:
         content = Content.in_memory(file.title, head)
         file = TextFile(content, "jsonl", replace(options, encoding="utf-8"))
     else:
-        head = file.without_comments(file.head())
+        head = _tidied(file.head(), file)
     fields = _parsed(head).other_names
     if is_nested and _is_a_mapping(head, fields, options):
         raise InputError(ABOUT_A_MAPPING)
@@ -51,13 +52,18 @@ def open_json(file: TextFile) -> Source:
         _check_fields(fields, file.title, options.trained_on, options)
 
     def parse(text: bytes, first_line: int) -> Chunk:
-        text = file.without_comments(text)
+        text = _tidied(text, file)
         rows = _parsed(text, names, first_line)
         if options.learns_from_all:
             _require_no_late_field(rows.other_names, names, text, first_line)
         return Chunk(batch_of([_column(rows, at) for at in range(len(names))]))
 
     return replace(file.source(names, parse), layout=layout)
+
+
+def _tidied(text: bytes, file: TextFile) -> bytes:
+    """Empties the comments, and ends each line with an LF, as the parser requires."""
+    return file.without_comments(_BARE_CR.sub(b"\n", text) if b"\r" in text else text)
 
 
 def _require_no_late_field(
