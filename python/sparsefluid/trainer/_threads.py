@@ -72,8 +72,8 @@ def meanwhile(work: Callable[[], None]) -> Iterator[None]:
             work()
 
     with ThreadPoolExecutor(1) as worker:
-        repeating = worker.submit(contextvars.copy_context().run, repeat)
-        try:
+        try:  # A signal may raise while the thread starts.
+            repeating = worker.submit(contextvars.copy_context().run, repeat)
             yield
         finally:
             is_over.set()

@@ -6,6 +6,7 @@ import itertools
 import json
 import shutil
 import socket
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -141,3 +142,29 @@ def test_a_checkpoint_that_is_of_no_run_is_not_resumed(report, refusal, extra):
     [checkpoint] = Path("model/checkpoints").glob("checkpoint-*")
     rewrite_manifest(checkpoint, lambda manifest: manifest.update(extra=extra))
     assert "is not from a run" in refusal(*job, "--resume")
+
+
+def test_scoring_needs_no_learning_curves(train, command, report):
+    train(clicks(), "--label=label", *QUICK, "--out=model")
+    expected = command("predict", "model", "data.csv"), report("evaluate", "model", "data.csv")
+    Path("model/history.json").write_text("damaged")
+    assert command("predict", "model", "data.csv") == expected[0]
+    assert report("evaluate", "model", "data.csv") == expected[1]
+
+
+def test_a_signal_as_a_background_thread_starts_leaves_none_running(monkeypatch):
+    from sparsefluid.trainer._threads import meanwhile
+
+    start, started = threading.Thread.start, []
+
+    def interrupted(thread):
+        thread.daemon = True  # A failure of this test must not keep the process alive.
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), meanwhile(lambda: None):
+        pass
+    started[0].join(10)
+    assert not started[0].is_alive()

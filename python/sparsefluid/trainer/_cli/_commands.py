@@ -106,7 +106,7 @@ def evaluate(
         if plot.suffix.lower() not in (".png", ".svg", ".pdf") or plot.is_dir():
             raise InputError(f"--plot takes the name of a .png, .svg or .pdf file, not {plot}")
         require_free(plot, overwrite)
-    model = Opened(folder, given["device"])
+    model = Opened(folder, given["device"], with_history=plot is not None)
     sources = model.sources_of(files, FileOptions.among(given))
     say(describe_files("file", sources))
     with open_display() as display:

@@ -29,9 +29,7 @@ class Progress:
     gained_in: int = 0  # The last epoch with a gain.
     planned_epochs: int | None = None  # Chosen before a run on all rows.
     planned_metrics: Metrics | None = None  # The held-out figures that chose them, if reported.
-    planned_history: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # The curves of that choice.
+    planned_history: list[dict[str, Any]] = field(default_factory=list)  # That choice's curves.
     history: list[dict[str, Any]] = field(default_factory=list)
 
     @property

@@ -48,7 +48,7 @@ class Model:
         self._folder, self._device, self._report = _folder.absolute(), _device, _report
         if _scratch:
             weakref.finalize(self, _scratch.cleanup)
-        self._opened = Opened(_folder, _device, _watch, _verify)
+        self._opened = Opened(_folder, _device, _watch, _verify, with_history=True)
         self._saved, self._description = self._opened.saved, self._opened.scorer.description
 
     def __repr__(self) -> str:

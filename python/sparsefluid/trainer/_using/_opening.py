@@ -46,19 +46,26 @@ class Opened:
     saved: SavedModel | None = None  # A compact model has none.
     _on_gpu: ProgramScorer | None = None  # It runs the saved program, and has no versions.
 
-    def __init__(self, folder: Path, device: str, watch: bool = False, verify: bool = False):
+    def __init__(
+        self,
+        folder: Path,
+        device: str,
+        watch: bool = False,
+        verify: bool = False,
+        with_history: bool = False,
+    ) -> None:
         folder, place = fluid.io.local_path(folder), place_named(device)
         self.history: list[dict[str, Any]] = []
         if not holds_compact_model(folder):
-            SavedModel.read(folder, lambda saved: self._open(saved, device, watch))
+            SavedModel.read(folder, lambda saved: self._open(saved, device, watch, with_history))
         elif device != "cpu":
             raise InputError(f"{folder} is a compact model, which is scored on the CPU")
         else:
             follower = ModelFollower(folder, verify, SERVED_FILES)
             self._following = follow(follower, folder, place, watch)
 
-    def _open(self, saved: SavedModel, device: str, watch: bool) -> None:
-        self.saved, self.history = saved, saved.history()
+    def _open(self, saved: SavedModel, device: str, watch: bool, with_history: bool) -> None:
+        self.saved, self.history = saved, saved.history() if with_history else []
         if watch and device != "cpu":
             raise InputError(_ONLY_ON_THE_CPU)
         if device != "cpu" and not saved.description.recommends:
