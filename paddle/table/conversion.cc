@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "paddle/platform/fork_barrier.h"
+#include "paddle/table/contents.h"
 #include "paddle/table/row_storage.h"
 #include "paddle/table/snapshot.h"
 
@@ -56,6 +57,7 @@ std::shared_ptr<Table> ConvertedCopy(const std::shared_ptr<Table>& table, Place 
     }
     loader.Add(piece);
   });
+  copy->contents().assigned_keys = table->contents().assigned_keys;  // The ranks will compare it.
   return copy;
 }
 

@@ -85,6 +85,13 @@ def test_an_edit_that_misses_other_owners_is_refused(device, folder, edit, messa
     assert model(keys).unique().tolist() == [6]
 
 
+def test_such_an_edit_is_refused_after_a_conversion_too(device):
+    model = sft.DistributedModelParallel(module := sft.Embedding(1, device=device))
+    module.table.assign(range(RANK, 50 * SIZE, SIZE), torch.ones(50, 1))
+    with pytest.raises(fluid.Error, match="not own"):
+        model.double()(torch.arange(50, device=device))
+
+
 def test_different_calls_are_refused(device):
     job = Trainee(device, True)
     with pytest.raises(fluid.Error, match=r"0 has: a forward pass in eval.*\n.* in training"):
