@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
+#include <exception>
 #include <shared_mutex>
 
 #include "paddle/executor/compact_model.h"
@@ -126,9 +127,16 @@ void CopyTables(Open& self, const SavedParts& saved, const List<int64_t>& droppe
   const Span<const int64_t> left_out = View(dropped);
   for (const auto& table : saved.all().widths) {
     self.get().AddTable(table.first, [&](Publication::AddRow add) {
+      std::exception_ptr failure;  // Scan would blame it on the file that is being read.
       saved.Scan(table.first, [&](int64_t key, const float* row) {
-        if (!std::binary_search(left_out.begin(), left_out.end(), key)) add(key, row);
+        if (failure || std::binary_search(left_out.begin(), left_out.end(), key)) return;
+        try {
+          add(key, row);
+        } catch (const Error&) {
+          failure = std::current_exception();
+        }
       });
+      if (failure) std::rethrow_exception(failure);
     });
   }
 }

@@ -13,6 +13,7 @@ import sparsefluid as fluid
 from file_faults import with_faults
 from saved_files import FORMATS, flipped
 from sparsefluid import io
+from sparsefluid._runtime._data import compact_copy
 from tables import EVERY_POLICY, Counting, limit_for, table
 from waiting import until
 
@@ -301,6 +302,14 @@ def test_a_fault_at_any_file_operation_disturbs_no_follower(tmp_path, fault):
         assert rows_in(io.load_compact_model(folder), [1, 2])[:, 0].tolist() == [3, 0]
         assert all(name.endswith((".base", ".delta")) for name in names_in(folder))
     assert versions == {2, 3}
+
+
+def test_a_copy_that_cannot_be_written_does_not_blame_the_saved_model(tmp_path):
+    model, small, none = Counting(fluid.CPUPlace()), tmp_path / "small", np.empty(0, np.int64)
+    table().assign([2, 3], [[1e6], [5.0]])
+    io.save_inference_model(tmp_path / "saved", ["keys"], [model.rows], model.exe)
+    with pytest.raises(fluid.Error, match=r"^cannot publish to .*small: the row of key 2 has"):
+        io.read_files(tmp_path / "saved", lambda it: compact_copy(it, small, "float16", {}, none))
 
 
 def test_mistakes_are_named_and_change_nothing(tmp_path):
