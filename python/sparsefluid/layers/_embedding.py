@@ -11,7 +11,7 @@ from .._graph._program import Variable, call_op
 from .._runtime._tiering import MemoryLimit, SpillDir, bytes_in, folder_in
 from .._types import DTypeLike, as_int64, as_shape, dtype_name
 from ..initializer import Xavier
-from ._building import layer, layer_of
+from ._building import layer
 
 
 @layer
@@ -79,8 +79,8 @@ def sparse_embedding(
     )
 
 
-def _fixed_lookup(
-    type: str,
+@layer
+def embedding(
     input: Variable,
     size: Sequence[int],
     is_sparse: bool = False,
@@ -88,6 +88,42 @@ def _fixed_lookup(
     padding_idx: int | None = None,
     param_attr: ParamAttrLike = None,
     dtype: DTypeLike = "float32",
+) -> Variable:
+    """Looks ids up in a fixed table of `size`, [rows, width]. The width replaces their final 1.
+
+    `is_sparse` makes the table's gradient a SelectedRows. `padding_idx` is a row that reads as
+    zeros, counted from the end if negative.
+    """
+    return _fixed_lookup(
+        "lookup_table", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype
+    )
+
+
+@layer
+def embedding_v2(
+    input: Variable,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: ParamAttrLike = None,
+    dtype: DTypeLike = "float32",
+) -> Variable:
+    """Like `layers.embedding`, for ids of any shape, to which the width is appended."""
+    return _fixed_lookup(
+        "lookup_table_v2", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype
+    )
+
+
+def _fixed_lookup(
+    type: str,
+    ids: Variable,
+    size: Sequence[int],
+    is_sparse: bool,
+    is_distributed: bool,
+    padding_idx: int | None,
+    param_attr: ParamAttrLike,
+    dtype: DTypeLike,
 ) -> Variable:
     if np.shape(size) != (2,):
         raise ValueError(f"size must be [rows, width], not {size}; sparse_embedding needs no rows")
@@ -98,21 +134,8 @@ def _fixed_lookup(
         type,
         prefix,
         W=create_parameter(param_attr, f"{prefix}.w", size, dtype, Xavier()),
-        Ids=input,
+        Ids=ids,
         is_sparse=is_sparse,
         is_distributed=is_distributed,
         padding_idx=None if padding_idx is None else padding_idx % size[0],
     )
-
-
-_FIXED = """Looks ids up in a fixed table of `size`, [rows, width]. {}
-
-`is_sparse` makes the table's gradient a SelectedRows. `padding_idx` is a row that reads as zeros,
-counted from the end if negative.
-"""
-embedding = layer_of(
-    _fixed_lookup, "lookup_table", _FIXED.format("The width replaces their final 1."), "embedding"
-)
-embedding_v2 = layer_of(
-    _fixed_lookup, "lookup_table_v2", _FIXED.format("The width is a new axis."), "embedding_v2"
-)
