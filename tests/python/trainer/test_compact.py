@@ -206,6 +206,17 @@ def test_a_version_with_other_columns_is_reported_and_not_served(train):
     assert pickle.loads(pickle.dumps(served)).version == 4
 
 
+def test_a_follower_reads_files_as_its_present_version_does(tmp_path):
+    options = {"label": "bought", "epochs": 1, "rate": 0.1, "l2": 0, "progress": False}
+    (commas := tmp_path / "commas.csv").write_text(shop())
+    (carets := tmp_path / "carets.txt").write_text(shop().replace(",", "^"))
+    trainer.train(commas, publish=tmp_path / "live", **options)
+    follower = trainer.load(tmp_path / "live", watch=True)
+    second = trainer.train(carets, sep="^", publish=tmp_path / "live", **options)
+    follower.refresh()
+    np.testing.assert_allclose(follower.predict(carets), second.predict(carets), atol=1e-3)
+
+
 def test_a_stream_publishes_as_it_goes_and_the_follower_ends_with_its_scores(train):
     train(
         shop(), *SHOP, *QUICK, "--max-keys=300", "--batch-size=100", "--out=start", "--publish=live"

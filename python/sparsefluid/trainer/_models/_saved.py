@@ -29,10 +29,14 @@ MODEL_FILES = [RECIPE, "__model__", IDS, HISTORY, USERS, ITEMS, PACKED, CHECKPOI
 Value = TypeVar("Value")
 
 
-def description_in(version: Version, folder: Path) -> Description:
+def recipe_in(version: Version, folder: Path) -> bytes:
     if part_of_file(RECIPE) not in version.part_names():
         raise InputError(f"{folder} is not a model from `sparsefluid train`")
-    return Description.parse(version.part(part_of_file(RECIPE)), folder / RECIPE)
+    return version.part(part_of_file(RECIPE))
+
+
+def description_in(version: Version, folder: Path) -> Description:
+    return Description.parse(recipe_in(version, folder), folder / RECIPE)
 
 
 class SavedModel:

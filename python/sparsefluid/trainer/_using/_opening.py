@@ -20,7 +20,7 @@ from .._errors import InputError
 from .._models._catalog import ITEMS, USERS, Catalog
 from .._models._description import Description
 from .._models._networks import TABLE
-from .._models._saved import RECIPE, SavedModel, description_in
+from .._models._saved import RECIPE, SavedModel, description_in, recipe_in
 from .._reading._inputs import open_inputs
 from .._reading._sources import FileOptions, Source
 from ._recommender import Recommender, recommender_of
@@ -106,13 +106,19 @@ def follow(
     """`parsed` describes the follower's present version, if the caller has read it."""
     first = parsed or description_in(follower.current(), folder)
 
+    def described(version: Version, in_use: Loaded) -> Description:
+        if recipe_in(version, folder) == recipe_in(in_use.version, folder):
+            return in_use.scorer.description  # Parsing it for each delta would stall requests.
+        description = description_in(version, folder)
+        reads_alike = description.encoder().native.reads_as(first.encoder().native)
+        require_same_interface(reads_alike, version)
+        return description
+
     def load(version: Version, in_use: Loaded | None) -> Loaded:
-        if not first.recommends:
-            return Loaded(version, ServedScorer(first, version, in_use.scorer if in_use else None))
-        description = description_in(version, folder) if in_use else first
-        require_same_interface(
-            description.encoder().native.reads_as(first.encoder().native), version
-        )
+        description = described(version, in_use) if in_use else first
+        if not description.recommends:
+            before = in_use.scorer if in_use else None
+            return Loaded(version, ServedScorer(description, version, before))
         catalog = Catalog.read(lambda name: version.part(part_of_file(name)), folder)
         return Loaded(version, Recommender(description, catalog, table_in(version, TABLE), place))
 
