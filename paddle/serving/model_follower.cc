@@ -114,9 +114,9 @@ void ModelFollower::Watch(const std::stop_token& stop) {
 }
 
 void RequireSameInterface(bool is_same, const compact::Version& version) {
-  Require(
-      is_same, "version ", version.lineage().number, " in ", version.files()[0]->file.title(),
-      " has other columns, feeds or targets, or another task; load the folder again to serve it");
+  Require(is_same, "version ", version.lineage().number, " in ", version.files()[0]->file.title(),
+          " has other columns, feeds or targets, another key rule or another task; ",
+          "load the folder again to serve it");
 }
 
 }  // namespace sparsefluid::serving

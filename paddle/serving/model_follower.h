@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "paddle/base/error.h"
 #include "paddle/executor/scorer.h"
 #include "paddle/io/compact/follower.h"
 #include "paddle/io/folder_snapshot.h"
@@ -58,6 +59,12 @@ class ModelFollower {
   std::jthread watcher_;  // It is last, so that it ends first.
 };
 
+// A recommender where a model of labels is needed, or the reverse. The message is for whoever opens
+// the folder. A follower that already serves a version reports a change of task instead.
+struct OtherTaskError : Error {
+  using Error::Error;
+};
+
 // Throws, and so keeps the version from being served, unless its callers would notice no change.
 void RequireSameInterface(bool is_same, const compact::Version& version);
 
@@ -73,11 +80,14 @@ class Following : public ModelFollower {
   }
 
  private:
-  static Shared Successor(const compact::Version::Shared& version, const void* in_use) {
+  static Shared Successor(const compact::Version::Shared& version, const void* in_use) try {
     auto next = std::make_shared<const Served>(version);
     RequireSameInterface(in_use == nullptr || next->ReadsAs(*static_cast<const Served*>(in_use)),
                          *version);
     return next;
+  } catch (const OtherTaskError&) {
+    RequireSameInterface(in_use == nullptr, *version);
+    throw;
   }
 };
 

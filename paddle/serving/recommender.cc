@@ -46,7 +46,8 @@ class RecommenderVersion {
     const std::string title = version.files()[0]->file.title();
     Require(has(serving::kRecipeFile), title, " is not a model from `sparsefluid train`");
     Recipe recipe = Recipe::Parse(version.Part(PartOfFile(serving::kRecipeFile)));
-    Require(recipe.recommends(), title, " is a model of labels, which needs a Scorer");
+    if (!recipe.recommends())
+      throw serving::OtherTaskError(title + " is a model of labels, which needs a Scorer");
     Require(has(serving::kCatalogFile), title, " is from an earlier release, and lacks ",
             serving::kCatalogFile, "; `sparsefluid compact` makes a copy of a model that has it");
     return recipe;

@@ -4,6 +4,7 @@
 
 #include "paddle/executor/compact_model.h"
 #include "paddle/kernels/math/ids.h"
+#include "paddle/serving/model_follower.h"
 
 namespace sparsefluid::serving {
 namespace {
@@ -17,8 +18,11 @@ Recipe RecipeIn(const compact::Version& version) {
   Require(base.parts.contains(PartOfFile(kRecipeFile)), base.file.title(),
           " is not a model from `sparsefluid train`");
   Recipe recipe = Recipe::Parse(version.Part(PartOfFile(kRecipeFile)));
-  Require(!recipe.recommends(), "this model recommends items, and a Scorer takes only one with ",
-          "labels; use a Recommender, or `sparsefluid recommend`, `serve` or `export`");
+  if (recipe.recommends()) {
+    throw OtherTaskError(
+        "this model recommends items, and a Scorer takes only one with labels; "
+        "use a Recommender, or `sparsefluid recommend`, `serve` or `export`");
+  }
   return recipe;
 }
 

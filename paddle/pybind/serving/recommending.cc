@@ -15,6 +15,10 @@ using serving::ServedRecommender;
 using ItemLists = std::tuple<std::vector<std::vector<std::string_view>>,
                              std::vector<std::vector<float>>, int64_t>;
 
+ServedRecommender::Search SearchBy(bool are_users) {
+  return are_users ? ServedRecommender::Search::kRecommend : ServedRecommender::Search::kSimilar;
+}
+
 // Returns nothing if an id is missing or has a fault, since Python words those errors.
 std::optional<std::vector<int64_t>> KeysOfPlainIds(const IdFeature& feature, const nb::list& ids) {
   std::vector<int64_t> keys;
@@ -30,8 +34,7 @@ std::optional<std::vector<int64_t>> KeysOfPlainIds(const IdFeature& feature, con
 
 std::optional<ItemLists> FindItems(const ServedRecommender& model, bool are_users,
                                    const nb::list& ids, int64_t k) {
-  using enum ServedRecommender::Search;
-  const ServedRecommender::Search search = are_users ? kRecommend : kSimilar;
+  const ServedRecommender::Search search = SearchBy(are_users);
   const std::optional<std::vector<int64_t>> keys = KeysOfPlainIds(model.feature(search), ids);
   if (!keys) return std::nullopt;
   const nb::gil_scoped_release release;
@@ -62,6 +65,10 @@ void BindRecommending(nb::module_& m) {
            })
       .def_prop_ro("item_vectors",
                    [](const ServedRecommender& self) { return self.item_vectors(); })
+      .def("keys",
+           [](const ServedRecommender& self, bool are_users, const nb::list& ids) {
+             return KeysOfPlainIds(self.feature(SearchBy(are_users)), ids);
+           })
       .def("find", FindItems);
 }
 

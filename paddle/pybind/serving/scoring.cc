@@ -1,7 +1,9 @@
 // Follows a model's folder, and scores dicts, Arrow batches or feeds with one of its versions.
 #include <nanobind/stl/filesystem.h>
 
-#include "paddle/pybind/lists.h"
+#include <span>
+
+#include "paddle/pybind/bindings.h"
 #include "paddle/pybind/serving/cell_texts.h"
 #include "paddle/serving/model_follower.h"
 #include "paddle/serving/served_version.h"
@@ -14,22 +16,39 @@ using serving::ServedModel;
 using serving::ServedVersion;
 
 struct Scores {
-  Result<double> values;  // [rows], or [rows, labels].
+  nb::object values;  // An array of [rows], or [rows, labels].
   int64_t ids, unknown_ids;
   bool has_remarks;  // Whether some cell deserves an error or a warning.
   // The recipe's features that told nothing, each with its number of unknown ids.
   std::vector<std::pair<int64_t, int64_t>> idle_columns;
 };
 
-Scores Scored(const ServedModel& model, serving::Request& request, int64_t rows) {
-  std::vector<double> values(rows * model.heads());
-  WithoutGil([&] { model.Score(request, values); });
+// NumPy makes an array in a fraction of the time that it takes to adopt memory of ours.
+nb::object RoomForScores(int64_t rows, int64_t heads) {
+  // The GIL guards it. An initializer that imports could deadlock, since importing releases that.
+  static nb::handle empty;
+  if (!empty.is_valid()) empty = nb::getattr(nb::module_::import_("numpy"), "empty").release();
+  return heads > 1 ? empty(nb::make_tuple(rows, heads)) : empty(rows);
+}
+
+// The memory lasts as long as the array.
+std::span<double> NumbersIn(nb::handle array) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE) != 0) nb::raise_python_error();
+  const std::span numbers(static_cast<double*>(view.buf), view.len / sizeof(double));
+  PyBuffer_Release(&view);
+  return numbers;
+}
+
+Scores Scored(const ServedModel& model, serving::Request& request, nb::object values) {
+  const std::span<double> numbers = NumbersIn(values);
+  WithoutGil([&] { model.Score(request, numbers); });
   const serving::Request::Tally total = request.total();
   const bool has_remarks = std::ranges::any_of(request.remarks.all(), [&](const auto& noticed) {
     return noticed.remark == data::Remark::kBrackets ||
            request.remarks.FaultIn(noticed, model.recipe()) != nullptr;
   });
-  Scores scores{HandOver(std::move(values), model.heads()), total.ids, total.unknown, has_remarks};
+  Scores scores{std::move(values), total.ids, total.unknown, has_remarks};
   for (int64_t i = 0; i < std::ssize(request.tallies); ++i) {
     const auto [ids, unknown, has_number] = request.tallies[i];
     const bool may_be_blank = request.is_shared[i] != 0 || !request.columns[i];
@@ -42,9 +61,12 @@ Scores Scored(const ServedModel& model, serving::Request& request, int64_t rows)
 // Its calls return nothing for cells that Python must convert or look at.
 class ScoringVersion : public ServedVersion {
  public:
-  ScoringVersion(const compact::Version::Shared& version, const ScoringVersion* in_use)
+  ScoringVersion(const compact::Version::Shared& version, const ScoringVersion* in_use) try
       : ServedVersion(version) {
     serving::RequireSameInterface(in_use == nullptr || ReadsAs(*in_use), *version);
+  } catch (const serving::OtherTaskError&) {
+    serving::RequireSameInterface(in_use == nullptr, *version);
+    throw;
   }
 
   std::optional<Scores> ScoreDicts(const nb::list& rows, const nb::dict& shared) {
@@ -67,9 +89,10 @@ class ScoringVersion : public ServedVersion {
       }
     }
     const std::vector<std::string_view> shared_cells = of_shared.Views(), cells = of_rows.Views();
+    nb::object values = RoomForScores(count, model.heads());
     serving::Request& request = RequestWith(model, shared_columns, shared_cells);
     model.features().SetFrom(cells, request.columns);
-    return Scored(model, request, count);
+    return Scored(model, request, std::move(values));
   }
 
   // `positions` has each of the recipe's columns in the batch, or -1.
@@ -83,13 +106,14 @@ class ScoringVersion : public ServedVersion {
     const auto& schema = *static_cast<ArrowSchema*>(nb::cast<nb::capsule>(capsules[0]).data());
     const auto& array = *static_cast<ArrowArray*>(nb::cast<nb::capsule>(capsules[1]).data());
     const std::vector<std::string_view> shared_cells = of_shared.Views();
+    nb::object values = RoomForScores(array.length, model.heads());
     serving::Request& request = RequestWith(model, shared_columns, shared_cells);
     for (const auto& [column, name] : features_) {
       if (request.columns[column] || positions.at(column) < 0) continue;
       data::SetColumn(model.recipe().columns[column], schema, array, positions[column],
                       request.columns[column]);
     }
-    return Scored(model, request, array.length);
+    return Scored(model, request, std::move(values));
   }
 
  private:
@@ -162,7 +186,10 @@ void BindScoring(nb::module_& m) {
       });
   m.def("require_same_interface", serving::RequireSameInterface);
   nb::class_<Scores>(m, "Scores")
-      .def_ro("values", &Scores::values, nb::rv_policy::reference)
+      .def_ro("values", &Scores::values,
+              nb::sig("def values(self) -> numpy.typing.NDArray[numpy.float64]"))
+      .def_prop_ro("knows_no_id",
+                   [](const Scores& self) { return self.ids > 0 && self.ids == self.unknown_ids; })
       .def_ro("ids", &Scores::ids)
       .def_ro("unknown_ids", &Scores::unknown_ids)
       .def_ro("has_remarks", &Scores::has_remarks)

@@ -15,7 +15,7 @@ import pytest
 
 from saved_files import FORMATS
 
-from .logs import EVERY_KIND, QUICK, SHOP, every_kind, shop, write
+from .logs import BRIEF, EVERY_KIND, QUICK, RETRIEVAL, SHOP, every_kind, purchases, shop, write
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -215,6 +215,15 @@ def test_a_follower_reads_files_as_its_present_version_does(tmp_path):
     second = trainer.train(carets, sep="^", publish=tmp_path / "live", **options)
     follower.refresh()
     np.testing.assert_allclose(follower.predict(carets), second.predict(carets), atol=1e-3)
+
+
+def test_a_recommender_over_a_model_of_labels_asks_for_a_new_load(train, report):
+    train(shop(), *SHOP, *QUICK, "--publish=live")
+    served = trainer.load("live")
+    train(purchases(range(60)), *RETRIEVAL, *BRIEF, "--out=other")
+    report("compact", "other", "--out=live", "--overwrite")
+    assert (served.refresh(), served.version) == (False, 1)
+    assert "another key rule or another task; load the folder again" in served.problem
 
 
 def test_a_stream_publishes_as_it_goes_and_the_follower_ends_with_its_scores(train):

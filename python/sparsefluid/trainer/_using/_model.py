@@ -106,7 +106,9 @@ class Model:
         scorer = self._opened.scorer
         if isinstance(table, list) and not table:
             return scorer.shaped()
-        if not options and not names_files(table):
+        # Rows are told from files first, since `names_files` takes a tenth of a short call.
+        is_rows = type(table) is list and type(table[0]) is dict
+        if not options and (is_rows or not names_files(table)):
             return scorer.predict(table, {} if shared is None else dict(shared)).values
         sources = self._sources_of(table, options, keeps_blank_rows=True)
         if shared:

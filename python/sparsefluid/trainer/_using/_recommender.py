@@ -1,7 +1,7 @@
 """One version of a model that recommends."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 import sparsefluid as fluid
 from sparsefluid._runtime._data import scope_with, served_recommender
+from sparsefluid.features import MISSING
 
-from .._dataset._entities import Entities, Kind
+from .._dataset._entities import Entities, Kind, id_column
 from .._dataset._pairs import Pairs
 from .._dataset._rows import Mask
 from .._errors import InputError, warn
@@ -21,15 +22,18 @@ from .._models._metrics import Metrics
 from .._models._networks import TABLE
 from .._models._towers import Vectors, serving
 from .._reading._columns import shortened
+from .._reading._recipe import Recipe, folded
 from .._reading._samples import Integers, Numbers, Samples
 from ._scorer import Place, Scorer, ThreadsExecutor
 
 MOST_K = 10_000
 _MOST_TO_NAME = 5
 _NUMPY_INTEGERS = np.int64, np.int32, np.uint64, np.uint32
+_ARROW_ARRAYS = pa.Array, pa.ChunkedArray
 _KEYS_AT_ONCE = 1 << 20  # Of the items that users have.
 # Past these, a search gains from all threads, and its results from being kept in arrays.
 _MOST_QUICK_PRODUCTS, _MOST_QUICK_BYTES = 1 << 22, 64 << 10
+_MOST_PLAIN_IDS = 1 << 10  # Arrow reads more of them faster than a loop does.
 BYTES_OF_A_SCORE = 24  # In JSON.
 _TYPES_OF_RESULTS = pa.large_string(), pa.int64(), pa.large_string(), pa.float32()
 
@@ -113,33 +117,55 @@ class Recommender(Scorer):
         self._most_quick_results = _MOST_QUICK_BYTES // (longest_id + BYTES_OF_A_SCORE)
         is_on_the_cpu = isinstance(place, fluid.CPUPlace)
         self._most_quick_ids = _MOST_QUICK_PRODUCTS // max(vectors.size, 1) if is_on_the_cpu else 0
+        self._names_of_ids = {kind: _names_of_id(self.recipe, kind) for kind in get_args(Kind)}
 
     def find_quickly(self, kind: Kind, given: Any, k: int) -> Listed | None:
         """Recommends to a few users, or finds what is similar to a few items, on this thread.
 
-        Returns None unless `given` is a short list of plain ids, none of which is an error.
+        Returns None unless `given` has a few plain ids and nothing else, none of which is an error.
         """
-        if type(given) not in (list, tuple) or not 0 < len(given) <= self._most_quick_ids:
+        ids = self._ids_in(kind, given, self._most_quick_ids)
+        if not ids or len(ids) * min(k, len(self.all_items.items.ids)) > self._most_quick_results:
             return None
-        if len(given) * min(k, len(self.all_items.items.ids)) > self._most_quick_results:
-            return None
-        ids = [str(entry) if _is_int64(entry) else entry for entry in given]
         found = self._served.find(kind == "user", ids, k)
         return None if found is None else Listed(ids, *found)
 
+    def read_quickly(self, kind: Kind, given: Any) -> Named | None:
+        """Reads what `find_quickly` takes, without the fixed cost of a `Reader`."""
+        ids = self._ids_in(kind, given, _MOST_PLAIN_IDS)
+        if not ids or (keys := self._served.keys(kind == "user", ids)) is None:
+            return None
+        return Named(Entities.plain(np.array(keys, np.int64)), pa.array(ids, pa.large_string()))
+
+    def _ids_in(self, kind: Kind, given: Any, most: int) -> list[Any]:
+        """Returns the entries of a short list or array, with each plain id as text, or else none.
+
+        A list may also have dicts with only an id. C++ declines whatever is still not text.
+        """
+        is_list = type(given) in (list, tuple)
+        if not (is_list or _is_array_of_ids(given)) or len(given) > most:
+            return []
+        if is_list:
+            names = self._names_of_ids[kind]
+            entries = [_only_id_in(it, names) if type(it) is dict else it for it in given]
+        else:
+            entries = given.to_pylist() if isinstance(given, _ARROW_ARRAYS) else given.tolist()
+        return [str(entry) if _is_int64(entry) else entry for entry in entries]
+
     def candidates(self, items: Named) -> Candidates:
         """An item that is there twice counts once, and one of which nothing is known not at all."""
-        entities = items.entities.distinct()
         keys, first = np.unique(items.entities.keys, return_index=True)
-        ids = items.ids.take(first[np.searchsorted(keys, entities.keys)])
-        is_blank = self.are_blank(entities)
+        known = items.take(first[keys != MISSING])
+        if len(keys) < len(items.ids) and self._has_features:  # Each row's features count.
+            known = Named(items.entities.distinct(), known.ids)
+        is_blank, unknown = self.are_blank(known.entities), known.ids[:0]
         if is_blank.any():
-            blank = shortened(ids.filter(is_blank).to_pylist(), _MOST_TO_NAME)
+            known, unknown = known.take(np.flatnonzero(~is_blank)), known.ids.filter(is_blank)
+            blank = shortened(unknown.to_pylist(), _MOST_TO_NAME)
             warn(
                 f"nothing is known of the items {blank}, so they are left out{self.advice('item')}"
             )
-        known = Named(entities, ids).take(np.flatnonzero(~is_blank))
-        return Candidates(known, self._index_of(known.entities), ids.filter(is_blank))
+        return Candidates(known, self._index_of(known.entities), unknown)
 
     def are_blank(self, entities: Entities) -> Mask:
         """Whether the model knows neither the id nor any of the features."""
@@ -176,17 +202,13 @@ class Recommender(Scorer):
 
     def recommend(self, users: Entities, k: int, among: Candidates | None = None) -> Found:
         items, index, _ = among or self.all_items
-        # A known user gets the same list each time, and any other has no items to leave out.
-        rows = np.where(self.table.contains(users.keys), -1, np.arange(len(users)))
-        _, firsts, places = np.unique(
-            np.c_[rows, users.keys], return_index=True, return_inverse=True, axis=0
-        )
-        keys, queries = users.keys[firsts], self.user_vectors(users.take(firsts))
+        users, places = self._without_repeats(users)
+        keys, queries = users.keys, self.user_vectors(users)
         parts = [
             index.search(queries[span], k, self._pairs.items_of(keys[span]))
             for span in spans(self._pairs.ranges_of(keys)[1], _KEYS_AT_ONCE)
         ]
-        scores, found = (np.concatenate(its)[places.ravel()] for its in zip(*parts, strict=True))
+        scores, found = (np.concatenate(its)[places] for its in zip(*parts, strict=True))
         return _named(items, scores, found)
 
     def similar(self, items: Entities, k: int) -> Found:
@@ -208,6 +230,18 @@ class Recommender(Scorer):
         if len(more := np.flatnonzero(is_new & ~self.are_blank(pairs.items))) > 0:
             index = self._index_of(Entities.joined([items, pairs.items.take(more)]))
         return metrics_beside_popular(index, queries, self._pairs, users, new.items_of(users))
+
+    def _without_repeats(self, users: Entities) -> tuple[Entities, Integers | slice]:
+        """Also returns where each of the given users is among those that are left.
+
+        A known user gets the same list each time, and any other has no items to leave out.
+        """
+        _, firsts, places = np.unique(users.keys, return_index=True, return_inverse=True)
+        if len(firsts) == len(users):
+            return users, slice(None)
+        rows = np.where(self.table.contains(users.keys), firsts[places], np.arange(len(users)))
+        kept, places = np.unique(rows, return_inverse=True)
+        return users.take(kept), places
 
     def _index_of(self, items: Entities) -> ItemIndex:
         return ItemIndex(items.keys, self.item_vectors(items), self._place)
@@ -254,6 +288,25 @@ def spans(sizes: Integers, most: int) -> Iterator[slice]:
         yield slice(begin, end)
         if (begin := end) >= len(sizes):
             return
+
+
+def _names_of_id(recipe: Recipe, kind: Kind) -> set[str]:
+    """Returns the usual names for that side's id, except one that may mean another column."""
+    own = id_column(recipe, kind)
+    others = {column.namespace for column in recipe.columns if column is not own}
+    return {name for name in (kind, own.name) if folded(name) not in others}
+
+
+def _only_id_in(entry: dict[Any, Any], names: set[str]) -> Any:
+    return next(iter(entry.values())) if len(entry) == 1 and entry.keys() <= names else None
+
+
+def _is_array_of_ids(given: Any) -> bool:
+    """Whether it is a column of integers, text or objects, from Arrow, NumPy or pandas."""
+    if isinstance(given, _ARROW_ARRAYS):
+        return pa.types.is_integer(given.type) or given.type in (pa.string(), pa.large_string())
+    kind = getattr(getattr(given, "dtype", None), "kind", None)
+    return kind in ("i", "u", "U", "O") and given.ndim == 1 and hasattr(given, "tolist")
 
 
 def _is_int64(entry: object) -> bool:

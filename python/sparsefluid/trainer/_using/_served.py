@@ -44,7 +44,7 @@ class ServedScorer(Scorer):
             and (found := self.native.score_dicts(table, shared))
             and not found.has_remarks
         ):
-            if len(table) >= ENOUGH_TO_WARN or 0 < found.ids == found.unknown_ids:
+            if len(table) >= ENOUGH_TO_WARN or found.knows_no_id:
                 self._warn(dict(found.idle_columns), found)
             return found
         return super().predict(table, shared, by_name)

@@ -47,6 +47,8 @@ def named_from(recommender: Recommender, kind: Kind, given: Any) -> Named:
     A DataFrame may have further columns, as a file may. Dicts are written for the call, so each of
     their names must count.
     """
+    if plain := recommender.read_quickly(kind, given):
+        return plain
     recipe = replace(recommender.recipe, has_names=True)
     name, own = id_column(recipe, kind).name, namespaces_by_name(recipe, kind)
     is_table = isinstance(given, Mapping) or hasattr(given, "columns")
@@ -160,6 +162,10 @@ def _cannot_be_used(name: str, recipe: Recipe, kind: Kind) -> str:
 
 
 def joined(parts: Iterable[Named]) -> Named:
-    none = Named(Entities.plain(np.empty(0, np.int64)), pa.nulls(0, pa.large_string()))
-    entities, ids = zip(none, *parts, strict=True)
+    found = list(parts)
+    if not found:
+        return Named(Entities.plain(np.empty(0, np.int64)), pa.nulls(0, pa.large_string()))
+    if len(found) == 1:
+        return found[0]
+    entities, ids = zip(*found, strict=True)
     return Named(Entities.joined(entities), pa.concat_arrays(ids))

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -147,6 +149,61 @@ def test_a_list_of_ids_gets_what_a_table_of_them_does(model, report, k, is_compa
     for ids in (["i1"], ("i2", "i0"), ["new", "i1"]):
         assert model._opened.scorer.find_quickly("item", ids, k)
         assert model.similar(ids, k) == model.similar({"item": list(ids)}, k)
+
+
+def outcome(call):
+    """Returns the result or the error, and the warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = call()
+        except (trainer.InputError, TypeError) as error:
+            result = str(error)
+    return result, [str(it.message) for it in caught]
+
+
+@pytest.mark.parametrize("features", [[], ["--item-features=kind"]])
+def test_arrays_and_dicts_of_ids_get_what_the_reader_gives(train, monkeypatch, features):
+    pd = pytest.importorskip("pandas")
+    log = "Who,what,kind\n" + "".join(f"{n % 7},{n % 11},k{n % 11 % 2}\n" for n in range(30))
+    train(log, "--task=retrieval", "--user=Who", "--item=what", *BRIEF, *features, "--out=model")
+    model = trainer.load("model")
+    scorer = model._opened.scorer
+    plain = [
+        *(np.array([3, 1, 3, 99], kind) for kind in ("int64", "uint8", "U", "O")),
+        *(make([3, 1]) for make in (pa.array, pd.Series, pd.Index, pd.Categorical)),
+        pa.chunked_array([["3"], [" 1 ", "new"]]),
+        pd.Series(["new", "3.0", "[1, 2]", "a|b", "1,5", "007"]),
+        [{"user": 3}, {"Who": "1"}, 2, {"user": np.int64(99)}],
+        [{"user": "new"}],
+    ]
+    others = [
+        *(np.array([3, 1], kind) for kind in ("float32", "bool", "S", "datetime64[ns]")),
+        *(np.array(it) for it in (3, [], [[3, 1]], ["3", ""], [3, None], [{"user": 3}])),
+        np.array([2**64 - 1], np.uint64),
+        np.ma.array([3, 1], mask=[False, True]),
+        pd.Series([3, None], dtype="Int64"),
+        pa.array([3, None]),
+        *([{"user": it}] for it in (None, "NA", 3.0, True, [3], {"id": 3}, "1.23456789012345e+18")),
+        *([it] for it in ({}, {"USER": 3}, {"user": 3, "Who": 3}, {"user": 3, "k": 1})),
+        [{"item": 3}, {"what": 1}],
+        [{"kind": "k1"}],
+    ]
+    assert all(scorer.find_quickly("user", it, 3) for it in plain)
+    assert not any(scorer.read_quickly("user", it) for it in others)
+    calls = [
+        call
+        for it in plain + others
+        for call in (
+            partial(model.recommend, it, 3),
+            partial(model.recommend, it, 3, items=it),
+            partial(model.similar, it, 3),
+        )
+    ]
+    found = list(map(outcome, calls))
+    monkeypatch.setattr(scorer, "_ids_in", lambda *_: [])
+    for call, quick in zip(calls, found, strict=True):
+        assert quick == outcome(call), call
 
 
 def test_a_list_of_ids_has_the_same_errors_and_warnings(model):
