@@ -16,6 +16,8 @@ using serving::ServedModel;
 using serving::ServedVersion;
 
 struct Scores {
+  bool knows_no_id() const { return ids > 0 && ids == unknown_ids; }
+
   nb::object values;  // An array of [rows], or [rows, labels].
   int64_t ids, unknown_ids;
   bool has_remarks;  // Whether some cell deserves an error or a warning.
@@ -93,6 +95,12 @@ class ScoringVersion : public ServedVersion {
     serving::Request& request = RequestWith(model, shared_columns, shared_cells);
     model.features().SetFrom(cells, request.columns);
     return Scored(model, request, std::move(values));
+  }
+
+  // Returns only the array, which is quicker to hand over, or None if more must be said.
+  nb::object ScoreQuietly(const nb::list& rows, const nb::dict& shared) {
+    const std::optional<Scores> found = ScoreDicts(rows, shared);
+    return found && !found->has_remarks && !found->knows_no_id() ? found->values : nb::none();
   }
 
   // `positions` has each of the recipe's columns in the batch, or -1.
@@ -188,8 +196,7 @@ void BindScoring(nb::module_& m) {
   nb::class_<Scores>(m, "Scores")
       .def_ro("values", &Scores::values,
               nb::sig("def values(self) -> numpy.typing.NDArray[numpy.float64]"))
-      .def_prop_ro("knows_no_id",
-                   [](const Scores& self) { return self.ids > 0 && self.ids == self.unknown_ids; })
+      .def_prop_ro("knows_no_id", &Scores::knows_no_id)
       .def_ro("ids", &Scores::ids)
       .def_ro("unknown_ids", &Scores::unknown_ids)
       .def_ro("has_remarks", &Scores::has_remarks)
@@ -208,6 +215,9 @@ void BindScoring(nb::module_& m) {
           "program", [](const ScoringVersion& self) { return &self.program(); },
           nb::rv_policy::reference_internal)
       .def("score_dicts", &ScoringVersion::ScoreDicts)
+      .def("score_quietly", &ScoringVersion::ScoreQuietly,
+           nb::sig("def score_quietly(self, rows: list, shared: dict, /) -> "
+                   "numpy.typing.NDArray[numpy.float64] | None"))
       .def("score_batch", &ScoringVersion::ScoreBatch);
 }
 

@@ -22,6 +22,7 @@ from .._reading._columns import shortened
 from .._reading._inputs import names_files
 from .._reading._samples import Numbers
 from .._reading._sources import FileOptions, Source
+from ._coverage import ENOUGH_TO_WARN
 from ._evaluation import evaluate
 from ._opening import Opened
 from ._plot import draw, require_matplotlib
@@ -104,11 +105,14 @@ class Model:
         With several labels, the result is [rows, labels].
         """
         scorer = self._opened.scorer
+        if type(table) is list and 0 < len(table) < ENOUGH_TO_WARN and not options:
+            score = scorer.score_quietly
+            cells = {} if shared is None else dict(shared)
+            if score is not None and (scores := score(table, cells)) is not None:
+                return scores
         if isinstance(table, list) and not table:
             return scorer.shaped()
-        # Rows are told from files first, since `names_files` takes a tenth of a short call.
-        is_rows = type(table) is list and type(table[0]) is dict
-        if not options and (is_rows or not names_files(table)):
+        if not options and not names_files(table):
             return scorer.predict(table, {} if shared is None else dict(shared)).values
         sources = self._sources_of(table, options, keeps_blank_rows=True)
         if shared:

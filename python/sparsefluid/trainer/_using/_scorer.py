@@ -3,7 +3,7 @@
 import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -54,6 +54,8 @@ class Scorer(ABC):
     def __init__(self, description: Description, table: fluid.core.Table) -> None:
         self.description, self.recipe, self.table = description, description.recipe, table
         self._heads = len(description.targets)
+        # A shortcut for `predict` of too few dicts to warn of their columns. It may decline them.
+        self.score_quietly: Callable[[list[Any], dict[str, Any]], Numbers | None] | None = None
 
     @functools.cached_property
     def encoder(self) -> Encoder:

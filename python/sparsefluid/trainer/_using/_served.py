@@ -30,6 +30,8 @@ class ServedScorer(Scorer):
         # Two columns of one name are told apart only by their order.
         self._takes_dicts = len(set(self._names)) == len(self._names)
         self._positions = functools.lru_cache(16)(_positions_in)
+        if self._takes_dicts and self.recipe.has_names:
+            self.score_quietly = self.native.score_quietly
 
     def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
         found = self.native.score_batch(cells, positions, {})
