@@ -339,8 +339,10 @@ def test_a_burst_of_one_label_is_learnt_once_the_label_changes(feed, report, ref
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
 def test_an_early_signal_saves_but_leaves_a_larger_model_published(
-    feed, report, monkeypatch, number
+    feed, report, monkeypatch, request, number
 ):
+    inherited = signal.signal(number, signal.SIG_DFL)  # Under nohup, SIGHUP would stay ignored.
+    request.addfinalizer(lambda: signal.signal(number, inherited))
     report("train", write(log(0, 2000)), *OPTIONS, "--epochs=1", "--out=full")
     report("compact", "full", "--out=live")
     steps = itertools.count()
