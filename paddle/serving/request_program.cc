@@ -31,7 +31,7 @@ std::vector<std::string> SharedResults(const Model& model, std::set<std::string>
 Tensor Repeated(const LoDTensor& one_row, int64_t rows) {
   Require(one_row.lod().depth() == 0 && one_row.dims()[0] == 1,
           "this model's program does not pool a bag, so rows cannot share one");
-  const Tensor all(CPUPlace(), one_row.dtype(), one_row.dims().With(0, rows));
+  Tensor all(CPUPlace(), one_row.dtype(), one_row.dims().With(0, rows));
   for (int64_t i = 0; i < rows; ++i)
     std::copy_n(one_row.raw(), one_row.bytes(), all.raw_rows().row(i));
   return all;

@@ -68,7 +68,7 @@ class ModelBuilder {
   }
 
   std::string Op(const char* type, SlotMap inputs, AttributeMap attrs = {}) {
-    const std::string out = Str("out", program_.ops().size());
+    std::string out = Str("out", program_.ops().size());
     program_.AppendOp({type, std::move(inputs), {{"Out", {out}}}, std::move(attrs)});
     return out;
   }
