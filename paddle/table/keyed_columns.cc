@@ -67,9 +67,11 @@ void KeyedColumns::MakeRoomFor(int64_t more) {
   if (!place().is_cpu()) latest_added_.Prepare();
   if (size_bound_ + more > columns_.capacity()) {
     size_bound_ = size();
-    // Room for a few batches, so that CUDA seldom has to wait for the true size.
+    // Room for a few batches, so that CUDA seldom has to wait for the true size. A whole table
+    // that is assigned at once is no batch: spare room counts against the memory that is left.
+    const int64_t batch = std::min<int64_t>(more, place().is_cpu() ? 1 << 16 : 1 << 20);
     const int64_t needed = size_bound_ + more;
-    const int64_t ample = std::min(needed + needed / 8 + 3 * more, most_spare_);
+    const int64_t ample = std::min(needed + needed / 8 + 3 * batch, most_spare_);
     if (needed + more > columns_.capacity()) ReserveSlots(std::max(needed, ample));
   }
   index_->Reserve(size_bound_, more);
