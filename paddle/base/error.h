@@ -29,7 +29,8 @@ class Error : public std::runtime_error {
   // The parameter whose gradient is at fault, for kNotFinite and kOverflow. Otherwise it is empty.
   const std::string& variable() const { return variable_; }
   // Returns the same failure with another message, for a caller that can add context.
-  Error Reworded(const std::string& message) const { return {kind_, message, variable_}; }
+  // It is not inline, since nvcc 13.0 with GCC 13 fails to compile its copy of a string.
+  Error Reworded(const std::string& message) const;
 
  private:
   ErrorKind kind_ = ErrorKind::kOther;
