@@ -1,88 +1,80 @@
 #include "paddle/framework/schema/op_registry.h"
 
+// Each op's file defines its function, which has no header, so this declares it and calls it.
+#define DECLARE_AND_CALL(function) \
+  void function(OpRegistry&);      \
+  function(ops)
+
 namespace sparsefluid {
 namespace operators {
 
-using Registration = void(OpRegistry&);
-Registration RegisterAccuracy, RegisterActivationOps, RegisterAdagrad, RegisterAdam, RegisterCast,
-    RegisterCheckGradient, RegisterClearIf, RegisterClip, RegisterConcat, RegisterConcatRows,
-    RegisterCountNumbers, RegisterCreateTable, RegisterCrossEntropy, RegisterDropout,
-    RegisterElementwiseOps, RegisterExchange, RegisterFillConstant, RegisterFillZerosLike,
-    RegisterFtrl, RegisterFusedLookup, RegisterGather, RegisterGetTensorFromSelectedRows,
-    RegisterIncrement, RegisterLayerNorm, RegisterLookupSparseTable, RegisterLookupTable,
-    RegisterMaskedFill, RegisterMatmul, RegisterMean, RegisterMomentum, RegisterMul,
-    RegisterNormOps, RegisterPullRows, RegisterRandomOps, RegisterReduceOps, RegisterReshape2,
-    RegisterRouteIds, RegisterSampleByCountOps, RegisterSampledSoftmax, RegisterScale,
-    RegisterSearchTopK, RegisterSequenceConv, RegisterSequenceExpand, RegisterSequenceMask,
-    RegisterSequencePool, RegisterSequenceSoftmax, RegisterSgd,
-    RegisterSigmoidCrossEntropyWithLogits, RegisterSlice, RegisterSoftmax,
-    RegisterSoftmaxWithCrossEntropy, RegisterSplit, RegisterSplitByPartition,
-    RegisterSplitSelectedRows, RegisterSquareErrorCost, RegisterSquaredL2Norm, RegisterSum,
-    RegisterSumAndSquares, RegisterTopK, RegisterTranspose2;
+void RegisterAll(OpRegistry& ops) {
+  DECLARE_AND_CALL(RegisterAccuracy);
+  DECLARE_AND_CALL(RegisterActivationOps);
+  DECLARE_AND_CALL(RegisterAdagrad);
+  DECLARE_AND_CALL(RegisterAdam);
+  DECLARE_AND_CALL(RegisterCast);
+  DECLARE_AND_CALL(RegisterCheckGradient);
+  DECLARE_AND_CALL(RegisterClearIf);
+  DECLARE_AND_CALL(RegisterClip);
+  DECLARE_AND_CALL(RegisterConcat);
+  DECLARE_AND_CALL(RegisterConcatRows);
+  DECLARE_AND_CALL(RegisterCountNumbers);
+  DECLARE_AND_CALL(RegisterCreateTable);
+  DECLARE_AND_CALL(RegisterCrossEntropy);
+  DECLARE_AND_CALL(RegisterDropout);
+  DECLARE_AND_CALL(RegisterElementwiseOps);
+  DECLARE_AND_CALL(RegisterExchange);
+  DECLARE_AND_CALL(RegisterFillConstant);
+  DECLARE_AND_CALL(RegisterFillZerosLike);
+  DECLARE_AND_CALL(RegisterFtrl);
+  DECLARE_AND_CALL(RegisterFusedLookup);
+  DECLARE_AND_CALL(RegisterGather);
+  DECLARE_AND_CALL(RegisterGetTensorFromSelectedRows);
+  DECLARE_AND_CALL(RegisterIncrement);
+  DECLARE_AND_CALL(RegisterLayerNorm);
+  DECLARE_AND_CALL(RegisterLookupSparseTable);
+  DECLARE_AND_CALL(RegisterLookupTable);
+  DECLARE_AND_CALL(RegisterMaskedFill);
+  DECLARE_AND_CALL(RegisterMatmul);
+  DECLARE_AND_CALL(RegisterMean);
+  DECLARE_AND_CALL(RegisterMomentum);
+  DECLARE_AND_CALL(RegisterMul);
+  DECLARE_AND_CALL(RegisterNormOps);
+  DECLARE_AND_CALL(RegisterPullRows);
+  DECLARE_AND_CALL(RegisterRandomOps);
+  DECLARE_AND_CALL(RegisterReduceOps);
+  DECLARE_AND_CALL(RegisterReshape2);
+  DECLARE_AND_CALL(RegisterRouteIds);
+  DECLARE_AND_CALL(RegisterSampleByCountOps);
+  DECLARE_AND_CALL(RegisterSampledSoftmax);
+  DECLARE_AND_CALL(RegisterScale);
+  DECLARE_AND_CALL(RegisterSearchTopK);
+  DECLARE_AND_CALL(RegisterSequenceConv);
+  DECLARE_AND_CALL(RegisterSequenceExpand);
+  DECLARE_AND_CALL(RegisterSequenceMask);
+  DECLARE_AND_CALL(RegisterSequencePool);
+  DECLARE_AND_CALL(RegisterSequenceSoftmax);
+  DECLARE_AND_CALL(RegisterSgd);
+  DECLARE_AND_CALL(RegisterSigmoidCrossEntropyWithLogits);
+  DECLARE_AND_CALL(RegisterSlice);
+  DECLARE_AND_CALL(RegisterSoftmax);
+  DECLARE_AND_CALL(RegisterSoftmaxWithCrossEntropy);
+  DECLARE_AND_CALL(RegisterSplit);
+  DECLARE_AND_CALL(RegisterSplitByPartition);
+  DECLARE_AND_CALL(RegisterSplitSelectedRows);
+  DECLARE_AND_CALL(RegisterSquareErrorCost);
+  DECLARE_AND_CALL(RegisterSquaredL2Norm);
+  DECLARE_AND_CALL(RegisterSum);
+  DECLARE_AND_CALL(RegisterSumAndSquares);
+  DECLARE_AND_CALL(RegisterTopK);
+  DECLARE_AND_CALL(RegisterTranspose2);
+}
 
 }  // namespace operators
 
-void RegisterBuiltinOps(OpRegistry& ops) {
-  operators::RegisterAccuracy(ops);
-  operators::RegisterActivationOps(ops);
-  operators::RegisterAdagrad(ops);
-  operators::RegisterAdam(ops);
-  operators::RegisterCast(ops);
-  operators::RegisterCheckGradient(ops);
-  operators::RegisterClearIf(ops);
-  operators::RegisterClip(ops);
-  operators::RegisterConcat(ops);
-  operators::RegisterConcatRows(ops);
-  operators::RegisterCountNumbers(ops);
-  operators::RegisterCreateTable(ops);
-  operators::RegisterCrossEntropy(ops);
-  operators::RegisterDropout(ops);
-  operators::RegisterElementwiseOps(ops);
-  operators::RegisterExchange(ops);
-  operators::RegisterFillConstant(ops);
-  operators::RegisterFillZerosLike(ops);
-  operators::RegisterFtrl(ops);
-  operators::RegisterFusedLookup(ops);
-  operators::RegisterGather(ops);
-  operators::RegisterGetTensorFromSelectedRows(ops);
-  operators::RegisterIncrement(ops);
-  operators::RegisterLayerNorm(ops);
-  operators::RegisterLookupSparseTable(ops);
-  operators::RegisterLookupTable(ops);
-  operators::RegisterMaskedFill(ops);
-  operators::RegisterMatmul(ops);
-  operators::RegisterMean(ops);
-  operators::RegisterMomentum(ops);
-  operators::RegisterMul(ops);
-  operators::RegisterNormOps(ops);
-  operators::RegisterPullRows(ops);
-  operators::RegisterRandomOps(ops);
-  operators::RegisterReduceOps(ops);
-  operators::RegisterReshape2(ops);
-  operators::RegisterRouteIds(ops);
-  operators::RegisterSampleByCountOps(ops);
-  operators::RegisterSampledSoftmax(ops);
-  operators::RegisterScale(ops);
-  operators::RegisterSearchTopK(ops);
-  operators::RegisterSequenceConv(ops);
-  operators::RegisterSequenceExpand(ops);
-  operators::RegisterSequenceMask(ops);
-  operators::RegisterSequencePool(ops);
-  operators::RegisterSequenceSoftmax(ops);
-  operators::RegisterSgd(ops);
-  operators::RegisterSigmoidCrossEntropyWithLogits(ops);
-  operators::RegisterSlice(ops);
-  operators::RegisterSoftmax(ops);
-  operators::RegisterSoftmaxWithCrossEntropy(ops);
-  operators::RegisterSplit(ops);
-  operators::RegisterSplitByPartition(ops);
-  operators::RegisterSplitSelectedRows(ops);
-  operators::RegisterSquareErrorCost(ops);
-  operators::RegisterSquaredL2Norm(ops);
-  operators::RegisterSum(ops);
-  operators::RegisterSumAndSquares(ops);
-  operators::RegisterTopK(ops);
-  operators::RegisterTranspose2(ops);
-}
+void RegisterBuiltinOps(OpRegistry& ops) { operators::RegisterAll(ops); }
 
 }  // namespace sparsefluid
+
+#undef DECLARE_AND_CALL
