@@ -10,8 +10,8 @@ namespace {
 
 // Both arrays are indexed by DType.
 constexpr std::array<std::string_view, kDTypeCount> kNames = {"float32", "float64", "int32",
-                                                              "int64", "uint64"};
-constexpr std::array<int32_t, kDTypeCount> kFluidCodes = {5, 6, 2, 3, 38};
+                                                              "int64",   "uint64",  "bool"};
+constexpr std::array<int32_t, kDTypeCount> kFluidCodes = {5, 6, 2, 3, 38, 0};
 
 }  // namespace
 

@@ -8,12 +8,15 @@
 
 namespace sparsefluid {
 
-enum class DType : uint8_t { kFloat32, kFloat64, kInt32, kInt64, kUInt64 };
-inline constexpr int kDTypeCount = 5;
+// A bool takes one byte. An array or a file may hold any byte there, and all but 0 are true.
+enum class DType : uint8_t { kFloat32, kFloat64, kInt32, kInt64, kUInt64, kBool };
+inline constexpr int kDTypeCount = 6;
 
 constexpr bool IsFloat(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }
+constexpr bool IsInteger(DType dtype) { return !IsFloat(dtype) && dtype != DType::kBool; }
 
 constexpr int64_t SizeOf(DType dtype) {
+  if (dtype == DType::kBool) return 1;
   return dtype == DType::kFloat32 || dtype == DType::kInt32 ? 4 : 8;
 }
 
@@ -27,6 +30,8 @@ constexpr DType DTypeOf() {
     return DType::kInt32;
   } else if constexpr (std::is_same_v<T, int64_t>) {
     return DType::kInt64;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return DType::kBool;
   } else {
     static_assert(std::is_same_v<T, uint64_t>, "tensors do not hold this type");
     return DType::kUInt64;

@@ -50,7 +50,7 @@ struct Matrix {
   }
 };
 
-// For kernels that only move rows. The width, in bytes, is a multiple of four.
+// For kernels that only move rows. The width is in bytes: a multiple of four, except in RowKernels.
 using RawRows = Matrix<std::byte>;
 using ConstRawRows = Matrix<const std::byte>;
 

@@ -9,7 +9,7 @@ void RequireOfFeed(bool condition, const VarDesc& declared, const Parts&... prob
 }
 
 void CheckValues(const VarDesc& declared, const Dims& expected, const Tensor& values) {
-  const bool both_ids = !IsFloat(declared.dtype) && !IsFloat(values.dtype());
+  const bool both_ids = IsInteger(declared.dtype) && IsInteger(values.dtype());
   RequireOfFeed(both_ids || values.dtype() == declared.dtype, declared, "is ", values.dtype(),
                 ", but its variable is declared as ", declared.dtype);
   RequireOfFeed(expected.Fits(values.dims()), declared, "has shape ", values.dims(),

@@ -52,7 +52,7 @@ class RowKernels {
   // No two copies may write the same bytes. The list is on the host.
   virtual void CopyColumns(Span<const ColumnCopy> copies) const = 0;
 
-  // Repeats the low `out.width` bytes of `bits`, four or eight, in every row.
+  // Repeats the low `out.width` bytes of `bits`, one, four or eight, in every row.
   virtual void Fill(RawRows out, uint64_t bits) const = 0;
 
   virtual void Widen(Span<const int32_t> ids, int64_t* out) const = 0;

@@ -9,12 +9,12 @@ namespace {
 
 // Indexed by DType.
 constexpr std::array<nb::dlpack::dtype, kDTypeCount> kDLPackTypes = {
-    nb::dtype<float>(), nb::dtype<double>(), nb::dtype<int32_t>(), nb::dtype<int64_t>(),
-    nb::dtype<uint64_t>()};
+    nb::dtype<float>(),   nb::dtype<double>(),   nb::dtype<int32_t>(),
+    nb::dtype<int64_t>(), nb::dtype<uint64_t>(), nb::dtype<bool>()};
 
 [[noreturn]] void FailOnArray(nb::handle array) {
   const nb::object dtype = nb::getattr(array, "dtype", nb::none());
-  Fail("expected a dense array of float32, float64, int32, int64 or uint64, not ",
+  Fail("expected a dense array of float32, float64, int32, int64, uint64 or bool, not ",
        nb::type_name(array.type()).c_str(),
        dtype.is_none() ? "" : Str(" of ", nb::str(dtype).c_str()));
 }
@@ -79,7 +79,7 @@ nb::object ToNumpy(const Tensor& tensor) {
   nb::object array =
       Export<nb::numpy>(tensor.place().is_cpu() ? tensor : tensor.CopyTo(CPUPlace()));
   // 64-bit integers arrive as `longlong`, whose scalars are not instances of numpy.int64.
-  return IsFloat(tensor.dtype()) ? array : array.attr("view")(ToString(tensor.dtype()));
+  return IsInteger(tensor.dtype()) ? array.attr("view")(ToString(tensor.dtype())) : array;
 }
 
 nb::object ToDLPack(const Tensor& tensor) {

@@ -16,6 +16,7 @@ Json: TypeAlias = dict[str, Any]
 class VarType(enum.IntEnum):
     """Fluid's numbers for element types and for kinds of variable."""
 
+    BOOL = 0
     INT32 = 2
     INT64 = 3
     FP16 = 4
@@ -76,6 +77,10 @@ def from_python(values: Any, dtype: np.dtype[Any]) -> Array:
         raise ValueError(
             "the lists differ in length; feed ragged ones as (values, offsets)"
         ) from None
+    if dtype.kind == "b":
+        if not np.isin(array, (0, 1)).all():
+            raise ValueError("a bool must be True, False, 1 or 0")
+        return array.astype(dtype)
     if dtype.kind == "f" or array.dtype.kind in "biu":
         return array.astype(dtype if dtype.kind == "f" else np.int64, casting="same_kind")
     items = np.asarray(values, dtype=object)

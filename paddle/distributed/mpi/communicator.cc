@@ -102,9 +102,9 @@ class MpiCommunicator final : public Communicator {
 
   void AllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
     WaitFor(place);
-    // Indexed by DType.
-    const std::array<MPI_Datatype, kDTypeCount> types = {MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T,
-                                                         MPI_INT64_T, MPI_UINT64_T};
+    // Indexed by DType. No collective adds bools.
+    const std::array<MPI_Datatype, kDTypeCount> types = {
+        MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T, MPI_INT64_T, MPI_UINT64_T, MPI_DATATYPE_NULL};
     InPieces(count, [&](int64_t first, int some) {
       return MPI_Allreduce(MPI_IN_PLACE, numbers + first * SizeOf(dtype), some,
                            types[static_cast<int>(dtype)], MPI_SUM, World());

@@ -31,7 +31,7 @@ void CheckRules(const Argument& input, const InputRules& rules) {
           ", but must be a ", needs_sparse ? VarKind::kSelectedRows : VarKind::kLoDTensor);
   Require(meta.dims.rank() > 0, input, " has no shape: no op has written it");
   if (rules.elements == Elements::kIds) {
-    Require(meta.is_sparse() || !IsFloat(meta.dtype), input,
+    Require(meta.is_sparse() || IsInteger(meta.dtype), input,
             " must be int64, int32 or uint64, not ", meta.dtype);
   }
   Require(rules.rank == 0 || rules.rank == meta.dims.rank(), input, " must have ", rules.rank,

@@ -157,9 +157,9 @@ struct OpSchema {
   }
   template <class K>
   OpSchema& KernelForAnyType() {
-    return OnEveryDevice(
-        {DType::kFloat32, DType::kFloat64, DType::kInt32, DType::kInt64, DType::kUInt64},
-        std::make_shared<K>());
+    return OnEveryDevice({DType::kFloat32, DType::kFloat64, DType::kInt32, DType::kInt64,
+                          DType::kUInt64, DType::kBool},
+                         std::make_shared<K>());
   }
 
   const AttrSchema* FindAttr(std::string_view name) const;

@@ -15,7 +15,8 @@ struct TypeName {
   std::string_view in_numpy, in_file;
 };
 
-constexpr std::array<TypeName, 7> kTypeNames = {{{"float16", "F16"},
+constexpr std::array<TypeName, 8> kTypeNames = {{{"bool", "BOOL"},
+                                                 {"float16", "F16"},
                                                  {"float32", "F32"},
                                                  {"float64", "F64"},
                                                  {"int32", "I32"},
@@ -37,7 +38,7 @@ void WriteSafetensors(const std::filesystem::path& path, const HostArrays& array
   std::vector<const HostArray*> order;
   Json header = Json::object();
   int64_t offset = 0;
-  for (const int64_t item_bytes : {8, 4, 2}) {
+  for (const int64_t item_bytes : {8, 4, 2, 1}) {
     for (const auto& [name, array] : arrays) {
       if (ItemBytes(array.dtype) != item_bytes) continue;
       order.push_back(&array);

@@ -117,6 +117,7 @@ class CpuRowKernels final : public RowKernels {
 
   void Fill(RawRows out, uint64_t bits) const override {
     if (out.width == sizeof bits) return FillWords(out, bits);
+    if (out.width == 1) return FillWords(out, static_cast<uint8_t>(bits));
     FillWords(out, static_cast<uint32_t>(bits));
   }
 

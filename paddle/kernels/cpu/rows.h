@@ -30,8 +30,10 @@ inline void CopyRow(std::byte* to, const std::byte* from, int64_t bytes) {
     CopyInSteps<kLineBytes>(to, from, bytes);
   } else if (bytes >= 16) {
     CopyInSteps<16>(to, from, bytes);
-  } else if (bytes > 0) {
+  } else if (bytes >= 4) {
     CopyInSteps<4>(to, from, bytes);
+  } else if (bytes > 0) {
+    CopyInSteps<1>(to, from, bytes);
   }
 }
 

@@ -115,6 +115,12 @@ class AccessWidth {
     }
   }
 
+  // The same for rows of any type, down to single bytes.
+  template <class Body>
+  void DispatchRaw(const Body& body) const {
+    bits_ % 4 == 0 ? Dispatch<uint32_t>(body) : body(Pack<uint8_t, 1>{});
+  }
+
  private:
   uint64_t bits_ = 0;
 };

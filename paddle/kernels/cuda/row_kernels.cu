@@ -71,7 +71,7 @@ class CudaRowKernels final : public RowKernels {
   }
 
   void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
-    AccessWidth().Allow(table).Allow(out).Dispatch<uint32_t>(
+    AccessWidth().Allow(table).Allow(out).DispatchRaw(
         [&]<class P>(P) { GatherPacks(Packed<const P>(table), rows, Packed<P>(out).data); });
   }
 
@@ -121,11 +121,12 @@ class CudaRowKernels final : public RowKernels {
   void CopyColumns(Span<const ColumnCopy> copies) const override {
     AccessWidth access;
     for (const ColumnCopy& copy : copies) access.Allow(copy.from).Allow(copy.to).Allow(copy.bytes);
-    access.Dispatch<uint32_t>([&]<class P>(P) { CopyPacks<P>(copies); });
+    access.DispatchRaw([&]<class P>(P) { CopyPacks<P>(copies); });
   }
 
   void Fill(RawRows out, uint64_t bits) const override {
     if (out.width == sizeof bits) return FillWords(out, bits);
+    if (out.width == 1) return FillWords(out, static_cast<uint8_t>(bits));
     FillWords(out, static_cast<uint32_t>(bits));
   }
 

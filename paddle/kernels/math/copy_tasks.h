@@ -11,10 +11,15 @@
 
 namespace sparsefluid::kernels {
 
+// A bool as it is stored. Reading a byte above 1 as a C++ bool would be undefined.
+enum class BoolByte : uint8_t {};
+
 // A float goes towards zero, stopping at the integer type's limits, and a NaN gives 0.
 template <class To, class From>
 SPARSEFLUID_HOST_DEVICE To Converted(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+  if constexpr (std::is_same_v<From, BoolByte> || std::is_same_v<To, BoolByte>) {
+    return static_cast<To>(value != From{} ? 1 : 0);
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
     if (std::isnan(value)) return 0;
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
@@ -37,6 +42,7 @@ struct ConvertCells {
     if (dtype == DType::kInt32) use(int32_t{});
     if (dtype == DType::kInt64) use(int64_t{});
     if (dtype == DType::kUInt64) use(uint64_t{});
+    if (dtype == DType::kBool) use(BoolByte{});
   }
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {

@@ -1,3 +1,4 @@
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstring>
@@ -35,6 +36,8 @@ uint64_t ValueBits(const OpContext& c, DType dtype) {
       return BitsOf<int32_t>(text);
     case DType::kInt64:
       return BitsOf<int64_t>(text);
+    case DType::kBool:
+      return std::bit_cast<double>(BitsOf<double>(text)) != 0 ? 1 : 0;
     case DType::kUInt64:
       break;
   }

@@ -27,7 +27,7 @@ inline Uniform UniformOf(const OpContext& c) {
 
 inline OpSchema& AddDTypeAttr(OpSchema& schema) {
   return schema.Attr("dtype", FluidCodeOf(DType::kFloat32),
-                     "5 for float32, 6 for float64, 2 for int32 or 3 for int64.");
+                     "5 for float32, 6 for float64, 2 for int32, 3 for int64 or 0 for bool.");
 }
 
 inline DType DTypeAttr(const OpContext& c) { return DTypeWithFluidCode(c.Attr<int32_t>("dtype")); }

@@ -23,7 +23,7 @@ inline VarMeta CheckLabel(const OpContext& c, const Argument& scores, int axis) 
             label.meta.dtype);
     RequireSameShape(scores, label);
   } else {
-    Require(!IsFloat(label.meta.dtype), label,
+    Require(IsInteger(label.meta.dtype), label,
             " must be int64, or soft_label must be set, but it is ", label.meta.dtype);
     const bool lacks_final_one = axis == dims.rank() - 1 && label.meta.dims.Fits(dims.First(axis));
     Require(label.meta.dims.Fits(dims) || lacks_final_one, label, " must have shape ", dims,

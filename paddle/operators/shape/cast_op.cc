@@ -28,7 +28,7 @@ struct CastKernel final : OpKernel {
 void RegisterCast(OpRegistry& ops) {
   ops.Add("cast",
           "X in another type. A float goes towards zero and stops at an integer's limits; NaN "
-          "gives 0.")
+          "gives 0. As a bool, all but 0 is true.")
       .Input("X", "Of any type.", {.elements = Elements::kAny})
       .Output("Out", "X's values in the new type.")
       .Attr("out_dtype", FluidCodeOf(DType::kFloat32), "As `dtype` of fill_constant.")

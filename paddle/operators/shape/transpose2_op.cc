@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "paddle/kernels/dense_kernels.h"
 #include "paddle/operators/op.h"
+#include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -49,7 +49,11 @@ void Permute(const KernelContext& c, const Tensor& x, const Axes& order, const T
 
 struct TransposeKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    Permute(c, c.Values("X"), OrderOf(c), c.Allocate("Out"));
+    const VarMeta& meta = c.Out("Out").meta;
+    const DType wide = meta.dtype == DType::kBool ? DType::kInt32 : meta.dtype;
+    const Tensor out(c.place(), wide, meta.dims);
+    Permute(c, Cast(c, c.Values("X"), wide), OrderOf(c), out);
+    c.Set("Out", Cast(c, out, meta.dtype));
   }
 };
 

@@ -13,7 +13,7 @@ Program HoistIdOps(Program program, const Boundary& boundary) {
   std::set<std::string> ready(boundary.feeds.begin(), boundary.feeds.end());
   const auto is_steady_id = [&](const std::string& name) {
     const VarDesc& var = flow.var(name);
-    return var.kind == VarKind::kLoDTensor && !IsFloat(var.dtype) && flow.IsAssignedOnce(name);
+    return var.kind == VarKind::kLoDTensor && IsInteger(var.dtype) && flow.IsAssignedOnce(name);
   };
   std::vector<OpDesc> first;
   std::vector<OpDesc> rest;

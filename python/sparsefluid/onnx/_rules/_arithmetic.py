@@ -55,7 +55,7 @@ def _dropout(c: Call) -> Value:
 @rule("cast")
 def _cast(c: Call) -> Value:
     x, dtype = c["X"], c.dtype("Out")
-    if x.dtype.kind != "f" or dtype.kind == "f":
+    if x.dtype.kind != "f" or dtype.kind in "fb":
         return x.cast(dtype)
     # ONNX leaves the result open for NaN and for numbers beyond the integer's limits.
     limits = np.iinfo(dtype)
