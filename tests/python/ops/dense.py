@@ -221,7 +221,7 @@ CASES = [
         ],
         cast,
         wrt=("X",),
-        errors=[({"X": floats(2), "out_dtype": 0}, "0")],
+        errors=[({"X": floats(2), "out_dtype": 4}, "dtype number 4")],
     ),
     OpCase(
         "slice",
