@@ -13,6 +13,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterActivationOps);
   DECLARE_AND_CALL(RegisterAdagrad);
   DECLARE_AND_CALL(RegisterAdam);
+  DECLARE_AND_CALL(RegisterBprLoss);
   DECLARE_AND_CALL(RegisterCast);
   DECLARE_AND_CALL(RegisterCheckGradient);
   DECLARE_AND_CALL(RegisterClearIf);
@@ -41,6 +42,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterMomentum);
   DECLARE_AND_CALL(RegisterMul);
   DECLARE_AND_CALL(RegisterNormOps);
+  DECLARE_AND_CALL(RegisterPointwiseLosses);
   DECLARE_AND_CALL(RegisterPullRows);
   DECLARE_AND_CALL(RegisterRandomOps);
   DECLARE_AND_CALL(RegisterReduceOps);

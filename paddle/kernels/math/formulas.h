@@ -8,6 +8,7 @@
 #include "paddle/base/host_device.h"
 #include "paddle/kernels/math/basic_formulas.h"
 #include "paddle/kernels/math/exponential.h"
+#include "paddle/kernels/math/loss/loss_formulas.h"
 
 namespace sparsefluid::kernels {
 
@@ -275,7 +276,7 @@ struct LogisticLoss {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T logit, T label) const {
     if (label == T(ignored_label)) return 0;
-    return Relu{}(logit)-logit * label + std::log1p(std::exp(-std::abs(logit)));
+    return Relu{}(logit)-logit * label + LogOnePlusExp(-std::abs(logit));
   }
 };
 
@@ -294,7 +295,7 @@ inline constexpr double kCostOfImpossible = 1e20;
 struct LogLoss {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T probability, T weight) const {
-    return weight * (probability == 0 ? T(kCostOfImpossible) : -std::log(probability));
+    return weight * (probability == 0 ? T(kCostOfImpossible) : -Logarithm(probability));
   }
 };
 
@@ -318,7 +319,8 @@ using BinaryFormula =
     std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First, SquaredDifference,
                  ExpOfDifference, ReluGrad, SigmoidGrad, ClipGrad, LogisticLoss, LogisticLossSlope,
                  LogLoss, LogLossSlope, Divide, DivideOrZero, TanhGrad, LogGrad, SqrtGrad,
-                 SquareGrad, PowerGrad, CosGrad, WeighedSurprise, Equals, FillWhere>;
+                 SquareGrad, PowerGrad, CosGrad, WeighedSurprise, Equals, FillWhere, BinaryLogLoss,
+                 BinaryLogLossSlope, HuberLoss, HuberSlope, Divergence, DivergenceSlope>;
 
 using Reduction = std::variant<Add, Larger, Maximum>;
 

@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "paddle/kernels/math/counter_tasks.h"
-#include "paddle/kernels/math/label_tasks.h"
+#include "paddle/kernels/math/loss/label_tasks.h"
 #include "paddle/kernels/math/random_tasks.h"
 #include "paddle/kernels/math/sequence_tasks.h"
 #include "paddle/kernels/math/top_k_task.h"
@@ -14,8 +14,8 @@
 namespace sparsefluid::kernels {
 
 template <class T>
-using RowTask =
-    std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>, LabelLossGrad<T>,
-                 MarkLabels<T>, MarkHits<T>, KeepLargest<T>, ListWindows, CountUp>;
+using RowTask = std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>,
+                             LabelLossGrad<T>, PairLoss<T>, PairLossGrad<T>, MarkLabels<T>,
+                             MarkHits<T>, KeepLargest<T>, ListWindows, CountUp>;
 
 }  // namespace sparsefluid::kernels

@@ -6,7 +6,9 @@ namespace {
 
 int LastAxis(const OpContext& c) { return c.Meta("X").dims.rank() - 1; }
 
-void InferCrossEntropy(InferContext& c) { c.SetOutput("Y", CheckLabel(c, c.In("X"), LastAxis(c))); }
+void InferCrossEntropy(InferContext& c) {
+  c.SetOutput("Y", CheckLabel(c, c.In("X"), LastAxis(c), c.Attr<bool>("soft_label")));
+}
 
 template <class T>
 struct CrossEntropyKernel final : OpKernel {

@@ -1,7 +1,7 @@
 // The Label of a loss over classes: a class for each sample, or with `soft_label` their weights.
 #pragma once
 
-#include "paddle/kernels/math/label_tasks.h"
+#include "paddle/kernels/math/loss/label_tasks.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
@@ -14,11 +14,11 @@ inline OpSchema& AddLabel(OpSchema& schema) {
 }
 
 // Returns what the loss is like: `scores`, with 1 in place of the classes.
-inline VarMeta CheckLabel(const OpContext& c, const Argument& scores, int axis) {
+inline VarMeta CheckLabel(const OpContext& c, const Argument& scores, int axis, bool is_soft) {
   const VarMeta& x = scores.meta;
   const Argument& label = c.In("Label");
   const Dims dims = x.dims.With(axis, 1);
-  if (c.Attr<bool>("soft_label")) {
+  if (is_soft) {
     Require(label.meta.dtype == x.dtype, "with soft_label, ", label, " must be ", x.dtype, ", not ",
             label.meta.dtype);
     RequireSameShape(scores, label);
@@ -35,8 +35,9 @@ inline VarMeta CheckLabel(const OpContext& c, const Argument& scores, int axis) 
 // Fails the step if a class is out of range.
 struct HardLabels {
   HardLabels(const KernelContext& c, const Argument& scores, int axis)
-      : classes(c.Ids("Label")),
-        labels{classes.data<int64_t>(), {true, c.Attr<int32_t>("ignore_index")}} {
+      : HardLabels(c, scores, axis, {true, c.Attr<int32_t>("ignore_index")}) {}
+  HardLabels(const KernelContext& c, const Argument& scores, int axis, kernels::Padding ignored)
+      : classes(c.Ids("Label")), labels{classes.data<int64_t>(), ignored} {
     c.CheckIds(JustOne(c.In("Label")), classes.span<const int64_t>(), labels.ignored,
                labels.classes, IdCheck::kClassOf, scores, scores.meta.dims[axis]);
   }

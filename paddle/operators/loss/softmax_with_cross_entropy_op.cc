@@ -9,7 +9,8 @@ int SoftmaxCrossEntropyAxis(const OpContext& c) {
 }
 
 void InferSoftmaxCrossEntropy(InferContext& c) {
-  c.SetOutput("Loss", CheckLabel(c, c.In("Logits"), SoftmaxCrossEntropyAxis(c)));
+  c.SetOutput("Loss", CheckLabel(c, c.In("Logits"), SoftmaxCrossEntropyAxis(c),
+                                 c.Attr<bool>("soft_label")));
   c.SetOutput("Softmax", c.Meta("Logits"));
 }
 

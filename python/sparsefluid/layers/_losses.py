@@ -1,11 +1,15 @@
 """Losses, one for each sample. Take their `mean` to train."""
 
+import math
 from typing import Any
 
 from .. import unique_name
 from .._graph._program import Variable, call_op, new_output
+from .._types import DTypeLike
 from ._building import layer, outputs_of, without_gradient
-from ._reductions import topk
+from ._elementwise import cast, relu, scale
+from ._reductions import logsumexp, reduce_mean, reduce_sum, topk
+from ._shapes import reshape
 
 
 @layer
@@ -41,6 +45,139 @@ def sigmoid_cross_entropy_with_logits(
 def square_error_cost(input: Variable, label: Variable) -> Variable:
     """(input - label) squared. The two must have one shape."""
     return call_op("square_error_cost", X=input, Y=label)
+
+
+@layer
+def mse_loss(input: Variable, label: Variable) -> Variable:
+    """The mean of `square_error_cost`, of shape [1]."""
+    return reduce_mean(square_error_cost(input, label))
+
+
+@layer
+def log_loss(
+    input: Variable, label: Variable, epsilon: float = 1e-4, name: str | None = None
+) -> Variable:
+    """-label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)."""
+    return call_op("log_loss", name, Predicted=input, Labels=label, epsilon=epsilon)
+
+
+@layer
+def huber_loss(input: Variable, label: Variable, delta: float) -> Variable:
+    """Half of (input - label) squared, but linear where they are more than `delta` apart."""
+    return call_op("huber_loss", X=input, Y=label, delta=delta)
+
+
+@layer
+def smooth_l1(
+    x: Variable,
+    y: Variable,
+    inside_weight: Variable | None = None,
+    outside_weight: Variable | None = None,
+    sigma: float | None = None,
+) -> Variable:
+    """Each sample's sum of (sigma * d)^2 / 2 where |d| < 1 / sigma^2, or else |d| - 0.5 / sigma^2.
+
+    d is x - y, times `inside_weight`. Each term is multiplied by `outside_weight`.
+    """
+    if sigma == 0:
+        raise ValueError("sigma must not be 0")
+    steepness = 1.0 if sigma is None else sigma**2
+    if inside_weight is not None:
+        x, y = x * inside_weight, y * inside_weight
+    terms = huber_loss(x, y, 1 / steepness)
+    if outside_weight is not None:
+        terms *= outside_weight
+    return scale(_sum_of_each_sample(terms), steepness)
+
+
+@layer
+def kldiv_loss(
+    x: Variable, target: Variable, reduction: str = "mean", name: str | None = None
+) -> Variable:
+    """target * (log(target) - x), where `x` holds the logs of probabilities.
+
+    `reduction` is "none", "sum", "mean", or "batchmean": the sum divided by the number of samples.
+    """
+    if reduction not in ("none", "sum", "mean", "batchmean"):
+        raise ValueError(f"reduction must be none, sum, mean or batchmean, not {reduction!r}")
+    terms = call_op("kldiv_loss", name, X=x, Target=target)
+    if reduction == "none":
+        return terms
+    if reduction == "batchmean":
+        terms = _sum_of_each_sample(terms)
+    return (reduce_sum if reduction == "sum" else reduce_mean)(terms, name=name)
+
+
+def _sum_of_each_sample(terms: Variable) -> Variable:
+    axes = range(1, len(terms.shape))
+    return reshape(reduce_sum(terms, list(axes)) if axes else terms, [-1, 1])
+
+
+@layer
+def bpr_loss(input: Variable, label: Variable, name: str | None = None) -> Variable:
+    """Bayesian personalized ranking: the mean of -log(sigmoid(the label's score - another's))."""
+    return call_op("bpr_loss", name, X=input, Label=label)
+
+
+@layer
+def rank_loss(
+    label: Variable, left: Variable, right: Variable, name: str | None = None
+) -> Variable:
+    """RankNet's loss. `label` is the chance that `left` should rank above `right`."""
+    return sigmoid_cross_entropy_with_logits(_lead(label, left, right), label, name=name)
+
+
+@layer
+def margin_rank_loss(
+    label: Variable, left: Variable, right: Variable, margin: float = 0.1, name: str | None = None
+) -> Variable:
+    """max(0, margin - label * (left - right)), where `label` is 1 or -1."""
+    return relu(scale(_lead(label, left, right) * label, -1.0, margin), name=name)
+
+
+def _lead(label: Variable, left: Variable, right: Variable) -> Variable:
+    """Returns left - right. Broadcasting is refused, since it would compare every pair."""
+    if not label.shape[1:] == left.shape[1:] == right.shape[1:]:
+        raise ValueError(
+            f"label, left and right must have one shape, not {label.shape}, {left.shape} and "
+            f"{right.shape}"
+        )
+    return left - right
+
+
+@layer
+def label_smooth(
+    label: Variable,
+    prior_dist: Variable | None = None,
+    epsilon: float = 0.1,
+    dtype: DTypeLike = "float32",
+    name: str | None = None,
+) -> Variable:
+    """(1 - epsilon) * label + epsilon * prior_dist, in the label's dtype, as in Fluid.
+
+    The classes are along the last axis. Without `prior_dist`, all are equally likely.
+    """
+    classes = label.shape[-1]
+    if not 0 <= epsilon <= 1:
+        raise ValueError(f"epsilon must be from 0 to 1, not {epsilon}")
+    if classes < 1 or (prior_dist is not None and abs(math.prod(prior_dist.shape)) != classes):
+        raise ValueError("label_smooth needs a known number of classes, and a prior of that many")
+    if prior_dist is None:
+        return scale(label, 1 - epsilon, epsilon / classes, name=name)
+    prior = without_gradient(scale(reshape(prior_dist, [classes]), epsilon))
+    return scale(label, 1 - epsilon, name=name) + prior
+
+
+@layer
+def log_softmax(
+    input: Variable,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Variable:
+    """log(softmax(input)) along `axis`, or the last, with no underflow. `dtype` casts first."""
+    logits = input if dtype is None else cast(input, dtype)
+    return logits - logsumexp(logits, -1 if axis is None else axis, keep_dim=True)
 
 
 @layer

@@ -32,12 +32,74 @@ def with_softmax(Logits, Label, soft_label=False, ignore_index=-100, axis=-1):
     return Dense(-(weights * logs).sum(axis, keepdims=True), Logits.lod)
 
 
+def log_loss(Predicted, Labels, epsilon=1e-4):
+    chance, label = Predicted.values, Labels.values
+    loss = -label * np.log(chance + epsilon) - (1 - label) * np.log(1 - chance + epsilon)
+    return Dense(loss, Predicted.lod)
+
+
+def huber(X, Y, delta=1.0):
+    error = abs(X.values - Y.values)
+    return np.where(error < delta, error**2 / 2, delta * (error - delta / 2))
+
+
+def divergence(X, Target):
+    return np.maximum(Target.values, 0) * (np.log(abs(Target.values)) - X.values)
+
+
+def bpr(X, Label):
+    x = X.values
+    positive = np.take_along_axis(x, Label.values.reshape(*x.shape[:-1], 1), -1)
+    total = np.logaddexp(0, x - positive).sum(-1, keepdims=True) - np.log(2)
+    return Dense(total / (x.shape[-1] - 1), X.lod)
+
+
 def accuracy(Indices, Label):
     hits = (Indices.values == Label.values.reshape(-1, 1)).any(1)
     return np.float32([hits.sum() / max(len(hits), 1)])
 
 
 CASES = [
+    OpCase(
+        "log_loss",
+        [
+            *({"Predicted": chances(n, 1) * 0.8, "Labels": chances(n, 1)} for n in (0, 37)),
+            {"Predicted": Dense(np.eye(2), [[0, 2]]), "Labels": np.ones((2, 2)), "epsilon": 0.25},
+        ],
+        log_loss,
+        wrt=("Predicted",),
+        errors=[
+            ({"Predicted": chances(2, 1), "Labels": chances(2)}, "has shape"),
+            ({"Predicted": chances(2), "Labels": chances(2), "epsilon": -1.0}, "at least 0"),
+        ],
+    ),
+    OpCase(
+        "huber_loss",
+        [{"X": floats(rows, 9), "Y": floats(rows, 9), "delta": 0.5} for rows in (0, 4)],
+        huber,
+        wrt=("X", "Y"),
+        errors=[({"X": floats(2), "Y": floats(2), "delta": 0.0}, "delta must be above 0")],
+    ),
+    OpCase(
+        "kldiv_loss",
+        [{"X": floats(rows, 9), "Target": floats(rows, 9)} for rows in (0, 4)],
+        divergence,
+        wrt=("X",),
+        errors=[({"X": floats(2), "Target": floats(2), "reduction": "sum"}, 'must be "none"')],
+    ),
+    OpCase(
+        "bpr_loss",
+        [
+            *({"X": floats(rows, 36) * 4, "Label": ids(36, rows, 1)} for rows in (0, 4)),
+            {"X": Dense([[200.0, -200], [200, -200]], [[0, 2]]), "Label": np.array([0, 1])},
+        ],
+        bpr,
+        wrt=("X",),
+        errors=[
+            ({"X": floats(2, 4), "Label": np.array([0, 4])}, r"Label\[1\] is 4 .* 4 classes"),
+            ({"X": floats(2, 1), "Label": ids(1, 2, 1)}, "at least two items"),
+        ],
+    ),
     OpCase(
         "softmax_with_cross_entropy",
         [

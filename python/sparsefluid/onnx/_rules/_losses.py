@@ -25,6 +25,36 @@ def _log_loss(c: Call) -> Value:
     return loss
 
 
+@rule("log_loss")
+def _log_loss_of_chance(c: Call) -> Value:
+    chance, label, epsilon = c["Predicted"], c["Labels"], float(c.attrs["epsilon"])
+    yes, no = ((it + epsilon).op("Log") for it in (chance, chance.op("Neg") + 1))
+    return (label - 1) * no - label * yes
+
+
+@rule("huber_loss")
+def _huber_loss(c: Call) -> Value:
+    error, delta = c["X"] - c["Y"], float(c.attrs["delta"])
+    slope = error.op("Min", delta).op("Max", -delta)
+    return slope * (error - slope / 2)
+
+
+@rule("kldiv_loss")
+def _kldiv_loss(c: Call) -> Value:
+    target = c["Target"]
+    return (target * (target.op("Log") - c["X"])).replaced(target.op("Greater", 0).op("Not"), 0)
+
+
+@rule("bpr_loss")
+def _bpr_loss(c: Call) -> Value:
+    x, axis = c["X"], c.rank("X") - 1
+    label = _failing_if_negative(_classes(c, axis + 1))
+    lead = x - x.op("GatherElements", label, axis=axis)
+    terms = lead.op("Relu") + (lead.op("Abs").op("Neg").op("Exp") + 1).op("Log")
+    terms = terms.op("ScatterElements", label, label.cast(x.dtype) * 0, axis=axis)
+    return terms.sum(axis, keepdims=True) / (x.sizes(axis).cast(x.dtype) - 1)
+
+
 @rule("cross_entropy")
 def _cross_entropy(c: Call) -> Value:
     losses = c["X"].op("Log").op("Neg").op("Min", _LOSS_OF_NO_CHANCE)
@@ -41,10 +71,19 @@ def _softmax_with_cross_entropy(c: Call) -> dict[str, Value]:
 def _loss_of_label(c: Call, by_class: Value, rank: int, axis: int) -> Value:
     if c.attrs["soft_label"]:
         return (by_class * c["Label"]).sum(axis, keepdims=True)
-    label = c["Label"].cast(np.int64).unsqueeze(*range(c.rank("Label"), rank))
+    label = _classes(c, rank)
     is_ignored = label.op("Equal", c.attrs["ignore_index"])
-    label = label.replaced(label.op("Less", 0), END).replaced(is_ignored, 0)
+    label = _failing_if_negative(label).replaced(is_ignored, 0)
     return by_class.op("GatherElements", label, axis=axis).replaced(is_ignored, 0)
+
+
+def _classes(c: Call, rank: int) -> Value:
+    return c["Label"].cast(np.int64).unsqueeze(*range(c.rank("Label"), rank))
+
+
+def _failing_if_negative(label: Value) -> Value:
+    """ONNX would count a negative class from the end, so this puts it out of range."""
+    return label.replaced(label.op("Less", 0), END)
 
 
 @rule("accuracy")

@@ -43,6 +43,45 @@ struct LabelLossGrad {
   }
 };
 
+// Bayesian personalized ranking: the mean logistic loss of the label against each other class.
+template <class T>
+struct PairLoss {
+  Matrix<const T> scores;
+  Labels labels;
+  T* losses;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!labels.Count(i, scores.width)) return;
+    const T* const row = scores.row(i);
+    const int64_t label = labels.classes[i];
+    T sum = 0;
+    for (int64_t j = 0; j < label; ++j) sum += LogOnePlusExp(row[j] - row[label]);
+    for (int64_t j = label + 1; j < scores.width; ++j) sum += LogOnePlusExp(row[j] - row[label]);
+    losses[i] = sum / T(scores.width - 1);
+  }
+};
+
+template <class T>
+struct PairLossGrad {
+  Matrix<const T> scores;
+  Labels labels;
+  const T* loss_grads;
+  T* grads;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (!labels.Count(i, scores.width)) return;
+    const T* const row = scores.row(i);
+    T* const out = grads + i * scores.width;
+    const T positive = row[labels.classes[i]];
+    const T share = loss_grads[i] / T(scores.width - 1);
+    for (int64_t j = 0; j < scores.width; ++j) out[j] = share * Sigmoid{}(row[j] - positive);
+    out[labels.classes[i]] = 0;
+    T sum = 0;
+    for (int64_t j = 0; j < scores.width; ++j) sum += out[j];
+    out[labels.classes[i]] = -sum;
+  }
+};
+
 // Sets to 1 the entry of each label in zeros of shape [outer, classes, inner].
 template <class T>
 struct MarkLabels {
