@@ -13,14 +13,6 @@
 namespace sparsefluid {
 namespace {
 
-Tensor Joined(Place place, const std::vector<Span<const int64_t>>& lists) {
-  int64_t count = 0;
-  for (const Span<const int64_t> list : lists) count += list.size;
-  Tensor joined = IndexLists(place).New(count);
-  kernels::BackendFor(place).rows->JoinIds(SpanOf(lists), {}, joined.data<int64_t>());
-  return joined;
-}
-
 kernels::Bags BagsOf(const KeyBatch& batch) {
   if (batch.pooling == kernels::Pooling::kNone) return {};
   const LoD& lod = batch.keys.lod();
@@ -66,7 +58,7 @@ Tensor JoinKeys(std::vector<KeyBatch>& batches) {
     if (batch.weights.defined()) batch.weights.MoveTo(place);
     lists.push_back(Items(batch.keys));
   }
-  return lists.size() == 1 ? Tensor(batches[0].keys) : Joined(place, lists);
+  return lists.size() == 1 ? Tensor(batches[0].keys) : IndexLists(place).Join(lists);
 }
 
 // The reverse: each batch in turn takes its share of `joined` in place of its keys.
@@ -177,7 +169,7 @@ RowsForOwners RoutedLookups::Gradient(const std::vector<Tensor>& of_results,
     return ByOwner(route_.keys, sums, route_.counts);
 
   const IndexLists lists(sums.place());
-  Tensor kept = lists.Distinct(lists.Within(Joined(sums.place(), used), 0, INT64_MAX),
+  Tensor kept = lists.Distinct(lists.Within(lists.Join(used), 0, INT64_MAX),
                                static_cast<int>(std::bit_width<uint64_t>(route_.keys.numel() | 1)));
   if (slots.defined()) {
     const kernels::IsBetween<int64_t> has_row{Items(slots).data, 0, INT64_MAX, Items(kept).data};

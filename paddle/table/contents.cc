@@ -11,14 +11,6 @@ namespace {
 
 constexpr int64_t StartOfStep(int64_t step) { return step << TableCounters::kUseBits; }
 
-Tensor Joined(Place place, const std::vector<Span<const int64_t>>& lists) {
-  int64_t total = 0;
-  for (const Span<const int64_t> list : lists) total += list.size;
-  Tensor all = IndexLists(place).New(total);
-  kernels::BackendFor(place).rows->JoinIds(SpanOf(lists), {}, all.data<int64_t>());
-  return all;
-}
-
 }  // namespace
 
 TableContents::TableContents(Place place, const TableSpec& spec) : storage(place, spec) {
@@ -131,7 +123,7 @@ std::optional<std::pair<Tensor, Tensor>> TableContents::FetchForUpdate(
     const std::vector<Span<const int64_t>>& slots, const StateNames& states) {
   MakeRoomForStates(states);
   if (!is_tiered()) return std::nullopt;
-  const Tensor all = BesideIndex(Joined(place(), slots));
+  const Tensor all = BesideIndex(IndexLists(place()).Join(slots));
   return std::pair(all, storage.Fetch(Items(all), Access::kWrite, spec().initializer).value());
 }
 
@@ -146,7 +138,7 @@ void TableContents::RecordUpdates(const std::vector<Span<const int64_t>>& slots)
 
   // A lookup that may insert has recorded its keys' uses already. Any others are recorded in order
   // of their hashes, which is the same however the gradient was put together.
-  const Tensor all = Joined(index_place(), slots);
+  const Tensor all = lists.Join(slots);
   const kernels::IsBetween<int64_t> is_unrecorded{
       kept.last_use, INT64_MIN, StartOfStep(counters.steps()) - 1, Items(all).data};
   const Tensor unrecorded = lists.Take(all, lists.Where(is_unrecorded, 0, all.numel()));

@@ -17,6 +17,14 @@ Tensor ListOn(Place to, Place from, Span<const int64_t> items) {
   return list;
 }
 
+Tensor IndexLists::Join(const std::vector<Span<const int64_t>>& lists) const {
+  int64_t count = 0;
+  for (const Span<const int64_t> list : lists) count += list.size;
+  Tensor joined = New(count);
+  kernels::BackendFor(place_).rows->JoinIds(SpanOf(lists), {}, joined.data<int64_t>());
+  return joined;
+}
+
 Tensor IndexLists::Where(const kernels::TableTest& test, int64_t begin, int64_t end) const {
   Tensor positions;
   kernels_.Select(test, begin, end, [&](int64_t count) {

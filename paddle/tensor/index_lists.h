@@ -1,6 +1,8 @@
 // Lists of int64 on one place: the keys, slots and positions of a table's bookkeeping.
 #pragma once
 
+#include <vector>
+
 #include "paddle/kernels/backend.h"
 #include "paddle/tensor/tensor.h"
 
@@ -20,6 +22,8 @@ class IndexLists {
 
   // Uninitialized.
   Tensor New(int64_t count) const { return {place_, DType::kInt64, {count}}; }
+
+  Tensor Join(const std::vector<Span<const int64_t>>& lists) const;
 
   // The positions of [begin, end) that pass, ascending.
   Tensor Where(const kernels::TableTest& test, int64_t begin, int64_t end) const;
