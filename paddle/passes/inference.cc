@@ -100,8 +100,12 @@ Program ForInference(const Program& program, const Boundary& boundary) {
   for (OpDesc& op : OpsBetween(program.ForTest(), boundary)) {
     declare(NamesIn(op.inputs));
     declare(NamesIn(op.outputs));
+    const std::string first_output = NamesIn(op.outputs)[0];
     for (const std::string& slot : OpRegistry::Global().Get(op.type).ignored_outputs) {
-      op.outputs[slot] = {Str(NamesIn(op.outputs)[0], "@", slot)};
+      // Paddle requires an output such as MeanOut to be the input Mean itself.
+      const auto updated = op.inputs.find(slot.substr(0, slot.rfind("Out")));
+      op.outputs[slot] =
+          updated != op.inputs.end() ? updated->second : std::vector{Str(first_output, "@", slot)};
       if (result.FindVar(op.outputs[slot][0]) == nullptr) result.AddVar({op.outputs[slot][0]});
     }
     op.origin.clear();  // A model is passed around; its author's paths and source are not.

@@ -54,6 +54,13 @@ void DropUnneededGradients(OpDesc& op, const Names& needed) {
   }
 }
 
+// An input that is not read must not keep its variable's update from waiting for the step's end.
+void DropInputsOfTests(OpDesc& op) {
+  for (const InputSchema& input : OpRegistry::Global().Get(op.type).inputs) {
+    if (input.rules.test_only && !AttrOf<bool>(op, "is_test")) op.inputs.erase(input.name);
+  }
+}
+
 }  // namespace
 
 bool WritesState(const Program& program, const OpDesc& op) {
@@ -75,7 +82,8 @@ Program Prune(Program program, const Boundary& boundary) {
     if (!AnyIn(WritesOf(*op), needed)) continue;
     kept.push_back(*op);
     DropUnneededGradients(kept.back(), needed);
-    for (const std::string& name : NamesIn(op->inputs)) needed.insert(name);
+    DropInputsOfTests(kept.back());
+    for (const std::string& name : NamesIn(kept.back().inputs)) needed.insert(name);
   }
   program.ReplaceOps({kept.rbegin(), kept.rend()});
   return program;

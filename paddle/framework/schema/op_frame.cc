@@ -133,7 +133,7 @@ void InferContext::SetOutput(Key slot, const VarMeta& meta, int64_t index) {
   }
   const size_t wanted = IndexOf(frame_.schema.forward->outputs, slot);
   for (const auto& [out, in] : frame_.checks) {
-    if (out == wanted) CheckIsLike(frame_.inputs[in].at(index), meta);
+    if (out == wanted && !frame_.inputs[in].empty()) CheckIsLike(frame_.inputs[in].at(index), meta);
   }
 }
 

@@ -73,6 +73,7 @@ struct InputRules {
   bool changed = false;        // The op writes to it, unless its `is_test` is set.
   bool shape_only = false;     // The op does not read its values, so they need not be kept.
   bool training_only = false;  // An optional one that a program for test leaves out.
+  bool test_only = false;      // An optional one that a run leaves out unless `is_test` is set.
   bool finite = false;         // A rate or a gradient, to be checked before the step's updates.
   bool on_host = false;        // The kernel reads it on the host, whatever its own place.
 };

@@ -5,8 +5,12 @@
 #include <variant>
 
 #include "paddle/kernels/math/copy_tasks.h"
+#include "paddle/kernels/math/image/conv_tasks.h"
+#include "paddle/kernels/math/image/pool_tasks.h"
 #include "paddle/kernels/math/product_tasks.h"
 #include "paddle/kernels/math/random_tasks.h"
+#include "paddle/kernels/math/recurrent/gru_tasks.h"
+#include "paddle/kernels/math/recurrent/lstm_tasks.h"
 #include "paddle/kernels/math/sequence_tasks.h"
 
 namespace sparsefluid::kernels {
@@ -14,6 +18,8 @@ namespace sparsefluid::kernels {
 template <class T>
 using CellTask = std::variant<DropCells<T>, ConvertCells, ScatterColumns<T>, SumAndSquares<T>,
                               SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>,
-                              PermuteAxes<T>, MarkPrefixes<T>, Interpolate<T>>;
+                              PermuteAxes<T>, MarkPrefixes<T>, Interpolate<T>, OpenGruGates<T>,
+                              AdvanceGru<T>, AdvanceGruGrad<T>, OpenGruGatesGrad<T>, AdvanceLstm<T>,
+                              AdvanceLstmGrad<T>, UnfoldWindows<T>, FoldWindows<T>, PoolWindows<T>>;
 
 }  // namespace sparsefluid::kernels

@@ -1,4 +1,4 @@
-// Tasks that advance a step's counters.
+// Tasks that advance a step's counters and running statistics.
 #pragma once
 
 #include "paddle/kernels/math/fault.h"
@@ -12,6 +12,21 @@ struct CountUp {
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     if (!gate->tripped() && counters[i] < INT64_MAX) ++counters[i];
+  }
+};
+
+// Does nothing once `gate` holds a fault, or if the batch had no rows.
+template <class T>
+struct MoveAverage {
+  T* average;
+  const T* latest;
+  const T* row_count;
+  T momentum;
+  const FaultCell* gate;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
+    if (gate->tripped() || *row_count == 0) return;
+    average[i] = momentum * average[i] + (1 - momentum) * latest[i];
   }
 };
 

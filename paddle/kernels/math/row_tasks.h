@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "paddle/kernels/math/counter_tasks.h"
+#include "paddle/kernels/math/image/pool_tasks.h"
 #include "paddle/kernels/math/loss/label_tasks.h"
 #include "paddle/kernels/math/random_tasks.h"
 #include "paddle/kernels/math/sequence_tasks.h"
@@ -14,8 +15,9 @@
 namespace sparsefluid::kernels {
 
 template <class T>
-using RowTask = std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>,
-                             LabelLossGrad<T>, PairLoss<T>, PairLossGrad<T>, MarkLabels<T>,
-                             MarkHits<T>, KeepLargest<T>, ListWindows, CountUp>;
+using RowTask =
+    std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>, LabelLossGrad<T>,
+                 PairLoss<T>, PairLossGrad<T>, MarkLabels<T>, MarkHits<T>, KeepLargest<T>,
+                 ListWindows, CountUp, MoveAverage<T>, PoolWindowsGrad<T>>;
 
 }  // namespace sparsefluid::kernels

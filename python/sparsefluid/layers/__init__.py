@@ -22,6 +22,7 @@ from ._elementwise import (
     tanh,
 )
 from ._embedding import embedding, sparse_embedding
+from ._images import batch_norm, conv2d, pool2d
 from ._inputs import create_global_var, create_parameter, data, fill_constant
 from ._losses import (
     accuracy,
@@ -40,6 +41,7 @@ from ._losses import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
+from ._recurrent import dynamic_gru, dynamic_lstm, gru_unit, lstm_unit
 from ._reductions import logsumexp, mean, reduce_max, reduce_mean, reduce_sum, sum_and_squares, topk
 from ._retrieval import sample_by_count, sampled_softmax, search_top_k
 from ._schedules import (
@@ -71,10 +73,12 @@ from ._shapes import concat, gather, reshape, slice, split, transpose
 __all__ = [
     "accuracy",
     "bpr_loss",
+    "batch_norm",
     "cast",
     "clip",
     "concat",
     "concat_rows",
+    "conv2d",
     "cos",
     "cos_sim",
     "cosine_decay",
@@ -83,6 +87,8 @@ __all__ = [
     "cross_entropy",
     "data",
     "dropout",
+    "dynamic_gru",
+    "dynamic_lstm",
     "elementwise_add",
     "elementwise_div",
     "elementwise_mul",
@@ -97,6 +103,7 @@ __all__ = [
     "get_tensor_from_selected_rows",
     "huber_loss",
     "kldiv_loss",
+    "gru_unit",
     "l2_normalize",
     "label_smooth",
     "layer_norm",
@@ -106,6 +113,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "margin_rank_loss",
+    "lstm_unit",
     "masked_fill",
     "matmul",
     "mean",
@@ -114,6 +122,7 @@ __all__ = [
     "mul",
     "piecewise_decay",
     "polynomial_decay",
+    "pool2d",
     "pow",
     "rank_loss",
     "reduce_max",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -172,6 +172,34 @@ class Graph:
         self._nodes.append(helper.make_node(kind, names, [it.name for it in outputs], **attributes))
         return outputs
 
+    def scan(
+        self,
+        step: Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]],
+        states: Sequence[Value],
+        sequences: Sequence[Value],
+    ) -> list[Value]:
+        """Adds a loop over the first axis of the sequences, and returns its outputs, stacked.
+
+        `step` takes the states and an entry of each sequence, and returns new states and outputs.
+        It may read any earlier value, but those that it makes exist only in the loop.
+        """
+        outer, self._nodes = self._nodes, []
+        given = [Value(self, self._unused("/step"), it.dtype) for it in (*states, *sequences)]
+        new_states, outputs = step(given[: len(states)], given[len(states) :])
+        results = [value.op("Identity") for value in (*new_states, *outputs)]
+        inner, self._nodes = self._nodes, outer
+        ports = (
+            [helper.make_tensor_value_info(it.name, _code_of(it.dtype), None) for it in values]
+            for values in (given, results)
+        )
+        return self.node(
+            "Scan",
+            [*states, *sequences],
+            [value.dtype for value in results],
+            body=helper.make_graph(inner, "step", *ports),
+            num_scan_inputs=len(sequences),
+        )[len(states) :]
+
     def save(self, path: Path) -> None:
         """Writes that file, and for large weights another, with `.data` added to its name."""
         nodes, needed = self._needed()
@@ -199,7 +227,7 @@ class Graph:
         for node in reversed(self._nodes):
             if needed.intersection(node.output):
                 nodes.append(node)
-                needed.update(node.input)
+                needed.update(_names_read_by(node))
         return nodes[::-1], needed
 
     def _as_value(self, given: Any, dtype: np.dtype[Any]) -> Value | None:
@@ -213,6 +241,14 @@ class Graph:
         names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(1)))
         self._names.add(found := next(it for it in names if it not in self._names))
         return found
+
+
+def _names_read_by(node: onnx.NodeProto) -> Iterator[str]:
+    """Includes those that the body of a loop reads."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _names_read_by(inner)
 
 
 def _code_of(dtype: npt.DTypeLike) -> int:

@@ -19,6 +19,7 @@ from sparsefluid.onnx._rules import RULES
 # They draw, keep state, serve only training, or work on SelectedRows.
 WITHOUT_RULES = {
     *("uniform_random", "gaussian_random", "create_table", "increment", "clear_if"),
+    "moving_average",
     *("sample_by_count", "log_expected_count", "sampled_softmax"),
     *("concat_rows", "get_tensor_from_selected_rows", "merge_selected_rows", "split_selected_rows"),
 }

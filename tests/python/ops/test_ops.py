@@ -21,9 +21,12 @@ from . import (
     sequences,
     sparse,
 )
+from .neural import images, recurrent
 from .test_optimizers import RULES
 
 FAMILIES = (
+    recurrent,
+    images,
     lookups,
     sparse,
     dense,
@@ -88,7 +91,7 @@ class Trial:
             len(value.lod) if is_dense else 0,
             VarType.LOD_TENSOR if is_dense else VarType.SELECTED_ROWS,
             persistable=isinstance(value, Table),
-            stop_gradient=name.rstrip("0123456789") not in self.case.wrt,
+            stop_gradient={name, name.rstrip("0123456789")}.isdisjoint(self.case.wrt),
         )
 
     def run(self, fetches):
