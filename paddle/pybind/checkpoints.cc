@@ -96,6 +96,15 @@ void BindTableStates(nb::module_& m) {
                                      {ParseHead(saved_head), FromPython(arrays)}));
       },
       kWithoutGil);
+  // The new table has the settings of `like`, or if that is no table, the saved ones.
+  m.def(
+      "new_table_like",
+      [](const Variable& like, Place place, const std::string& saved_head, const ArraysIn& arrays) {
+        const TableState state{ParseHead(saved_head), FromPython(arrays)};
+        const std::shared_ptr<Store> old = like.store();
+        return Variable(NewTableFrom(place, old ? old->spec() : state.head.spec, state));
+      },
+      kWithoutGil);
 }
 
 }  // namespace

@@ -1,9 +1,11 @@
-// The trainer's half in C++: delimited text, JSON lines, and cells to samples.
+// The trainer's half in C++: delimited text, JSON lines, and cells to samples. Slot text too.
 #include <nanobind/stl/tuple.h>
 
 #include "paddle/data/delimited.h"
 #include "paddle/data/json_lines.h"
 #include "paddle/data/new_ids.h"
+#include "paddle/data/slot_text.h"
+#include "paddle/framework/variable.h"
 #include "paddle/pybind/lists.h"
 
 namespace sparsefluid::pybind {
@@ -183,11 +185,37 @@ void BindText(nb::module_& m) {
       });
 }
 
+// Records cross as their bytes and their starts.
+auto ArraysOf(data::SlotRecords records) {
+  return std::pair(HandOver(std::move(records.bytes)), HandOver(std::move(records.starts)));
+}
+
+void BindSlotText(nb::module_& m) {
+  using data::SlotFormat;
+  nb::class_<SlotFormat>(m, "SlotFormat")
+      .def(nb::init<std::vector<VarDesc>>())
+      .def("parse",
+           [](const SlotFormat& format, const Bytes& text, int64_t line) {
+             auto records = WithoutGil([&] { return format.Parse(TextOf(text), line); });
+             return std::pair(ArraysOf(std::move(records)), line);
+           })
+      .def("select",
+           [](const SlotFormat& format, const List<uint8_t>& bytes, const List<int64_t>& starts) {
+             return ArraysOf(WithoutGil([&] { return format.Select(bytes.data(), View(starts)); }));
+           })
+      .def("batch",
+           [](const SlotFormat& format, const List<uint8_t>& bytes, const List<int64_t>& starts) {
+             const auto all = WithoutGil([&] { return format.Batch(bytes.data(), View(starts)); });
+             return std::vector<Variable>(all.begin(), all.end());
+           });
+}
+
 }  // namespace
 
 void BindData(nb::module_& m) {
   BindSamples(m);
   BindText(m);
+  BindSlotText(m);
 }
 
 }  // namespace sparsefluid::pybind
