@@ -9,6 +9,7 @@ from . import (
     core,
     distributed,
     features,
+    incubate,
     initializer,
     io,
     layers,
@@ -18,10 +19,13 @@ from . import (
     op,
     optimizer,
     profiler,
+    reader,
     regularizer,
     unique_name,
 )
+from ._feeding._datasets import DatasetFactory, InMemoryDataset, QueueDataset
 from ._from_fluid import explain_absent_names as _explain_absent_names
+from ._from_fluid import require_version
 from ._graph._parameters import ParamAttr
 from ._graph._program import Block as _Block
 from ._graph._program import Op as _Op
@@ -33,34 +37,56 @@ from ._graph._program import (
     program_guard,
 )
 from ._native import Error, ErrorKind
+from ._runtime._compiled import (
+    BuildStrategy,
+    CompiledProgram,
+    ExecutionStrategy,
+    cpu_places,
+    cuda_places,
+)
 from ._runtime._data_feeder import DataFeeder, create_lod_tensor
-from ._runtime._executor import Executor, global_scope, scope_guard
+from ._runtime._executor import Executor, FetchHandler, global_scope, scope_guard
 from ._runtime._keys import hash_keys
 from ._runtime._op_library import load_op_library
+from ._runtime._parallel_executor import ParallelExecutor
 from .backward import append_backward
-from .core import CPUPlace, CUDAPlace, LoDTensor, Scope
+from .core import CPUPlace, CUDAPlace, LoDTensor, Scope, is_compiled_with_cuda
+from .core import LoDTensor as Tensor
+from .io import batch, load, load_program_state, save, set_program_state
 from .layers._embedding import embedding_v2 as embedding
 from .layers._inputs import data_v2 as data
 
 __version__: str = _native.version
 
 __all__ = [
+    "BuildStrategy",
     "CPUPlace",
     "CUDAPlace",
+    "CompiledProgram",
     "DataFeeder",
+    "DatasetFactory",
     "Error",
     "ErrorKind",
+    "ExecutionStrategy",
     "Executor",
+    "FetchHandler",
+    "InMemoryDataset",
     "LoDTensor",
+    "ParallelExecutor",
     "ParamAttr",
     "Program",
+    "QueueDataset",
     "Scope",
+    "Tensor",
     "Variable",
     "append_backward",
     "backward",
+    "batch",
     "clip",
     "core",
+    "cpu_places",
     "create_lod_tensor",
+    "cuda_places",
     "data",
     "default_main_program",
     "default_startup_program",
@@ -69,10 +95,14 @@ __all__ = [
     "features",
     "global_scope",
     "hash_keys",
+    "incubate",
     "initializer",
     "io",
+    "is_compiled_with_cuda",
     "layers",
+    "load",
     "load_op_library",
+    "load_program_state",
     "metrics",
     "nets",
     "onnx",
@@ -80,8 +110,12 @@ __all__ = [
     "optimizer",
     "profiler",
     "program_guard",
+    "reader",
     "regularizer",
+    "require_version",
+    "save",
     "scope_guard",
+    "set_program_state",
     "unique_name",
 ]
 
@@ -91,4 +125,5 @@ _explain_absent_names(
     *(onnx, profiler, regularizer, unique_name),
     *(DataFeeder, Executor, LoDTensor, ParamAttr, Program, Scope, Variable, _Block, _Op),
     *(core.SelectedRows, optimizer._Minimizer),
+    *(incubate, reader, CompiledProgram, InMemoryDataset, ParallelExecutor, QueueDataset),
 )

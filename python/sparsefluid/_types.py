@@ -1,6 +1,8 @@
 """Element types, in the forms that users give them."""
 
 import enum
+import math
+import numbers
 import operator
 from typing import Any, TypeAlias
 
@@ -46,6 +48,13 @@ def as_shape(sizes: Any) -> list[int]:
         return [-1 if size is None else operator.index(size) for size in sizes]
     except TypeError:
         raise TypeError(f"a shape must be a list of integers, not {sizes!r}") from None
+
+
+def positive(count: Any, what: str) -> int:
+    """Returns it as an integer. Raises unless it is a whole number of at least 1."""
+    if not isinstance(count, numbers.Real) or not count >= 1 or count % 1 != 0:
+        raise ValueError(f"{what} must be a positive integer, not {count!r}")
+    return math.trunc(count)
 
 
 def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:

@@ -17,15 +17,22 @@ from ._runtime import _arrow
 __all__ = [
     "CPUPlace",
     "CUDAPlace",
+    "EOFException",
     "LoDTensor",
     "Scope",
     "SelectedRows",
     "Table",
     "VarDesc",
+    "get_cuda_device_count",
+    "is_compiled_with_cuda",
     "machine_info",
 ]
 
 _DLPACK_CPU = (1, 0)
+
+
+class EOFException(Exception):
+    """A run has found that the program's loader has no more batches."""
 
 
 class VarDesc:
@@ -56,6 +63,8 @@ class _Tensor:
 
     def shape(self) -> list[int]:
         return self._checked().values().shape
+
+    _get_dims = shape  # Fluid's scripts use it to reset a metric.
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
         view = self._checked().values().numpy()
@@ -326,6 +335,16 @@ class Scope:
     def drop_kids(self) -> None:
         """Empties every scope below this one."""
         self._scope.drop_kids()
+
+
+def get_cuda_device_count() -> int:
+    """Returns how many GPUs can be used."""
+    return len(_native.find_gpus()[0])
+
+
+def is_compiled_with_cuda() -> bool:
+    """Returns whether a GPU can be used. A CUDA build also runs where there is none."""
+    return get_cuda_device_count() > 0
 
 
 def machine_info() -> dict[str, Any]:

@@ -260,6 +260,7 @@ class Program:
         self._differentiated: tuple[str, set[str]] | None = None  # By `minimize`: loss, constants.
         self._startup: Program | None = None  # The one that initializes its parameters.
         self._may_train_alone = True  # Until its next run has checked that it does not.
+        self._loaders: list[Any] = []  # Those that are not iterable, and feed each of its runs.
         self._writers = _WriterIndex()
         self.random_seed = 0
         """Seeds each initializer, with its variable's name. Set it before calling the layers."""
@@ -295,6 +296,7 @@ class Program:
         copy._kept_by_row_of = dict(self._kept_by_row_of)
         copy._differentiated = None if for_test else self._differentiated
         copy._startup = self._startup
+        copy._loaders = list(self._loaders)
         copy.random_seed = self.random_seed
         return copy
 

@@ -43,6 +43,7 @@ from ..io import Snapshot
 from ._arrow import decoded, packed_text, unpacked_text
 from ._following import Following
 from ._publishing import Publishing, Selection
+from ._read_ahead import ReadAhead
 
 
 def keys_in(table: Table) -> Array:

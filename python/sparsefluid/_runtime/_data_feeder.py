@@ -11,8 +11,9 @@ from .. import _native
 from .._calls import suggests_keywords
 from .._graph._op_desc import name_of
 from .._graph._program import Program, Variable, default_main_program
-from .._types import as_int64, from_python
+from .._types import Array, as_int64, from_python
 from ..core import LoDTensor
+from ._feeds import native_feed
 
 
 @suggests_keywords
@@ -82,10 +83,40 @@ class DataFeeder:
             for _ in range(variable.lod_level):
                 lengths.append([len(sequence) for sequence in rows])
                 rows = list(itertools.chain.from_iterable(rows))
-            values = from_python(rows, variable.dtype)
+            values = _converted(rows, variable.dtype)
             row_shape = variable.shape[1:]
             if -1 not in row_shape and values.size == len(rows) * math.prod(row_shape):
                 values = values.reshape(len(rows), *row_shape)
         except (TypeError, ValueError) as error:
             raise _native.Error(f"the samples do not fit {variable}: {error}") from None
         return create_lod_tensor(values, lengths, self._place)
+
+
+def batch_tensor(variable: Variable, batch: Any) -> LoDTensor:
+    """Returns a copy of a feed, whose maker may reuse it. An array gets the variable's dtype."""
+    if isinstance(batch, np.ndarray | list):
+        try:
+            batch = _converted(batch, variable.dtype)
+        except (TypeError, ValueError) as error:
+            raise _native.Error(f"the batch does not fit {variable}: {error}") from None
+    fed, tensor = native_feed(variable.block.program, variable.name, batch), LoDTensor()
+    tensor._variable.set_values(fed.values().copy_to(fed.values().place))
+    tensor.set_lod(fed.offsets())
+    return tensor
+
+
+def _converted(rows: Any, dtype: np.dtype[Any]) -> Array:
+    """Also takes numbers as text, and integers as floats, as Fluid's readers often yield them."""
+    try:
+        return from_python(rows, dtype)
+    except TypeError:
+        given = np.asarray(rows)
+    if given.dtype.kind == "f":
+        is_exact = (given == np.trunc(given)) & (
+            abs(given) < 2 ** (np.finfo(given.dtype).nmant + 1)
+        )
+        if not is_exact.all():
+            raise ValueError(f"the float {given[~is_exact][0]} is not exactly an integer")
+        return given.astype(np.int64)
+    parse = float if dtype.kind == "f" else int
+    return from_python([parse(item) for item in given.astype(str).flat], dtype).reshape(given.shape)

@@ -7,17 +7,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .. import _native
 from .._calls import suggests_keywords
-from .._graph._op_desc import name_of
 from .._graph._program import Op, Program, Variable, default_main_program
 from .._graph._updating import Pairs
 from .._launchers import training_apart
-from .._runtime._executor import _native_feed
+from .._runtime._feeds import feeds_in_step, joined_feed
 from .._runtime._process_group import ProcessGroup
-from ..core import LoDTensor, SelectedRows
 from ..optimizer import _Minimizer
 from . import _launch
 
@@ -118,43 +114,11 @@ def distributed_optimizer(optimizer: _Minimizer) -> _Minimizer:
 
 @suggests_keywords
 def in_step(
-    feeds: Iterable[Mapping[str, Any]], program: Program | None = None
+    feeds: Iterable[Mapping[str, Any] | list[Mapping[str, Any]]], program: Program | None = None
 ) -> Iterator[Mapping[str, Any]]:
     """Yields this rank's feeds, and then empty batches for as long as another rank has more."""
-    group, remaining = ProcessGroup.world(), iter(feeds)
-    while True:
-        try:
-            feed = next(remaining, None)
-            has_more = group.all_gather("distributed.in_step", feed is not None)
-            if not any(has_more):
-                return
-            if not all(has_more):
-                outline = _outline(program or default_main_program(), feed or {})
-                outline = group.all_gather("an empty batch", outline)[has_more.index(True)]
-        except Exception as error:
-            group.fail(error)
-        yield {name: _rebuilt(*rest) for name, rest in outline.items()} if feed is None else feed
-
-
-def _outline(program: Program, feed: Mapping[str, Any]) -> dict[str, tuple[Any, int]]:
-    """Each feed's values, with no rows if they are of the batch, and the depth of its LoD."""
-    outline: dict[str, tuple[Any, int]] = {}
-    for key, value in feed.items():
-        name = name_of(key)
-        fed = _native_feed(program, name, value)
-        if fed.kind == _native.VarKind.SELECTED_ROWS:
-            outline[name] = None, 0
-        elif program._native.var(name).shape[:1] == [-1]:
-            outline[name] = fed.values().numpy()[:0], len(fed.offsets())
-        else:
-            outline[name] = fed.values().numpy(), 0
-    return outline
-
-
-def _rebuilt(values: np.ndarray[Any, Any] | None, depth: int) -> LoDTensor | SelectedRows:
-    if values is None:
-        return SelectedRows([])
-    tensor = LoDTensor()
-    tensor.set(values, _native.CPUPlace())
-    tensor.set_lod([[0]] * depth)
-    return tensor
+    program = program or default_main_program()
+    # A DataLoader yields a list, with a feed for each place.
+    return feeds_in_step(
+        program, (joined_feed(program, f) if isinstance(f, list) else f for f in feeds)
+    )

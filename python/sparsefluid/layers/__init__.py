@@ -1,5 +1,6 @@
 """Layers: each adds ops to the default main program, and returns the variable they compute."""
 
+from .._feeding._reader_layers import create_py_reader_by_data, double_buffer, py_reader, read_file
 from ._dense import cos_sim, dropout, fc, l2_normalize, layer_norm, matmul, mul, softmax
 from ._elementwise import (
     cast,
@@ -72,8 +73,8 @@ from ._shapes import concat, gather, reshape, slice, split, transpose
 
 __all__ = [
     "accuracy",
-    "bpr_loss",
     "batch_norm",
+    "bpr_loss",
     "cast",
     "clip",
     "concat",
@@ -84,8 +85,10 @@ __all__ = [
     "cosine_decay",
     "create_global_var",
     "create_parameter",
+    "create_py_reader_by_data",
     "cross_entropy",
     "data",
+    "double_buffer",
     "dropout",
     "dynamic_gru",
     "dynamic_lstm",
@@ -101,9 +104,9 @@ __all__ = [
     "floor",
     "gather",
     "get_tensor_from_selected_rows",
+    "gru_unit",
     "huber_loss",
     "kldiv_loss",
-    "gru_unit",
     "l2_normalize",
     "label_smooth",
     "layer_norm",
@@ -112,8 +115,8 @@ __all__ = [
     "log_loss",
     "log_softmax",
     "logsumexp",
-    "margin_rank_loss",
     "lstm_unit",
+    "margin_rank_loss",
     "masked_fill",
     "matmul",
     "mean",
@@ -124,7 +127,9 @@ __all__ = [
     "polynomial_decay",
     "pool2d",
     "pow",
+    "py_reader",
     "rank_loss",
+    "read_file",
     "reduce_max",
     "reduce_mean",
     "reduce_sum",

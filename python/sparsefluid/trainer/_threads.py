@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-from sparsefluid._runtime._data import thread_count
+from sparsefluid._runtime._data import ReadAhead, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,19 +19,12 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 
 
 def prefetched(items: Iterable[Item], depth: int = 1) -> Iterator[Item]:
-    """Prepares the next items while the caller works on this one. No item may be None."""
-    remaining, worker = iter(items), ThreadPoolExecutor(1)
-
-    def take() -> Item | None:
-        return next(remaining, None)
-
+    """Prepares the next items while the caller works on this one."""
+    ahead = ReadAhead(items, depth)
     try:
-        pending = deque(worker.submit(take) for _ in range(depth))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(worker.submit(take))
-            yield item
+        yield from ahead
     finally:
-        worker.shutdown(cancel_futures=True)
+        ahead.stop(timeout=None)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
