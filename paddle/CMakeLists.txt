@@ -16,7 +16,7 @@ macro(append_group list group)
   list(APPEND ${list} ${grouped})
 endmacro()
 
-append_group(cpu_sources kernels kernels/cpu kernels/cpu/retrieval)
+append_group(cpu_sources kernels kernels/cpu kernels/cpu/retrieval kernels/cpu/softmax)
 add_cpu_kernels(cpu_kernels ${cpu_sources})
 
 append_group(core_sources platform base platform platform/memory kernels tensor)
@@ -52,7 +52,7 @@ function(add_sparsefluid_library target)
   endif()
 endfunction()
 
-sources_in(cuda_kernels kernels/cuda)
+sources_in(cuda_kernels kernels/cuda kernels/cuda/softmax)
 set(cuda_kernels ${cuda_kernels} PARENT_SCOPE)
 if(with_cuda)
   join_cuda_sources(cuda_kernels)

@@ -20,6 +20,8 @@ template <class T>
 class DenseKernels;
 template <class T>
 class RetrievalKernels;
+template <class T>
+class SoftmaxKernels;
 
 template <class T>
 struct FloatKernels {
@@ -27,6 +29,7 @@ struct FloatKernels {
   std::unique_ptr<const MergeKernels<T>> merge;
   std::unique_ptr<const PoolKernels<T>> pool;
   const RetrievalKernels<T>* retrieval;
+  const SoftmaxKernels<T>* softmax;
 };
 
 struct Backend {

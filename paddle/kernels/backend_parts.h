@@ -20,11 +20,13 @@ template <class T>
 std::unique_ptr<PoolKernels<T>> NewPoolKernels();
 template <class T>
 const RetrievalKernels<T>* TheRetrievalKernels();
+template <class T>
+const SoftmaxKernels<T>* TheSoftmaxKernels();
 
 template <class T>
 FloatKernels<T> NewFloatKernels() {
-  return {NewDenseKernels<T>(), NewMergeKernels<T>(), NewPoolKernels<T>(),
-          TheRetrievalKernels<T>()};
+  return {NewDenseKernels<T>(), NewMergeKernels<T>(), NewPoolKernels<T>(), TheRetrievalKernels<T>(),
+          TheSoftmaxKernels<T>()};
 }
 
 inline const Backend& Assembled() {

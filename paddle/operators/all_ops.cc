@@ -13,6 +13,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterActivationOps);
   DECLARE_AND_CALL(RegisterAdagrad);
   DECLARE_AND_CALL(RegisterAdam);
+  DECLARE_AND_CALL(RegisterAttention);
   DECLARE_AND_CALL(RegisterBprLoss);
   DECLARE_AND_CALL(RegisterBatchNorm);
   DECLARE_AND_CALL(RegisterCast);
@@ -75,6 +76,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterSquaredL2Norm);
   DECLARE_AND_CALL(RegisterSum);
   DECLARE_AND_CALL(RegisterSumAndSquares);
+  DECLARE_AND_CALL(RegisterTiedSoftmax);
   DECLARE_AND_CALL(RegisterTopK);
   DECLARE_AND_CALL(RegisterTranspose2);
 }

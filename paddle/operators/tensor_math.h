@@ -49,28 +49,6 @@ class TensorMath {
   const KernelContext& c_;
 };
 
-// It subtracts the largest logit, so nothing overflows, and the sum of the exponentials is at
-// least 1.
-template <class T>
-class Softmax {
- public:
-  Softmax(const KernelContext& c, const Tensor& logits, int axis)
-      : math_(c),
-        logits_(logits),
-        largest_(math_.Reduce(logits, logits.dims().With(axis, 1), kernels::Larger{})),
-        odds_(math_.Zip(kernels::ExpOfDifference{}, logits, largest_)),
-        total_(math_.Reduce(odds_, largest_.dims())) {}
-
-  Tensor Probabilities() const { return math_.Divide(odds_, total_); }
-  Tensor Logarithms() const {
-    return math_.Subtract(math_.Subtract(logits_, largest_), math_.Map(kernels::Log{}, total_));
-  }
-
- private:
-  TensorMath<T> math_;
-  Tensor logits_, largest_, odds_, total_;
-};
-
 // DenseKernels::ForEachCell, through KernelContext::Launch.
 template <class T>
 void LaunchOnCells(const KernelContext& c, const kernels::CellTask<T>& task, int64_t rows,

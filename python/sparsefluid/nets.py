@@ -9,7 +9,13 @@ from ._graph._program import Variable
 from .layers._building import layer
 from .layers._images import Padding, Pair
 
-__all__ = ["glu", "img_conv_group", "sequence_conv_pool", "simple_img_conv_pool"]
+__all__ = [
+    "glu",
+    "img_conv_group",
+    "scaled_dot_product_attention",
+    "sequence_conv_pool",
+    "simple_img_conv_pool",
+]
 
 
 @layer
@@ -109,3 +115,35 @@ def glu(input: Variable, dim: int = -1) -> Variable:
     """The gated linear unit: the first half along `dim`, times the sigmoid of the second."""
     values, gates = layers.split(input, 2, dim)
     return values * layers.sigmoid(gates)
+
+
+@layer
+def scaled_dot_product_attention(
+    queries: Variable,
+    keys: Variable,
+    values: Variable,
+    num_heads: int = 1,
+    dropout_rate: float = 0.0,
+) -> Variable:
+    """`layers.attention` over [sequences, length, width].
+
+    With several heads, each input first goes through an `fc` of its own width. Dropout applies to
+    the weights of the values, so it holds those all at once.
+    """
+    inputs = [queries, keys, values]
+    if any(len(x.shape) != 3 for x in inputs):
+        raise ValueError("queries, keys and values must each be [sequences, length, width]")
+    if num_heads < 1 or any(x.shape[2] % num_heads for x in inputs):
+        raise ValueError(
+            f"{num_heads} heads cannot share the widths {[x.shape[2] for x in inputs]}"
+        )
+    if num_heads > 1:
+        inputs = [layers.fc(x, x.shape[2], num_flatten_dims=2) for x in inputs]
+    if not dropout_rate:
+        return layers.attention(inputs[0], inputs[1], inputs[2], num_heads)
+
+    by_head = [layers.reshape(x, [0, 0, num_heads, x.shape[2] // num_heads]) for x in inputs]
+    q, k, v = (layers.transpose(x, [0, 2, 1, 3]) for x in by_head)
+    weights = layers.softmax(layers.matmul(q, k, transpose_y=True, alpha=k.shape[3] ** -0.5))
+    out = layers.matmul(layers.dropout(weights, dropout_rate), v)
+    return layers.reshape(layers.transpose(out, [0, 2, 1, 3]), [0, 0, values.shape[2]])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, long_runs, models, ranks, tiered, torchrun, workloads
+from . import chart, extras, layers, long_runs, models, ranks, tiered, torchrun, workloads
 from .timing import Result, say
 
 
@@ -36,6 +36,7 @@ EXTRA = {
     "bounded": partial(long_runs.bounded),
     "checkpoint": partial(long_runs.checkpoint),
     "tiered": partial(tiered.beyond_memory),
+    "layers": partial(layers.beside_torch),
     "models": partial(models.beside_twins),
     "ranks": partial(ranks.over_ranks),
     "torchrun": partial(torchrun.beside_torchrec),

@@ -22,6 +22,8 @@ std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fa
       return Str(found, *check.container, " has no such key");
     case IdCheck::kClassOf:
       return Str(found, *check.container, " has ", check.limit, " classes");
+    case IdCheck::kLengthOf:
+      return Str(found, "the sequences of ", *check.container, " have ", check.limit - 1, " rows");
     case IdCheck::kSectionOf:
       break;
   }

@@ -17,7 +17,7 @@ namespace sparsefluid::kernels {
 template <class T>
 using RowTask =
     std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>, LabelLossGrad<T>,
-                 PairLoss<T>, PairLossGrad<T>, MarkLabels<T>, MarkHits<T>, KeepLargest<T>,
-                 ListWindows, CountUp, MoveAverage<T>, PoolWindowsGrad<T>>;
+                 PairLoss<T>, PairLossGrad<T>, MarkHits<T>, KeepLargest<T>, ListWindows, CountUp,
+                 MoveAverage<T>, PoolWindowsGrad<T>>;
 
 }  // namespace sparsefluid::kernels

@@ -1,7 +1,7 @@
 // The Label of a loss over classes: a class for each sample, or with `soft_label` their weights.
 #pragma once
 
-#include "paddle/kernels/math/loss/label_tasks.h"
+#include "paddle/kernels/math/loss/labels.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {

@@ -1,5 +1,5 @@
+#include "paddle/operators/common/class_rows.h"
 #include "paddle/operators/loss/labels.h"
-#include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -14,41 +14,52 @@ void InferSoftmaxCrossEntropy(InferContext& c) {
   c.SetOutput("Softmax", c.Meta("Logits"));
 }
 
-// The weight of every class.
+// The Label, as the kernels take it.
 template <class T>
-Tensor Targets(const KernelContext& c) {
-  if (c.Attr<bool>("soft_label")) return c.Values("Label");
-  const Dims& dims = c.Meta("Logits").dims;
-  const int axis = SoftmaxCrossEntropyAxis(c);
-  const HardLabels hard(c, c.In("Logits"), axis);
-  Tensor marks = Tensor::Zeros(c.place(), DTypeOf<T>(), dims);
-  const kernels::MarkLabels<T> task{hard.labels, dims[axis], dims.Product(axis + 1, dims.rank()),
-                                    marks.data<T>()};
-  c.kernels<T>().dense->ForEachRow(task, hard.classes.numel(), 1);
-  return marks;
-}
+struct LabelRows {
+  LabelRows(const KernelContext& c, const ClassRows<T>& rows) {
+    if (c.Attr<bool>("soft_label")) {
+      memory = rows.Read("Label");
+      targets.weights = memory.data<T>();
+    } else {
+      const HardLabels hard(c, c.In("Logits"), SoftmaxCrossEntropyAxis(c));
+      memory = hard.classes;
+      targets.labels = hard.labels;
+    }
+  }
+
+  Tensor memory;
+  kernels::Targets<T> targets{};
+};
 
 template <class T>
-struct LossKernel final : OpKernel {
+struct SoftmaxLossKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const TensorMath<T> math(c);
-    const Softmax<T> softmax(c, c.Values("Logits"), SoftmaxCrossEntropyAxis(c));
-    const Tensor terms = math.Zip(kernels::WeighedSurprise{}, softmax.Logarithms(), Targets<T>(c));
-    c.Set("Loss", math.Reduce(terms, c.Out("Loss").meta.dims));
-    if (c.Wants("Softmax")) c.Set("Softmax", softmax.Probabilities());
+    const ClassRows<T> rows(c, c.Meta("Logits").dims, SoftmaxCrossEntropyAxis(c));
+    const LabelRows<T> label(c, rows);
+    const Tensor logits = rows.Read("Logits");
+    const Tensor chances = c.Wants("Softmax") ? rows.New() : Tensor();
+    rows.ForEach(kernels::SoftmaxLoss<T>{logits.matrix<const T>(), label.targets,
+                                         c.Allocate("Loss").data<T>(),
+                                         chances.defined() ? chances.data<T>() : nullptr});
+    if (chances.defined()) rows.Write("Softmax", chances);
   }
 };
 
 template <class T>
-struct LossGradKernel final : OpKernel {
+struct SoftmaxLossGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const TensorMath<T> math(c);
-    const Tensor& upstream = c.Values("Loss@GRAD");
-    const Tensor weights = math.Multiply(Targets<T>(c), upstream);
-    const Tensor chances =
-        Softmax<T>(c, c.Values("Logits"), SoftmaxCrossEntropyAxis(c)).Probabilities();
-    c.Set("Logits@GRAD",
-          math.Subtract(math.Multiply(chances, math.Reduce(weights, upstream.dims())), weights));
+    const ClassRows<T> rows(c, c.Meta("Logits").dims, SoftmaxCrossEntropyAxis(c));
+    const LabelRows<T> label(c, rows);
+    const Tensor chances = c.Has("Softmax") ? rows.Read("Softmax") : rows.New();
+    if (!c.Has("Softmax")) {
+      const Tensor logits = rows.Read("Logits");
+      rows.ForEach(kernels::SoftmaxRows<T>{logits.matrix<const T>(), chances.data<T>(), false});
+    }
+    const Tensor grads = rows.New();
+    rows.ForEach(kernels::SoftmaxLossGrad<T>{chances.matrix<const T>(), label.targets,
+                                             c.Values("Loss@GRAD").data<T>(), grads.data<T>()});
+    rows.Write("Logits@GRAD", grads);
   }
 };
 
@@ -64,9 +75,11 @@ void RegisterSoftmaxWithCrossEntropy(OpRegistry& ops) {
       .Ignores({"numeric_stable_mode"})
       .PerSample()
       .Infer(InferSoftmaxCrossEntropy)
-      .FloatKernels<LossKernel>();
+      .FloatKernels<SoftmaxLossKernel>();
   ops.AddGradient("softmax_with_cross_entropy", {.of = {"Logits"}, .reads = {"Logits", "Label"}})
-      .FloatKernels<LossGradKernel>();
+      .Input("Softmax", "The forward op's, which is computed again if left out.",
+             {.optional = true})
+      .FloatKernels<SoftmaxLossGradKernel>();
 }
 
 }  // namespace sparsefluid::operators

@@ -1,6 +1,7 @@
 """Layers: each adds ops to the default main program, and returns the variable they compute."""
 
 from .._feeding._reader_layers import create_py_reader_by_data, double_buffer, py_reader, read_file
+from ._attention import attention
 from ._dense import cos_sim, dropout, fc, l2_normalize, layer_norm, matmul, mul, softmax
 from ._elementwise import (
     cast,
@@ -44,7 +45,7 @@ from ._losses import (
 )
 from ._recurrent import dynamic_gru, dynamic_lstm, gru_unit, lstm_unit
 from ._reductions import logsumexp, mean, reduce_max, reduce_mean, reduce_sum, sum_and_squares, topk
-from ._retrieval import sample_by_count, sampled_softmax, search_top_k
+from ._retrieval import sample_by_count, sampled_softmax, search_top_k, tied_softmax_loss
 from ._schedules import (
     cosine_decay,
     exponential_decay,
@@ -73,6 +74,7 @@ from ._shapes import concat, gather, reshape, slice, split, transpose
 
 __all__ = [
     "accuracy",
+    "attention",
     "batch_norm",
     "bpr_loss",
     "cast",
@@ -162,6 +164,7 @@ __all__ = [
     "sum_and_squares",
     "sums",
     "tanh",
+    "tied_softmax_loss",
     "topk",
     "transpose",
 ]

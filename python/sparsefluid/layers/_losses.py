@@ -8,7 +8,7 @@ from .._graph._program import Variable, call_op, new_output
 from .._types import DTypeLike
 from ._building import layer, outputs_of, without_gradient
 from ._elementwise import cast, relu, scale
-from ._reductions import logsumexp, reduce_mean, reduce_sum, topk
+from ._reductions import reduce_mean, reduce_sum, topk
 from ._shapes import reshape
 
 
@@ -177,7 +177,7 @@ def log_softmax(
 ) -> Variable:
     """log(softmax(input)) along `axis`, or the last, with no underflow. `dtype` casts first."""
     logits = input if dtype is None else cast(input, dtype)
-    return logits - logsumexp(logits, -1 if axis is None else axis, keep_dim=True)
+    return call_op("log_softmax", name, X=logits, axis=-1 if axis is None else axis)
 
 
 @layer

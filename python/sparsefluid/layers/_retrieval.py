@@ -2,7 +2,8 @@
 
 from .. import unique_name
 from .._graph._parameters import derived_seed
-from .._graph._program import Variable, call_op, new_output
+from .._graph._program import Variable, call_op, default_main_program, new_output
+from .._types import as_int64
 from ._building import layer, outputs_of, without_gradient
 from ._steps import step_number
 
@@ -42,6 +43,48 @@ def sampled_softmax(
     for slope in slopes:
         slope.stop_gradient = True
     return loss
+
+
+@layer
+def tied_softmax_loss(
+    query: Variable, table: Variable, label: Variable, padding_idx: int | None = None
+) -> Variable:
+    """The cross entropy of a softmax over each query's inner products with all rows of `table`.
+
+    `table` is the parameter of an embedding, fixed or growing, and gets a gradient for every row.
+    `label` has a row number or a key for each query. The result has the shape of `query`, with 1
+    in place of its width, and is 0 where the label is `padding_idx`.
+
+    A growing table admits new labels as a lookup would. A label that still has no row, as in a
+    program cloned for test, counts as one more row, of zeros.
+    """
+    padding = None if padding_idx is None else as_int64([padding_idx], "padding_idx")[0]
+    _admit(label, table, padding)
+    loss, log_sums, _ = outputs_of(
+        "tied_softmax_loss",
+        ["Loss", "LogSums", "Items"],
+        Query=query,
+        W=table,
+        Label=label,
+        has_padding=padding is not None,
+        padding_idx=padding,
+    )
+    without_gradient(log_sums)
+    return loss
+
+
+def _admit(keys: Variable, table: Variable, padding: int | None) -> None:
+    """Looks keys up as the table's first lookup does, only so that new ones get their rows."""
+    for op in default_main_program().global_block().ops:
+        if op.type == "lookup_sparse_table" and op.input("W") == [getattr(table, "name", None)]:
+            alike = {
+                it: op.attr(it) for it in ("min", "max", "seed", "is_test", "auto_grown_table")
+            }
+            is_padded = padding is not None
+            call_op(
+                op.type, W=table, Ids=keys, padding_idx=padding, literal_padding=is_padded, **alike
+            )
+            return
 
 
 @layer

@@ -55,14 +55,17 @@ class KeyedTable:
         return self._graph.weights(f"{self._name} index", self._starts)
 
     def look_up(self, ids: Value, padding: int | None, may_be_absent: bool) -> Value:
-        numbers = self._row_numbers(ids) if self._window else ids * 0
+        numbers = self.row_numbers(ids)
         if not may_be_absent:
             numbers = numbers.replaced(numbers.op("Equal", 0), END)
         if padding is not None:
             numbers = numbers.replaced(ids.op("Equal", padding), 0)
         return self.rows.op("Gather", numbers)
 
-    def _row_numbers(self, ids: Value) -> Value:
+    def row_numbers(self, ids: Value) -> Value:
+        """Returns 0 for a key that is absent."""
+        if not self._window:
+            return ids * 0
         column = ids.reshape(-1, 1)
         starts = self._window_starts.op("Gather", column.op("Mod", self._modulus))
         windows = starts + np.arange(self._window)

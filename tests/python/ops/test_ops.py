@@ -21,7 +21,7 @@ from . import (
     sequences,
     sparse,
 )
-from .neural import images, recurrent
+from .neural import images, recurrent, softmaxes
 from .test_optimizers import RULES
 
 FAMILIES = (
@@ -34,6 +34,7 @@ FAMILIES = (
     sequences,
     norms,
     losses,
+    softmaxes,
     retrieval,
     controls,
     initializers,

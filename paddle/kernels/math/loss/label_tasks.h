@@ -2,19 +2,9 @@
 #pragma once
 
 #include "paddle/kernels/math/formulas.h"
-#include "paddle/kernels/math/ids.h"
+#include "paddle/kernels/math/loss/labels.h"
 
 namespace sparsefluid::kernels {
-
-// Each row's class. Rows whose label is ignored or out of range take no part in the loss.
-struct Labels {
-  const int64_t* classes;
-  Padding ignored;
-
-  SPARSEFLUID_HOST_DEVICE bool Count(int64_t i, int64_t class_count) const {
-    return InRange(classes[i], class_count) && !ignored.Is(classes[i]);
-  }
-};
 
 template <class T>
 struct LabelLoss {
@@ -79,19 +69,6 @@ struct PairLossGrad {
     T sum = 0;
     for (int64_t j = 0; j < scores.width; ++j) sum += out[j];
     out[labels.classes[i]] = -sum;
-  }
-};
-
-// Sets to 1 the entry of each label in zeros of shape [outer, classes, inner].
-template <class T>
-struct MarkLabels {
-  Labels labels;
-  int64_t classes, inner;
-  T* marks;
-
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    if (!labels.Count(i, classes)) return;
-    marks[(i / inner * classes + labels.classes[i]) * inner + i % inner] = 1;
   }
 };
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._graph import Value
+from .._graph import END, Value
 from .._ragged import Level
 from .._tables import KeyedTable, NumberedTable
 from ._call import Call, rule
@@ -39,6 +39,26 @@ def _search_top_k(c: Call) -> dict[str, Value]:
     best, places = top_k(graph.concat([scores, fillers], 1), k)
     found = graph.concat([keys, graph.full([k], -1, np.int64)], 0).op("Gather", places)
     return {"Scores": best, "Found": found.replaced(best.op("Equal", -np.inf), -1)}
+
+
+@rule("tied_softmax_loss")
+def _tied_softmax_loss(c: Call) -> Value:
+    """Unlike the op, it holds every logit. A growing table's row 0 stands for a missing label."""
+    query, last = c["Query"], c.rank("Query") - 1
+    labels = c["Label"].cast(np.int64).reshape(-1, 1)
+    is_padding = labels.op("Equal", c.attrs["padding_idx"]).op(
+        "And", np.bool_(c.attrs["has_padding"])
+    )
+    table = c.held("W")
+    rows = table.rows if isinstance(table, KeyedTable) else c["W"]
+    logits = query.op("Flatten", axis=last).op("MatMul", rows.op("Transpose"))
+    if isinstance(table, KeyedTable):
+        labels = table.row_numbers(labels)
+        unseen = logits.slice(0, 1, axis=1).replaced(labels.op("Greater", 0), -np.inf)
+        logits = c.graph.concat([unseen, logits.slice(1, axis=1)], 1)
+    labels = labels.replaced(labels.op("Less", 0), END).replaced(is_padding, 0)
+    losses = logits.op("LogSoftmax", axis=1).op("GatherElements", labels, axis=1).op("Neg")
+    return losses.replaced(is_padding, 0).reshape(query.sizes(0, last), 1)
 
 
 def _items_by_key(c: Call) -> tuple[Value, Value]:

@@ -50,9 +50,9 @@ def _sum_and_squares(c: Call) -> Value:
     return c.graph.concat([x.sum(1, keepdims=True), (x * x).sum(1, keepdims=True)], 1)
 
 
-@rule("softmax")
+@rule("softmax", "log_softmax")
 def _softmax(c: Call) -> Value:
-    return c["X"].op("Softmax", axis=c.attrs["axis"])
+    return c["X"].op("Softmax" if c.type == "softmax" else "LogSoftmax", axis=c.attrs["axis"])
 
 
 @rule("norm")

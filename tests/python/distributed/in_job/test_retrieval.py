@@ -1,4 +1,4 @@
-"""A sampled softmax in a job, against one process."""
+"""Sampled and tied softmax losses in a job, against one process."""
 
 import numpy as np
 import pytest
@@ -33,11 +33,18 @@ def build(embed, negative_ids=None):
     ), user
 
 
+def build_tied(embed):
+    """The same, from attention over the liked items and a softmax over the whole table."""
+    users, liked = (layers.data(n, [w], dtype="int64") for n, w in [("users", 1), ("liked", 2)])
+    query = layers.attention(user := embed(users), rows := embed(liked), rows)
+    return layers.tied_softmax_loss(query, user.block.var("table"), users), user
+
+
 def samples(step):
     return np.random.default_rng(step).integers(ITEMS, size=(9, 3))
 
 
-def train(place, is_sharded, embed):
+def train(place, is_sharded, embed, build=build):
     with (
         fluid.program_guard(main := fluid.Program(), startup := fluid.Program()),
         fluid.scope_guard(fluid.Scope()),
@@ -68,6 +75,20 @@ def train(place, is_sharded, embed):
 )
 def test_drawn_negatives_train_as_in_one_process(place, embed):
     np.testing.assert_allclose(train(place, True, embed), train(place, False, embed), 1e-9, 1e-12)
+
+
+def test_a_loss_tied_to_a_replicated_table_trains_as_in_one_process(place):
+    job, alone = (
+        train(place, it, lambda ids: fixed(ids, False), build_tied) for it in (True, False)
+    )
+    np.testing.assert_allclose(job, alone, 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("embed", [growing, fixed])
+def test_a_loss_tied_to_a_sharded_table_is_refused(embed):
+    loss = layers.mean(build_tied(embed)[0])
+    with pytest.raises(fluid.Error, match='"table" is sharded'):
+        distributed.distributed_optimizer(fluid.optimizer.SGD(1)).minimize(loss)
 
 
 def test_fed_negatives_serve_the_queries_of_their_own_rank(place):

@@ -1,0 +1,55 @@
+// What the ops that take a softmax along an axis share.
+#pragma once
+
+#include "paddle/kernels/softmax_kernels.h"
+#include "paddle/operators/tensor_math.h"
+
+namespace sparsefluid::operators {
+
+// Shows tensors of one shape as matrices with a column for each position along an axis. That takes
+// a copy, unless the axis is in effect the last.
+template <class T>
+class ClassRows {
+ public:
+  ClassRows(const KernelContext& c, const Dims& dims, int axis)
+      : c_(c),
+        outer_(dims.Product(0, axis)),
+        classes_(dims[axis]),
+        inner_(dims.Product(axis + 1, dims.rank())) {}
+
+  Tensor New() const { return {c_.place(), DTypeOf<T>(), shape()}; }
+  Tensor Read(Key input) const {
+    return Transposed(c_.Values(input), classes_, inner_).Reshaped(shape());
+  }
+  void Write(Key output, const Tensor& rows) const {
+    c_.Set(output, Transposed(rows, inner_, classes_));
+  }
+
+  void ForEach(const kernels::RowFold<T>& fold) const {
+    c_.Launch([softmax = c_.kernels<T>().softmax, fold, rows = outer_ * inner_, width = classes_] {
+      softmax->ForEachRow(fold, rows, width);
+    });
+  }
+
+ private:
+  Dims shape() const { return {outer_ * inner_, classes_}; }
+
+  // From [outer, rows, columns] to [outer, columns, rows].
+  Tensor Transposed(const Tensor& x, int64_t rows, int64_t columns) const {
+    if (rows == 1 || columns == 1 || x.numel() == 0) return x;
+    using Bits = typename kernels::PermuteAxes<T>::Bits;
+    Tensor out = New();
+    const kernels::PermuteAxes<T> task{reinterpret_cast<const Bits*>(x.raw()),
+                                       reinterpret_cast<Bits*>(out.raw()),
+                                       3,
+                                       {outer_, columns, rows},
+                                       {rows * columns, 1, columns}};
+    LaunchOnCells<T>(c_, task, outer_ * columns, rows, 1);
+    return out;
+  }
+
+  const KernelContext& c_;
+  int64_t outer_, classes_, inner_;
+};
+
+}  // namespace sparsefluid::operators

@@ -1,0 +1,208 @@
+"""Single layers, forward and backward, beside the fastest of PyTorch's ways to compute each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+import sparsefluid as fluid
+from sparsefluid import layers
+
+from .cells import SETS
+from .timing import Contender, Result, check_agreement, median_ms, result
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Our function and each of PyTorch's take the inputs in order, and return one result."""
+
+    name: str
+    width: int
+    size: str
+    inputs: list[Any]  # Tensors on the host. Those that require a gradient get one.
+    ours: Callable[..., fluid.Variable]
+    forms: dict[str, Callable[..., Any]]
+    lod: list[list[int]] = field(default_factory=list)  # Of all our inputs.
+    prepare: Callable[[fluid.Scope, Any], None] | None = None  # Sets our parameters on a place.
+
+
+def beside_torch(device: str) -> Iterator[Result]:
+    torch.manual_seed(0)
+    for family in FAMILIES:
+        for layer in family(device):
+            yield _compare(layer, device)
+
+
+def _compare(layer: Layer, device: str) -> Result:
+    inputs = [x.detach().to(device).requires_grad_(x.requires_grad) for x in layer.inputs]
+    upstream = torch.randn_like(next(iter(layer.forms.values()))(*inputs))
+    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+        contenders = {"ours": _ours(layer, upstream, device)}
+    contenders |= {name: _theirs(form, inputs, upstream) for name, form in layer.forms.items()}
+    check_agreement(contenders)
+    steps = {name: contender.step for name, contender in contenders.items()}
+    is_quick = sum(x.numel() for x in inputs) < 1 << 17
+    ours, *theirs = median_ms(steps, 8 * SETS if is_quick else 2).values()
+    return result(layer.name, layer.width, layer.size, "torch", ours, min(theirs))
+
+
+def _ours(layer: Layer, upstream: Any, device: str) -> Contender:
+    place = fluid.CUDAPlace(0) if device == "cuda" else fluid.CPUPlace()
+    feed, inputs = {}, []
+    for at, x in enumerate(layer.inputs):
+        array = x.detach().numpy()
+        inputs.append(fluid.data(f"x{at}", [-1, *x.shape[1:]], array.dtype, len(layer.lod)))
+        inputs[-1].stop_gradient = not x.requires_grad
+        feed[f"x{at}"] = fluid.create_lod_tensor(array, layer.lod, place)
+    out = layer.ours(*inputs)
+    fluid.append_backward(layers.mean(out))
+    shaped = upstream.cpu().numpy().reshape(-1, *out.shape[1:])
+    feed[f"{out.name}@GRAD"] = fluid.create_lod_tensor(shaped, [], place)
+    fetches = [out.name, *(f"{x.name}@GRAD" for x in inputs if not x.stop_gradient)]
+
+    executor, scope, main = fluid.Executor(place), fluid.Scope(), fluid.default_main_program()
+    executor.run(fluid.default_startup_program(), scope=scope)
+    if layer.prepare:
+        layer.prepare(scope, place)
+    return Contender(
+        lambda _: executor.run(main, feed, fetches, scope=scope, return_numpy=False), list
+    )
+
+
+def _theirs(form: Callable[..., Any], inputs: list[Any], upstream: Any) -> Contender:
+    learning = [x for x in inputs if x.requires_grad]
+
+    def step(_: int) -> list[Any]:
+        out = form(*inputs)
+        return [out.detach(), *torch.autograd.grad(out, learning, upstream)]
+
+    return Contender(step, list)
+
+
+def _learnt(*shape: int) -> Any:
+    return torch.randn(shape).requires_grad_()
+
+
+def _attention(device: str) -> Iterator[Layer]:
+    for batch, length, width, heads in (
+        (32, 20, 32, 2),
+        (32 if device == "cuda" else 8, 512, 256, 4),
+    ):
+        for causal in (False, True):
+            yield Layer(
+                "causal attention" if causal else "attention",
+                width,
+                f"{batch} x {length}, {heads} heads",
+                [_learnt(batch, length, width) for _ in "qkv"],
+                partial(layers.attention, heads=heads, causal=causal),
+                {
+                    form.__name__: partial(_by_head, form, heads, causal)
+                    for form in (_fused, _plain)
+                },
+            )
+
+    # Padding follows the rows that count, so a causal mask hides it.
+    lengths = torch.randint(1, 201, [128])
+    rows = torch.nonzero((torch.arange(200) < lengths[:, None]).ravel()).ravel().to(device)
+
+    def padded(form: Callable[..., Any], *qkv: Any) -> Any:
+        full = (x.new_zeros(128 * 200, 64).index_copy_(0, rows, x).view(128, 200, 64) for x in qkv)
+        return _by_head(form, 2, True, *full).flatten(0, 1).index_select(0, rows)
+
+    yield Layer(
+        "ragged attention",
+        64,
+        "128 x 1-200, 2 heads",
+        [_learnt(len(rows), 64) for _ in "qkv"],
+        partial(layers.attention, heads=2, causal=True),
+        {form.__name__: partial(padded, form) for form in (_fused, _plain)},
+        lod=[lengths.tolist()],
+    )
+
+
+def _by_head(form: Callable[..., Any], heads: int, causal: bool, *qkv: Any) -> Any:
+    split = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in qkv)
+    return form(*split, causal).transpose(1, 2).flatten(2)
+
+
+def _fused(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def _plain(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    if causal:
+        scores += q.new_full(scores.shape[2:], -torch.inf).triu_(1)
+    return scores.softmax(-1) @ v
+
+
+def _losses_of_a_label(device: str) -> Iterator[Layer]:
+    for rows in (512, 1 << 20):
+        labels = torch.randint(2, [rows, 1]).float()
+        yield Layer(
+            "log loss",
+            1,
+            f"{rows} rows",
+            [torch.randn(rows, 1).sigmoid().requires_grad_(), labels],
+            partial(layers.log_loss, epsilon=0.0),
+            {
+                "fused": partial(functional.binary_cross_entropy, reduction="none"),
+                "plain": lambda p, y: -y * p.log() - (1 - y) * (1 - p).log(),
+            },
+        )
+        yield Layer(
+            "sigmoid loss",
+            1,
+            f"{rows} rows",
+            [_learnt(rows, 1), labels],
+            layers.sigmoid_cross_entropy_with_logits,
+            {"fused": partial(functional.binary_cross_entropy_with_logits, reduction="none")},
+        )
+
+
+def _losses_over_classes(device: str) -> Iterator[Layer]:
+    for rows, classes in ((512, 2), (128, 100), (1024, 10_000)):
+        size, logits = f"{rows} rows", _learnt(rows, classes)
+        labels = torch.randint(classes, [rows, 1])
+        yield Layer(
+            "softmax", classes, size, [logits], layers.softmax, {"": lambda x: x.softmax(1)}
+        )
+        yield Layer(
+            "softmax loss",
+            classes,
+            size,
+            [logits, labels],
+            layers.softmax_with_cross_entropy,
+            {"fused": _softmax_loss},
+        )
+        yield Layer(
+            "cross entropy",
+            classes,
+            size,
+            [logits.detach().softmax(1).requires_grad_(), labels],
+            layers.cross_entropy,
+            {"gathered": lambda chances, labels: -chances.gather(1, labels).log()},
+        )
+
+
+def _softmax_loss(logits: Any, labels: Any) -> Any:
+    return functional.cross_entropy(logits, labels.ravel(), reduction="none")
+
+
+def _tied_losses(device: str) -> Iterator[Layer]:
+    for rows, items, width in ((64, 1000, 32), (1024, 50_000, 64)):
+        table = (torch.randn(items, width) / 8).requires_grad_()
+        yield Layer(
+            "tied loss",
+            width,
+            f"{rows} x {items}",
+            [_learnt(rows, width), table, torch.randint(items, [rows, 1])],
+            layers.tied_softmax_loss,
+            {"plain": lambda queries, table, labels: _softmax_loss(queries @ table.T, labels)},
+        )
+
+
+FAMILIES = [_attention, _losses_of_a_label, _losses_over_classes, _tied_losses]
