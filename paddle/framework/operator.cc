@@ -1,5 +1,6 @@
 #include "paddle/framework/operator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "paddle/framework/runtime/finite.h"
@@ -66,6 +67,23 @@ void ForEachInputThat(bool InputRules::*has, const OpFrame& frame,
   }
 }
 
+// A layer's variables have names such as "fc_0.tmp_1" and "fc_0.w_0". An op belongs to the layer of
+// the variable that it writes, and a gradient op to that of the one whose gradient it reads.
+profiler::Source SourceOf(const OpDesc& op) {
+  if (!op.parts.empty()) return SourceOf(op.parts[0]);
+  const auto is_gradient = [](const std::string& name) { return name.ends_with("@GRAD"); };
+  const std::vector<std::string> inputs = NamesIn(op.inputs);
+  const auto upstream = std::ranges::find_if(inputs, is_gradient);
+  std::string name;
+  if (op.role == OpRole::kBackward && upstream != inputs.end()) {
+    name = *upstream;
+  } else if (const std::vector<std::string> outputs = NamesIn(op.outputs); !outputs.empty()) {
+    name = op.outputs.contains("ParamOut") ? OutputOf(op, "ParamOut") : outputs[0];
+  }
+  name = name.substr(0, name.find('@'));
+  return {name.substr(0, name.rfind('.')), op.origin};
+}
+
 }  // namespace
 
 BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
@@ -85,7 +103,8 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
 }
 
 void BoundOp::Run(Step& step, DenseUpdates* later) {
-  const profiler::Range range(frame_.op.type, step.place());
+  const auto source = [&] { return SourceOf(frame_.op); };
+  const profiler::Range range(frame_.op.type, step.place(), source);
   if (frame_.schema.collective) step.ThrowIfFaulted();  // A bad id must not reach another rank.
   WithKernel(
       step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); }, later);

@@ -52,8 +52,9 @@ void Range::End() noexcept try {
   }
   const int64_t duration = Now() - start_ns_;
   thread_local const int64_t thread = gettid();
+  Source source = source_ ? (*source_)() : Source();
   const std::lock_guard lock(mutex);
-  if (recording) events.push_back({name_, thread, start_ns_, duration});
+  if (recording) events.push_back({name_, std::move(source), thread, start_ns_, duration});
 } catch (const std::exception& error) {
   LOG(WARNING) << "could not time " << name_ << ": " << error.what();
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,15 @@
 
 namespace sparsefluid::profiler {
 
+// Where in the user's program an op comes from. Either part may be empty.
+struct Source {
+  std::string layer;
+  std::string origin;  // As in OpDesc.
+};
+
 struct Event {
   std::string name;
+  Source source;
   int64_t thread;
   int64_t start_ns;
   int64_t duration_ns;
@@ -29,7 +37,9 @@ std::vector<Event> Stop();
 // the time is the kernels' and not just that of queueing them.
 class Range {
  public:
-  Range(const std::string& name, Place place) : name_(name), place_(place) {
+  // `source` is called only for an event that is recorded, and must outlive this.
+  Range(const std::string& name, Place place, std::optional<FunctionRef<Source()>> source = {})
+      : name_(name), place_(place), source_(source) {
     if (recording.load(std::memory_order_relaxed)) Begin();
   }
   ~Range() {
@@ -49,6 +59,7 @@ class Range {
 
   const std::string& name_;
   Place place_;
+  std::optional<FunctionRef<Source()>> source_;
   int64_t start_ns_ = kNotTimed;
 };
 

@@ -46,6 +46,8 @@ void BindMachine(nb::module_& m) {
 void BindProfiler(nb::module_& m) {
   nb::class_<profiler::Event>(m, "ProfilerEvent")
       .def_ro("name", &profiler::Event::name)
+      .def_prop_ro("layer", [](const profiler::Event& event) { return event.source.layer; })
+      .def_prop_ro("origin", [](const profiler::Event& event) { return event.source.origin; })
       .def_ro("thread", &profiler::Event::thread)
       .def_ro("start_ns", &profiler::Event::start_ns)
       .def_ro("duration_ns", &profiler::Event::duration_ns);
