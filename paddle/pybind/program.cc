@@ -1,5 +1,6 @@
 #include "paddle/framework/program/program.h"
 
+#include "paddle/executor/training.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/io/fluid/program_codec.h"
 #include "paddle/passes/backward.h"
@@ -87,6 +88,17 @@ void BindDescriptions(nb::module_& m) {
       .def_ro("persistable", &VarDesc::persistable)
       .def_ro("is_parameter", &VarDesc::is_parameter)
       .def_ro("stop_gradient", &VarDesc::stop_gradient);
+  nb::class_<OptimizerState>(m, "OptimizerState")
+      .def_ro("input", &OptimizerState::input)
+      .def_ro("output", &OptimizerState::output)
+      .def_ro("stem", &OptimizerState::stem)
+      .def_prop_ro("shape",
+                   [](const OptimizerState& state) {
+                     return std::vector(state.dims.begin(), state.dims.end());
+                   })
+      .def_ro("initial", &OptimizerState::initial)
+      .def_ro("is_by_row", &OptimizerState::is_by_row);
+  m.def("optimizer_states", StatesFor);
 }
 
 }  // namespace

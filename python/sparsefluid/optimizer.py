@@ -7,6 +7,7 @@ On a growing table, only the rows that a batch touches move.
 import abc
 import operator
 from collections.abc import Collection, Sequence
+from numbers import Real
 from typing import Any
 
 from . import _native, layers
@@ -26,7 +27,6 @@ from ._graph._program import (
 )
 from ._graph._training_alone import check_new_updates, has_optimizer
 from ._graph._updating import Pairs, updating
-from ._types import VarType
 from .backward import append_backward
 from .clip import _GradientClip
 from .initializer import Constant
@@ -133,10 +133,6 @@ class _Optimizer(_Minimizer):
         self._clip = grad_clip
         self._attrs: dict[str, Any] = {}
 
-    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
-        """Creates the state that the op updates in place, and returns it by input slot."""
-        return {}
-
     def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
         pairs = self._clip(pairs) if self._clip else pairs
         dtypes = sorted({parameter.dtype.name for parameter, _ in pairs})
@@ -160,26 +156,23 @@ class _Optimizer(_Minimizer):
             gradient = self._regularizer._added_to(gradient, parameter)
         if rate_factor != 1:
             rate = layers.scale(rate, rate_factor)
-        updated = {"Param": parameter, **self._states(parameter)}
-        # Fluid shortens the names of FTRL's outputs.
-        outputs = {f"{slot.replace('Accumulator', 'Accum')}Out": it for slot, it in updated.items()}
-        inputs = updated | {"Grad": gradient, "LearningRate": rate, "SkipUpdate": skip}
-        return program._append(self._op_type, inputs | outputs | self._attrs)
+        slots = {"Param": parameter, "ParamOut": parameter, "Grad": gradient}
+        slots |= _create_states(parameter, self._op_type, self._attrs)
+        given = {"LearningRate": rate, "SkipUpdate": skip}
+        return program._append(self._op_type, slots | given | self._attrs)
 
 
-def _state(parameter: Variable, kind: str, shape: Sequence[int], initial: float) -> Variable:
-    name = parameter.block.program._fresh_name(f"{parameter.name}_{kind}")
-    return create_state(name, shape, parameter.dtype, Constant(initial))
-
-
-def _weight_state(
-    parameter: Variable, kind: str, initial: float = 0.0, by_row: bool = False
-) -> Variable | None:
-    if parameter.type == VarType.SELECTED_ROWS:
-        return None  # A table keeps it beside its rows.
-    state = _state(parameter, kind, parameter.shape[:1] if by_row else parameter.shape, initial)
-    parameter.block.program._kept_by_row_of[state.name] = parameter.name
-    return state
+def _create_states(parameter: Variable, type: str, attrs: dict[str, Any]) -> dict[str, Variable]:
+    """Creates what the op's schema says that it keeps, and returns that by input and output."""
+    program, slots = parameter.block.program, {}
+    numbers = {name: float(value) for name, value in attrs.items() if isinstance(value, Real)}
+    for state in _native.optimizer_states(parameter._desc, type, numbers):
+        name, initial = program._fresh_name(state.stem), Constant(state.initial)
+        variable = create_state(name, state.shape, parameter.dtype, initial)
+        slots[state.input] = slots[state.output] = variable
+        if state.is_by_row:
+            program._kept_by_row_of[name] = parameter.name
+    return slots
 
 
 class SGD(_Optimizer):
@@ -220,20 +213,13 @@ class Adagrad(_Optimizer):
         grad_clip: _GradientClip | None = None,
     ) -> None:
         super().__init__(learning_rate, regularization, grad_clip)
-        self._initial = initial_accumulator_value
-        self._attrs = {"epsilon": epsilon, "initial_accumulator_value": self._initial}
-
-    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
-        return {"Moment": _weight_state(parameter, "moment", self._initial)}
+        self._attrs = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value}
 
 
 class RowwiseAdagrad(Adagrad):
     """Adagrad with one moment for each row, from the mean of its squares: half the memory."""
 
     _op_type = "rowwise_adagrad"
-
-    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
-        return {"RowMoment": _weight_state(parameter, "row_moment", self._initial, by_row=True)}
 
 
 class Adam(_Optimizer):
@@ -259,14 +245,6 @@ class Adam(_Optimizer):
             raise ValueError(f"beta1 and beta2 must be in [0, 1), not {beta1} and {beta2}")
         self._attrs = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
 
-    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
-        return {
-            "Moment1": _weight_state(parameter, "moment1"),
-            "Moment2": _weight_state(parameter, "moment2"),
-            "Beta1Pow": _state(parameter, "beta1_pow_acc", [1], self._attrs["beta1"]),
-            "Beta2Pow": _state(parameter, "beta2_pow_acc", [1], self._attrs["beta2"]),
-        }
-
 
 class Momentum(_Optimizer):
     """Every row of a dense parameter moves on each step, even if its gradient is sparse."""
@@ -288,9 +266,6 @@ class Momentum(_Optimizer):
         if not 0 <= momentum <= 1:
             raise ValueError(f"momentum must be from 0 to 1, not {momentum}")
         self._attrs = {"mu": momentum, "use_nesterov": use_nesterov}
-
-    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
-        return {"Velocity": _weight_state(parameter, "velocity")}
 
 
 class Ftrl(_Optimizer):
@@ -314,12 +289,6 @@ class Ftrl(_Optimizer):
         if not (l1 >= 0 and l2 >= 0 and lr_power <= 0):
             raise ValueError("l1 and l2 cannot be negative, nor lr_power positive")
         self._attrs = {"l1": l1, "l2": l2, "lr_power": lr_power}
-
-    def _states(self, parameter: Variable) -> dict[str, Variable | None]:
-        return {
-            "SquaredAccumulator": _weight_state(parameter, "squared"),
-            "LinearAccumulator": _weight_state(parameter, "linear"),
-        }
 
 
 class GradientMergeOptimizer(_Minimizer):

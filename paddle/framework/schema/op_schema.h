@@ -38,7 +38,9 @@ class Key {
  public:
   constexpr Key(const char* text) : Key(std::string_view(text)) {}
   explicit constexpr Key(std::string_view text) : text_(text) {
+#ifndef __CUDACC__  // nvcc would warn of the pragma.
 #pragma GCC unroll 32
+#endif
     for (const char letter : text) hash_ = (hash_ ^ static_cast<uint8_t>(letter)) * 0x100000001B3;
   }
 
@@ -99,6 +101,17 @@ struct AttrSchema {
   std::string doc;
   Attribute default_value;
   uint64_t key = Key(name).hash();
+};
+
+// What an optimizer keeps for a parameter, from which C++ and Python both make the variables.
+struct StateSchema {
+  enum Extent { kEachWeight, kEachRow, kOneNumber };
+
+  std::string input;
+  std::string output;
+  std::string name;  // Follows the parameter's, in the variable's name.
+  Extent extent;
+  std::string initial_attr;  // It starts at 0 if the op has no such attribute.
 };
 
 // Ops that the passes treat alike. The ops of a family have the slots that are named here.
@@ -179,6 +192,7 @@ struct OpSchema {
   std::vector<InputSchema> inputs;
   std::vector<OutputSchema> outputs;
   std::vector<AttrSchema> attrs;
+  std::vector<StateSchema> states;
   std::vector<std::string> ignored_attrs;
   std::vector<std::string> ignored_outputs;
   InferFunction infer = nullptr;

@@ -42,8 +42,8 @@ void RegisterAdam(OpRegistry& ops) {
       "Moves the moments towards Grad and Grad^2, then Param -= rate * sqrt(1 - Beta2Pow) / "
       "(1 - Beta1Pow) * Moment1 / (sqrt(Moment2) + epsilon). The powers advance on every step.",
       {kMoment1, kMoment2});
-  AddScalarState(schema, "Beta1Pow", "beta1 to the power of this step's number.");
-  AddScalarState(schema, "Beta2Pow", "The same for beta2.")
+  AddPowerState(schema, "Beta1Pow", "beta1", "beta1 to the power of this step's number.");
+  AddPowerState(schema, "Beta2Pow", "beta2", "The same for beta2.")
       .Attr("beta1", 0.9, "How much of Moment1 each step keeps.")
       .Attr("beta2", 0.999, "How much of Moment2 each step keeps.")
       .Attr("epsilon", 1e-8, "Keeps the divisor above zero.")

@@ -56,6 +56,11 @@ void InferUpdate(InferContext& c) {
   c.schema().internal ? CheckLookupGradients(c) : CheckGradient(c.In("Grad"), param);
   Require(!param.meta.is_sparse() || c.Out("ParamOut").name == param.name, param,
           " is a table, so it must also be ParamOut");
+  for (const StateSchema& state : c.schema().states) {
+    if (state.extent != StateSchema::kOneNumber) continue;
+    const double base = c.Attr<double>(Key(state.initial_attr));
+    Require(base >= 0 && base < 1, state.initial_attr, " must be in [0, 1), not ", base);
+  }
   for (const InputSchema& input : c.schema().inputs) {
     if (input.rules.optional || input.rules.list || input.rules.form != Form::kDense) continue;
     RequireOneNumber(c.In(Key(input.name)));
@@ -222,11 +227,17 @@ OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, Weigh
                {.rank = is_rowwise ? 1 : 0, .optional = true})
         .Output(std::string(state.output.text()), Str("Normally ", input, " itself."),
                 {.optional = true, .updates = input});
+    schema.states.push_back({input, schema.outputs.back().name, state.name,
+                             is_rowwise ? StateSchema::kEachRow : StateSchema::kEachWeight,
+                             "initial_accumulator_value"});
   }
   return schema;
 }
 
-OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* doc) {
+OpSchema& AddPowerState(OpSchema& schema, const std::string& name, const char* base,
+                        const char* doc) {
+  schema.states.push_back(
+      {name, name + "Out", Str(base, "_pow_acc"), StateSchema::kOneNumber, base});
   return schema.Input(name, doc).Output(name + "Out", Str("Normally ", name, " itself."),
                                         {.optional = true, .updates = name});
 }

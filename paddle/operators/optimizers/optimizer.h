@@ -18,10 +18,12 @@ struct WeightState {
 };
 using WeightStates = std::initializer_list<WeightState>;
 
-// Declares Param, Grad, LearningRate, ParamOut and the states' slots.
+// Declares Param, Grad, LearningRate, ParamOut and the states' slots. The states start at the
+// attribute `initial_accumulator_value`, if the caller adds it, and otherwise at 0.
 OpSchema& AddOptimizer(OpRegistry& ops, const char* type, const char* doc, WeightStates states);
-// Declares a further input of shape [1], and an optional output that updates it.
-OpSchema& AddScalarState(OpSchema& schema, const std::string& name, const char* doc);
+// Declares an input that holds a power of the attribute `base`, and an output that advances it.
+OpSchema& AddPowerState(OpSchema& schema, const std::string& name, const char* base,
+                        const char* doc);
 
 // Adds "fused_<type>" for a finished optimizer. In place of Grad, it takes what that would have
 // been made from: the slots that lookups found, and the gradients of their results.
