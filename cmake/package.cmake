@@ -10,6 +10,7 @@ set(headers
   paddle/executor/recommender.h
   paddle/executor/saved_model.h
   paddle/executor/scorer.h
+  paddle/executor/training.h
   paddle/framework/op_library.h
   paddle/framework/operator.h
   paddle/framework/table/handle.h
@@ -18,7 +19,9 @@ set(headers
   paddle/operators/tensor_math.h
   paddle/passes/backward.h
   paddle/platform/parallel.h
-  paddle/platform/stream.h)
+  paddle/platform/stream.h
+  paddle/testing/op_tester.h
+  paddle/testing/thread_communicator.h)
 
 set(installed)
 while(headers)

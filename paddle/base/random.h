@@ -86,9 +86,10 @@ struct PortableNormal {
 
   // With x = fraction * 2^exponent and the fraction in [1/2, 1), by the series of artanh.
   SPARSEFLUID_HOST_DEVICE static double Log(double x) {
-    const auto bits = std::bit_cast<uint64_t>(x);
+    // nvcc warns of std::bit_cast here, unless a user's op is compiled with an experimental flag.
+    const auto bits = __builtin_bit_cast(uint64_t, x);
     const int32_t exponent = static_cast<int32_t>(bits >> 52) - 1022;
-    const auto fraction = std::bit_cast<double>(bits << 12 >> 12 | uint64_t{1022} << 52);
+    const auto fraction = __builtin_bit_cast(double, bits << 12 >> 12 | uint64_t{1022} << 52);
     const double s = (fraction - 1) / (fraction + 1);
     double series = 0;
     for (int n = 17; n > 0; n -= 2) series = 1.0 / n + s * s * series;

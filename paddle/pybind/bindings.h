@@ -52,6 +52,7 @@ void BindValues(nb::module_& m);
 void BindDistributed(nb::module_& m);
 void BindProgram(nb::module_& m);
 void BindExecutor(nb::module_& m);
+void BindOpTester(nb::module_& m);
 void BindServedProgram(nb::module_& m);
 void BindTables(nb::module_& m);
 void BindShardedTables(nb::module_& m);

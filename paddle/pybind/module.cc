@@ -72,6 +72,7 @@ NB_MODULE(_native, m) {
   BindDistributed(m);
   BindProgram(m);
   BindExecutor(m);
+  BindOpTester(m);
   BindServedProgram(m);
   BindTables(m);
   BindShardedTables(m);

@@ -6,11 +6,15 @@
 #include "paddle/executor/recommender.h"
 #include "paddle/executor/saved_model.h"
 #include "paddle/executor/scorer.h"
+#include "paddle/executor/training.h"
 #include "paddle/framework/op_library.h"
 #include "paddle/framework/table/handle.h"
 #include "paddle/io/folder_snapshot.h"
 #include "paddle/operators/op.h"
 #include "paddle/passes/backward.h"
+#include "paddle/platform/stream.h"
+#include "paddle/testing/op_tester.h"
+#include "paddle/testing/thread_communicator.h"
 
 namespace promised {
 
@@ -71,6 +75,45 @@ void Programs(Place place) {
   });
 }
 
+void Training(Program& main, Program& startup, const Scope& scope, Place place) {
+  AddParameter(main, startup, "w", "create_table", {{"width", 8}});
+  Use(Minimize(main, startup, "loss", Optimizer{.type = "adam", .learning_rate = 0.1, .attrs = {}}),
+      Minimize(main, startup, "loss", {"sgd", "rate"},
+               {.parameters = {{"w"}}, .constants = {"x"}}));
+  Use(SaveCheckpoint("run", main, scope,
+                     {.incremental = true, .keep = 2, .extra = "1", .overwrite = true}),
+      HasCheckpoint("run"), LoadCheckpoint("run", main, scope, place),
+      LoadCheckpoint("run", main, scope, place, 1));
+  SaveModel({"model"}, main, {.feeds = {"x"}, .fetches = {"y"}}, &scope);
+}
+
+void Testing(const Tensor& x, Place place) {
+  OpTester tester("op");
+  tester.Input("X", x)
+      .Input("W", SelectedRows{.rows = x, .value = x, .height = 1}, "w")
+      .Attr("factor", 2);
+  tester.Output("Out", x).Output("Rows", SelectedRows()).Output("Indices");
+  tester.CheckOutput({.absolute = 1e-5, .relative = 1e-5, .equal_nan = true, .places = {place}})
+      .CheckGradient({.inputs = {"X"},
+                      .outputs = {"Out"},
+                      .weights = {x},
+                      .step = 1e-3,
+                      .tolerance = 1e-3,
+                      .most_numbers = 9,
+                      .places = {place}});
+  Use(tester.Run(place)[0].value, tester.Gradients(place).at("X"), Join(tester.Places()),
+      Mismatch("").what());
+}
+
+void Ranks(Program& program) {
+  RunRanks(2, [](const std::shared_ptr<ProcessGroup>& group) {
+    Scope().SetProcessGroup(group);
+    Use(group->rank(), group->size());
+  });
+  program.set_sharding(Sharding{{"table", {}}, {"fixed", {.height = 10}}});
+  Use(ThreadCommunicators(2)[0]->rank(), CollectiveError(ErrorKind::kOther, "").kind());
+}
+
 void Tables(const Variable& variable, const Tensor& keys) {
   const TableHandle table(variable.table());
   Use(table.size(), table.Contains(1), table.Erase(keys), table.Stats().keys, table.Cache().hits,
@@ -83,6 +126,8 @@ void Infer(InferContext& c) {
   Require(c.Attr<double>("factor") > 0, "factor must be positive");
   c.SetOutput("Out", c.Meta("X"));
 }
+
+SPARSEFLUID_HOST_DEVICE inline void Formula() {}
 
 struct Kernel final : OpKernel {
   void Compute(KernelContext& c) const override { Use(c.Values("X"), c.Allocate("Out")); }
@@ -99,6 +144,7 @@ void Ops(OpRegistry& ops) {
   schema.Kernel(DeviceKind::kCpu, DTypeOf<float>(), std::make_shared<Kernel>());
   ops.AddGradient("op", {.of = {"X"}, .reads = {"X"}});
   Use(OpRegistry::Global(), static_cast<decltype(&RegisterSparsefluidOps)>(nullptr));
+  Use(DeviceKind::kCuda, CurrentStream());
   LoadOpLibrary("libop.so");
 }
 

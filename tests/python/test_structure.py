@@ -18,7 +18,7 @@ import sparsefluid as fluid
 ROOT = Path(__file__).parents[2]
 FOLDERS = [
     *("base", "platform", "kernels", "tensor", "table", "framework", "io", "data", "distributed"),
-    *("operators", "passes", "executor", "serving", "pybind"),
+    *("operators", "passes", "executor", "serving", "testing", "pybind"),
 ]
 TRAINER_FOLDERS = [
     *("_reading", "_dataset", "_models", "_using", "_training", "_tasks", "_streams"),

@@ -1,0 +1,144 @@
+// A sharded program on ranks that are threads, against one process.
+#include <unistd.h>
+
+#include <cmath>
+
+#include "paddle/framework/shard.h"
+#include "tests/cpp/distributed/ranks.h"
+#include "tests/cpp/ranker.h"
+
+namespace sparsefluid {
+namespace {
+
+using testing::FloatNear, testing::Pointwise;
+
+Ranker Sharded(const Optimizer& optimizer) {
+  Ranker model(optimizer);
+  Sharding sharding = {{"tags", {}}};
+  for (const VarDesc& var : model.startup.vars()) {
+    if (var.name.starts_with("items") && var.dims[0] == Ranker::kItems)
+      sharding[var.name] = {Ranker::kItems};  // The fixed table, and its optimizer's state.
+  }
+  model.main.set_sharding(sharding);
+  model.startup.set_sharding(sharding);
+  return model;
+}
+
+// One rank's part of a job, or with no group a process alone.
+struct Worker {
+  Worker(const Optimizer& optimizer, Place place, const Group& its_group = nullptr)
+      : model(its_group ? Sharded(optimizer) : Ranker(optimizer)),
+        executor(place),
+        group(its_group) {
+    if (group) scope.SetProcessGroup(group);
+    executor.Run(model.startup, scope);
+  }
+
+  // The first of several ranks gets no samples.
+  std::vector<Feed> Batch(int64_t step) const {
+    if (!group || group->size() == 1) return Ranker::Batch(step);
+    if (group->rank() == 0) return Ranker::Batch(step, 0, 0);
+    const Shard own = ShardOf(Ranker::kSamples, group->rank() - 1, group->size() - 1);
+    return Ranker::Batch(step, own.begin, own.end);
+  }
+
+  std::vector<float> Losses(int64_t first_step, int64_t last_step) {
+    std::vector<float> losses;
+    for (int64_t step = first_step; step < last_step; ++step) {
+      losses.push_back(model.Step(executor, scope, Batch(step)));
+    }
+    return losses;
+  }
+
+  Ranker model;
+  Scope scope;
+  Executor executor;
+  Group group;
+};
+
+class Job : public OnTarget {
+ protected:
+  ~Job() override {
+    flags::Set("fuse", "true");
+    std::filesystem::remove_all(folder);
+  }
+
+  const std::filesystem::path folder = Str(testing::TempDir(), "/job-", getpid());
+};
+INSTANTIATE_TEST_SUITE_P(On, Job, EachDevice(), TargetName);
+
+TEST_P(Job, RanksLearnWhatOneProcessDoes) {
+  for (int ranks = 0; const Optimizer& optimizer : EveryOptimizer()) {
+    SCOPED_TRACE(optimizer.type);
+    ranks = ranks % 4 + 1;
+    Worker alone(optimizer, place);
+    const std::vector<float> losses = alone.Losses(0, 4);
+    RunRanks(ranks, [&](const Group& group) {
+      Worker worker(optimizer, place, group);
+      EXPECT_THAT(worker.Losses(0, 4), Pointwise(FloatNear(1e-5), losses)) << optimizer.type;
+      EXPECT_EQ(worker.scope.FindVar("items")->tensor()->dims()[0],
+                ShardOf(Ranker::kItems, group->rank(), ranks).size());
+      SaveCheckpoint(folder, worker.model.main, worker.scope, {.overwrite = true});
+    });
+    const Scope joined;
+    LoadCheckpoint(folder, alone.model.main, joined, place);
+    EXPECT_THAT(Ranker::WeightsIn(joined),
+                Pointwise(FloatNear(1e-4), Ranker::WeightsIn(alone.scope)));
+  }
+}
+
+TEST_P(Job, FusionChangesNoBit) {
+  const auto train = [&](const char* fuses) {
+    flags::Set("fuse", fuses);
+    std::vector<std::vector<float>> shards(3);
+    RunRanks(3, [&](const Group& group) {
+      Worker worker({"adagrad", 0.1}, place, group);
+      worker.Losses(0, 4);
+      shards[group->rank()] = Ranker::WeightsIn(worker.scope);
+    });
+    return shards;
+  };
+  EXPECT_EQ(train("true"), train("false"));
+}
+
+TEST_P(Job, RanksResumeTheCheckpointOfOneProcess) {
+  const Optimizer adam{"adam", 0.05};
+  Worker alone(adam, place);
+  alone.Losses(0, 3);
+  SaveCheckpoint(folder, alone.model.main, alone.scope);
+  const std::vector<float> losses = alone.Losses(3, 6);
+  RunRanks(3, [&](const Group& group) {
+    Worker worker(adam, place, group);
+    LoadCheckpoint(folder, worker.model.main, worker.scope, place);
+    EXPECT_THAT(worker.Losses(3, 6), Pointwise(FloatNear(1e-5), losses));
+  });
+}
+
+TEST_P(Job, AStepThatFailsOnOneRankChangesNoneAndTheJobGoesOn) {
+  const Optimizer adam{"adam", 0.05};
+  const std::vector<float> losses = Worker(adam, place).Losses(0, 3);
+  RunRanks(3, [&](const Group& group) {
+    Worker worker(adam, place, group);
+    worker.Losses(0, 1);
+    const std::vector<float> before = Ranker::WeightsIn(worker.scope);
+    // The last rank's feed of that number starts with the bad value.
+    const auto step_with = [&]<class T>(size_t feed, T bad) {
+      return [&, feed, bad] {
+        std::vector<Feed> batch = worker.Batch(1);
+        if (group->rank() == 2) batch[feed].value.tensor()->data<T>()[0] = bad;
+        try {
+          worker.model.Step(worker.executor, worker.scope, batch);
+        } catch (const Error& error) {
+          group->ReportFailure(error.what(), error.kind());
+        }
+      };
+    };
+    EXPECT_THAT(step_with(1, int64_t{99}), AllFailWith("rank 2: lookup_table: Ids[0] is 99"));
+    EXPECT_THAT(step_with(2, NAN), AllFailWith("is not finite"));
+    EXPECT_EQ(Ranker::WeightsIn(worker.scope), before);
+    EXPECT_THAT(worker.Losses(1, 3), Pointwise(FloatNear(1e-5), {losses[1], losses[2]}));
+  });
+}
+
+}  // namespace
+}  // namespace sparsefluid
