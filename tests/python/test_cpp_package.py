@@ -1,4 +1,4 @@
-"""The installed C++ package, through the two example projects."""
+"""The installed C++ package, through the example projects."""
 
 import csv
 import io
@@ -18,6 +18,7 @@ from trainer.logs import QUICK, SHOP, shop
 from trainer.using.servers import serving
 
 ROOT = Path(__file__).parents[2]
+BUILD = next(filter(Path.exists, [ROOT / "build/release", ROOT / "build/gpu"]), None)
 # Always the same folder, so that a second run compiles nothing.
 WORK = ROOT / "build/package"
 SAVES_A_CUSTOM_OP = """
@@ -25,7 +26,7 @@ import sys
 import sparsefluid as fluid
 fluid.load_op_library(sys.argv[1])
 x = fluid.layers.data("x", [1])
-x.block.append_op("softsign", {"X": x}, {"Out": x.block.create_var("y")}, {"softness": 3})
+x.block.append_op("squareplus", {"X": x}, {"Out": x.block.create_var("y")}, {"b": 16})
 fluid.io.save_compact_model(sys.argv[2], ["x"], ["y"])
 """
 SERVES_RANDOM_PROGRAMS = """
@@ -33,14 +34,14 @@ import sys
 import sparsefluid as fluid
 from random_programs import RandomModel
 fluid.load_op_library(sys.argv[1])
-def softsign(x):
-    out = x.block.create_var(fluid.unique_name.generate("softsign"))
-    x.block.append_op("softsign", {"X": x}, {"Out": out})
+def squareplus(x):
+    out = x.block.create_var(fluid.unique_name.generate("squareplus"))
+    x.block.append_op("squareplus", {"X": x}, {"Out": out})
     return out
 for seed in range(25):
-    RandomModel(seed, squash=softsign).assert_serving_gives_the_bits_of_running()
+    RandomModel(seed, squash=squareplus).assert_serving_gives_the_bits_of_running()
 """
-pytestmark = pytest.mark.skipif(not (ROOT / "build/release").exists(), reason="no build to install")
+pytestmark = pytest.mark.skipif(BUILD is None, reason="no build to install")
 
 
 def run(*command, status=0, **options):
@@ -52,15 +53,22 @@ def run(*command, status=0, **options):
 @pytest.fixture(scope="module")
 def prefix():
     shutil.rmtree(WORK / "prefix", ignore_errors=True)
-    run("cmake", "--install", ROOT / "build/release", "--prefix", WORK / "prefix")
+    run("cmake", "--install", BUILD, "--prefix", WORK / "prefix")
     return WORK / "prefix"
 
 
-def built(project, prefix):
-    options = f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
-    run("cmake", "-S", ROOT / "examples" / project, "-B", WORK / project, "-G", "Ninja", *options)
-    run("cmake", "--build", WORK / project)
-    return WORK / project
+def built(project, prefix, *options, variant=""):
+    folder = WORK / (project + variant)
+    options = f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON", *options
+    run("cmake", "-S", ROOT / "examples" / project, "-B", folder, "-G", "Ninja", *options)
+    run("cmake", "--build", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def custom_op(prefix):
+    """With its CUDA kernels, if the toolkit is here."""
+    return built("custom_op", prefix, "-DCMAKE_CUDA_FLAGS=--Werror=all-warnings")
 
 
 def test_installed_headers_need_only_each_other_and_the_standard_library(prefix):
@@ -114,27 +122,64 @@ def test_the_attention_example_is_served(prefix, tmp_path, monkeypatch):
         assert np.float32(run(program, tmp_path / folder, 7, 3, 4, 5)) == expected
 
 
-def test_a_program_with_a_custom_op_is_served(prefix, tmp_path):
+def test_a_program_with_a_custom_op_is_served(custom_op, tmp_path):
     pytest.importorskip("uvicorn")
-    library, folder = built("custom_op", prefix) / "libsoftsign.so", tmp_path / "live"
+    library, folder = custom_op / "libsquareplus.so", tmp_path / "live"
     run(sys.executable, "-c", SAVES_A_CUSTOM_OP, library, folder)
-    assert "softsign" in run(sys.executable, "-m", "sparsefluid", "serve", folder, status=1)
+    assert "squareplus" in run(sys.executable, "-m", "sparsefluid", "serve", folder, status=1)
     with serving(folder, "--op-library", library) as server:
-        answer = server.ask("/predict", {"feeds": {"x": [1, -3]}})
-        assert answer == (200, {"targets": {"y": [[0.25], [-0.5]]}, "version": 1})
+        answer = server.ask("/predict", {"feeds": {"x": [3, -3]}})
+        assert answer == (200, {"targets": {"y": [[4], [1]]}, "version": 1})
 
 
-def test_random_programs_with_a_custom_op_are_served_to_the_bit(prefix):
-    library = built("custom_op", prefix) / "libsoftsign.so"
+def test_random_programs_with_a_custom_op_are_served_to_the_bit(custom_op):
+    library = custom_op / "libsquareplus.so"
     run(sys.executable, "-c", SERVES_RANDOM_PROGRAMS, library, cwd=Path(__file__).parent)
 
 
-def test_an_op_library_passes_its_own_test_and_loads_in_python(prefix):
-    folder = built("custom_op", prefix)
-    assert "[  PASSED  ] 2 tests." in run(folder / "softsign_test")
+def test_an_op_library_passes_its_own_test_and_loads_in_python(custom_op):
+    assert "[  PASSED  ] 4 tests." in run(custom_op / "squareplus_test")
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.DOTALL)
-    code = code.replace("build/softsign", str(folder))
+    code = code.replace("build/squareplus", str(custom_op))
     assert run(sys.executable, "-c", code).splitlines() == re.findall(r"\)  # (.*)", code)
+
+
+def test_an_op_library_builds_without_cuda(prefix):
+    folder = built("custom_op", prefix, "-DWITH_CUDA=OFF", variant="_for_cpu")
+    assert places_tested_by(folder) == "CPUPlace"
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_an_op_librarys_cuda_kernels_pass_its_test(device, request):
+    if fluid.core.machine_info()["gpus"] == ["host emulation"]:
+        pytest.skip("the emulation cannot run what nvcc has compiled")
+    prefix = request.getfixturevalue("prefix")
+    folder = built("custom_op", prefix, "-DCMAKE_CUDA_ARCHITECTURES=native", variant="_for_gpu")
+    assert "CUDAPlace(0)" in places_tested_by(folder)
+
+
+def places_tested_by(folder):
+    run(folder / "squareplus_test", f"--gtest_output=json:{folder}/report.json")
+    report = json.loads((folder / "report.json").read_text())
+    return report["testsuites"][0]["testsuite"][0]["places"]
+
+
+def test_the_training_example_resumes_serves_and_shares_its_checkpoints(prefix, tmp_path):
+    train = built("train", prefix) / "train"
+    whole = run(train, tmp_path / "whole", 60).splitlines()
+    assert float(whole[-2]) > 0.95 > 0.05 > float(whole[-1])
+    run(train, tmp_path / "resumed", 30)
+    assert run(train, tmp_path / "resumed", 60).splitlines() == whole[1:]
+
+    words = fluid.layers.data("words", [1], dtype="int64", lod_level=1)
+    bags = fluid.layers.sequence_pool(
+        fluid.layers.sparse_embedding(words, 8, param_attr="table"), "sum"
+    )
+    logit = fluid.layers.fc(bags, 1, param_attr="w", bias_attr=False)
+    fluid.optimizer.Adam().minimize(fluid.layers.mean(logit))
+    exe = fluid.Executor(fluid.CPUPlace())
+    assert fluid.io.load_checkpoint(exe, tmp_path / "whole/checkpoints") == 60
 
 
 def test_what_is_no_op_library_is_refused(tmp_path):
