@@ -64,7 +64,11 @@ class _Tensor:
     def shape(self) -> list[int]:
         return self._checked().values().shape
 
-    _get_dims = shape  # Fluid's scripts use it to reset a metric.
+    # Fluid's published scripts call these two, although their names are private.
+    _get_dims = shape
+
+    def _get_float_element(self, index: int) -> float:
+        return float(np.asarray(self).flat[index])
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
         view = self._checked().values().numpy()

@@ -23,6 +23,7 @@ def test_the_operator_reference_is_current():
                 "distributed",
                 "onnx",
                 "python",
+                "feeding",
                 "files",
                 "pytorch",
                 "saving",

@@ -71,8 +71,8 @@ class Dataset:
             raise _native.Error("the dataset has no variables; call set_use_var first")
         return self._chosen_format
 
-    def _read(self, threads: int) -> contextlib.closing[Generator[Records, None, None]]:
-        at_once = threads or self.thread_num
+    def _read(self, threads: int | None) -> contextlib.closing[Generator[Records, None, None]]:
+        at_once = positive(threads or self.thread_num, "the number of threads")
         return contextlib.closing(records_in(self.filelist, self._format, self._command, at_once))
 
     def _cut(self, records: Records, drop_last: bool) -> Iterator[Batch]:
@@ -130,14 +130,14 @@ class InMemoryDataset(Dataset):
         self.release_memory()
 
     def load_into_memory(self) -> None:
-        """Adds the files' samples to those in memory. If it raises, it has added none."""
+        """Replaces the samples in memory with those of the files."""
         self.preload_into_memory()
 
     def preload_into_memory(self, thread_num: int | None = None) -> None:
         """As `load_into_memory`. It returns only when the files have been read."""
-        with self._read(thread_num or 0) as blocks:
-            records = joined(blocks)
-        self._loaded = records if self._loaded is None else joined([self._loaded, records])
+        self.release_memory()
+        with self._read(thread_num) as blocks:
+            self._loaded = joined(blocks)
 
     def wait_preload_done(self) -> None:
         """Does nothing, since `preload_into_memory` has waited."""

@@ -128,6 +128,7 @@ def test_batches_follow_the_files_on_any_number_of_threads(variables, monkeypatc
     dataset.set_thread(threads)
     if kind == "InMemoryDataset":
         dataset.load_into_memory()
+        dataset.load_into_memory()
     expected = [list(range(50))[at : at + 8] for at in range(0, 50, 8)]
     assert (numbers_in(dataset), numbers_in(dataset, True)) == (expected, expected[:-1])
     assert not Path("injected").exists()
