@@ -1,8 +1,6 @@
 """Element types, in the forms that users give them."""
 
 import enum
-import math
-import numbers
 import operator
 from typing import Any, TypeAlias
 
@@ -52,9 +50,9 @@ def as_shape(sizes: Any) -> list[int]:
 
 def positive(count: Any, what: str) -> int:
     """Returns it as an integer. Raises unless it is a whole number of at least 1."""
-    if not isinstance(count, numbers.Real) or not count >= 1 or count % 1 != 0:
+    if not isinstance(count, int | float | np.number) or count < 1 or count % 1 != 0:
         raise ValueError(f"{what} must be a positive integer, not {count!r}")
-    return math.trunc(count)
+    return int(count)
 
 
 def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:

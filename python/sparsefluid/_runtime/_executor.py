@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -150,6 +151,7 @@ class Executor:
             feeds: Iterable[Feed] = ({name: batch[name] for name in names} for batch in batches)
             if _group_of(program, scope._scope) is not ALONE:
                 feeds = feeds_in_step(program, feeds)
+            number = 0
             for number, feed in enumerate(feeds, 1):
                 due = fetches if number % period == 0 else []
                 if results := self.run(program, feed, due, scope=scope, return_numpy=False):
@@ -158,6 +160,8 @@ class Executor:
                 if fetch_handler and time.monotonic() - reported_at >= fetch_handler.period_secs:
                     fetch_handler.handler(_values_in(scope, fetch_handler.var_dict))
                     reported_at = time.monotonic()
+        if number == 0:
+            warnings.warn("the dataset has no samples, so no step ran", stacklevel=3)
 
     @suggests_keywords
     def infer_from_dataset(

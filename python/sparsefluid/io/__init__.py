@@ -19,6 +19,8 @@ from ..reader import (
 from ._checkpoints import load_checkpoint, save_checkpoint
 from ._compact import CompactModel, Publisher, load_compact_model, save_compact_model
 from ._fluid_files import (
+    is_parameter,
+    is_persistable,
     load_inference_model,
     load_params,
     load_persistables,
@@ -46,6 +48,8 @@ __all__ = [
     "compose",
     "firstn",
     "inspect",
+    "is_parameter",
+    "is_persistable",
     "load",
     "load_checkpoint",
     "load_compact_model",

@@ -79,7 +79,7 @@ def save_params(
 ) -> None:
     """As `save_vars`, for the parameters."""
     place_of(executor)
-    _save(scope, dirname, filename, _chosen(main_program, predicate=_is_parameter), overwrite)
+    _save(scope, dirname, filename, _chosen(main_program, predicate=is_parameter), overwrite)
 
 
 @suggests_keywords
@@ -92,7 +92,7 @@ def load_params(
     scope: Scope | None = None,
 ) -> None:
     """As `load_vars`, for the parameters. A table's optimizer state starts afresh."""
-    load_vars(executor, dirname, main_program, None, _is_parameter, filename, scope=scope)
+    load_vars(executor, dirname, main_program, None, is_parameter, filename, scope=scope)
 
 
 @suggests_keywords
@@ -216,8 +216,14 @@ def _file_name(filename: PathLike | None) -> Path:
     return Path(filename or "")
 
 
-def _is_parameter(variable: Variable) -> bool:
-    return variable._desc.is_parameter
+def is_parameter(var: Variable) -> bool:
+    """A `predicate` for `save_vars` and `load_vars`."""
+    return var._desc.is_parameter
+
+
+def is_persistable(var: Variable) -> bool:
+    """A `predicate` for `save_vars` and `load_vars`."""
+    return var.persistable
 
 
 def _chosen(

@@ -172,6 +172,8 @@ def test_training_from_a_dataset_is_feeding_its_batches(place, variables, capsys
     fluid.global_scope().var(count.name).get_tensor().set(np.array([5]), place)
     exe.infer_from_dataset(dataset=dataset, fetch_handler=fluid.FetchHandler({"n": count}, 0))
     assert capsys.readouterr().out == "n: [5]\n" * 4
+    with pytest.warns(UserWarning, match="no samples"):
+        exe.train_from_dataset(dataset=dataset_of(variables, "\n"))
     fed, read = (scope.find_var("table").get_selected_rows() for scope in scopes)
     assert sorted(read.rows()) == [n - 2**63 for n in range(5)]
     np.testing.assert_array_equal(read.lookup(fed.rows()), np.array(fed.get_tensor()))

@@ -130,7 +130,7 @@ def test_fluids_other_files_load_too(tmp_path):
     layers.fc(layers.data("x", [2]), 1, param_attr="w", bias_attr="b")
     main, exe = fluid.default_main_program(), fluid.Executor(fluid.CPUPlace())
     exe.run(fluid.default_startup_program())
-    io.save_params(exe, tmp_path / "folder")
+    io.save_vars(exe, tmp_path / "folder", vars=list(filter(io.is_persistable, main.list_vars())))
     io.save_params(exe, tmp_path, filename="file")
     expected = weights()
     for name, variables in [("folder", None), ("file", main.all_parameters())]:
