@@ -29,4 +29,12 @@ SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicMin(uint64_t& word, uint64_t value
 #endif
 }
 
+SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicAdd(uint64_t& word, uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(reinterpret_cast<unsigned long long*>(&word), value);
+#else
+  return __atomic_fetch_add(&word, value, __ATOMIC_RELAXED);
+#endif
+}
+
 }  // namespace sparsefluid

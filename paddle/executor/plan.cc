@@ -145,6 +145,8 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   for (Variable* variable : tables_) {
     if (variable->selected_rows() != nullptr) replaced.emplace_back(variable, *variable);
   }
+  std::vector<LoDTensor> before;
+  for (const Variable* variable : written_early_) before.push_back(*variable->tensor());
   try {
     TakeFeeds(feeds, step.place());
     if (distributed_) distributed_->Begin(feeds, step.place());
@@ -152,6 +154,10 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
   } catch (...) {
     // Queued kernels may still be reading the feeds, which the caller is about to drop.
     if (!step.place().is_cpu()) ReleaseOn(step.place(), [] { gpu::Wait(); });
+    for (size_t i = 0; i < before.size(); ++i) {
+      LoDTensor& value = *written_early_[i]->tensor();
+      if (value.raw() != before[i].raw()) value = before[i];  // Otherwise a server may be reading.
+    }
     for (auto& [variable, value] : replaced) *variable = std::move(value);
     throw;
   }
@@ -284,6 +290,14 @@ void Plan::FindFinalUpdates(const Program& program) {
   const std::vector<OpDesc>& ops = program.ops();
   first_update_ = ops.size();
   while (first_update_ > 0 && WritesState(program, ops[first_update_ - 1])) --first_update_;
+  for (size_t i = 0; i < first_update_; ++i) {
+    if (OpRegistry::Global().Get(ops[i].type).family == OpFamily::kOptimizer) continue;
+    for (const std::string& name : NamesIn(ops[i].outputs)) {
+      const VarDesc& var = program.Var(name);
+      if (var.persistable && var.kind == VarKind::kLoDTensor)
+        written_early_.push_back(persistables_.at(name));
+    }
+  }
   // The first update checks its own inputs before it writes, which suffices outside a job. An
   // update that needs another's result cannot be checked in advance.
   std::set<std::string> written;

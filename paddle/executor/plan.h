@@ -66,7 +66,8 @@ class Plan {
 
   std::map<std::string, Variable> locals_;
   std::map<std::string, Variable*> persistables_;
-  std::vector<Variable*> changed_;  // Those that a run feeds, writes or changes.
+  std::vector<Variable*> changed_;        // Those that a run feeds, writes or changes.
+  std::vector<Variable*> written_early_;  // Persistable, and written before the final updates.
   std::vector<Variable*> tables_;  // Those that an op needs to be tables, if they are SelectedRows.
   std::set<Variable*> read_by_ops_;
   std::vector<Binding> declared_persistables_;

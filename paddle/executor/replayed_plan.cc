@@ -137,7 +137,7 @@ Tape ReplayedPlan::Record() {
 
 bool ReplayedPlan::CanReplay(const Stage& stage) const {
   return stage.op.schema().replayable && stage.has_steady_shapes && !flags::check_nan_inf() &&
-         std::ranges::all_of(stage.inputs, IsPlainTensor) &&
+         !stage.op.HasRunTimeSizes() && std::ranges::all_of(stage.inputs, IsPlainTensor) &&
          std::ranges::find_first_of(stage.outputs, stage.inputs) == stage.outputs.end();
 }
 

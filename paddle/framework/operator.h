@@ -34,6 +34,7 @@ class BoundOp {
   std::vector<Variable*> InputsThat(bool InputRules::*have) const;
 
   const OpSchema& schema() const { return frame_.schema; }
+  bool HasRunTimeSizes() const { return frame_.HasRunTimeSizes(); }
   std::vector<std::string> Writes() const { return frame_.schema.Writes(frame_.op); }
 
  private:

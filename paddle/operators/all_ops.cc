@@ -29,6 +29,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterDropout);
   DECLARE_AND_CALL(RegisterElementwiseOps);
   DECLARE_AND_CALL(RegisterExchange);
+  DECLARE_AND_CALL(RegisterExpand);
   DECLARE_AND_CALL(RegisterFillConstant);
   DECLARE_AND_CALL(RegisterFillZerosLike);
   DECLARE_AND_CALL(RegisterFtrl);
@@ -37,7 +38,10 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterGetTensorFromSelectedRows);
   DECLARE_AND_CALL(RegisterGruOps);
   DECLARE_AND_CALL(RegisterIncrement);
+  DECLARE_AND_CALL(RegisterIndexOps);
   DECLARE_AND_CALL(RegisterLayerNorm);
+  DECLARE_AND_CALL(RegisterListOps);
+  DECLARE_AND_CALL(RegisterLoDOps);
   DECLARE_AND_CALL(RegisterLookupSparseTable);
   DECLARE_AND_CALL(RegisterLookupTable);
   DECLARE_AND_CALL(RegisterLstm);
@@ -51,9 +55,9 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterPointwiseLosses);
   DECLARE_AND_CALL(RegisterPool2d);
   DECLARE_AND_CALL(RegisterPullRows);
+  DECLARE_AND_CALL(RegisterRandomLikeOps);
   DECLARE_AND_CALL(RegisterRandomOps);
   DECLARE_AND_CALL(RegisterReduceOps);
-  DECLARE_AND_CALL(RegisterReshape2);
   DECLARE_AND_CALL(RegisterRouteIds);
   DECLARE_AND_CALL(RegisterSampleByCountOps);
   DECLARE_AND_CALL(RegisterSampledSoftmax);
@@ -62,11 +66,12 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterSequenceConv);
   DECLARE_AND_CALL(RegisterSequenceExpand);
   DECLARE_AND_CALL(RegisterSequenceMask);
+  DECLARE_AND_CALL(RegisterSequenceMoveOps);
   DECLARE_AND_CALL(RegisterSequencePool);
   DECLARE_AND_CALL(RegisterSequenceSoftmax);
   DECLARE_AND_CALL(RegisterSgd);
+  DECLARE_AND_CALL(RegisterShapeOps);
   DECLARE_AND_CALL(RegisterSigmoidCrossEntropyWithLogits);
-  DECLARE_AND_CALL(RegisterSlice);
   DECLARE_AND_CALL(RegisterSoftmax);
   DECLARE_AND_CALL(RegisterSoftmaxWithCrossEntropy);
   DECLARE_AND_CALL(RegisterSplit);
@@ -79,6 +84,8 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterTiedSoftmax);
   DECLARE_AND_CALL(RegisterTopK);
   DECLARE_AND_CALL(RegisterTranspose2);
+  DECLARE_AND_CALL(RegisterViewOps);
+  DECLARE_AND_CALL(RegisterWindowOps);
 }
 
 }  // namespace operators

@@ -20,6 +20,16 @@ struct SameValuesGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override { c.Set("X@GRAD", c.Values("Out@GRAD")); }
 };
 
+// The gradient of Out, for a kernel that moves its bits into the gradient of the input `of`.
+inline const Tensor& UpstreamOf(const KernelContext& c, Key of, Key slot = "Out@GRAD") {
+  Require(c.Meta(slot).dtype == c.Meta(of).dtype, c.In(slot), " must be ", c.Meta(of).dtype);
+  return c.Values(slot);
+}
+
+inline void RequireSameType(const Argument& a, const Argument& b) {
+  Require(a.meta.dtype == b.meta.dtype, a, " is ", a.meta.dtype, ", but ", b, " is ", b.meta.dtype);
+}
+
 inline void RequireSameShape(const Argument& a, const Argument& b) {
   Require(a.meta.dims.Fits(b.meta.dims), a, " has shape ", a.meta.dims, ", but ", b, " has shape ",
           b.meta.dims);
@@ -39,6 +49,26 @@ inline bool IsSet(const KernelContext& c, Key slot) {
 inline std::optional<int64_t> BroadcastSize(int64_t x, int64_t y) {
   if (!SizesFit(x, y) && x != 1 && y != 1) return std::nullopt;
   return x == 1 || (x == kUnknown && y != 1) ? y : x;
+}
+
+// The sizes of an attribute as a shape, with kUnknown for those that only a run knows.
+inline Dims DimsOf(const OpContext& c, Key attr) {
+  Dims dims;
+  for (const int64_t size : c.Sizes(attr)) {
+    Require(size >= 0 || size == kNotYet, attr.text(), " cannot hold the size ", size);
+    dims.Append(size == kNotYet ? kUnknown : size);
+  }
+  return dims;
+}
+
+// X in another shape. It keeps its LoD only if it keeps its rows.
+inline VarMeta InShape(const VarMeta& x, const Dims& dims, bool keeps_rows) {
+  return keeps_rows ? x.WithDims(dims) : VarMeta{.dtype = x.dtype, .dims = dims};
+}
+
+// The axis that a job's ranks share out, which is the first of unknown size. The rank if none is.
+inline int BatchAxisOf(const Dims& declared) {
+  return static_cast<int>(std::ranges::find(declared, kUnknown) - declared.begin());
 }
 
 // A SelectedRows that an op adds to a dense matrix must stand for one of that shape.

@@ -10,11 +10,11 @@
 namespace sparsefluid {
 namespace {
 
-// The inputs that a gradient could flow to: ids carry none.
+// The inputs that a gradient could flow to: ids carry none, and neither does a shape.
 std::vector<std::string> ValueInputs(const OpDesc& op) {
   SlotMap slots = op.inputs;
   for (const InputSchema& input : OpRegistry::Global().Get(op.type).inputs) {
-    if (input.rules.elements == Elements::kIds) slots.erase(input.name);
+    if (input.rules.elements == Elements::kIds || input.rules.shape_only) slots.erase(input.name);
   }
   return NamesIn(slots);
 }
@@ -51,6 +51,7 @@ class Backward final : public GradBuilder {
     for (const VarDesc& leaf : forward_.vars()) {
       if (partials_.contains(leaf.name)) Total(leaf.name);
     }
+    InsertSnapshots();
     return std::move(result_);
   }
 
@@ -80,6 +81,11 @@ class Backward final : public GradBuilder {
   void Add(OpDesc op) override {
     op.role = OpRole::kBackward;
     if (op_ != nullptr) op.origin = op_->origin;
+    for (auto& [slot, names] : op.inputs) {
+      for (std::string& name : names) {
+        if (snapshots_.contains({op_, name})) name = SnapshotName(*op_, name);
+      }
+    }
     result_.AppendOp(std::move(op));
   }
 
@@ -123,13 +129,40 @@ class Backward final : public GradBuilder {
       if (on_path) RefuseOverwritten(*op, outputs, written_later);
       written_later.insert(outputs.begin(), outputs.end());
       if (!on_path) continue;
-      RefuseOverwritten(*op, NamesIn(op->inputs), written_later);
+      for (const std::string& name : NamesIn(op->inputs)) {
+        if (!written_later.contains(name)) continue;
+        if (varying_.contains(name)) RefuseOverwritten(*op, {name}, written_later);
+        PlanSnapshot(*op, name);
+      }
       path.push_back(&*op);
       for (const std::string& name : ValueInputs(*op)) {
         if (varying_.contains(name)) ++uses_[name];
       }
     }
     return path;
+  }
+
+  // A constant that a later op overwrites, such as a running total, is kept for the op's gradient.
+  void PlanSnapshot(const OpDesc& op, const std::string& name) {
+    if (!snapshots_.emplace(&op, name).second) return;
+    const VarDesc& var = forward_.Var(name);
+    result_.AddVar({SnapshotName(op, name), var.kind, var.dtype, var.dims, var.lod_level});
+  }
+
+  std::string SnapshotName(const OpDesc& op, const std::string& name) const {
+    return Str(name, "@BEFORE@", &op - forward_.ops().data());
+  }
+
+  void InsertSnapshots() {
+    if (snapshots_.empty()) return;
+    std::vector<OpDesc> ops = result_.ops();
+    for (auto snapshot = snapshots_.rbegin(); snapshot != snapshots_.rend(); ++snapshot) {
+      const auto& [op, name] = *snapshot;
+      OpDesc copy{"assign", {{"X", {name}}}, {{"Out", {SnapshotName(*op, name)}}}};
+      copy.origin = op->origin;
+      ops.insert(ops.begin() + (op - forward_.ops().data()), std::move(copy));
+    }
+    result_.ReplaceOps(std::move(ops));
   }
 
   static void RefuseOverwritten(const OpDesc& op, const std::vector<std::string>& names,
@@ -190,6 +223,7 @@ class Backward final : public GradBuilder {
   std::map<std::string, int> uses_;
   std::map<std::string, std::vector<std::string>> partials_;
   std::set<std::string> totals_;
+  std::set<std::pair<const OpDesc*, std::string>> snapshots_;  // In the order of the ops.
 };
 
 }  // namespace

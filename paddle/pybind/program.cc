@@ -32,8 +32,8 @@ void ConstructVar(VarDesc* var, const std::string& name, VarKind kind, const std
 }
 
 template <class Slot>
-void BindSlot(nb::module_& m, const char* name) {
-  nb::class_<Slot>(m, name)
+nb::class_<Slot> BindSlot(nb::module_& m, const char* name) {
+  return nb::class_<Slot>(m, name)
       .def_ro("name", &Slot::name)
       .def_ro("doc", &Slot::doc)
       .def_prop_ro("is_list", [](const Slot& slot) { return slot.rules.list; })
@@ -41,7 +41,9 @@ void BindSlot(nb::module_& m, const char* name) {
 }
 
 void BindSchemas(nb::module_& m) {
-  BindSlot<InputSchema>(m, "InputSchema");
+  BindSlot<InputSchema>(m, "InputSchema").def_prop_ro("gives", [](const InputSchema& input) {
+    return std::string(input.rules.gives);
+  });
   BindSlot<OutputSchema>(m, "OutputSchema");
   nb::class_<AttrSchema>(m, "AttrSchema")
       .def_ro("name", &AttrSchema::name)

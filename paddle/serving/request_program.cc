@@ -18,7 +18,9 @@ std::vector<std::string> SharedResults(const Model& model, std::set<std::string>
     const auto is_steady = [&](const std::string& name) {
       return is_shared(name) || model.program.Var(name).persistable;
     };
-    if (std::ranges::any_of(inputs, is_shared) && std::ranges::all_of(inputs, is_steady)) {
+    // A size must count the rows that the shared one stands for.
+    if (std::ranges::any_of(inputs, is_shared) && std::ranges::all_of(inputs, is_steady) &&
+        !IsA(OpFamily::kSizes, op)) {
       for (const std::string& name : NamesIn(op.outputs)) shared.insert(name);
     } else {
       std::ranges::copy_if(inputs, std::inserter(needed, needed.end()), is_shared);

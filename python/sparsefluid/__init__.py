@@ -54,6 +54,7 @@ from .core import CPUPlace, CUDAPlace, LoDTensor, Scope, is_compiled_with_cuda
 from .core import LoDTensor as Tensor
 from .io import batch, load, load_program_state, save, set_program_state
 from .layers._embedding import embedding_v2 as embedding
+from .layers._gathers import one_hot_v2 as one_hot
 from .layers._inputs import data_v2 as data
 
 __version__: str = _native.version
@@ -105,6 +106,7 @@ __all__ = [
     "load_program_state",
     "metrics",
     "nets",
+    "one_hot",
     "onnx",
     "op",
     "optimizer",

@@ -40,6 +40,18 @@ def dtype_code(dtype: DTypeLike) -> int:
     return _native.fluid_code_of(dtype_name(dtype))
 
 
+def attrs_of_array(array: Array) -> dict[str, Any]:
+    """Returns the attributes of the `assign_value` op that makes the array."""
+    code, flat = dtype_code(array.dtype), np.ravel(array).astype(array.dtype.name, copy=False)
+    if flat.itemsize == 8:  # An attribute's floats have only a float32's digits.
+        listed = {"int64_values": flat.view(np.int64)}
+    elif flat.dtype.kind == "f":
+        listed = {"fp32_values": flat}
+    else:
+        listed = {f"{flat.dtype.name}_values": flat.astype(np.int32)}
+    return {"shape": list(array.shape), "dtype": code, **(listed if flat.size else {})}
+
+
 def as_shape(sizes: Any) -> list[int]:
     """Returns the sizes as integers, with -1 for None."""
     try:

@@ -105,8 +105,8 @@ def assert_close(actual, expected, tolerance=0.0):
         np.testing.assert_allclose(actual.values, expected.values, tolerance, tolerance)
 
 
-def drawn(seed, keys, columns):
-    """The unit draws of docs/formats.md, [keys, columns], written apart from the C++."""
+def drawn_bits(seed, keys, columns):
+    """The random bits of docs/formats.md, [keys, columns], written apart from the C++."""
     step = np.uint64(0x9E3779B97F4A7C15)
 
     def mix(z):
@@ -115,8 +115,11 @@ def drawn(seed, keys, columns):
         return z ^ (z >> np.uint64(31))
 
     seed, keys = (np.asarray(x, np.int64).reshape(-1, 1).view(np.uint64) for x in (seed, keys))
-    bits = mix(mix(mix(seed + step) ^ keys) + np.arange(1, columns + 1, dtype=np.uint64) * step)
-    return (bits >> np.uint64(40)) * 2.0**-24
+    return mix(mix(mix(seed + step) ^ keys) + np.arange(1, columns + 1, dtype=np.uint64) * step)
+
+
+def drawn(seed, keys, columns):
+    return (drawn_bits(seed, keys, columns) >> np.uint64(40)) * 2.0**-24
 
 
 def new_rows(seed, keys, width, low, high):

@@ -24,6 +24,10 @@ std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fa
       return Str(found, *check.container, " has ", check.limit, " classes");
     case IdCheck::kLengthOf:
       return Str(found, "the sequences of ", *check.container, " have ", check.limit - 1, " rows");
+    case IdCheck::kPlaceIn:
+      return Str(found, *check.container, " has shape ", check.container->meta.dims);
+    case IdCheck::kChoiceOf:
+      return Str(found, "it must be in [0, ", check.limit, ")");
     case IdCheck::kSectionOf:
       break;
   }

@@ -2,6 +2,7 @@
 // to give the result of one process on the whole batch.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace sparsefluid {
@@ -23,6 +24,15 @@ struct BatchRule {
   bool needs_offsets = false;
   // It joins its inputs' rows, so an input that every rank has would be counted once for each.
   bool stacks_inputs = false;
+  // The first size that is unknown may no longer be the batch's.
+  bool moves_first_axis = false;
+  // For OpFamily::kSizes, the one entry of the output that grows with the batch.
+  int64_t batch_entry = 0;
+  // It reads only these rows of its first input.
+  int64_t first_row = 0, end_row = INT64_MAX;
+  // Its run-time sizes are those of its output, so a batch size among them must be the rank's own.
+  // Every other reader gets the size of the whole batch.
+  bool takes_own_sizes = false;
   // If not empty, why the op cannot run on a part of the batch.
   std::string refusal;
 };

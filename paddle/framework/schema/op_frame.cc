@@ -1,5 +1,6 @@
 #include "paddle/framework/schema/op_frame.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "paddle/framework/schema/op_registry.h"
@@ -46,6 +47,31 @@ void CheckIsLike(const Argument& given, const VarMeta& expected) {
   if (meta.has_no_rows()) return;
   const Dims dims = meta.is_sparse() ? expected.dims.With(0, kUnknown) : expected.dims;
   Require(meta.dims.Fits(dims), given, " has shape ", meta.dims, ", but must have ", dims);
+}
+
+std::vector<int64_t> IntegersOf(const Attribute& attr) {
+  if (const auto* one = std::get_if<int32_t>(&attr)) return {*one};
+  if (const auto* list = std::get_if<std::vector<int32_t>>(&attr))
+    return {list->begin(), list->end()};
+  return std::get<std::vector<int64_t>>(attr);
+}
+
+// Returns the `count` integers of an input, which are kNotYet while the program is built.
+std::vector<int64_t> IntegersOf(const Argument& input, int64_t count) {
+  Require(count != kUnknown, input, " must have a fixed length, but its shape is ",
+          input.meta.dims);
+  Require(SizesFit(input.meta.dims.numel(), count), input, " must hold ", count,
+          count == 1 ? " integer" : " integers", ", but has shape ", input.meta.dims);
+  std::vector<int64_t> integers(count, kNotYet);
+  if (input.variable == nullptr) return integers;
+  const Tensor& values = *input.variable->tensor();
+  if (values.dtype() == DType::kInt32) {
+    std::ranges::copy(values.ToVector<int32_t>(), integers.begin());
+  } else {
+    integers = values.Reinterpreted(DType::kInt64).ToVector<int64_t>();
+    std::ranges::replace(integers, kNotYet, kNotYet + 1);
+  }
+  return integers;
 }
 
 }  // namespace
@@ -109,6 +135,37 @@ void OpFrame::Infer() {
   } else if (!outputs.empty() && !outputs[0].empty()) {
     dtype = outputs[0][0].meta.dtype;
   }
+}
+
+bool OpFrame::HasRunTimeSizes() const {
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (!inputs[slot].empty() && !schema.inputs[slot].rules.gives.empty()) return true;
+  }
+  return false;
+}
+
+std::vector<int64_t> OpContext::Sizes(Key attr) const {
+  const Attribute& written = *frame_.attrs[IndexOf(frame_.schema.attrs, attr)];
+  std::vector<int64_t> sizes = IntegersOf(written);
+  for (size_t slot = 0; slot < frame_.inputs.size(); ++slot) {
+    const std::vector<Argument>& given = frame_.inputs[slot];
+    const InputSchema& declared = frame_.schema.inputs[slot];
+    if (given.empty() || declared.rules.gives != attr.text()) continue;
+    if (declared.rules.list) {
+      Require(given.size() == sizes.size(), declared.name, " needs a variable for each of the ",
+              sizes.size(), " entries of ", attr.text());
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        if (sizes[i] == -1) sizes[i] = IntegersOf(given[i], 1)[0];
+      }
+    } else if (std::holds_alternative<int32_t>(written)) {
+      sizes = IntegersOf(given[0], 1);
+    } else if (sizes.empty() || given[0].variable != nullptr) {
+      sizes = IntegersOf(given[0], sizes.empty() ? given[0].meta.dims.numel() : std::ssize(sizes));
+    } else {
+      std::ranges::replace(sizes, int64_t{-1}, kNotYet);  // The rest say what to expect.
+    }
+  }
+  return sizes;
 }
 
 const std::vector<Argument>& InferContext::Standing(Key slot) const {

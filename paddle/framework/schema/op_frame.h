@@ -11,6 +11,9 @@
 
 namespace sparsefluid {
 
+// While a program is built, this stands for an integer that a variable will give in a run.
+inline constexpr int64_t kNotYet = INT64_MIN;
+
 // A variable's metadata: everything except its values.
 struct VarMeta {
   VarKind kind = VarKind::kLoDTensor;
@@ -61,6 +64,9 @@ struct OpFrame {
   // output's meta has the kind that its variable was declared with.
   void Infer();
 
+  // Whether an input gives an attribute, so that shapes depend on values.
+  bool HasRunTimeSizes() const;
+
   OpDesc op;
   const OpSchema& schema;
   std::vector<std::vector<Argument>> inputs;  // These three are in the schema's order.
@@ -85,6 +91,9 @@ class OpContext {
   const T& Attr(Key name) const {
     return std::get<T>(*frame_.attrs[IndexOf(frame_.schema.attrs, name)]);
   }
+
+  // The integers of an attribute, or those of the input that replaces it, for which CUDA waits.
+  std::vector<int64_t> Sizes(Key attr) const;
 
   // An optional input that was left out has no arguments.
   const std::vector<Argument>& Inputs(Key slot) const {

@@ -36,7 +36,7 @@ OpSchema& OpRegistry::AddGradient(const std::string& type, const GradientRules& 
   gradient.ignored_attrs = forward.ignored_attrs;
   for (InputSchema input : forward.inputs) {
     input.rules.changed = false;
-    input.rules.shape_only = !listed(rules.reads, input.name);
+    input.rules.shape_only = !listed(rules.reads, input.name) && input.rules.gives.empty();
     gradient.inputs.push_back(input);
     if (listed(rules.of, input.name)) {
       gradient.Output(GradName(input.name), Str("The gradient of ", input.name, "."),

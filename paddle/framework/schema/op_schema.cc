@@ -63,6 +63,15 @@ OpSchema& OpSchema::Attr(std::string name, Attribute default_value, std::string 
   return *this;
 }
 
+OpSchema& OpSchema::RunTimeSizes(std::string_view attr, std::string_view whole,
+                                 std::string_view each) {
+  InputRules rules{.elements = Elements::kIds, .optional = true, .gives = attr};
+  if (!whole.empty()) Input(std::string(whole), Str("Replaces `", attr, "`."), rules);
+  rules.list = true;
+  if (!each.empty()) Input(std::string(each), Str("Replaces each -1 in `", attr, "`."), rules);
+  return *this;
+}
+
 OpSchema& OpSchema::Ignores(const std::vector<std::string>& names) {
   ignored_attrs.insert(ignored_attrs.end(), names.begin(), names.end());
   return *this;

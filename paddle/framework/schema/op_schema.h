@@ -78,6 +78,7 @@ struct InputRules {
   bool test_only = false;      // An optional one that a run leaves out unless `is_test` is set.
   bool finite = false;         // A rate or a gradient, to be checked before the step's updates.
   bool on_host = false;        // The kernel reads it on the host, whatever its own place.
+  std::string_view gives;      // The attribute whose integers it replaces. See RunTimeSizes.
 };
 
 struct OutputRules {
@@ -123,6 +124,7 @@ enum class OpFamily {
   kSum,          // Out is the sum of the list X.
   kProduct,      // Out is the matrix product of X and Y.
   kActivation,   // Out is a function of each number of X, which a fused product can apply.
+  kSizes,        // Out lists sizes of Input.
   kOptimizer,    // Updates Param from Grad.
 };
 
@@ -137,6 +139,10 @@ struct OpSchema {
   OpSchema& Input(std::string name, std::string text, InputRules rules = {});
   OpSchema& Output(std::string name, std::string text, OutputRules rules = {});
   OpSchema& Attr(std::string name, Attribute default_value, std::string text);
+  // Adds optional inputs that give an integer attribute in each run, for OpContext::Sizes to read.
+  // `whole` holds all its integers. `each` lists a variable for each, and is read where the
+  // attribute has a -1. Either name may be empty. The three must be literals.
+  OpSchema& RunTimeSizes(std::string_view attr, std::string_view whole, std::string_view each = {});
   // Attributes of Fluid's that change nothing here: accepted, and dropped.
   OpSchema& Ignores(const std::vector<std::string>& names);
   // An output that Fluid's op demands and ours lacks: dropped, and put back in a saved model.

@@ -7,6 +7,7 @@
 #include "paddle/kernels/math/copy_tasks.h"
 #include "paddle/kernels/math/image/conv_tasks.h"
 #include "paddle/kernels/math/image/pool_tasks.h"
+#include "paddle/kernels/math/index_tasks.h"
 #include "paddle/kernels/math/product_tasks.h"
 #include "paddle/kernels/math/random_tasks.h"
 #include "paddle/kernels/math/recurrent/gru_tasks.h"
@@ -16,10 +17,12 @@
 namespace sparsefluid::kernels {
 
 template <class T>
-using CellTask = std::variant<DropCells<T>, ConvertCells, ScatterColumns<T>, SumAndSquares<T>,
-                              SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>,
-                              PermuteAxes<T>, MarkPrefixes<T>, Interpolate<T>, OpenGruGates<T>,
-                              AdvanceGru<T>, AdvanceGruGrad<T>, OpenGruGatesGrad<T>, AdvanceLstm<T>,
-                              AdvanceLstmGrad<T>, UnfoldWindows<T>, FoldWindows<T>, PoolWindows<T>>;
+using CellTask =
+    std::variant<DropCells<T>, ConvertCells, ScatterColumns<T>, SumAndSquares<T>,
+                 SumAndSquaresGrad<T>, PickFromBags<T>, PickFromBagsGrad<T>, CopyStrided,
+                 CopyToRows, AddIntegersToRows, DrawCells<T, Uniform>, DrawCells<T, PortableNormal>,
+                 MarkPrefixes<T>, Interpolate<T>, OpenGruGates<T>, AdvanceGru<T>, AdvanceGruGrad<T>,
+                 OpenGruGatesGrad<T>, AdvanceLstm<T>, AdvanceLstmGrad<T>, UnfoldWindows<T>,
+                 FoldWindows<T>, PoolWindows<T>>;
 
 }  // namespace sparsefluid::kernels

@@ -70,25 +70,48 @@ struct ScatterColumns {
   }
 };
 
-// Fills `out` from the same numbers with their axes in another order. It copies only bits, so it
-// serves every type of T's size. A row is a run along the last axis of `out`.
-template <class T>
-struct PermuteAxes {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+// Calls use(word) with an unsigned integer of 1, 4 or 8 bytes, for a task that only moves bits.
+template <class Use>
+SPARSEFLUID_HOST_DEVICE void WithWordOf(int64_t bytes, Use use) {
+  if (bytes == 1) use(uint8_t{});
+  if (bytes == 4) use(uint32_t{});
+  if (bytes == 8) use(uint64_t{});
+}
 
-  const Bits* x;
-  Bits* out;
+// Copies a box of elements between two layouts. A row is a run along the last axis.
+struct CopyStrided {
+  struct Axis {
+    int64_t size, from_stride, to_stride;  // In elements.
+  };
+
+  const void* from;
+  void* to;
+  int64_t element_bytes;
   int rank;
-  int64_t sizes[Dims::kMaxRank];    // Of `out`.
-  int64_t strides[Dims::kMaxRank];  // In `x`, along each axis of `out`.
+  Axis axes[Dims::kMaxRank];
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
-    Bits* const to = out + i * sizes[rank - 1];
-    const Bits* from = x;
-    for (int axis = rank - 2; axis >= 0; i /= sizes[axis--])
-      from += i % sizes[axis] * strides[axis];
-    const int64_t stride = strides[rank - 1];
-    for (int64_t j = begin; j < end; ++j) to[j] = from[j * stride];
+    int64_t from_offset = 0;
+    int64_t to_offset = 0;
+    for (int axis = rank - 2; axis >= 0; --axis) {
+      const int64_t outer = axis > 0 ? i / axes[axis].size : 0;
+      from_offset += (i - outer * axes[axis].size) * axes[axis].from_stride;
+      to_offset += (i - outer * axes[axis].size) * axes[axis].to_stride;
+      i = outer;
+    }
+    const Axis last = axes[rank - 1];
+    WithWordOf(element_bytes, [&]<class Word>(Word) {
+      const Word* __restrict const source = static_cast<const Word*>(from) + from_offset;
+      Word* __restrict const target = static_cast<Word*>(to) + to_offset;
+      if (last.to_stride == 1 && last.from_stride == 1) {  // These two cases vectorize.
+        for (int64_t j = begin; j < end; ++j) target[j] = source[j];
+      } else if (last.to_stride == 1 && last.from_stride == 0) {
+        for (int64_t j = begin; j < end; ++j) target[j] = source[0];
+      } else {
+        for (int64_t j = begin; j < end; ++j)
+          target[j * last.to_stride] = source[j * last.from_stride];
+      }
+    });
   }
 };
 

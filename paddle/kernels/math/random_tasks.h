@@ -20,6 +20,22 @@ struct DrawRows {
   }
 };
 
+// Draws each cell by the seed, the step and the cell's number.
+template <class T, class Distribution>
+struct DrawCells {
+  Distribution distribution;
+  const int64_t* step;    // Null for 0.
+  const int64_t* offset;  // The number of the first cell. Null for 0.
+  Matrix<T> out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+    const RandomStream stream(distribution.seed, step != nullptr ? *step : 0);
+    const int64_t first = offset != nullptr ? *offset : 0;
+    for (int64_t at = i * out.width + begin; at < i * out.width + end; ++at)
+      out.data[at] = distribution.template Draw<T>(stream, first + at);
+  }
+};
+
 // Zeroes some cells and scales the rest. Which ones depends on the seed, the step and the cell.
 template <class T>
 struct DropCells {

@@ -7,6 +7,7 @@
 
 #include "paddle/kernels/math/counter_tasks.h"
 #include "paddle/kernels/math/image/pool_tasks.h"
+#include "paddle/kernels/math/index_tasks.h"
 #include "paddle/kernels/math/loss/label_tasks.h"
 #include "paddle/kernels/math/random_tasks.h"
 #include "paddle/kernels/math/sequence_tasks.h"
@@ -17,7 +18,7 @@ namespace sparsefluid::kernels {
 template <class T>
 using RowTask =
     std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>, LabelLossGrad<T>,
-                 PairLoss<T>, PairLossGrad<T>, MarkHits<T>, KeepLargest<T>, ListWindows, CountUp,
-                 MoveAverage<T>, PoolWindowsGrad<T>>;
+                 PairLoss<T>, PairLossGrad<T>, MarkHits<T>, KeepLargest<T>, ListWindows, NumberRows,
+                 ClaimRows, DropOverwritten, CountUp, MoveAverage<T>, PoolWindowsGrad<T>>;
 
 }  // namespace sparsefluid::kernels

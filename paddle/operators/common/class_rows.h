@@ -2,6 +2,7 @@
 #pragma once
 
 #include "paddle/kernels/softmax_kernels.h"
+#include "paddle/operators/common/windows.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
@@ -37,15 +38,7 @@ class ClassRows {
   // From [outer, rows, columns] to [outer, columns, rows].
   Tensor Transposed(const Tensor& x, int64_t rows, int64_t columns) const {
     if (rows == 1 || columns == 1 || x.numel() == 0) return x;
-    using Bits = typename kernels::PermuteAxes<T>::Bits;
-    Tensor out = New();
-    const kernels::PermuteAxes<T> task{reinterpret_cast<const Bits*>(x.raw()),
-                                       reinterpret_cast<Bits*>(out.raw()),
-                                       3,
-                                       {outer_, columns, rows},
-                                       {rows * columns, 1, columns}};
-    LaunchOnCells<T>(c_, task, outer_ * columns, rows, 1);
-    return out;
+    return ReadWindow(c_, x, Window({outer_, rows, columns}).Swapped(1, 2)).Reshaped(shape());
   }
 
   const KernelContext& c_;

@@ -1,11 +1,30 @@
 #include "paddle/operators/common/row_moves.h"
 
+#include "paddle/kernels/dense_kernels.h"
+
 namespace sparsefluid::operators {
 
 Tensor Pick(const KernelContext& c, const Tensor& values, const Tensor& positions) {
   Tensor out(c.place(), values.dtype(), values.dims().With(0, positions.numel()));
+  if (out.numel() == 0) return out;
   c.row_kernels().Gather(values.raw_rows(), positions.span<const int64_t>(), out.raw_rows());
   return out;
+}
+
+void Put(const KernelContext& c, const Tensor& values, const Tensor& positions,
+         const Tensor& whole) {
+  if (values.numel() == 0) return;
+  const kernels::CopyToRows task{values.raw(),    positions.data<int64_t>(), whole.raw(),
+                                 whole.dims()[0], whole.dims().row_size(),   SizeOf(whole.dtype())};
+  c.kernels<float>().dense->ForEachCell(task, positions.numel(), task.width, 1);
+}
+
+void SetStackedGradients(std::span<Argument> gradients, const Tensor& whole) {
+  for (int64_t begin = 0; Argument & gradient : gradients) {
+    const int64_t end = begin + gradient.meta.dims[0];
+    if (gradient.wanted()) KernelContext::Set(gradient, whole.SliceRows(begin, end));
+    begin = end;
+  }
 }
 
 Tensor Stack(const KernelContext& c, const std::vector<Tensor>& parts) {

@@ -1,4 +1,4 @@
-// Picking, joining and adding rows, for the ops that work on SelectedRows.
+// Picking, joining and adding rows, for the ops that work on SelectedRows or by lists of rows.
 #pragma once
 
 #include <span>
@@ -10,6 +10,22 @@ namespace sparsefluid::operators {
 
 // Row i is row `positions[i]` of `values`.
 Tensor Pick(const KernelContext& c, const Tensor& values, const Tensor& positions);
+
+// The reverse: row i of `values` goes to row `positions[i]` of `whole`, unless there is no such
+// row. No row may be named twice.
+void Put(const KernelContext& c, const Tensor& values, const Tensor& positions,
+         const Tensor& whole);
+
+// A list that was made on the host, on the kernel's place.
+template <class T>
+Tensor Placed(const KernelContext& c, const std::vector<T>& list) {
+  Tensor placed = Tensor::FromVector(list);
+  placed.MoveTo(c.place());
+  return placed;
+}
+
+// The reverse of Stack: gives each gradient that is wanted its rows of `whole`.
+void SetStackedGradients(std::span<Argument> gradients, const Tensor& whole);
 
 // The rows of each part in turn. They must be alike in type and row size, and there must be one.
 Tensor Stack(const KernelContext& c, const std::vector<Tensor>& parts);

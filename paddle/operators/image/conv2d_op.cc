@@ -1,4 +1,5 @@
 // A convolution is the product of its filters and the unfolded windows of a few images at a time.
+#include "paddle/operators/common/windows.h"
 #include "paddle/operators/image/window_attrs.h"
 #include "paddle/operators/tensor_math.h"
 
@@ -63,14 +64,8 @@ class Convolution {
 
   // Copies [first, second, windows] to [second, first, windows].
   void SwapAxes(const Tensor& from, int64_t first, const Tensor& to) const {
-    using Bits = typename kernels::PermuteAxes<T>::Bits;
     const int64_t count = windows_.count(), second = from.numel() / first / count;
-    const kernels::PermuteAxes<T> task{reinterpret_cast<const Bits*>(from.raw()),
-                                       reinterpret_cast<Bits*>(to.raw()),
-                                       3,
-                                       {second, first, count},
-                                       {count, second * count, 1}};
-    LaunchOnCells<T>(c_, task, first * second, count, 1);
+    WriteWindow(c_, from, Window({second, first, count}).Swapped(0, 1), to);
   }
 
   // The rows of each factor are shared out among the groups, and so are those of the result.

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "paddle/operators/common/windows.h"
 #include "paddle/operators/init/initializer_attrs.h"
+#include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -47,31 +49,87 @@ uint64_t ValueBits(const OpContext& c, DType dtype) {
 void InferFillConstant(InferContext& c) {
   VarMeta out = SourceMeta(c);
   out.kind = c.DeclaredKind("Out");
+  if (c.Has("ValueTensor")) RequireOneNumber(c.In("ValueTensor"));
   c.SetOutput("Out", out);
 }
 
-struct FillConstantKernel final : OpKernel {
+void InferFillBatchSizeLike(InferContext& c) {
+  const VarMeta& like = c.Meta("Input");
+  const int from = like.dims.Axis(c.Attr<int32_t>("input_dim_idx"));
+  Dims dims(c.Attr<std::vector<int64_t>>("shape"));
+  const int to = dims.Axis(c.Attr<int32_t>("output_dim_idx"));
+  Require(dims.With(to, 1).numel() != kUnknown, "only size ", to, " of the shape ", dims,
+          " may be -1");
+  dims[to] = like.dims[from];
+  if (from == 0 && like.lod_level > 0)
+    dims[to] = like.lod != nullptr ? like.lod->sequence_count() : kUnknown;
+  c.SetOutput("Out", {.dtype = DTypeAttr(c), .dims = dims});
+}
+
+void InferFillAnyLike(InferContext& c) {
+  VarMeta out = c.Meta("X");
+  if (c.Attr<int32_t>("dtype") != -1) out.dtype = DTypeAttr(c);
+  c.SetOutput("Out", out);
+}
+
+struct FillKernel : OpKernel {
   void Compute(KernelContext& c) const override {
-    if (Argument& sparse = c.Out("Out"); sparse.meta.is_sparse()) {
-      return c.SetRows(sparse, Tensor(c.place(), DType::kInt64, {0}),
-                       Tensor(c.place(), sparse.meta.dtype, {0}));
-    }
     const Tensor out = c.Allocate("Out");
-    c.row_kernels().Fill(out.raw_rows(out.dims().rank()), ValueBits(c, out.dtype()));
+    c.Launch([rows = &c.row_kernels(), cells = out.raw_rows(out.dims().rank()),
+              bits = ValueBits(c, out.dtype())] { rows->Fill(cells, bits); });
   }
 };
+
+struct FillConstantKernel final : FillKernel {
+  void Compute(KernelContext& c) const override {
+    Argument& out = c.Out("Out");
+    if (out.meta.is_sparse()) {
+      return c.SetRows(out, Tensor(c.place(), DType::kInt64, {0}),
+                       Tensor(c.place(), out.meta.dtype, {0}));
+    }
+    if (!c.Has("ValueTensor")) return FillKernel::Compute(c);
+    const Tensor value = Cast(c, c.Values("ValueTensor"), out.meta.dtype);
+    c.Set(out, ReadWindow(c, value, Window::Repeating({1}, out.meta.dims.numel())));
+  }
+};
+
+OpSchema& AddValueAttrs(OpSchema& schema) {
+  return schema.Attr("value", 0.0, "The value.")
+      .Attr("str_value", std::string(),
+            "The value in decimal, if it needs more digits than a float32.")
+      .Ignores({"force_cpu", "place_type"});
+}
 
 }  // namespace
 
 void RegisterFillConstant(OpRegistry& ops) {
-  AddSourceOp(ops, "fill_constant", "Makes a tensor of one value, or a SelectedRows with no rows.")
-      .PerSample()
+  AddValueAttrs(AddSourceOp(ops, "fill_constant",
+                            "Makes a tensor of one value, or a SelectedRows with no rows."))
+      .RunTimeSizes("shape", "ShapeTensor", "ShapeTensorList")
+      .Input("ValueTensor", "Replaces `value`.", {.elements = Elements::kAny, .optional = true})
+      .Batch({.takes_own_sizes = true})
       .Infer(InferFillConstant)
-      .Attr("value", 0.0, "The value.")
-      .Attr("str_value", std::string(),
-            "The value in decimal, if it needs more digits than a float32.")
-      .Ignores({"force_cpu", "place_type"})
       .KernelForAnyType<FillConstantKernel>();
+
+  AddValueAttrs(AddSourceOp(ops, "fill_constant_batch_size_like",
+                            "Makes a tensor of one value, and takes one of its sizes from Input."))
+      .Input("Input", "Only its shape is read. With a LoD, its first size counts its sequences.",
+             {.elements = Elements::kAny, .shape_only = true})
+      .Attr("input_dim_idx", int32_t{0}, "The axis of Input whose size is taken.")
+      .Attr("output_dim_idx", int32_t{0}, "The axis of Out that gets it.")
+      .Replayable()
+      .Infer(InferFillBatchSizeLike)
+      .KernelForAnyType<FillKernel>();
+
+  AddValueAttrs(ops.Add("fill_any_like", "Makes a tensor of one value, in the shape of X."))
+      .Input("X", "Only its shape is read.", {.elements = Elements::kAny, .shape_only = true})
+      .Output("Out", "Of X's shape and LoD.")
+      .Attr("dtype", int32_t{-1}, "As `fill_constant` numbers it, or -1 for that of X.")
+      .PerSample()
+      .Replayable()
+      .Infer(InferFillAnyLike)
+      .NoGrad()
+      .KernelForAnyType<FillKernel>();
 }
 
 }  // namespace sparsefluid::operators

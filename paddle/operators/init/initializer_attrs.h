@@ -33,9 +33,10 @@ inline OpSchema& AddDTypeAttr(OpSchema& schema) {
 inline DType DTypeAttr(const OpContext& c) { return DTypeWithFluidCode(c.Attr<int32_t>("dtype")); }
 
 inline VarMeta SourceMeta(const OpContext& c) {
-  const Dims dims(c.Attr<std::vector<int64_t>>("shape"));
-  Require(dims.rank() > 0 && dims.numel() != kUnknown, "needs a full shape, not ", dims);
-  return {.dtype = DTypeAttr(c), .dims = dims};
+  const std::vector<int64_t> sizes = c.Sizes("shape");
+  if (sizes.empty() || std::ranges::count(sizes, kUnknown) > 0)
+    Fail("needs a full shape, not ", sizes);
+  return {.dtype = DTypeAttr(c), .dims = DimsOf(c, "shape")};
 }
 
 // For an op that makes a tensor from nothing.

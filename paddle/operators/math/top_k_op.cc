@@ -6,7 +6,8 @@ namespace {
 
 Dims KeptDims(const OpContext& c) {
   const Dims& x = c.Meta("X").dims;
-  const int32_t k = c.Attr<int32_t>("k");
+  const int64_t k = c.Sizes("k")[0];
+  if (k == kNotYet) return x.With(x.rank() - 1, kUnknown);
   Require(k > 0 && (x.back() == kUnknown || k <= x.back()), "k is ", k, ", but ", c.In("X"),
           " has shape ", x);
   return x.With(x.rank() - 1, k);
@@ -88,6 +89,7 @@ void RegisterTopK(OpRegistry& ops) {
       .Output("Indices", "Where they were, as int64.", {.optional = true})
       .Attr("k", int32_t{1}, "How many to keep.")
       .PerSample()
+      .RunTimeSizes("k", "K")
       .Infer(InferTopK)
       .FloatKernels<TopKKernel>();
   ops.AddGradient("top_k", {.of = {"X"}, .reads = {"X"}}).FloatKernels<TopKGradKernel>();

@@ -7,7 +7,8 @@ namespace sparsefluid::operators {
 namespace {
 
 void InferSequenceMask(InferContext& c) {
-  const int32_t width = c.Attr<int32_t>("maxlen");
+  const int64_t given = c.Sizes("maxlen")[0];
+  const int64_t width = given == kNotYet ? kUnknown : given;
   Require(width >= -1, "maxlen is ", width, ", but must be a size, or -1 for the longest");
   VarMeta out = c.Meta("X");
   out.dims.Append(width);
@@ -33,7 +34,7 @@ struct SequenceMaskKernel final : OpKernel {
 };
 
 BatchRule SequenceMaskBatchRule(const OpDesc& op, const Dims& /*x*/) {
-  if (AttrOf<int32_t>(op, "maxlen") != -1) return {};
+  if (AttrOf<int32_t>(op, "maxlen") != -1 || op.inputs.contains("MaxLenTensor")) return {};
   return {.refusal = "each rank would find a different longest length; give maxlen"};
 }
 
@@ -45,6 +46,7 @@ void RegisterSequenceMask(OpRegistry& ops) {
       .Output("Y", "Of X's shape and LoD, with `maxlen` appended.")
       .Attr("maxlen", int32_t{-1}, "-1 for the largest length.")
       .Attr("out_dtype", FluidCodeOf(DType::kInt64), "As `fill_constant` numbers it.")
+      .RunTimeSizes("maxlen", "MaxLenTensor")
       .Batch(SequenceMaskBatchRule)
       .Infer(InferSequenceMask)
       .NoGrad()

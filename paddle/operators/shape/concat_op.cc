@@ -11,21 +11,34 @@ void InferConcat(InferContext& c) {
   Dims dims = first.meta.dims.With(axis, 0);
   for (const Argument& x : c.Inputs("X")) {
     const Dims& part = x.meta.dims;
-    Require(x.meta.dtype == first.meta.dtype, x, " is ", x.meta.dtype, ", but ", first, " is ",
-            first.meta.dtype);
+    RequireSameType(x, first);
     Require(dims.With(axis, kUnknown).Fits(part), x, " has shape ", part, ", but ", first,
             " has shape ", first.meta.dims, ", and they may differ only along axis ", axis);
     dims[axis] =
         dims[axis] == kUnknown || part[axis] == kUnknown ? kUnknown : dims[axis] + part[axis];
   }
-  c.SetOutput("Out", axis > 0 ? first.meta.WithDims(dims)
-                              : VarMeta{.dtype = first.meta.dtype, .dims = dims});
+  c.SetOutput("Out", InShape(first.meta, dims, axis > 0));
 }
 
+void InferStack(InferContext& c) {
+  const Argument& first = c.In("X");
+  for (const Argument& x : c.Inputs("X")) {
+    RequireSameType(x, first);
+    RequireSameShape(x, first);
+  }
+  Dims dims = first.meta.dims;
+  dims.Append(std::ssize(c.Inputs("X")));
+  const int axis = dims.Axis(c.Attr<int32_t>("axis"));
+  std::rotate(&dims[axis], &dims[dims.rank() - 1], &dims[0] + dims.rank());
+  c.SetOutput("Y", InShape(first.meta, dims, axis > 0));
+}
+
+// The two kernels also serve `stack`, since a new axis of size 1 moves no number.
 struct ConcatKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int axis = ConcatAxis(c);
-    const RawRows whole = c.Allocate("Out").raw_rows(axis);
+    Argument& out = c.Out(Key(c.schema().outputs[0].name));
+    const int axis = out.meta.dims.Axis(c.Attr<int32_t>("axis"));
+    const RawRows whole = c.Allocate(out).raw_rows(axis);
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
     for (const Argument& x : c.Inputs("X")) {
@@ -41,12 +54,11 @@ struct ConcatKernel final : OpKernel {
 
 struct ConcatGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const int axis = ConcatAxis(c);
-    const Tensor& upstream = c.Values("Out@GRAD");
+    const Tensor& upstream = UpstreamOf(c, "X", Key(c.schema().inputs.back().name));
+    const int axis = upstream.dims().Axis(c.Attr<int32_t>("axis"));
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
     for (Argument& grad : c.Outputs("X@GRAD")) {
-      Require(grad.meta.dtype == upstream.dtype(), c.In("Out@GRAD"), " must be ", grad.meta.dtype);
       const Dims& dims = grad.meta.dims;
       const int64_t bytes = dims.Product(axis, dims.rank()) * SizeOf(upstream.dtype());
       if (grad.wanted()) {
@@ -76,6 +88,16 @@ void RegisterConcat(OpRegistry& ops) {
       .Infer(InferConcat)
       .KernelForAnyType<ConcatKernel>();
   ops.AddGradient("concat", {.of = {"X"}}).KernelForAnyType<ConcatGradKernel>();
+
+  ops.Add("stack", "Joins tensors along a new axis.")
+      .Input("X", "Of one type and shape.", {.elements = Elements::kAny, .list = true})
+      .Output("Y", "Keeps the first input's LoD, unless the axis is 0.")
+      .Attr("axis", int32_t{0}, "The new axis of Y; a negative one counts from the end.")
+      .PerSample()
+      .Replayable()
+      .Infer(InferStack)
+      .KernelForAnyType<ConcatKernel>();
+  ops.AddGradient("stack", {.of = {"X"}}).KernelForAnyType<ConcatGradKernel>();
 }
 
 }  // namespace sparsefluid::operators

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "paddle/operators/common/windows.h"
 #include "paddle/operators/op.h"
-#include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -25,49 +25,34 @@ void InferTranspose(InferContext& c) {
   const Axes order = OrderOf(c);
   Dims dims;
   for (const int32_t axis : order) dims.Append(x.dims[axis]);
-  c.SetOutput("Out", order[0] == 0 ? x.WithDims(dims) : VarMeta{.dtype = x.dtype, .dims = dims});
+  c.SetOutput("Out", InShape(x, dims, order[0] == 0));
 }
 
-// T need only be as large as an element.
-template <class T>
-void PermuteAs(const KernelContext& c, const Tensor& x, const Axes& order, const Tensor& out) {
-  using Bits = typename kernels::PermuteAxes<T>::Bits;
-  const int rank = x.dims().rank();
-  kernels::PermuteAxes<T> task{reinterpret_cast<const Bits*>(x.raw()),
-                               reinterpret_cast<Bits*>(out.raw()), rank};
-  for (int axis = 0; axis < rank; ++axis) {
-    task.sizes[axis] = out.dims()[axis];
-    task.strides[axis] = x.dims().Product(order[axis] + 1, rank);
+Window Permuted(const OpContext& c) {
+  const Window x(c.Meta("X").dims);
+  Window permuted = x;
+  for (int to = 0; const int32_t from : OrderOf(c)) {
+    permuted.sizes[to] = x.sizes[from];
+    permuted.strides[to++] = x.strides[from];
   }
-  c.kernels<T>().dense->ForEachCell(task, out.dims().Product(0, rank - 1), out.dims().back(), 1);
-}
-
-void Permute(const KernelContext& c, const Tensor& x, const Axes& order, const Tensor& out) {
-  if (out.numel() == 0) return;
-  SizeOf(x.dtype()) == 4 ? PermuteAs<float>(c, x, order, out) : PermuteAs<double>(c, x, order, out);
+  return permuted;
 }
 
 struct TransposeKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const VarMeta& meta = c.Out("Out").meta;
-    const DType wide = meta.dtype == DType::kBool ? DType::kInt32 : meta.dtype;
-    const Tensor out(c.place(), wide, meta.dims);
-    Permute(c, Cast(c, c.Values("X"), wide), OrderOf(c), out);
-    c.Set("Out", Cast(c, out, meta.dtype));
+    c.Set("Out", ReadWindow(c, c.Values("X"), Permuted(c)));
   }
 };
 
 struct TransposeGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const Tensor& upstream = c.Values("Out@GRAD");
-    Require(upstream.dtype() == c.Meta("X").dtype, c.In("Out@GRAD"), " must be ",
-            c.Meta("X").dtype);
-    const Axes order = OrderOf(c);
-    Axes inverse(order.size());
-    for (int32_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
-    Permute(c, upstream, inverse, c.Allocate("X@GRAD"));
+    WriteWindow(c, UpstreamOf(c, "X"), Permuted(c), c.Allocate("X@GRAD"));
   }
 };
+
+BatchRule TransposeBatchRule(const OpDesc& op, const Dims& x) {
+  return {.moves_first_axis = x.Axis(AttrOf<Axes>(op, "axis").at(0)) != 0};
+}
 
 }  // namespace
 
@@ -78,7 +63,8 @@ void RegisterTranspose2(OpRegistry& ops) {
       .Attr("axis", Axes(), "For each axis of Out, the axis of X that it is.")
       .Ignores({"data_format"})
       .IgnoresOutput("XShape")
-      .PerSample()
+      .Batch(TransposeBatchRule)
+      .Replayable()
       .Infer(InferTranspose)
       .KernelForAnyType<TransposeKernel>();
   ops.AddGradient("transpose2", {.of = {"X"}}).KernelForAnyType<TransposeGradKernel>();

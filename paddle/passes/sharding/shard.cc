@@ -8,6 +8,7 @@
 #include "paddle/distributed/shards.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/dataflow.h"
+#include "paddle/passes/sharding/batch_sizes.h"
 #include "paddle/passes/sharding/shard_lookups.h"
 #include "paddle/passes/sharding/waves.h"
 
@@ -18,7 +19,7 @@ constexpr const char* kFixedFeeds = "; only a feed whose first size is -1 is sha
 
 class Sharder {
  public:
-  explicit Sharder(RankProgram& program) : program_(program) {}
+  explicit Sharder(RankProgram& program) : program_(program), sizes_(program) {}
 
   void Rewrite(const OpDesc& original) {
     program_.SetSource(original);
@@ -26,12 +27,17 @@ class Sharder {
     if (IsSumOfPartials(original)) return program_.SumPartials(original);
     OpDesc op = original;
     if (HasReplicatedIds(op)) return RewriteGradientOfReplicatedLookup(op);
-    const Placement read = ReduceInputs(op);
+    Placement read = ReduceInputs(op);
+    if (sizes_.Concern(op)) {
+      if (sizes_.Take(op, RuleOf(op))) return;
+      if (sizes_.Supply(op, RuleOf(op))) read = Placement::kBatchSharded;
+    }
     if (read == Placement::kReplicated) {
       KeepOwnRows(op);
       return program_.Add(op);
     }
-    const BatchRule rule = RuleOf(op);
+    const BatchRule rule = RuleOf(original);
+    sizes_.FollowAxes(op, rule);
     if (op.role == OpRole::kBackward) {
       RewriteGradient(op, rule, read);
     } else if (SumsOverRanks(rule, NamesIn(op.outputs).at(0), read)) {
@@ -40,6 +46,11 @@ class Sharder {
       RewritePerSample(op, rule, read);
     }
     program_.Add(op);
+  }
+
+  void PrepareFetch(const std::string& name) {
+    sizes_.SupplyWhole(name);
+    program_.ReducePartial(name);
   }
 
  private:
@@ -240,6 +251,7 @@ class Sharder {
   }
 
   RankProgram& program_;
+  BatchSizes sizes_;
   std::set<std::string> counted_means_;
   std::set<std::string> computed_;  // By the ops so far, and so not fed.
 };
@@ -256,7 +268,7 @@ Program ShardProgram(const Program& whole, const Sharding& sharding,
     for (const OpDesc& op : wave.local) sharder.Rewrite(op);
     ShardLookups(program, wave.collectives);
   }
-  for (const std::string& name : fetches) program.ReducePartial(name);
+  for (const std::string& name : fetches) sharder.PrepareFetch(name);
   for (const VarDesc& var : whole.vars()) {
     if (var.persistable) program.ReducePartial(var.name);
   }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Variable:
 
     __slots__ = ("_name", "_program")  # So that setting an unknown attribute is an error.
     __array_ufunc__ = None  # So that a NumPy number on the left leaves the operator to us.
+
+    _indexed: ClassVar[Callable[[Variable, Any], Variable]]  # _indexing.py sets it.
 
     def __init__(self, program: Program, name: str) -> None:
         self._program = program
@@ -128,6 +130,18 @@ class Variable:
         raise TypeError(NO_COMPARISONS)
 
     __le__ = __gt__ = __ge__ = __lt__
+
+    def __getitem__(self, key: Any) -> Variable:
+        """Indexes as NumPy does, with at most one list or mask. One number has the shape [1].
+
+        An index or a bound may be a variable of shape [1]. Any other variable is a list or a mask.
+        """
+        return self._indexed(key)
+
+    def __iter__(self) -> Iterator[Variable]:
+        if not self.shape or self.shape[0] < 0:
+            raise TypeError(f'cannot iterate over "{self.name}", whose shape is {self.shape}')
+        return (self[at] for at in range(self.shape[0]))
 
     def __bool__(self) -> bool:
         raise TypeError(NO_VALUES.format("true or false") + '. To test for None, write "is None"')
@@ -402,7 +416,34 @@ def call_op(type: str, prefix: str | None = None, /, **arguments: Any) -> Variab
     slot = _native.schema(type).outputs[0].name
     if (output := arguments.pop(slot, None)) is None:
         output = new_output(prefix or unique_name.generate(type))
-    return Variable(main, main._append(type, {slot: output, **arguments}).output(slot)[0])
+    op = main._append(type, {slot: output, **_with_size_inputs(type, arguments)})
+    return Variable(main, op.output(slot)[0])
+
+
+def has_variables(sizes: Any) -> bool:
+    """Returns whether it is a variable, or a list that holds one."""
+    listed = sizes if isinstance(sizes, list | tuple) else [sizes]
+    return any(isinstance(size, Variable) for size in listed)
+
+
+def _with_size_inputs(type: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Moves the variables that stand for an attribute's integers to the input that gives it."""
+
+    def as_variable(size: int | Variable) -> Variable:
+        if isinstance(size, Variable):
+            return size
+        code = dtype_code("int32")
+        return call_op("fill_constant", shape=[1], dtype=code, value=size, str_value=str(size))
+
+    for slot in _native.schema(type).inputs:
+        sizes: Any = arguments.get(slot.gives)
+        if isinstance(sizes, Variable) and not slot.is_list:
+            arguments |= {slot.gives: None, slot.name: sizes}
+        elif isinstance(sizes, list | tuple) and slot.is_list and has_variables(sizes):
+            written = [-1 if isinstance(size, Variable) else size for size in sizes]
+            # Paddle reads even the numbers from variables.
+            arguments |= {slot.gives: written, slot.name: list(map(as_variable, sizes))}
+    return arguments
 
 
 def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from .. import unique_name
 from .._graph import _parameters
 from .._graph._parameters import ParamAttr, ParamAttrLike
-from .._graph._program import Variable, call_op, default_main_program
-from .._types import DTypeLike, VarType, as_shape, dtype_code
+from .._graph._program import Variable, default_main_program
+from .._types import DTypeLike, VarType, as_shape
 from ..initializer import Constant, Xavier, _Initializer
 from ._building import layer
+from ._tensors import fill_constant
 
 
 @layer
@@ -37,19 +38,6 @@ def data_v2(
 ) -> Variable:
     """A variable to feed, of just this shape. None or -1 stands for any size."""
     return data(name, shape, False, dtype, lod_level)
-
-
-@layer
-def fill_constant(
-    shape: Sequence[int],
-    dtype: DTypeLike,
-    value: float,
-    force_cpu: bool = False,
-    out: Variable | None = None,
-) -> Variable:
-    """A tensor of one value."""
-    type, attrs = Constant(value)._op(shape, 0)
-    return call_op(type, Out=out, shape=shape, dtype=dtype_code(dtype), **attrs)
 
 
 @layer

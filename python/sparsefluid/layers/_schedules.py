@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from .._graph._program import Variable
 from ._building import layer, without_gradient
 from ._elementwise import cast, clip, cos, exp, floor, pow
-from ._inputs import fill_constant
 from ._steps import step_number
+from ._tensors import fill_constant
 
 
 @layer

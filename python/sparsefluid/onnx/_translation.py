@@ -79,7 +79,7 @@ class Translation:
         results = RULES[op.type](call)
         first_slot = _native.schema(op.type).outputs[0].name
         by_slot: Mapping[str, Result] = (
-            results if isinstance(results, dict) else {first_slot: results}
+            results if isinstance(results, Mapping) else {first_slot: results}
         )
         for slot, result in by_slot.items():
             values = result if isinstance(result, list) else [result]

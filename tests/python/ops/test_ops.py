@@ -21,10 +21,15 @@ from . import (
     sequences,
     sparse,
 )
+from .moves import indices, ragged_rows, shapes, tensors
 from .neural import images, recurrent, softmaxes
 from .test_optimizers import RULES
 
 FAMILIES = (
+    shapes,
+    indices,
+    ragged_rows,
+    tensors,
     recurrent,
     images,
     lookups,

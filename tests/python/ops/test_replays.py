@@ -30,7 +30,7 @@ def test_a_replayed_op_reads_new_values(case, dtype):
         served.run([np.ones_like(value.values) for value in trial.given.values()])
         replayed = served.run([value.values for value in trial.given.values()])
         for ours, expected in zip(replayed, trial.run(targets), strict=True):
-            np.testing.assert_array_equal(ours, expected.values)
+            np.testing.assert_array_equal(ours[0] if expected.lod else ours, expected.values)
 
 
 def test_shapes_may_change_while_the_number_of_samples_does_not():

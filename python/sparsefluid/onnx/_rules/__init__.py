@@ -4,12 +4,14 @@ from . import (  # noqa: F401
     _arithmetic,
     _attention,
     _images,
+    _indices,
     _lookups,
     _losses,
     _recurrent,
     _reductions,
     _sequences,
     _shapes,
+    _tensors,
 )
 from ._call import RULES
 

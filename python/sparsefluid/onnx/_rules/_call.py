@@ -1,5 +1,6 @@
 """What a rule is given, and how it is registered."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,7 +14,7 @@ from .._tables import KeyedTable, NumberedTable
 Held: TypeAlias = Value | Ragged | KeyedTable | NumberedTable
 Result: TypeAlias = Value | Ragged | list[Value]
 # A rule returns its op's first output, or several outputs by slot.
-Rule: TypeAlias = Callable[["Call"], Result | dict[str, Value]]
+Rule: TypeAlias = Callable[["Call"], Result | Mapping[str, Result]]
 
 RULES: dict[str, Rule] = {}
 _SomeRule = TypeVar("_SomeRule", bound=Rule)
@@ -55,12 +56,29 @@ class Call:
             values.append(held.rows if isinstance(held, Ragged) else held)
         return values
 
+    def sizes(self, attr: str) -> list[int | Value]:
+        """Returns an attribute's integers. One that an input gives is a vector of one int64."""
+        written = self.attrs[attr]
+        sizes: list[int | Value] = list(written) if isinstance(written, list) else [written]
+        for slot in _native.schema(self.type).inputs:
+            if slot.gives != attr or slot.name not in self:
+                continue
+            given = [value.cast(np.int64).reshape(-1) for value in self.all(slot.name)]
+            if slot.is_list:
+                sizes = [new if old == -1 else old for old, new in zip(sizes, given, strict=True)]
+            else:
+                count = len(sizes) or math.prod(self.shape(slot.name))
+                sizes = [given[0].slice(at, at + 1) for at in range(count)]
+        return sizes
+
     def held(self, slot: str) -> Held:
         return self._inputs[slot][0]
 
     def lod(self, slot: str) -> tuple[Level, ...]:
-        held = self.held(slot)
-        return held.lod if isinstance(held, Ragged) else ()
+        return self.lods(slot)[0]
+
+    def lods(self, slot: str) -> list[tuple[Level, ...]]:
+        return [held.lod if isinstance(held, Ragged) else () for held in self._inputs[slot]]
 
     def shape(self, slot: str) -> list[int]:
         """Returns an input's or an output's shape, with -1 for a size that only a run knows."""

@@ -6,7 +6,8 @@ from .._graph import END, Value
 from .._ragged import Level
 from .._tables import KeyedTable, NumberedTable
 from ._call import Call, rule
-from ._shapes import rows_at, top_k
+from ._indices import rows_at
+from ._shapes import top_k
 
 
 @rule("lookup_table", "lookup_table_v2", "lookup_sparse_table")

@@ -1,0 +1,189 @@
+// The ops that list numbers on the host. All but the first need values to know their size, for
+// which CUDA waits.
+#include <cmath>
+#include <unordered_map>
+
+#include "paddle/operators/common/row_moves.h"
+#include "paddle/operators/init/initializer_attrs.h"
+#include "paddle/operators/tensor_math.h"
+
+namespace sparsefluid::operators {
+namespace {
+
+// Calls use(values) with the attribute that lists values of Out's type.
+template <class Use>
+void WithListedValues(const OpContext& c, Use use) {
+  const DType dtype = DTypeAttr(c);
+  if (dtype == DType::kFloat32) return use(c.Attr<std::vector<double>>("fp32_values"));
+  if (SizeOf(dtype) == 8) return use(c.Attr<std::vector<int64_t>>("int64_values"));
+  use(c.Attr<std::vector<int32_t>>(dtype == DType::kBool ? Key("bool_values")
+                                                         : Key("int32_values")));
+}
+
+void InferAssignValue(InferContext& c) {
+  const VarMeta out = SourceMeta(c);
+  WithListedValues(c, [&](const auto& values) {
+    Require(std::ssize(values) == out.dims.numel(), values.size(), " values of ", out.dtype,
+            " do not fill the shape ", out.dims);
+  });
+  c.SetOutput("Out", out);
+}
+
+struct AssignValueKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const DType dtype = DTypeAttr(c);
+    WithListedValues(c, [&](const auto& values) {
+      const Tensor listed = Placed(c, values);
+      c.Set("Out", SizeOf(dtype) == 8 ? listed.Reinterpreted(dtype) : Cast(c, listed, dtype));
+    });
+  }
+};
+
+void InferRange(InferContext& c) {
+  for (const Key slot : {"Start", "End", "Step"}) {
+    RequireOneNumber(c.In(slot));
+    RequireSameType(c.In(slot), c.In("Start"));
+  }
+  const DType dtype = c.Meta("Start").dtype;
+  Require(dtype != DType::kBool && dtype != DType::kUInt64, "cannot count in ", dtype);
+  c.SetOutput("Out", {.dtype = dtype, .dims = {kUnknown}});
+}
+
+template <class T>
+Tensor Counted(const KernelContext& c) {
+  const auto read = [&](Key slot) { return c.Values(slot).ToVector<T>()[0]; };
+  const T start = read("Start");
+  const T end = read("End");
+  const T step = read("Step");
+  // A long double holds any difference of two int64 exactly. Floats must round as in Fluid.
+  using Wide = std::conditional_t<std::is_integral_v<T>, long double, T>;
+  const Wide count = std::ceil((Wide(end) - Wide(start)) / Wide(step));
+  Require(step != 0 && count < Wide(0x1p40), "cannot count from ", start, " to ", end, " by ",
+          step);
+  Tensor values(CPUPlace(), DTypeOf<T>(), {count > 0 ? static_cast<int64_t>(count) : 0});
+  for (int64_t i = 0; T & value : values.span<T>()) {
+    if constexpr (std::is_integral_v<T>) {
+      value = i++ == 0 ? start : (&value)[-1] + step;
+    } else {
+      value = static_cast<T>(start + static_cast<double>(i++) * step);
+    }
+  }
+  values.MoveTo(c.place());
+  return values;
+}
+
+template <class T>
+struct RangeKernel final : OpKernel {
+  void Compute(KernelContext& c) const override { c.Out("Out").held = LoDTensor(Counted<T>(c)); }
+};
+
+struct IntegerRangeKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const bool is_narrow = c.Meta("Start").dtype == DType::kInt32;
+    c.Out("Out").held = LoDTensor(is_narrow ? Counted<int32_t>(c) : Counted<int64_t>(c));
+  }
+};
+
+void InferWhereIndex(InferContext& c) {
+  c.SetOutput("Out", {.dtype = DType::kInt64, .dims = {kUnknown, c.Meta("Condition").dims.rank()}});
+}
+
+struct WhereIndexKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    Tensor truths = Cast(c, c.Values("Condition"), DType::kBool);
+    truths.MoveTo(CPUPlace());
+    const Dims& dims = truths.dims();
+    std::vector<int64_t> places;
+    for (int64_t i = 0; i < truths.numel(); ++i) {
+      if (truths.raw()[i] == std::byte{0}) continue;
+      places.resize(places.size() + dims.rank());
+      auto place = places.rbegin();
+      int64_t rest = i;
+      for (int axis = dims.rank() - 1; axis >= 0; rest /= dims[axis--])
+        *place++ = rest % dims[axis];
+    }
+    c.Out("Out").held =
+        LoDTensor(Placed(c, places).Reshaped({std::ssize(places) / dims.rank(), dims.rank()}));
+  }
+};
+
+void InferUnique(InferContext& c) {
+  const DType dtype = DTypeAttr(c);
+  Require(dtype == DType::kInt32 || dtype == DType::kInt64, "dtype must be int32 or int64");
+  c.SetOutput("Out", {.dtype = c.Meta("X").dtype, .dims = {kUnknown}});
+  c.SetOutput("Index", {.dtype = dtype, .dims = c.Meta("X").dims});
+  c.SetOutput("Count", {.dtype = dtype, .dims = {kUnknown}});
+}
+
+template <class Wide>
+void ListDistinct(const KernelContext& c) {
+  const Tensor& x = c.Values("X");
+  std::unordered_map<Wide, int64_t> numbers;
+  std::vector<int64_t> firsts, index, counts;
+  for (const Wide value : Cast(c, x, DTypeOf<Wide>()).template ToVector<Wide>()) {
+    int64_t number = std::ssize(firsts);
+    if (!std::isnan(value)) number = numbers.try_emplace(value, number).first->second;
+    if (number == std::ssize(firsts)) {
+      firsts.push_back(std::ssize(index));
+      counts.push_back(0);
+    }
+    index.push_back(number);
+    ++counts[number];
+  }
+  c.Out("Out").held = LoDTensor(Pick(c, x, Placed(c, firsts)));
+  if (c.Wants("Index")) c.Set("Index", Cast(c, Placed(c, index), DTypeAttr(c)));
+  if (c.Wants("Count")) c.Out("Count").held = LoDTensor(Cast(c, Placed(c, counts), DTypeAttr(c)));
+}
+
+struct UniqueKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    IsFloat(c.Meta("X").dtype) ? ListDistinct<double>(c) : ListDistinct<int64_t>(c);
+  }
+};
+
+}  // namespace
+
+void RegisterListOps(OpRegistry& ops) {
+  const InputRules any{.elements = Elements::kAny};
+  const BatchRule refusal{.refusal = "it numbers the rows of a batch that the ranks share"};
+
+  AddSourceOp(ops, "assign_value", "Makes a tensor of the values that an attribute lists.")
+      .Attr("fp32_values", std::vector<double>(), "For float32.")
+      .Attr("int32_values", std::vector<int32_t>(), "For int32.")
+      .Attr("int64_values", std::vector<int64_t>(), "For int64, or the bits of float64 or uint64.")
+      .Attr("bool_values", std::vector<int32_t>(), "For bool.")
+      .Infer(InferAssignValue)
+      .KernelForAnyType<AssignValueKernel>();
+
+  ops.Add("range", "Counts from Start, by Step, up to but not including End.")
+      .Input("Start", "One number.", any)
+      .Input("End", "One number, of the same type.", any)
+      .Input("Step", "One number, of the same type, that is not 0.", any)
+      .Output("Out", "A vector.")
+      .PerSample()
+      .Infer(InferRange)
+      .NoGrad()
+      .KernelForAnyType<IntegerRangeKernel>()
+      .FloatKernels<RangeKernel>();
+
+  ops.Add("where_index", "Lists the places of a tensor's numbers that are not 0.")
+      .Input("Condition", "Of any type and shape.", any)
+      .Output("Out", "A row of int64 coordinates for each, in order.")
+      .Batch(refusal)
+      .Infer(InferWhereIndex)
+      .NoGrad()
+      .KernelForAnyType<WhereIndexKernel>();
+
+  ops.Add("unique_with_counts", "Lists the distinct numbers of a vector. Each NaN is distinct.")
+      .Input("X", "Of any type.", {.elements = Elements::kAny, .rank = 1})
+      .Output("Out", "The numbers, in the order of their first appearance.")
+      .Output("Index", "For each number of X, its position in Out.", {.optional = true})
+      .Output("Count", "For each number of Out, how often X has it.", {.optional = true})
+      .Attr("dtype", FluidCodeOf(DType::kInt32), "Of Index and Count: 2 for int32, or 3 for int64.")
+      .Batch(refusal)
+      .Infer(InferUnique)
+      .NoGrad()
+      .KernelForAnyType<UniqueKernel>();
+}
+
+}  // namespace sparsefluid::operators
