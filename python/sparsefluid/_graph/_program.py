@@ -295,6 +295,10 @@ class Program:
     def global_block(self) -> Block:
         return Block(self)
 
+    def block(self, index: int) -> Block:
+        """Requires an `index` of 0."""
+        return [self.global_block()][index]
+
     def list_vars(self) -> list[Variable]:
         return [Variable(self, desc.name) for desc in self._native.vars()]
 

@@ -6,7 +6,7 @@ from .. import unique_name
 from .._graph import _parameters
 from .._graph._parameters import ParamAttr, ParamAttrLike
 from .._graph._program import Variable, default_main_program
-from .._types import DTypeLike, VarType, as_shape
+from .._types import DTypeLike, VarType, as_shape, dtype_name
 from ..initializer import Constant, Xavier, _Initializer
 from ._building import layer
 from ._tensors import fill_constant
@@ -22,13 +22,26 @@ def data(
     type: VarType = VarType.LOD_TENSOR,
     stop_gradient: bool = True,
 ) -> Variable:
-    """A variable to feed. A batch size is put before `shape`, unless that has a -1 or None."""
+    """A variable to feed. A batch size is put before `shape`, unless that has a -1 or None.
+
+    Declaring it again, in the same way, returns the same variable.
+    """
     sizes = as_shape(shape)
     if append_batch_size and all(size >= 0 for size in sizes):
         sizes.insert(0, -1)
     if not sizes:
         raise ValueError(f"{name!r} needs a shape")
     block = default_main_program().global_block()
+    if block.has_var(name) and not (known := block.var(name)).persistable:
+        found = (
+            list(known.shape),
+            known.dtype.name,
+            known.lod_level,
+            known.type,
+            known.stop_gradient,
+        )
+        if its == (sizes, dtype_name(dtype), lod_level, type, stop_gradient):
+            return known
     return block.create_var(name, sizes, dtype, lod_level, type, stop_gradient=stop_gradient)
 
 

@@ -126,6 +126,13 @@ def test_a_script_can_ask_for_a_release_and_for_a_gpu():
     assert fluid.is_compiled_with_cuda() == has_gpu == (fluid.Executor().place != fluid.CPUPlace())
 
 
+def test_a_script_may_declare_an_input_twice_if_it_agrees_with_itself():
+    assert inputs() == inputs()
+    assert fluid.default_main_program().block(0).var("x").shape == (-1, 2)
+    with pytest.raises(fluid.Error, match='already has a variable "x"'):
+        fluid.data("x", [None, 2], "float64")
+
+
 def test_the_older_readers_are_loaders(place):
     reader = layers.py_reader(2, [(-1, 2), (-1, 1)], ["float32", "int64"])
     x, label = layers.read_file(layers.double_buffer(reader))
