@@ -17,6 +17,14 @@ SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicCompareAndSwap(uint64_t& word, uin
 #endif
 }
 
+SPARSEFLUID_HOST_DEVICE inline int64_t AtomicAdd(int64_t& word, int64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(reinterpret_cast<unsigned long long*>(&word), value);
+#else
+  return __atomic_fetch_add(&word, value, __ATOMIC_RELAXED);
+#endif
+}
+
 SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicMin(uint64_t& word, uint64_t value) {
 #ifdef __CUDA_ARCH__
   return atomicMin(reinterpret_cast<unsigned long long*>(&word), value);

@@ -73,10 +73,12 @@ struct PortableNormal {
 
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Draw(const RandomStream& stream, int64_t index) const {
-    const uint64_t bits = stream.Bits(index);
+    return static_cast<T>(mean + deviation * Standard(stream.Bits(index)));
+  }
+
+  SPARSEFLUID_HOST_DEVICE static double Standard(uint64_t bits) {
     const double radius = std::sqrt(-2 * Log(OpenUnit(bits >> 32)));
-    const double angle = 3.141592653589793 * (OpenUnit(bits) - 0.5);
-    return static_cast<T>(mean + deviation * (radius * Sine(angle)));
+    return radius * Sine(3.141592653589793 * (OpenUnit(bits) - 0.5));
   }
 
   // In (0, 1), from the low 31 bits.
@@ -101,6 +103,17 @@ struct PortableNormal {
     double series = 1;
     for (int n = 13; n > 1; n -= 2) series = 1 - x * x * (1.0 / (n * (n - 1))) * series;
     return x * series;
+  }
+};
+
+// Draws again until the value is within two deviations of the mean.
+struct TruncatedNormal : PortableNormal {
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Draw(const RandomStream& stream, int64_t index) const {
+    for (uint64_t bits = stream.Bits(index);; bits = Mix(bits + 1)) {
+      const double standard = Standard(bits);
+      if (-2 <= standard && standard <= 2) return static_cast<T>(mean + deviation * standard);
+    }
   }
 };
 

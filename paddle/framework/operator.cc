@@ -51,7 +51,9 @@ void ReadTable(Argument& input, const InputRules& rules, Place place) {
     if (rules.shape_only) return;
     Require(input.meta.dims.back() != kUnknown, input,
             " has no width: run the startup program, or give it a value of shape [0, width]");
-    table = std::make_shared<Table>(place, *input.held.selected_rows());
+    SelectedRows content = *input.held.selected_rows();
+    if (rules.changed) content.value = input.variable->ReadValues();  // New keys take spare rows.
+    table = std::make_shared<Table>(place, content);
     if (rules.changed) *input.variable = table;
   }
   input.meta = {
@@ -84,10 +86,19 @@ profiler::Source SourceOf(const OpDesc& op) {
   return {name.substr(0, name.rfind('.')), op.origin};
 }
 
+// An update in place waits for no check, since it does nothing once there is a fault.
+bool HasOnlyUpdates(const OpFrame& frame) {
+  for (size_t slot = 0; slot < frame.outputs.size(); ++slot) {
+    if (!frame.outputs[slot].empty() && frame.schema.outputs[slot].rules.updates.empty())
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
-    : frame_(std::move(op)), lasting_(lasting && !frame_.schema.OnlyUpdates()) {
+    : frame_(std::move(op)), lasting_(lasting && !HasOnlyUpdates(frame_)) {
   try {
     for (auto& slot : frame_.inputs) {
       for (Argument& input : slot) input.variable = resolve(input, false);

@@ -16,6 +16,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterAttention);
   DECLARE_AND_CALL(RegisterBprLoss);
   DECLARE_AND_CALL(RegisterBatchNorm);
+  DECLARE_AND_CALL(RegisterAucOps);
   DECLARE_AND_CALL(RegisterCast);
   DECLARE_AND_CALL(RegisterCheckGradient);
   DECLARE_AND_CALL(RegisterClearIf);
@@ -37,6 +38,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterGather);
   DECLARE_AND_CALL(RegisterGetTensorFromSelectedRows);
   DECLARE_AND_CALL(RegisterGruOps);
+  DECLARE_AND_CALL(RegisterIdRoutingOps);
   DECLARE_AND_CALL(RegisterIncrement);
   DECLARE_AND_CALL(RegisterIndexOps);
   DECLARE_AND_CALL(RegisterLayerNorm);
@@ -57,6 +59,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterPullRows);
   DECLARE_AND_CALL(RegisterRandomLikeOps);
   DECLARE_AND_CALL(RegisterRandomOps);
+  DECLARE_AND_CALL(RegisterRandomOrder);
   DECLARE_AND_CALL(RegisterReduceOps);
   DECLARE_AND_CALL(RegisterRouteIds);
   DECLARE_AND_CALL(RegisterSampleByCountOps);

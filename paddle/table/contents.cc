@@ -150,6 +150,7 @@ void TableContents::RecordUpdates(const std::vector<Span<const int64_t>>& slots)
 
 void TableContents::FinishStep() {
   undo_.Clear();
+  setters.DropSpareRowsIfTaken(storage);
   const int64_t steps = counters.steps() + 1;
   counters.time = StartOfStep(steps);
   // An incremental checkpoint would need every key.
@@ -335,9 +336,11 @@ FoundKeys TableContents::CopyOfRows(const Tensor& slots, bool may_lack_keys) con
 
 void TableContents::Insert(Span<const int64_t> keys, kernels::Padding padding,
                            const Uniform& initializer, int64_t* slots, const ColumnValues& coming) {
-  const int64_t at_most = storage.Insert(keys, padding, initializer, slots, coming);
+  int64_t at_most = 0;
+  setters.KeepSpareRows(storage, keys.size, [&] {
+    at_most = storage.Insert(keys, padding, initializer, slots, coming);
+  });
   if (at_most == 0) return;
-  setters.DropSpareRows();
   if (const kernels::SlotMetadata kept = metadata(); kept.changes || kept.last_use) {
     lists()->ForEach(kernels::InitMetadata{storage.columns().added(), kept}, at_most,
                      sizeof(int64_t));
@@ -391,8 +394,10 @@ void TableContents::RecordUses(const Tensor& slots, kernels::SlotMetadata kept,
 }
 
 int64_t TableContents::Remove(const Tensor& slots) {
-  if (slots.numel() > 0) undo_.Clear();
+  if (slots.numel() == 0) return 0;
+  undo_.Clear();
   FreeSlots(slots);
+  setters.DropSpareRows();
   return slots.numel();
 }
 
@@ -405,7 +410,6 @@ void TableContents::KeepFirst(int64_t count) {
 void TableContents::FreeSlots(const Tensor& slots) {
   if (slots.numel() == 0) return;
   storage.Forget(slots, [&] { changes.Remove(storage.columns(), slots); });
-  setters.DropSpareRows();
 }
 
 }  // namespace sparsefluid

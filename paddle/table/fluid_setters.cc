@@ -8,7 +8,7 @@ Tensor FluidSetters::ReplaceKeys(RowStorage& storage, const Tensor& keys) {
   const int64_t filled = std::max(storage.columns().size(), spare_until_);
   Tensor slots = storage.columns().ReplaceKeys(keys);
   storage.SetStates({});
-  DropSpareRows();
+  DropSpareRowsIfTaken(storage);
   if (filled < slots.numel()) storage.DrawRows(filled, slots.numel());
   return slots;
 }
@@ -24,6 +24,23 @@ void FluidSetters::ReplaceRows(RowStorage& storage, const Tensor& rows) {
   CopyBytes(storage.place(), columns[RowStorage::kRows].data, storage.place(), encoded.raw(),
             count * format.row_bytes());
   spare_until_ = count;
+  DropSpareRowsIfTaken(storage);
+}
+
+void FluidSetters::KeepSpareRows(RowStorage& storage, int64_t count,
+                                 FunctionRef<void()> insert) const {
+  if (spare_until_ == 0) return insert();
+  const Place place = storage.place();
+  const int64_t first = std::min(storage.columns().size(), spare_until_);
+  const int64_t bytes = std::min(spare_until_ - first, count) * storage.spec().format().row_bytes();
+  const Scratch<std::byte> spare(place, bytes);
+  CopyBytes(place, spare.data(), place, storage[RowStorage::kRows].row(first), bytes);
+  insert();
+  CopyBytes(place, storage[RowStorage::kRows].row(first), place, spare.data(), bytes);
+}
+
+void FluidSetters::DropSpareRowsIfTaken(const RowStorage& storage) {
+  if (spare_until_ > 0 && spare_until_ <= storage.columns().size()) DropSpareRows();
 }
 
 }  // namespace sparsefluid

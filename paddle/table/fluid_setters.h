@@ -6,8 +6,8 @@
 
 namespace sparsefluid {
 
-// Rows stay in their slots, and spare ones wait there for keys. Not synchronized. The storage must
-// be resident.
+// Rows stay in their slots, and spare ones wait there for the next keys, whether those are set or
+// looked up. Not synchronized. The storage must be resident.
 class FluidSetters {
  public:
   // Returns the slots. It drops the optimizer state, which described the old keys. A key beyond the
@@ -16,7 +16,11 @@ class FluidSetters {
   // Throws if there are fewer rows than keys.
   void ReplaceRows(RowStorage& storage, const Tensor& rows);
 
-  // Needed once keys have been added or removed, which overwrites the spare rows.
+  // Calls `insert`, which adds up to `count` keys, and gives those the spare rows, in order.
+  void KeepSpareRows(RowStorage& storage, int64_t count, FunctionRef<void()> insert) const;
+  // Spares later insertions that work, once no step can give back the keys that took the rows.
+  void DropSpareRowsIfTaken(const RowStorage& storage);
+  // Needed once keys have been removed or rows have moved, which overwrites the spare rows.
   void DropSpareRows() { spare_until_ = 0; }
 
  private:

@@ -259,9 +259,12 @@ void RowStorage::Draw(std::string_view column, const Uniform& distribution, cons
     const auto task_for = [&]<class From>(const From& chosen) -> kernels::NewRowTask {
       return kernels::DrawNewRow<Stored, From>{chosen, keys, stored};
     };
-    kernels::BackendFor(place_).table->FillNewRows(
-        is_weights && spec_.normal ? task_for(*spec_.normal) : task_for(distribution), range,
-        at_most, stored.width);
+    kernels::NewRowTask task = task_for(distribution);
+    if (is_weights && spec_.normal) {
+      const PortableNormal& normal = *spec_.normal;
+      task = spec_.normal->truncated ? task_for(TruncatedNormal{normal}) : task_for(normal);
+    }
+    kernels::BackendFor(place_).table->FillNewRows(task, range, at_most, stored.width);
   };
   FormatOf(spec_, column).WithStoredType(draw_as);
 }

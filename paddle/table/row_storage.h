@@ -26,7 +26,7 @@ class RowStorage {
   RowStorage(Place place, const TableSpec& spec);
 
   const TableSpec& spec() const { return spec_; }
-  void SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal) {
+  void SetInitializer(const Uniform& uniform, const std::optional<NormalRows>& normal) {
     spec_.initializer = uniform;
     spec_.normal = normal;
   }

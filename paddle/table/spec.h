@@ -45,6 +45,10 @@ struct Tiering {
 // name, so the name decides.
 inline bool IsRowwiseState(std::string_view name) { return name.starts_with("row_"); }
 
+struct NormalRows : PortableNormal {
+  bool truncated = false;  // As TruncatedNormal is.
+};
+
 struct TableSpec {
   DType dtype = DType::kFloat32;  // Of what is read and written, and of the optimizer's state.
   int64_t width = 0;
@@ -52,7 +56,7 @@ struct TableSpec {
   TablePolicy policy;
   Half half = Half::kNone;  // A float32 table may store its rows in 16 bits.
   // If set, it draws every new row, in place of `initializer` and of any lookup's own.
-  std::optional<PortableNormal> normal;
+  std::optional<NormalRows> normal;
   Tiering tiering = {};
 
   RowFormat format() const { return {dtype, width, half}; }

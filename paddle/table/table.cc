@@ -57,7 +57,7 @@ void Table::MoveTo(Place place) {
   contents_->MoveTo(place);
 }
 
-void Table::SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal) {
+void Table::SetInitializer(const Uniform& uniform, const std::optional<NormalRows>& normal) {
   const std::shared_lock no_fork(ForkBarrier::Get());
   const std::lock_guard step(contents_->step_mutex);
   const std::unique_lock lock(contents_->row_mutex);

@@ -38,7 +38,7 @@ class Table final : public Store {
   uint64_t layout() const override;
   void MoveTo(Place place) override;
   // The one part of the spec that can change. The caller must not hold a StepLock.
-  void SetInitializer(const Uniform& uniform, const std::optional<PortableNormal>& normal);
+  void SetInitializer(const Uniform& uniform, const std::optional<NormalRows>& normal);
 
   using Store::Find;
   PinnedRows Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const override;

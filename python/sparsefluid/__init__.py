@@ -6,6 +6,7 @@ from . import (
     _native,
     backward,
     clip,
+    contrib,
     core,
     distributed,
     features,
@@ -24,8 +25,9 @@ from . import (
     unique_name,
 )
 from ._feeding._datasets import DatasetFactory, InMemoryDataset, QueueDataset
-from ._from_fluid import explain_absent_names as _explain_absent_names
-from ._from_fluid import require_version
+from ._from_fluid._absent import explain_absent_names as _explain_absent_names
+from ._from_fluid._hints import device_guard, name_scope, require_version
+from ._from_fluid._module_paths import add_module_paths as _add_module_paths
 from ._graph._parameters import ParamAttr
 from ._graph._program import Block as _Block
 from ._graph._program import Op as _Op
@@ -84,6 +86,7 @@ __all__ = [
     "backward",
     "batch",
     "clip",
+    "contrib",
     "core",
     "cpu_places",
     "create_lod_tensor",
@@ -91,6 +94,7 @@ __all__ = [
     "data",
     "default_main_program",
     "default_startup_program",
+    "device_guard",
     "distributed",
     "embedding",
     "features",
@@ -105,6 +109,7 @@ __all__ = [
     "load_op_library",
     "load_program_state",
     "metrics",
+    "name_scope",
     "nets",
     "one_hot",
     "onnx",
@@ -121,10 +126,11 @@ __all__ = [
     "unique_name",
 ]
 
+_add_module_paths(_sys.modules[__name__], layers)
 _explain_absent_names(
     _sys.modules[__name__],
     *(backward, clip, core, distributed, initializer, io, layers, metrics, nets, op, optimizer),
-    *(onnx, profiler, regularizer, unique_name),
+    *(contrib, contrib.layers, onnx, profiler, regularizer, unique_name),
     *(DataFeeder, Executor, LoDTensor, ParamAttr, Program, Scope, Variable, _Block, _Op),
     *(core.SelectedRows, optimizer._Minimizer),
     *(incubate, reader, CompiledProgram, InMemoryDataset, ParallelExecutor, QueueDataset),

@@ -11,7 +11,20 @@ from typing import Any
 
 from ._calls import suggests_keywords
 
-__all__ = ["Constant", "Normal", "Uniform", "Xavier"]
+__all__ = [
+    "MSRA",
+    "Constant",
+    "ConstantInitializer",
+    "MSRAInitializer",
+    "Normal",
+    "NormalInitializer",
+    "TruncatedNormal",
+    "TruncatedNormalInitializer",
+    "Uniform",
+    "UniformInitializer",
+    "Xavier",
+    "XavierInitializer",
+]
 
 
 class _Initializer(abc.ABC):
@@ -21,13 +34,12 @@ class _Initializer(abc.ABC):
 
     def _table_attrs(self, derived_seed: int) -> dict[str, Any]:
         """The attributes from which a growing table draws new rows."""
-        name = type(self).__name__
-        raise ValueError(f"a growing table starts from Constant or Uniform, not {name}")
+        raise ValueError(f"a growing table has no size, so it cannot use {type(self).__name__}")
 
 
 class Constant(_Initializer):
     @suggests_keywords
-    def __init__(self, value: float = 0.0) -> None:
+    def __init__(self, value: float = 0.0, force_cpu: bool = False) -> None:
         self._value = value
 
     def _op(self, shape: Sequence[int], derived_seed: int) -> tuple[str, dict[str, Any]]:
@@ -53,16 +65,61 @@ class Uniform(_Initializer):
 
 
 class Normal(_Initializer):
+    """Draws with mean `loc` and standard deviation `scale`."""
+
+    _op_type, _distribution = "gaussian_random", "normal"
+
     @suggests_keywords
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
         self._loc, self._scale, self._seed = loc, scale, seed
 
     def _op(self, shape: Sequence[int], derived_seed: int) -> tuple[str, dict[str, Any]]:
         seed = self._seed or derived_seed
-        return "gaussian_random", {"mean": self._loc, "std": self._scale, "seed": seed}
+        return self._op_type, {"mean": self._loc, "std": self._scale, "seed": seed}
+
+    def _table_attrs(self, derived_seed: int) -> dict[str, Any]:
+        # Lookups know only bounds. A table that no startup program or checkpoint has made draws
+        # between these, which give the same mean and deviation.
+        reach = math.sqrt(3) * abs(self._scale)
+        bounds = {"min": self._loc - reach, "max": self._loc + reach}
+        return {"distribution": self._distribution, **bounds, **self._op((), derived_seed)[1]}
 
 
-class Xavier(_Initializer):
+class TruncatedNormal(Normal):
+    """Like `Normal`, but draws again when a value is over two `scale` from `loc`."""
+
+    _op_type, _distribution = "truncated_gaussian_random", "truncated_normal"
+
+
+class _ByFans(_Initializer):
+    """Draws with variance 2 / the sum of some fans: the inputs and outputs of one unit."""
+
+    def __init__(self, uniform: bool, fans: Sequence[int | None], seed: int) -> None:
+        if any(fan is not None and fan < 0 for fan in fans):
+            raise ValueError(f"a fan cannot be negative, as in {list(fans)}")
+        self._uniform, self._fans, self._seed = uniform, fans, seed
+
+    def _op(self, shape: Sequence[int], derived_seed: int) -> tuple[str, dict[str, Any]]:
+        own = (shape[0], shape[-1])
+        if len(shape) > 2:  # A convolution's filters: [outputs, inputs, *window].
+            own = (math.prod(shape[1:]), shape[0] * math.prod(shape[2:]))
+        total = sum(given or fan for given, fan in zip(self._fans, own, strict=False))
+        return self._spread_over(total)._op(shape, derived_seed)
+
+    def _table_attrs(self, derived_seed: int) -> dict[str, Any]:
+        if not all(self._fans):
+            name = type(self).__name__
+            raise ValueError(f"a growing table has no size, so {name} must be given its fans")
+        return self._spread_over(sum(filter(None, self._fans)))._table_attrs(derived_seed)
+
+    def _spread_over(self, fans: int) -> _Initializer:
+        bound = math.sqrt(6 / max(fans, 1))
+        if self._uniform:
+            return Uniform(-bound, bound, self._seed)
+        return Normal(0.0, math.sqrt(2 / max(fans, 1)), self._seed)
+
+
+class Xavier(_ByFans):
     """Draws with variance 2 / (fan_in + fan_out). The fans default to a matrix's two sizes."""
 
     @suggests_keywords
@@ -73,11 +130,16 @@ class Xavier(_Initializer):
         fan_out: int | None = None,
         seed: int = 0,
     ) -> None:
-        self._uniform, self._fan_in, self._fan_out, self._seed = uniform, fan_in, fan_out, seed
+        super().__init__(uniform, (fan_in, fan_out), seed)
 
-    def _op(self, shape: Sequence[int], derived_seed: int) -> tuple[str, dict[str, Any]]:
-        fans = max((self._fan_in or shape[0]) + (self._fan_out or shape[-1]), 1)
-        bound = math.sqrt(6 / fans)
-        if self._uniform:
-            return Uniform(-bound, bound, self._seed)._op(shape, derived_seed)
-        return Normal(0.0, math.sqrt(2 / fans), self._seed)._op(shape, derived_seed)
+
+class MSRA(_ByFans):
+    """He's initializer, for ReLU: it draws with variance 2 / fan_in."""
+
+    @suggests_keywords
+    def __init__(self, uniform: bool = True, fan_in: int | None = None, seed: int = 0) -> None:
+        super().__init__(uniform, (fan_in,), seed)
+
+
+ConstantInitializer, UniformInitializer, NormalInitializer = Constant, Uniform, Normal
+TruncatedNormalInitializer, XavierInitializer, MSRAInitializer = TruncatedNormal, Xavier, MSRA

@@ -28,7 +28,7 @@ from ._graph._program import (
 from ._graph._training_alone import check_new_updates, has_optimizer
 from ._graph._updating import Pairs, updating
 from .backward import append_backward
-from .clip import _GradientClip
+from .clip import _GradientClip, append_gradient_clip_ops
 from .initializer import Constant
 from .layers._steps import step_number
 from .regularizer import _checked, _Regularizer
@@ -134,7 +134,7 @@ class _Optimizer(_Minimizer):
         self._attrs: dict[str, Any] = {}
 
     def _apply(self, pairs: Pairs, skip: Variable | None) -> list[Op]:
-        pairs = self._clip(pairs) if self._clip else pairs
+        pairs = (self._clip or append_gradient_clip_ops)(pairs)
         dtypes = sorted({parameter.dtype.name for parameter, _ in pairs})
         rates = {dtype: self._rate_variable(dtype) for dtype in dtypes}
         return [self._update(p, grad, rates[p.dtype.name], skip) for p, grad in pairs]
@@ -149,7 +149,7 @@ class _Optimizer(_Minimizer):
         self, parameter: Variable, gradient: Variable, rate: Variable, skip: Variable | None
     ) -> Op:
         program = parameter.block.program
-        rate_factor, add_decay = program._update_options.get(parameter.name, UpdateOptions())
+        rate_factor, add_decay, _ = program._update_options.get(parameter.name, UpdateOptions())
         if add_decay:
             gradient = add_decay(gradient, parameter)
         elif self._regularizer:

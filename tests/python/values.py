@@ -105,21 +105,38 @@ def assert_close(actual, expected, tolerance=0.0):
         np.testing.assert_allclose(actual.values, expected.values, tolerance, tolerance)
 
 
+def _mix(z):
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
 def drawn_bits(seed, keys, columns):
     """The random bits of docs/formats.md, [keys, columns], written apart from the C++."""
     step = np.uint64(0x9E3779B97F4A7C15)
-
-    def mix(z):
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        return z ^ (z >> np.uint64(31))
-
     seed, keys = (np.asarray(x, np.int64).reshape(-1, 1).view(np.uint64) for x in (seed, keys))
-    return mix(mix(mix(seed + step) ^ keys) + np.arange(1, columns + 1, dtype=np.uint64) * step)
+    return _mix(_mix(_mix(seed + step) ^ keys) + np.arange(1, columns + 1, dtype=np.uint64) * step)
 
 
 def drawn(seed, keys, columns):
     return (drawn_bits(seed, keys, columns) >> np.uint64(40)) * 2.0**-24
+
+
+def normal_draws(seed, keys, columns, limit=np.inf):
+    """The standard normal draws of docs/formats.md, truncated at `limit`."""
+    bits = drawn_bits(seed, keys, columns)
+    while True:
+        u, v = (((half & np.uint64(2**31 - 1)) + 0.5) / 2**31 for half in (bits >> 32, bits))
+        fraction, exponent = np.frexp(u)
+        s, x, a, b = (fraction - 1) / (fraction + 1), np.pi * (v - 0.5), 0, 1
+        for n in range(17, 0, -2):
+            a = 1 / n + s * s * a
+        for n in range(13, 1, -2):
+            b = 1 - x * x * (1 / (n * (n - 1))) * b
+        draws = np.sqrt(-2 * (exponent * 0.6931471805599453 + 2 * s * a)) * (x * b)
+        if (abs(draws) <= limit).all():
+            return draws
+        bits = np.where(abs(draws) <= limit, bits, _mix(bits + np.uint64(1)))
 
 
 def new_rows(seed, keys, width, low, high):

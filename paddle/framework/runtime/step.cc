@@ -28,6 +28,8 @@ std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fa
       return Str(found, *check.container, " has shape ", check.container->meta.dims);
     case IdCheck::kChoiceOf:
       return Str(found, "it must be in [0, ", check.limit, ")");
+    case IdCheck::kProbability:
+      return Str("row ", fault.position, " of ", ids, " is not a probability, from 0 to 1");
     case IdCheck::kSectionOf:
       break;
   }

@@ -46,7 +46,10 @@ Json ToJson(const TableHead& head) {
     object[name] = std::is_integral_v<T> ? Json(number) : RealAsJson(static_cast<double>(number));
   });
   for (const auto& [name, initial] : head.states) object["states"][name] = RealAsJson(initial);
-  if (const auto& normal = head.spec.normal) object["normal"] = {normal->mean, normal->deviation};
+  if (const auto& normal = head.spec.normal) {
+    object["normal"] = {normal->mean, normal->deviation};
+    if (normal->truncated) object["truncated"] = true;
+  }
   return object;
 }
 
@@ -65,7 +68,8 @@ TableHead HeadFrom(const Json& object) {
   if (object.contains("normal")) {
     const auto normal = Field<std::vector<double>>(object, "normal");
     Require(normal.size() == 2, "it is damaged: \"normal\" is not a mean and a deviation");
-    head.spec.normal = PortableNormal{normal[0], normal[1], head.spec.initializer.seed};
+    head.spec.normal = NormalRows{{normal[0], normal[1], head.spec.initializer.seed},
+                                  object.contains("truncated")};
   }
   return head;
 }

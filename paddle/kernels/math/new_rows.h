@@ -35,7 +35,8 @@ struct DrawNewRow {
 };
 
 template <class... Stored>
-using DrawsOf = std::variant<DrawNewRow<Stored, Uniform>..., DrawNewRow<Stored, PortableNormal>...>;
+using DrawsOf = std::variant<DrawNewRow<Stored, Uniform>..., DrawNewRow<Stored, PortableNormal>...,
+                             DrawNewRow<Stored, TruncatedNormal>...>;
 using NewRowTask = DrawsOf<float, double, Float16, BFloat16>;
 
 }  // namespace sparsefluid::kernels

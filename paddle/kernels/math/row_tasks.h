@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "paddle/kernels/math/auc_tasks.h"
 #include "paddle/kernels/math/counter_tasks.h"
 #include "paddle/kernels/math/image/pool_tasks.h"
 #include "paddle/kernels/math/index_tasks.h"
@@ -16,9 +17,10 @@
 namespace sparsefluid::kernels {
 
 template <class T>
-using RowTask =
-    std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>, LabelLoss<T>, LabelLossGrad<T>,
-                 PairLoss<T>, PairLossGrad<T>, MarkHits<T>, KeepLargest<T>, ListWindows, NumberRows,
-                 ClaimRows, DropOverwritten, CountUp, MoveAverage<T>, PoolWindowsGrad<T>>;
+using RowTask = std::variant<DrawRows<T, Uniform>, DrawRows<T, Normal>,
+                             DrawRows<T, TruncatedNormal>, LabelLoss<T>, LabelLossGrad<T>,
+                             PairLoss<T>, PairLossGrad<T>, MarkHits<T>, CountScore<T>, SlideWindow,
+                             AreaUnderCurve, KeepLargest<T>, ListWindows, NumberRows, ClaimRows,
+                             DropOverwritten, CountUp, MoveAverage<T>, PoolWindowsGrad<T>>;
 
 }  // namespace sparsefluid::kernels

@@ -19,7 +19,8 @@ void RegisterLookupSparseTable(OpRegistry& ops) {
   OpSchema& schema =
       ops.Add("lookup_sparse_table",
               "Out[i] is W's row for the key Ids[i]. Absent keys are appended, in order of first "
-              "appearance, with values that depend only on the seed, the key and the column.")
+              "appearance. They take any rows of W's value that have no key yet, and then values "
+              "that depend only on the seed, the key and the column.")
           .Input("W", "The growing table. A plain SelectedRows becomes one.",
                  {.form = Form::kTable, .rank = 2, .changed = true})
           .Input("Ids", "Keys: any 64-bit values.", {.elements = Elements::kIds})

@@ -4,13 +4,21 @@
 namespace sparsefluid::operators {
 namespace {
 
+std::optional<NormalRows> NormalRowsOf(const OpContext& c) {
+  const auto& name = c.Attr<std::string>("distribution");
+  if (name == "uniform") return std::nullopt;
+  Require(name == "normal" || name == "truncated_normal",
+          "distribution must be uniform, normal or truncated_normal, not ", name);
+  return NormalRows{NormalOf<PortableNormal>(c), name == "truncated_normal"};
+}
+
 TableSpec SpecOf(const OpContext& c) {
   const TablePolicy policy{c.Attr<int64_t>("min_count"), c.Attr<int64_t>("max_waiting"),
                            c.Attr<int64_t>("ttl_steps"), c.Attr<int64_t>("max_keys"),
                            EvictionRuleNamed(c.Attr<std::string>("eviction"))};
   const Tiering tiering{c.Attr<int64_t>("memory_limit"), c.Attr<std::string>("spill_dir")};
   return Checked({DTypeAttr(c), c.Attr<int64_t>("width"), UniformOf(c), policy,
-                  HalfNamed(c.Attr<std::string>("stored_as")), std::nullopt, tiering});
+                  HalfNamed(c.Attr<std::string>("stored_as")), NormalRowsOf(c), tiering});
 }
 
 void InferCreateTable(InferContext& c) {
@@ -43,8 +51,10 @@ void RegisterCreateTable(OpRegistry& ops) {
           .Attr("memory_limit", int64_t{0}, "The bytes beyond which rows spill; 0 for no limit.")
           .Attr("spill_dir", std::string(), "The folder that they spill to.")
           .Attr("stored_as", std::string(),
-                "`float16` or `bfloat16`, to halve a float32 table's rows.");
-  AddUniformAttrs(AddDTypeAttr(schema))
+                "`float16` or `bfloat16`, to halve a float32 table's rows.")
+          .Attr("distribution", std::string("uniform"),
+                "Of new rows. `normal` and `truncated_normal` take the place of a lookup's own.");
+  AddNormalAttrs(AddUniformAttrs(AddDTypeAttr(schema)))
       .PerSample()
       .Infer(InferCreateTable)
       .NoGrad()

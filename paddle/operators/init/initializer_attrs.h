@@ -25,6 +25,19 @@ inline Uniform UniformOf(const OpContext& c) {
   return uniform;
 }
 
+inline OpSchema& AddNormalAttrs(OpSchema& schema) {
+  return schema.Attr("mean", 0.0, "The mean.").Attr("std", 1.0, "The standard deviation.");
+}
+
+template <class Distribution>
+Distribution NormalOf(const OpContext& c) {
+  Distribution normal;
+  normal.mean = c.Attr<double>("mean");
+  normal.deviation = c.Attr<double>("std");
+  normal.seed = c.Attr<int32_t>("seed");
+  return normal;
+}
+
 inline OpSchema& AddDTypeAttr(OpSchema& schema) {
   return schema.Attr("dtype", FluidCodeOf(DType::kFloat32),
                      "5 for float32, 6 for float64, 2 for int32, 3 for int64 or 0 for bool.");

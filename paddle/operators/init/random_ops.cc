@@ -23,9 +23,12 @@ struct UniformKernel final : OpKernel {
 
 template <class T>
 struct GaussianKernel final : OpKernel {
-  void Compute(KernelContext& c) const override {
-    Draw<T>(c, Normal{c.Attr<double>("mean"), c.Attr<double>("std"), c.Attr<int32_t>("seed")});
-  }
+  void Compute(KernelContext& c) const override { Draw<T>(c, NormalOf<Normal>(c)); }
+};
+
+template <class T>
+struct TruncatedGaussianKernel final : OpKernel {
+  void Compute(KernelContext& c) const override { Draw<T>(c, NormalOf<TruncatedNormal>(c)); }
 };
 
 }  // namespace
@@ -35,10 +38,14 @@ void RegisterRandomOps(OpRegistry& ops) {
                               "Draws a tensor. Row i is the row that a growing table gives key i."))
       .Ignores({"diag_step", "diag_val"})
       .FloatKernels<UniformKernel>();
-  AddSeedAttr(AddRandomOp(ops, "gaussian_random", "Draws a tensor from a normal distribution.")
-                  .Attr("mean", 0.0, "The mean.")
-                  .Attr("std", 1.0, "The standard deviation."))
+  AddSeedAttr(AddNormalAttrs(AddRandomOp(ops, "gaussian_random",
+                                         "Draws a tensor from a normal distribution.")))
       .FloatKernels<GaussianKernel>();
+  AddSeedAttr(
+      AddNormalAttrs(AddRandomOp(
+          ops, "truncated_gaussian_random",
+          "Draws a tensor from a normal distribution, but only within two `std` of the mean.")))
+      .FloatKernels<TruncatedGaussianKernel>();
 }
 
 }  // namespace sparsefluid::operators

@@ -189,6 +189,7 @@ void RegisterSum(OpRegistry& ops) {
           "For a SelectedRows result: distinct, ascending ids. If false, the inputs' rows in turn.")
       .Attr("height", int64_t{-1}, "That result's height, if the inputs' heights may differ.")
       .Attr("by_position", false, "Adds the values of SelectedRows that have the same rows.")
+      .Ignores({"height_sections"})
       .PerSample()
       .Replayable()
       .Family(OpFamily::kSum)

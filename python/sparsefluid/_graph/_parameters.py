@@ -54,6 +54,11 @@ def create_state(
     return _declare(desc, *_tensor_op(desc, initializer))
 
 
+def initialize(variable: Variable, initializer: _Initializer) -> None:
+    """Has the startup program fill a variable that the main program has declared."""
+    _declare(variable._desc, *_tensor_op(variable._desc, initializer))
+
+
 def create_parameter(
     attr: ParamAttrLike, key: str, shape: Sequence[int], dtype: DTypeLike, default: _Initializer
 ) -> Variable:
@@ -81,12 +86,11 @@ def create_table(
     # The first of the layers that share a table decides its options.
     op = default_startup_program()._first_to_write("Out", table.name)
     if op is not None and op.type == "create_table":
-        first = op.attrs
-        draw = {name: first[name] for name in ("min", "max", "seed")}
+        draw = first = op.attrs
         if differing := [name for name, value in options.items() if first[name] != value]:
             name = differing[0].replace("stored_as", "dtype")
             raise ValueError(f'the first layer on "{table.name}" gave it another {name}')
-    return table, draw
+    return table, {name: draw[name] for name in ("min", "max", "seed") if name in draw}
 
 
 def _as_attr(attr: ParamAttrLike) -> ParamAttr:

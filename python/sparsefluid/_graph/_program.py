@@ -244,6 +244,8 @@ class UpdateOptions(NamedTuple):
     rate_factor: float = 1.0
     # Takes the gradient and the parameter, and returns the gradient with the decay.
     add_decay: Callable[[Variable, Variable], Variable] | None = None
+    # Takes pairs of a parameter and its gradient, and returns them clipped.
+    clip: Callable[..., list[tuple[Variable, Variable]]] | None = None
 
 
 class _WriterIndex:

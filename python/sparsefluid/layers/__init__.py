@@ -40,6 +40,7 @@ from ._images import batch_norm, conv2d, pool2d
 from ._inputs import create_global_var, create_parameter, data
 from ._losses import (
     accuracy,
+    auc,
     bpr_loss,
     cross_entropy,
     huber_loss,
@@ -140,6 +141,7 @@ __all__ = [
     "accuracy",
     "assign",
     "attention",
+    "auc",
     "batch_norm",
     "bpr_loss",
     "cast",

@@ -33,9 +33,9 @@ def sparse_embedding(
     """Looks keys up in a table that grows as they appear. Every 64-bit value is a key.
 
     `size` is the width, or Fluid's `[anything, width]`. The result has the shape of `input`, less a
-    final 1, and then the width. Rows start uniform in ±0.01, unless `param_attr` has a Constant or
-    Uniform initializer. `padding_idx` is a literal key, -1 included, that reads as zeros. In a
-    program cloned for test, an unseen key reads as zeros and is not added.
+    final 1, and then the width. Rows start uniform in ±0.01, unless `param_attr` has an
+    initializer. `padding_idx` is a literal key, -1 included, that reads as zeros. In a program
+    cloned for test, an unseen key reads as zeros and is not added.
 
     A key gets its row once it has been seen `min_count` times; `max_waiting` keys, by default 2^22,
     can be counted at once. It is dropped after `ttl_steps` steps without it, or as the least
@@ -94,7 +94,7 @@ def embedding(
     `is_sparse` makes the table's gradient a SelectedRows. `padding_idx` is a row that reads as
     zeros, counted from the end if negative.
     """
-    return _fixed_lookup(
+    return fixed_lookup(
         "lookup_table", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype
     )
 
@@ -110,12 +110,12 @@ def embedding_v2(
     dtype: DTypeLike = "float32",
 ) -> Variable:
     """Like `layers.embedding`, for ids of any shape, to which the width is appended."""
-    return _fixed_lookup(
+    return fixed_lookup(
         "lookup_table_v2", input, size, is_sparse, is_distributed, padding_idx, param_attr, dtype
     )
 
 
-def _fixed_lookup(
+def fixed_lookup(
     type: str,
     ids: Variable,
     size: Sequence[int],
@@ -124,12 +124,13 @@ def _fixed_lookup(
     padding_idx: int | None,
     param_attr: ParamAttrLike,
     dtype: DTypeLike,
+    prefix: str | None = None,
 ) -> Variable:
     if np.shape(size) != (2,):
         raise ValueError(f"size must be [rows, width], not {size}; sparse_embedding needs no rows")
     if padding_idx is not None and not -size[0] <= padding_idx < size[0]:
         raise ValueError(f"padding_idx is {padding_idx}, but the table has {size[0]} rows")
-    prefix = unique_name.generate("embedding")
+    prefix = prefix or unique_name.generate("embedding")
     return call_op(
         type,
         prefix,

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from .. import unique_name
-from .._graph._program import Variable, call_op, new_output
+from .._graph._parameters import create_state
+from .._graph._program import Variable, call_op, default_main_program, new_output
 from .._types import DTypeLike
+from ..initializer import Constant
 from ._building import layer, outputs_of, without_gradient
 from ._elementwise import cast, relu, scale
 from ._reductions import reduce_mean, reduce_sum, topk
@@ -228,3 +230,41 @@ def accuracy(
         Total=new_output(prefix) if total is None else total,
     )
     return without_gradient(share)
+
+
+@layer
+def auc(
+    input: Variable,
+    label: Variable,
+    curve: str = "ROC",
+    num_thresholds: int = 4095,
+    topk: int = 1,
+    slide_steps: int = 1,
+) -> tuple[Variable, Variable, list[Variable]]:
+    """The area under the ROC curve, from a histogram of the last column of `input`, a probability.
+
+    Returns the area over all steps so far, the area over the last `slide_steps` (0 for all), and
+    four variables of state. Set those to zeros to start afresh. In a job, all ranks' samples count.
+    """
+    if topk != 1 or slide_steps < 0:
+        raise ValueError(
+            f"topk must be 1, and slide_steps at least 0, not {topk} and {slide_steps}"
+        )
+    prefix, main = unique_name.generate("auc"), default_main_program()
+    counts = call_op(
+        "count_scores", prefix, Predict=input, Label=label, num_thresholds=num_thresholds
+    )
+    bins, areas, states = num_thresholds + 1, [], []
+    for steps in (slide_steps, 0):
+        shape = [(steps + 1) * bins + 1] if steps else [1, bins]
+        names = [
+            main._fresh_name("_generated_var") for _ in range(2)
+        ]  # Scripts reset them by name.
+        positives, negatives = (create_state(name, shape, "int64", Constant()) for name in names)
+        states += positives, negatives
+        common = {"Counts": counts, "StatPos": positives, "StatNeg": negatives, "curve": curve}
+        common |= {"num_thresholds": num_thresholds, "slide_steps": steps}
+        areas.append(without_gradient(call_op("auc", prefix, **common)))
+        # The update is an op of its own, so that it runs last, once the step has succeeded.
+        main._append("auc", {"StatPosOut": positives, "StatNegOut": negatives, **common})
+    return areas[1], areas[0], states

@@ -186,8 +186,8 @@ def test_a_layer_fails_on_the_users_line_and_can_be_called_again():
         (lambda x: layers.embedding(x, [9, 2], padding_idx=9), "the table has 9 rows"),
         (lambda x: layers.sparse_embedding(x, 0), "width must be positive"),
         (
-            lambda x: layers.sparse_embedding(x, 2, param_attr=fluid.initializer.Normal()),
-            "Constant or Uniform, not Normal",
+            lambda x: layers.sparse_embedding(x, 2, param_attr=fluid.initializer.Xavier()),
+            "no size, so Xavier must be given its fans",
         ),
         (lambda x: fluid.Program.parse_from_string(b"\xff\xff"), "not a serialized program"),
     ],

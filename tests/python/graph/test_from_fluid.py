@@ -1,9 +1,12 @@
 """A script for Fluid 1.x, with Fluid's own argument names and orders. Only its import is ours."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import sparsefluid as fluid
+from values import Rows, assert_close, put, read_rows
 
 OPTIMIZERS = {
     "SGD": {"learning_rate": 0.5},
@@ -132,9 +135,9 @@ def test_an_op_test_sets_up_a_scope_by_hand(place):
     ("owner", "name"),
     [
         (lambda: fluid, "DistributeTranspiler"),
-        (lambda: fluid.layers, "conv2d"),
-        (lambda: fluid.optimizer, "RMSProp"),
-        (lambda: fluid.initializer, "MSRA"),
+        (lambda: fluid.layers, "beam_search"),
+        (lambda: fluid.optimizer, "Dpsgd"),
+        (lambda: fluid.initializer, "Bilinear"),
         (lambda: fluid.io, "default_collate_fn"),
         (lambda: fluid.core, "CUDAPinnedPlace"),
         (lambda: fluid.profiler, "start_profiler"),
@@ -142,7 +145,7 @@ def test_an_op_test_sets_up_a_scope_by_hand(place):
         (lambda: fluid.regularizer, "WeightDecayRegularizer"),
         (lambda: fluid.unique_name, "switch"),
         (lambda: fluid.QueueDataset(), "set_hdfs_config"),
-        (lambda: fluid.data("x", [1]), "astype"),
+        (lambda: fluid.data("x", [1]), "numpy"),
         (lambda: fluid.Program(), "current_block"),
         (lambda: fluid.Program().global_block(), "create_parameter"),
         (lambda: fluid.optimizer.SGD(1), "backward"),
@@ -179,3 +182,79 @@ def test_variables_are_found_in_lists_sets_and_dicts():
     assert (again in [y, "x", None, x], again in {x}, {x: 1, "x": 2}[again]) == (True, True, 1)
     assert (cloned in [x, y], [y, x].index(again), [x, y] == [again, y]) == (False, 1, True)
     assert (bool(x == again), bool(x != again), bool(x != y)) == (True, False, True)
+
+
+@pytest.mark.parametrize("keys_come_first", [True, False])
+def test_new_keys_take_the_rows_that_were_set_before_them(place, keys_come_first):
+    scope = fluid.core.Scope()
+    weights = scope.var("W").get_selected_rows()
+
+    def look_up(keys, **attrs):
+        scope.var("Ids").get_tensor().set(np.array(keys), place)
+        lookup = {"W": "W", "Ids": "Ids", "Out": "Out", "min": -1.0, "max": -1.0, **attrs}
+        fluid.op.Operator("lookup_sparse_table", **lookup).run(scope, place)
+        return np.array(scope.var("Out").get_tensor())[:, 0].tolist()
+
+    if not keys_come_first:
+        weights.get_tensor().set(np.zeros((0, 1), "float32"), place)
+        look_up([3])
+    calls = [
+        lambda: weights.set_rows([7]),
+        lambda: weights.get_tensor().set(np.float32([[1], [2], [3], [4], [5]]), place),
+    ]
+    for call in calls if keys_come_first else calls[::-1]:
+        call()
+    assert look_up([900, 7, 5, 900]) == [2, 1, 3, 2]
+    assert look_up([5, 8], is_test=True) == [3, 0]
+    assert look_up([8, 5, 9, 10]) == [4, 3, 5, -1]
+    assert weights.rows() == [7, 900, 5, 8, 9, 10]
+
+
+def test_a_failed_step_leaves_the_rows_that_wait_for_keys(place):
+    keys, label = (fluid.data(name, [-1, 1], "int64") for name in ("keys", "label"))
+    rows = fluid.layers.sparse_embedding(keys, 1, param_attr="w")
+    fetches = [rows, fluid.layers.cross_entropy(rows, label)]
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    table = fluid.global_scope().var("w").get_selected_rows()
+    table.get_tensor().set(np.float32([[1], [2]]), place)
+    with pytest.raises(fluid.Error, match="has 1 classes"):
+        exe.run(feed={"keys": [4, 5, 6], "label": [0, 0, 3]}, fetch_list=fetches)
+    found, _ = exe.run(feed={"keys": [6, 4], "label": [0, 0]}, fetch_list=fetches)
+    assert found.tolist() == [[1], [2]]
+
+
+def test_sum_takes_the_attributes_of_the_split_that_it_undoes(place):
+    scope = fluid.core.Scope()
+    put(scope, place, a=Rows([0, 5], np.ones((2, 1)), 10), b=Rows([2, 0], np.ones((2, 1)), 10))
+    fluid.op.Operator("sum", X=["a", "b"], Out="out", height_sections=[5, 5]).run(scope, place)
+    assert_close(read_rows("out", scope), Rows([0, 2, 5], np.array([[2.0], [1], [1]]), 10))
+
+
+def test_fluids_modules_can_be_imported():
+    import sparsefluid.layers.control_flow as cf
+    from sparsefluid.framework import Parameter, Program
+    from sparsefluid.layers.tensor import Variable, cast
+
+    import sparsefluid as paddle
+
+    assert (Program, Variable, cast) == (fluid.Program, fluid.Variable, fluid.layers.cast)
+    assert paddle.fluid.param_attr.ParamAttr is fluid.ParamAttr
+    assert isinstance(fluid.layers.nn.create_parameter([1], "float32"), Parameter)
+    assert not isinstance(fluid.data("x", [1]), Parameter)
+    assert not [name for name in sys.modules if name.split(".")[0] == "paddle"]
+    with pytest.raises(AttributeError, match=r"from-fluid\.md"):
+        cf.While  # noqa: B018
+
+
+def test_shuffle_batch_changes_its_order_each_step_and_passes_gradients_back(place):
+    x = fluid.layers.data("x", [2, 1], stop_gradient=False)
+    shuffled = fluid.contrib.layers.shuffle_batch(x)
+    fluid.append_backward(fluid.layers.reduce_sum(fluid.layers.square(shuffled)))
+    exe, values = fluid.Executor(place), np.arange(20, dtype="float32").reshape(10, 2, 1)
+    exe.run(fluid.default_startup_program())
+    first, second = (exe.run(None, {"x": values}, [shuffled, "x@GRAD"]) for _ in range(2))
+    assert first[0].shape == values.shape
+    assert sorted(first[0].ravel()) == sorted(second[0].ravel()) == list(range(20))
+    assert first[0].tolist() != second[0].tolist()
+    np.testing.assert_array_equal(first[1], 2 * values)

@@ -4,7 +4,7 @@ import pytest
 import models
 import sparsefluid as fluid
 from sparsefluid import initializer, layers
-from values import new_rows, read_tensor
+from values import new_rows, normal_draws, read_tensor
 
 
 @pytest.mark.parametrize(("padding_idx", "expected"), [(None, 2), (-1, 0), (1, 0), (0, 2)])
@@ -65,6 +65,9 @@ def test_initializers_have_their_distributions(place):
         "xavier": (None, 0, np.sqrt(2 / 500)),
         "xavier_normal": (initializer.Xavier(uniform=False, fan_in=700), 0, np.sqrt(2 / 1000)),
         "normal": (initializer.Normal(3, 2), 3, 2),
+        "truncated": (initializer.TruncatedNormal(3, 2), 3, 2 * 0.8796),
+        "msra": (initializer.MSRA(), 0, np.sqrt(2 / 200)),
+        "msra_normal": (initializer.MSRA(uniform=False, fan_in=50), 0, np.sqrt(2 / 50)),
         "uniform": (initializer.Uniform(1, 2), 1.5, np.sqrt(1 / 12)),
     }
     for name, (how, _, _) in chosen.items():
@@ -73,6 +76,30 @@ def test_initializers_have_their_distributions(place):
     for name, (_, mean, deviation) in chosen.items():
         assert read_tensor(name).mean() == pytest.approx(mean, abs=deviation / 50)
         assert read_tensor(name).std() == pytest.approx(deviation, rel=0.02)
+
+
+def test_a_filters_fans_count_its_window(place):
+    for how in (initializer.Xavier(), initializer.MSRA()):
+        layers.create_parameter([40, 10, 3, 5], "float32", type(how).__name__, None, False, how)
+    models.started(place)
+    assert read_tensor("Xavier").max() == pytest.approx(np.sqrt(6 / (150 + 600)), rel=0.01)
+    assert read_tensor("MSRA").max() == pytest.approx(np.sqrt(6 / 150), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("how", "limit"), [(initializer.Normal, np.inf), (initializer.TruncatedNormal, 2)]
+)
+def test_a_table_draws_normal_rows_also_after_a_checkpoint(target, tmp_path, how, limit):
+    keys = layers.data("keys", [1], dtype="int64")
+    rows = layers.sparse_embedding(keys, 9, param_attr=how(1, 0.5, seed=7))
+    exe = models.started(target)
+    [before] = exe.run(feed={"keys": np.arange(-20, 0)}, fetch_list=[rows])
+    fluid.io.save_checkpoint(exe, tmp_path)
+    with fluid.scope_guard(fluid.Scope()):
+        fluid.io.load_checkpoint(exe, tmp_path)
+        [after] = exe.run(feed={"keys": np.arange(20)}, fetch_list=[rows])
+    expected = 1 + 0.5 * normal_draws(7, range(-20, 20), 9, limit)
+    assert np.vstack([before, after]).tobytes() == expected.astype(np.float32).tobytes()
 
 
 def test_new_rows_match_their_golden_values_to_the_bit(target):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from values import Dense, Rows, drawn, new_rows
+from values import Dense, Rows, drawn, new_rows, normal_draws, drawn_bits
 
 from .case import WIDTHS, OpCase, floats
 
@@ -24,6 +24,18 @@ def normal(shape, dtype, mean, std, seed):
     draws = drawn(seed, range(shape[0]), 2 * math.prod(shape[1:]))
     standard = np.sqrt(-2 * np.log(1 - draws[:, ::2])) * np.cos(2 * np.pi * draws[:, 1::2])
     return mean + std * standard.reshape(shape)
+
+
+def truncated_normal(shape, dtype, mean, std, seed):
+    return mean + std * normal_draws(seed, range(shape[0]), math.prod(shape[1:]), 2).reshape(shape)
+
+
+def random_order(X, Step=None, seed=0):
+    order = np.arange(len(X.values))
+    for i, bits in enumerate(drawn_bits(seed, Step.values if Step else 0, len(order))[0]):
+        other = int(bits) % (i + 1)
+        order[[i, other]] = order[[other, i]]
+    return order
 
 
 def each_shape_and_type(**attrs):
@@ -64,6 +76,22 @@ CASES = [
         each_shape_and_type(mean=1.0, std=0.5, seed=4),
         normal,
         errors=[({"shape": []}, "needs a full shape")],
+    ),
+    OpCase(
+        "truncated_gaussian_random",
+        each_shape_and_type(mean=1.0, std=0.5, seed=4),
+        truncated_normal,
+        errors=[({"shape": []}, "needs a full shape")],
+    ),
+    OpCase(
+        "random_order",
+        [
+            {"X": floats(0, 2)},
+            {"X": floats(9, 2), "seed": 3},
+            {"X": floats(9), "Step": np.array([5])},
+        ],
+        random_order,
+        errors=[({"X": floats(2), "Step": np.array([1, 2])}, "must be one number")],
     ),
     OpCase(
         "fill_zeros_like",

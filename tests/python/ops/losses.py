@@ -59,7 +59,54 @@ def accuracy(Indices, Label):
     return np.float32([hits.sum() / max(len(hits), 1)])
 
 
+def count_scores(Predict, Label, num_thresholds):
+    bins, labels = (Predict.values[:, -1] * num_thresholds).astype(int), Label.values.ravel()
+    classes = labels == 0, labels > 0
+    return np.stack([np.bincount(bins[its], minlength=num_thresholds + 1) for its in classes])
+
+
+def auc(StatPos, StatNeg, slide_steps, num_thresholds, Counts=None, **batch):
+    counts = Counts.values if Counts else count_scores(**batch, num_thresholds=num_thresholds)
+    counts = counts + np.stack([StatNeg.values[0], StatPos.values[0]])
+    negatives, positives = (np.repeat(range(len(its)), its) for its in counts)
+    wins = (np.sign(positives[:, None] - negatives) + 1) / 2
+    return np.array([wins.mean() if wins.size else 0.0])
+
+
+SCORES = [
+    {"Predict": ids(65, rows, width) / 64, "Label": ids(4, rows, 1) - 1, "num_thresholds": 7}
+    for rows, width in [(0, 2), (1, 1), (50, 2), (20000, 2)]
+]
+NO_HISTORY = {"StatPos": ids(1, 1, 8), "StatNeg": ids(1, 1, 8), "slide_steps": 0}
+
 CASES = [
+    OpCase(
+        "count_scores",
+        SCORES,
+        count_scores,
+        errors=[
+            *(
+                ({"Predict": np.array([[0.5], [bad]]), "Label": ids(2, 2)}, "row 1 .* not a probab")
+                for bad in (-0.1, 1.1, np.nan)
+            ),
+            ({"Predict": chances(2, 2), "Label": ids(2, 3, 1)}, r"must have shape \[2, 1\]"),
+            ({"Predict": chances(2, 3), "Label": ids(2, 2, 1)}, "one or two columns"),
+            ({**SCORES[1], "num_thresholds": 0}, "num_thresholds must be from 1"),
+        ],
+    ),
+    OpCase(
+        "auc",
+        [
+            *({**scores, **NO_HISTORY} for scores in SCORES[:3]),
+            {**NO_HISTORY, "Counts": ids(5, 2, 8), "StatPos": ids(5, 1, 8), "num_thresholds": 7},
+        ],
+        auc,
+        errors=[
+            (NO_HISTORY, "needs either Predict and Label, or Counts"),
+            ({**SCORES[1], **NO_HISTORY, "slide_steps": 2}, "must hold 25 numbers of int64"),
+            ({**SCORES[1], **NO_HISTORY, "curve": "PR"}, "curve must be ROC"),
+        ],
+    ),
     OpCase(
         "log_loss",
         [

@@ -43,6 +43,22 @@ def split(X, Out, rows_sections=(), height_sections=()):
     return parts
 
 
+def split_ids(Ids, Out):
+    if isinstance(x := Ids[0], Rows):
+        owners = x.ids.astype(np.uint64) % Out
+        return [Rows(x.ids[owners == i], x.values[owners == i], x.height) for i in range(Out)]
+    distinct = np.unique(np.concatenate([x.values.ravel() for x in Ids])).astype(np.int64)
+    return [distinct[distinct.astype(np.uint64) % Out == i, None] for i in range(Out)]
+
+
+def merge_ids(Ids, Rows, X, Out):
+    keys = [key for shard in Rows for key in shard.values.ravel().tolist()]
+    vectors = np.concatenate([x.values for x in X])
+    return [Dense(vectors[[*map(keys.index, x.values.ravel().tolist())]], x.lod) for x in Ids]
+
+
+SHARDS = {"Rows": [np.array([[0], [2]]), ids(1, 0, 1), np.array([[-5]])]}
+SHARDS["X"] = [floats(2, 3), floats(0, 3), floats(1, 3)]
 WIDE_KEYS = np.concatenate([[INT64_MAX, -1, INT64_MIN, 0], ids(2**63, 3000) - ids(2**63, 3000)])
 CLUSTERED_KEYS = (ids(3, 9000) << 60) + (ids(4, 9000) << 30) + ids(50, 9000)
 
@@ -121,6 +137,27 @@ CASES = [
             ({"X": rows([1, 2]), "rows_sections": [1, 2], "Out": 2}, "adds up to 3, but .* 2 rows"),
             ({"X": rows([1]), "rows_sections": [2, -1], "Out": 2}, "cannot hold the size -1"),
             ({"X": rows([1]), "Out": 2}, "needs rows_sections or height_sections"),
+        ],
+    ),
+    OpCase(
+        "split_ids",
+        [
+            {"Ids": [np.array([[5], [0], [-1], [5]]), np.int32([[3], [0]])], "Out": 3},
+            {"Ids": [ids(1, 0, 1)], "Out": 2},
+            {"Ids": [rows([7, 0, 4, 7, 3])], "Out": 3},
+            {"Ids": [rows([])], "Out": 2},
+        ],
+        split_ids,
+        errors=[({"Ids": [floats(2, 1)]}, "must be a tensor of integers")],
+    ),
+    OpCase(
+        "merge_ids",
+        [{"Ids": [Dense([[2], [-5], [2]], [[0, 1, 3]]), ids(1, 0, 1)], **SHARDS, "Out": 2}],
+        merge_ids,
+        errors=[
+            ({"Ids": [np.array([[9]])], **SHARDS}, "has the id 9, which Rows lacks"),
+            ({"Ids": [ids(1, 1, 1)], **SHARDS, "X": [floats(2, 3)] * 3}, r"shape \[0, 3\]"),
+            ({"Ids": [ids(1, 1, 1)], **SHARDS, "Out": 2}, "Out lists 2"),
         ],
     ),
     OpCase(

@@ -21,6 +21,7 @@ WITHOUT_RULES = {
     *("uniform_random", "gaussian_random", "create_table", "increment", "clear_if"),
     "moving_average",
     *("uniform_random_like", "gaussian_random_like"),
+    *("truncated_gaussian_random", "random_order", "count_scores", "auc", "split_ids", "merge_ids"),
     *("sample_by_count", "log_expected_count", "sampled_softmax"),
     *("concat_rows", "get_tensor_from_selected_rows", "merge_selected_rows", "split_selected_rows"),
 }

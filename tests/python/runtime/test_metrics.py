@@ -1,8 +1,10 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import sparsefluid as fluid
 from sparsefluid import metrics
 
 
@@ -103,3 +105,43 @@ def test_ranking_metrics_take_any_key_and_refuse_bad_input(metric):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             metric(*arguments)
+
+
+@pytest.fixture
+def clicks(place):
+    """A model with `layers.auc`, whose `step` takes the chances of a negative and a positive."""
+    layers = fluid.layers
+    chance, label = layers.data("chance", [1]), layers.data("label", [1], dtype="int64")
+    overall, recent, states = layers.auc(chance, label, slide_steps=2)
+    logit = layers.fc(layers.data("x", [1]), 1)
+    fluid.optimizer.SGD(0.1).minimize(layers.mean(logit))
+    exe, fetches = fluid.Executor(place), [overall * 100, recent]
+    exe.run(fluid.default_startup_program())
+
+    def step(chances, x=1.0, program=None):
+        feed = {"chance": chances, "label": [0, 1], "x": [x, x]}
+        return [float(it[0]) for it in exe.run(program, feed, fetches)]
+
+    return SimpleNamespace(step=step, states=states, logit=logit, exe=exe)
+
+
+def test_the_auc_layer_forgets_failed_steps_and_can_be_reset(place, clicks):
+    assert clicks.step([0.1, 0.9]) == [100, 1]
+    with pytest.raises(fluid.Error, match="row 1 of Predict"):
+        clicks.step([0.95, 7.0])
+    with pytest.raises(fluid.Error, match=r"finite|NaN"):
+        clicks.step([0.95, 0.0], x=np.nan)
+    assert clicks.step([0.3, 0.2]) == [75, 0.75]
+    assert clicks.step([0.5, 0.4]) == pytest.approx([600 / 9, 0.25])
+
+    for state in clicks.states:
+        tensor = fluid.global_scope().var(state.name).get_tensor()
+        tensor.set(np.zeros(tensor.shape(), "int64"), place)
+    test = fluid.default_main_program().clone(for_test=True)
+    assert clicks.step([0.3, 0.2], program=test) == [0, 0]
+    assert clicks.step([0.1, 0.9], program=test) == [75, 0.75]
+
+
+def test_an_inference_model_has_nothing_of_the_auc_layer(clicks, tmp_path):
+    fluid.io.save_inference_model(tmp_path, ["x"], [clicks.logit], clicks.exe)
+    assert sorted(fluid.io.inspect(tmp_path)["variables"]) == ["fc_0.b_0", "fc_0.w_0"]

@@ -240,3 +240,22 @@ def test_sequential_keys_are_spread_evenly(place):
     exe.run(feed={"k": np.arange(RANK, 20_000, SIZE)})
     sizes = distributed.all_gather(len(fluid.global_scope().var("w").get_selected_rows()))
     assert (sum(sizes), max(sizes) <= 1.1 * 20_000 / SIZE) == (20_000, True)
+
+
+def test_the_auc_layer_counts_every_ranks_samples(place):
+    chance, label = layers.data("chance", [1]), layers.data("label", [1], dtype="int64")
+    overall, recent, _ = layers.auc(chance, label, num_thresholds=64)
+    distributed.distributed_optimizer(optimizer.SGD(0.1)).minimize(
+        layers.mean(layers.fc(chance, 1))
+    )
+    exe, random = fluid.Executor(place), np.random.default_rng(0)
+    exe.run(fluid.default_startup_program())
+    chances, labels = (
+        np.float32(random.integers(65, size=(2, 30)) / 64),
+        random.integers(2, size=(2, 30)),
+    )
+    for step in range(2):
+        fed = {"chance": own_part(chances[step], step), "label": own_part(labels[step], step)}
+        found = np.ravel(exe.run(feed=fed, fetch_list=[overall, recent]))
+    expected = [fluid.metrics.auc(chances, labels), fluid.metrics.auc(chances[1], labels[1])]
+    np.testing.assert_allclose(found, expected, 1e-12)

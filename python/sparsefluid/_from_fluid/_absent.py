@@ -1,22 +1,9 @@
-"""What a script for Fluid finds here: the release that it asks for, and help with absent names."""
+"""Points to the manual when a script uses a name of Fluid's that is not here."""
 
 import difflib
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, NoReturn
-
-_RELEASE = "1.8.5"
-
-
-def require_version(min_version: str, max_version: str | None = None) -> None:
-    """Raises unless Fluid 1.8.5, whose API this package follows, is within those releases."""
-
-    def parts(version: str) -> list[int]:
-        return [*map(int, version.split(".")), 0, 0, 0][:4]
-
-    if not parts(min_version) <= parts(_RELEASE) <= parts(max_version or _RELEASE):
-        wanted = f"{min_version} to {max_version}" if max_version else f"{min_version} or later"
-        raise RuntimeError(f"sparsefluid follows Fluid {_RELEASE}, but the script needs {wanted}")
 
 
 def explain_absent_names(*owners: ModuleType | type[Any]) -> None:
