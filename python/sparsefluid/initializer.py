@@ -9,7 +9,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
 from ._calls import suggests_keywords
+from ._types import attrs_of_array
 
 __all__ = [
     "MSRA",
@@ -18,6 +22,7 @@ __all__ = [
     "MSRAInitializer",
     "Normal",
     "NormalInitializer",
+    "NumpyArrayInitializer",
     "TruncatedNormal",
     "TruncatedNormalInitializer",
     "Uniform",
@@ -31,6 +36,9 @@ class _Initializer(abc.ABC):
     @abc.abstractmethod
     def _op(self, shape: Sequence[int], derived_seed: int) -> tuple[str, dict[str, Any]]:
         """The type of the op that fills a tensor, and its attributes besides shape and dtype."""
+
+    def _for_dtype(self, dtype: str) -> "_Initializer":
+        return self
 
     def _table_attrs(self, derived_seed: int) -> dict[str, Any]:
         """The attributes from which a growing table draws new rows."""
@@ -139,6 +147,22 @@ class MSRA(_ByFans):
     @suggests_keywords
     def __init__(self, uniform: bool = True, fan_in: int | None = None, seed: int = 0) -> None:
         super().__init__(uniform, (fan_in,), seed)
+
+
+class NumpyArrayInitializer(_Initializer):
+    """Starts from an array of the parameter's shape. The startup program holds a copy of it."""
+
+    @suggests_keywords
+    def __init__(self, value: npt.ArrayLike) -> None:
+        self._value = np.array(value)
+
+    def _op(self, shape: Sequence[int], derived_seed: int) -> tuple[str, dict[str, Any]]:
+        if np.squeeze(self._value).shape != tuple(size for size in shape if size != 1):
+            raise ValueError(f"the array has shape {self._value.shape}, not {tuple(shape)}")
+        return "assign_value", attrs_of_array(self._value.reshape(shape))
+
+    def _for_dtype(self, dtype: str) -> "_Initializer":
+        return NumpyArrayInitializer(self._value.astype(dtype, casting="same_kind"))
 
 
 ConstantInitializer, UniformInitializer, NormalInitializer = Constant, Uniform, Normal

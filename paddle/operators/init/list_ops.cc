@@ -23,8 +23,11 @@ void WithListedValues(const OpContext& c, Use use) {
 void InferAssignValue(InferContext& c) {
   const VarMeta out = SourceMeta(c);
   WithListedValues(c, [&](const auto& values) {
-    Require(std::ssize(values) == out.dims.numel(), values.size(), " values of ", out.dtype,
-            " do not fill the shape ", out.dims);
+    const int64_t first = c.Attr<int64_t>("first_row");
+    const int64_t spare = std::ssize(values) - out.dims.numel();
+    Require(first < 0 ? spare == 0
+                      : spare >= 0 && first <= spare / std::max<int64_t>(out.dims.row_size(), 1),
+            values.size(), " values of ", out.dtype, " do not fill the shape ", out.dims);
   });
   c.SetOutput("Out", out);
 }
@@ -33,7 +36,10 @@ struct AssignValueKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const DType dtype = DTypeAttr(c);
     WithListedValues(c, [&](const auto& values) {
-      const Tensor listed = Placed(c, values);
+      const Dims& dims = c.Out("Out").meta.dims;
+      const auto first =
+          values.begin() + std::max<int64_t>(c.Attr<int64_t>("first_row"), 0) * dims.row_size();
+      const Tensor listed = Placed(c, std::vector(first, first + dims.numel()));
       c.Set("Out", SizeOf(dtype) == 8 ? listed.Reinterpreted(dtype) : Cast(c, listed, dtype));
     });
   }
@@ -152,6 +158,8 @@ void RegisterListOps(OpRegistry& ops) {
       .Attr("int32_values", std::vector<int32_t>(), "For int32.")
       .Attr("int64_values", std::vector<int64_t>(), "For int64, or the bits of float64 or uint64.")
       .Attr("bool_values", std::vector<int32_t>(), "For bool.")
+      .Attr("first_row", int64_t{-1},
+            "If set, the values are a taller tensor's, and Out starts at that row.")
       .Infer(InferAssignValue)
       .KernelForAnyType<AssignValueKernel>();
 

@@ -109,7 +109,7 @@ def derived_seed(name: str) -> int:
 
 
 def _tensor_op(desc: _native.VarDesc, initializer: _Initializer) -> tuple[str, dict[str, Any]]:
-    type, attrs = initializer._op(desc.shape, derived_seed(desc.name))
+    type, attrs = initializer._for_dtype(desc.dtype)._op(desc.shape, derived_seed(desc.name))
     return type, {"shape": desc.shape, "dtype": dtype_code(desc.dtype), **attrs}
 
 

@@ -189,6 +189,14 @@ def test_a_layer_fails_on_the_users_line_and_can_be_called_again():
             lambda x: layers.sparse_embedding(x, 2, param_attr=fluid.initializer.Xavier()),
             "no size, so Xavier must be given its fans",
         ),
+        (
+            lambda x: layers.fc(
+                layers.cast(x, "float32"),
+                2,
+                param_attr=fluid.initializer.NumpyArrayInitializer([1, 2, 3]),
+            ),
+            r"the array has shape \(3,\), not \(1, 2\)",
+        ),
         (lambda x: fluid.Program.parse_from_string(b"\xff\xff"), "not a serialized program"),
     ],
 )

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from values import Dense, Rows, drawn, new_rows, normal_draws, drawn_bits
+from values import Dense, Rows, drawn, drawn_bits, new_rows, normal_draws
 
 from .case import WIDTHS, OpCase, floats
 

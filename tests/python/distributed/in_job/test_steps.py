@@ -259,3 +259,13 @@ def test_the_auc_layer_counts_every_ranks_samples(place):
         found = np.ravel(exe.run(feed=fed, fetch_list=[overall, recent]))
     expected = [fluid.metrics.auc(chances, labels), fluid.metrics.auc(chances[1], labels[1])]
     np.testing.assert_allclose(found, expected, 1e-12)
+
+
+def test_each_rank_starts_from_its_own_rows_of_an_array(place):
+    ids, values = layers.data("ids", [1], dtype="int64"), np.arange(22.0).reshape(11, 2)
+    start = fluid.initializer.NumpyArrayInitializer(values)
+    rows = layers.embedding(ids, [11, 2], is_sparse=True, is_distributed=True, param_attr=start)
+    distributed.distributed_optimizer(optimizer.SGD(0.1)).minimize(layers.mean(rows))
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    np.testing.assert_array_equal(exe.run(None, {"ids": np.arange(11)}, [rows])[0], values)

@@ -75,3 +75,9 @@ def a_layer_of_ones_own(fluid, case):
     inputs = {"X": [total], "Y": [fluid.layers.mean(out)]}
     helper.append_op(type="elementwise_add", inputs=inputs, outputs={"Out": [total]})
     return [*case.train(helper.append_activation(out)), total]
+
+
+def pretrained_rows(fluid, case):
+    case.keeps_initial_values = True
+    rows = fluid.initializer.NumpyArrayInitializer(case.rng.rand(5, 2).astype("float32"))
+    return case.train(fluid.embedding(case.ids(5, 3), [5, 2], param_attr=rows))
