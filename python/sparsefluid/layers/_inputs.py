@@ -40,7 +40,7 @@ def data(
             known.type,
             known.stop_gradient,
         )
-        if its == (sizes, dtype_name(dtype), lod_level, type, stop_gradient):
+        if found == (sizes, dtype_name(dtype), lod_level, type, stop_gradient):
             return known
     return block.create_var(name, sizes, dtype, lod_level, type, stop_gradient=stop_gradient)
 
