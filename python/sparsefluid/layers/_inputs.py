@@ -33,14 +33,9 @@ def data(
         raise ValueError(f"{name!r} needs a shape")
     block = default_main_program().global_block()
     if block.has_var(name) and not (known := block.var(name)).persistable:
-        found = (
-            list(known.shape),
-            known.dtype.name,
-            known.lod_level,
-            known.type,
-            known.stop_gradient,
-        )
-        if found == (sizes, dtype_name(dtype), lod_level, type, stop_gradient):
+        is_alike = list(known.shape) == sizes and known.dtype == dtype_name(dtype)
+        if is_alike and (known.lod_level, known.type) == (lod_level, type):
+            known.stop_gradient = stop_gradient
             return known
     return block.create_var(name, sizes, dtype, lod_level, type, stop_gradient=stop_gradient)
 

@@ -209,6 +209,6 @@ def test_a_mistaken_call_is_explained(call, message):
 def test_a_program_with_unknown_ops_names_them_all():
     out = layers.sigmoid(layers.relu(layers.data("x", [1])))
     wire = fluid.default_main_program().serialize_to_string()
-    wire = wire.replace(b"\x04relu", b"\x04lstm").replace(b"\x07sigmoid", b"\x07dropoff")
-    with pytest.raises(fluid.Error, match="lacks: dropoff, lstm"):
+    wire = wire.replace(b"\x04relu", b"\x04warp").replace(b"\x07sigmoid", b"\x07dropoff")
+    with pytest.raises(fluid.Error, match="lacks: dropoff, warp"):
         fluid.Executor(fluid.CPUPlace()).run(fluid.Program.parse_from_string(wire), {}, [out])
