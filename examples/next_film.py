@@ -12,7 +12,7 @@ import sparsefluid as fluid
 from common import Data, Ragged
 from sparsefluid import layers, metrics
 
-BATCH = 64
+BATCH = 16
 WIDTH = 64
 LONGEST = 50
 RETRIEVED = 20
@@ -52,13 +52,13 @@ def build() -> tuple[fluid.Variable, fluid.Variable]:
     tastes = layers.layer_norm(transformer_block(layers.dropout(rows * WIDTH**0.5, 0.3)))
 
     loss = layers.mean(layers.tied_softmax_loss(tastes, films, following))
-    fluid.optimizer.Adam(0.005).minimize(loss)
+    fluid.optimizer.Adam(0.003).minimize(loss)
     latest = layers.sequence_last_step(tastes)
     return loss, layers.search_top_k(latest, films, RETRIEVED, exclude=seen)[1]
 
 
 def main() -> None:
-    args = common.parser(__doc__, "next_film", epochs=10).parse_args()
+    args = common.parser(__doc__, "next_film", epochs=8).parse_args()
     data, exe = load(args.rows), common.executor(args.device)
     loss, best = build()
     common.train(exe, loss, data, BATCH, args.epochs)

@@ -69,7 +69,7 @@ def test_word2vec_finds_words_that_are_used_alike(example, device, tmp_path):
         ("text_classification", ["--rows=600", "--epochs=3"], "AUC", 0.1),
         ("wide_and_deep", ["--rows=12000", "--epochs=2"], "AUC", 0.1),
         ("two_towers", ["--rows=6000", "--epochs=3"], "recall@20", None),
-        ("next_film", ["--rows=6000", "--epochs=4"], "recall@20", None),
+        ("next_film", ["--rows=1000", "--epochs=15"], "recall@20", None),
         ("attention", ["--rows=5000"], "AUC", 0.1),
     ],
     ids=str,

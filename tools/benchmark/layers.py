@@ -60,7 +60,7 @@ def _ours(layer: Layer, upstream: Any, device: str) -> Contender:
     out = layer.ours(*inputs)
     fluid.append_backward(layers.mean(out))
     shaped = upstream.cpu().numpy().reshape(-1, *out.shape[1:])
-    feed[f"{out.name}@GRAD"] = fluid.create_lod_tensor(shaped, [], place)
+    feed[f"{out.name}@GRAD"] = fluid.create_lod_tensor(shaped, layer.lod[: out.lod_level], place)
     fetches = [out.name, *(f"{x.name}@GRAD" for x in inputs if not x.stop_gradient)]
 
     executor, scope, main = fluid.Executor(place), fluid.Scope(), fluid.default_main_program()

@@ -76,7 +76,7 @@ def tied_softmax_loss(
 def _admit(keys: Variable, table: Variable, padding: int | None) -> None:
     """Looks keys up as the table's first lookup does, only so that new ones get their rows."""
     for op in default_main_program().global_block().ops:
-        if op.type == "lookup_sparse_table" and op.input("W") == [getattr(table, "name", None)]:
+        if op.type == "lookup_sparse_table" and op.input("W") == [getattr(table, "name", table)]:
             alike = {
                 it: op.attr(it) for it in ("min", "max", "seed", "is_test", "auto_grown_table")
             }

@@ -1,5 +1,6 @@
 #include "paddle/kernels/softmax_kernels.h"
 
+#include <cstring>
 #include <limits>
 
 #include "paddle/kernels/backend_parts.h"
@@ -24,10 +25,11 @@ struct VectorizedRow {
     using Number = decltype(f(0));
     return Fold(Number{0}, f, [](Number x, Number y) { return x + y; });
   }
-  template <class F>
-  void ForEach(F f) const {
-#pragma GCC ivdep
-    for (int64_t j = 0; j < width; ++j) f(j);
+  template <class T, class F>
+  void Write(T* to, F f) const {
+    if (width >= 16) return WriteInLanes<16>(to, f);
+    if (width >= 4) return WriteInLanes<4>(to, f);
+    for (int64_t j = 0; j < width; ++j) to[j] = f(j);
   }
   template <class F>
   void Once(F f) const {
@@ -66,6 +68,19 @@ struct VectorizedRow {
       }
     }
     return FoldHalves<Lanes / 2>(lanes, join);
+  }
+
+  template <int Lanes, class T, class F>
+  void WriteInLanes(T* to, F f) const {
+    T last[Lanes];  // Computed first, since it overlaps the vector before it.
+#pragma GCC unroll 1
+    for (int lane = 0; lane < Lanes; ++lane) last[lane] = f(width - Lanes + lane);
+    for (int64_t done = 0; done + Lanes < width; done += Lanes) {
+#pragma GCC ivdep
+#pragma GCC unroll 1
+      for (int lane = 0; lane < Lanes; ++lane) to[done + lane] = f(done + lane);
+    }
+    std::memcpy(to + width - Lanes, last, sizeof last);
   }
 
   template <int Half, class Number, class Join>

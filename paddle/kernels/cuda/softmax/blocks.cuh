@@ -6,10 +6,12 @@
 
 #include "paddle/kernels/cuda/launch.cuh"
 
-#ifdef __CUDACC__
+#ifdef __CUDA_ARCH__
 #define SPARSEFLUID_UNROLLED _Pragma("unroll")
+#define SPARSEFLUID_ROLLED _Pragma("unroll 1")
 #else
 #define SPARSEFLUID_UNROLLED
+#define SPARSEFLUID_ROLLED
 #endif
 
 namespace sparsefluid::kernels::cuda {

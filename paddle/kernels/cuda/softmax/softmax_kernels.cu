@@ -25,12 +25,9 @@ struct TeamRow {
     using Number = decltype(f(0));
     return Fold(Number{0}, f, [](Number x, Number y) { return x + y; });
   }
-  template <class F>
-  SPARSEFLUID_HOST_DEVICE void ForEach(F f) const {
-#ifdef __CUDA_ARCH__
-#pragma unroll 4
-#endif
-    for (int64_t j = member; j < width; j += size) f(j);
+  template <class T, class F>
+  SPARSEFLUID_HOST_DEVICE void Write(T* to, F f) const {
+    ForEachOwn(f, [&](int64_t j, T value) { to[j] = value; });
   }
   template <class F>
   SPARSEFLUID_HOST_DEVICE void Once(F f) const {
@@ -38,10 +35,25 @@ struct TeamRow {
   }
 
  private:
+  // Calls use(j, f(j)) for the thread's columns. Four calls of f come together, so that their loads
+  // are in flight at once.
+  template <class F, class Use>
+  SPARSEFLUID_HOST_DEVICE void ForEachOwn(F f, Use use) const {
+    const int64_t step = size;
+    int64_t j = member;
+    SPARSEFLUID_ROLLED
+    for (; j + 3 * step < width; j += 4 * step) {
+      const decltype(f(0)) values[] = {f(j), f(j + step), f(j + 2 * step), f(j + 3 * step)};
+      for (int k = 0; k < 4; ++k) use(j + k * step, values[k]);
+    }
+    SPARSEFLUID_ROLLED
+    for (; j < width; j += step) use(j, f(j));
+  }
+
   template <class Number, class F, class Join>
   SPARSEFLUID_HOST_DEVICE Number Fold(Number nothing, F f, Join join) const {
     Number result = nothing;
-    ForEach([&](int64_t j) { result = join(result, f(j)); });
+    ForEachOwn(f, [&](int64_t /*j*/, Number term) { result = join(result, term); });
 #ifdef __CUDA_ARCH__
     const int lanes = size < kTeamSize ? size : kTeamSize;
     const unsigned team = 0xFFFFFFFFU >> (kTeamSize - lanes) << (threadIdx.x % kTeamSize & -lanes);
@@ -65,7 +77,7 @@ struct TeamRow {
 constexpr int kLargestTeam = 1024;
 
 template <class Fold>
-__global__ void __launch_bounds__(kLargestTeam)
+__global__ void __launch_bounds__(kLargestTeam, 1)
     RunRowFold(const __grid_constant__ Fold fold, int64_t rows, int64_t width, int team) {
   const int64_t row = int64_t{blockIdx.x} * (blockDim.x / team) + threadIdx.x / team;
   if (row < rows) fold(row, TeamRow{width, static_cast<int>(threadIdx.x % team), team});

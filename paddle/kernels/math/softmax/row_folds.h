@@ -2,7 +2,7 @@
 // row i. The device supplies `row`, which spreads a step over a vector's lanes or a team's threads:
 //
 //   row.Largest(f), row.Sum(f)   return that of f(j) over the columns j, and may call f(j) twice
-//   row.ForEach(f)               calls f(j) for each column
+//   row.Write(to, f)             sets each to[j] to f(j), which may read it
 //   row.Once(f)                  calls f(), which alone may touch what the row has just one of
 //
 // f(j) may write only to column j, and may read what an earlier step wrote only there.
@@ -28,7 +28,7 @@ struct Normalizer {
       return {largest, row.Sum([=](int64_t j) { return Exponential(x[j] - largest); })};
     const T total = row.Sum([=](int64_t j) { return chances[j] = Exponential(x[j] - largest); });
     const T share = 1 / total;
-    row.ForEach([=](int64_t j) { chances[j] *= share; });
+    row.Write(chances, [=](int64_t j) { return chances[j] * share; });
     return {largest, total};
   }
 
@@ -54,7 +54,7 @@ struct SoftmaxRows {
     const auto softmax = Normalizer<T>::Of(row, from, gives_logs ? nullptr : to);
     if (!gives_logs) return;
     const T log_total = std::log(softmax.total);
-    row.ForEach([=](int64_t j) { to[j] = from[j] - softmax.largest - log_total; });
+    row.Write(to, [=](int64_t j) { return from[j] - softmax.largest - log_total; });
   }
 };
 
@@ -72,10 +72,10 @@ struct SoftmaxRowsGrad {
     T* const to = grads + i * out.width;
     if (gave_logs) {
       const T total = row.Sum([=](int64_t j) { return upstream[j]; });
-      row.ForEach([=](int64_t j) { to[j] = upstream[j] - Exponential(y[j]) * total; });
+      row.Write(to, [=](int64_t j) { return upstream[j] - Exponential(y[j]) * total; });
     } else {
       const T expected = row.Sum([=](int64_t j) { return y[j] * upstream[j]; });
-      row.ForEach([=](int64_t j) { to[j] = y[j] * (upstream[j] - expected); });
+      row.Write(to, [=](int64_t j) { return y[j] * (upstream[j] - expected); });
     }
   }
 };
@@ -130,12 +130,12 @@ struct SoftmaxLossGrad {
     if (targets.weights != nullptr) {
       const T* const weights = targets.weights + i * chances.width;
       const T total = row.Sum([=](int64_t j) { return weights[j]; });
-      row.ForEach([=](int64_t j) { to[j] = upstream * (p[j] * total - weights[j]); });
+      row.Write(to, [=](int64_t j) { return upstream * (p[j] * total - weights[j]); });
     } else if (targets.labels.Count(i, chances.width)) {
       const int64_t label = targets.labels.classes[i];
-      row.ForEach([=](int64_t j) { to[j] = upstream * (j == label ? p[j] - 1 : p[j]); });
+      row.Write(to, [=](int64_t j) { return upstream * (j == label ? p[j] - 1 : p[j]); });
     } else {
-      row.ForEach([=](int64_t j) { to[j] = 0; });
+      row.Write(to, [=](int64_t /*j*/) { return T{0}; });
     }
   }
 };
@@ -219,8 +219,8 @@ struct TiledLossGrad {
     const int32_t label = tile.ColumnOfLabel(i, row);
     const T log_sum = log_sums[i];
     const T upstream = tile.labels.ignored.Is(tile.labels.classes[i]) ? 0 : loss_grads[i];
-    row.ForEach([=](int64_t j) {
-      x[j] = upstream * (Exponential(x[j] - log_sum) - (int32_t(j) == label ? 1 : 0));
+    row.Write(x, [=](int64_t j) {
+      return upstream * (Exponential(x[j] - log_sum) - (int32_t(j) == label ? 1 : 0));
     });
   }
 };
