@@ -7,6 +7,8 @@ from .._types import as_int64
 from ._building import layer, outputs_of, without_gradient
 from ._steps import step_number
 
+_HOW_KEYS_ARE_ADDED = ("auto_grown_table", "is_test", "min", "max", "seed")
+
 
 @layer
 def sampled_softmax(
@@ -47,13 +49,13 @@ def sampled_softmax(
 
 @layer
 def tied_softmax_loss(
-    query: Variable, table: Variable, label: Variable, padding_idx: int | None = None
+    query: Variable, table: Variable | str, label: Variable, padding_idx: int | None = None
 ) -> Variable:
     """The cross entropy of a softmax over each query's inner products with all rows of `table`.
 
-    `table` is the parameter of an embedding, fixed or growing, and gets a gradient for every row.
-    `label` has a row number or a key for each query. The result has the shape of `query`, with 1
-    in place of its width, and is 0 where the label is `padding_idx`.
+    `table` is the parameter of a fixed or growing embedding, or its name. All its rows get a
+    gradient. `label` has a row number or a key for each query. The result has the shape of `query`,
+    with 1 in place of its width, and is 0 where the label equals `padding_idx`.
 
     A growing table admits new labels as a lookup would. A label that still has no row, as in a
     program cloned for test, counts as one more row, of zeros.
@@ -73,17 +75,13 @@ def tied_softmax_loss(
     return loss
 
 
-def _admit(keys: Variable, table: Variable, padding: int | None) -> None:
+def _admit(keys: Variable, table: Variable | str, padding: int | None) -> None:
     """Looks keys up as the table's first lookup does, only so that new ones get their rows."""
     for op in default_main_program().global_block().ops:
         if op.type == "lookup_sparse_table" and op.input("W") == [getattr(table, "name", table)]:
-            alike = {
-                it: op.attr(it) for it in ("min", "max", "seed", "is_test", "auto_grown_table")
-            }
-            is_padded = padding is not None
-            call_op(
-                op.type, W=table, Ids=keys, padding_idx=padding, literal_padding=is_padded, **alike
-            )
+            attrs = {name: op.attr(name) for name in _HOW_KEYS_ARE_ADDED}
+            attrs |= {"padding_idx": padding, "literal_padding": padding is not None}
+            call_op(op.type, W=table, Ids=keys, **attrs)
             return
 
 

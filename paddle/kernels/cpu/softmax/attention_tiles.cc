@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "paddle/kernels/cpu/product_tile.h"
 #include "paddle/platform/memory/allocator.h"
@@ -283,12 +284,17 @@ void AttendInTiles(const Attention<T>& a, const Outputs& outputs) {
   const int64_t each =
       (a.queries.rows / a.sequences + kLanes<T>)*(a.keys.rows / a.sequences + kTileRows) *
       ((a.queries.width + a.values.width) / a.heads + 16);
-  ParallelFor(a.sequences * a.heads, CeilDiv(kWorthATask, each), [&](int64_t begin, int64_t end) {
+  // If heads are too few for the threads, several share one's panels. For the gradient they cannot,
+  // since every panel adds to the same keys.
+  const int64_t heads = a.sequences * a.heads;
+  const int64_t shares =
+      std::is_same_v<Outputs, AttentionGrads<T>> ? 1 : CeilDiv(ThreadCount(), heads);
+  ParallelFor(heads * shares, CeilDiv(kWorthATask * shares, each), [&](int64_t begin, int64_t end) {
     const Scratch<T> memory(CPUPlace(), QueryPanel<T>::MemoryFor(a));
     for (int64_t i = begin; i < end; ++i) {
-      const Head head = a.HeadOf(i / a.heads, i % a.heads);
-      for (int64_t first = 0; first < head.queries; first += kPanelQueries)
-        QueryPanel<T>(a, head, first, memory.data()).Run(outputs);
+      const Head head = a.HeadOf(i / shares / a.heads, i / shares % a.heads);
+      for (int64_t panel = i % shares; panel * kPanelQueries < head.queries; panel += shares)
+        QueryPanel<T>(a, head, panel * kPanelQueries, memory.data()).Run(outputs);
     }
   });
 }

@@ -5,8 +5,8 @@
 
 namespace sparsefluid::kernels::cpu {
 
-// `Outputs` is AttentionResults or AttentionGrads. One thread does all of a head, so a sequence
-// gets the same bits whatever the threads, and whatever other sequences are beside it.
+// `Outputs` is AttentionResults or AttentionGrads. A sequence gets the same bits whatever the
+// threads, and whatever other sequences are beside it.
 template <class T, class Outputs>
 void AttendInTiles(const Attention<T>& attention, const Outputs& outputs);
 

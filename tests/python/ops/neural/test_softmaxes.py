@@ -17,7 +17,7 @@ def keys_named(name):
 def tied_model(**options):
     """Returns the loss of each sample. Its query is the row of the key `seen`."""
     query = layers.sparse_embedding(keys_named("seen"), 2, param_attr="table", **options)
-    return layers.tied_softmax_loss(query, query.block.var("table"), keys_named("next"), 0)
+    return layers.tied_softmax_loss(query, "table", keys_named("next"), 0)
 
 
 def started(place):
