@@ -21,19 +21,20 @@ def _attention(c: Call) -> Value:
         q = q.unsqueeze(1)
 
     is_hidden = _hidden_keys(c, q, k, query_rows or q.sizes(1, 2), key_rows or k.sizes(1, 2))
-    heads = c.attrs["heads"]
-    by_head = [
-        x.reshape(x.sizes(0, 2), heads, x.sizes(2) / heads).op("Transpose", perm=order)
-        for x, order in ((q, [0, 2, 1, 3]), (k, [0, 2, 3, 1]), (v, [0, 2, 1, 3]))
-    ]
-    scores = (by_head[0].op("MatMul", by_head[1]) * c.attrs["scale"]).replaced(is_hidden, -np.inf)
-    weights = scores.op("Softmax", axis=3).replaced(is_hidden, 0)
-    out = weights.op("MatMul", by_head[2]).op("Transpose", perm=[0, 2, 1, 3])
+    queries, keys, values = (_by_head(x, c.attrs["heads"]) for x in (q, k, v))
+    scores = queries.op("MatMul", keys.op("Transpose", perm=[0, 1, 3, 2])) * float(c.attrs["scale"])
+    weights = scores.replaced(is_hidden, -np.inf).op("Softmax", axis=3).replaced(is_hidden, 0)
+    out = weights.op("MatMul", values).op("Transpose", perm=[0, 2, 1, 3])
     out = out.reshape(q.sizes(0, 1) * q.sizes(1, 2), v.sizes(2))
-    if (level := ragged_queries) is not None:
-        places = level.owners * q.sizes(1, 2) + level.positions - level.spread(level.starts)
-        return out.op("Gather", places)
-    return out.reshape(c["Q"].sizes(0, -1), v.sizes(2))
+    if ragged_queries is None:
+        return out.reshape(c["Q"].sizes(0, -1), v.sizes(2))
+    steps = ragged_queries.positions - ragged_queries.spread(ragged_queries.starts)
+    return out.op("Gather", ragged_queries.owners * q.sizes(1, 2) + steps)
+
+
+def _by_head(x: Value, heads: int) -> Value:
+    """Returns [sequences, heads, length, a head's width]."""
+    return x.reshape(x.sizes(0, 2), heads, x.sizes(2) / heads).op("Transpose", perm=[0, 2, 1, 3])
 
 
 def _hidden_keys(c: Call, q: Value, k: Value, query_rows: Value, key_rows: Value) -> Value:
