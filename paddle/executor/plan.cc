@@ -12,6 +12,7 @@
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/finite_checks.h"
 #include "paddle/passes/fusion/fuse.h"
+#include "paddle/passes/integer_feeds.h"
 #include "paddle/passes/schedule.h"
 #include "paddle/passes/sharding/shard.h"
 #include "paddle/platform/flags.h"
@@ -56,6 +57,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   const ProcessGroup::Guard in_group(group_.get());
   const Program pruned = Prune(whole, boundary);
   Program program = DeferUpdates(sharding ? ShardProgram(pruned, *sharding, fetches) : pruned);
+  program = WidenIntegerFeeds(std::move(program), boundary);
   if (fused_) program = Fuse(program, boundary);
   VLOG(1) << "prepared a plan:\n" << ToString(program);
 

@@ -73,6 +73,7 @@ Span<const LoDTensor> ReplayedPlan::Run(Span<const LoDTensor> feeds) {
     tapes_.erase(tape);
     return Run(feeds);
   }
+  step_.ThrowIfFaulted();
   for (size_t i = 0; i < fetches_.size(); ++i) results_[i] = *fetches_[i]->tensor();
   return SpanOf(results_);
 }

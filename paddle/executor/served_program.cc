@@ -2,6 +2,7 @@
 
 #include "paddle/executor/replayed_plan.h"
 #include "paddle/passes/fusion/fuse.h"
+#include "paddle/passes/integer_feeds.h"
 
 namespace sparsefluid {
 namespace {
@@ -19,7 +20,7 @@ Program Prepared(const Program& program, const Boundary& boundary) {
   for (std::string& name : declared.fetches) {
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
   }
-  return Fuse(Prune(program, declared), boundary);
+  return Fuse(WidenIntegerFeeds(Prune(program, declared), boundary), boundary);
 }
 
 }  // namespace

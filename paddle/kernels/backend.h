@@ -19,6 +19,8 @@ namespace sparsefluid::kernels {
 template <class T>
 class DenseKernels;
 template <class T>
+class NumberKernels;
+template <class T>
 class RetrievalKernels;
 template <class T>
 class SoftmaxKernels;
@@ -32,18 +34,25 @@ struct FloatKernels {
   const SoftmaxKernels<T>* softmax;
 };
 
+struct IntegerKernels {
+  std::unique_ptr<const NumberKernels<int64_t>> dense;
+};
+
 struct Backend {
   std::unique_ptr<const RowKernels> rows;
   std::unique_ptr<const TableKernels> table;
   std::unique_ptr<KeyIndex> (*new_key_index)();
   FloatKernels<float> float32;
   FloatKernels<double> float64;
+  IntegerKernels int64;
   std::unique_ptr<const ScoringKernels> scoring;  // Null for CUDA.
 
   template <class T>
-  const FloatKernels<T>& of() const {
+  const auto& of() const {
     if constexpr (std::is_same_v<T, float>) {
       return float32;
+    } else if constexpr (std::is_same_v<T, int64_t>) {
+      return int64;
     } else {
       return float64;
     }

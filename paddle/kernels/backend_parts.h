@@ -12,6 +12,7 @@ std::unique_ptr<RowKernels> NewRowKernels();
 std::unique_ptr<TableKernels> NewTableKernels();
 std::unique_ptr<KeyIndex> NewKeyIndex();
 std::unique_ptr<ScoringKernels> NewScoringKernels();
+std::unique_ptr<NumberKernels<int64_t>> NewIntegerKernels();
 template <class T>
 std::unique_ptr<DenseKernels<T>> NewDenseKernels();
 template <class T>
@@ -32,7 +33,8 @@ FloatKernels<T> NewFloatKernels() {
 inline const Backend& Assembled() {
   static const auto* const backend =
       new Backend{NewRowKernels(),          NewTableKernels(),         NewKeyIndex,
-                  NewFloatKernels<float>(), NewFloatKernels<double>(), NewScoringKernels()};
+                  NewFloatKernels<float>(), NewFloatKernels<double>(), {NewIntegerKernels()},
+                  NewScoringKernels()};
   return *backend;
 }
 

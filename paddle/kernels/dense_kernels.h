@@ -8,15 +8,11 @@
 #include "paddle/kernels/math/broadcast.h"
 #include "paddle/kernels/math/cell_tasks.h"
 #include "paddle/kernels/math/formulas.h"
+#include "paddle/kernels/math/numbers/axis_tasks.h"
 #include "paddle/kernels/math/row_tasks.h"
 #include "paddle/kernels/math/update_rules.h"
 
 namespace sparsefluid::kernels {
-
-// A tensor seen as [outer, length, inner].
-struct AroundAxis {
-  int64_t outer, length, inner;
-};
 
 using sparsefluid::Factor;
 
@@ -24,7 +20,7 @@ using sparsefluid::Factor;
 template <class T>
 struct Epilogue {
   const T* bias = nullptr;  // Added to every row.
-  std::optional<UnaryFormula> activation;
+  std::optional<FusedActivation> activation;
 };
 
 // An update of every weight of `target`.
@@ -35,19 +31,32 @@ struct DenseUpdate {
   UpdateTarget<T> target;
 };
 
+// The traversals that int64 has as well as floats.
 template <class T>
-class DenseKernels {
+class NumberKernels {
  public:
-  virtual ~DenseKernels() = default;
+  virtual ~NumberKernels() = default;
 
-  virtual void Map(const UnaryFormula& formula, Span<const T> x, T* out) const = 0;
+  virtual void Map(const typename Formulas<T>::Unary& formula, Span<const T> x, T* out) const = 0;
 
   // `out` may be an operand that is not broadcast.
-  virtual void Zip(const BinaryFormula& formula, const Broadcast& layout, const T* x, const T* y,
-                   T* out) const = 0;
+  virtual void Zip(const typename Formulas<T>::Binary& formula, const Broadcast& layout, const T* x,
+                   const T* y, T* out) const = 0;
 
   // Folds the middle axis away, in an order that depends only on the shape. No size may be zero.
-  virtual void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const = 0;
+  virtual void Reduce(const typename Formulas<T>::Fold& fold, AroundAxis shape, const T* x,
+                      T* out) const = 0;
+
+  // Runs the task on each of its segments.
+  virtual void ForEachSegment(const AxisTask<T>& task) const = 0;
+};
+
+template <class T>
+class DenseKernels : public NumberKernels<T> {
+ public:
+  // Applies the formula's `Gradient` to each of `at` and its gradient.
+  virtual void MapGradient(const UnaryFormula& formula, Span<const T> at, const T* grads,
+                           T* out) const = 0;
 
   // The products, and then the epilogue. The result may not be empty.
   virtual void Multiply(const Products<T>& products, const Epilogue<T>& then) const = 0;

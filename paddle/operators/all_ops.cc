@@ -17,6 +17,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterBprLoss);
   DECLARE_AND_CALL(RegisterBatchNorm);
   DECLARE_AND_CALL(RegisterAucOps);
+  DECLARE_AND_CALL(RegisterAxisOps);
   DECLARE_AND_CALL(RegisterCast);
   DECLARE_AND_CALL(RegisterCheckGradient);
   DECLARE_AND_CALL(RegisterClearIf);
@@ -44,6 +45,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterLayerNorm);
   DECLARE_AND_CALL(RegisterListOps);
   DECLARE_AND_CALL(RegisterLoDOps);
+  DECLARE_AND_CALL(RegisterLogicOps);
   DECLARE_AND_CALL(RegisterLookupSparseTable);
   DECLARE_AND_CALL(RegisterLookupTable);
   DECLARE_AND_CALL(RegisterLstm);

@@ -1,6 +1,7 @@
 // What the file of any op needs.
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "paddle/framework/runtime/kernel_context.h"
@@ -35,9 +36,28 @@ inline void RequireSameShape(const Argument& a, const Argument& b) {
           b.meta.dims);
 }
 
+inline void RequireBool(const Argument& input) {
+  Require(input.meta.dtype == DType::kBool, input, " must be bool, not ", input.meta.dtype);
+}
+
 inline void RequireOneNumber(const Argument& scalar) {
   Require(SizesFit(scalar.meta.dims.numel(), 1), scalar, " must be one number, but has shape ",
           scalar.meta.dims);
+}
+
+// Out is like X, in the type that the op computes in.
+inline void InferNumbersLikeX(InferContext& c) {
+  VarMeta out = c.Meta("X");
+  if (!out.has_no_rows()) out.dtype = c.dtype();
+  c.SetOutput("Out", out);
+}
+
+// An attribute has a float32's digits, so it can stand for only a small integer exactly.
+inline void RequireWholeForIntegers(const OpContext& c, Key attr) {
+  const double value = c.Attr<double>(attr);
+  Require(IsFloat(c.Meta("X").dtype) || (value == std::trunc(value) && std::abs(value) < 0x1p24),
+          attr.text(), " must be a whole number below 2^24, since ", c.In("X"), " is ",
+          c.Meta("X").dtype, ", but it is ", value);
 }
 
 // Whether an input of one integer is not 0. Waits on CUDA.

@@ -1,39 +1,42 @@
 #include "paddle/operators/tensor_math.h"
 
+#include <algorithm>
+
 namespace sparsefluid::operators {
 
 template <class T>
-Tensor TensorMath<T>::Map(const kernels::UnaryFormula& formula, const Tensor& x) const {
+Tensor NumberMath<T>::Map(const typename Formulas::Unary& formula, const Tensor& x) const {
   Tensor out = New(x.dims());
-  Launch<&Dense::Map>(formula, x.span<const T>(), out.data<T>());
+  Launch<&Numbers::Map>(formula, x.span<const T>(), out.data<T>());
   return out;
 }
 
 template <class T>
-Tensor TensorMath<T>::Zip(const kernels::BinaryFormula& formula, const Tensor& x,
+Tensor NumberMath<T>::Zip(const typename Formulas::Binary& formula, const Tensor& x,
                           const Tensor& y) const {
   Dims dims = x.dims();
   for (int axis = 0; axis < dims.rank(); ++axis) {
     if (dims[axis] == 1) dims[axis] = y.dims()[axis];
   }
   Tensor out = New(dims);
-  Launch<&Dense::Zip>(formula, kernels::Broadcast(dims, x.dims(), y.dims()), x.data<T>(),
-                      y.data<T>(), out.data<T>());
+  Launch<&Numbers::Zip>(formula, kernels::Broadcast(dims, x.dims(), y.dims()), x.data<T>(),
+                        y.data<T>(), out.data<T>());
   return out;
 }
 
 template <class T>
-Tensor TensorMath<T>::Expand(const Tensor& x, const Dims& larger) const {
+Tensor NumberMath<T>::Expand(const Tensor& x, const Dims& larger) const {
   if (x.dims() == larger) return x;
   Tensor out = New(larger);
-  Launch<&Dense::Zip>(kernels::BinaryFormula(kernels::First{}),
-                      kernels::Broadcast(larger, x.dims(), x.dims()), x.data<T>(), x.data<T>(),
-                      out.data<T>());
+  Launch<&Numbers::Zip>(typename Formulas::Binary(kernels::First{}),
+                        kernels::Broadcast(larger, x.dims(), x.dims()), x.data<T>(), x.data<T>(),
+                        out.data<T>());
   return out;
 }
 
 template <class T>
-Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduction& fold) const {
+Tensor NumberMath<T>::Reduce(Tensor x, const Dims& smaller,
+                             const typename Formulas::Fold& fold) const {
   if (x.numel() == 0) return Tensor::Zeros(c_.place(), DTypeOf<T>(), smaller);
   // One pass for each run of neighbouring axes that are reduced.
   for (int first = 0, last = 0; first < smaller.rank(); first = std::max(last, first + 1)) {
@@ -41,7 +44,7 @@ Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduc
     for (last = first; last < dims.rank() && smaller[last] == 1; ++last) dims[last] = 1;
     if (dims == x.dims()) continue;
     const Tensor out = New(dims);
-    Launch<&Dense::Reduce>(
+    Launch<&Numbers::Reduce>(
         fold,
         kernels::AroundAxis{dims.Product(0, first), x.dims().Product(first, last),
                             dims.Product(last, dims.rank())},
@@ -51,29 +54,43 @@ Tensor TensorMath<T>::Reduce(Tensor x, const Dims& smaller, const kernels::Reduc
   return x;
 }
 
+template class NumberMath<float>;
+template class NumberMath<double>;
+template class NumberMath<int64_t>;
+
+template <class T>
+Tensor TensorMath<T>::MapGradient(const kernels::UnaryFormula& formula, const Tensor& at,
+                                  const Tensor& grads) const {
+  Tensor out = this->New(at.dims());
+  this->template Launch<&Dense::MapGradient>(formula, at.span<const T>(), grads.data<T>(),
+                                             out.data<T>());
+  return out;
+}
+
 template <class T>
 Tensor TensorMath<T>::Mean(const Tensor& x, const Dims& smaller) const {
-  const Tensor sums = Reduce(x, smaller);
-  return x.numel() == 0
-             ? sums
-             : Scale(sums, static_cast<double>(sums.numel()) / static_cast<double>(x.numel()));
+  const Tensor sums = this->Reduce(x, smaller);
+  return x.numel() == 0 ? sums
+                        : this->Scale(sums, static_cast<double>(sums.numel()) /
+                                                static_cast<double>(x.numel()));
 }
 
 template <class T>
 Tensor TensorMath<T>::Product(kernels::Factor<T> x, kernels::Factor<T> y,
                               const kernels::Epilogue<T>& then) const {
-  Tensor out = New({x.rows(), y.columns()});
-  const Products<T> product{x, y, out.data<T>(), 1, 1, c_.precision()};
-  if (out.numel() > 0) Launch<&Dense::Multiply>(product, then);
+  Tensor out = this->New({x.rows(), y.columns()});
+  const Products<T> product{x, y, out.data<T>(), 1, 1, this->c_.precision()};
+  if (out.numel() > 0) this->template Launch<&Dense::Multiply>(product, then);
   return out;
 }
 
 template <class T>
 Tensor TensorMath<T>::BatchProduct(kernels::Factor<T> x, kernels::Factor<T> y, int64_t count,
                                    double scale) const {
-  Tensor out = New({count, x.rows(), y.columns()});
-  const Products<T> products{x, y, out.data<T>(), count, static_cast<T>(scale), c_.precision()};
-  if (out.numel() > 0) Launch<&Dense::Multiply>(products, kernels::Epilogue<T>{});
+  Tensor out = this->New({count, x.rows(), y.columns()});
+  const Products<T> products{
+      x, y, out.data<T>(), count, static_cast<T>(scale), this->c_.precision()};
+  if (out.numel() > 0) this->template Launch<&Dense::Multiply>(products, kernels::Epilogue<T>{});
   return out;
 }
 
@@ -82,9 +99,12 @@ template class TensorMath<double>;
 
 Tensor Cast(const KernelContext& c, const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (x.dtype() == DType::kUInt64 && dtype == DType::kInt64) return x.Reinterpreted(dtype);
   Tensor out(c.place(), dtype, x.dims());
-  const kernels::ConvertCells task{x.raw(), x.dtype(), out.raw(), dtype, x.dims().row_size()};
-  LaunchOnCells<float>(c, task, x.dims()[0], task.width, 1);
+  // Long rows, since each picks its pair of types anew.
+  const int64_t width = std::clamp<int64_t>(x.numel(), 1, 1024);
+  const kernels::ConvertCells task{x.raw(), x.dtype(), out.raw(), dtype, x.numel(), width};
+  LaunchOnCells<float>(c, task, CeilDiv(x.numel(), width), width, 1);
   return out;
 }
 

@@ -41,8 +41,10 @@ void KernelContext::CheckIds(Span<const Argument> sources, Span<const int64_t> i
                              kernels::Padding padding, const int64_t* rows,
                              IdCheck::Meaning meaning, const Argument& container,
                              int64_t limit) const {
-  row_kernels().CheckRange(ids, padding, rows, limit,
-                           step_.Watch({&frame_.op, sources, meaning, &container, limit}));
+  const IdCheck check{&frame_.op, sources, meaning, &container, limit};
+  Launch([=, step = &step_] {
+    step->backend().rows->CheckRange(ids, padding, rows, limit, step->Watch(check));
+  });
 }
 
 void KernelContext::Set(Argument& output, const Tensor& values) {

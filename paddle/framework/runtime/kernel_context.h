@@ -18,7 +18,7 @@ class KernelContext : public OpContext {
   Precision precision() const { return step_.precision(); }  // Of matrix products.
   const kernels::RowKernels& row_kernels() const { return *step_.backend().rows; }
   template <class T>
-  const kernels::FloatKernels<T>& kernels() const {
+  const auto& kernels() const {
     return step_.backend().of<T>();
   }
 

@@ -20,6 +20,8 @@ std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fa
       return Str(found, *check.container, " has ", check.limit, " rows");
     case IdCheck::kKeyOf:
       return Str(found, *check.container, " has no such key");
+    case IdCheck::kDivisorOf:
+      return Str(found, "the integers of ", *check.container, " cannot be divided by zero");
     case IdCheck::kClassOf:
       return Str(found, *check.container, " has ", check.limit, " classes");
     case IdCheck::kLengthOf:

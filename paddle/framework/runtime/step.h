@@ -15,7 +15,17 @@ namespace sparsefluid {
 
 // What a range check is about, kept so that a fault can be put into words later.
 struct IdCheck {
-  enum Meaning { kRowOf, kKeyOf, kClassOf, kLengthOf, kPlaceIn, kChoiceOf, kSectionOf, kProbability };
+  enum Meaning {
+    kRowOf,
+    kKeyOf,
+    kClassOf,
+    kDivisorOf,
+    kLengthOf,
+    kPlaceIn,
+    kChoiceOf,
+    kSectionOf,
+    kProbability
+  };
 
   const OpDesc* op;          // Null for a screening, which has none of these.
   Span<const Argument> ids;  // Checked as one list. Several are the parts of a fused op.

@@ -12,11 +12,13 @@ struct BatchRule {
     kPerSample,  // Each rank runs the op on its own samples, and needs no other's.
     kSum,        // An output of fixed shape is the sum of the ranks' outputs.
     kMean,       // The same, but `mean_output` is their mean, weighted by the size of `mean_over`.
+    kFold,       // The same, but the reduction `folded_by` joins the ranks' outputs.
   };
 
   Kind kind = kPerSample;
   std::string mean_output = "Out";
   std::string mean_over = "X";
+  std::string folded_by;
   // A sum or mean within each row, which needs no other rank when the rows are a table's.
   bool keeps_first_axis = false;
 

@@ -109,12 +109,15 @@ void OpFrame::Infer() {
     const InputRules& rules = schema.inputs[slot].rules;
     for (const Argument& input : inputs[slot]) {
       CheckRules(input, rules);
-      if (rules.elements != Elements::kFloat || input.meta.has_no_rows()) continue;
-      Require(IsFloat(input.meta.dtype), input, " must be float32 or float64, not ",
-              input.meta.dtype);
-      if (typed == nullptr) typed = &input;
-      Require(input.meta.dtype == typed->meta.dtype, input, " is ", input.meta.dtype, ", but ",
+      const bool is_number = rules.elements == Elements::kNumber;
+      if ((rules.elements != Elements::kFloat && !is_number) || input.meta.has_no_rows()) continue;
+      const DType own = input.meta.dtype;
+      Require(IsFloat(own) || (is_number && IsInteger(own)), input, " must be ",
+              is_number ? "floats or integers" : "float32 or float64", ", not ", own);
+      if (typed == nullptr) typed = &input, dtype = own;
+      Require(own == dtype || (IsInteger(own) && IsInteger(dtype)), input, " is ", own, ", but ",
               *typed, " is ", typed->meta.dtype);
+      if (IsInteger(own) && own != DType::kInt32) dtype = DType::kInt64;
     }
   }
 
@@ -130,11 +133,7 @@ void OpFrame::Infer() {
     schema.infer(context);
   }
 
-  if (typed != nullptr) {
-    dtype = typed->meta.dtype;
-  } else if (!outputs.empty() && !outputs[0].empty()) {
-    dtype = outputs[0][0].meta.dtype;
-  }
+  if (typed == nullptr && !outputs.empty() && !outputs[0].empty()) dtype = outputs[0][0].meta.dtype;
 }
 
 bool OpFrame::HasRunTimeSizes() const {

@@ -86,6 +86,9 @@ class OpContext {
   explicit OpContext(OpFrame& frame) : frame_(frame) {}
 
   const OpSchema& schema() const { return frame_.schema; }
+  // The type that an op with inputs of floats or numbers computes in. Integers give int32 if all
+  // are int32, and otherwise int64.
+  DType dtype() const { return frame_.dtype; }
 
   template <class T>
   const T& Attr(Key name) const {

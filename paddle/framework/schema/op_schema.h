@@ -53,8 +53,9 @@ class Key {
 };
 
 enum class Elements {
-  kFloat,  // float32 or float64, the same in all such inputs. It picks the kernel.
-  kIds,    // int32, int64 or uint64. A SelectedRows stands for its rows.
+  kFloat,   // float32 or float64, the same in all such inputs. It picks the kernel.
+  kNumber,  // The same, or else integers in all such inputs. See OpContext::dtype.
+  kIds,     // int32, int64 or uint64. A SelectedRows stands for its rows.
   kAny,
 };
 
@@ -174,6 +175,11 @@ struct OpSchema {
   OpSchema& FloatKernels() {
     return OnEveryDevice({DType::kFloat32}, std::make_shared<K<float>>())
         .OnEveryDevice({DType::kFloat64}, std::make_shared<K<double>>());
+  }
+  // K<int64_t> serves every integer type, and bool.
+  template <template <class> class K>
+  OpSchema& NumberKernels() {
+    return KernelForAnyType<K<int64_t>>().template FloatKernels<K>();
   }
   template <class K>
   OpSchema& KernelForAnyType() {

@@ -126,23 +126,45 @@ void UpdateStretch(const Rule& rule, const T* gradient, UpdateTarget<T> target, 
   }
 }
 
-template <class T>
-class CpuDenseKernels final : public DenseKernels<T> {
+template <class T, class Interface = NumberKernels<T>>
+class CpuNumberKernels : public Interface {
  public:
-  void Map(const UnaryFormula& formula, Span<const T> x, T* out) const override {
+  void Map(const typename Formulas<T>::Unary& formula, Span<const T> x, T* out) const override {
     const auto map = [&](auto f) {
       ForEach(x.size, sizeof(T), [=](int64_t i) { out[i] = f(x[i]); });
     };
     std::visit(map, formula);
   }
 
-  void Zip(const BinaryFormula& formula, const Broadcast& layout, const T* x, const T* y,
-           T* out) const override {
+  void Zip(const typename Formulas<T>::Binary& formula, const Broadcast& layout, const T* x,
+           const T* y, T* out) const override {
     std::visit([&](auto f) { ZipWith(f, layout, x, y, out); }, formula);
   }
 
-  void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const override {
+  void Reduce(const typename Formulas<T>::Fold& fold, AroundAxis shape, const T* x,
+              T* out) const override {
     std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
+  }
+
+  void ForEachSegment(const AxisTask<T>& task) const override {
+    std::visit(
+        [](const auto& body) {
+          ForEach(body.segments.count(), body.segments.size * sizeof(T), body);
+        },
+        task);
+  }
+};
+
+template <class T>
+class CpuDenseKernels final : public CpuNumberKernels<T, DenseKernels<T>> {
+ public:
+  void MapGradient(const UnaryFormula& formula, Span<const T> at, const T* grads,
+                   T* out) const override {
+    const auto map = [&]<class Formula>(Formula f) {
+      if constexpr (HasGradient<Formula>)
+        ForEach(at.size, sizeof(T), [=](int64_t i) { out[i] = f.Gradient(at[i], grads[i]); });
+    };
+    std::visit(map, formula);
   }
 
   void Multiply(const Products<T>& products, const Epilogue<T>& then) const override {
@@ -190,5 +212,9 @@ std::unique_ptr<DenseKernels<T>> NewDenseKernels() {
 }
 template std::unique_ptr<DenseKernels<float>> NewDenseKernels();
 template std::unique_ptr<DenseKernels<double>> NewDenseKernels();
+
+std::unique_ptr<NumberKernels<int64_t>> NewIntegerKernels() {
+  return std::make_unique<CpuNumberKernels<int64_t>>();
+}
 
 }  // namespace sparsefluid::kernels::cpu

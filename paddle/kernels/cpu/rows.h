@@ -33,7 +33,7 @@ inline void CopyRow(std::byte* to, const std::byte* from, int64_t bytes) {
   } else if (bytes >= 4) {
     CopyInSteps<4>(to, from, bytes);
   } else if (bytes > 0) {
-    CopyInSteps<1>(to, from, bytes);
+    to[0] = from[0], to[bytes / 2] = from[bytes / 2], to[bytes - 1] = from[bytes - 1];
   }
 }
 

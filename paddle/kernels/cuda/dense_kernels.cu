@@ -19,6 +19,12 @@ void MapWith(Formula formula, Span<const T> x, T* out) {
 }
 
 template <class T, class Formula>
+void MapGradientWith(Formula formula, Span<const T> at, const T* grads, T* out) {
+  Launch(at.size,
+         [=] SPARSEFLUID_DEVICE(int64_t i) { out[i] = formula.Gradient(at[i], grads[i]); });
+}
+
+template <class T, class Formula>
 void ZipWith(Formula formula, Broadcast layout, const T* x, const T* y, T* out) {
   Launch(layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
     const Broadcast::Offsets at = layout.At(i);
@@ -138,20 +144,37 @@ void CheckEachMagnitude(Span<const Span<const T>> lists, T limit, FaultSink sink
       });
 }
 
-template <class T>
-class CudaDenseKernels final : public DenseKernels<T> {
+template <class T, class Interface = NumberKernels<T>>
+class CudaNumberKernels : public Interface {
  public:
-  void Map(const UnaryFormula& formula, Span<const T> x, T* out) const override {
+  void Map(const typename Formulas<T>::Unary& formula, Span<const T> x, T* out) const override {
     std::visit([&](auto f) { MapWith(f, x, out); }, formula);
   }
 
-  void Zip(const BinaryFormula& formula, const Broadcast& layout, const T* x, const T* y,
-           T* out) const override {
+  void Zip(const typename Formulas<T>::Binary& formula, const Broadcast& layout, const T* x,
+           const T* y, T* out) const override {
     std::visit([&](auto f) { ZipWith(f, layout, x, y, out); }, formula);
   }
 
-  void Reduce(const Reduction& fold, AroundAxis shape, const T* x, T* out) const override {
+  void Reduce(const typename Formulas<T>::Fold& fold, AroundAxis shape, const T* x,
+              T* out) const override {
     std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
+  }
+
+  void ForEachSegment(const AxisTask<T>& task) const override {
+    std::visit([](const auto& body) { Launch(body.segments.count(), body); }, task);
+  }
+};
+
+template <class T>
+class CudaDenseKernels final : public CudaNumberKernels<T, DenseKernels<T>> {
+ public:
+  void MapGradient(const UnaryFormula& formula, Span<const T> at, const T* grads,
+                   T* out) const override {
+    const auto map = [&]<class Formula>(Formula f) {
+      if constexpr (HasGradient<Formula>) MapGradientWith(f, at, grads, out);
+    };
+    std::visit(map, formula);
   }
 
   void Multiply(const Products<T>& products, const Epilogue<T>& then) const override {
@@ -201,5 +224,9 @@ std::unique_ptr<DenseKernels<T>> NewDenseKernels() {
 }
 template std::unique_ptr<DenseKernels<float>> NewDenseKernels();
 template std::unique_ptr<DenseKernels<double>> NewDenseKernels();
+
+std::unique_ptr<NumberKernels<int64_t>> NewIntegerKernels() {
+  return std::make_unique<CudaNumberKernels<int64_t>>();
+}
 
 }  // namespace sparsefluid::kernels::cuda

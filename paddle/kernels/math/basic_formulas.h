@@ -13,12 +13,20 @@ struct Clip {
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
     return x < T(low) ? T(low) : (x > T(high) ? T(high) : x);
   }
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
+    return T(low) < x && x < T(high) ? grad : 0;
+  }
 };
 
 struct Square {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
     return x * x;
+  }
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
+    return 2 * x * grad;
   }
 };
 

@@ -33,7 +33,7 @@ struct ConvertCells {
   DType from_type;
   void* to;
   DType to_type;
-  int64_t width;
+  int64_t count, width;  // The last row may be short.
 
   template <class Use>
   static SPARSEFLUID_HOST_DEVICE void WithZeroOf(DType dtype, Use use) {
@@ -48,8 +48,11 @@ struct ConvertCells {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
     WithZeroOf(from_type, [&]<class From>(From) {
       WithZeroOf(to_type, [&]<class To>(To) {
-        for (int64_t at = i * width + begin; at < i * width + end; ++at) {
-          static_cast<To*>(to)[at] = Converted<To>(static_cast<const From*>(from)[at]);
+        const auto* const source = static_cast<const From*>(from);
+        auto* const target = static_cast<To*>(to);
+        const int64_t last = i * width + end < count ? i * width + end : count;
+        for (int64_t at = i * width + begin; at < last; ++at) {
+          target[at] = Converted<To>(source[at]);
         }
       });
     });

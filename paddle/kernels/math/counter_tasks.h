@@ -1,17 +1,25 @@
 // Tasks that advance a step's counters and running statistics.
 #pragma once
 
+#include <limits>
+
 #include "paddle/kernels/math/fault.h"
 
 namespace sparsefluid::kernels {
 
-// Like any update, it does nothing once `gate` holds a fault.
+// Like any update, it does nothing once `gate` holds a fault. An integer never wraps around.
+template <class T>
 struct CountUp {
-  int64_t* counters;
+  T* counters;
+  T step;
   const FaultCell* gate;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    if (!gate->tripped() && counters[i] < INT64_MAX) ++counters[i];
+    using Limits = std::numeric_limits<T>;
+    const T count = counters[i];
+    const bool overflows = Limits::is_integer &&
+                           (step > 0 ? count > Limits::max() - step : count < Limits::min() - step);
+    if (!gate->tripped() && !overflows) counters[i] = count + step;
   }
 };
 

@@ -1,5 +1,5 @@
-// exp and tanh that a CPU loop can vectorize, which the C library's cannot. In float32 they are
-// within three units in the last place; float64, and CUDA, use the library's.
+// exp, tanh and erf that a CPU loop can vectorize, which the C library's cannot. In float32 they
+// are within a few units in the last place; float64, and CUDA, use the library's.
 #pragma once
 
 #include <bit>
@@ -12,6 +12,7 @@ namespace sparsefluid::kernels {
 
 SPARSEFLUID_HOST_DEVICE inline double Exponential(double x) { return std::exp(x); }
 SPARSEFLUID_HOST_DEVICE inline double HyperbolicTangent(double x) { return std::tanh(x); }
+SPARSEFLUID_HOST_DEVICE inline double ErrorFunction(double x) { return std::erf(x); }
 
 // 2^n * exp(r), where x = n * ln 2 + r.
 SPARSEFLUID_HOST_DEVICE inline float Exponential(float x) {
@@ -45,6 +46,21 @@ SPARSEFLUID_HOST_DEVICE inline float HyperbolicTangent(float x) {
   const float near_zero = x + x * s * (-1.F / 3 + s * (2.F / 15 + s * tail));
   const float e = Exponential(-2 * std::abs(x));
   return s < 0.1F ? near_zero : std::copysign((1 - e) / (1 + e), x);
+#endif
+}
+
+// Taylor's series near zero, and elsewhere formula 7.1.26 of Abramowitz and Stegun.
+SPARSEFLUID_HOST_DEVICE inline float ErrorFunction(float x) {
+#ifdef __CUDA_ARCH__
+  return std::erf(x);
+#else
+  const float s = x * x;
+  const float tail = -1.F / 42 + s * (1.F / 216 + s * (-1.F / 1320 + s * (1.F / 9360)));
+  const float near_zero = 1.12837917F * (x + x * s * (-1.F / 3 + s * (1.F / 10 + s * tail)));
+  const float t = 1 / (1 + 0.3275911F * std::abs(x));
+  const float upper = 1.421413741F + t * (-1.453152027F + t * 1.061405429F);
+  const float rest = t * (0.254829592F + t * (-0.284496736F + t * upper)) * Exponential(-s);
+  return s < 0.5F ? near_zero : std::copysign(1 - rest, x);
 #endif
 }
 

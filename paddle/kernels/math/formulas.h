@@ -1,5 +1,6 @@
 // Elementwise formulas, written once for every device. To add one, define it and list it in
-// UnaryFormula or BinaryFormula; the traversals follow from that.
+// UnaryFormula or BinaryFormula; the traversals follow from that. A unary formula may have a method
+// `Gradient`, which takes its input or its output, and the gradient of its output.
 #pragma once
 
 #include <cmath>
@@ -9,93 +10,10 @@
 #include "paddle/kernels/math/basic_formulas.h"
 #include "paddle/kernels/math/exponential.h"
 #include "paddle/kernels/math/loss/loss_formulas.h"
+#include "paddle/kernels/math/numbers/activations.h"
+#include "paddle/kernels/math/numbers/arithmetic.h"
 
 namespace sparsefluid::kernels {
-
-struct Affine {
-  double scale = 1;
-  double bias = 0;
-  bool bias_after_scale = true;
-
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return bias_after_scale ? T(scale) * x + T(bias) : T(scale) * (x + T(bias));
-  }
-};
-
-struct Relu {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return x < 0 ? 0 : x;  // Comparing this way propagates a NaN.
-  }
-};
-
-struct Sigmoid {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return 1 / (1 + Exponential(-x));
-  }
-};
-
-struct DiffersFrom {
-  double value;
-
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return x != T(value) ? 1 : 0;
-  }
-};
-
-struct Tanh {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return HyperbolicTangent(x);
-  }
-};
-
-struct Exp {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return Exponential(x);
-  }
-};
-
-struct Log {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::log(x);
-  }
-};
-
-struct Sqrt {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::sqrt(x);
-  }
-};
-
-struct Power {
-  double exponent;
-
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::pow(x, T(exponent));
-  }
-};
-
-struct Cos {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::cos(x);
-  }
-};
-
-struct Floor {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::floor(x);
-  }
-};
 
 struct FiniteOrZero {
   template <class T>
@@ -104,36 +22,30 @@ struct FiniteOrZero {
   }
 };
 
-using UnaryFormula = std::variant<Affine, Relu, Sigmoid, DiffersFrom, Clip, Tanh, Exp, Log, Sqrt,
-                                  Square, Power, Cos, Floor, Sign, FiniteOrZero>;
+// Gives 1 for the chosen kinds of number that are not finite, and otherwise 0.
+struct MarkNotFinite {
+  bool nan, infinite;
 
-struct Add {
   template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return x + y;
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    return std::isnan(x) ? T(nan) : T(infinite && std::isinf(x));
   }
 };
 
-struct Subtract {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return x - y;
-  }
+using UnaryFormula =
+    std::variant<Affine, DiffersFrom, FiniteOrZero, MarkNotFinite, Abs, Sign, Floor, Ceil, Round,
+                 Clip, Square, Sqrt, Rsqrt, Reciprocal, Power, Exp, Log, Log1p, Sin, Cos, Asin,
+                 Acos, Atan, Erf, Relu, LeakyRelu, Elu, Gelu, TanhGelu, Sigmoid, LogSigmoid,
+                 HardSigmoid, Swish, HardSwish, Mish, Softplus, Softsign, Tanh, ScaledTanh,
+                 TanhShrink, Shrink>;
+
+template <class Formula>
+concept HasGradient = requires(Formula formula, float x) {
+  formula.Gradient(x, x);
 };
 
-struct Multiply {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return x * y;
-  }
-};
-
-struct Divide {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return x / y;
-  }
-};
+// The activations that a matrix product can apply to its result.
+using FusedActivation = std::variant<Relu, Sigmoid>;
 
 // For a divisor that counts something, and so may be zero along with the dividend.
 struct DivideByAtLeastOne {
@@ -143,12 +55,7 @@ struct DivideByAtLeastOne {
   }
 };
 
-// A NaN ranks above every number, so that it propagates.
-template <class T>
-SPARSEFLUID_HOST_DEVICE bool RanksAbove(T x, T y) {
-  return x > y || (std::isnan(x) && !std::isnan(y));
-}
-
+// Quicker than Maximum, but it may drop a NaN.
 struct Larger {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
@@ -156,18 +63,17 @@ struct Larger {
   }
 };
 
-// Unlike Larger, it propagates a NaN from either side.
-struct Maximum {
+struct RaiseSlope {
   template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return RanksAbove(y, x) ? y : x;
+  SPARSEFLUID_HOST_DEVICE T operator()(T base, T exponent) const {
+    return exponent == 0 ? 0 : exponent * std::pow(base, exponent - 1);
   }
 };
 
-struct Equals {
+struct ParametricRelu {
   template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    return x == y ? 1 : 0;
+  SPARSEFLUID_HOST_DEVICE T operator()(T x, T alpha) const {
+    return x > 0 ? x : alpha * x;
   }
 };
 
@@ -199,73 +105,6 @@ struct ExpOfDifference {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
     return Exponential(x - y);
-  }
-};
-
-struct ReluGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
-    return out > 0 ? grad : 0;
-  }
-};
-
-struct SigmoidGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
-    return grad * out * (1 - out);
-  }
-};
-
-struct TanhGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
-    return grad * (1 - out * out);
-  }
-};
-
-struct LogGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
-    return grad / x;
-  }
-};
-
-struct SqrtGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T out, T grad) const {
-    return grad / (2 * out);
-  }
-};
-
-struct SquareGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
-    return 2 * x * grad;
-  }
-};
-
-struct PowerGrad {
-  double exponent;
-
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
-    return exponent == 0 ? 0 : T(exponent) * std::pow(x, T(exponent - 1)) * grad;
-  }
-};
-
-struct CosGrad {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
-    return -std::sin(x) * grad;
-  }
-};
-
-struct ClipGrad {
-  Clip clip;
-
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T x, T grad) const {
-    return T(clip.low) < x && x < T(clip.high) ? grad : 0;
   }
 };
 
@@ -316,12 +155,28 @@ struct WeighedSurprise {
 };
 
 using BinaryFormula =
-    std::variant<Add, Subtract, Multiply, DivideByAtLeastOne, First, SquaredDifference,
-                 ExpOfDifference, ReluGrad, SigmoidGrad, ClipGrad, LogisticLoss, LogisticLossSlope,
-                 LogLoss, LogLossSlope, Divide, DivideOrZero, TanhGrad, LogGrad, SqrtGrad,
-                 SquareGrad, PowerGrad, CosGrad, WeighedSurprise, Equals, FillWhere, BinaryLogLoss,
-                 BinaryLogLossSlope, HuberLoss, HuberSlope, Divergence, DivergenceSlope>;
+    std::variant<Add, Subtract, Multiply, Remainder, Raise, RaiseSlope, Maximum, Minimum,
+                 Comparison, ParametricRelu, DivideByAtLeastOne, First, SquaredDifference,
+                 ExpOfDifference, LogisticLoss, LogisticLossSlope, LogLoss, LogLossSlope, Divide,
+                 DivideOrZero, WeighedSurprise, FillWhere, BinaryLogLoss, BinaryLogLossSlope,
+                 HuberLoss, HuberSlope, Divergence, DivergenceSlope>;
 
-using Reduction = std::variant<Add, Larger, Maximum>;
+using Reduction = std::variant<Add, Multiply, Larger, Maximum, Minimum>;
+
+// The formulas that numbers of type T have.
+template <class T>
+struct Formulas {
+  using Unary = UnaryFormula;
+  using Binary = BinaryFormula;
+  using Fold = Reduction;
+};
+
+template <>
+struct Formulas<int64_t> {
+  using Unary = std::variant<Affine, Abs, DiffersFrom>;
+  using Binary = std::variant<Add, Subtract, Multiply, Divide, Remainder, Raise, Maximum, Minimum,
+                              Comparison, First>;
+  using Fold = std::variant<Add, Multiply, Maximum, Minimum>;
+};
 
 }  // namespace sparsefluid::kernels

@@ -5,30 +5,37 @@ namespace sparsefluid::operators {
 namespace {
 
 void InferIncrement(InferContext& c) {
-  Require(c.Meta("X").dtype == DType::kInt64, c.In("X"), " must be int64, not ", c.Meta("X").dtype);
-  Require(c.Attr<double>("step") == 1, "step must be 1, not ", c.Attr<double>("step"));
+  Require(c.Meta("X").dtype != DType::kUInt64, c.In("X"), " cannot be uint64");
+  RequireWholeForIntegers(c, "step");
   InferLikeX(c);
 }
 
+template <class T>
+void CountUpAs(const KernelContext& c) {
+  using Float = std::conditional_t<std::is_integral_v<T>, float, T>;
+  const Span<T> counters = c.Updated("Out").span<T>();
+  const kernels::CountUp<T> task{counters.data, static_cast<T>(c.Attr<double>("step")), c.gate()};
+  c.kernels<Float>().dense->ForEachRow(task, counters.size, 1);
+}
+
+template <class T>
 struct IncrementKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const Span<int64_t> counters = c.Updated("Out").span<int64_t>();
-    c.kernels<float>().dense->ForEachRow(kernels::CountUp{counters.data, c.gate()}, counters.size,
-                                         1);
+    c.dtype() == DType::kInt32 ? CountUpAs<int32_t>(c) : CountUpAs<T>(c);
   }
 };
 
 }  // namespace
 
 void RegisterIncrement(OpRegistry& ops) {
-  ops.Add("increment", "Adds 1 to a counter, unless the step has failed.")
-      .Input("X", "int64.", {.elements = Elements::kAny})
+  ops.Add("increment", "Adds a step to a counter, unless the step has failed.")
+      .Input("X", "Floats or integers.", {.elements = Elements::kNumber})
       .Output("Out", "Normally X itself.", {.updates = "X"})
-      .Attr("step", 1.0, "Must be 1.")
+      .Attr("step", 1.0, "The number that is added.")
       .PerSample()
       .Infer(InferIncrement)
       .NoGrad()
-      .KernelForAnyType<IncrementKernel>();
+      .NumberKernels<IncrementKernel>();
 }
 
 }  // namespace sparsefluid::operators

@@ -1,5 +1,6 @@
 #include "paddle/distributed/push.h"
 #include "paddle/operators/op.h"
+#include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -32,14 +33,36 @@ struct ExchangeKernel final : OpKernel {
       gradients.back().second.by_rank.push_back({c.Ids(part), c.Values(part)});
     }
     std::vector<Tensor> terms;
-    for (const Argument& term : c.Inputs("Terms")) terms.push_back(c.Values(term));
+    for (const Argument& term : c.Inputs("Terms")) {
+      const DType dtype = term.meta.dtype;
+      terms.push_back(Cast(c, c.Values(term), dtype == DType::kBool ? DType::kInt32 : dtype));
+    }
 
     const Pushed came = Push(group, c.place(), "an exchange", patterns, gradients, terms);
     for (size_t i = 0; const std::optional<SelectedRows>& rows : came.rows) {
       if (rows) c.SetRows(c.Outputs("Received")[i], rows->rows, rows->value);
       ++i;
     }
-    for (size_t i = 0; i < terms.size(); ++i) c.Set(c.Outputs("Sums")[i], came.sums[i]);
+    for (size_t i = 0; i < terms.size(); ++i) {
+      Argument& sum = c.Outputs("Sums")[i];
+      c.Set(sum, Cast(c, came.sums[i], sum.meta.dtype));
+    }
+  }
+};
+
+void InferSpreadByRank(InferContext& c) {
+  Dims dims{ProcessGroup::Current().size()};
+  for (const int64_t size : c.Meta("X").dims) dims.Append(size);
+  c.SetOutput("Out", {.dtype = c.Meta("X").dtype, .dims = dims});
+}
+
+struct SpreadByRankKernel final : OpKernel {
+  void Compute(KernelContext& c) const override {
+    const Tensor& own = c.Values("X");
+    const Tensor out = Tensor::Zeros(c.place(), own.dtype(), c.Out("Out").meta.dims);
+    CopyBytes(c.place(), out.raw_rows().row(ProcessGroup::Current().rank()), c.place(), own.raw(),
+              own.bytes());
+    c.Set("Out", out);
   }
 };
 
@@ -58,6 +81,13 @@ void RegisterExchange(OpRegistry& ops) {
       .Internal()
       .Collective()
       .KernelForAnyType<ExchangeKernel>();
+  ops.Add("spread_by_rank", "Makes a term whose sum over the ranks stacks their X.")
+      .Input("X", "This rank's.", {.elements = Elements::kAny})
+      .Output("Out", "X at this rank's place on a new first axis, and zeros elsewhere.")
+      .Infer(InferSpreadByRank)
+      .NoGrad()
+      .Internal()
+      .KernelForAnyType<SpreadByRankKernel>();
 }
 
 }  // namespace sparsefluid::operators

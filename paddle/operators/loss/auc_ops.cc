@@ -88,7 +88,7 @@ struct AucKernel final : OpKernel {
       const kernels::Window window = window_in(c.Updated(slot), label);
       dense.ForEachRow(kernels::SlideWindow{window, c.gate()}, bins, 1);
       if (window.steps > 0)
-        dense.ForEachRow(kernels::CountUp{window.batch_count(), c.gate()}, 1, 1);
+        dense.ForEachRow(kernels::CountUp<int64_t>{window.batch_count(), 1, c.gate()}, 1, 1);
     }
   }
 };

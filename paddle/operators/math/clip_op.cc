@@ -32,8 +32,7 @@ struct ClipKernel final : OpKernel {
 template <class T>
 struct ClipGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const kernels::ClipGrad formula{ClipOf(c)};
-    c.Set("X@GRAD", TensorMath<T>(c).Zip(formula, c.Values("X"), c.Values("Out@GRAD")));
+    c.Set("X@GRAD", TensorMath<T>(c).MapGradient(ClipOf(c), c.Values("X"), c.Values("Out@GRAD")));
   }
 };
 

@@ -1,64 +1,69 @@
-#include <algorithm>
-
-#include "paddle/operators/op.h"
-#include "paddle/operators/tensor_math.h"
+// Arithmetic on two operands, which are broadcast.
+#include "paddle/operators/common/broadcasting.h"
 
 namespace sparsefluid::operators {
 namespace {
 
-// An operand's shape at the result's rank. The one of lower rank starts at `axis`.
-Dims Aligned(const OpContext& c, Key slot) {
-  const int rank = std::max(c.Meta("X").dims.rank(), c.Meta("Y").dims.rank());
-  const Dims& dims = c.Meta(slot).dims;
-  const int32_t asked = c.Attr<int32_t>("axis");
-  // Y's trailing 1s do not count, so it can start at a later axis even with X's rank.
-  const bool is_shifted_y = &dims == &c.Meta("Y").dims && c.Meta("X").dims.rank() == rank &&
-                            asked > 0 && !dims.Fits(c.Meta("X").dims);
-  if (dims.rank() == rank && !is_shifted_y) return dims;
-  const int first = asked == -1 ? rank - dims.rank() : asked;
-  Require(first >= 0 && first < rank &&
-              dims.Product(std::min(rank - first, dims.rank()), dims.rank()) == 1,
-          c.In(slot), " of shape ", dims, " cannot start at axis ", asked, " of ", rank);
-  Dims aligned;
-  for (int axis = -first; axis < rank - first; ++axis) {
-    aligned.Append(axis >= 0 && axis < dims.rank() ? dims[axis] : 1);
+// The operands and the output's gradient at one rank, for the slopes below to use.
+template <class T>
+struct AlignedOperands {
+  Tensor x() const { return AlignedInput<T>(c, "X"); }
+  Tensor y() const { return AlignedInput<T>(c, "Y"); }
+  const Tensor& out() const { return c.Values("Out"); }
+  const Tensor& grad() const { return c.Values("Out@GRAD"); }
+
+  const KernelContext& c;
+  TensorMath<T> math{c};
+};
+
+// The gradients of the operands, in the output's shape. Of equal operands, Y is the extreme.
+template <class Formula, class T>
+Tensor GradientOfOperand(const AlignedOperands<T>& in, bool of_x) {
+  using namespace kernels;
+  const TensorMath<T>& math = in.math;
+  if constexpr (std::is_same_v<Formula, Add>) {
+    return in.grad();
+  } else if constexpr (std::is_same_v<Formula, Subtract>) {
+    return of_x ? in.grad() : math.Scale(in.grad(), -1);
+  } else if constexpr (std::is_same_v<Formula, Multiply>) {
+    return math.Multiply(in.grad(), of_x ? in.y() : in.x());
+  } else if constexpr (std::is_same_v<Formula, Divide>) {
+    const Tensor share = math.Divide(in.grad(), in.y());
+    return of_x ? share : math.Scale(math.Multiply(share, in.out()), -1);
+  } else if constexpr (std::is_same_v<Formula, Remainder>) {
+    if (of_x) return in.grad();
+    return math.Multiply(in.grad(), math.Divide(math.Subtract(in.out(), in.x()), in.y()));
+  } else if constexpr (std::is_same_v<Formula, Raise>) {
+    if (of_x) return math.Multiply(in.grad(), math.Zip(RaiseSlope{}, in.x(), in.y()));
+    const Tensor is_zero = math.Map(Affine{-1, 1}, math.Map(DiffersFrom{0}, in.x()));
+    const Tensor slope = math.Multiply(in.out(), math.Map(Log{}, in.x()));
+    return math.Multiply(in.grad(), math.Zip(FillWhere{0}, slope, is_zero));
+  } else {
+    const bool less_loses = std::is_same_v<Formula, Maximum> == of_x;
+    const Comparison loses{.less = less_loses, .equal = of_x, .greater = !less_loses};
+    return math.Zip(FillWhere{0}, in.grad(), math.Zip(loses, in.x(), in.y()));
   }
-  return aligned;
 }
 
-// `others` are the operands beside X. The result has X's LoD, or else that of the first with one.
-void InferBroadcast(InferContext& c, std::initializer_list<Key> others) {
-  Dims dims = Aligned(c, "X");
-  for (const Key slot : others) {
-    const Dims other = Aligned(c, slot);
-    for (int axis = 0; axis < dims.rank(); ++axis) {
-      const std::optional<int64_t> size = BroadcastSize(dims[axis], other[axis]);
-      Require(size.has_value(), c.In("X"), " of shape ", c.Meta("X").dims, " and ", c.In(slot),
-              " of shape ", c.Meta(slot).dims, " do not broadcast");
-      dims[axis] = size.value_or(0);
-    }
-  }
-  const auto has_the_lod = [&](Key slot) {
-    const VarMeta& operand = c.Meta(slot);
-    return operand.lod_level > 0 && operand.dims.rank() == dims.rank() &&
-           SizesFit(operand.dims[0], dims[0]);
-  };
-  if (has_the_lod("X")) return c.SetOutput("Out", c.Meta("X").WithDims(dims));
-  const Key* const source = std::ranges::find_if(others, has_the_lod);
-  c.SetOutput("Out", source != others.end() ? c.Meta(*source).WithDims(dims)
-                                            : VarMeta{.dtype = c.Meta("X").dtype, .dims = dims});
-}
-
-Tensor AlignedInput(const KernelContext& c, Key slot) {
-  return c.Values(slot).Reshaped(Aligned(c, slot));
+// On CUDA the op goes on, and the step fails when it ends.
+void RequireNoZeroDivisor(const KernelContext& c, const Tensor& y) {
+  const NumberMath<int64_t> math(c);
+  const Tensor is_zero = math.Map(kernels::Affine{-1, 1}, math.Map(kernels::DiffersFrom{0}, y));
+  c.CheckIds(JustOne(c.In("Y")), y.span<const int64_t>(), {}, is_zero.data<int64_t>(),
+             IdCheck::kDivisorOf, c.In("X"), 1);
 }
 
 template <class Formula>
 struct Elementwise {
+  static constexpr bool kDivides =
+      std::is_same_v<Formula, kernels::Divide> || std::is_same_v<Formula, kernels::Remainder>;
+
   template <class T>
   struct Kernel final : OpKernel {
     void Compute(KernelContext& c) const override {
-      c.Set("Out", TensorMath<T>(c).Zip(Formula{}, AlignedInput(c, "X"), AlignedInput(c, "Y")));
+      const Tensor y = AlignedInput<T>(c, "Y");
+      if (kDivides && std::is_integral_v<T>) RequireNoZeroDivisor(c, y);
+      SetCast(c, "Out", NumberMath<T>(c).Zip(Formula{}, AlignedInput<T>(c, "X"), y));
     }
   };
 
@@ -66,45 +71,27 @@ struct Elementwise {
   template <class T>
   struct GradKernel final : OpKernel {
     void Compute(KernelContext& c) const override {
-      const TensorMath<T> math(c);
-      if (c.Wants("X@GRAD")) c.Set("X@GRAD", math.Reduce(OfX(c), Aligned(c, "X")));
-      if (c.Wants("Y@GRAD")) c.Set("Y@GRAD", math.Reduce(OfY(c), Aligned(c, "Y")));
-    }
-
-    template <class Other>
-    static constexpr bool kIs = std::is_same_v<Formula, Other>;
-
-    static Tensor OfX(const KernelContext& c) {
-      const Tensor& grad = c.Values("Out@GRAD");
-      if (kIs<kernels::Add> || kIs<kernels::Subtract>) return grad;
-      return TensorMath<T>(c).Zip(Formula{}, grad, AlignedInput(c, "Y"));
-    }
-
-    static Tensor OfY(const KernelContext& c) {
-      const TensorMath<T> math(c);
-      const Tensor& grad = c.Values("Out@GRAD");
-      if (kIs<kernels::Add>) return grad;
-      if (kIs<kernels::Subtract>) return math.Scale(grad, -1);
-      if (kIs<kernels::Multiply>) return math.Multiply(grad, AlignedInput(c, "X"));
-      return math.Scale(math.Multiply(OfX(c), c.Values("Out")), -1);
+      const AlignedOperands<T> in{c};
+      if (c.Wants("X@GRAD"))
+        c.Set("X@GRAD", in.math.Reduce(GradientOfOperand<Formula>(in, true), Aligned(c, "X")));
+      if (c.Wants("Y@GRAD"))
+        c.Set("Y@GRAD", in.math.Reduce(GradientOfOperand<Formula>(in, false), Aligned(c, "Y")));
     }
   };
 
   static void Register(OpRegistry& ops, const char* type, const char* doc,
                        const std::vector<std::string>& gradient_reads) {
-    ops.Add(type, doc)
-        .Input("X", "The left operand.")
-        .Input("Y", "The right operand.")
-        .Output("Out", "A size of 1 in either operand is broadcast.")
-        .Attr("axis", int32_t{-1}, "Where the operand of lower rank starts; -1 aligns the ends.")
-        .PerSample()
-        .Replayable()
-        .Infer([](InferContext& c) { InferBroadcast(c, {"Y"}); })
-        .template FloatKernels<Kernel>();
+    AddBroadcastOp(ops, type, doc).template NumberKernels<Kernel>();
     ops.AddGradient(type, {.of = {"X", "Y"}, .reads = gradient_reads})
         .template FloatKernels<GradKernel>();
   }
 };
+
+void InferIntegerQuotient(InferContext& c) {
+  Require(IsInteger(c.dtype()), c.In("X"), " must be integers, not ", c.dtype(),
+          "; for floats use floor(x / y)");
+  InferBroadcast(c, {"Y"}, c.dtype());
+}
 
 template <class T>
 struct LerpKernel final : OpKernel {
@@ -127,7 +114,29 @@ void RegisterElementwiseOps(OpRegistry& ops) {
   Elementwise<kernels::Add>::Register(ops, "elementwise_add", "X + Y.", {});
   Elementwise<kernels::Subtract>::Register(ops, "elementwise_sub", "X - Y.", {});
   Elementwise<kernels::Multiply>::Register(ops, "elementwise_mul", "X * Y.", {"X", "Y"});
-  Elementwise<kernels::Divide>::Register(ops, "elementwise_div", "X / Y.", {"Y", "Out"});
+  Elementwise<kernels::Divide>::Register(
+      ops, "elementwise_div",
+      "X / Y. A quotient of integers goes towards zero, and their divisor may not be 0.",
+      {"Y", "Out"});
+  AddBroadcastOp(ops, "elementwise_floordiv",
+                 "`elementwise_div` of integers: despite its name, it goes towards zero.")
+      .Infer(InferIntegerQuotient)
+      .NoGrad()
+      .KernelForAnyType<Elementwise<kernels::Divide>::Kernel<int64_t>>();
+  Elementwise<kernels::Remainder>::Register(
+      ops, "elementwise_mod",
+      "The remainder of X / Y. That of integers has X's sign, and that of floats Y's.",
+      {"X", "Y", "Out"});
+  Elementwise<kernels::Raise>::Register(
+      ops, "elementwise_pow",
+      "X to the power Y. An integer to a negative power is 0, unless it is 1 or -1.",
+      {"X", "Y", "Out"});
+  Elementwise<kernels::Maximum>::Register(
+      ops, "elementwise_max",
+      "The larger of X and Y, or NaN if either is. Of equals, Y gets the gradient.", {"X", "Y"});
+  Elementwise<kernels::Minimum>::Register(
+      ops, "elementwise_min",
+      "The smaller of X and Y, or NaN if either is. Of equals, Y gets the gradient.", {"X", "Y"});
   ops.Add("fused_lerp", "X + (Y - X) * Share, in one pass.")
       .Input("X", "What a share of 0 gives.")
       .Input("Y", "What a share of 1 gives.")
@@ -137,7 +146,7 @@ void RegisterElementwiseOps(OpRegistry& ops) {
       .Replayable()
       .Internal()
       .Infer([](InferContext& c) {
-        InferBroadcast(c, {"Y", "Share"});
+        InferBroadcast(c, {"Y", "Share"}, c.dtype());
       })
       .FloatKernels<LerpKernel>();
 }

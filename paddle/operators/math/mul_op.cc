@@ -42,7 +42,7 @@ struct MulKernel final : OpKernel {
   }
 };
 
-std::optional<kernels::UnaryFormula> ActivationOf(const OpContext& c) {
+std::optional<kernels::FusedActivation> ActivationOf(const OpContext& c) {
   const std::string& name = c.Attr<std::string>("activation");
   if (name == "relu") return kernels::Relu{};
   if (name == "sigmoid") return kernels::Sigmoid{};

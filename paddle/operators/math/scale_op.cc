@@ -6,7 +6,9 @@ namespace {
 
 void InferScale(InferContext& c) {
   if (c.Has("ScaleTensor")) RequireOneNumber(c.In("ScaleTensor"));
-  InferLikeX(c);
+  RequireWholeForIntegers(c, "scale");
+  RequireWholeForIntegers(c, "bias");
+  InferNumbersLikeX(c);
 }
 
 void MakeScaleGrad(GradBuilder& g) {
@@ -25,27 +27,28 @@ void MakeScaleGrad(GradBuilder& g) {
 template <class T>
 struct ScaleKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const TensorMath<T> math(c);
+    const NumberMath<T> math(c);
     const double bias = c.Attr<double>("bias");
     const bool after = c.Attr<bool>("bias_after_scale");
-    Tensor x = c.Values("X");
+    Tensor x = math.Read("X");
     if (!c.Has("ScaleTensor")) {
-      return c.Set("Out", math.Map(kernels::Affine{c.Attr<double>("scale"), bias, after}, x));
+      return SetCast(c, "Out", math.Map(kernels::Affine{c.Attr<double>("scale"), bias, after}, x));
     }
     if (bias != 0 && !after) x = math.Map(kernels::Affine{1, bias}, x);
     if (x.numel() > 0)
-      x = math.Multiply(x.Reshaped({x.numel()}), c.Values("ScaleTensor").Reshaped({1}));
-    c.Set("Out", bias != 0 && after ? math.Map(kernels::Affine{1, bias}, x) : x);
+      x = math.Multiply(x.Reshaped({x.numel()}), math.Read("ScaleTensor").Reshaped({1}));
+    SetCast(c, "Out", bias != 0 && after ? math.Map(kernels::Affine{1, bias}, x) : x);
   }
 };
 
 }  // namespace
 
 void RegisterScale(OpRegistry& ops) {
-  ops.Add("scale", "scale * X + bias.")
-      .Input("X", "A SelectedRows keeps its rows and height.", {.form = Form::kEither})
+  ops.Add("scale", "scale * X + bias, of floats or integers.")
+      .Input("X", "A SelectedRows keeps its rows and height.",
+             {.form = Form::kEither, .elements = Elements::kNumber})
       .Input("ScaleTensor", "One number, in place of `scale`. It gets no gradient.",
-             {.optional = true})
+             {.elements = Elements::kNumber, .optional = true})
       .Output("Out", "Of X's kind and shape.")
       .Attr("scale", 1.0, "The factor.")
       .Attr("bias", 0.0, "The number that is added.")
@@ -54,7 +57,7 @@ void RegisterScale(OpRegistry& ops) {
       .Replayable()
       .Infer(InferScale)
       .Grad(MakeScaleGrad)
-      .FloatKernels<ScaleKernel>();
+      .NumberKernels<ScaleKernel>();
 }
 
 }  // namespace sparsefluid::operators

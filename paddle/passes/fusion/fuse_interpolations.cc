@@ -22,8 +22,8 @@ void FuseInterpolations(Dataflow& flow) {
                       &share = InputOf(flow.op(*mul), "Y");
     const Dims& dims = flow.var(from).dims;
     const auto is_written = [&](const auto& name) { return flow.IsWrittenIn(name, *sub, add); };
-    if (from != InputOf(flow.op(add), "X") || dims.rank() < 2 || flow.var(to).dims != dims ||
-        flow.var(share).dims != dims.With(dims.rank() - 1, 1) ||
+    if (from != InputOf(flow.op(add), "X") || !IsFloat(flow.var(from).dtype) || dims.rank() < 2 ||
+        flow.var(to).dims != dims || flow.var(share).dims != dims.With(dims.rank() - 1, 1) ||
         std::ranges::any_of(std::array{from, to, share}, is_written)) {
       continue;
     }

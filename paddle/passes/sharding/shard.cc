@@ -148,8 +148,8 @@ class Sharder {
       }
       if (read == Placement::kBatchSharded && out.kind == VarKind::kLoDTensor && IsSized(out)) {
         FailIn(op, Str("\"", name, "\" has the fixed shape ", out.dims,
-                       ", but comes from a batch that the ranks share; only mean, reduce_mean, "
-                       "reduce_sum and accuracy work across ranks"));
+                       ", but comes from a batch that the ranks share; only sums, means, extremes, "
+                       "all, any and metrics work across ranks"));
       }
       program_.SetPlacement(name, read);
     }
@@ -219,7 +219,18 @@ class Sharder {
            (read == Placement::kBatchSharded || !rule.keeps_first_axis);
   }
 
+  // Every rank gets all the ranks' results, and reduces them as the op did its own rows.
+  void RewriteFold(OpDesc& op, const BatchRule& rule) {
+    const std::string result = OutputOf(op, "Out"), all = result + "@RANKS";
+    op.outputs["Out"] = {LocalName(result)};
+    program_.Add(op);
+    program_.Add("spread_by_rank", {{"X", {LocalName(result)}}}, LocalName(all));
+    program_.Add(rule.folded_by.c_str(), {{"X", {program_.SumOverRanks(all)}}}, result);
+    program_.SetPlacement(result, Placement::kReplicated);
+  }
+
   void RewriteReduction(OpDesc& op, const BatchRule& rule) {
+    if (rule.kind == BatchRule::kFold) return RewriteFold(op, rule);
     const std::string mean = rule.kind == BatchRule::kMean ? OutputOf(op, rule.mean_output) : "";
     for (auto& [slot, names] : op.outputs) {
       program_.SetPlacement(names.at(0), Placement::kPartial);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -14,14 +15,25 @@ from .._calls import suggests_keywords
 from .._types import DTypeLike, VarType, as_shape, dtype_code, dtype_name
 from ..initializer import Constant
 from . import _dot, _op_desc
-from ._comparisons import NO_COMPARISONS, NO_VALUES, Sameness, has_values
+
+_NO_VALUES = (
+    "a variable has no values while its program is built, so it cannot be {}. Fetch it from a run, "
+    "or compute with layers"
+)
+
+
+def _operator(type: str, swapped: bool = False) -> Callable[[Variable, Variable | float], Variable]:
+    def method(self: Variable, other: Variable | float) -> Variable:
+        return _operate(type, other, self) if swapped else _operate(type, self, other)
+
+    return method
 
 
 class Variable:
     """A variable of a program. Layers make them; their values exist only in a run or a scope.
 
-    `+ - * /` with a variable or a number, and `-` alone, add ops to the default main program.
-    Comparing its values, or testing its truth, raises `TypeError`. It may be a key or in a list.
+    Python's operators for arithmetic, comparison and `& | ^ ~` add ops to the default main program.
+    Testing a variable's truth raises `TypeError`. It may be a key or in a list.
     """
 
     __slots__ = ("_name", "_program")  # So that setting an unknown attribute is an error.
@@ -89,47 +101,38 @@ class Variable:
     def trainable(self, value: bool) -> None:
         self.stop_gradient = not value
 
-    def __add__(self, other: Variable | float) -> Variable:
-        return _arithmetic("add", self, other)
+    def astype(self, dtype: DTypeLike) -> Variable:
+        """The values in another type, as `layers.cast` gives them."""
+        return call_op("cast", X=self, in_dtype=dtype_code(self.dtype), out_dtype=dtype_code(dtype))
 
-    def __radd__(self, other: float) -> Variable:
-        return _arithmetic("add", other, self)
-
-    def __sub__(self, other: Variable | float) -> Variable:
-        return _arithmetic("sub", self, other)
-
-    def __rsub__(self, other: float) -> Variable:
-        return _arithmetic("sub", other, self)
-
-    def __mul__(self, other: Variable | float) -> Variable:
-        return _arithmetic("mul", self, other)
-
-    def __rmul__(self, other: float) -> Variable:
-        return _arithmetic("mul", other, self)
-
-    def __truediv__(self, other: Variable | float) -> Variable:
-        return _arithmetic("div", self, other)
-
-    def __rtruediv__(self, other: float) -> Variable:
-        return _arithmetic("div", other, self)
+    __add__, __radd__ = _operator("elementwise_add"), _operator("elementwise_add", True)
+    __sub__, __rsub__ = _operator("elementwise_sub"), _operator("elementwise_sub", True)
+    __mul__, __rmul__ = _operator("elementwise_mul"), _operator("elementwise_mul", True)
+    __truediv__, __rtruediv__ = _operator("elementwise_div"), _operator("elementwise_div", True)
+    __floordiv__ = _operator("elementwise_floordiv")
+    __rfloordiv__ = _operator("elementwise_floordiv", True)
+    __mod__, __rmod__ = _operator("elementwise_mod"), _operator("elementwise_mod", True)
+    __pow__, __rpow__ = _operator("elementwise_pow"), _operator("elementwise_pow", True)
+    __lt__, __le__ = _operator("less_than"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater_than"), _operator("greater_equal")
+    __and__ = __rand__ = _operator("logical_and")
+    __or__ = __ror__ = _operator("logical_or")
+    __xor__ = __rxor__ = _operator("logical_xor")
 
     def __neg__(self) -> Variable:
         return self * -1
 
-    def __eq__(self, other: object) -> Sameness:  # type: ignore[override]
-        if isinstance(other, Variable):
-            return Sameness(self._program is other._program and self._name == other._name)
-        if has_values(other):
-            raise TypeError(NO_COMPARISONS)
-        return Sameness(False)
+    def __abs__(self) -> Variable:
+        return call_op("abs", X=self)
 
-    def __ne__(self, other: object) -> Sameness:  # type: ignore[override]
-        return Sameness(not self.__eq__(other))
+    def __invert__(self) -> Variable:
+        return call_op("logical_not", X=self)
 
-    def __lt__(self, other: object) -> NoReturn:
-        raise TypeError(NO_COMPARISONS)
+    def __eq__(self, other: object) -> Variable:  # type: ignore[override]
+        return _equality("equal", self, other)
 
-    __le__ = __gt__ = __ge__ = __lt__
+    def __ne__(self, other: object) -> Variable:  # type: ignore[override]
+        return _equality("not_equal", self, other)
 
     def __getitem__(self, key: Any) -> Variable:
         """Indexes as NumPy does, with at most one list or mask. One number has the shape [1].
@@ -144,17 +147,60 @@ class Variable:
         return (self[at] for at in range(self.shape[0]))
 
     def __bool__(self) -> bool:
-        raise TypeError(NO_VALUES.format("true or false") + '. To test for None, write "is None"')
+        raise TypeError(_NO_VALUES.format("true or false") + '. To test for None, write "is None"')
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         """Raises, or NumPy would hold the variable as an object and `np.mean(x)` would be `x`."""
-        raise TypeError(NO_VALUES.format("an array"))
+        raise TypeError(_NO_VALUES.format("an array"))
 
     def __hash__(self) -> int:
         return hash(self._name)
 
     def __repr__(self) -> str:
         return str(self._desc)
+
+
+class _Equality(Variable):
+    """The mask that `==` or `!=` gives, unless the other side is a number.
+
+    Lists, sets and dicts also use `==`, and must neither raise nor change the program. So its truth
+    says whether the two sides are the same variable, and its op is added only when the mask is
+    used, or if it is still held when the program next grows.
+    """
+
+    __slots__ = ("__weakref__", "_mask", "_operation", "_role")
+
+    def __init__(self, type: str, x: Variable, y: Any) -> None:
+        self._program, self._role = _main, _main._role
+        self._operation = type, x, y
+        self._mask: Variable | None = None
+        _waiting_masks[id(self)] = self
+
+    @property
+    def _name(self) -> str:  # type: ignore[override]
+        if self._mask is None:
+            _waiting_masks.pop(id(self), None)
+            with program_guard(self._program), self._program._in_role(self._role):
+                self._mask = _operate(*self._operation)
+        return self._mask._name
+
+    def __bool__(self) -> bool:
+        type, x, y = self._operation
+        is_same = isinstance(y, Variable) and x._program is y._program and x._name == y._name
+        return is_same == (type == "equal")
+
+
+_waiting_masks: weakref.WeakValueDictionary[int, _Equality] = weakref.WeakValueDictionary()
+
+
+def _add_waiting_masks() -> None:
+    """Keeps ops in the order of their lines. A mask that cannot be made raises when it is used."""
+    if _waiting_masks:
+        masks = list(_waiting_masks.values())
+        _waiting_masks.clear()
+        for mask in masks:
+            with contextlib.suppress(_native.Error, TypeError):
+                _ = mask._name
 
 
 class Op:
@@ -310,6 +356,7 @@ class Program:
     @suggests_keywords
     def clone(self, for_test: bool = False) -> Program:
         """An independent copy. One for test has only the forward ops, and grows no table."""
+        _add_waiting_masks()
         copy = Program()
         copy._native = self._native.for_test() if for_test else self._native.copy()
         copy._update_options = dict(self._update_options)
@@ -359,6 +406,7 @@ class Program:
             self._role = outer
 
     def _append(self, type: str, arguments: Mapping[str, Any]) -> Op:
+        _add_waiting_masks()
         desc = _op_desc.describe(type, arguments, self._role)
         self._native.append_op(desc)
         return Op(desc)
@@ -402,6 +450,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 @contextlib.contextmanager
 def all_or_nothing() -> Iterator[None]:
     """If the block raises, takes back what it added to the default programs."""
+    _add_waiting_masks()
     marks = [(program, program._native.mark()) for program in (_main, _startup)]
     try:
         yield
@@ -452,20 +501,67 @@ def _with_size_inputs(type: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _arithmetic(kind: str, x: Variable | float, y: Variable | float) -> Variable:
-    """Adds the ops of a Python operator. `kind` is "add", "sub", "mul" or "div"."""
-    if isinstance(x, Variable) and isinstance(y, Variable):
-        return call_op(f"elementwise_{kind}", X=x, Y=y)
-    variable, number = (x, y) if isinstance(x, Variable) else (y, x)
-    if isinstance(number, Sameness):
-        raise TypeError(NO_COMPARISONS)
-    if not isinstance(variable, Variable) or not isinstance(number, numbers.Real):
-        raise TypeError(f"a variable can be combined with a variable or a number, not {number!r}")
-    value, sign = float(number), 1.0 if variable is x else -1.0
-    if variable.dtype == "float32" and kind != "div":  # An attribute has only a float32's digits.
-        scale, bias = {"add": (1, value), "sub": (sign, -sign * value), "mul": (value, 0)}[kind]
-        return call_op("scale", X=variable, scale=scale, bias=bias)
+def constant_like(variable: Variable, number: float) -> Variable:
+    """Adds one number of the variable's dtype, which is exact for any integer."""
+    if variable.dtype.kind != "f" and not float(number).is_integer():
+        raise TypeError(
+            f'"{variable.name}" is {variable.dtype}, so cast it to use it with {number}'
+        )
+    type, attrs = Constant(number)._op([1], 0)
+    dtype = "int64" if variable.dtype == "uint64" and number < 0 else variable.dtype
+    return call_op(type, shape=[1], dtype=dtype_code(dtype), **attrs)
+
+
+def _equality(type: str, x: Variable, y: Any) -> Variable:
+    has_values = isinstance(y, numbers.Number) or hasattr(y, "__array__")
+    return (
+        _operate(type, x, y)
+        if has_values and not isinstance(y, Variable)
+        else _Equality(type, x, y)
+    )
+
+
+def _operate(type: str, x: Any, y: Any) -> Variable:
+    """Adds the ops of a Python operator. At least one operand is a variable."""
+    for operand in x, y:
+        if not isinstance(operand, Variable | numbers.Real):
+            raise TypeError(
+                f"a variable can be combined with a variable or a number, not {operand!r}"
+            )
     with all_or_nothing():
-        type, attrs = Constant(value)._op([1], 0)
-        constant = call_op(type, shape=[1], dtype=dtype_code(variable.dtype), **attrs)
-        return _arithmetic(kind, *((variable, constant) if variable is x else (constant, variable)))
+        if isinstance(x, Variable) and isinstance(y, Variable):
+            x, y = (x, y) if type.startswith("logical") else _in_one_type(x, y)
+            return call_op(type, X=x, Y=y)
+        is_left = isinstance(x, Variable)
+        variable, number = (x, y) if is_left else (y, x)
+        variable = _ready_for_number(type, variable, number)
+        if variable.dtype == "float32":  # An attribute has only a float32's digits.
+            value, sign = float(number), 1.0 if is_left else -1.0
+            affine = {"add": (1, value), "sub": (sign, -sign * value), "mul": (value, 0)}
+            if found := affine.get(type.removeprefix("elementwise_")):
+                return call_op("scale", X=variable, scale=found[0], bias=found[1])
+            if type == "elementwise_pow" and is_left:
+                return call_op("pow", X=variable, factor=value)
+        constant = constant_like(variable, number)
+        x, y = (variable, constant) if is_left else (constant, variable)
+        return call_op(type, X=x, Y=y)
+
+
+def _in_one_type(x: Variable, y: Variable) -> tuple[Variable, Variable]:
+    """As in Fluid, y takes x's type. But a bool takes the other's, and no float is truncated."""
+    if x.dtype == "bool":
+        x = x.astype("int64" if y.dtype == "bool" else y.dtype)
+    if x.dtype.kind != "f" and y.dtype.kind == "f":
+        raise TypeError(f'"{x.name}" is {x.dtype} and "{y.name}" is {y.dtype}, so cast one of them')
+    are_integers = x.dtype.kind in "iu" and y.dtype.kind in "iu"
+    return x, y if are_integers or x.dtype == y.dtype else y.astype(x.dtype)
+
+
+def _ready_for_number(type: str, variable: Variable, number: float) -> Variable:
+    """Casts a bool to the number's kind, and integers to floats to compare them with a fraction."""
+    if variable.dtype.kind == "f" or type.startswith("logical"):
+        return variable
+    if variable.dtype == "bool":
+        return variable.astype("int64" if isinstance(number, numbers.Integral) else "float32")
+    is_exact = type.startswith("elementwise") or float(number).is_integer()
+    return variable if is_exact else variable.astype("float64")

@@ -12,7 +12,13 @@ from ..initializer import Constant
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_ACTIVATIONS = ("relu", "sigmoid", "softmax", "tanh")
+_ACTIVATIONS = (
+    *("relu", "relu6", "brelu", "leaky_relu", "thresholded_relu", "elu", "selu", "gelu", "mish"),
+    *("sigmoid", "logsigmoid", "hard_sigmoid", "swish", "hard_swish", "softmax", "softplus"),
+    *("soft_relu", "softsign", "tanh", "stanh", "tanh_shrink", "hard_shrink", "softshrink"),
+    *("abs", "sign", "floor", "ceil", "round", "square", "sqrt", "rsqrt", "reciprocal", "exp"),
+    *("log", "log1p", "sin", "cos", "asin", "acos", "atan", "erf"),
+)
 
 
 def layer(function: Callable[_P, _R]) -> Callable[_P, _R]:

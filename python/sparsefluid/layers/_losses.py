@@ -8,8 +8,9 @@ from .._graph._parameters import create_state
 from .._graph._program import Variable, call_op, default_main_program, new_output
 from .._types import DTypeLike
 from ..initializer import Constant
+from ._activations import relu
 from ._building import layer, outputs_of, without_gradient
-from ._elementwise import cast, relu, scale
+from ._elementwise import cast, scale
 from ._reductions import reduce_mean, reduce_sum, topk
 from ._shapes import reshape
 

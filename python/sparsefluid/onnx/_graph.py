@@ -24,8 +24,8 @@ END = 2**63 - 1  # As the end of a slice it means "all the rest", and as an inde
 _OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
 _LARGEST_INSIDE = 1 << 30  # Larger weights get a file of their own, since a graph may have 2 GB.
 _ALIGNMENT = 1 << 16  # A runtime can map a tensor that starts at a multiple of this, on any system.
-_GIVE_BOOL = {"Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less"}
-_GIVE_INT64 = {"LabelEncoder", "Shape", "Size"}
+_GIVE_BOOL = {"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"}
+_GIVE_INT64 = {"ArgMax", "ArgMin", "LabelEncoder", "Shape", "Size"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,6 +44,12 @@ inline LoDTensor Ints(const std::vector<int64_t>& values, const Dims& dims) {
   return Tensor::FromVector(values, dims);
 }
 
+inline LoDTensor Bools(const Dims& dims) {
+  const Tensor bools(CPUPlace(), DType::kBool, dims);
+  for (uint64_t i = dims.numel(); bool& value : bools.span<bool>()) value = Mix(++i) % 2 != 0;
+  return bools;
+}
+
 // One column.
 inline LoDTensor Ids(const std::vector<int64_t>& ids, const LoD::Levels& lengths = {}) {
   return {Ints(ids, {std::ssize(ids), 1}), LoD::FromLengths(lengths)};

@@ -159,11 +159,8 @@ def test_what_is_absent_points_to_the_manual(owner, name):
 @pytest.mark.parametrize(
     "expression",
     [
-        *("x * (ids != 0)", "x * (0 == ids)", "x * (ids == np.int64(5))", "np.zeros(3) == x"),
-        *("x * (x == y)", "(x != y) * x", "1 - (x == y)", "x * (ids == [0])", "x * (ids == 'pad')"),
-        *("float(x == y)", "np.float32(2) * (x == y)", "x * np.array(x == y)"),
-        *("layers.cast(x == y, 'float32')", "layers.elementwise_mul(x, x != y)"),
-        *("x > 0", "x <= y", "max(x, 0)", "x in (0, 1)"),
+        *("np.zeros(3) == x", "x * (ids == [0])", "x * (ids == 'pad')", "x * np.array(x == y)"),
+        *("max(x, 0)", "x in (0, 1)", "x if ids == 0 else y", "0 < x < 1"),
         *("x if ids else y", "x and y", "x or y", "not x", "any([x])"),
         *("np.mean(x)", "np.dot(x, y)", "np.where(ids, x, y)"),
     ],
@@ -171,9 +168,8 @@ def test_what_is_absent_points_to_the_manual(owner, name):
 def test_an_operator_that_needs_a_variables_values_raises(expression):
     names = {name: fluid.data(name, [-1, 1]) for name in "xy"}
     names |= {"ids": fluid.data("ids", [-1, 1], "int64"), "np": np, "layers": fluid.layers}
-    with pytest.raises(TypeError, match=r"values cannot be compared|has no values while"):
+    with pytest.raises(TypeError, match=r"a variable or a number, not|has no values while"):
         eval(expression, names)
-    assert fluid.default_main_program().global_block().ops == []
 
 
 def test_variables_are_found_in_lists_sets_and_dicts():

@@ -47,11 +47,15 @@ CASES = [
     ),
     OpCase(
         "increment",
-        [{"X": np.array([0, -1, 2**40])}],
-        lambda X: X.values + 1,
+        [
+            {"X": np.array([0, -1, 2**60])},
+            {"X": np.array([5], np.int32), "step": -2},
+            {"X": floats(1), "step": 0.5},
+        ],
+        lambda X, step=1: X.values + step,
         errors=[
-            ({"X": floats(1)}, "must be int64"),
-            ({"X": np.array([0]), "step": 2}, "must be 1"),
+            ({"X": np.array([True])}, "not bool"),
+            ({"X": np.array([0]), "step": 2.5}, "must be a whole number"),
         ],
     ),
     OpCase(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from values import Dense, Rows, as_value
+from values import INT64_MAX, INT64_MIN, Dense, Rows, as_value
 
 from .case import WIDTHS, OpCase, floats, ids
 
@@ -13,7 +13,28 @@ def ragged(*shape):
     return Dense(floats(*shape), [[0, 1, 1, shape[0]]])
 
 
-def elementwise(op, combine):
+INTEGER_PAIRS = [
+    {
+        "X": np.array([[7], [-7], [0], [2**53 + 1], [INT64_MIN], [INT64_MAX]]),
+        "Y": np.array([2, -2, -1, 3**30]),
+    },
+    {"X": np.array([7, -(2**31)], np.int32), "Y": np.array([3], np.int32)},
+    {"X": np.array([7, -7], np.int32), "Y": np.array([2**40])},
+    {"X": ids(9, 0, 2), "Y": np.array([2])},
+]
+ZERO_DIVISOR = (
+    {"X": ids(9, 2, 3), "Y": np.array([1, 0, 1])},
+    r"Y\[1\] is 0 .* cannot be divided by zero",
+)
+
+
+def quotient(x, y):
+    """That of integers goes towards zero."""
+    with np.errstate(over="ignore"):
+        return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+def elementwise(op, combine, errors=()):
     def reference(X, Y, axis=-1):
         y, rank = Y.values, X.values.ndim
         if axis != -1:
@@ -34,6 +55,7 @@ def elementwise(op, combine):
             {"X": floats(1), "Y": floats(1)},
             {"X": floats(0, 3), "Y": floats(3)},
             {"X": floats(700, 51), "Y": floats(51)},
+            *INTEGER_PAIRS,
         ],
         reference,
         wrt=("X", "Y"),
@@ -42,6 +64,7 @@ def elementwise(op, combine):
             ({"X": floats(2, 3), "Y": floats(3, 3)}, "do not broadcast"),
             ({"X": floats(2, 3), "Y": floats(3), "axis": 2}, "cannot start at axis 2"),
             ({"X": floats(2, 3), "Y": Rows([0], floats(1, 3), 2)}, "must be a LoDTensor"),
+            *errors,
         ],
         tolerance=1e-4,
     )
@@ -53,7 +76,7 @@ def pointwise(op, function, extra=()):
         [{"X": ragged(3, w)} for w in WIDTHS] + [{"X": floats(0, 2)}, *extra],
         lambda X, **attrs: replace(X, values=function(X.values, **attrs)),
         wrt=("X",),
-        errors=[({"X": ids(3, 2)}, "must be float32 or float64, not int64")],
+        errors=[({"X": np.array([True])}, "must be float.*, not bool")],
     )
 
 
@@ -116,7 +139,7 @@ def reduction(op):
         axes = tuple(range(X.values.ndim) if reduce_all else (d % X.values.ndim for d in dim))
         out = np.atleast_1d(X.values.sum(axes, keepdims=keep_dim))
         count = math.prod(X.values.shape[axis] for axis in axes) if op == "reduce_mean" else 1
-        return Dense(out / max(count, 1), [] if 0 in axes else X.lod)
+        return Dense(out / count if count > 1 else out, [] if 0 in axes else X.lod)
 
     return OpCase(
         op,
@@ -128,6 +151,7 @@ def reduction(op):
             {"X": floats(3, 0), "dim": [1]},
             {"X": floats(20000, 3)},
             {"X": floats(2, 9001), "dim": [1]},
+            *([{"X": ids(99, 3, 4) + 2**45}] if op == "reduce_sum" else []),
         ],
         reference,
         wrt=("X",),
@@ -144,10 +168,6 @@ def of_positives(op, function, extra=()):
     return case
 
 
-def with_no_gradient(case):
-    return replace(case, wrt=())
-
-
 def sliced(Input, axes, starts, ends, decrease_axis=()):
     index = [slice(None)] * Input.values.ndim
     for axis, start, end in zip(axes, starts, ends, strict=True):
@@ -157,7 +177,7 @@ def sliced(Input, axes, starts, ends, decrease_axis=()):
 
 
 def cast(X, out_dtype):
-    dtype = {2: np.int32, 3: np.int64, 5: np.float64, 6: np.float64}[out_dtype]
+    dtype = {0: bool, 2: np.int32, 3: np.int64, 5: np.float64, 6: np.float64}[out_dtype]
     return replace(X, values=X.values.astype(dtype))
 
 
@@ -189,7 +209,7 @@ CASES = [
         lambda x, min=-np.inf, max=np.inf: np.clip(x, min, max),
         [{"X": floats(6, 7), "min": -0.3001, "max": 0.4001}],
     ),
-    elementwise("elementwise_div", np.divide),
+    elementwise("elementwise_div", quotient, [ZERO_DIVISOR]),
     matmul("matmul_v2", "trans_x", "trans_y"),
     matmul(
         "matmul",
@@ -208,14 +228,16 @@ CASES = [
         lambda x, factor=1.0: x**factor,
         [{"X": floats(3), "factor": f} for f in (0.0, 2.5, -1.0)],
     ),
-    with_no_gradient(pointwise("floor", np.floor, [{"X": np.array([-2.0, 7.0])}])),
-    with_no_gradient(pointwise("sign", np.sign, [{"X": Rows([3, 3], [[0.0], [-2.0]], 5)}])),
+    pointwise("floor", np.floor),
+    pointwise("sign", np.sign, [{"X": Rows([3, 3], [[1.0], [-2.0]], 5)}]),
     OpCase(
         "cast",
         [
             *({"X": ragged(3, w), "out_dtype": code} for w in WIDTHS for code in (5, 6)),
             {"X": floats(4, 3) * 64, "out_dtype": 2},
             {"X": floats(0, 3), "out_dtype": 3},
+            {"X": np.array([0.0, 0.5, -2, np.nan]), "out_dtype": 0},
+            {"X": floats(3, 700) > 0, "out_dtype": 3},
             *({"X": ids(2**20, 5), "out_dtype": code} for code in (2, 3, 5, 6)),
             {"X": ids(9, 2, 2).astype(np.int32), "out_dtype": 3},
         ],
@@ -266,6 +288,7 @@ CASES = [
         scale,
         [
             {"X": floats(2, 3), "scale": 0.1, "bias": -2.5},
+            {"X": np.array([2**55 + 1, -7]), "scale": 3, "bias": -2},
             {"X": floats(2, 3), "scale": 3, "bias": 1.0, "bias_after_scale": False},
             {"X": Rows([4, 1, 4], floats(3, 2), 7), "scale": -2.0},
             {"X": Rows([], floats(0, 2), 7), "scale": -2.0},

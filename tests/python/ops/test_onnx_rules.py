@@ -18,13 +18,16 @@ from sparsefluid.onnx._rules import RULES
 
 # They draw, keep state, serve only training, or work on SelectedRows.
 WITHOUT_RULES = {
-    *("uniform_random", "gaussian_random", "create_table", "increment", "clear_if"),
+    *("uniform_random", "gaussian_random", "create_table", "clear_if"),
     "moving_average",
     *("uniform_random_like", "gaussian_random_like"),
     *("truncated_gaussian_random", "random_order", "count_scores", "auc", "split_ids", "merge_ids"),
     *("sample_by_count", "log_expected_count", "sampled_softmax"),
     *("concat_rows", "get_tensor_from_selected_rows", "merge_selected_rows", "split_selected_rows"),
 }
+
+# ONNX Runtime has these, or a part of them, only in float32.
+IN_FLOAT32 = {"acos", "asin", "atan", "erf", "gelu"}
 
 
 def exported_results(trial, targets, path):
@@ -63,7 +66,8 @@ def test_a_rule_gives_what_its_op_does(case, dtype, tmp_path):
         targets = [output.name for output in trial.outputs]
         for theirs, ours in zip(*exported_results(trial, targets, tmp_path / "m"), strict=True):
             assert theirs.values.dtype == ours.values.dtype
-            assert_close(theirs, ours, tolerance_for(case, ours))
+            is_coarse = case.op in IN_FLOAT32
+            assert_close(theirs, ours, case.tolerance if is_coarse else tolerance_for(case, ours))
 
 
 @each_case(

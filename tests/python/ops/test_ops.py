@@ -23,6 +23,7 @@ from . import (
 )
 from .moves import indices, ragged_rows, shapes, tensors
 from .neural import images, recurrent, softmaxes
+from .numeric import activations, along_axes, arithmetic
 from .test_optimizers import RULES
 
 FAMILIES = (
@@ -35,6 +36,9 @@ FAMILIES = (
     lookups,
     sparse,
     dense,
+    activations,
+    arithmetic,
+    along_axes,
     selections,
     sequences,
     norms,

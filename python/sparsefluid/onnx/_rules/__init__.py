@@ -1,6 +1,7 @@
 """The rule for each op that ONNX can express. Importing a family's module registers its rules."""
 
 from . import (  # noqa: F401
+    _activations,
     _arithmetic,
     _attention,
     _images,

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from .._graph import Value
 from ._call import Call, rule
 
@@ -10,19 +12,65 @@ _KINDS = {
     "reduce_sum": "ReduceSum",
     "reduce_mean": "ReduceSum",
     "reduce_max": "ReduceMax",
+    "reduce_min": "ReduceMin",
+    "reduce_prod": "ReduceProd",
     "reduce_logsumexp": "ReduceLogSumExp",
 }
 
 
-@rule(*_KINDS)
+@rule(*_KINDS, "reduce_all", "reduce_any")
 def _reduce(c: Call) -> Value:
     rank, keeps = c.rank("X"), c.attrs["keep_dim"]
     named = {axis % rank for axis in c.attrs["dim"]}
     axes = sorted(range(rank) if c.attrs["reduce_all"] or not named else named)
-    reduced = c["X"].op(_KINDS[c.type], axes, keepdims=int(keeps))
+    x = c["X"].cast(c.dtype("Out"))
+    if c.type in ("reduce_all", "reduce_any"):
+        reduced = (
+            _any(x.op("Not"), axes, keeps).op("Not")
+            if c.type == "reduce_all"
+            else _any(x, axes, keeps)
+        )
+    else:
+        reduced = x.op(_KINDS[c.type], axes, keepdims=int(keeps))
     if c.type == "reduce_mean":
         reduced /= _count(c, axes)
     return reduced.reshape(1) if len(axes) == rank and not keeps else reduced
+
+
+def _any(bools: Value, axes: Sequence[int] = (), keeps: bool = False) -> Value:
+    return bools.cast(np.float32).sum(*axes, keepdims=keeps).cast(bool)
+
+
+@rule("isfinite", "isnan", "isinf")
+def _not_finite(c: Call) -> Value:
+    x = c["X"] if c["X"].dtype.kind == "f" else c["X"].cast(np.float32)
+    has_nan, has_inf = (_any(x.op(kind)).reshape(1) for kind in ("IsNaN", "IsInf"))
+    return {"isnan": has_nan, "isinf": has_inf, "isfinite": has_nan.op("Or", has_inf).op("Not")}[
+        c.type
+    ]
+
+
+@rule("cumsum")
+def _cumsum(c: Call) -> Value:
+    flags = {name: int(c.attrs[name]) for name in ("exclusive", "reverse")}
+    return c["X"].cast(c.dtype("Out")).op("CumSum", np.int64(c.attrs["axis"]), **flags)
+
+
+@rule("arg_max", "arg_min")
+def _position(c: Call) -> Value:
+    x = c["X"].cast(np.int64) if c["X"].dtype == np.uint64 else c["X"]
+    kind, keeps = "ArgMax" if c.type == "arg_max" else "ArgMin", c.rank("Out") == c.rank("X")
+    return x.op(kind, axis=c.attrs["axis"] % c.rank("X"), keepdims=int(keeps)).cast(c.dtype("Out"))
+
+
+@rule("argsort")
+def _argsort(c: Call) -> dict[str, Value]:
+    x, axis = c["X"].cast(c.dtype("Out")), c.attrs["axis"] % c.rank("X")
+    inputs, dtypes = [x, x.sizes(axis, axis + 1)], [x.dtype, np.dtype(np.int64)]
+    values, indices = c.graph.node(
+        "TopK", inputs, dtypes, axis=axis, largest=int(c.attrs["descending"])
+    )
+    return {"Out": values, "Indices": indices}
 
 
 @rule("mean")

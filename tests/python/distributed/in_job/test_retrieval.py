@@ -118,7 +118,8 @@ def test_fed_negatives_serve_the_queries_of_their_own_rank(place):
     [
         (lambda x: layers.search_top_k(x, x.block.var("table"), 1)[0], '"table" is sharded'),
         (lambda x: layers.gather(x, layers.topk(x, 1)[1]), "numbers the rows of a batch"),
-        (lambda x: layers.reduce_max(x, 0), "reduces the first axis"),
+        (lambda x: layers.reduce_prod(x, 0), "reduces the first axis"),
+        (lambda x: layers.cumsum(x, 0), "along the first axis"),
         (lambda x: layers.split(x, 2, 0)[0], "cuts the first axis"),
         (lambda x: layers.sample_by_count(layers.reduce_sum(x, 1), 2)[1], "same on every rank"),
         (lambda x: layers.sequence_mask(layers.topk(x, 1)[1], dtype="float64"), "give maxlen"),
