@@ -62,6 +62,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterRandomLikeOps);
   DECLARE_AND_CALL(RegisterRandomOps);
   DECLARE_AND_CALL(RegisterRandomOrder);
+  DECLARE_AND_CALL(RegisterRecurrent);
   DECLARE_AND_CALL(RegisterReduceOps);
   DECLARE_AND_CALL(RegisterRouteIds);
   DECLARE_AND_CALL(RegisterSampleByCountOps);

@@ -89,6 +89,10 @@ class Backward final : public GradBuilder {
     result_.AppendOp(std::move(op));
   }
 
+  Program Differentiated(const Program& inner, const std::string& loss) const override {
+    return Backward(inner, {}).Differentiate(loss);
+  }
+
  private:
   void FindVariablesThatVary(const std::set<std::string>& constants) {
     const auto may_vary = [&](const VarDesc& var) {

@@ -76,7 +76,9 @@ void BindDescriptions(nb::module_& m) {
       .def_ro("type", &OpDesc::type)
       .def_ro("inputs", &OpDesc::inputs)
       .def_ro("outputs", &OpDesc::outputs)
-      .def_ro("attrs", &OpDesc::attrs);
+      .def_ro("attrs", &OpDesc::attrs)
+      .def_ro("role", &OpDesc::role)
+      .def_ro("origin", &OpDesc::origin);
   nb::class_<VarDesc>(m, "VarDesc")
       .def("__init__", ConstructVar, "name"_a, "kind"_a, "dtype"_a, "shape"_a, "lod_level"_a = 0,
            "persistable"_a = false, "is_parameter"_a = false, "stop_gradient"_a = false)

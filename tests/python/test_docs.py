@@ -26,6 +26,7 @@ def test_the_operator_reference_is_current():
                 "feeding",
                 "files",
                 "pytorch",
+                "recurrent",
                 "saving",
                 "serving",
                 "tables",

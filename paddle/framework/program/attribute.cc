@@ -62,7 +62,11 @@ std::string TypeNameOf(const Attribute& value) {
 
 std::string Show(const Attribute& value) {
   if (const bool* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
-  if (const auto* text = std::get_if<std::string>(&value)) return Str("\"", *text, "\"");
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    constexpr size_t kLongest = 256;  // The step of a recurrent op is a whole program.
+    return text->size() > kLongest ? Str("<", text->size(), " characters>")
+                                   : Str("\"", *text, "\"");
+  }
   return std::visit([](const auto& held) { return Str(held); }, value);
 }
 

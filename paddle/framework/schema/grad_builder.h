@@ -24,6 +24,9 @@ class GradBuilder {
 
   virtual void Add(OpDesc op) = 0;
 
+  // For an op that runs a program of its own: that program, with the backward ops of its `loss`.
+  virtual Program Differentiated(const Program& inner, const std::string& loss) const = 0;
+
   // Adds the op that OpRegistry::AddGradient derived from the forward one.
   void AddDerivedOp();
 };

@@ -49,7 +49,7 @@ class Convolution {
   // Returns [channels * taps, samples * windows].
   Tensor Unfolded(const Tensor& images) const {
     const int64_t samples = images.dims()[0], rows = channels_ * windows_.taps();
-    const Tensor out(c_.place(), DTypeOf<T>(), {rows, samples * windows_.count()});
+    Tensor out(c_.place(), DTypeOf<T>(), {rows, samples * windows_.count()});
     const kernels::UnfoldWindows<T> task{windows_, samples, channels_, images.data<T>(),
                                          out.data<T>()};
     LaunchOnCells<T>(c_, task, rows * samples, windows_.count(), 1);

@@ -63,7 +63,7 @@ class Gru {
         candidate_weights_{gate_weights_.row(cell_.width), cell_.width, cell_.width} {}
 
   Results Forward() const {
-    const Results results{NewRows(1), NewRows(3), NewRows(1)};
+    Results results{NewRows(1), NewRows(3), NewRows(1)};
     const Tensor state = NewState(1), product = NewState(2);
     const T* previous = initial_.data<T>();
     for (const TimeSteps::Step& step : steps_.all()) {

@@ -38,7 +38,7 @@ class Lstm {
   }
 
   Results Forward() const {
-    const Results results{NewRows(1), NewRows(1), NewRows(4)};
+    Results results{NewRows(1), NewRows(1), NewRows(4)};
     const Tensor state = Initial("H0"), memory = Initial("C0");
     const Tensor product(c_.place(), DTypeOf<T>(), state.dims().With(1, 4 * cell_.width));
     for (const TimeSteps::Step& step : steps_.all()) {

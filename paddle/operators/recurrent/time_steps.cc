@@ -63,7 +63,7 @@ Tensor TimeSteps::BySequence(const Tensor& state) const {
 
 Tensor TimeSteps::PreviousStates(const Tensor& initial, const Tensor& ragged) const {
   if (!is_ragged()) return initial;
-  const Tensor previous = Pick(c_, ragged, earlier_rows_);
+  Tensor previous = Pick(c_, ragged, earlier_rows_);
   CopyBytes(c_.place(), previous.raw(), c_.place(), initial.raw(), initial.bytes());
   return previous;
 }

@@ -411,6 +411,11 @@ class Program:
         self._native.append_op(desc)
         return Op(desc)
 
+    def _roll_back(self, mark: tuple[int, int]) -> None:
+        """Keeps only that many variables and ops."""
+        self._native.roll_back(mark)
+        self._writers = _WriterIndex()
+
     def _first_to_write(self, slot: str, name: str) -> _native.OpDesc | None:
         """The first op that has that variable in that output slot."""
         return self._writers.find(self._native, slot, name)
@@ -456,8 +461,7 @@ def all_or_nothing() -> Iterator[None]:
         yield
     except BaseException:
         for program, mark in marks:
-            program._native.roll_back(mark)
-            program._writers = _WriterIndex()
+            program._roll_back(mark)
         raise
 
 

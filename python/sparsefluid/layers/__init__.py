@@ -197,6 +197,7 @@ from ._shapes import (
     unsqueeze,
     unstack,
 )
+from ._static_rnn import StaticRNN
 from ._tensors import (
     assign,
     create_tensor,
@@ -218,6 +219,7 @@ from ._tensors import (
 
 __all__ = [
     "abs",
+    "StaticRNN",
     "accuracy",
     "acos",
     "addcmul",

@@ -12,6 +12,7 @@ from .._graph._program import Variable, call_op, default_main_program
 from ..initializer import Constant, Normal
 from ._building import activate, layer, without_gradient
 from ._shapes import transpose
+from ._tensors import fill_constant_batch_size_like
 
 Pair: TypeAlias = int | Sequence[int]  # Height and width, or one number for both.
 Padding: TypeAlias = Pair | str | Sequence[Sequence[int]]
@@ -165,7 +166,7 @@ def _moments(x: Variable, axis: int, prefix: str) -> tuple[Variable, Variable]:
 def _follow(batch: Variable, latest: dict[Variable, Variable], momentum: float) -> None:
     """Moves each running statistic towards its latest value, in ops that a test leaves out."""
     with default_main_program()._in_role(_native.OpRole.OPTIMIZE):
-        ones = call_op("scale", X=call_op("fill_zeros_like", X=batch), bias=1.0)
+        ones = fill_constant_batch_size_like(batch, [-1, 1], batch.dtype, 1)
         count = without_gradient(call_op("reduce_sum", X=ones, reduce_all=True))
         for running, value in latest.items():
             call_op(

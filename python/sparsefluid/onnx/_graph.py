@@ -192,13 +192,17 @@ class Graph:
             [helper.make_tensor_value_info(it.name, _code_of(it.dtype), None) for it in values]
             for values in (given, results)
         )
-        return self.node(
+        # ONNX Runtime fails on a loop of no steps, so that gets one of zeros, which is cut off.
+        count = sequences[0].sizes(0, 1)
+        pads = self.vector(0, count.op("Equal", 0).cast(np.int64))
+        stacked = self.node(
             "Scan",
-            [*states, *sequences],
+            [*states, *(sequence.op("Pad", pads, None, [0]) for sequence in sequences)],
             [value.dtype for value in results],
             body=helper.make_graph(inner, "step", *ports),
             num_scan_inputs=len(sequences),
-        )[len(states) :]
+        )
+        return [output.slice(0, count) for output in stacked[len(states) :]]
 
     def save(self, path: Path) -> None:
         """Writes that file, and for large weights another, with `.data` added to its name."""

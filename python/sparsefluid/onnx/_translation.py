@@ -75,7 +75,7 @@ class Translation:
                 raise _native.Error(f'{op.type}: ONNX cannot write "{var.name}", which {what}')
         inputs = {slot: list(map(self._read, names)) for slot, names in op.inputs.items()}
         self._inferred.append_op(op)
-        call = Call(self._graph, op, inputs, self._inferred.var)
+        call = Call(self._graph, op, inputs, self._inferred.var, self._translate_inner)
         results = RULES[op.type](call)
         first_slot = _native.schema(op.type).outputs[0].name
         by_slot: Mapping[str, Result] = (
@@ -85,6 +85,12 @@ class Translation:
             values = result if isinstance(result, list) else [result]
             for name, value in zip(op.outputs.get(slot, []), values, strict=False):
                 self._held[name] = call.with_lod(value, self._inferred.var(name))
+
+    def _translate_inner(
+        self, program: bytes, given: Mapping[str, Held], targets: Sequence[str]
+    ) -> dict[str, Value | Ragged]:
+        inner = Translation(self._graph, Program.parse_from_string(program), self._scope)
+        return inner.run(given, targets)
 
     def _target(self, name: str) -> Value | Ragged:
         if not isinstance(value := self._read(name), Value | Ragged):

@@ -1,6 +1,22 @@
 #include "tests/cpp/operators/op_samples.h"
 
+#include "paddle/operators/recurrent/step_program.h"
+
 namespace sparsefluid::samples {
+namespace {
+
+std::string ScalingStep() {
+  const auto port = [](const char* slot) { return operators::StepPort(slot, 0); };
+  Program step;
+  step.AddVar({.name = port("inputs"), .dims = {3, 4}});
+  step.AddVar({.name = port("parameters"), .dims = {4}});
+  step.AppendOp({"elementwise_mul",
+                 {{"X", {port("inputs")}}, {"Y", {port("parameters")}}},
+                 {{"Out", {port("outputs")}}}});
+  return operators::EncodeStep(step);
+}
+
+}  // namespace
 
 // In the order of the ops' names. Optimizers get theirs from their schemas.
 std::vector<Sample> OpSamples() {
@@ -101,6 +117,7 @@ std::vector<Sample> OpSamples() {
        {{"Keys", LoDTensor(Ints({2, 0}, {2}), LoD::FromLengths({{2}}))}, {"W", Floats({3, 4})}},
        {{"grows", List{0}}, {"tallies", List{0}}}},
       {"range", {{"Start", Ids({1})}, {"End", Ids({8})}, {"Step", Ids({3})}}},
+      {"recurrent", {{"inputs", cube}, {"parameters", Floats({4})}}, {{"step", ScalingStep()}}},
       {"reduce_all", {{"X", Bools({3, 4})}}},
       {"reduce_any", {{"X", Bools({3, 4})}}},
       {"reshape2", {}, {{"shape", List{0, 2, -1}}}},

@@ -37,7 +37,10 @@ class Call:
         op: _native.OpDesc,
         inputs: Mapping[str, list[Held]],
         var_named: Callable[[str], _native.VarDesc],
+        translate: Callable[[bytes, Mapping[str, Held], list[str]], dict[str, Value | Ragged]],
     ) -> None:
+        """`translate` adds a serialized program's ops, from its feeds to its targets."""
+        self.translate = translate
         self.graph, self.type = graph, op.type
         self.attrs: Mapping[str, Any] = op.attrs
         self._inputs, self._names, self._var_named = inputs, op.inputs | op.outputs, var_named
@@ -71,8 +74,8 @@ class Call:
                 sizes = [given[0].slice(at, at + 1) for at in range(count)]
         return sizes
 
-    def held(self, slot: str) -> Held:
-        return self._inputs[slot][0]
+    def held(self, slot: str, index: int = 0) -> Held:
+        return self._inputs[slot][index]
 
     def lod(self, slot: str) -> tuple[Level, ...]:
         return self.lods(slot)[0]
@@ -91,7 +94,7 @@ class Call:
         return np.dtype(self._var_named(self._names[slot][0]).dtype)
 
     def count(self, slot: str) -> int:
-        return len(self._names[slot])
+        return len(self._names.get(slot, []))
 
     def with_lod(self, value: Value | Ragged, var: _native.VarDesc) -> Value | Ragged:
         """Gives a ragged output the LoD of the first input that is as deep, unless it has one."""

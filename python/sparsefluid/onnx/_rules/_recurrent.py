@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from .._graph import Value
-from .._ragged import after_a_zero_row
-from ._call import Call, rule
+from .._ragged import Ragged, after_a_zero_row
+from ._call import Call, Held, rule
 
 _ACTIVATIONS = {"identity": "Identity", "sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
 
@@ -41,6 +41,29 @@ def _lstm(c: Call) -> dict[str, Value]:
     return dict(zip(["Hidden", "Cell"], _over_sequences(c, rows, ["H0", "C0"], step), strict=True))
 
 
+@rule("recurrent")
+def _recurrent(c: Call) -> list[Value]:
+    def ports(slot: str, count: int) -> list[str]:
+        return [f"@{slot}@{i}" for i in range(count)]
+
+    def step(states: list[Value], inputs: list[Value]) -> tuple[list[Value], list[Value]]:
+        parameters = [c.held("parameters", i) for i in range(c.count("parameters"))]
+        given: dict[str, Held] = {}
+        for slot, values in [
+            ("inputs", inputs),
+            ("initial_states", states),
+            ("parameters", parameters),
+        ]:
+            given.update(zip(ports(slot, len(values)), values, strict=True))
+        targets = ports("states", len(states)) + ports("outputs", c.count("outputs"))
+        results = c.translate(bytes.fromhex(c.attrs["step"]), given, targets).values()
+        rows = [it.rows if isinstance(it, Ragged) else it for it in results]
+        return rows[: len(states)], rows[len(states) :]
+
+    states = c.all("initial_states") if "initial_states" in c else []
+    return c.graph.scan(step, states, c.all("inputs"))
+
+
 def _gru_step(c: Call) -> Callable[[Value, Value], dict[str, Value]]:
     width, weights = c.shape("Hidden")[1], c["Weight"].reshape(-1)
     of_gates = weights.slice(0, 2 * width * width).reshape(width, 2 * width)
@@ -67,7 +90,7 @@ def _over_sequences(
 ) -> list[Value]:
     """Pads the sequences, and returns the states that `step(x, *states)` gives after each row."""
     graph, level = c.graph, c.lod("Input")[-1]
-    longest = graph.vector(1, level.lengths).op("ReduceMax", keepdims=0)
+    longest = graph.vector(0, level.lengths).op("ReduceMax", keepdims=0)
     times = graph.op("Range", 0, longest, 1).unsqueeze(1)
     if c.attrs["is_reverse"]:
         from_one, own_times = level.ends - times, level.spread(level.ends) - level.positions - 1

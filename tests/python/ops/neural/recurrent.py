@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import numpy as np
 
+import sparsefluid as fluid
 from values import Dense
 
 from ..case import OpCase, floats
@@ -70,6 +71,32 @@ def lstm(Input, Weight, Bias, H0=None, C0=None, use_peepholes=True, is_reverse=F
     return scanned(Input, starts(Input, width, H0, C0), is_reverse, step)
 
 
+def step_of_a_loop():
+    """The attribute for a step that gives state = tanh(state * weight + x), and the old state."""
+    with fluid.program_guard(main := fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+        rnn = fluid.layers.StaticRNN()
+        with rnn.step():
+            x = rnn.step_input(fluid.data("x", [-1, -1, 2]))
+            state = rnn.memory(fluid.data("start", [-1, 2]))
+            new = fluid.layers.tanh(state * fluid.data("weight", [2]) + x)
+            rnn.update_memory(state, new)
+            rnn.output(new, state)
+        rnn()
+    return main.global_block().ops[-1].attr("step")
+
+
+def loop(inputs, initial_states, parameters, **_):
+    states = [initial_states[0].values]
+    for x in inputs[0].values:
+        states.append(np.tanh(states[-1] * parameters[0].values + x))
+    return [np.stack(states)[1:], np.stack(states)[:-1]]
+
+
+def looping(steps, samples, **others):
+    given = {"inputs": [floats(steps, samples, 2)], "initial_states": [floats(samples, 2)]}
+    return given | {"parameters": [floats(2)], "step": step_of_a_loop(), "Out": 2} | others
+
+
 LOD = [[0, 2, 2, 6, 7]]
 
 
@@ -82,6 +109,18 @@ def sample(gates, width, biases=0, lod=LOD, **others):
 
 
 CASES = [
+    OpCase(
+        "recurrent",
+        [looping(3, 2), looping(1, 0), looping(0, 2)],
+        loop,
+        wrt=("inputs", "initial_states", "parameters"),
+        errors=[
+            (looping(3, 2, step="no"), "not in hexadecimal"),
+            (looping(3, 2, step="abcd"), "not a serialized program"),
+            (looping(3, 2, initial_states=[floats(1, 2)]), "but its update is"),
+            (looping(3, 2, inputs=[floats(3, 2, 2), floats(2, 2, 2)]), "with the steps of"),
+        ],
+    ),
     OpCase(
         "gru",
         [
