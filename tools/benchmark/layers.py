@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 import sparsefluid as fluid
 from sparsefluid import layers
@@ -25,7 +26,7 @@ class Layer:
     inputs: list[Any]  # Tensors on the host. Those that require a gradient get one.
     ours: Callable[..., fluid.Variable]
     forms: dict[str, Callable[..., Any]]
-    lod: list[list[int]] = field(default_factory=list)  # Of all our inputs.
+    lod: list[list[int]] = field(default_factory=list)  # Of our inputs with that many rows.
     prepare: Callable[[fluid.Scope, Any], None] | None = None  # Sets our parameters on a place.
 
 
@@ -54,9 +55,10 @@ def _ours(layer: Layer, upstream: Any, device: str) -> Contender:
     feed, inputs = {}, []
     for at, x in enumerate(layer.inputs):
         array = x.detach().numpy()
-        inputs.append(fluid.data(f"x{at}", [-1, *x.shape[1:]], array.dtype, len(layer.lod)))
+        lod = layer.lod if layer.lod and sum(layer.lod[-1]) == len(array) else []
+        inputs.append(fluid.data(f"x{at}", [-1, *x.shape[1:]], array.dtype, len(lod)))
         inputs[-1].stop_gradient = not x.requires_grad
-        feed[f"x{at}"] = fluid.create_lod_tensor(array, layer.lod, place)
+        feed[f"x{at}"] = fluid.create_lod_tensor(array, lod, place)
     out = layer.ours(*inputs)
     fluid.append_backward(layers.mean(out))
     shaped = upstream.cpu().numpy().reshape(-1, *out.shape[1:])
@@ -139,6 +141,74 @@ def _plain(q: Any, k: Any, v: Any, causal: bool) -> Any:
     return scores.softmax(-1) @ v
 
 
+def _grus(device: str) -> Iterator[Layer]:
+    """PyTorch resets the state after its product and Fluid before, so a large bias holds that gate
+    open. The two then agree, and neither does less work."""
+    for batch, shortest, longest, width in (
+        (32, 20, 20, 32),
+        (256, 50, 50, 256),
+        (128, 1, 100, 128),
+    ):
+        lengths = torch.randint(shortest, longest + 1, [batch])
+        weights = [(torch.randn(3 * width, width) / width**0.5).requires_grad_() for _ in "xh"]
+        bias = torch.zeros(3 * width).index_fill_(0, torch.arange(width), 40).requires_grad_()
+        yield Layer(
+            "gru" if shortest == longest else "ragged gru",
+            width,
+            f"{batch} x {longest if shortest == longest else f'{shortest}-{longest}'}",
+            [_learnt(int(lengths.sum()), width), *weights, bias],
+            _our_gru,
+            _torch_grus(lengths, device),
+            lod=[lengths.tolist()],
+        )
+
+
+def _our_gru(x: fluid.Variable, *parameters: fluid.Variable) -> fluid.Variable:
+    """Takes PyTorch's parameters, and so also pays for putting them in Fluid's layout."""
+    width = x.shape[1]
+
+    def in_fluids_order(parameter: fluid.Variable) -> list[fluid.Variable]:
+        reset, update, candidate = layers.split(layers.reshape(parameter, [3, width, -1]), 3, 0)
+        parts = layers.concat([update, reset], 1), candidate
+        return [layers.transpose(part, [0, 2, 1]) for part in parts]
+
+    of_input, of_state, biases = map(in_fluids_order, parameters)
+    weight = layers.concat([layers.reshape(part, [-1]) for part in of_state])
+    slots = {
+        "Input": layers.mul(x, layers.reshape(layers.concat(of_input, 2), [width, 3 * width])),
+        "Weight": layers.reshape(weight, [width, 3 * width]),
+        "Bias": layers.reshape(layers.concat(biases, 2), [1, 3 * width]),
+    }
+    outputs = {slot: slot for slot in ("Hidden", "BatchGate", "BatchResetHiddenPrev")}
+    x.block.append_op("gru", slots, outputs, {"origin_mode": True})
+    return x.block.var("Hidden")
+
+
+def _torch_grus(lengths: Any, device: str) -> dict[str, Callable[..., Any]]:
+    """Both start from rows and end with them. Their lists of rows are made once, and not timed."""
+    numbers = torch.arange(int(lengths.sum())).split(lengths.tolist())
+    by_step = rnn.pack_sequence(numbers, enforce_sorted=False)
+    order, back = by_step.data.to(device), by_step.data.argsort().to(device)
+    grid = rnn.pad_sequence(numbers, padding_value=-1).to(device)
+    cells, places = grid.clamp(min=0).ravel(), grid.ravel().argsort()[-len(order) :]
+
+    def run(sequences: list[Any], parameters: list[Any], *layout: bool) -> Any:
+        start = parameters[0].new_zeros(1, len(lengths), parameters[0].shape[1])
+        with_biases = [*parameters, torch.zeros_like(parameters[-1])]
+        return torch.gru(*sequences, start, with_biases, True, 1, 0.0, True, False, *layout)[0]
+
+    def packed(x: Any, *parameters: Any) -> Any:
+        return run([x.index_select(0, order), by_step.batch_sizes], [*parameters]).index_select(
+            0, back
+        )
+
+    def padded(x: Any, *parameters: Any) -> Any:
+        states = run([x.index_select(0, cells).unflatten(0, grid.shape)], [*parameters], False)
+        return states.flatten(0, 1).index_select(0, places)
+
+    return {"packed": packed, "padded": padded}
+
+
 def _losses_of_a_label(device: str) -> Iterator[Layer]:
     for rows in (512, 1 << 20):
         labels = torch.randint(2, [rows, 1]).float()
@@ -205,4 +275,4 @@ def _tied_losses(device: str) -> Iterator[Layer]:
         )
 
 
-FAMILIES = [_attention, _losses_of_a_label, _losses_over_classes, _tied_losses]
+FAMILIES = [_attention, _grus, _losses_of_a_label, _losses_over_classes, _tied_losses]
