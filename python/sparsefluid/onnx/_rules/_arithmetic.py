@@ -59,7 +59,7 @@ def _sum(c: Call) -> Value:
 
 @rule("increment")
 def _increment(c: Call) -> Value:
-    return c["X"] + c.attrs["step"]
+    return c["X"].op("Add", c.attrs["step"])
 
 
 def _divide(x: Value, y: Value) -> Value:

@@ -80,6 +80,13 @@ def along_axes(fluid, case):
     ordered, positions = layers.argsort(x, 1, descending=True)
     trained = case.train(
         *(layers.reduce_min(x, [1, 2]), layers.reduce_prod(x, -1), layers.maxout(x, 2)),
-        *(layers.cumsum(x), layers.cumsum(x, 1, exclusive=True, reverse=True), ordered),
+        *(layers.cumsum(x), layers.cumsum(x, 1, exclusive=True, reverse=True)),
     )
-    return [*trained, positions, layers.argmax(x), layers.argmin(x, 1), layers.argmax(x, -1)]
+    return [
+        *trained,
+        ordered,
+        positions,
+        layers.argmax(x),
+        layers.argmin(x, 1),
+        layers.argmax(x, -1),
+    ]
