@@ -5,10 +5,10 @@
 
 #include "paddle/base/product.h"
 #include "paddle/base/views.h"
-#include "paddle/kernels/math/broadcast.h"
 #include "paddle/kernels/math/cell_tasks.h"
 #include "paddle/kernels/math/formulas.h"
 #include "paddle/kernels/math/numbers/axis_tasks.h"
+#include "paddle/kernels/math/numbers/broadcast.h"
 #include "paddle/kernels/math/row_tasks.h"
 #include "paddle/kernels/math/update_rules.h"
 

@@ -146,20 +146,12 @@ struct LogLossSlope {
   }
 };
 
-// A class of no weight costs nothing, even if it is impossible.
-struct WeighedSurprise {
-  template <class T>
-  SPARSEFLUID_HOST_DEVICE T operator()(T log_probability, T weight) const {
-    return weight == 0 ? 0 : -weight * log_probability;
-  }
-};
-
 using BinaryFormula =
     std::variant<Add, Subtract, Multiply, Remainder, Raise, RaiseSlope, Maximum, Minimum,
                  Comparison, ParametricRelu, DivideByAtLeastOne, First, SquaredDifference,
                  ExpOfDifference, LogisticLoss, LogisticLossSlope, LogLoss, LogLossSlope, Divide,
-                 DivideOrZero, WeighedSurprise, FillWhere, BinaryLogLoss, BinaryLogLossSlope,
-                 HuberLoss, HuberSlope, Divergence, DivergenceSlope>;
+                 DivideOrZero, FillWhere, BinaryLogLoss, BinaryLogLossSlope, HuberLoss, HuberSlope,
+                 Divergence, DivergenceSlope>;
 
 using Reduction = std::variant<Add, Multiply, Larger, Maximum, Minimum>;
 

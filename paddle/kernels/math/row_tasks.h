@@ -10,9 +10,9 @@
 #include "paddle/kernels/math/image/pool_tasks.h"
 #include "paddle/kernels/math/index_tasks.h"
 #include "paddle/kernels/math/loss/label_tasks.h"
+#include "paddle/kernels/math/numbers/top_k_task.h"
 #include "paddle/kernels/math/random_tasks.h"
 #include "paddle/kernels/math/sequence_tasks.h"
-#include "paddle/kernels/math/top_k_task.h"
 
 namespace sparsefluid::kernels {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "paddle/kernels/math/top_k_task.h"
+#include "paddle/kernels/math/numbers/top_k_task.h"
 
 namespace sparsefluid {
 namespace {

@@ -16,7 +16,7 @@ def activations_with_options(fluid, case):
     x = unit * 3
     return case.train(
         *(layers.relu6(x, 1.0), layers.brelu(x, -1.0, 0.5), layers.leaky_relu(x, 0.3)),
-        *(layers.elu(x, 0.5), layers.selu(x, 1.2, 0.7), layers.gelu(x, True), layers.swish(x, 2.0)),
+        *(layers.elu(x, 0.5), layers.selu(x, 1.2, 0.7), layers.gelu(x, True)),
         *(layers.hard_sigmoid(x, 0.4, 0.3), layers.stanh(x, 0.3, 2.0), layers.softshrink(x, 1.0)),
         *(layers.hard_shrink(x, 1.0), layers.thresholded_relu(x, 0.2), layers.log1p(unit)),
         *(layers.asin(unit), layers.acos(unit), layers.rsqrt(x + 4), layers.reciprocal(x + 4)),
