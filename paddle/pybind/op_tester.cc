@@ -60,6 +60,14 @@ void BindOpTester(nb::module_& m) {
             return self.Gradients(place, {inputs, outputs, weights});
           },
           kWithoutGil)
+      .def(
+          "run",
+          [](const OpTester& self, Place place) {
+            std::map<std::string, std::vector<Variable>> by_slot;
+            for (const auto& [slot, name, value] : self.Run(place)) by_slot[slot].push_back(value);
+            return by_slot;
+          },
+          kWithoutGil)
       .def("places", &OpTester::Places);
 }
 

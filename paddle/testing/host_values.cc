@@ -5,16 +5,19 @@
 namespace sparsefluid::op_testing {
 namespace {
 
+template <class To, class From>
+std::vector<To> Converted(const Tensor& host) {
+  const auto* const first = reinterpret_cast<const From*>(host.raw());
+  return std::vector<To>(first, first + host.numel());
+}
+
 template <class To>
 std::vector<To> ReadAs(const Tensor& values) {
   const Tensor host = values.CopyTo(CPUPlace());
-  const auto read = [&]<class From>(From /*type*/) {
-    const auto* const first = reinterpret_cast<const From*>(host.raw());
-    return std::vector<To>(first, first + host.numel());
-  };
-  const int64_t size = SizeOf(host.dtype());
-  if (IsFloat(host.dtype())) return size == 4 ? read(float()) : read(double());
-  return size == 8 ? read(int64_t()) : size == 4 ? read(int32_t()) : read(uint8_t());
+  if (host.dtype() == DType::kFloat32) return Converted<To, float>(host);
+  if (host.dtype() == DType::kFloat64) return Converted<To, double>(host);
+  if (SizeOf(host.dtype()) == 8) return Converted<To, int64_t>(host);
+  return SizeOf(host.dtype()) == 4 ? Converted<To, int32_t>(host) : Converted<To, uint8_t>(host);
 }
 
 template <class T, class AreClose>

@@ -201,7 +201,7 @@ void RunRanks(int ranks,
           [&, group] { outcomes[group->rank()] = RunRank(*group, [&] { rank_main(group); }); });
     }
   }
-  std::ranges::stable_partition(outcomes, &Outcome::is_own_failure);
+  std::stable_partition(outcomes.begin(), outcomes.end(), std::mem_fn(&Outcome::is_own_failure));
   for (const Outcome& outcome : outcomes) {
     if (outcome.thrown) std::rethrow_exception(outcome.thrown);
   }

@@ -2,6 +2,7 @@
 
 import unittest
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,9 @@ class OpTest(unittest.TestCase):
     """
 
     op_type: str
-    inputs: Mapping[str, Any] = {}
-    outputs: Mapping[str, Any] = {}
-    attrs: Mapping[str, Any] = {}
+    inputs: Mapping[str, Any] = MappingProxyType({})
+    outputs: Mapping[str, Any] = MappingProxyType({})
+    attrs: Mapping[str, Any] = MappingProxyType({})
 
     @suggests_keywords
     def check_output(
@@ -39,7 +40,8 @@ class OpTest(unittest.TestCase):
         """Checks the values, shapes, and LoD or rows of `outputs`, on every place that runs the op.
 
         Floats may differ by `atol`, plus 1e-5 of their size. The outputs must also fit the shapes
-        that the op infers, a second run must give the same bits, and no input may change.
+        that the op infers, a second run must give the same bits, and no input may change. As in
+        Fluid, a bare array leaves the LoD unchecked; `(array, [])` requires that there is none.
         """
         for place in self._tester().places():
             self.check_output_with_place(place, atol, no_check_set, equal_nan)
@@ -55,9 +57,21 @@ class OpTest(unittest.TestCase):
         inplace_atol: float | None = None,
     ) -> None:
         """`check_output` on one place."""
-        if not (checked := self.outputs.keys() - set(no_check_set or ())):
+        unchecked = set(no_check_set or ())
+        if unchecked.issuperset(self.outputs):
             raise ValueError("there is nothing to check: set self.outputs")
-        self._tester(self.outputs.keys() - checked).check_output([place], atol, equal_nan)
+        found, expected = self._tester().run(place), []
+        for slot, name, value in _named(self.outputs):
+            if slot not in found:  # An output that Fluid's op has, and ours drops.
+                continue
+            result, wanted = found[slot].pop(0), _variable_of(value)
+            if slot in unchecked or name in unchecked:
+                wanted = _native.Variable()
+                wanted.declare(result.kind)
+            elif isinstance(value, np.ndarray) and result.kind == wanted.kind:
+                core.LoDTensor(wanted).set_lod(result.offsets())
+            expected.append((slot, name, wanted))
+        self._tester(expected).check_output([place], atol, equal_nan)
 
     @suggests_keywords
     def check_grad(
@@ -144,29 +158,31 @@ class OpTest(unittest.TestCase):
                 floor = tolerance * np.abs(wanted).mean()
                 np.testing.assert_allclose(ours, wanted, tolerance, floor, False, where)
 
-    def _tester(self, unchecked: Collection[str] = ()) -> _native.OpTester:
-        outputs = [
-            (slot, name, _blank_like(value) if slot in unchecked else value)
-            for slot, name, value in _operands(self.outputs)
-        ]
+    def _tester(self, outputs: list[_Operand] | None = None) -> _native.OpTester:
         attrs = {
             name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             for name, value in (self.attrs or {}).items()
         }
-        return _native.OpTester(self.op_type, [*_operands(self.inputs)], outputs, attrs)
+        return _native.OpTester(
+            self.op_type, _operands(self.inputs), outputs or _operands(self.outputs), attrs
+        )
 
 
 def _listed(names: _Names | set[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _operands(slots: Mapping[str, Any]) -> Iterator[_Operand]:
+def _operands(slots: Mapping[str, Any]) -> list[_Operand]:
+    return [(slot, name, _variable_of(value)) for slot, name, value in _named(slots)]
+
+
+def _named(slots: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     for slot, given in slots.items():
         is_list = isinstance(given, list) and all(
             isinstance(pair, tuple) and isinstance(pair[0], str) for pair in given
         )
         for name, value in given if is_list else [("", given)]:
-            yield slot, name, _variable_of(value)
+            yield slot, name, value
 
 
 def _variable_of(value: Any) -> _native.Variable:
@@ -177,9 +193,3 @@ def _variable_of(value: Any) -> _native.Variable:
     tensor.set(np.atleast_1d(values), core.CPUPlace())  # Fluid has no tensor of rank 0.
     tensor.set_recursive_sequence_lengths(lengths)
     return tensor._variable
-
-
-def _blank_like(value: _native.Variable) -> _native.Variable:
-    blank = _native.Variable()
-    blank.declare(value.kind)
-    return blank

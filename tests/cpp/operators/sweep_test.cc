@@ -116,10 +116,9 @@ class Sweep : public OnTarget {
     OpTester baseline = TesterOf(sample, dtype);
     OpTester tester = baseline;
     for (const std::string& slot : sample.outputs) baseline.Output(slot);
-    const std::string isa = flags::isa();
     flags::Set("isa", "baseline");
     const OpTester::Operands expected = baseline.Run(CPUPlace());
-    flags::Set("isa", isa);
+    flags::Set("isa", place.is_cpu() ? GetParam() : "");
     for (const auto& [slot, name, value] : expected) {
       value.tensor() ? tester.Output(slot, *value.tensor())
                      : tester.Output(slot, *value.selected_rows());

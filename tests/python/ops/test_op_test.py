@@ -98,6 +98,13 @@ def test_only_what_is_asked_for_goes_unchecked():
         test.check_output()
 
 
+def test_a_bare_array_leaves_the_lod_unchecked():
+    x = floats(3, 2)
+    op_test("scale", {"X": (x, [[1, 2]])}, {"Out": x}).check_output()
+    with pytest.raises(AssertionError, match=r"has the LoD \[\[0, 1, 3\]\], but should have \[\]"):
+        op_test("scale", {"X": (x, [[1, 2]])}, {"Out": (x, [])}).check_output()
+
+
 def test_planted_errors_are_caught(tmp_path):
     """In a process of its own, since other tests list the registered ops."""
     library, source = tmp_path / "faulty.so", ROOT / "tests/cpp/testing/faulty_op.cc"
