@@ -27,7 +27,6 @@ class Layer:
     ours: Callable[..., fluid.Variable]
     forms: dict[str, Callable[..., Any]]
     lod: list[list[int]] = field(default_factory=list)  # Of our inputs with that many rows.
-    prepare: Callable[[fluid.Scope, Any], None] | None = None  # Sets our parameters on a place.
 
 
 def beside_torch(device: str) -> Iterator[Result]:
@@ -67,8 +66,6 @@ def _ours(layer: Layer, upstream: Any, device: str) -> Contender:
 
     executor, scope, main = fluid.Executor(place), fluid.Scope(), fluid.default_main_program()
     executor.run(fluid.default_startup_program(), scope=scope)
-    if layer.prepare:
-        layer.prepare(scope, place)
     return Contender(
         lambda _: executor.run(main, feed, fetches, scope=scope, return_numpy=False), list
     )
