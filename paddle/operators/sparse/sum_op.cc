@@ -1,5 +1,6 @@
 // `sum`, and `merge_selected_rows`, which is the sum of one SelectedRows.
 #include <algorithm>
+#include <map>
 #include <tuple>
 #include <utility>
 
@@ -39,6 +40,8 @@ void InferSum(InferContext& c) {
               "by_position needs SelectedRows with equally many rows, but ", x, " differs");
     }
     if (IsSkipped(x)) continue;
+    Require(x.meta.dtype == reference.meta.dtype, x, " is ", x.meta.dtype, ", but ", reference,
+            " is ", reference.meta.dtype);
     if (x.meta.is_sparse() && (!reference.meta.is_sparse() || height >= 0)) {
       RequireRowsOf(x, reference);
     } else {
@@ -75,46 +78,56 @@ struct MergeKernel final : OpKernel {
   }
 };
 
+// Adds the inputs of that kind, from first to last.
 template <class T>
-struct SumKernel final : OpKernel {
-  void Compute(KernelContext& c) const override {
-    const VarMeta& out = c.Out("Out").meta;
-    Check(c);
-    if (!out.is_sparse()) return SumDensely(c);
-    if (c.Attr<bool>("by_position")) return c.Set("Out", AddValues(c, VarKind::kSelectedRows));
-    if (c.Attr<bool>("merge") || SparseParts<T>(c).empty()) return MergeKernel<T>().Compute(c);
-
-    std::vector<Tensor> rows;
-    std::vector<Tensor> values;
-    for (const Argument& x : c.Inputs("X")) {
-      if (IsSkipped(x)) continue;
-      rows.push_back(*x.meta.rows);
-      values.push_back(c.Values(x));
-    }
-    c.SetRows(c.Out("Out"), Stack(c, rows), Stack(c, values));
+Tensor AddValues(const KernelContext& c, VarKind kind) {
+  Tensor total;
+  for (const Argument& x : c.Inputs("X")) {
+    if (x.meta.kind != kind || IsSkipped(x)) continue;
+    const Tensor term = Cast(c, c.Values(x), DTypeOf<T>());
+    total = total.defined() ? NumberMath<T>(c).Zip(kernels::Add{}, total, term) : term;
   }
+  if (total.defined()) return total;
+  return Tensor::Zeros(c.place(), DTypeOf<T>(), ValueDims(c.Out("Out").meta));
+}
 
+bool HasSparseTerms(const KernelContext& c) {
+  return std::ranges::any_of(c.Inputs("X"),
+                             [](auto& x) { return x.meta.is_sparse() && !IsSkipped(x); });
+}
+
+void StackSparseTerms(const KernelContext& c) {
+  std::vector<Tensor> rows;
+  std::vector<Tensor> values;
+  for (const Argument& x : c.Inputs("X")) {
+    if (IsSkipped(x)) continue;
+    rows.push_back(*x.meta.rows);
+    values.push_back(c.Values(x));
+  }
+  c.SetRows(c.Out("Out"), Stack(c, rows), Stack(c, values));
+}
+
+struct AnySumKernel : OpKernel {
   void Check(const KernelContext& c) const override {
     for (const Argument& x : c.Inputs("X")) {
       if (x.meta.is_sparse() && !c.Out("Out").meta.is_sparse()) CheckRowsOf(c, x, c.Out("Out"));
     }
   }
+};
 
-  // Adds the inputs of that kind, from first to last.
-  static Tensor AddValues(const KernelContext& c, VarKind kind) {
-    Tensor total;
-    for (const Argument& x : c.Inputs("X")) {
-      if (x.meta.kind != kind || IsSkipped(x)) continue;
-      total =
-          total.defined() ? TensorMath<T>(c).Zip(kernels::Add{}, total, c.Values(x)) : c.Values(x);
-    }
-    if (total.defined()) return total;
-    return Tensor::Zeros(c.place(), DTypeOf<T>(), ValueDims(c.Out("Out").meta));
+template <class T>
+struct SumKernel final : AnySumKernel {
+  void Compute(KernelContext& c) const override {
+    Check(c);
+    if (!c.Out("Out").meta.is_sparse()) return SumDensely(c);
+    if (c.Attr<bool>("by_position")) return c.Set("Out", AddValues<T>(c, VarKind::kSelectedRows));
+    if (c.Attr<bool>("merge") || !HasSparseTerms(c)) return MergeKernel<T>().Compute(c);
+    StackSparseTerms(c);
   }
 
   static void SumDensely(const KernelContext& c) {
     const auto parts = SparseParts<T>(c);
-    Tensor total = AddValues(c, VarKind::kLoDTensor);
+    Tensor total = AddValues<T>(c, VarKind::kLoDTensor);
     if (parts.empty()) return c.Set("Out", total);
 
     const Argument& out = c.Out("Out");
@@ -133,6 +146,54 @@ struct SumKernel final : OpKernel {
     return std::any_of(inputs.begin(), inputs.end(), [&](const Argument& x) {
       return x.variable == out.variable && !x.meta.is_sparse();
     });
+  }
+};
+
+// The merging kernels are for floats, so rows of integers are added on the host.
+template <>
+struct SumKernel<int64_t> final : AnySumKernel {
+  void Compute(KernelContext& c) const override {
+    Argument& out = c.Out("Out");
+    Check(c);
+    if (c.Attr<bool>("by_position") || (!out.meta.is_sparse() && !HasSparseTerms(c)))
+      return SetCast(c, "Out", AddValues<int64_t>(c, out.meta.kind));
+    if (out.meta.is_sparse() && !c.Attr<bool>("merge") && HasSparseTerms(c))
+      return StackSparseTerms(c);
+
+    const int64_t width = std::max<int64_t>(out.meta.dims.row_size(), 0);
+    std::vector<int64_t> ids;
+    std::vector<int64_t> sums;
+    for (const auto& [id, sum] : MergedOnHost(c, width)) {
+      ids.push_back(id);
+      sums.insert(sums.end(), sum.begin(), sum.end());
+    }
+    const Tensor rows = Tensor::FromVector(ids).CopyTo(c.place());
+    const Tensor values = Tensor::FromVector(sums, {rows.numel(), width}).CopyTo(c.place());
+    if (out.meta.is_sparse()) return c.SetRows(out, rows, Cast(c, values, out.meta.dtype));
+
+    std::vector<int64_t> positions(out.meta.dims[0], -1);  // Pick reads -1 as zeros.
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      if (0 <= ids[i] && ids[i] < std::ssize(positions)) positions[ids[i]] = i;
+    }
+    const Tensor spread = Pick(c, values, Tensor::FromVector(positions).CopyTo(c.place()));
+    SetCast(c, "Out",
+            NumberMath<int64_t>(c).Zip(kernels::Add{}, AddValues<int64_t>(c, VarKind::kLoDTensor),
+                                       spread.Reshaped(out.meta.dims)));
+  }
+
+  // Unsigned, so that a sum which overflows wraps around.
+  static std::map<int64_t, std::vector<uint64_t>> MergedOnHost(const KernelContext& c,
+                                                               int64_t width) {
+    std::map<int64_t, std::vector<uint64_t>> sums;
+    for (const Argument& x : c.Inputs("X")) {
+      if (!x.meta.is_sparse() || IsSkipped(x)) continue;
+      const auto values = Cast(c, c.Values(x), DType::kInt64).ToVector<int64_t>();
+      auto next = values.begin();
+      for (const int64_t id : x.meta.rows->ToVector<int64_t>()) {
+        for (uint64_t& sum : sums.try_emplace(id, width).first->second) sum += *next++;
+      }
+    }
+    return sums;
   }
 };
 
@@ -181,8 +242,9 @@ void RegisterSum(OpRegistry& ops) {
   ops.Add(
          "sum",
          "Adds its inputs, skipping empty ones. The result is a SelectedRows only if they all are.")
-      .Input("X", "Of one shape; a SelectedRows counts as [height, width].",
-             {.form = Form::kEither, .list = true})
+      .Input("X",
+             "Floats or integers, of one type and shape; a SelectedRows counts as [height, width].",
+             {.form = Form::kEither, .elements = Elements::kNumber, .list = true})
       .Output("Out", "May be one of the inputs.")
       .Attr(
           "merge", true,
@@ -194,7 +256,7 @@ void RegisterSum(OpRegistry& ops) {
       .Replayable()
       .Family(OpFamily::kSum)
       .Infer(InferSum)
-      .FloatKernels<SumKernel>();
+      .NumberKernels<SumKernel>();
   ops.AddGradient("sum", {.of = {"X"}}).KernelForAnyType<SumGradKernel>();
 
   ops.Add("merge_selected_rows", "Adds up the rows that share an id.")
