@@ -72,6 +72,25 @@ class _Minimizer(abc.ABC):
         By default, the optimizer's state is initialized by the same program as the parameters.
         """
         program = loss.block.program
+        differentiated = program._differentiated
+        try:
+            with program_guard(program), all_or_nothing():
+                pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
+                return self.apply_gradients(pairs), pairs
+        except BaseException:
+            program._differentiated = differentiated
+            raise
+
+    @suggests_keywords
+    def backward(
+        self,
+        loss: Variable,
+        startup_program: Program | None = None,
+        parameter_list: Sequence[Variable | str] | None = None,
+        no_grad_set: Collection[Variable | str] | None = None,
+    ) -> list[tuple[Variable, Variable]]:
+        """The first half of `minimize`. It returns the pairs that `apply_gradients` takes."""
+        program = loss.block.program
         program._startup = startup_program or program._startup
         chosen = names_of(program.all_parameters() if parameter_list is None else parameter_list)
         frozen = set(names_of(no_grad_set))
@@ -88,9 +107,8 @@ class _Minimizer(abc.ABC):
                 raise _native.Error(
                     f'the loss "{loss.name}" depends on nothing that can be trained'
                 )
-            ops = self.apply_gradients(pairs)
         program._differentiated = backward
-        return ops, pairs
+        return pairs
 
     @suggests_keywords
     def apply_gradients(self, params_grads: Pairs) -> list[Op]:

@@ -28,15 +28,15 @@ class Rows:
         self.ids, self.values = np.asarray(self.ids, np.int64), np.asarray(self.values)
 
     def added_into(self, dense, row_of=lambda id: id):
-        total = dense.astype(np.float64)
+        total = dense.astype(np.float64 if dense.dtype.kind == "f" else dense.dtype)
         if len(self.ids):
             np.add.at(total, [row_of(id) for id in self.ids], self.values[: len(self.ids)])
         return total
 
     def merged(self):
         ids, position = np.unique(self.ids, return_inverse=True)
-        sums = Rows(position, self.values).added_into(np.zeros((len(ids), *self.values.shape[1:])))
-        return Rows(ids, sums, self.height)
+        zeros = np.zeros((len(ids), *self.values.shape[1:]), self.values.dtype)
+        return Rows(ids, Rows(position, self.values).added_into(zeros), self.height)
 
 
 class Table(Rows):

@@ -1,4 +1,4 @@
-"""What docs/from-fluid.md says of real Paddle, which runs in a Python of its own."""
+"""What docs/paddle-models.md says of real Paddle, which runs in a Python of its own."""
 
 import pickle
 import shutil

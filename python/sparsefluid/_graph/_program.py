@@ -343,6 +343,8 @@ class Program:
     def global_block(self) -> Block:
         return Block(self)
 
+    current_block = global_block
+
     def block(self, index: int) -> Block:
         """Requires an `index` of 0."""
         return [self.global_block()][index]

@@ -6,13 +6,14 @@ from .. import layers, unique_name
 from .._graph._parameters import ParamAttrLike, derived_seed
 from .._graph._program import Variable, call_op
 from .._types import DTypeLike
-from ..layers import sparse_embedding
+from ..layers import index_sample, sparse_embedding
 from ..layers._building import layer
 from ..layers._embedding import fixed_lookup
 from ..layers._steps import step_number
 
 __all__ = [
     "fused_embedding_seq_pool",
+    "index_sample",
     "partial_concat",
     "partial_sum",
     "shuffle_batch",

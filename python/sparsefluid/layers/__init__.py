@@ -70,6 +70,7 @@ from ._embedding import embedding, sparse_embedding
 from ._gathers import (
     gather,
     gather_nd,
+    index_sample,
     multiplex,
     one_hot,
     scatter,
@@ -141,7 +142,10 @@ from ._retrieval import sample_by_count, sampled_softmax, search_top_k, tied_sof
 from ._schedules import (
     cosine_decay,
     exponential_decay,
+    inverse_time_decay,
     linear_lr_warmup,
+    natural_exp_decay,
+    noam_decay,
     piecewise_decay,
     polynomial_decay,
 )
@@ -218,8 +222,8 @@ from ._tensors import (
 )
 
 __all__ = [
-    "abs",
     "StaticRNN",
+    "abs",
     "accuracy",
     "acos",
     "addcmul",
@@ -301,6 +305,8 @@ __all__ = [
     "has_nan",
     "huber_loss",
     "increment",
+    "index_sample",
+    "inverse_time_decay",
     "is_empty",
     "isfinite",
     "kldiv_loss",
@@ -335,6 +341,8 @@ __all__ = [
     "mse_loss",
     "mul",
     "multiplex",
+    "natural_exp_decay",
+    "noam_decay",
     "not_equal",
     "one_hot",
     "ones",

@@ -7,7 +7,9 @@ from .._graph._indexing import Size, Sizes
 from .._graph._program import Variable, call_op
 from .._types import DTypeLike, dtype_code
 from ._building import layer, outputs_of, without_gradient
-from ._tensors import zeros
+from ._reductions import cumsum
+from ._shapes import stack
+from ._tensors import ones_like, zeros
 
 
 @layer
@@ -99,3 +101,12 @@ def unique_with_counts(
     slots = ["Out", "Index", "Count"]
     out, index, count = outputs_of("unique_with_counts", slots, X=x, dtype=dtype_code(dtype))
     return without_gradient(out), index, count
+
+
+@layer
+def index_sample(x: Variable, index: Variable) -> Variable:
+    """Returns out[i][j] = x[i][index[i][j]], for two matrices."""
+    if len(x.shape) != 2 or len(index.shape) != 2:
+        raise ValueError(f"index_sample needs two matrices, not {x} and {index}")
+    rows = cumsum(ones_like(index), axis=0, exclusive=True)
+    return gather_nd(x, stack([rows, index], axis=2))

@@ -16,10 +16,33 @@ def exponential_decay(
     learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Variable:
     """learning_rate * decay_rate ** (step / decay_steps), with `staircase` rounding that down."""
-    _require_positive(decay_steps=decay_steps, decay_rate=decay_rate)
-    periods = _step() / decay_steps
-    periods = floor(periods) if staircase else periods
-    return _rate(learning_rate * exp(periods * math.log(decay_rate)))
+    _require_positive(decay_rate=decay_rate)
+    return natural_exp_decay(learning_rate, decay_steps, -math.log(decay_rate), staircase)
+
+
+@layer
+def natural_exp_decay(
+    learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Variable:
+    """learning_rate * exp(-decay_rate * step / decay_steps); `staircase` rounds the ratio down."""
+    return _rate(learning_rate * exp(_periods(decay_steps, staircase) * -decay_rate))
+
+
+@layer
+def inverse_time_decay(
+    learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Variable:
+    """learning_rate / (1 + decay_rate * step / decay_steps); `staircase` rounds the ratio down."""
+    return _rate(learning_rate / (1 + decay_rate * _periods(decay_steps, staircase)))
+
+
+@layer
+def noam_decay(d_model: int, warmup_steps: int, learning_rate: float = 1.0) -> Variable:
+    """Rises to learning_rate / sqrt(d_model * warmup_steps), then falls as 1 / sqrt(step)."""
+    _require_positive(d_model=d_model, warmup_steps=warmup_steps)
+    progress = (_step() + 1) / warmup_steps
+    peak = learning_rate / math.sqrt(d_model * warmup_steps)
+    return _rate(peak * clip(progress, 0, 1) * pow(clip(progress, 1, math.inf), -0.5))
 
 
 @layer
@@ -74,6 +97,12 @@ def linear_lr_warmup(
 
 def _step() -> Variable:
     return cast(step_number(), "float64")
+
+
+def _periods(steps_each: int, are_whole: bool) -> Variable:
+    _require_positive(decay_steps=steps_each)
+    periods = _step() / steps_each
+    return floor(periods) if are_whole else periods
 
 
 def _switch(boundary: int, before: Variable, after: Variable | float) -> Variable:

@@ -146,9 +146,9 @@ def test_an_op_test_sets_up_a_scope_by_hand(place):
         (lambda: fluid.unique_name, "switch"),
         (lambda: fluid.QueueDataset(), "set_hdfs_config"),
         (lambda: fluid.data("x", [1]), "numpy"),
-        (lambda: fluid.Program(), "current_block"),
+        (lambda: fluid.Program(), "to_string"),
         (lambda: fluid.Program().global_block(), "create_parameter"),
-        (lambda: fluid.optimizer.SGD(1), "backward"),
+        (lambda: fluid.optimizer.SGD(1), "state_dict"),
     ],
 )
 def test_what_is_absent_points_to_the_manual(owner, name):
@@ -254,3 +254,18 @@ def test_shuffle_batch_changes_its_order_each_step_and_passes_gradients_back(pla
     assert sorted(first[0].ravel()) == sorted(second[0].ravel()) == list(range(20))
     assert first[0].tolist() != second[0].tolist()
     np.testing.assert_array_equal(first[1], 2 * values)
+
+
+def test_set_gradient_clip_is_for_the_listed_parameters_and_comes_before_minimize(place):
+    clip, zero = fluid.clip, fluid.initializer.Constant()
+    weights = [fluid.layers.create_parameter([1], "float32", n, None, False, zero) for n in "abc"]
+    clip.set_gradient_clip(clip.GradientClipByValue(0.5), ["a"])
+    clip.set_gradient_clip(clip.GradientClipByGlobalNorm(0.25), ["b"])
+    with pytest.raises(ValueError, match="has another clip_norm"):
+        clip.set_gradient_clip(clip.GradientClipByGlobalNorm(9), ["c"])
+    fluid.optimizer.SGD(1).minimize(fluid.layers.sum(weights))
+    with pytest.raises(ValueError, match="before minimize"):
+        clip.set_gradient_clip(clip.GradientClipByValue(1))
+    exe = fluid.Executor(place)
+    exe.run(fluid.default_startup_program())
+    assert np.ravel(exe.run(fetch_list=weights)).tolist() == [-0.5, -0.25, -1]

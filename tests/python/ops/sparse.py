@@ -71,7 +71,10 @@ CASES = [
             {"X": [floats(2, 3)]},
             *({"X": [ids(99, 2, 3).astype(t) for _ in range(3)]} for t in (np.int32, np.int64)),
             {"X": [ids(2**60, 5, 2), Rows([3, 1, 3], ids(2**60, 3, 2), 5)]},
-            *({"X": [Rows([3, 1, 3], np.int32(ids(9, 3, 2)), 5)] * 2, **how} for how in ({}, {"merge": False}, {"by_position": True})),
+            *(
+                {"X": [Rows([3, 1, 3], np.int32(ids(9, 3, 2)), 5)] * 2, **how}
+                for how in ({}, {"merge": False}, {"by_position": True})
+            ),
             {"X": [Dense(floats(4, 3), [[0, 1, 4]]), floats(4, 3), floats(4, 3)]},
             {"X": [floats(0, 3), floats(2, 3)]},
             {"X": [floats(0, 3), floats(0, 3)]},

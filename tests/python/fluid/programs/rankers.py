@@ -41,10 +41,8 @@ def accuracy_with_counts(fluid, case):
 
 def clipping_set_by_parameter(fluid, case):
     hidden = fluid.layers.fc(fluid.layers.fc(case.floats(4, 2), 2), 2)
-    clip = fluid.clip
-    for name in ("fc_0.w_0", "fc_1.w_0"):
-        clip.set_gradient_clip(clip.GradientClipByGlobalNorm(0.05), [name])
-    clip.set_gradient_clip(clip.GradientClipByValue(0.01), ["fc_0.b_0"])
+    for names in (["fc_0.w_0", "fc_1.w_0"], ["fc_0.b_0", "fc_1.b_0"]):
+        fluid.clip.set_gradient_clip(fluid.clip.GradientClipByGlobalNorm(0.05), names)
     return case.train(hidden)
 
 
@@ -81,3 +79,21 @@ def pretrained_rows(fluid, case):
     case.keeps_initial_values = True
     rows = fluid.initializer.NumpyArrayInitializer(case.rng.rand(5, 2).astype("float32"))
     return case.train(fluid.embedding(case.ids(5, 3), [5, 2], param_attr=rows))
+
+
+def sampled_columns(fluid, case):
+    return case.train(fluid.layers.index_sample(case.weights(3, 4), case.ids(4, 3, 2)))
+
+
+def schedules_in_two_halves_of_minimize(fluid, case):
+    layers = fluid.layers
+    rates = [layers.natural_exp_decay(0.5, 3, 0.7), layers.inverse_time_decay(0.5, 2, 0.7, True)]
+    optimizer = fluid.optimizer.SGD(rates[0])
+    optimizer.apply_gradients(optimizer.backward(layers.mean(case.weights(2))))
+    return rates
+
+
+def noam_schedules(fluid, case):
+    rates = [fluid.layers.noam_decay(16, steps, 2.0) for steps in (2, 5)]
+    fluid.optimizer.SGD(rates[0]).minimize(fluid.layers.mean(case.weights(2)))
+    return rates
