@@ -255,12 +255,12 @@ def auc(
     counts = call_op(
         "count_scores", prefix, Predict=input, Label=label, num_thresholds=num_thresholds
     )
-    bins, areas, states = num_thresholds + 1, [], []
+    bins, areas = num_thresholds + 1, []
+    states: list[Variable] = []
     for steps in (slide_steps, 0):
         shape = [(steps + 1) * bins + 1] if steps else [1, bins]
-        names = [
-            main._fresh_name("_generated_var") for _ in range(2)
-        ]  # Scripts reset them by name.
+        # Fluid's scripts reset them by these names.
+        names = [main._fresh_name("_generated_var") for _ in range(2)]
         positives, negatives = (create_state(name, shape, "int64", Constant()) for name in names)
         states += positives, negatives
         common = {"Counts": counts, "StatPos": positives, "StatNeg": negatives, "curve": curve}
