@@ -25,12 +25,12 @@ from ._graph._program import (
     default_main_program,
     program_guard,
 )
+from ._graph._steps import step_number
 from ._graph._training_alone import check_new_updates, has_optimizer
 from ._graph._updating import Pairs, updating
 from .backward import append_backward
 from .clip import _GradientClip, append_gradient_clip_ops
 from .initializer import Constant
-from .layers._steps import step_number
 from .regularizer import _checked, _Regularizer
 
 __all__ = [

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from .. import layers, unique_name
 from .._graph._parameters import ParamAttrLike, derived_seed
 from .._graph._program import Variable, call_op
+from .._graph._steps import step_number
 from .._types import DTypeLike
 from ..layers import index_sample, sparse_embedding
 from ..layers._building import layer
 from ..layers._embedding import fixed_lookup
-from ..layers._steps import step_number
 
 __all__ = [
     "fused_embedding_seq_pool",

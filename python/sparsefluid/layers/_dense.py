@@ -7,9 +7,9 @@ from typing import Literal
 from .. import unique_name
 from .._graph._parameters import ParamAttrLike, create_parameter, derived_seed
 from .._graph._program import Variable, call_op, new_output
+from .._graph._steps import step_number
 from ..initializer import Constant, Xavier
 from ._building import activate, add_bias, layer
-from ._steps import step_number
 
 
 @layer

@@ -3,9 +3,9 @@
 from .. import unique_name
 from .._graph._parameters import derived_seed
 from .._graph._program import Variable, call_op, default_main_program, new_output
+from .._graph._steps import step_number
 from .._types import as_int64
 from ._building import layer, outputs_of, without_gradient
-from ._steps import step_number
 
 _HOW_KEYS_ARE_ADDED = ("auto_grown_table", "is_test", "min", "max", "seed")
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from .._graph._program import Variable
+from .._graph._steps import step_number
 from ._activations import cos, exp, floor
 from ._building import layer, without_gradient
 from ._elementwise import cast, clip, pow
-from ._steps import step_number
 from ._tensors import fill_constant
 
 

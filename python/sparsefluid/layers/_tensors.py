@@ -10,11 +10,11 @@ from .. import unique_name
 from .._graph._indexing import Size, Sizes, equals
 from .._graph._parameters import derived_seed
 from .._graph._program import Variable, call_op, default_main_program, new_output
+from .._graph._steps import step_number
 from .._types import Array, DTypeLike, attrs_of_array, dtype_code, dtype_name
 from ..initializer import Constant
 from . import _shapes
 from ._building import layer, without_gradient
-from ._steps import step_number
 
 
 def _value_attrs(value: float) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """The count of a program's runs, which drives dropout, schedules and gradient accumulation."""
 
 from .. import _native
-from .._graph._parameters import create_state
-from .._graph._program import Variable, default_main_program
 from .._types import dtype_code
 from ..initializer import Constant
+from ._parameters import create_state
+from ._program import Variable, default_main_program
 
 _COUNTER = "@STEP_COUNTER@"
 _NUMBER = "@STEP@"
