@@ -87,6 +87,8 @@ class DataFeeder:
             row_shape = variable.shape[1:]
             if -1 not in row_shape and values.size == len(rows) * math.prod(row_shape):
                 values = values.reshape(len(rows), *row_shape)
+            elif values.ndim > 1 and values.shape[2:] == row_shape:  # A sample has several rows.
+                values = np.concatenate(values)
         except (TypeError, ValueError) as error:
             raise _native.Error(f"the samples do not fit {variable}: {error}") from None
         return create_lod_tensor(values, lengths, self._place)

@@ -194,6 +194,12 @@ def test_samples_may_spell_numbers_but_no_id_is_rounded():
             feeder.feed([([0, 0], [], label)])
 
 
+def test_a_sample_may_have_several_rows():
+    feeder = fluid.DataFeeder(inputs()[:1], fluid.CPUPlace())
+    feed = feeder.feed([[[[1, 2], [3, 4]]], [[[5, 6], [7, 8]]]])
+    assert np.array(feed["x"]).tolist() == [[1, 2], [3, 4], [5, 6], [7, 8]]
+
+
 def test_readers_are_made_from_readers():
     def upto(n):
         return lambda: iter(range(n))
