@@ -117,7 +117,8 @@ from ._losses import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
-from ._recurrent import dynamic_gru, dynamic_lstm, gru_unit, lstm_unit
+from ._recurrent._gated import dynamic_gru, dynamic_lstm, gru_unit, lstm_unit
+from ._recurrent._static_rnn import StaticRNN
 from ._reductions import (
     argmax,
     argmin,
@@ -201,7 +202,6 @@ from ._shapes import (
     unsqueeze,
     unstack,
 )
-from ._static_rnn import StaticRNN
 from ._tensors import (
     assign,
     create_tensor,

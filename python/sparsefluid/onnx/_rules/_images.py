@@ -41,7 +41,8 @@ def _batch_norm(c: Call) -> Value:
     scale, bias, mean, variance = (
         c[slot].reshape(-1, *[1] * trailing) for slot in ("Scale", "Bias", "Mean", "Variance")
     )
-    return (c["X"] - mean) * (scale / (variance + c.attrs["epsilon"]).op("Sqrt")) + bias
+    spread = variance.op("Add", c.attrs["epsilon"]).op("Sqrt")
+    return (c["X"] - mean) * (scale / spread) + bias
 
 
 def _windows(
@@ -59,8 +60,8 @@ def _windows(
 
 
 def _window_starts(c: Call, axis: int, size: Value, extent: int) -> Value:
-    stride, paddings = c.attrs["strides"][axis], c.attrs["paddings"]
-    algorithm = c.attrs["padding_algorithm"]
+    stride: int = c.attrs["strides"][axis]
+    paddings, algorithm = c.attrs["paddings"], c.attrs["padding_algorithm"]
     if algorithm == "SAME":
         padding = ((size - 1) / stride * stride + extent - size).op("Max", 0)
         before = padding / 2

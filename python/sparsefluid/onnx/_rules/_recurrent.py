@@ -48,13 +48,9 @@ def _recurrent(c: Call) -> list[Value]:
 
     def step(states: list[Value], inputs: list[Value]) -> tuple[list[Value], list[Value]]:
         parameters = [c.held("parameters", i) for i in range(c.count("parameters"))]
-        given: dict[str, Held] = {}
-        for slot, values in [
-            ("inputs", inputs),
-            ("initial_states", states),
-            ("parameters", parameters),
-        ]:
-            given.update(zip(ports(slot, len(values)), values, strict=True))
+        names = ports("inputs", len(inputs)) + ports("initial_states", len(states))
+        names += ports("parameters", len(parameters))
+        given: dict[str, Held] = dict(zip(names, [*inputs, *states, *parameters], strict=True))
         targets = ports("states", len(states)) + ports("outputs", c.count("outputs"))
         results = c.translate(bytes.fromhex(c.attrs["step"]), given, targets).values()
         rows = [it.rows if isinstance(it, Ragged) else it for it in results]

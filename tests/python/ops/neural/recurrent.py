@@ -72,13 +72,13 @@ def lstm(Input, Weight, Bias, H0=None, C0=None, use_peepholes=True, is_reverse=F
 
 
 def step_of_a_loop():
-    """The attribute for a step that gives state = tanh(state * weight + x), and the old state."""
+    """The attribute for a step that gives state = state * weight + x, and the old state."""
     with fluid.program_guard(main := fluid.Program(), fluid.Program()), fluid.unique_name.guard():
         rnn = fluid.layers.StaticRNN()
         with rnn.step():
             x = rnn.step_input(fluid.data("x", [-1, -1, 2]))
             state = rnn.memory(fluid.data("start", [-1, 2]))
-            new = fluid.layers.tanh(state * fluid.data("weight", [2]) + x)
+            new = state * fluid.data("weight", [2]) + x
             rnn.update_memory(state, new)
             rnn.output(new, state)
         rnn()
@@ -88,7 +88,7 @@ def step_of_a_loop():
 def loop(inputs, initial_states, parameters, **_):
     states = [initial_states[0].values]
     for x in inputs[0].values:
-        states.append(np.tanh(states[-1] * parameters[0].values + x))
+        states.append(states[-1] * parameters[0].values + x)
     return [np.stack(states)[1:], np.stack(states)[:-1]]
 
 

@@ -1,16 +1,16 @@
-"""Recurrent layers. All but `lstm_unit` take inputs that a layer such as `fc` has projected."""
+"""GRUs and LSTMs. All but `lstm_unit` take inputs that a layer such as `fc` has projected."""
 
 from typing import Literal
 
-from .. import unique_name
-from .._graph._parameters import ParamAttrLike, create_parameter
-from .._graph._program import Variable
-from .._types import DTypeLike, dtype_name
-from ..initializer import Constant, Xavier
-from ._activations import sigmoid, tanh
-from ._building import layer, outputs_of, without_gradient
-from ._dense import fc
-from ._shapes import concat, split
+from ... import unique_name
+from ..._graph._parameters import ParamAttrLike, create_parameter
+from ..._graph._program import Variable
+from ..._types import DTypeLike, dtype_name
+from ...initializer import Constant, Xavier
+from .._activations import sigmoid, tanh
+from .._building import layer, outputs_of, without_gradient
+from .._dense import fc
+from .._shapes import concat, split
 
 _ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")  # In the order of gru_unit's codes.
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from .. import _native, unique_name
-from .._calls import suggests_keywords
-from .._graph._program import Program, Variable, all_or_nothing, default_main_program
-from ._building import layer, outputs_of
-from ._shapes import stack, unstack
-from ._tensors import fill_constant_batch_size_like
+from ... import _native, unique_name
+from ..._calls import suggests_keywords
+from ..._graph._program import Program, Variable, all_or_nothing, default_main_program
+from .._building import layer, outputs_of
+from .._shapes import stack, unstack
+from .._tensors import fill_constant_batch_size_like
 
 _Slots: TypeAlias = dict[str, list[str]]
 
@@ -190,10 +190,10 @@ def _unroll(step: _Step, count: int) -> list[Variable]:
         for name, source in given.items():
             main._append("assign", {"X": source, "Out": names[name]})
         for op in step.ops:
-            attrs = op.attrs
+            attrs: dict[str, Any] = op.attrs
             if _draws(op):
                 attrs["seed"] = (attrs["seed"] + time * 0x9E3779B1) % 2**31
-            slots = (_renamed(it, names) for it in (op.inputs, op.outputs))
+            slots = _renamed(op.inputs, names), _renamed(op.outputs, names)
             main._native.append_op(_native.OpDesc(op.type, *slots, attrs, op.role, op.origin))
         memories = {name: names.get(update, update) for name, update in step.updates.items()}
         outputs.append([Variable(main, names.get(name, name)) for name in step.outputs])
