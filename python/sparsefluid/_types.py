@@ -62,7 +62,7 @@ def as_shape(sizes: Any) -> list[int]:
 
 def positive(count: Any, what: str) -> int:
     """Returns it as an integer. Raises unless it is a whole number of at least 1."""
-    if not isinstance(count, int | float | np.number) or count < 1 or count % 1 != 0:
+    if not isinstance(count, int | float | np.number) or count < 1 or float(count) % 1 != 0:
         raise ValueError(f"{what} must be a positive integer, not {count!r}")
     return int(count)
 
