@@ -33,7 +33,7 @@ void RegisterRandomOrder(OpRegistry& ops) {
              {.elements = Elements::kIds, .optional = true})
       .Output("Out", "int64.")
       .Attr("seed", int32_t{0}, "With Step, decides the order.")
-      .Batch({.refusal = "it would shuffle only one rank's samples"})
+      .Batch(BatchRule{.refusal = "it would shuffle only one rank's samples"})
       .Infer(InferRandomOrder)
       .NoGrad()
       .KernelForAnyType<RandomOrderKernel>();

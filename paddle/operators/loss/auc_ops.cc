@@ -126,7 +126,8 @@ void RegisterAucOps(OpRegistry& ops) {
       .Output("StatNegOut", "With this batch.", {.optional = true, .updates = "StatNeg"})
       .Attr("slide_steps", int32_t{1}, "How many of the latest batches count; 0 for all.")
       .Attr("curve", std::string("ROC"), "Must be `ROC`.")
-      .Batch({.refusal = "in a job, it needs the Counts of count_scores, as layers.auc gives it"})
+      .Batch(BatchRule{.refusal =
+                           "in a job, it needs the Counts of count_scores, as layers.auc gives it"})
       .Infer(InferAuc)
       .NoGrad()
       .FloatKernels<AucKernel>();

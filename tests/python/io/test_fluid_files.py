@@ -159,11 +159,11 @@ def edit_program(folder, old, new):
 
 
 def test_one_error_names_unknown_ops_and_missing_files(saved, tmp_path):
-    edit_program(tmp_path, b"\x03mul", b"\x03gru")
+    edit_program(tmp_path, b"\x03mul", b"\x03crf")
     edit_program(tmp_path, b"\x03sum", b"\x03nc\xff")
     for name in ("w", "fc_0.b_0"):
         (tmp_path / name).unlink()
-    with pytest.raises(fluid.Error, match=r"lacks: gru, nc.\n.*these files: fc_0.b_0, w"):
+    with pytest.raises(fluid.Error, match=r"lacks: crf, nc.\n.*these files: fc_0.b_0, w"):
         fluid.io.load_inference_model(tmp_path, saved.exe)
 
 
@@ -257,7 +257,7 @@ def test_the_click_model_names_its_missing_file_and_runs_with_it(place, tmp_path
 @from_paddle
 def test_a_combined_file_is_read_and_written_in_the_order_of_names(place, tmp_path):
     folder, exe = PADDLES / "combined_params_2.x", fluid.Executor(place)
-    with pytest.raises(fluid.Error, match="lacks: conv2d, flatten_contiguous_range, gap"):
+    with pytest.raises(fluid.Error, match="lacks: flatten_contiguous_range, gap"):
         fluid.io.load_inference_model(folder, exe, "custom_gap.pdmodel", "custom_gap.pdiparams")
     program = fluid.Program.parse_from_string((folder / "custom_gap.pdmodel").read_bytes())
     fluid.io.load_persistables(exe, folder, program, "custom_gap.pdiparams")
@@ -269,10 +269,10 @@ def test_a_combined_file_is_read_and_written_in_the_order_of_names(place, tmp_pa
 @from_paddle
 def test_a_program_of_2018_lists_all_that_is_missing():
     folder, exe = PADDLES / "lac_2018_program", fluid.Executor(CPU)
-    with pytest.raises(fluid.Error, match=r"lacks: crf_decoding, gru\n.*lacks these files: fc_0"):
+    with pytest.raises(fluid.Error, match=r"lacks: crf_decoding\n.*lacks these files: fc_0"):
         fluid.io.load_inference_model(folder, exe)
     program = fluid.Program.parse_from_string((folder / "__model__").read_bytes())
-    with pytest.raises(fluid.Error, match="lacks: crf_decoding, gru"):
+    with pytest.raises(fluid.Error, match="lacks: crf_decoding$"):
         exe.run(program)
     fluid.io.load_vars(exe, folder, program, ["crfw", "fc_4.b_0"])
     np.testing.assert_array_equal(read_tensor("crfw"), tail(folder / "crfw", 59, 57))
