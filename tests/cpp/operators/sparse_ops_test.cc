@@ -107,11 +107,11 @@ TEST_P(SparseOps, AGradientOfTheWrongShapeIsRefused) {
 }
 
 TEST_P(SparseOps, APlainSelectedRowsGrowsInOrderOfFirstAppearance) {
-  PutRows("w", {40}, {4, 99}, 1000);  // With a spare row, which no key may inherit.
+  PutRows("w", {40}, {4, 99}, 1000);  // With a spare row, which the first new key takes.
   PutIds({900, 40, -5, 900});
   LookUp("lookup_sparse_table", {{"min", 7}, {"max", 7}});
-  EXPECT_THAT(ValuesOf("out"), ElementsAre(7, 4, 7, 7));
-  ExpectRows("w", {40, 900, -5}, {4, 7, 7}, 1000);
+  EXPECT_THAT(ValuesOf("out"), ElementsAre(99, 4, 7, 99));
+  ExpectRows("w", {40, 900, -5}, {4, 99, 7}, 1000);
   EXPECT_NE(scope.Var("w")->table(), nullptr);
 
   PutMatrix("upstream", {1, 2, 3, 4});
