@@ -30,6 +30,18 @@ void DropTransposesOfVectors(const Program& program, OpDesc& matmul) {
   }
 }
 
+void AppendWithIgnoredOutputs(OpDesc op, Program& result) {
+  const std::string first_output = NamesIn(op.outputs)[0];
+  for (const std::string& slot : OpRegistry::Global().Get(op.type).ignored_outputs) {
+    // Paddle requires an output such as MeanOut to be the input Mean itself.
+    const auto updated = op.inputs.find(slot.substr(0, slot.rfind("Out")));
+    op.outputs[slot] =
+        updated != op.inputs.end() ? updated->second : std::vector{Str(first_output, "@", slot)};
+    if (result.FindVar(op.outputs[slot][0]) == nullptr) result.AddVar({op.outputs[slot][0]});
+  }
+  result.AppendUncheckedOp(std::move(op));
+}
+
 // Paddle's sequence_pool would ignore the weights, so this takes them from `pool` and appends the
 // ops that multiply its rows by them. Both ways give the same bits.
 void ApplyWeightsBefore(OpDesc& pool, Program& result) {
@@ -41,17 +53,12 @@ void ApplyWeightsBefore(OpDesc& pool, Program& result) {
     }
     op.outputs["Out"] = {out};
     OpRegistry::Global().Get(op.type).Normalize(op);
-    result.AppendUncheckedOp(std::move(op));
+    AppendWithIgnoredOutputs(std::move(op), result);
     return out;
   };
   std::string weights = InputOf(pool, "Weights");
   if (result.Var(weights).dims.rank() > rows.dims.rank()) {
-    const std::string old_shape = stem + "@XShape";
-    if (result.FindVar(old_shape) == nullptr) result.AddVar({old_shape});
-    weights = append({"reshape2",
-                      {{"X", {weights}}},
-                      {{"XShape", {old_shape}}},
-                      {{"shape", std::vector<int32_t>{-1}}}},
+    weights = append({"reshape2", {{"X", {weights}}}, {}, {{"shape", std::vector<int32_t>{-1}}}},
                      stem + "@FACTORS", rows.dims, 0);
   }
   const OpDesc multiply{
@@ -64,7 +71,7 @@ void AppendAsPaddleKnowsIt(OpDesc op, Program& result) {
   if (op.type == "lookup_sparse_table") UseLookupTable(result, op);
   if (op.type == "matmul") DropTransposesOfVectors(result, op);
   if (op.type == "sequence_pool" && op.inputs.contains("Weights")) ApplyWeightsBefore(op, result);
-  result.AppendUncheckedOp(std::move(op));
+  AppendWithIgnoredOutputs(std::move(op), result);
 }
 
 std::vector<OpDesc> OpsBetween(const Program& program, const Boundary& boundary) {
@@ -100,14 +107,6 @@ Program ForInference(const Program& program, const Boundary& boundary) {
   for (OpDesc& op : OpsBetween(program.ForTest(), boundary)) {
     declare(NamesIn(op.inputs));
     declare(NamesIn(op.outputs));
-    const std::string first_output = NamesIn(op.outputs)[0];
-    for (const std::string& slot : OpRegistry::Global().Get(op.type).ignored_outputs) {
-      // Paddle requires an output such as MeanOut to be the input Mean itself.
-      const auto updated = op.inputs.find(slot.substr(0, slot.rfind("Out")));
-      op.outputs[slot] =
-          updated != op.inputs.end() ? updated->second : std::vector{Str(first_output, "@", slot)};
-      if (result.FindVar(op.outputs[slot][0]) == nullptr) result.AddVar({op.outputs[slot][0]});
-    }
     op.origin.clear();  // A model is passed around; its author's paths and source are not.
     AppendAsPaddleKnowsIt(std::move(op), result);
   }

@@ -53,11 +53,13 @@ VarDesc Decode(const proto::VarDesc& wire) {
   Require(dense || type.type() == kSelectedRowsCode, "it is of kind ", type.type(),
           ", which is neither a LoDTensor nor a SelectedRows");
   const proto::TensorDesc& tensor = dense ? type.lod_tensor().tensor() : type.selected_rows();
+  Dims dims;  // Fluid's `flatten` multiplies a -1 by the other sizes.
+  for (const int64_t size : tensor.dims()) dims.Append(std::max(size, kUnknown));
   return {
       wire.name(),
       dense ? VarKind::kLoDTensor : VarKind::kSelectedRows,
       DTypeWithFluidCode(tensor.data_type()),
-      Dims(tensor.dims().data(), tensor.dims().data() + tensor.dims_size()),
+      dims,
       type.lod_tensor().lod_level(),
       wire.persistable(),
       wire.has_is_parameter() ? wire.is_parameter() : wire.persistable(),  // Fluid 1.x has none.

@@ -56,7 +56,7 @@ void InferFillConstant(InferContext& c) {
 void InferFillBatchSizeLike(InferContext& c) {
   const VarMeta& like = c.Meta("Input");
   const int from = like.dims.Axis(c.Attr<int32_t>("input_dim_idx"));
-  Dims dims(c.Attr<std::vector<int64_t>>("shape"));
+  Dims dims(c.Sizes("shape"));
   const int to = dims.Axis(c.Attr<int32_t>("output_dim_idx"));
   Require(dims.With(to, 1).numel() != kUnknown, "only size ", to, " of the shape ", dims,
           " may be -1");
@@ -111,8 +111,9 @@ void RegisterFillConstant(OpRegistry& ops) {
       .Infer(InferFillConstant)
       .KernelForAnyType<FillConstantKernel>();
 
-  AddValueAttrs(AddSourceOp(ops, "fill_constant_batch_size_like",
-                            "Makes a tensor of one value, and takes one of its sizes from Input."))
+  AddValueAttrs(
+      AddSourceOp<int32_t>(ops, "fill_constant_batch_size_like",
+                           "Makes a tensor of one value, and takes one of its sizes from Input."))
       .Input("Input", "Only its shape is read. With a LoD, its first size counts its sequences.",
              {.elements = Elements::kAny, .shape_only = true})
       .Attr("input_dim_idx", int32_t{0}, "The axis of Input whose size is taken.")

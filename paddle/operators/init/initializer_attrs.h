@@ -52,12 +52,13 @@ inline VarMeta SourceMeta(const OpContext& c) {
   return {.dtype = DTypeAttr(c), .dims = DimsOf(c, "shape")};
 }
 
-// For an op that makes a tensor from nothing.
-inline OpSchema& AddSourceOp(OpRegistry& ops, const char* type, const char* doc) {
+// For an op that makes a tensor from nothing. `Size` is the type that Paddle's op has for sizes.
+template <class Size = int64_t>
+OpSchema& AddSourceOp(OpRegistry& ops, const char* type, const char* doc) {
   const auto infer = [](InferContext& c) { c.SetOutput("Out", SourceMeta(c)); };
   OpSchema& schema = ops.Add(type, doc)
                          .Output("Out", "The new value.")
-                         .Attr("shape", std::vector<int64_t>(), "Out's shape.");
+                         .Attr("shape", std::vector<Size>(), "Out's shape.");
   return AddDTypeAttr(schema).PerSample().Infer(infer).NoGrad();
 }
 

@@ -153,7 +153,7 @@ void RegisterListOps(OpRegistry& ops) {
   const InputRules any{.elements = Elements::kAny};
   const BatchRule refusal{.refusal = "it numbers the rows of a batch that the ranks share"};
 
-  AddSourceOp(ops, "assign_value", "Makes a tensor of the values that an attribute lists.")
+  AddSourceOp<int32_t>(ops, "assign_value", "Makes a tensor of the values that an attribute lists.")
       .Attr("fp32_values", std::vector<double>(), "For float32.")
       .Attr("int32_values", std::vector<int32_t>(), "For int32.")
       .Attr("int64_values", std::vector<int64_t>(), "For int64, or the bits of float64 or uint64.")

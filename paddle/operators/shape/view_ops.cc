@@ -63,10 +63,6 @@ void InferReshape(InferContext& c) {
   const Dims dims = ResolveShape(c);
   const bool keeps_rows = dims[0] == x.dims[0] && SizesFit(dims.row_size(), x.dims.row_size());
   c.SetOutput("Out", InShape(x, dims, keeps_rows));
-  if (c.OutputCount("XShape") == 0) return;
-  Dims record = {0};
-  for (const int64_t size : x.dims) record.Append(size);
-  c.SetOutput("XShape", {.dtype = x.dtype, .dims = record});
 }
 
 void InferFlatten(InferContext& c) {
@@ -106,13 +102,6 @@ void InferUnsqueeze(InferContext& c) {
   c.SetOutput("Out", InShape(c.Meta("X"), dims, keeps_rows));
 }
 
-struct ReshapeKernel final : OpKernel {
-  void Compute(KernelContext& c) const override {
-    c.Set("Out", c.Values("X"));
-    if (c.Wants("XShape")) c.Allocate("XShape");
-  }
-};
-
 OpSchema& AddView(OpRegistry& ops, const char* type, const char* doc,
                   OpSchema::InferFunction infer) {
   return ops.Add(type, doc)
@@ -129,12 +118,11 @@ OpSchema& AddView(OpRegistry& ops, const char* type, const char* doc,
 void RegisterViewOps(OpRegistry& ops) {
   AddView(ops, "assign", "The same values, without a copy.", InferLikeX);
   AddView(ops, "reshape2", "The same values in another shape, without a copy.", InferReshape)
-      .Output("XShape", "Empty, of shape 0 followed by X's.", {.optional = true})
       .Attr("shape", std::vector<int32_t>(),
             "A 0 copies X's size there, and one -1 takes what is left.")
       .RunTimeSizes("shape", "Shape", "ShapeTensor")
       .Batch({.takes_own_sizes = true})
-      .KernelForAnyType<ReshapeKernel>();
+      .IgnoresOutput("XShape");
   AddView(ops, "flatten2", "The same values as a matrix, without a copy.", InferFlatten)
       .Attr("axis", int32_t{1}, "The axes before this one become the rows.")
       .IgnoresOutput("XShape");

@@ -128,7 +128,9 @@ class Sharder {
           name, shard_spec != nullptr ? Placement::kRowSharded : Placement::kReplicated);
       if (shard_spec == nullptr || shard_spec->height == 0 || !op.attrs.contains("shape")) continue;
       const Shard own = OwnShard(shard_spec->height);
-      std::get<std::vector<int64_t>>(op.attrs["shape"])[0] = own.size();
+      Attribute& shape = op.attrs["shape"];  // Some ops have it as int32.
+      shape = Converted(shape, std::vector<int64_t>()).value_or(shape);
+      std::get<std::vector<int64_t>>(shape)[0] = own.size();
       if (op.attrs.contains("first_row")) op.attrs["first_row"] = own.begin;
     }
   }

@@ -118,12 +118,12 @@ def _require_inside(x: Variable, axis: int, index: int) -> None:
 
 def _cut(x: Variable, entries: list[Any]) -> Variable:
     """Applies the single indices and the slices."""
-    cuts = {}
+    cuts: dict[int, tuple[Size, Size, Size]] = {}
     for axis, entry in enumerate(entries):
         if isinstance(entry, int):
             _require_inside(x, axis, entry)
         if _is_single(entry):
-            cuts[axis] = entry, entry + 1, 1
+            cuts[axis] = entry, _FARTHEST if equals(entry, -1) else entry + 1, 1
         elif isinstance(entry, slice) and (bounds := _bounds_of(entry)):
             cuts[axis] = bounds
     if not cuts:

@@ -138,6 +138,7 @@ class Variable:
         """Indexes as NumPy does, with at most one list or mask. One number has the shape [1].
 
         An index or a bound may be a variable of shape [1]. Any other variable is a list or a mask.
+        A list's axes always take the place of the axis that it indexes.
         """
         return self._indexed(key)
 

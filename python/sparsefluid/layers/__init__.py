@@ -180,6 +180,7 @@ from ._sequences import (
 )
 from ._shapes import (
     concat,
+    crop,
     crop_tensor,
     expand,
     expand_as,
@@ -254,6 +255,7 @@ __all__ = [
     "create_parameter",
     "create_py_reader_by_data",
     "create_tensor",
+    "crop",
     "crop_tensor",
     "cross_entropy",
     "cumsum",

@@ -17,6 +17,15 @@ def _listed(axes: int | Sequence[int]) -> list[int]:
     return list(axes) if isinstance(axes, Iterable) else [axes]
 
 
+def _sizes_of(x: Variable) -> list[Size]:
+    return [size_along(x, axis) for axis in range(len(x.shape))]
+
+
+def size_along(x: Variable, axis: int) -> Size:
+    """Returns the size as a number if it is declared, and otherwise as a variable."""
+    return x.shape[axis] if x.shape[axis] >= 0 else shape(x)[axis]
+
+
 @layer
 def shape(input: Variable) -> Variable:
     """The sizes that `input` has in a run, as int32."""
@@ -175,6 +184,17 @@ def crop_tensor(
 
 
 @layer
+def crop(
+    x: Variable,
+    shape: Variable | Sequence[int] | None = None,
+    offsets: Sizes | None = None,
+    name: str | None = None,
+) -> Variable:
+    """As `crop_tensor`, but a variable as `shape` gives its own shape, and not its values."""
+    return crop_tensor(x, _sizes_of(shape) if isinstance(shape, Variable) else shape, offsets, name)
+
+
+@layer
 def pad(
     x: Variable, paddings: Sequence[Size], pad_value: float = 0.0, name: str | None = None
 ) -> Variable:
@@ -190,9 +210,8 @@ def pad_constant_like(
     if len(x.shape) != len(y.shape):
         raise ValueError(f"cannot pad the shape {y.shape} to {x.shape}")
     paddings: list[Size] = []
-    for axis, (large, small) in enumerate(zip(x.shape, y.shape, strict=True)):
-        is_fixed = min(large, small) >= 0
-        paddings += [0, large - small if is_fixed else shape(x)[axis] - shape(y)[axis]]
+    for large, small in zip(_sizes_of(x), _sizes_of(y), strict=True):
+        paddings += [0, large - small]
     return pad(y, paddings, pad_value, name)
 
 
@@ -215,8 +234,11 @@ def pad2d(
     if mode not in ("reflect", "edge"):
         raise ValueError(f'mode must be "constant", "reflect" or "edge", not {mode!r}')
     for axis, widths in ((first, sides[:2]), (first + 1, sides[2:])):
-        before, after = (_border(input, axis, mode, *side) for side in enumerate(widths))
-        input = concat([before, input, after], axis, name)
+        before, after = (
+            [] if equals(width, 0) else [_border(input, axis, mode, is_after, width)]
+            for is_after, width in enumerate(widths)
+        )
+        input = concat([*before, input, *after], axis, name)
     return input
 
 

@@ -165,7 +165,7 @@ def diag(diagonal: Variable | Array) -> Variable:
     vector = diagonal if isinstance(diagonal, Variable) else assign(diagonal)
     if len(vector.shape) != 1:
         raise ValueError(f"diagonal must be a vector, but has shape {vector.shape}")
-    count = vector.shape[0] if vector.shape[0] >= 0 else _shapes.shape(vector)
+    count = _shapes.size_along(vector, 0)
     places = _shapes.stack([range(0, count, 1, "int64")] * 2, 1)
     square = zeros([count, count], vector.dtype)
     return without_gradient(call_op("scatter_nd_add", X=square, Index=places, Updates=vector))
@@ -179,7 +179,7 @@ def _drawn(kind: str, shape: Sizes, dtype: DTypeLike, seed: int, **attrs: float)
 
 def _with_size_of(input: Variable, shape: Sequence[int], axis: int, to: int) -> list[Size]:
     sizes: list[Size] = list(shape)
-    sizes[to] = input.shape[axis] if input.shape[axis] >= 0 else _shapes.shape(input)[axis]
+    sizes[to] = _shapes.size_along(input, axis)
     return sizes
 
 

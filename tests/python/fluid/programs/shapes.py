@@ -43,6 +43,7 @@ def padding(fluid, case):
     return case.train(
         layers.pad(x, [1, 0, 0, 2], 0.5),
         layers.pad_constant_like(case.floats(3, 3), x, 2.0),
+        layers.crop(x, case.floats(1, 2), [1, 0]),
         layers.crop_tensor(image, [1, 1, 2, -1], [0, 0, 1, 1]),
         *(layers.pad2d(image, [2, 0, 1, 1], mode) for mode in ("constant", "reflect", "edge")),
     )
