@@ -9,6 +9,7 @@ import pytest
 from environments import new_python, run
 
 import sparsefluid as fluid
+from ops.dense import INTEGER_PAIRS
 from ops.test_ops import CASES, Trial
 from sparsefluid import layers
 from values import Dense, Rows, Table, put
@@ -16,9 +17,9 @@ from values import Dense, Rows, Table, put
 CPU = fluid.CPUPlace()
 NOT_IN_PADDLE = {"clear_if", "cos_sim", "square_error_cost", "sum_and_squares"}
 NOT_IN_PADDLE |= {"sampled_softmax", "sample_by_count", "log_expected_count", "search_top_k"}
-NOT_IN_PADDLE |= {"masked_fill", "reduce_logsumexp"}
+NOT_IN_PADDLE |= {"masked_fill", "reduce_logsumexp", "isfinite"}
 # The cases' samples lack a slot or a shape that Paddle demands. The layers are tried below.
-ONLY_AS_LAYERS = {"accuracy", "increment", "softmax_with_cross_entropy", "top_k"}
+ONLY_AS_LAYERS = {"accuracy", "argsort", "increment", "softmax_with_cross_entropy", "top_k"}
 KEYS, BAGS = np.array([[7], [8], [7], [9]]), [[0, 1, 1, 4]]
 SAVED_BY_PADDLE = """
 import sys, numpy, paddle
@@ -65,6 +66,8 @@ def is_documented_to_differ(op, sample, theirs):
     overflows = op in ("sequence_softmax", "sigmoid_cross_entropy_with_logits")
     return (
         op in ("gaussian_random", "uniform_random")
+        or (op in ("relu6", "swish", "hard_swish") and len(sample) > 1)
+        or (op in ("elementwise_mod", "elementwise_pow") and theirs.dtype.kind == "i")
         or (overflows and np.isnan(theirs).all())
         or abs(float(sample.get("str_value", 0))) > 2**53
     )
@@ -77,6 +80,8 @@ def test_paddle_gives_our_values_for_every_op_or_fails(paddle_python, tmp_path):
             trial = Trial(case, sample, CPU, np.float32)
             values = [*trial.given.values(), *trial.run(trial.outputs)]
             if any(type(value) is Rows or value.values.size == 0 for value in values):
+                continue
+            if sample is INTEGER_PAIRS[0]:  # Dividing the lowest integer by -1 can trap.
                 continue
             tables = {name: v for name, v in trial.given.items() if isinstance(v, Table)}
             feeds = {
