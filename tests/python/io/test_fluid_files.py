@@ -272,7 +272,7 @@ def test_a_program_of_2018_lists_all_that_is_missing():
     with pytest.raises(fluid.Error, match=r"lacks: crf_decoding\n.*lacks these files: fc_0"):
         fluid.io.load_inference_model(folder, exe)
     program = fluid.Program.parse_from_string((folder / "__model__").read_bytes())
-    with pytest.raises(fluid.Error, match="lacks: crf_decoding$"):
+    with pytest.raises(fluid.Error, match=r"lacks: crf_decoding$"):
         exe.run(program)
     fluid.io.load_vars(exe, folder, program, ["crfw", "fc_4.b_0"])
     np.testing.assert_array_equal(read_tensor("crfw"), tail(folder / "crfw", 59, 57))
