@@ -31,6 +31,7 @@ class Layer:
 
 def beside_torch(device: str) -> Iterator[Result]:
     torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False  # By default its GRU rounds the factors to 10 bits.
     for family in FAMILIES:
         for layer in family(device):
             yield _compare(layer, device)
