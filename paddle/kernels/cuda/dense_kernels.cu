@@ -13,22 +13,52 @@
 namespace sparsefluid::kernels::cuda {
 namespace {
 
+// Sets out[i] to value(i), which may read out[i]. One load of 4 bytes for each thread keeps the
+// memory only half busy, so a thread takes several numbers, far apart, before it stores any.
+template <class T, class Value>
+void SetEach(T* out, int64_t count, Value value) {
+  constexpr int kEach = sizeof(T) == 4 ? 4 : 1;
+  const int64_t threads = RoundUp(CeilDiv(count, kEach), kTeamSize);
+  Launch(threads, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    if (thread >= count) return;
+    T values[kEach];
+    for (int k = 0; k < kEach; ++k) {
+      const int64_t at = thread + k * threads;
+      values[k] = value(at < count ? at : thread);
+    }
+    for (int k = 0; k < kEach; ++k) {
+      if (thread + k * threads < count) out[thread + k * threads] = values[k];
+    }
+  });
+}
+
 template <class T, class Formula>
 void MapWith(Formula formula, Span<const T> x, T* out) {
-  Launch(x.size, [=] SPARSEFLUID_DEVICE(int64_t i) { out[i] = formula(x[i]); });
+  SetEach(out, x.size, [=] SPARSEFLUID_DEVICE(int64_t i) { return formula(x[i]); });
 }
 
 template <class T, class Formula>
 void MapGradientWith(Formula formula, Span<const T> at, const T* grads, T* out) {
-  Launch(at.size,
-         [=] SPARSEFLUID_DEVICE(int64_t i) { out[i] = formula.Gradient(at[i], grads[i]); });
+  SetEach(out, at.size,
+          [=] SPARSEFLUID_DEVICE(int64_t i) { return formula.Gradient(at[i], grads[i]); });
 }
 
+// Most layouts have one axis or two, and need no loop over them.
 template <class T, class Formula>
 void ZipWith(Formula formula, Broadcast layout, const T* x, const T* y, T* out) {
-  Launch(layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
-    const Broadcast::Offsets at = layout.At(i);
-    out[i] = formula(x[at.x], y[at.y]);
+  if (layout.rank > 2 || layout.count > INT32_MAX) {
+    return Launch(layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
+      const Broadcast::Offsets at = layout.At(i);
+      out[i] = formula(x[at.x], y[at.y]);
+    });
+  }
+  const Broadcast::Axis columns = layout.axes[0];
+  const Broadcast::Axis rows = layout.axes[1];
+  SetEach(out, layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    const uint32_t row = uint32_t(i) / uint32_t(columns.size);
+    const uint32_t column = uint32_t(i) - row * uint32_t(columns.size);
+    return formula(x[row * uint32_t(rows.x_stride) + column * uint32_t(columns.x_stride)],
+                   y[row * uint32_t(rows.y_stride) + column * uint32_t(columns.y_stride)]);
   });
 }
 
@@ -72,8 +102,8 @@ void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
 
 template <class T, class Formula>
 void Finish(const T* bias, Formula activation, Matrix<T> out) {
-  Launch(out.rows * out.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
-    out.data[i] = activation(bias != nullptr ? out.data[i] + bias[i % out.width] : out.data[i]);
+  SetEach(out.data, out.rows * out.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
+    return activation(bias != nullptr ? out.data[i] + bias[i % out.width] : out.data[i]);
   });
 }
 
