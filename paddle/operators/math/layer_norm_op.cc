@@ -1,3 +1,4 @@
+#include "paddle/operators/common/class_rows.h"
 #include "paddle/operators/op.h"
 #include "paddle/operators/tensor_math.h"
 
@@ -22,50 +23,46 @@ void InferLayerNorm(InferContext& c) {
   c.SetOutput("Y", c.Meta("X"));
 }
 
+// Returns that input, or `otherwise` for every feature.
 template <class T>
-struct Standardized {
-  explicit Standardized(const KernelContext& c) : math(c), dims(AsMatrix(c)) {
-    const Tensor x = c.Values("X").Reshaped(dims);
-    const Tensor centred = math.Subtract(x, MeanOfRows(x));
-    const Tensor variance = MeanOfRows(math.Map(kernels::Square{}, centred));
-    spread = math.Map(kernels::Sqrt{},
-                      math.Map(kernels::Affine{1, c.Attr<double>("epsilon")}, variance));
-    values = math.Divide(centred, spread);
-  }
-
-  Tensor MeanOfRows(const Tensor& x) const { return math.Mean(x, dims.With(1, 1)); }
-  Dims one_row() const { return dims.With(0, 1); }
-
-  TensorMath<T> math;
-  Dims dims;
-  Tensor spread, values;
-};
+Tensor ForEachFeature(const KernelContext& c, Key slot, double otherwise) {
+  if (c.Has(slot)) return c.Values(slot);
+  const Tensor zeros = Tensor::Zeros(c.place(), DTypeOf<T>(), {AsMatrix(c)[1]});
+  return TensorMath<T>(c).Map(kernels::Affine{1, otherwise}, zeros);
+}
 
 template <class T>
 struct LayerNormKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const Standardized<T> x(c);
-    Tensor y = x.values;
-    if (c.Has("Scale")) y = x.math.Multiply(y, c.Values("Scale").Reshaped(x.one_row()));
-    if (c.Has("Bias")) y = x.math.Zip(kernels::Add{}, y, c.Values("Bias").Reshaped(x.one_row()));
-    c.Set("Y", y);
+    const ClassRows<T> rows(c, AsMatrix(c), 1);
+    const Tensor x = rows.Read("X");
+    const Tensor scale = ForEachFeature<T>(c, "Scale", 1);
+    const Tensor bias = ForEachFeature<T>(c, "Bias", 0);
+    const Tensor y = rows.New();
+    rows.ForEach(kernels::LayerNorm<T>{x.matrix<const T>(), T(c.Attr<double>("epsilon")),
+                                       scale.data<T>(), bias.data<T>(), y.data<T>()});
+    rows.Write("Y", y);
   }
 };
 
 template <class T>
 struct LayerNormGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const Standardized<T> x(c);
-    const TensorMath<T>& math = x.math;
-    Tensor grad = c.Values("Y@GRAD").Reshaped(x.dims);
-    if (c.Wants("Bias@GRAD")) c.Set("Bias@GRAD", math.Reduce(grad, x.one_row()));
-    if (c.Wants("Scale@GRAD"))
-      c.Set("Scale@GRAD", math.Reduce(math.Multiply(grad, x.values), x.one_row()));
-    if (!c.Wants("X@GRAD")) return;
-    if (c.Has("Scale")) grad = math.Multiply(grad, c.Values("Scale").Reshaped(x.one_row()));
-    const Tensor along = math.Multiply(x.values, x.MeanOfRows(math.Multiply(grad, x.values)));
-    c.Set("X@GRAD",
-          math.Divide(math.Subtract(math.Subtract(grad, x.MeanOfRows(grad)), along), x.spread));
+    const ClassRows<T> rows(c, AsMatrix(c), 1);
+    const Tensor x = rows.Read("X");
+    const Tensor scale = ForEachFeature<T>(c, "Scale", 1);
+    const Tensor upstream = rows.Read("Y@GRAD");
+    const Tensor grads = rows.New();
+    const Tensor scale_terms = c.Wants("Scale@GRAD") ? rows.New() : Tensor();
+    rows.ForEach(kernels::LayerNormGrad<T>{
+        x.matrix<const T>(), T(c.Attr<double>("epsilon")), scale.data<T>(), upstream.data<T>(),
+        grads.data<T>(), scale_terms.defined() ? scale_terms.data<T>() : nullptr});
+
+    const TensorMath<T> math(c);
+    const Dims one_row = x.dims().With(0, 1);
+    if (c.Wants("X@GRAD")) rows.Write("X@GRAD", grads);
+    if (c.Wants("Scale@GRAD")) c.Set("Scale@GRAD", math.Reduce(scale_terms, one_row));
+    if (c.Wants("Bias@GRAD")) c.Set("Bias@GRAD", math.Reduce(upstream, one_row));
   }
 };
 

@@ -12,6 +12,7 @@
 
 #include "paddle/kernels/math/logarithm.h"
 #include "paddle/kernels/math/loss/labels.h"
+#include "paddle/kernels/math/softmax/layer_norm.h"
 
 namespace sparsefluid::kernels {
 
@@ -241,8 +242,8 @@ struct RowProducts {
 };
 
 template <class T>
-using RowFold =
-    std::variant<SoftmaxRows<T>, SoftmaxRowsGrad<T>, SoftmaxLoss<T>, SoftmaxLossGrad<T>,
-                 AddTileToLoss<T>, FinishTiledLoss<T>, TiledLossGrad<T>, RowProducts<T>>;
+using RowFold = std::variant<SoftmaxRows<T>, SoftmaxRowsGrad<T>, SoftmaxLoss<T>, SoftmaxLossGrad<T>,
+                             AddTileToLoss<T>, FinishTiledLoss<T>, TiledLossGrad<T>, RowProducts<T>,
+                             LayerNorm<T>, LayerNormGrad<T>>;
 
 }  // namespace sparsefluid::kernels
