@@ -5,7 +5,8 @@
 
 namespace sparsefluid {
 
-// Casts each such feed to int64 for the ops that lead to arithmetic, which might overflow in int32.
+// Casts each such feed to int64 for the ops that lead to arithmetic, which might overflow in int32,
+// or to an op that joins it with computed values or stores it.
 Program WidenIntegerFeeds(Program program, const Boundary& boundary);
 
 }  // namespace sparsefluid

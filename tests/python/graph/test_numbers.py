@@ -67,6 +67,16 @@ def test_int64_that_is_fed_as_int32_does_not_overflow(place):
     assert squares.tolist() == [2**40]
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64])
+def test_int64_that_is_fed_as_another_type_is_joined_and_stored_as_declared(place, dtype):
+    i = layers.reshape(declare()["i"], [-1])
+    kept = layers.create_global_var([1], 0, "int64", persistable=True)
+    layers.assign(fluid.data("k", [1], "int64"), kept)
+    pairs = layers.stack([i, layers.fill_constant([1], "int64", LARGE)], 1)
+    results = run(place, [pairs, kept], {"i": np.array([[3]], dtype), "k": np.array([4], dtype)})
+    assert [(it.dtype, it.tolist()) for it in results] == [("int64", [[3, LARGE]]), ("int64", [4])]
+
+
 @pytest.mark.parametrize(
     ("expression", "error", "message"),
     [
