@@ -41,7 +41,8 @@ class Convolution {
   void ForEachPart(Use use) const {
     const int64_t most_numbers = c_.place().is_cpu() ? 1 << 20 : 1 << 26;
     const int64_t samples = c_.Meta("Input").dims[0];
-    const int64_t most = CeilDiv(most_numbers, channels_ * windows_.taps() * windows_.count());
+    const Dims each{channels_, windows_.taps(), windows_.y.count, windows_.x.count};
+    const int64_t most = CeilDiv(most_numbers, each.numel());
     for (int64_t begin = 0; begin < samples; begin += most)
       use(begin, std::min(begin + most, samples));
   }

@@ -86,3 +86,9 @@ def test_a_large_batch_is_convolved_as_its_samples_are():
     expected = [np.concatenate(ys), np.concatenate(x_grads), sum(w_grads)]
     for ours, theirs in zip(whole, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-9, 1e-9)
+
+
+def test_more_windows_than_can_be_counted_are_refused_even_in_an_empty_batch(place):
+    out = layers.conv2d(fluid.data("x", [None, 1, 2, 2]), 1, 1, padding=2**31 - 1)
+    with pytest.raises(fluid.Error, match="too many elements"):
+        started(place).run(feed={"x": np.ones((0, 1, 2, 2), np.float32)}, fetch_list=[out])
