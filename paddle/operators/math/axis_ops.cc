@@ -25,16 +25,17 @@ VarMeta ResultAlongAxis(const OpContext& c, const Dims& dims, DType dtype) {
   return out;
 }
 
-BatchRule AlongLaterAxes(const OpDesc& op, const Dims& x) {
-  if (x.Axis(AttrOf<int32_t>(op, "axis")) > 0) return {};
-  return {.refusal = "it works along the first axis, whose rows the ranks share"};
+BatchRule AlongOtherAxes(const OpDesc& op, const Dims& x) {
+  const int shared = x.numel() == kUnknown ? BatchAxisOf(x) : 0;  // A table is shared by rows.
+  if (x.Axis(AttrOf<int32_t>(op, "axis")) != shared) return {};
+  return {.refusal = "it works along the axis that the ranks share"};
 }
 
 OpSchema& AddAxisOp(OpRegistry& ops, const char* type, const char* doc) {
   return ops.Add(type, doc)
       .Input("X", "Floats or integers.", {.elements = Elements::kNumber})
       .Attr("axis", int32_t{-1}, "A negative one counts from the end.")
-      .Batch(AlongLaterAxes)
+      .Batch(AlongOtherAxes)
       .Replayable();
 }
 

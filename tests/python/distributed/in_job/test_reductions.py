@@ -16,6 +16,7 @@ def results_of(place, is_sharded):
         scores = layers.prelu(layers.fc(x, 3), "channel")
         spread = layers.reduce_max(scores, 0) - layers.reduce_min(scores)
         loss = layers.mean(spread) + layers.mean(scores / layers.reduce_max(abs(scores)))
+        loss += layers.mean(layers.cumsum(layers.transpose(scores, [1, 0]), 0))
         targets = [
             *(loss, layers.reduce_min(counts), layers.reduce_mean(counts)),
             *(layers.reduce_any(counts > 2**60), layers.reduce_all(x > 0, 0)),
