@@ -7,9 +7,10 @@ namespace sparsefluid::operators {
 namespace {
 
 PortableNormal PortableNormalOf(const OpContext& c) {
-  const double deviation = c.Attr<double>("std");
-  Require(deviation >= 0 && std::isfinite(deviation), "std cannot be ", deviation);
-  return {c.Attr<double>("mean"), deviation, c.Attr<int32_t>("seed")};
+  const auto normal = NormalOf<PortableNormal>(c);
+  Require(normal.deviation >= 0 && std::isfinite(normal.deviation), "std cannot be ",
+          normal.deviation);
+  return normal;
 }
 
 template <auto DistributionOf>
@@ -48,10 +49,8 @@ struct RandomLike {
 
 void RegisterRandomLikeOps(OpRegistry& ops) {
   AddUniformAttrs(RandomLike<UniformOf>::Add(ops, "uniform_random_like", "Draws a tensor evenly."));
-  AddSeedAttr(RandomLike<PortableNormalOf>::Add(ops, "gaussian_random_like",
-                                                "Draws a tensor from a normal distribution."))
-      .Attr("mean", 0.0, "The mean.")
-      .Attr("std", 1.0, "The standard deviation.");
+  AddNormalAttrs(AddSeedAttr(RandomLike<PortableNormalOf>::Add(
+      ops, "gaussian_random_like", "Draws a tensor from a normal distribution.")));
 }
 
 }  // namespace sparsefluid::operators

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "paddle/base/random.h"
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
@@ -20,7 +21,7 @@ struct RandomOrderKernel final : OpKernel {
     std::iota(order.begin(), order.end(), 0);
     for (int64_t i = 1; i < std::ssize(order); ++i)
       std::swap(order[i], order[stream.Bits(i) % (i + 1)]);
-    c.Set("Out", Tensor::FromVector(order).CopyTo(c.place()));
+    c.Set("Out", Placed(c, order));
   }
 };
 

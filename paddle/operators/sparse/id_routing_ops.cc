@@ -18,10 +18,6 @@ std::vector<int64_t> IdsOnHost(const KernelContext& c, const std::vector<Argumen
   return all;
 }
 
-Tensor IdsOnPlace(const KernelContext& c, const std::vector<int64_t>& ids) {
-  return Tensor::FromVector(ids).CopyTo(c.place());
-}
-
 void InferSplitIds(InferContext& c) {
   const std::vector<Argument>& lists = c.Inputs("Ids");
   for (const Argument& list : lists) {
@@ -47,10 +43,10 @@ struct SplitIdsKernel final : OpKernel {
     for (int64_t i = 0; i < std::ssize(ids); ++i)
       positions[static_cast<uint64_t>(ids[i]) % outputs.size()].push_back(i);
 
-    const Tensor all = IdsOnPlace(c, ids);
+    const Tensor all = Placed(c, ids);
     for (size_t shard = 0; shard < outputs.size(); ++shard) {
       Argument& out = outputs[shard];
-      const Tensor own = IdsOnPlace(c, positions[shard]);
+      const Tensor own = Placed(c, positions[shard]);
       if (is_sparse) {
         c.SetRows(out, Pick(c, all, own), Pick(c, c.Values("Ids"), own));
       } else {
@@ -101,7 +97,7 @@ struct MergeIdsKernel final : OpKernel {
         Require(found != position_of.end(), ids, " has the id ", id, ", which Rows lacks");
         positions.push_back(found->second);
       }
-      c.Set(c.Outputs("Out")[i], Pick(c, vectors, IdsOnPlace(c, positions)));
+      c.Set(c.Outputs("Out")[i], Pick(c, vectors, Placed(c, positions)));
     }
   }
 };

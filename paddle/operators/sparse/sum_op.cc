@@ -40,8 +40,7 @@ void InferSum(InferContext& c) {
               "by_position needs SelectedRows with equally many rows, but ", x, " differs");
     }
     if (IsSkipped(x)) continue;
-    Require(x.meta.dtype == reference.meta.dtype, x, " is ", x.meta.dtype, ", but ", reference,
-            " is ", reference.meta.dtype);
+    RequireSameType(x, reference);
     if (x.meta.is_sparse() && (!reference.meta.is_sparse() || height >= 0)) {
       RequireRowsOf(x, reference);
     } else {
@@ -167,15 +166,15 @@ struct SumKernel<int64_t> final : AnySumKernel {
       ids.push_back(id);
       sums.insert(sums.end(), sum.begin(), sum.end());
     }
-    const Tensor rows = Tensor::FromVector(ids).CopyTo(c.place());
-    const Tensor values = Tensor::FromVector(sums, {rows.numel(), width}).CopyTo(c.place());
+    const Tensor rows = Placed(c, ids);
+    const Tensor values = Placed(c, sums).Reshaped({rows.numel(), width});
     if (out.meta.is_sparse()) return c.SetRows(out, rows, Cast(c, values, out.meta.dtype));
 
     std::vector<int64_t> positions(out.meta.dims[0], -1);  // Pick reads -1 as zeros.
     for (int64_t i = 0; i < std::ssize(ids); ++i) {
       if (0 <= ids[i] && ids[i] < std::ssize(positions)) positions[ids[i]] = i;
     }
-    const Tensor spread = Pick(c, values, Tensor::FromVector(positions).CopyTo(c.place()));
+    const Tensor spread = Pick(c, values, Placed(c, positions));
     SetCast(c, "Out",
             NumberMath<int64_t>(c).Zip(kernels::Add{}, AddValues<int64_t>(c, VarKind::kLoDTensor),
                                        spread.Reshaped(out.meta.dims)));
