@@ -1,5 +1,6 @@
 // The logits are made a tile at a time, and made again for the gradient.
 #include <algorithm>
+#include <vector>
 
 #include "paddle/kernels/softmax_kernels.h"
 #include "paddle/operators/common/found_rows.h"
@@ -123,17 +124,35 @@ class TiedSoftmax {
         visit({{}, table.SliceRows(first, std::min(first + each, end)), first});
       return;
     }
-    int64_t first = 0;
-    store_->Scan(each, [&](const Tensor& keys, const Tensor& rows) {
-      const int64_t count = std::min(keys.numel(), limit - first);
-      if (count == 0) return;
-      Part part{keys.SliceRows(0, count), rows.SliceRows(0, count), first};
-      part.keys.MoveTo(c_.place());
-      part.rows.MoveTo(c_.place());
-      visit(part);
-      first += count;
+    const Tensor sorted = SortedKeys(limit);
+    for (int64_t first = 0, end = sorted.numel(); first < end; first += each) {
+      const Tensor keys = sorted.SliceRows(first, std::min(first + each, end));
+      visit({keys, RowsOf(keys), first});
+    }
+  }
+
+  // Loading a table reorders its rows, so the sums follow the keys to keep their bits.
+  Tensor SortedKeys(int64_t limit) const {
+    std::vector<int64_t> keys;
+    store_->Scan(side_, [&](const Tensor& some, const Tensor&) {
+      const size_t before = keys.size();
+      keys.resize(before + some.numel());
+      CopyBytes(CPUPlace(), keys.data() + before, some.place(), some.raw(), some.bytes());
     });
-    Require(limit == INT64_MAX || first == limit, c_.In("W"), " has lost keys since the loss");
+    if (limit != INT64_MAX) {
+      Require(std::ssize(keys) >= limit, c_.In("W"), " has lost keys since the loss");
+      keys.resize(limit);
+    }
+    std::ranges::sort(keys);
+    Tensor sorted(c_.place(), DType::kInt64, {std::ssize(keys)});
+    CopyBytes(c_.place(), sorted.raw(), CPUPlace(), keys.data(), sorted.bytes());
+    return sorted;
+  }
+
+  Tensor RowsOf(const Tensor& keys) const {
+    const PinnedRows found = store_->Find(keys.span<const int64_t>(), {});
+    if (found.gathered().defined()) return found.gathered();
+    return found.rows().Gather(found.positions().span<const int64_t>());
   }
 
   // `visit` also gets the number of the tile's first query.

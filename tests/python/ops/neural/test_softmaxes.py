@@ -47,9 +47,10 @@ def test_the_tiles_of_a_tied_loss_add_up(place, grows, queries, items):
     slopes /= slopes.sum(1, keepdims=True)
     expected = -np.log(slopes[np.arange(queries), rows, None])
     slopes[np.arange(queries), rows] -= 1
-    for actual, values in zip(ours, (expected, slopes @ w, slopes.T @ q), strict=True):
+    order = np.argsort(keys)
+    for actual, values in zip(ours, (expected, slopes @ w, (slopes.T @ q)[order]), strict=True):
         np.testing.assert_allclose(actual.values, values, 1e-9, 1e-12)
-    assert not grows or (actual.ids == keys).all()
+    assert not grows or (actual.ids == keys[order]).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": "float16"}, {"memory_limit": "1MB"}], ids=str)
@@ -69,6 +70,18 @@ def test_a_tied_loss_admits_its_labels_and_learns_them(place, options):
         Dense(table.values[:1]), Table(table.ids, table.values), Dense([99])
     )
     np.testing.assert_allclose(unseen, expected.values, 1e-5)
+
+
+def test_a_tied_loss_resumes_from_a_checkpoint_to_the_bit(place, tmp_path):
+    losses = tied_model()
+    fluid.optimizer.Adam(0.2).minimize(layers.mean(losses))
+    exe, feed = started(place), {"seen": np.arange(60), "next": np.arange(60)[::-1] + 9}
+    exe.run(feed=feed)
+    fluid.io.save_checkpoint(exe, tmp_path)
+    unbroken = [exe.run(feed=feed, fetch_list=[losses]) for _ in range(3)]
+    fluid.io.load_checkpoint(exe, tmp_path)
+    resumed = [exe.run(feed=feed, fetch_list=[losses]) for _ in range(3)]
+    np.testing.assert_array_equal(resumed, unbroken)
 
 
 def test_keys_that_come_after_a_tied_loss_get_no_gradient_from_it(place):
