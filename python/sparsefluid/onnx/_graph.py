@@ -177,21 +177,24 @@ class Graph:
         step: Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]],
         states: Sequence[Value],
         sequences: Sequence[Value],
+        ranks: Sequence[int],
     ) -> list[Value]:
         """Adds a loop over the first axis of the sequences, and returns its outputs, stacked.
 
         `step` takes the states and an entry of each sequence, and returns new states and outputs.
         It may read any earlier value, but those that it makes exist only in the loop.
+        `ranks` has one for each of its results, since ONNX Runtime cannot always infer them.
         """
         outer, self._nodes = self._nodes, []
         given = [Value(self, self._unused("/step"), it.dtype) for it in (*states, *sequences)]
         new_states, outputs = step(given[: len(states)], given[len(states) :])
         results = [value.op("Identity") for value in (*new_states, *outputs)]
         inner, self._nodes = self._nodes, outer
-        ports = (
-            [helper.make_tensor_value_info(it.name, _code_of(it.dtype), None) for it in values]
-            for values in (given, results)
-        )
+        takes = [helper.make_tensor_value_info(it.name, _code_of(it.dtype), None) for it in given]
+        gives = [
+            helper.make_tensor_value_info(it.name, _code_of(it.dtype), [None] * rank)
+            for it, rank in zip(results, ranks, strict=True)
+        ]
         # ONNX Runtime fails on a loop of no steps, so that gets one of zeros, which is cut off.
         count = sequences[0].sizes(0, 1)
         pads = self.vector(0, count.op("Equal", 0).cast(np.int64))
@@ -199,7 +202,7 @@ class Graph:
             "Scan",
             [*states, *(sequence.op("Pad", pads, None, [0]) for sequence in sequences)],
             [value.dtype for value in results],
-            body=helper.make_graph(inner, "step", *ports),
+            body=helper.make_graph(inner, "step", takes, gives),
             num_scan_inputs=len(sequences),
         )
         return [output.slice(0, count) for output in stacked[len(states) :]]

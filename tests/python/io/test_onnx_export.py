@@ -163,6 +163,22 @@ def test_a_feed_may_stand_for_a_computed_value_and_a_target_may_be_ragged(exe):
     assert_agrees({rows.name: given}, [sentences])
 
 
+def test_a_loop_may_start_from_a_computed_state(exe):
+    rows = layers.embedding(fluid.data("ids", [-1, 1], "int64", 1), [9, 3])
+    start = layers.fc(layers.sequence_pool(rows, "sum"), 2)
+    states = layers.dynamic_gru(layers.fc(rows, 6), 2, h_0=start)
+    padded, _ = layers.sequence_pad(rows, layers.zeros([1], "float32"))
+    rnn = layers.StaticRNN()
+    with rnn.step():
+        row, state = rnn.step_input(layers.transpose(padded, [1, 0, 2])), rnn.memory(start)
+        rnn.update_memory(state, new := layers.fc([row, state], 2))
+        rnn.step_output(new)
+    targets = [states, rnn()]
+    exe.run(fluid.default_startup_program())
+    fluid.onnx.export("model.onnx", ["ids"], targets)
+    assert_agrees({"ids": keys([1, 2, 3], [0, 2, 2, 3])}, targets)
+
+
 @pytest.mark.parametrize("weights_shape", [[-1], [-1, 1]])
 @pytest.mark.parametrize("row_shape", [[], [2], [2, 3]])
 def test_a_weighted_pool_is_exported_as_it_was_saved(exe, row_shape, weights_shape):

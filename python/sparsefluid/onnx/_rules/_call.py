@@ -83,12 +83,12 @@ class Call:
     def lods(self, slot: str) -> list[tuple[Level, ...]]:
         return [held.lod if isinstance(held, Ragged) else () for held in self._inputs[slot]]
 
-    def shape(self, slot: str) -> list[int]:
+    def shape(self, slot: str, index: int = 0) -> list[int]:
         """Returns an input's or an output's shape, with -1 for a size that only a run knows."""
-        return self._var_named(self._names[slot][0]).shape
+        return self._var_named(self._names[slot][index]).shape
 
-    def rank(self, slot: str) -> int:
-        return len(self.shape(slot))
+    def rank(self, slot: str, index: int = 0) -> int:
+        return len(self.shape(slot, index))
 
     def dtype(self, slot: str) -> np.dtype[Any]:
         return np.dtype(self._var_named(self._names[slot][0]).dtype)

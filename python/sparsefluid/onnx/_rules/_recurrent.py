@@ -57,7 +57,9 @@ def _recurrent(c: Call) -> list[Value]:
         return rows[: len(states)], rows[len(states) :]
 
     states = c.all("initial_states") if "initial_states" in c else []
-    return c.graph.scan(step, states, c.all("inputs"))
+    ranks = [c.rank("initial_states", i) for i in range(len(states))]
+    ranks += [c.rank("outputs", i) - 1 for i in range(c.count("outputs"))]
+    return c.graph.scan(step, states, c.all("inputs"), ranks)
 
 
 def _gru_step(c: Call) -> Callable[[Value, Value], dict[str, Value]]:
@@ -100,6 +102,7 @@ def _over_sequences(
         lambda states, inputs: (new := step(*inputs, *states), new),
         [c[slot] if slot in c else zeros for slot in initial_slots],  # noqa: SIM401
         [after_a_zero_row(rows).op("Gather", from_one)],
+        ranks=[2, 2] * len(initial_slots),
     )
     places = own_times * count + level.owners
     return [states.reshape(-1, width).op("Gather", places) for states in padded]
