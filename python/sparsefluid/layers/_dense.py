@@ -34,6 +34,8 @@ def fc(
         raise ValueError(f"fc has {len(inputs)} inputs, but {len(attrs)} entries in param_attr")
     products = []
     for x, attr in zip(inputs, attrs, strict=True):
+        if x.dtype.kind != "f":
+            raise TypeError(f"fc takes floats, so embed or cast {x}")
         features = x.shape[num_flatten_dims:]
         if not features or -1 in features:
             raise ValueError(f"fc needs known sizes after the first {num_flatten_dims} of {x}")

@@ -135,6 +135,8 @@ class OpTest(unittest.TestCase):
         tolerance: float,
         expected: Sequence[Any] | None,
     ) -> None:
+        if not inputs:
+            raise ValueError("there is nothing to check: inputs_to_check is empty")
         if both := set(inputs) & set(constants or ()):
             raise ValueError(f"{min(both)} is in both inputs_to_check and no_grad_set")
         if not (step > 0 and tolerance > 0):

@@ -178,7 +178,7 @@ def test_a_layer_fails_on_the_users_line_and_can_be_called_again():
         (lambda x: layers.relu(np.zeros(3)), "expected a Variable or its name, not ndarray"),
         (lambda x: layers.data("y", [1], dtype="float16"), "float16 is not supported"),
         (lambda x: layers.data("y", 3), "a shape must be a list of integers"),
-        (lambda x: layers.fc(x, 2.0), r"list of integers, not \[1, 2.0\]"),
+        (lambda x: layers.fc(x.astype("float32"), 2.0), r"list of integers, not \[1, 2.0\]"),
         (lambda x: fluid.Executor(fluid.CPUPlace), r"expected CPUPlace\(\)"),
         (lambda x: fluid.ParamAttr(initializer=fluid.initializer.Constant), "such as Constant"),
         (lambda x: fluid.create_lod_tensor(np.zeros(3), [2, 1], fluid.CPUPlace()), "each level"),

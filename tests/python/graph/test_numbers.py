@@ -191,3 +191,10 @@ def test_bools_are_saved_and_loaded(place, kind, tmp_path):
     exe.run(fluid.default_startup_program())
     getattr(fluid.io, f"load_{kind}")(exe, tmp_path / "saved")
     assert exe.run(fetch_list=[flags])[0].tolist() == [True, False, True]
+
+
+def test_fc_refuses_integers_and_bools():
+    ids = fluid.data("ids", [-1, 1], "int64")
+    for x in (ids, ids > 0):
+        with pytest.raises(TypeError, match=f"fc takes floats, so embed or cast {x.name}"):
+            layers.fc(x, 3)

@@ -93,6 +93,8 @@ def test_only_what_is_asked_for_goes_unchecked():
     test.check_output(atol=0.01, no_check_set=["Indices"])
     with pytest.raises(ValueError, match="nothing to check"):
         test.check_output(no_check_set=["Out", "Indices"])
+    with pytest.raises(ValueError, match="nothing to check"):
+        test.check_grad([], "Out")
     test.attrs = {"kk": 1}
     with pytest.raises(fluid.Error, match='no slot or attribute "kk"'):
         test.check_output()
