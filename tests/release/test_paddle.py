@@ -17,10 +17,23 @@ from values import Dense, Rows, Table, put
 CPU = fluid.CPUPlace()
 NOT_IN_PADDLE = {"clear_if", "cos_sim", "square_error_cost", "sum_and_squares"}
 NOT_IN_PADDLE |= {"sampled_softmax", "sample_by_count", "log_expected_count", "search_top_k"}
-NOT_IN_PADDLE |= {"masked_fill", "reduce_logsumexp", "isfinite"}
+NOT_IN_PADDLE |= {
+    "masked_fill",
+    "reduce_logsumexp",
+    "isfinite",
+    "expand_as",
+    "one_hot",
+    "recurrent",
+}
+NOT_IN_PADDLE |= {"attention", "tied_softmax_loss", "auc", "count_scores", "moving_average"}
+NOT_IN_PADDLE |= {"gaussian_random_like", "uniform_random_like", "random_order"}
+NOT_IN_PADDLE |= {"truncated_gaussian_random"}
 # The cases' samples lack a slot or a shape that Paddle demands. The layers are tried below.
-ONLY_AS_LAYERS = {"accuracy", "argsort", "increment", "softmax_with_cross_entropy", "top_k"}
+ONLY_AS_LAYERS = {"accuracy", "argsort", "softmax_with_cross_entropy", "top_k", "strided_slice"}
+ONLY_AS_LAYERS |= {"gru", "gru_unit", "lstm", "unique_with_counts"}
+ONLY_AS_LAYERS |= {"sequence_expand_as", "sequence_pad", "sequence_slice"}
 KEYS, BAGS = np.array([[7], [8], [7], [9]]), [[0, 1, 1, 4]]
+FULL_BAGS = [[0, 1, 4]]
 SAVED_BY_PADDLE = """
 import sys, numpy, paddle
 paddle.enable_static()
@@ -68,6 +81,8 @@ def is_documented_to_differ(op, sample, theirs):
         op in ("gaussian_random", "uniform_random")
         or (op in ("relu6", "swish", "hard_swish") and len(sample) > 1)
         or (op in ("elementwise_mod", "elementwise_pow") and theirs.dtype.kind == "i")
+        or (op == "log_softmax" and theirs.min() == -64)
+        or (op == "pool2d" and not sample.get("exclusive", True) and "padding_algorithm" in sample)
         or (overflows and np.isnan(theirs).all())
         or abs(float(sample.get("str_value", 0))) > 2**53
     )
@@ -121,6 +136,19 @@ def label(rows):
     return layers.topk(rows, 1)[1]
 
 
+def padded(rows):
+    return layers.sequence_pad(rows, layers.zeros([1], "float32"))[0]
+
+
+def heads(rows):
+    starts = layers.zeros([2, 1], "int64")
+    return layers.sequence_slice(rows, starts, starts + 1)
+
+
+def spread(rows):
+    return layers.sequence_expand_as(layers.sequence_pool(rows, "sum"), rows)
+
+
 # What follows a lookup, the keys that are served, and the error that Paddle gives, if any.
 MODELS = {
     "weighted": (weighted, KEYS, BAGS, None),
@@ -129,6 +157,15 @@ MODELS = {
     "top_k": (guesses, KEYS, [], None),
     "accuracy": (lambda rows: layers.accuracy(-rows, label(rows), 2), KEYS, [], None),
     "loss": (lambda rows: layers.softmax_with_cross_entropy(rows, label(rows)), KEYS, [], None),
+    "sorted": (lambda rows: layers.argsort(rows)[0], KEYS, [], None),
+    "strided": (lambda rows: rows[::2, ::-1], KEYS, [], None),
+    "unique": (lambda rows: layers.unique(layers.reshape(rows, [-1]))[0], KEYS, [], None),
+    "gru": (lambda rows: layers.dynamic_gru(rows, 1), KEYS, FULL_BAGS, None),
+    "gru_unit": (lambda rows: layers.gru_unit(rows, rows[:, :1], 3)[0], KEYS, [], None),
+    "lstm": (lambda rows: layers.dynamic_lstm(layers.fc(rows, 8), 8)[0], KEYS, FULL_BAGS, None),
+    "padded": (padded, KEYS, FULL_BAGS, None),
+    "heads": (heads, KEYS, FULL_BAGS, None),
+    "spread": (spread, KEYS, FULL_BAGS, None),
     "several": (layers.relu, KEYS.reshape(2, 2), [], None),
     "several unseen": (layers.relu, KEYS.reshape(2, 2) + 1, [], "not in current rows table"),
     "negative": (layers.relu, -KEYS, [], "expected >= 0"),

@@ -145,7 +145,7 @@ def _bounds_of(cut: slice) -> tuple[Size, Size, Size] | None:
         return None
     if step < 0 and equals(end, -1):
         return 0, 0, step  # The op would go on to position 0, where Python keeps nothing.
-    first, last = (0, _FARTHEST) if step > 0 else (-1, -_FARTHEST)
+    first, last = (0, _FARTHEST) if step > 0 else (-1, -1)
     return first if start is None else start, last if end is None else end, step
 
 
