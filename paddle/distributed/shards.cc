@@ -23,7 +23,8 @@ std::shared_ptr<ProcessGroup> GroupOf(const Scope& scope) {
 checkpoint::Ranks RanksOf(const Scope& scope) {
   const std::shared_ptr<ProcessGroup> group = GroupOf(scope);
   if (!group) return {};
-  return {group->rank(), group->size(), std::bind_front(&ProcessGroup::AllGather, group)};
+  return {group->rank(), group->size(), std::bind_front(&ProcessGroup::AllGather, group),
+          std::bind_front(&ProcessGroup::LockCollectives, group)};
 }
 
 }  // namespace sparsefluid

@@ -3,7 +3,7 @@
 //   1. The ForkBarrier, shared, so that a fork copies no lock that is held.
 //   2. ScopeMutexes::changes, for as long as it trains, saves, loads or sets a variable.
 //   3. The step mutex of each table that it may change, so that rows stay in their slots.
-//   4. ProcessGroup::LockCollectives(), for a run in a sharded scope.
+//   4. ProcessGroup::LockCollectives(), for a run or a load in a sharded scope.
 //   5. ScopeMutexes::values: shared to read variables without `changes`, exclusive to write them.
 //   6. A table's row mutex, for one lookup, one update or one call on a handle.
 //
@@ -11,8 +11,8 @@
 // scope run one at a time, and a step excludes readers only from its first update to its end. So a
 // run that serves sees every dense weight as one step left it, and whole rows.
 //
-// A load in a sharded scope takes 4 after 5. That is safe since all runs there hold 2. Python must
-// not wait for any of these while it has the GIL, which their holder may need.
+// Python must not wait for any of these locks while it has the GIL, since the thread that holds the
+// lock may need the GIL.
 #pragma once
 
 #include <atomic>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,10 @@ struct Ranks {
   int rank = 0;
   int size = 1;
   std::function<std::vector<std::string>(std::string_view intent, std::string_view mine)> transport;
+  // Returns the lock that `transport` takes, for a caller that must take it before others.
+  std::function<std::unique_lock<std::recursive_mutex>()> lock_transport = [] {
+    return std::unique_lock<std::recursive_mutex>();
+  };
 
   std::vector<std::string> AllGather(std::string_view intent, std::string_view mine) const {
     return size > 1 ? transport(intent, mine) : std::vector{std::string(mine)};

@@ -129,7 +129,10 @@ void Restore(const Chain& chain, const std::vector<std::string>& names, const Sc
   std::vector<Variable*> locked;
   locked.reserve(names.size());
   for (const std::string& name : names) locked.push_back(scope.PersistentVar(name).get());
-  const ScopeLock lock(scope.locks(), Purpose::kLoading, locked);
+  // A step takes these three in the same order.
+  ScopeLock lock(scope.locks(), Purpose::kTraining, locked);
+  const auto collectives = ranks.lock_transport();
+  lock.BeginWriting();
 
   std::map<std::string, Incoming> variables;
   Destinations destinations;
