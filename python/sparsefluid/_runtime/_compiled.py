@@ -5,10 +5,13 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
 
 from .. import _native
 from .._calls import suggests_keywords
+from .._graph._batch_growth import power_of_batch_size
 from .._graph._program import Program
 from .._types import positive
 
@@ -104,6 +107,8 @@ class CompiledProgram:
         self._is_data_parallel = False
         self._place_count: int | None = None
         self._has_run = False
+        self._loss_name: str | None = None
+        self._loss_gradient: dict[str, Any] = {}  # A feed, if there are several places.
 
     @suggests_keywords
     def with_data_parallel(
@@ -129,6 +134,7 @@ class CompiledProgram:
         if strategy.gradient_scale_strategy == _GradientScale.Customized:
             raise ValueError("gradient_scale_strategy cannot be Customized; scale the loss")
         self._is_data_parallel, self._has_run = True, False
+        self._loss_name, self._loss_gradient = loss_name, {}
         self._place_count = None if places is None else count_of(places)
         return self
 
@@ -138,14 +144,31 @@ class CompiledProgram:
         if self._place_count is None:
             self._place_count = len(cpu_places() if place == _native.CPUPlace() else cuda_places())
         if self._place_count > 1 and not self._has_run:
-            if self._build_strategy.gradient_scale_strategy != _GradientScale.CoeffNumDevice:
-                raise ValueError("with several places, gradient_scale_strategy must be the default")
+            self._loss_gradient = self._gradient_as_on(self._place_count)
             warnings.warn(
                 f"the {self._place_count} places act as one: each step runs on {place} with the "
-                "whole batch, and a fetch has one result. Paddle averages the gradients of the "
-                "places' parts, which differs unless the loss is a mean over equal parts. To use "
-                "several GPUs, see docs/distributed.md",
+                "whole batch, and a fetch has one result. To use several GPUs, see "
+                "docs/distributed.md",
                 stacklevel=4,
             )
         self._has_run = True
         return self._place_count
+
+    def _gradient_as_on(self, places: int) -> dict[str, Any]:
+        """Returns the feed that gives a step on the whole batch the gradient of Paddle's places."""
+        loss = self._loss_name or (self._program._differentiated or [None])[0]
+        block = self._program.global_block()
+        if loss is None or not block.has_var(f"{loss}@GRAD"):
+            return {}
+        power = power_of_batch_size(self._program, loss)
+        if power is None:
+            raise ValueError(
+                f'one step can stand for {places} places only if the loss "{loss}" is a mean or a '
+                "sum over the samples, and it is not clearly either; use one place, which already "
+                "uses every core"
+            )
+        # A place's own loss is the whole batch's over places ** power.
+        averages = self._build_strategy.gradient_scale_strategy == _GradientScale.CoeffNumDevice
+        scale = (1 if averages else places) / places**power
+        variable = block.var(loss)
+        return {f"{loss}@GRAD": np.full(variable.shape, scale, variable.dtype)}

@@ -96,9 +96,9 @@ class Executor:
         """
         if self._native is None:
             raise _native.Error("the Executor has been closed")
-        places, is_listed = 1, False
+        places, is_listed, loss_gradient = 1, False, None
         if isinstance(program, CompiledProgram):
-            places = program._batches_in_a_step(self.place)
+            places, loss_gradient = program._batches_in_a_step(self.place), program._loss_gradient
             is_listed = program._is_data_parallel and not return_merged
         program, native_scope = _program_of(program), (scope or _scope)._scope
         if program._may_train_alone and native_scope.sharding is None:
@@ -107,6 +107,8 @@ class Executor:
             if isinstance(feed, list | tuple) and feed and isinstance(feed[0], Mapping):
                 feed = _one_feed(program, feed, places)
             feeds, fetches = native_feeds(program, feed), _fetch_names(fetch_list)
+            if loss_gradient:
+                feeds |= native_feeds(program, loss_gradient)
             if not program._loaders or _add_loaded(program, native_scope, feeds, places):
                 found = self._native.run(
                     program._native, native_scope, feeds, fetches, return_numpy

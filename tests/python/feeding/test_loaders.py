@@ -91,6 +91,61 @@ def test_several_places_make_one_step_on_the_joined_batch(place, iterable, drop_
         model.step(feeds[0], None if iterable else program)
 
 
+def size_along(axis, costs):
+    return layers.shape(costs)[axis].astype("float32")
+
+
+LOSSES = {
+    "mean": layers.mean,
+    "sum": layers.reduce_sum,
+    "scaled sums": lambda costs: layers.reduce_sum(costs) / 3 + layers.reduce_sum(costs * costs),
+    "mean of rows' sums": lambda costs: layers.mean(layers.reduce_sum(costs, 1)),
+    "sum of rows' means": lambda costs: layers.reduce_sum(layers.reduce_mean(costs, 1)),
+    "sum by count": lambda costs: layers.reduce_sum(costs) / layers.reduce_sum(costs * 0 + 1),
+    "sum by batch size": lambda costs: layers.reduce_sum(costs / size_along(0, costs)),
+    "sum by width": lambda costs: layers.reduce_sum(costs) / size_along(1, costs),
+}
+
+
+def gradient_of(loss_of):
+    costs = layers.square(layers.fc(fluid.data("x", [None, 2]), 3, bias_attr=False))
+    loss = loss_of(costs)
+    [(_, gradient)] = fluid.backward.append_backward(loss)
+    exe = fluid.Executor(fluid.CPUPlace())
+    exe.run(fluid.default_startup_program())
+    return exe, loss, gradient
+
+
+@pytest.mark.filterwarnings("ignore:the 3 places act as one")
+@pytest.mark.parametrize(("strategy", "join"), [("CoeffNumDevice", np.mean), ("One", np.sum)])
+@pytest.mark.parametrize("loss_of", LOSSES.values(), ids=LOSSES)
+def test_several_places_give_the_gradient_of_their_parts(loss_of, strategy, join):
+    exe, loss, gradient = gradient_of(loss_of)
+    parts = [{"x": part} for part in np.arange(12, dtype="float32").reshape(3, 2, 2)]
+    build = fluid.BuildStrategy()
+    build.gradient_scale_strategy = build.GradientScaleStrategy[strategy]
+    program = fluid.CompiledProgram(fluid.default_main_program())
+    program.with_data_parallel(loss.name, build, places=fluid.cpu_places(3))
+    expected = join([exe.run(None, part, [gradient])[0] for part in parts], axis=0)
+    np.testing.assert_allclose(exe.run(program, parts, [gradient])[0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        lambda costs: layers.reduce_sum(costs) + layers.mean(costs),
+        lambda costs: layers.sqrt(layers.reduce_sum(costs)),
+        layers.reduce_max,
+    ],
+)
+def test_several_places_refuse_a_loss_whose_parts_would_give_another_gradient(loss_of):
+    exe, loss, gradient = gradient_of(loss_of)
+    program = fluid.CompiledProgram(fluid.default_main_program())
+    program.with_data_parallel(loss.name, places=fluid.cpu_places(2))
+    with pytest.raises(ValueError, match="a mean or a sum over the samples"):
+        exe.run(program, {"x": np.ones((4, 2), "float32")}, [gradient])
+
+
 def test_the_faces_of_an_executor(monkeypatch):
     monkeypatch.delenv("CPU_NUM", raising=False)
     x = fluid.data("x", [None, 1])
@@ -105,10 +160,9 @@ def test_the_faces_of_an_executor(monkeypatch):
     build.reduce_strategy = fluid.BuildStrategy.ReduceStrategy.Reduce
     with pytest.raises(AttributeError):
         build.fuse_everything = True
-    build.gradient_scale_strategy = fluid.BuildStrategy.GradientScaleStrategy.One
-    monkeypatch.setenv("CPU_NUM", "2")
+    build.gradient_scale_strategy = fluid.BuildStrategy.GradientScaleStrategy.Customized
     with pytest.raises(ValueError, match="gradient_scale_strategy"):
-        exe.run(compiled.with_data_parallel(build_strategy=build), feed)
+        compiled.with_data_parallel(build_strategy=build)
     execution.num_iteration_per_run = 5
     with pytest.raises(ValueError, match="num_iteration_per_run"):
         compiled.with_data_parallel(exec_strategy=execution)
