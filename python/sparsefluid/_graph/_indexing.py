@@ -30,6 +30,9 @@ def sliced(
 ) -> Variable:
     """Adds `slice`, or with strides `strided_slice`. Each axis in `dropped` must keep one entry."""
     bounds = {"starts": starts, "ends": ends} | ({} if strides is None else {"strides": strides})
+    for name, sizes in {"axes": axes, **bounds}.items():
+        if isinstance(sizes, int):
+            raise TypeError(f"{name} must be a list, such as [{sizes}]")
     lists = [[it] * len(axes) if isinstance(it, Variable) else it for it in bounds.values()]
     is_fixed = [not has_variables(of) for of in zip(*lists, strict=False)]
     return call_op(

@@ -112,11 +112,15 @@ def load_program_state(
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Sets those of the program's persistables that the dict has: all, or on an error none."""
     scope = global_scope()._scope
-    with group_to_load(program_or_default(program), scope).together("set_program_state"):
-        _set_state(program, state_dict, scope, _native.CPUPlace())
     known = {_PADDLES_STEPS, *(var.name for var in persistables(program))}
-    if unused := [name for name in state_dict if name not in known]:
-        warnings.warn(f"the program has no variables named {', '.join(unused)}", stacklevel=3)
+    unused = [name for name in state_dict if name not in known]
+    complaint = f"the program has no variables named {', '.join(unused)}"
+    with group_to_load(program_or_default(program), scope).together("set_program_state"):
+        if unused and len(unused) == len(state_dict):
+            raise _native.Error(f"{complaint}, so nothing would be set")
+        _set_state(program, state_dict, scope, _native.CPUPlace())
+    if unused:
+        warnings.warn(complaint, stacklevel=3)
 
 
 def _read_state(model_path: PathLike) -> dict[str, Any] | None:

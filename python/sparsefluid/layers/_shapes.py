@@ -47,8 +47,7 @@ def size(input: Variable) -> Variable:
 @layer
 def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
     """One bool: whether `x` has no numbers. It goes to `cond`, if that is given."""
-    has_numbers = call_op("cast", X=size(x), out_dtype=dtype_code("bool"))
-    return without_gradient(call_op("logical_not", X=has_numbers, Out=cond))
+    return without_gradient(call_op("logical_not", X=size(x).astype("bool"), Out=cond))
 
 
 @layer

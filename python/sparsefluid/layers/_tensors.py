@@ -22,7 +22,7 @@ def _value_attrs(value: float) -> dict[str, Any]:
 
 
 def _cast(x: Variable, dtype: DTypeLike) -> Variable:
-    return x if x.dtype == dtype_name(dtype) else call_op("cast", X=x, out_dtype=dtype_code(dtype))
+    return x if x.dtype == dtype_name(dtype) else x.astype(dtype)
 
 
 def _one_number(value: float | Variable, dtype: DTypeLike) -> Variable:

@@ -55,6 +55,7 @@ def test_an_index_or_a_bound_may_be_a_variable(place, at):
         (lambda x: layers.zeros([x, 2], "int64"), fluid.Error, "must be int64"),
         (lambda x: layers.one_hot(x, 2), fluid.Error, "must be int64"),
         (lambda x: layers.unstack(x), ValueError, "positive num"),
+        (lambda x: layers.slice(x, 1, 0, 2), TypeError, r"axes must be a list, such as \[1\]"),
         (lambda x: layers.assign([1.0]), TypeError, "not list"),
         (lambda x: layers.range(0, 1, 0, "int64"), ValueError, "cannot be 0"),
         (lambda x: layers.crop_tensor(x, [1, 3, 1], [0, 1, 0]), ValueError, "does not lie in"),

@@ -123,6 +123,8 @@ def test_a_save_or_a_load_that_fails_changes_nothing(tmp_path, monkeypatch):
     fluid.load(model.main.clone(for_test=True), tmp_path / "half")
     assert weights() == saved
     with pytest.warns(UserWarning, match="no variables named typo"):
+        io.set_program_state(model.main, state | {"typo": np.zeros(1)})
+    with pytest.raises(fluid.Error, match="named typo, so nothing would be set"):
         io.set_program_state(model.main, {"typo": np.zeros(1)})
 
 
