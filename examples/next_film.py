@@ -16,6 +16,8 @@ BATCH = 16
 WIDTH = 64
 LONGEST = 50
 RETRIEVED = 20
+DROPOUT = 0.3
+RATE = 0.003
 
 
 def load(rows: int | None = None) -> Data:
@@ -35,11 +37,17 @@ def load(rows: int | None = None) -> Data:
     return Data(columns, is_latest[ends])
 
 
-def transformer_block(x: fluid.Variable) -> fluid.Variable:
+def transformer_block(x: fluid.Variable, dropout: float) -> fluid.Variable:
     q, k, v = layers.split(layers.fc(layers.layer_norm(x), 3 * WIDTH), 3)
-    x += layers.dropout(layers.fc(layers.attention(q, k, v, heads=2, causal=True), WIDTH), 0.3)
+    x += layers.dropout(layers.fc(layers.attention(q, k, v, heads=2, causal=True), WIDTH), dropout)
     hidden = layers.fc(layers.layer_norm(x), WIDTH, act="relu")
-    return x + layers.dropout(layers.fc(hidden, WIDTH), 0.3)
+    return x + layers.dropout(layers.fc(hidden, WIDTH), dropout)
+
+
+def tastes_after(seen: fluid.Variable, dropout: float = DROPOUT) -> fluid.Variable:
+    """A vector for each film that was seen, made from it and the films before it."""
+    rows = layers.sparse_embedding(seen, WIDTH, param_attr="films")
+    return layers.layer_norm(transformer_block(layers.dropout(rows * WIDTH**0.5, dropout), dropout))
 
 
 def build() -> tuple[fluid.Variable, fluid.Variable]:
@@ -47,12 +55,11 @@ def build() -> tuple[fluid.Variable, fluid.Variable]:
     seen, following = (
         layers.data(name, [1], dtype="int64", lod_level=1) for name in ("seen", "next")
     )
-    rows = layers.sparse_embedding(seen, WIDTH, param_attr="films")
+    tastes = tastes_after(seen)
     films = fluid.default_main_program().global_block().var("films")
-    tastes = layers.layer_norm(transformer_block(layers.dropout(rows * WIDTH**0.5, 0.3)))
 
     loss = layers.mean(layers.tied_softmax_loss(tastes, films, following))
-    fluid.optimizer.Adam(0.003).minimize(loss)
+    fluid.optimizer.Adam(RATE).minimize(loss)
     latest = layers.sequence_last_step(tastes)
     return loss, layers.search_top_k(latest, films, RETRIEVED, exclude=seen)[1]
 

@@ -62,7 +62,7 @@ def standard_cells(device: str, workload: str) -> list[Cell]:
         return [Cell(device, 16, "skewed", rows, batch * CTR_SLOTS)]
     if workload == "fm":
         return [Cell(device, 17, "skewed", rows, 1024 * CTR_SLOTS, largest=0.01)]
-    if workload == "attention":
+    if workload.endswith("attention"):
         return [Cell(device, ATTENTION[2], "uniform", 0, ATTENTION[0] * ATTENTION[1])]
     return [Cell(device, w, d, rows, count) for w in (16, 64, 128) for d in ("uniform", "skewed")]
 

@@ -1,5 +1,6 @@
 """Single layers, forward and backward, beside the fastest of PyTorch's ways to compute each."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +14,7 @@ import sparsefluid as fluid
 from sparsefluid import layers
 
 from .cells import SETS
+from .peers.torch_peer import fused_attention, plain_attention
 from .timing import Contender, Result, check_agreement, median_ms, result
 
 
@@ -100,7 +102,7 @@ def _attention(device: str) -> Iterator[Layer]:
                 partial(layers.attention, heads=heads, causal=causal),
                 {
                     form.__name__: partial(_by_head, form, heads, causal)
-                    for form in (_fused, _plain)
+                    for form in (fused_attention, plain_attention)
                 },
             )
 
@@ -118,7 +120,7 @@ def _attention(device: str) -> Iterator[Layer]:
         "128 x 1-200, 2 heads",
         [_learnt(len(rows), 64) for _ in "qkv"],
         partial(layers.attention, heads=2, causal=True),
-        {form.__name__: partial(padded, form) for form in (_fused, _plain)},
+        {form.__name__: partial(padded, form) for form in (fused_attention, plain_attention)},
         lod=[lengths.tolist()],
     )
 
@@ -126,17 +128,6 @@ def _attention(device: str) -> Iterator[Layer]:
 def _by_head(form: Callable[..., Any], heads: int, causal: bool, *qkv: Any) -> Any:
     split = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in qkv)
     return form(*split, causal).transpose(1, 2).flatten(2)
-
-
-def _fused(q: Any, k: Any, v: Any, causal: bool) -> Any:
-    return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
-
-def _plain(q: Any, k: Any, v: Any, causal: bool) -> Any:
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT
-    if causal:
-        scores += q.new_full(scores.shape[2:], -torch.inf).triu_(1)
-    return scores.softmax(-1) @ v
 
 
 def _grus(device: str) -> Iterator[Layer]:
@@ -273,4 +264,77 @@ def _tied_losses(device: str) -> Iterator[Layer]:
         )
 
 
-FAMILIES = [_attention, _grus, _losses_of_a_label, _losses_over_classes, _tied_losses]
+def _top_k(device: str) -> Iterator[Layer]:
+    for rows, width, k in ((128, 100, 5), (1024, 1000, 100), (256, 50_000, 20)):
+        yield Layer(
+            "topk",
+            width,
+            f"{k} of {rows} rows",
+            [_learnt(rows, width)],
+            partial(lambda k, x: layers.topk(x, k)[0], k),
+            {"": partial(lambda k, x: x.topk(k)[0], k)},
+        )
+
+
+def _powers(device: str) -> Iterator[Layer]:
+    for rows, power in itertools.product((128, 1 << 14), (3.0, 0.5, 1.7)):
+        yield Layer(
+            "pow",
+            64,
+            f"{rows} rows to the {power:g}",
+            [(torch.rand(rows, 64) + 0.5).requires_grad_()],
+            partial(layers.pow, factor=power),
+            {"": partial(torch.pow, exponent=power)},
+        )
+
+
+def _norms(device: str) -> Iterator[Layer]:
+    for rows, width in ((128, 32), (1 << 14, 100)):
+        x, y, size = _learnt(rows, width), _learnt(rows, width), f"{rows} rows"
+        yield Layer(
+            "layer norm",
+            width,
+            size,
+            [x],
+            partial(layers.layer_norm, scale=False, shift=False),
+            {"": partial(functional.layer_norm, normalized_shape=[width])},
+        )
+        yield Layer(
+            "batch norm",
+            width,
+            size,
+            [x],
+            layers.batch_norm,
+            {"": lambda x: functional.batch_norm(x, None, None, training=True)},
+        )
+        yield Layer(
+            "l2 norm",
+            width,
+            size,
+            [x],
+            partial(layers.l2_normalize, axis=1),
+            {"": functional.normalize},
+        )
+        yield Layer(
+            "cosine", width, size, [x, y], layers.cos_sim, {"": functional.cosine_similarity}
+        )
+
+
+def _chains(device: str) -> Iterator[Layer]:
+    """A gate that mixes two inputs, written as its seven elementwise ops."""
+
+    def gated(library: Any, x: Any, y: Any) -> Any:
+        gate = library.sigmoid(x * y)
+        return gate * library.tanh(x) + (1 - gate) * y
+
+    for rows in (128, 1 << 16):
+        inputs = [_learnt(rows, 64), _learnt(rows, 64)]
+        yield Layer(
+            "gate", 64, f"{rows} rows", inputs, partial(gated, layers), {"": partial(gated, torch)}
+        )
+
+
+FAMILIES = [
+    *(_attention, _grus, _losses_of_a_label, _losses_over_classes, _tied_losses),
+    *(_top_k, _powers, _norms, _chains),
+]

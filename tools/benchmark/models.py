@@ -10,6 +10,7 @@ import torch
 
 import sparsefluid as fluid
 
+from . import self_attention
 from .peers import twins
 from .timing import Result, median_ms, result, say
 
@@ -25,6 +26,7 @@ def beside_twins(device: str) -> Iterator[Result]:
             fluid.unique_name.guard(),
         ):
             yield _compare(name, device)
+    yield from self_attention.beside_padded(device)
 
 
 def _compare(name: str, device: str) -> Result:

@@ -175,12 +175,11 @@ def _fm(b: _Builder) -> Contender:
     return b.finish(loss)
 
 
-def _attention(b: _Builder) -> Contender:
+def _attention(b: _Builder, causal: bool = False) -> Contender:
     *inputs, gradients = attention_inputs(b.cell)
     q, k, v = (b.data(name, sets) for name, sets in zip("qkv", inputs, strict=True))
     q.stop_gradient = k.stop_gradient = v.stop_gradient = False
-    scores = layers.matmul(q, k, transpose_y=True, alpha=b.cell.width**-0.5)
-    out = layers.matmul(layers.softmax(scores), v)
+    out = layers.attention(q, k, v, causal=causal)
     fluid.append_backward(layers.mean(out))
     b.feed(f"{out.name}@GRAD", gradients)
     return b.finish(out, *(out.block.var(f"{name}@GRAD") for name in "qkv"))
@@ -224,6 +223,7 @@ def contender(workload: str, cell: Cell, is_distributed: bool = False) -> Conten
         "ctr": _ctr,
         "fm": _fm,
         "attention": _attention,
+        "causal attention": lambda b: _attention(b, causal=True),
     }
     build = builders[workload.removeprefix("growing ")]
     with fluid.program_guard(fluid.Program(), fluid.Program()):

@@ -22,6 +22,7 @@ from .timing import ROUNDS, Result, check_agreement, median_ms, result, say
 IN_PYTHON = [
     *("copy", "lookup", "pooled", "merge", "scatter", "split", "train", "sequence", "ctr"),
     *("growing lookup", "growing train", "growing sequence", "module train", "fm", "attention"),
+    "causal attention",
 ]
 
 
@@ -58,6 +59,8 @@ def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> Times:
         from .peers import fbgemm_peer
 
         contenders["fbgemm"] = fbgemm_peer.contender(workload, cell)
+    if workload.endswith("attention"):
+        contenders["sdpa"] = torch_peer.contender(f"fused {workload}", cell)
     check_agreement(contenders)
     return median_ms({name: contender.step for name, contender in contenders.items()})
 

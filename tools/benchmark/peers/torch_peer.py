@@ -139,13 +139,24 @@ def _fm(cell: Cell) -> Step:
     return step
 
 
-def _attention(cell: Cell) -> Step:
+def fused_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def plain_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    if causal:
+        scores += q.new_full(scores.shape[2:], -torch.inf).triu_(1)
+    return scores.softmax(-1) @ v
+
+
+def _attention(cell: Cell, form: Callable[..., Any], causal: bool) -> Step:
     *inputs, gradients = attention_inputs(cell)
 
     def step(i: int) -> list[Any]:
-        q, k, v = (sets[i].detach().requires_grad_() for sets in inputs)
-        out = (q @ k.mT * cell.width**-0.5).softmax(-1) @ v
-        return [out, *torch.autograd.grad(out, (q, k, v), gradients[i])]
+        q, k, v = (sets[i][:, None].detach().requires_grad_() for sets in inputs)  # One head.
+        out = form(q, k, v, causal)
+        return [out, *torch.autograd.grad(out, (q, k, v), gradients[i][:, None])]
 
     return step
 
@@ -162,6 +173,9 @@ def contender(workload: str, cell: Cell) -> Contender:
         "sequence": lambda cell: _trained(cell, pooled=False),
         "ctr": _ctr,
         "fm": _fm,
-        "attention": _attention,
+        "attention": lambda cell: _attention(cell, plain_attention, causal=False),
+        "causal attention": lambda cell: _attention(cell, plain_attention, causal=True),
+        "fused attention": lambda cell: _attention(cell, fused_attention, causal=False),
+        "fused causal attention": lambda cell: _attention(cell, fused_attention, causal=True),
     }
     return from_step(builders[workload.removeprefix("growing ")](cell))
