@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "paddle/base/host_device.h"
 
@@ -17,7 +18,9 @@ SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicCompareAndSwap(uint64_t& word, uin
 #endif
 }
 
-SPARSEFLUID_HOST_DEVICE inline int64_t AtomicAdd(int64_t& word, int64_t value) {
+template <class Word>
+SPARSEFLUID_HOST_DEVICE Word AtomicAdd(Word& word, std::type_identity_t<Word> value) {
+  static_assert(std::is_integral_v<Word> && sizeof(Word) == 8);
 #ifdef __CUDA_ARCH__
   return atomicAdd(reinterpret_cast<unsigned long long*>(&word), value);
 #else
@@ -34,14 +37,6 @@ SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicMin(uint64_t& word, uint64_t value
                                                        __ATOMIC_RELAXED)) {
   }
   return found;
-#endif
-}
-
-SPARSEFLUID_HOST_DEVICE inline uint64_t AtomicAdd(uint64_t& word, uint64_t value) {
-#ifdef __CUDA_ARCH__
-  return atomicAdd(reinterpret_cast<unsigned long long*>(&word), value);
-#else
-  return __atomic_fetch_add(&word, value, __ATOMIC_RELAXED);
 #endif
 }
 

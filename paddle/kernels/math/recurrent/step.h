@@ -34,9 +34,12 @@ struct GateActivation {
   // Turns the gradients of the results `y` into those of the arguments.
   template <class T>
   SPARSEFLUID_HOST_DEVICE void PassBack(const T* y, T* grads, ColumnRange columns) const {
-    if (kind == kSigmoid) columns.Each([=](int64_t j) { grads[j] *= y[j] * (1 - y[j]); });
-    if (kind == kTanh) columns.Each([=](int64_t j) { grads[j] *= 1 - y[j] * y[j]; });
-    if (kind == kRelu) columns.Each([=](int64_t j) { grads[j] *= y[j] > 0 ? 1 : 0; });
+    const auto through = [&](auto formula) {
+      columns.Each([=](int64_t j) { grads[j] = formula.Gradient(y[j], grads[j]); });
+    };
+    if (kind == kSigmoid) through(Sigmoid{});
+    if (kind == kTanh) through(Tanh{});
+    if (kind == kRelu) through(Relu{});
   }
 };
 
