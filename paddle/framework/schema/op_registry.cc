@@ -32,6 +32,7 @@ OpSchema& OpRegistry::AddGradient(const std::string& type, const GradientRules& 
 
   OpSchema& gradient = Add(type + "_grad", Str("The gradient of ", type, ".")).NoGrad();
   gradient.forward = &forward;
+  gradient.chainable = forward.chainable;
   gradient.attrs = forward.attrs;
   gradient.ignored_attrs = forward.ignored_attrs;
   for (InputSchema input : forward.inputs) {

@@ -124,6 +124,11 @@ OpSchema& OpSchema::Replayable() {
   return *this;
 }
 
+OpSchema& OpSchema::Chainable() {
+  chainable = true;
+  return *this;
+}
+
 OpSchema& OpSchema::Internal() {
   internal = true;
   return NoGrad();

@@ -36,8 +36,8 @@ class OpKernel {
 // op compares integers rather than text.
 class Key {
  public:
-  constexpr Key(const char* text) : Key(std::string_view(text)) {}
-  explicit constexpr Key(std::string_view text) : text_(text) {
+  [[gnu::always_inline]] constexpr Key(const char* text) : Key(std::string_view(text)) {}
+  [[gnu::always_inline]] explicit constexpr Key(std::string_view text) : text_(text) {
 #ifndef __CUDACC__  // nvcc would warn of the pragma.
 #pragma GCC unroll 32
 #endif
@@ -165,6 +165,10 @@ struct OpSchema {
   // Says that for dense inputs that are not empty, the kernel reads and writes values only through
   // KernelContext::Launch, in calls that depend only on shapes and attributes.
   OpSchema& Replayable();
+  // Says that for dense inputs of any size and LoD, the kernels of the op and of its derived
+  // gradient read and write values only through TensorMath, so that their calls can join an
+  // ElementwiseChain.
+  OpSchema& Chainable();
   OpSchema& Internal();
   OpSchema& Collective();
 
@@ -214,6 +218,7 @@ struct OpSchema {
   std::string fuses_into;
   bool gradient_is_stated = false;
   bool replayable = false;
+  bool chainable = false;
   bool internal = false;              // Made only by passes, and so left out of the manual.
   bool collective = false;            // It talks to the other ranks of a job.
   const OpSchema* forward = nullptr;  // Of an op that AddGradient derived.

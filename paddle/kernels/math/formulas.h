@@ -34,10 +34,10 @@ struct MarkNotFinite {
 
 using UnaryFormula =
     std::variant<Affine, DiffersFrom, FiniteOrZero, MarkNotFinite, Abs, Sign, Floor, Ceil, Round,
-                 Clip, Square, Sqrt, Rsqrt, Reciprocal, Power, Exp, Log, Log1p, Sin, Cos, Asin,
-                 Acos, Atan, Erf, Relu, LeakyRelu, Elu, Gelu, TanhGelu, Sigmoid, LogSigmoid,
-                 HardSigmoid, Swish, HardSwish, Mish, Softplus, Softsign, Tanh, ScaledTanh,
-                 TanhShrink, Shrink>;
+                 Clip, Square, Sqrt, Rsqrt, Reciprocal, Power, SmallPower, Exp, Log, Log1p, Sin,
+                 Cos, Asin, Acos, Atan, Erf, Relu, LeakyRelu, Elu, Gelu, TanhGelu, Sigmoid,
+                 LogSigmoid, HardSigmoid, Swish, HardSwish, Mish, Softplus, Softsign, Tanh,
+                 ScaledTanh, TanhShrink, Shrink>;
 
 template <class Formula>
 concept HasGradient = requires(Formula formula, float x) {
@@ -66,7 +66,8 @@ struct Larger {
 struct RaiseSlope {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T base, T exponent) const {
-    return exponent == 0 ? 0 : exponent * std::pow(base, exponent - 1);
+    const T slope = exponent * PowerOf(base, exponent - 1);
+    return exponent == 0 ? 0 : slope;
   }
 };
 

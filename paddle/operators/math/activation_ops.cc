@@ -73,6 +73,7 @@ OpSchema& AddFunction(OpRegistry& ops, const char* type, SlopeFrom source, const
                          .Output("Out", "Of X's shape and LoD.")
                          .PerSample()
                          .Replayable()
+                         .Chainable()
                          .Infer([](InferContext& c) {
                            Make(Coefficients(c));
                            InferNumbersLikeX(c);
@@ -96,7 +97,14 @@ namespace formulas {
 
 using namespace kernels;
 
-UnaryFormula OfPow(Coefficients a) { return a[0] == 2 ? UnaryFormula(Square{}) : Power{a[0]}; }
+UnaryFormula OfPow(Coefficients a) {
+  const double halves = 2 * a[0];
+  if (halves == 4) return Square{};
+  if (halves != std::trunc(halves) || std::abs(halves) > SmallPower::kMostHalves)
+    return Power{a[0]};
+  return SmallPower{static_cast<int>(halves)};
+}
+
 UnaryFormula OfLeakyRelu(Coefficients a) { return LeakyRelu{a[0]}; }
 UnaryFormula OfElu(Coefficients a) { return Elu{a[0], 1}; }
 UnaryFormula OfSelu(Coefficients a) { return Elu{a[0], a[1]}; }
@@ -253,6 +261,7 @@ void RegisterActivationOps(OpRegistry& ops) {
             "One slope for `all`, for each `channel` of axis 1, or for each `element` of a row.")
       .PerSample()
       .Replayable()
+      .Chainable()
       .Infer([](InferContext& c) {
         SlopeDims(c);
         InferLikeX(c);

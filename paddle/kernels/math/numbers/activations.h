@@ -8,6 +8,7 @@
 #include "paddle/kernels/math/basic_formulas.h"
 #include "paddle/kernels/math/exponential.h"
 #include "paddle/kernels/math/logarithm.h"
+#include "paddle/kernels/math/power.h"
 
 namespace sparsefluid::kernels {
 
@@ -115,11 +116,37 @@ struct Power {
 
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::pow(x, T(exponent));
+    return PowerOf(x, T(exponent));
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
-    return exponent == 0 ? 0 : T(exponent) * std::pow(x, T(exponent - 1)) * grad;
+    const T slope = T(exponent) * PowerOf(x, T(exponent - 1)) * grad;
+    return T(exponent) == 0 ? 0 : slope;
+  }
+};
+
+// A power whose exponent is a small multiple of a half, by multiplying and a square root.
+struct SmallPower {
+  static constexpr int kMostHalves = 8;  // Either way from 0.
+  int halves;
+
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
+    const int size = halves < 0 ? -halves : halves;
+    T power = 1;
+    if (size % 2 != 0) {
+      x = x == T(-INFINITY) ? -x : x + 0;  // As in std::pow, the sign of these two does not count.
+      power = std::sqrt(x);
+    }
+    const T square = x * x;
+    power *= ((size & 2) != 0 ? x : 1) * ((size & 4) != 0 ? square : 1) *
+             ((size & 8) != 0 ? square * square : 1);
+    return halves < 0 ? 1 / power : power;
+  }
+  template <class T>
+  SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
+    const T slope = T(halves) / 2 * SmallPower{halves - 2}(x)*grad;
+    return halves == 0 ? 0 : slope;
   }
 };
 

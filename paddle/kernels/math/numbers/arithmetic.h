@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "paddle/base/host_device.h"
+#include "paddle/kernels/math/power.h"
 
 namespace sparsefluid::kernels {
 
@@ -68,7 +69,7 @@ struct Raise {
       }
       return power;
     } else {
-      return std::pow(base, exponent);
+      return PowerOf(base, exponent);
     }
   }
 };
