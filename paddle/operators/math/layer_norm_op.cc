@@ -23,12 +23,9 @@ void InferLayerNorm(InferContext& c) {
   c.SetOutput("Y", c.Meta("X"));
 }
 
-// Returns that input, or `otherwise` for every feature.
 template <class T>
-Tensor ForEachFeature(const KernelContext& c, Key slot, double otherwise) {
-  if (c.Has(slot)) return c.Values(slot);
-  const Tensor zeros = Tensor::Zeros(c.place(), DTypeOf<T>(), {AsMatrix(c)[1]});
-  return TensorMath<T>(c).Map(kernels::Affine{1, otherwise}, zeros);
+const T* FeaturesIfGiven(const KernelContext& c, Key slot) {
+  return c.Has(slot) ? c.Values(slot).data<T>() : nullptr;
 }
 
 template <class T>
@@ -36,11 +33,10 @@ struct LayerNormKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const ClassRows<T> rows(c, AsMatrix(c), 1);
     const Tensor x = rows.Read("X");
-    const Tensor scale = ForEachFeature<T>(c, "Scale", 1);
-    const Tensor bias = ForEachFeature<T>(c, "Bias", 0);
     const Tensor y = rows.New();
     rows.ForEach(kernels::LayerNorm<T>{x.matrix<const T>(), T(c.Attr<double>("epsilon")),
-                                       scale.data<T>(), bias.data<T>(), y.data<T>()});
+                                       FeaturesIfGiven<T>(c, "Scale"),
+                                       FeaturesIfGiven<T>(c, "Bias"), y.data<T>()});
     rows.Write("Y", y);
   }
 };
@@ -50,13 +46,13 @@ struct LayerNormGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const ClassRows<T> rows(c, AsMatrix(c), 1);
     const Tensor x = rows.Read("X");
-    const Tensor scale = ForEachFeature<T>(c, "Scale", 1);
     const Tensor upstream = rows.Read("Y@GRAD");
     const Tensor grads = rows.New();
     const Tensor scale_terms = c.Wants("Scale@GRAD") ? rows.New() : Tensor();
     rows.ForEach(kernels::LayerNormGrad<T>{
-        x.matrix<const T>(), T(c.Attr<double>("epsilon")), scale.data<T>(), upstream.data<T>(),
-        grads.data<T>(), scale_terms.defined() ? scale_terms.data<T>() : nullptr});
+        x.matrix<const T>(), T(c.Attr<double>("epsilon")), FeaturesIfGiven<T>(c, "Scale"),
+        upstream.data<T>(), grads.data<T>(),
+        scale_terms.defined() ? scale_terms.data<T>() : nullptr});
 
     const TensorMath<T> math(c);
     const Dims one_row = x.dims().With(0, 1);
@@ -81,6 +77,7 @@ void RegisterLayerNorm(OpRegistry& ops) {
       .IgnoresOutput("Mean")
       .IgnoresOutput("Variance")
       .PerSample()
+      .Replayable()
       .Infer(InferLayerNorm)
       .FloatKernels<LayerNormKernel>();
   ops.AddGradient("layer_norm", {.of = {"X", "Scale", "Bias"}, .reads = {"X", "Scale"}})

@@ -1,31 +1,10 @@
 // Ops that divide by a vector's length: `norm` and `cos_sim`.
+#include "paddle/operators/common/class_rows.h"
 #include "paddle/operators/op.h"
 #include "paddle/operators/tensor_math.h"
 
 namespace sparsefluid::operators {
 namespace {
-
-// Vectors along an axis, as their lengths and directions. One of no length has no direction.
-template <class T>
-struct Directions {
-  Directions(const KernelContext& c, const Tensor& vectors, int axis, double epsilon = 0)
-      : math(c) {
-    const Tensor squares =
-        math.Reduce(math.Map(kernels::Square{}, vectors), vectors.dims().With(axis, 1));
-    lengths = math.Map(kernels::Sqrt{}, math.Map(kernels::Affine{1, epsilon}, squares));
-    units = math.Zip(kernels::DivideOrZero{}, vectors, lengths);
-  }
-
-  // The vectors' gradient, from that of `units`.
-  Tensor Back(const Tensor& grad) const {
-    const Tensor along = math.Reduce(math.Multiply(grad, units), lengths.dims());
-    return math.Zip(kernels::DivideOrZero{}, math.Subtract(grad, math.Multiply(units, along)),
-                    lengths);
-  }
-
-  TensorMath<T> math;
-  Tensor lengths, units;
-};
 
 int NormAxis(const OpContext& c) { return c.Meta("X").dims.Axis(c.Attr<int32_t>("axis")); }
 
@@ -36,19 +15,27 @@ void InferNorm(InferContext& c) {
 }
 
 template <class T>
-Directions<T> AlongAxis(const KernelContext& c) {
-  return {c, c.Values("X"), NormAxis(c), c.Attr<double>("epsilon")};
-}
-
-template <class T>
 struct NormKernel final : OpKernel {
-  void Compute(KernelContext& c) const override { c.Set("Out", AlongAxis<T>(c).units); }
+  void Compute(KernelContext& c) const override {
+    const ClassRows<T> rows(c, c.Meta("X").dims, NormAxis(c));
+    const Tensor x = rows.Read("X");
+    const Tensor out = rows.New();
+    rows.ForEach(
+        kernels::L2Norm<T>{x.matrix<const T>(), T(c.Attr<double>("epsilon")), out.data<T>()});
+    rows.Write("Out", out);
+  }
 };
 
 template <class T>
 struct NormGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    c.Set("X@GRAD", AlongAxis<T>(c).Back(c.Values("Out@GRAD")));
+    const ClassRows<T> rows(c, c.Meta("X").dims, NormAxis(c));
+    const Tensor x = rows.Read("X");
+    const Tensor upstream = rows.Read("Out@GRAD");
+    const Tensor grads = rows.New();
+    rows.ForEach(kernels::L2NormGrad<T>{x.matrix<const T>(), T(c.Attr<double>("epsilon")),
+                                        upstream.data<T>(), grads.data<T>()});
+    rows.Write("X@GRAD", grads);
   }
 };
 
@@ -60,33 +47,38 @@ void InferCosine(InferContext& c) {
   c.SetOutput("Out", c.Meta("X").WithDims({x[0], 1}));
 }
 
+// A row for each pair of vectors.
 template <class T>
-Directions<T> OfRows(const KernelContext& c, Key slot) {
-  const Dims& dims = c.Meta(slot).dims;
-  return {c, c.Values(slot).Reshaped({dims[0], dims.row_size()}), 1};
+ClassRows<T> PairedRows(const KernelContext& c) {
+  const Dims& x = c.Meta("X").dims;
+  return {c, {x[0], x.row_size()}, 1};
+}
+
+template <class T>
+kernels::RowPairs<T> PairsOf(const KernelContext& c, Key left, Key right) {
+  return {c.Values(left).matrix<const T>(), c.Values(right).matrix<const T>()};
 }
 
 template <class T>
 struct CosineKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const TensorMath<T> math(c);
-    const Tensor terms = math.Multiply(OfRows<T>(c, "X").units, OfRows<T>(c, "Y").units);
-    c.Set("Out", math.Reduce(terms, c.Out("Out").meta.dims));
+    PairedRows<T>(c).ForEach(
+        kernels::Cosine<T>{PairsOf<T>(c, "X", "Y"), c.Allocate("Out").data<T>()});
   }
 };
 
 template <class T>
 struct CosineGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const TensorMath<T> math(c);
-    const auto x = OfRows<T>(c, "X");
-    const auto y = OfRows<T>(c, "Y");
-    const auto gradient = [&](const Directions<T>& own, const Directions<T>& other) {
-      return own.Back(
-          math.Reduce(math.Multiply(c.Values("Out@GRAD"), other.units), own.units.dims()));
+    const ClassRows<T> rows = PairedRows<T>(c);
+    const auto gradient = [&](Key own, Key other) {
+      const Tensor terms = rows.New();
+      rows.ForEach(kernels::CosineGrad<T>{PairsOf<T>(c, own, other), c.Values("Out@GRAD").data<T>(),
+                                          terms.data<T>()});
+      return TensorMath<T>(c).Reduce(terms, terms.dims().With(0, c.Meta(own).dims[0]));
     };
-    if (c.Wants("X@GRAD")) c.Set("X@GRAD", gradient(x, y));
-    if (c.Wants("Y@GRAD")) c.Set("Y@GRAD", gradient(y, x));
+    if (c.Wants("X@GRAD")) c.Set("X@GRAD", gradient("X", "Y"));
+    if (c.Wants("Y@GRAD")) c.Set("Y@GRAD", gradient("Y", "X"));
   }
 };
 
@@ -101,6 +93,7 @@ void RegisterNormOps(OpRegistry& ops) {
       .Ignores({"is_test"})
       .IgnoresOutput("Norm")
       .PerSample()
+      .Replayable()
       .Infer(InferNorm)
       .FloatKernels<NormKernel>();
   ops.AddGradient("norm", {.of = {"X"}, .reads = {"X"}}).FloatKernels<NormGradKernel>();
@@ -112,6 +105,7 @@ void RegisterNormOps(OpRegistry& ops) {
       .IgnoresOutput("XNorm")
       .IgnoresOutput("YNorm")
       .PerSample()
+      .Replayable()
       .Infer(InferCosine)
       .FloatKernels<CosineKernel>();
   ops.AddGradient("cos_sim", {.of = {"X", "Y"}, .reads = {"X", "Y"}})

@@ -13,6 +13,7 @@
 #include "paddle/kernels/math/logarithm.h"
 #include "paddle/kernels/math/loss/labels.h"
 #include "paddle/kernels/math/softmax/layer_norm.h"
+#include "paddle/kernels/math/softmax/unit_rows.h"
 
 namespace sparsefluid::kernels {
 
@@ -244,6 +245,7 @@ struct RowProducts {
 template <class T>
 using RowFold = std::variant<SoftmaxRows<T>, SoftmaxRowsGrad<T>, SoftmaxLoss<T>, SoftmaxLossGrad<T>,
                              AddTileToLoss<T>, FinishTiledLoss<T>, TiledLossGrad<T>, RowProducts<T>,
-                             LayerNorm<T>, LayerNormGrad<T>>;
+                             LayerNorm<T>, LayerNormGrad<T>, L2Norm<T>, L2NormGrad<T>, Cosine<T>,
+                             CosineGrad<T>>;
 
 }  // namespace sparsefluid::kernels
