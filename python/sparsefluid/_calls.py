@@ -36,7 +36,7 @@ def suggests_keywords(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def checked(*args: _P.args, **keywords: _P.kwargs) -> _R:
-        if not known.issuperset(keywords):
+        if keywords and not known.issuperset(keywords):
             unknown = min(keywords.keys() - known)
             nearest = difflib.get_close_matches(unknown, known, n=1, cutoff=0)
             name = function.__qualname__.removesuffix(".__init__").removesuffix("_v2")

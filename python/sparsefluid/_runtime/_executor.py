@@ -22,6 +22,7 @@ from ._feeds import Feed, feed_in_step, feeds_in_step, joined_feed, native_feeds
 from ._process_group import ALONE, ProcessGroup
 
 _scope = Scope()
+_LISTS = list, tuple  # `list | tuple` would be built again in every run.
 
 
 def global_scope() -> Scope:
@@ -104,7 +105,7 @@ class Executor:
         if program._may_train_alone and native_scope.sharding is None:
             check_first_run(program)
         try:
-            if isinstance(feed, list | tuple) and feed and isinstance(feed[0], Mapping):
+            if isinstance(feed, _LISTS) and feed and isinstance(feed[0], Mapping):
                 feed = _one_feed(program, feed, places)
             feeds, fetches = native_feeds(program, feed), _fetch_names(fetch_list)
             if loss_gradient:
@@ -225,9 +226,15 @@ def _add_loaded(program: Program, scope: _native.Scope, feeds: dict[str, Any], p
 
 
 def _fetch_names(fetch_list: Any) -> list[str]:
-    if isinstance(fetch_list, list | tuple):
-        return [name for item in fetch_list for name in names_of([item] if item is None else item)]
-    return names_of(fetch_list)
+    if not isinstance(fetch_list, _LISTS):
+        return names_of(fetch_list)
+    names = []
+    for item in fetch_list:
+        if isinstance(item, Variable):
+            names.append(item._name)
+        else:
+            names += names_of([item] if item is None else item)
+    return names
 
 
 def _handle_on(variable: _native.Variable) -> LoDTensor | SelectedRows:

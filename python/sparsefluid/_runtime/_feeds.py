@@ -17,14 +17,15 @@ Feed: TypeAlias = Mapping[str, Any]
 
 
 def native_feeds(program: Program, feed: object) -> dict[str, Any]:
-    if not isinstance(feed, Mapping | None):
+    if feed is None:
+        return {}
+    if not isinstance(feed, dict) and not isinstance(feed, Mapping):  # The second test is slow.
         raise TypeError(f"feed must map names to values, not be a {type(feed).__name__}")
-    return {
-        name_of(key): value
-        if type(value) is np.ndarray
-        else native_feed(program, name_of(key), value)
-        for key, value in (feed or {}).items()
-    }
+    feeds = {}
+    for key, value in feed.items():
+        name = key if type(key) is str else name_of(key)
+        feeds[name] = value if type(value) is np.ndarray else native_feed(program, name, value)
+    return feeds
 
 
 def native_feed(program: Program, name: str, value: Any) -> _native.Variable:
