@@ -9,6 +9,7 @@
 #include "paddle/distributed/shards.h"
 #include "paddle/executor/feed.h"
 #include "paddle/framework/runtime/dense_updates.h"
+#include "paddle/framework/runtime/elementwise_chain.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/finite_checks.h"
 #include "paddle/passes/fusion/fuse.h"
@@ -109,6 +110,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   }
   FindFinalUpdates(program);
   if (fused_) FindUpdatesThatMayWait(program.ops());
+  if (fused_) FindChains();
   scope_revision_ = scope.revision();
 }
 
@@ -197,11 +199,17 @@ void Plan::RequireInitialized() const {
 
 void Plan::RunStages(Step& step, ScopeLock& lock, FetchedLoD lods) {
   step.Begin(precision_);
+  ElementwiseChain chain(step);
   for (size_t i = 0; i < first_update_; ++i) {
-    RequireFiniteUpdates(stages_[i].finite_before, step);
-    if (stages_[i].writes_state) lock.BeginWriting();
-    stages_[i].op.Run(step);
-    for (Variable* variable : stages_[i].last_to_read) ReleaseValues(*variable);
+    Stage& stage = stages_[i];
+    RequireFiniteUpdates(stage.finite_before, step);
+    if (stage.writes_state) lock.BeginWriting();
+    if (stage.chains) step.set_chain(&chain);
+    const auto finish = [&] {
+      for (Variable* variable : stage.last_to_read) ReleaseValues(*variable);
+      if (stage.ends_chain) step.EndChain();
+    };
+    stage.op.Run(step, finish);
   }
   if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
   for (const size_t stage : checked_first_) stages_[stage].op.Check(step);
@@ -331,6 +339,18 @@ void Plan::FindUpdatesThatMayWait(const std::vector<OpDesc>& ops) {
     if (i > first_update_ && !stages_[i].finite_before.empty()) return;
     read_later.insert(reads.begin(), reads.end());
     written_later.insert(writes.begin(), writes.end());
+  }
+}
+
+// A chain ends before anything that reads values by itself: another op, or a check of gradients.
+void Plan::FindChains() {
+  bool next_joins = false;
+  for (size_t i = first_update_; i-- > 0;) {
+    Stage& stage = stages_[i];
+    stage.chains =
+        stage.op.schema().chainable && !stage.writes_state && !stage.op.HasRunTimeSizes();
+    stage.ends_chain = stage.chains && !next_joins;
+    next_joins = stage.chains && stage.finite_before.empty();
   }
 }
 

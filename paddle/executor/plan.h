@@ -41,6 +41,8 @@ class Plan {
     BoundOp op;
     bool writes_state;
     bool may_finish_last = false;  // No later stage minds if its update is put off to the end.
+    bool chains = false;           // Its elementwise calls may wait for those of the next stages.
+    bool ends_chain = false;
     std::vector<Variable*> last_to_read;  // Their memory goes back for the next op to use.
     std::vector<BoundOp*> finite_before;  // Whose rates and gradients to check first.
   };
@@ -50,6 +52,7 @@ class Plan {
   void FindLifetimes(const std::vector<OpDesc>& ops, std::set<std::string> needed_later);
   void FindFinalUpdates(const Program& program);
   void FindUpdatesThatMayWait(const std::vector<OpDesc>& ops);
+  void FindChains();
   bool OnlyUpdatesWrite(Place place) const;
   void RequireInitialized() const;
   void RunStages(Step& step, ScopeLock& lock, FetchedLoD lods);

@@ -12,7 +12,8 @@
 namespace sparsefluid {
 namespace {
 
-void ReadDense(Argument& input, const InputRules& rules) {
+// Returns whether the input has the type and shape that it had in the last run, and no LoD.
+bool ReadDense(Argument& input, const InputRules& rules) {
   const LoDTensor* tensor = input.variable->tensor();
   Require(tensor != nullptr && (rules.shape_only ? tensor->dims().rank() > 0 : tensor->defined()),
           input, " has no value");
@@ -20,8 +21,14 @@ void ReadDense(Argument& input, const InputRules& rules) {
     Fail("the LoD of ", input, " ends at ", tensor->lod().row_count(), ", but it has ",
          tensor->dims()[0], " rows");
   }
+  const VarMeta& last = input.meta;
+  if (last.lod == &tensor->lod() && last.lod_level + tensor->lod().depth() == 0 &&
+      last.dtype == tensor->dtype() && last.dims == tensor->dims()) {
+    return true;
+  }
   input.meta = {VarKind::kLoDTensor, tensor->dtype(), tensor->dims(), tensor->lod().depth(),
                 &tensor->lod()};
+  return false;
 }
 
 // Normalizes a SelectedRows to one row of values for each id, so that kernels can rely on that.
@@ -95,10 +102,18 @@ bool HasOnlyUpdates(const OpFrame& frame) {
   return true;
 }
 
+// Other ops, such as a user's, may infer from more than their inputs' types and shapes.
+bool InfersFromShapes(const OpFrame& frame) {
+  const OpSchema& schema = frame.schema.forward != nullptr ? *frame.schema.forward : frame.schema;
+  return (schema.replayable || schema.chainable) && !frame.HasRunTimeSizes();
+}
+
 }  // namespace
 
 BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
-    : frame_(std::move(op)), lasting_(lasting && !HasOnlyUpdates(frame_)) {
+    : frame_(std::move(op)),
+      lasting_(lasting && !HasOnlyUpdates(frame_)),
+      infers_from_shapes_(InfersFromShapes(frame_)) {
   try {
     for (auto& slot : frame_.inputs) {
       for (Argument& input : slot) input.variable = resolve(input, false);
@@ -116,6 +131,17 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
 void BoundOp::Run(Step& step, DenseUpdates* later) {
   const auto source = [&] { return SourceOf(frame_.op); };
   const profiler::Range range(frame_.op.type, step.place(), source);
+  RunUntimed(step, later);
+}
+
+void BoundOp::Run(Step& step, FunctionRef<void()> then) {
+  const auto source = [&] { return SourceOf(frame_.op); };
+  const profiler::Range range(frame_.op.type, step.place(), source);
+  RunUntimed(step, nullptr);
+  then();
+}
+
+void BoundOp::RunUntimed(Step& step, DenseUpdates* later) {
   if (frame_.schema.collective) step.ThrowIfFaulted();  // A bad id must not reach another rank.
   WithKernel(
       step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); }, later);
@@ -149,8 +175,8 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
   } cleanup{this};
 
   try {
-    ReadInputs(step.place());
-    frame_.Infer();
+    ReadInputs(step);
+    if (!is_inferred_) Infer();
     KernelContext context(frame_, step, later);
     const bool checks_numbers = flags::check_nan_inf();
     if (checks_numbers) RequireFiniteInputs(frame_);
@@ -168,25 +194,35 @@ void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelCon
   WriteOutputs();
 }
 
-void BoundOp::ReadInputs(Place place) {
+void BoundOp::ReadInputs(Step& step) {
+  const Place place = step.place();
   for (size_t slot = 0; slot < frame_.inputs.size(); ++slot) {
     const InputRules& rules = frame_.schema.inputs[slot].rules;
     for (Argument& input : frame_.inputs[slot]) {
       input.variable->MoveTo(rules.on_host ? CPUPlace() : place);
       if (input.variable->kind() == VarKind::kLoDTensor) {
-        ReadDense(input, rules);
-      } else if (rules.form == Form::kTable || rules.form == Form::kDenseOrTable) {
+        if (!ReadDense(input, rules)) is_inferred_ = false;
+        continue;
+      }
+      is_inferred_ = false;
+      step.EndChain();
+      if (rules.form == Form::kTable || rules.form == Form::kDenseOrTable) {
         ReadTable(input, rules, place);
       } else {
         ReadSparse(input, rules, place);
       }
     }
   }
+}
+
+void BoundOp::Infer() {
   for (auto& slot : frame_.outputs) {
     for (Argument& output : slot) {
       if (output.wanted()) output.meta.kind = output.variable->kind();
     }
   }
+  frame_.Infer();
+  is_inferred_ = infers_from_shapes_;
 }
 
 void BoundOp::WriteOutputs() {

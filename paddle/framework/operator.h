@@ -22,6 +22,8 @@ class BoundOp {
   // On CUDA a bad id may surface only in a later Step::ThrowIfFaulted. An optimizer may leave its
   // work in `later`.
   void Run(Step& step, DenseUpdates* later = nullptr);
+  // Runs the op and calls `then`, which a profile counts as the op's time.
+  void Run(Step& step, FunctionRef<void()> then);
   // Fails as Run would for bad input, but computes nothing.
   void Check(Step& step);
 
@@ -40,12 +42,16 @@ class BoundOp {
  private:
   void WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use,
                   DenseUpdates* later = nullptr);
-  void ReadInputs(Place place);
+  void RunUntimed(Step& step, DenseUpdates* later);
+  void ReadInputs(Step& step);
+  void Infer();
   void WriteOutputs();
   void DropHeldValues();
 
   OpFrame frame_;
   bool lasting_;
+  bool infers_from_shapes_;   // For plain tensors, so that inputs like the last need no inference.
+  bool is_inferred_ = false;  // For the inputs' present types and shapes.
 };
 
 // Fails if one of the ops would apply a rate or a gradient that is not finite. Waits on CUDA.

@@ -9,6 +9,7 @@
 #include "paddle/kernels/math/formulas.h"
 #include "paddle/kernels/math/numbers/axis_tasks.h"
 #include "paddle/kernels/math/numbers/broadcast.h"
+#include "paddle/kernels/math/numbers/chain.h"
 #include "paddle/kernels/math/row_tasks.h"
 #include "paddle/kernels/math/update_rules.h"
 
@@ -57,6 +58,9 @@ class DenseKernels : public NumberKernels<T> {
   // Applies the formula's `Gradient` to each of `at` and its gradient.
   virtual void MapGradient(const UnaryFormula& formula, Span<const T> at, const T* grads,
                            T* out) const = 0;
+
+  // Gives the results of making those calls in turn. The list is on the host.
+  virtual void RunChain(Span<const ChainLink> links) const = 0;
 
   // The products, and then the epilogue. The result may not be empty.
   virtual void Multiply(const Products<T>& products, const Epilogue<T>& then) const = 0;

@@ -2,11 +2,35 @@
 
 #include <algorithm>
 
+#include "paddle/framework/runtime/elementwise_chain.h"
+
 namespace sparsefluid::operators {
+namespace {
+
+// Leaves a call in the kernel's chain, if that is possible and pays. With no layout, nothing is
+// broadcast.
+template <class T, class Formula>
+bool JoinsChain(const KernelContext& c, const Formula& formula, const Tensor& x, const Tensor& y,
+                const Tensor& out, const kernels::Broadcast* layout = nullptr) {
+  if constexpr (std::is_integral_v<T>) {
+    return false;
+  } else {
+    if (c.chain() == nullptr || !ElementwiseChain::Suits(out)) return false;
+    if (x.dtype() != out.dtype() || y.dtype() != out.dtype()) return false;  // The call will fail.
+    if (layout != nullptr && layout->rank > kernels::ChainLink::kMostAxes) return false;
+    const Dims flat{out.numel()};
+    c.chain()->Add(formula, layout != nullptr ? *layout : kernels::Broadcast(flat, flat, flat), x,
+                   y, out);
+    return true;
+  }
+}
+
+}  // namespace
 
 template <class T>
 Tensor NumberMath<T>::Map(const typename Formulas::Unary& formula, const Tensor& x) const {
   Tensor out = New(x.dims());
+  if (JoinsChain<T>(c_, formula, x, x, out)) return out;
   Launch<&Numbers::Map>(formula, x.span<const T>(), out.data<T>());
   return out;
 }
@@ -19,8 +43,9 @@ Tensor NumberMath<T>::Zip(const typename Formulas::Binary& formula, const Tensor
     if (dims[axis] == 1) dims[axis] = y.dims()[axis];
   }
   Tensor out = New(dims);
-  Launch<&Numbers::Zip>(formula, kernels::Broadcast(dims, x.dims(), y.dims()), x.data<T>(),
-                        y.data<T>(), out.data<T>());
+  const kernels::Broadcast layout(dims, x.dims(), y.dims());
+  if (JoinsChain<T>(c_, formula, x, y, out, &layout)) return out;
+  Launch<&Numbers::Zip>(formula, layout, x.data<T>(), y.data<T>(), out.data<T>());
   return out;
 }
 
@@ -28,9 +53,10 @@ template <class T>
 Tensor NumberMath<T>::Expand(const Tensor& x, const Dims& larger) const {
   if (x.dims() == larger) return x;
   Tensor out = New(larger);
-  Launch<&Numbers::Zip>(typename Formulas::Binary(kernels::First{}),
-                        kernels::Broadcast(larger, x.dims(), x.dims()), x.data<T>(), x.data<T>(),
-                        out.data<T>());
+  const typename Formulas::Binary first = kernels::First{};
+  const kernels::Broadcast layout(larger, x.dims(), x.dims());
+  if (JoinsChain<T>(c_, first, x, x, out, &layout)) return out;
+  Launch<&Numbers::Zip>(first, layout, x.data<T>(), x.data<T>(), out.data<T>());
   return out;
 }
 
@@ -62,6 +88,7 @@ template <class T>
 Tensor TensorMath<T>::MapGradient(const kernels::UnaryFormula& formula, const Tensor& at,
                                   const Tensor& grads) const {
   Tensor out = this->New(at.dims());
+  if (JoinsChain<T>(this->c_, kernels::GradientOf{formula}, at, grads, out)) return out;
   this->template Launch<&Dense::MapGradient>(formula, at.span<const T>(), grads.data<T>(),
                                              out.data<T>());
   return out;

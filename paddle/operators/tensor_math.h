@@ -15,7 +15,7 @@ inline void SetCast(KernelContext& c, Key slot, const Tensor& values) {
 }
 
 // What floats and int64 share. Results are new tensors, or an argument itself where there is
-// nothing to do.
+// nothing to do. In a Chainable op, they may be written only by the next KernelContext::Launch.
 template <class T>
 class NumberMath {
  public:

@@ -82,6 +82,7 @@ class Tensor {
   }
 
   bool SharesMemoryWith(const Tensor& other) const;
+  bool is_sole_owner() const { return memory_.use_count() == 1; }
 
   // Makes writing safe, by copying first if anyone else could see it.
   void MakeExclusive();

@@ -28,6 +28,9 @@ class KernelContext : public OpContext {
     step_.Launch(std::move(call));
   }
 
+  // Unless it is null, TensorMath may leave its elementwise calls there.
+  ElementwiseChain* chain() const { return step_.chain(); }
+
   // A LoDTensor, or the value of a SelectedRows with one row for each of its ids.
   static const Tensor& Values(const Argument& input);
   const Tensor& Values(Key slot) const { return Values(In(slot)); }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "paddle/framework/runtime/elementwise_chain.h"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/platform/gpu.h"
 
@@ -92,6 +93,8 @@ void Step::Finish() {
   if (checks_.empty() && !place_.is_cpu()) gpu::Wait();
   ThrowIfFaulted();
 }
+
+void Step::RunChain() { chain_->Run(); }
 
 void Step::ClearFaults() {
   SetBytes(place_, faults_.data(), kernels::FaultCell::kClearByte, sizeof(kernels::FaultCell));

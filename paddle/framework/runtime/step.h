@@ -13,6 +13,8 @@
 
 namespace sparsefluid {
 
+class ElementwiseChain;
+
 // What a range check is about, kept so that a fault can be put into words later.
 struct IdCheck {
   enum Meaning {
@@ -60,9 +62,19 @@ class Step {
   // all that it needs but the kernel's memory.
   template <class Call>
   void Launch(Call call) {
+    if (chain_ != nullptr) RunChain();
     tape_ != nullptr ? void(tape_->emplace_back(std::move(call))) : call();
   }
   void set_tape(Tape* tape) { tape_ = tape; }
+
+  // While there is a chain, elementwise calls may be left in it, and Launch makes those first.
+  ElementwiseChain* chain() const { return chain_; }
+  void set_chain(ElementwiseChain* chain) { chain_ = chain; }
+  // Makes the calls of the chain, if there is one, and goes on without it.
+  void EndChain() {
+    if (chain_ != nullptr) RunChain();
+    chain_ = nullptr;
+  }
 
   // The check's op must live until the next ThrowIfFaulted.
   kernels::FaultSink Watch(const IdCheck& check);
@@ -82,6 +94,7 @@ class Step {
 
  private:
   void ClearFaults();
+  void RunChain();
 
   Place place_;
   const kernels::Backend* backend_ = nullptr;
@@ -89,6 +102,7 @@ class Step {
   Scratch<kernels::FaultCell> faults_;
   std::vector<IdCheck> checks_;
   Tape* tape_ = nullptr;
+  ElementwiseChain* chain_ = nullptr;
 };
 
 }  // namespace sparsefluid

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cuda/dense/chain.cuh"
 #include "paddle/kernels/cuda/launch.cuh"
 #include "paddle/kernels/cuda/parts.cuh"
 #include "paddle/kernels/cuda/row_steps.cuh"
@@ -206,6 +207,8 @@ class CudaDenseKernels final : public CudaNumberKernels<T, DenseKernels<T>> {
     };
     std::visit(map, formula);
   }
+
+  void RunChain(Span<const ChainLink> links) const override { LaunchChain<T>(links); }
 
   void Multiply(const Products<T>& products, const Epilogue<T>& then) const override {
     const Matrix<T> out = products.results();

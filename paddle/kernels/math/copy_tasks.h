@@ -59,7 +59,7 @@ struct ConvertCells {
   }
 };
 
-// narrow[i, j] goes to column columns[i, j] of `wide`. A row's columns must differ.
+// narrow[i, j] goes to column columns[i, j] of `wide`, if it has one. A row's columns must differ.
 template <class T>
 struct ScatterColumns {
   Matrix<const T> narrow;
@@ -68,7 +68,8 @@ struct ScatterColumns {
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
     for (int64_t j = begin; j < end; ++j) {
-      wide.row(i)[columns[i * narrow.width + j]] = narrow.row(i)[j];
+      const int64_t column = columns[i * narrow.width + j];
+      if (0 <= column && column < wide.width) wide.row(i)[column] = narrow.row(i)[j];
     }
   }
 };

@@ -5,13 +5,12 @@
 namespace sparsefluid::operators {
 
 Dims Aligned(const OpContext& c, Key slot) {
-  const int rank = std::max(c.Meta("X").dims.rank(), c.Meta("Y").dims.rank());
-  const Dims& dims = c.Meta(slot).dims;
+  const Dims &x = c.Meta("X").dims, &y = c.Meta("Y").dims, &dims = c.Meta(slot).dims;
+  const int rank = std::max(x.rank(), y.rank());
+  if (dims.rank() == rank && (&dims != &y || x.rank() != rank || y.Fits(x))) return dims;
   const int32_t asked = c.schema().FindAttr("axis") != nullptr ? c.Attr<int32_t>("axis") : -1;
   // Y's trailing 1s do not count, so it can start at a later axis even with X's rank.
-  const bool is_shifted_y = &dims == &c.Meta("Y").dims && c.Meta("X").dims.rank() == rank &&
-                            asked > 0 && !dims.Fits(c.Meta("X").dims);
-  if (dims.rank() == rank && !is_shifted_y) return dims;
+  if (dims.rank() == rank && asked <= 0) return dims;
   const int first = asked == -1 ? rank - dims.rank() : asked;
   Require(first >= 0 && first < rank &&
               dims.Product(std::min(rank - first, dims.rank()), dims.rank()) == 1,
@@ -54,6 +53,7 @@ OpSchema& AddBroadcastOp(OpRegistry& ops, const char* type, const char* doc) {
       .Attr("axis", int32_t{-1}, "Where the operand of lower rank starts; -1 aligns the ends.")
       .PerSample()
       .Replayable()
+      .Chainable()
       .Infer([](InferContext& c) { InferBroadcast(c, {"Y"}, c.dtype()); });
 }
 

@@ -109,6 +109,7 @@ void RegisterBatchNorm(OpRegistry& ops) {
       .IgnoresOutput("SavedVariance")
       .PerSample()
       .Replayable()
+      .Chainable()
       .Infer(InferBatchNorm)
       .FloatKernels<BatchNormKernel>();
   ops.AddGradient("batch_norm",

@@ -78,6 +78,7 @@ struct PointwiseLoss {
         .Output(std::string(Op::kOutput.text()), "Of " + input + "'s shape.")
         .PerSample()
         .Replayable()
+        .Chainable()
         .Infer(Infer)
         .template FloatKernels<Kernel>();
     GradientRules rules{.of = {input}, .reads = {input, label}};

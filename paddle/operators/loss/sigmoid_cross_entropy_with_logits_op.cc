@@ -53,6 +53,7 @@ void RegisterSigmoidCrossEntropyWithLogits(OpRegistry& ops) {
       .Attr("ignore_index", int32_t{-100}, "A label whose elements have no loss.")
       .Attr("normalize", false, "Divides by the number of elements that are not ignored.")
       .Batch(SigmoidCrossEntropyBatchRule)
+      .Chainable()
       .Infer(InferSigmoidCrossEntropy)
       .FloatKernels<LogisticLossKernel>();
   ops.AddGradient("sigmoid_cross_entropy_with_logits", {.of = {"X"}, .reads = {"X", "Label"}})

@@ -36,6 +36,7 @@ void RegisterSquareErrorCost(OpRegistry& ops) {
       .Input("Y", "Of X's shape.")
       .Output("Out", "Of X's shape.")
       .PerSample()
+      .Chainable()
       .Infer(InferSquareErrorCost)
       .FloatKernels<SquareErrorKernel>();
   ops.AddGradient("square_error_cost", {.of = {"X", "Y"}, .reads = {"X", "Y"}})

@@ -46,6 +46,7 @@ void RegisterClip(OpRegistry& ops) {
       .Attr("max", HUGE_VAL, "The upper bound.")
       .PerSample()
       .Replayable()
+      .Chainable()
       .Infer(InferClip)
       .FloatKernels<ClipKernel>();
   ops.AddGradient("clip", {.of = {"X"}, .reads = {"X"}})

@@ -55,6 +55,7 @@ void RegisterMaskedFill(OpRegistry& ops) {
       .Output("Out", "Of X's shape and LoD.")
       .Attr("value", 0.0, "It may be infinite.")
       .PerSample()
+      .Chainable()
       .Infer(InferMaskedFill)
       .FloatKernels<MaskedFillKernel>();
   ops.AddGradient("masked_fill", {.of = {"X"}, .reads = {"Mask"}})

@@ -36,6 +36,7 @@ void RegisterMean(OpRegistry& ops) {
       .Input("X", "Of any shape.")
       .Output("Out", "Of shape [1].")
       .Batch({.kind = BatchRule::kMean})
+      .Chainable()
       .Infer(InferMean)
       .FloatKernels<MeanKernel>();
   ops.AddGradient("mean", {.of = {"X"}}).FloatKernels<MeanGradKernel>();

@@ -99,7 +99,7 @@ struct Reduction {
   static void Register(OpRegistry& ops, const char* type, const char* doc) {
     OpSchema& schema =
         AddReduction(ops, type, doc, Averages ? Elements::kFloat : Elements::kNumber);
-    schema.Batch(BatchRuleOf).Replayable();
+    schema.Batch(BatchRuleOf).Replayable().Chainable();
     if constexpr (Averages) {
       schema.FloatKernels<Kernel>();
     } else {

@@ -55,6 +55,7 @@ void RegisterScale(OpRegistry& ops) {
       .Attr("bias_after_scale", true, "If false, scale * (X + bias).")
       .PerSample()
       .Replayable()
+      .Chainable()
       .Infer(InferScale)
       .Grad(MakeScaleGrad)
       .NumberKernels<ScaleKernel>();

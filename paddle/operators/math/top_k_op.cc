@@ -68,7 +68,7 @@ struct TopKKernel final : OpKernel {
 template <class T>
 struct TopKGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const Tensor columns = Largest<T>(c).columns;
+    const Tensor columns = c.Has("Indices") ? c.Ids("Indices") : Largest<T>(c).columns;
     const Tensor grads = Tensor::Zeros(c.place(), DTypeOf<T>(), c.Meta("X").dims);
     const int last = grads.dims().rank() - 1;
     const kernels::ScatterColumns<T> task{c.Values("Out@GRAD").matrix<const T>(last),
@@ -92,7 +92,10 @@ void RegisterTopK(OpRegistry& ops) {
       .RunTimeSizes("k", "K")
       .Infer(InferTopK)
       .FloatKernels<TopKKernel>();
-  ops.AddGradient("top_k", {.of = {"X"}, .reads = {"X"}}).FloatKernels<TopKGradKernel>();
+  ops.AddGradient("top_k", {.of = {"X"}, .reads = {"X"}})
+      .Input("Indices", "The forward op's. Without them, it searches again.",
+             {.elements = Elements::kIds, .optional = true})
+      .FloatKernels<TopKGradKernel>();
 }
 
 }  // namespace sparsefluid::operators

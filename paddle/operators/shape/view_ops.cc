@@ -109,6 +109,7 @@ OpSchema& AddView(OpRegistry& ops, const char* type, const char* doc,
       .Output("Out", "Keeps X's LoD if it keeps X's rows.")
       .PerSample()
       .Replayable()
+      .Chainable()
       .Infer(infer)
       .KernelForAnyType<SameValuesKernel>();
 }

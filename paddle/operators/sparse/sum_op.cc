@@ -253,6 +253,7 @@ void RegisterSum(OpRegistry& ops) {
       .Ignores({"height_sections"})
       .PerSample()
       .Replayable()
+      .Chainable()
       .Family(OpFamily::kSum)
       .Infer(InferSum)
       .NumberKernels<SumKernel>();

@@ -144,6 +144,18 @@ std::shared_ptr<std::byte> AllocateFromCache(Place place, int64_t bytes) {
   return {block.data, [block](std::byte* /*data*/) { BlockCache::Get().Keep(block); }};
 }
 
+// The C library keeps blocks this small for each thread, so they need neither the cache's lock nor
+// a second allocation for their count of owners.
+constexpr int64_t kMostSmallBytes = 896;
+
+std::shared_ptr<std::byte> AllocateSmall(int64_t bytes) {
+  auto room = static_cast<size_t>(bytes) + static_cast<size_t>(kCacheLine);
+  auto whole = std::make_shared_for_overwrite<std::byte[]>(room);
+  void* start = whole.get();
+  std::align(static_cast<size_t>(kCacheLine), bytes, start, room);
+  return {std::move(whole), static_cast<std::byte*>(start)};
+}
+
 constexpr int64_t kGuardBytes = 256;
 constexpr uint8_t kNanByte = 0xFF;
 
@@ -182,7 +194,9 @@ std::shared_ptr<std::byte> Allocate(Place place, int64_t bytes) {
     return {std::shared_ptr<void>(), arena->Take(bytes)};  // With no owner, it counts no copies.
   }
   bytes_handed_out.fetch_add(bytes, std::memory_order_relaxed);
-  return flags::check_memory() ? AllocateWithGuards(place, bytes) : AllocateFromCache(place, bytes);
+  if (flags::check_memory()) return AllocateWithGuards(place, bytes);
+  const bool is_small = bytes <= kMostSmallBytes && place.is_cpu() && flags::cache_bytes() > 0;
+  return is_small ? AllocateSmall(bytes) : AllocateFromCache(place, bytes);
 }
 
 void CopyBytes(Place to_place, void* to, Place from_place, const void* from, int64_t bytes) {

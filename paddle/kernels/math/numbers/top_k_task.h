@@ -1,4 +1,4 @@
-// The row task behind `top_k`.
+// The row task behind `top_k`. The CPU gets its results another way, in cpu/top_k.cc.
 #pragma once
 
 #include "paddle/base/views.h"
@@ -22,9 +22,19 @@ struct KeepLargest {
   const int64_t* column_of = nullptr;  // If set, the column to give for each entry of `x`.
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t first = i % segments * x.width / segments;
-    const int64_t last = (i % segments + 1) * x.width / segments;
-    Keep(x.row(i / segments) + first, last - first, i);
+    const Span<const T> segment = Segment(i);
+    Keep(segment.data, segment.size, i);
+    Renumber(i);
+  }
+
+  SPARSEFLUID_HOST_DEVICE Span<const T> Segment(int64_t i) const {
+    const int64_t first = StartOf(i % segments);
+    return {x.row(i / segments) + first, StartOf(i % segments + 1) - first};
+  }
+
+  // Turns the columns that were found within segment i into those to give.
+  SPARSEFLUID_HOST_DEVICE void Renumber(int64_t i) const {
+    const int64_t first = StartOf(i % segments);
     for (int64_t at = i * values.width; at < (i + 1) * values.width; ++at) {
       columns[at] += first;
       if (column_of != nullptr) columns[at] = column_of[i / segments * x.width + columns[at]];
@@ -32,6 +42,10 @@ struct KeepLargest {
   }
 
  private:
+  SPARSEFLUID_HOST_DEVICE int64_t StartOf(int64_t segment) const {
+    return segment * x.width / segments;
+  }
+
   SPARSEFLUID_HOST_DEVICE void Keep(const T* row, int64_t width, int64_t i) const {
     const int64_t k = values.width;
     const Heap heap{values.row(i), columns + i * k};
