@@ -36,7 +36,7 @@ compile_in_groups(core)
 precompile_standard_headers(core)
 target_include_directories(core PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(core PRIVATE program_proto Eigen3::Eigen glog::glog gflags Threads::Threads
-                                   nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+                                   nlohmann_json::nlohmann_json simdjson::simdjson ${CMAKE_DL_LIBS})
 if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT SPARSEFLUID_SANITIZE)
   target_compile_options(core PRIVATE -O2)  # It builds sooner, and the time goes in the kernels.
 endif()

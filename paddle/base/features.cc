@@ -134,6 +134,30 @@ bool ReadsAs(std::string_view text, Number& number) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
+// Counts the edges at or below each of some numbers, which lie `stride` apart as their buckets do.
+// The binary searches have no branch on the data, which would be mispredicted half the time, and
+// take each step together, so that their waits overlap.
+template <int Lanes, class Bucket>
+void SearchEdges(const std::vector<double>& edges, const double* numbers, int64_t stride,
+                 Bucket* buckets) {
+  double own[Lanes];
+  size_t found[Lanes] = {};
+#pragma GCC unroll 8
+  for (int lane = 0; lane < Lanes; ++lane) own[lane] = numbers[lane * stride];
+  for (size_t left = edges.size() + 1; left > 1; left -= left / 2) {
+    const double* const middle = &edges[left / 2 - 1];
+#pragma GCC unroll 8
+    for (int lane = 0; lane < Lanes; ++lane)
+      found[lane] += -static_cast<size_t>(middle[found[lane]] <= own[lane]) & (left / 2);
+  }
+#pragma GCC unroll 8
+  for (int lane = 0; lane < Lanes; ++lane) {
+    // A NaN reaches no edge, so its search has found 0.
+    const size_t if_missing = -static_cast<size_t>(std::isnan(own[lane])) & (edges.size() + 1);
+    buckets[lane * stride] = static_cast<Bucket>(found[lane] | if_missing);
+  }
+}
+
 }  // namespace
 
 std::string_view IdIn(std::string_view cell) { return WithoutPointZero(Trimmed(cell)); }
@@ -174,7 +198,10 @@ void IdFeature::AppendBag(std::string_view cell, std::string_view separator,
 IdFeature::Reading IdFeature::Read(std::string_view cell) const {
   if (cell.empty()) return {kMissingKey};
   if (content_ != IdContent::kTimes && IsPlainId(cell)) return {KeyOfText(cell)};
-  if (rule_ != KeyRule::kUnstated) return ReadByRule(cell, rule_);
+  return rule_ != KeyRule::kUnstated ? ReadByRule(cell, rule_) : ReadByEveryRule(cell);
+}
+
+[[gnu::noinline]] IdFeature::Reading IdFeature::ReadByEveryRule(std::string_view cell) const {
   const Reading newest = ReadByRule(cell, KeyRule::kVersion3);
   const bool agree = newest.key == ReadByRule(cell, KeyRule::kVersion1).key &&
                      IdIn(cell) == IdIn(cell, KeyRule::kVersion2);
@@ -265,12 +292,19 @@ NumberFeature::NumberFeature(std::string_view name_space, std::vector<double> ed
 int64_t NumberFeature::KeyOf(double number) const { return KeyOfBucket(BucketOf(number)); }
 
 size_t NumberFeature::BucketOf(double number) const {
-  // A binary search with no branch on the data, which would be mispredicted half the time.
   size_t bucket = 0;
-  for (size_t left = edges_.size() + 1; left > 1; left -= left / 2) {
-    bucket += static_cast<size_t>(edges_[bucket + left / 2 - 1] <= number) * (left / 2);
-  }
-  return std::isnan(number) ? edges_.size() + 1 : bucket;
+  SearchEdges<1>(edges_, &number, 0, &bucket);
+  return bucket;
+}
+
+void NumberFeature::BucketsOf(Matrix<const double> numbers, uint16_t* buckets) const {
+  constexpr int kLanes = 8;
+  const int64_t stride = numbers.width;
+  int64_t row = 0;
+  for (; row + kLanes <= numbers.rows; row += kLanes)
+    SearchEdges<kLanes>(edges_, numbers.row(row), stride, buckets + row * stride);
+  for (; row < numbers.rows; ++row)
+    SearchEdges<1>(edges_, numbers.row(row), stride, buckets + row * stride);
 }
 
 int64_t NumberFeature::KeyOf(std::string_view cell) const {

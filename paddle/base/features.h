@@ -4,6 +4,7 @@
 
 #include "paddle/base/function_ref.h"
 #include "paddle/base/hash_keys.h"
+#include "paddle/base/views.h"
 
 namespace sparsefluid {
 
@@ -65,6 +66,7 @@ class IdFeature {
  private:
   int64_t KeyOfText(std::string_view text) const;
   Reading ReadByRule(std::string_view cell, KeyRule rule) const;
+  Reading ReadByEveryRule(std::string_view cell) const;
 
   KeyHasher hash_;
   KeyRule rule_;
@@ -89,6 +91,9 @@ class NumberFeature {
 
   // KeyOf in two steps. A missing number has a bucket too, the last.
   size_t BucketOf(double number) const;
+  // Finds the buckets of the first column of `numbers`, and writes them as far apart as its rows
+  // are. There must be at most 65,536 buckets.
+  void BucketsOf(Matrix<const double> numbers, uint16_t* buckets) const;
   int64_t KeyOfBucket(size_t bucket) const { return bucket_keys_[bucket]; }
   size_t bucket_count() const { return bucket_keys_.size(); }
 

@@ -1,6 +1,7 @@
 #include "paddle/data/cells.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
@@ -114,6 +115,24 @@ double Cells::Number(int64_t row) const {
   return IsWhole(At<float>(i)) ? At<float>(i) : ParseNumber(Written(buffer, At<float>(i)));
 }
 
+// Nulls are often scattered, so no branch depends on them.
+template <class T>
+void Cells::NumbersOfType(int64_t first, Matrix<double> out) const {
+  constexpr auto kBitsOfNan = std::bit_cast<uint64_t>(std::numeric_limits<double>::quiet_NaN());
+  for (int64_t row = 0, i = first + offset_; row < out.rows; ++row, ++i) {
+    const uint64_t kept = static_cast<uint64_t>(IsNull(i)) - 1;
+    const auto bits = std::bit_cast<uint64_t>(static_cast<double>(At<T>(i)));
+    *out.row(row) = std::bit_cast<double>((bits & kept) | (kBitsOfNan & ~kept));
+  }
+}
+
+void Cells::Numbers(int64_t first, Matrix<double> out) const {
+  if (kind_ == Kind::kDouble) return NumbersOfType<double>(first, out);
+  if (kind_ == Kind::kInteger && integer_format_ == 'l') return NumbersOfType<int64_t>(first, out);
+  if (kind_ == Kind::kInteger && integer_format_ == 'i') return NumbersOfType<int32_t>(first, out);
+  for (int64_t row = 0; row < out.rows; ++row) *out.row(row) = Number(first + row);
+}
+
 bool Cells::IsRoundedNumber(double number) {
   return std::isfinite(number) && std::abs(number) >= 0x1p53;
 }
@@ -140,8 +159,6 @@ std::string_view Cells::AnyText(int64_t row, Buffer& buffer) const {
   const int64_t i = row + offset_;
   if (IsNull(i)) return {};
   switch (kind_) {
-    case Kind::kStrided:
-      return At<std::string_view>(i * stride_);
     case Kind::kLargeText:
       return TextAt<int64_t>(i);
     case Kind::kTextView:

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "paddle/base/views.h"
 #include "paddle/data/arrow.h"
 
 namespace sparsefluid::data {
@@ -19,6 +20,11 @@ class Cells {
   // Throws for any other type. `first` is the offset of a struct that the array is in.
   Cells(const ArrowSchema& schema, const ArrowArray& array, int64_t first = 0);
   Cells(const std::string_view* first, int64_t stride) : data_(first), stride_(stride) {}
+  // Lists, of which each has the items from its offset to the next.
+  Cells(const int64_t* offsets, Cells items)
+      : kind_(Kind::kLargeList),
+        data_(offsets),
+        child_(std::make_shared<Cells>(std::move(items))) {}
 
   // As a cell of that type has it.
   static std::string_view TextOf(double number, Buffer& buffer);
@@ -26,6 +32,7 @@ class Cells {
   // Empty for a null. Not for a list.
   std::string_view Text(int64_t row, Buffer& buffer) const {
     const int64_t i = row + offset_;
+    if (kind_ == Kind::kStrided) return At<std::string_view>(i * stride_);
     if (kind_ != Kind::kText) return AnyText(row, buffer);
     return IsNull(i) ? std::string_view() : TextAt<int32_t>(i);
   }
@@ -35,6 +42,8 @@ class Cells {
   }
   // NaN for a null. Requires has_numbers().
   double Number(int64_t row) const;
+  // Writes the numbers of the rows from `first` on to the first column of `out`.
+  void Numbers(int64_t first, Matrix<double> out) const;
 
   bool has_floats() const {
     return kind_ == Kind::kDictionary ? child_->has_floats() : kind_ >= Kind::kFloat;
@@ -74,6 +83,8 @@ class Cells {
     return {static_cast<const char*>(more_[0]) + At<Offset>(i),
             static_cast<size_t>(At<Offset>(i + 1) - At<Offset>(i))};
   }
+  template <class T>
+  void NumbersOfType(int64_t first, Matrix<double> out) const;
   template <class Use>
   auto WithInteger(int64_t i, Use use) const;
   static bool BitAt(const void* bits, int64_t i) {

@@ -38,6 +38,10 @@ std::optional<double> YesOrNo(std::string_view cell) {
   return word == "yes" || word == "no" ? std::optional(word == "yes" ? 1.0 : 0.0) : std::nullopt;
 }
 
+Remark RemarkOnHuge(double number) {
+  return std::isinf(number) ? Remark::kUnreadable : Remark::kHuge;
+}
+
 double NumberIn(const Cells& cells, int64_t row, Role role, KeyRule rule,
                 FunctionRef<void(Remark)> note) {
   if (cells.has_numbers()) return cells.Number(row);
@@ -228,6 +232,14 @@ void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double
                                int64_t first, Remarks& remarks) const {
   const Recipe::Column& about = recipe_.columns[column];
   const Role role = about.role;
+  if (role == Role::kNumber && about.position_edges.empty() && cells.has_numbers()) {
+    cells.Numbers(first, out);
+    for (int64_t i = 0; cells.has_floats() && i < out.rows; ++i) {
+      if (std::abs(*out.row(i)) > kLargest)
+        remarks.Add(column, RemarkOnHuge(*out.row(i)), first + i);
+    }
+    return;
+  }
   const int64_t width = WidthOf(about);
   const bool is_list = cells.is_list();
   const Cells& items = is_list ? cells.items() : cells;
@@ -240,8 +252,7 @@ void SampleReader::ReadNumbers(int64_t column, const Cells& cells, Matrix<double
       const double number = out.row(row - first)[at] =
           begin + at < end ? NumberIn(items, begin + at, role, recipe_.key_rule, note)
                            : std::numeric_limits<double>::quiet_NaN();
-      if (std::abs(number) > kLargest)
-        note(std::isinf(number) ? Remark::kUnreadable : Remark::kHuge);
+      if (std::abs(number) > kLargest) note(RemarkOnHuge(number));
       if (role == Role::kNumber) continue;
       if (std::isnan(number)) note(Remark::kMissing);
       if (role == Role::kWeight && number < 0) note(Remark::kNegative);
@@ -320,9 +331,12 @@ IdFault SampleReader::ForEachItem(int64_t column, const Cells& cells, int64_t ro
 
 void SampleReader::Bucket(Span<const double> numbers, uint16_t* buckets) const {
   const int64_t width = std::ssize(buckets_);
-  for (int64_t first = 0; width > 0 && first + width <= numbers.size; first += width) {
-    for (int64_t at = 0; at < width; ++at) {
-      buckets[first + at] = static_cast<uint16_t>(buckets_[at].BucketOf(numbers[first + at]));
+  const int64_t rows = width > 0 ? numbers.size / width : 0;
+  for (int64_t first = 0; first < rows; first += kRowsInTile) {
+    const int64_t count = std::min(kRowsInTile, rows - first);
+    for (int64_t at = first * width; const NumberFeature& feature : buckets_) {
+      feature.BucketsOf({numbers.data + at, count, width}, buckets + at);
+      ++at;
     }
   }
 }

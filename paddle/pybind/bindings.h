@@ -24,6 +24,8 @@ auto WithoutGil(const Call& call) {
   return call();
 }
 
+inline nb::bytes BytesOf(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
 // A message may quote a damaged file, and so need not be UTF-8.
 inline nb::object LenientText(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
@@ -61,5 +63,6 @@ void BindCheckpoints(nb::module_& m);
 void BindCompactModels(nb::module_& m);
 void BindScoring(nb::module_& m);
 void BindRecommending(nb::module_& m);
+void BindRequests(nb::module_& m);
 
 }  // namespace sparsefluid::pybind

@@ -24,8 +24,6 @@ using Names = std::vector<std::string>;
 using Parts = std::map<std::string, nb::bytes>;
 using Widths = std::map<std::string, int64_t>;
 
-nb::bytes BytesOf(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
 std::pair<Parts, Widths> ToPython(const ModelParts& all) {
   Parts parts;
   for (const auto& [name, bytes] : all.parts) parts.emplace(name, BytesOf(bytes));

@@ -81,6 +81,7 @@ NB_MODULE(_native, m) {
   BindCompactModels(m);
   BindScoring(m);
   BindRecommending(m);
+  BindRequests(m);
 }
 
 }  // namespace sparsefluid::pybind

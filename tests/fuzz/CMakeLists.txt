@@ -1,6 +1,6 @@
 # Always compiled, so that they keep up with the library. Only the `fuzz` preset links them.
 add_library(fuzz_entry OBJECT entry.cc)
-foreach(reader compact delimited ids json_lines program selected_rows slot_text tensor)
+foreach(reader compact delimited ids json_lines program request selected_rows slot_text tensor)
   if(SPARSEFLUID_SANITIZE MATCHES fuzzer)
     add_executable(fuzz_${reader} ${reader}.cc)
     target_link_libraries(fuzz_${reader} PRIVATE fuzz_entry sparsefluid)

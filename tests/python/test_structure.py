@@ -100,6 +100,7 @@ def test_no_source_folder_has_too_many_units():
     [
         (r"\.pb\.h|protobuf", "io"),
         ("^nlohmann", "io data"),
+        ("^simdjson", "serving"),
         ("^mpi", "distributed"),
         ("^nanobind", "pybind"),
         ("^cub/", "kernels"),

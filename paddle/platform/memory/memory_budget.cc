@@ -31,18 +31,21 @@ class Reservations {
     const std::lock_guard lock(mutex_);
     const auto before = mappings_.extract(old);
     mappings_[data] = {bytes, before ? before.mapped().written : 0};
+    reserved_bytes_ += bytes - (before ? before.mapped().bytes : 0);
   }
 
   void Forget(std::byte* data) {
     const std::lock_guard lock(mutex_);
-    mappings_.erase(data);
+    if (const auto gone = mappings_.extract(data)) reserved_bytes_ -= gone.mapped().bytes;
   }
 
-  int64_t UnwrittenBytes() {
+  // Counting the pages takes a system call for each mapping, and a model may have thousands. So
+  // they are counted only if the mappings might not fit.
+  bool UnwrittenPagesFitIn(int64_t room) {
     const std::lock_guard lock(mutex_);
-    int64_t total = 0;
-    for (auto& [data, mapping] : mappings_) total += UnwrittenBytesOf(data, mapping);
-    return total;
+    if (reserved_bytes_ <= room) return true;
+    for (auto& [data, mapping] : mappings_) room -= UnwrittenBytesOf(data, mapping);
+    return room >= 0;
   }
 
  private:
@@ -69,6 +72,7 @@ class Reservations {
 
   std::mutex mutex_;
   std::map<std::byte*, Mapping> mappings_;
+  int64_t reserved_bytes_ = 0;  // The sum of the mappings' sizes.
 };
 
 }  // namespace
@@ -76,7 +80,7 @@ class Reservations {
 bool CanFill(int64_t bytes, int64_t margin) {
   static std::atomic<int64_t> unchecked_bytes = 0;
   if ((unchecked_bytes += bytes) < kBytesBetweenChecks) return true;
-  const bool can_fill = bytes + Reservations::Get().UnwrittenBytes() + margin <= SpareMemory();
+  const bool can_fill = Reservations::Get().UnwrittenPagesFitIn(SpareMemory() - bytes - margin);
   // After a refusal, even a small request is checked.
   unchecked_bytes = can_fill ? 0 : kBytesBetweenChecks;
   return can_fill;

@@ -188,10 +188,7 @@ void BindScoring(nb::module_& m) {
            [](const ModelFollower& self) {
              return std::static_pointer_cast<const compact::Version>(self.current());
            })
-      .def("problem", [](const ModelFollower& self) {
-        const std::string problem = self.problem();
-        return nb::bytes(problem.data(), problem.size());
-      });
+      .def("problem", [](const ModelFollower& self) { return BytesOf(self.problem()); });
   m.def("require_same_interface", serving::RequireSameInterface);
   nb::class_<Scores>(m, "Scores")
       .def_ro("values", &Scores::values,
@@ -201,6 +198,7 @@ void BindScoring(nb::module_& m) {
       .def_ro("unknown_ids", &Scores::unknown_ids)
       .def_ro("has_remarks", &Scores::has_remarks)
       .def_ro("idle_columns", &Scores::idle_columns);
+  const nb::class_<ServedModel> model(m, "ServedModel");
   nb::class_<ScoringVersion>(m, "ServedVersion")
       .def(
           "__init__",
@@ -213,6 +211,9 @@ void BindScoring(nb::module_& m) {
       .def_prop_ro("version", [](const ScoringVersion& self) { return self.version(); })
       .def_prop_ro(
           "program", [](const ScoringVersion& self) { return &self.program(); },
+          nb::rv_policy::reference_internal)
+      .def_prop_ro(
+          "model", [](const ScoringVersion& self) { return &self.model(); },
           nb::rv_policy::reference_internal)
       .def("score_dicts", &ScoringVersion::ScoreDicts)
       .def("score_quietly", &ScoringVersion::ScoreQuietly,

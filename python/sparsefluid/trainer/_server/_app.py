@@ -13,7 +13,13 @@ from typing import Any, TypeAlias
 from prometheus_client import CONTENT_TYPE_LATEST
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import Following, ModelFollower, holds_compact_model, part_of_file
+from sparsefluid._runtime._data import (
+    Following,
+    ModelFollower,
+    Refusal,
+    holds_compact_model,
+    part_of_file,
+)
 
 from .._errors import InputError, InputWarning
 from .._models._saved import RECIPE
@@ -22,7 +28,7 @@ from ._exchanges import Content, Exchange, Message, Receive, Room, Send
 from ._monitoring import Damage, count_request, metrics_page
 from ._predictions import Predictions
 from ._programs import LoadedProgram, ProgramRuns
-from ._requests import NeedsAThread, NeedsATurn, Post, Posted, Refusal
+from ._requests import NeedsAThread, NeedsATurn, Post, Posted
 from ._searches import Searches
 
 # Each has the `following` of its model, its `posts` by path, and `about`, for /model.
@@ -65,8 +71,8 @@ class Application:
             try:
                 content = await self._content_of(scope, exchange, headers)
             except Exception as error:
-                refusal = _as_refusal(error)
-                status, content = refusal.status, _as_json({"error": str(refusal)[:_LONGEST_ERROR]})
+                status, message = _as_refusal(error).args
+                content = _as_json({"error": message[:_LONGEST_ERROR]})
             await exchange.respond(status, headers, content)
         if scope["path"] in self._posts:
             count_request(status, time.perf_counter() - started)
@@ -94,9 +100,8 @@ class Application:
         """Raises only errors that hold no frames, which would keep the parsed request alive."""
         version = self._following.value.version
         try:
-            if isinstance(answer := post(posted), dict):
-                return _as_json(answer)
-            return answer if posted.has_turn else b"".join(answer)
+            answer = post(posted)
+            return answer if isinstance(answer, bytes) or posted.has_turn else b"".join(answer)
         except (NeedsAThread, NeedsATurn) as need:
             failure: Exception = type(need)()
         except Exception as error:
@@ -137,7 +142,7 @@ def _is_of_kind(error: Exception, kind: fluid.ErrorKind) -> bool:
 
 def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
-        return Refusal(error.status, str(error))
+        return Refusal(*error.args)
     if isinstance(error, InputError | UnicodeError | RecursionError):
         return Refusal(422, str(error))
     _log.error("a request failed: %s: %.*s", type(error).__name__, _LONGEST_ERROR, error)

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
+from sparsefluid._runtime._data import Refusal
+
 from ._connections import Connection
-from ._requests import MOST_BYTES, SMALL_BYTES, NeedsAThread, NeedsATurn, Posted, Refusal
+from ._requests import MOST_BYTES, SMALL_BYTES, NeedsAThread, NeedsATurn, Posted
 
 Message: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]

@@ -1,24 +1,31 @@
 """The server's answer to /predict for a program that has no recipe, and so takes its feeds."""
 
+import json
 import math
-import re
 from collections import Counter
-from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import sparsefluid as fluid
-from sparsefluid._runtime._data import Array, Following, ServedVersion, VarDesc, Version, as_int64
+from sparsefluid._runtime._data import (
+    Array,
+    Following,
+    JsonValue,
+    Refusal,
+    ServedVersion,
+    VarDesc,
+    Version,
+    json_of,
+)
 
 from ._monitoring import count_rows
-from ._requests import MOST_RESULTS, MOST_ROWS, Post, Posted, Refusal
+from ._requests import MOST_RESULTS, MOST_ROWS, Post, Posted
 
 _FORM = '{"feeds": {"NAME": [...], ...}}'
 _BYTES_OF_A_NUMBER = 24
 _MOST_WORK_BYTES = 512 << 20
 _WORK_BYTES_FOR_ONE = 64  # So many bytes of a run cost about as much as a byte of JSON.
-_DIGITS = re.compile(r"-?[0-9]{1,20}")
 
 
 class _Extent(NamedTuple):
@@ -67,9 +74,9 @@ class ProgramRuns:
         loaded = self.following.value
         return {"feeds": _described(loaded.feeds), "targets": _described(loaded.targets)}
 
-    def _predict(self, posted: Posted) -> dict[str, Any]:
+    def _predict(self, posted: Posted) -> bytes:
         loaded = self.following.value
-        feeds, extent = _feeds_in(posted.parsed(), loaded.feeds)
+        feeds, extent = _feeds_in(JsonValue(posted.body), loaded.feeds)
         work, results = loaded.work.at(extent), loaded.answer.at(extent)
         if work > _MOST_WORK_BYTES:
             raise Refusal(413, f"a run may take up to {_MOST_WORK_BYTES >> 20} MiB; send less")
@@ -83,11 +90,10 @@ class ProgramRuns:
             raise Refusal(422, str(error)) from None
         parts = [it if isinstance(it, tuple) else (it,) for it in fetched]
         _expect_numbers(posted, sum(values.size for values, *_ in parts))
-        targets = {
-            name: _nested(name, *it) for name, it in zip(loaded.program.fetches, parts, strict=True)
-        }
+        named = zip(loaded.program.fetches, parts, strict=True)
+        targets = b", ".join({name: _field_of(name, *it) for name, it in named}.values())
         count_rows(extent.rows, 0, 0)
-        return {"targets": targets, "version": loaded.version.number}
+        return b'{"targets": {%b}, "version": %d}\n' % (targets, loaded.version.number)
 
 
 def _described(variables: dict[str, VarDesc]) -> dict[str, Any]:
@@ -103,11 +109,12 @@ def _expect_numbers(posted: Posted, count: int) -> None:
     posted.expect(count * _BYTES_OF_A_NUMBER)
 
 
-def _feeds_in(request: Any, declared: dict[str, VarDesc]) -> tuple[list[Any], _Extent]:
+def _feeds_in(request: JsonValue, declared: dict[str, VarDesc]) -> tuple[list[Any], _Extent]:
     """Returns the feeds in the program's order, as `ServedProgram.run` takes them."""
-    given = request.get("feeds") if isinstance(request, dict) and len(request) == 1 else None
-    if not isinstance(given, dict):
+    fields = request.fields() if request.type is dict else {}
+    if list(fields) != ["feeds"] or fields["feeds"].type is not dict:
         raise Refusal(400, f"the request must be {_FORM}, with the feeds {list(declared)}")
+    given = fields["feeds"].fields()
     if unknown := [name for name in given if name not in declared]:
         problem = f"the program has no feed {unknown[0][:80]!r}"
         raise Refusal(422, f"{problem}; its feeds are {list(declared)}")
@@ -115,66 +122,15 @@ def _feeds_in(request: Any, declared: dict[str, VarDesc]) -> tuple[list[Any], _E
         raise Refusal(422, f"the request lacks the feeds {lacking}")
     feeds, extent = [], _Extent(0, 0, 0)
     for name, var in declared.items():
-        try:
-            feed, own = _feed(given[name], var)
-        except (ValueError, OverflowError) as error:
-            raise Refusal(422, f'the feed "{name}": {error}') from None
+        if (rows := given[name]).type is list and rows.size > MOST_ROWS:
+            raise Refusal(413, f"{name!r} may have up to {MOST_ROWS:,} rows")
+        feed, items, longest = rows.to_feed(var)
         feeds.append(feed)
-        extent = _Extent(*map(max, extent, own))
+        extent = _Extent(*map(max, extent, (rows.size, items, longest)))
     return feeds, extent
 
 
-def _feed(rows: Any, var: VarDesc) -> tuple[Any, _Extent]:
-    """Takes one level of lists for each level of the LoD, and then one for each dimension."""
-    if type(rows) is not list:
-        raise ValueError("it must be a list, with an entry for each row")
-    if len(rows) > MOST_ROWS:
-        raise Refusal(413, f"{var.name!r} may have up to {MOST_ROWS:,} rows")
-    items, levels, longest = rows, [], 0
-    for _ in range(var.lod_level):
-        if set(map(type, items)) - {list}:
-            raise ValueError(f"it has lod_level {var.lod_level}, so each row must be a list")
-        lengths = [0, *map(len, items)]
-        levels.append(np.cumsum(lengths))
-        items, longest = list(chain.from_iterable(items)), max(longest, *lengths)
-    shape = [len(items)]
-    for declared in var.shape[1:]:
-        if items and type(items[0]) is not list:
-            break
-        shape.append(len(items[0]) if items else max(declared, 0))
-        if any(type(item) is not list or len(item) != shape[-1] for item in items):
-            raise ValueError(f"its lists differ in length, but its shape is {var.shape}")
-        items = list(chain.from_iterable(items))
-        longest = max(longest, shape[-1] if declared < 0 else 0)
-    values = (_floats(items, var.dtype) if "float" in var.dtype else _ids(items)).reshape(shape)
-    return (values, *levels) if levels else values, _Extent(len(rows), shape[0], longest)
-
-
-def _floats(items: list[Any], dtype: str) -> Array:
-    if set(map(type, items)) - {int, float}:
-        odd = next(item for item in items if type(item) not in (int, float))
-        raise ValueError(f"it must hold numbers, and not {odd!r:.80}")
-    with np.errstate(over="ignore"):
-        values = np.array(items, dtype)
-    if not (is_finite := np.isfinite(values)).all():
-        raise ValueError(f"{items[is_finite.argmin()]!r:.80} is not a finite {dtype}")
-    return values
-
-
-def _ids(items: list[Any]) -> Array:
-    """Takes digits in quotes too, since JavaScript's numbers cannot hold every id."""
-    if set(map(type, items)) - {int}:
-        for item in items:
-            if type(item) is not int and not (type(item) is str and _DIGITS.fullmatch(item)):
-                raise ValueError(f"it must hold integers, and not {item!r:.80}")
-        items = list(map(int, items))
-    return as_int64(items, "its integers")
-
-
-def _nested(name: str, values: Array, *levels: Array) -> list[Any]:
+def _field_of(name: str, values: Array, *levels: Array) -> bytes:
     if not np.isfinite(values).all():
         raise Refusal(422, f'the target "{name}" is not finite for these feeds')
-    items: list[Any] = values.tolist()
-    for offsets in reversed(levels):
-        items = [items[begin:end] for begin, end in pairwise(offsets.tolist())]
-    return items
+    return json.dumps(name).encode() + b": " + json_of(values, list(levels))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from sparsefluid._runtime._data import Following
+from sparsefluid._runtime._data import Following, JsonValue, Refusal, json_of
 from sparsefluid.features import MISSING
 
 from .._dataset._entities import Kind
@@ -16,6 +16,7 @@ from .._reading._frames import flattened
 from .._reading._samples import Integers
 from .._using._opening import Loaded
 from .._using._recommender import BYTES_OF_A_SCORE, Found, Named, Recommender, require_good_k, spans
+from .._using._scorer import Scorer
 from .._using._sides import named_from
 from ._monitoring import count_rows
 from ._predictions import Predictions
@@ -23,7 +24,6 @@ from ._requests import (
     MOST_RESULTS,
     Answer,
     Posted,
-    Refusal,
     require_few_features,
     require_no_objects_in_lists,
 )
@@ -37,6 +37,16 @@ class Searches(Predictions):
         super().__init__(following)
         self.posts |= {"/recommend": self._recommend, "/similar": self._similar}
 
+    def _score(
+        self, scorer: Scorer, rows: JsonValue, shared: JsonValue | None
+    ) -> tuple[bytes, int, int]:
+        pairs, common = self._reader.as_dicts(rows, shared)
+        require_few_features(scorer.recipe, [*pairs, common])
+        scored = scorer.predict(pairs, common, by_name=True)
+        if not (is_finite := np.isfinite(scored.values)).all():
+            raise Refusal(422, f"row {is_finite.argmin() + 1} has values too large to score")
+        return json_of(scored.values, []), scored.ids, scored.unknown_ids
+
     def _recommend(self, posted: Posted) -> Answer:
         form = '{"users": [...]}, perhaps with "k": N and "items": [...]'
         return self._search(posted, "user", posted.fields("users", {"k": str, "items": list}, form))
@@ -45,8 +55,9 @@ class Searches(Predictions):
         form = '{"items": [...]}, perhaps with "k": N'
         return self._search(posted, "item", posted.fields("items", {"k": str}, form))
 
-    def _search(self, posted: Posted, kind: Kind, request: dict[str, Any]) -> Answer:
+    def _search(self, posted: Posted, kind: Kind, fields: dict[str, JsonValue]) -> Answer:
         """Gives a long answer in pieces, since a million ids' text may not fit in memory."""
+        request = {name: fields.pop(name).to_python() for name in list(fields)}
         loaded, k, listed = self.following.value, _k_of(request), f"{kind}s"
         recommender, count = loaded.recommender, len(request[listed])
         if k * count > MOST_RESULTS:
@@ -56,7 +67,7 @@ class Searches(Predictions):
         has_candidates = kind == "user" and request.get("items") is not None
         if not has_candidates and (few := recommender.find_quickly(kind, request[listed], k)):
             count_rows(count, count, few.unknown)
-            return {"items": few.items, "scores": few.scores} | more
+            return json.dumps({"items": few.items, "scores": few.scores} | more).encode() + b"\n"
 
         posted.expect_long_work()
         asked, among = _named(recommender, kind, request.pop(listed)).entities, None
@@ -85,7 +96,7 @@ def _named(recommender: Recommender, kind: Kind, entries: list[Any]) -> Named:
 def _k_of(request: dict[str, Any]) -> int:
     """Returns the request's k, which like every number is parsed as text."""
     given = _USUAL_K if request.get("k") is None else request["k"]
-    return require_good_k(int(given) if given.isdecimal() and len(given) < 20 else given)
+    return require_good_k(int(given) if str(given).isdecimal() and len(given) < 20 else given)
 
 
 def _bytes_of_lists(found: Found) -> Integers:
@@ -96,15 +107,17 @@ def _bytes_of_lists(found: Found) -> Integers:
 
 
 def _pieces_of(found: Found, sizes: Integers, more: dict[str, Any]) -> Iterator[bytes]:
-    def lists(values_in: Callable[[slice], list[Any]]) -> Iterator[bytes]:
+    def lists(json_in: Callable[[slice, Integers], bytes]) -> Iterator[bytes]:
         for span in spans(sizes, _BYTES_IN_A_PIECE):
             own = found.offsets[span.start : span.stop + 1]
-            values, bounds = values_in(slice(own[0], own[-1])), (own - own[0]).tolist()
-            text = json.dumps([values[begin:end] for begin, end in itertools.pairwise(bounds)])
-            yield (", " * (span.start > 0) + text[1:-1]).encode()
+            yield b", " * (span.start > 0) + json_in(slice(own[0], own[-1]), own - own[0])[1:-1]
+
+    def items_in(part: slice, offsets: Integers) -> bytes:
+        ids, bounds = found.ids.take(found.numbers[part]).to_pylist(), offsets.tolist()
+        return json.dumps([ids[begin:end] for begin, end in itertools.pairwise(bounds)]).encode()
 
     yield b'{"items": ['
-    yield from lists(lambda part: found.ids.take(found.numbers[part]).to_pylist())
+    yield from lists(items_in)
     yield b'], "scores": ['
-    yield from lists(lambda part: found.scores[part].tolist())
+    yield from lists(lambda part, offsets: json_of(found.scores[part], [offsets]))
     yield b"], " + json.dumps(more).encode()[1:] + b"\n"

@@ -93,7 +93,7 @@ def test_an_inference_model_is_served_with_ragged_targets(exe):
         for rows, status, message in [
             ([["1"] * 200], 422, "must hold numbers, and not '1'"),
             ([[1e39] * 200], 422, "1e+39 is not a finite float32"),
-            ([[np.nan] * 200], 422, "nan is not a finite float32"),
+            ([[np.nan] * 200], 422, "NaN is not a finite float32"),
             ([[1000] * 200], 422, "is not finite for these feeds"),
             ([[0] * 200] * 5001, 413, "up to 1,000,000 numbers"),
         ]:

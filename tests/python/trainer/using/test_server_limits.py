@@ -50,7 +50,7 @@ def requests_to_a_ranker():
 
     yield "long names", [ROW | {"n" * 100_000: dict.fromkeys(range(4000), 0)}], 422
     yield "a long name", [ROW | {"n" * 1025: 0}], 422
-    yield "too deep", [ROW | nested(0, 70)], 422
+    yield "too deep", [ROW | nested(0, 70)], 400
     yield "too many values", [ROW | {"seen": [1] * 3_000_000}], 413
     yield "too many lists", [ROW | {"seen": [[]] * 500_000}], 413
     shared = {"tags": "a|" * 60_000}
