@@ -4,7 +4,6 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -38,6 +37,17 @@ std::optional<double> YesOrNo(std::string_view cell) {
   return word == "yes" || word == "no" ? std::optional(word == "yes" ? 1.0 : 0.0) : std::nullopt;
 }
 
+// Reads a short run of digits, which is the usual number. Returns -1 for any other text.
+int64_t CountIn(std::string_view cell) {
+  if (cell.size() > std::numeric_limits<double>::digits10) return -1;
+  int64_t count = 0;
+  for (const char c : cell) {
+    if (c < '0' || c > '9') return -1;
+    count = count * 10 + (c - '0');
+  }
+  return count;
+}
+
 Remark RemarkOnHuge(double number) {
   return std::isinf(number) ? Remark::kUnreadable : Remark::kHuge;
 }
@@ -47,10 +57,8 @@ double NumberIn(const Cells& cells, int64_t row, Role role, KeyRule rule,
   if (cells.has_numbers()) return cells.Number(row);
   Cells::Buffer buffer;
   const std::string_view cell = cells.Text(row, buffer);
-  uint32_t count = 0;  // The usual case.
-  const auto [end, error] = std::from_chars(cell.begin(), cell.end(), count);
-  if (error == std::errc() && end == cell.end()) return count;
   if (cell.empty()) return std::numeric_limits<double>::quiet_NaN();
+  if (const int64_t count = CountIn(cell); count >= 0) return static_cast<double>(count);
   const std::string_view text = IdIn(cell);
   double number = ParseNumber(cell);
   if (std::isinf(number) && rule == KeyRule::kVersion3) {

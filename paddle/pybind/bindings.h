@@ -64,5 +64,6 @@ void BindCompactModels(nb::module_& m);
 void BindScoring(nb::module_& m);
 void BindRecommending(nb::module_& m);
 void BindRequests(nb::module_& m);
+void BindSharedCounters(nb::module_& m);
 
 }  // namespace sparsefluid::pybind

@@ -82,6 +82,7 @@ NB_MODULE(_native, m) {
   BindScoring(m);
   BindRecommending(m);
   BindRequests(m);
+  BindSharedCounters(m);
 }
 
 }  // namespace sparsefluid::pybind

@@ -1,6 +1,7 @@
 #include "paddle/serving/served_model.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "paddle/executor/compact_model.h"
 #include "paddle/kernels/math/ids.h"
@@ -33,16 +34,28 @@ int64_t RowsInTile(const data::SampleReader& reader, const compact::Version& ver
   return std::clamp<int64_t>(kNumbersInTile / (fields * width), 1, kMostRowsInTile);
 }
 
-// For one column of `keys`, and of the `slots` that go with them.
-void Count(Matrix<const int64_t> keys, const int64_t* slots, int64_t column,
-           Request::Tally& tally) {
-  Request::Tally found;
+// For one column of `keys`, and of the `slots` that go with them. Returns how many ids it adds.
+int64_t Count(Matrix<const int64_t> keys, const int64_t* slots, int64_t column,
+              Request::Tally& tally) {
+  int64_t missing = 0, without_slot = 0;  // A missing id has no slot either.
   for (int64_t at = column; at < keys.rows * keys.width; at += keys.width) {
-    const int is_id = keys.data[at] != kMissingKey ? 1 : 0;
-    found.ids += is_id;
-    found.unknown += is_id & (slots[at] == kernels::kNoSlot ? 1 : 0);
+    missing += keys.data[at] == kMissingKey ? 1 : 0;
+    without_slot += slots[at] == kernels::kNoSlot ? 1 : 0;
   }
-  tally = {tally.ids + found.ids, tally.unknown + found.unknown};
+  tally.ids += keys.rows - missing;
+  tally.unknown += without_slot - missing;
+  return keys.rows - missing;
+}
+
+// Returns how many rows have a key in any of the `width` columns from `column` on.
+int64_t FilledRows(Matrix<const int64_t> keys, int64_t column, int64_t width) {
+  static_assert(kMissingKey == 0);
+  int64_t count = 0;
+  for (int64_t row = 0; row < keys.rows; ++row) {
+    const int64_t* const own = keys.row(row) + column;
+    count += std::accumulate(own + 1, own + width, *own, std::bit_or()) != 0 ? 1 : 0;
+  }
+  return count;
 }
 
 }  // namespace
@@ -137,21 +150,24 @@ ServedModel::SharedProgram ServedModel::ProgramWithSharedBags(Request& request) 
 void ServedModel::Tally(Request& request, size_t feed, const LoDTensor& keys,
                         Span<const int64_t> slots, bool is_first) const {
   const Matrix<const int64_t> all = keys.matrix<const int64_t>();
-  if (const int64_t bag = feed_names_[feed].bag_column; bag >= 0)
-    return Count(all, slots.data, 0, request.tallies[bag]);
+  if (const int64_t bag = feed_names_[feed].bag_column; bag >= 0) {
+    Count(all, slots.data, 0, request.tallies[bag]);
+    const Span<const int64_t> offsets = keys.lod().placed_innermost();
+    for (int64_t row = 1; row < offsets.size; ++row)
+      request.tallies[bag].filled_rows += offsets[row] > offsets[row - 1] ? 1 : 0;
+    return;
+  }
   if (feed > 0) return;  // Only "keys" has ids.
+  const auto new_rows = [&](int64_t column) -> Matrix<const int64_t> {
+    return {all.data, request.is_shared[column] == 0 ? all.rows : (is_first ? 1 : 0), all.width};
+  };
   for (const int64_t column : reader_.id_columns()) {
-    const int64_t rows = request.is_shared[column] == 0 ? all.rows : (is_first ? 1 : 0);
-    Count({all.data, rows, all.width}, slots.data, reader_.first_key(column),
-          request.tallies[column]);
+    Request::Tally& tally = request.tallies[column];
+    tally.filled_rows += Count(new_rows(column), slots.data, reader_.first_key(column), tally);
   }
   for (const int64_t column : reader_.number_columns()) {
-    bool& has_number = request.tallies[column].has_number;
-    for (int64_t row = 0; row < all.rows && !has_number; ++row) {
-      const int64_t* const own = all.row(row) + reader_.first_key(column);
-      has_number = std::any_of(own, own + data::WidthOf(recipe().columns[column]),
-                               [](int64_t key) { return key != kMissingKey; });
-    }
+    request.tallies[column].filled_rows += FilledRows(new_rows(column), reader_.first_key(column),
+                                                      data::WidthOf(recipe().columns[column]));
   }
 }
 

@@ -20,7 +20,7 @@ inline constexpr char kRecipeFile[] = "recipe.json";
 struct Request : data::RequestCells {
   struct Tally {
     int64_t ids = 0, unknown = 0;  // Neither counts numbers or missing cells.
-    bool has_number = false;
+    int64_t filled_rows = 0;       // Those whose cell is not missing.
   };
 
   // With no cells yet.

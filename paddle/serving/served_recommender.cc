@@ -75,10 +75,17 @@ Tensor ServedRecommender::ComputeItemVectors() const {
 }
 
 int64_t ServedRecommender::Find(Search search, const std::vector<int64_t>& keys, int64_t k,
-                                Visit visit) const {
+                                Visit visit, std::vector<Candidate> candidates) const {
   Require(k >= 1 && k <= kMostK, "k must be from 1 to ", kMostK, ", not ", k);
   k = std::min(k, std::max<int64_t>(std::ssize(catalog_.item_keys), 1));
-  const LoDTensor feeds[] = {AsColumn(keys), ExcludedItems(search, keys), item_vectors_};
+  std::ranges::stable_sort(candidates, {}, &Candidate::number);
+  candidates.erase(std::ranges::unique(candidates, {}, &Candidate::number).begin(),
+                   candidates.end());
+  const auto id_of = [&](int64_t found) {
+    return candidates.empty() ? catalog_.IdOf(found) : candidates.at(found).id;
+  };
+  const LoDTensor feeds[] = {AsColumn(keys), ExcludedItems(search, keys, candidates),
+                             VectorsOf(candidates)};
   int64_t unknown = 0;
   ProgramFor(search, k).Run({feeds, std::ssize(feeds)}, [&](Span<const LoDTensor> fetches) {
     const Matrix<const float> scores = fetches[0].matrix<const float>();
@@ -90,7 +97,7 @@ int64_t ServedRecommender::Find(Search search, const std::vector<int64_t>& keys,
       for (int64_t rank = 0; rank < k; ++rank) {
         const float score = scores.row(asked)[rank];
         if (score > -std::numeric_limits<float>::infinity())
-          visit(asked, catalog_.IdOf(items.row(asked)[rank]), score);
+          visit(asked, id_of(items.row(asked)[rank]), score);
       }
     }
     unknown = std::ranges::count(fetches[2].span<const int64_t>(), kernels::kNoSlot);
@@ -111,14 +118,31 @@ const ServedProgram& ServedRecommender::ProgramFor(Search search, int64_t k) con
   return kept.compare_exchange_strong(program, made.get()) ? *made.release() : *program;
 }
 
-LoDTensor ServedRecommender::ExcludedItems(Search search, const std::vector<int64_t>& keys) const {
+Tensor ServedRecommender::VectorsOf(const std::vector<Candidate>& candidates) const {
+  if (candidates.empty()) return item_vectors_;
+  const Matrix<const float> all = item_vectors_.matrix<const float>();
+  Tensor vectors(CPUPlace(), DType::kFloat32, {std::ssize(candidates), all.width});
+  for (float* out = vectors.data<float>(); const Candidate& candidate : candidates) {
+    Require(0 <= candidate.number && candidate.number < all.rows, "there is no such item");
+    out = std::copy_n(all.row(candidate.number), all.width, out);
+  }
+  return vectors;
+}
+
+LoDTensor ServedRecommender::ExcludedItems(Search search, const std::vector<int64_t>& keys,
+                                           const std::vector<Candidate>& candidates) const {
   std::vector<int64_t> numbers, offsets = {0};
+  const auto exclude = [&](int64_t number) {
+    if (candidates.empty()) return numbers.push_back(number);
+    const auto found = std::ranges::lower_bound(candidates, number, {}, &Candidate::number);
+    if (found != candidates.end() && found->number == number)
+      numbers.push_back(found - candidates.begin());
+  };
   for (const int64_t key : keys) {
     if (search == Search::kRecommend) {
-      const std::span<const int32_t> own = catalog_.ItemsOf(key);
-      numbers.insert(numbers.end(), own.begin(), own.end());
+      std::ranges::for_each(catalog_.ItemsOf(key), exclude);
     } else {
-      numbers.push_back(catalog_.NumberOf(key));
+      exclude(catalog_.NumberOf(key));
     }
     offsets.push_back(std::ssize(numbers));
   }

@@ -20,6 +20,12 @@ class ServedRecommender {
   // It is given the position of a key among those asked about, and one of its items.
   using Visit = FunctionRef<void(int64_t asked, std::string_view item, float score)>;
 
+  // An item of the catalog, and the id by which to call it.
+  struct Candidate {
+    int64_t number;
+    std::string_view id;
+  };
+
   static constexpr int64_t kMostK = 10'000;
 
   // The scope has the program's variables, and nothing may change it from now on.
@@ -35,8 +41,10 @@ class ServedRecommender {
   const Tensor& item_vectors() const { return item_vectors_; }
 
   // Visits up to k items for each key in turn, the best first. Returns how many of the keys the
-  // model does not know.
-  int64_t Find(Search search, const std::vector<int64_t>& keys, int64_t k, Visit visit) const;
+  // model does not know. Any candidates are the only items to choose among. Of those with one
+  // number, the first counts.
+  int64_t Find(Search search, const std::vector<int64_t>& keys, int64_t k, Visit visit,
+               std::vector<Candidate> candidates = {}) const;
 
  private:
   // Each k up to this has a program of its own. A larger one is rounded up to a power of two.
@@ -45,7 +53,10 @@ class ServedRecommender {
 
   Tensor ComputeItemVectors() const;
   const ServedProgram& ProgramFor(Search search, int64_t k) const;
-  LoDTensor ExcludedItems(Search search, const std::vector<int64_t>& keys) const;
+  // Both take distinct candidates in the order of their numbers, or none for all items.
+  Tensor VectorsOf(const std::vector<Candidate>& candidates) const;
+  LoDTensor ExcludedItems(Search search, const std::vector<int64_t>& keys,
+                          const std::vector<Candidate>& candidates) const;
 
   Catalog catalog_;
   std::array<IdFeature, 2> features_;

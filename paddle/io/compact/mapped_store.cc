@@ -133,17 +133,19 @@ void MappedStore::FindRows(Span<const int64_t> keys, kernels::Padding padding,
     places[count] = i;
     count += padding.Is(keys[i]) ? 0 : 1;
   }
+  const uint64_t mask = overlay.size() - 1;
+  for (int64_t i = 0; !overlay.empty() && i < count; ++i)
+    __builtin_prefetch(&overlay[PartitionHash(wanted[i]) & mask]);
+  const std::byte* records[kKeysAtOnce];
+  base_.Find({wanted, count}, records);
   for (int64_t i = 0; !overlay.empty() && i < count; ++i) {
-    __builtin_prefetch(&overlay[PartitionHash(wanted[i]) & (overlay.size() - 1)]);
+    if (const std::byte* const newer = overlay[EntryFor(wanted[i])].record)
+      records[i] = newer != &kRemoved ? newer : nullptr;
   }
-  const std::byte* in_base[kKeysAtOnce];
-  base_.Find({wanted, count}, in_base);
-  std::fill_n(rows, keys.size, zeros_.data());
-  for (int64_t i = 0; i < count; ++i) {
-    const std::byte* const newer = overlay.empty() ? nullptr : overlay[EntryFor(wanted[i])].record;
-    const std::byte* const record = newer != nullptr ? newer : in_base[i];
-    if (record != nullptr && record != &kRemoved) rows[places[i]] = record + kKeyBytes;
-  }
+  const std::byte* const zeros = zeros_.data();
+  std::fill_n(rows, keys.size, zeros);
+  for (int64_t i = 0; i < count; ++i)
+    rows[places[i]] = records[i] != nullptr ? records[i] + kKeyBytes : zeros;
 }
 
 Tensor MappedStore::ReadEach(Span<const int64_t> keys, kernels::Padding padding,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "paddle/base/error.h"
 #include "paddle/base/halves.h"
@@ -12,7 +13,6 @@ namespace {
 
 constexpr int64_t kWidest = 1 << 24;
 constexpr uint64_t kLowHalf = UINT32_MAX;
-constexpr int64_t kEntriesAtOnce = 4;
 
 int64_t HomeOf(uint64_t hash, int64_t entries) {
   return static_cast<int64_t>(__uint128_t{hash} * entries >> 64);
@@ -31,26 +31,6 @@ uint64_t EntryAt(const Records& records, int64_t at) {
   const int64_t number = NumberIn(entry);
   Require(0 <= number && number < records.count, records.file->title(), " has a damaged index");
   return records.At(number);
-}
-
-// Returns a record that is most likely the key's, or null if the key is absent. It looks at several
-// entries with no branch on each, which is enough for nearly every key.
-[[gnu::always_inline]] inline const std::byte* CandidateFor(const Records& records, int64_t key,
-                                                            uint64_t hash) {
-  const Span<const uint64_t> index = records.index;
-  for (int64_t at = HomeOf(hash, index.size); at + kEntriesAtOnce <= index.size;
-       at += kEntriesAtOnce) {
-    records.file->Load(reinterpret_cast<const std::byte*>(&index[at]),
-                       kEntriesAtOnce * sizeof(uint64_t));
-    // Of two entries that both seem to be the key's, either will do.
-    uint64_t match = 0;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kEntriesAtOnce; ++i)
-      match = std::max(match, index[at + i] & -static_cast<uint64_t>(MayBeOf(index[at + i], hash)));
-    if (match != 0) return RecordOf(records, match);
-    if (std::ranges::count(index.Slice(at, at + kEntriesAtOnce), 0U) > 0) return nullptr;
-  }
-  return records.Find(key);  // The search goes round the end.
 }
 
 }  // namespace
@@ -104,29 +84,46 @@ const std::byte* Records::Find(int64_t key) const {
   return nullptr;
 }
 
-// Each key passes three stages, some keys apart: its entries are fetched, then its record, and then
-// its key is compared. So the waits for memory overlap each other and the work.
+// The searches advance together, a step in each round, with no branch on what an entry holds. So
+// their waits for memory overlap.
 void Records::Find(Span<const int64_t> keys, const std::byte** records) const {
-  constexpr int64_t kLag = 24, kRing = 32, kLineBytes = 64, kLongestPrefetch = 512;
-  const Records own = *this;  // A private copy cannot alias what the loop writes.
-  const int64_t bytes = std::min(bytes_each, kLongestPrefetch);
-  uint64_t hashes[kRing];
-  for (int64_t i = 0; i < keys.size + 2 * kLag; ++i) {
-    if (i < keys.size) {
-      const uint64_t hash = hashes[i % kRing] = PartitionHash(keys[i]);
-      const uint64_t* const home = own.index.data + HomeOf(hash, own.index.size);
-      __builtin_prefetch(home);
-      __builtin_prefetch(home + kEntriesAtOnce - 1);
+  constexpr int64_t kAtOnce = 512, kLineBytes = 64, kLongestPrefetch = 512;
+  struct Search {
+    int64_t at;
+    uint32_t low_half, key_number;  // Of the key's hash, and among the keys.
+  } open[kAtOnce];
+  uint64_t entries[kAtOnce];
+  const Records own = *this;  // A private copy cannot alias what the loops write.
+  const int64_t last_byte = std::min(bytes_each, kLongestPrefetch) - 1;
+  for (int64_t first = 0; first < keys.size; first += kAtOnce) {
+    const int64_t size = std::min(kAtOnce, keys.size - first);
+    for (uint32_t i = 0; i < size; ++i) {
+      const uint64_t hash = PartitionHash(keys[first + i]);
+      open[i] = {HomeOf(hash, own.index.size), static_cast<uint32_t>(hash), i};
+      __builtin_prefetch(&own.index[open[i].at], 0, 2);
     }
-    if (const int64_t at = i - kLag; 0 <= at && at < keys.size) {
-      const std::byte* const record = records[at] = CandidateFor(own, keys[at], hashes[at % kRing]);
-      if (record != nullptr) {
-        for (int64_t line = 0; line < bytes; line += kLineBytes) __builtin_prefetch(record + line);
-        __builtin_prefetch(record + bytes - 1);
+    for (int64_t left = size, round = 0; left > 0; ++round) {
+      Require(round < own.index.size, file->title(), " has a damaged index");
+      for (const auto [at, low_half, i] : Span<const Search>{open, std::exchange(left, 0)}) {
+        const uint64_t entry = entries[i] = EntryAt(own, at);
+        const bool is_match = MayBeOf(entry, low_half);
+        // The first record stands in for one that is not wanted, and stays in the cache.
+        const std::byte* const record =
+            own.data + (NumberIn(entry) & -int64_t{is_match}) * own.bytes_each;
+        __builtin_prefetch(record, 0, 2);
+        __builtin_prefetch(record + last_byte, 0, 2);
+        open[left] = {at + 1 < own.index.size ? at + 1 : 0, low_half, i};
+        left += static_cast<int>(entry != 0) & static_cast<int>(!is_match);
       }
     }
-    if (const int64_t at = i - 2 * kLag; at >= 0) {
-      if (records[at] != nullptr && KeyAt(records[at]) != keys[at]) records[at] = Find(keys[at]);
+    for (int64_t i = first; i < first + size; ++i) {
+      const std::byte* const record =
+          entries[i - first] == 0 ? nullptr : RecordOf(own, entries[i - first]);
+      records[i] = record;
+      if (record == nullptr) continue;
+      for (int64_t at = kLineBytes; at < last_byte; at += kLineBytes)
+        __builtin_prefetch(record + at);
+      if (KeyAt(record) != keys[i]) records[i] = Find(keys[i]);
     }
   }
 }

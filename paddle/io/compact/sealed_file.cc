@@ -130,6 +130,12 @@ int64_t SealedFile::ReadBlock(int64_t block, void* to) const {
   return size;
 }
 
+void SealedFile::LoadBlocksOf(int64_t begin, int64_t bytes) const {
+  for (int64_t block = begin / kBlockBytes; block * kBlockBytes < begin + bytes; ++block) {
+    if (!is_loaded_[block].load(std::memory_order_acquire)) LoadBlock(block);
+  }
+}
+
 void SealedFile::LoadBlock(int64_t block) const {
   CopyBlock(block);
   const int64_t first = block - block % kBlocksInAHugePage;

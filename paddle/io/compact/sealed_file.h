@@ -39,11 +39,11 @@ class SealedFile {
   // Makes those bytes of a section readable, for good. It is quick after the first time. Throws if
   // the file's are damaged or gone, or if memory is short.
   void Load(const std::byte* first, int64_t bytes) const {
-    const uint64_t begin = first - data_;
-    for (uint64_t block = begin / kBlockBytes; block * kBlockBytes < begin + bytes; ++block) {
-      if (!is_loaded_[block].load(std::memory_order_acquire)) [[unlikely]]
-        LoadBlock(static_cast<int64_t>(block));
-    }
+    const uint64_t begin = first - data_, last = begin + bytes - 1;
+    const bool is_in_one_block = (begin ^ last) < kBlockBytes;
+    if (bytes <= 0 || !is_in_one_block ||
+        !is_loaded_[begin / kBlockBytes].load(std::memory_order_acquire)) [[unlikely]]
+      LoadBlocksOf(begin, bytes);
   }
   void LoadAll() const;
   // Loads all, and gives up the descriptor. No other thread may be using this yet.
@@ -55,6 +55,7 @@ class SealedFile {
   void ReadChecksums();
   // Reads and verifies a block, and returns its size.
   int64_t ReadBlock(int64_t block, void* to) const;
+  void LoadBlocksOf(int64_t begin, int64_t bytes) const;
   void LoadBlock(int64_t block) const;
   // The block must start a huge page. Returns how many of that page's blocks are yet to be loaded.
   int64_t MissingFromHugePage(int64_t block) const;

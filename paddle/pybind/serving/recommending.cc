@@ -2,7 +2,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
-#include "paddle/pybind/arrays.h"
+#include "paddle/pybind/lists.h"
 #include "paddle/serving/served_recommender.h"
 
 namespace sparsefluid::pybind {
@@ -10,10 +10,9 @@ namespace {
 
 using serving::ServedRecommender;
 
-// The items' ids and their scores, with a list for each id asked about, and how many of those ids
-// are unknown.
-using ItemLists = std::tuple<std::vector<std::vector<std::string_view>>,
-                             std::vector<std::vector<float>>, int64_t>;
+// The items' ids, with a list for each id asked about; the scores of all; and how many of the ids
+// asked about are unknown.
+using ItemLists = std::tuple<std::vector<std::vector<std::string_view>>, Result<float>, int64_t>;
 
 ServedRecommender::Search SearchBy(bool are_users) {
   return are_users ? ServedRecommender::Search::kRecommend : ServedRecommender::Search::kSimilar;
@@ -32,20 +31,36 @@ std::optional<std::vector<int64_t>> KeysOfPlainIds(const IdFeature& feature, con
   return keys;
 }
 
+// Returns nothing unless each is the plain id of an item of the catalog.
+std::optional<std::vector<ServedRecommender::Candidate>> CandidatesNamed(
+    const ServedRecommender& model, const nb::list& ids) {
+  const auto keys = KeysOfPlainIds(model.feature(SearchBy(/*are_users=*/false)), ids);
+  if (!keys) return std::nullopt;
+  std::vector<ServedRecommender::Candidate> candidates;
+  for (const int64_t key : *keys) {
+    const int64_t number = model.catalog().NumberOf(key);
+    if (number < 0) return std::nullopt;
+    candidates.push_back({number, nb::cast<std::string_view>(ids[candidates.size()])});
+  }
+  return candidates;
+}
+
+// No other thread may change `among` meanwhile. If it is empty, all items are candidates.
 std::optional<ItemLists> FindItems(const ServedRecommender& model, bool are_users,
-                                   const nb::list& ids, int64_t k) {
+                                   const nb::list& ids, int64_t k, const nb::list& among) {
   const ServedRecommender::Search search = SearchBy(are_users);
   const std::optional<std::vector<int64_t>> keys = KeysOfPlainIds(model.feature(search), ids);
-  if (!keys) return std::nullopt;
-  const nb::gil_scoped_release release;
+  auto candidates = CandidatesNamed(model, among);
+  if (!keys || !candidates) return std::nullopt;
   std::vector<std::vector<std::string_view>> items(keys->size());
-  std::vector<std::vector<float>> scores(keys->size());
+  std::vector<float> scores;
+  const auto add = [&](int64_t asked, std::string_view item, float score) {
+    items[asked].push_back(item);
+    scores.push_back(score);
+  };
   const int64_t unknown =
-      model.Find(search, *keys, k, [&](int64_t asked, std::string_view item, float score) {
-        items[asked].push_back(item);
-        scores[asked].push_back(score);
-      });
-  return ItemLists{std::move(items), std::move(scores), unknown};
+      WithoutGil([&] { return model.Find(search, *keys, k, add, std::move(*candidates)); });
+  return ItemLists{std::move(items), HandOver(std::move(scores)), unknown};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Follows a model's folder, and scores dicts, Arrow batches or feeds with one of its versions.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/tuple.h>
 
 #include <span>
 
@@ -23,6 +24,8 @@ struct Scores {
   bool has_remarks;  // Whether some cell deserves an error or a warning.
   // The recipe's features that told nothing, each with its number of unknown ids.
   std::vector<std::pair<int64_t, int64_t>> idle_columns;
+  // Only a batch has them: the ids, unknown ids and filled rows of each of the recipe's columns.
+  std::vector<std::tuple<int64_t, int64_t, int64_t>> tallies = {};
 };
 
 // NumPy makes an array in a fraction of the time that it takes to adopt memory of ours.
@@ -52,9 +55,9 @@ Scores Scored(const ServedModel& model, serving::Request& request, nb::object va
   });
   Scores scores{std::move(values), total.ids, total.unknown, has_remarks};
   for (int64_t i = 0; i < std::ssize(request.tallies); ++i) {
-    const auto [ids, unknown, has_number] = request.tallies[i];
+    const auto [ids, unknown, filled_rows] = request.tallies[i];
     const bool may_be_blank = request.is_shared[i] != 0 || !request.columns[i];
-    if (ids > 0 ? unknown == ids : !has_number && !may_be_blank)
+    if (ids > 0 ? unknown == ids : filled_rows == 0 && !may_be_blank)
       scores.idle_columns.emplace_back(i, ids);
   }
   return scores;
@@ -121,7 +124,10 @@ class ScoringVersion : public ServedVersion {
       data::SetColumn(model.recipe().columns[column], schema, array, positions[column],
                       request.columns[column]);
     }
-    return Scored(model, request, std::move(values));
+    Scores scores = Scored(model, request, std::move(values));
+    for (const auto [ids, unknown, filled_rows] : request.tallies)
+      scores.tallies.emplace_back(ids, unknown, filled_rows);
+    return scores;
   }
 
  private:
@@ -197,7 +203,8 @@ void BindScoring(nb::module_& m) {
       .def_ro("ids", &Scores::ids)
       .def_ro("unknown_ids", &Scores::unknown_ids)
       .def_ro("has_remarks", &Scores::has_remarks)
-      .def_ro("idle_columns", &Scores::idle_columns);
+      .def_ro("idle_columns", &Scores::idle_columns)
+      .def_ro("tallies", &Scores::tallies);
   const nb::class_<ServedModel> model(m, "ServedModel");
   nb::class_<ScoringVersion>(m, "ServedVersion")
       .def(

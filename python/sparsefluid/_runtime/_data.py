@@ -23,6 +23,7 @@ from .._native import (
     Scores,
     ServedRecommender,
     ServedVersion,
+    SharedCounters,
     VarDesc,
     Version,
     are_checkpoints_finite,

@@ -33,7 +33,7 @@ def scored(
     names = [f"{name}_score" for name in distinct_names(labels)] if len(labels) > 1 else ["score"]
     while set(map(str.casefold, names)) & set(map(str.casefold, kept)):
         names = [f"predicted_{name}" for name in names]
-    reader = Reader(scorer.encoder, sources, FEATURES, kept_in, score=scorer.scores)
+    reader = Reader(scorer.encoder, sources, FEATURES, kept_in, score=scorer.tallied)
     coverage = scorer.coverage()
     display.start("predicting")
     for number, chunk in enumerate(reader.chunks()):

@@ -39,13 +39,18 @@ def from_table(data: Any, title: str, key_rule: int, scored_by: Recipe | None = 
     with blaming(title) if hasattr(data, "__arrow_c_stream__") else contextlib.nullcontext():
         table = _as_arrow(data, key_rule, scored_by)
     names = flat_names(table.schema)
-    size = rows_in_a_chunk(len(names), _CELLS_IN_A_CHUNK)
+    size = rows_in_a_part(len(names))
 
     def parses(needed: Collection[int], share: Share) -> Iterator[Parse]:
         rows = table[round(len(table) * share.begin) : round(len(table) * share.end)]
         return (partial(Chunk, without_structs(batch)) for batch in rows.to_batches(size))
 
     return Source(title, names, parses, Layout("parquet"), is_large=len(table) > size)
+
+
+def rows_in_a_part(columns: int) -> int:
+    """Returns how many of a table's rows one thread takes at a time."""
+    return rows_in_a_chunk(columns, _CELLS_IN_A_CHUNK)
 
 
 def beside_one_row(source: Source, shared: Source) -> Source:

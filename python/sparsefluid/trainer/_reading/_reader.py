@@ -21,8 +21,11 @@ from ._sources import WHOLE, Chunk, Parse, Share, Source, batch_of, blaming, up_
 from ._text import as_text
 from ._totals import Tally
 
-# It takes the plain cells, the position of each of the recipe's columns, and their samples.
-Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], Numbers]
+# For each of the recipe's columns: its ids, those that the model lacks, and its rows with a value.
+Tallies: TypeAlias = Sequence[tuple[int, int, int]]
+# It takes the plain cells, the position of each of the recipe's columns, and their samples. It
+# returns the scores, and the tallies if it has counted them.
+Score: TypeAlias = Callable[[pa.RecordBatch, list[int], Samples], tuple[Numbers, Tallies | None]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Encoded:
     others: Sequence[pa.Array] = ()  # The further columns that were asked for, as they were parsed.
     # If lists of items were made into pairs, the row of the chunk that each pair came from.
     origins: Sequence[int] | None = None
+    tallies: Tallies | None = None
     first_row: int = 0
 
     def place(self, row: int) -> str:
@@ -111,13 +115,13 @@ class Reader:
                 batch, origins = as_pairs(batch, self.encoder.recipe, positions, others)
         cells = self.encoder.plain(batch, positions)
         read = self.encoder.native.read(cells, positions)
-        samples = self.encoder.samples(read)
+        samples, tallies = self.encoder.samples(read), None
         if self._score and len(cells) > 0:
-            samples["score"] = self._score(cells, positions, samples)
+            samples["score"], tallies = self._score(cells, positions, samples)
         if self._is_weighted:
             samples.setdefault("weight", np.ones(len(batch)))
         further = [batch.column(position) for position in others]
-        encoded = Encoded(source, cells, positions, read, samples, further, origins)
+        encoded = Encoded(source, cells, positions, read, samples, further, origins, tallies)
         return at, Chunk(batch, blank_rows), encoded
 
     def _checked(self, parse: Parse) -> Encoded:

@@ -65,6 +65,10 @@ class Column:
     holds: Content | None = None  # What the first rows showed its ids to be, under key rule 3.
 
     @property
+    def takes_lists(self) -> bool:
+        return self.role == "bag" or bool(self.position_edges)
+
+    @property
     def width(self) -> int:
         return len(self.position_edges) or 1
 

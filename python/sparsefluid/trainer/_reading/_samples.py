@@ -64,7 +64,7 @@ class Encoder:
             if at < 0 or kinds[at] == _TEXT:
                 continue
             cells = batch.column(at)
-            if is_list(kinds[at]) and column.role != "bag" and not column.position_edges:
+            if is_list(kinds[at]) and not column.takes_lists:
                 advice = (
                     f"give one id, or to train, name it in --bags, as in {column.name + ':|'!r}"
                     if column.role == "id" and column.side not in ("user", "item")

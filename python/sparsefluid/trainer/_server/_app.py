@@ -1,6 +1,5 @@
 """The ASGI application behind `sparsefluid serve`. Each worker process has a fork of one."""
 
-import contextlib
 import json
 import logging
 import time
@@ -67,13 +66,16 @@ class Application:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), 200
         headers = {"content-type": "application/json"}
-        with contextlib.closing(Exchange(self._room, scope, receive, send)) as exchange:
+        exchange = Exchange(self._room, scope, receive, send)
+        try:
             try:
                 content = await self._content_of(scope, exchange, headers)
             except Exception as error:
                 status, message = _as_refusal(error).args
                 content = _as_json({"error": message[:_LONGEST_ERROR]})
             await exchange.respond(status, headers, content)
+        finally:
+            exchange.close()
         if scope["path"] in self._posts:
             count_request(status, time.perf_counter() - started)
 

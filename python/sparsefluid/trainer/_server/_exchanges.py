@@ -1,7 +1,6 @@
 """Moves requests and answers between a worker and its clients, in bounded memory."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
@@ -48,17 +47,23 @@ class Exchange:
 
     async def answer_from(self, work: Callable[[Posted], _Answer]) -> _Answer:
         """Reads the body and calls `work`. A short body is first tried on this thread."""
-        room, loop = self._room, asyncio.get_running_loop()
-        _require_short(int(dict(self._scope["headers"]).get(b"content-length", 0)))
+        room, loop = self._room, self._connection.loop
+        for name, value in self._scope["headers"]:
+            if name == b"content-length":
+                _require_short(int(value))
         await self._read(SMALL_BYTES)
         if self._size <= SMALL_BYTES:
-            posted = Posted(b"".join(self._parts), has_turn=False)
+            body = b"".join(self._parts)
             try:
                 if self._size <= _BYTES_TO_ANSWER_IN_PLACE:
-                    with contextlib.suppress(NeedsAThread):
-                        return work(Posted(posted.body, has_turn=False, is_in_the_loop=True))
+                    try:
+                        return work(Posted(body, has_turn=False, is_in_the_loop=True))
+                    except NeedsAThread:
+                        pass
                 self._take(_BYTES_OF_A_USUAL_ANSWER)
-                return await loop.run_in_executor(room.for_small, work, posted)
+                return await loop.run_in_executor(
+                    room.for_small, work, Posted(body, has_turn=False)
+                )
             except NeedsATurn:
                 pass
         self._take(_BYTES_READ_AHEAD * self._has_more)

@@ -64,10 +64,13 @@ class Searches(Predictions):
             raise Refusal(413, f"k times the entries may be up to {MOST_RESULTS:,} items in all")
         posted.expect(k * count * BYTES_OF_A_SCORE)
         more: dict[str, Any] = {"version": loaded.version.number}
-        has_candidates = kind == "user" and request.get("items") is not None
-        if not has_candidates and (few := recommender.find_quickly(kind, request[listed], k)):
+        has_candidates = kind == "user" and "items" in request
+        offered = request["items"] if has_candidates else None
+        if few := recommender.find_quickly(kind, request[listed], k, offered):
             count_rows(count, count, few.unknown)
-            return json.dumps({"items": few.items, "scores": few.scores} | more).encode() + b"\n"
+            offsets = np.array([0, *itertools.accumulate(map(len, few.items))])
+            parts = json.dumps(few.items).encode(), json_of(few.scores, [offsets]), more["version"]
+            return b'{"items": %b, "scores": %b, "version": %d}\n' % parts
 
         posted.expect_long_work()
         asked, among = _named(recommender, kind, request.pop(listed)).entities, None

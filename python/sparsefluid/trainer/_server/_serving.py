@@ -4,9 +4,7 @@ import contextlib
 import functools
 import gc
 import importlib.util
-import os
 import socket
-import tempfile
 from pathlib import Path
 
 from .._errors import InputError, Stopped
@@ -19,32 +17,32 @@ _SECONDS_TO_FINISH = 30
 def serve(folder: Path, host: str, port: int, workers: int, watch: bool, verify: bool) -> None:
     if not all(map(importlib.util.find_spec, ("httptools", "prometheus_client", "uvicorn"))):
         raise InputError("the server is an extra: pip install 'sparsefluid[serve]'")
-    with tempfile.TemporaryDirectory(prefix="sparsefluid-") as scratch:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch  # prometheus_client reads it on import.
-        import uvicorn
+    import uvicorn
 
-        from ._app import Application, open_service
-        from ._connections import Connection
+    from ._app import Application, open_service
+    from ._connections import Connection
 
-        config = uvicorn.Config(
-            Application(open_service(folder, watch, verify)),
-            http=Connection,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_level="warning",
-            proxy_headers=False,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
-        )
-        with _listening(host, port) as listener, contextlib.suppress(Stopped):
-            address, port, *_ = listener.getsockname()
-            say(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}")
-            gc.freeze()  # A collection would copy the pages that the workers share.
-            work = functools.partial(uvicorn.Server(config).run, [listener])
-            if workers == 1:
-                work()
-            else:
-                supervise(work, workers, on_stop=listener.close)
+    config = uvicorn.Config(
+        Application(open_service(folder, watch, verify)),
+        http=Connection,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    with _listening(host, port) as listener, contextlib.suppress(Stopped):
+        address, port, *_ = listener.getsockname()
+        say(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}")
+        gc.freeze()  # A collection would copy the pages that the workers share.
+        work = functools.partial(uvicorn.Server(config).run, [listener])
+        if workers == 1:
+            work()
+        else:
+            supervise(work, workers, on_stop=listener.close)
 
 
 def _listening(host: str, port: int) -> socket.socket:

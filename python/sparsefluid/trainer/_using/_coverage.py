@@ -10,7 +10,7 @@ import sparsefluid as fluid
 
 from .._errors import warn
 from .._reading._reader import Encoded
-from .._reading._recipe import Column, Recipe
+from .._reading._recipe import FEATURES, Column, Recipe
 from .._reading._samples import count_of, offsets_and_items
 
 ENOUGH_TO_WARN = 20  # A few rows may well be all new, or all lack a value.
@@ -37,6 +37,11 @@ class Coverage:
                 self.ids[column.namespace] += int(ids)
                 self.unknown_ids[column.namespace] += int(ids - known)
 
+        if chunk.tallies is not None:
+            for column, (own, unknown, filled) in zip(recipe.columns, chunk.tallies, strict=True):
+                if column.role in FEATURES:
+                    count(column, filled, own, own - unknown)
+            return
         ids = samples["ids"]
         is_present = ids != fluid.features.MISSING
         is_known = self._table.contains(ids.ravel()).reshape(ids.shape) & is_present

@@ -49,7 +49,7 @@ def evaluate(
         scorer.encoder,
         sources,
         others=lambda source: [] if group is None else [Names(source.names).one(group)],
-        score=None if model.recommends else scorer.scores,
+        score=None if model.recommends else scorer.tallied,
     )
     coverage = scorer.coverage()
 

@@ -128,7 +128,7 @@ class Model:
         a user's history or candidates for each user, raises `InputError`.
         """
         recommender, k = recommender_of(self._opened.scorer), require_good_k(k)
-        if items is None and (listed := recommender.find_quickly("user", users, k)):
+        if listed := recommender.find_quickly("user", users, k, items):
             if listed.unknown == len(listed.asked):
                 warn(recommender.about_blank_users(listed.unknown, listed.unknown))
             return listed.as_table(("user", "item"))

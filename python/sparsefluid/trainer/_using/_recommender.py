@@ -32,7 +32,9 @@ _NUMPY_INTEGERS = np.int64, np.int32, np.uint64, np.uint32
 _ARROW_ARRAYS = pa.Array, pa.ChunkedArray
 _KEYS_AT_ONCE = 1 << 20  # Of the items that users have.
 # Past these, a search gains from all threads, and its results from being kept in arrays.
-_MOST_QUICK_PRODUCTS, _MOST_QUICK_BYTES = 1 << 22, 64 << 10
+_MOST_QUICK_PRODUCTS, _MOST_QUICK_BYTES = 5 << 22, 64 << 10
+_PRODUCTS_FOR_A_READ = 4  # Reading an item's number from memory takes as long as so many.
+_MOST_QUICK_CANDIDATES = 1 << 12
 _MOST_PLAIN_IDS = 1 << 10  # Arrow reads more of them faster than a loop does.
 BYTES_OF_A_SCORE = 24  # In JSON.
 _TYPES_OF_RESULTS = pa.large_string(), pa.int64(), pa.large_string(), pa.float32()
@@ -74,17 +76,16 @@ class Listed(NamedTuple):
 
     asked: list[str]
     items: list[list[str]]
-    scores: list[list[float]]
+    scores: Vectors  # Of one list after another.
     unknown: int  # How many of the ids asked about the model lacks.
 
     def as_table(self, names: tuple[str, str]) -> pa.Table:
-        owners, ranks, items, scores = list[str](), list[int](), list[str](), list[float]()
-        for asked, own_items, own_scores in zip(self.asked, self.items, self.scores, strict=True):
-            owners += [asked] * len(own_items)
-            ranks += range(1, len(own_items) + 1)
-            items += own_items
-            scores += own_scores
-        columns = list(map(pa.array, (owners, ranks, items, scores), _TYPES_OF_RESULTS))
+        owners, ranks, items = list[str](), list[int](), list[str]()
+        for asked, own in zip(self.asked, self.items, strict=True):
+            owners += [asked] * len(own)
+            ranks += range(1, len(own) + 1)
+            items += own
+        columns = list(map(pa.array, (owners, ranks, items, self.scores), _TYPES_OF_RESULTS))
         return pa.Table.from_arrays(columns, [names[0], "rank", names[1], "score"])
 
 
@@ -113,21 +114,31 @@ class Recommender(Scorer):
         items, vectors = Named(kept.pairs.items, kept.item_ids), self._served.item_vectors.numpy()
         index = ItemIndex(items.entities.keys, vectors, place)
         self.all_items = Candidates(items, index, items.ids[:0])
-        longest_id = pc.max(pc.binary_length(items.ids)).as_py() or 0
-        self._most_quick_results = _MOST_QUICK_BYTES // (longest_id + BYTES_OF_A_SCORE)
-        is_on_the_cpu = isinstance(place, fluid.CPUPlace)
-        self._most_quick_ids = _MOST_QUICK_PRODUCTS // max(vectors.size, 1) if is_on_the_cpu else 0
+        self._longest_id = pc.max(pc.binary_length(items.ids)).as_py() or 0
         self._names_of_ids = {kind: _names_of_id(self.recipe, kind) for kind in get_args(Kind)}
 
-    def find_quickly(self, kind: Kind, given: Any, k: int) -> Listed | None:
+    def find_quickly(self, kind: Kind, given: Any, k: int, items: Any = None) -> Listed | None:
         """Recommends to a few users, or finds what is similar to a few items, on this thread.
 
         Returns None unless `given` has a few plain ids and nothing else, none of which is an error.
+        So must any `items` to choose among, and the model must have been trained on each.
         """
-        ids = self._ids_in(kind, given, self._most_quick_ids)
-        if not ids or len(ids) * min(k, len(self.all_items.items.ids)) > self._most_quick_results:
+        among = [] if items is None else self._ids_in("item", items, _MOST_QUICK_CANDIDATES)
+        if not isinstance(self._place, fluid.CPUPlace) or not (items is None or among):
             return None
-        found = self._served.find(kind == "user", ids, k)
+        count, width = self.all_items.item_index.vectors.shape
+        count, longest = len(among) or count, self._longest_id
+        if among:
+            if set(map(type, among)) != {str}:
+                return None
+            longest = max(map(len, among))
+        most = min(
+            _MOST_QUICK_PRODUCTS // max(count * width, 1) - _PRODUCTS_FOR_A_READ,
+            _MOST_QUICK_BYTES // max(min(k, count) * (longest + BYTES_OF_A_SCORE), 1),
+        )
+        if not (ids := self._ids_in(kind, given, most)):
+            return None
+        found = self._served.find(kind == "user", ids, k, among)
         return None if found is None else Listed(ids, *found)
 
     def read_quickly(self, kind: Kind, given: Any) -> Named | None:
@@ -145,6 +156,8 @@ class Recommender(Scorer):
         is_list = type(given) in (list, tuple)
         if not (is_list or _is_array_of_ids(given)) or len(given) > most:
             return []
+        if is_list and set(map(type, given)) == {str}:
+            return list(given)
         if is_list:
             names = self._names_of_ids[kind]
             entries = [_only_id_in(it, names) if type(it) is dict else it for it in given]

@@ -19,7 +19,7 @@ from .._models._description import Description
 from .._models._networks import TABLE
 from .._models._saved import SavedModel
 from .._reading._frames import beside_one_row, flattened, from_table
-from .._reading._reader import Reader
+from .._reading._reader import Reader, Tallies
 from .._reading._recipe import FEATURES, folded
 from .._reading._samples import Encoder, Integers, Numbers, Samples, count_of, keys_of
 from .._reading._sources import Chunk, Parse, Share, Source
@@ -66,9 +66,18 @@ class Scorer(ABC):
         """The encoder that finds columns by name. Without a header, the names are numbers."""
         return Encoder(replace(self.recipe, has_names=True))
 
+    def encoder_for(self, by_name: bool) -> Encoder:
+        return self._by_name if by_name else self.encoder
+
     @abstractmethod
     def scores(self, cells: pa.RecordBatch, positions: list[int], samples: Samples) -> Numbers:
         """Scores one of a `Reader`'s chunks, from its cells or from their samples."""
+
+    def tallied(
+        self, cells: pa.RecordBatch, positions: list[int], samples: Samples
+    ) -> tuple[Numbers, Tallies | None]:
+        """Returns the scores, and the tallies if scoring counts them anyway."""
+        return self.scores(cells, positions, samples), None
 
     def shaped(self, *parts: Numbers) -> Numbers:
         """Joins scores into [rows], or with several labels into [rows, labels]."""
@@ -77,7 +86,7 @@ class Scorer(ABC):
 
     def predict(self, table: Any, shared: dict[str, Any], by_name: bool = False) -> Scored | Scores:
         """Scores a table in memory, whose rows all have the `shared` cells too."""
-        encoder = self._by_name if by_name or shared else self.encoder
+        encoder = self.encoder_for(by_name or bool(shared))
         source = from_table(table, "the table", self.recipe.key_rule, encoder.recipe)
         return self._predict(encoder, source, shared)
 
@@ -102,7 +111,7 @@ class Scorer(ABC):
         self, sources: Sequence[Source], encoder: Encoder, shared: Collection[str] = ()
     ) -> Scored:
         """Scores every row, and warns of columns that told nothing, except the `shared` ones."""
-        reader, parts = Reader(encoder, sources, FEATURES, score=self.scores), []
+        reader, parts = Reader(encoder, sources, FEATURES, score=self.tallied), []
         coverage = self.coverage()
         for chunk in reader.chunks():
             parts.append(chunk.samples["score"])

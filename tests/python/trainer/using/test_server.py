@@ -76,7 +76,12 @@ def test_it_scores_rows_and_names_what_is_wrong_with_others(model):
         with server.connection() as connection:
             connection.request("POST", "/predict", headers={"Content-Length": str(17 << 20)})
             assert connection.getresponse().status == 413
-        assert server.metrics()['requests_total{status="422"}'] == 7
+        metrics = server.metrics()
+        assert metrics['requests_total{status="422"}'] == 7
+        assert (
+            metrics['request_seconds_bucket{le="+Inf"}'] == metrics["request_seconds_count"] == 17
+        )
+        assert 0 < metrics["request_seconds_sum"] < 60
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -173,9 +178,7 @@ def test_a_worker_that_gets_no_time_is_left_alive(model):
 
 def test_workers_end_with_their_parent(model):
     command = [sys.executable, "-m", "sparsefluid", "serve", "model", "--port=0", "--workers=2"]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(Path.cwd())}
-    ) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert Server(process).ask("/predict", ROWS)[1]["scores"] == model.predict(ROWS).tolist()
         process.kill()
         process.communicate(timeout=60)  # The pipe closes once they have all ended.
