@@ -23,7 +23,7 @@ from sparsefluid._runtime._data import (
 from .._errors import InputError, InputWarning
 from .._models._saved import RECIPE
 from .._using._opening import SERVED_FILES, Opened, follow
-from ._exchanges import Content, Exchange, Message, Receive, Room, Send
+from ._exchanges import Content, Exchange, Headers, Message, Receive, Room, Send
 from ._monitoring import Damage, count_request, metrics_page
 from ._predictions import Predictions
 from ._programs import LoadedProgram, ProgramRuns
@@ -65,7 +65,7 @@ class Application:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         started, status = time.perf_counter(), 200
-        headers = {"content-type": "application/json"}
+        headers = {b"content-type": b"application/json"}
         exchange = Exchange(self._room, scope, receive, send)
         try:
             try:
@@ -79,9 +79,7 @@ class Application:
         if scope["path"] in self._posts:
             count_request(status, time.perf_counter() - started)
 
-    async def _content_of(
-        self, scope: Message, exchange: Exchange, headers: dict[str, str]
-    ) -> Content:
+    async def _content_of(self, scope: Message, exchange: Exchange, headers: Headers) -> Content:
         """Routes the request, and adds to the answer's `headers`."""
         post, page = self._posts.get(path := scope["path"]), self._pages.get(path)
         if post and scope["method"] == "POST":
@@ -91,12 +89,13 @@ class Application:
         if page and scope["method"] in ("GET", "HEAD"):
             content = page()
             if path == "/metrics":
-                headers["content-type"] = CONTENT_TYPE_LATEST
+                headers[b"content-type"] = CONTENT_TYPE_LATEST.encode()
             return content
         if not (post or page):
             raise Refusal(404, f"the paths are {', '.join([*self._posts, *self._pages])}")
-        headers["allow"] = "POST" if post else "GET, HEAD"
-        raise Refusal(405, f"{path} takes {headers['allow']}")
+        allowed = "POST" if post else "GET, HEAD"
+        headers[b"allow"] = allowed.encode()
+        raise Refusal(405, f"{path} takes {allowed}")
 
     def _work(self, post: Post, posted: Posted) -> Content:
         """Raises only errors that hold no frames, which would keep the parsed request alive."""

@@ -1,10 +1,10 @@
-"""Drops the server's clients that stall, which uvicorn would wait for without end."""
+"""Connections that drop the clients that stall, which uvicorn would wait for without end."""
 
 import asyncio
 import functools
 import json
 import resource
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -12,6 +12,38 @@ SECONDS_TO_WAIT = 10
 _LEAST_BYTES_A_SECOND = 32 << 10
 _MOST_CONNECTIONS = 4096
 _MOST_BYTES_IN_A_HEAD = 64 << 10
+
+
+class JoiningTransport:
+    """Sends what is written between `hold` and `release` at once, and is otherwise the transport.
+
+    uvicorn writes an answer's head and body apart, which costs two system calls and two packets.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.is_closing = transport, transport.is_closing
+        self._held: list[bytes] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def hold(self) -> None:
+        self._held = []
+
+    def release(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self._transport.write(b"".join(held))
+
+    def write(self, data: bytes) -> None:
+        if self._held is None:
+            self._transport.write(data)
+        else:
+            self._held.append(data)
+
+    def close(self) -> None:
+        self.release()
+        self._transport.close()
 
 
 class Connection(HttpToolsProtocol):
@@ -35,7 +67,8 @@ class Connection(HttpToolsProtocol):
         self._patience = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        self.output = JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self.output))
         self._timer = self.loop.call_later(1, self._count_a_second)
         self._open.add(self)
         if len(self._open) > _most_connections():

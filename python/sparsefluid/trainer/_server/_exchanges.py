@@ -13,11 +13,12 @@ from ._requests import MOST_BYTES, SMALL_BYTES, NeedsAThread, NeedsATurn, Posted
 Message: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
 Send: TypeAlias = Callable[[Message], Awaitable[None]]
+Headers: TypeAlias = dict[bytes, bytes]
 Content: TypeAlias = bytes | Iterator[bytes]
 
 _Answer = TypeVar("_Answer")
 
-_BYTES_TO_ANSWER_IN_PLACE = 32 << 10  # Such a body takes less time than a switch of thread.
+_BYTES_TO_ANSWER_IN_PLACE = 128 << 10  # Such a body gains little from a switch of thread.
 _TURNS = 4
 _MOST_WAITING_BYTES = 96 << 20
 _BYTES_READ_AHEAD = 320 << 10  # uvicorn buffers so much from a client that has more to send.
@@ -43,7 +44,7 @@ class Exchange:
         self._room, self._scope, self._receive, self._send = room, scope, receive, send
         self._connection: Connection = scope["state"]["connection"]
         self._parts, self._size, self._has_more = list[bytes](), 0, True
-        self._taken, self._has_turn = 0, False
+        self._held, self._has_turn = 0, False
 
     async def answer_from(self, work: Callable[[Posted], _Answer]) -> _Answer:
         """Reads the body and calls `work`. A short body is first tried on this thread."""
@@ -60,28 +61,31 @@ class Exchange:
                         return work(Posted(body, has_turn=False, is_in_the_loop=True))
                     except NeedsAThread:
                         pass
-                self._take(_BYTES_OF_A_USUAL_ANSWER)
+                self._hold(self._size + _BYTES_OF_A_USUAL_ANSWER)
                 return await loop.run_in_executor(
                     room.for_small, work, Posted(body, has_turn=False)
                 )
             except NeedsATurn:
                 pass
-        self._take(_BYTES_READ_AHEAD * self._has_more)
+        self._hold(self._size + _BYTES_READ_AHEAD * self._has_more)
         self._has_turn = await room.turns.acquire()
         await self._read(MOST_BYTES)
         _require_short(self._size)
         posted, self._parts = Posted(b"".join(self._parts), has_turn=True), []
         return await loop.run_in_executor(room.for_large, work, posted)
 
-    async def respond(self, status: int, headers: dict[str, str], content: Content) -> None:
+    async def respond(self, status: int, headers: Headers, content: Content) -> None:
         if isinstance(content, bytes):
-            headers["content-length"] = str(len(content))
-        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+            headers[b"content-length"] = b"%d" % len(content)
+        start = {"type": "http.response.start", "status": status, "headers": headers.items()}
         self._connection.wait_for_client()
-        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
         if isinstance(content, bytes) and len(content) <= SMALL_BYTES:
+            self._connection.output.hold()
+            await self._send(start)
             await self._send({"type": "http.response.body", "body": content})
+            self._connection.output.release()
             return
+        await self._send(start)
         for piece in _pieces_of(content) if isinstance(content, bytes) else content:
             # This waits until the client has taken the piece before.
             await self._send({"type": "http.response.body", "body": piece, "more_body": True})
@@ -92,7 +96,7 @@ class Exchange:
         await self._send({"type": "http.response.body"})
 
     def close(self) -> None:
-        self._room.waiting_bytes -= self._taken
+        self._room.waiting_bytes -= self._held
         if self._has_turn:
             self._room.turns.release()
 
@@ -104,15 +108,16 @@ class Exchange:
                 raise Refusal(400, "the client has gone")
             self._parts.append(part := message["body"])
             self._size, self._has_more = self._size + len(part), message["more_body"]
-            if not self._has_turn and (self._has_more or self._size > _BYTES_TO_ANSWER_IN_PLACE):
-                self._take(len(part))
+            if self._has_more and not self._has_turn:
+                self._hold(self._size)
         self._connection.keep_client_waiting()
 
-    def _take(self, size: int) -> None:
-        if self._room.waiting_bytes + size > _MOST_WAITING_BYTES:
+    def _hold(self, size: int) -> None:
+        """Counts the request as that many waiting bytes in all."""
+        if self._room.waiting_bytes + size - self._held > _MOST_WAITING_BYTES:
             raise Refusal(503, "too many requests are waiting; try again")
-        self._room.waiting_bytes += size
-        self._taken += size
+        self._room.waiting_bytes += size - self._held
+        self._held = size
 
 
 def _require_short(size: int) -> None:

@@ -13,6 +13,7 @@ from ._requests import Post, Posted
 
 _FORM = '{"rows": [{...}, ...]}, perhaps with "shared": {...}'
 _BYTES_OF_A_SCORE = 24
+_MOST_ROWS_IN_THE_LOOP = 500
 _SHARED_BYTES_FOR_ONE = 64  # So many shared bytes cost a row about as much as a byte of its own.
 
 
@@ -41,6 +42,8 @@ class Predictions:
             posted.expect(count * self._answer_bytes)
             if shared and shared.size:
                 posted.expect(count * len(posted.body) / _SHARED_BYTES_FOR_ONE)
+            if count > _MOST_ROWS_IN_THE_LOOP:
+                posted.expect_long_work()
             scores, ids, unknown_ids = self._score(scorer, rows, shared)
             count_rows(count, ids, unknown_ids)
         return b'{"scores": %b, "version": %d}\n' % (scores, version.number)

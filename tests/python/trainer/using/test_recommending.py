@@ -143,9 +143,14 @@ def test_a_list_of_ids_gets_what_a_table_of_them_does(model, report, k, is_compa
     if is_compact:
         report("compact", "model", "--out=small")
         model = trainer.load("small")
+    known = model.recommend(["u0"], 10_000)["item"].to_pylist()
     for ids in (["u1"], ["u2", "new", " u1 ", "u2"], [7, np.int64(8)]):
         assert model._opened.scorer.find_quickly("user", ids, k)
         assert model.recommend(ids, k) == model.recommend({"user": ids}, k)
+        for items in (known[:1], [f" {known[3]}", *known[::3]]):
+            expected = model.recommend({"user": ids}, k, items={"item": items})
+            assert model._opened.scorer.find_quickly("user", ids, k, items)
+            assert model.recommend(ids, k, items=items) == expected
     for ids in (["i1"], ("i2", "i0"), ["new", "i1"]):
         assert model._opened.scorer.find_quickly("item", ids, k)
         assert model.similar(ids, k) == model.similar({"item": list(ids)}, k)

@@ -76,6 +76,11 @@ def test_it_scores_rows_and_names_what_is_wrong_with_others(model):
         with server.connection() as connection:
             connection.request("POST", "/predict", headers={"Content-Length": str(17 << 20)})
             assert connection.getresponse().status == 413
+        with socket.create_connection((server.host, server.port), 60) as client:
+            client.sendall(b"HEAD /health HTTP/1.1\r\n\r\nGET /ready HTTP/1.0\r\n\r\n")
+            *heads, last = client.makefile("rb").read().split(b"\r\n\r\n")
+        assert [it[:12] for it in heads] == [b"HTTP/1.1 200"] * 2
+        assert json.loads(last) == {"status": "ready"}
         metrics = server.metrics()
         assert metrics['requests_total{status="422"}'] == 7
         assert (
