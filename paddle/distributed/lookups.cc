@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <shared_mutex>
 #include <utility>
 
 #include "paddle/framework/program/attribute.h"
-#include "paddle/platform/fork_barrier.h"
 #include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid {
@@ -26,27 +24,6 @@ int64_t ResultRows(const KeyBatch& batch) {
 template <class T>
 const T* WeightsOf(const KeyBatch& batch) {
   return batch.weights.defined() ? batch.weights.data<T>() : nullptr;
-}
-
-// Sends the offsets of all the batches to their GPU in one copy, since each copy waits for it.
-void SendOffsets(std::vector<TableLookups>& calls) {
-  std::vector<LoDTensor*> unsent;
-  std::vector<int64_t> joined;
-  for (TableLookups& call : calls) {
-    for (KeyBatch& batch : call.batches) {
-      if (batch.keys.IsOn(batch.keys.place())) continue;
-      const Span<const int64_t> offsets = batch.keys.lod().placed_innermost();
-      joined.insert(joined.end(), offsets.data, offsets.data + offsets.size);
-      unsent.push_back(&batch.keys);
-    }
-  }
-  if (unsent.empty()) return;
-  Tensor sent = Tensor::FromVector(joined);
-  sent.MoveTo(unsent[0]->place());
-  for (int64_t end = 0; LoDTensor* const keys : unsent) {
-    const int64_t first = std::exchange(end, end + keys->lod().sequence_count() + 1);
-    keys->set_lod(keys->lod().WithCopies({sent.SliceRows(first, end)}, keys->place()));
-  }
 }
 
 // Also brings the batches' offsets and weights to the keys' place.
@@ -69,18 +46,13 @@ void ReplaceKeys(std::vector<KeyBatch>& batches, const Tensor& joined) {
   }
 }
 
-// The batches' keys are positions in `rows`. `gathered`, if defined, has a row for each in turn.
+// The batches' keys are positions in `rows`.
 template <class T>
 std::vector<Tensor> PoolAs(const std::vector<KeyBatch>& batches, const StoredRows& rows,
-                           int64_t width, const Tensor& gathered) {
+                           int64_t width) {
   std::vector<Tensor> results;
   std::vector<kernels::Lookup<T>> lookups;
-  for (int64_t end = 0; const KeyBatch& batch : batches) {
-    end += batch.keys.numel();
-    if (gathered.defined() && batch.pooling == kernels::Pooling::kNone) {
-      results.push_back(gathered.SliceRows(end - batch.keys.numel(), end));
-      continue;
-    }
+  for (const KeyBatch& batch : batches) {
     results.emplace_back(batch.keys.place(), DTypeOf<T>(), Dims{ResultRows(batch), width});
     lookups.push_back(
         {Items(batch.keys), BagsOf(batch), 0, results.back().data<T>(), WeightsOf<T>(batch)});
@@ -113,39 +85,6 @@ std::optional<Uniform> InitializerOf(const Store& table, bool grows) {
   return Uniform{rounded(exact.min), rounded(exact.max), exact.seed};
 }
 
-std::vector<Found> LookUpWhole(std::vector<TableLookups> calls) {
-  std::vector<std::shared_ptr<Table>> growing;
-  for (const TableLookups& call : calls) {
-    if (call.grows) growing.push_back(Table::Of(call.table));
-  }
-  SendOffsets(calls);
-  const std::shared_lock no_fork(ForkBarrier::Get());
-  const StepLock lock(std::move(growing));
-  std::vector<Found> found;
-  for (TableLookups& call : calls) {
-    std::vector<KeyBatch>& batches = call.batches;
-    Store& table = *call.table;
-    // The layout is read first, since a stale one only causes a second search.
-    const uint64_t layout = table.layout();
-    const Tensor keys = JoinKeys(batches);
-    Counts lengths;
-    for (const KeyBatch& batch : batches) lengths.push_back(batch.keys.numel());
-    const std::optional<Uniform> initializer = InitializerOf(*call.table, call.grows);
-    const PinnedRows pinned =
-        initializer ? table.FindOrInsert(Items(keys), call.padding, {lengths, *initializer})
-                    : table.Find(Items(keys), call.padding);
-    ReplaceKeys(batches, pinned.positions());
-    const TableSpec& spec = table.spec();
-    const std::vector<Tensor> results =
-        PoolFor(spec.dtype)(batches, pinned.rows(), spec.width, pinned.gathered());
-    ReplaceKeys(batches, pinned.slots());
-    for (size_t i = 0; i < batches.size(); ++i) {
-      found.push_back({results[i], batches[i].keys, layout});
-    }
-  }
-  return found;
-}
-
 RoutedLookups::RoutedLookups(TableLookups lookups, int ranks, bool tallies_uses)
     : batches_(std::move(lookups.batches)),
       route_(RouteIds(JoinKeys(batches_), lookups.padding, 0, ranks, tallies_uses)) {
@@ -153,7 +92,7 @@ RoutedLookups::RoutedLookups(TableLookups lookups, int ranks, bool tallies_uses)
 }
 
 std::vector<Tensor> RoutedLookups::Pool(const Reply& reply) const {
-  return PoolFor(reply.rows.dtype())(batches_, StoredRows(reply.rows), reply.rows.dims()[1], {});
+  return PoolFor(reply.rows.dtype())(batches_, StoredRows(reply.rows), reply.rows.dims()[1]);
 }
 
 RowsForOwners RoutedLookups::Gradient(const std::vector<Tensor>& of_results,

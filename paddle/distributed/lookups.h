@@ -1,6 +1,6 @@
-// Lookups that no program describes, such as those of PyTorch modules. A whole table is read in
-// place. For a sharded one, a rank routes the keys, pools the rows that come back, and adds up
-// their gradients. All is on the keys' place, which must be the current one.
+// Lookups in sharded tables that no program describes, such as those of PyTorch modules. A rank
+// routes the keys, pools the rows that come back, and adds up their gradients. All is on the keys'
+// place, which must be the current one.
 #pragma once
 
 #include <cstdint>
@@ -31,17 +31,6 @@ struct TableLookups {
 
 // How a lookup draws the rows of missing keys, or nothing if it does not grow the table.
 std::optional<Uniform> InitializerOf(const Store& table, bool grows);
-
-// One batch's result, and where its keys are for as long as the table's layout stays the same.
-struct Found {
-  Tensor result;
-  LoDTensor slots;
-  uint64_t layout;
-};
-
-// Returns an entry for each batch, from tables that are whole. If it throws, no table has changed.
-// The caller must not hold a StepLock.
-std::vector<Found> LookUpWhole(std::vector<TableLookups> calls);
 
 // Lookups whose distinct keys travel once for all of them. Threads may share one.
 class RoutedLookups {

@@ -8,8 +8,8 @@
 #include "paddle/distributed/process_group.h"
 #include "paddle/distributed/shards.h"
 #include "paddle/executor/feed.h"
-#include "paddle/framework/runtime/dense_updates.h"
 #include "paddle/framework/runtime/elementwise_chain.h"
+#include "paddle/framework/runtime/later_updates.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/finite_checks.h"
 #include "paddle/passes/fusion/fuse.h"
@@ -216,17 +216,13 @@ void Plan::RunStages(Step& step, ScopeLock& lock, FetchedLoD lods) {
 
   // It may run twice, so it releases no input.
   const auto update = [&] {
-    DenseUpdates later;
+    LaterUpdates later;
     for (size_t i = first_update_; i < stages_.size(); ++i) {
       if (i > first_update_) RequireFiniteUpdates(stages_[i].finite_before, step);
       lock.BeginWriting();
       stages_[i].op.Run(step, stages_[i].may_finish_last ? &later : nullptr);
     }
-    if (!later.empty()) {
-      static const auto& name = *new std::string("dense_updates");
-      const profiler::Range range(name, step.place());
-      later.Apply(step.backend());
-    }
+    later.Apply(step.place());
     if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
     step.Finish();
   };
@@ -333,9 +329,10 @@ void Plan::FindUpdatesThatMayWait(const std::vector<OpDesc>& ops) {
     const auto is_used = [&](const std::string& name) {
       return is_written(name) || read_later.contains(name);
     };
-    stages_[i].may_finish_last = schema.family == OpFamily::kOptimizer &&
-                                 std::ranges::none_of(reads, is_written) &&
-                                 std::ranges::none_of(writes, is_used);
+    const OpDesc& unfused = ops[i].parts.empty() ? ops[i] : ops[i].parts[0];
+    stages_[i].may_finish_last =
+        OpRegistry::Global().Get(unfused.type).family == OpFamily::kOptimizer &&
+        std::ranges::none_of(reads, is_written) && std::ranges::none_of(writes, is_used);
     if (i > first_update_ && !stages_[i].finite_before.empty()) return;
     read_later.insert(reads.begin(), reads.end());
     written_later.insert(writes.begin(), writes.end());

@@ -128,7 +128,7 @@ BoundOp::BoundOp(OpDesc op, Resolver resolve, bool lasting)
   }
 }
 
-void BoundOp::Run(Step& step, DenseUpdates* later) {
+void BoundOp::Run(Step& step, LaterUpdates* later) {
   const auto source = [&] { return SourceOf(frame_.op); };
   const profiler::Range range(frame_.op.type, step.place(), source);
   RunUntimed(step, later);
@@ -141,7 +141,7 @@ void BoundOp::Run(Step& step, FunctionRef<void()> then) {
   then();
 }
 
-void BoundOp::RunUntimed(Step& step, DenseUpdates* later) {
+void BoundOp::RunUntimed(Step& step, LaterUpdates* later) {
   if (frame_.schema.collective) step.ThrowIfFaulted();  // A bad id must not reach another rank.
   WithKernel(
       step, [](const OpKernel& kernel, KernelContext& c) { kernel.Compute(c); }, later);
@@ -168,7 +168,7 @@ std::vector<Variable*> BoundOp::InputsThat(bool InputRules::*have) const {
 }
 
 void BoundOp::WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use,
-                         DenseUpdates* later) {
+                         LaterUpdates* later) {
   struct Cleanup {
     BoundOp* op;
     ~Cleanup() { op->DropHeldValues(); }

@@ -8,7 +8,7 @@
 
 namespace sparsefluid {
 
-class DenseUpdates;
+class LaterUpdates;
 
 // An op with its names and attributes resolved, to be run many times.
 class BoundOp {
@@ -21,7 +21,7 @@ class BoundOp {
 
   // On CUDA a bad id may surface only in a later Step::ThrowIfFaulted. An optimizer may leave its
   // work in `later`.
-  void Run(Step& step, DenseUpdates* later = nullptr);
+  void Run(Step& step, LaterUpdates* later = nullptr);
   // Runs the op and calls `then`, which a profile counts as the op's time.
   void Run(Step& step, FunctionRef<void()> then);
   // Fails as Run would for bad input, but computes nothing.
@@ -41,8 +41,8 @@ class BoundOp {
 
  private:
   void WithKernel(Step& step, FunctionRef<void(const OpKernel&, KernelContext&)> use,
-                  DenseUpdates* later = nullptr);
-  void RunUntimed(Step& step, DenseUpdates* later);
+                  LaterUpdates* later = nullptr);
+  void RunUntimed(Step& step, LaterUpdates* later);
   void ReadInputs(Step& step);
   void Infer();
   void WriteOutputs();

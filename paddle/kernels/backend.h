@@ -18,6 +18,10 @@ namespace sparsefluid::kernels {
 // Their headers bring every formula and task, so only the files that call them include those.
 template <class T>
 class DenseKernels;
+class ManyKeyKernels;
+template <class T>
+class ManyRowKernels;
+class TableWorkKernels;
 template <class T>
 class NumberKernels;
 template <class T>
@@ -32,6 +36,7 @@ struct FloatKernels {
   std::unique_ptr<const PoolKernels<T>> pool;
   const RetrievalKernels<T>* retrieval;
   const SoftmaxKernels<T>* softmax;
+  const ManyRowKernels<T>* many;
 };
 
 struct IntegerKernels {
@@ -46,6 +51,8 @@ struct Backend {
   FloatKernels<double> float64;
   IntegerKernels int64;
   std::unique_ptr<const ScoringKernels> scoring;  // Null for CUDA.
+  const ManyKeyKernels* many_keys;
+  const TableWorkKernels* table_work;  // Null for the CPU.
 
   template <class T>
   const auto& of() const {

@@ -23,18 +23,22 @@ template <class T>
 const RetrievalKernels<T>* TheRetrievalKernels();
 template <class T>
 const SoftmaxKernels<T>* TheSoftmaxKernels();
+template <class T>
+const ManyRowKernels<T>* TheManyRowKernels();
+const ManyKeyKernels* TheManyKeyKernels();
+const TableWorkKernels* TheTableWorkKernels();
 
 template <class T>
 FloatKernels<T> NewFloatKernels() {
-  return {NewDenseKernels<T>(), NewMergeKernels<T>(), NewPoolKernels<T>(), TheRetrievalKernels<T>(),
-          TheSoftmaxKernels<T>()};
+  return {NewDenseKernels<T>(),     NewMergeKernels<T>(),   NewPoolKernels<T>(),
+          TheRetrievalKernels<T>(), TheSoftmaxKernels<T>(), TheManyRowKernels<T>()};
 }
 
 inline const Backend& Assembled() {
   static const auto* const backend =
       new Backend{NewRowKernels(),          NewTableKernels(),         NewKeyIndex,
                   NewFloatKernels<float>(), NewFloatKernels<double>(), {NewIntegerKernels()},
-                  NewScoringKernels()};
+                  NewScoringKernels(),      TheManyKeyKernels(),       TheTableWorkKernels()};
   return *backend;
 }
 

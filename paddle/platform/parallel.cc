@@ -17,6 +17,7 @@
 #include "paddle/platform/flags.h"
 #include "paddle/platform/memory/arena.h"
 #include "paddle/platform/profiler.h"
+#include "paddle/platform/tasks.h"
 
 namespace sparsefluid {
 namespace {
@@ -152,6 +153,7 @@ std::shared_ptr<Workers> WorkersOf(int size) {
 }  // namespace
 
 int ThreadCount() {
+  if (IsInTask()) return 1;
   if (flags::threads() > 0) return flags::threads();
   cpu_set_t allowed;
   // The mask of the main thread, so that callers pinned differently agree on one pool.
@@ -166,7 +168,7 @@ void ParallelFor(int64_t count, int64_t piece, FunctionRef<void(int64_t, int64_t
     if (count > 0) body(0, count);
     return;
   }
-  if (Arena::Current() != nullptr) {
+  if (Arena::Current() != nullptr || IsInTask()) {
     for (int64_t begin = 0; begin < count; begin += piece)
       body(begin, std::min(begin + piece, count));
     return;

@@ -76,6 +76,7 @@ NB_MODULE(_native, m) {
   BindServedProgram(m);
   BindTables(m);
   BindShardedTables(m);
+  BindModules(m);
   BindFiles(m);
   BindCheckpoints(m);
   BindCompactModels(m);

@@ -46,11 +46,6 @@ void BindShardedTables(nb::module_& m) {
   nb::class_<TableLookups>(m, "Lookups")
       .def("__init__", ConstructLookups, nb::arg("table"), nb::arg("grows"), nb::arg("batches"),
            nb::arg("padding").none());
-  nb::class_<Found>(m, "Found")
-      .def_prop_ro("slots", [](const Found& found) { return Variable(found.slots); })
-      .def_prop_ro("result", [](const Found& found) { return found.result; })
-      .def_ro("layout", &Found::layout);
-  m.def("look_up_whole", LookUpWhole, kWithoutGil);
 
   nb::class_<Reply>(m, "Reply").def("without_rows", [](const Reply& reply) {
     return Reply{{}, reply.slots};

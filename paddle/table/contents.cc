@@ -6,6 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "paddle/table/many/deferral.h"
+
 namespace sparsefluid {
 namespace {
 
@@ -61,11 +63,19 @@ void TableContents::RequireRoomForAll(int64_t bytes_each, std::string_view advic
           advice);
 }
 
+PinnedRows::Lock TableContents::LockToFind(Wanted wanted) const {
+  PinnedRows::Lock lock = std::shared_lock(row_mutex);
+  if (is_tiered() && wanted == Wanted::kRows) {
+    lock = {};
+    lock = std::unique_lock(row_mutex);
+  }
+  return lock;
+}
+
 FoundKeys TableContents::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) {
   const Tensor slots = lists().New(keys.size);
-  const bool may_lack_keys =
-      storage.columns().index().Find(Items(ListOn(index_place(), place(), keys)), padding,
-                                     slots.data<int64_t>()) > 0;
+  const bool may_lack_keys = storage.columns().Find(Items(ListOn(index_place(), place(), keys)),
+                                                    padding, slots.data<int64_t>()) > 0;
   FoundKeys found{slots, slots, may_lack_keys, storage.rows()};
   found.slots.MoveTo(place());
   if (wanted == Wanted::kOnlySlots) return found;
@@ -132,7 +142,10 @@ void TableContents::RecordUpdates(const std::vector<Span<const int64_t>>& slots)
   const kernels::SlotMetadata kept = metadata();
   for (const Span<const int64_t> part : slots) {
     if (kept.changes == nullptr) break;
-    lists->ForEach(kernels::RecordUses{part.data, {nullptr, kept.changes}}, part.size, 1);
+    const kernels::RecordUses marking{part.data, {nullptr, kept.changes}};
+    kernels::TableWork* const later = Deferral::Work();
+    later != nullptr ? later->uses.push_back({marking, part.size})
+                     : lists->ForEach(marking, part.size, 1);
   }
   if (kept.last_use == nullptr) return;
 
@@ -342,8 +355,10 @@ void TableContents::Insert(Span<const int64_t> keys, kernels::Padding padding,
   });
   if (at_most == 0) return;
   if (const kernels::SlotMetadata kept = metadata(); kept.changes || kept.last_use) {
-    lists()->ForEach(kernels::InitMetadata{storage.columns().added(), kept}, at_most,
-                     sizeof(int64_t));
+    const kernels::InitMetadata task{storage.columns().added(), kept};
+    kernels::TableWork* const later = Deferral::Work();
+    later != nullptr ? later->new_metadata.push_back({task, at_most})
+                     : lists()->ForEach(task, at_most, sizeof(int64_t));
   }
 }
 

@@ -16,7 +16,7 @@
 
 namespace sparsefluid {
 
-// It takes no lock itself. Hold `row_mutex`, shared to read and exclusive to write, and hold
+// Only LockToFind takes a lock. Hold `row_mutex`, shared to read and exclusive to write, and hold
 // `step_mutex` too to add or remove keys. `place()` must be the current one. Views are on it, and
 // tensors may be anywhere.
 class TableContents {
@@ -42,8 +42,13 @@ class TableContents {
 
   // A training step.
 
-  // To read rows of a tiered table, it needs `row_mutex` exclusively.
+  // Takes `row_mutex` as Find needs it: exclusively to read rows of a tiered table.
+  PinnedRows::Lock LockToFind(Wanted wanted) const;
   FoundKeys Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted);
+  // Spares FindOrInsert a copy on a GPU. Takes one of `storage.columns().added()`.
+  void RecordRun(const Tensor& slot_range) {
+    undo_.RecordOf(present_run, storage.columns(), counters, slot_range);
+  }
   // Missing keys that the policy admits get new rows.
   FoundKeys FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                          const Insertion& insertion);

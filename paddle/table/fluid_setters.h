@@ -16,6 +16,7 @@ class FluidSetters {
   // Throws if there are fewer rows than keys.
   void ReplaceRows(RowStorage& storage, const Tensor& rows);
 
+  bool has_spare_rows() const { return spare_until_ > 0; }
   // Calls `insert`, which adds up to `count` keys, and gives those the spare rows, in order.
   void KeepSpareRows(RowStorage& storage, int64_t count, FunctionRef<void()> insert) const;
   // Spares later insertions that work, once no step can give back the keys that took the rows.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "paddle/table/many/deferral.h"
+
 namespace sparsefluid {
 namespace {
 
@@ -42,6 +44,14 @@ KeyedColumns KeyedColumns::CopyTo(Place place, const std::vector<std::string>& l
 int64_t KeyedColumns::size() const { return ReadBack(place(), added()).end; }
 
 int64_t KeyedColumns::bytes() const { return index_->bytes() + size() * columns_.row_bytes(); }
+
+int64_t KeyedColumns::Find(Span<const int64_t> keys, kernels::Padding padding,
+                           int64_t* slots) const {
+  kernels::TableWork* const later = Deferral::Work();
+  if (later == nullptr) return index_->Find(keys, padding, slots);
+  later->searches.push_back({index_.get(), keys, padding, slots});
+  return keys.size;
+}
 
 Tensor KeyedColumns::SlotsOf(Span<const int64_t> keys, kernels::Padding padding) const {
   Tensor slots(place(), DType::kInt64, {keys.size});
@@ -83,6 +93,12 @@ int64_t KeyedColumns::FindOrInsert(Span<const int64_t> keys, kernels::Padding pa
     MakeRoomFor(more);
     return As<int64_t>(kKeys);
   };
+  if (kernels::TableWork* const later = Deferral::Work()) {
+    later->searches.push_back({index_.get(), keys, padding, slots, range(), make_room(keys.size)});
+    size_bound_ += keys.size;
+    latest_added_.Cancel();
+    return keys.size;
+  }
   const int64_t at_most = index_->FindOrInsert(keys, padding, slots, make_room, range());
   size_bound_ += at_most;
   if (at_most > 0 && !place().is_cpu()) latest_added_.Request(added());

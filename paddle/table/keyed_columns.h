@@ -34,6 +34,8 @@ class KeyedColumns {
   uint64_t layout() const { return layout_; }
 
   const kernels::KeyIndex& index() const { return *index_; }
+  // As KeyIndex::Find. Under a Deferral, it and FindOrInsert write the slots later.
+  int64_t Find(Span<const int64_t> keys, kernels::Padding padding, int64_t* slots) const;
   Tensor SlotsOf(Span<const int64_t> keys, kernels::Padding padding = {}) const;
 
   // A view of `size_bound()` rows, valid until the columns grow. Null if there is no such column.
@@ -61,6 +63,10 @@ class KeyedColumns {
   // `*added()`, for the caller to fill.
   int64_t FindOrInsert(Span<const int64_t> keys, kernels::Padding padding, int64_t* slots);
   const kernels::SlotRange* added() const { return range(); }
+  // After a deferred insertion: `copy` will hold `*added()` once `arrival` is done.
+  void ExpectAdded(std::shared_ptr<std::byte> copy, std::shared_ptr<gpu::Event> arrival) {
+    latest_added_.Expect(std::move(copy), std::move(arrival));
+  }
 
   // The slots must differ. The last rows move into the gaps, so other keys' slots change.
   void Remove(const Tensor& slots);

@@ -132,17 +132,26 @@ Tensor StoredRows::Copy(int64_t begin, int64_t end) const {
 }
 
 template <class T>
-void StoredRows::LookUp(Span<const kernels::Lookup<T>> lookups) const {
+kernels::StoredMatrix<T> StoredRows::As() const {
+  kernels::StoredMatrix<T> typed;
   format_.WithStoredType([&]<class Stored>(Stored /*type*/) {
     if constexpr (std::is_same_v<DecodedType<Stored>, T>) {
-      kernels::BackendFor(place_).of<T>().pool->LookUp(AsTyped<const Stored>(memory_), lookups);
+      typed = AsTyped<const Stored>(memory_);
     } else {
       Fail("rows of ", format_.dtype, " were read as ", DTypeOf<T>());
     }
   });
+  return typed;
+}
+
+template <class T>
+void StoredRows::LookUp(Span<const kernels::Lookup<T>> lookups) const {
+  kernels::BackendFor(place_).of<T>().pool->LookUp(As<T>(), lookups);
 }
 
 template void StoredRows::LookUp(Span<const kernels::Lookup<float>>) const;
 template void StoredRows::LookUp(Span<const kernels::Lookup<double>>) const;
+template kernels::StoredMatrix<float> StoredRows::As<float>() const;
+template kernels::StoredMatrix<double> StoredRows::As<double>() const;
 
 }  // namespace sparsefluid

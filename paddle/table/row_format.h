@@ -63,6 +63,9 @@ class StoredRows {
   Tensor Gather(Span<const int64_t> slots) const;
   Tensor Copy(int64_t begin, int64_t end) const;
 
+  // For the kernels that pool. Throws unless the rows decode to T.
+  template <class T>
+  kernels::StoredMatrix<T> As() const;
   // Gathers each lookup's rows, and perhaps pools them, into its own output.
   template <class T>
   void LookUp(Span<const kernels::Lookup<T>> lookups) const;

@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "paddle/table/many/deferral.h"
+
 namespace sparsefluid {
 namespace {
 
@@ -263,6 +265,9 @@ void RowStorage::Draw(std::string_view column, const Uniform& distribution, cons
     if (is_weights && spec_.normal) {
       const PortableNormal& normal = *spec_.normal;
       task = spec_.normal->truncated ? task_for(TruncatedNormal{normal}) : task_for(normal);
+    }
+    if (kernels::TableWork* const later = Deferral::Work(); later && range == columns_.added()) {
+      return later->fills.push_back({task, range, at_most, stored.width});
     }
     kernels::BackendFor(place_).table->FillNewRows(task, range, at_most, stored.width);
   };

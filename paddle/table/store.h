@@ -1,6 +1,6 @@
-// All that an op can ask of a growing table: find or insert a batch of keys, read their rows, pin
-// them for an update, and scan. A store takes its own locks. `Table` is the store that trains, and
-// `compact::MappedStore` is a compact model's, which cannot be changed.
+// All that an op can ask of a growing table: find or insert a batch of keys, read their rows, and
+// scan. many/together.h updates rows. A store takes its own locks. `Table` is the store that
+// trains, and `compact::MappedStore` is a compact model's, which cannot be changed.
 //
 // A slot is a key's number at present. The slots that a training step has found stay valid until
 // that step ends. A position is where a row is while it is pinned; in a table that is all in
@@ -69,31 +69,6 @@ class PinnedRows {
   FoundKeys found_;
 };
 
-// Rows and their optimizer state. While it lives, no other thread reads them.
-class PinnedUpdate {
- public:
-  struct Memory {
-    Place place;
-    int64_t width;
-    RawRows rows;
-    kernels::HalfWeights halves;
-    std::vector<RawRows> states;
-    Tensor positions;  // Of all the slots together. Undefined if they are the slots themselves.
-  };
-
-  PinnedUpdate(std::unique_lock<FairLock> lock, Memory memory)
-      : lock_(std::move(lock)), memory_(std::move(memory)) {}
-
-  // The gradient's ids are the slots that were pinned. Does nothing once `gate` holds a fault.
-  template <class T>
-  void Apply(kernels::SparseParts<T> gradient, const kernels::UpdateRule<T>& rule,
-             kernels::Decay<T> decay, const kernels::FaultCell* gate) const;
-
- private:
-  std::unique_lock<FairLock> lock_;
-  Memory memory_;
-};
-
 class Store {
  public:
   using Slots = std::vector<Span<const int64_t>>;
@@ -120,13 +95,9 @@ class Store {
   virtual PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                                   const Insertion& insertion) = 0;
 
-  // Makes room for the update below, so that a memory limit or a disk fails a step before any of
-  // its updates. Requires a StepLock.
+  // Makes room for an update of those slots, so that a memory limit or a disk fails a step before
+  // any of its updates. Requires a StepLock.
   virtual void PrepareUpdate(const Slots& slots, const Names& states) = 0;
-  // Marks the slots as used and changed. Each of the named `states` is created on first use, and a
-  // key that lacks it starts with `initial_state`. Requires a StepLock.
-  virtual PinnedUpdate PinForUpdate(const Slots& slots, const Names& states,
-                                    double initial_state) = 0;
 
   // Visits all keys and their rows, `rows_each` at a time. They may be on the host, and are valid
   // only during the visit, which may not use the store.

@@ -65,11 +65,7 @@ void Table::SetInitializer(const Uniform& uniform, const std::optional<NormalRow
 }
 
 PinnedRows Table::Find(Span<const int64_t> keys, kernels::Padding padding, Wanted wanted) const {
-  PinnedRows::Lock lock = std::shared_lock(contents_->row_mutex);
-  if (contents_->is_tiered() && wanted == Wanted::kRows) {
-    lock = {};
-    lock = std::unique_lock(contents_->row_mutex);
-  }
+  PinnedRows::Lock lock = contents_->LockToFind(wanted);
   FoundKeys found = contents_->Find(keys, padding, wanted);
   return {std::move(lock), std::move(found)};
 }
@@ -84,21 +80,6 @@ PinnedRows Table::FindOrInsert(Span<const int64_t> keys, kernels::Padding paddin
 void Table::PrepareUpdate(const Slots& slots, const Names& states) {
   const std::unique_lock lock(contents_->row_mutex);
   contents_->FetchForUpdate(slots, states);
-}
-
-PinnedUpdate Table::PinForUpdate(const Slots& slots, const Names& states, double initial_state) {
-  std::unique_lock lock(contents_->row_mutex);
-  const auto fetched = contents_->FetchForUpdate(slots, states);
-  RowStorage& storage = contents_->storage;
-  PinnedUpdate::Memory memory{place(), spec().width, storage[RowStorage::kRows],
-                              storage.HalfWeightsAt(contents_->counters.steps())};
-  for (const std::string& name : states) {
-    storage.AddState(name, initial_state);
-    memory.states.push_back(storage[RowStorage::ColumnOfState(name)]);
-  }
-  if (fetched) memory.positions = fetched->second;
-  contents_->RecordUpdates(fetched ? std::vector{Items(fetched->first)} : slots);
-  return {std::move(lock), std::move(memory)};
 }
 
 void Table::Scan(int64_t rows_each, FunctionRef<void(const Tensor&, const Tensor&)> visit) const {

@@ -45,7 +45,6 @@ class Table final : public Store {
   PinnedRows FindOrInsert(Span<const int64_t> keys, kernels::Padding padding,
                           const Insertion& insertion) override;
   void PrepareUpdate(const Slots& slots, const Names& states) override;
-  PinnedUpdate PinForUpdate(const Slots& slots, const Names& states, double initial_state) override;
   void Scan(int64_t rows_each,
             FunctionRef<void(const Tensor&, const Tensor&)> visit) const override;
 

@@ -19,11 +19,13 @@ int64_t BytesOf(const UndoLog::Run& run) {
 }  // namespace
 
 UndoLog::Run& UndoLog::RecordOf(int64_t run, const KeyedColumns& columns,
-                                const TableCounters& counters) {
+                                const TableCounters& counters, Tensor slot_range) {
   if (!runs_.empty() && runs_.back().number == run) return runs_.back();
-  const Place place = columns.place();
-  const Tensor slot_range = IndexLists(place).New(2);
-  CopyBytes(place, slot_range.raw(), place, columns.added(), slot_range.bytes());
+  if (!slot_range.defined()) {
+    const Place place = columns.place();
+    slot_range = IndexLists(place).New(2);
+    CopyBytes(place, slot_range.raw(), place, columns.added(), slot_range.bytes());
+  }
   const int64_t latest_bytes = runs_.empty() ? 0 : BytesOf(runs_.back());
   runs_.push_back({run, counters, slot_range});
   earlier_bytes_ += latest_bytes;

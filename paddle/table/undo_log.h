@@ -31,7 +31,9 @@ class UndoLog {
   };
 
   // Returns the record of that run, which it starts if need be. It does not wait for a GPU.
-  Run& RecordOf(int64_t run, const KeyedColumns& columns, const TableCounters& counters);
+  // The caller may have copied the slot range already.
+  Run& RecordOf(int64_t run, const KeyedColumns& columns, const TableCounters& counters,
+                Tensor slot_range = {});
   // Removes and returns the latest record, unless that is of a run before `first_run`.
   std::optional<Run> PopSince(int64_t first_run);
   void Clear();

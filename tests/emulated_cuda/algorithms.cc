@@ -9,6 +9,7 @@
 #include "paddle/base/random.h"
 #include "paddle/kernels/cuda/launch.cuh"
 #include "paddle/kernels/cuda/sort_scan.cuh"
+#include "tests/emulated_cuda/counts.h"
 #include "tests/emulated_cuda/device_memory.h"
 
 namespace sparsefluid::kernels::cuda {
@@ -28,6 +29,7 @@ void Launch(int64_t count, FunctionRef<void(int64_t)> body) {
     stride = count - stride;
     thread = (thread + stride) % count;
   }
+  ++emulated::counts.launches;
   const DeviceAccess access;
   for (int64_t done = 0; done < count; ++done, thread = (thread + stride) % count) body(thread);
 }
@@ -35,6 +37,7 @@ void Launch(int64_t count, FunctionRef<void(int64_t)> body) {
 template <class Key, class Value>
 void SortPairs(const Key* keys, const Value* values, int64_t count, int bits, Key* sorted_keys,
                Value* sorted_values) {
+  ++emulated::counts.launches;
   const DeviceAccess access;
   const uint64_t mask = ~uint64_t{0} >> (64 - std::max(bits, 1));
   std::vector<int64_t> order(count);
@@ -55,6 +58,7 @@ int64_t ScanStorageBytes(int64_t count) {
 template <class Terms>
 void ExclusiveSum(Terms terms, int64_t count, int64_t* sums, Span<std::byte> storage) {
   Require(storage.size >= ScanStorageBytes<Terms>(count), "the scan's storage is too small");
+  ++emulated::counts.launches;
   const DeviceAccess access;
   for (int64_t i = 0, total = 0; i < count; total += terms(i++)) sums[i] = total;
 }

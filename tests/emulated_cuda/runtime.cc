@@ -5,7 +5,10 @@
 #include "paddle/base/error.h"
 #include "paddle/platform/gpu.h"
 #include "paddle/platform/memory/allocator.h"
+#include "tests/emulated_cuda/counts.h"
 #include "tests/emulated_cuda/device_memory.h"
+
+sparsefluid::emulated::Counts sparsefluid::emulated::counts;
 
 namespace sparsefluid::gpu {
 namespace {
@@ -53,13 +56,17 @@ void Free(std::byte* data, int64_t bytes) noexcept { emulated::FreeOnDevice(data
 std::unique_ptr<GrowingMemory> NewGrowingMemory() { return std::make_unique<MovingMemory>(); }
 std::shared_ptr<std::byte> AllocatePinned(int64_t bytes) { return Allocate(CPUPlace(), bytes); }
 
-void Copy(void* to, const void* from, int64_t bytes) {
+void QueueCopy(void* to, const void* from, int64_t bytes) {
   Require(emulated::IsOnDevice(to) || emulated::IsOnDevice(from), "a copy that skips the device");
   const DeviceAccess access;
   std::memcpy(to, from, bytes);
+  ++emulated::counts.copies;
 }
 
-void QueueCopy(void* to, const void* from, int64_t bytes) { Copy(to, from, bytes); }
+void Copy(void* to, const void* from, int64_t bytes) {
+  QueueCopy(to, from, bytes);
+  if (!emulated::IsOnDevice(to) || !emulated::IsOnDevice(from)) Wait();
+}
 
 void CopyToDevice(int /*index*/, void* /*to*/, const void* /*from*/, int64_t /*bytes*/) {
   Fail("there is one emulated GPU");
@@ -69,13 +76,14 @@ void SetBytes(void* data, int value, int64_t bytes) {
   Require(emulated::IsOnDevice(data), "filling host memory through the device");
   const DeviceAccess access;
   std::memset(data, value, bytes);
+  ++emulated::counts.launches;
 }
 
 struct Event {};
 std::shared_ptr<Event> RecordEvent() { return std::make_shared<Event>(); }
 bool IsDone(const Event& /*event*/) { return true; }
-void Wait(Stream /*stream*/) {}
-void Wait(const Event& /*event*/) {}
+void Wait(Stream /*stream*/) { ++emulated::counts.waits; }
+void Wait(const Event& /*event*/) { ++emulated::counts.waits; }
 void PushRange(const char* /*name*/) {}
 void PopRange() {}
 

@@ -18,7 +18,7 @@ import sparsefluid as fluid
 ROOT = Path(__file__).parents[2]
 FOLDERS = [
     *("base", "platform", "kernels", "tensor", "table", "framework", "io", "data", "distributed"),
-    *("operators", "passes", "executor", "serving", "testing", "pybind"),
+    *("operators", "passes", "executor", "modules", "serving", "testing", "pybind"),
 ]
 TRAINER_FOLDERS = [
     *("_reading", "_dataset", "_models", "_using", "_training", "_tasks", "_streams"),
@@ -31,6 +31,7 @@ TABLE_INTERFACE = {
     "conversion",
     "fluid_view",
     "handle",
+    "many/together",
     "piece",
     "row_format",
     "snapshot",

@@ -28,6 +28,24 @@ void RequireFinite(const Argument& argument, const Variable& variable, const cha
     Fail(argument, verb, bad->text(), " at ", bad->position);
 }
 
+// A number that is not finite tells more than an earlier one that is only large.
+std::optional<BadNumber> FirstBadGradient(const Tensor& values, double limit) {
+  const std::optional<BadNumber> not_finite = FirstBadNumber(values);
+  return not_finite ? not_finite : FirstBadNumber(values, limit);
+}
+
+[[noreturn]] void FailOnGradient(const std::string& parameter, const BadNumber& bad,
+                                 const std::string& where) {
+  const bool overflows = std::isfinite(bad.value);
+  const std::string problem =
+      overflows ? Str("would overflow its update: it has ", bad.text(), where,
+                      ". Lower the learning rate, or clip the gradients")
+                : Str("is not finite: it has ", bad.text(), where,
+                      ". FLAGS_sparsefluid_check_nan_inf=1 names the op where that began");
+  throw Error(overflows ? ErrorKind::kOverflow : ErrorKind::kNotFinite,
+              Str("the gradient of \"", parameter, "\" ", problem), parameter);
+}
+
 }  // namespace
 
 std::string BadNumber::text() const { return std::isnan(value) ? "nan" : Str(value); }
@@ -37,6 +55,31 @@ std::optional<BadNumber> FirstBadNumber(Tensor values, double limit) {
   values.MoveTo(CPUPlace());
   return values.dtype() == DType::kFloat32 ? FirstAmong<float>(values, limit)
                                            : FirstAmong<double>(values, limit);
+}
+
+double LargestGradientFor(const Tensor& rate, std::string_view name_of_rate, bool has_state) {
+  const Tensor value = rate.CopyTo(CPUPlace());
+  if (const std::optional<BadNumber> bad = FirstBadNumber(value)) {
+    FailAs(ErrorKind::kNotFinite, "the learning rate \"", name_of_rate, "\" is not finite: it is ",
+           bad->text(), " as a ", rate.dtype());
+  }
+  const bool is_single = value.dtype() == DType::kFloat32;
+  const double largest = is_single ? FLT_MAX : DBL_MAX;
+  const double factor = std::fabs(is_single ? *value.data<float>() : *value.data<double>());
+  return std::min(largest / std::max(factor, 1.0), has_state ? std::sqrt(largest) : largest);
+}
+
+void RequireFiniteGradient(const Tensor& gradient, const std::string& parameter, double limit) {
+  if (const std::optional<BadNumber> bad = FirstBadGradient(gradient, limit)) {
+    FailOnGradient(parameter, *bad, Str(" at ", bad->position));
+  }
+}
+
+void RequireFiniteGradient(const SelectedRows& merged, const std::string& parameter, double limit) {
+  if (const std::optional<BadNumber> bad = FirstBadGradient(merged.value, limit)) {
+    const int64_t id = merged.rows.ToVector<int64_t>()[bad->position[0]];
+    FailOnGradient(parameter, *bad, Str(" in the row of id ", id));
+  }
 }
 
 void RequireFiniteInputs(const OpFrame& frame) {

@@ -7,13 +7,14 @@
 
 namespace sparsefluid {
 
-class DenseUpdates;
+class LaterUpdates;
 
 class KernelContext : public OpContext {
  public:
-  KernelContext(OpFrame& frame, Step& step, DenseUpdates* later = nullptr)
+  KernelContext(OpFrame& frame, Step& step, LaterUpdates* later = nullptr)
       : OpContext(frame), step_(step), later_(later) {}
 
+  const OpDesc& op() const { return frame_.op; }
   Place place() const { return step_.place(); }
   Precision precision() const { return step_.precision(); }  // Of matrix products.
   const kernels::RowKernels& row_kernels() const { return *step_.backend().rows; }
@@ -44,6 +45,11 @@ class KernelContext : public OpContext {
   void CheckIds(Span<const Argument> sources, Span<const int64_t> ids, kernels::Padding padding,
                 const int64_t* rows, IdCheck::Meaning meaning, const Argument& container,
                 int64_t limit) const;
+  // For a kernel that makes such a check itself. It completes the check's `op`.
+  kernels::FaultSink Watch(IdCheck check) const {
+    check.op = &op();
+    return step_.Watch(check);
+  }
   // In-place updates must do nothing once this holds a fault.
   const kernels::FaultCell* gate() const { return step_.gate(); }
 
@@ -62,11 +68,11 @@ class KernelContext : public OpContext {
   // The dense variable of an output that `updates` an input, with that input's value, to write to.
   Tensor& Updated(Key slot) const;
   // Unless it is null, an update of such a variable from the op's inputs may be left there.
-  DenseUpdates* later_updates() const { return later_; }
+  LaterUpdates* later_updates() const { return later_; }
 
  private:
   Step& step_;
-  DenseUpdates* later_;
+  LaterUpdates* later_;
 };
 
 // The shape of the values of a variable whose rows are known.

@@ -1,9 +1,7 @@
 #include "paddle/framework/runtime/step.h"
 
-#include <cmath>
-#include <limits>
-
 #include "paddle/framework/runtime/elementwise_chain.h"
+#include "paddle/framework/runtime/finite.h"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/platform/gpu.h"
 
@@ -37,13 +35,6 @@ std::string Explain(const IdCheck& check, const Argument& ids, const kernels::Fa
       break;
   }
   return Str(found, "its height and sections allow only ids in [0, ", check.limit, ")");
-}
-
-// Below this, no product of two numbers overflows, nor any sum of such products that fits in
-// memory.
-template <class T>
-T SafeMagnitude() {
-  return std::ldexp(T{1}, std::numeric_limits<T>::max_exponent / 3 - 2);
 }
 
 template <class T>
@@ -86,7 +77,7 @@ void Step::ThrowIfFaulted() {
   for (; part + 1 < check.ids.size && fault.position >= check.ids[part].meta.dims.numel(); ++part) {
     fault.position -= check.ids[part].meta.dims.numel();
   }
-  FailIn(*check.op, Explain(check, check.ids[part], fault), part);
+  FailIn(*check.op, Explain(check, check.ids[part], fault), check.first_part + part);
 }
 
 void Step::Finish() {

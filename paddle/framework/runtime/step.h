@@ -34,6 +34,7 @@ struct IdCheck {
   Meaning meaning;
   const Argument* container;
   int64_t limit;
+  int64_t first_part = 0;  // The part of the op that the first of `ids` belongs to.
 };
 
 // Thrown when a screened number is a NaN, or so large that a sum might overflow. Until then, the

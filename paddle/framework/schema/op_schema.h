@@ -120,7 +120,7 @@ struct StateSchema {
 enum class OpFamily {
   kOther,
   kLookup,       // Out has the row of W for each of Ids.
-  kFusedLookup,  // Several of those in one table.
+  kFusedLookup,  // Several of those in one call.
   kPooling,      // Out has one row for each sequence of X.
   kSum,          // Out is the sum of the list X.
   kProduct,      // Out is the matrix product of X and Y.

@@ -49,7 +49,6 @@ class MappedStore final : public Store {
     FailAsReadOnly();
   }
   void PrepareUpdate(const Slots&, const Names&) override { FailAsReadOnly(); }
-  PinnedUpdate PinForUpdate(const Slots&, const Names&, double) override { FailAsReadOnly(); }
 
  private:
   struct Entry {

@@ -10,6 +10,7 @@
 #include "paddle/kernels/cpu/matrix_product.h"
 #include "paddle/kernels/cpu/pieces.h"
 #include "paddle/kernels/cpu/top_k.h"
+#include "paddle/kernels/cpu/vectors.h"
 #include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 
@@ -185,18 +186,6 @@ void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
     }
   });
   if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
-}
-
-// Without their signs, floats order as their bits do, with NaN last. A maximum of integers
-// vectorizes.
-template <class T>
-bool AllWithin(Span<const T> numbers, T limit) {
-  using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
-  Bits largest = 0;
-  for (const T number : numbers) {
-    largest = std::max(largest, std::bit_cast<Bits>(number) & std::numeric_limits<Bits>::max());
-  }
-  return largest <= std::bit_cast<Bits>(limit);
 }
 
 // Updates the weights [begin, end). A row-wise rule takes the rows that start among them.

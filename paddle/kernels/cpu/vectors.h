@@ -1,10 +1,14 @@
 // The widest vectors of the instruction set that is being compiled for.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "paddle/base/halves.h"
+#include "paddle/base/views.h"
 
 #ifdef __SSE2__
 #include <immintrin.h>
@@ -115,6 +119,18 @@ void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_strid
   }
 #pragma GCC unroll 16
   for (int i = 0; i < kSide; ++i) Store(to + i * to_stride, rows[i]);
+}
+
+// Without their signs, floats order as their bits do, with NaN last. A maximum of integers
+// vectorizes.
+template <class T>
+bool AllWithin(Span<const T> numbers, T limit) {
+  using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  Bits largest = 0;
+  for (const T number : numbers) {
+    largest = std::max(largest, std::bit_cast<Bits>(number) & std::numeric_limits<Bits>::max());
+  }
+  return largest <= std::bit_cast<Bits>(limit);
 }
 
 }  // namespace sparsefluid::kernels::cpu

@@ -1,73 +1,12 @@
-// Linear probing over 16-byte cells, about half of which at most hold keys. Whether a cell is in
-// use shows in its slot, so no key is reserved. An erased key's cell stays in the way until the
-// next rehash.
-#include <bit>
-
-#include "paddle/base/atomic.h"
-#include "paddle/base/random.h"
+// The index of one table, whose layout is in key_cells.cuh.
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cuda/key_cells.cuh"
 #include "paddle/kernels/cuda/launch.cuh"
 #include "paddle/kernels/cuda/sort_scan.cuh"
 #include "paddle/kernels/key_index.h"
 
 namespace sparsefluid::kernels::cuda {
 namespace {
-
-constexpr uint64_t kEmpty = ~uint64_t{0};  // As a slot, it reads as kNoSlot.
-constexpr uint64_t kErased = kEmpty - 1;
-constexpr int64_t kNoCell = -1;
-
-struct alignas(16) Cell {
-  int64_t key;
-  uint64_t slot;
-};
-
-struct Cells {
-  Cell* data = nullptr;
-  int bits = 0;
-
-  SPARSEFLUID_HOST_DEVICE int64_t count() const { return int64_t{1} << bits; }
-  SPARSEFLUID_HOST_DEVICE int64_t Wrap(int64_t at) const { return at & (count() - 1); }
-  SPARSEFLUID_HOST_DEVICE int64_t Home(int64_t key) const {
-    return static_cast<int64_t>(Mix(key) >> (64 - bits));
-  }
-
-  struct Stop {
-    int64_t cell;
-    int64_t slot;
-  };
-  SPARSEFLUID_HOST_DEVICE Stop Search(int64_t key) const {
-    for (int64_t at = Home(key);; at = Wrap(at + 1)) {
-      const Cell cell = data[at];
-      if (cell.slot == kEmpty || (cell.key == key && cell.slot != kErased)) {
-        return {at, static_cast<int64_t>(cell.slot)};
-      }
-    }
-  }
-
-  // For a key that is absent, and that no other thread adds.
-  SPARSEFLUID_HOST_DEVICE void Add(Cell cell) const {
-    int64_t at = Home(cell.key);
-    while (AtomicCompareAndSwap(data[at].slot, kEmpty, cell.slot) != kEmpty) at = Wrap(at + 1);
-    data[at].key = cell.key;
-  }
-};
-
-// A hash table of one batch's absent keys. Each cell holds a position, and the first of a key wins.
-struct Claims {
-  uint64_t* holders;
-  uint64_t mask;
-
-  // Returns the cell that all copies of keys[i] share.
-  SPARSEFLUID_HOST_DEVICE int64_t Claim(Span<const int64_t> keys, uint64_t i) const {
-    for (uint64_t at = Mix(keys.data[i]) & mask;; at = (at + 1) & mask) {
-      const uint64_t holder = AtomicCompareAndSwap(holders[at], kEmpty, i);
-      if (holder != kEmpty && keys.data[holder] != keys.data[i]) continue;
-      if (holder != kEmpty && holder > i) AtomicMin(holders[at], i);
-      return static_cast<int64_t>(at);
-    }
-  }
-};
 
 void MoveCells(Cells from, Cells to) {
   Launch(from.count(), [=] SPARSEFLUID_DEVICE(int64_t i) {
@@ -101,8 +40,7 @@ class CudaKeyIndex final : public KeyIndex {
     if (keys.size == 0) return 0;
     int64_t* const key_by_slot = make_room(keys.size);
     const Cells cells = cells_;
-    const auto claim_cells =
-        static_cast<int64_t>(std::bit_ceil<uint64_t>(keys.size + keys.size / 2 + 1));
+    const int64_t claim_cells = Claims::CellsFor(keys.size);
     const auto holders = DeviceScratch<uint64_t>(claim_cells);
     const Claims claims{holders.data(), static_cast<uint64_t>(claim_cells - 1)};
     const auto by_position = DeviceScratch<int64_t>(2 * keys.size + 1);
@@ -161,6 +99,8 @@ class CudaKeyIndex final : public KeyIndex {
     });
   }
 
+  Cells cells() const { return cells_; }
+
  private:
   void Rehash(int bits) {
     const int64_t bytes = int64_t{sizeof(Cell)} << bits;
@@ -180,6 +120,8 @@ class CudaKeyIndex final : public KeyIndex {
 };
 
 }  // namespace
+
+Cells CellsOf(const KeyIndex& index) { return static_cast<const CudaKeyIndex&>(index).cells(); }
 
 std::unique_ptr<KeyIndex> NewKeyIndex() { return std::make_unique<CudaKeyIndex>(); }
 

@@ -94,4 +94,30 @@ class LongRuns {
   SpanSums<P, Source> sums_;
 };
 
+// Calls consume(start, key, lane, sum) for each pack of the sum of each run whose key is at most
+// `last_key`. The source must have the keys of a Runs.
+template <class P, class Source, class Consume>
+void ForEachSum(Source runs, uint64_t last_key, int64_t lanes, Consume consume) {
+  const LongRuns<P, Source> long_runs(runs, lanes);
+  const SpanSums<P, Source> sums = long_runs.sums();
+
+  // Under skew few positions start a run. So threads that fill the chip a few times over take
+  // several each, rather than most find nothing to do.
+  const int64_t each = std::clamp<int64_t>(runs.size * lanes >> 21, 1, 16);
+  Launch(CeilDiv(runs.size, each) * lanes, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int64_t lane = thread % lanes;
+    const int64_t first = thread / lanes * each;
+    const int64_t last = std::min(first + each, sums.runs.size);
+    if (!sums.runs.StartsAt(first) && sums.runs.KeyAt(first) == sums.runs.KeyAt(last - 1)) return;
+    int64_t start = first;
+    while (!sums.runs.StartsAt(start)) ++start;
+    for (int64_t end = 0; start < last; start = end) {
+      const uint64_t key = sums.runs.KeyAt(start);
+      if (key > last_key) return;
+      end = sums.runs.EndOf(start);
+      consume(start, key, lane, sums.Sum(start, start, end, lane));
+    }
+  });
+}
+
 }  // namespace sparsefluid::kernels::cuda

@@ -37,11 +37,10 @@ class FoundRows {
   const Tensor& positions() const { return pinned_ ? pinned_->positions() : slots_; }
   StoredRows rows() const { return pinned_ ? pinned_->rows() : StoredRows(dense_); }
 
-  // Whether Gather has nothing to copy.
-  bool is_gathered() const { return pinned_ && pinned_->gathered().defined(); }
   // [ids, width].
   Tensor Gather() const {
-    return is_gathered() ? pinned_->gathered() : rows().Gather(positions().span<const int64_t>());
+    const Tensor gathered = pinned_ ? pinned_->gathered() : Tensor();
+    return gathered.defined() ? gathered : rows().Gather(positions().span<const int64_t>());
   }
 
  private:

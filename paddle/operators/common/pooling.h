@@ -52,6 +52,12 @@ const T* WeightsAt(const KernelContext& c, size_t i) {
   return weights != nullptr ? c.Values(*weights).data<T>() : nullptr;
 }
 
+// Entry `i` of a fused op's lists of padding.
+inline kernels::Padding PaddingAt(const OpContext& c, size_t i) {
+  return {c.Attr<std::vector<int32_t>>("is_padded").at(i) != 0,
+          c.Attr<std::vector<int64_t>>("padding_ids").at(i)};
+}
+
 // The pooling of lookup `i` in a fused op.
 inline kernels::Pooling PoolingAt(const OpContext& c, size_t i, const VarMeta& ids) {
   const auto& all = c.Attr<std::vector<int32_t>>("pooling");

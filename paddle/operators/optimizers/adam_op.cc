@@ -1,4 +1,4 @@
-#include "paddle/framework/runtime/dense_updates.h"
+#include "paddle/framework/runtime/later_updates.h"
 #include "paddle/operators/optimizers/optimizer.h"
 
 namespace sparsefluid::operators {
@@ -28,7 +28,7 @@ struct AdamKernel final : OptimizerKernel {
                                 static_cast<T>(c.Attr<double>("epsilon"))};
     Update<T>(c, rule, {kMoment1, kMoment2}, {.every_row = !c.Attr<bool>("lazy_mode")});
 
-    DenseUpdates* const later = LaterUpdatesFor(c);
+    LaterUpdates* const later = LaterUpdatesFor(c);
     if (later == nullptr) return c.kernels<T>().dense->Update({}, SpanOf(powers));
     for (const kernels::AdvancePower<T>& power : powers) later->Add(power);
   }

@@ -10,31 +10,6 @@
 namespace sparsefluid::operators {
 namespace {
 
-// A number that is not finite tells more than an earlier one that is only large.
-std::optional<BadNumber> FirstBadGradient(const Tensor& values, double limit) {
-  const std::optional<BadNumber> not_finite = FirstBadNumber(values);
-  return not_finite ? not_finite : FirstBadNumber(values, limit);
-}
-
-[[noreturn]] void FailOnGradient(const std::string& parameter, const BadNumber& bad,
-                                 const std::string& where) {
-  const bool overflows = std::isfinite(bad.value);
-  const std::string problem =
-      overflows ? Str("would overflow its update: it has ", bad.text(), where,
-                      ". Lower the learning rate, or clip the gradients")
-                : Str("is not finite: it has ", bad.text(), where,
-                      ". FLAGS_sparsefluid_check_nan_inf=1 names the op where that began");
-  throw Error(overflows ? ErrorKind::kOverflow : ErrorKind::kNotFinite,
-              Str("the gradient of \"", parameter, "\" ", problem), parameter);
-}
-
-void RequireFiniteRows(const SelectedRows& merged, const std::string& parameter, double limit) {
-  if (const std::optional<BadNumber> bad = FirstBadGradient(merged.value, limit)) {
-    const int64_t id = merged.rows.ToVector<int64_t>()[bad->position[0]];
-    FailOnGradient(parameter, *bad, Str(" in the row of id ", id));
-  }
-}
-
 struct CheckGradientKernel final : OpKernel {
   void Compute(KernelContext& /*c*/) const override {}
   void CheckFinite(const KernelContext& c) const override {
@@ -44,27 +19,15 @@ struct CheckGradientKernel final : OpKernel {
 
 }  // namespace
 
-double LargestGradientFor(const Argument& rate, bool has_state) {
-  const Tensor value = KernelContext::Values(rate).CopyTo(CPUPlace());
-  if (const std::optional<BadNumber> bad = FirstBadNumber(value)) {
-    FailAs(ErrorKind::kNotFinite, "the learning rate \"", rate.name, "\" is not finite: it is ",
-           bad->text(), " as a ", rate.meta.dtype);
-  }
-  const bool is_single = value.dtype() == DType::kFloat32;
-  const double largest = is_single ? FLT_MAX : DBL_MAX;
-  const double factor = std::fabs(is_single ? *value.data<float>() : *value.data<double>());
-  return std::min(largest / std::max(factor, 1.0), has_state ? std::sqrt(largest) : largest);
-}
-
 void RequireFiniteGradient(const KernelContext& c, const Argument& gradient,
                            const std::string& parameter, double limit) {
   if (gradient.meta.has_no_rows()) return;
   if (gradient.meta.is_sparse()) {
     const bool is_single = gradient.meta.dtype == DType::kFloat32;
-    RequireFiniteRows(is_single ? Merged<float>(c, gradient) : Merged<double>(c, gradient),
-                      parameter, limit);
-  } else if (const std::optional<BadNumber> bad = FirstBadGradient(c.Values(gradient), limit)) {
-    FailOnGradient(parameter, *bad, Str(" at ", bad->position));
+    sparsefluid::RequireFiniteGradient(
+        is_single ? Merged<float>(c, gradient) : Merged<double>(c, gradient), parameter, limit);
+  } else {
+    sparsefluid::RequireFiniteGradient(c.Values(gradient), parameter, limit);
   }
 }
 
@@ -93,7 +56,8 @@ void RequireFiniteGradient(const KernelContext& c, const std::vector<LookupGradi
   const Tensor sums =
       Tensor::Zeros(c.place(), DTypeOf<T>(), {std::ssize(distinct), parameter.meta.dims[1]});
   AddRowsInto(c, parts, sums);
-  RequireFiniteRows({Tensor::FromVector(distinct), sums}, parameter.name, limit);
+  sparsefluid::RequireFiniteGradient(SelectedRows{Tensor::FromVector(distinct), sums},
+                                     parameter.name, limit);
 }
 
 template void RequireFiniteGradient(const KernelContext&, const std::vector<LookupGradient<float>>&,

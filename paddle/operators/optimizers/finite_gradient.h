@@ -5,10 +5,6 @@
 
 namespace sparsefluid::operators {
 
-// Throws unless the rate is finite. Returns the largest gradient that an update at that rate takes
-// without overflow. An optimizer with state may square its gradient.
-double LargestGradientFor(const Argument& rate, bool has_state);
-
 // Each throws unless all is finite and within ±`limit`, once the rows that share an id have been
 // added up.
 

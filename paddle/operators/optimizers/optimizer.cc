@@ -1,6 +1,7 @@
 #include "paddle/operators/optimizers/optimizer.h"
 
-#include "paddle/framework/runtime/dense_updates.h"
+#include "paddle/framework/runtime/finite.h"
+#include "paddle/framework/runtime/later_updates.h"
 #include "paddle/operators/common/found_rows.h"
 #include "paddle/operators/common/pooling.h"
 #include "paddle/operators/common/row_moves.h"
@@ -36,8 +37,6 @@ void CheckLookupGradients(const InferContext& c) {
   const std::vector<Argument>& grads = c.Inputs("Grads");
   Require(grads.size() == slots.size() && c.Meta("Param").dims.rank() == 2,
           "needs a matrix, and a gradient for each lookup");
-  Require(!c.Has("Layouts") || c.Meta("Layouts").dims.Fits({std::ssize(slots)}),
-          "needs a layout for each lookup");
   for (size_t i = 0; i < slots.size(); ++i) {
     const VarMeta& found = slots[i].meta;
     const Dims dims = PoolingAt(c, i, found) == kernels::Pooling::kNone
@@ -78,6 +77,12 @@ template <class T>
 struct RowGradient {
   std::vector<kernels::SparseRows<T>> parts;
   std::vector<Tensor> held;
+  std::vector<kernels::RowCopy<T>> scalings;  // The values are ready once these have been made.
+
+  RowGradient Scaled(const KernelContext& c) && {
+    c.kernels<T>().many->CopyRows(SpanOf(scalings), 0, {});
+    return std::move(*this);
+  }
 };
 
 // A key that is still waiting for its row takes no gradient, nor one that has gone while its
@@ -105,11 +110,6 @@ RowGradient<T> FromSelectedRows(const KernelContext& c, const Store* table) {
   return {{rows}, {slots}};
 }
 
-kernels::Padding PaddingAt(const KernelContext& c, size_t i) {
-  return {c.Attr<std::vector<int32_t>>("is_padded").at(i) != 0,
-          c.Attr<std::vector<int64_t>>("padding_ids").at(i)};
-}
-
 // A key that one lookup refused may have been admitted by a later one, as an explicit gradient
 // would find.
 Tensor SlotsNow(const KernelContext& c, const Store& table, size_t i) {
@@ -117,31 +117,23 @@ Tensor SlotsNow(const KernelContext& c, const Store& table, size_t i) {
       .slots();
 }
 
-// Whether the keys of lookup `i` may now be in other slots than it found.
-bool IsOutOfDate(const KernelContext& c, const Store& table, size_t i) {
-  if (table.spec().policy.counts()) return true;
-  if (!c.Has("Layouts")) return false;
-  return static_cast<uint64_t>(c.Values("Layouts").data<int64_t>()[i]) != table.layout();
-}
-
 template <class T>
 RowGradient<T> FromLookups(const KernelContext& c, const Store* table) {
   RowGradient<T> gradient;
   for (const Argument& slots : c.Inputs("Slots")) {
     const size_t i = gradient.parts.size();
-    const bool searches = table != nullptr && IsOutOfDate(c, *table, i);
+    const bool searches = table != nullptr && table->spec().policy.counts();
     const Span<const int64_t> rows =
         Items(searches ? gradient.held.emplace_back(SlotsNow(c, *table, i)) : c.Values(slots));
     const kernels::Bags bags = BagsOf(slots.meta, PoolingAt(c, i, slots.meta));
     const Tensor& values = c.Values(c.Inputs("Grads")[i]);
     const T* first = values.data<T>();
     if (bags.pooled() && bags.pooling != kernels::Pooling::kSum) {
-      first =
-          gradient.held.emplace_back(c.place(), values.dtype(), values.dims()).template data<T>();
-      c.kernels<T>().pool->Weigh(bags, values.matrix<const T>(),
-                                 gradient.held.back().template data<T>());
+      const Matrix<T> scaled =
+          gradient.held.emplace_back(c.place(), values.dtype(), values.dims()).template matrix<T>();
+      gradient.scalings.push_back({std::exchange(first, scaled.data), scaled.width, scaled, bags});
     }
-    const bool are_all_rows = !searches && !c.Has("Layouts") && !PaddingAt(c, i).enabled;
+    const bool are_all_rows = !searches && !PaddingAt(c, i).enabled;
     gradient.parts.push_back({rows, first, bags, WeightsAt<T>(c, i), are_all_rows});
   }
   return gradient;
@@ -154,7 +146,7 @@ RowGradient<T> GradientOf(const KernelContext& c, const Store* table) {
 
 template <class T>
 void RequireFiniteLookupGradients(const KernelContext& c, double limit) {
-  const RowGradient<T> gradient = FromLookups<T>(c, nullptr);
+  const RowGradient<T> gradient = FromLookups<T>(c, nullptr).Scaled(c);
   std::vector<LookupGradient<T>> lookups;
   for (size_t i = 0; i < gradient.parts.size(); ++i) {
     lookups.push_back({c.Ids(c.Inputs("Ids").at(i)), PaddingAt(c, i), gradient.parts[i]});
@@ -169,8 +161,7 @@ bool HasDenseGradient(const KernelContext& c) {
 template <class T>
 kernels::Decay<T> DecayOf(const KernelContext& c, const T* weights) {
   if (!c.schema().internal) return {};
-  return {c.Attr<double>("decay"), c.Attr<bool>("decays_by_sign"), weights,
-          c.Attr<bool>("decoupled_decay") ? c.Values("LearningRate").data<T>() : nullptr};
+  return {c.Attr<double>("decay"), c.Attr<bool>("decays_by_sign"), weights};
 }
 
 std::vector<std::string> NamesOf(Span<const WeightState> states) {
@@ -192,13 +183,19 @@ void PrepareTable(const KernelContext& c, Store& table, const std::vector<Weight
   table.PrepareUpdate(SlotsIn(gradient), NamesOf(SpanOf(states)));
 }
 
+// The update lacks only its gradient and decay.
 template <class T>
-void UpdateTable(const KernelContext& c, Store& table, const kernels::UpdateRule<T>& rule,
-                 WeightStates states, double initial_state) {
-  const RowGradient<T> gradient = GradientOf<T>(c, &table);
-  table
-      .PinForUpdate(SlotsIn(gradient), NamesOf({states.begin(), std::ssize(states)}), initial_state)
-      .template Apply<T>(SpanOf(gradient.parts), rule, DecayOf<T>(c, nullptr), c.gate());
+void UpdateRows(const KernelContext& c, TableUpdate<T> update) {
+  RowGradient<T> gradient = GradientOf<T>(c, update.table);
+  update.rows.target.decay = DecayOf<T>(c, update.rows.target.weights);
+  if (LaterUpdates* const later = LaterUpdatesFor(c)) {
+    update.rows.gradient = std::move(gradient.parts);
+    return later->Add(SparseUpdate<T>{std::move(update), std::move(gradient.scalings),
+                                      std::move(gradient.held), &c.op()});
+  }
+  const RowGradient<T> ready = std::move(gradient).Scaled(c);
+  update.rows.gradient = ready.parts;
+  UpdateTogether(c.place(), JustOne(update));
 }
 
 }  // namespace
@@ -248,15 +245,10 @@ void AddFusedOptimizer(OpRegistry& ops, const char* type) {
   AddPooling(schema)
       .Attr("decay", 0.0, "How much of each weight that is touched joins its gradient.")
       .Attr("decays_by_sign", false, "Or of its sign.")
-      .Attr("decoupled_decay", false, "Takes rate * decay of each such weight off it instead.")
       .Attr("is_padded", std::vector<int32_t>(), "Whether each lookup has a padding id.")
       .Attr("padding_ids", std::vector<int64_t>(), "Each lookup's padding id, where it has one.")
       .Input("Ids", "Each lookup's.", {.elements = Elements::kIds, .list = true})
       .Input("Slots", "From a fused lookup.", {.elements = Elements::kIds, .list = true})
-      .Input("Layouts",
-             "For lookups of earlier runs: the table's layout before each, or 0. Where it has "
-             "changed, the keys are searched for again.",
-             {.elements = Elements::kIds, .optional = true, .on_host = true})
       .Input("Grads", "Of each lookup's rows, or of its pooled bags.", {.list = true});
   for (InputSchema& input : schema.inputs) {
     input.rules.finite |= input.name == "Grads" || input.name == "Weights";
@@ -283,7 +275,8 @@ void OptimizerKernel::Check(const KernelContext& c) const {
 }
 
 void OptimizerKernel::CheckFinite(const KernelContext& c) const {
-  const double limit = LargestGradientFor(c.In("LearningRate"), !states().empty());
+  const Argument& rate = c.In("LearningRate");
+  const double limit = LargestGradientFor(c.Values(rate), rate.name, !states().empty());
   if (c.Has("SkipUpdate") && IsSet(c, "SkipUpdate")) return;
   if (!c.schema().internal)
     return RequireFiniteGradient(c, c.In("Grad"), c.In("Param").name, limit);
@@ -291,15 +284,18 @@ void OptimizerKernel::CheckFinite(const KernelContext& c) const {
                                            : RequireFiniteLookupGradients<double>(c, limit);
 }
 
-DenseUpdates* LaterUpdatesFor(const KernelContext& c) {
-  return HasDenseGradient(c) ? c.later_updates() : nullptr;
+LaterUpdates* LaterUpdatesFor(const KernelContext& c) {
+  return c.schema().internal || HasDenseGradient(c) ? c.later_updates() : nullptr;
 }
 
 template <class T>
 void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightStates states,
             UpdateOptions options) {
   if (Store* table = StoreIn(c.In("Param"))) {
-    return UpdateTable(c, *table, rule, states, options.initial_state);
+    return UpdateRows<T>(c, {table,
+                             {{}, rule, {.gate = c.gate()}},
+                             NamesOf({states.begin(), std::ssize(states)}),
+                             options.initial_state});
   }
   const Tensor& param = c.Updated("ParamOut");
   kernels::UpdateTarget<T> target{
@@ -310,12 +306,12 @@ void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightSt
   const kernels::FloatKernels<T>& math = c.kernels<T>();
   if (HasDenseGradient(c)) {
     const kernels::DenseUpdate<T> update{c.Values("Grad").data<T>(), rule, target};
-    if (DenseUpdates* const later = LaterUpdatesFor(c)) return later->Add(update);
+    if (LaterUpdates* const later = LaterUpdatesFor(c)) return later->Add(update);
     return math.dense->Update(JustOne(update), {});
   }
-  const RowGradient<T> gradient = GradientOf<T>(c, nullptr);
+  if (!options.every_row) return UpdateRows<T>(c, {nullptr, {{}, rule, target}});
+  const RowGradient<T> gradient = GradientOf<T>(c, nullptr).Scaled(c);
   target.decay = DecayOf(c, target.weights);
-  if (!options.every_row) return math.merge->UpdateRows(SpanOf(gradient.parts), rule, target);
   const Tensor dense = Tensor::Zeros(c.place(), param.dtype(), param.dims());
   AddRowsInto(c, gradient.parts, dense, target.decay);
   const kernels::DenseUpdate<T> update{dense.data<T>(), rule, target};

@@ -44,8 +44,8 @@ struct UpdateOptions {
   bool every_row = false;    // Of a dense parameter, even those that a sparse gradient leaves out.
 };
 
-// Where Update leaves its work, or null if it does it at once.
-DenseUpdates* LaterUpdatesFor(const KernelContext& c);
+// Where Update may leave its work, or null if it does it at once.
+LaterUpdates* LaterUpdatesFor(const KernelContext& c);
 
 template <class T>
 void Update(const KernelContext& c, const kernels::UpdateRule<T>& rule, WeightStates states,

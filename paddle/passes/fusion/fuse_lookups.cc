@@ -19,14 +19,20 @@ bool IsFusableLookup(const Dataflow& flow, const OpDesc& op) {
          (w.persistable || w.kind == VarKind::kLoDTensor);
 }
 
-// The attributes that lookups must agree on to share a call.
+// The attributes of a call on one table, on which lookups must agree to share it.
 AttributeMap SharedAttrs(const OpDesc& lookup) {
-  AttributeMap attrs = {{"auto_grown_table", false}};
-  for (const auto& [name, value] : lookup.attrs) {
-    if (OpRegistry::Global().Get(SchemaOf(lookup).fuses_into).FindAttr(name) != nullptr)
-      attrs[name] = value;
-  }
-  return attrs;
+  const auto attr_or = [&]<class T>(const char* name, T otherwise) {
+    return lookup.attrs.contains(name) ? AttrOf<T>(lookup, name) : otherwise;
+  };
+  const auto padding = AttrOf<int64_t>(lookup, "padding_idx");
+  const bool is_padded = padding != -1 || AttrOf<bool>(lookup, "literal_padding");
+  return {{"auto_grown_table", attr_or("auto_grown_table", false)},
+          {"is_test", attr_or("is_test", false)},
+          {"is_padded", std::vector<int32_t>{is_padded}},
+          {"padding_ids", std::vector{padding}},
+          {"mins", std::vector{attr_or("min", 0.0)}},
+          {"maxs", std::vector{attr_or("max", 0.0)}},
+          {"seeds", std::vector{attr_or("seed", int32_t{0})}}};
 }
 
 // The pooling of a lookup's rows, if it can be done as early as `call`.
@@ -62,6 +68,7 @@ void AddLookup(Dataflow& flow, const OpDesc& lookup, Position call) {
   AppendTo(fused, "pad_values", pool != nullptr ? AttrOf<double>(*pool, "pad_value") : 0.0);
   AppendTo<int32_t>(fused, "drops_final_one", flow.var(rows).dims.rank() == ids.dims.rank());
   fused.parts.push_back(lookup);
+  fused.attrs["lookup_counts"] = std::vector{static_cast<int32_t>(fused.parts.size())};
 }
 
 }  // namespace

@@ -24,9 +24,14 @@ class LateRead {
   void Request(const T* value) noexcept try {
     Cancel();
     gpu::QueueCopy(copy_.get(), value, sizeof(T));
-    arrival_ = gpu::RecordEvent();
+    Expect(copy_, gpu::RecordEvent());
   } catch (const std::exception&) {
     Cancel();  // No answer comes. A device that has failed also fails the caller's next call.
+  }
+  // The same, for a copy that someone else has queued.
+  void Expect(std::shared_ptr<std::byte> answer, std::shared_ptr<gpu::Event> arrival) {
+    answer_ = std::move(answer);
+    arrival_ = std::move(arrival);
   }
   void Cancel() { arrival_.reset(); }
 
@@ -35,12 +40,12 @@ class LateRead {
     if (!arrival_ || !gpu::IsDone(*arrival_)) return std::nullopt;
     Cancel();
     T value;
-    std::memcpy(&value, copy_.get(), sizeof value);
+    std::memcpy(&value, answer_.get(), sizeof value);
     return value;
   }
 
  private:
-  std::shared_ptr<std::byte> copy_;
+  std::shared_ptr<std::byte> copy_, answer_;
   std::shared_ptr<gpu::Event> arrival_;
 };
 

@@ -3,7 +3,7 @@
 This is plain Python over DLPack, so it works with whichever PyTorch is installed.
 """
 
-from . import _guards
+from . import _devices, _guards
 from ._collection import EmbeddingCollection
 from ._combined import Combined
 from ._modules import Embedding, EmbeddingBag
@@ -36,4 +36,5 @@ __all__ = [
     "table_parameters",
 ]
 
+_devices.introduce_torch()
 _guards.install()

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from ._arguments import outside_graphs
-from ._jagged import Jagged, features_in, is_keyed
+from ._jagged import Jagged, features_in, is_keyed, windows_in
 from ._lookups import look_up, prefetch
-from ._modules import Embedding, EmbeddingBag
-from ._table_set import Request, set_of
+from ._modules import Embedding, EmbeddingBag, look_up_directly
+from ._table_set import WHOLE_TABLES, Request, set_of
 
 
 class EmbeddingCollection(torch.nn.ModuleDict):
@@ -22,24 +22,60 @@ class EmbeddingCollection(torch.nn.ModuleDict):
 
     @outside_graphs
     def forward(
-        self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]
-    ) -> dict[str, torch.Tensor]:
+        self,
+        features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]],
+        *,
+        joined: bool = False,
+    ) -> Any:
         """Takes some of the features: each one's input, or a tuple of its module's arguments.
 
         It also takes TorchRec's `KeyedJaggedTensor`, of which it uses the features that it has.
+        Returns a dict of their results, or if `joined`, one tensor with a row for each sample, in
+        which those lie side by side in the collection's order.
         """
+        if (results := self._look_up_directly(features, joined)) is not None:
+            return results
         tables = set_of(self._tables())
         with tables.lookups():
             arguments = arguments_for(self, features)
-            if not all(only_looks_up(self[name]) for name in arguments):
-                return {name: self[name](*given) for name, given in arguments.items()}
-            results = look_up(tables, self, self._requests(arguments))
-            return dict(zip(arguments, results, strict=True))
+            if joined:
+                arguments = {name: arguments[name] for name in self if name in arguments}
+            if all(only_looks_up(self[name]) for name in arguments):
+                rows = look_up(tables, self, self._requests(arguments))
+            else:
+                rows = [self[name](*given) for name, given in arguments.items()]
+            results = dict(zip(arguments, rows, strict=True))
+            return side_by_side(results) if joined else results
 
     @outside_graphs
     def prefetch(self, features: Mapping[str, torch.Tensor | tuple[torch.Tensor, ...]]) -> None:
         """As a module's `prefetch`, with the argument of a coming call."""
         prefetch(self._tables(), self, lambda: self._requests(arguments_for(self, features)))
+
+    def _look_up_directly(self, features: Any, joined: bool) -> Any:
+        """Returns None, having looked nothing up, unless one native call can take the features."""
+        members, lists = self._modules, None
+        if type(features) is not dict and is_keyed(features):
+            if set_of(self._tables()) is not WHOLE_TABLES:
+                return None
+            lists, features = windows_in(features, members)
+        if (
+            not isinstance(features, Mapping)
+            or not features
+            or not features.keys() <= members.keys()
+        ):
+            return None
+        if len(features) < len(members) and set_of(self._tables()) is not WHOLE_TABLES:
+            return None
+        names = list(filter(features.__contains__, members) if joined else features)
+        modules, given = list(map(members.get, names)), list(map(features.__getitem__, names))
+        if not all(map(only_looks_up, modules)):
+            return None
+        if lists:
+            results = look_up_directly(modules, [tuple(lists)] * len(names), given, joined)
+        else:
+            results = look_up_directly(modules, given, None, joined)
+        return results and (results[0] if joined else dict(zip(names, results, strict=True)))
 
     def _tables(self) -> list[object]:
         return [module._parameters.get("weight") for module in self.values()]
@@ -50,6 +86,24 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         for name, request in zip(arguments, requests, strict=True):
             request.feature = numbers[name]
         return requests
+
+
+def side_by_side(results: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    if not results:
+        raise ValueError("joined=True needs at least one feature")
+    first = next(iter(results))
+    for name, rows in results.items():
+        if rows.is_nested or rows.dim() < 2:
+            raise ValueError(
+                f"joined=True needs a row for each sample, which the feature {name!r} does not "
+                "give. Pool it with an EmbeddingBag, or look it up in another call"
+            )
+        if rows.shape[0] != results[first].shape[0]:
+            raise ValueError(
+                f"joined=True needs one number of samples, but the feature {name!r} has "
+                f"{len(rows)} and {first!r} has {len(results[first])}"
+            )
+    return torch.cat([rows.flatten(1) for rows in results.values()], dim=1)
 
 
 def arguments_for(modules: torch.nn.ModuleDict, features: Any) -> dict[str, Sequence[Any]]:
@@ -66,14 +120,12 @@ def _arguments_in(given: Any) -> Sequence[Any]:
     return given if is_list and given and not isinstance(given[0], int) else [given]
 
 
-def only_looks_up(module: torch.nn.Module) -> bool:
+_OWN_FORWARDS = Embedding.forward, EmbeddingBag.forward, EmbeddingCollection.forward
+
+
+def only_looks_up(module: Any) -> bool:
     """Whether it has no hooks and no `forward` of its own, so that it need not be called."""
-    forward = getattr(module.forward, "__func__", None)
-    return forward in (
-        Embedding.forward,
-        EmbeddingBag.forward,
-        EmbeddingCollection.forward,
-    ) and not (
+    return getattr(module.forward, "__func__", None) in _OWN_FORWARDS and not (
         module._forward_pre_hooks
         or module._forward_hooks
         or module._backward_pre_hooks

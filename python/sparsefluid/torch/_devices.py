@@ -1,13 +1,19 @@
 """From PyTorch's devices, streams and tensors to ours, and back."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 
 from .. import _native
 
 _SHARED_AMONG_THREADS = 1 << 15  # From so many numbers on, PyTorch copies in parallel.
+_CPU, _ON_NO_STREAM = torch.device("cpu"), contextlib.nullcontext()
+
+
+def introduce_torch() -> None:
+    """Tells the native calls that take PyTorch's tensors how to reach their memory."""
+    _native.use_torch(torch.Tensor, torch.utils.dlpack.to_dlpack, torch._C._from_dlpack)
 
 
 def place_of(device: torch.device) -> _native.Place:
@@ -23,14 +29,11 @@ def one_device(devices: Iterable[torch.device], owners: str) -> torch.device:
     return distinct.pop() if distinct else torch.device("cpu")
 
 
-@contextlib.contextmanager
-def on_current_stream(device: torch.device) -> Iterator[None]:
-    if device.type != "cuda":
-        yield
-        return
+def on_current_stream(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    if device == _CPU or device.type != "cuda":
+        return _ON_NO_STREAM
     stream = torch.cuda.current_stream(device).cuda_stream
-    with contextlib.closing(_native.StreamGuard(place_of(device), stream)):
-        yield
+    return contextlib.closing(_native.StreamGuard(place_of(device), stream))
 
 
 def borrowed(tensor: torch.Tensor) -> _native.Tensor:

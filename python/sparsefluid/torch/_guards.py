@@ -113,7 +113,7 @@ def _may_be_a_wrapper(optimizer: torch.optim.Optimizer) -> bool:
 
 def _idle_tables() -> Iterator[TableParameter]:
     for reference in never_stepped.valuerefs():
-        if (table := reference()) is not None and table.gradient.parts and table.requires_grad:
+        if (table := reference()) is not None and table.gradient.exists and table.requires_grad:
             yield table
 
 
@@ -125,14 +125,14 @@ def _is_left_behind(table: TableParameter, optimizer: Any, parameters: list[torc
     """
     record = _missed.setdefault(optimizer, {})
     seen_pass, steps = record.get(id(table), (None, 0))
-    if is_fresh := seen_pass != table.latest_pass:
+    if is_fresh := seen_pass != table.gradient.latest_pass:
         steps += 1
     if table.has_optimizer:
         is_behind = steps >= _TOO_MANY_MISSED_STEPS
     else:
         is_behind = steps > 1 or (is_fresh and _share_a_module(table, parameters))
     if not is_behind:
-        record[id(table)] = table.latest_pass, steps
+        record[id(table)] = table.gradient.latest_pass, steps
     return is_behind
 
 

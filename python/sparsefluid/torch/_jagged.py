@@ -1,9 +1,13 @@
 """Jagged inputs: nested tensors, and TorchRec's classes, which are known by their methods."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
+
+# The part of a jagged input that is one feature's: the bounds of its keys, and then of its bags.
+Window = tuple[int, int, int, int]
 
 
 class Jagged(NamedTuple):
@@ -37,23 +41,43 @@ def is_keyed(given: Any) -> bool:
     return hasattr(given, "offset_per_key")
 
 
-def features_in(keyed: Any, names: Collection[str]) -> dict[str, Jagged]:
-    """As in TorchRec, it may also hold the features of other collections."""
-    values, lengths, weights = keyed.values(), keyed.lengths(), keyed.weights_or_none()
-    offsets = torch.nn.functional.pad(lengths.reshape(-1).cumsum(0), (1, 0))
-    starts, features, first = keyed.offset_per_key(), {}, 0
-    for i, (name, lists) in enumerate(zip(keyed.keys(), keyed.stride_per_key(), strict=True)):
-        if name in names:
-            its = slice(starts[i], starts[i + 1])
-            its_offsets = offsets[first : first + lists + 1] - starts[i]
-            features[name] = Jagged(
-                values[its], its_offsets, None if weights is None else weights[its]
-            )
-        first += lists
-    if keyed.keys() and not features:
+def windows_of(arguments: Sequence[Any]) -> tuple[list[Any], list[Window]] | None:
+    """If each module's only argument is jagged, returns their tensors and the windows on those."""
+    tensors, windows = [], []
+    for given in arguments:
+        first, *rest = given if type(given) is tuple and given else (given,)
+        if any(other is not None for other in rest) or not (jagged := as_jagged(first)):
+            return None
+        tensors.append(tuple(jagged))
+        windows.append((0, jagged.values.numel(), 0, jagged.offsets.numel() - 1))
+    return tensors, windows
+
+
+def windows_in(keyed: Any, names: Collection[str]) -> tuple[Jagged, dict[str, Window]]:
+    """Returns the lists of all features as one, and where each feature's are.
+
+    As in TorchRec, it may also hold the features of other collections.
+    """
+    starts, bags = keyed.offset_per_key(), [0, *itertools.accumulate(keyed.stride_per_key())]
+    bounds = zip(starts, starts[1:], bags, bags[1:], strict=False)
+    windows = {name: its for name, its in zip(keyed.keys(), bounds, strict=True) if name in names}
+    if keyed.keys() and not windows:
         raise KeyError(
             f"none of {', '.join(keyed.keys())} is among the features {', '.join(names)}"
         )
     if keyed.inverse_indices_or_none() is not None:
         raise ValueError("a KeyedJaggedTensor with inverse_indices is not supported")
-    return features
+    offsets = torch.nn.functional.pad(keyed.lengths().reshape(-1).cumsum(0), (1, 0))
+    return Jagged(keyed.values(), offsets, keyed.weights_or_none()), windows
+
+
+def features_in(keyed: Any, names: Collection[str]) -> dict[str, Jagged]:
+    (values, offsets, weights), windows = windows_in(keyed, names)
+    return {
+        name: Jagged(
+            values[first:end],
+            offsets[first_bag : end_bag + 1] - first,
+            None if weights is None else weights[first:end],
+        )
+        for name, (first, end, first_bag, end_bag) in windows.items()
+    }

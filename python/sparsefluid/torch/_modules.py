@@ -3,7 +3,7 @@
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,8 +16,9 @@ from .._types import Array, as_int64
 from ._arguments import CANNOT_TRACE, keys_of, outside_graphs, refuses_a_size, require_tensor
 from ._batches import Batch, Pooling
 from ._devices import copy_of, on_current_stream
-from ._jagged import as_jagged
-from ._lookups import look_up, prefetch
+from ._gradients import merged_rows
+from ._jagged import Window, as_jagged, windows_of
+from ._lookups import Settings, look_up, look_up_as_given, prefetch
 from ._parameter import TableParameter, is_table
 from ._rowless import NO_FSDP, new_seed
 from ._saving._state_dicts import load_table, save_table
@@ -26,6 +27,7 @@ from ._storage import Spec, require_storable
 from ._table_set import Request, set_of
 
 _Module = TypeVar("_Module", bound="_TableModule")
+_POOLINGS = {"sum": int(Pooling.SUM), "mean": int(Pooling.AVERAGE)}
 _UNIT_VARIANCE = math.sqrt(3)
 _UNSUPPORTED = "max_norm and scale_grad_by_freq are not supported"
 # The settings that belong to a table and not to a module, with their defaults.
@@ -146,11 +148,12 @@ class _TableModule(torch.nn.Module):
 
         Of a sharded table, they are those that this rank owns.
         """
-        if not self.weight.gradient.parts:
+        table = self.weight
+        if (rows := merged_rows(table.gradient, table.home)) is None:
             return None
-        merged = self.weight.gradient.merged()
-        count = len(merged.rows) if merged.batch.padding is None else 0
-        return merged.batch.keys[:count].clone(), merged.rows[:count]
+        with on_current_stream(table.home):
+            keys = table.gradient.merged_keys().to(rows.device)
+        return keys, rows[: len(keys)]
 
     @outside_graphs
     def prefetch(self, *arguments: Any, **options: Any) -> None:
@@ -162,9 +165,16 @@ class _TableModule(torch.nn.Module):
         prefetch([self.weight], self, lambda: [self._request(*arguments, **options)])
 
     def _look_up(self, *arguments: Any) -> torch.Tensor:
+        if results := look_up_directly([self], [arguments]):
+            return results[0]
         tables = set_of([self.weight])
         with tables.lookups():
             return look_up(tables, self, [self._request(*arguments)])[0]
+
+    def _settings(self, table: TableParameter) -> Settings | None:
+        """Returns None if its arguments always need work in Python."""
+        trains = table.requires_grad
+        return table.gradient, trains, bool(trains and self.training), self.padding_idx, 0, False
 
     def _request(self, *arguments: Any, **options: Any) -> Request:
         raise NotImplementedError
@@ -258,6 +268,30 @@ class _TableModule(torch.nn.Module):
             )
 
 
+def look_up_directly(
+    modules: Sequence[Any],
+    arguments: list[Any],
+    windows: Sequence[Window] | None = None,
+    joined: bool = False,
+) -> Sequence[torch.Tensor] | None:
+    """The quick way to look our modules up, as `look_up_as_given`. It may return None."""
+    tables, settings = [], []
+    with torch._C.DisableTorchFunctionSubclass():
+        for module in modules:
+            table = module._parameters.get("weight")
+            if type(table) is not TableParameter or table.group is not None:
+                return None
+            tables.append(table)
+            settings.append(module._settings(table))
+    if None in settings:
+        return None
+    if results := look_up_as_given(tables, settings, arguments, windows, joined):
+        return results
+    if windows is None and (jagged := windows_of(arguments)):
+        return look_up_as_given(tables, settings, *jagged, joined)
+    return None
+
+
 def _require_limits_kept(own: Spec, shared: Spec) -> None:
     for name, default in _LIMITS.items():
         if (asked := getattr(own, name)) not in (default, getattr(shared, name)):
@@ -317,6 +351,13 @@ class EmbeddingBag(_TableModule, torch.nn.EmbeddingBag):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _settings(self, table: TableParameter) -> Settings | None:
+        mode, padding, trains = self.mode, self.padding_idx, table.requires_grad
+        if mode != "sum" and (mode != "mean" or padding is not None):
+            return None
+        grows, has_last = trains and self.training, self.include_last_offset
+        return table.gradient, trains, bool(grows), padding, _POOLINGS[mode], bool(has_last)
 
     def _request(
         self,

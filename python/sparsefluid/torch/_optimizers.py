@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import torch
 
-from ._parameter import TableParameter, is_table, never_stepped
+from .. import _native
+from ._parameter import TableParameter, gradient_of, is_table, never_stepped
 from ._storage import State, with_optimizer
 from ._updates import Update, apply_updates
 
 Parameters = Iterable[torch.Tensor] | Iterable[dict[str, Any]]
-Numbers = Mapping[str, float]
+Settings = Mapping[str, Any]
 
 _NO_DECAY = {"weight_decay": 0, "decoupled_weight_decay": False}
+
+# Loops over all the tables go through these, and so run no Python for each.
+_has_gradient = attrgetter("gradient.exists")
+_may_have_failed = attrgetter("gradient.may_have_failed")
+_group_of = attrgetter("group")
 
 
 class TableOptimizer(torch.optim.Optimizer):
@@ -68,9 +75,9 @@ class TableOptimizer(torch.optim.Optimizer):
     @torch.compiler.disable
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
-            for table in group["params"]:
+            for table in filter(_may_have_failed, group["params"]):
                 table.take_back_failed_step()
-                table.gradient.clear() if set_to_none else table.gradient.zero()
+            _native.zero_gradients(list(map(gradient_of, group["params"])), bool(set_to_none))
 
     @torch.compiler.disable
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -79,39 +86,44 @@ class TableOptimizer(torch.optim.Optimizer):
         If the rate or a gradient is not finite, it raises and changes no table. Unless the step is
         then retried, its lookups are taken back too.
         """
-        with torch.enable_grad():
-            loss = closure() if closure else None
+        loss = None
+        if closure:
+            with torch.enable_grad():
+                loss = closure()
         try:
-            apply_updates(self._op, self._updates())
+            apply_updates(self._updates())
         except Exception:
             mark_step_as_failed(self)
             raise
         return loss
 
     def _updates(self) -> list[Update]:
-        updates = {}
+        updates = []
         for group in self.param_groups:
             self._refuse_unsupported(group, "leave it out of its param_groups")
-            attributes = {**self._attributes(group), **self._decay(group)}
-            for table in group["params"]:
-                if table.gradient.parts:
-                    table.require_shared_by_the_job()
-                    never_stepped.pop(id(table), None)
-                    step = table.updates[self._op] + 1
-                    scalars = {"LearningRate": float(group["lr"]), **self._scalars(group, step)}
-                    updates[id(table)] = Update(table, scalars, attributes)
-        return list(updates.values())
+            listed = list(filter(_has_gradient, group["params"]))
+            if not (tables := list(dict(zip(map(id, listed), listed, strict=True)).values())):
+                continue
+            if None in (groups := list(map(_group_of, tables))):
+                tables[groups.index(None)].require_shared_by_the_job()
+            for table in tables if never_stepped else ():
+                never_stepped.pop(id(table), None)
+            settings = {**self._settings(group), **self._decay(group)}
+            updates.append(
+                Update(_native.OptimizerSettings(self._op, float(group["lr"]), **settings), tables)
+            )
+        return updates
 
     def _refuse_unsupported(self, group: dict[str, Any], advice: str) -> None:
         for name in filter(group.get, self._unsupported):
             raise ValueError(f"sparsefluid's {type(self).__name__} has no {name}; {advice}")
 
-    def _decay(self, group: dict[str, Any]) -> Numbers:
+    def _decay(self, group: dict[str, Any]) -> Settings:
         """It reaches only the rows with a gradient."""
         if "weight_decay" in self._unsupported or not group["weight_decay"]:
             return {}
         is_decoupled = bool(group["decoupled_weight_decay"])
-        return {"decay": float(group["weight_decay"]), "decoupled_decay": is_decoupled}
+        return {"decay": float(group["weight_decay"]), "is_decay_decoupled": is_decoupled}
 
     def _check_settings(self, group: dict[str, Any]) -> None:
         self._refuse_unsupported(group, "set it to 0")
@@ -171,17 +183,15 @@ class TableOptimizer(torch.optim.Optimizer):
         initial = float(group.get("initial_accumulator_value", 0))
         return with_optimizer(state, self._op, int(saved["step"]), columns, initial)
 
-    def _scalars(self, group: dict[str, Any], step: int) -> Numbers:
-        return {}
-
-    def _attributes(self, group: dict[str, Any]) -> Numbers:
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        """Returns arguments of `_native.OptimizerSettings`."""
         return {}
 
 
 def mark_step_as_failed(optimizer: torch.optim.Optimizer) -> None:
     for group in optimizer.param_groups:
         for table in filter(is_table, group["params"]):
-            table.has_failed_step |= bool(table.gradient.parts)
+            table.gradient.has_failed_step |= table.gradient.exists
 
 
 class SGD(TableOptimizer):
@@ -222,13 +232,11 @@ class Adagrad(TableOptimizer):
         decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, lr=lr, lr_decay=lr_decay, eps=eps, **initial, **decay)
 
-    def _scalars(self, group: dict[str, Any], step: int) -> Numbers:
-        return {"LearningRate": float(group["lr"]) / (1 + (step - 1) * group["lr_decay"])}
-
-    def _attributes(self, group: dict[str, Any]) -> Numbers:
+    def _settings(self, group: dict[str, Any]) -> Settings:
         return {
+            "rate_decay": group["lr_decay"],
             "epsilon": group["eps"],
-            "initial_accumulator_value": group["initial_accumulator_value"],
+            "initial_state": group["initial_accumulator_value"],
         }
 
 
@@ -258,10 +266,7 @@ class SparseAdam(TableOptimizer):
         decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, lr=lr, betas=betas, eps=eps, **decay)
 
-    def _scalars(self, group: dict[str, Any], step: int) -> Numbers:
-        return {"Beta1Pow": group["betas"][0] ** step, "Beta2Pow": group["betas"][1] ** step}
-
-    def _attributes(self, group: dict[str, Any]) -> Numbers:
+    def _settings(self, group: dict[str, Any]) -> Settings:
         return {"beta1": group["betas"][0], "beta2": group["betas"][1], "epsilon": group["eps"]}
 
 
@@ -276,5 +281,5 @@ class Ftrl(TableOptimizer):
     ) -> None:
         super().__init__(params, lr=lr, l1=l1, l2=l2, lr_power=lr_power)
 
-    def _attributes(self, group: dict[str, Any]) -> Numbers:
-        return {name: group[name] for name in ("l1", "l2", "lr_power")}
+    def _settings(self, group: dict[str, Any]) -> Settings:
+        return {"l1": group["l1"], "l2": group["l2"], "rate_power": group["lr_power"]}

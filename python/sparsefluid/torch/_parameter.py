@@ -1,9 +1,11 @@
 """The parameter that stands for a table among a model's others."""
 
+import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, TypeGuard
 
 import torch
@@ -11,11 +13,9 @@ import torch
 from .. import _native
 from .._launchers import HOW_TO_TRAIN_APART, processes_sharing_a_model
 from .._runtime._process_group import ProcessGroup
-from . import _programs
-from ._batches import Gradient
 from ._callers import warn
 from ._devices import on_current_stream
-from ._gradients import AccumulatedGradient
+from ._gradients import ZERO_GRAD, UnreadGradient, merged_rows, prepare_to_add, was_read_as_diverged
 from ._rowless import Rowless
 from ._sharding._gradients import ShardedGradient
 from ._storage import (
@@ -56,19 +56,13 @@ class TableParameter(Rowless, torch.nn.Parameter):
 
     spec: Spec
     table: _native.Variable
-    updates: Counter[str]  # How many each kind of optimizer has made, to go with its state.
-    gradient: AccumulatedGradient
-    runner: _programs.Runner  # For steps.
+    gradient: _native.TableGradient  # With all else that changes in every step.
     home: torch.device  # Its `device`, which is slow to ask a subclass of tensor for.
 
     group: ProcessGroup | None = None  # If it is set, the table is this rank's shard.
     number = 0  # Among the group's tables.
     is_edited = False  # Whether a handle has changed the shard since the ranks last compared that.
     has_optimizer = False
-    has_failed_step = False  # Whether its last step raised, and has not been retried or taken back.
-    awaits_step = False  # Whether a backward pass has come since its last step and lookup.
-    latest_pass = -1  # The number of the last backward pass that gave it a gradient.
-    is_as_loaded = False  # Whether it has been loaded whole, and has not trained since.
     padding_keys: frozenset[int] = frozenset()  # Those of the modules that share it.
     is_renumbered = False  # Whether `from_pretrained` gave some row i another key than i.
     last_saved: "tuple[str, weakref.ref[torch.Tensor]] | None" = None  # The prefix and the head.
@@ -76,17 +70,35 @@ class TableParameter(Rowless, torch.nn.Parameter):
     @staticmethod
     def of(spec: Spec, like: torch.Tensor, state: State | None = None) -> "TableParameter":
         self = TableParameter(like.new_empty(0, spec.width), like.requires_grad)
-        spec, self.runner = spec.storing(like.dtype), _programs.Runner()
+        spec = spec.storing(like.dtype)
         self.table, self.spec = (
             table_from(state, spec, like.device) if state else (new_table(spec, like.device), spec)
         )
-        self.gradient, self.home = AccumulatedGradient(self.runner), like.device
+        self.gradient, self.home = _native.TableGradient(self.table), like.device
         self.updates = updates_in(state) if state else Counter()
         return self
 
     @property
     def owner(self) -> "TableParameter":
         return self
+
+    @property
+    def updates(self) -> Counter[str]:
+        """A copy of how many each kind of optimizer has made, to go with its state."""
+        return Counter(self.gradient.updates)
+
+    @updates.setter
+    def updates(self, counts: Counter[str]) -> None:
+        self.gradient.updates = counts
+
+    @property
+    def is_as_loaded(self) -> bool:
+        """Whether it has been loaded whole, and has not trained since."""
+        return self.gradient.is_as_loaded
+
+    @is_as_loaded.setter
+    def is_as_loaded(self, value: bool) -> None:
+        self.gradient.is_as_loaded = value
 
     def key_count(self) -> int:
         return _native.TableHandle(self.table).size()
@@ -97,14 +109,14 @@ class TableParameter(Rowless, torch.nn.Parameter):
         A `GradScaler` never calls the step that would fail, so that one is known by its gradient.
         """
         gradient = self.gradient
-        was_skipped = self.awaits_step and (
-            gradient.diverged_on_some_rank if self.group else gradient.was_read_as_diverged()
+        was_skipped = gradient.awaits_step and (
+            gradient.diverged_on_some_rank if self.group else was_read_as_diverged(gradient)
         )
-        self.awaits_step = False
-        if self.has_failed_step or was_skipped:
+        gradient.awaits_step = False
+        if gradient.has_failed_step or was_skipped:
             with on_current_stream(self.home):
                 _native.TableHandle(self.table).take_back_step()
-            self.has_failed_step, self.last_saved = False, None
+            gradient.has_failed_step, self.last_saved = False, None
 
     def state(self) -> State:
         self.take_back_failed_step()
@@ -142,7 +154,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
         if (like.dtype, like.device) == (self.dtype, self.device):
             return
         self.take_back_failed_step()
-        rows = self.gradient.merged().rows if self.gradient.parts else None
+        rows = merged_rows(self.gradient, self.home)
         spec = self.spec.storing(like.dtype)
         _native.TableHandle(self.table).empty_cache()  # The copy has the same memory limit.
         self.table.become(converted_table(self.table, spec, like.device))
@@ -150,7 +162,7 @@ class TableParameter(Rowless, torch.nn.Parameter):
         with torch._C.DisableTorchFunctionSubclass():
             self.data = like
         if rows is not None:
-            self.gradient.replace_rows(rows.to(like.device, self.spec.computed_in))
+            self.gradient.shown = rows.to(like.device, self.spec.computed_in)
 
     def draw_new_rows(self, **initializer: Any) -> None:
         """Takes new values for some of the spec's `min`, `max`, `normal` and `seed`."""
@@ -189,44 +201,75 @@ class TableParameter(Rowless, torch.nn.Parameter):
         self.take_back_failed_step()
         twin = TableParameter.of(self.spec, self)
         twin.table.become(converted_table(self.table, self.spec, self.home))
-        twin.updates, twin.is_as_loaded = self.updates.copy(), self.is_as_loaded
+        twin.updates, twin.is_as_loaded = self.updates, self.is_as_loaded
         return twin
 
     def __repr__(self, **_: Any) -> str:
         return f"TableParameter({self.key_count()} keys, {self.spec.width} wide)"
 
     @property
-    def grad(self) -> torch.Tensor | None:
-        if not self.gradient.parts:
-            return None
-        rows = self.gradient.merged().rows
-        return ShardedGradient.of(rows, self.gradient, self.group) if self.group else rows
+    def grad(self) -> Any:
+        gradient = self.gradient
+        if (rows := gradient.shown) is None:
+            if not gradient.exists:
+                return None
+            if sys._getframe(1).f_code is ZERO_GRAD:
+                return UnreadGradient(gradient)
+            rows = merged_rows(gradient, self.home)
+        if self.group is None or rows is None:
+            return rows
+        return ShardedGradient.of(rows, gradient, self.group)
 
     @grad.setter
     def grad(self, rows: torch.Tensor | None) -> None:
+        gradient = self.gradient
         if rows is None:
-            self.take_back_failed_step()
-            self.gradient.clear()
+            if gradient.may_have_failed:
+                self.take_back_failed_step()
+            gradient.clear()
         elif (present := self.grad) is not None and present.shape == rows.shape:
-            self.gradient.replace_rows(rows.as_subclass(torch.Tensor) if self.group else rows)
+            gradient.shown = (rows.as_subclass(torch.Tensor) if self.group else rows).resolve_neg()
         else:
             raise ValueError(
                 "a table's gradient can only be replaced by None, or by one of its shape"
             )
 
-    def accumulate(self, gradient: Gradient, backward_pass: int) -> None:
-        self.gradient.add(gradient, backward_pass)
-        if self.latest_pass == -1:
-            never_stepped[id(self)] = self
-        self.latest_pass, self.awaits_step = backward_pass, True
-        if self.gradient.passes >= _TOO_MANY_PASSES and not self.has_optimizer:
-            raise RuntimeError(
-                f"a sparsefluid table has had {self.gradient.passes:,} gradients and no step. "
-                f"{NEEDS_AN_OPTIMIZER}"
-            )
+    def accumulate(
+        self,
+        keys: _native.Tensor,
+        rows: _native.Tensor,
+        backward_pass: int,
+        slots: _native.Tensor | None = None,
+        layout: int = 0,
+    ) -> None:
+        """Adds a row for each key, with no copy. The slots spare the step a search in that layout.
+
+        Call it under `on_current_stream`.
+        """
+        prepare_to_add([self.gradient])
+        is_first = self.gradient.add(keys, rows, backward_pass, slots, layout)
+        note_gradients([self], [0] if is_first else [])
 
     def _plain(self) -> torch.Tensor:
         return torch.empty(0, self.spec.width, dtype=self.dtype, device=self.device)
+
+
+gradient_of = attrgetter("gradient")
+_passes_of = attrgetter("gradient.passes")
+
+
+def note_gradients(tables: Sequence[TableParameter], firsts: Sequence[int]) -> None:
+    """Call it after a backward pass. `firsts` are the positions of tables with no earlier one."""
+    for i in firsts:
+        never_stepped[id(tables[i])] = tables[i]
+    if max(map(_passes_of, tables)) < _TOO_MANY_PASSES:
+        return
+    for table in tables:
+        if table.gradient.passes >= _TOO_MANY_PASSES and not table.has_optimizer:
+            raise RuntimeError(
+                f"a sparsefluid table has had {table.gradient.passes:,} gradients and no step. "
+                f"{NEEDS_AN_OPTIMIZER}"
+            )
 
 
 def is_table(value: object) -> TypeGuard[TableParameter]:

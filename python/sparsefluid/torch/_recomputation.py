@@ -9,25 +9,28 @@ That depends on the names of PyTorch's local variables, so it is tried out befor
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch.autograd.function import FunctionCtx
 from torch.utils.checkpoint import checkpoint
 
 from ._callers import module_of, unknown_release
-from ._table_set import Call, Request
 
-_Asked = list[tuple[int, torch.Tensor]]  # Each lookup's table, by `id`, and its keys.
+_Found = TypeVar("_Found")
+_Compare = Callable[[Any, Any], bool]
+
+_CHECKPOINT_FILE = torch.utils.checkpoint.__file__
+_METHODS = "forward", "backward"
 
 
 @dataclass
 class _Record:
-    lookups: list[tuple[_Asked, list[Call]]] = field(default_factory=list)
+    lookups: list[tuple[Any, Any]] = field(default_factory=list)  # What was asked, and was found.
     backward_pass: int = -1
     repeated: int = 0  # In that pass.
 
@@ -40,26 +43,26 @@ class Regions:
         self._repeating: _Record | None = None
         frame: FrameType | None = sys._getframe(1)
         while frame and not self._repeating:
-            if (region := _region_started_in(frame)) is not None:
+            code = frame.f_code
+            if code.co_name not in _METHODS and code.co_filename != _CHECKPOINT_FILE:
+                pass
+            elif (region := _region_started_in(frame)) is not None:
                 self._recording.append(_record_of(region))
             elif (region := _region_repeated_in(frame)) is not None:
                 self._repeating = _record_of(region)
             frame = frame.f_back
 
-    def recall(
-        self, requests: Sequence[Request], fetch: Callable[[bool], list[Call]]
-    ) -> list[Call]:
-        """Returns the calls that those requests became at first, or else fetches and records them.
+    def recall(self, asked: Any, is_same: _Compare, fetch: Callable[[bool], _Found]) -> _Found:
+        """Returns what those lookups found at first, or else fetches and records them.
 
-        `fetch` is told whether the calls will be repeated.
+        `fetch` is told whether they will be repeated.
         """
-        asked = [(id(request.table), request.batch.keys) for request in requests]
-        calls = self._found_before(asked) or fetch(bool(self._recording))
+        found: _Found = self._found_before(asked, is_same) or fetch(bool(self._recording))
         for record in self._recording:
-            record.lookups.append((asked, calls))
-        return calls
+            record.lookups.append((asked, found))
+        return found
 
-    def _found_before(self, asked: _Asked) -> list[Call] | None:
+    def _found_before(self, asked: Any, is_same: _Compare) -> Any:
         """Returns what was recorded for the next lookup of the region that is being repeated."""
         record = self._repeating
         if not record or not record.lookups:
@@ -71,10 +74,7 @@ class Regions:
         if record.backward_pass != (backward_pass := torch._C._current_graph_task_id()):
             record.backward_pass, record.repeated = backward_pass, 0
         asked_before, found = record.lookups[record.repeated % len(record.lookups)]
-        if len(asked_before) != len(asked) or not all(
-            table == other and keys.device == others.device and keys.equal(others)
-            for (table, keys), (other, others) in zip(asked_before, asked, strict=True)
-        ):
+        if not is_same(asked_before, asked):
             return None
         record.repeated += 1
         return found

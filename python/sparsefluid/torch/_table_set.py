@@ -8,8 +8,8 @@ import torch
 
 from .. import _native
 from .._runtime._process_group import ALONE, ProcessGroup
-from ._batches import Batch, Gradient
-from ._devices import borrowed, copy_of, on_current_stream
+from ._batches import Batch
+from ._devices import borrowed, on_current_stream
 from ._parameter import TableParameter, is_table
 
 
@@ -69,15 +69,14 @@ def calls_of(requests: Sequence[Request], goes_alone: Callable[[Request], bool])
 
 
 class TableSet(ProcessGroup):
-    """Whole tables, whose group is this one process. `Shards` are the tables of a larger group."""
+    """Whole tables, whose group is this one process. `Shards` are the tables of a larger group.
+
+    Only shards are fetched and read through calls. `_lookups` reads whole tables in place.
+    """
 
     def lookups(self) -> contextlib.AbstractContextManager[None]:
         """Returns the block in which a module checks its arguments and looks them up."""
         return contextlib.nullcontext()
-
-    def can_repeat(self, request: Request) -> bool:
-        """Returns whether the backward pass may simply make that lookup again."""
-        return not request.may_miss_keys_that_come_later()
 
     def prefetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -86,26 +85,16 @@ class TableSet(ProcessGroup):
                     _native.TableHandle(request.table.table).prefetch(borrowed(request.batch.keys))
 
     def fetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> list[Call]:
-        """Returns calls that are ready to be read. A mask may give a batch its own padding."""
-        return calls_of(requests, lambda request: request.masks_missing)
+        """Returns calls that are ready to be read."""
+        raise NotImplementedError
 
     def read(self, calls: Sequence[Call]) -> list[_native.Tensor]:
         """Returns each batch's rows or bags. Reading the calls again adds and counts no key."""
-        found = _native.look_up_whole([call.native() for call in calls])
-        remaining = iter(found)
-        for call in calls:
-            call.grows = False
-            for feature, batch in call.batches.items():
-                call.batches[feature] = batch.as_found(next(remaining), call.masks_missing)
-        return [entry.result for entry in found]
+        raise NotImplementedError
 
     def add_gradients(self, call: Call, gradients: Sequence[torch.Tensor | None]) -> None:
         """Takes the gradient of each of the call's results, or None if the loss did not use it."""
-        for batch, rows in zip(call.batches.values(), gradients, strict=True):
-            if rows is not None:
-                # A copy, since it must last until the step, and may be the caller's own tensor.
-                gradient = Gradient(batch, copy_of(rows)).computed_in(call.table.spec.computed_in)
-                call.table.accumulate(gradient, torch._C._current_graph_task_id())
+        raise NotImplementedError
 
 
 WHOLE_TABLES = TableSet(ALONE.native)

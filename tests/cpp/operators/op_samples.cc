@@ -29,10 +29,11 @@ std::vector<Sample> OpSamples() {
   const LoDTensor keys = Ids({7, -1, 99, 7, 99}, bags);
   const SelectedRows table = Rows({-1, 7, 99}, 0);
   const SelectedRows rows = Rows({2, 0, 2});
-  const AttributeMap pooled = {{"drops_final_one", List{1}},
-                               {"pad_values", Reals{0}},
-                               {"pooling", List{1}},
-                               {"weights_at", List{-1}}};
+  const AttributeMap pooled = {{"lookup_counts", List{1}},   {"is_padded", List{0}},
+                               {"padding_ids", List{0}},     {"mins", Reals{-1}},
+                               {"maxs", Reals{1}},           {"seeds", List{0}},
+                               {"drops_final_one", List{1}}, {"pad_values", Reals{0}},
+                               {"pooling", List{1}},         {"weights_at", List{-1}}};
   return {
       {"accuracy", {{"Indices", Ints({2, 1, 1, 3, 0, 2}, {3, 2})}}},
       {"assign_value", {}, {{"shape", List{2}}, {"fp32_values", Reals{1, -2}}}},

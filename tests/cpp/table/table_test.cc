@@ -161,7 +161,7 @@ TEST_P(TableTest, PiecesKeepAMirrorEqualToABoundedTable) {
   std::mt19937_64 random(3);
   const auto step = [&](Table& trained, const Keys& keys) {
     Insert(trained, keys);
-    trained.PinForUpdate({}, {"moment"}, 1);
+    trained.contents().storage.AddState("moment", 1);
     trained.contents().FinishStep();
   };
   std::vector<TablePiece> chain;

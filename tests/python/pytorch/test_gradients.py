@@ -164,7 +164,7 @@ def test_a_gradient_over_the_same_keys_stays_small(device):
     held = []
     for _ in range(100):
         module(keys).sum().backward()
-        held.append(sum(len(part.rows) for part in module.weight.gradient.parts))
+        held.append(sum(module.weight.gradient.part_sizes))
     sft.SGD(module.parameters(), 1).step()
     assert (max(held), first_column(module, [0, 99])) == (1700, [-99, -99])
 
@@ -173,7 +173,7 @@ def test_a_gradient_over_new_keys_is_merged_seldom(device):
     module, sizes = sft.Embedding(1, init_range=0, device=device), set()
     for key in range(300):
         module(torch.tensor([key], device=device)).sum().backward()
-        sizes.add(len(module.weight.gradient.parts[0].rows))
+        sizes.add(module.weight.gradient.part_sizes[0])
     sft.SGD(module.parameters(), 1).step()
     assert (sum(sizes) < 2 * 300, first_column(module, range(300))) == (True, [-1] * 300)
 

@@ -277,3 +277,47 @@ def test_a_fed_gradient_of_the_wrong_size_is_refused(place):
     fluid.optimizer.SGD(1).minimize(layers.mean(rows))
     with pytest.raises(fluid.Error, match=r"has shape \[1, 4\]"):
         models.started(place).run(feed={"ids": [1, 2], f"{rows.name}@GRAD": [[1, 2, 3, 4]]})
+
+
+def build_many(optimizer, kinds):
+    """A table for each slot, of its own width, but for the last slot, which shares the first's."""
+    features = []
+    for slot, kind in enumerate([*kinds, kinds[0]]):
+        pooling, number = POOLINGS[slot % 4], slot % len(kinds)
+        ids = layers.data(f"ids{slot}", [1], dtype="int64", lod_level=bool(pooling))
+        width, options = 2 + 6 * number, {"param_attr": f"table{number}", "padding_idx": number}
+        if kind == "fixed":
+            rows = layers.embedding(ids, [ROWS + number, width], True, **options)
+        else:
+            rows = layers.sparse_embedding(
+                ids, width, min_count=1 + (kind == "counting"), **options
+            )
+        weights = layers.cast(ids, "float32") / ROWS if pooling == "sum" else None
+        features.append(layers.sequence_pool(rows, pooling, weights=weights) if pooling else rows)
+    loss = layers.mean(layers.fc(layers.concat(features, axis=1), 2, act="sigmoid"))
+    OPTIMIZERS[optimizer]().minimize(loss)
+    return loss
+
+
+@pytest.mark.parametrize("optimizer", ["lazy adam", "momentum", "rowwise adagrad"])
+def test_many_tables_share_their_lookups_and_updates(place, optimizer, same_either_way, ops_run):
+    loss = build_many(optimizer, ["growing", "fixed", "fixed", "counting", "growing", "fixed"])
+    same_either_way(place, [batch(0, 50, 7), batch(1, 0, 7), batch(2, 900, 7)], [loss])
+    ops = ops_run(models.started(place), feed=batch(0, 50, 7))
+    assert [ops[f"fused_lookup_{kind}"] for kind in ("table", "sparse_table")] == [1, 1]
+    assert ops["sparse_updates"] == 1
+
+
+def test_a_bad_id_in_one_of_many_tables_names_its_own_op(place, set_flag):
+    build_many("sgd", ["fixed"] * 5)
+    exe, bad, messages = models.started(place), batch(1, 50, 6), []
+    before = models.state()
+    bad["ids3"][7] = ROWS + 3
+    for fuse in (True, False):
+        set_flag("fuse", fuse)
+        with pytest.raises(
+            fluid.Error, match=rf'Ids\[7\] is .*"table3"\) has {ROWS + 3} rows'
+        ) as raised:
+            exe.run(feed=bad)
+        messages.append(str(raised.value))
+    assert (messages[0], models.state()) == (messages[1], before)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from .._collection import EmbeddingCollection, arguments_for, only_looks_up
+from .._collection import EmbeddingCollection, arguments_for, only_looks_up, side_by_side
 from .._jagged import as_jagged
 from .._modules import Embedding, EmbeddingBag
 from .._parameter import is_table
@@ -139,8 +139,13 @@ class FrozenEmbeddingBag(torch.nn.Module):
 
 
 class FrozenCollection(torch.nn.ModuleDict):
-    def forward(self, features: Any) -> dict[str, torch.Tensor]:
-        return {name: self[name](*given) for name, given in arguments_for(self, features).items()}
+    def forward(self, features: Any, *, joined: bool = False) -> Any:
+        results = {
+            name: self[name](*given) for name, given in arguments_for(self, features).items()
+        }
+        if joined:
+            return side_by_side({name: results[name] for name in self if name in results})
+        return results
 
 
 def _as_keys(input: torch.Tensor) -> torch.Tensor:

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch.utils import _foreach_utils
 
+from ..._native import TableGradient
 from ..._runtime._process_group import ProcessGroup
 from .._callers import callers_in, unknown_release
-from .._gradients import AccumulatedGradient
 
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm"}
 _SCALINGS = {"mul_", "div_", "__imul__", "__itruediv__", "_foreach_mul_", "_foreach_div_"}
@@ -29,10 +29,10 @@ _PARTIAL_NORM = (
 
 class ShardedGradient(torch.Tensor):
     _group: ProcessGroup
-    _source: AccumulatedGradient
+    _source: TableGradient
 
     @staticmethod
-    def of(rows: torch.Tensor, source: AccumulatedGradient, group: ProcessGroup) -> torch.Tensor:
+    def of(rows: torch.Tensor, source: TableGradient, group: ProcessGroup) -> torch.Tensor:
         self = rows.as_subclass(ShardedGradient)
         self._source, self._group = source, group
         return self

@@ -16,10 +16,8 @@ from torch.autograd.graph import get_gradient_edge
 
 from ... import _native
 from ...distributed import _torch_transport
-from .._batches import Batch, Gradient
-from .._devices import as_torch, borrowed, on_current_stream, one_device
+from .._devices import borrowed, on_current_stream, one_device
 from .._parameter import TableParameter
-from .._programs import Runner
 from .._recomputation import is_in_backward
 from .._storage import current_head
 from .._table_set import Call, Request, TableSet, calls_of
@@ -54,7 +52,7 @@ class Shards(TableSet):
         with self.together("\n".join(["sharding a model's tables", *map(_described, tables)])):
             device, shards = _device_of([*self.tables, *tables]), []
             for table in tables:
-                if table.gradient.parts:
+                if table.gradient.exists:
                     raise RuntimeError(
                         "a table has a gradient; call zero_grad() before sharding it"
                     )
@@ -65,7 +63,7 @@ class Shards(TableSet):
             table.table.become(shard)
             table.updates, table.last_saved = next(filter(None, updates), Counter()), None
             table.spec = table.spec.drawing_as(current_head(shard, table.updates))
-            table.group, table.number, table.runner = self, len(self.tables), Runner(self.native)
+            table.group, table.number = self, len(self.tables)
             self.tables.append(table)
 
     @contextlib.contextmanager
@@ -96,10 +94,6 @@ class Shards(TableSet):
     @property
     def is_in_a_pass(self) -> bool:
         return self._intent is not None or is_in_backward()
-
-    def can_repeat(self, request: Request) -> bool:
-        """The other ranks may not be repeating anything, so a repeat must use the earlier rows."""
-        return False
 
     def prefetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> None:
         super().prefetch(caller, requests)
@@ -161,10 +155,7 @@ class Shards(TableSet):
                 backward_pass = next(self._pushes)
                 for table, rows in zip(self.tables, received, strict=True):
                     if rows is not None:
-                        mean = as_torch(rows.values())
-                        table.accumulate(
-                            Gradient(Batch(as_torch(rows.rows())), mean), backward_pass
-                        )
+                        table.accumulate(rows.rows(), rows.values(), backward_pass)
         except Exception as error:
             self.fail(error)
 
