@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import chart, extras, layers, long_runs, models, ranks, tiered, torchrun, workloads
+from . import chart, extras, layers, long_runs, models, ranks, tables, tiered, torchrun, workloads
 from .timing import Result, say
 
 
@@ -21,11 +21,13 @@ def _imported_late(module: str, name: str) -> partial[Iterator[Result]]:
 
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
-    "insert": partial(workloads.insert)
+    "insert": partial(workloads.insert),
+    "tables": partial(tables.beside_fbgemm),
 }
 EXTRA = {
     "key search": partial(workloads.beside_maps, "key search"),
     "odd shapes": partial(extras.odd_shapes),
+    "odd tables": partial(tables.in_other_ways),
     "scaling": partial(extras.scaling),
     "bfloat16": partial(extras.bfloat16),
     "small ctr": partial(extras.small_ctr),

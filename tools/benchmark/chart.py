@@ -18,7 +18,11 @@ def mean_speedups(results: list[Result]) -> dict[tuple[str, str], float]:
 def draw(results: list[Result], path: Path) -> None:
     from matplotlib import pyplot
 
-    means = {key: mean for key, mean in mean_speedups(results).items() if key[1] != "fixed"}
+    means = {
+        key: mean
+        for key, mean in mean_speedups(results).items()
+        if key[1] not in ("fixed", "plain")
+    }
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(7, 0.6 + 0.28 * len(means)), layout="constrained")
     colors = ["#3b6ea5" if peer == "torch" else "#d08c3c" for _, peer in means]

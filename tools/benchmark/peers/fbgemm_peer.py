@@ -33,3 +33,26 @@ def contender(workload: str, cell: Cell) -> Contender:
         return [out]
 
     return from_step(step)
+
+
+def of_many_tables(
+    tables: list[Any], ids: list[Any], offsets: Any, gradients: list[Any], epsilon: float
+) -> Contender:
+    """One module for all the tables, with row-wise Adagrad. Each set of ids has them in turn."""
+    module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
+        [(*rows.shape, EmbeddingLocation.HOST, tbe.ComputeDevice.CPU) for rows in tables],
+        optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD,
+        learning_rate=RATE,
+        eps=epsilon,
+        stochastic_rounding=False,
+        bounds_check_mode=BoundsCheckMode.NONE,
+    )
+    for weights, rows in zip(module.split_embedding_weights(), tables, strict=True):
+        weights.copy_(rows)
+
+    def step(i: int) -> list[Any]:
+        out = module(ids[i], offsets)
+        out.backward(gradients[i])
+        return [out]
+
+    return from_step(step)
