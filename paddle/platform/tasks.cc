@@ -39,7 +39,7 @@ std::exception_ptr RunBesideOthers(FunctionRef<void(int64_t)> task, int64_t i, b
 bool IsInTask() { return is_in_task; }
 
 void ForEachTask(Span<const int64_t> bytes, TaskMemory memory, FunctionRef<void(int64_t)> task) {
-  if (bytes.size == 1 || is_in_task || Arena::Current() != nullptr) {
+  if (bytes.size <= 1 || is_in_task || Arena::Current() != nullptr) {
     for (int64_t i = 0; i < bytes.size; ++i) task(i);
     return;
   }

@@ -155,6 +155,12 @@ Tensor Aim(TableUpdate<T>& update, TableContents& contents) {
 
 void FindTogether(Place place, Span<const TableSearch> searches,
                   FunctionRef<void(Span<const SearchResult>)> use) {
+  if (searches.size == 1) {
+    Member alone{0, searches[0].table, nullptr, searches[0].keys.size};  // Its store locks itself.
+    SearchResult result{0};
+    Blaming(alone, [&](Member& member) { result.found.emplace(Found(searches[0], member)); });
+    return use(JustOne(result));
+  }
   LocalList<Member> all;
   all.reserve(searches.size);
   for (const TableSearch& search : searches) {
