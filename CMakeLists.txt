@@ -3,7 +3,7 @@ project(sparsefluid VERSION 0.2.0 LANGUAGES NONE)
 
 option(SPARSEFLUID_PYTHON "Build the Python extension" OFF)
 option(SPARSEFLUID_TESTS "Build the C++ tests, and the host emulation of CUDA that tests use" OFF)
-option(SPARSEFLUID_BENCHMARKS "Build the comparison with hash maps, which tools/bench runs" OFF)
+option(SPARSEFLUID_BENCHMARKS "Build the peers that tools/bench has in C++" OFF)
 option(SPARSEFLUID_CUDA "Build the CUDA kernels if the toolkit is found" ON)
 option(SPARSEFLUID_MPI "Build the MPI plug-in if MPI is found" ON)
 set(SPARSEFLUID_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")

@@ -31,7 +31,7 @@ def odd_shapes(device: str) -> Iterator[Result]:
     }
     for name, cell in cells.items():
         for workload in ("lookup", "pooled", "merge", "train"):
-            ms = compare(workload, cell, with_fbgemm=False)
+            ms = compare(workload, cell, is_standard=False)
             yield result(
                 "odd shapes", cell.width, f"{workload}, {name}", "torch", ms["ours"], ms["torch"]
             )

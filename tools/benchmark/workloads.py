@@ -16,7 +16,7 @@ import torch
 
 from . import module, ours
 from .cells import Cell, standard_cells
-from .peers import torch_peer
+from .peers import floor_peer, torch_peer
 from .timing import ROUNDS, Result, check_agreement, median_ms, result, say
 
 IN_PYTHON = [
@@ -29,8 +29,8 @@ IN_PYTHON = [
 Times = dict[str, float]  # Milliseconds by contender.
 
 
-def compare(workload: str, cell: Cell, with_fbgemm: bool = True) -> Times:
-    return with_fresh_memory(cell.device, partial(_compare, workload, cell, with_fbgemm))
+def compare(workload: str, cell: Cell, is_standard: bool = True) -> Times:
+    return with_fresh_memory(cell.device, partial(_compare, workload, cell, is_standard))
 
 
 def with_fresh_memory(device: str, measure: Callable[[], Times]) -> Times:
@@ -45,7 +45,7 @@ def with_fresh_memory(device: str, measure: Callable[[], Times]) -> Times:
         return process.submit(measure).result()
 
 
-def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> Times:
+def _compare(workload: str, cell: Cell, is_standard: bool) -> Times:
     """A growing table is also set beside our own fixed one."""
     contenders = {
         "ours": module.contender(cell)
@@ -55,13 +55,18 @@ def _compare(workload: str, cell: Cell, with_fbgemm: bool) -> Times:
     }
     if workload.startswith("growing "):
         contenders["fixed"] = ours.contender(workload.removeprefix("growing "), cell)
-    if workload in ("pooled", "train") and cell.device == "cpu" and with_fbgemm:
+    has_cpu_peers = is_standard and cell.device == "cpu"
+    if has_cpu_peers and workload in ("pooled", "train"):
         from .peers import fbgemm_peer
 
         contenders["fbgemm"] = fbgemm_peer.contender(workload, cell)
     if workload.endswith("attention"):
         contenders["sdpa"] = torch_peer.contender(f"fused {workload}", cell)
     check_agreement(contenders)
+    if has_cpu_peers and workload in floor_peer.WORKLOADS:
+        contenders["floor"] = floor_peer.contender(workload, cell)
+        if workload == "pooled":
+            check_agreement({name: contenders[name] for name in ("ours", "floor")})
     return median_ms({name: contender.step for name, contender in contenders.items()})
 
 
