@@ -16,7 +16,7 @@ macro(append_group list group)
   list(APPEND ${list} ${grouped})
 endmacro()
 
-append_group(cpu_sources kernels kernels/cpu kernels/cpu/retrieval kernels/cpu/softmax)
+append_group(cpu_sources kernels kernels/cpu kernels/cpu/*)
 add_cpu_kernels(cpu_kernels ${cpu_sources})
 
 append_group(core_sources platform base platform platform/memory kernels tensor)

@@ -120,27 +120,30 @@ struct SplitBuckets {
   template <class Wanted, class Visit>
   [[gnu::always_inline]] void ForEachHome(Span<const int64_t> keys, Wanted wanted, bool reads_on,
                                           Visit visit) const {
-    constexpr int64_t kBlock = 2048;
-    constexpr int64_t kAhead = 128;
-    std::array<Bucket*, kBlock + kAhead> homes;
-    for (int64_t block = 0; block < keys.size; block += kBlock) {
-      const int64_t hashed = std::min(kBlock + kAhead, keys.size - block);
-      FindHomes(keys.Slice(block, block + hashed), homes.data());
-      const auto prefetch = [&](int64_t j) {
-        if (!wanted(block + j)) return;
-        Prefetch(homes[j]);
-        if (reads_on) Prefetch(homes[j] + 1);
-      };
-      for (int64_t j = 0; block == 0 && j < std::min(kAhead, hashed); ++j) prefetch(j);
-      for (int64_t j = 0, count = std::min(kBlock, hashed); j < count; ++j) {
-        if (j + kAhead < hashed) prefetch(j + kAhead);
-        if (wanted(block + j)) visit(block + j, *homes[j]);
+    // Hashing a few keys at a time leaves the memory no time to fall idle.
+    constexpr int64_t kBlock = 32, kAhead = 4 * kBlock, kRing = 2 * kAhead;
+    std::array<Bucket*, kRing> homes;
+    const auto hash_block = [&](int64_t first) {
+      FindHomes(keys.Slice(first, std::min(first + kBlock, keys.size)), &homes[first % kRing]);
+    };
+    const auto prefetch = [&](uint64_t i) {
+      if (!wanted(i)) return;
+      PrefetchStretch(homes[i % kRing], sizeof(Bucket));
+      if (reads_on) Prefetch(homes[i % kRing] + 1);
+    };
+    for (int64_t first = 0; first < std::min(kAhead, keys.size); first += kBlock) hash_block(first);
+    for (int64_t i = 0; i < std::min(kAhead, keys.size); ++i) prefetch(i);
+    for (int64_t first = 0; first < keys.size; first += kBlock) {
+      if (first + kAhead < keys.size) hash_block(first + kAhead);
+      for (int64_t i = first, end = std::min(first + kBlock, keys.size); i < end; ++i) {
+        if (i + kAhead < keys.size) prefetch(i + kAhead);
+        if (wanted(i)) visit(i, *homes[i & (kRing - 1)]);
       }
     }
   }
 
  private:
-  void FindHomes(Span<const int64_t> keys, Bucket** homes) const {
+  [[gnu::always_inline]] void FindHomes(Span<const int64_t> keys, Bucket** homes) const {
     const SplitBuckets both = *this;
     if (moved == 0) {
       for (int64_t j = 0; j < keys.size; ++j) homes[j] = both.old.data + both.old.Home(keys[j]);

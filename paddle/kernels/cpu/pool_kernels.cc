@@ -11,23 +11,15 @@ namespace sparsefluid::kernels::cpu {
 namespace {
 
 // row_at(i) is the row at position i of the lookup.
-template <class T, class RowAt, class WeightAt>
-[[gnu::noinline]] void PoolBags(Lookup<T> lookup, int64_t width, int64_t begin, int64_t end,
+template <class T, class Width, class RowAt, class WeightAt>
+[[gnu::noinline]] void PoolBags(Lookup<T> lookup, Width width, int64_t begin, int64_t end,
                                 RowAt row_at, WeightAt weight_at) {
   const Span<const int64_t> offsets = lookup.bags.offsets;
-  const RowPrefetcher prefetch(width * sizeof *row_at(0));
-  const int64_t last = offsets[end] - 1;
-  const auto announce = [=](int64_t i, int64_t column, int bytes) {
-    PrefetchStretch(row_at(std::min(i + prefetch.distance(), last)) + column, bytes);
-  };
-  for (int64_t i = offsets[begin]; i <= last && i < offsets[begin] + prefetch.distance(); ++i) {
-    prefetch(row_at(i));
-  }
-
+  const RowsAhead announce(row_at, offsets[begin], offsets[end], width);
   for (int64_t bag = begin; bag < end; ++bag) {
     T* const out = lookup.out + bag * width;
     if (offsets[bag] == offsets[bag + 1]) {
-      std::fill_n(out, width, lookup.if_empty);
+      std::fill(out, out + width, lookup.if_empty);
       continue;
     }
     SumRows(Span<T>{out, width}, T{0}, offsets[bag], offsets[bag + 1], row_at, weight_at, announce);
@@ -78,17 +70,24 @@ void Run(Matrix<const Stored> table, const Lookup<T>& lookup, Piece piece, const
     const Matrix<T> out{lookup.out, lookup.rows.size, table.width};
     return GatherRows(AsRaw(table), rows, AsRaw(out), piece.begin, piece.end, zeros);
   }
-  const auto row = [=](int64_t at) { return InRange(at, table.rows) ? table.row(at) : zeros; };
-  const auto pool = [&](auto row_at, auto weight_at) {
-    PoolBags(lookup, table.width, piece.begin, piece.end, row_at, weight_at);
+  const auto row = [=](int64_t at, int64_t width) {
+    return InRange(at, table.rows) ? table.data + at * width : zeros;
+  };
+  const auto pool = [&](auto width, auto row_at, auto weight_at) {
+    PoolBags(lookup, width, piece.begin, piece.end, row_at, weight_at);
   };
   if (lookup.weights != nullptr) {
-    pool([=](int64_t i) { return row(rows != nullptr ? rows[i] : i); },
-         [weights = lookup.weights](int64_t i) { return weights[i]; });
+    pool(
+        table.width, [=](int64_t i) { return row(rows != nullptr ? rows[i] : i, table.width); },
+        [weights = lookup.weights](int64_t i) { return weights[i]; });
   } else if (rows == nullptr) {
-    pool([=](int64_t i) { return table.row(i); }, kUnweighed);
+    pool(
+        table.width, [=](int64_t i) { return table.row(i); }, kUnweighed);
   } else {
-    pool([=](int64_t i) { return row(rows[i]); }, kUnweighed);
+    WithCommonWidth<Stored>(table.width, [&](auto width) {
+      pool(
+          width, [=](int64_t i) { return row(rows[i], width); }, kUnweighed);
+    });
   }
 }
 

@@ -83,6 +83,30 @@ class RowPrefetcher {
   int64_t distance_;
 };
 
+// The `announce` of SumRows for a run through row_at(i), for i in [begin, end). Making it asks for
+// the first rows.
+template <class RowAt>
+class RowsAhead {
+ public:
+  RowsAhead(RowAt row_at, int64_t begin, int64_t end, int64_t width)
+      : row_at_(row_at), last_(end - 1) {
+    const RowPrefetcher prefetch(width * sizeof *row_at(0));
+    distance_ = std::clamp<int64_t>(kBytesAhead / (width * sizeof *row_at(0) + 1), 24, 128);
+    for (int64_t i = begin; i < std::min(begin + distance_, end); ++i) prefetch(row_at(i));
+  }
+
+  [[gnu::always_inline]] void operator()(int64_t i, int64_t column, int bytes) const {
+    PrefetchStretch(row_at_(std::min(i + distance_, last_)) + column, bytes);
+  }
+
+ private:
+  static constexpr int64_t kBytesAhead = 16 << 10;  // Half of a small L1 cache.
+
+  RowAt row_at_;
+  int64_t last_;
+  int64_t distance_;
+};
+
 // Writes the rows of one output from one thread. An output too large to stay in the cache
 // bypasses it, which saves reading every line before overwriting it.
 class RowWriter {
@@ -150,6 +174,31 @@ inline void GatherRows(ConstRawRows table, const int64_t* rows, RawRows out, int
   }
 }
 
+// Calls body(width), with a constant in place of a narrow width that is common. A loop over such
+// rows would spend more time on its own branches than on their numbers.
+template <class T, class Body>
+[[gnu::always_inline]] inline auto WithCommonWidth(int64_t width, Body body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (width == 8) return body(std::integral_constant<int64_t, 8>());
+    if (width == 16) return body(std::integral_constant<int64_t, 16>());
+    if (width == 32) return body(std::integral_constant<int64_t, 32>());
+  }
+  return body(width);
+}
+
+template <int Lanes, class Body>
+[[gnu::always_inline]] inline void ForEachNarrowVector(int64_t width, Body body) {
+  if ((width & Lanes) != 0) body.template operator()<Lanes>(width & -(2 * Lanes));
+  if constexpr (Lanes > 1) ForEachNarrowVector<Lanes / 2>(width, body);
+}
+
+// Covers a row with calls of body<lanes>(first column): whole vectors, and then ever narrower ones.
+template <int Lanes, class Body>
+[[gnu::always_inline]] inline void ForEachVector(int64_t width, Body body) {
+  for (int64_t j = 0; j + Lanes <= width; j += Lanes) body.template operator()<Lanes>(j);
+  if ((width & (Lanes - 1)) != 0) ForEachNarrowVector<Lanes / 2>(width, body);
+}
+
 // Adding this changes no number, not even the sign of a zero.
 template <class T>
 inline constexpr T kNothing = -T{0};
@@ -211,6 +260,7 @@ template <class T, class RowAt, class WeightAt, class Announce>
     int64_t column =
         AddColumns<kLanes<T>, 8>(out, 0, first, last, from, row_at, weight_at, announce);
     column = AddColumns<kLanes<T>, 4>(out, column, first, last, from, row_at, weight_at, announce);
+    column = AddColumns<kLanes<T>, 2>(out, column, first, last, from, row_at, weight_at, announce);
     AddTail<kLanes<T>>(out, column, first, last, from, row_at, weight_at, announce);
   }
 }

@@ -1,13 +1,13 @@
 #include "paddle/kernels/table_kernels.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cpu/hashed_sums.h"
+#include "paddle/kernels/cpu/merge/sorted_rows.h"
 #include "paddle/kernels/cpu/rows.h"
-#include "paddle/kernels/cpu/sorted_rows.h"
 
 namespace sparsefluid::kernels::cpu {
 namespace {
@@ -90,7 +90,29 @@ class CpuTableKernels final : public TableKernels {
 
   int64_t NumberDistinct(Span<const int64_t> ids, Padding padding, int64_t* numbers,
                          int64_t* distinct) const override {
-    return cpu::NumberDistinct(ids, padding, numbers, distinct);
+    Require(ids.size < INT32_MAX, "a batch cannot have ", ids.size, " ids");
+    const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(2 * ids.size + 1)));
+    const Scratch<uint32_t> table_memory(CPUPlace(), int64_t{1} << bits);
+    const Scratch<int64_t> id_memory(CPUPlace(), ids.size + 2);
+    uint32_t* const table = table_memory.data();  // Numbers from 1, or 0 where it is free.
+    int64_t* const id_by_number = id_memory.data();
+    const uint64_t mask = table_memory.span().size - 1;
+    std::fill_n(table, mask + 1, 0);
+    id_by_number[0] = 0;
+    uint32_t next = 1;
+    for (int64_t i = 0; i < ids.size; ++i) {
+      const int64_t id = ids[i];
+      uint64_t at = static_cast<uint64_t>(id) * 0xBF58476D1CE4E5B9 >> (64 - bits);
+      while (std::min<uint64_t>(id_by_number[table[at]] ^ id, table[at]) != 0) at = (at + 1) & mask;
+      // Whether an id is new cannot be predicted, so no branch asks that. Padding stays at 0.
+      const uint32_t is_new = (table[at] == 0) & !padding.Is(id);
+      table[at] |= next & -is_new;
+      numbers[i] = int64_t{table[at]} + kNoSlot;
+      id_by_number[next] = id;
+      next += is_new;
+    }
+    std::copy(id_by_number + 1, id_by_number + next, distinct);
+    return next - 1;
   }
 
   void CopyRows(ConstRawRows from, const int64_t* from_rows, RawRows to, const int64_t* to_rows,

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
-#include "paddle/kernels/cpu/hashed_sums.h"
+#include "paddle/kernels/cpu/merge/hashed_sums.h"
+#include "paddle/kernels/cpu/merge/sorted_rows.h"
 #include "paddle/kernels/cpu/rows.h"
-#include "paddle/kernels/cpu/sorted_rows.h"
 #include "paddle/platform/parallel.h"
 
 namespace sparsefluid::kernels::cpu {
@@ -24,20 +24,6 @@ SortedRows SortById(SparseParts<T> parts, int64_t width) {
   return SortedRows(lists);
 }
 
-// With weights, the sorted entries point to `terms` instead of rows.
-template <class T>
-SortedRows SortTermsById(SparseParts<T> parts, int64_t width, Term<T>* terms) {
-  std::vector<RowList> lists;
-  for (const SparseRows<T>& part : parts) {
-    lists.push_back({part.ids, reinterpret_cast<const std::byte*>(terms), sizeof(Term<T>)});
-    for (int64_t i = 0, bag = 0; i < part.ids.size; ++i) {
-      while (part.bags.pooled() ? part.bags.offsets[bag + 1] <= i : bag < i) ++bag;
-      *terms++ = TermOf(part, i, bag, width);
-    }
-  }
-  return SortedRows(lists);
-}
-
 // Calls visit(group) for every group, on several threads if the rows are worth it.
 template <class Visit>
 void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
@@ -48,8 +34,7 @@ void ForEachGroup(const SortedRows& sorted, int64_t bytes, Visit visit) {
               });
 }
 
-// Where the runs of equal ids start, for some thousands of entries at a time. It takes no memory,
-// since an update that has begun must not run out.
+// Where the runs of equal ids start, for some thousands of entries at a time.
 class RunStarts {
  public:
   explicit RunStarts(Span<const Entry> entries) : entries_(entries) { starts_[0] = 0; }
@@ -80,37 +65,26 @@ class RunStarts {
   std::array<int64_t, kMost + 1> starts_;
 };
 
-// Calls consume(id, sum) for each distinct id, adding its rows from first to last. Some ids
-// earlier, it calls expect(id), so that the consumer can prefetch too.
-template <class T, bool OfTerms = false, class Expect, class Consume>
+// Calls consume(id, sum) for each distinct id, adding its rows from first to last.
+template <class T, class Consume>
 [[gnu::noinline, gnu::flatten]] void ForEachSum(Span<const Entry> entries, int64_t width,
-                                                Expect expect, Consume consume) {
-  const auto term_at = [=](int64_t i) -> Term<T> {
-    if (OfTerms) return *static_cast<const Term<T>*>(entries[i].row);
-    return {static_cast<const T*>(entries[i].row), 1};
-  };
-  const auto row_at = [=](int64_t i) { return term_at(i).row; };
-  const auto weight_at = [=](int64_t i) { return term_at(i).weight; };
+                                                Consume consume) {
+  const auto row_at = [=](int64_t i) { return static_cast<const T*>(entries[i].row); };
   const RowPrefetcher prefetch(width * sizeof(T));
   const auto announce = [=, ahead = prefetch.distance()](int64_t i) {
-    if (OfTerms && i + 2 * ahead < entries.size) Prefetch(entries[i + 2 * ahead].row);
-    if (i + ahead >= entries.size) return;
-    prefetch(row_at(i + ahead));
+    if (i + ahead < entries.size) prefetch(row_at(i + ahead));
   };
   for (int64_t i = -prefetch.distance(); i < 0; ++i) announce(i);
 
   const Scratch<T> sum(CPUPlace(), width);
-  const int64_t ahead = prefetch.distance() / 4;  // Each id may need several rows.
   for (RunStarts starts(entries); starts.Advance();) {
-    for (int64_t run = -ahead; run < starts.count(); ++run) {
-      if (run + ahead < starts.count()) expect(entries[starts[run + ahead]].id);
-      if (run < 0) continue;
+    for (int64_t run = 0; run < starts.count(); ++run) {
       const int64_t begin = starts[run];
-      const bool is_the_sum = starts[run + 1] - begin == 1 && !OfTerms;
+      const bool is_the_sum = starts[run + 1] - begin == 1;
       if (is_the_sum) {
         announce(begin);
       } else {
-        SumRows(sum.span(), kNothing<T>, begin, starts[run + 1], row_at, weight_at,
+        SumRows(sum.span(), kNothing<T>, begin, starts[run + 1], row_at, kUnweighed,
                 [=](int64_t i, int64_t column, int /*bytes*/) {
                   if (column == 0) announce(i);
                 });
@@ -118,12 +92,6 @@ template <class T, bool OfTerms = false, class Expect, class Consume>
       consume(entries[begin].id, is_the_sum ? row_at(begin) : sum.data());
     }
   }
-}
-
-Span<const Entry> WithinRows(Span<const Entry> sorted, int64_t rows) {
-  const auto below = [](const Entry& entry, int64_t id) { return entry.id < id; };
-  const Entry* const begin = std::lower_bound(sorted.begin(), sorted.end(), 0, below);
-  return {begin, std::lower_bound(begin, sorted.end(), rows, below) - begin};
 }
 
 int64_t CountDistinct(Span<const Entry> entries) {
@@ -134,55 +102,107 @@ int64_t CountDistinct(Span<const Entry> entries) {
 
 // Serves any update. It calls its rule through a pointer, so that it is compiled once for all.
 template <class T>
-void UpdateGeneric(Span<const Entry> entries, bool of_terms, const UpdateTarget<T>& target,
-                   int64_t state_width, FunctionRef<void(int64_t, const T*)> apply) {
+void UpdateGeneric(Sums<T> sums, UpdateTarget<T> target, int64_t state_width, T* decayed,
+                   FunctionRef<void(int64_t, const T*)> apply) {
   const int64_t width = target.width;
   const RowPrefetcher prefetch(width * (target.halves.data ? sizeof(uint16_t) : sizeof(T)));
   const RowPrefetcher prefetch_state(state_width * sizeof(T));
-  const auto expect = [=](int64_t row) {
-    if (target.halves.data != nullptr) {
-      Prefetch(target.halves.key_by_slot + row);
-      prefetch(target.halves.data + row * width);
-    } else {
-      prefetch(target.weights + row * width);
+  const RowPrefetcher prefetch_sum(width * sizeof(T));
+  const int64_t ahead = prefetch.distance() / 4;  // Each id needs several rows.
+  for (int64_t i = -ahead; i < sums.ids.size; ++i) {
+    if (i + ahead < sums.ids.size) {
+      const int64_t row = sums.ids[i + ahead];
+      if (target.halves.data != nullptr) {
+        Prefetch(target.halves.key_by_slot + row);
+        prefetch(target.halves.data + row * width);
+      } else {
+        prefetch(target.weights + row * width);
+      }
+      for (const T* state : target.states) {
+        if (state != nullptr) prefetch_state(state + row * state_width);
+      }
+      prefetch_sum(sums.rows[i + ahead]);
     }
-    for (const T* state : target.states) {
-      if (state != nullptr) prefetch_state(state + row * state_width);
+    if (i < 0) continue;
+    const int64_t row = sums.ids[i];
+    const T* sum = sums.rows[i];
+    if (target.decay.joins_gradient()) {
+#pragma GCC ivdep
+      for (int64_t j = 0; j < width; ++j) decayed[j] = target.WithDecay(row * width + j, sum[j]);
+      sum = decayed;
     }
-  };
-  const Scratch<T> decayed(CPUPlace(), width);
-  const auto update = [=, out = decayed.data()](int64_t row, const T* sum) {
-    if (!target.decay.joins_gradient()) return apply(row, sum);
-#pragma GCC ivdep
-    for (int64_t j = 0; j < width; ++j) out[j] = target.WithDecay(row * width + j, sum[j]);
-    apply(row, out);
-  };
-  of_terms ? ForEachSum<T, true>(entries, width, expect, update)
-           : ForEachSum<T>(entries, width, expect, update);
-}
-
-template <class T, class Rule>
-void UpdateInline(Span<const Entry> entries, const Rule& rule, UpdateTarget<T> target) {
-  const auto step = rule.Read();
-  const int64_t width = target.width;
-  const RowPrefetcher prefetch(width * sizeof(T));
-  const auto expect = [=](int64_t row) {
-    prefetch(target.weights + row * width);
-    for (int s = 0; s < Rule::kStates; ++s) prefetch(target.states[s] + row * width);
-  };
-  ForEachSum<T>(entries, width, expect, [=](int64_t row, const T* sum) {
-#pragma GCC ivdep
-    for (int64_t j = 0; j < width; ++j) target.template Apply<Rule>(step, row * width + j, sum[j]);
-  });
-}
-
-template <class T, class Rule>
-void UpdateGroup(Span<const Entry> entries, bool of_terms, const Rule& rule,
-                 const UpdateTarget<T>& target) {
-  if constexpr (!RowwiseRule<Rule>) {
-    if (target.is_plain() && !of_terms) return UpdateInline(entries, rule, target);
+    apply(row, sum);
   }
-  UpdateGeneric<T>(entries, of_terms, target, RowwiseRule<Rule> ? 1 : target.width,
+}
+
+// FTRL's loop vectorizes only if the compiler knows that its power is a square root.
+template <class Rule>
+bool SuitsInlining(const Rule& rule) {
+  if constexpr (requires { rule.power; }) return rule.power == 0.5;
+  return true;
+}
+template <class Rule>
+auto StepForInlining(const Rule& rule) {
+  auto step = rule.Read();
+  if constexpr (requires { rule.power; }) step.power = 0.5;
+  return step;
+}
+
+// Serves a plain target. Each cache line that it updates asks for one more, since requests that
+// come in bursts leave the memory idle in between.
+template <class T, class Rule, class Width>
+[[gnu::noinline, gnu::flatten]] void UpdateInline(Sums<T> sums, const Rule& rule,
+                                                  const UpdateTarget<T>& shared, Width width) {
+  const UpdateTarget<T> target = shared;  // A private copy cannot alias what the loop writes.
+  constexpr int kLine = kLineBytes / sizeof(T);
+  const auto announce = [&](int64_t row, const T* sum, int64_t column) {
+    Prefetch(target.weights + row * width + column);
+    for (int s = 0; s < Rule::kStates; ++s) Prefetch(target.states[s] + row * width + column);
+    Prefetch(sum + column);
+  };
+  // What the whole lines of a row leave out.
+  const auto announce_rest = [&](int64_t row, const T* sum) {
+    if (RowwiseRule<Rule>) Prefetch(target.states[0] + row);
+    if ((width & (kLine - 1)) == 0) return;
+    announce(row, sum, width & -kLine);
+    announce(row, sum, width - 1);
+  };
+  const int64_t count = sums.ids.size, ahead = CeilDiv(64 * kLine, std::max<int64_t>(width, kLine));
+  for (int64_t i = 0; i < std::min(ahead, count); ++i) {
+    for (int64_t j = 0; j + kLine <= width; j += kLine) announce(sums.ids[i], sums.rows[i], j);
+    announce_rest(sums.ids[i], sums.rows[i]);
+  }
+
+  const auto step_of = [&, step = StepForInlining(rule)](int64_t row, const T* sum) {
+    if constexpr (RowwiseRule<Rule>) {
+      return step.ForRow(target.states[0][row], {sum, width});
+    } else {
+      return step;
+    }
+  };
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t coming = std::min(i + ahead, count - 1);
+    const int64_t row = sums.ids[i], coming_row = sums.ids[coming];
+    const T *const sum = sums.rows[i], *const coming_sum = sums.rows[coming];
+    announce_rest(coming_row, coming_sum);
+    const auto step = step_of(row, sum);
+    ForEachVector<kLine>(width, [&]<int Lanes>(int64_t first) {
+      if (Lanes == kLine) announce(coming_row, coming_sum, first);
+#pragma GCC ivdep
+#pragma GCC unroll 1  // GCC vectorizes the loop only if it has not unrolled it first.
+      for (int j = 0; j < Lanes; ++j)
+        target.template Apply<Rule>(step, row * width + first + j, sum[first + j]);
+    });
+  }
+}
+
+template <class T, class Rule>
+void UpdateGroup(Sums<T> sums, const Rule& rule, const UpdateTarget<T>& target, T* spare_row) {
+  if (target.is_plain() && SuitsInlining(rule)) {
+    return WithCommonWidth<T>(target.width,
+                              [&](auto width) { UpdateInline(sums, rule, target, width); });
+  }
+  UpdateGeneric<T>(sums, target, RowwiseRule<Rule> ? 1 : target.width, spare_row,
                    [target, step = rule.Read()](int64_t row, const T* sum) {
                      target.template ApplyToRow<Rule>(step, row, sum);
                    });
@@ -206,8 +226,7 @@ class CpuMergeKernels final : public MergeKernels<T> {
         ids[out] = id;
         writer.Write(out++, sum);
       };
-      ForEachSum<T>(
-          sorted.group(group), sums.width, [](int64_t /*id*/) {}, write);
+      ForEachSum<T>(sorted.group(group), sums.width, write);
     });
     return first_out.back();
   }
@@ -227,19 +246,8 @@ class CpuMergeKernels final : public MergeKernels<T> {
   void UpdateRows(SparseParts<T> gradient, const UpdateRule<T>& rule,
                   const UpdateTarget<T>& target) const override {
     if (target.gate->tripped()) return;
-    const auto update = [&](Span<const Entry> entries, bool of_terms) {
-      std::visit([&](const auto& chosen) { UpdateGroup(entries, of_terms, chosen, target); }, rule);
-    };
-    if (SuitsHashedSums(gradient, target.width)) {
-      return ForEachHashedShare(gradient, target,
-                                [&](Span<const Entry> sums) { update(sums, false); });
-    }
-    const bool of_terms = HasWeights(gradient);
-    const Scratch<Term<T>> terms(CPUPlace(), of_terms ? CountRows(gradient) : 0);
-    const SortedRows sorted = of_terms ? SortTermsById(gradient, target.width, terms.data())
-                                       : SortById(gradient, target.width);
-    ForEachGroup(sorted, 2 * CountRows(gradient) * target.width * sizeof(T), [&](int64_t group) {
-      update(WithinRows(sorted.group(group), target.rows), of_terms);
+    ForEachGroupOfSums<T>(gradient, target.rows, target.width, [&](Sums<T> sums, T* spare_row) {
+      std::visit([&](const auto& chosen) { UpdateGroup(sums, chosen, target, spare_row); }, rule);
     });
   }
 };

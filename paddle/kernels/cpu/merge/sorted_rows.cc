@@ -1,6 +1,6 @@
 // One parallel pass deals the entries into groups by the top bits of their ids. Each group then
 // fits in the cache, where one thread finishes it.
-#include "paddle/kernels/cpu/sorted_rows.h"
+#include "paddle/kernels/cpu/merge/sorted_rows.h"
 
 #include <algorithm>
 #include <array>
