@@ -89,7 +89,7 @@ def insert(device: str) -> Iterator[Result]:
 
 
 def beside_maps(workload: str, device: str) -> Iterator[Result]:
-    """Runs map_benchmark.cc, with huge pages for the maps' memory."""
+    """Runs peers/map_benchmark.cc, with huge pages for the maps' memory."""
     if device != "cpu":
         return say(f"{workload}: its peers run only on the CPU")
     command = [

@@ -1,4 +1,4 @@
-"""The floor of pooling and of a training step: the plain loops of floor.cc."""
+"""The floor of pooling and of a training step: the plain loops of floor_peer.cc."""
 
 import ctypes
 

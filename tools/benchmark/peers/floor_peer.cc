@@ -1,6 +1,6 @@
 // The floor of a pooled Adagrad step: the loads, stores and arithmetic that no library can avoid.
 // No id is checked, bags and rows have constant sizes, and the distinct ids are given.
-// peers/floor_peer.py calls it. It runs on sparsefluid's threads, so that the two have as many, and
+// floor_peer.py calls it. It runs on sparsefluid's threads, so that the two have as many, and
 // neither's spin while the other works.
 #include <cmath>
 #include <cstdint>
