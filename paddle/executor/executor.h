@@ -20,7 +20,7 @@ struct Feed {
 };
 
 // Whether the caller accepts a fetch that has a LoD. If not, the run fails before it changes any
-// weight.
+// weight. Such a caller wants plain arrays, so a GPU's small fetches come back on the host.
 enum class FetchedLoD { kAllowed, kRefused };
 
 // One Executor serves one thread at a time.

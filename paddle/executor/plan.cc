@@ -43,6 +43,10 @@ std::optional<Sharding> ShardingFor(const Program& program, const Scope& scope) 
   return sharding;
 }
 
+bool Downloads(const Step& step, FetchedLoD lods) {
+  return !step.place().is_cpu() && lods == FetchedLoD::kRefused;
+}
+
 }  // namespace
 
 Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& feeds,
@@ -170,7 +174,10 @@ std::vector<Variable> Plan::Run(const std::vector<Feed>& feeds, Step& step, Fetc
 
   std::vector<Variable> results;
   results.reserve(fetches_.size());
-  for (const Binding& fetch : fetches_) results.push_back(HandOver(fetch));
+  for (size_t i = 0; i < fetches_.size(); ++i) {
+    const Tensor on_host = Downloads(step, lods) ? download_.Take(i) : Tensor();
+    results.push_back(on_host.defined() ? Variable(LoDTensor(on_host)) : HandOver(fetches_[i]));
+  }
   return results;
 }
 
@@ -224,6 +231,7 @@ void Plan::RunStages(Step& step, ScopeLock& lock, FetchedLoD lods) {
     }
     later.Apply(step.place());
     if (lods == FetchedLoD::kRefused) RefuseFetchedLoD(step);
+    if (Downloads(step, lods)) QueueDownload();
     step.Finish();
   };
   static const std::vector<BoundOp*> none;
@@ -368,6 +376,13 @@ void Plan::TakeFeeds(const std::vector<Feed>& feeds, Place place) {
     }
     *feeds_[i].variable = std::move(values[i]);
   }
+}
+
+void Plan::QueueDownload() {
+  std::vector<const Variable*> fetched;
+  fetched.reserve(fetches_.size());
+  for (const Binding& fetch : fetches_) fetched.push_back(fetch.variable);
+  download_.Queue(fetched);
 }
 
 // The caller may write to what it fetches, so memory that a feed or the scope also uses is copied.

@@ -12,6 +12,7 @@
 #include "paddle/executor/distributed_step.h"
 #include "paddle/executor/executor.h"
 #include "paddle/executor/feed_upload.h"
+#include "paddle/executor/fetch_download.h"
 #include "paddle/framework/operator.h"
 
 namespace sparsefluid {
@@ -58,6 +59,7 @@ class Plan {
   void RunStages(Step& step, ScopeLock& lock, FetchedLoD lods);
   void RefuseFetchedLoD(Step& step) const;
   void TakeFeeds(const std::vector<Feed>& feeds, Place place);
+  void QueueDownload();
   Variable HandOver(const Binding& fetch);
   void ClearLocals();
 
@@ -78,6 +80,7 @@ class Plan {
   std::set<Variable*> read_on_host_;
   FeedUpload upload_;
   std::vector<Binding> fetches_;
+  FetchDownload download_;
   std::vector<Binding> initialized_elsewhere_;  // Persistable, and read before any op writes them.
   std::deque<Stage> stages_;
   std::deque<BoundOp> gradient_checks_;
