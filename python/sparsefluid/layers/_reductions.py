@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._graph._program import Variable, call_op
 from ._building import layer, layer_of, outputs_of, unary, without_gradient
 from ._elementwise import clamp
-from ._shapes import reshape, slice
+from ._shapes import reshape, split
 
 
 def _reduce(
@@ -126,7 +126,7 @@ def sum_and_squares(x: Variable, name: str | None = None) -> tuple[Variable, Var
     The dot products of all pairs of fields add up to half of the first's square less the second.
     """
     both = call_op("sum_and_squares", name, X=x)
-    sums, squares = (reshape(slice(both, [1], [i], [i + 1]), [-1, x.shape[2]]) for i in (0, 1))
+    sums, squares = (reshape(part, [-1, x.shape[2]]) for part in split(both, 2, 1))
     return sums, squares
 
 
