@@ -54,7 +54,8 @@ function(add_sparsefluid_library target)
   endif()
 endfunction()
 
-sources_in(cuda_kernels kernels/cuda kernels/cuda/many_tables kernels/cuda/softmax)
+sources_in(cuda_kernels kernels/cuda kernels/cuda/many_tables kernels/cuda/retrieval
+                        kernels/cuda/softmax)
 set(cuda_kernels ${cuda_kernels} PARENT_SCOPE)
 if(with_cuda)
   join_cuda_sources(cuda_kernels)

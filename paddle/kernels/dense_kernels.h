@@ -32,6 +32,9 @@ struct DenseUpdate {
   UpdateTarget<T> target;
 };
 
+template <class T>
+struct Recurrence;
+
 // The traversals that int64 has as well as floats.
 template <class T>
 class NumberKernels {
@@ -71,6 +74,10 @@ class DenseKernels : public NumberKernels<T> {
   // Runs the task on every cell of [rows, width], each of which reads about `depth` numbers.
   virtual void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
                            int64_t depth) const = 0;
+
+  // Runs all the time steps of a recurrent layer, if the device has a quicker way than the calls
+  // above for each step. Returns whether it did.
+  virtual bool TryWhole(const Recurrence<T>& /*recurrence*/) const { return false; }
 
   // Reports, with no position, if any number is a NaN or is beyond ±`limit`. The list of lists is
   // on the host.

@@ -1,12 +1,13 @@
 #include <array>
 #include <cmath>
-#include <functional>
 #include <utility>
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
 #include "paddle/kernels/cuda/dense/chain.cuh"
-#include "paddle/kernels/cuda/launch.cuh"
+#include "paddle/kernels/cuda/dense/elementwise.cuh"
+#include "paddle/kernels/cuda/dense/recurrence.cuh"
+#include "paddle/kernels/cuda/dense/reduce.cuh"
 #include "paddle/kernels/cuda/parts.cuh"
 #include "paddle/kernels/cuda/row_steps.cuh"
 #include "paddle/kernels/dense_kernels.h"
@@ -14,40 +15,22 @@
 namespace sparsefluid::kernels::cuda {
 namespace {
 
-// Sets out[i] to value(i), which may read out[i]. One load of 4 bytes for each thread keeps the
-// memory only half busy, so a thread takes several numbers, far apart, before it stores any.
-template <class T, class Value>
-void SetEach(T* out, int64_t count, Value value) {
-  constexpr int kEach = sizeof(T) == 4 ? 4 : 1;
-  const int64_t threads = RoundUp(CeilDiv(count, kEach), kTeamSize);
-  Launch(threads, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    if (thread >= count) return;
-    T values[kEach];
-    for (int k = 0; k < kEach; ++k) {
-      const int64_t at = thread + k * threads;
-      values[k] = value(at < count ? at : thread);
-    }
-    for (int k = 0; k < kEach; ++k) {
-      if (thread + k * threads < count) out[thread + k * threads] = values[k];
-    }
-  });
-}
-
 template <class T, class Formula>
 void MapWith(Formula formula, Span<const T> x, T* out) {
-  SetEach(out, x.size, [=] SPARSEFLUID_DEVICE(int64_t i) { return formula(x[i]); });
+  SetEach(out, x.size, formula, WholeOperand<T>(x.data));
 }
 
 template <class T, class Formula>
 void MapGradientWith(Formula formula, Span<const T> at, const T* grads, T* out) {
-  SetEach(out, at.size,
-          [=] SPARSEFLUID_DEVICE(int64_t i) { return formula.Gradient(at[i], grads[i]); });
+  SetEach(
+      out, at.size, [=] SPARSEFLUID_DEVICE(T x, T grad) { return formula.Gradient(x, grad); },
+      WholeOperand<T>(at.data), WholeOperand<T>(grads));
 }
 
 // Most layouts have one axis or two, and need no loop over them.
 template <class T, class Formula>
 void ZipWith(Formula formula, Broadcast layout, const T* x, const T* y, T* out) {
-  if (layout.rank > 2 || layout.count > INT32_MAX) {
+  if (layout.rank > 2) {
     return Launch(layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
       const Broadcast::Offsets at = layout.At(i);
       out[i] = formula(x[at.x], y[at.y]);
@@ -55,57 +38,20 @@ void ZipWith(Formula formula, Broadcast layout, const T* x, const T* y, T* out) 
   }
   const Broadcast::Axis columns = layout.axes[0];
   const Broadcast::Axis rows = layout.axes[1];
-  SetEach(out, layout.count, [=] SPARSEFLUID_DEVICE(int64_t i) {
-    const uint32_t row = uint32_t(i) / uint32_t(columns.size);
-    const uint32_t column = uint32_t(i) - row * uint32_t(columns.size);
-    return formula(x[row * uint32_t(rows.x_stride) + column * uint32_t(columns.x_stride)],
-                   y[row * uint32_t(rows.y_stride) + column * uint32_t(columns.y_stride)]);
-  });
+  SetEach(out, layout.count, formula,
+          MatrixOperand<T>(x, rows.size, columns.size, rows.x_stride, columns.x_stride),
+          MatrixOperand<T>(y, rows.size, columns.size, rows.y_stride, columns.y_stride));
 }
 
-// The length of an axis is cut into `pieces`. A piece's entries are far apart, so that neighbouring
-// threads read neighbouring memory.
-template <class T, class Fold>
-SPARSEFLUID_HOST_DEVICE T FoldPiece(Fold fold, AroundAxis shape, int64_t pieces, const T* block,
-                                    int64_t at) {
-  T result = block[at];
-  const int64_t step = pieces * shape.inner;
-  for (at += step; at < shape.length * shape.inner; at += step) result = fold(result, block[at]);
-  return result;
-}
-
-// Each pass shortens the axis 32 times, and the last launch makes two passes.
-template <class T, class Fold>
-void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
-  const int64_t pieces = CeilDiv(shape.length, 32);
-  const int64_t size = shape.length * shape.inner;
-  if (1 < pieces && pieces <= kTeamSize) {
-    return LaunchTeams<T>(
-        shape.outer * shape.inner,
-        [=] SPARSEFLUID_DEVICE(int64_t i, int64_t piece) {
-          if (piece >= pieces) return T{0};
-          return FoldPiece(fold, shape, pieces, x + i / shape.inner * size,
-                           piece * shape.inner + i % shape.inner);
-        },
-        [=] SPARSEFLUID_DEVICE(int64_t i, const T* folded) {
-          out[i] = FoldPiece(fold, {1, pieces, 1}, 1, folded, 0);
-        });
-  }
-  const int64_t per_outer = pieces * shape.inner;
-  const auto partial = DeviceScratch<T>(pieces > 1 ? shape.outer * per_outer : 0);
-  T* const results = pieces > 1 ? partial.data() : out;
-  Launch(shape.outer * per_outer, [=] SPARSEFLUID_DEVICE(int64_t thread) {
-    results[thread] =
-        FoldPiece(fold, shape, pieces, x + thread / per_outer * size, thread % per_outer);
-  });
-  if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
-}
-
+// cuBLASLt could do this within the product, but may then pick a kernel that rounds differently, so
+// that fusion would change the result.
 template <class T, class Formula>
 void Finish(const T* bias, Formula activation, Matrix<T> out) {
-  SetEach(out.data, out.rows * out.width, [=] SPARSEFLUID_DEVICE(int64_t i) {
-    return activation(bias != nullptr ? out.data[i] + bias[i % out.width] : out.data[i]);
-  });
+  const WholeOperand<T> product(out.data);
+  if (bias == nullptr) return SetEach(out.data, out.flat().size, activation, product);
+  SetEach(
+      out.data, out.flat().size, [=] SPARSEFLUID_DEVICE(T x, T b) { return activation(x + b); },
+      product, MatrixOperand<T>(bias, out.rows, out.width, 0, 1));
 }
 
 template <class Task>
@@ -220,7 +166,8 @@ class CudaDenseKernels final : public CudaNumberKernels<T, DenseKernels<T>> {
     if (then.activation) {
       std::visit([&](auto f) { Finish(then.bias, f, out); }, *then.activation);
     } else if (then.bias != nullptr) {
-      Finish(then.bias, std::identity(), out);
+      const Dims dims{out.rows, out.width};
+      ZipWith(Add{}, {dims, dims, {1, out.width}}, out.data, then.bias, out.data);
     }
   }
 
@@ -231,6 +178,12 @@ class CudaDenseKernels final : public CudaNumberKernels<T, DenseKernels<T>> {
   void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
                    int64_t /*depth*/) const override {
     std::visit([&](const auto& body) { LaunchCells(body, rows, width); }, task);
+  }
+
+  bool TryWhole(const Recurrence<T>& recurrence) const override {
+    return std::visit(
+        [&](const auto& layer) { return TryInOneLaunch<T>(layer, recurrence.timeline); },
+        recurrence.layer);
   }
 
   void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const override {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "paddle/base/function_ref.h"
@@ -12,6 +13,14 @@
 
 #ifdef __CUDACC__
 #include "paddle/platform/cuda/check.h"
+#endif
+
+#ifdef __CUDA_ARCH__
+#define SPARSEFLUID_UNROLLED _Pragma("unroll")
+#define SPARSEFLUID_ROLLED _Pragma("unroll 1")
+#else
+#define SPARSEFLUID_UNROLLED
+#define SPARSEFLUID_ROLLED
 #endif
 
 namespace sparsefluid::kernels::cuda {
@@ -41,8 +50,8 @@ void Launch(int64_t count, const Body& body) {
 }
 
 template <class T, class Share, class Finish>
-__global__ void RunTeams(int64_t count, const __grid_constant__ Share share,
-                         const __grid_constant__ Finish finish) {
+__global__ void RunColumnTeams(int64_t count, const __grid_constant__ Share share,
+                               const __grid_constant__ Finish finish) {
   __shared__ T shares[kTeamsInBlock][kTeamSize + 1];  // The extra one spreads them over the banks.
   const int64_t i = int64_t{blockIdx.x} * kTeamsInBlock + threadIdx.x;
   if (i < count) shares[threadIdx.x][threadIdx.y] = share(i, threadIdx.y);
@@ -51,13 +60,29 @@ __global__ void RunTeams(int64_t count, const __grid_constant__ Share share,
 }
 
 // For every i in [0, count), a team's members each compute a T by share(i, member), and then one
-// calls finish(i, those). It does in one launch what Launch would in two.
+// calls finish(i, those). Neighbouring threads are of neighbouring teams, which suits columns.
 template <class T, class Share, class Finish>
-void LaunchTeams(int64_t count, const Share& share, const Finish& finish) {
+void LaunchColumnTeams(int64_t count, const Share& share, const Finish& finish) {
   if (count == 0) return;
   const auto blocks = static_cast<unsigned>(CeilDiv(count, kTeamsInBlock));
-  RunTeams<T><<<blocks, dim3(kTeamsInBlock, kTeamSize), 0, CurrentStream()>>>(count, share, finish);
+  RunColumnTeams<T>
+      <<<blocks, dim3(kTeamsInBlock, kTeamSize), 0, CurrentStream()>>>(count, share, finish);
   gpu::Check(cudaGetLastError(), "to launch a kernel");
+}
+
+// For every i in [0, count), calls finish(i, total) with the join of share(i, member) over `size`
+// members, a power of two up to kTeamSize. The members are neighbouring threads, which suits rows.
+template <class Share, class Join, class Finish>
+void LaunchRowTeams(int64_t count, int size, Share share, Join join, Finish finish) {
+  const int bits = std::countr_zero(static_cast<unsigned>(size));
+  Launch(count << bits, [=] SPARSEFLUID_DEVICE(int64_t thread) {
+    const int member = static_cast<int>(thread) & (size - 1);
+    const unsigned team = 0xFFFFFFFFU >> (kTeamSize - size) << (thread % kTeamSize - member);
+    auto total = share(thread >> bits, member);
+    for (int apart = size / 2; apart > 0; apart /= 2)
+      total = join(total, __shfl_xor_sync(team, total, apart));
+    if (member == 0) finish(thread >> bits, total);
+  });
 }
 
 #else
@@ -66,7 +91,7 @@ void LaunchTeams(int64_t count, const Share& share, const Finish& finish) {
 void Launch(int64_t count, FunctionRef<void(int64_t)> body);
 
 template <class T, class Share, class Finish>
-void LaunchTeams(int64_t count, const Share& share, const Finish& finish) {
+void LaunchColumnTeams(int64_t count, const Share& share, const Finish& finish) {
   Launch(count, [&](int64_t i) {
     T shares[kTeamSize];
     for (int member = 0; member < kTeamSize; ++member) shares[member] = share(i, member);
@@ -74,7 +99,33 @@ void LaunchTeams(int64_t count, const Share& share, const Finish& finish) {
   });
 }
 
+template <class Share, class Join, class Finish>
+void LaunchRowTeams(int64_t count, int size, Share share, Join join, Finish finish) {
+  Launch(count, [&](int64_t i) {
+    decltype(share(i, 0)) totals[kTeamSize] = {};
+    for (int member = 0; member < size; ++member) totals[member] = share(i, member);
+    for (int apart = size / 2; apart > 0; apart /= 2) {
+      for (int member = 0; member < apart; ++member)
+        totals[member] = join(totals[member], totals[member + apart]);
+    }
+    finish(i, totals[0]);
+  });
+}
+
 #endif
+
+// The size of a team whose members each get about 8 of a row's numbers, and at least one.
+inline int RowTeamFor(int64_t length) {
+  return static_cast<int>(
+      std::bit_ceil<uint64_t>(std::min<int64_t>(CeilDiv(length, 8), kTeamSize)));
+}
+
+// Calls f(i) for each i in [0, Count). The loop is unrolled, so that arrays stay in registers.
+template <int Count, class F>
+SPARSEFLUID_DEVICE void Repeat(const F& f) {
+  SPARSEFLUID_UNROLLED
+  for (int i = 0; i < Count; ++i) f(i);
+}
 
 using gpu::CurrentPlace;
 
@@ -87,8 +138,12 @@ Scratch<T> DeviceScratch(int64_t size) {
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Pack {
   using Value = T;
+  static constexpr int kCount = Count;
   T values[Count];
 };
+
+template <class T>
+using WidePack = Pack<T, 16 / sizeof(T)>;
 
 // The widest access, of 16, 8 or 4 bytes, that every one of these addresses and sizes allows.
 class AccessWidth {
@@ -103,11 +158,13 @@ class AccessWidth {
     return Allow(rows.data).Allow(rows.width * int64_t{sizeof(T)});
   }
 
+  bool is_widest() const { return bits_ % 16 == 0; }
+
   // Calls `body` with an empty Pack of that width, for its type.
   template <class T, class Body>
   void Dispatch(const Body& body) const {
-    if (bits_ % 16 == 0) {
-      body(Pack<T, 16 / sizeof(T)>{});
+    if (is_widest()) {
+      body(WidePack<T>{});
     } else if (bits_ % 8 == 0) {
       body(Pack<T, 8 / sizeof(T)>{});
     } else {

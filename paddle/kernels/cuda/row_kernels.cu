@@ -18,15 +18,39 @@ void GatherPacks(Matrix<const P> table, Span<const int64_t> rows, P* out) {
          [=] SPARSEFLUID_DEVICE(int64_t thread) { GatherShare(table, rows, out, thread); });
 }
 
+constexpr int kCopiesInFlight = 4;
+
+SPARSEFLUID_HOST_DEVICE int64_t CopyThreads(int64_t packs) {
+  return RoundUp(CeilDiv(packs, kCopiesInFlight), kTeamSize);
+}
+
+// A thread loads several packs, far apart, before it stores any.
+template <class P>
+SPARSEFLUID_DEVICE void CopyShare(const ColumnCopy& copy, int64_t thread) {
+  const int64_t lanes = copy.bytes / int64_t{sizeof(P)};
+  const int64_t count = copy.from.rows * lanes;
+  P packs[kCopiesInFlight] = {};
+  P* targets[kCopiesInFlight] = {};
+  Repeat<kCopiesInFlight>([&](int k) {
+    const int64_t at = thread + k * CopyThreads(count);
+    if (at >= count) return;
+    const int64_t row = at < lanes ? 0 : at / lanes;
+    packs[k] = reinterpret_cast<const P*>(copy.from.row(row))[at - row * lanes];
+    targets[k] = reinterpret_cast<P*>(copy.to.row(row)) + (at - row * lanes);
+  });
+  Repeat<kCopiesInFlight>([&](int k) {
+    if (targets[k] != nullptr) *targets[k] = packs[k];
+  });
+}
+
 template <class P>
 void CopyPacks(Span<const ColumnCopy> copies) {
   constexpr int64_t kPackBytes = sizeof(P);
   LaunchOverParts(
-      copies, [](const ColumnCopy& copy) { return copy.from.rows * (copy.bytes / kPackBytes); },
+      copies,
+      [](const ColumnCopy& copy) { return CopyThreads(copy.from.rows * copy.bytes / kPackBytes); },
       [] SPARSEFLUID_DEVICE(const ColumnCopy& copy, int64_t thread, int64_t /*all*/) {
-        const int64_t lanes = copy.bytes / kPackBytes;
-        reinterpret_cast<P*>(copy.to.row(thread / lanes))[thread % lanes] =
-            reinterpret_cast<const P*>(copy.from.row(thread / lanes))[thread % lanes];
+        CopyShare<P>(copy, thread);
       });
 }
 

@@ -64,25 +64,19 @@ class Gru {
 
   Results Forward() const {
     Results results{NewRows(1), NewRows(3), NewRows(1)};
-    const Tensor state = NewState(1), product = NewState(2);
-    const T* previous = initial_.data<T>();
-    for (const TimeSteps::Step& step : steps_.all()) {
-      const kernels::GruStep<T> task{
-          cell_,
-          step.Of<const T>(c_.Values("Input")),
-          c_.Has("Bias") ? c_.Values("Bias").template data<T>() : nullptr,
-          previous,
-          product.data<T>(),
-          step.Within<T>(results.gates),
-          step.Within<T>(results.reset_states),
-          state.data<T>(),
-          step.Of<T>(results.hidden)};
-      Multiply(previous, step, {gate_weights_}, product);
-      Launch(kernels::OpenGruGates<T>{task}, step);
-      Multiply(task.reset_state, step, {candidate_weights_}, product);
-      Launch(kernels::AdvanceGru<T>{task}, step);
-      previous = task.state;
-    }
+    const Tensor state = NewState(1), of_gates = NewState(2), of_candidate = NewState(1);
+    steps_.Run<T>(kernels::GruForward<T>{
+        .cell = cell_,
+        .weights = {{gate_weights_}, {candidate_weights_}},
+        .bias = c_.Has("Bias") ? c_.Values("Bias").template data<T>() : nullptr,
+        .input = c_.Values("Input").template matrix<const T>(),
+        .hidden = results.hidden.template matrix<T>(),
+        .gates = results.gates.template matrix<T>(),
+        .reset_states = results.reset_states.template matrix<T>(),
+        .initial = initial_.data<T>(),
+        .state = state.data<T>(),
+        .gate_products = of_gates.data<T>(),
+        .candidate_products = of_candidate.data<T>()});
     return results;
   }
 
@@ -92,21 +86,17 @@ class Gru {
     const Tensor gates_grad = NewRows(2), candidate_grad = NewRows(1), input_grad = NewRows(3);
     const Tensor carried = Tensor::Zeros(c_.place(), DTypeOf<T>(), initial_.dims());
     const Tensor product = Tensor::Zeros(c_.place(), DTypeOf<T>(), initial_.dims());
-    for (auto step = steps_.all().rbegin(); step != steps_.all().rend(); ++step) {
-      const kernels::GruGradStep<T> task{cell_,
-                                         step->template Of<const T>(c_.Values("Hidden@GRAD")),
-                                         step->template Within<T>(results.gates),
-                                         step->template Within<T>(previous),
-                                         product.data<T>(),
-                                         carried.data<T>(),
-                                         step->template Within<T>(gates_grad),
-                                         step->template Within<T>(candidate_grad),
-                                         step->template Of<T>(input_grad)};
-      Launch(kernels::AdvanceGruGrad<T>{task}, *step);
-      Multiply(task.candidate_grad, *step, {candidate_weights_, kTransposed}, product);
-      Launch(kernels::OpenGruGatesGrad<T>{task}, *step);
-      Multiply(task.gates_grad, *step, {gate_weights_, kTransposed}, product);
-    }
+    steps_.Run<T>(kernels::GruBackward<T>{
+        .cell = cell_,
+        .weights = {{gate_weights_, kTransposed}, {candidate_weights_, kTransposed}},
+        .hidden_grad = c_.Values("Hidden@GRAD").template matrix<const T>(),
+        .input_grad = input_grad.matrix<T>(),
+        .gates = results.gates.template matrix<const T>(),
+        .previous = previous.matrix<const T>(),
+        .gates_grad = gates_grad.matrix<T>(),
+        .candidate_grad = candidate_grad.matrix<T>(),
+        .carried = carried.data<T>(),
+        .product = product.data<T>()});
 
     const TensorMath<T> math(c_);
     if (c_.Wants("Input@GRAD")) c_.Set("Input@GRAD", input_grad);
@@ -127,13 +117,6 @@ class Gru {
   }
   Tensor NewState(int64_t widths) const {
     return {c_.place(), DTypeOf<T>(), {steps_.running_at_first(), widths * cell_.width}};
-  }
-  void Multiply(const T* rows, const TimeSteps::Step& step, kernels::Factor<T> weights,
-                const Tensor& out) const {
-    MultiplyInto<T>(c_, {{rows, step.count, weights.rows()}}, weights, out.data<T>());
-  }
-  void Launch(const kernels::CellTask<T>& task, const TimeSteps::Step& step) const {
-    LaunchOnCells<T>(c_, task, step.count, cell_.width, kNumbersOfARecurrentCell);
   }
 
   const KernelContext& c_;

@@ -41,15 +41,16 @@ class Lstm {
     Results results{NewRows(1), NewRows(1), NewRows(4)};
     const Tensor state = Initial("H0"), memory = Initial("C0");
     const Tensor product(c_.place(), DTypeOf<T>(), state.dims().With(1, 4 * cell_.width));
-    for (const TimeSteps::Step& step : steps_.all()) {
-      MultiplyInto<T>(c_, {{state.data<T>(), step.count, cell_.width}}, {weights_},
-                      product.data<T>());
-      Launch(kernels::AdvanceLstm<T>{cell_, step.Of<const T>(c_.Values("Input")), bias_,
-                                     product.data<T>(), step.Within<T>(results.gates),
-                                     state.data<T>(), memory.data<T>(), step.Of<T>(results.hidden),
-                                     step.Of<T>(results.cells)},
-             step);
-    }
+    steps_.Run<T>(kernels::LstmForward<T>{.cell = cell_,
+                                          .weights = {{weights_}},
+                                          .bias = bias_,
+                                          .input = c_.Values("Input").template matrix<const T>(),
+                                          .hidden = results.hidden.template matrix<T>(),
+                                          .cells = results.cells.template matrix<T>(),
+                                          .gates = results.gates.template matrix<T>(),
+                                          .state = state.data<T>(),
+                                          .memory = memory.data<T>(),
+                                          .product = product.data<T>()});
     return results;
   }
 
@@ -65,18 +66,18 @@ class Lstm {
     const Tensor memory_grad = zeros(steps_.running_at_first());
     const Tensor gates_grad = NewRows(4);
     const Tensor peephole_terms = NewRows(cell_.peepholes != nullptr ? 3 : 0);
-    for (auto later = steps_.all().rbegin(); later != steps_.all().rend(); ++later) {
-      const TimeSteps::Step& step = *later;
-      Launch(
-          kernels::AdvanceLstmGrad<T>{cell_, step.Of<const T>(c_.Values("Hidden@GRAD")),
-                                      step.Of<const T>(cells_grad), step.Of<const T>(results.cells),
-                                      step.Within<T>(results.gates), step.Within<T>(previous_cells),
-                                      state_grad.data<T>(), memory_grad.data<T>(),
-                                      step.Within<T>(gates_grad), step.Within<T>(peephole_terms)},
-          step);
-      MultiplyInto<T>(c_, {{step.Within<T>(gates_grad), step.count, weights_.width}},
-                      {weights_, kTransposed}, state_grad.data<T>());
-    }
+    steps_.Run<T>(
+        kernels::LstmBackward<T>{.cell = cell_,
+                                 .weights = {{weights_, kTransposed}},
+                                 .hidden_grad = c_.Values("Hidden@GRAD").template matrix<const T>(),
+                                 .cells_grad = cells_grad.matrix<const T>(),
+                                 .cells = results.cells.template matrix<const T>(),
+                                 .gates = results.gates.template matrix<const T>(),
+                                 .previous_cells = previous_cells.matrix<const T>(),
+                                 .gates_grad = gates_grad.matrix<T>(),
+                                 .peephole_terms = peephole_terms.matrix<T>(),
+                                 .state_grad = state_grad.data<T>(),
+                                 .memory_grad = memory_grad.data<T>()});
 
     const TensorMath<T> math(c_);
     if (c_.Wants("Input@GRAD")) c_.Set("Input@GRAD", steps_.AsRagged(gates_grad));
@@ -98,9 +99,6 @@ class Lstm {
   Tensor Initial(Key slot) const { return steps_.InitialState(slot, cell_.width); }
   Tensor NewRows(int64_t widths) const {
     return {c_.place(), DTypeOf<T>(), c_.Meta("Input").dims.With(1, widths * cell_.width)};
-  }
-  void Launch(const kernels::CellTask<T>& task, const TimeSteps::Step& step) const {
-    LaunchOnCells<T>(c_, task, step.count, cell_.width, kNumbersOfARecurrentCell);
   }
 
   const KernelContext& c_;

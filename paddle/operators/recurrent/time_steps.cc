@@ -14,20 +14,25 @@ TimeSteps::TimeSteps(const KernelContext& c, const LoD& lod, bool is_reverse) : 
     return offsets[sequence + 1] - offsets[sequence];
   };
   const int64_t sequences = lod.sequence_count(), total = lod.row_count();
+  int64_t longest = 0;
+  for (int64_t i = 0; i < sequences; ++i) longest = std::max(longest, length_of(i));
 
   // The lists share one tensor, so that one copy takes them to a GPU.
-  Tensor lists(CPUPlace(), DType::kInt64, {2 * sequences + 3 * total});
+  Tensor lists(CPUPlace(), DType::kInt64, {2 * sequences + 3 * total + longest + 1});
   int64_t* const order = lists.data<int64_t>();
   int64_t* const ranks = order + sequences;
   int64_t* const rows = ranks + sequences;
   int64_t* const earlier_rows = rows + total;
   int64_t* const positions = earlier_rows + total;
+  int64_t* const starts = positions + total;
+  starts[longest] = total;
   std::iota(order, order + sequences, 0);
   std::ranges::stable_sort(order, order + sequences, std::greater(), length_of);
   for (int64_t i = 0; i < sequences; ++i) ranks[order[i]] = i;
   for (int64_t time = 0, at = 0, count = sequences; at < total; ++time) {
     while (length_of(order[count - 1]) <= time) --count;
     steps_.push_back({at, count});
+    starts[time] = at;
     for (int64_t i = 0; i < count; ++i, ++at) {
       rows[at] = is_reverse ? offsets[order[i] + 1] - 1 - time : offsets[order[i]] + time;
       earlier_rows[at] = time == 0 ? kernels::kNoSlot : rows[at] + (is_reverse ? 1 : -1);
@@ -44,7 +49,8 @@ TimeSteps::TimeSteps(const KernelContext& c, const LoD& lod, bool is_reverse) : 
   rows_ = list_at(rows, total);
   earlier_rows_ = list_at(earlier_rows, total);
   positions_ = list_at(positions, total);
-  for (Step& step : steps_) step.rows = rows_.data<int64_t>() + step.start;
+  starts_ = list_at(starts, longest + 1);
+  for (kernels::TimeStep& step : steps_) step.rows = rows_.data<int64_t>() + step.start;
 }
 
 TimeSteps::TimeSteps(const KernelContext& c, int64_t count) : c_(c) {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "paddle/kernels/math/recurrent/step.h"
+#include "paddle/kernels/math/recurrent/recurrences.h"
 #include "paddle/operators/op.h"
 #include "paddle/operators/tensor_math.h"
 
@@ -14,27 +14,15 @@ namespace sparsefluid::operators {
 // on. A state has one row for each sequence that is not empty, in that order.
 class TimeSteps {
  public:
-  struct Step {
-    int64_t start;  // Its first row in a tensor by step.
-    int64_t count;
-    const int64_t* rows;  // Its rows in the ragged tensor, on the kernel's place.
-
-    template <class T>
-    T* Within(const Tensor& by_step) const {
-      return by_step.matrix<T>().row(start);
-    }
-    template <class T>
-    kernels::RowsOfStep<T> Of(const Tensor& ragged) const {
-      return {ragged.matrix<T>(), rows};
-    }
-  };
-
   // Takes the innermost sequences, each from its end if `is_reverse`.
   TimeSteps(const KernelContext& c, const LoD& lod, bool is_reverse);
   // One step of that many sequences. It makes no call of a kernel, so its op may be Replayable.
   TimeSteps(const KernelContext& c, int64_t count);
 
-  const std::vector<Step>& all() const { return steps_; }
+  // Takes a layer of kernels/math/recurrent/recurrences.h through all the steps.
+  template <class T, class Layer>
+  void Run(const Layer& layer) const;
+
   int64_t running_at_first() const { return steps_.empty() ? 0 : steps_[0].count; }
 
   // The state from an input with a row for each sequence, or zeros if the op lacks that input.
@@ -50,19 +38,47 @@ class TimeSteps {
   bool is_ragged() const { return ranks_.dims().rank() > 0; }
 
   const KernelContext& c_;
-  std::vector<Step> steps_;
+  std::vector<kernels::TimeStep> steps_;
   // Lists of row numbers, for the methods above. One step of all the sequences has none.
-  Tensor rows_, order_, ranks_, earlier_rows_, positions_;
+  Tensor starts_, rows_, order_, ranks_, earlier_rows_, positions_;
 };
-
-// About how many numbers a task reads for each cell of a state, which decides when threads pay.
-inline constexpr int64_t kNumbersOfARecurrentCell = 8;
 
 // The matrix product, at the program's precision, into memory that the caller has.
 template <class T>
 void MultiplyInto(const KernelContext& c, kernels::Factor<T> x, kernels::Factor<T> y, T* out) {
   const Products<T> product{x, y, out, 1, 1, c.precision()};
   c.Launch([product, dense = c.kernels<T>().dense.get()] { dense->Multiply(product, {}); });
+}
+
+// Does a time step for all the running sequences, with a call of a kernel for each of its parts.
+template <class T>
+struct BatchWorker {
+  // About how many numbers a task reads for each cell of a state, which decides when threads pay.
+  static constexpr int64_t kNumbersOfACell = 8;
+
+  const KernelContext& c;
+  int64_t count, width;
+
+  void Multiply(const T* rows, const kernels::Factor<T>& weights, T* out) const {
+    MultiplyInto<T>(c, {{rows, count, weights.rows()}}, weights, out);
+  }
+  void ForEachCell(const kernels::CellTask<T>& task) const {
+    LaunchOnCells<T>(c, task, count, width, kNumbersOfACell);
+  }
+};
+
+template <class T, class Layer>
+void TimeSteps::Run(const Layer& layer) const {
+  const int64_t count = std::ssize(steps_);
+  if (count > 1) {
+    const kernels::Timeline timeline{count, running_at_first(), rows_.numel(),
+                                     starts_.data<int64_t>(), rows_.data<int64_t>()};
+    if (c_.kernels<T>().dense->TryWhole({layer, timeline})) return;
+  }
+  for (int64_t turn = 0; turn < count; ++turn) {
+    const kernels::TimeStep& step = steps_[Layer::kGoesBack ? count - 1 - turn : turn];
+    layer.Step(step, BatchWorker<T>{c_, step.count, layer.cell.width});
+  }
 }
 
 // Reads an attribute that holds an activation's name.

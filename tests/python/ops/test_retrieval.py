@@ -10,7 +10,7 @@ from .retrieval import search
 
 
 def searcher(place, table, k, **keys):
-    query = fluid.data("query", [-1, table.shape[1]])
+    query = fluid.data("query", [-1, table.shape[1]], table.dtype)
     exclude = fluid.data("exclude", [-1, 1], "int64", lod_level=1)
     fetches = layers.search_top_k(query, table, k, exclude, **keys)
     exe, program = fluid.Executor(place), fluid.default_main_program().clone(for_test=True)
@@ -24,7 +24,8 @@ def searcher(place, table, k, **keys):
 
 
 @pytest.mark.parametrize(
-    ("queries", "items", "k"), [(1, 9001, 1), (7, 9001, 20), (250, 300, 9), (3, 300, 310)]
+    ("queries", "items", "k"),
+    [(1, 9001, 1), (7, 9001, 20), (250, 300, 9), (3, 300, 310), (2, 9001, 1100)],
 )
 def test_a_search_gives_what_a_sort_does(target, schedules, queries, items, k):
     random = np.random.default_rng(0)
@@ -41,13 +42,25 @@ def test_a_search_gives_what_a_sort_does(target, schedules, queries, items, k):
         np.testing.assert_equal(tuple(run(query, excluded, rows=rows, keys=keys)), expected)
 
 
-def test_a_query_gets_the_same_bits_in_any_batch(target):
-    query, rows = (np.random.default_rng(n).normal(size=(n, 37)).astype("f") for n in (13, 700))
-    run, nothing = searcher(target, fluid.data("rows", [-1, 37]), 8), [np.zeros(0, int)]
-    together = run(query, nothing * 13, rows=rows)
-    for i in (0, 7, 12):
+@pytest.mark.parametrize(("width", "dtype"), [(37, "float32"), (40, "float32"), (18, "float64")])
+def test_a_query_gets_the_same_bits_in_any_batch(target, width, dtype):
+    query, rows = (np.random.default_rng(n).normal(size=(n, width)) for n in (70, 700))
+    query, rows = query.astype(dtype), rows.astype(dtype)
+    run, nothing = searcher(target, fluid.data("rows", [-1, width], dtype), 8), [np.zeros(0, int)]
+    together = run(query, nothing * 70, rows=rows)
+    np.testing.assert_allclose(together[0], -np.sort(-query @ rows.T)[:, :8], 1e-5)
+    for i in (0, 7, 69):
         alone = run(query[i : i + 1], nothing, rows=rows)
         np.testing.assert_equal([part[0] for part in alone], [part[i] for part in together])
+
+
+@pytest.mark.parametrize(("queries", "items"), [(2, 9001), (1030, 16_500)])
+def test_a_search_finds_the_best_at_either_end_of_sorted_items(place, queries, items):
+    """Each item beats all before it, or none. On a GPU, the larger case takes several rounds."""
+    signs = np.resize([1.0, -1.0], (queries, 1))
+    run = searcher(place, fluid.data("rows", [-1, 1], "float64"), 3)
+    found = run(signs, [np.zeros(0, int)] * queries, rows=np.arange(items)[:, None] + 0.0)[1]
+    np.testing.assert_array_equal(found, np.where(signs > 0, items - np.r_[1:4], np.r_[:3]))
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": "float16"}, {"memory_limit": 1 << 16}], ids=str)

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "paddle/kernels/cuda/softmax/blocks.cuh"
+#include "paddle/kernels/cuda/blocks.cuh"
 #include "paddle/kernels/math/softmax/attention.h"
 
 namespace sparsefluid::kernels::cuda {
@@ -175,12 +175,6 @@ struct AttentionTiles {
     });
   }
 
-  // These loops are unrolled, so that the arrays that they index stay in registers.
-  template <int Count, class F>
-  SPARSEFLUID_DEVICE static void Repeat(const F& f) {
-    SPARSEFLUID_UNROLLED
-    for (int i = 0; i < Count; ++i) f(i);
-  }
   template <class F>
   SPARSEFLUID_DEVICE static void ForEachRow(const F& f) {
     Repeat<kEach>(f);

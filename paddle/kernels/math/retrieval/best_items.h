@@ -82,13 +82,16 @@ struct Search {
     return {best.row(query), best.width};
   }
 
+  SPARSEFLUID_HOST_DEVICE Match<T> MatchOf(int64_t item, T score) const {
+    return Match<T>::Of(score, keys != nullptr ? keys[item] : item);
+  }
+
   SPARSEFLUID_HOST_DEVICE void Offer(int64_t query, int64_t item, T score,
                                      const BestItems<T>& heap) const {
-    const Match<T> match = Match<T>::Of(score, keys != nullptr ? keys[item] : item);
+    const Match<T> match = MatchOf(item, score);
     if (match.Beats(heap.worst()) && !Excludes(query, match.key)) heap.ReplaceWorst(match);
   }
 
- private:
   SPARSEFLUID_HOST_DEVICE bool Excludes(int64_t query, int64_t key) const {
     if (offsets == nullptr || offsets[query] == offsets[query + 1]) return false;
     const int64_t* first = excluded + offsets[query];

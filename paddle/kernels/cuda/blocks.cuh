@@ -6,17 +6,18 @@
 
 #include "paddle/kernels/cuda/launch.cuh"
 
-#ifdef __CUDA_ARCH__
-#define SPARSEFLUID_UNROLLED _Pragma("unroll")
-#define SPARSEFLUID_ROLLED _Pragma("unroll 1")
-#else
-#define SPARSEFLUID_UNROLLED
-#define SPARSEFLUID_ROLLED
-#endif
-
 namespace sparsefluid::kernels::cuda {
 
 inline constexpr int kBlockThreads = 256;
+
+// Adds one to a counter in shared memory, and returns what it held.
+SPARSEFLUID_DEVICE inline unsigned TakeNumber(unsigned& counter) {
+#ifdef __CUDACC__
+  return atomicAdd(&counter, 1U);
+#else
+  return counter++;
+#endif
+}
 
 // LaunchBlocks queues kernel(i, block) for every i in [0, count). The kernel names two types: a
 // block has one `Shared`, uninitialized, and each of its threads an `Own`, which starts as zeros.
