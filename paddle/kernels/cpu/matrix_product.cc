@@ -50,17 +50,18 @@ void Finish(T scale, const Epilogue<T>& then, const Tile<T>& done, int64_t first
   if (scale != 1 || then.bias != nullptr) finish(std::identity());
 }
 
-// `band` has any number of rows and any depth, and at most a tile's columns.
+// `band` has any number of rows and any depth, and at most a tile's columns. `memory` has room for
+// a panel and a strip.
 template <bool Paired, class T>
-void MultiplyBand(const Tile<T>& band, T scale, const Epilogue<T>& then, int64_t first_column) {
+void MultiplyBand(const Tile<T>& band, T scale, const Epilogue<T>& then, int64_t first_column,
+                  T* memory) {
   const int64_t parts = std::max<int64_t>(CeilDiv(band.depth, kMostDepth), 1);
   const int64_t most = CeilDiv(band.depth, parts);
   // A transposed x is read where it is, unless its stride would put it in a few sets of the cache.
   const bool packs_x = band.x.depth_stride * sizeof(T) % 2048 == 0;
   const bool packs_y = band.y.line_stride != 1 || band.columns % kLanes<T> != 0 ||
                        (band.rows > kStripRows && band.y.depth_stride > kTileColumns<T>);
-  const Scratch<T> memory(CPUPlace(), most * (kTileColumns<T> + kStripRows));
-  T* const panel = memory.data();
+  T* const panel = memory;
   T* const strip = panel + most * kTileColumns<T>;
 
   for (int64_t part = 0; part < parts; ++part) {
@@ -84,9 +85,67 @@ void MultiplyBand(const Tile<T>& band, T scale, const Epilogue<T>& then, int64_t
   }
 }
 
+// The lanes of the result add up to the inner product.
+template <class T>
+Vector<T> ProductsByLane(const T* x, const T* y, int64_t depth) {
+  constexpr int kWidth = kLanes<T>;
+  Vector<T> even{};
+  Vector<T> odd{};
+  int64_t k = 0;
+  for (; k + 2 * kWidth <= depth; k += 2 * kWidth) {
+    even = MultiplyAdd(Load<kWidth>(x + k), Load<kWidth>(y + k), even);
+    odd = MultiplyAdd(Load<kWidth>(x + k + kWidth), Load<kWidth>(y + k + kWidth), odd);
+  }
+  for (; k < depth; k += kWidth) {
+    const int64_t count = std::min<int64_t>(kWidth, depth - k);
+    even = MultiplyAdd(LoadFirst(x + k, count), LoadFirst(y + k, count), even);
+  }
+  return even + odd;
+}
+
+// Lane i of the result is the sum of the lanes of vector i, for as many vectors as there are lanes.
+template <class T>
+[[gnu::always_inline]] inline Vector<T> SumEach(Vector<T>* vectors) {
+  constexpr auto kEachLane = std::make_index_sequence<kLanes<T>>();
+#pragma GCC unroll 4
+  for (int half = kLanes<T> / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < half; ++i) {
+      vectors[i] = Interleave<0>(vectors[i], vectors[i + half], kEachLane) +
+                   Interleave<kLanes<T> / 2>(vectors[i], vectors[i + half], kEachLane);
+    }
+  }
+  return vectors[0];
+}
+
+// For x's rows with one column. Tiles are quicker only for short rows, since they must transpose x.
+template <class T>
+void MultiplyByColumn(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& products,
+                      const Epilogue<T>& then) {
+  const auto multiply = [&](int64_t begin, int64_t end) {
+    int64_t batch = begin / x.count;
+    int64_t row = begin % x.count;
+    for (int64_t first = begin; first < end; first += kLanes<T>) {
+      const int64_t count = std::min<int64_t>(kLanes<T>, end - first);
+      Vector<T> terms[kLanes<T>];
+      for (int i = 0; i < count; ++i) {
+        terms[i] = ProductsByLane(x.InBatch(batch).From(row, 0).data, y.InBatch(batch).data, depth);
+        if (++row == x.count) row = 0, ++batch;
+      }
+      std::fill(terms + count, terms + kLanes<T>, Vector<T>{});
+      StoreFirst(products.out + first, SumEach<T>(terms), count);
+    }
+    Finish<T>(products.scale, then,
+              {.rows = end - begin, .columns = 1, .out = products.out + begin, .out_stride = 1}, 0);
+  };
+  ParallelFor(products.count * x.count, PieceFor((depth + kLanes<T>)*sizeof(T)), multiply);
+}
+
 template <bool Paired, class T>
 void Multiply(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& products,
               const Epilogue<T>& then) {
+  if (!Paired && y.count == 1 && x.lines.depth_stride == 1 && depth >= 2 * kLanes<T>)
+    return MultiplyByColumn(x, y, depth, products, then);
   // A column and a row are the same in memory, and a row fills the vectors.
   if (y.count == 1 && x.lines.line_stride == 1 && then.bias == nullptr) std::swap(x, y);
 
@@ -105,6 +164,8 @@ void Multiply(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& prod
   const int64_t tasks_each = CeilDiv(kLeastWork, std::min(height, x.count) * row_work);
 
   ParallelFor(products.count * bands * panels, tasks_each, [&](int64_t begin, int64_t end) {
+    const Scratch<T> memory(CPUPlace(),
+                            std::min(depth, kMostDepth) * (kTileColumns<T> + kStripRows));
     for (int64_t task = begin; task < end; ++task) {
       const int64_t batch = task / panels / bands;
       const int64_t top = task / panels % bands * height;
@@ -116,7 +177,7 @@ void Multiply(Operand<T> x, Operand<T> y, int64_t depth, const Products<T>& prod
                          depth,
                          products.out + (batch * x.count + top) * y.count + left,
                          y.count};
-      MultiplyBand<Paired>(band, products.scale, then, left);
+      MultiplyBand<Paired>(band, products.scale, then, left, memory.data());
     }
   });
 }

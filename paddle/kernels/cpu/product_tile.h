@@ -25,27 +25,41 @@ struct Lines {
   }
 };
 
+// Transposes up to a square of numbers, and fills each row that it writes up to a vector with
+// zeros.
+template <class T>
+void TransposeCorner(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to,
+                     int64_t to_stride) {
+  constexpr int kSide = kLanes<T>;
+  if (rows == kSide && columns == kSide) return TransposeSquare(from, from_stride, to, to_stride);
+  alignas(kVectorBytes) T square[kSide][kSide];
+  for (int i = 0; i < kSide; ++i)
+    Store(square[i], i < rows ? LoadFirst(from + i * from_stride, columns) : Vector<T>{});
+  TransposeSquare(square[0], kSide, square[0], kSide);
+  for (int j = 0; j < kSide; ++j) {
+    if (j < columns) Store(to + j * to_stride, Load<kSide>(square[j]));
+  }
+}
+
 // Copies lines so that they are adjacent, and `stride` apart in depth. Zeros fill the last vector.
 template <class T>
 Lines<T> Pack(Lines<T> from, int64_t lines, int64_t depth, T* to, int64_t stride) {
-  constexpr int kSide = kLanes<T>;
-  const int64_t whole_lines = lines / kSide * kSide;
-  const int64_t whole_depth = from.line_stride == 1 ? depth : depth / kSide * kSide;
+  constexpr int64_t kSide = kLanes<T>;
   if (from.line_stride == 1) {
+    const int64_t whole = lines / kSide * kSide;
     for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t j = 0; j < whole_lines; j += kSide)
+      for (int64_t j = 0; j < whole; j += kSide)
         Store(to + k * stride + j, Load<kSide>(from.From(j, k).data));
+      if (whole < lines)
+        Store(to + k * stride + whole, LoadFirst(from.From(whole, k).data, lines - whole));
     }
   } else {
-    for (int64_t j = 0; j < whole_lines; j += kSide) {
-      for (int64_t k = 0; k < whole_depth; k += kSide)
-        TransposeSquare(from.From(j, k).data, from.line_stride, to + k * stride + j, stride);
+    for (int64_t j = 0; j < lines; j += kSide) {
+      for (int64_t k = 0; k < depth; k += kSide) {
+        TransposeCorner(from.From(j, k).data, from.line_stride, std::min(kSide, lines - j),
+                        std::min(kSide, depth - k), to + k * stride + j, stride);
+      }
     }
-  }
-  for (int64_t k = whole_lines < lines ? 0 : whole_depth; k < depth; ++k) {
-    if (whole_lines < lines) Store(to + k * stride + whole_lines, Vector<T>{});
-    for (int64_t j = k < whole_depth ? whole_lines : 0; j < lines; ++j)
-      to[k * stride + j] = *from.From(j, k).data;
   }
   return {to, 1, stride};
 }
@@ -99,24 +113,24 @@ template <bool Paired, int Rows, int Vectors, class T>
     }
   }
 
-  // A ragged tile goes through the stack.
-  T spare[Rows][Vectors * kWidth];
-  const bool is_whole = tile.rows == Rows && tile.columns == Vectors * kWidth;
-  T* const out = is_whole ? tile.out : spare[0];
-  const int64_t stride = is_whole ? tile.out_stride : Vectors * kWidth;
-  const bool adds = is_whole && tile.adds;
+  // Local copies cannot alias what the loop writes.
+  T* const out = tile.out;
+  const int64_t rows = tile.rows;
+  const int64_t stride = tile.out_stride;
+  const int64_t rest = tile.columns - (Vectors - 1) * kWidth;
+  const bool adds = tile.adds;
 #pragma GCC unroll 6
   for (int r = 0; r < Rows; ++r) {
+    if (r == rows) break;
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
       T* const to = out + r * stride + v * kWidth;
-      Store(to, adds ? Load<kWidth>(to) + sums[r][v] : sums[r][v]);
+      if (v + 1 < Vectors || rest == kWidth) {
+        Store(to, adds ? Load<kWidth>(to) + sums[r][v] : sums[r][v]);
+      } else {
+        StoreFirst(to, adds ? LoadFirst(to, rest) + sums[r][v] : sums[r][v], rest);
+      }
     }
-  }
-  for (int64_t r = 0; !is_whole && r < tile.rows; ++r) {
-    T* const to = tile.out + r * tile.out_stride;
-    for (int64_t j = 0; j < tile.columns; ++j)
-      to[j] = tile.adds ? to[j] + spare[r][j] : spare[r][j];
   }
 }
 
@@ -126,7 +140,8 @@ void MultiplyTile(const Tile<T>& tile) {
   if constexpr (Vectors > 1) {
     if (tile.columns <= (Vectors - 1) * kLanes<T>) return MultiplyTile<Paired, Vectors - 1>(tile);
   }
-  tile.rows == 1 ? SumTile<Paired, 1, Vectors>(tile) : SumTile<Paired, kTileRows, Vectors>(tile);
+  if (tile.rows == 1) return SumTile<Paired, 1, Vectors>(tile);
+  tile.rows <= 4 ? SumTile<Paired, 4, Vectors>(tile) : SumTile<Paired, kTileRows, Vectors>(tile);
 }
 
 }  // namespace sparsefluid::kernels::cpu

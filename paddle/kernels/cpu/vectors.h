@@ -47,6 +47,44 @@ template <class T, class V>
   std::memcpy(to, &vector, sizeof vector);
 }
 
+// These two touch only the first `count` numbers, from 0 to a whole vector. The rest load as zeros.
+#if defined(__AVX512F__)
+template <class T>
+[[gnu::always_inline]] inline Vector<T> LoadFirst(const T* from, int64_t count) {
+  const auto words = static_cast<int32_t>(count * sizeof(T) / 4);
+  return reinterpret_cast<Vector<T>>(_mm512_maskz_loadu_ps((1U << words) - 1, from));
+}
+template <class T>
+[[gnu::always_inline]] inline void StoreFirst(T* to, Vector<T> vector, int64_t count) {
+  const auto words = static_cast<int32_t>(count * sizeof(T) / 4);
+  _mm512_mask_storeu_ps(to, (1U << words) - 1, reinterpret_cast<__m512>(vector));
+}
+#else
+template <class T>
+[[gnu::always_inline]] inline Vector<T> LoadFirst(const T* from, int64_t count) {
+#ifdef __AVX2__
+  const auto words = static_cast<int32_t>(count * sizeof(T) / 4);
+  const auto mask = reinterpret_cast<__m256i>(Vector<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < words);
+  return reinterpret_cast<Vector<T>>(
+      _mm256_maskload_ps(reinterpret_cast<const float*>(from), mask));
+#else
+  Vector<T> vector{};
+#pragma GCC unroll 4
+  for (int lane = 0; lane < kLanes<T>; ++lane) vector[lane] = lane < count ? from[lane] : 0;
+  return vector;
+#endif
+}
+template <class T>
+[[gnu::always_inline]] inline void StoreFirst(T* to, Vector<T> vector, int64_t count) {
+  if (count == kLanes<T>) return Store(to, vector);
+#pragma GCC unroll 8  // AMD's masked stores of this width are slow.
+  for (int lane = 0; lane < kLanes<T> - 1; ++lane) {
+    if (lane == count) return;
+    to[lane] = vector[lane];
+  }
+}
+#endif
+
 // Halves are loaded as floats.
 template <int Lanes, Half Format>
 [[gnu::always_inline]] inline Vector<float, Lanes> Load(const StoredHalf<Format>* from) {
