@@ -132,8 +132,8 @@ struct AttentionGradKernel final : OpKernel {
         by_head.rows, by_head.width);
 
     const Tensor queries(c.place(), DTypeOf<T>(), c.Meta("Q").dims);
-    const Tensor keys = Tensor::Zeros(c.place(), DTypeOf<T>(), c.Meta("K").dims);
-    const Tensor values = Tensor::Zeros(c.place(), DTypeOf<T>(), c.Meta("V").dims);
+    const Tensor keys(c.place(), DTypeOf<T>(), c.Meta("K").dims);
+    const Tensor values(c.place(), DTypeOf<T>(), c.Meta("V").dims);
     softmax.Attend(
         inputs.attention,
         kernels::AttentionGrads<T>{ByPosition<const T>(upstream), ByPosition<const T>(log_sums),

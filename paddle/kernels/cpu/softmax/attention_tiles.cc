@@ -3,6 +3,7 @@
 // the softmax never sums across a vector, and narrow heads fill the vectors as wide ones do.
 #include "paddle/kernels/cpu/softmax/attention_tiles.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -41,16 +42,48 @@ inline Vector<double> PowerOfTwo(Vector<double> x) {
   return x;
 }
 
+// Brings rows towards the cache a few lines at a time, between the tiles of earlier work.
+class RowPrefetcher {
+ public:
+  template <class T>
+  void Add(HeadRows<T> rows, int64_t count) {
+    const int64_t bytes = rows.width * int64_t{sizeof(T)};
+    if (count * bytes > 64 << 10) return;  // So much is worked on for longer than it takes to come.
+    parts_[count_++] = {reinterpret_cast<const char*>(rows.data), count, bytes,
+                        rows.stride * int64_t{sizeof(T)}};
+  }
+
+  void Fetch(int64_t lines) {
+    for (; next_ < count_; ++next_) {
+      for (Part& part = parts_[next_]; part.rows > 0; --part.rows, part.row += part.stride) {
+        if (lines <= 0) return;
+        for (int64_t at = 0; at < part.bytes; at += kLineBytes, --lines)
+          __builtin_prefetch(part.row + at, 0, 2);
+      }
+    }
+  }
+
+ private:
+  struct Part {
+    const char* row;
+    int64_t rows, bytes, stride;
+  };
+  std::array<Part, 8> parts_;
+  int next_ = 0, count_ = 0;
+};
+
 // MultiplyTile, for any number of rows and columns.
 template <class T>
-void MultiplyBlock(const Tile<T>& block) {
+void MultiplyBlock(RowPrefetcher& later, const Tile<T>& block) {
   Tile<T> tile = block;
   for (int64_t left = 0; left < block.columns; left += kTileColumns<T>) {
     tile.y = block.y.From(left, 0);
     tile.columns = std::min(kTileColumns<T>, block.columns - left);
-    for (int64_t top = 0; top < block.rows; top += kTileRows) {
+    for (int64_t top = 0; top < block.rows; top += tile.rows) {
+      const int64_t rest = block.rows - top;
       tile.x = block.x.From(top, 0);
-      tile.rows = std::min<int64_t>(kTileRows, block.rows - top);
+      tile.rows = rest == 7 || rest == 8 ? 4 : std::min<int64_t>(kTileRows, rest);  // Not 6 and 2.
+      later.Fetch(16);
       tile.out = block.out + top * block.out_stride + left;
       MultiplyTile<false>(tile);
     }
@@ -67,9 +100,11 @@ class QueryPanel {
     return kPanelQueries * (2 * kBlockKeys + 3 * widths + 2);
   }
 
-  QueryPanel(const Attention<T>& attention, const Head& head, int64_t first, T* memory)
+  QueryPanel(const Attention<T>& attention, const Head& head, int64_t first, T* memory,
+             RowPrefetcher& later)
       : attention_(attention),
         head_(head),
+        later_(later),
         keys_(head.OfKeys(attention.keys)),
         values_(head.OfKeys(attention.values)),
         first_(first),
@@ -192,15 +227,14 @@ class QueryPanel {
     for (int64_t lane = 0; lane < lanes_; lane += kWidth) {
       for (int64_t d = 0; d < rows.width; ++d)
         Put(sheet, d, lane, At(sheet, d, lane) * At(factors, 0, lane));
-      const int64_t end = std::min(lane + kWidth, count_);
-      int64_t done = 0;
-      for (; end - lane == kWidth && done + kWidth <= rows.width; done += kWidth) {
-        TransposeSquare(sheet + done * kPanelQueries + lane, kPanelQueries,
-                        rows.row(first_ + lane) + done, rows.stride);
-      }
-      for (int64_t i = lane; i < end; ++i) {
-        for (int64_t d = done; d < rows.width; ++d)
-          rows.row(first_ + i)[d] = sheet[d * kPanelQueries + i];
+      const int64_t queries = std::min<int64_t>(kWidth, count_ - lane);
+      for (int64_t d = 0; d < rows.width; d += kWidth) {
+        const int64_t columns = std::min<int64_t>(kWidth, rows.width - d);
+        alignas(kVectorBytes) T square[kWidth][kWidth];
+        TransposeCorner(sheet + d * kPanelQueries + lane, kPanelQueries, columns, kWidth, square[0],
+                        kWidth);
+        for (int64_t i = 0; i < queries; ++i)
+          StoreFirst(rows.row(first_ + lane + i) + d, Load<kWidth>(square[i]), columns);
       }
     }
   }
@@ -231,49 +265,72 @@ class QueryPanel {
 
   // Sets out[key, query] to the inner product of the key's row and the query's column of `sheet`.
   void Score(const Block& block, HeadRows<const T> rows, const T* sheet, T* out) const {
-    MultiplyBlock<T>({{rows.row(block.first_key), rows.stride, 1},
-                      {sheet + block.first_lane, 1, kPanelQueries},
-                      block.keys,
-                      lanes_ - block.first_lane,
-                      rows.width,
-                      out + block.first_lane,
-                      kPanelQueries,
-                      /*adds=*/false});
+    MultiplyBlock<T>(later_, {{rows.row(block.first_key), rows.stride, 1},
+                              {sheet + block.first_lane, 1, kPanelQueries},
+                              block.keys,
+                              lanes_ - block.first_lane,
+                              rows.width,
+                              out + block.first_lane,
+                              kPanelQueries,
+                              /*adds=*/false});
   }
 
   // Adds each key's row, times weights[key, query], to each query's column of `sums`.
   void AddForQueries(const Block& block, const T* weights, HeadRows<const T> rows, T* sums) const {
-    MultiplyBlock<T>({{rows.row(block.first_key), 1, rows.stride},
-                      {weights + block.first_lane, 1, kPanelQueries},
-                      rows.width,
-                      lanes_ - block.first_lane,
-                      block.keys,
-                      sums + block.first_lane,
-                      kPanelQueries,
-                      /*adds=*/true});
+    MultiplyBlock<T>(later_, {{rows.row(block.first_key), 1, rows.stride},
+                              {weights + block.first_lane, 1, kPanelQueries},
+                              rows.width,
+                              lanes_ - block.first_lane,
+                              block.keys,
+                              sums + block.first_lane,
+                              kPanelQueries,
+                              /*adds=*/true});
   }
 
   // Adds each query's row, times weights[key, query], to each key's row of `all`.
   void AddForKeys(const Block& block, const T* weights, Lines<T> rows, Matrix<T> all) const {
     const HeadRows<T> sums = head_.OfKeys(all);
-    MultiplyBlock<T>({{weights + block.first_lane, kPanelQueries, 1},
-                      rows.From(0, block.first_lane),
-                      block.keys,
-                      sums.width,
-                      count_ - block.first_lane,
-                      sums.row(block.first_key),
-                      sums.stride,
-                      /*adds=*/true});
+    MultiplyBlock<T>(later_, {{weights + block.first_lane, kPanelQueries, 1},
+                              rows.From(0, block.first_lane),
+                              block.keys,
+                              sums.width,
+                              count_ - block.first_lane,
+                              sums.row(block.first_key),
+                              sums.stride,
+                              /*adds=*/true});
   }
 
   const Attention<T>& attention_;
   const Head& head_;
+  RowPrefetcher& later_;
   HeadRows<const T> keys_, values_;
   int64_t first_, count_, lanes_;
   T* free_;
   T* scores_;
   const T* queries_;
 };
+
+// Clears a head's gradients of keys and values, padding included, just before they are added to.
+template <class T>
+void ClearSums(const Head& head, int64_t rows, const AttentionGrads<T>& grads) {
+  for (const HeadRows<T> sums : {head.OfKeys(grads.keys), head.OfKeys(grads.values)}) {
+    for (int64_t i = 0; i < rows; ++i) std::fill_n(sums.row(i), sums.width, 0);
+  }
+}
+
+template <class T, class Outputs>
+void ListRowsOf(const Head& head, const Attention<T>& a, const Outputs& outputs,
+                RowPrefetcher& rows) {
+  rows.Add(head.OfQueries(a.queries), head.queries);
+  rows.Add(head.OfKeys(a.keys), head.keys);
+  rows.Add(head.OfKeys(a.values), head.keys);
+  rows.Add(head.OfQueries(outputs.out), head.queries);
+  if constexpr (std::is_same_v<Outputs, AttentionGrads<T>>) {
+    rows.Add(head.OfKeys(outputs.keys), head.keys);
+    rows.Add(head.OfKeys(outputs.values), head.keys);
+    rows.Add(head.OfQueries(outputs.queries), head.queries);
+  }
+}
 
 }  // namespace
 
@@ -289,12 +346,22 @@ void AttendInTiles(const Attention<T>& a, const Outputs& outputs) {
   const int64_t heads = a.sequences * a.heads;
   const int64_t shares =
       std::is_same_v<Outputs, AttentionGrads<T>> ? 1 : CeilDiv(ThreadCount(), heads);
-  ParallelFor(heads * shares, CeilDiv(kWorthATask * shares, each), [&](int64_t begin, int64_t end) {
+  // A piece has several heads, so that each can fetch the rows of the next.
+  const int64_t piece =
+      std::max(CeilDiv(kWorthATask * shares, each), heads / (int64_t{8} * ThreadCount()));
+  const auto head_of = [&](int64_t i) {
+    return a.HeadOf(i / shares / a.heads, i / shares % a.heads);
+  };
+  ParallelFor(heads * shares, piece, [&](int64_t begin, int64_t end) {
     const Scratch<T> memory(CPUPlace(), QueryPanel<T>::MemoryFor(a));
     for (int64_t i = begin; i < end; ++i) {
-      const Head head = a.HeadOf(i / shares / a.heads, i / shares % a.heads);
+      const Head head = head_of(i);
+      if constexpr (std::is_same_v<Outputs, AttentionGrads<T>>)
+        ClearSums(head, a.key_starts[i / a.heads + 1] - head.first_key, outputs);
+      RowPrefetcher later;
+      if (i + 1 < end) ListRowsOf(head_of(i + 1), a, outputs, later);
       for (int64_t panel = i % shares; panel * kPanelQueries < head.queries; panel += shares)
-        QueryPanel<T>(a, head, panel * kPanelQueries, memory.data()).Run(outputs);
+        QueryPanel<T>(a, head, panel * kPanelQueries, memory.data(), later).Run(outputs);
     }
   });
 }

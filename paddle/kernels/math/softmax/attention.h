@@ -87,8 +87,7 @@ template <class T>
 struct AttentionGrads {
   Matrix<const T> out, log_sums;
   Matrix<const T> expected;  // [queries, heads]: the inner product of a result and its gradient.
-  Matrix<T> queries;
-  Matrix<T> keys, values;  // These two must hold zeros.
+  Matrix<T> queries, keys, values;
 };
 
 }  // namespace sparsefluid::kernels
