@@ -14,6 +14,25 @@ SPARSEFLUID_HOST_DEVICE inline double Exponential(double x) { return std::exp(x)
 SPARSEFLUID_HOST_DEVICE inline double HyperbolicTangent(double x) { return std::tanh(x); }
 SPARSEFLUID_HOST_DEVICE inline double ErrorFunction(double x) { return std::erf(x); }
 
+// With one rounding, where the instruction set can.
+inline float TimesPlus(float x, float y, float z) {
+#ifdef __FMA__
+  return __builtin_fmaf(x, y, z);
+#else
+  return x * y + z;
+#endif
+}
+
+// The polynomial in x with these coefficients, from the constant on.
+template <class... Floats>
+[[gnu::always_inline]] inline float Polynomial(float x, float constant, Floats... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return constant;
+  } else {
+    return TimesPlus(x, Polynomial(x, rest...), constant);
+  }
+}
+
 // 2^n * exp(r), where x = n * ln 2 + r.
 SPARSEFLUID_HOST_DEVICE inline float Exponential(float x) {
 #ifdef __CUDA_ARCH__
@@ -23,11 +42,11 @@ SPARSEFLUID_HOST_DEVICE inline float Exponential(float x) {
   constexpr float kLn2High = 0x1.62ep-1F;  // Short, so that n times it is exact.
   constexpr float kLn2Low = 0x1.0bfbe8p-15F;
   x = x < -104 ? -104 : (x > 89 ? 89 : x);
-  const float rounded = x * 0x1.715476p0F + kRounder;
+  const float rounded = TimesPlus(x, 0x1.715476p0F, kRounder);
   const float n = rounded - kRounder;
-  const float r = x - n * kLn2High - n * kLn2Low;
-  const float tail = 1.F / 24 + r * (1.F / 120 + r * (1.F / 720 + r * (1.F / 5040)));
-  const float series = 1 + (r + r * r * (1.F / 2 + r * (1.F / 6 + r * tail)));
+  const float r = TimesPlus(n, -kLn2Low, TimesPlus(n, -kLn2High, x));
+  const float tail = Polynomial(r, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
+  const float series = 1 + TimesPlus(r * r, tail, r);
 
   // In two factors, since 2^n itself may be out of range.
   const uint32_t biased =
@@ -49,18 +68,19 @@ SPARSEFLUID_HOST_DEVICE inline float HyperbolicTangent(float x) {
 #endif
 }
 
-// Taylor's series near zero, and elsewhere formula 7.1.26 of Abramowitz and Stegun.
+// A rational function, fitted for the least relative error up to where erf rounds to 1.
 SPARSEFLUID_HOST_DEVICE inline float ErrorFunction(float x) {
 #ifdef __CUDA_ARCH__
   return std::erf(x);
 #else
   const float s = x * x;
-  const float tail = -1.F / 42 + s * (1.F / 216 + s * (-1.F / 1320 + s * (1.F / 9360)));
-  const float near_zero = 1.12837917F * (x + x * s * (-1.F / 3 + s * (1.F / 10 + s * tail)));
-  const float t = 1 / (1 + 0.3275911F * std::abs(x));
-  const float upper = 1.421413741F + t * (-1.453152027F + t * 1.061405429F);
-  const float rest = t * (0.254829592F + t * (-0.284496736F + t * upper)) * Exponential(-s);
-  return s < 0.5F ? near_zero : std::copysign(1 - rest, x);
+  const float p = Polynomial(s, 1.1283791F, 0.19040678F, 0.05274877F, 3.7656315e-3F, 2.848832e-4F,
+                             2.050087e-6F);
+  const float q =
+      Polynomial(s, 1.F, 0.5020763F, 0.11410925F, 1.49692455e-2F, 1.1625392e-3F, 3.8091737e-5F);
+  const float ratio = x * p / q;
+  const float within = std::abs(ratio) > 1 ? std::copysign(1.F, x) : ratio;
+  return s > 15.3F ? std::copysign(1.F, x) : within;
 #endif
 }
 
