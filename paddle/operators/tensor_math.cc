@@ -31,6 +31,7 @@ template <class T>
 Tensor NumberMath<T>::Map(const typename Formulas::Unary& formula, const Tensor& x) const {
   Tensor out = New(x.dims());
   if (JoinsChain<T>(c_, formula, x, x, out)) return out;
+  const ElementwiseChain::Overtaking ahead(c_.chain(), x, x);
   Launch<&Numbers::Map>(formula, x.span<const T>(), out.data<T>());
   return out;
 }
@@ -45,6 +46,7 @@ Tensor NumberMath<T>::Zip(const typename Formulas::Binary& formula, const Tensor
   Tensor out = New(dims);
   const kernels::Broadcast layout(dims, x.dims(), y.dims());
   if (JoinsChain<T>(c_, formula, x, y, out, &layout)) return out;
+  const ElementwiseChain::Overtaking ahead(c_.chain(), x, y);
   Launch<&Numbers::Zip>(formula, layout, x.data<T>(), y.data<T>(), out.data<T>());
   return out;
 }
@@ -64,6 +66,7 @@ template <class T>
 Tensor NumberMath<T>::Reduce(Tensor x, const Dims& smaller,
                              const typename Formulas::Fold& fold) const {
   if (x.numel() == 0) return Tensor::Zeros(c_.place(), DTypeOf<T>(), smaller);
+  const ElementwiseChain::Overtaking ahead(c_.chain(), x, x);
   // One pass for each run of neighbouring axes that are reduced.
   for (int first = 0, last = 0; first < smaller.rank(); first = std::max(last, first + 1)) {
     Dims dims = x.dims();

@@ -48,6 +48,11 @@ void ElementwiseChain::Add(const ChainLink::Formula& formula, const kernels::Bro
   results_.push_back(out);
 }
 
+bool ElementwiseChain::WillWrite(const Tensor& tensor) const {
+  return std::ranges::any_of(results_,
+                             [&](const Tensor& result) { return result.SharesMemoryWith(tensor); });
+}
+
 bool ElementwiseChain::CanJoin(const Tensor& x, const Tensor& y, const Tensor& out) const {
   if (links_.empty() || links_.size() == ChainLink::kMostInChain) return false;
   const auto is_part_of_result = [&](const Tensor& operand) {

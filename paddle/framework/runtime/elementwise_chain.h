@@ -26,6 +26,28 @@ class ElementwiseChain {
   void Add(const kernels::ChainLink::Formula& formula, const kernels::Broadcast& layout,
            const Tensor& x, const Tensor& y, const Tensor& out);
 
+  bool WillWrite(const Tensor& tensor) const;
+
+  // While it lives, launches go ahead of the chain, unless the chain has yet to write x or y. Those
+  // launches may read nothing else, and write only to new memory. The chain may be null.
+  class Overtaking {
+   public:
+    Overtaking(ElementwiseChain* chain, const Tensor& x, const Tensor& y) {
+      if (chain == nullptr || chain->links_.empty() || chain->WillWrite(x) || chain->WillWrite(y))
+        return;
+      waiting_ = chain;
+      chain->step_.set_chain(nullptr);
+    }
+    Overtaking(const Overtaking&) = delete;
+    Overtaking& operator=(const Overtaking&) = delete;
+    ~Overtaking() {
+      if (waiting_ != nullptr) waiting_->step_.set_chain(waiting_);
+    }
+
+   private:
+    ElementwiseChain* waiting_ = nullptr;
+  };
+
   // Makes the calls that are held back.
   void Run() {
     if (!links_.empty()) RunLinks();

@@ -7,9 +7,10 @@
 #include <limits>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu/dense/elementwise.h"
+#include "paddle/kernels/cpu/dense/top_k.h"
 #include "paddle/kernels/cpu/matrix_product.h"
 #include "paddle/kernels/cpu/pieces.h"
-#include "paddle/kernels/cpu/top_k.h"
 #include "paddle/kernels/cpu/vectors.h"
 #include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
@@ -31,119 +32,6 @@ template <int XStride, int YStride, class T, class Formula>
 void ZipRun(Formula formula, const T* x, const T* y, T* out, int64_t count) {
 #pragma GCC ivdep
   for (int64_t j = 0; j < count; ++j) out[j] = formula(x[j * XStride], y[j * YStride]);
-}
-
-// The numbers of a tensor from number `first` on.
-template <class T>
-struct NumbersFrom {
-  T* data;
-  int64_t first = 0;
-
-  T* At(int64_t index) const { return data + (index - first); }
-};
-
-// The operands and the result of an elementwise call, of which [begin, end) is to be done.
-template <class T>
-struct ZipStretch {
-  const Broadcast& layout;
-  NumbersFrom<const T> x, y;
-  NumbersFrom<T> out;
-  int64_t begin, end;
-};
-
-template <class T, class Formula>
-void ZipWith(Formula formula, const ZipStretch<T>& stretch) {
-  const Broadcast& layout = stretch.layout;
-  const Broadcast::Axis inner = layout.axes[0];
-  const Broadcast::Axis outer = layout.axes[1];
-  Broadcast::Offsets at{};
-  int64_t begin = stretch.begin;
-  int64_t room = inner.size - (layout.rank > 1 ? begin % inner.size : begin);
-  for (int64_t runs = 0; begin < stretch.end; room = inner.size) {
-    const int64_t count = std::min(room, stretch.end - begin);
-    // With two axes, a whole run is one step from the last, which saves a division.
-    at = ++runs > 2 && layout.rank == 2
-             ? Broadcast::Offsets{at.x + outer.x_stride, at.y + outer.y_stride}
-             : layout.At(begin);
-    const T* const x = stretch.x.At(at.x);
-    const T* const y = stretch.y.At(at.y);
-    T* const out = stretch.out.At(begin);
-    if (inner.x_stride == 1 && inner.y_stride == 1) {
-      ZipRun<1, 1>(formula, x, y, out, count);
-    } else if (inner.x_stride == 1) {
-      ZipRun<1, 0>(formula, x, y, out, count);
-    } else if (inner.y_stride == 1) {
-      ZipRun<0, 1>(formula, x, y, out, count);
-    } else {
-      std::fill_n(out, count, formula(*x, *y));
-    }
-    begin += count;
-  }
-}
-
-// These three do a stretch on the calling thread. Single calls and chains share their loops, which
-// are not inlined, so that each is compiled once.
-template <class T>
-[[gnu::noinline]] void ZipRuns(const typename Formulas<T>::Binary& formula,
-                               const ZipStretch<T>& stretch) {
-  std::visit([&](auto f) { ZipWith(f, stretch); }, formula);
-}
-
-template <class T>
-[[gnu::noinline]] void MapRun(const typename Formulas<T>::Unary& formula, const T* x, T* out,
-                              int64_t count) {
-  const auto map = [=](auto f) {
-#pragma GCC ivdep
-    for (int64_t j = 0, end = count; j < end; ++j) out[j] = f(x[j]);
-  };
-  std::visit(map, formula);
-}
-
-template <class T>
-[[gnu::noinline]] void MapGradientRun(const UnaryFormula& formula, const T* at, const T* grads,
-                                      T* out, int64_t count) {
-  const auto map = [=]<class Formula>(Formula f) {
-    if constexpr (HasGradient<Formula>)
-      ZipRun<1, 1>([f](T x, T grad) { return f.Gradient(x, grad); }, at, grads, out, count);
-  };
-  std::visit(map, formula);
-}
-
-// Takes the numbers [begin, end) through every link, a tile at a time, so that all that the links
-// pass on stays in the nearest cache.
-template <class T>
-void RunChainOn(Span<const ChainLink> links, int64_t begin, int64_t end) {
-  constexpr int64_t kAllSlots = (32 << 10) / sizeof(T);
-  alignas(64) T slots[kAllSlots];
-  int count = 8;  // Even with fewer slots, a tile must leave room for the operands.
-  for (const ChainLink& link : links) count = std::max(count, link.out.slot + 1);
-  const int64_t tile = kAllSlots / count / 64 * 64;
-  for (; begin < end; begin += tile) {
-    const auto find = [&](ChainLink::Numbers numbers) -> NumbersFrom<T> {
-      if (numbers.data != nullptr) return {static_cast<T*>(numbers.data)};
-      return {slots + numbers.slot * tile, begin};
-    };
-    const int64_t size = std::min(tile, end - begin);
-    for (const ChainLink& link : links) {
-      const NumbersFrom<T> x = find(link.x), y = find(link.y), out = find(link.out);
-      if (const auto* unary = std::get_if<UnaryFormula>(&link.formula)) {
-        MapRun<T>(*unary, x.At(begin), out.At(begin), size);
-      } else if (const auto* gradient = std::get_if<GradientOf>(&link.formula)) {
-        MapGradientRun<T>(gradient->formula, x.At(begin), y.At(begin), out.At(begin), size);
-      } else {
-        ZipRuns<T>(std::get<BinaryFormula>(link.formula),
-                   {link.layout, {x.data, x.first}, {y.data, y.first}, out, begin, begin + size});
-      }
-    }
-  }
-}
-
-// ParallelFor for elementwise work, in equal pieces, so that no thread is woken for a sliver.
-template <class T>
-void ParallelForNumbers(int64_t count, FunctionRef<void(int64_t, int64_t)> body) {
-  constexpr int64_t kLeast = PieceFor(sizeof(T));
-  if (count < 2 * kLeast) return body(0, count);
-  ParallelFor(count, RoundUp(CeilDiv(count, count / kLeast), 64), body);
 }
 
 template <class T, class Fold>
@@ -207,16 +95,12 @@ template <class T, class Interface = NumberKernels<T>>
 class CpuNumberKernels : public Interface {
  public:
   void Map(const typename Formulas<T>::Unary& formula, Span<const T> x, T* out) const override {
-    ParallelForNumbers<T>(x.size, [&](int64_t begin, int64_t end) {
-      MapRun<T>(formula, x.data + begin, out + begin, end - begin);
-    });
+    MapNumbers(formula, x, out);
   }
 
   void Zip(const typename Formulas<T>::Binary& formula, const Broadcast& layout, const T* x,
            const T* y, T* out) const override {
-    ParallelForNumbers<T>(layout.count, [&](int64_t begin, int64_t end) {
-      if (begin < end) ZipRuns<T>(formula, {layout, {x}, {y}, {out}, begin, end});
-    });
+    ZipNumbers(formula, layout, x, y, out);
   }
 
   void Reduce(const typename Formulas<T>::Fold& fold, AroundAxis shape, const T* x,
@@ -238,16 +122,10 @@ class CpuDenseKernels final : public CpuNumberKernels<T, DenseKernels<T>> {
  public:
   void MapGradient(const UnaryFormula& formula, Span<const T> at, const T* grads,
                    T* out) const override {
-    ParallelForNumbers<T>(at.size, [&](int64_t begin, int64_t end) {
-      MapGradientRun<T>(formula, at.data + begin, grads + begin, out + begin, end - begin);
-    });
+    MapGradients(formula, at, grads, out);
   }
 
-  void RunChain(Span<const ChainLink> links) const override {
-    const int64_t piece = RoundUp(PieceFor(sizeof(T) * std::min<int64_t>(links.size, 4)), 1024);
-    ParallelFor(links[0].layout.count, piece,
-                [&](int64_t begin, int64_t end) { RunChainOn<T>(links, begin, end); });
-  }
+  void RunChain(Span<const ChainLink> links) const override { RunChainInTiles<T>(links); }
 
   void Multiply(const Products<T>& products, const Epilogue<T>& then) const override {
     MultiplyInTiles(products, then);

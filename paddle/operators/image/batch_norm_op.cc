@@ -45,20 +45,24 @@ struct ChannelScaling {
     variance = math.Map(padded, c.Values(VarianceSlotOf(c)).Reshaped(by_channel));
     spread = math.Map(kernels::Sqrt{}, variance);
     factor = math.Divide(c.Values("Scale").Reshaped(by_channel), spread);
-    centred =
-        math.Subtract(c.Values("X").Reshaped(whole), c.Values(MeanSlotOf(c)).Reshaped(by_channel));
+  }
+
+  // Not kept, so that a chain need not write it to memory.
+  Tensor Centred(const KernelContext& c) const {
+    return math.Subtract(c.Values("X").Reshaped(whole),
+                         c.Values(MeanSlotOf(c)).Reshaped(by_channel));
   }
 
   TensorMath<T> math;
   Dims whole, by_channel;
-  Tensor variance, spread, factor, centred;
+  Tensor variance, spread, factor;
 };
 
 template <class T>
 struct BatchNormKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const ChannelScaling<T> x(c);
-    c.Set("Y", x.math.Zip(kernels::Add{}, x.math.Multiply(x.centred, x.factor),
+    c.Set("Y", x.math.Zip(kernels::Add{}, x.math.Multiply(x.Centred(c), x.factor),
                           c.Values("Bias").Reshaped(x.by_channel)));
   }
 };
@@ -70,7 +74,8 @@ struct BatchNormGradKernel final : OpKernel {
     const TensorMath<T>& math = x.math;
     const Tensor grad = c.Values("Y@GRAD").Reshaped(x.whole);
     const Tensor total = math.Reduce(grad, x.by_channel);
-    const Tensor along = math.Reduce(math.Multiply(grad, x.centred), x.by_channel);
+    const Tensor terms = math.Multiply(grad, x.Centred(c));
+    const Tensor along = math.Reduce(terms, x.by_channel);
     if (c.Wants("X@GRAD")) c.Set("X@GRAD", math.Multiply(grad, x.factor));
     if (c.Wants("Bias@GRAD")) c.Set("Bias@GRAD", total);
     if (c.Wants("Scale@GRAD")) c.Set("Scale@GRAD", math.Divide(along, x.spread));

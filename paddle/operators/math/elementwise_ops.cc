@@ -16,15 +16,14 @@ struct AlignedOperands {
   TensorMath<T> math{c};
 };
 
-// The gradients of the operands, in the output's shape. Of equal operands, Y is the extreme.
+// The gradients of the operands, in the output's shape. That of a subtracted Y has yet to be
+// negated. Of equal operands, Y is the extreme.
 template <class Formula, class T>
 Tensor GradientOfOperand(const AlignedOperands<T>& in, bool of_x) {
   using namespace kernels;
   const TensorMath<T>& math = in.math;
-  if constexpr (std::is_same_v<Formula, Add>) {
+  if constexpr (std::is_same_v<Formula, Add> || std::is_same_v<Formula, Subtract>) {
     return in.grad();
-  } else if constexpr (std::is_same_v<Formula, Subtract>) {
-    return of_x ? in.grad() : math.Scale(in.grad(), -1);
   } else if constexpr (std::is_same_v<Formula, Multiply>) {
     return math.Multiply(in.grad(), of_x ? in.y() : in.x());
   } else if constexpr (std::is_same_v<Formula, Divide>) {
@@ -74,8 +73,9 @@ struct Elementwise {
       const AlignedOperands<T> in{c};
       if (c.Wants("X@GRAD"))
         c.Set("X@GRAD", in.math.Reduce(GradientOfOperand<Formula>(in, true), Aligned(c, "X")));
-      if (c.Wants("Y@GRAD"))
-        c.Set("Y@GRAD", in.math.Reduce(GradientOfOperand<Formula>(in, false), Aligned(c, "Y")));
+      if (!c.Wants("Y@GRAD")) return;
+      const Tensor sums = in.math.Reduce(GradientOfOperand<Formula>(in, false), Aligned(c, "Y"));
+      c.Set("Y@GRAD", std::is_same_v<Formula, kernels::Subtract> ? in.math.Scale(sums, -1) : sums);
     }
   };
 

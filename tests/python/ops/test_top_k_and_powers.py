@@ -13,7 +13,8 @@ SPECIAL = [0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1.7, np.inf, -np.inf, np.n
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    ("width", "k"), [(1, 1), (33, 1), (100, 5), (1000, 100), (3000, 600), (700, 700), (70_000, 3)]
+    ("width", "k"),
+    [(1, 1), (7, 1), (33, 1), (100, 5), (1000, 100), (3000, 600), (700, 700), (70_000, 3)],
 )
 def test_top_k_is_a_stable_sort(target, dtype, width, k):
     random, columns = np.random.default_rng(0), np.arange(width)

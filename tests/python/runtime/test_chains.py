@@ -1,5 +1,7 @@
 """Neighbouring elementwise ops run as one kernel, which changes no result."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -95,3 +97,15 @@ def test_inputs_of_one_shape_may_gain_and_lose_a_lod(place):
         feed = {"x": (x, offsets) if offsets else x}
         (found,) = exe.run(feed=feed, fetch_list=[out], return_numpy=False)
         assert found.lod() == ([offsets] if offsets else [])
+
+
+@pytest.mark.parametrize("shape", [(9000, 5), (3, 7, 2, 50, 17), (5, 3, 2500), (700, 63)])
+def test_every_way_to_broadcast(target, shape):
+    random, exe = np.random.default_rng(0), fluid.Executor(target)
+    x, y = (fluid.data(name, [-1] * len(shape)) for name in "xy")
+    alone, chained = x - y, (x - y) * y + x
+    for kept in itertools.product([False, True], repeat=len(shape)):
+        for x_shape in shape, np.where(kept, 1, shape):
+            a, b = (random.random(s, np.float32) for s in (x_shape, np.where(kept, shape, 1)))
+            for out, expected in (alone, a - b), (chained, (a - b) * b + a):
+                assert np.array_equal(exe.run(None, {"x": a, "y": b}, [out])[0], expected)

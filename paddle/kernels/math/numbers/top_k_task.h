@@ -1,4 +1,4 @@
-// The row task behind `top_k`. The CPU gets its results another way, in cpu/top_k.cc.
+// The row task behind `top_k`. The CPU gets its results another way, in cpu/dense/top_k.cc.
 #pragma once
 
 #include "paddle/base/views.h"

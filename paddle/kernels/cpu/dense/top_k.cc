@@ -1,7 +1,7 @@
 // A row's columns are dealt into groups, and k of the groups' maxima reach some threshold. Only the
 // entries that reach it too can win, and they are usually few more than k. Finding and ranking them
 // takes loops that vectorize, where a heap would mispredict a branch at every level.
-#include "paddle/kernels/cpu/top_k.h"
+#include "paddle/kernels/cpu/dense/top_k.h"
 
 #include <algorithm>
 #include <array>
@@ -30,6 +30,7 @@ class LargestOfRow {
 
   // Writes the columns of the largest, the largest first.
   void Find(Span<const T> row, int64_t* best) {
+    if (k_ == 1 && row.size < kBlock) return void(*best = FirstLargest(row));
     Ordinal least = row.size > groups_ ? ThresholdOf(row) : kLowest;
     int64_t count = 0;
     for (int64_t first = 0; first < row.size; first += kBlock) {
@@ -56,6 +57,17 @@ class LargestOfRow {
     const auto bits = std::bit_cast<Ordinal>(number);
     const Ordinal size = bits & std::numeric_limits<Ordinal>::max();
     return size >= kHighest ? kHighest : (bits < 0 ? -size : size);
+  }
+
+  static int64_t FirstLargest(Span<const T> row) {
+    int64_t best = 0;
+    Ordinal largest = kLowest;
+    for (int64_t j = 0; j < row.size; ++j) {
+      const Ordinal ordinal = OrdinalOf(row[j]);
+      best = ordinal > largest ? j : best;
+      largest = std::max(largest, ordinal);
+    }
+    return best;
   }
 
   // Returns an ordinal that at least k entries reach.
