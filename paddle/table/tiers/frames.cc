@@ -35,12 +35,12 @@ int64_t Frames::GrowFor(int64_t count, int64_t most) {
 std::vector<int64_t> Frames::ChooseToEmpty(int64_t count) {
   std::vector<int64_t> chosen;
   chosen.reserve(count);
-  for (int64_t passed = 0; std::ssize(chosen) < count && passed < 2 * end_; ++passed) {
+  for (int64_t passed = 0; std::ssize(chosen) < count && passed < (kTurns + 1) * end_; ++passed) {
     hand_ = hand_ + 1 < end_ ? hand_ + 1 : 0;
     uint32_t& state = states_[hand_];
     if ((state & kIsFree) != 0 || (state & ~(kOneBatch - 1)) == batch_) continue;
-    if ((state & kWasHit) != 0) {
-      state &= ~kWasHit;
+    if ((state & kTurns) != 0) {
+      --state;
     } else {
       Touch(hand_, /*is_hit=*/false);  // So that the next round passes it.
       chosen.push_back(hand_);

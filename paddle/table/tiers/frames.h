@@ -27,12 +27,12 @@ class Frames {
 
   // A frame that the present batch has touched is not chosen to be emptied.
   void StartBatch() { batch_ += kOneBatch; }
-  // A hit also gives the frame a second chance. Returns whether it has a copy. Threads may call
-  // this at once.
+  // A hit also lets the frame outlast several turns of the clock, so that keys which come only once
+  // leave first. Returns whether it has a copy. Threads may call this at once.
   bool Touch(int64_t frame, bool is_hit) const {
     const std::atomic_ref<uint32_t> state(states_[frame]);
     const uint32_t before = state.load(std::memory_order_relaxed);
-    const uint32_t after = batch_ | (before & (kOneBatch - 1)) | (is_hit ? kWasHit : 0);
+    const uint32_t after = batch_ | (before & (kOneBatch - 1)) | (is_hit ? kTurns : 0);
     if (after != before) state.store(after, std::memory_order_relaxed);
     return (before & kHasCopy) != 0;
   }
@@ -54,8 +54,8 @@ class Frames {
   void Free(int64_t frame) noexcept;
 
  private:
-  // A frame's state is these flags, below the number of the last batch that touched it.
-  static constexpr uint32_t kWasHit = 1, kHasCopy = 2, kIsFree = 4, kOneBatch = 8;
+  // A frame's state is the turns that it has left, two flags, and the last batch that touched it.
+  static constexpr uint32_t kTurns = 7, kHasCopy = 8, kIsFree = 16, kOneBatch = 32;
   static constexpr int64_t kBytesOfNotes = sizeof(uint32_t) + sizeof(int64_t);
 
   void Reserve(int64_t count);

@@ -22,6 +22,7 @@ bool IsSpilled(int64_t home) { return home < 0 && home != kNoHome; }
 
 constexpr int64_t kUnsettled = -2;  // In place of a frame, for a slot that needs more than a touch.
 constexpr int64_t kBytesInPiece = 2 << 20;
+constexpr int64_t kPrefetchDistance = 32;
 
 std::string FolderFor(const Tiering& tiering, Place place) {
   if (!tiering.spill_dir.empty() || !place.is_cpu()) return tiering.spill_dir;
@@ -252,17 +253,17 @@ Frames RowCache::NoFrames(Place place) const {
 
 Tensor RowCache::FindFrames(const KeyedColumns& index, Span<const int64_t> slots,
                             Access access) const {
-  constexpr int64_t kAhead = 32;
   Tensor found = IndexLists(CPUPlace()).New(slots.size);
   int64_t* const frames = found.data<int64_t>();
   const int64_t* const homes = HomesIn(index);
   ParallelFor(slots.size, PieceFor(4 * sizeof(int64_t)), [=, this](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      __builtin_prefetch(homes + std::max<int64_t>(slots[std::min(i + kAhead, end - 1)], 0));
+      __builtin_prefetch(homes +
+                         std::max<int64_t>(slots[std::min(i + kPrefetchDistance, end - 1)], 0));
       frames[i] = slots[i] == kNoSlot ? kNoSlot : std::max(homes[slots[i]], kUnsettled);
     }
     for (int64_t i = begin; i < end; ++i) {
-      frames_.PrefetchState(std::max<int64_t>(frames[std::min(i + kAhead, end - 1)], 0));
+      frames_.PrefetchState(std::max<int64_t>(frames[std::min(i + kPrefetchDistance, end - 1)], 0));
       if (slots[i] == kNoSlot) continue;
       const bool has_copy = frames[i] >= 0 && frames_.Touch(frames[i], access != Access::kWrite);
       if (frames[i] < 0 || (has_copy && access != Access::kLookUp)) frames[i] = kUnsettled;
@@ -316,10 +317,11 @@ void RowCache::Vacate(const KeyedColumns& index, Span<const int64_t> frames) {
   keys.MoveTo(CPUPlace());
   const Tensor slots = index.SlotsOf(Items(keys));
   int64_t* const homes = HomesIn(index);
-  const int64_t* slot = Items(slots).data;
-  for (const int64_t frame : frames) {
-    homes[*slot++] = ~frames_.copy_of(frame);
-    frames_.Free(frame);
+  const int64_t* const slot_of = Items(slots).data;
+  for (int64_t i = 0; i < frames.size; ++i) {
+    __builtin_prefetch(homes + slot_of[std::min(i + kPrefetchDistance, frames.size - 1)]);
+    homes[slot_of[i]] = ~frames_.copy_of(frames[i]);
+    frames_.Free(frames[i]);
   }
 }
 

@@ -1,10 +1,9 @@
-// The kernel's read-ahead keeps many reads in flight, so this needs neither io_uring, which
-// containers often forbid, nor a thread for each read.
+// The kernel's read-ahead keeps many reads in flight, so waiting for the disk needs neither
+// io_uring, which containers often forbid, nor a thread for each read.
 #include "paddle/table/tiers/spill_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -76,15 +75,18 @@ void SpillFile::Read(Span<const Extent> extents, FunctionRef<void()> meanwhile) 
   std::vector<char> is_read(extents.size);
   ParallelFor(piece + extents.size, piece, [&](int64_t begin, int64_t end) {
     if (begin == 0) return meanwhile();
-    for (int64_t i = begin - piece; i < end - piece && !is_in_memory(); ++i) {
-      is_read[i] = static_cast<char>(ReadIfCached(extents[i]));
+    if (is_in_memory()) return;
+    ReadCached(descriptor_, extents.Slice(begin - piece, end - piece), &is_read[begin - piece]);
+    for (int64_t i = begin - piece; i < end - piece; ++i) {
       if (is_read[i] == 0) Request(extents[i]);
     }
   });
-  ParallelFor(extents.size, piece, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      if (is_read[i] == 0) ReadWhole(extents[i]);
-    }
+  std::vector<Extent> uncached;
+  for (int64_t i = 0; i < extents.size; ++i) {
+    if (is_read[i] == 0) uncached.push_back(extents[i]);
+  }
+  ParallelFor(std::ssize(uncached), piece, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) ReadWhole(uncached[i]);
   });
   bytes_read_ += bytes;
 }
@@ -95,12 +97,14 @@ void SpillFile::ReadAhead(std::vector<Extent> extents) const {
   if (is_in_memory() || getpid() != process_ || threads_reading_ahead_ >= kMostThreads) return;
 
   constexpr size_t kSamples = 32;
-  bool seems_cached = true;
-  for (size_t i = 0; seems_cached && i < extents.size(); i += extents.size() / kSamples + 1) {
-    std::byte first{};
-    seems_cached = ReadIfCached({extents[i].offset, 1, &first});
+  std::byte ignored{};
+  std::vector<Extent> samples;
+  for (size_t i = 0; i < extents.size(); i += extents.size() / kSamples + 1) {
+    samples.push_back({extents[i].offset, 1, &ignored});
   }
-  if (seems_cached) return;
+  std::vector<char> is_cached(samples.size());
+  ReadCached(descriptor_, SpanOf(samples), is_cached.data());
+  if (std::ranges::count(is_cached, 0) == 0) return;
 
   std::thread([file = shared_from_this(), extents = std::move(extents)] {
     ++file->threads_reading_ahead_;
@@ -130,11 +134,6 @@ void SpillFile::RequireOwnProcess() const {
   Require(getpid() == process_,
           "a forked process cannot use the rows that its parent's table has spilled. Load the "
           "table in each process");
-}
-
-bool SpillFile::ReadIfCached(const Extent& extent) const {
-  const iovec target{extent.target, static_cast<size_t>(extent.bytes)};
-  return preadv2(descriptor_, &target, 1, extent.offset, RWF_NOWAIT) == extent.bytes;
 }
 
 void SpillFile::Request(const Extent& extent) const {

@@ -11,6 +11,7 @@
 #include "paddle/base/error.h"
 #include "paddle/base/function_ref.h"
 #include "paddle/base/views.h"
+#include "paddle/table/tiers/cached_reads.h"
 
 namespace sparsefluid {
 
@@ -24,10 +25,7 @@ class NoRoom final : public Error {
 // changing the file.
 class SpillFile : public std::enable_shared_from_this<SpillFile> {
  public:
-  struct Extent {
-    int64_t offset, bytes;
-    std::byte* target = nullptr;
-  };
+  using Extent = FileExtent;
 
   // It creates the folder if need be. With none, the file is in the host's memory.
   explicit SpillFile(std::string folder);
@@ -54,7 +52,6 @@ class SpillFile : public std::enable_shared_from_this<SpillFile> {
   bool is_in_memory() const { return folder_.empty(); }
   [[noreturn]] void FailToWrite() const;
   void RequireOwnProcess() const;
-  bool ReadIfCached(const Extent& extent) const;
   void Request(const Extent& extent) const;
   void ReadWhole(Extent extent) const;
 
