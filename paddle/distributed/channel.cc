@@ -26,12 +26,11 @@ Headers Channel::Exchange(const Headers& headers) {
 
 void Channel::AllToAll(Place place, const std::byte* send, const Counts& send_bytes,
                        std::byte* receive, const Counts& receive_bytes) {
-  const int64_t outgoing = Total(send_bytes);
-  ++traffic_.collectives;
-  traffic_.bytes_sent += outgoing - send_bytes[communicator_->rank()];
+  CountAllToAll(send_bytes);
   if (!NeedsStaging(place)) {
     return communicator_->AllToAll(place, send, send_bytes.data(), receive, receive_bytes.data());
   }
+  const int64_t outgoing = Total(send_bytes);
   const int64_t incoming = Total(receive_bytes);
   std::byte* const staged = Pinned(outgoing + incoming);
   CopyBytes(CPUPlace(), staged, place, send, outgoing);
@@ -82,6 +81,37 @@ void Channel::BroadcastFromFirst(const Tensor& values) {
   InPlace(values, [&](Place place, std::byte* at) {
     communicator_->Broadcast(place, {at, values.bytes()}, 0);
   });
+}
+
+void Channel::StartAllToAll(Place place, const std::shared_ptr<std::byte>& send,
+                            const Counts& send_bytes, const std::shared_ptr<std::byte>& receive,
+                            const Counts& receive_bytes) {
+  if (NeedsStaging(place)) {
+    return AllToAll(place, send.get(), send_bytes, receive.get(), receive_bytes);
+  }
+  CountAllToAll(send_bytes);
+  in_flight_.insert(in_flight_.end(), {send, receive});
+  communicator_->StartAllToAll(place, send.get(), send_bytes.data(), receive.get(),
+                               receive_bytes.data());
+}
+
+void Channel::StartAllReduce(const Tensor& numbers) {
+  if (NeedsStaging(numbers.place())) return AllReduce(numbers);
+  ++traffic_.collectives;
+  traffic_.bytes_reduced += numbers.bytes();
+  in_flight_.push_back(std::make_shared<Tensor>(numbers));
+  communicator_->StartAllReduce(numbers.place(), numbers.raw(), numbers.numel(), numbers.dtype());
+}
+
+void Channel::FinishStarted() {
+  if (in_flight_.empty()) return;
+  communicator_->FinishStarted();
+  in_flight_.clear();
+}
+
+void Channel::CountAllToAll(const Counts& send_bytes) {
+  ++traffic_.collectives;
+  traffic_.bytes_sent += Total(send_bytes) - send_bytes[communicator_->rank()];
 }
 
 bool Channel::NeedsStaging(Place place) {

@@ -34,6 +34,9 @@ struct Header {
 };
 using Headers = std::vector<Header>;  // By rank.
 
+// Whether a call waits for its transfer, or leaves it in flight while the caller does other work.
+enum class Completion { kNow, kLater };
+
 // Not synchronized. CUDA memory goes through pinned host memory, unless every rank has its data on
 // a GPU and the communicator takes it as it is.
 class Channel {
@@ -55,13 +58,22 @@ class Channel {
   void AllReduce(const Tensor& numbers);
   void BroadcastFromFirst(const Tensor& values);
 
+  // These keep the memory until FinishStarted, and nothing else may use it before then. A transfer
+  // through pinned memory is not left in flight.
+  void StartAllToAll(Place place, const std::shared_ptr<std::byte>& send, const Counts& send_bytes,
+                     const std::shared_ptr<std::byte>& receive, const Counts& receive_bytes);
+  void StartAllReduce(const Tensor& numbers);
+  void FinishStarted();
+
  private:
   // Calls use(place, address) with the bytes where the communicator can reach them.
   template <class Use>
   void InPlace(const Tensor& values, Use use);
+  void CountAllToAll(const Counts& send_bytes);
   bool NeedsStaging(Place place);
   std::byte* Pinned(int64_t bytes);
 
+  std::vector<std::shared_ptr<const void>> in_flight_;  // Declared first, to outlive the transport.
   std::unique_ptr<Communicator> communicator_;
   bool are_all_on_gpus_ = false;  // By the latest headers.
   std::optional<bool> takes_gpu_memory_;

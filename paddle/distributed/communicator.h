@@ -30,6 +30,17 @@ class Communicator {
   virtual void AllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) = 0;
   virtual void Broadcast(Place place, Span<std::byte> bytes, int root) = 0;
 
+  // These may return with the transfer in flight, while other calls are made. The buffers are then
+  // the transport's until FinishStarted. That is no collective: a rank may call it at any time.
+  virtual void StartAllToAll(Place place, const std::byte* send, const int64_t* send_bytes,
+                             std::byte* receive, const int64_t* receive_bytes) {
+    AllToAll(place, send, send_bytes, receive, receive_bytes);
+  }
+  virtual void StartAllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) {
+    AllReduce(place, numbers, count, dtype);
+  }
+  virtual void FinishStarted() {}
+
   // Ends the job with this status, without waiting for any rank.
   virtual void Abort(int status) = 0;
 };

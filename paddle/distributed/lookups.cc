@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "paddle/framework/program/attribute.h"
+#include "paddle/kernels/dense_kernels.h"
 #include "paddle/tensor/index_lists.h"
 
 namespace sparsefluid {
@@ -63,16 +64,6 @@ std::vector<Tensor> PoolAs(const std::vector<KeyBatch>& batches, const StoredRow
 
 auto PoolFor(DType dtype) { return dtype == DType::kFloat32 ? PoolAs<float> : PoolAs<double>; }
 
-RowsForOwners ByOwner(const Tensor& keys, const Tensor& rows, const Counts& counts) {
-  RowsForOwners gradient;
-  for (int64_t end = 0; const int64_t count : counts) {
-    end += count;
-    gradient.by_rank.push_back(
-        {keys.SliceRows(end - count, end), rows.SliceRows(end - count, end)});
-  }
-  return gradient;
-}
-
 }  // namespace
 
 // The bounds keep as few digits as an op's attributes do, so that a program draws the same rows.
@@ -96,7 +87,8 @@ std::vector<Tensor> RoutedLookups::Pool(const Reply& reply) const {
 }
 
 RowsForOwners RoutedLookups::Gradient(const std::vector<Tensor>& of_results,
-                                      const Tensor& slots) const {
+                                      const Reply& reply) const {
+  const Tensor& slots = reply.slots;
   const Tensor& some = *std::ranges::find_if(of_results, &Tensor::defined);
   const Tensor sums = some.dtype() == DType::kFloat32 ? SumAs<float>(of_results, some.dims()[1])
                                                       : SumAs<double>(of_results, some.dims()[1]);
@@ -104,8 +96,10 @@ RowsForOwners RoutedLookups::Gradient(const std::vector<Tensor>& of_results,
   for (size_t i = 0; i < batches_.size(); ++i) {
     if (of_results[i].defined()) used.push_back(Items(batches_[i].keys));
   }
-  if (used.size() == batches_.size() && !slots.defined())
-    return ByOwner(route_.keys, sums, route_.counts);
+  const auto whole = [&] {
+    return RowsForOwners{ByOwner(route_.keys, sums, route_.counts).by_rank, reply.ticket};
+  };
+  if (used.size() == batches_.size() && !slots.defined()) return whole();
 
   const IndexLists lists(sums.place());
   Tensor kept = lists.Distinct(lists.Within(lists.Join(used), 0, INT64_MAX),
@@ -114,6 +108,7 @@ RowsForOwners RoutedLookups::Gradient(const std::vector<Tensor>& of_results,
     const kernels::IsBetween<int64_t> has_row{Items(slots).data, 0, INT64_MAX, Items(kept).data};
     kept = lists.Take(kept, lists.Where(has_row, 0, kept.numel()));
   }
+  if (kept.numel() == route_.keys.numel()) return whole();
   const Tensor keys = lists.Take(route_.keys, kept);
   return ByOwner(keys, StoredRows(sums).Gather(Items(kept)),
                  GroupByOwner(keys, 0, static_cast<int>(route_.counts.size())).counts);
@@ -138,6 +133,8 @@ Tensor RoutedLookups::SumAs(const std::vector<Tensor>& of_results, int64_t width
   }
   Tensor sums(place, DTypeOf<T>(), {route_.keys.numel(), width});
   math.merge->SumByRow(SpanOf(parts), sums.matrix<T>());
+  const auto ranks = static_cast<double>(route_.counts.size());
+  math.dense->Map(kernels::Affine{1 / ranks}, sums.span<const T>(), sums.data<T>());
   return sums;
 }
 

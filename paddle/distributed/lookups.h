@@ -41,9 +41,10 @@ class RoutedLookups {
 
   // Each lookup's result.
   std::vector<Tensor> Pool(const Reply& reply) const;
-  // From the gradients of those results, of which some may be undefined, but not all. A key is left
-  // out if only such lookups have it, or if `slots`, those of the reply, say that it read as zeros.
-  RowsForOwners Gradient(const std::vector<Tensor>& of_results, const Tensor& slots) const;
+  // This rank's term of the mean over the ranks, from the gradients of those results. Some may be
+  // undefined, but not all. A key is left out if only such lookups have it, or if the reply's slots
+  // say that it read as zeros. If none is left out, the result has the reply's ticket.
+  RowsForOwners Gradient(const std::vector<Tensor>& of_results, const Reply& reply) const;
 
  private:
   template <class T>

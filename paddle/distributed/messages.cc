@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "paddle/kernels/backend.h"
 
@@ -28,8 +29,39 @@ bool Inbox::HasMoreFrom(int rank) const {
 int64_t Inbox::Read(int rank) { return messages_[rank].numbers.at(messages_[rank].read++); }
 
 void Inbox::Unpack(int rank, std::byte* to, int64_t bytes) {
-  copies_.Add(to, messages_[rank].contents, bytes);
-  messages_[rank].contents += bytes;
+  std::vector<Span<const std::byte>>& pieces = messages_[rank].contents;
+  for (const std::byte* const end = to + bytes; to < end;) {
+    Require(!pieces.empty(), "the message from rank ", rank, " is shorter than it says");
+    Span<const std::byte>& piece = pieces.back();
+    const int64_t taken = std::min(piece.size, end - to);
+    copies_.Add(to, piece.data, taken);
+    to += taken;
+    piece = piece.Slice(taken, piece.size);
+    if (piece.size == 0) pieces.pop_back();
+  }
+}
+
+// All the numbers come to the host in one copy.
+void Inbox::Open() {
+  int64_t count = 0;
+  for (int rank = 0; rank < std::ssize(messages_); ++rank) {
+    if (rank != rank_) count += std::ssize(messages_[rank].numbers);
+  }
+  if (count == 0) return;
+  const Tensor placed(place_, DType::kInt64, {count});
+  std::byte* to = placed.raw();
+  for (int rank = 0; rank < std::ssize(messages_); ++rank) {
+    if (rank == rank_) continue;
+    const int64_t bytes = std::ssize(messages_[rank].numbers) * kNumberBytes;
+    Unpack(rank, std::exchange(to, to + bytes), bytes);
+  }
+  Finish();
+  const Counts numbers = placed.ToVector<int64_t>();
+  auto next = numbers.begin();
+  for (int rank = 0; rank < std::ssize(messages_); ++rank) {
+    if (rank == rank_) continue;
+    for (int64_t& number : messages_[rank].numbers) number = *next++;
+  }
 }
 
 Outbox::Outbox(const ProcessGroup& group, Place place)
@@ -68,8 +100,7 @@ Headers Outbox::Seal() {
   for (Header& header : headers) header.sends_any = all_bytes > 0;
   if (all_bytes == 0) return headers;
 
-  sealed_ = Allocate(place_, all_bytes);
-  sealed_bytes_[rank_] = 0;
+  sealed_ = Allocate(place_, all_bytes - std::exchange(sealed_bytes_[rank_], 0));
   Tensor placed = Tensor::FromVector(numbers);
   placed.MoveTo(place_);
   Copies packing;
@@ -88,48 +119,36 @@ Headers Outbox::Seal() {
     }
     its_numbers += bytes;
   }
-  std::ranges::for_each(messages_[rank_].contents, append);
   packing.Make(place_);
   return headers;
 }
 
-Inbox Outbox::Send(Channel& channel, const Headers& theirs) const {
+Inbox Outbox::Send(Channel& channel, const Headers& theirs, Completion completion) const {
   Inbox inbox;
   inbox.place_ = place_;
+  inbox.rank_ = rank_;
   inbox.messages_.resize(theirs.size());
   if (std::ranges::none_of(theirs, &Header::sends_any)) return inbox;
 
   Counts bytes(theirs.size());
-  int64_t all_numbers = 0;
   for (int rank = 0; rank < std::ssize(theirs); ++rank) {
-    if (rank == rank_) continue;
-    bytes[rank] = theirs[rank].numbers * kNumberBytes + theirs[rank].bytes;
-    all_numbers += theirs[rank].numbers;
+    if (rank != rank_) bytes[rank] = theirs[rank].numbers * kNumberBytes + theirs[rank].bytes;
   }
-  inbox.sent_ = sealed_ ? sealed_ : Allocate(place_, 0);
   inbox.received_ = Allocate(place_, std::reduce(bytes.begin(), bytes.end()));
-  channel.AllToAll(place_, inbox.sent_.get(), sealed_bytes_, inbox.received_.get(), bytes);
-
-  const Tensor placed(place_, DType::kInt64, {all_numbers});
-  std::byte* to = placed.raw();
   const std::byte* next = inbox.received_.get();
   for (int rank = 0; rank < std::ssize(theirs); next += bytes[rank++]) {
-    if (rank == rank_) continue;
-    inbox.messages_[rank].contents = next;
-    inbox.Unpack(rank, to, theirs[rank].numbers * kNumberBytes);
-    to += theirs[rank].numbers * kNumberBytes;
+    inbox.messages_[rank] = {Counts(theirs[rank].numbers), 0, {{next, bytes[rank]}}};
   }
-  inbox.Finish();
-  const Counts numbers = placed.ToVector<int64_t>();
-  auto first = numbers.begin();
-  for (int rank = 0; rank < std::ssize(theirs); ++rank) {
-    if (rank == rank_) continue;
-    inbox.messages_[rank].numbers.assign(first, first + theirs[rank].numbers);
-    first += theirs[rank].numbers;
+  const Message& own = messages_[rank_];
+  inbox.messages_[rank_] = {own.numbers, 0, {own.contents.rbegin(), own.contents.rend()}};
+
+  const std::shared_ptr<std::byte> sent = sealed_ ? sealed_ : Allocate(place_, 0);
+  if (completion == Completion::kLater) {
+    channel.StartAllToAll(place_, sent, sealed_bytes_, inbox.received_, bytes);
+    return inbox;
   }
-  inbox.messages_[rank_] = {
-      messages_[rank_].numbers, 0,
-      inbox.sent_.get() + std::reduce(sealed_bytes_.begin(), sealed_bytes_.end())};
+  channel.AllToAll(place_, sent.get(), sealed_bytes_, inbox.received_.get(), bytes);
+  inbox.Open();
   return inbox;
 }
 

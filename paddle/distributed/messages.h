@@ -23,6 +23,8 @@ class Copies {
 // Numbers and contents are each read in the order in which they were written.
 class Inbox {
  public:
+  // For messages that were left in flight, once they have come.
+  void Open();
   bool HasMoreFrom(int rank) const;
   int64_t Read(int rank);
   // `to` is filled by the next Finish.
@@ -34,12 +36,13 @@ class Inbox {
   struct Message {
     Counts numbers;
     size_t read = 0;
-    const std::byte* contents = nullptr;
+    std::vector<Span<const std::byte>> contents;  // What is left, from last to first.
   };
 
   Place place_;
+  int rank_ = 0;
   std::vector<Message> messages_;
-  std::shared_ptr<std::byte> sent_, received_;  // A rank reads its own message where it wrote it.
+  std::shared_ptr<std::byte> received_;  // A rank's own contents are read where Pack found them.
   Copies copies_;
 };
 
@@ -48,7 +51,8 @@ class Outbox {
   Outbox(const ProcessGroup& group, Place place);
 
   void Write(int rank, std::initializer_list<int64_t> numbers);
-  // The memory must last until Seal. Null stands for zeros.
+  // The memory must last until Seal, and if it is for this rank, until it has been unpacked. Null
+  // stands for zeros that no rank will unpack.
   void Pack(int rank, const std::byte* contents, int64_t bytes);
   // Each rank in turn gets its count of the rows.
   void PackByRank(const Tensor& rows, const Counts& counts);
@@ -56,7 +60,8 @@ class Outbox {
   // Returns the headers that announce the messages.
   Headers Seal();
   // Requires Seal, and the headers that announce the messages to come.
-  Inbox Send(Channel& channel, const Headers& theirs) const;
+  Inbox Send(Channel& channel, const Headers& theirs,
+             Completion completion = Completion::kNow) const;
 
  private:
   struct Message {
@@ -68,7 +73,7 @@ class Outbox {
   Place place_;
   int rank_;
   std::vector<Message> messages_;
-  std::shared_ptr<std::byte> sealed_;  // Those for the others, and then the contents for this rank.
+  std::shared_ptr<std::byte> sealed_;  // The messages for the others.
   Counts sealed_bytes_;
 };
 

@@ -11,6 +11,8 @@
 namespace sparsefluid {
 namespace {
 
+constexpr const char* kIsBroken = "an earlier transfer failed, so the job cannot go on";
+
 thread_local ProcessGroup* guarded = nullptr;
 
 // The line of `text` that holds that position.
@@ -79,6 +81,21 @@ std::vector<std::string> ProcessGroup::AllGather(std::string_view intent, std::s
   return all;
 }
 
+void ProcessGroup::OnceTransferred(std::function<void()> call) {
+  const std::lock_guard lock(mutex_);
+  once_transferred_.push_back(std::move(call));
+}
+
+void ProcessGroup::FinishTransfers() {
+  const std::lock_guard lock(mutex_);
+  if (!channel_) return;
+  Require(!is_broken_, kIsBroken);
+  is_broken_ = true;
+  channel_->FinishStarted();
+  is_broken_ = false;
+  for (const std::function<void()>& call : std::exchange(once_transferred_, {})) call();
+}
+
 void ProcessGroup::ReportFailure(std::string_view message, ErrorKind kind) {
   if (!is_broken_)
     CheckInSync(kFailed, static_cast<char>(kind) + std::string(message), Headers(size_));
@@ -104,7 +121,7 @@ Headers ProcessGroup::CheckInSync(Presence presence, std::string_view intent, He
   const std::lock_guard lock(mutex_);
   const std::string announced = std::exchange(announced_, {});
   Require(channel_.has_value(), "this process is in no job");
-  Require(!is_broken_, "an earlier transfer failed, so the job cannot go on");
+  Require(!is_broken_, kIsBroken);
   std::string text(1, presence);
   text.append(presence == kReady ? announced : "").append(intent);
   const auto digest = static_cast<uint64_t>(KeyHasher("")(text));
@@ -120,6 +137,10 @@ Headers ProcessGroup::CheckInSync(Presence presence, std::string_view intent, He
       all_agree ? std::vector<std::string>()
                 : channel_->AllGather(
                       text, channel_->Exchange(Headers(size_, {.bytes = std::ssize(text)})));
+  if (!all_agree || presence == kLeaving) {
+    once_transferred_.clear();
+    channel_->FinishStarted();
+  }
   is_broken_ = false;
   if (!all_agree) throw Explain(answers);
   return theirs;

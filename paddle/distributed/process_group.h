@@ -4,9 +4,13 @@
 // do and how much it will send, or that it has failed or is leaving. Unless all are doing the same,
 // all throw. So no rank waits for a partner that will never come.
 //
+// A transfer may be left in flight only once the headers have shown that all ranks start it. So it
+// can always be finished, whatever fails afterwards.
+//
 // Each collective holds LockCollectives() while it lasts.
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
@@ -72,6 +76,11 @@ class ProcessGroup {
                 FunctionRef<void(Channel&, const Headers&)> transfer);
   std::vector<std::string> AllGather(std::string_view intent, std::string_view mine);
 
+  // Has the next FinishTransfers make that call, unless a collective fails first.
+  void OnceTransferred(std::function<void()> call);
+  // Waits for the transfers that are in flight.
+  void FinishTransfers();
+
   // Answers the others' next collective with this message.
   [[noreturn]] void ReportFailure(std::string_view message, ErrorKind kind = ErrorKind::kOther);
   // Answers collectives until all ranks are leaving, and then closes the transport.
@@ -89,6 +98,7 @@ class ProcessGroup {
   int rank_ = 0;
   int size_ = 1;
   std::string announced_;
+  std::vector<std::function<void()>> once_transferred_;
   bool is_broken_ = false;  // The ranks may be at different points of a transfer.
 };
 

@@ -64,6 +64,19 @@ class Owner {
     }
   }
 
+  AskedInPull WhatWasAsked(int ranks) const {
+    std::map<const Joined*, std::shared_ptr<const JoinedKeys>> kept;
+    for (const auto& [topic, joined] : topics_) {
+      kept[&joined] = std::make_shared<JoinedKeys>(
+          JoinedKeys{joined.keys, joined.reply.slots, joined.reply.layout});
+    }
+    AskedInPull asked(ranks);
+    for (const Part& part : parts_) {
+      asked[part.rank].push_back({kept[part.joined], part.first, part.count});
+    }
+    return asked;
+  }
+
   void PackReplies(Outbox& outbox) const {
     for (const Part& part : parts_) {
       const auto pack = [&](const Tensor& whole, int64_t bytes_each) {
@@ -130,65 +143,80 @@ Headers HeadersOfReplies(const std::vector<Request>& requests, int ranks) {
   return headers;
 }
 
-Reply ReadReply(const Request& request, Place place, Inbox& inbox) {
-  const Counts& counts = request.route.counts;
-  const auto unpack = [&](const Tensor& whole, int64_t bytes_each) {
+Reply RoomForReply(const Request& request, Place place) {
+  const int64_t count = request.route.keys.numel();
+  return {Tensor(place, request.dtype, {count, request.width}),
+          request.wants_slots ? IndexLists(place).New(count) : Tensor()};
+}
+
+void ReadReply(Inbox& inbox, const Counts& counts, const Reply& reply) {
+  for (const Tensor& whole : {reply.rows, reply.slots}) {
+    if (!whole.defined()) continue;
+    const int64_t bytes_each = whole.dims().row_size() * SizeOf(whole.dtype());
     std::byte* next = whole.raw();
     for (int rank = 0; rank < std::ssize(counts); next += counts[rank++] * bytes_each) {
       inbox.Unpack(rank, next, counts[rank] * bytes_each);
     }
-    return whole;
-  };
-  const int64_t count = request.route.keys.numel();
-  Reply reply{unpack(Tensor(place, request.dtype, {count, request.width}), RowBytesOf(request))};
-  if (request.wants_slots) reply.slots = unpack(IndexLists(place).New(count), kKeyBytes);
-  return reply;
+  }
 }
 
 }  // namespace
 
 Reply LookUpAsOwner(Store& table, const Tensor& keys, const std::optional<Uniform>& initializer,
                     const UseCounts& use_counts) {
+  const uint64_t layout = table.layout();  // First, since a stale one only causes a second search.
   const PinnedRows found =
       initializer ? table.FindOrInsert(Items(keys), {}, {{keys.numel()}, *initializer, use_counts})
                   : table.Find(Items(keys), {});
-  return {found.rows().Gather(Items(found.positions())), found.slots()};
+  return {found.rows().Gather(Items(found.positions())), found.slots(), layout};
 }
 
-std::optional<std::vector<Reply>> Pull(ProcessGroup& group, Place place, std::string_view intent,
-                                       const std::vector<Request>& requests, Answer answer) {
+std::optional<Pulled> Pull(ProcessGroup& group, Place place, std::string_view intent,
+                           const std::vector<Request>& requests, Answer answer,
+                           Completion completion) {
   const auto lock = group.LockCollectives();
   Outbox asking(group, place);
   for (const Request& request : requests) Write(request, asking);
 
-  std::optional<Inbox> replies;
+  std::shared_ptr<Owner> owner;
+  Inbox inbox;
   std::exception_ptr failure;
   group.Together(intent, asking.Seal(), [&](Channel& channel, const Headers& theirs) {
     Inbox asked = asking.Send(channel, theirs);
-    Owner owner(asked, group.size());
-    if (!owner.has_requests()) return;
+    owner = std::make_shared<Owner>(asked, group.size());
+    if (!owner->has_requests()) return;
     try {
-      owner.AnswerAll(asked, place, answer);
+      owner->AnswerAll(asked, place, answer);
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
     Outbox replying(group, place);
     for (int rank = 0; rank < group.size(); ++rank) replying.Write(rank, {failure ? 1 : 0});
-    owner.PackReplies(replying);
+    owner->PackReplies(replying);
     replying.Seal();
-    replies = replying.Send(channel, HeadersOfReplies(requests, group.size()));
+    inbox = replying.Send(channel, HeadersOfReplies(requests, group.size()), Completion::kLater);
   });
-  if (!replies) return std::nullopt;
+  if (!owner->has_requests()) return std::nullopt;
   if (failure) std::rethrow_exception(failure);
-  for (int rank = 0; rank < group.size(); ++rank) {
-    if (replies->Read(rank) != 0) group.Agree("rows from an owner that has failed");  // It throws.
-  }
 
-  std::vector<Reply> result;
-  result.reserve(requests.size());
-  for (const Request& request : requests) result.push_back(ReadReply(request, place, *replies));
-  replies->Finish();
-  return result;
+  Pulled pulled{{}, owner->WhatWasAsked(group.size())};
+  std::vector<Counts> counts;
+  for (const Request& request : requests) {
+    pulled.replies.push_back(RoomForReply(request, place));
+    counts.push_back(request.route.counts);
+  }
+  // `owner` holds the rows that this rank has asked itself for.
+  group.OnceTransferred([&group, owner, inbox = std::move(inbox), counts = std::move(counts),
+                         replies = pulled.replies]() mutable {
+    inbox.Open();
+    for (int rank = 0; rank < group.size(); ++rank) {
+      if (inbox.Read(rank) != 0) group.Agree("rows from an owner that has failed");  // It throws.
+    }
+    for (size_t i = 0; i < replies.size(); ++i) ReadReply(inbox, counts[i], replies[i]);
+    inbox.Finish();
+  });
+  if (completion == Completion::kNow) group.FinishTransfers();
+  return pulled;
 }
 
 }  // namespace sparsefluid

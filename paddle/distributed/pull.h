@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "paddle/distributed/asked.h"
 #include "paddle/distributed/process_group.h"
 #include "paddle/distributed/route.h"
 #include "paddle/table/store.h"
@@ -33,6 +34,13 @@ struct Request {
 struct Reply {
   Tensor rows;
   Tensor slots;
+  uint64_t layout = 0;           // Of the owner's table. It is not sent.
+  std::optional<Ticket> ticket;  // If the owners remember the keys.
+};
+
+struct Pulled {
+  std::vector<Reply> replies;  // One for each request.
+  AskedInPull asked;           // Of this rank, as an owner.
 };
 
 using Answer = FunctionRef<Reply(const Topic&, const Tensor& keys, const UseCounts&)>;
@@ -42,12 +50,14 @@ using Answer = FunctionRef<Reply(const Topic&, const Tensor& keys, const UseCoun
 Reply LookUpAsOwner(Store& table, const Tensor& keys, const std::optional<Uniform>& initializer,
                     const UseCounts& use_counts);
 
-// Returns a reply to each request, or nothing, after one collective, if no rank has a request. All
+// Returns nothing, after one collective, if no rank has a request. All
 // is on `place`, which must be the current one. Topics are answered in the order of the requests,
 // by the rank that has the most before each.
 //
 // If `answer` throws, so does this, and the caller must ReportFailure: the others wait for that.
-std::optional<std::vector<Reply>> Pull(ProcessGroup& group, Place place, std::string_view intent,
-                                       const std::vector<Request>& requests, Answer answer);
+// With kLater, the replies are filled, and a failed owner is noticed, by group.FinishTransfers().
+std::optional<Pulled> Pull(ProcessGroup& group, Place place, std::string_view intent,
+                           const std::vector<Request>& requests, Answer answer,
+                           Completion completion = Completion::kNow);
 
 }  // namespace sparsefluid

@@ -7,20 +7,11 @@
 #include "paddle/distributed/messages.h"
 #include "paddle/framework/shard.h"
 #include "paddle/io/checkpoint/manifest.h"
-#include "paddle/kernels/backend.h"
-#include "paddle/kernels/dense_kernels.h"
 #include "paddle/platform/fork_barrier.h"
 #include "paddle/table/snapshot.h"
 
 namespace sparsefluid {
 namespace {
-
-template <class T>
-void DivideBy(const Tensor& values, int divisor) {
-  kernels::BackendFor(values.place())
-      .of<T>()
-      .dense->Map(kernels::Affine{1.0 / divisor}, values.span<const T>(), values.data<T>());
-}
 
 TablePiece ShareOf(const TablePiece& piece, const TableHead& head, int rank, int ranks) {
   const Shard shard = ShardOf(0, rank, ranks);
@@ -77,7 +68,8 @@ void Scatter(ProcessGroup& group, int source, const TableSaver& table, const Tab
 
 std::optional<std::vector<Reply>> PullFrom(ProcessGroup& group, const Shards& shards,
                                            std::string_view intent,
-                                           const std::vector<Request>& requests) {
+                                           const std::vector<Request>& requests, PullMemory& memory,
+                                           bool remembers) {
   const Shard own = ShardOf(0, group.rank(), group.size());
   for (const std::shared_ptr<Table>& table : shards) table->KeepPartitions(own.begin, own.end);
   const std::shared_lock no_fork(ForkBarrier::Get());
@@ -86,28 +78,44 @@ std::optional<std::vector<Reply>> PullFrom(ProcessGroup& group, const Shards& sh
     Table& table = *shards.at(topic.table);
     return LookUpAsOwner(table, keys, InitializerOf(table, topic.grows != 0), use_counts);
   };
-  return Pull(group, shards.at(0)->place(), intent, requests, answer);
+  const auto collectives = group.LockCollectives();
+  const int64_t number = group.traffic().collectives;
+  std::optional<Pulled> pulled = Pull(group, shards.at(0)->place(), intent, requests, answer);
+  if (!pulled) {
+    memory.EndPass();
+    return std::nullopt;
+  }
+  if (remembers) {
+    memory.Remember(number, std::move(pulled->asked));
+    for (int64_t i = 0; Reply & reply : pulled->replies) reply.ticket = {number, i++};
+  }
+  return std::move(pulled->replies);
 }
 
-std::vector<std::optional<SelectedRows>> PushTo(ProcessGroup& group, const Shards& shards,
-                                                const TableGradients& gradients) {
+std::vector<std::optional<PushedRows>> PushTo(ProcessGroup& group, const Shards& shards,
+                                              const std::vector<PulledGradients>& gradients,
+                                              const PullMemory& memory) {
   const Place place = shards.at(0)->place();
   std::vector<Tensor> patterns;
   for (const std::shared_ptr<Table>& table : shards) {
     patterns.push_back(Tensor::ShapeOnly(table->spec().dtype, {0, table->spec().width}));
   }
-  for (const auto& [table, gradient] : gradients) {
-    const Tensor& rows = gradient.by_rank[0].value;
-    Require(rows.dtype() == patterns.at(table).dtype() && rows.place() == place,
-            "a sharded table was converted or moved between its lookup and the backward pass");
+  TableGradients summed(gradients.size());
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const auto& [table, lookups, reply, of_results] = gradients[i];
+    for (const Tensor& rows : of_results) {
+      Require(
+          !rows.defined() || (rows.dtype() == patterns.at(table).dtype() && rows.place() == place),
+          "a sharded table was converted or moved between its lookup and the backward pass");
+    }
+    summed[i] = {table, lookups->Gradient(of_results, *reply)};
   }
-  auto received = Push(group, place, "the end of a backward pass", patterns, gradients).rows;
-  for (const std::optional<SelectedRows>& rows : received) {
-    if (!rows) continue;
-    (rows->value.dtype() == DType::kFloat32 ? DivideBy<float> : DivideBy<double>)(rows->value,
-                                                                                  group.size());
+  const auto collectives = group.LockCollectives();
+  for (auto& [table, gradient] : summed) {
+    if (gradient.ticket && !memory.Has(*gradient.ticket)) gradient.ticket.reset();
   }
-  return received;
+  const auto recall = [&](int rank, Ticket ticket) { return memory.Recall(rank, ticket); };
+  return Push(group, place, "the end of a backward pass", patterns, summed, recall).tables;
 }
 
 std::shared_ptr<Table> Divide(ProcessGroup& group, const std::shared_ptr<Table>& table) {

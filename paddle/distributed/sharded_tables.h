@@ -16,14 +16,25 @@ namespace sparsefluid {
 // current one.
 using Shards = std::vector<std::shared_ptr<Table>>;
 
-// Pull, answered from the shards.
+// Pull, answered from the shards. A pull of nothing ends a pass. If it `remembers`, as all ranks
+// must say alike, the replies have tickets.
 std::optional<std::vector<Reply>> PullFrom(ProcessGroup& group, const Shards& shards,
                                            std::string_view intent,
-                                           const std::vector<Request>& requests);
+                                           const std::vector<Request>& requests, PullMemory& memory,
+                                           bool remembers);
+
+// Lookups that have been pulled, with the gradients of their results.
+struct PulledGradients {
+  int64_t table;
+  const RoutedLookups* lookups;
+  const Reply* reply;
+  std::vector<Tensor> of_results;
+};
 
 // Push, to the shards. What has come is divided by the number of ranks.
-std::vector<std::optional<SelectedRows>> PushTo(ProcessGroup& group, const Shards& shards,
-                                                const TableGradients& gradients);
+std::vector<std::optional<PushedRows>> PushTo(ProcessGroup& group, const Shards& shards,
+                                              const std::vector<PulledGradients>& gradients,
+                                              const PullMemory& memory);
 
 // Returns this rank's shard of what the ranks have in their copies of a table. Where several have a
 // key, the lowest one's row is kept. If the copies are equal, no rows are sent.

@@ -15,6 +15,7 @@
 #include "paddle/passes/fusion/fuse.h"
 #include "paddle/passes/integer_feeds.h"
 #include "paddle/passes/schedule.h"
+#include "paddle/passes/sharding/overlap.h"
 #include "paddle/passes/sharding/shard.h"
 #include "paddle/platform/flags.h"
 #include "paddle/platform/gpu.h"
@@ -64,6 +65,7 @@ Plan::Plan(const Program& whole, const Scope& scope, const std::vector<Feed>& fe
   Program program = DeferUpdates(sharding ? ShardProgram(pruned, *sharding, fetches) : pruned);
   program = WidenIntegerFeeds(std::move(program), boundary);
   if (fused_) program = Fuse(program, boundary);
+  if (sharding) program = OverlapTransfers(std::move(program));
   VLOG(1) << "prepared a plan:\n" << ToString(program);
 
   std::set<std::string> available;

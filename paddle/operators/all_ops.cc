@@ -65,6 +65,7 @@ void RegisterAll(OpRegistry& ops) {
   DECLARE_AND_CALL(RegisterRecurrent);
   DECLARE_AND_CALL(RegisterReduceOps);
   DECLARE_AND_CALL(RegisterRouteIds);
+  DECLARE_AND_CALL(RegisterSumByKey);
   DECLARE_AND_CALL(RegisterSampleByCountOps);
   DECLARE_AND_CALL(RegisterSampledSoftmax);
   DECLARE_AND_CALL(RegisterScale);

@@ -47,7 +47,7 @@ void BindDistributed(nb::module_& m) {
       .def(
           "sum",
           [](ProcessGroup& group, const Tensor& terms) {
-            return Push(group, CPUPlace(), "a sum", {}, {}, {terms}).sums[0];
+            return SumOverRanks(group, CPUPlace(), "a sum", {terms})[0];
           },
           kWithoutGil)
       .def(

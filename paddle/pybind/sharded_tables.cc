@@ -1,5 +1,6 @@
 #include "paddle/distributed/sharded_tables.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
@@ -33,11 +34,59 @@ void ConstructLookups(TableLookups* self, const Variable& table, bool grows,
   }
 }
 
-void ConstructRequest(Request* self, const RoutedLookups& lookups, const Variable& table,
-                      int64_t number, bool grows, int64_t lookup, bool wants_slots) {
-  const TableSpec& spec = table.table()->spec();
-  new (self) Request{
-      {number, grows ? 1 : 0, lookup}, lookups.route(), spec.dtype, spec.width, wants_slots};
+std::vector<RoutedLookups> RouteAll(std::vector<std::pair<TableLookups, bool>> calls, int ranks) {
+  std::vector<RoutedLookups> routed;
+  for (auto& [lookups, tallies] : calls) routed.emplace_back(std::move(lookups), ranks, tallies);
+  return routed;
+}
+
+// A call's routed keys, its Topic, and whether it wants slots.
+using Asking = std::tuple<const RoutedLookups*, int64_t, bool, int64_t, bool>;
+
+std::optional<std::vector<Reply>> PullAll(ProcessGroup& group, const std::vector<Variable>& tables,
+                                          std::string_view intent, const std::vector<Asking>& calls,
+                                          PullMemory& memory, bool remembers) {
+  const Shards shards = TablesIn(tables);
+  std::vector<Request> requests;
+  for (const auto& [lookups, table, grows, order, wants_slots] : calls) {
+    const TableSpec& spec = shards.at(table)->spec();
+    requests.push_back(
+        {{table, grows ? 1 : 0, order}, lookups->route(), spec.dtype, spec.width, wants_slots});
+  }
+  return PullFrom(group, shards, intent, requests, memory, remembers);
+}
+
+using PulledCall = std::pair<const RoutedLookups*, const Reply*>;
+
+std::vector<Tensor> PoolAll(const std::vector<PulledCall>& calls) {
+  std::vector<Tensor> results;
+  for (const auto& [lookups, reply] : calls) {
+    std::ranges::move(lookups->Pool(*reply), std::back_inserter(results));
+  }
+  return results;
+}
+
+// A table's number, a call in it, and the gradients of the call's results.
+using CallGradients = std::tuple<int64_t, PulledCall, std::vector<std::optional<Tensor>>>;
+// A table's number, and its PushedRows.
+using Arrived = std::tuple<int64_t, Tensor, Tensor, std::optional<Tensor>, uint64_t>;
+
+std::vector<Arrived> PushAll(ProcessGroup& group, const std::vector<Variable>& tables,
+                             const std::vector<CallGradients>& calls, const PullMemory& memory) {
+  std::vector<PulledGradients> gradients;
+  gradients.reserve(calls.size());
+  for (const auto& [table, call, of_results] : calls) {
+    gradients.push_back({table, call.first, call.second, OrUndefined(of_results)});
+  }
+  std::vector<Arrived> arrived;
+  for (int64_t table = 0; const auto& came : PushTo(group, TablesIn(tables), gradients, memory)) {
+    if (came) {
+      const auto slots = came->slots.defined() ? std::optional(came->slots) : std::nullopt;
+      arrived.emplace_back(table, came->keys, came->rows, slots, came->layout);
+    }
+    ++table;
+  }
+  return arrived;
 }
 
 }  // namespace
@@ -48,36 +97,14 @@ void BindShardedTables(nb::module_& m) {
            nb::arg("padding").none());
 
   nb::class_<Reply>(m, "Reply").def("without_rows", [](const Reply& reply) {
-    return Reply{{}, reply.slots};
+    return Reply{.slots = reply.slots, .ticket = reply.ticket};
   });
-  const nb::class_<RowsForOwners> opaque(m, "RowsForOwners");
-  nb::class_<RoutedLookups>(m, "RoutedLookups")
-      .def(nb::init<TableLookups, int, bool>(), kWithoutGil)
-      .def("pool", &RoutedLookups::Pool, kWithoutGil)
-      .def(
-          "gradient",
-          [](const RoutedLookups& self, const std::vector<std::optional<Tensor>>& of_results,
-             const Reply& reply) { return self.Gradient(OrUndefined(of_results), reply.slots); },
-          kWithoutGil);
-  nb::class_<Request>(m, "Request").def("__init__", ConstructRequest);
-
-  m.def(
-      "pull",
-      [](ProcessGroup& group, const std::vector<Variable>& shards, std::string_view intent,
-         const std::vector<Request>& requests) {
-        return PullFrom(group, TablesIn(shards), intent, requests);
-      },
-      kWithoutGil);
-  m.def(
-      "push",
-      [](ProcessGroup& group, const std::vector<Variable>& shards,
-         const TableGradients& gradients) {
-        std::vector<std::optional<Variable>> received;
-        for (const auto& rows : PushTo(group, TablesIn(shards), gradients))
-          received.emplace_back(rows);
-        return received;
-      },
-      kWithoutGil);
+  const nb::class_<RoutedLookups> opaque(m, "RoutedLookups");
+  nb::class_<PullMemory>(m, "PullMemory").def(nb::init<>());
+  m.def("route", RouteAll, kWithoutGil);
+  m.def("pull", PullAll, kWithoutGil);
+  m.def("pool_pulled", PoolAll, kWithoutGil);
+  m.def("push", PushAll, kWithoutGil);
   m.def(
       "keep_own_keys",
       [](const ProcessGroup& group, const Variable& table) {

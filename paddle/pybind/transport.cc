@@ -11,7 +11,7 @@
 namespace sparsefluid::pybind {
 namespace {
 
-// A DLPack capsule of bytes, good for one call.
+// A DLPack capsule of bytes, good until its transfer has finished.
 nb::object Lend(Place place, const std::byte* data, int64_t bytes) {
   return nb::ndarray<uint8_t>(const_cast<std::byte*>(data), {static_cast<size_t>(bytes)}, {}, {},
                               nb::dtype<uint8_t>(),
@@ -55,18 +55,23 @@ class PythonCommunicator final : public Communicator {
 
   void AllToAll(Place place, const std::byte* send, const int64_t* send_bytes, std::byte* receive,
                 const int64_t* receive_bytes) override {
-    const std::vector outgoing(send_bytes, send_bytes + size_);
-    const std::vector incoming(receive_bytes, receive_bytes + size_);
-    const nb::gil_scoped_acquire gil;
-    Call("all_to_all", Lend(place, send, std::reduce(outgoing.begin(), outgoing.end())), outgoing,
-         Lend(place, receive, std::reduce(incoming.begin(), incoming.end())), incoming,
-         StreamNumber(place));
+    CallAllToAll(place, send, send_bytes, receive, receive_bytes, /*waits=*/true);
+  }
+  void StartAllToAll(Place place, const std::byte* send, const int64_t* send_bytes,
+                     std::byte* receive, const int64_t* receive_bytes) override {
+    CallAllToAll(place, send, send_bytes, receive, receive_bytes, /*waits=*/false);
   }
 
   void AllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
+    CallAllReduce(place, numbers, count, dtype, /*waits=*/true);
+  }
+  void StartAllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
+    CallAllReduce(place, numbers, count, dtype, /*waits=*/false);
+  }
+
+  void FinishStarted() override {
     const nb::gil_scoped_acquire gil;
-    Call("all_reduce", Lend(place, numbers, count * SizeOf(dtype)),
-         ToString(dtype == DType::kUInt64 ? DType::kInt64 : dtype), StreamNumber(place));
+    Call("finish_started");
   }
 
   void Broadcast(Place place, Span<std::byte> bytes, int root) override {
@@ -78,6 +83,23 @@ class PythonCommunicator final : public Communicator {
   void Abort(int status) override { std::_Exit(status); }
 
  private:
+  void CallAllToAll(Place place, const std::byte* send, const int64_t* send_bytes,
+                    std::byte* receive, const int64_t* receive_bytes, bool waits) const {
+    const std::vector outgoing(send_bytes, send_bytes + size_);
+    const std::vector incoming(receive_bytes, receive_bytes + size_);
+    const nb::gil_scoped_acquire gil;
+    Call("all_to_all", Lend(place, send, std::reduce(outgoing.begin(), outgoing.end())), outgoing,
+         Lend(place, receive, std::reduce(incoming.begin(), incoming.end())), incoming,
+         StreamNumber(place), waits);
+  }
+
+  void CallAllReduce(Place place, std::byte* numbers, int64_t count, DType dtype,
+                     bool waits) const {
+    const nb::gil_scoped_acquire gil;
+    Call("all_reduce", Lend(place, numbers, count * SizeOf(dtype)),
+         ToString(dtype == DType::kUInt64 ? DType::kInt64 : dtype), StreamNumber(place), waits);
+  }
+
   template <class... Arguments>
   nb::object Call(const char* method, const Arguments&... arguments) const {
     return transport_.attr(method)(arguments...);

@@ -5,6 +5,7 @@
 #include <exception>
 #include <numeric>
 #include <thread>
+#include <utility>
 
 #include "paddle/base/partitions.h"
 
@@ -112,11 +113,33 @@ class ThreadCommunicator final : public Communicator {
     });
   }
 
+  void StartAllToAll(Place place, const std::byte* send, const int64_t* send_bytes,
+                     std::byte* receive, const int64_t* receive_bytes) override {
+    AllToAll(place, send, send_bytes, receive, receive_bytes);
+    Withhold(receive, std::accumulate(receive_bytes, receive_bytes + size(), int64_t{0}));
+  }
+
+  void StartAllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
+    AllReduce(place, numbers, count, dtype);
+    Withhold(numbers, count * SizeOf(dtype));
+  }
+
+  void FinishStarted() override {
+    for (const auto& [target, bytes] : std::exchange(withheld_, {}))
+      std::ranges::copy(bytes, target);
+  }
+
   void Abort(int status) override {
     all_->Close(Str("rank ", rank_, " aborted the job with status ", status));
   }
 
  private:
+  // A test that reads a result too early then finds NaN, as it might with a real transport.
+  void Withhold(std::byte* result, int64_t bytes) {
+    withheld_.emplace_back(result, std::vector(result, result + bytes));
+    std::fill_n(result, bytes, std::byte{0xff});
+  }
+
   void Exchange(const Offer& mine, std::byte* receive, const int64_t* receive_bytes) {
     all_->Meet(rank_, mine, [&](const std::vector<Offer>& offers) {
       for (int peer = 0; peer < size(); ++peer) {
@@ -143,6 +166,7 @@ class ThreadCommunicator final : public Communicator {
 
   std::shared_ptr<Rendezvous> all_;
   int rank_;
+  std::vector<std::pair<std::byte*, std::vector<std::byte>>> withheld_;
 };
 
 // How one rank ended.

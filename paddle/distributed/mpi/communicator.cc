@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "paddle/base/error.h"
@@ -30,6 +31,13 @@ bool Ask(int (*question)(int*)) {
   int answer = 0;
   question(&answer);
   return answer != 0;
+}
+
+// No collective adds bools.
+MPI_Datatype TypeOf(DType dtype) {
+  const std::array<MPI_Datatype, kDTypeCount> types = {
+      MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T, MPI_INT64_T, MPI_UINT64_T, MPI_DATATYPE_NULL};
+  return types[static_cast<int>(dtype)];
 }
 
 // MPI knows nothing of our stream.
@@ -80,35 +88,50 @@ class MpiCommunicator final : public Communicator {
     Check(MPI_Alltoall(send, bytes_each, MPI_BYTE, receive, bytes_each, MPI_BYTE, World()));
   }
 
-  // MPI_Alltoallv would need every offset to fit an int.
   void AllToAll(Place place, const std::byte* send, const int64_t* send_bytes, std::byte* receive,
                 const int64_t* receive_bytes) override {
+    StartAllToAll(place, send, send_bytes, receive, receive_bytes);
+    FinishStarted();
+  }
+
+  // MPI_Alltoallv would need every offset to fit an int.
+  void StartAllToAll(Place place, const std::byte* send, const int64_t* send_bytes,
+                     std::byte* receive, const int64_t* receive_bytes) override {
     WaitFor(place);
     MPI_Comm world = World();
-    std::vector<MPI_Request> requests;
     for (int peer = 0; peer < size_; receive += receive_bytes[peer++]) {
       InPieces(receive_bytes[peer], [&](int64_t first, int count) {
         return MPI_Irecv(receive + first, count, MPI_BYTE, peer, 0, world,
-                         &requests.emplace_back());
+                         &started_.emplace_back());
       });
     }
     for (int peer = 0; peer < size_; send += send_bytes[peer++]) {
       InPieces(send_bytes[peer], [&](int64_t first, int count) {
-        return MPI_Isend(send + first, count, MPI_BYTE, peer, 0, world, &requests.emplace_back());
+        return MPI_Isend(send + first, count, MPI_BYTE, peer, 0, world, &started_.emplace_back());
       });
     }
-    Check(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE));
   }
 
   void AllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
     WaitFor(place);
-    // Indexed by DType. No collective adds bools.
-    const std::array<MPI_Datatype, kDTypeCount> types = {
-        MPI_FLOAT, MPI_DOUBLE, MPI_INT32_T, MPI_INT64_T, MPI_UINT64_T, MPI_DATATYPE_NULL};
     InPieces(count, [&](int64_t first, int some) {
-      return MPI_Allreduce(MPI_IN_PLACE, numbers + first * SizeOf(dtype), some,
-                           types[static_cast<int>(dtype)], MPI_SUM, World());
+      return MPI_Allreduce(MPI_IN_PLACE, numbers + first * SizeOf(dtype), some, TypeOf(dtype),
+                           MPI_SUM, World());
     });
+  }
+
+  // Open MPI's nonblocking reductions do not take a GPU's memory.
+  void StartAllReduce(Place place, std::byte* numbers, int64_t count, DType dtype) override {
+    if (!place.is_cpu()) return AllReduce(place, numbers, count, dtype);
+    InPieces(count, [&](int64_t first, int some) {
+      return MPI_Iallreduce(MPI_IN_PLACE, numbers + first * SizeOf(dtype), some, TypeOf(dtype),
+                            MPI_SUM, World(), &started_.emplace_back());
+    });
+  }
+
+  void FinishStarted() override {
+    std::vector<MPI_Request> requests = std::exchange(started_, {});
+    Check(MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE));
   }
 
   void Broadcast(Place place, Span<std::byte> bytes, int root) override {
@@ -130,6 +153,7 @@ class MpiCommunicator final : public Communicator {
   MPI_Comm world_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
+  std::vector<MPI_Request> started_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Each of the op's lists has an entry for every request, or for those that its flags pick out.
 #include "paddle/distributed/pull.h"
 #include "paddle/operators/common/found_rows.h"
+#include "paddle/operators/distributed/in_flight.h"
 #include "paddle/operators/op.h"
 #include "paddle/tensor/index_lists.h"
 
@@ -26,6 +27,8 @@ void InferPullRows(InferContext& c) {
   for (int64_t i = 0; i < std::ssize(tables); ++i) {
     const VarMeta& table = tables[i]->meta;
     c.SetOutput("Rows", {.dtype = table.dtype, .dims = {kUnknown, table.dims[1]}}, i);
+    c.SetOutput("Asked", {.dtype = DType::kInt64, .dims = {kUnknown}, .lod_level = 1}, i);
+    c.SetOutput("Slots", {.dtype = DType::kInt64, .dims = {kUnknown}}, i);
   }
 }
 
@@ -62,11 +65,16 @@ struct PullRowsKernel final : OpKernel {
         throw PartError(topic.table, error);
       }
     };
-    const std::vector<Reply> replies =
-        Pull(ProcessGroup::Current(), c.place(), "a lookup", requests, answer)
-            .value_or(std::vector<Reply>());
-    for (size_t i = 0; i < replies.size(); ++i) {
-      c.Outputs("Rows")[i].held = LoDTensor(replies[i].rows);
+    const Pulled pulled =
+        Pull(ProcessGroup::Current(), c.place(), "a lookup", requests, answer, CompletionOf(c))
+            .value();
+    for (size_t i = 0; i < requests.size(); ++i) {
+      Counts counts;
+      for (const std::vector<Asked>& of_rank : pulled.asked) counts.push_back(of_rank.at(i).count);
+      const JoinedKeys& asked = *pulled.asked[0][i].joined;
+      c.Outputs("Rows")[i].held = LoDTensor(pulled.replies[i].rows);
+      c.Outputs("Asked")[i].held = LoDTensor(asked.keys, LoD::FromLengths({counts}));
+      c.Outputs("Slots")[i].held = LoDTensor(asked.slots.defined() ? asked.slots : asked.keys);
     }
   }
 
@@ -104,26 +112,32 @@ void RegisterPullRows(OpRegistry& ops) {
   growing.changed = true;
   InputRules shape = ids;
   shape.shape_only = true;
-  ops.Add("pull_rows", "Sends routed keys to their owners, and gets their rows.")
-      .Input("Keys", "Each request's, from route_ids.", {.elements = Elements::kIds, .list = true})
-      .Input("W", "This rank's shard, for each request that only reads.", table)
-      .Input("Growing", "The same, for each that adds keys.", growing)
-      .Input("Positions", "For each request that tallies, from route_ids.", shape)
-      .Input("Occurrences", "Likewise.", ids)
-      .Input("LastSeen", "Likewise.", ids)
-      .Output("Rows", "One for each of a request's keys.", {.list = true})
-      .Attr("grows", std::vector<int32_t>(), "Whether a request adds missing keys.")
-      .Attr("needs_keys", std::vector<int32_t>(), "Whether a missing key is an error.")
-      .Attr("tallies", std::vector<int32_t>(), "Whether the owner is told of each key's uses.")
-      .Attr("replicated", std::vector<int32_t>(), "Whether every rank tallies the same ids.")
-      .Attr("min", std::vector<double>(), "Of a request's new rows.")
-      .Attr("max", std::vector<double>(), "Likewise.")
-      .Attr("seed", std::vector<int32_t>(), "Likewise.")
-      .Infer(InferPullRows)
-      .NoGrad()
-      .Internal()
-      .Collective()
-      .KernelForAnyType<PullRowsKernel>();
+  OpSchema& schema =
+      ops.Add("pull_rows", "Sends routed keys to their owners, and gets their rows.")
+          .Input("Keys", "Each request's, from route_ids.",
+                 {.elements = Elements::kIds, .list = true})
+          .Input("W", "This rank's shard, for each request that only reads.", table)
+          .Input("Growing", "The same, for each that adds keys.", growing)
+          .Input("Positions", "For each request that tallies, from route_ids.", shape)
+          .Input("Occurrences", "Likewise.", ids)
+          .Input("LastSeen", "Likewise.", ids)
+          .Output("Rows", "One for each of a request's keys.", {.list = true})
+          .Output("Asked", "The keys that this rank was asked for, as a sequence for each rank.",
+                  {.list = true})
+          .Output("Slots", "Where in its shard it found them.", {.list = true})
+          .Attr("grows", std::vector<int32_t>(), "Whether a request adds missing keys.")
+          .Attr("needs_keys", std::vector<int32_t>(), "Whether a missing key is an error.")
+          .Attr("tallies", std::vector<int32_t>(), "Whether the owner is told of each key's uses.")
+          .Attr("replicated", std::vector<int32_t>(), "Whether every rank tallies the same ids.")
+          .Attr("min", std::vector<double>(), "Of a request's new rows.")
+          .Attr("max", std::vector<double>(), "Likewise.")
+          .Attr("seed", std::vector<int32_t>(), "Likewise.")
+          .Infer(InferPullRows)
+          .NoGrad()
+          .Internal()
+          .Collective()
+          .KernelForAnyType<PullRowsKernel>();
+  AddInFlight(schema);
 }
 
 }  // namespace sparsefluid::operators

@@ -16,6 +16,8 @@ void FuseLookups(Dataflow& flow);
 // Those lookups' gradients, their `sum`, weight decay and the optimizer become one
 // `fused_<optimizer>`.
 void FuseUpdates(Dataflow& flow);
+// The gradients of poolings become part of the `sum_by_key` that follows them in a job.
+void FusePushes(Dataflow& flow);
 // The fused lookups in different tables become one op, as far as their inputs are ready together.
 void JoinLookups(Dataflow& flow);
 // A `mul`, its bias and its activation become one `fused_mul`.

@@ -67,6 +67,11 @@ class UpdateFuser {
   explicit UpdateFuser(Dataflow& flow) : flow_(flow) {
     for (Position at = 0; at < flow.size(); ++at) {
       const OpDesc& op = flow.op(at);
+      if (op.outputs.contains("Asked")) {  // In a job, an owner has looked those keys up.
+        for (size_t i = 0; const std::string& keys : op.outputs.at("Asked")) {
+          slots_of_asked_.emplace(keys, op.outputs.at("Slots")[i++]);
+        }
+      }
       // A gradient for a key that is_test left absent must reach the optimizer, to be refused.
       if (!IsA(OpFamily::kFusedLookup, op) || AttrOf<bool>(op, "is_test")) continue;
       for (size_t i = 0; i < op.parts.size(); ++i) {
@@ -122,9 +127,14 @@ class UpdateFuser {
     if (!op.inputs.contains("W") || !op.inputs.contains("Ids") || InputOf(op, "W") != table)
       return std::nullopt;
     const auto slots = slots_.find(KeyOf(op, op.type));
-    if (slots == slots_.end()) return std::nullopt;
+    const auto asked = slots_of_asked_.find(InputOf(op, "Ids"));
+    if (slots == slots_.end() && asked == slots_of_asked_.end()) return std::nullopt;
 
-    Contribution share{slots->second, InputOf(op, "Out@GRAD"), &op, nullptr, {*source}};
+    Contribution share{slots != slots_.end() ? slots->second : asked->second,
+                       InputOf(op, "Out@GRAD"),
+                       &op,
+                       nullptr,
+                       {*source}};
     const std::optional<Position> spread = flow_.SourceOf(share.grad);
     if (spread && IsGradientOfA(OpFamily::kPooling, flow_.op(*spread)) &&
         !flow_.op(*spread).inputs.contains("Values") && CanAbsorb(flow_, op, flow_.op(*spread))) {
@@ -139,6 +149,7 @@ class UpdateFuser {
 
   Dataflow& flow_;
   std::map<Key, std::string> slots_;
+  std::map<std::string, std::string> slots_of_asked_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "paddle/distributed/shards.h"
 #include "paddle/framework/schema/op_registry.h"
 #include "paddle/passes/dataflow.h"
+#include "paddle/passes/sharding/overlap.h"
 #include "paddle/passes/sharding/waves.h"
 
 namespace sparsefluid {
@@ -99,7 +100,15 @@ std::string RankProgram::OffsetsOf(const std::string& name) {
 }
 
 Program RankProgram::Finish() && {
-  result_.ReplaceOps(JoinCollectives(result_.ops()));
+  std::vector<OpDesc> kept;
+  for (auto op = result_.ops().rbegin(); op != result_.ops().rend(); ++op) {
+    const std::vector<std::string> outputs = NamesIn(op->outputs);
+    if (outputs.size() == 1 && replaced_.contains(outputs[0])) continue;
+    for (const std::string& name : NamesIn(op->inputs)) replaced_.erase(name);
+    kept.push_back(*op);
+  }
+  result_.ReplaceOps(JoinCollectives({kept.rbegin(), kept.rend()}));
+  SplitLargeSums(result_);
   return std::move(result_);
 }
 
@@ -109,6 +118,18 @@ std::string RankProgram::ExchangeRows(const std::string& name, std::vector<std::
 }
 
 void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& shard_spec) {
+  const std::optional<PulledGradient> pulled =
+      FindPulledGradient(result_.ops(), ForwardName(gradient), LocalName(gradient));
+  std::vector<std::string> terms = {pulled ? SendAsPulled(gradient, *pulled)
+                                           : SendWithKeys(gradient, shard_spec)};
+  if (declared(gradient).kind == VarKind::kLoDTensor) {
+    terms.push_back(Add("fill_zeros_like", {{"X", {ForwardName(gradient)}}}, gradient + "@ZEROS"));
+  }
+  SetPlacement(gradient, Placement::kRowSharded);
+  Add("sum", {{"X", terms}}, gradient);
+}
+
+std::string RankProgram::SendWithKeys(const std::string& gradient, const ShardSpec& shard_spec) {
   std::vector<std::string> parts(ProcessGroup::Current().size());
   for (size_t rank = 0; rank < parts.size(); ++rank) parts[rank] = Str(gradient, "@TO@", rank);
   OpDesc split{"split_by_partition", {{"X", {Merged(gradient)}}}, {{"Out", parts}}};
@@ -119,12 +140,26 @@ void RankProgram::SendToOwners(const std::string& gradient, const ShardSpec& sha
     split.attrs["height_sections"] = heights;
   }
   Add(split);
-  std::vector<std::string> terms = {ExchangeRows(gradient, parts)};
-  if (declared(gradient).kind == VarKind::kLoDTensor) {
-    terms.push_back(Add("fill_zeros_like", {{"X", {ForwardName(gradient)}}}, gradient + "@ZEROS"));
-  }
-  SetPlacement(gradient, Placement::kRowSharded);
-  Add("sum", {{"X", terms}}, gradient);
+  return ExchangeRows(gradient, parts);
+}
+
+// The owner takes what returns as the gradient of the lookup that it made.
+std::string RankProgram::SendAsPulled(const std::string& gradient, PulledGradient pulled) {
+  const std::string table = ForwardName(gradient), keys = InputOf(pulled.sum_by_key, "Keys");
+  const std::string sums = gradient + "@BY_KEY", returned = gradient + "@RETURNED";
+  std::string received = gradient + "@RECEIVED";
+  replaced_.insert(pulled.replaced.begin(), pulled.replaced.end());
+  pulled.sum_by_key.outputs["Out"] = {sums};
+  pulled.sum_by_key.attrs["width"] = declared(table).dims[1];
+  Add(pulled.sum_by_key);
+  Add({"exchange",
+       {{"Rows", {sums}}, {"Keys", {keys}}, {"Asked", {AskedName(keys)}}},
+       {{"Returned", {returned}}}});
+  Add({"lookup_table_v2_grad",
+       {{"W", {table}}, {"Ids", {AskedName(keys)}}, {GradName("Out"), {returned}}},
+       {{GradName("W"), {received}}},
+       {{"is_sparse", true}}});
+  return received;
 }
 
 // Merging first sends each id only once.

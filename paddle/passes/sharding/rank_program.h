@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "paddle/passes/sharding/pulled_gradient.h"
 #include "paddle/passes/sharding/shard.h"
 
 namespace sparsefluid {
@@ -54,6 +55,9 @@ class RankProgram {
  private:
   std::string ExchangeRows(const std::string& name, std::vector<std::string> parts);
   void SendToOwners(const std::string& gradient, const ShardSpec& shard_spec);
+  // Both return the variable of what comes to this rank.
+  std::string SendWithKeys(const std::string& gradient, const ShardSpec& shard_spec);
+  std::string SendAsPulled(const std::string& gradient, PulledGradient pulled);
   std::string Merged(const std::string& name);
 
   const Program& whole_;
@@ -61,7 +65,8 @@ class RankProgram {
   Program result_;
   const OpDesc* source_ = nullptr;
   std::map<std::string, Placement> placements_;
-  std::set<std::string> merged_;  // Partial SelectedRows whose ids are distinct.
+  std::set<std::string> merged_;    // Partial SelectedRows whose ids are distinct.
+  std::set<std::string> replaced_;  // Their ops go, unless something still reads them.
 };
 
 }  // namespace sparsefluid

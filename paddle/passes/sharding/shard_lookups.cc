@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "paddle/passes/dataflow.h"
+#include "paddle/passes/sharding/pulled_gradient.h"
 
 namespace sparsefluid {
 namespace {
@@ -70,6 +71,8 @@ std::string FetchRows(RankProgram& program, const Lookups& lookups) {
     pull.inputs["LastSeen"] = route.outputs["LastSeen"] = {stem + "@LAST_SEEN"};
   }
   pull.outputs["Rows"] = {stem + "@ROWS"};
+  pull.outputs["Asked"] = {AskedName(OutputOf(route, "Keys"))};
+  pull.outputs["Slots"] = {stem + "@OWN_SLOTS"};
   pull.parts = {first};
   program.Add(route);
   program.Add(pull);

@@ -130,8 +130,7 @@ TEST_P(ShardedLookup, PullingGetsEachRowFromItsOwner) {
       return Reply{Placed(rows, {keys.numel(), 2})};
     };
     const std::vector<Request> requests = RequestsOf(group->rank());
-    const auto replies =
-        Pull(*group, place, "a pull", requests, answer).value_or(std::vector<Reply>());
+    const auto replies = Pull(*group, place, "a pull", requests, answer).value_or(Pulled()).replies;
     EXPECT_FALSE(Pull(*group, place, "a pull of nothing", {}, answer));
     ASSERT_EQ(replies.size(), requests.size());
     for (size_t i = 0; i < requests.size(); ++i) {
@@ -170,13 +169,49 @@ TEST_P(ShardedLookup, PushingDeliversRowsInTheOrderOfTheRanksAndSumsTerms) {
       for (const int64_t key : {0, 10, 20}) rows.by_rank.push_back({Placed(Ids{key}, {1}), row});
     }
     const Tensor many = Placed(std::vector<double>(100, rank), {100});
-    const Pushed pushed = Push(*group, place, "a push", {row, row}, gradients, {row, many});
-    const SelectedRows received = pushed.rows[0].value_or(SelectedRows());
-    EXPECT_THAT(received.rows.ToVector<int64_t>(), ElementsAre(10 * rank, 10 * rank));
-    EXPECT_THAT(received.value.ToVector<float>(), ElementsAre(1, 0, 1, 2));
-    EXPECT_FALSE(pushed.rows[1]);
+    const auto forget = [](int /*rank*/, Ticket /*ticket*/) { return Asked(); };
+    const Pushed pushed = Push(*group, place, "a push", {row, row}, gradients, forget, {row, many});
+    const PushedRows received = pushed.tables[0].value_or(PushedRows());
+    EXPECT_THAT(received.keys.ToVector<int64_t>(), ElementsAre(10 * rank, 10 * rank));
+    EXPECT_THAT(received.rows.ToVector<float>(), ElementsAre(1, 0, 1, 2));
+    EXPECT_FALSE(pushed.tables[1]);
     EXPECT_THAT(pushed.sums[0].ToVector<float>(), ElementsAre(3, 3));
     EXPECT_EQ(pushed.sums[1].ToVector<double>(), std::vector<double>(100, 3));
+  });
+}
+
+// Each key's gradient is the key itself. Rank 2 sends its keys again in the second push.
+TEST_P(ShardedLookup, AnOwnerRecallsTheKeysAndSlotsOfAPull) {
+  RunRanks(kRanks, [&](const Group& group) {
+    const PlaceGuard guard(place);
+    const auto answer = [&](const Topic& /*topic*/, const Tensor& keys, const UseCounts& /*uses*/) {
+      return Reply{Tensor::Zeros(place, DType::kFloat32, {keys.numel(), 2}), keys, /*layout=*/7};
+    };
+    const std::vector<Request> requests = RequestsOf(group->rank());
+    PullMemory memory;
+    memory.Remember(5, Pull(*group, place, "a pull", requests, answer).value_or(Pulled()).asked);
+    const auto recall = [&](int rank, Ticket ticket) { return memory.Recall(rank, ticket); };
+
+    for (const bool all_have_tickets : {true, false}) {
+      TableGradients gradients;
+      for (const Request& request : requests) {
+        const Tensor& keys = request.route.keys;
+        const Tensor rows = keys.Reshaped({keys.numel(), 1});
+        gradients.emplace_back(0, ByOwner(keys, rows, request.route.counts));
+        if (all_have_tickets || group->rank() == 0) gradients[0].second.ticket = Ticket{5, 0};
+      }
+      const Tensor like = Tensor::ShapeOnly(DType::kInt64, {0, 1});
+      const PushedRows came =
+          Push(*group, place, "a push", {like}, gradients, recall).tables[0].value_or(PushedRows());
+      EXPECT_GT(came.keys.numel(), 0);
+      EXPECT_EQ(came.keys.ToVector<int64_t>(), came.rows.ToVector<int64_t>());
+      ASSERT_EQ(came.slots.defined(), all_have_tickets);
+      if (!all_have_tickets) continue;
+      EXPECT_EQ(came.slots.ToVector<int64_t>(), came.keys.ToVector<int64_t>());
+      EXPECT_EQ(came.layout, 7);
+    }
+    for (int pass = 0; pass < 5; memory.EndPass(), ++pass) EXPECT_TRUE(memory.Has({5, 0}));
+    EXPECT_FALSE(memory.Has({5, 0}));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "paddle/framework/shard.h"
+#include "paddle/platform/profiler.h"
 #include "tests/cpp/distributed/ranks.h"
 #include "tests/cpp/ranker.h"
 
@@ -138,6 +139,83 @@ TEST_P(Job, AStepThatFailsOnOneRankChangesNoneAndTheJobGoesOn) {
     EXPECT_EQ(Ranker::WeightsIn(worker.scope), before);
     EXPECT_THAT(worker.Losses(1, 3), Pointwise(FloatNear(1e-5), {losses[1], losses[2]}));
   });
+}
+
+// A deep tower beside a lookup. Its forward pass can overlap the pull, and its gradients fill
+// several buckets.
+struct Tower {
+  static constexpr int64_t kWidth = 370;
+
+  explicit Tower(bool is_sharded) {
+    const auto append = [&](const std::string& out, const char* type, SlotMap inputs) {
+      main.AppendOp({type, std::move(inputs), {{"Out", {out}}}});
+    };
+    AddParameter(main, startup, "table", "create_table", {{"width", kWidth}});
+    main.AddVar({.name = "keys", .dtype = DType::kInt64, .dims = {kUnknown, 1}});
+    main.AddVar({.name = "x0", .dims = {kUnknown, kWidth}, .stop_gradient = true});
+    append("rows", "lookup_sparse_table", {{"W", {"table"}}, {"Ids", {"keys"}}});
+    for (int i = 0; i < 3; ++i) {
+      const std::vector<int64_t> shape{kWidth, kWidth};
+      AddParameter(main, startup, Str("w", i), "uniform_random",
+                   {{"shape", shape}, {"min", -0.1}, {"max", 0.1}, {"seed", i + 1}});
+      append(Str("x", i + 1), "mul", {{"X", {Str("x", i)}}, {"Y", {Str("w", i)}}});
+    }
+    append("cost", "square_error_cost", {{"X", {"x3"}}, {"Y", {"rows"}}});
+    append("loss", "mean", {{"X", {"cost"}}});
+    Minimize(main, startup, "loss", {"sgd", 0.5});
+    if (!is_sharded) return;
+    for (Program* program : {&main, &startup}) program->set_sharding(Sharding{{"table", {}}});
+  }
+
+  static std::vector<Feed> Batch(const std::vector<int64_t>& keys, float scale = 1) {
+    std::vector<float> x;
+    for (const int64_t key : keys) x.insert(x.end(), kWidth, scale * static_cast<float>(key));
+    return {{"keys", LoDTensor(Tensor::FromVector(keys, {std::ssize(keys), 1}))},
+            {"x0", LoDTensor(Tensor::FromVector(x, {std::ssize(keys), kWidth}))}};
+  }
+
+  Program startup, main;
+};
+
+TEST_P(Job, TransfersOverlapDenseWorkAndAFailureInBetweenReachesAll) {
+  const auto loss_of = [](Executor& executor, const Tower& model, const Scope& scope,
+                          const std::vector<Feed>& batch) {
+    return executor.Run(model.main, scope, batch, {"loss"})[0].tensor()->ToVector<float>()[0];
+  };
+  const Tower whole(false);
+  const Scope alone;
+  Executor executor(place);
+  executor.Run(whole.startup, alone);
+  std::vector<float> losses(3);
+  for (float& loss : losses) loss = loss_of(executor, whole, alone, Tower::Batch({1, 0, 1, 1}));
+
+  profiler::Start();
+  RunRanks(2, [&](const Group& group) {
+    const Tower model(true);
+    const Scope scope;
+    scope.SetProcessGroup(group);
+    Executor own(place);
+    own.Run(model.startup, scope);
+    const auto step = [&](float scale) {
+      try {
+        return loss_of(own, model, scope, Tower::Batch({1, group->rank()}, scale));
+      } catch (const Error& error) {
+        group->ReportFailure(error.what(), error.kind());
+      }
+    };
+    EXPECT_NEAR(step(1), losses[0], 1e-5);
+    EXPECT_THAT([&] { step(group->rank() == 1 ? NAN : 1); }, AllFailWith("is not finite"));
+    const Traffic before = group->traffic();
+    EXPECT_NEAR(step(1), losses[1], 1e-5);
+    EXPECT_EQ(group->traffic().collectives - before.collectives, 8 + 2 * 2);
+    EXPECT_NEAR(step(1), losses[2], 1e-5);
+  });
+  const std::vector<profiler::Event> events = profiler::Stop();
+  const auto runs_of = [&](const char* op) {
+    return std::ranges::count(events, op, &profiler::Event::name);
+  };
+  EXPECT_EQ(runs_of("await_transfers"), 2 * runs_of("pull_rows"));
+  EXPECT_EQ(runs_of("sum_by_key"), runs_of("pull_rows"));
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ std::vector<Sample> OpSamples() {
   const LoDTensor keys = Ids({7, -1, 99, 7, 99}, bags);
   const SelectedRows table = Rows({-1, 7, 99}, 0);
   const SelectedRows rows = Rows({2, 0, 2});
+  const LoDTensor routed(Ints({2, 0}, {2}), LoD::FromLengths({{2}}));
   const AttributeMap pooled = {{"lookup_counts", List{1}},   {"is_padded", List{0}},
                                {"padding_ids", List{0}},     {"mins", Reals{-1}},
                                {"maxs", Reals{1}},           {"seeds", List{0}},
@@ -65,7 +66,12 @@ std::vector<Sample> OpSamples() {
       {"elementwise_floordiv", {{"X", Ids({7, -7, 0})}, {"Y", Ids({2})}}},
       {"elementwise_mul", {{"X", cube}, {"Y", Floats({3})}}, {{"axis", 1}}},
       {"elementwise_pow", {{"X", Positive({3, 4})}}},
-      {"exchange", {{"Parts", rows}, {"Terms", cube}}},
+      {"exchange",
+       {{"Parts", rows},
+        {"Terms", cube},
+        {"Rows", Floats({2, 4})},
+        {"Keys", routed},
+        {"Asked", routed}}},
       {"expand",
        {{"expand_times_tensor", Ids({2})}, {"expand_times_tensor", Ids({3})}},
        {{"expand_times", List{2, -1}}}},
@@ -115,7 +121,7 @@ std::vector<Sample> OpSamples() {
       {"pow", {}, {{"factor", 3}}},
       {"prelu", {{"Alpha", Floats({4})}}, {{"mode", "channel"}}},
       {"pull_rows",
-       {{"Keys", LoDTensor(Ints({2, 0}, {2}), LoD::FromLengths({{2}}))}, {"W", Floats({3, 4})}},
+       {{"Keys", routed}, {"W", Floats({3, 4})}},
        {{"grows", List{0}}, {"tallies", List{0}}}},
       {"range", {{"Start", Ids({1})}, {"End", Ids({8})}, {"Step", Ids({3})}}},
       {"recurrent", {{"inputs", cube}, {"parameters", Floats({4})}}, {{"step", ScalingStep()}}},
@@ -156,6 +162,9 @@ std::vector<Sample> OpSamples() {
       {"sum", {{"X", rows}, {"X", Floats({3, 4})}}},
       {"sum", {{"X", rows}, {"X", Rows({1, 2})}}},
       {"sum_and_squares", {{"X", cube}}},
+      {"sum_by_key",
+       {{"Grads", Floats({3, 4})}, {"Positions", Ids({1, 0, -1, 1, 1}, bags)}, {"Keys", routed}},
+       {{"width", 4}, {"pooling", List{2}}, {"weights_at", List{-1}}}},
       {"tied_softmax_loss", {{"Query", ragged}, {"W", table}, {"Label", keys}}},
       {"top_k", {}, {{"k", 2}}},
       {"transpose2", {{"X", cube}}, {{"axis", List{2, 0, 1}}}},

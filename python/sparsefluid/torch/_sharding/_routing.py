@@ -62,10 +62,10 @@ class Router:
 
     def _route(self, requests: Sequence[Request]) -> list[_native.RoutedLookups]:
         with on_current_stream(requests[0].batch.keys.device):
-            return [
-                _native.RoutedLookups(call.native(), self._ranks, tallies_uses(call))
-                for call in calls_of(requests, tallies_uses)
-            ]
+            calls = calls_of(requests, tallies_uses)
+            return _native.route(
+                [(call.native(), tallies_uses(call)) for call in calls], self._ranks
+            )
 
 
 def _are_alike(announced: Request, made: Request) -> bool:

@@ -29,6 +29,11 @@ NOT_AVERAGED_OVER_RANKS = (
     "not be averaged over the ranks. Call the DistributedModelParallel, or turn gradients off"
 )
 
+_Asking = tuple[_native.RoutedLookups, int, bool, int, bool]
+_CallGradients = tuple[
+    int, tuple[_native.RoutedLookups, _native.Reply], list[_native.Tensor | None]
+]
+
 
 class Shards(TableSet):
     """Its lock is held through a pass, and comes before those of the tables."""
@@ -44,7 +49,11 @@ class Shards(TableSet):
         self._has_bare_lookup = False  # Whether a lookup has been made outside it since then.
         self._lock, self._router = threading.RLock(), Router(self.size)
         self._intent: str | None = None  # Of the pass that is under way.
-        self._gradients: list[tuple[int, _native.RowsForOwners]] | None = None  # If a push is due.
+        self._memory, self._remembers = (
+            _native.PullMemory(),
+            False,
+        )  # Whether that pass's pulls go in.
+        self._gradients: list[_CallGradients] | None = None  # If a push is due.
         self._pushes = itertools.count()
 
     def divide(self, tables: Sequence[TableParameter]) -> None:
@@ -78,6 +87,7 @@ class Shards(TableSet):
                 return
             with_gradients = "with" if torch.is_grad_enabled() else "without"
             self._intent = f"{intent}, {with_gradients} gradients"
+            self._remembers = torch.is_grad_enabled()
             self._has_bare_lookup |= torch.is_grad_enabled() and not self.has_wrapped_pass
             self._gradients = None  # A backward pass that failed may have left some.
             try:
@@ -89,7 +99,7 @@ class Shards(TableSet):
             except Exception as error:
                 self.fail(error)
             finally:
-                self._intent = None
+                self._intent, self._remembers = None, False
 
     @property
     def is_in_a_pass(self) -> bool:
@@ -107,19 +117,18 @@ class Shards(TableSet):
         return calls
 
     def read(self, calls: Sequence[Call]) -> list[_native.Tensor]:
-        pulled = (call.pulled for call in calls if call.pulled)
-        return [result for routed, reply in pulled for result in routed.pool(reply)]
+        return _native.pool_pulled([call.pulled for call in calls if call.pulled])
 
-    def _asking(self, call: Call, routed: _native.RoutedLookups) -> _native.Request:
-        table, order = call.table, min(call.batches) if tallies_uses(call) else 0
-        return _native.Request(
-            routed, table.table, table.number, call.grows, order, call.masks_missing
-        )
+    def _asking(self, call: Call, routed: _native.RoutedLookups) -> _Asking:
+        order = min(call.batches) if tallies_uses(call) else 0
+        return routed, call.table.number, call.grows, order, call.masks_missing
 
-    def _pull(self, requests: Sequence[_native.Request]) -> list[_native.Reply] | None:
+    def _pull(self, requests: Sequence[_Asking]) -> list[_native.Reply] | None:
         intent = self._intent or "a lookup in a backward pass"
         with on_current_stream(_device_of(self.tables)):
-            return _native.pull(self.native, self._variables(), intent, requests)
+            return _native.pull(
+                self.native, self._variables(), intent, requests, self._memory, self._remembers
+            )
 
     def push_after_backward(self, *_: Any) -> None:
         """Called in a backward pass. The first call is in the outermost one, if they nest."""
@@ -133,10 +142,9 @@ class Shards(TableSet):
         self.push_after_backward()
         assert self._gradients is not None
         assert call.pulled
-        routed, reply = call.pulled
         with on_current_stream(call.table.home):
             given = [None if rows is None else borrowed(rows) for rows in gradients]
-            self._gradients.append((call.table.number, routed.gradient(given, reply)))
+            self._gradients.append((call.table.number, call.pulled, given))
 
     def _trains_replicas(self) -> bool:
         """Returns whether the backward pass that is under way reaches a replicated parameter."""
@@ -151,11 +159,10 @@ class Shards(TableSet):
             if self._intent is not None:  # The forward pass itself has called backward().
                 self._answer_until_all_finish()
             with on_current_stream(_device_of(self.tables)):
-                received = _native.push(self.native, self._variables(), gradients)
+                received = _native.push(self.native, self._variables(), gradients, self._memory)
                 backward_pass = next(self._pushes)
-                for table, rows in zip(self.tables, received, strict=True):
-                    if rows is not None:
-                        table.accumulate(rows.rows(), rows.values(), backward_pass)
+                for number, keys, rows, slots, layout in received:
+                    self.tables[number].accumulate(keys, rows, backward_pass, slots, layout)
         except Exception as error:
             self.fail(error)
 

@@ -196,7 +196,7 @@ def test_the_printed_program_shows_the_distribution():
     types = [op.type for op in job.main.global_block().ops]
     trips = [kind for kind in types if kind in ("pull_rows", "exchange")]
     assert trips == ["pull_rows", "exchange", "exchange"]
-    for kind in ("route_ids", "split_selected_rows", "split_by_partition"):
+    for kind in ("route_ids", "sum_by_key"):
         assert f" = {kind}(" in str(job.main)
     assert "exchange" not in str(fluid.Program.parse_from_string(job.main.serialize_to_string()))
 
@@ -227,9 +227,39 @@ def test_traffic_follows_the_formulas_in_the_manual(place, slots, tables):
         keys = np.unique([values[f"k{s}"] for s in range(t, slots, tables)])
         foreign += np.sum(~fluid.global_scope().var(f"t{t}").get_selected_rows().contains(keys))
     sent, foreign = np.sum(distributed.all_gather([used["bytes_sent"], foreign]), axis=0)
-    assert sent == foreign * (16 + 8 * width) + SIZE * (SIZE - 1) * (264 + 72 * tables)
+    assert sent == foreign * (8 + 8 * width) + SIZE * (SIZE - 1) * (264 + 88 * tables)
     assert used["bytes_reduced"] == 4 * (slots * width + 1)
     assert used["collectives"] == 8
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_lookup_without_a_gradient_moves_no_row_and_changes_no_bit(place, grows):
+    """Its keys share the pull, so the gradient goes back with keys of its own."""
+
+    def look_up(name):
+        ids = layers.data(name, [1], dtype="int64", lod_level=1)
+        if grows:
+            return layers.sparse_embedding(ids, 3, param_attr="w")
+        return layers.embedding(ids, [40, 3], True, True, param_attr="w")
+
+    trained, watched = look_up("trained"), look_up("watched")
+    loss = layers.mean(layers.square(layers.sequence_pool(trained, "sqrt") - 1))
+    decaying = optimizer.SGD(0.5, regularization=fluid.regularizer.L2Decay(0.1))
+    distributed.distributed_optimizer(decaying).minimize(loss)
+    bags = np.array([RANK, 1, 1, 19]), [0, 3, 3, 4]
+    feed = {"trained": bags, "watched": (np.arange(20, 40), [0, 20])}
+
+    def train(*also):
+        exe, scope = fluid.Executor(place), fluid.Scope()
+        exe.run(fluid.default_startup_program(), scope=scope)
+        options = {"scope": scope, "return_numpy": False}
+        steps = [exe.run(None, feed, [trained, *also], **options) for _ in range(3)]
+        return np.array([np.concatenate([np.array(x) for x in step]) for step in steps])
+
+    plain, with_watched = train(), train(watched)
+    assert (plain[0] != plain[2]).all()
+    np.testing.assert_array_equal(with_watched[:, :4], plain)
+    np.testing.assert_array_equal(with_watched[0, 4:], with_watched[2, 4:])
 
 
 def test_sequential_keys_are_spread_evenly(place):

@@ -246,6 +246,22 @@ def test_ranks_outside_a_group_need_make_no_call(device):
     assert count.item() == SIZE
 
 
+@pytest.mark.parametrize("later_passes", [0, 6])
+def test_a_gradient_finds_its_rows_after_they_move_or_the_owners_forget(device, later_passes):
+    module = sft.Embedding(2, device=device)
+    torch.nn.init.zeros_(module.weight)
+    model, keys = sft.DistributedModelParallel(module), torch.arange(60, device=device)
+    optimizer = sft.SGD(model.parameters(), lr=SIZE)
+    model(keys)
+    loss = (model(keys[30:]) * keys[30:, None]).sum() / SIZE
+    module.table.erase(range(30))
+    for _ in range(later_passes):
+        model(keys[:0])
+    loss.backward()
+    optimizer.step()
+    assert_same(model(keys[30:]).detach(), -keys[30:, None].expand(30, 2).to(loss.dtype))
+
+
 @pytest.mark.parametrize(("features", "tables"), [(1, 1), (30, 1), (30, 30)])
 @pytest.mark.parametrize("clips", [False, True])
 def test_traffic_follows_the_formulas_in_the_manual(device, features, tables, clips):
@@ -268,8 +284,8 @@ def test_traffic_follows_the_formulas_in_the_manual(device, features, tables, cl
         distinct = torch.cat([keys[str(i)] for i in range(t, features, tables)]).unique()
         foreign += (~module.table.contains(distinct.cpu())).sum()
     sent, foreign = map(sum, zip(*all_gather((used["bytes_sent"], foreign)), strict=True))
-    fixed = 264 + 72 * tables + 64 * clips
-    assert sent == foreign * (16 + 8 * 8) + SIZE * (SIZE - 1) * fixed
+    fixed = 264 + 88 * tables + 64 * clips
+    assert sent == foreign * (8 + 8 * 8) + SIZE * (SIZE - 1) * fixed
     joins_norms = clips and SIZE > 1
     assert used["bytes_reduced"] == (8 * tables if joins_norms and tables > 4 else 0)
     assert used["collectives"] == 7 + joins_norms * (1 + (tables > 4))

@@ -23,7 +23,8 @@ def test_each_call_follows_the_work_on_the_callers_stream(device):
         return to_dlpack(tensor.view(-1).view(torch.uint8))
 
     transport.all_to_all(lent(sent), sizes, lent(received), sizes, number)
-    transport.all_reduce(lent(received), "float32", number)
+    transport.all_reduce(lent(received), "float32", number, waits=False)
+    transport.finish_started()
     transport.broadcast(lent(sent), SIZE - 1, number)
     with torch.cuda.stream(stream):
         assert received.mean(1).tolist() == [SIZE * (rank + 1) for rank in range(SIZE)]
