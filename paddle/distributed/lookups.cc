@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "paddle/distributed/each_table.h"
 #include "paddle/framework/program/attribute.h"
 #include "paddle/kernels/dense_kernels.h"
 #include "paddle/tensor/index_lists.h"
@@ -136,6 +137,35 @@ Tensor RoutedLookups::SumAs(const std::vector<Tensor>& of_results, int64_t width
   const auto ranks = static_cast<double>(route_.counts.size());
   math.dense->Map(kernels::Affine{1 / ranks}, sums.span<const T>(), sums.data<T>());
   return sums;
+}
+
+std::vector<RoutedLookups> RouteAll(std::vector<std::pair<TableLookups, bool>> calls, int ranks) {
+  if (calls.empty()) return {};
+  Counts keys(calls.size());
+  for (size_t i = 0; i < calls.size(); ++i) {
+    for (const KeyBatch& batch : calls[i].first.batches) keys[i] += batch.keys.numel();
+  }
+  std::vector<std::optional<RoutedLookups>> made(calls.size());
+  ForEachTableOn(calls[0].first.batches.at(0).keys.place(), keys, [&](int64_t i) {
+    made[i].emplace(std::move(calls[i].first), ranks, calls[i].second);
+  });
+  std::vector<RoutedLookups> routed;
+  for (std::optional<RoutedLookups>& call : made) {
+    if (call) routed.push_back(std::move(*call));
+  }
+  return routed;
+}
+
+std::vector<Tensor> PoolAll(const std::vector<PulledCall>& calls) {
+  if (calls.empty()) return {};
+  Counts keys;
+  for (const auto& [lookups, reply] : calls) keys.push_back(lookups->key_count());
+  std::vector<std::vector<Tensor>> by_call(calls.size());
+  ForEachTableOn(calls[0].second->rows.place(), keys,
+                 [&](int64_t i) { by_call[i] = calls[i].first->Pool(*calls[i].second); });
+  std::vector<Tensor> results;
+  for (std::vector<Tensor>& its : by_call) std::ranges::move(its, std::back_inserter(results));
+  return results;
 }
 
 }  // namespace sparsefluid

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "paddle/distributed/pull.h"
@@ -38,6 +39,7 @@ class RoutedLookups {
   RoutedLookups(TableLookups lookups, int ranks, bool tallies_uses);
 
   const Route& route() const { return route_; }
+  int64_t key_count() const { return route_.positions.numel(); }  // With repeats.
 
   // Each lookup's result.
   std::vector<Tensor> Pool(const Reply& reply) const;
@@ -53,5 +55,12 @@ class RoutedLookups {
   std::vector<KeyBatch> batches_;  // With positions among the route's keys, in place of keys.
   Route route_;
 };
+
+// Each call comes with whether it tallies uses. All are on one place.
+std::vector<RoutedLookups> RouteAll(std::vector<std::pair<TableLookups, bool>> calls, int ranks);
+
+// Returns the results of all the calls in turn.
+using PulledCall = std::pair<const RoutedLookups*, const Reply*>;
+std::vector<Tensor> PoolAll(const std::vector<PulledCall>& calls);
 
 }  // namespace sparsefluid

@@ -6,6 +6,7 @@
 #include <exception>
 #include <map>
 
+#include "paddle/distributed/each_table.h"
 #include "paddle/distributed/messages.h"
 #include "paddle/tensor/index_lists.h"
 
@@ -53,15 +54,25 @@ class Owner {
 
   void AnswerAll(Inbox& inbox, Place place, Answer answer) {
     Unpack(inbox, place);
-    std::map<std::pair<int64_t, Topic>, Joined*> in_order;
-    for (auto& [topic, joined] : topics_) in_order[{joined.turn, topic}] = &joined;
-    for (const auto& [turn, joined] : in_order) {
-      const UseCounts use_counts = joined->tallies
-                                       ? UseCounts{Items(joined->occurrences).data,
-                                                   Items(joined->last_seen).data, joined->length}
-                                       : UseCounts();
-      joined->reply = answer(turn.second, joined->keys, use_counts);
+    std::vector<std::map<std::pair<int64_t, Topic>, Joined*>> tables;  // Each in its order.
+    Counts keys;
+    for (auto& [topic, joined] : topics_) {
+      if (tables.empty() || tables.back().begin()->first.second.table != topic.table) {
+        tables.emplace_back();
+        keys.push_back(0);
+      }
+      tables.back()[{joined.turn, topic}] = &joined;
+      keys.back() += joined.count;
     }
+    ForEachTableOn(place, keys, [&](int64_t i) {
+      for (const auto& [turn, joined] : tables[i]) {
+        const UseCounts use_counts = joined->tallies
+                                         ? UseCounts{Items(joined->occurrences).data,
+                                                     Items(joined->last_seen).data, joined->length}
+                                         : UseCounts();
+        joined->reply = answer(turn.second, joined->keys, use_counts);
+      }
+    });
   }
 
   AskedInPull WhatWasAsked(int ranks) const {

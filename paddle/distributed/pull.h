@@ -50,9 +50,9 @@ using Answer = FunctionRef<Reply(const Topic&, const Tensor& keys, const UseCoun
 Reply LookUpAsOwner(Store& table, const Tensor& keys, const std::optional<Uniform>& initializer,
                     const UseCounts& use_counts);
 
-// Returns nothing, after one collective, if no rank has a request. All
-// is on `place`, which must be the current one. Topics are answered in the order of the requests,
-// by the rank that has the most before each.
+// Returns nothing, after one collective, if no rank has a request. All is on `place`, which must be
+// the current one. A table's topics are answered in the order of the requests, by the rank that has
+// the most before each. Different tables may be answered at once, on other threads.
 //
 // If `answer` throws, so does this, and the caller must ReportFailure: the others wait for that.
 // With kLater, the replies are filled, and a failed owner is noticed, by group.FinishTransfers().

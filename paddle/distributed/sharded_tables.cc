@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "paddle/base/hash_keys.h"
+#include "paddle/distributed/each_table.h"
 #include "paddle/distributed/messages.h"
 #include "paddle/framework/shard.h"
 #include "paddle/io/checkpoint/manifest.h"
@@ -101,7 +102,9 @@ std::vector<std::optional<PushedRows>> PushTo(ProcessGroup& group, const Shards&
     patterns.push_back(Tensor::ShapeOnly(table->spec().dtype, {0, table->spec().width}));
   }
   TableGradients summed(gradients.size());
-  for (size_t i = 0; i < gradients.size(); ++i) {
+  Counts keys;
+  for (const PulledGradients& call : gradients) keys.push_back(call.lookups->key_count());
+  ForEachTableOn(place, keys, [&](int64_t i) {
     const auto& [table, lookups, reply, of_results] = gradients[i];
     for (const Tensor& rows : of_results) {
       Require(
@@ -109,7 +112,7 @@ std::vector<std::optional<PushedRows>> PushTo(ProcessGroup& group, const Shards&
           "a sharded table was converted or moved between its lookup and the backward pass");
     }
     summed[i] = {table, lookups->Gradient(of_results, *reply)};
-  }
+  });
   const auto collectives = group.LockCollectives();
   for (auto& [table, gradient] : summed) {
     if (gradient.ticket && !memory.Has(*gradient.ticket)) gradient.ticket.reset();

@@ -34,12 +34,6 @@ void ConstructLookups(TableLookups* self, const Variable& table, bool grows,
   }
 }
 
-std::vector<RoutedLookups> RouteAll(std::vector<std::pair<TableLookups, bool>> calls, int ranks) {
-  std::vector<RoutedLookups> routed;
-  for (auto& [lookups, tallies] : calls) routed.emplace_back(std::move(lookups), ranks, tallies);
-  return routed;
-}
-
 // A call's routed keys, its Topic, and whether it wants slots.
 using Asking = std::tuple<const RoutedLookups*, int64_t, bool, int64_t, bool>;
 
@@ -54,16 +48,6 @@ std::optional<std::vector<Reply>> PullAll(ProcessGroup& group, const std::vector
         {{table, grows ? 1 : 0, order}, lookups->route(), spec.dtype, spec.width, wants_slots});
   }
   return PullFrom(group, shards, intent, requests, memory, remembers);
-}
-
-using PulledCall = std::pair<const RoutedLookups*, const Reply*>;
-
-std::vector<Tensor> PoolAll(const std::vector<PulledCall>& calls) {
-  std::vector<Tensor> results;
-  for (const auto& [lookups, reply] : calls) {
-    std::ranges::move(lookups->Pool(*reply), std::back_inserter(results));
-  }
-  return results;
 }
 
 // A table's number, a call in it, and the gradients of the call's results.

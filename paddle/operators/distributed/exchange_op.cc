@@ -86,7 +86,7 @@ struct ExchangeKernel final : OpKernel {
 
     const Pushed came = Push(group, c.place(), "an exchange", patterns, gradients, recall, terms);
     for (size_t i = 0; i < came.tables.size(); ++i) {
-      const PushedRows& table = came.tables[i].value();
+      const PushedRows table = came.tables[i].value_or(PushedRows());
       if (i < asked.size()) {
         c.Set(c.Outputs("Returned")[i], table.rows);
       } else {

@@ -1,4 +1,6 @@
 // Each of the op's lists has an entry for every request, or for those that its flags pick out.
+#include <map>
+
 #include "paddle/distributed/pull.h"
 #include "paddle/operators/common/found_rows.h"
 #include "paddle/operators/distributed/in_flight.h"
@@ -45,6 +47,7 @@ struct PullRowsKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const std::vector<const Argument*> tables = TablesOf(c);
     std::vector<Request> requests;
+    std::map<const Variable*, int64_t> numbers;  // A table has that of its first request.
     for (size_t tallied = 0; const Argument& keys : c.Inputs("Keys")) {
       const size_t i = requests.size();
       Route route{c.Values(keys), keys.meta.lod->lengths()[0]};
@@ -55,20 +58,23 @@ struct PullRowsKernel final : OpKernel {
         route.last_seen = c.Values(c.Inputs("LastSeen").at(tallied++));
         if (IsFlagged(c, "replicated", i)) CountOnce(route);
       }
-      requests.push_back(
-          {{static_cast<int64_t>(i)}, route, tables[i]->meta.dtype, tables[i]->meta.dims[1]});
+      const int64_t table = numbers.try_emplace(tables[i]->variable, i).first->second;
+      requests.push_back({{.table = table, .lookup = static_cast<int64_t>(i)},
+                          route,
+                          tables[i]->meta.dtype,
+                          tables[i]->meta.dims[1]});
     }
     const auto answer = [&](const Topic& topic, const Tensor& keys, const UseCounts& use_counts) {
       try {
-        return AnswerFrom(c, *tables.at(topic.table), topic.table, keys, use_counts);
+        return AnswerFrom(c, *tables.at(topic.lookup), topic.lookup, keys, use_counts);
       } catch (const Error& error) {
-        throw PartError(topic.table, error);
+        throw PartError(topic.lookup, error);
       }
     };
     const Pulled pulled =
         Pull(ProcessGroup::Current(), c.place(), "a lookup", requests, answer, CompletionOf(c))
-            .value();
-    for (size_t i = 0; i < requests.size(); ++i) {
+            .value_or(Pulled());
+    for (size_t i = 0; i < pulled.replies.size(); ++i) {
       Counts counts;
       for (const std::vector<Asked>& of_rank : pulled.asked) counts.push_back(of_rank.at(i).count);
       const JoinedKeys& asked = *pulled.asked[0][i].joined;

@@ -49,8 +49,8 @@ void DropUnreadExtras(Dataflow& flow) {
 
 Program Fuse(Program program, const Boundary& boundary) {
   program = HoistIdOps(std::move(program), boundary);
-  for (const auto pass : {FuseLookups, FuseUpdates, FusePushes, JoinLookups, FuseProducts, FuseInterpolations,
-                          DropUnreadExtras}) {
+  for (const auto pass : {FuseLookups, FuseUpdates, FusePushes, JoinLookups, FuseProducts,
+                          FuseInterpolations, DropUnreadExtras}) {
     Dataflow flow(std::move(program), boundary);
     pass(flow);
     program = std::move(flow).Finish();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "paddle/kernels/math/bags.h"
 #include "paddle/passes/dataflow.h"
-#include "paddle/passes/fusion/fused_pooling.h"
 
 namespace sparsefluid {
 namespace {
@@ -76,7 +76,8 @@ std::optional<PulledGradient> FindPulledGradient(const std::vector<OpDesc>& ops,
     const size_t lookup = std::ranges::find(routed, InputOf(*op, "Ids")) - routed.begin();
     sum.inputs["Positions"].push_back(route->outputs.at("Positions")[lookup]);
     sum.inputs["Grads"].push_back(InputOf(*op, GradName("Out")));
-    AppendPooling(sum, nullptr);
+    AppendTo(sum, "pooling", static_cast<int32_t>(kernels::Pooling::kNone));
+    AppendTo<int32_t>(sum, "weights_at", -1);
   }
   return found;
 }

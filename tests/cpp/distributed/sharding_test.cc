@@ -141,8 +141,8 @@ TEST_P(Job, AStepThatFailsOnOneRankChangesNoneAndTheJobGoesOn) {
   });
 }
 
-// A deep tower beside a lookup. Its forward pass can overlap the pull, and its gradients fill
-// several buckets.
+// A replicated tower beside a sharded lookup. Its forward pass can overlap the pull, and its
+// gradients fill several buckets.
 struct Tower {
   static constexpr int64_t kWidth = 370;
 
@@ -151,9 +151,13 @@ struct Tower {
       main.AppendOp({type, std::move(inputs), {{"Out", {out}}}});
     };
     AddParameter(main, startup, "table", "create_table", {{"width", kWidth}});
-    main.AddVar({.name = "keys", .dtype = DType::kInt64, .dims = {kUnknown, 1}});
-    main.AddVar({.name = "x0", .dims = {kUnknown, kWidth}, .stop_gradient = true});
+    AddParameter(main, startup, "kinds", "uniform_random",
+                 {{"shape", std::vector<int64_t>{2, kWidth}}, {"seed", 9}});
+    for (const char* name : {"keys", "kind"}) {
+      main.AddVar({.name = name, .dtype = DType::kInt64, .dims = {kUnknown, 1}});
+    }
     append("rows", "lookup_sparse_table", {{"W", {"table"}}, {"Ids", {"keys"}}});
+    append("x0", "lookup_table", {{"W", {"kinds"}}, {"Ids", {"kind"}}});
     for (int i = 0; i < 3; ++i) {
       const std::vector<int64_t> shape{kWidth, kWidth};
       AddParameter(main, startup, Str("w", i), "uniform_random",
@@ -167,11 +171,10 @@ struct Tower {
     for (Program* program : {&main, &startup}) program->set_sharding(Sharding{{"table", {}}});
   }
 
-  static std::vector<Feed> Batch(const std::vector<int64_t>& keys, float scale = 1) {
-    std::vector<float> x;
-    for (const int64_t key : keys) x.insert(x.end(), kWidth, scale * static_cast<float>(key));
-    return {{"keys", LoDTensor(Tensor::FromVector(keys, {std::ssize(keys), 1}))},
-            {"x0", LoDTensor(Tensor::FromVector(x, {std::ssize(keys), kWidth}))}};
+  static std::vector<Feed> Batch(const std::vector<int64_t>& keys, int64_t kind = 1) {
+    const Dims dims{std::ssize(keys), 1};
+    return {{"keys", LoDTensor(Tensor::FromVector(keys, dims))},
+            {"kind", LoDTensor(Tensor::FromVector(std::vector(keys.size(), kind), dims))}};
   }
 
   Program startup, main;
@@ -196,26 +199,26 @@ TEST_P(Job, TransfersOverlapDenseWorkAndAFailureInBetweenReachesAll) {
     scope.SetProcessGroup(group);
     Executor own(place);
     own.Run(model.startup, scope);
-    const auto step = [&](float scale) {
+    const auto step = [&](int64_t kind) {
       try {
-        return loss_of(own, model, scope, Tower::Batch({1, group->rank()}, scale));
+        return loss_of(own, model, scope, Tower::Batch({1, group->rank()}, kind));
       } catch (const Error& error) {
         group->ReportFailure(error.what(), error.kind());
       }
     };
     EXPECT_NEAR(step(1), losses[0], 1e-5);
-    EXPECT_THAT([&] { step(group->rank() == 1 ? NAN : 1); }, AllFailWith("is not finite"));
+    EXPECT_THAT([&] { step(group->rank() == 1 ? 99 : 1); }, AllFailWith("rank 1: lookup_table"));
     const Traffic before = group->traffic();
     EXPECT_NEAR(step(1), losses[1], 1e-5);
-    EXPECT_EQ(group->traffic().collectives - before.collectives, 8 + 2 * 2);
+    EXPECT_EQ(group->traffic().collectives - before.collectives, 8 + 2 * 3);  // 3 early buckets.
     EXPECT_NEAR(step(1), losses[2], 1e-5);
   });
   const std::vector<profiler::Event> events = profiler::Stop();
   const auto runs_of = [&](const char* op) {
     return std::ranges::count(events, op, &profiler::Event::name);
   };
-  EXPECT_EQ(runs_of("await_transfers"), 2 * runs_of("pull_rows"));
-  EXPECT_EQ(runs_of("sum_by_key"), runs_of("pull_rows"));
+  EXPECT_EQ(runs_of("sum_by_key"), 2 * 3);
+  EXPECT_EQ(runs_of("await_transfers"), 2 * 3 * 2 + 1);  // Rank 0 also awaits in the failed step.
 }
 
 }  // namespace

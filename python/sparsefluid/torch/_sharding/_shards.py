@@ -29,6 +29,7 @@ NOT_AVERAGED_OVER_RANKS = (
     "not be averaged over the ranks. Call the DistributedModelParallel, or turn gradients off"
 )
 
+# What `_native.pull` and `_native.push` take for each call.
 _Asking = tuple[_native.RoutedLookups, int, bool, int, bool]
 _CallGradients = tuple[
     int, tuple[_native.RoutedLookups, _native.Reply], list[_native.Tensor | None]
@@ -49,10 +50,8 @@ class Shards(TableSet):
         self._has_bare_lookup = False  # Whether a lookup has been made outside it since then.
         self._lock, self._router = threading.RLock(), Router(self.size)
         self._intent: str | None = None  # Of the pass that is under way.
-        self._memory, self._remembers = (
-            _native.PullMemory(),
-            False,
-        )  # Whether that pass's pulls go in.
+        self._memory = _native.PullMemory()
+        self._remembers = False  # Whether owners keep the keys of that pass's pulls.
         self._gradients: list[_CallGradients] | None = None  # If a push is due.
         self._pushes = itertools.count()
 
