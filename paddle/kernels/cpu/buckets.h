@@ -126,9 +126,10 @@ struct SplitBuckets {
     const auto hash_block = [&](int64_t first) {
       FindHomes(keys.Slice(first, std::min(first + kBlock, keys.size)), &homes[first % kRing]);
     };
+    const LinePrefetcher prefetch_line;
     const auto prefetch = [&](uint64_t i) {
       if (!wanted(i)) return;
-      PrefetchStretch(homes[i % kRing], sizeof(Bucket));
+      prefetch_line(homes[i % kRing]);
       if (reads_on) Prefetch(homes[i % kRing] + 1);
     };
     for (int64_t first = 0; first < std::min(kAhead, keys.size); first += kBlock) hash_block(first);

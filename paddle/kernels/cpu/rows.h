@@ -54,6 +54,27 @@ inline void Prefetch(const void* address) {
   asm volatile("");
 }
 
+// Prefetches lines that a loop will soon use, into the level that suits the processor. AMD's L1 can
+// have as many misses in flight as its L2, and stopping short of it makes an update a tenth slower.
+class LinePrefetcher {
+ public:
+  template <class... Addresses>
+  [[gnu::always_inline]] void operator()(Addresses... addresses) const {
+    if (into_l1_) {
+      (PrefetchStretch(addresses, kLineBytes), ...);
+    } else {
+      (Prefetch(addresses), ...);
+    }
+  }
+
+ private:
+#ifdef __x86_64__
+  bool into_l1_ = __builtin_cpu_is("amd") != 0;
+#else
+  bool into_l1_ = false;
+#endif
+};
+
 // Asks for rows a fixed number of cache lines before they are needed.
 class RowPrefetcher {
  public:

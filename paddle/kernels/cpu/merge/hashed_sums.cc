@@ -216,16 +216,17 @@ class GroupAdder {
     const Span<T> cells{cells_, cell_count_ * stride};
     T* next_cell = next_cell_;
 
-    const RowPrefetcher prefetch(width * sizeof(T));
-    const int64_t ahead = prefetch.distance() / 2;
-    const auto announce = [=, rows = rows](int64_t k) {
-      prefetch(rows[later[k]]);
-      prefetch(rows[table[hashes[later[k]]]]);
-    };
-    for (int64_t k = 0; k < std::min(ahead, count); ++k) announce(k);
+    constexpr int kLine = kLineBytes / sizeof(T);
+    const LinePrefetcher prefetch;
+    const int64_t ahead = CeilDiv(128 * kLine, std::max<int64_t>(width, 2 * kLine));
     int64_t waiting = 0;
-    for (int64_t k = 0; k < count; ++k) {
-      if (k + ahead < count) announce(k + ahead);
+    for (int64_t k = -std::min(ahead, count); k < count; ++k) {
+      if (const int64_t coming = k + std::min(ahead, count); coming < count) {
+        const T *const row = rows[later[coming]], *const sum = rows[table[hashes[later[coming]]]];
+        for (int64_t j = 0; j < width; j += kLine) prefetch(row + j, sum + j);
+        if ((width & (kLine - 1)) != 0) prefetch(row + width - 1, sum + width - 1);
+      }
+      if (k < 0) continue;
       const int64_t i = later[k], first = table[hashes[i]];
       if (ids[first] != ids[i]) [[unlikely]] {
         later[waiting++] = i;

@@ -155,19 +155,21 @@ template <class T, class Rule, class Width>
                                                   const UpdateTarget<T>& shared, Width width) {
   const UpdateTarget<T> target = shared;  // A private copy cannot alias what the loop writes.
   constexpr int kLine = kLineBytes / sizeof(T);
+  const LinePrefetcher prefetch;
   const auto announce = [&](int64_t row, const T* sum, int64_t column) {
-    Prefetch(target.weights + row * width + column);
-    for (int s = 0; s < Rule::kStates; ++s) Prefetch(target.states[s] + row * width + column);
-    Prefetch(sum + column);
+    const int64_t at = row * width + column;
+    prefetch(target.weights + at, sum + column);
+    for (int s = 0; s < Rule::kStates; ++s) prefetch(target.states[s] + at);
   };
+  const bool divides_a_line = kLine % width == 0;
   // What the whole lines of a row leave out.
   const auto announce_rest = [&](int64_t row, const T* sum) {
-    if (RowwiseRule<Rule>) Prefetch(target.states[0] + row);
-    if ((width & (kLine - 1)) == 0) return;
-    announce(row, sum, width & -kLine);
-    announce(row, sum, width - 1);
+    if (RowwiseRule<Rule>) prefetch(target.states[0] + row);
+    const int64_t rest = width & (kLine - 1);
+    if (rest > 0) announce(row, sum, width - rest);
+    if (rest > 1 && !divides_a_line) announce(row, sum, width - 1);
   };
-  const int64_t count = sums.ids.size, ahead = CeilDiv(64 * kLine, std::max<int64_t>(width, kLine));
+  const int64_t count = sums.ids.size, ahead = CeilDiv(64, CeilDiv(width, kLine));
   for (int64_t i = 0; i < std::min(ahead, count); ++i) {
     for (int64_t j = 0; j + kLine <= width; j += kLine) announce(sums.ids[i], sums.rows[i], j);
     announce_rest(sums.ids[i], sums.rows[i]);
