@@ -111,8 +111,9 @@ class RowsAhead {
  public:
   RowsAhead(RowAt row_at, int64_t begin, int64_t end, int64_t width)
       : row_at_(row_at), last_(end - 1) {
-    const RowPrefetcher prefetch(width * sizeof *row_at(0));
-    distance_ = std::clamp<int64_t>(kBytesAhead / (width * sizeof *row_at(0) + 1), 24, 128);
+    const int64_t row_bytes = std::max<int64_t>(width * sizeof *row_at(0), 1);
+    distance_ = std::clamp<int64_t>(kBytesAhead / row_bytes, 24, 128);
+    const RowPrefetcher prefetch(row_bytes);
     for (int64_t i = begin; i < std::min(begin + distance_, end); ++i) prefetch(row_at(i));
   }
 
@@ -121,7 +122,7 @@ class RowsAhead {
   }
 
  private:
-  static constexpr int64_t kBytesAhead = 16 << 10;  // Half of a small L1 cache.
+  static constexpr int64_t kBytesAhead = 12 << 10;  // Well within a small L1 cache.
 
   RowAt row_at_;
   int64_t last_;
