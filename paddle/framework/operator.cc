@@ -105,7 +105,8 @@ bool HasOnlyUpdates(const OpFrame& frame) {
 // Other ops, such as a user's, may infer from more than their inputs' types and shapes.
 bool InfersFromShapes(const OpFrame& frame) {
   const OpSchema& schema = frame.schema.forward != nullptr ? *frame.schema.forward : frame.schema;
-  return (schema.replayable || schema.chainable) && !frame.HasRunTimeSizes();
+  const bool is_lookup = frame.schema.family == OpFamily::kFusedLookup;
+  return (schema.replayable || schema.chainable || is_lookup) && !frame.HasRunTimeSizes();
 }
 
 }  // namespace
@@ -204,10 +205,13 @@ void BoundOp::ReadInputs(Step& step) {
         if (!ReadDense(input, rules)) is_inferred_ = false;
         continue;
       }
-      is_inferred_ = false;
+      const bool was_inferred = std::exchange(is_inferred_, false);
       step.EndChain();
       if (rules.form == Form::kTable || rules.form == Form::kDenseOrTable) {
+        const VarMeta last = input.meta;
         ReadTable(input, rules, place);
+        is_inferred_ = was_inferred && last.is_sparse() && last.dtype == input.meta.dtype &&
+                       last.dims == input.meta.dims;
       } else {
         ReadSparse(input, rules, place);
       }
