@@ -71,3 +71,22 @@ def test_a_column_of_missing_cells_is_reported(model):
     rows = [{"id": 7, "tags": np.array([7, 200]), "x": cell} for cell in [pd.NA, None] * 10]
     with pytest.warns(trainer.InputWarning, match="'x' is missing in all of the 20 rows"):
         model.predict(rows)
+
+
+def test_one_table_after_another_may_have_other_columns():
+    """The scorer keeps what it found out about the last table's schema."""
+    pa = pytest.importorskip("pyarrow")
+    log = [{"a": n % 3, "b": n % 5, "y": int(n % 3 > n % 5)} for n in range(60)]
+    model = trainer.train(log, "y", ids=["a", "b"], epochs=2, progress=False)
+    a, b = pa.array([0, 1, 2]), pa.array([2, 2, 2])
+    expected = model.predict([{"a": n, "b": 2} for n in range(3)]).tolist()
+    for table, shared in [
+        (pa.table({"a": a, "b": b}), None),
+        (pa.record_batch({"b": b, "a": a}), None),
+        (pa.table({"b": b.cast(pa.decimal128(20)), "a": a}), None),
+        (pa.table({"a": pa.chunked_array([a[:1], a[:0], a[1:]])}), {"b": 2}),
+    ]:
+        for _ in range(2):
+            assert model.predict(table, shared=shared).tolist() == expected
+    with pytest.raises(trainer.InputError, match="lacks"):
+        model.predict(pa.table({"a": a}))
