@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,8 +15,6 @@ from .. import _native
 
 # As under MPI, a rank waits for as long as its partners live. One that dies closes its connections.
 _PATIENCE = datetime.timedelta(days=7)
-# Gloo hands a collective to another thread, which costs more than a few sends from this one.
-_MOST_RANKS_PAIR_BY_PAIR = 8
 
 
 class TorchTransport:
@@ -29,7 +27,7 @@ class TorchTransport:
         self.rank, self.size = on_hosts.rank(), on_hosts.size()
         self._on_hosts, self._open_on_gpu = on_hosts, open_on_gpu
         self._on_gpus: Any = None
-        self._started: list[tuple[list[Any], torch.Tensor, int]] = []  # With a buffer and stream.
+        self._started: list[tuple[Any, torch.Tensor, int]] = []  # With a buffer and stream.
         self._owner = os.getpid() if owns_gpu_group else None
 
     def close(self) -> None:
@@ -54,26 +52,20 @@ class TorchTransport:
     ) -> None:
         outgoing, incoming = from_dlpack(send), from_dlpack(receive)
         with self._group_for(outgoing, stream) as group:
-            if outgoing.is_cpu and self.size <= _MOST_RANKS_PAIR_BY_PAIR:
-                parts = outgoing.split_with_sizes(send_bytes)
-                works = self._pair_by_pair(parts, incoming.split_with_sizes(receive_bytes))
-            else:
-                options = dist.AllToAllOptions()
-                works = [
-                    group.alltoall_base(incoming, outgoing, receive_bytes, send_bytes, options)
-                ]
-            self._see_through(works, outgoing, stream, waits)
+            options = dist.AllToAllOptions()
+            work = group.alltoall_base(incoming, outgoing, receive_bytes, send_bytes, options)
+            self._see_through(work, outgoing, stream, waits)
 
     def all_reduce(self, buffer: Any, dtype: str, stream: int, waits: bool = True) -> None:
         numbers = from_dlpack(buffer).view(getattr(torch, dtype))
         with self._group_for(numbers, stream) as group:
-            self._see_through([group.allreduce([numbers])], numbers, stream, waits)
+            self._see_through(group.allreduce([numbers]), numbers, stream, waits)
 
     def finish_started(self) -> None:
         started, self._started = self._started, []
-        for works, tensor, stream in started:
+        for work, tensor, stream in started:
             with self._group_for(tensor, stream):
-                self._see_through(works, tensor, stream, waits=True)
+                work.wait()
 
     def broadcast(self, buffer: Any, root: int, stream: int) -> None:
         values, options = from_dlpack(buffer), dist.BroadcastOptions()
@@ -81,26 +73,11 @@ class TorchTransport:
         with self._group_for(values, stream) as group:
             group.broadcast([values], options).wait()
 
-    def _pair_by_pair(
-        self, outgoing: Sequence[torch.Tensor], incoming: Sequence[torch.Tensor]
-    ) -> list[Any]:
-        if incoming[self.rank].numel():
-            incoming[self.rank].copy_(outgoing[self.rank])
-        return [
-            start([part], rank, 0)
-            for start, parts in ((self._on_hosts.recv, incoming), (self._on_hosts.send, outgoing))
-            for rank, part in enumerate(parts)
-            if rank != self.rank and part.numel()
-        ]
-
-    def _see_through(
-        self, works: list[Any], tensor: torch.Tensor, stream: int, waits: bool
-    ) -> None:
-        if not waits:
-            self._started.append((works, tensor, stream))
-            return
-        for work in works:
+    def _see_through(self, work: Any, tensor: torch.Tensor, stream: int, waits: bool) -> None:
+        if waits:
             work.wait()
+        else:
+            self._started.append((work, tensor, stream))
 
     @contextlib.contextmanager
     def _group_for(self, tensor: torch.Tensor, stream: int) -> Iterator[Any]:

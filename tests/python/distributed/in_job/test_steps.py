@@ -262,6 +262,32 @@ def test_a_lookup_without_a_gradient_moves_no_row_and_changes_no_bit(place, grow
     np.testing.assert_array_equal(with_watched[0, 4:], with_watched[2, 4:])
 
 
+def test_transfers_that_are_left_in_flight_arrive_whole(place):
+    """The tower overlaps the pull, and its gradients fill two early buckets."""
+    numbers = np.random.default_rng(0).random((SIZE, 400), np.float32)
+
+    def losses(wrap, samples):
+        with fluid.program_guard(main := fluid.Program(), startup := fluid.Program()):
+            rows = layers.sparse_embedding(
+                layers.data("k", [1], dtype="int64"), 400, param_attr="w"
+            )
+            tower = layers.data("x", [400])
+            for seed in (1, 2, 3):
+                drawn = fluid.ParamAttr(initializer=fluid.initializer.Uniform(-0.1, 0.1, seed))
+                tower = layers.fc(tower, 400, param_attr=drawn, bias_attr=False)
+            loss = layers.mean(layers.square(tower - rows))
+            wrap(optimizer.SGD(0.2)).minimize(loss)
+        exe, scope = fluid.Executor(place), fluid.Scope()
+        exe.run(startup, scope=scope)
+        feed = {"k": samples, "x": numbers[samples]}
+        return [exe.run(main, feed, [loss], scope=scope)[0] for _ in range(3)]
+
+    with distributed.training_apart():
+        expected = losses(lambda plain: plain, np.arange(SIZE))
+    found = losses(distributed.distributed_optimizer, np.array([RANK]))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 def test_sequential_keys_are_spread_evenly(place):
     rows = layers.sparse_embedding(layers.data("k", [1], dtype="int64"), 1, param_attr="w")
     distributed.distributed_optimizer(optimizer.SGD(0.1)).minimize(layers.mean(rows))

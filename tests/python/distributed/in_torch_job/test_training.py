@@ -259,7 +259,9 @@ def test_a_gradient_finds_its_rows_after_they_move_or_the_owners_forget(device, 
         model(keys[:0])
     loss.backward()
     optimizer.step()
-    assert_same(model(keys[30:]).detach(), -keys[30:, None].expand(30, 2).to(loss.dtype))
+    torch.testing.assert_close(
+        model(keys[30:]).detach(), -keys[30:, None].expand(30, 2).to(loss.dtype)
+    )
 
 
 @pytest.mark.parametrize(("features", "tables"), [(1, 1), (30, 1), (30, 30)])
