@@ -24,48 +24,41 @@ GradientPart PartWithoutKeys(Place place, const TableSpec& spec) {
           Tensor::Zeros(place, spec.dtype, {1, spec.width})};
 }
 
-// The merge kernel knows neither weights nor missing keys. So where there are any, it only lists
-// the keys, and this adds the rows up again.
-template <class T>
-GradientPart SummedAgain(const std::vector<Part>& parts, const Tensor& keys, const Tensor& sums) {
-  const kernels::Backend& backend = kernels::BackendFor(keys.place());
-  const IndexLists lists(keys.place());
-  std::vector<Tensor> positions;
-  std::vector<Span<const int64_t>> used;
-  std::vector<kernels::SparseRows<T>> rows;
-  for (const Part& part : parts) {
-    const Tensor& own = positions.emplace_back(lists.New(part->batch.keys.numel()));
-    backend.rows->FindSorted(Items(keys), Items(part->batch.keys), own.data<int64_t>());
-    part->batch.BlankMissing(own.data<int64_t>());
-    used.push_back(Items(own));
-    rows.push_back(part->RowsFor<T>(own));
+// Blanks the `numbers` of the keys that read as zeros, and returns the distinct ones that remain.
+Tensor NumbersInUse(const std::vector<Part>& parts, const Tensor& numbers, int64_t distinct) {
+  const IndexLists lists(numbers.place());
+  for (int64_t* next = numbers.data<int64_t>(); const Part& part : parts) {
+    part->batch.BlankMissing(std::exchange(next, next + part->batch.keys.numel()));
   }
-  backend.of<T>().merge->SumByRow(SpanOf(rows), sums.matrix<T>());
-  const Tensor kept = lists.Distinct(lists.Within(lists.Join(used), 0, INT64_MAX),
-                                     static_cast<int>(std::bit_width<uint64_t>(keys.numel() | 1)));
-  if (kept.numel() == keys.numel()) return {{keys}, sums};
-  return {{lists.Take(keys, kept)}, StoredRows(sums).Gather(Items(kept))};
+  return lists.Distinct(lists.Within(numbers, 0, INT64_MAX),
+                        static_cast<int>(std::bit_width<uint64_t>(distinct | 1)));
 }
 
 template <class T>
 GradientPart MergedAs(Place place, const TableParts& gradient) {
-  const TableSpec& spec = gradient.table->spec();
+  const auto& [table, parts] = gradient;
+  const IndexLists lists(place);
+  std::vector<Span<const int64_t>> each;
+  for (const Part& part : parts) each.push_back(Items(part->batch.keys));
+  const Tensor all = parts.size() == 1 ? parts[0]->batch.keys : lists.Join(each);
+  const Tensor numbers = lists.New(all.numel());
+  Tensor keys = lists.New(all.numel());
+  keys = keys.SliceRows(
+      0, lists->NumberDistinct(Items(all), {}, numbers.data<int64_t>(), keys.data<int64_t>()));
+  const bool may_lack_rows =
+      std::ranges::any_of(parts, [](const Part& part) { return part->batch.may_lack_rows; });
+  const Tensor used = may_lack_rows ? NumbersInUse(parts, numbers, keys.numel()) : keys;
+  if (used.numel() == 0) return PartWithoutKeys(place, table->spec());
+
   std::vector<kernels::SparseRows<T>> rows;
-  bool is_plain = true;
-  for (const Part& part : gradient.parts) {
-    rows.push_back(part->RowsFor<T>(part->batch.keys));
-    rows.back().weights = nullptr;
-    is_plain &= !part->batch.may_lack_rows && !part->batch.weights.defined();
+  for (int64_t end = 0; const Part& part : parts) {
+    const int64_t first = std::exchange(end, end + part->batch.keys.numel());
+    rows.push_back(part->RowsFor<T>(numbers.SliceRows(first, end)));
   }
-  const int64_t most = kernels::CountRows<T>(SpanOf(rows));
-  if (most == 0) return PartWithoutKeys(place, spec);
-  const Tensor keys(place, DType::kInt64, {most});
-  const Tensor sums(place, spec.dtype, {most, spec.width});
-  const int64_t count = kernels::BackendFor(place).of<T>().merge->Merge(
-      SpanOf(rows), keys.data<int64_t>(), sums.matrix<T>());
-  GradientPart merged{{keys.SliceRows(0, count)}, sums.SliceRows(0, count)};
-  if (!is_plain) merged = SummedAgain<T>(gradient.parts, merged.batch.keys, merged.rows);
-  return merged.batch.keys.numel() > 0 ? merged : PartWithoutKeys(place, spec);
+  const Tensor sums(place, DTypeOf<T>(), {keys.numel(), table->spec().width});
+  kernels::BackendFor(place).of<T>().merge->SumByRow(SpanOf(rows), sums.matrix<T>());
+  if (used.numel() == keys.numel()) return {{keys}, sums};
+  return {{lists.Take(keys, used)}, StoredRows(sums).Gather(Items(used))};
 }
 
 }  // namespace

@@ -55,8 +55,9 @@ struct TableParts {
 // Returns the part on the table's place and in its type, which may have changed since the lookup.
 Part SuitedTo(const Store& table, Part part);
 
-// Returns, for each table, one part with the distinct keys in ascending order, and their sums. Some
-// norms refuse an empty tensor, so with no keys it has a row of zeros for a key that has no slot.
+// Returns, for each table, one part with the distinct keys, in an order that repeats, and their
+// sums. Some norms refuse an empty tensor, so with no keys it has a row of zeros for a key that has
+// no slot.
 std::vector<GradientPart> Merge(Place place, Span<const TableParts> gradients);
 
 // The parts as they came, or merged into one. Not synchronized.

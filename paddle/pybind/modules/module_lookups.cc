@@ -25,14 +25,14 @@ class ArgumentReader {
  public:
   explicit ArgumentReader(Place place) : place_(place) {}
 
-  // `given` is the keys, or a tuple of the keys, offsets and weights. Sets the result's shape, but
-  // for its width.
+  // `given` is the keys, or a tuple or list of the keys, offsets and weights. Sets the result's
+  // shape, but for its width.
   bool Read(nb::handle given, bool has_last, const Window* window, GivenBatch& batch, Dims& shape) {
     std::array<nb::handle, 3> tensors{given, Py_None, Py_None};
-    if (PyTuple_CheckExact(given.ptr())) {
-      const auto all = nb::borrow<nb::tuple>(given);
-      if (all.size() == 0 || all.size() > (batch.pooling == Pooling::kNone ? 1 : 3)) return false;
-      for (size_t i = 0; i < all.size(); ++i) tensors[i] = all[i];
+    if (PyTuple_CheckExact(given.ptr()) || PyList_CheckExact(given.ptr())) {
+      const Py_ssize_t count = PySequence_Fast_GET_SIZE(given.ptr());
+      if (count == 0 || count > (batch.pooling == Pooling::kNone ? 1 : 3)) return false;
+      std::copy_n(PySequence_Fast_ITEMS(given.ptr()), count, tensors.begin());
     }
     const auto [keys, offsets, weights] = tensors;
     if (!ReadIntegers(keys, batch.keys, shape) || shape.rank() == 0) return false;
@@ -63,7 +63,8 @@ class ArgumentReader {
         return &view;
     }
     std::optional<TorchView> view = TorchView::Of(tensor);
-    if (!view || view->place() != place_ || !view->is_contiguous()) return nullptr;
+    if (view && !view->is_contiguous()) view = TorchView::Of(tensor.attr("contiguous")());
+    if (!view || view->place() != place_) return nullptr;
     return &views_.emplace_back(tensor, std::move(*view)).second;
   }
 
@@ -137,7 +138,8 @@ class ModuleLookups {
       self.may_miss_keys |= trains && (!grows || spec.policy.counts());
       self.has_halves |= spec.half != Half::kNone;
     }
-    self.lookups_ = modules::Lookups::Of(place, SpanOf(given));
+    const auto copy = [&] { return modules::Lookups::Of(place, SpanOf(given)); };
+    self.lookups_ = place.is_cpu() ? copy() : WithoutGil(copy);
     if (!self.lookups_) return std::nullopt;
     for (size_t i = 0; TableGradient* const gradient : GradientsIn(self.gradients_)) {
       if (given[i++].grows) gradient->is_as_loaded = gradient->awaits_step = false;

@@ -71,11 +71,13 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         modules, given = list(map(members.get, names)), list(map(features.__getitem__, names))
         if not all(map(only_looks_up, modules)):
             return None
-        if lists:
-            results = look_up_directly(modules, [tuple(lists)] * len(names), given, joined)
-        else:
-            results = look_up_directly(modules, given, None, joined)
-        return results and (results[0] if joined else dict(zip(names, results, strict=True)))
+        arguments, windows = ([tuple(lists)] * len(names), given) if lists else (given, None)
+        if joined and (whole := look_up_directly(modules, arguments, windows, joined=True)):
+            return whole[0]
+        if (rows := look_up_directly(modules, arguments, windows)) is None:
+            return None
+        results = dict(zip(names, rows, strict=True))
+        return side_by_side(results) if joined else results
 
     def _tables(self) -> list[object]:
         return [module._parameters.get("weight") for module in self.values()]

@@ -45,7 +45,7 @@ def windows_of(arguments: Sequence[Any]) -> tuple[list[Any], list[Window]] | Non
     """If each module's only argument is jagged, returns their tensors and the windows on those."""
     tensors, windows = [], []
     for given in arguments:
-        first, *rest = given if type(given) is tuple and given else (given,)
+        first, *rest = given if type(given) in (tuple, list) and given else (given,)
         if any(other is not None for other in rest) or not (jagged := as_jagged(first)):
             return None
         tensors.append(tuple(jagged))

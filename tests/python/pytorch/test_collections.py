@@ -109,6 +109,16 @@ def test_a_joined_lookup_may_be_checkpointed(device, reentrant):
     assert_close(model.state_dict(), twin.state_dict(), **EXACTLY)
 
 
+def test_lists_columns_and_jagged_inputs_need_no_work_in_python(device, monkeypatch):
+    model, grid = collection(device), torch.arange(12, device=device).view(4, 3)
+    ends = torch.tensor([0, 1, 1, 3, 4], device=device)
+    expected = model({"first": (grid[:, 1].clone(), ends[:-1]), "id": grid[:, 0].clone()})
+    monkeypatch.setattr(sft._collection, "arguments_for", None)
+    assert_close(model({"first": [grid[:, 1], ends[:-1]], "id": grid[:, 0]}), expected)
+    nested = torch.nested.nested_tensor_from_jagged(grid[:, 1].clone(), ends)
+    assert_close(model({"first": nested}, joined=True), expected["first"])
+
+
 def test_hooks_and_frozen_models_join_too():
     model = collection("cpu")
     features = features_for(model, "cpu")
@@ -151,7 +161,7 @@ def test_a_gradient_may_be_edited_through_its_data(device):
     module(torch.tensor([7, -5, 7], device=device)).sum().backward()
     module.weight.grad.data = module.weight.grad.data * 3
     keys, rows = module.sparse_grad()
-    assert (keys.tolist(), rows.tolist()) == ([-5, 7], [[3, 3], [6, 6]])
+    assert dict(zip(keys.tolist(), rows.tolist(), strict=True)) == {-5: [3, 3], 7: [6, 6]}
     sft.SGD(module.parameters(), 1).step()
     assert module.table.lookup([7]).tolist() == [[-6, -6]]
 
