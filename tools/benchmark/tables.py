@@ -39,7 +39,7 @@ class Model:
     @property
     def calls(self) -> int:
         """In a turn, which must outlast the waking of threads."""
-        return SETS * max(1, 4096 // (self.tables * self.batch))
+        return SETS * min(max(1, 2**14 // (self.tables * self.batch)), 64)
 
     @cached_property
     def widths(self) -> list[int]:
