@@ -138,20 +138,20 @@ struct FusedLookupKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const LocalList<TableIds> tables = JoinedIdsOfTables(c);
     LocalList<kernels::TableLookup<T>> lookups;
-    LocalList<const TableIds*> searched;
+    LocalList<int64_t> searched;  // The table of each search.
     LocalList<TableSearch> searches;
     for (const TableIds& ids : tables) {
       if (StoreIn(*ids.table) == nullptr) {
         AddLookupsOf(c, ids, nullptr, lookups);
       } else {
-        searched.push_back(&ids);
+        searched.push_back(&ids - tables.data());
         searches.push_back(SearchFor(c, ids));
       }
     }
     const auto read = [&](Span<const SearchResult> results) {
       for (const auto& [number, found] : results) {
-        CheckKeys(c, *searched[number], *found);
-        AddLookupsOf(c, *searched[number], &*found, lookups);
+        CheckKeys(c, tables[searched[number]], *found);
+        AddLookupsOf(c, tables[searched[number]], &*found, lookups);
       }
       if (!lookups.empty()) c.kernels<T>().many->LookUp(SpanOf(lookups));
       lookups.clear();
@@ -159,7 +159,7 @@ struct FusedLookupKernel final : OpKernel {
     try {
       searches.empty() ? read({}) : FindTogether(c.place(), SpanOf(searches), read);
     } catch (const TableError& error) {
-      throw PartError(searched[error.entry]->first_lookup, error);
+      throw PartError(tables[searched[error.entry]].first_lookup, error);
     }
   }
 

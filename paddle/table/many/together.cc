@@ -99,17 +99,17 @@ void ServeOnGpu(Place place, Span<Member> members, FunctionRef<void(Member&)> se
 void Serve(Place place, Span<Member> members, FunctionRef<void(Member&)> serve) {
   std::ranges::sort(members, {}, &Member::entry);
   if (!place.is_cpu()) return ServeOnGpu(place, members, serve);
-  LocalList<Member*> tables;
-  LocalList<int64_t> bytes;
+  LocalList<int64_t> tables, bytes;
   for (Member& member : members) {
     if (member.contents == nullptr) {
       Blaming(member, serve);  // Any lock of its own must be taken on this thread.
     } else {
-      tables.push_back(&member);
+      tables.push_back(&member - members.data);
       bytes.push_back(member.keys * kBytesForEachKey);
     }
   }
-  ForEachTask(SpanOf(bytes), TaskMemory::kLasting, [&](int64_t i) { Blaming(*tables[i], serve); });
+  ForEachTask(SpanOf(bytes), TaskMemory::kLasting,
+              [&](int64_t i) { Blaming(members[tables[i]], serve); });
 }
 
 PinnedRows Found(const TableSearch& search, Member& member) {
