@@ -80,7 +80,7 @@ std::vector<Sample> OpSamples() {
       {"fill_constant_batch_size_like", {}, {{"shape", List{-1, 2}}}},
       {"fused_lerp", {{"Share", Positive({3, 1})}}},
       {"fused_lookup_sparse_table", {{"W", table}, {"Ids", keys}}, pooled},
-      {"fused_lookup_table", {{"Ids", Ids({2, 0, 1, 1, 2}, bags)}}, pooled},
+      {"fused_lookup_table", {{"W", Floats({3, 4})}, {"Ids", Ids({2, 0, 1, 1, 2}, bags)}}, pooled},
       {"fused_mul", {{"Y", Floats({4, 2})}, {"Bias", Floats({2})}}, {{"activation", "relu"}}},
       {"gather_nd", {{"X", cube}, {"Index", Ints({1, 2, 0, 0, 1, 2}, {3, 2})}}},
       {"gaussian_random", {}, {{"shape", List{2, 3}}}},

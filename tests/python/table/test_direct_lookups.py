@@ -153,3 +153,14 @@ def test_a_step_has_the_same_launches_and_waits_for_any_number_of_tables(joined)
     launches, _, waits = few = calls_in_a_step([16] * 2)
     assert calls_in_a_step([16] * 200) == calls_in_a_step([8, 16, 32, 64] * 5) == few
     assert (launches <= 22, waits <= 6) == (True, True)
+
+
+def test_a_merged_gradient_has_the_sum_for_each_key_that_had_a_row(place):
+    table, keys = Table(place, 2, padding=1), np.array([7, 1, -5, 7])
+    given = [tuple(Array.on(place, x) for x in (keys, np.array([0, 3]), np.float32([1, 2, 3, 4])))]
+    lookups = _native.ModuleLookups.of([table.settings()], given, None)
+    lookups.read(False, lambda shape, _: Array.on(place, np.empty(shape, np.float32)))
+    lookups.add_gradients((Array.on(place, np.float32([[1, 2], [10, 20]])),), False, [True], 0)
+    table.gradient.show()
+    merged = table.gradient.merged_keys().numpy().tolist(), table.gradient.shown.numpy().tolist()
+    assert dict(zip(*merged, strict=True)) == {7: [41, 82], -5: [3, 6]}
