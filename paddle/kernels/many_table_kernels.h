@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "paddle/kernels/key_index.h"
-#include "paddle/kernels/math/batch_copies.h"
+#include "paddle/kernels/math/many_tables/batch_copies.h"
 #include "paddle/kernels/math/new_rows.h"
 #include "paddle/kernels/math/table_tasks.h"
 #include "paddle/kernels/merge_kernels.h"

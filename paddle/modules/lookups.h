@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "paddle/kernels/math/batch_copies.h"
+#include "paddle/kernels/math/many_tables/batch_copies.h"
 #include "paddle/modules/gradient.h"
 
 namespace sparsefluid::modules {
