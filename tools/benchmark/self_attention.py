@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+import common
 import next_film
 import sparsefluid as fluid
 from next_film import DROPOUT, LONGEST, RATE, WIDTH
@@ -79,7 +80,7 @@ def _ours(
         loss = layers.mean(layers.tied_softmax_loss(tastes, "films", following))
     fluid.optimizer.Adam(RATE).minimize(loss)
 
-    exe, main, scope = next_film.common.executor(device), loss.block.program, fluid.Scope()
+    exe, main, scope = common.executor(device), loss.block.program, fluid.Scope()
     exe.run(fluid.default_startup_program(), scope=scope)
     rows = np.random.default_rng(0).normal(0, 0.05, (ITEMS, WIDTH)).astype(np.float32)
     scope.var("films").get_selected_rows().assign(np.arange(ITEMS), rows)

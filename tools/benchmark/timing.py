@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,7 +72,7 @@ def _agree(actual: Any, expected: Any) -> bool:
     )
 
 
-def median_ms(steps: dict[str, Callable[[int], object]], calls: int = SETS) -> dict[str, float]:
+def median_ms(steps: Mapping[str, Callable[[int], object]], calls: int = SETS) -> dict[str, float]:
     """Turns are short and alternate, so that a noisy moment hits every contender alike."""
     turn_ms = _device_ms if torch.cuda.is_initialized() else _host_ms
     times: dict[str, list[float]] = {name: [] for name in steps}
