@@ -8,7 +8,7 @@
 #include "paddle/kernels/math/basic_formulas.h"
 #include "paddle/kernels/math/exponential.h"
 #include "paddle/kernels/math/logarithm.h"
-#include "paddle/kernels/math/power.h"
+#include "paddle/kernels/math/numbers/power.h"
 
 namespace sparsefluid::kernels {
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "paddle/base/host_device.h"
-#include "paddle/kernels/math/power.h"
+#include "paddle/kernels/math/numbers/power.h"
 
 namespace sparsefluid::kernels {
 
