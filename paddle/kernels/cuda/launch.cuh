@@ -114,7 +114,7 @@ void LaunchRowTeams(int64_t count, int size, Share share, Join join, Finish fini
 
 #endif
 
-// The size of a team whose members each get about 8 of a row's numbers, and at least one.
+// The size of a team whose members each get about 8 of a row's entries, and at least one.
 inline int RowTeamFor(int64_t length) {
   return static_cast<int>(
       std::bit_ceil<uint64_t>(std::min<int64_t>(CeilDiv(length, 8), kTeamSize)));

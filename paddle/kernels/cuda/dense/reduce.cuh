@@ -24,39 +24,60 @@ struct AxisPieces {
   // Folds a piece from its `first` entry, in order but with several loads in flight.
   template <class T, class Fold>
   SPARSEFLUID_DEVICE T Folded(Fold fold, int64_t piece, const T* first) const {
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = sizeof(T) > 4 ? 4 : 8;
     T result = *first;
     const T* next = first;
     SPARSEFLUID_ROLLED
     for (int left = shorter_length - (piece < longer ? 0 : 1); left > 0; left -= kInFlight) {
-      T terms[kInFlight] = {};
+      // Loading the last entry again costs less than branches, which would keep the loads apart.
+      T terms[kInFlight];
+      Repeat<kInFlight>([&](int k) { terms[k] = *(next += k < left ? step : 0); });
       Repeat<kInFlight>([&](int k) {
-        if (k < left) terms[k] = *(next += step);
-      });
-      Repeat<kInFlight>([&](int k) {
-        if (k < left) result = fold(result, terms[k]);
+        const T folded = fold(result, terms[k]);
+        result = k < left ? folded : result;
       });
     }
     return result;
   }
 };
 
-// Each pass gives a row to one team or more, and a piece to each member.
-template <class T, class Fold>
-void ReduceRows(Fold fold, Matrix<const T> x, T* out) {
+// Gives each row to `teams` teams, and a piece of its packs to each member. Each team has a result.
+template <class P, class T, class Fold>
+void FoldInTeams(Fold fold, Matrix<const P> x, int64_t teams, T* results) {
   const int size = RowTeamFor(x.width);
-  const int64_t teams = CeilDiv(x.width, kTermsOfAThread * kTeamSize);
   const AxisPieces pieces(x.width, teams * size, 1);
-  const auto partial = DeviceScratch<T>(teams > 1 ? x.rows * teams : 0);
-  T* const results = teams > 1 ? partial.data() : out;
   LaunchRowTeams(
       x.rows * teams, size,
       [=] SPARSEFLUID_DEVICE(int64_t i, int member) {
         const int64_t row = teams > 1 ? i / teams : i;
         const int64_t piece = (i - row * teams) * size + member;
-        return pieces.Folded(fold, piece, x.row(row) + piece);
+        const auto fold_packs = [&](P pack, const P& next) {
+          Repeat<P::kCount>([&](int k) { pack.values[k] = fold(pack.values[k], next.values[k]); });
+          return pack;
+        };
+        const P pack = pieces.Folded(fold_packs, piece, x.row(row) + piece);
+        T total = pack.values[0];
+        Repeat<P::kCount - 1>([&](int k) { total = fold(total, pack.values[k + 1]); });
+        return total;
       },
       fold, [=] SPARSEFLUID_DEVICE(int64_t i, T total) { results[i] = total; });
+}
+
+template <class T, class Fold>
+void ReduceRows(Fold fold, Matrix<const T> x, T* out) {
+  const bool is_in_packs = x.width % WidePack<T>::kCount == 0;
+  if (is_in_packs && !AccessWidth().Allow(x).is_widest()) {
+    // Narrower loads would add in another order, so the bits would depend on the address.
+    const auto aligned = DeviceScratch<T>(x.flat().size);
+    gpu::Copy(aligned.data(), x.data, x.flat().size * int64_t{sizeof(T)});
+    return ReduceRows<T>(fold, {aligned.data(), x.rows, x.width}, out);
+  }
+  const int64_t packs = is_in_packs ? x.width / WidePack<T>::kCount : x.width;
+  const int64_t teams = CeilDiv(packs, kTermsOfAThread * kTeamSize);
+  const auto partial = DeviceScratch<T>(teams > 1 ? x.rows * teams : 0);
+  T* const results = teams > 1 ? partial.data() : out;
+  is_in_packs ? FoldInTeams(fold, Packed<const WidePack<T>>(x), teams, results)
+              : FoldInTeams(fold, Packed<const Pack<T, 1>>(x), teams, results);
   if (teams > 1) ReduceRows<T>(fold, {results, x.rows, teams}, out);
 }
 

@@ -12,7 +12,7 @@ def test_rows_and_columns_of_any_length_are_reduced(place, dtype):
     x = fluid.data("x", [-1, -1], dtype)
     fetches = [fold(x, axis) for fold in (layers.reduce_sum, layers.reduce_max) for axis in (0, 1)]
     exe, random = fluid.Executor(place), np.random.default_rng(0)
-    for length in (1, 2, 8, 9, 17, 33, 129, 257, 1024, 1025, 5000):
+    for length in (1, 2, 8, 9, 17, 36, 129, 257, 1024, 1025, 5000):
         for shape in ((3, length), (length, 3)):
             values = random.integers(-1000, -1, shape).astype(dtype)  # Their sums are exact.
             expected = [fold(values, axis) for fold in (np.sum, np.max) for axis in (0, 1)]
@@ -29,6 +29,21 @@ def test_operands_are_broadcast_at_any_width(place, dtype):
             whole, part = (random.normal(size=it).astype(dtype) for it in ((7, width), shape))
             results = exe.run(feed={"x": whole, "y": part}, fetch_list=fetches)
             np.testing.assert_equal(results, [np.square(whole - part), np.tile(whole, 2)])
+
+
+def test_a_result_does_not_depend_on_its_operands_address(place):
+    """The second section's values start wherever the first's end."""
+    kind = fluid.core.VarDesc.VarType.SELECTED_ROWS
+    sections = layers.split_selected_rows(layers.data("rows", [99, 1], False, type=kind), [4, 95])
+    x = layers.get_tensor_from_selected_rows(sections[1])
+    fetches = [layers.reduce_sum(x), layers.square(x), layers.reshape(x, [-1, 4]) * x[:4, 0]]
+    values, results = np.random.default_rng(0).normal(size=(44, 1)).astype("f"), []
+    for first in range(5):
+        rows = fluid.core.SelectedRows(np.arange(first, 44), 99)
+        rows.get_tensor().set(values[first:], place)
+        results.append(fluid.Executor(place).run(feed={"rows": rows}, fetch_list=fetches))
+    np.testing.assert_equal(results, [results[0]] * 5)
+    np.testing.assert_allclose(results[0][0], values[4:].sum(), 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
