@@ -131,10 +131,8 @@ Tensor Cast(const KernelContext& c, const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   if (x.dtype() == DType::kUInt64 && dtype == DType::kInt64) return x.Reinterpreted(dtype);
   Tensor out(c.place(), dtype, x.dims());
-  // Long rows, since each picks its pair of types anew.
-  const int64_t width = std::clamp<int64_t>(x.numel(), 1, 1024);
-  const kernels::ConvertCells task{x.raw(), x.dtype(), out.raw(), dtype, x.numel(), width};
-  LaunchOnCells<float>(c, task, CeilDiv(x.numel(), width), width, 1);
+  LaunchOnCells<float>(c, kernels::ConvertCells{x.raw(), x.dtype(), out.raw(), dtype}, 1, x.numel(),
+                       1);
   return out;
 }
 

@@ -1,12 +1,13 @@
 #include "paddle/kernels/dense_kernels.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <functional>
 #include <limits>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu/axes/copies.h"
+#include "paddle/kernels/cpu/axes/reductions.h"
 #include "paddle/kernels/cpu/dense/elementwise.h"
 #include "paddle/kernels/cpu/dense/top_k.h"
 #include "paddle/kernels/cpu/matrix_product.h"
@@ -28,52 +29,26 @@ void ForEach(int64_t count, int64_t bytes_each, const Body& shared_body) {
   });
 }
 
-template <int XStride, int YStride, class T, class Formula>
-void ZipRun(Formula formula, const T* x, const T* y, T* out, int64_t count) {
-#pragma GCC ivdep
-  for (int64_t j = 0; j < count; ++j) out[j] = formula(x[j * XStride], y[j * YStride]);
-}
-
-template <class T, class Fold>
-void FoldRows(Fold fold, Matrix<const T> rows, T* out) {
-  std::copy_n(rows.data, rows.width, out);
-  for (int64_t i = 1; i < rows.rows; ++i) ZipRun<1, 1>(fold, out, rows.row(i), out, rows.width);
-}
-
-// A long list is first folded as rows of kLanes, which vectorizes.
-template <class T, class Fold>
-T FoldList(Fold fold, Span<const T> list) {
-  constexpr int64_t kLanes = 16;
-  T result = list[0];
-  int64_t done = 1;
-  if (list.size >= 2 * kLanes) {
-    std::array<T, kLanes> lanes;
-    FoldRows<T>(fold, {list.data, list.size / kLanes, kLanes}, lanes.data());
-    result = FoldList<T>(fold, SpanOf(lanes));
-    done = list.size / kLanes * kLanes;
+template <class Task>
+void RunCells(const Task& task, int64_t rows, int64_t width, int64_t bytes_each) {
+  if constexpr (requires { Task::kIsFlat; }) {
+    ParallelFor(rows * width, PieceFor(bytes_each), [&](int64_t begin, int64_t end) {
+      const Task own = task;  // As in ForEach.
+      own(0, begin, end);
+    });
+  } else {
+    ForEach(rows, width * bytes_each, [=](int64_t i) { task(i, 0, width); });
   }
-  for (; done < list.size; ++done) result = fold(result, list[done]);
-  return result;
 }
 
-// Folds pieces of the axis side by side, then their results: parallel, and more accurate too.
-template <class T, class Fold>
-void ReduceWith(Fold fold, AroundAxis shape, const T* x, T* out) {
-  const int64_t piece = std::min<int64_t>(shape.inner == 1 ? 4096 : 128, shape.length);
-  const int64_t pieces = CeilDiv(shape.length, piece);
-  const Scratch<T> partial(CPUPlace(), pieces > 1 ? shape.outer * pieces * shape.inner : 0);
-  T* const results = pieces > 1 ? partial.data() : out;
-  ForEach(shape.outer * pieces, piece * shape.inner * sizeof(T), [=](int64_t task) {
-    const int64_t first = task % pieces * piece;
-    const Matrix<const T> rows{x + (task / pieces * shape.length + first) * shape.inner,
-                               std::min(piece, shape.length - first), shape.inner};
-    if (shape.inner == 1) {
-      results[task] = FoldList(fold, rows.flat());
-    } else {
-      FoldRows(fold, rows, results + task * shape.inner);
-    }
-  });
-  if (pieces > 1) ReduceWith(fold, {shape.outer, pieces, shape.inner}, results, out);
+void RunCells(const CopyStrided& task, int64_t /*rows*/, int64_t /*width*/, int64_t /*bytes*/) {
+  CopyInBlocks(task);
+}
+
+// Threads that share a histogram are slower than one, which needs no atomic addition.
+template <class T>
+void RunCells(CountScores<T> task, int64_t /*rows*/, int64_t width, int64_t /*bytes*/) {
+  task.Count(0, width, [](int64_t& count, int64_t term) { count += term; });
 }
 
 // Updates the weights [begin, end). A row-wise rule takes the rows that start among them.
@@ -105,7 +80,7 @@ class CpuNumberKernels : public Interface {
 
   void Reduce(const typename Formulas<T>::Fold& fold, AroundAxis shape, const T* x,
               T* out) const override {
-    std::visit([&](auto f) { ReduceWith(f, shape, x, out); }, fold);
+    ReduceInPieces(fold, shape, x, out);
   }
 
   void ForEachSegment(const AxisTask<T>& task) const override {
@@ -144,10 +119,7 @@ class CpuDenseKernels final : public CpuNumberKernels<T, DenseKernels<T>> {
 
   void ForEachCell(const CellTask<T>& task, int64_t rows, int64_t width,
                    int64_t depth) const override {
-    const auto run = [&](const auto& body) {
-      ForEach(rows, width * depth * sizeof(T), [=](int64_t i) { body(i, 0, width); });
-    };
-    std::visit(run, task);
+    std::visit([&](const auto& body) { RunCells(body, rows, width, depth * sizeof(T)); }, task);
   }
 
   void CheckMagnitudes(Span<const Span<const T>> lists, T limit, FaultSink sink) const override {

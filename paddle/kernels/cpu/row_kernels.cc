@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "paddle/kernels/backend_parts.h"
+#include "paddle/kernels/cpu/axes/copies.h"
 #include "paddle/kernels/cpu/pieces.h"
 #include "paddle/kernels/cpu/rows.h"
+#include "paddle/kernels/math/numbers/lanes.h"
 #include "paddle/platform/memory/allocator.h"
 #include "paddle/platform/parallel.h"
 
@@ -18,9 +20,28 @@ constexpr int64_t kIdsPerPiece = PieceFor(sizeof(int64_t));
 template <class Word>
 void FillWords(RawRows out, Word word) {
   ParallelFor(out.rows, PieceFor(sizeof word), [&](int64_t begin, int64_t end) {
-    std::byte* const data = out.data;
-    for (int64_t i = begin; i < end; ++i) std::memcpy(data + i * sizeof word, &word, sizeof word);
+    std::fill_n(reinterpret_cast<Word*>(out.data) + begin, end - begin, Word{word});
   });
+}
+
+// As GatherRows, for rows shorter than a cache line, which take less time to copy than to choose
+// how.
+template <int Step>
+void GatherShortRows(ConstRawRows table, const int64_t* rows, RawRows out, int64_t begin,
+                     int64_t end) {
+  constexpr int64_t kAhead = 64;
+  static constexpr std::byte kZeros[kLineBytes]{};
+  const auto address_of = [=](int64_t row) {
+    return reinterpret_cast<uintptr_t>(table.data) + static_cast<uintptr_t>(row) * out.width;
+  };
+  for (int64_t i = begin; i < end; ++i) {
+    __builtin_prefetch(std::bit_cast<const void*>(address_of(rows[std::min(i + kAhead, end - 1)])));
+    const uintptr_t is_inside = -uintptr_t{InRange(rows[i], table.rows)};
+    const auto* const from = std::bit_cast<const std::byte*>(
+        (address_of(rows[i]) & is_inside) | (reinterpret_cast<uintptr_t>(kZeros) & ~is_inside));
+    std::memcpy(out.row(i), from, Step);
+    if (out.width > Step) std::memcpy(out.row(i + 1) - Step, from + out.width - Step, Step);
+  }
 }
 
 class CpuRowKernels final : public RowKernels {
@@ -46,6 +67,13 @@ class CpuRowKernels final : public RowKernels {
   }
 
   void Gather(ConstRawRows table, Span<const int64_t> rows, RawRows out) const override {
+    if (0 < out.width && out.width < kLineBytes && out.width == table.width) {
+      return WithLanesFor<kLineBytes / 2>(out.width, [&](auto step) {
+        ParallelFor(rows.size, RowsPerPiece(out.width), [&](int64_t begin, int64_t end) {
+          GatherShortRows<step>(table, rows.data, out, begin, end);
+        });
+      });
+    }
     const LocalList<std::byte> zeros(out.width);
     ParallelFor(rows.size, RowsPerPiece(out.width), [&](int64_t begin, int64_t end) {
       GatherRows(table, rows.data, out, begin, end, zeros.data());
@@ -108,10 +136,8 @@ class CpuRowKernels final : public RowKernels {
     }
     // A thread takes the same rows of every copy, since those share cache lines.
     ParallelFor(rows, PieceFor(bytes), [&](int64_t begin, int64_t end) {
-      for (const ColumnCopy copy : copies) {
-        for (int64_t i = begin; i < std::min(end, copy.from.rows); ++i)
-          CopyRow(copy.to.row(i), copy.from.row(i), copy.bytes);
-      }
+      for (const ColumnCopy& copy : copies)
+        CopyColumnsOfRows(copy, begin, std::min(end, copy.from.rows));
     });
   }
 

@@ -136,17 +136,16 @@ template <size_t First, class V, size_t... Lane>
   return __builtin_shufflevector(x, y, (First + Lane / 2 + Lane % 2 * sizeof...(Lane))...);
 }
 
-// Copies a square with as many rows as a vector has lanes, and transposes it by perfect shuffles.
-template <class T>
+// Copies a square whose rows are vectors, and transposes it by perfect shuffles.
+template <class T, int kSide = kLanes<T>>
 void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
-  constexpr int kSide = kLanes<T>;
   constexpr auto kEachLane = std::make_index_sequence<kSide>();
-  Vector<T> rows[kSide];
+  Vector<T, kSide> rows[kSide];
 #pragma GCC unroll 16
   for (int i = 0; i < kSide; ++i) rows[i] = Load<kSide>(from + i * from_stride);
 #pragma GCC unroll 4
   for (int round = 1; round < kSide; round *= 2) {
-    Vector<T> shuffled[kSide];
+    Vector<T, kSide> shuffled[kSide];
 #pragma GCC unroll 8
     for (int i = 0; i < kSide / 2; ++i) {
       shuffled[2 * i] = Interleave<0>(rows[i], rows[i + kSide / 2], kEachLane);

@@ -7,19 +7,30 @@
 
 namespace sparsefluid::kernels {
 
-// Counts sample i in row 0 of `counts` if its label is 0, and in row 1 if that is positive.
+// Counts a sample in row 0 of `counts` if its label is 0, and in row 1 if that is positive. The
+// samples are the cells of one row.
 template <class T>
-struct CountScore {
+struct CountScores {
   Matrix<const T> scores;  // Only the last column is read.
   const int64_t* labels;
   Matrix<int64_t> counts;
   int64_t* bins;  // Gets -1 for a score that is no probability.
 
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const T score = scores.row(i)[scores.width - 1];
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t /*row*/, int64_t begin, int64_t end) const {
+    Count(begin, end, [](int64_t& count, int64_t term) { AtomicAdd(count, term); });
+  }
+
+  template <class AddTo>
+  SPARSEFLUID_HOST_DEVICE void Count(int64_t begin, int64_t end, AddTo add_to) const {
+    const CountScores task = *this;  // A count that is written could alias a member.
     const T thresholds = static_cast<T>(counts.width - 1);
-    bins[i] = 0 <= score && score <= 1 ? static_cast<int64_t>(score * thresholds) : -1;
-    if (bins[i] >= 0 && labels[i] >= 0) AtomicAdd(counts.row(labels[i] > 0 ? 1 : 0)[bins[i]], 1);
+    for (int64_t i = begin; i < end; ++i) {
+      const T score = task.scores.row(i)[task.scores.width - 1];
+      const int64_t bin = 0 <= score && score <= 1 ? static_cast<int64_t>(score * thresholds) : -1;
+      const int64_t label = task.labels[i];
+      task.bins[i] = bin;
+      if (bin >= 0) add_to(task.counts.row(int64_t{label > 0})[bin], int64_t{label >= 0});
+    }
   }
 };
 
@@ -33,23 +44,32 @@ struct Window {
 
   SPARSEFLUID_HOST_DEVICE int64_t* total() const { return state + steps * bins; }
   SPARSEFLUID_HOST_DEVICE int64_t* batch_count() const { return total() + bins; }
+  // The histogram that is leaving, or null.
   SPARSEFLUID_HOST_DEVICE int64_t* oldest() const {
-    return state + static_cast<uint64_t>(*batch_count()) % steps * bins;
+    return steps > 0 ? state + static_cast<uint64_t>(*batch_count()) % steps * bins : nullptr;
   }
-  SPARSEFLUID_HOST_DEVICE int64_t NextTotal(int64_t bin) const {
-    return total()[bin] + batch[bin] - (steps > 0 ? oldest()[bin] : 0);
+  SPARSEFLUID_HOST_DEVICE int64_t NextTotal(int64_t bin, const int64_t* leaving) const {
+    return total()[bin] + batch[bin] - (leaving != nullptr ? leaving[bin] : 0);
   }
 };
 
-// Puts the batch in one bin of the window. It does nothing once `gate` holds a fault.
+// Puts the batch in the window, whose bins are the cells of one row. It does nothing once `gate`
+// holds a fault.
 struct SlideWindow {
+  static constexpr bool kIsFlat = true;
+
   Window window;
   const FaultCell* gate;
 
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t bin) const {
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t /*row*/, int64_t begin, int64_t end) const {
     if (gate->tripped()) return;
-    window.total()[bin] = window.NextTotal(bin);
-    if (window.steps > 0) window.oldest()[bin] = window.batch[bin];
+    const Window own = window;  // A count that is written could alias a member.
+    int64_t* const leaving = own.oldest();
+    SPARSEFLUID_INDEPENDENT_ITERATIONS
+    for (int64_t bin = begin; bin < end; ++bin) {
+      own.total()[bin] = own.NextTotal(bin, leaving);
+      if (leaving != nullptr) leaving[bin] = own.batch[bin];
+    }
   }
 };
 
@@ -60,9 +80,10 @@ struct AreaUnderCurve {
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t /*row*/) const {
     double wins = 0, negative_count = 0, positive_count = 0;
+    const int64_t *old_negatives = negatives.oldest(), *old_positives = positives.oldest();
     for (int64_t bin = 0; bin < negatives.bins; ++bin) {
-      const auto negative = static_cast<double>(negatives.NextTotal(bin));
-      const auto positive = static_cast<double>(positives.NextTotal(bin));
+      const auto negative = static_cast<double>(negatives.NextTotal(bin, old_negatives));
+      const auto positive = static_cast<double>(positives.NextTotal(bin, old_positives));
       wins += positive * (negative_count + negative / 2);
       negative_count += negative;
       positive_count += positive;

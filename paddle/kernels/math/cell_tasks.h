@@ -1,10 +1,13 @@
 // Tasks in which each cell of a matrix stands alone: task(i, begin, end) does those columns of row
-// i. DenseKernels::ForEachCell runs those that are listed here.
+// i. DenseKernels::ForEachCell runs those that are listed here. A task that declares `kIsFlat`
+// numbers its cells straight through the rows, and may be given them all as the columns of row 0.
 #pragma once
 
 #include <variant>
 
+#include "paddle/kernels/math/auc_tasks.h"
 #include "paddle/kernels/math/copy_tasks.h"
+#include "paddle/kernels/math/counter_tasks.h"
 #include "paddle/kernels/math/image/conv_tasks.h"
 #include "paddle/kernels/math/image/pool_tasks.h"
 #include "paddle/kernels/math/index_tasks.h"
@@ -23,6 +26,7 @@ using CellTask =
                  CopyToRows, AddIntegersToRows, DrawCells<T, Uniform>, DrawCells<T, PortableNormal>,
                  MarkPrefixes<T>, Interpolate<T>, OpenGruGates<T>, AdvanceGru<T>, AdvanceGruGrad<T>,
                  OpenGruGatesGrad<T>, AdvanceLstm<T>, AdvanceLstmGrad<T>, UnfoldWindows<T>,
-                 FoldWindows<T>, PoolWindows<T>>;
+                 FoldWindows<T>, PoolWindows<T>, CombineBools, CountInSteps<T>,
+                 CountInSteps<int32_t>, CountInSteps<int64_t>, CountScores<T>, SlideWindow>;
 
 }  // namespace sparsefluid::kernels

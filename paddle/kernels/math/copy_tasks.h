@@ -28,12 +28,14 @@ SPARSEFLUID_HOST_DEVICE To Converted(From value) {
   return static_cast<To>(value);
 }
 
+// Works on one row.
 struct ConvertCells {
+  static constexpr bool kIsFlat = true;
+
   const void* from;
   DType from_type;
   void* to;
   DType to_type;
-  int64_t count, width;  // The last row may be short.
 
   template <class Use>
   static SPARSEFLUID_HOST_DEVICE void WithZeroOf(DType dtype, Use use) {
@@ -45,17 +47,38 @@ struct ConvertCells {
     if (dtype == DType::kBool) use(BoolByte{});
   }
 
-  SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t /*row*/, int64_t begin, int64_t end) const {
     WithZeroOf(from_type, [&]<class From>(From) {
       WithZeroOf(to_type, [&]<class To>(To) {
         const auto* const source = static_cast<const From*>(from);
         auto* const target = static_cast<To*>(to);
-        const int64_t last = i * width + end < count ? i * width + end : count;
-        for (int64_t at = i * width + begin; at < last; ++at) {
-          target[at] = Converted<To>(source[at]);
-        }
+        for (int64_t j = begin; j < end; ++j) target[j] = Converted<To>(source[j]);
       });
     });
+  }
+};
+
+// Any function of two bools, on one row.
+struct CombineBools {
+  static constexpr bool kIsFlat = true;
+
+  // The result by how many of the two are true.
+  struct Table {
+    uint8_t neither, one, both;
+  };
+
+  Table table;
+  const uint8_t *x, *y;
+  uint8_t* out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t /*row*/, int64_t begin, int64_t end) const {
+    const CombineBools task = *this;  // A byte that is written could alias a member.
+    SPARSEFLUID_INDEPENDENT_ITERATIONS
+    for (int64_t j = begin; j < end; ++j) {
+      const uint8_t if_x = task.y[j] != 0 ? task.table.both : task.table.one;
+      const uint8_t if_not_x = task.y[j] != 0 ? task.table.one : task.table.neither;
+      task.out[j] = task.x[j] != 0 ? if_x : if_not_x;
+    }
   }
 };
 
@@ -82,7 +105,8 @@ SPARSEFLUID_HOST_DEVICE void WithWordOf(int64_t bytes, Use use) {
   if (bytes == 8) use(uint64_t{});
 }
 
-// Copies a box of elements between two layouts. A row is a run along the last axis.
+// Copies a box of elements between two layouts. A row is a run along the last axis. The CPU
+// goes through it in blocks instead.
 struct CopyStrided {
   struct Axis {
     int64_t size, from_stride, to_stride;  // In elements.
@@ -107,14 +131,8 @@ struct CopyStrided {
     WithWordOf(element_bytes, [&]<class Word>(Word) {
       const Word* __restrict const source = static_cast<const Word*>(from) + from_offset;
       Word* __restrict const target = static_cast<Word*>(to) + to_offset;
-      if (last.to_stride == 1 && last.from_stride == 1) {  // These two cases vectorize.
-        for (int64_t j = begin; j < end; ++j) target[j] = source[j];
-      } else if (last.to_stride == 1 && last.from_stride == 0) {
-        for (int64_t j = begin; j < end; ++j) target[j] = source[0];
-      } else {
-        for (int64_t j = begin; j < end; ++j)
-          target[j * last.to_stride] = source[j * last.from_stride];
-      }
+      for (int64_t j = begin; j < end; ++j)
+        target[j * last.to_stride] = source[j * last.from_stride];
     });
   }
 };

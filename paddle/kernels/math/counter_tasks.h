@@ -1,11 +1,28 @@
-// Tasks that advance a step's counters and running statistics.
+// Tasks that count, and that advance a step's counters and running statistics.
 #pragma once
 
 #include <limits>
+#include <type_traits>
 
 #include "paddle/kernels/math/fault.h"
 
 namespace sparsefluid::kernels {
+
+// Fills one row with start, start + step, and so on.
+template <class T>
+struct CountInSteps {
+  static constexpr bool kIsFlat = true;
+
+  T start, step;
+  T* out;
+
+  SPARSEFLUID_HOST_DEVICE void operator()(int64_t /*row*/, int64_t begin, int64_t end) const {
+    // An integer's product may wrap around, though its sum does not.
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    const Wide first = start, stride = step;
+    for (int64_t j = begin; j < end; ++j) out[j] = static_cast<T>(first + Wide(j) * stride);
+  }
+};
 
 // Like any update, it does nothing once `gate` holds a fault. An integer never wraps around.
 template <class T>

@@ -33,6 +33,18 @@ SPARSEFLUID_HOST_DEVICE inline float Logarithm(float x) {
 #endif
 }
 
+SPARSEFLUID_HOST_DEVICE inline double LogOnePlus(double x) { return std::log1p(x); }
+
+SPARSEFLUID_HOST_DEVICE inline float LogOnePlus(float x) {
+#ifdef __CUDA_ARCH__
+  return std::log1p(x);
+#else
+  const float sum = 1 + x;
+  const float lost = (x - (sum - 1)) / sum;  // NaN if the sum is 0 or infinite.
+  return std::copysign(Logarithm(sum) + (std::isnan(lost) ? 0 : lost), x);
+#endif
+}
+
 // log(1 + exp(x)), which neither overflows nor loses a small result.
 template <class T>
 SPARSEFLUID_HOST_DEVICE T LogOnePlusExp(T x) {

@@ -23,6 +23,8 @@ struct DrawRows {
 // Draws each cell by the seed, the step and the cell's number.
 template <class T, class Distribution>
 struct DrawCells {
+  static constexpr bool kIsFlat = true;
+
   Distribution distribution;
   const int64_t* step;    // Null for 0.
   const int64_t* offset;  // The number of the first cell. Null for 0.
@@ -39,6 +41,8 @@ struct DrawCells {
 // Zeroes some cells and scales the rest. Which ones depends on the seed, the step and the cell.
 template <class T>
 struct DropCells {
+  static constexpr bool kIsFlat = true;
+
   Matrix<const T> x;
   int64_t seed;
   const int64_t* step;    // Null for 0.

@@ -3,6 +3,7 @@
 
 #include "paddle/kernels/math/bags.h"
 #include "paddle/kernels/math/formulas.h"
+#include "paddle/kernels/math/numbers/lanes.h"
 
 namespace sparsefluid::kernels {
 
@@ -24,20 +25,33 @@ struct ListWindows {
   }
 };
 
-// Of a bag that is not empty: the row that its pooling picks in column j. The first of equal maxima
-// wins, and so does a NaN.
-template <class T>
-SPARSEFLUID_HOST_DEVICE int64_t PickedRow(Bags bags, Matrix<const T> x, int64_t bag, int64_t j) {
-  int64_t best = bags.offsets[bag];
-  const int64_t end = bags.offsets[bag + 1];
-  if (bags.pooling != Pooling::kMax) return bags.pooling == Pooling::kFirst ? best : end - 1;
-  T most = x.row(best)[j];
-  for (int64_t i = best + 1; i < end; ++i) {
-    const bool wins = RanksAbove(x.row(i)[j], most);
-    best = wins ? i : best;
-    most = wins ? x.row(i)[j] : most;
+// Calls use(j, row, value) at least once for each column j of [begin, end), with the row that the
+// pooling picks there. The bag may not be empty. The first of equal maxima wins, and so does a NaN.
+template <class T, class Use>
+SPARSEFLUID_HOST_DEVICE void ForEachPick(Bags bags, Matrix<const T> x, int64_t bag, int64_t begin,
+                                         int64_t end, Use use) {
+  const int64_t top = bags.offsets[bag], bottom = bags.offsets[bag + 1];
+  if (bags.pooling != Pooling::kMax) {
+    const int64_t row = bags.pooling == Pooling::kFirst ? top : bottom - 1;
+    return ForEachColumn(begin, end, [=](int64_t j) { use(j, row, x.row(row)[j]); });
   }
-  return best;
+  if (begin == end) return;
+  WithLanesFor<16>(end - begin, [&](auto lanes) {
+    InOverlappingSteps<lanes>(begin, end, [&](int64_t first) {
+      T most[lanes];
+      int64_t best[lanes];
+      ForEachLane<lanes>([&](int j) { most[j] = x.row(top)[first + j], best[j] = top; });
+      for (int64_t i = top + 1; i < bottom; ++i) {
+        ForEachLane<lanes>([&](int j) {
+          const T value = x.row(i)[first + j];
+          const bool wins = RanksAbove(value, most[j]);
+          best[j] = wins ? i : best[j];
+          most[j] = wins ? value : most[j];
+        });
+      }
+      ForEachLane<lanes>([&](int j) { use(first + j, best[j], most[j]); });
+    });
+  });
 }
 
 template <class T>
@@ -48,10 +62,13 @@ struct PickFromBags {
   T* out;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t bag, int64_t begin, int64_t end) const {
-    const bool is_empty = bags.offsets[bag] == bags.offsets[bag + 1];
-    for (int64_t j = begin; j < end; ++j) {
-      out[bag * x.width + j] = is_empty ? if_empty : x.row(PickedRow(bags, x, bag, j))[j];
+    T* const picked = out + bag * x.width;
+    if (bags.offsets[bag] == bags.offsets[bag + 1]) {
+      for (int64_t j = begin; j < end; ++j) picked[j] = if_empty;
+      return;
     }
+    ForEachPick(bags, x, bag, begin, end,
+                [=](int64_t j, int64_t /*row*/, T value) { picked[j] = value; });
   }
 };
 
@@ -65,9 +82,9 @@ struct PickFromBagsGrad {
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t bag, int64_t begin, int64_t end) const {
     if (bags.offsets[bag] == bags.offsets[bag + 1]) return;
-    for (int64_t j = begin; j < end; ++j) {
-      grads[PickedRow(bags, x, bag, j) * x.width + j] = pooled_grads[bag * x.width + j];
-    }
+    ForEachPick(bags, x, bag, begin, end, [&](int64_t j, int64_t row, T /*value*/) {
+      grads[row * x.width + j] = pooled_grads[bag * x.width + j];
+    });
   }
 };
 

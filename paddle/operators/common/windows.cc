@@ -59,6 +59,15 @@ Tensor ReadWindow(const KernelContext& c, const Tensor& whole, const Window& win
   return part;
 }
 
+Tensor Broadcasted(const KernelContext& c, const Tensor& x, const Dims& larger) {
+  if (x.dims() == larger) return x;
+  Window window(x.dims());
+  for (int axis = 0; axis < larger.rank(); ++axis) {
+    if (x.dims()[axis] == 1) window.Cut(axis, 0, larger[axis], 0);
+  }
+  return ReadWindow(c, x, window);
+}
+
 void WriteWindow(const KernelContext& c, const Tensor& part, const Window& window,
                  const Tensor& whole) {
   CopyBetweenWindows(c, part.Reshaped(window.sizes), Window(window.sizes), whole, window);

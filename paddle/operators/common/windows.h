@@ -27,6 +27,9 @@ struct Window {
 // Returns the window's elements of `whole` as a new tensor.
 Tensor ReadWindow(const KernelContext& c, const Tensor& whole, const Window& window);
 
+// Repeats `x` along its axes of size 1, until it has the shape `larger`, of the same rank.
+Tensor Broadcasted(const KernelContext& c, const Tensor& x, const Dims& larger);
+
 // Copies `part` into the window of `whole`. The window may not show an element twice.
 void WriteWindow(const KernelContext& c, const Tensor& part, const Window& window,
                  const Tensor& whole);

@@ -36,9 +36,15 @@ kernels::PlanePooling<T> PlanePoolingOf(const KernelContext& c) {
           !c.Attr<bool>("exclusive"), c.Values("X").data<T>()};
 }
 
+bool AveragesWholePlanes(const OpContext& c) {
+  return c.Attr<bool>("global_pooling") && c.Attr<std::string>("pooling_type") == "avg";
+}
+
 template <class T>
 struct Pool2dKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
+    if (AveragesWholePlanes(c))
+      return c.Set("Out", TensorMath<T>(c).Mean(c.Values("X"), c.Out("Out").meta.dims));
     const kernels::PoolWindows<T> task{PlanePoolingOf<T>(c), c.Allocate("Out").data<T>()};
     const kernels::ImageWindows& windows = task.pooling.windows;
     LaunchOnCells<T>(c, task, c.Meta("X").dims.Product(0, 2), windows.count(), windows.taps());
@@ -49,6 +55,11 @@ template <class T>
 struct Pool2dGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const Dims& x = c.Meta("X").dims;
+    if (AveragesWholePlanes(c)) {
+      const TensorMath<T> math(c);
+      const double share = 1 / static_cast<double>(x.Product(2, 4));
+      return c.Set("X@GRAD", math.Expand(math.Scale(c.Values("Out@GRAD"), share), x));
+    }
     const Tensor grad = Tensor::Zeros(c.place(), DTypeOf<T>(), x);
     const kernels::PoolWindowsGrad<T> task{PlanePoolingOf<T>(c), c.Values("Out@GRAD").data<T>(),
                                            grad.data<T>()};

@@ -1,7 +1,9 @@
-// The ops that list numbers on the host. All but the first need values to know their size, for
+// The ops that list numbers. All but the first need values to know their size, for
 // which CUDA waits.
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
-#include <unordered_map>
 
 #include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/init/initializer_attrs.h"
@@ -37,9 +39,13 @@ struct AssignValueKernel final : OpKernel {
     const DType dtype = DTypeAttr(c);
     WithListedValues(c, [&](const auto& values) {
       const Dims& dims = c.Out("Out").meta.dims;
-      const auto first =
-          values.begin() + std::max<int64_t>(c.Attr<int64_t>("first_row"), 0) * dims.row_size();
-      const Tensor listed = Placed(c, std::vector(first, first + dims.numel()));
+      const auto* const first =
+          values.data() + std::max<int64_t>(c.Attr<int64_t>("first_row"), 0) * dims.row_size();
+      Tensor listed = Tensor::Borrow(nullptr, first, CPUPlace(),
+                                     DTypeOf<std::decay_t<decltype(*first)>>(), dims);
+      // The program keeps its values, so Out must be a copy of them, which a cast makes.
+      if (!c.place().is_cpu() || SizeOf(listed.dtype()) == SizeOf(dtype))
+        listed = listed.CopyTo(c.place());
       c.Set("Out", SizeOf(dtype) == 8 ? listed.Reinterpreted(dtype) : Cast(c, listed, dtype));
     });
   }
@@ -66,15 +72,9 @@ Tensor Counted(const KernelContext& c) {
   const Wide count = std::ceil((Wide(end) - Wide(start)) / Wide(step));
   Require(step != 0 && count < Wide(0x1p40), "cannot count from ", start, " to ", end, " by ",
           step);
-  Tensor values(CPUPlace(), DTypeOf<T>(), {count > 0 ? static_cast<int64_t>(count) : 0});
-  for (int64_t i = 0; T & value : values.span<T>()) {
-    if constexpr (std::is_integral_v<T>) {
-      value = i++ == 0 ? start : (&value)[-1] + step;
-    } else {
-      value = static_cast<T>(start + static_cast<double>(i++) * step);
-    }
-  }
-  values.MoveTo(c.place());
+  Tensor values(c.place(), DTypeOf<T>(), {count > 0 ? static_cast<int64_t>(count) : 0});
+  LaunchOnCells<std::conditional_t<std::is_integral_v<T>, float, T>>(
+      c, kernels::CountInSteps<T>{start, step, values.data<T>()}, 1, values.numel(), 1);
   return values;
 }
 
@@ -99,17 +99,25 @@ struct WhereIndexKernel final : OpKernel {
     Tensor truths = Cast(c, c.Values("Condition"), DType::kBool);
     truths.MoveTo(CPUPlace());
     const Dims& dims = truths.dims();
-    std::vector<int64_t> places;
-    for (int64_t i = 0; i < truths.numel(); ++i) {
-      if (truths.raw()[i] == std::byte{0}) continue;
-      places.resize(places.size() + dims.rank());
-      auto place = places.rbegin();
-      int64_t rest = i;
-      for (int axis = dims.rank() - 1; axis >= 0; rest /= dims[axis--])
-        *place++ = rest % dims[axis];
+    const auto* truth = reinterpret_cast<const uint8_t*>(truths.raw());
+    const int64_t count = truths.numel() - std::count(truth, truth + truths.numel(), 0);
+    const int last = dims.rank() - 1;
+    Tensor places(CPUPlace(), DType::kInt64, {count, dims.rank()});
+    int64_t* place = places.data<int64_t>();
+    std::array<int64_t, Dims::kMaxRank> at{};
+    std::vector<int64_t> columns(count > 0 ? dims[last] : 0);
+    for (const int64_t* const end = place + places.numel(); place != end; truth += dims[last]) {
+      int64_t found = 0;  // With no branch, since truths come at random.
+      for (int64_t j = 0; j < dims[last]; found += truth[j++] != 0 ? 1 : 0) columns[found] = j;
+      for (int axis = 0; axis <= last; ++axis) {
+        for (int64_t i = 0; i < found; ++i)
+          place[i * (last + 1) + axis] = axis < last ? at[axis] : columns[i];
+      }
+      place += found * (last + 1);
+      for (int axis = last - 1; axis >= 0 && ++at[axis] == dims[axis]; --axis) at[axis] = 0;
     }
-    c.Out("Out").held =
-        LoDTensor(Placed(c, places).Reshaped({std::ssize(places) / dims.rank(), dims.rank()}));
+    places.MoveTo(c.place());
+    c.Out("Out").held = LoDTensor(places);
   }
 };
 
@@ -121,29 +129,46 @@ void InferUnique(InferContext& c) {
   c.SetOutput("Count", {.dtype = dtype, .dims = {kUnknown}});
 }
 
-template <class Wide>
-void ListDistinct(const KernelContext& c) {
+// Returns integers on the host that are equal where the numbers of X are.
+Tensor KeysOfNumbers(const KernelContext& c) {
   const Tensor& x = c.Values("X");
-  std::unordered_map<Wide, int64_t> numbers;
-  std::vector<int64_t> firsts, index, counts;
-  for (const Wide value : Cast(c, x, DTypeOf<Wide>()).template ToVector<Wide>()) {
-    int64_t number = std::ssize(firsts);
-    if (!std::isnan(value)) number = numbers.try_emplace(value, number).first->second;
-    if (number == std::ssize(firsts)) {
-      firsts.push_back(std::ssize(index));
-      counts.push_back(0);
-    }
-    index.push_back(number);
-    ++counts[number];
+  if (!IsFloat(x.dtype())) {
+    Tensor keys = Cast(c, x, DType::kInt64);
+    keys.MoveTo(CPUPlace());
+    return keys;
   }
-  c.Out("Out").held = LoDTensor(Pick(c, x, Placed(c, firsts)));
-  if (c.Wants("Index")) c.Set("Index", Cast(c, Placed(c, index), DTypeAttr(c)));
-  if (c.Wants("Count")) c.Out("Count").held = LoDTensor(Cast(c, Placed(c, counts), DTypeAttr(c)));
+  const Tensor numbers = Cast(c, x, DType::kFloat64).CopyTo(CPUPlace());
+  constexpr int64_t kFirstNan = 0x7FF8'0000'0000'0000;
+  for (int64_t nan = kFirstNan; double& number : numbers.span<double>())
+    number = std::isnan(number) ? std::bit_cast<double>(nan++) : number + 0.0;  // -0 becomes 0.
+  return numbers.Reinterpreted(DType::kInt64);
 }
 
 struct UniqueKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    IsFloat(c.Meta("X").dtype) ? ListDistinct<double>(c) : ListDistinct<int64_t>(c);
+    const Tensor keys = KeysOfNumbers(c);
+    Tensor index(CPUPlace(), DType::kInt64, keys.dims());
+    const Tensor distinct(CPUPlace(), DType::kInt64, keys.dims());
+    const int64_t count =
+        kernels::BackendFor(CPUPlace())
+            .table->NumberDistinct(keys.span<const int64_t>(), {}, index.data<int64_t>(),
+                                   distinct.data<int64_t>());
+
+    // The kernel promises no order, so its numbers are ranked by their first appearance.
+    std::vector<int64_t> ranks(count, count), firsts(count + 1), counts(count);
+    for (int64_t i = 0, seen = 0; int64_t & number : index.span<int64_t>()) {
+      firsts[seen] = i++;
+      const int64_t rank = std::min(ranks[number], seen);
+      ranks[number] = rank;
+      number = rank;
+      ++counts[rank];
+      seen += rank == seen ? 1 : 0;
+    }
+    firsts.pop_back();
+    index.MoveTo(c.place());
+    c.Out("Out").held = LoDTensor(Pick(c, c.Values("X"), Placed(c, firsts)));
+    if (c.Wants("Index")) c.Set("Index", Cast(c, index, DTypeAttr(c)));
+    if (c.Wants("Count")) c.Out("Count").held = LoDTensor(Cast(c, Placed(c, counts), DTypeAttr(c)));
   }
 };
 

@@ -26,9 +26,9 @@ Tensor CountedScores(const KernelContext& c) {
   const Tensor labels = c.Ids("Label");
   const Tensor bins(c.place(), DType::kInt64, {labels.numel()});
   Tensor counts = Tensor::Zeros(c.place(), DType::kInt64, {2, ScoreBins(c)});
-  const kernels::CountScore<T> task{c.Values("Predict").matrix<const T>(), labels.data<int64_t>(),
-                                    counts.matrix<int64_t>(), bins.data<int64_t>()};
-  c.kernels<T>().dense->ForEachRow(task, bins.numel(), 1);
+  const kernels::CountScores<T> task{c.Values("Predict").matrix<const T>(), labels.data<int64_t>(),
+                                     counts.matrix<int64_t>(), bins.data<int64_t>()};
+  c.kernels<T>().dense->ForEachCell(task, 1, bins.numel(), 1);
   c.CheckIds(JustOne(c.In("Predict")), bins.span<const int64_t>(), {}, bins.data<int64_t>(),
              IdCheck::kProbability, c.In("Predict"), ScoreBins(c));
   return counts;
@@ -86,7 +86,7 @@ struct AucKernel final : OpKernel {
       const Key slot = label == 0 ? "StatNegOut" : "StatPosOut";
       if (!c.Wants(slot)) continue;
       const kernels::Window window = window_in(c.Updated(slot), label);
-      dense.ForEachRow(kernels::SlideWindow{window, c.gate()}, bins, 1);
+      dense.ForEachCell(kernels::SlideWindow{window, c.gate()}, 1, bins, 1);
       if (window.steps > 0)
         dense.ForEachRow(kernels::CountUp<int64_t>{window.batch_count(), 1, c.gate()}, 1, 1);
     }

@@ -1,5 +1,6 @@
 // Comparisons, and the ops that combine their results.
 #include "paddle/operators/common/broadcasting.h"
+#include "paddle/operators/common/windows.h"
 
 namespace sparsefluid::operators {
 namespace {
@@ -25,20 +26,28 @@ struct Compare {
   }
 };
 
-// `Formula` takes the bools as 0 and 1, and any result but 0 is true.
-template <class Formula>
+using Truths = kernels::CombineBools::Table;
+
+// Both operands have the shape of Out.
+void SetCombined(KernelContext& c, Truths truths, const Tensor& x, const Tensor& y) {
+  const auto bytes_of = [](const Tensor& bools) { return reinterpret_cast<uint8_t*>(bools.raw()); };
+  const kernels::CombineBools task{truths, bytes_of(x), bytes_of(y), bytes_of(c.Allocate("Out"))};
+  LaunchOnCells<float>(c, task, 1, x.numel(), 1);
+}
+
+template <Truths Table>
 struct ConnectiveKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    SetCast(c, "Out",
-            NumberMath<float>(c).Zip(Formula{}, AlignedInput<float>(c, "X"),
-                                     AlignedInput<float>(c, "Y")));
+    const auto operand = [&](Key slot) {
+      return Broadcasted(c, c.Values(slot).Reshaped(Aligned(c, slot)), c.Out("Out").meta.dims);
+    };
+    SetCombined(c, Table, operand("X"), operand("Y"));
   }
 };
 
 struct NegationKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
-    const NumberMath<float> math(c);
-    SetCast(c, "Out", math.Map(kernels::DiffersFrom{1}, math.Read("X")));
+    SetCombined(c, {.neither = 1}, c.Values("X"), c.Values("X"));
   }
 };
 
@@ -51,7 +60,7 @@ OpSchema& AddLogicalOp(OpRegistry& ops, const char* type, const char* doc) {
       .NoGrad();
 }
 
-template <class Formula>
+template <Truths Table>
 void RegisterConnective(OpRegistry& ops, const char* type, const char* doc) {
   AddLogicalOp(ops, type, doc)
       .Input("Y", "Bools. The two are broadcast as in NumPy.", {.elements = Elements::kAny})
@@ -60,7 +69,7 @@ void RegisterConnective(OpRegistry& ops, const char* type, const char* doc) {
         RequireBool(c.In("Y"));
         InferBools(c);
       })
-      .template KernelForAnyType<ConnectiveKernel<Formula>>();
+      .template KernelForAnyType<ConnectiveKernel<Table>>();
 }
 
 }  // namespace
@@ -77,9 +86,9 @@ void RegisterLogicOps(OpRegistry& ops) {
   Compare<Comparison{.less = true, .greater = true, .unordered = true}>::Register(
       ops, "not_equal", "X != Y, as bools. A NaN differs from everything.");
 
-  RegisterConnective<kernels::Multiply>(ops, "logical_and", "Whether both are true.");
-  RegisterConnective<kernels::Add>(ops, "logical_or", "Whether either is true.");
-  RegisterConnective<kernels::Subtract>(ops, "logical_xor", "Whether just one is true.");
+  RegisterConnective<Truths{.both = 1}>(ops, "logical_and", "Whether both are true.");
+  RegisterConnective<Truths{.one = 1, .both = 1}>(ops, "logical_or", "Whether either is true.");
+  RegisterConnective<Truths{.one = 1}>(ops, "logical_xor", "Whether just one is true.");
   AddLogicalOp(ops, "logical_not", "Whether X is false.")
       .Infer([](InferContext& c) {
         RequireBool(c.In("X"));

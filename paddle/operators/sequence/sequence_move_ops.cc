@@ -14,7 +14,8 @@ namespace {
 // The rows of Out, as rows of the inputs X taken in turn. No row may be listed twice.
 struct Picks {
   void Add(int64_t first, int64_t count, int64_t step = 1) {
-    for (int64_t i = 0; i < count; ++i) rows.push_back(first + i * step);
+    rows.resize(rows.size() + count);
+    for (auto row = rows.end() - count; row != rows.end(); first += step) *row++ = first;
   }
   void EndSequence() { offsets.push_back(std::ssize(rows)); }
 

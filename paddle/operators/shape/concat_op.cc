@@ -1,3 +1,4 @@
+#include "paddle/operators/common/row_moves.h"
 #include "paddle/operators/op.h"
 
 namespace sparsefluid::operators {
@@ -56,6 +57,11 @@ struct ConcatGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const Tensor& upstream = UpstreamOf(c, "X", Key(c.schema().inputs.back().name));
     const int axis = upstream.dims().Axis(c.Attr<int32_t>("axis"));
+    if (axis == 0) {
+      Dims stacked = c.Meta("X").dims.With(0, 0);
+      for (const Argument& x : c.Inputs("X")) stacked[0] += x.meta.dims[0];
+      return SetStackedGradients(c.Outputs("X@GRAD"), upstream.Reshaped(stacked));
+    }
     std::vector<kernels::ColumnCopy> copies;
     int64_t offset = 0;
     for (Argument& grad : c.Outputs("X@GRAD")) {

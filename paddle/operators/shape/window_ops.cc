@@ -199,7 +199,7 @@ struct PadKernel final : OpKernel {
     const Tensor out = c.Allocate("Out");
     uint64_t bits = 0;
     const double value = c.Attr<double>("pad_value");
-    kernels::ConvertCells{&value, DType::kFloat64, &bits, out.dtype(), 1}(0, 0, 1);
+    kernels::ConvertCells{&value, DType::kFloat64, &bits, out.dtype()}(0, 0, 1);
     c.Launch([rows = &c.row_kernels(), cells = out.raw_rows(out.dims().rank()), bits] {
       rows->Fill(cells, bits);
     });

@@ -3,8 +3,24 @@
 
 #include "paddle/kernels/math/formulas.h"
 #include "paddle/kernels/math/image/windows.h"
+#include "paddle/kernels/math/numbers/lanes.h"
 
 namespace sparsefluid::kernels {
+
+// The pixels of a plane that lie under one window.
+struct PixelBox {
+  int64_t top, bottom, left, right;
+  int64_t stride;  // From one line of the plane to the next.
+
+  SPARSEFLUID_HOST_DEVICE int64_t first() const { return top * stride + left; }
+
+  template <class Visit>
+  SPARSEFLUID_HOST_DEVICE void ForEachPixel(Visit visit) const {
+    for (int64_t line = top * stride; line < bottom * stride; line += stride) {
+      for (int64_t j = left; j < right; ++j) visit(line + j), StayScalar();
+    }
+  }
+};
 
 // No window may lie wholly in the padding.
 template <class T>
@@ -14,27 +30,43 @@ struct PlanePooling {
   bool counts_padding;  // In the divisor of an average.
   const T* planes;
 
-  // Calls visit(pixel) for those under a window, and returns the divisor of their average.
+  // Calls visit(window, box) for the windows [begin, end) of a plane.
   template <class Visit>
-  SPARSEFLUID_HOST_DEVICE T VisitPixels(int64_t window, Visit visit) const {
+  SPARSEFLUID_HOST_DEVICE void ForEachWindow(int64_t begin, int64_t end, Visit visit) const {
     const WindowAxis y = windows.y, x = windows.x;
-    const int64_t line = window / x.count, column = window % x.count;
-    const int64_t top = y.Clamped(y.Pixel(line, 0)), bottom = y.Clamped(y.Pixel(line, y.length));
-    const int64_t left = x.Clamped(x.Pixel(column, 0));
-    const int64_t right = x.Clamped(x.Pixel(column, x.length));
-    for (int64_t row = top; row < bottom; ++row) {
-      for (int64_t j = left; j < right; ++j) visit(row * x.size + j);
+    for (int64_t line = begin / x.count; begin < end; ++line) {
+      const int64_t top = y.Clamped(y.Pixel(line, 0)), bottom = y.Clamped(y.Pixel(line, y.length));
+      for (int64_t j = begin - line * x.count; j < x.count && begin < end; ++j, ++begin) {
+        visit(begin, PixelBox{top, bottom, x.Clamped(x.Pixel(j, 0)),
+                              x.Clamped(x.Pixel(j, x.length)), x.size});
+      }
     }
-    return static_cast<T>(counts_padding ? windows.taps() : (bottom - top) * (right - left));
   }
 
-  // The first of equal maxima wins, and so does a NaN.
-  SPARSEFLUID_HOST_DEVICE int64_t LargestPixel(const T* plane, int64_t window) const {
-    int64_t best = -1;
-    VisitPixels(window, [&](int64_t pixel) {
-      if (best < 0 || RanksAbove(plane[pixel], plane[best])) best = pixel;
+  SPARSEFLUID_HOST_DEVICE T DivisorOf(const PixelBox& box) const {
+    return T(counts_padding ? windows.taps() : (box.bottom - box.top) * (box.right - box.left));
+  }
+
+  // A NaN wins. The comparisons are apart so that neither needs a branch.
+  static SPARSEFLUID_HOST_DEVICE T LargestIn(const T* plane, const PixelBox& box) {
+    T largest = plane[box.first()];
+    int nans = 0;
+    box.ForEachPixel([&](int64_t pixel) {
+      largest = Larger{}(largest, plane[pixel]);
+      nans += std::isnan(plane[pixel]) ? 1 : 0;
     });
-    return best;
+    return nans > 0 ? T(NAN) : largest;
+  }
+
+  // The first of equal maxima wins.
+  static SPARSEFLUID_HOST_DEVICE int64_t LargestPixel(const T* plane, const PixelBox& box) {
+    const T largest = LargestIn(plane, box);
+    int64_t found = INT64_MAX;
+    box.ForEachPixel([&](int64_t pixel) {
+      const int64_t if_smaller = RanksAbove(largest, plane[pixel]) * INT64_MAX;
+      found = Minimum{}(found, pixel | if_smaller);
+    });
+    return found;
   }
 };
 
@@ -47,15 +79,15 @@ struct PoolWindows {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
     const T* const plane = pooling.planes + i * pooling.windows.pixels();
     T* const results = out + i * pooling.windows.count();
-    for (int64_t window = begin; window < end; ++window) {
+    pooling.ForEachWindow(begin, end, [&](int64_t window, const PixelBox& box) {
       if (pooling.takes_largest) {
-        results[window] = plane[pooling.LargestPixel(plane, window)];
+        results[window] = pooling.LargestIn(plane, box);
       } else {
         T sum = 0;
-        const T divisor = pooling.VisitPixels(window, [&](int64_t pixel) { sum += plane[pixel]; });
-        results[window] = sum / divisor;
+        box.ForEachPixel([&](int64_t pixel) { sum += plane[pixel]; });
+        results[window] = sum / pooling.DivisorOf(box);
       }
-    }
+    });
   }
 };
 
@@ -69,15 +101,15 @@ struct PoolWindowsGrad {
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
     const int64_t first = i * pooling.windows.pixels(), count = pooling.windows.count();
     T* const grads = planes_grad + first;
-    for (int64_t window = 0; window < count; ++window) {
+    pooling.ForEachWindow(0, count, [&](int64_t window, const PixelBox& box) {
       const T grad = out_grad[i * count + window];
       if (pooling.takes_largest) {
-        grads[pooling.LargestPixel(pooling.planes + first, window)] += grad;
+        grads[pooling.LargestPixel(pooling.planes + first, box)] += grad;
       } else {
-        const T share = grad / pooling.VisitPixels(window, [](int64_t /*pixel*/) {});
-        pooling.VisitPixels(window, [&](int64_t pixel) { grads[pixel] += share; });
+        const T share = grad / pooling.DivisorOf(box);
+        box.ForEachPixel([&](int64_t pixel) { grads[pixel] += share; });
       }
-    }
+    });
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include "paddle/kernels/math/formulas.h"
 #include "paddle/kernels/math/loss/labels.h"
+#include "paddle/kernels/math/numbers/lanes.h"
 
 namespace sparsefluid::kernels {
 
@@ -45,8 +46,14 @@ struct PairLoss {
     const T* const row = scores.row(i);
     const int64_t label = labels.classes[i];
     T sum = 0;
-    for (int64_t j = 0; j < label; ++j) sum += LogOnePlusExp(row[j] - row[label]);
-    for (int64_t j = label + 1; j < scores.width; ++j) sum += LogOnePlusExp(row[j] - row[label]);
+    WithLanesFor<16>(scores.width, [&](auto lanes) {
+      int64_t next = 0;
+      InOverlappingSteps<lanes>(0, scores.width, [&](int64_t first) {
+        T terms[lanes];
+        ForEachLane<lanes>([&](int j) { terms[j] = LogOnePlusExp(row[first + j] - row[label]); });
+        for (; next < first + lanes; ++next) sum += next != label ? terms[next - first] : 0;
+      });
+    });
     losses[i] = sum / T(scores.width - 1);
   }
 };
@@ -64,7 +71,8 @@ struct PairLossGrad {
     T* const out = grads + i * scores.width;
     const T positive = row[labels.classes[i]];
     const T share = loss_grads[i] / T(scores.width - 1);
-    for (int64_t j = 0; j < scores.width; ++j) out[j] = share * Sigmoid{}(row[j] - positive);
+    ForEachColumn(0, scores.width,
+                  [=](int64_t j) { out[j] = share * Sigmoid{}(row[j] - positive); });
     out[labels.classes[i]] = 0;
     T sum = 0;
     for (int64_t j = 0; j < scores.width; ++j) sum += out[j];

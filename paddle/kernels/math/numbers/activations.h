@@ -9,6 +9,7 @@
 #include "paddle/kernels/math/exponential.h"
 #include "paddle/kernels/math/logarithm.h"
 #include "paddle/kernels/math/numbers/power.h"
+#include "paddle/kernels/math/numbers/trigonometry.h"
 
 namespace sparsefluid::kernels {
 
@@ -70,7 +71,7 @@ struct Log {
 struct Log1p {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::log1p(x);
+    return LogOnePlus(x);
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
@@ -153,29 +154,29 @@ struct SmallPower {
 struct Sin {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::sin(x);
+    return SineOf(x);
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
-    return std::cos(x) * grad;
+    return CosineOf(x) * grad;
   }
 };
 
 struct Cos {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::cos(x);
+    return CosineOf(x);
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
-    return -std::sin(x) * grad;
+    return -SineOf(x) * grad;
   }
 };
 
 struct Asin {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::asin(x);
+    return ArcSineOf(x);
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
@@ -186,7 +187,7 @@ struct Asin {
 struct Acos {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::acos(x);
+    return ArcCosineOf(x);
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {
@@ -197,7 +198,7 @@ struct Acos {
 struct Atan {
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x) const {
-    return std::atan(x);
+    return ArcTangentOf(x);
   }
   template <class T>
   SPARSEFLUID_HOST_DEVICE T Gradient(T x, T grad) const {

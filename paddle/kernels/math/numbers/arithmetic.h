@@ -80,7 +80,7 @@ SPARSEFLUID_HOST_DEVICE bool RanksAbove(T x, T y) {
   if constexpr (std::is_integral_v<T>) {
     return x > y;
   } else {
-    return x > y || (std::isnan(x) && !std::isnan(y));
+    return !(x <= y) & !std::isnan(y);  // NOLINT(*-bool-conversion): && would branch.
   }
 }
 
@@ -110,8 +110,10 @@ struct Comparison {
 
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    const T if_ordered = x < y ? T(less) : T(greater);
-    return x == y ? T(equal) : (x < y || x > y ? if_ordered : T(unordered));
+    const auto where = [](bool holds, bool is_chosen) { return holds ? T(is_chosen) : T(0); };
+    // A sum vectorizes, which a choice among four does not.
+    return where(x < y, less) + where(x == y, equal) + where(x > y, greater) +
+           where(std::isunordered(x, y), unordered);
   }
 };
 

@@ -75,20 +75,25 @@ struct FindExtremes {
   Positioned<T> from, to;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i) const {
-    const AxisSegment segment = segments[i];
-    int64_t found = segment.begin;
-    T best = from.values[segment.At(found)];
-    for (int64_t position = found + 1; position < segment.end; ++position) {
-      const T value = from.values[segment.At(position)];
-      if (Beats(value, best)) best = value, found = position;
-    }
-    to.values[i] = best;
-    to.positions[i] = from.positions != nullptr ? from.positions[segment.At(found)] : found;
+    largest ? Find(i, [](T x, T y) { return x > y; }) : Find(i, [](T x, T y) { return x < y; });
   }
 
-  SPARSEFLUID_HOST_DEVICE bool Beats(T x, T y) const {
-    if (largest) return RanksAbove(x, y);
-    return std::is_integral_v<T> ? x < y : RanksAbove(Subtract{}(T{0}, x), Subtract{}(T{0}, y));
+  // Finds the number, and then its position. One pass would mispredict a branch at each new best.
+  template <class Beats>
+  SPARSEFLUID_HOST_DEVICE void Find(int64_t i, Beats beats) const {
+    const AxisSegment segment = segments[i];
+    const auto value_at = [&](int64_t position) { return from.values[segment.At(position)]; };
+    T best = value_at(segment.begin);
+    int nans = 0;
+    for (int64_t position = segment.begin; position < segment.end; ++position) {
+      const T value = value_at(position);
+      best = beats(value, best) ? value : best;
+      nans += std::isnan(value) ? 1 : 0;
+    }
+    int64_t found = segment.begin;
+    while (nans > 0 ? !std::isnan(value_at(found)) : value_at(found) != best) ++found;
+    to.values[i] = value_at(found);
+    to.positions[i] = from.positions != nullptr ? from.positions[segment.At(found)] : found;
   }
 };
 
