@@ -10,6 +10,7 @@
 
 #include "paddle/base/error.h"
 #include "paddle/base/local_path.h"
+#include "paddle/platform/parallel.h"
 
 namespace sparsefluid {
 namespace {
@@ -117,14 +118,17 @@ int64_t File::size() const {
 }
 
 void File::ReadAt(int64_t offset, void* to, int64_t bytes) const {
-  for (int64_t done = 0; done < bytes;) {
-    const ssize_t count =
-        pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) Fail("reading it failed: ", std::strerror(errno));
-    Require(count > 0, "it is cut short");
-    done += count;
-  }
+  constexpr int64_t kPiece = 1 << 20;  // Copying from the page cache binds one thread.
+  ParallelFor(bytes, kPiece, [&](int64_t done, int64_t end) {
+    while (done < end) {
+      const ssize_t count =
+          pread(descriptor_, static_cast<char*>(to) + done, end - done, offset + done);
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) Fail("reading it failed: ", std::strerror(errno));
+      Require(count > 0, "it is cut short");
+      done += count;
+    }
+  });
 }
 
 FileLock::FileLock(fs::path path, Afterwards afterwards)

@@ -12,7 +12,16 @@ namespace {
 template <class Stored>
 bool IsRangeFinite(const HostArray& numbers, int64_t begin, int64_t count) {
   const Stored* const first = reinterpret_cast<const Stored*>(numbers.memory.get()) + begin;
-  return std::all_of(first, first + count, [](Stored x) { return std::isfinite(Decoded(x)); });
+  // Counting a fixed number vectorizes, and searching does not.
+  constexpr int kAtOnce = 64;
+  int64_t done = 0;
+  for (; done + kAtOnce <= count; done += kAtOnce) {
+    int bad = 0;
+    for (int i = 0; i < kAtOnce; ++i) bad += std::isfinite(Decoded(first[done + i])) ? 0 : 1;
+    if (bad > 0) return false;
+  }
+  return std::all_of(first + done, first + count,
+                     [](Stored x) { return std::isfinite(Decoded(x)); });
 }
 
 // Returns null for integers.
@@ -35,7 +44,8 @@ void NonFiniteRows::Assign(Span<const int64_t> keys, const HostArray& rows) {
   const auto is_finite = FiniteTestFor(rows.dtype);
   const int64_t width = rows.dims.row_size();
   Remove(keys);
-  for (int64_t i = 0; is_finite != nullptr && i < keys.size; ++i) {
+  if (is_finite == nullptr || is_finite(rows, 0, keys.size * width)) return;
+  for (int64_t i = 0; i < keys.size; ++i) {
     if (!is_finite(rows, i * width, width)) keys_.insert(keys[i]);
   }
 }

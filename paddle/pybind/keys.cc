@@ -1,10 +1,13 @@
 // Text to keys, in bulk.
 #include <nanobind/stl/tuple.h>
 
+#include <charconv>
+
 #include "paddle/base/error.h"
 #include "paddle/base/features.h"
 #include "paddle/base/id_spellings.h"
 #include "paddle/base/written_lists.h"
+#include "paddle/platform/parallel.h"
 #include "paddle/pybind/lists.h"
 
 namespace sparsefluid::pybind {
@@ -19,17 +22,72 @@ void ForEachText(const List<int64_t>& offsets, const List<uint8_t>& bytes, const
   for (int64_t i = 0; i + 1 < at.size; ++i) use(all.substr(at[i], at[i + 1] - at[i]));
 }
 
+// Returns convert(i) for each i of [0, count), or throws the error of the first that has one.
+template <class Convert>
+auto MapInParallel(int64_t count, const Convert& convert) {
+  std::vector<decltype(convert(0))> results(count);
+  const auto map = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) results[i] = convert(i);
+  };
+  try {
+    const nb::gil_scoped_release release;
+    ParallelFor(count, 4096, map);
+  } catch (const Error&) {
+    map(0, count);  // Which thread failed first is a matter of timing.
+  }
+  return HandOver(std::move(results));
+}
+
 template <class Convert>
 auto MapTexts(const List<int64_t>& offsets, const List<uint8_t>& bytes, const Convert& convert) {
-  std::vector<decltype(convert(""))> results;
-  results.reserve(offsets.size());
-  ForEachText(offsets, bytes, [&](std::string_view text) { results.push_back(convert(text)); });
-  return HandOver(std::move(results));
+  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const Span<const int64_t> at = View(offsets);
+  return MapInParallel(std::max<int64_t>(at.size - 1, 0),
+                       [&](int64_t i) { return convert(all.substr(at[i], at[i + 1] - at[i])); });
 }
 
 Result<int64_t> HashTexts(const std::string& name_space, const List<int64_t>& offsets,
                           const List<uint8_t>& bytes) {
   return MapTexts(offsets, bytes, KeyHasher(name_space));
+}
+
+template <class Integer>
+int64_t HashOfDigits(const KeyHasher& hash, Integer integer) {
+  char digits[20];
+  return hash({digits, std::to_chars(digits, std::end(digits), integer).ptr});
+}
+
+template <class Integer>
+Result<int64_t> HashIntegers(const std::string& name_space, const List<Integer>& integers) {
+  const KeyHasher hash(name_space);
+  const Span<const Integer> all = View(integers);
+  return MapInParallel(all.size, [&](int64_t i) { return HashOfDigits(hash, all[i]); });
+}
+
+// Plain text and integers are hashed where they lie. `as_bytes(item, position)` spells the rest.
+Result<int64_t> HashObjects(const std::string& name_space, const nb::list& items,
+                            const nb::callable& as_bytes) {
+  const KeyHasher hash(name_space);
+  std::vector<int64_t> keys;
+  keys.reserve(items.size());
+  const auto hash_of = [&](nb::handle item) {
+    if (PyUnicode_CheckExact(item.ptr())) {
+      Py_ssize_t size = 0;
+      const char* const text = PyUnicode_AsUTF8AndSize(item.ptr(), &size);
+      if (text == nullptr) throw nb::python_error();
+      return hash({text, static_cast<size_t>(size)});
+    }
+    if (PyLong_CheckExact(item.ptr())) {
+      int overflow = 0;
+      const int64_t integer = PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
+      if (overflow == 0) return HashOfDigits(hash, integer);
+    }
+    const auto spelt = nb::cast<nb::bytes>(as_bytes(item, keys.size()));
+    return hash({spelt.c_str(), spelt.size()});
+  };
+  // By position, since `as_bytes` runs Python, which may change the list.
+  while (keys.size() < items.size()) keys.push_back(hash_of(nb::object(items[keys.size()])));
+  return HandOver(std::move(keys));
 }
 
 IdFeature MakeIdFeature(const std::string& name_space, KeyRule rule, bool keeps_zeros) {
@@ -124,13 +182,8 @@ auto SplitWrittenLists(const List<int64_t>& offsets, const List<uint8_t>& bytes)
 Result<int64_t> BucketKeys(const std::string& name_space, const List<double>& edges,
                            const List<double>& numbers) {
   const NumberFeature feature(name_space, {View(edges).begin(), View(edges).end()});
-  std::vector<int64_t> keys(numbers.size());
-  {
-    const nb::gil_scoped_release release;
-    std::transform(View(numbers).begin(), View(numbers).end(), keys.begin(),
-                   [&](double number) { return feature.KeyOf(number); });
-  }
-  return HandOver(std::move(keys));
+  const Span<const double> all = View(numbers);
+  return MapInParallel(all.size, [&](int64_t i) { return feature.KeyOf(all[i]); });
 }
 
 }  // namespace
@@ -142,6 +195,9 @@ void BindKeys(nb::module_& m) {
       .value("VERSION_2", KeyRule::kVersion2)
       .value("VERSION_3", KeyRule::kVersion3);
   m.def("hash_texts", HashTexts);
+  m.def("hash_integers", HashIntegers<int64_t>);
+  m.def("hash_unsigned_integers", HashIntegers<uint64_t>);
+  m.def("hash_objects", HashObjects);
   m.def("id_keys", IdKeys);
   m.def("bag_keys", BagKeys);
   m.def("id_texts", IdTexts);

@@ -31,6 +31,15 @@ Tensor PositionsOfFound(const Tensor& slots) {
   return IndexLists(slots.place()).Where(is_found, 0, slots.numel());
 }
 
+void RequireDistinct(const Tensor& keys) {
+  const IndexLists lists(keys.place());
+  const Tensor numbers = lists.New(keys.numel()), distinct = lists.New(keys.numel());
+  if (lists->NumberDistinct(Items(keys), {}, numbers.data<int64_t>(), distinct.data<int64_t>()) <
+      keys.numel()) {
+    KeyedColumns(keys.place()).ReplaceKeys(keys);  // Its error names the first repeat.
+  }
+}
+
 // So that the ranks of a job can tell whether they assigned the same keys, in any order.
 void NoteAssigned(TableContents& table, const Tensor& keys) {
   uint64_t sum = table.assigned_keys.value_or(0);
@@ -193,7 +202,7 @@ void TableHandle::Assign(const Tensor& keys, const Tensor& rows) const {
     const int64_t limit = table.spec().policy.max_keys;
     Require(limit == 0 || placed.numel() <= limit, "cannot assign ", placed.numel(),
             " keys to a table whose max_keys is ", limit);
-    KeyedColumns(table.index_place()).ReplaceKeys(placed);  // Throws if a key repeats.
+    RequireDistinct(placed);
     table.spec().format().RequireFinite(rows);
     table.Assign(placed, rows);
     NoteAssigned(table, keys);

@@ -2,6 +2,8 @@
 
 import enum
 import operator
+import struct
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -69,7 +71,11 @@ def positive(count: Any, what: str) -> int:
 
 def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:
     """Whole numbers as a flat host array. Unsigned ones are taken bit for bit."""
-    if isinstance(values, list | tuple | range):
+    if isinstance(values, range):
+        values = list(values)
+    if isinstance(values, list | tuple):
+        if (plain := _plain_numbers(values, as_floats=False)) is not None and plain.ndim == 1:
+            return plain
         try:
             exact = [operator.index(v) for v in values]
         except TypeError as error:
@@ -90,8 +96,9 @@ def as_int64(values: Any, what: str) -> npt.NDArray[np.int64]:
 
 def from_python(values: Any, dtype: np.dtype[Any]) -> Array:
     """Nested lists of numbers as an array. An id never passes through a float."""
+    plain = _plain_numbers(values, dtype.kind == "f") if type(values) is list else None
     try:
-        array = np.asarray(values)
+        array = np.asarray(values) if plain is None else plain
     except ValueError:
         raise ValueError(
             "the lists differ in length; feed ragged ones as (values, offsets)"
@@ -104,3 +111,34 @@ def from_python(values: Any, dtype: np.dtype[Any]) -> Array:
         return array.astype(dtype if dtype.kind == "f" else np.int64, casting="same_kind")
     items = np.asarray(values, dtype=object)
     return as_int64(list(items.flat), "ids").reshape(items.shape)
+
+
+def joined_lists(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    """Returns their items in turn, more quickly than `itertools.chain`."""
+    joined: list[Any] = []
+    for items in lists:
+        joined.extend(items)
+    return joined
+
+
+def _plain_numbers(values: Any, as_floats: bool) -> Array | None:
+    """Converts Python's own numbers, or equally long lists of them, and gives None for the rest.
+
+    NumPy takes twice as long, since it first looks for the shape and the type.
+    """
+    shape = [len(values)]
+    if values and type(values[0]) is list:
+        shape.append(len(values[0]))
+        if {*map(type, values)} != {list} or {*map(len, values)} != {shape[1]}:
+            return None
+        values = joined_lists(values)
+    if not values or type(values[0]) not in (int, float):
+        return None
+    try:
+        if as_floats:
+            return np.frombuffer(struct.pack(f"{len(values)}d", *values)).reshape(shape)
+        if {*map(type, values)} == {int}:
+            return np.fromiter(values, np.int64, len(values)).reshape(shape)
+    except (OverflowError, struct.error):
+        pass
+    return None

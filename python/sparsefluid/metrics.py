@@ -41,8 +41,9 @@ class _Mean(_Metric):
     def __init__(self, name: str | None = None) -> None:
         super().__init__(1)
 
-    def _add(self, terms: Array) -> None:
-        self._totals[:, 0] += terms.sum(), terms.size
+    def _add(self, total: float, count: int) -> None:
+        self._totals[0, 0] += total
+        self._totals[1, 0] += count
 
     def eval(self) -> float:
         total, count = self._totals_of_all()[:, 0].tolist()
@@ -54,7 +55,12 @@ class RMSE(_Mean):
 
     def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
         predictions, truths = _paired(preds, labels)
-        self._add((predictions - truths) ** 2)
+        with np.errstate(invalid="ignore"):
+            errors = np.subtract(predictions, truths, dtype=np.float64)
+        total = np.square(errors, errors).sum()
+        if not math.isfinite(total):
+            _require_finite(predictions, truths)
+        self._add(total, len(errors))
 
     def eval(self) -> float:
         return math.sqrt(super().eval())
@@ -66,7 +72,9 @@ class LogLoss(_Mean):
     def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
         """Takes the arguments of `Auc.update`."""
         chances, is_positive = _two_classes(preds, labels)
-        self._add(-np.log(np.where(is_positive, chances, 1 - chances).clip(_LEAST_CHANCE)))
+        of_truth = np.subtract(chances, ~is_positive, dtype=np.float64)
+        np.maximum(np.abs(of_truth, of_truth), _LEAST_CHANCE, out=of_truth)
+        self._add(-np.log(of_truth, of_truth).sum(), len(chances))
 
 
 class Auc(_Metric):
@@ -86,11 +94,15 @@ class Auc(_Metric):
     def update(self, preds: npt.ArrayLike, labels: npt.ArrayLike) -> None:
         """`preds` has each sample's chance of label 1, or two columns: the chances of 0 and 1."""
         chances, is_positive = _two_classes(preds, labels)
+        count, scale = self._totals.shape[1], self._totals.shape[1] / 40
+        places = np.subtract(1, chances, dtype=np.float64)
         with np.errstate(divide="ignore"):
-            log_odds = np.log(chances) - np.log1p(-chances)
-        count = self._totals.shape[1]
-        bins = ((log_odds + 20) / 40 * count).clip(0, count - 1).astype(np.intp)
-        np.add.at(self._totals, (is_positive.astype(np.intp), bins), 1)
+            np.log(np.divide(chances, places, places), places)
+        places *= scale
+        places += 20 * scale
+        bins = places.clip(0, count - 1, places).astype(np.intp)
+        bins += is_positive * count
+        np.add.at(self._totals.reshape(-1), bins, 1.0)
 
     def eval(self) -> float:
         return _area_under_roc(*self._totals_of_all())
@@ -102,8 +114,11 @@ def auc(preds: npt.ArrayLike, labels: npt.ArrayLike, weights: npt.ArrayLike | No
     It is NaN unless both labels occur. Unlike `Auc`, it involves no other rank.
     """
     scores, truths = _paired(preds, labels)
+    _require_finite(scores, truths)
     _require(truths, (truths == 0) | (truths == 1), "label", "0 or 1")
-    counts = np.ones_like(scores) if weights is None else np.asarray(weights, np.float64).ravel()
+    if weights is None:
+        return _area_by_ranks(np.sort(scores[truths == 0]), np.sort(scores[truths == 1]))
+    counts = np.asarray(weights, np.float64).ravel()
     if counts.size != scores.size:
         raise ValueError(f"there are {scores.size} predictions, but {counts.size} weights")
     _require(counts, (counts >= 0) & (counts < math.inf), "weight", "finite and not negative")
@@ -145,21 +160,43 @@ def _area_under_roc(negatives: Array, positives: Array) -> float:
     return float(wins / pairs) if pairs else math.nan
 
 
+def _area_by_ranks(negatives: Array, positives: Array) -> float:
+    """Takes each class's scores, in ascending order."""
+    pairs = len(negatives) * len(positives)
+    below, up_to = (negatives.searchsorted(positives, side) for side in ("left", "right"))
+    return (
+        float((below.sum(dtype=float) + up_to.sum(dtype=float)) / (2 * pairs))
+        if pairs
+        else math.nan
+    )
+
+
 def _paired(preds: npt.ArrayLike, labels: npt.ArrayLike) -> tuple[Array, Array]:
-    predictions, truths = (np.asarray(values, np.float64).ravel() for values in (preds, labels))
+    """Returns flat arrays of floats. Those of 32 bits are not copied."""
+    predictions, truths = (
+        (it if it.dtype == np.float32 else it.astype(np.float64, copy=False)).ravel()
+        for it in (np.asarray(preds), np.asarray(labels))
+    )
     if predictions.size != truths.size:
         raise ValueError(f"there are {predictions.size} predictions, but {truths.size} labels")
-    _require(predictions, np.isfinite(predictions), "prediction", "finite")
-    _require(truths, np.isfinite(truths), "label", "finite")
     return predictions, truths
 
 
 def _two_classes(preds: npt.ArrayLike, labels: npt.ArrayLike) -> tuple[Array, Array]:
     given = np.asarray(preds)
     chances, truths = _paired(given[:, 1] if given.shape == (np.size(labels), 2) else given, labels)
-    _require(chances, (chances >= 0) & (chances <= 1), "prediction", "a chance, not a logit")
-    _require(truths, (truths == 0) | (truths == 1), "label", "0 or 1")
-    return chances, truths == 1
+    is_positive = truths == 1
+    is_chance, is_label = (chances >= 0) & (chances <= 1), truths == is_positive
+    if not (is_chance & is_label).all():
+        _require_finite(chances, truths)
+        _require(chances, is_chance, "prediction", "a chance, not a logit")
+        _require(truths, is_label, "label", "0 or 1")
+    return chances, is_positive
+
+
+def _require_finite(predictions: Array, truths: Array) -> None:
+    _require(predictions, np.isfinite(predictions), "prediction", "finite")
+    _require(truths, np.isfinite(truths), "label", "finite")
 
 
 def _require(values: Array, is_good: Array, what: str, expected: str) -> None:

@@ -59,20 +59,22 @@ int64_t Folder::Newest() const {
 }
 
 const Checkpoint& Folder::Read(int64_t number) {
-  return read_.try_emplace(number, PathOf(number)).first->second;
+  const auto found = read_.find(number);
+  return (found != read_.end() ? found : read_.try_emplace(number, PathOf(number)).first)->second;
 }
 
 std::optional<int64_t> Folder::ParentOf(int64_t number) {
   const std::optional<Parent>& parent = Read(number).manifest().parent;
   if (!parent) return std::nullopt;
-  const fs::path path = PathOf(parent->number);
-  const std::string gap = Str("the chain has a gap: ", NameOf(number), " adds to ");
-  if (TypeOf(path) == fs::file_type::not_found) {
-    throw Damaged(Str(gap, path.string(), ", which is missing"));
-  }
-  if (parent->number >= number || Read(parent->number).checksum() != parent->checksum) {
-    throw Damaged(Str(gap, "another ", path.string(), " than is there now"));
-  }
+  const auto gap = [&](std::string_view before, std::string_view after) {
+    return Damaged(Str("the chain has a gap: ", NameOf(number), " adds to ", before,
+                       PathOf(parent->number).string(), after));
+  };
+  // Inspecting a folder follows each link once for each checkpoint after it.
+  if (!read_.contains(parent->number) && TypeOf(PathOf(parent->number)) == fs::file_type::not_found)
+    throw gap("", ", which is missing");
+  if (parent->number >= number || Read(parent->number).checksum() != parent->checksum)
+    throw gap("another ", " than is there now");
   return parent->number;
 }
 

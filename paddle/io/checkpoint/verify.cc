@@ -15,13 +15,14 @@ void VerifyTable(const Chain& chain, const std::string& name, const Ranks& ranks
   for (const Checkpoint* link : chain) {
     keys_written += link->Verify(name, ranks);
     const TableHead& head = link->HeadOf(name);
-    Blaming(link->manifest_path(), [&] {
-      Require(0 <= head.keys && head.keys <= keys_written, "\"", name, "\" claims ", head.keys,
-              " keys, but the files hold ", keys_written);
-      Require(head.spec.format() == first.format() &&
-                  head.spec.policy.max_waiting == first.policy.max_waiting,
-              "\"", name, "\" is not the same table as in the checkpoint that it adds to");
-    });
+    const auto blame = [&](const auto&... words) {
+      return Damaged(Str(link->manifest_path().string(), ": \"", name, "\" ", words...));
+    };
+    if (head.keys < 0 || head.keys > keys_written)
+      throw blame("claims ", head.keys, " keys, but the files hold ", keys_written);
+    if (head.spec.format() != first.format() ||
+        head.spec.policy.max_waiting != first.policy.max_waiting)
+      throw blame("is not the same table as in the checkpoint that it adds to");
   }
 }
 

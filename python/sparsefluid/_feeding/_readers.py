@@ -87,7 +87,7 @@ def cache(reader: Reader) -> Reader:
 def chain(*readers: Reader) -> Reader:
     """Reads each reader to its end, in order."""
     require_readers(*readers)
-    return lambda: (item for reader in readers for item in reader())
+    return lambda: itertools.chain.from_iterable(reader() for reader in readers)
 
 
 def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
@@ -96,11 +96,14 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
 
     def read() -> Iterator[tuple[Any, ...]]:
         for items in itertools.zip_longest(*(reader() for reader in readers), fillvalue=_END):
-            if any(item is _END for item in items):
-                if check_alignment:
-                    raise ComposeNotAligned("the readers have different lengths")
-                return
-            yield sum((item if isinstance(item, tuple) else (item,) for item in items), ())
+            joined: tuple[Any, ...] = ()
+            for item in items:
+                if item is _END:
+                    if check_alignment:
+                        raise ComposeNotAligned("the readers have different lengths")
+                    return
+                joined += item if isinstance(item, tuple) else (item,)
+            yield joined
 
     return read
 

@@ -7,11 +7,22 @@ import numpy.typing as npt
 
 from .._types import Array
 
+_OFFSETS_OF_TEXT = {"string": "i4", "binary": "i4", "large_string": "i8", "large_binary": "i8"}
+
 
 def is_arrow(value: object) -> bool:
     """pandas and Polars speak Arrow too, but are better read as the NumPy arrays they also are."""
     speaks_arrow = hasattr(value, "__arrow_c_array__") or hasattr(value, "__arrow_c_stream__")
     return speaks_arrow and not hasattr(value, "__array_ufunc__")
+
+
+def text_in_pandas(column: Any) -> Any:
+    """Returns the Arrow array behind a pandas column of text with no missing cell, or else None."""
+    dtype = getattr(column, "dtype", None)
+    if getattr(dtype, "storage", None) != "pyarrow" or getattr(dtype, "type", None) is not str:
+        return None
+    array = getattr(column, "array", column).__arrow_array__()
+    return None if array.null_count else array
 
 
 def decoded(array: Any) -> Any:
@@ -41,8 +52,12 @@ def items_and_offsets(arrow: Any) -> tuple[Any, list[Array]]:
     lists = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
     array, levels = decoded(_in_one_piece(arrow)), []
     while type(array.type) in lists:
-        lengths = array.value_lengths().fill_null(0).to_numpy()
-        levels.append(np.concatenate([[0], np.cumsum(lengths)]))
+        if type(array.type) in lists[:2] and array.null_count == 0 and len(array) > 0:
+            offsets = array.offsets.to_numpy()
+            levels.append(np.subtract(offsets, offsets[0], dtype=np.int64))
+        else:
+            lengths = array.value_lengths().fill_null(0).to_numpy()
+            levels.append(np.concatenate([[0], np.cumsum(lengths)]))
         array = decoded(array.flatten())
     return array, levels
 
@@ -64,25 +79,23 @@ def packed_text(
 ) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint8]]:
     """The offsets and bytes of an array of strings, or of integers in decimal."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     array = decoded(_in_one_piece(arrow))
-    if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
-        raise TypeError(f"expected text or integers, not {array.type}")
+    if str(array.type) not in _OFFSETS_OF_TEXT:
+        if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
+            raise TypeError(f"expected text or integers, not {array.type}")
+        if len(array) > 0:
+            array = array.cast(
+                pa.large_string() if pa.types.is_integer(array.type) else pa.large_binary()
+            )
     if len(array) == 0:
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    if array.type != pa.large_string():
-        array = (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(
-            pa.large_binary()
-        )
     _, ends, text = (array if null_is_empty else _without_nulls(array)).buffers()
-    offsets = np.frombuffer(ends, np.int64, len(array) + 1, offset=8 * array.offset)
+    stored = np.frombuffer(ends, _OFFSETS_OF_TEXT[str(array.type)], array.offset + len(array) + 1)
+    offsets = stored[array.offset :].astype(np.int64, copy=False)
     # Arrow lets a null keep its bytes, though it seldom does.
-    if (
-        array.null_count > 0
-        and pc.sum(pc.binary_length(array), min_count=0).as_py() != offsets[-1] - offsets[0]
-    ):
-        return packed_text(array.fill_null(b""))
+    if array.null_count > 0 and np.diff(offsets)[array.is_null().to_numpy(False)].any():
+        return packed_text(array.cast(pa.large_binary()).fill_null(b""))
     return offsets, np.frombuffer(text or b"", np.uint8)
 
 

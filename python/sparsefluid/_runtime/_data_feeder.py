@@ -1,6 +1,5 @@
 """Builds feeds from Python's lists."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence, Sized
 from typing import Any
@@ -11,7 +10,7 @@ from .. import _native
 from .._calls import suggests_keywords
 from .._graph._op_desc import name_of
 from .._graph._program import Program, Variable, default_main_program
-from .._types import Array, as_int64, from_python
+from .._types import Array, as_int64, from_python, joined_lists
 from ..core import LoDTensor
 from ._feeds import native_feed
 
@@ -25,21 +24,24 @@ def create_lod_tensor(
     `data` is an array, a LoDTensor, or a list with one list of numbers for each sequence, which
     becomes [total, 1] of int64 or float32.
     """
-    lengths = [as_int64(level, "each level of lengths").tolist() for level in recursive_seq_lens]
+    lengths = [as_int64(level, "each level of lengths") for level in recursive_seq_lens]
     if isinstance(data, list):
-        found = [len(sequence) for sequence in data]
-        if lengths[-1:] != [found]:
-            raise _native.Error(f"the sequences have lengths {found}, but the LoD says {lengths}")
-        items = list(itertools.chain.from_iterable(data))
-        is_float = any(isinstance(x, float | np.floating) for x in np.asarray(items, object).flat)
+        found, given = list(map(len, data)), [level.tolist() for level in lengths]
+        if given[-1:] != [found]:
+            raise _native.Error(f"the sequences have lengths {found}, but the LoD says {given}")
+        items = joined_lists(data)
+        kinds = set(map(type, items))
+        if not kinds <= {int, float}:
+            kinds = set(map(type, np.asarray(items, object).flat))
+        is_float = any(issubclass(kind, float | np.floating) for kind in kinds)
         data = from_python(items, np.dtype(np.float32 if is_float else np.int64))
         data = data[:, None] if data.ndim == 1 else data
     tensor = LoDTensor()
     tensor.set(data, place)
     tensor.set_recursive_sequence_lengths(lengths)
-    if lengths and sum(lengths[-1]) != tensor.shape()[0]:
+    if lengths and lengths[-1].sum() != tensor.shape()[0]:
         raise _native.Error(
-            f"the LoD's lengths add up to {sum(lengths[-1])}, "
+            f"the LoD's lengths add up to {lengths[-1].sum()}, "
             f"but the data has {tensor.shape()[0]} rows"
         )
     return tensor
@@ -64,6 +66,15 @@ class DataFeeder:
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, LoDTensor]:
         """Each sample has one field for each variable, nested as deep as its `lod_level`."""
         samples = list(iterable)
+        are_plain = set(map(type, samples)) <= {tuple, list}
+        if not are_plain or set(map(len, samples)) != {len(self._variables)}:
+            self._require_fields(samples)
+        return {
+            variable.name: self._tensor(variable, [sample[field] for sample in samples])
+            for field, variable in enumerate(self._variables)
+        }
+
+    def _require_fields(self, samples: list[Any]) -> None:
         for position, sample in enumerate(samples):
             if not isinstance(sample, Sized):
                 raise _native.Error(f"sample {position} must be a tuple of fields, not {sample!r}")
@@ -72,17 +83,13 @@ class DataFeeder:
                     f"sample {position} has {len(sample)} fields, "
                     f"but the feeder has {len(self._variables)} variables"
                 )
-        return {
-            variable.name: self._tensor(variable, [sample[field] for sample in samples])
-            for field, variable in enumerate(self._variables)
-        }
 
     def _tensor(self, variable: Variable, rows: list[Any]) -> LoDTensor:
         try:
             lengths = []
             for _ in range(variable.lod_level):
-                lengths.append([len(sequence) for sequence in rows])
-                rows = list(itertools.chain.from_iterable(rows))
+                lengths.append(np.fromiter(map(len, rows), np.int64, len(rows)))
+                rows = joined_lists(rows)
             values = _converted(rows, variable.dtype)
             row_shape = variable.shape[1:]
             if -1 not in row_shape and values.size == len(rows) * math.prod(row_shape):

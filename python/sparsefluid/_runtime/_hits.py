@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from .._types import Array, as_int64
+from .._types import Array, as_int64, joined_lists
 
 _NO_ITEM = -1
 
@@ -47,8 +48,11 @@ def find_hits(
     return hits[counts > 0], counts[counts > 0]
 
 
-def _keys_and_lengths(relevant: Sequence[npt.ArrayLike]) -> tuple[Array, Array]:
+def _keys_and_lengths(relevant: Sequence[Any]) -> tuple[Array, Array]:
     if not isinstance(relevant, tuple):
+        if set(map(type, relevant)) == {list}:
+            lengths = np.fromiter(map(len, relevant), np.int64)
+            return _flat(joined_lists(relevant), "relevant"), lengths
         lists = [_flat(keys, "relevant") for keys in relevant]
         lengths = np.array([len(keys) for keys in lists], np.int64)
         return np.concatenate([np.zeros(0, np.int64), *lists]), lengths

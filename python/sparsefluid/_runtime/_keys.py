@@ -20,11 +20,19 @@ def hash_keys(namespace: str, values: Any) -> npt.NDArray[np.int64]:
         raise TypeError("hash_keys takes a list of values, not one string")
     if _arrow.is_arrow(values):
         return _native.hash_texts(namespace, *_arrow.packed_text(values))
-    items = np.asarray(values if hasattr(values, "__len__") else list(values), dtype=object)
-    texts = [_as_bytes(item, position) for position, item in enumerate(items.flat)]
-    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
-    keys = _native.hash_texts(namespace, offsets, np.frombuffer(b"".join(texts), np.uint8))
-    return keys.reshape(items.shape)
+    values = values if hasattr(values, "__len__") else list(values)
+    if isinstance(values, list) and values and isinstance(values[0], str | bytes | int):
+        return _native.hash_objects(namespace, values, _as_bytes)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu":
+        is_signed, shape = dtype.kind == "i", np.shape(values)
+        integers = np.ravel(np.asarray(values, np.int64 if is_signed else np.uint64))
+        hash_all = _native.hash_integers if is_signed else _native.hash_unsigned_integers
+        return hash_all(namespace, integers).reshape(shape)
+    if (text := _arrow.text_in_pandas(values)) is not None:
+        return hash_keys(namespace, text)
+    items = np.asarray(values, dtype=object)
+    return _native.hash_objects(namespace, items.ravel().tolist(), _as_bytes).reshape(items.shape)
 
 
 def _as_bytes(item: object, position: int) -> bytes:
