@@ -17,7 +17,9 @@ from .timing import Result, say
 
 def _imported_late(module: str, name: str) -> partial[Iterator[Result]]:
     """So that the rest runs where the trainer's packages are missing."""
-    return partial(lambda it: getattr(importlib.import_module(f"benchmark.{module}"), name)(it))
+    return partial(
+        lambda it, **more: getattr(importlib.import_module(f"benchmark.{module}"), name)(it, **more)
+    )
 
 
 STANDARD = {name: partial(workloads.standard, name) for name in workloads.IN_PYTHON} | {
@@ -47,6 +49,7 @@ EXTRA = {
     "retrieval": _imported_late("answers.retrieval", "beside_als_and_faiss"),
     "serving": _imported_late("serving", "from_cells_to_scores"),
     "live updates": _imported_late("live_updates", "large_and_changing"),
+    "breadth": _imported_late("breadth", "every_case"),
 }
 
 
@@ -57,7 +60,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=measurements, default=STANDARD)
     parser.add_argument("--json", action="store_true", help="print the results as one object")
     parser.add_argument("--chart", type=Path, help="draw the speedups to this file")
+    parser.add_argument("--seed", type=int, help="of breadth's shapes; a fresh one by default")
+    parser.add_argument(
+        "--cases", nargs="+", default=["*"], help="of breadth, as patterns such as 'op shape *'"
+    )
     args = parser.parse_args()
+    measurements["breadth"] = partial(measurements["breadth"], seed=args.seed, patterns=args.cases)
 
     results, failed = [], []
     with _json_stream(args.json) as report:

@@ -17,7 +17,7 @@ _CARDINALITIES = np.geomspace(4, 2_000_000, peer.IDS).astype(int)
 def write_log(path: Path, rows: int, for_vowpal_wabbit: bool = False) -> Path:
     options = pa.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     with path.open("wb") as file:
-        for piece in map(_piece, range(rows // _ROWS_IN_A_PIECE)):
+        for piece in map(draw_log, range(rows // _ROWS_IN_A_PIECE)):
             pa.csv.write_csv(
                 _as_vowpal_wabbits(piece) if for_vowpal_wabbit else piece, file, options
             )
@@ -34,7 +34,7 @@ def _as_vowpal_wabbits(piece: pa.Table) -> pa.Table:
     return pa.table({"line": pc.binary_join_element_wise(start, *words, " ", null_handling="skip")})
 
 
-def _piece(seed: int) -> pa.Table:
+def draw_log(seed: int) -> pa.Table:
     """Shaped as Criteo's: a label, counts and hex ids, some missing. Each nudges the label."""
     random, count = np.random.default_rng(seed), _ROWS_IN_A_PIECE
     logits, columns = np.full(count, -1.2), []
