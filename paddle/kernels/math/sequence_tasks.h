@@ -95,7 +95,9 @@ struct MarkPrefixes {
   Matrix<T> out;
 
   SPARSEFLUID_HOST_DEVICE void operator()(int64_t i, int64_t begin, int64_t end) const {
-    for (int64_t j = begin; j < end; ++j) out.row(i)[j] = j < lengths[i] ? 1 : 0;
+    T* const marks = out.row(i);
+    ForEachColumn(begin, end,
+                  [=, length = lengths[i]](int64_t j) { marks[j] = j < length ? 1 : 0; });
   }
 };
 

@@ -1,6 +1,7 @@
 // Ops that scan, search or sort along one axis.
 #include <utility>
 
+#include "paddle/operators/common/windows.h"
 #include "paddle/operators/op.h"
 #include "paddle/operators/tensor_math.h"
 
@@ -146,11 +147,10 @@ void InferArgsort(InferContext& c) {
 }
 
 template <class T>
-PositionedTensor<T> SortedAlongAxis(const KernelContext& c) {
+PositionedTensor<T> Sorted(const KernelContext& c, const Tensor& x, kernels::AroundAxis shape) {
   const NumberMath<T> math(c);
-  const kernels::AroundAxis shape = AroundAxisOfX(c);
   const bool descending = c.Attr<bool>("descending");
-  const PositionedTensor<T> given{math.Read("X")};
+  const PositionedTensor<T> given{x};
   auto sorted = PositionedTensor<T>::New(c, given.values.dims());
   math.ForEachSegment(kernels::SortPass<T>{
       {shape, kSortedByInsertion}, descending, 0, given.view(), sorted.view()});
@@ -163,6 +163,21 @@ PositionedTensor<T> SortedAlongAxis(const KernelContext& c) {
         {shape, std::min(2 * run, longest)}, descending, run, sorted.view(), merged.view()});
     std::swap(sorted, merged);
   }
+  return sorted;
+}
+
+// Each pass of a merge over lines that are not contiguous would read a cache line for a number.
+template <class T>
+PositionedTensor<T> SortedAlongAxis(const KernelContext& c) {
+  const Tensor x = NumberMath<T>(c).Read("X");
+  const auto [outer, length, inner] = AroundAxisOfX(c);
+  if (inner == 1 || length <= kSortedByInsertion || !c.place().is_cpu())
+    return Sorted<T>(c, x, {outer, length, inner});
+  const Window by_line = Window({outer, length, inner}).Swapped(1, 2);
+  const auto lines = Sorted<T>(c, ReadWindow(c, x, by_line), {outer * inner, length, 1});
+  const auto sorted = PositionedTensor<T>::New(c, x.dims());
+  WriteWindow(c, lines.values, by_line, sorted.values);
+  WriteWindow(c, lines.positions, by_line, sorted.positions);
   return sorted;
 }
 

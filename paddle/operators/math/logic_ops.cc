@@ -35,13 +35,13 @@ void SetCombined(KernelContext& c, Truths truths, const Tensor& x, const Tensor&
   LaunchOnCells<float>(c, task, 1, x.numel(), 1);
 }
 
-template <Truths Table>
+template <bool IfOne, bool IfBoth>
 struct ConnectiveKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const auto operand = [&](Key slot) {
       return Broadcasted(c, c.Values(slot).Reshaped(Aligned(c, slot)), c.Out("Out").meta.dims);
     };
-    SetCombined(c, Table, operand("X"), operand("Y"));
+    SetCombined(c, {.one = IfOne, .both = IfBoth}, operand("X"), operand("Y"));
   }
 };
 
@@ -60,7 +60,7 @@ OpSchema& AddLogicalOp(OpRegistry& ops, const char* type, const char* doc) {
       .NoGrad();
 }
 
-template <Truths Table>
+template <bool IfOne, bool IfBoth>
 void RegisterConnective(OpRegistry& ops, const char* type, const char* doc) {
   AddLogicalOp(ops, type, doc)
       .Input("Y", "Bools. The two are broadcast as in NumPy.", {.elements = Elements::kAny})
@@ -69,7 +69,7 @@ void RegisterConnective(OpRegistry& ops, const char* type, const char* doc) {
         RequireBool(c.In("Y"));
         InferBools(c);
       })
-      .template KernelForAnyType<ConnectiveKernel<Table>>();
+      .template KernelForAnyType<ConnectiveKernel<IfOne, IfBoth>>();
 }
 
 }  // namespace
@@ -86,9 +86,9 @@ void RegisterLogicOps(OpRegistry& ops) {
   Compare<Comparison{.less = true, .greater = true, .unordered = true}>::Register(
       ops, "not_equal", "X != Y, as bools. A NaN differs from everything.");
 
-  RegisterConnective<Truths{.both = 1}>(ops, "logical_and", "Whether both are true.");
-  RegisterConnective<Truths{.one = 1, .both = 1}>(ops, "logical_or", "Whether either is true.");
-  RegisterConnective<Truths{.one = 1}>(ops, "logical_xor", "Whether just one is true.");
+  RegisterConnective<false, true>(ops, "logical_and", "Whether both are true.");
+  RegisterConnective<true, true>(ops, "logical_or", "Whether either is true.");
+  RegisterConnective<true, false>(ops, "logical_xor", "Whether just one is true.");
   AddLogicalOp(ops, "logical_not", "Whether X is false.")
       .Infer([](InferContext& c) {
         RequireBool(c.In("X"));

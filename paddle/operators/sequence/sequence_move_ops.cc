@@ -13,14 +13,26 @@ namespace {
 
 // The rows of Out, as rows of the inputs X taken in turn. No row may be listed twice.
 struct Picks {
-  void Add(int64_t first, int64_t count, int64_t step = 1) {
-    rows.resize(rows.size() + count);
-    for (auto row = rows.end() - count; row != rows.end(); first += step) *row++ = first;
-  }
-  void EndSequence() { offsets.push_back(std::ssize(rows)); }
+  explicit Picks(int64_t most) : room_(CPUPlace(), DType::kInt64, {most}) {}
 
-  std::vector<int64_t> rows;
+  void Add(int64_t first, int64_t count, int64_t step = 1) {
+    int64_t* const rows = reinterpret_cast<int64_t*>(room_.raw()) + count_;
+    for (int64_t i = 0; i < count; ++i) rows[i] = first + i * step;
+    count_ += count;
+  }
+  void EndSequence() { offsets.push_back(count_); }
+
+  Tensor RowsOn(Place place) const {
+    Tensor rows = room_.SliceRows(0, count_);
+    rows.MoveTo(place);
+    return rows;
+  }
+
   std::vector<int64_t> offsets = {0};
+
+ private:
+  Tensor room_;
+  int64_t count_ = 0;
 };
 
 std::vector<int64_t> InnermostOffsets(const Argument& ragged) {
@@ -47,7 +59,7 @@ void InferSequenceReverse(InferContext& c) {
 
 Picks ReversedRows(const KernelContext& c) {
   const std::vector<int64_t> offsets = InnermostOffsets(c.In("X"));
-  Picks picks;
+  Picks picks(offsets.back());
   for (size_t i = 1; i < offsets.size(); ++i) {
     picks.Add(offsets[i] - 1, offsets[i] - offsets[i - 1], -1);
     picks.EndSequence();
@@ -69,8 +81,9 @@ void InferSequenceConcat(InferContext& c) {
 
 Picks JoinedRows(const KernelContext& c) {
   std::vector<std::vector<int64_t>> inputs;
-  for (const Argument& x : c.Inputs("X")) inputs.push_back(InnermostOffsets(x));
-  Picks picks;
+  int64_t total = 0;
+  for (const Argument& x : c.Inputs("X")) total += inputs.emplace_back(InnermostOffsets(x)).back();
+  Picks picks(total);
   for (size_t i = 1; i < inputs[0].size(); ++i) {
     for (int64_t earlier = 0; const std::vector<int64_t>& offsets : inputs) {
       picks.Add(earlier + offsets[i - 1], offsets[i] - offsets[i - 1]);
@@ -90,7 +103,7 @@ Picks SlicedRows(const KernelContext& c) {
   const std::vector<int64_t> offsets = InnermostOffsets(c.In("X"));
   const std::vector<int64_t> starts = c.Ids("Offset").ToVector<int64_t>();
   const std::vector<int64_t> lengths = c.Ids("Length").ToVector<int64_t>();
-  Picks picks;
+  Picks picks(offsets.back());
   for (size_t i = 0; i < starts.size(); ++i) {
     const int64_t length = offsets[i + 1] - offsets[i];
     Require(starts[i] >= 0 && lengths[i] >= 0 && lengths[i] <= length - starts[i], "sequence ", i,
@@ -112,10 +125,13 @@ void InferSequenceUnpad(InferContext& c) {
 
 // The rows of sequences of those lengths, among those of a padded tensor.
 Picks RowsInPadded(const std::vector<int64_t>& lengths, int64_t steps) {
-  Picks picks;
-  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
+  int64_t total = 0;
+  for (int64_t i = 0; i < std::ssize(lengths); total += lengths[i++]) {
     Require(0 <= lengths[i] && lengths[i] <= steps, "sequence ", i, " has length ", lengths[i],
             ", but the padded length is ", steps);
+  }
+  Picks picks(total);
+  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
     picks.Add(i * steps, lengths[i]);
     picks.EndSequence();
   }
@@ -139,7 +155,7 @@ struct RowMove {
       std::vector<Tensor> inputs;
       for (const Argument& x : c.Inputs("X"))
         inputs.push_back(c.Values(x).Reshaped(AsMatrix(x.meta.dims)));
-      const Tensor rows = Pick(c, Stack(c, inputs), Placed(c, picks.rows));
+      const Tensor rows = Pick(c, Stack(c, inputs), picks.RowsOn(c.place()));
       LoD::Levels levels = kRowAxes == 1 ? c.Meta("X").lod->offsets() : LoD::Levels(1);
       levels.back() = std::move(picks.offsets);
       Argument& out = c.Out(Key(c.schema().outputs[0].name));
@@ -150,7 +166,7 @@ struct RowMove {
 
   struct GradKernel final : OpKernel {
     void Compute(KernelContext& c) const override {
-      const Tensor rows = Placed(c, PicksOf(c).rows);
+      const Tensor rows = PicksOf(c).RowsOn(c.place());
       const Tensor& upstream = UpstreamOf(c, "X", Key(c.schema().inputs.back().name));
       Require(upstream.dims()[0] == rows.numel(), "the gradient has ", upstream.dims()[0],
               " rows, but must have ", rows.numel());
@@ -192,7 +208,7 @@ struct SequencePadKernel final : OpKernel {
     const Tensor& value = c.Values("PadValue");
     const Dims& dims = c.Out("Out").meta.dims;
     const std::vector<int64_t> lengths = c.Meta("X").lod->lengths().back();
-    const Tensor rows = Placed(c, RowsInPadded(lengths, dims[1]).rows);
+    const Tensor rows = RowsInPadded(lengths, dims[1]).RowsOn(c.place());
     const int64_t copies = value.numel() == 1 ? dims.numel() : dims.Product(0, 2);
     const Tensor out = ReadWindow(c, value, Window::Repeating(value.dims(), copies));
     Put(c, x, rows, out.Reshaped(x.dims().With(0, dims.Product(0, 2))));
@@ -205,7 +221,7 @@ struct SequencePadGradKernel final : OpKernel {
   void Compute(KernelContext& c) const override {
     const VarMeta& x = c.Meta("X");
     const Tensor& upstream = UpstreamOf(c, "X");
-    const Tensor rows = Placed(c, RowsInPadded(x.lod->lengths().back(), upstream.dims()[1]).rows);
+    const Tensor rows = RowsInPadded(x.lod->lengths().back(), upstream.dims()[1]).RowsOn(c.place());
     c.Set("X@GRAD",
           Pick(c, upstream.Reshaped(x.dims.With(0, upstream.dims().Product(0, 2))), rows));
   }

@@ -110,10 +110,9 @@ struct Comparison {
 
   template <class T>
   SPARSEFLUID_HOST_DEVICE T operator()(T x, T y) const {
-    const auto where = [](bool holds, bool is_chosen) { return holds ? T(is_chosen) : T(0); };
-    // A sum vectorizes, which a choice among four does not.
-    return where(x < y, less) + where(x == y, equal) + where(x > y, greater) +
-           where(std::isunordered(x, y), unordered);
+    // Bits and a shift vectorize, which a choice among four does not.
+    const int chosen = int{unordered} | int{less} << 1 | int{greater} << 2 | int{equal} << 3;
+    return T((chosen >> (int{x <= y} | int{x >= y} << 1)) & 1);
   }
 };
 

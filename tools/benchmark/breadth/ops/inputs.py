@@ -16,8 +16,11 @@ def _normals() -> Any:
 
 
 class Inputs:
-    """The main input has about `size` numbers. A name that starts with "ragged" has the LoD
-    `lengths`, and floats get a gradient unless the name starts with "given"."""
+    """The main input has about `size` numbers. Floats get a gradient.
+
+    A name that starts with "given" gets none, one with "ragged" has the LoD `lengths`, and one with
+    "any" is declared with an unknown first size.
+    """
 
     def __init__(self, draw: Draw) -> None:
         self._random, self._mean_length = draw.random, draw.mean_length
@@ -135,7 +138,7 @@ class Inputs:
     gru_weights = cached_property(lambda d: d._weights(d.channels, 3 * d.channels))
     lstm_weights = cached_property(lambda d: d._weights(d.channels, 4 * d.channels))
     lstm_bias = cached_property(lambda d: d.normal(1, 4 * d.channels))
-    by_step = cached_property(lambda d: d.normal(d.fields, d.samples, d.width))
+    any_steps = cached_property(lambda d: d.normal(d.fields, d.samples, d.width))
 
     @cached_property
     def images(self) -> Any:

@@ -91,9 +91,8 @@ class _Program:
         array, lod = tensor.numpy(), [self._inputs.lengths.tolist()] * name.startswith("ragged")
         self._feed[name] = fluid.create_lod_tensor(array, lod, fluid.CPUPlace())
         self.fed_bytes += array.nbytes
-        variable = fluid.data(
-            name, [-1, *array.shape[1:]] if lod else array.shape, array.dtype, len(lod)
-        )
+        shape = [-1, *array.shape[1:]] if name.startswith(("ragged", "any")) else array.shape
+        variable = fluid.data(name, shape, array.dtype, len(lod))
         variable.stop_gradient = not tensor.is_floating_point() or name.startswith("given")
         return variable
 

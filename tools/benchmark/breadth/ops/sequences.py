@@ -91,7 +91,7 @@ def _lstm(d: Any) -> Any:
 
 
 def _our_static_rnn(d: Any) -> fluid.Variable:
-    rnn, steps, weights = L.StaticRNN(), d.by_step, d.square
+    rnn, steps, weights = L.StaticRNN(), d.any_steps, d.square
     start = L.zeros([d.samples, d.width], "float32")
     with rnn.step():
         state = rnn.memory(start)
@@ -104,7 +104,7 @@ def _our_static_rnn(d: Any) -> fluid.Variable:
 
 def _static_rnn(d: Any) -> Any:
     states = [torch.zeros(d.samples, d.width)]
-    for step in d.by_step.unbind():
+    for step in d.any_steps.unbind():
         states.append(torch.addmm(step, states[-1], d.square).tanh())
     return torch.stack(states[1:])
 
