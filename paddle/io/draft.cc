@@ -10,13 +10,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void SyncTree(const fs::path& folder) {
+// Lists each folder after what it holds, and starts to write each file.
+void StartSyncOfTree(const fs::path& folder, std::vector<fs::path>& started) {
   for (const std::string& name : NamesInFolder(folder)) {
     const fs::file_type type = TypeOf(folder / name);
-    if (type == fs::file_type::directory) SyncTree(folder / name);
-    if (type == fs::file_type::regular) Sync(folder / name);
+    if (type == fs::file_type::directory) StartSyncOfTree(folder / name, started);
+    if (type == fs::file_type::regular) StartSync(started.emplace_back(folder / name));
   }
-  Sync(folder);
+  started.push_back(folder);
+}
+
+// The disk then works on all the files at once, and the journal commits them together.
+void SyncTree(const fs::path& folder) {
+  std::vector<fs::path> started;
+  StartSyncOfTree(folder, started);
+  for (const fs::path& path : started) Sync(path);
 }
 
 dev_t DeviceOf(const fs::path& path) {

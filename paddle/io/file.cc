@@ -174,7 +174,9 @@ void Sync(const fs::path& path) {
 }
 
 void StartSync(const fs::path& path) {
-  posix_fadvise(File::Open(path)->descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  // Sync reports whatever is wrong.
+  if (descriptor >= 0) sync_file_range(File(descriptor).descriptor(), 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
 void CreateFolder(const fs::path& folder) {

@@ -138,6 +138,25 @@ def test_hash_keys_matches_its_golden_values_in_every_form():
             fluid.hash_keys("user", values)
 
 
+def test_hash_keys_spells_any_integer_in_decimal_and_reads_pandas():
+    pd = pytest.importorskip("pandas")
+
+    def keys(values):
+        return fluid.hash_keys("user", values).tolist()
+
+    for integers in (
+        np.int64([-(2**63), 2**63 - 1]),
+        np.uint64([2**64 - 1]),
+        np.arange(9000, dtype="i2"),
+    ):
+        texts = [str(integer) for integer in integers]
+        forms = integers, integers.tolist(), list(integers), pd.Series(integers), pd.Series(texts)
+        assert all(keys(form) == keys(texts) for form in forms)
+    for values in (["a", True], pd.Series(["a", None]), pd.Series([1, None], dtype="Int64")):
+        with pytest.raises(TypeError, match="but value "):
+            keys(values)
+
+
 def test_a_program_prints_readably():
     rows = layers.embedding(layers.data("ids", [1], dtype="int64", lod_level=1), [9, 2], True)
     fluid.optimizer.SGD(0.1).minimize(layers.mean(rows))

@@ -18,6 +18,7 @@ MOST_GROWTH = 12  # For ten times the size.
 TURN_SECONDS = 0.003
 ROUNDS_OF_A_RECHECK = 3
 _DOUBTFUL_SPEEDUP = 10
+_MOST_SECONDS_OF_ROUNDS = 0.3  # No further round starts after this.
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,10 @@ def _time(matches: Sequence[Match], rounds: int) -> Timing:
     turns = {"ours": [match.ours for match in matches]}
     turns |= {name: [its[name] for its in peers] for name in peers[0]}
     best = dict.fromkeys(turns, math.inf)
+    began = time.perf_counter()
     for _ in range(rounds):
+        if time.perf_counter() - began > _MOST_SECONDS_OF_ROUNDS:
+            break
         for name, calls in turns.items():
             _wait_for_idle_threads()
             best[name] = min(best[name], _best_ms(calls) / first.repeats)

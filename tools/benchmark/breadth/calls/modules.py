@@ -101,6 +101,11 @@ _JOBS = [
         {"torch": lambda d: [bag(d.ids, d.starts) for bag in d.their_bags]},
     ),
     Job(
+        "torch.EmbeddingCollection.forward, joined",
+        lambda d: d.collection(d.features, joined=True),
+        {"torch": lambda d: torch.cat([bag(d.ids, d.starts) for bag in d.their_bags], 1)},
+    ),
+    Job(
         "torch.EmbeddingBag.prefetch",
         lambda d: d.bag.prefetch(d.ids, d.starts),
         also=["torch.Embedding*.prefetch"],

@@ -6,7 +6,6 @@ import io
 import json
 import pickle
 import subprocess
-import sys
 import tempfile
 import urllib.request
 from functools import cached_property
@@ -117,11 +116,15 @@ def _train_by_torch(d: Trainer) -> None:
 
 
 def _batches(name: str, source: str, read: Any) -> Job:
-    """The peer reads the file, and numbers the ids."""
+    """The peer reads the file, numbers the ids, shuffles the rows and cuts them into batches."""
 
     def by_arrow(d: Trainer) -> Any:
-        table = read(getattr(d, source))
-        return [column.dictionary_encode() for column in table.columns[1 + peer.NUMBERS :]]
+        columns, order = read(getattr(d, source)).columns, d.random.permutation(d.size)
+        numbers, ids = columns[: 1 + peer.NUMBERS], columns[1 + peer.NUMBERS :]
+        numbers = [it.cast("float32") for it in numbers]
+        ids = [it.combine_chunks().dictionary_encode().indices for it in ids]
+        arrays = [it.fill_null(0).to_numpy()[order] for it in (*numbers, *ids)]
+        return [[it[at : at + 1024] for it in arrays] for at in range(0, d.size, 1024)]
 
     return Job(
         f"trainer.batches, {name}",
@@ -131,16 +134,12 @@ def _batches(name: str, source: str, read: Any) -> Job:
                 label="0",
                 numeric=_NUMERIC,
                 key_rule=3,
-                **({"header": True} if source == "csv" else {}),
+                header=source == "csv" or None,
             )
         ],
         {"arrow": by_arrow},
         None,
     )
-
-
-def _python(*words: str) -> None:
-    subprocess.run(words, check=True, capture_output=True)
 
 
 def _post(d: Trainer) -> Any:
@@ -197,12 +196,7 @@ _JOBS = [
     Job("sparsefluid export, rows", lambda d: d.writing("export", d.ranker, out="out.parquet")),
     Job("sparsefluid inspect", lambda d: d.command("inspect", d.ranker)),
     Job("sparsefluid serve", _post, sizes=(100, 1_000)),
-    Job(
-        "sparsefluid info, a process",
-        lambda d: _python(*COMMAND, "info"),
-        {"pandas": lambda d: _python(sys.executable, "-c", "import pandas")},
-        None,
-    ),
+    Job("sparsefluid info", lambda d: subprocess.check_output([*COMMAND, "info"])),
 ]
 
 CASES = Trainer.cases(_JOBS)

@@ -34,7 +34,7 @@ def _batch_norm(name: str, of: str) -> Op:
         weights = getattr(d, f"ones_of_{of}"), getattr(d, f"zeros_of_{of}")
         return F.batch_norm(getattr(d, of), None, None, *weights, training=True)
 
-    attrs = {"param_attr": f"ones_of_{of}", "bias_attr": f"zeros_of_{of}"}
+    attrs: dict[str, Any] = {"param_attr": f"ones_of_{of}", "bias_attr": f"zeros_of_{of}"}
     return Op(name, lambda d: L.batch_norm(getattr(d, of), **attrs), theirs)
 
 
