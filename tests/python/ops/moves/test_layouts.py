@@ -1,6 +1,7 @@
 """Shapes on both sides of a vector's width and of a block's, for the kernels that work by those."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def test_copies_move_what_numpy_moves(target, dtype):
     random, orders = np.random.default_rng(0), list(itertools.permutations(range(3)))
     for shape in [*((2, 19, width) for width in WIDTHS), (1, 131, 150), (2, 2, 17_000)]:
         x = random.integers(2 if dtype == "bool" else 1 << 20, size=shape).astype(dtype)
-        rows = random.integers(2 * shape[1], size=9)
+        rows = random.integers(shape[0] * shape[1], size=9)
 
         def build(x, rows, width=shape[2]):
             return [
@@ -83,7 +84,7 @@ def test_angles_are_within_a_few_units_in_the_last_place_however_large(target):
     found = results(target, lambda x: [getattr(layers, name)(x) for name in names], x=x)
     for name, mine in zip(names, found, strict=True):
         with np.errstate(all="ignore"):
-            exact = getattr(np, name.replace("a", "arc"))(x.astype("f8"))
+            exact = getattr(np, re.sub("^a", "arc", name))(x.astype("f8"))
         np.testing.assert_allclose(mine, exact, rtol=5e-7, atol=2e-45, err_msg=name)
         np.testing.assert_array_equal(np.signbit(mine[:2]), np.signbit(exact[:2]), name)
 
