@@ -43,7 +43,7 @@ inline Vector<double> PowerOfTwo(Vector<double> x) {
 }
 
 // Brings rows towards the cache a few lines at a time, between the tiles of earlier work.
-class RowPrefetcher {
+class HeadPrefetcher {
  public:
   template <class T>
   void Add(HeadRows<T> rows, int64_t count) {
@@ -74,7 +74,7 @@ class RowPrefetcher {
 
 // MultiplyTile, for any number of rows and columns.
 template <class T>
-void MultiplyBlock(RowPrefetcher& later, const Tile<T>& block) {
+void MultiplyBlock(HeadPrefetcher& later, const Tile<T>& block) {
   Tile<T> tile = block;
   for (int64_t left = 0; left < block.columns; left += kTileColumns<T>) {
     tile.y = block.y.From(left, 0);
@@ -101,7 +101,7 @@ class QueryPanel {
   }
 
   QueryPanel(const Attention<T>& attention, const Head& head, int64_t first, T* memory,
-             RowPrefetcher& later)
+             HeadPrefetcher& later)
       : attention_(attention),
         head_(head),
         later_(later),
@@ -302,7 +302,7 @@ class QueryPanel {
 
   const Attention<T>& attention_;
   const Head& head_;
-  RowPrefetcher& later_;
+  HeadPrefetcher& later_;
   HeadRows<const T> keys_, values_;
   int64_t first_, count_, lanes_;
   T* free_;
@@ -320,7 +320,7 @@ void ClearSums(const Head& head, int64_t rows, const AttentionGrads<T>& grads) {
 
 template <class T, class Outputs>
 void ListRowsOf(const Head& head, const Attention<T>& a, const Outputs& outputs,
-                RowPrefetcher& rows) {
+                HeadPrefetcher& rows) {
   rows.Add(head.OfQueries(a.queries), head.queries);
   rows.Add(head.OfKeys(a.keys), head.keys);
   rows.Add(head.OfKeys(a.values), head.keys);
@@ -358,7 +358,7 @@ void AttendInTiles(const Attention<T>& a, const Outputs& outputs) {
       const Head head = head_of(i);
       if constexpr (std::is_same_v<Outputs, AttentionGrads<T>>)
         ClearSums(head, a.key_starts[i / a.heads + 1] - head.first_key, outputs);
-      RowPrefetcher later;
+      HeadPrefetcher later;
       if (i + 1 < end) ListRowsOf(head_of(i + 1), a, outputs, later);
       for (int64_t panel = i % shares; panel * kPanelQueries < head.queries; panel += shares)
         QueryPanel<T>(a, head, panel * kPanelQueries, memory.data(), later).Run(outputs);
