@@ -86,7 +86,7 @@ class DataFeeder:
 
     def _tensor(self, variable: Variable, rows: list[Any]) -> LoDTensor:
         try:
-            lengths = []
+            lengths: list[Any] = []
             for _ in range(variable.lod_level):
                 lengths.append(np.fromiter(map(len, rows), np.int64, len(rows)))
                 rows = joined_lists(rows)

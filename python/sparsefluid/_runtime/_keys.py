@@ -26,7 +26,7 @@ def hash_keys(namespace: str, values: Any) -> npt.NDArray[np.int64]:
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "iu":
         is_signed, shape = dtype.kind == "i", np.shape(values)
-        integers = np.ravel(np.asarray(values, np.int64 if is_signed else np.uint64))
+        integers: Any = np.ravel(np.asarray(values, np.int64 if is_signed else np.uint64))
         hash_all = _native.hash_integers if is_signed else _native.hash_unsigned_integers
         return hash_all(namespace, integers).reshape(shape)
     if (text := _arrow.text_in_pandas(values)) is not None:

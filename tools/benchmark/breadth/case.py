@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import tempfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -36,7 +37,7 @@ class Draw:
 
     def _between(self, low: int, high: int) -> int:
         """Each doubling is as likely as any other."""
-        return round(low * (high / low) ** float(self.random.random()))
+        return round(low * math.pow(high / low, self.random.random()))
 
 
 @dataclass(frozen=True)

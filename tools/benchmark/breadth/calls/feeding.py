@@ -266,7 +266,11 @@ def _groups(items: Iterator[Any]) -> Iterator[list[Any]]:
 
 
 def _shuffled(d: Samples) -> list[int]:
-    return [item for group in _groups(d.read()) for item in random.shuffle(group) or group]  # type: ignore[func-returns-value]
+    shuffled: list[int] = []
+    for group in _groups(d.read()):
+        random.shuffle(group)
+        shuffled += group
+    return shuffled
 
 
 def _generated_text(d: Samples) -> str:

@@ -52,7 +52,7 @@ class Table(Family):
     index = cached_property(lambda d: indexed(d.keys))
     executor = cached_property(lambda d: fluid.Executor(CPU))
     table = cached_property(lambda d: d.scope.var("w").get_selected_rows())
-    model = cached_property(lambda d: (["ids"], [d.program.global_block().var(d.out.name)]))
+    targets = cached_property(lambda d: [d.program.global_block().var(d.out.name)])
 
     @cached_property
     def program(self) -> fluid.Program:
@@ -151,7 +151,7 @@ class Files(Table):
     _done = cached_property(lambda d: dict[Form, Any]())
     numbers = cached_property(lambda d: itertools.count())
     publisher = cached_property(
-        lambda d: io.Publisher(d.folder / "live", *d.model, d.program, scope=d.scope)
+        lambda d: io.Publisher(d.folder / "live", ["ids"], d.targets, d.program, scope=d.scope)
     )
     compact = cached_property(lambda d: io.load_compact_model(d.once(_compact) / "ours", CPU))
     state = cached_property(lambda d: io.load_program_state(str(d.once(_save) / "ours")))
@@ -166,8 +166,8 @@ class Files(Table):
             return call(*arguments)
 
 
-def _checkpoint(d: Files, **options: Any) -> None:
-    io.save_checkpoint(d.executor, d.folder / "ours", d.program, scope=d.scope, **options)
+def _checkpoint(d: Files, **options: Any) -> int:
+    return io.save_checkpoint(d.executor, d.folder / "ours", d.program, scope=d.scope, **options)
 
 
 def _chain(d: Files) -> None:
@@ -183,7 +183,7 @@ def _persistables(d: Files) -> None:
 
 def _inference_model(d: Files) -> None:
     io.save_inference_model(
-        d.folder / "ours", *d.model, d.executor, d.program, overwrite=True, scope=d.scope
+        d.folder / "ours", ["ids"], d.targets, d.executor, d.program, overwrite=True, scope=d.scope
     )
 
 
@@ -193,7 +193,7 @@ def _save(d: Files) -> None:
 
 def _compact(d: Files, dtype: str = "float32") -> None:
     io.save_compact_model(
-        d.folder / "ours", *d.model, d.program, dtype=dtype, overwrite=True, scope=d.scope
+        d.folder / "ours", ["ids"], d.targets, d.program, dtype=dtype, overwrite=True, scope=d.scope
     )
 
 
@@ -280,7 +280,7 @@ _FILES = [
     Job(
         "onnx.export",
         lambda d: fluid.onnx.export(
-            d.folder / "m.onnx", *d.model, d.program, overwrite=True, scope=d.scope
+            d.folder / "m.onnx", ["ids"], d.targets, d.program, overwrite=True, scope=d.scope
         ),
     ),
 ]
