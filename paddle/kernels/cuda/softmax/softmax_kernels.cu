@@ -115,8 +115,11 @@ class CudaSoftmaxKernels final : public SoftmaxKernels<T> {
     AttendInTiles(a, results, a.values.width / a.heads);
   }
   void Attend(const Attention<T>& a, const AttentionGrads<T>& grads) const override {
-    for (const Matrix<T> sums : {grads.keys, grads.values})  // No block writes those of padding.
+    const auto clear = [](Matrix<T> sums) {
       SetBytes(CurrentPlace(), sums.data, 0, sums.flat().size * int64_t{sizeof(T)});
+    };
+    clear(grads.keys);  // No block writes the sums of padding.
+    clear(grads.values);
     AttendInTiles(a, grads, std::max(a.keys.width, a.values.width) / a.heads);
   }
 };
