@@ -99,6 +99,13 @@ TEST_P(RowSums, OfAFewIdsThatFillTheBatch) {
   }
 }
 
+TEST_P(RowSums, OfIdsThatComeInRuns) {
+  for (const int64_t run : {12, 32, 300}) {
+    const auto id = [run, drawn = int64_t{0}]() mutable { return drawn++ / run % 200; };
+    ExpectSumsInOrder({Draw(9000, 3, id, nullptr, /*has_weights=*/run == 32)}, 200, 3);
+  }
+}
+
 TEST_P(RowSums, AcrossMoreEmptyBagsThanAChunkCanNumber) {
   const auto bag_length = [&] { return Below(100) == 0 ? 1 : 0; };
   ExpectSumsInOrder({Draw(

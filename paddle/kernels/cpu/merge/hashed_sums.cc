@@ -116,7 +116,12 @@ class GroupAdder {
   // hash, the first is settled, and the others wait for a round with another hash.
   void Condense() {
     int64_t distinct = 0;
-    while (const std::optional<int64_t> id = DominantId()) SettleDominant(*id, distinct++);
+    while (const std::optional<int64_t> id = DominantId()) {
+      const int64_t before = size_;
+      SettleDominant(*id, distinct++);
+      // Short runs of equal ids deceive every sample, and a pass for each would be quadratic.
+      if (8 * (before - size_) < before) break;
+    }
     for (uint32_t factor = 0x85EBCA6B; size_ > 0; factor *= 0xC2B2AE35) {
       const int64_t firsts = FindFirsts(factor);
       const int64_t later = size_ - firsts;
