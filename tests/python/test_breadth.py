@@ -64,9 +64,10 @@ def test_a_slow_case_and_a_quadratic_one_are_told_from_a_good_one(breadth):
     assert verdict(1, 1, 100) == verdict(50, 50, 700, peer_growth=15, is_held=False) == ["GROWS"]
 
 
-def test_an_answer_that_differs_from_the_peers_is_refused(breadth):
-    match = breadth.case.Match(lambda: [1.0, 2.0], {"right": lambda: [1.0, 2.0]})
+@pytest.mark.parametrize(("right", "wrong"), [([1.0, 2.0], [1.0, 2.1]), ([2e-4], [0.0])])
+def test_an_answer_that_differs_from_the_peers_is_refused(breadth, right, wrong):
+    match = breadth.case.Match(lambda: right, {"right": lambda: right})
     breadth.judging.check_agreement(match)
-    match.peers["wrong"] = lambda: [1.0, 2.1]
+    match.peers["wrong"] = lambda: wrong
     with pytest.raises(RuntimeError, match="differs from that of wrong"):
         breadth.judging.check_agreement(match)

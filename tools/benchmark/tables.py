@@ -209,16 +209,18 @@ def _timed(model: Model, contenders: dict[str, Contender]) -> Times:
     return median_ms({name: its.step for name, its in contenders.items()}, model.calls)
 
 
-def _beside_peer(model: Model, ours: Contender) -> dict[str, Contender]:
+def _beside_peer(model: Model, ours: dict[str, Contender]) -> dict[str, Contender]:
+    """Each of `ours` must have tables of its own, not yet trained."""
     if model.device != "cpu":
-        return {"ours": ours, "torch": _torch(model)}
-    contenders = {"ours": ours, "fbgemm": _fbgemm(model)}
+        check_agreement(ours)
+        return ours | {"torch": _torch(model)}
+    contenders = ours | {"fbgemm": _fbgemm(model)}
     check_agreement(contenders)
     return contenders
 
 
 def _step(model: Model) -> Times:
-    return _timed(model, _beside_peer(model, _Collection(model).contender()))
+    return _timed(model, _beside_peer(model, {"ours": _Collection(model).contender()}))
 
 
 def _forward(model: Model) -> Times:
@@ -246,13 +248,12 @@ def _habits(model: Model) -> Times:
 
 def _interfaces(model: Model) -> Times:
     ours = _Collection(model)
-    contenders = _beside_peer(model, ours.contender())
-    contenders |= {"cat": ours.through_cat(), "new keys": _Collection(model).on_new_keys()}
     programs = {"fixed program": _program(model, False), "growing program": _program(model, True)}
-    check_agreement(programs)
+    contenders = _beside_peer(model, {"ours": ours.contender()} | programs)
+    contenders |= {"cat": ours.through_cat(), "new keys": _Collection(model).on_new_keys()}
     if model.device == "cpu":
         contenders["keyed jagged"] = ours.from_keyed_jagged_tensors()
-    return _timed(model, contenders | programs)
+    return _timed(model, contenders)
 
 
 def _measured(measure: Callable[[Model], Times], model: Model) -> Times:

@@ -122,8 +122,10 @@ def _agree(actual: Any, expected: Any) -> bool:
     if len(actual) != len(expected) or actual.dtype.kind != "f" or not len(actual):
         return np.array_equal(actual, expected)
     # A long sum is off by a share of its terms' size, not of its own.
-    slack = 1e-3 * max(1.0, float(np.abs(expected[:1000]).mean()))
-    return bool((np.abs(actual - expected) <= slack + 1e-3 * np.abs(expected)).all())
+    sizes = np.abs(expected)
+    slack = 1e-3 * max(1.0, float(sizes[:1000].mean()))
+    slack = min(slack, 0.01 * float(sizes.max()) + 1e-6)  # Or zeros would pass for small numbers.
+    return bool((np.abs(actual - expected) <= slack + 1e-3 * sizes).all())
 
 
 def _time(matches: Sequence[Match], rounds: int) -> Timing:

@@ -326,7 +326,7 @@ _SAMPLES = [
         "reader.compose",
         lambda d: [*reader.compose(lambda: d.samples, d.read)()],
         {"python": lambda d: [(*x, y) for x, y in zip(d.samples, d.read(), strict=True)]},
-        len,
+        repr,
     ),
     Job(
         "reader.firstn",

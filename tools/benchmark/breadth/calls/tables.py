@@ -50,6 +50,7 @@ class Table(Family):
     asked = cached_property(lambda d: d.random.choice(d.keys, d.rows))
     asked_list = cached_property(lambda d: d.asked.tolist())
     index = cached_property(lambda d: indexed(d.keys))
+    their_rows = cached_property(lambda d: d.values.copy())
     executor = cached_property(lambda d: fluid.Executor(CPU))
     table = cached_property(lambda d: d.scope.var("w").get_selected_rows())
     targets = cached_property(lambda d: [d.program.global_block().var(d.out.name)])
@@ -114,7 +115,7 @@ _TABLE = [
     Job(
         "core.Table.assign",
         lambda d: d.table.assign(d.keys, d.values),
-        {"pandas": lambda d: d.values.__setitem__(d.index.get_indexer(d.keys), d.values.copy())},
+        {"pandas": lambda d: d.their_rows.__setitem__(d.index.get_indexer(d.keys), d.values)},
         None,
     ),
     Job(
