@@ -183,7 +183,7 @@ void PrepareTable(const KernelContext& c, Store& table, const std::vector<Weight
   table.PrepareUpdate(SlotsIn(gradient), NamesOf(SpanOf(states)));
 }
 
-// The update lacks only its gradient and decay.
+// Completes `update` with the op's gradient and decay, and makes it now or leaves it for later.
 template <class T>
 void UpdateRows(const KernelContext& c, TableUpdate<T> update) {
   RowGradient<T> gradient = GradientOf<T>(c, update.table);

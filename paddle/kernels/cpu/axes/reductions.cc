@@ -94,7 +94,8 @@ void FoldListsInLanes(Fold fold, const T* lists, int64_t size, T* out) {
 template <class T, class Fold>
 void FoldEachRow(Fold fold, Matrix<const T> x, T* out) {
   constexpr int kSide = kLanes<T>;
-  const int64_t readable = x.rows - CeilDiv(kSide, x.width);  // These have a vector after them.
+  // FoldListsInLanes reads beyond its rows, so the last few rows are folded one by one.
+  const int64_t readable = x.rows - CeilDiv(kSide, x.width);
   const int64_t piece = RoundUp(PieceFor(x.width * sizeof(T)), kSide);
   ParallelFor(x.rows, piece, [&](int64_t i, int64_t end) {
     for (; i + kSide <= std::min(end, readable); i += kSide)

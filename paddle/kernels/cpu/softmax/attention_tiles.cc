@@ -48,7 +48,7 @@ class HeadPrefetcher {
   template <class T>
   void Add(HeadRows<T> rows, int64_t count) {
     const int64_t bytes = rows.width * int64_t{sizeof(T)};
-    if (count * bytes > 64 << 10) return;  // So much is worked on for longer than it takes to come.
+    if (count * bytes > 64 << 10) return;  // A large head's work hides its own cache misses.
     parts_[count_++] = {reinterpret_cast<const char*>(rows.data), count, bytes,
                         rows.stride * int64_t{sizeof(T)}};
   }
@@ -82,7 +82,8 @@ void MultiplyBlock(HeadPrefetcher& later, const Tile<T>& block) {
     for (int64_t top = 0; top < block.rows; top += tile.rows) {
       const int64_t rest = block.rows - top;
       tile.x = block.x.From(top, 0);
-      tile.rows = rest == 7 || rest == 8 ? 4 : std::min<int64_t>(kTileRows, rest);  // Not 6 and 2.
+      // Two tiles of four rows waste less than a full tile and a nearly empty one.
+      tile.rows = rest == 7 || rest == 8 ? 4 : std::min<int64_t>(kTileRows, rest);
       later.Fetch(16);
       tile.out = block.out + top * block.out_stride + left;
       MultiplyTile<false>(tile);
