@@ -1,5 +1,6 @@
 """Element types, in the forms that users give them."""
 
+import contextlib
 import enum
 import operator
 import struct
@@ -132,13 +133,10 @@ def _plain_numbers(values: Any, as_floats: bool) -> Array | None:
         if {*map(type, values)} != {list} or {*map(len, values)} != {shape[1]}:
             return None
         values = joined_lists(values)
-    if not values or type(values[0]) not in (int, float):
-        return None
-    try:
-        if as_floats:
-            return np.frombuffer(struct.pack(f"{len(values)}d", *values)).reshape(shape)
-        if {*map(type, values)} == {int}:
+    types = {*map(type, values)}
+    if types == {int}:
+        with contextlib.suppress(OverflowError):
             return np.fromiter(values, np.int64, len(values)).reshape(shape)
-    except (OverflowError, struct.error):
-        pass
+    elif as_floats and types == {float}:
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values)).reshape(shape)
     return None

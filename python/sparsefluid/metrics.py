@@ -174,8 +174,8 @@ def _area_by_ranks(negatives: Array, positives: Array) -> float:
 def _paired(preds: npt.ArrayLike, labels: npt.ArrayLike) -> tuple[Array, Array]:
     """Returns flat arrays of floats. Those of 32 bits are not copied."""
     predictions, truths = (
-        (it if it.dtype == np.float32 else it.astype(np.float64, copy=False)).ravel()
-        for it in (np.asarray(preds), np.asarray(labels))
+        np.asarray(given, None if getattr(given, "dtype", None) == np.float32 else float).ravel()
+        for given in (preds, labels)
     )
     if predictions.size != truths.size:
         raise ValueError(f"there are {predictions.size} predictions, but {truths.size} labels")

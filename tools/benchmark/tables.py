@@ -125,7 +125,8 @@ class _Collection:
 
     def on_new_keys(self) -> Contender:
         """A tenth of each batch's keys change every time, and so the tables grow."""
-        keys = [its.numpy() if its.is_cpu else its for its in self.keys]  # It wakes no threads.
+        # An edit through NumPy wakes none of PyTorch's threads.
+        keys = [its.numpy() if its.is_cpu else its for its in self.keys]
 
         def look_up(i: int) -> torch.Tensor:
             keys[i][:, ::10] += 1

@@ -12,7 +12,7 @@ from ._gradients import prepare_to_add
 from ._jagged import Window
 from ._parameter import TableParameter, gradient_of, is_table, note_gradients
 from ._recomputation import Regions, is_in_backward, refuse_unknown_repeat
-from ._table_set import WHOLE_TABLES, Call, Request, TableSet, set_of
+from ._table_set import WHOLE_TABLES, Call, PulledSet, Request, TableSet, set_of
 
 # What `_native.ModuleLookups` must know of a module: its table's gradient, whether the table trains
 # and whether it grows, its padding, its pooling, and whether offsets include the last bag's end.
@@ -58,10 +58,11 @@ def look_up(
     if not requests:
         return []
     device = _device_of(requests)
-    if tables is WHOLE_TABLES:
-        rows = _read_requests(requests, device)
-    else:
-        rows = _pull_requests(tables, caller, requests, device)
+    rows = (
+        _pull_requests(tables, caller, requests, device)
+        if isinstance(tables, PulledSet)
+        else _read_requests(requests, device)
+    )
     return [request.result_from(its) for request, its in zip(requests, rows, strict=True)]
 
 
@@ -124,7 +125,7 @@ def _read_whole(
 
 
 def _pull_requests(
-    tables: TableSet, caller: torch.nn.Module, requests: Sequence[Request], device: torch.device
+    tables: PulledSet, caller: torch.nn.Module, requests: Sequence[Request], device: torch.device
 ) -> list[torch.Tensor]:
     """The other ranks may not be repeating anything, so a repeat must use the earlier rows."""
 
@@ -202,7 +203,7 @@ class _WholeReading:
 
 
 class _PulledReading:
-    def __init__(self, shards: TableSet, calls: list[Call], device: torch.device) -> None:
+    def __init__(self, shards: PulledSet, calls: list[Call], device: torch.device) -> None:
         self._shards, self._calls, self._device = shards, calls, device
         self.tables: Sequence[TableParameter] = [call.table for call in calls]
 

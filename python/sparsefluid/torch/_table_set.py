@@ -1,5 +1,6 @@
 """Tables that are looked up together: where their rows come from, and where gradients go."""
 
+import abc
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -69,10 +70,7 @@ def calls_of(requests: Sequence[Request], goes_alone: Callable[[Request], bool])
 
 
 class TableSet(ProcessGroup):
-    """Whole tables, whose group is this one process. `Shards` are the tables of a larger group.
-
-    Only shards are fetched and read through calls. `_lookups` reads whole tables in place.
-    """
+    """Whole tables, whose group is this one process. `_lookups` reads them in place."""
 
     def lookups(self) -> contextlib.AbstractContextManager[None]:
         """Returns the block in which a module checks its arguments and looks them up."""
@@ -84,17 +82,21 @@ class TableSet(ProcessGroup):
                 with on_current_stream(request.table.home):
                     _native.TableHandle(request.table.table).prefetch(borrowed(request.batch.keys))
 
+
+class PulledSet(TableSet, abc.ABC):
+    """The tables of a larger group, whose rows are fetched from their owners. See `Shards`."""
+
+    @abc.abstractmethod
     def fetch(self, caller: torch.nn.Module, requests: Sequence[Request]) -> list[Call]:
         """Returns calls that are ready to be read."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def read(self, calls: Sequence[Call]) -> list[_native.Tensor]:
         """Returns each batch's rows or bags. Reading the calls again adds and counts no key."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def add_gradients(self, call: Call, gradients: Sequence[torch.Tensor | None]) -> None:
         """Takes the gradient of each of the call's results, or None if the loss did not use it."""
-        raise NotImplementedError
 
 
 WHOLE_TABLES = TableSet(ALONE.native)

@@ -218,7 +218,8 @@ TEST_P(Job, TransfersOverlapDenseWorkAndAFailureInBetweenReachesAll) {
     return std::ranges::count(events, op, &profiler::Event::name);
   };
   EXPECT_EQ(runs_of("sum_by_key"), 2 * 3);
-  EXPECT_EQ(runs_of("await_transfers"), 2 * 3 * 2 + 1);  // Rank 0 also awaits in the failed step.
+  // Rank 0 also awaits in the failed step. So does rank 1 on a GPU, which finds a bad id only then.
+  EXPECT_EQ(runs_of("await_transfers"), 2 * 3 * 2 + (place.is_cpu() ? 1 : 2));
 }
 
 }  // namespace

@@ -47,6 +47,7 @@ std::vector<Sample> OpSamples() {
         {"StatPos", Ids({0, 2})},
         {"StatNeg", Ids({1, 1})}},
        {{"num_thresholds", 1}, {"slide_steps", 0}}},
+      {"await_transfers", {}, {}, {"Out", "Out"}},
       {"batch_norm",
        {{"X", images},
         {"Scale", Floats({2})},

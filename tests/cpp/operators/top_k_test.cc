@@ -18,6 +18,7 @@ struct Counted {
 
   operator double() const { return value; }
   bool operator>(const Counted& other) const { return ++comparisons, value > other.value; }
+  bool operator<=(const Counted& other) const { return ++comparisons, value <= other.value; }
 };
 
 using Order = std::function<double(double position, double width)>;

@@ -198,3 +198,12 @@ def test_dlpack_copies_or_moves_to_the_host_when_asked(place):
     else:
         with pytest.raises(BufferError, match="needs a copy"):
             np.from_dlpack(tensor, device="cpu", copy=False)
+
+
+def test_a_list_gives_numpys_floats_and_may_not_hold_a_complex_number():
+    x, exe = fluid.data("x", [None]), fluid.Executor(fluid.CPUPlace())
+    for numbers in [0.1, 2.0], [1, 0.1], [2**60 + 2**36 + 1, 3]:
+        fed = exe.run(feed={"x": numbers}, fetch_list=[x])[0]
+        assert fed.tolist() == np.asarray(numbers).astype("float32").tolist()
+    with pytest.raises((TypeError, fluid.Error), match="complex"):
+        exe.run(feed={"x": [1.0, np.complex64(2j)]}, fetch_list=[x])

@@ -145,3 +145,8 @@ def test_the_auc_layer_forgets_failed_steps_and_can_be_reset(place, clicks):
 def test_an_inference_model_has_nothing_of_the_auc_layer(clicks, tmp_path):
     fluid.io.save_inference_model(tmp_path, ["x"], [clicks.logit], clicks.exe)
     assert sorted(fluid.io.inspect(tmp_path)["variables"]) == ["fc_0.b_0", "fc_0.w_0"]
+
+
+def test_a_complex_prediction_is_refused():
+    with pytest.raises(TypeError, match="complex"):
+        fluid.metrics.RMSE().update([1.0, 2j], [1, 0])

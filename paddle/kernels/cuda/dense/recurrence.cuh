@@ -99,7 +99,7 @@ struct SequenceBlocks {
 // average step reads takes less time than the two launches that each of its products would need.
 template <class T, class Layer>
 bool TryInOneLaunch(Layer layer, const Timeline& timeline) {
-  constexpr int64_t kMostWeightBytes = 256 << 10;  // It also bounds the rows that a block meets.
+  constexpr int64_t kMostWeightBytes = 256 << 10;  // So the width is at most 256, as a block needs.
   constexpr int64_t kLeastCost = 128 << 10;        // A block's waits, as bytes.
   constexpr int64_t kCostOfLaunches = 32 << 20;    // About 6 microseconds of the shared cache.
   int64_t bytes = 0;

@@ -20,7 +20,7 @@ from .._devices import borrowed, on_current_stream, one_device
 from .._parameter import TableParameter
 from .._recomputation import is_in_backward
 from .._storage import current_head
-from .._table_set import Call, Request, TableSet, calls_of
+from .._table_set import Call, PulledSet, Request, calls_of
 from ._edits import require_same_edits
 from ._routing import Router, tallies_uses
 
@@ -36,7 +36,7 @@ _CallGradients = tuple[
 ]
 
 
-class Shards(TableSet):
+class Shards(PulledSet):
     """Its lock is held through a pass, and comes before those of the tables."""
 
     def __init__(self, torch_group: Any) -> None:
