@@ -106,10 +106,12 @@ class ArgumentReader {
 class ModuleLookups {
  public:
   // Returns nothing unless all the arguments are valid and need no conversion, and no table's last
-  // step may have to be taken back.
+  // step may have to be taken back. A caller that `has_taken_back` those steps is not refused
+  // again for a gradient that another thread has read since.
   static std::optional<ModuleLookups> Of(const std::vector<ModuleSettings>& settings,
                                          const nb::list& arguments,
-                                         const std::optional<std::vector<Window>>& windows) {
+                                         const std::optional<std::vector<Window>>& windows,
+                                         bool has_taken_back) {
     Require(!settings.empty() && arguments.size() == settings.size() &&
                 (!windows || windows->size() == settings.size()),
             "each lookup needs its arguments");
@@ -127,7 +129,7 @@ class ModuleLookups {
                                                         {padding.has_value(), padding.value_or(0)},
                                                         {},
                                                         static_cast<Pooling>(pooling)});
-      if (batch.table->place() != place || (grows && gradient.MayHaveFailed()) ||
+      if (batch.table->place() != place || (grows && !has_taken_back && gradient.MayHaveFailed()) ||
           !reader.Read(arguments[i], has_last, windows ? &(*windows)[i] : nullptr, batch,
                        self.shapes_[i])) {
         return std::nullopt;
@@ -249,7 +251,7 @@ void BindModules(nb::module_& m) {
   using Self = ModuleLookups;
   nb::class_<Self>(m, "ModuleLookups")
       .def_static("of", Self::Of, nb::arg("settings"), nb::arg("arguments"),
-                  nb::arg("windows").none())
+                  nb::arg("windows").none(), nb::arg("has_taken_back") = false)
       .def_ro("may_miss_keys", &Self::may_miss_keys)
       .def_ro("has_halves", &Self::has_halves)
       .def_prop_ro("can_join", &Self::CanJoin)

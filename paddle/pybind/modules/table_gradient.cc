@@ -1,6 +1,7 @@
 #include "paddle/pybind/modules/table_gradient.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "paddle/modules/optimizers.h"
@@ -57,6 +58,17 @@ bool AddRows(TableGradient& self, const Tensor& keys, const Tensor& rows, int64_
                              {std::make_shared<const GradientPart>(GradientPart{batch, rows})},
                              backward_pass)
               .empty();
+}
+
+// The tensor that a user reads may come to refer to its table. Python can break such a cycle at the
+// table's dict, once it sees these references.
+int VisitTensors(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  const TableGradient* const gradient = nb::inst_ptr<TableGradient>(self);
+  Py_VISIT(gradient->shown.ptr());
+  Py_VISIT(gradient->outdated.ptr());
+  return 0;
 }
 
 void BindSteps(nb::module_& m) {
@@ -205,7 +217,9 @@ bool TableGradient::MayBeZeroed() const {
 void BindTableGradients(nb::module_& m) {
   using Self = TableGradient;
   const auto any_tensor = nb::for_getter(nb::sig("def shown(self, /) -> typing.Any"));
-  nb::class_<Self>(m, "TableGradient")
+  static const std::array<PyType_Slot, 2> kSlots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(VisitTensors)}, {0, nullptr}}};
+  nb::class_<Self>(m, "TableGradient", nb::type_slots(kSlots.data()))
       .def(nb::init<std::shared_ptr<Variable>>())
       .def_prop_ro("exists", [](const Self& self) { return self.accumulated().exists(); })
       .def_prop_ro("passes", [](const Self& self) { return self.accumulated().passes(); })

@@ -105,7 +105,9 @@ def side_by_side(results: Mapping[str, torch.Tensor]) -> torch.Tensor:
                 f"joined=True needs one number of samples, but the feature {name!r} has "
                 f"{len(rows)} and {first!r} has {len(results[first])}"
             )
-    return torch.cat([rows.flatten(1) for rows in results.values()], dim=1)
+    # Autocast would refuse the kind of 16-bit float that is not its own.
+    with torch.autocast(results[first].device.type, enabled=False):
+        return torch.cat([rows.flatten(1) for rows in results.values()], dim=1)
 
 
 def arguments_for(modules: torch.nn.ModuleDict, features: Any) -> dict[str, Sequence[Any]]:

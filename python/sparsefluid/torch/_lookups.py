@@ -95,13 +95,14 @@ def _read_requests(requests: Sequence[Request], device: torch.device) -> Sequenc
         settings.append(
             (table.gradient, table.requires_grad, request.grows, padding, pooling, True)
         )
+        keys = keys.as_subclass(torch.Tensor)
         if ends is None:
             arguments.append(keys)
         else:
-            weights = None if weights is None else weights.to(device)
+            weights = None if weights is None else weights.as_subclass(torch.Tensor).to(device)
             arguments.append((keys, torch.from_numpy(ends).to(device), weights))
     with on_current_stream(device):
-        lookups = _native.ModuleLookups.of(settings, arguments, None)
+        lookups = _native.ModuleLookups.of(settings, arguments, None, has_taken_back=True)
         if lookups is None:
             raise TypeError("keys and weights must be tensors whose numbers are in memory")
         return _read_whole(lookups, [request.table for request in requests], is_joined=False)

@@ -210,10 +210,13 @@ class TableParameter(Rowless, torch.nn.Parameter):
     @property
     def grad(self) -> Any:
         gradient = self.gradient
+        if not gradient.exists:
+            return None
+        is_for_zeroing = sys._getframe(1).f_code is ZERO_GRAD
+        if is_for_zeroing and gradient.may_have_failed:
+            self.take_back_failed_step()  # Once it is zeroed, no gradient shows that it diverged.
         if (rows := gradient.shown) is None:
-            if not gradient.exists:
-                return None
-            if sys._getframe(1).f_code is ZERO_GRAD:
+            if is_for_zeroing:
                 return UnreadGradient(gradient)
             rows = merged_rows(gradient, self.home)
         if self.group is None or rows is None:
@@ -228,7 +231,9 @@ class TableParameter(Rowless, torch.nn.Parameter):
                 self.take_back_failed_step()
             gradient.clear()
         elif (present := self.grad) is not None and present.shape == rows.shape:
-            gradient.shown = (rows.as_subclass(torch.Tensor) if self.group else rows).resolve_neg()
+            rows = (rows.as_subclass(torch.Tensor) if self.group else rows).resolve_neg()
+            is_16_bit = rows.dtype in (torch.float16, torch.bfloat16)
+            gradient.shown = rows.to(self.spec.computed_in) if is_16_bit else rows
         else:
             raise ValueError(
                 "a table's gradient can only be replaced by None, or by one of its shape"

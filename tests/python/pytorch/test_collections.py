@@ -119,6 +119,29 @@ def test_lists_columns_and_jagged_inputs_need_no_work_in_python(device, monkeypa
     assert_close(model({"first": nested}, joined=True), expected["first"])
 
 
+def test_arguments_may_be_of_a_subclass_of_tensor(device):
+    class Tagged(torch.Tensor):
+        pass
+
+    rows = torch.tensor([[1.0], [10.0]], device=device)
+    bag = sft.EmbeddingBag.from_pretrained(rows, mode="sum")
+    given = [torch.tensor(x, device=device).as_subclass(Tagged) for x in ([0, 1], [0], [2.0, 3.0])]
+    assert bag(*given).tolist() == [[32]]
+
+
+def test_rows_of_several_types_join_under_autocast(device):
+    rows, types = torch.ones(1, 1, device=device), (torch.float16, torch.bfloat16)
+    model = sft.EmbeddingCollection(
+        {
+            name: sft.Embedding.from_pretrained(rows.to(x))
+            for name, x in zip("ab", types, strict=True)
+        }
+    )
+    with torch.autocast(torch.device(device).type):
+        joined = model(dict.fromkeys(model, torch.tensor([0], device=device)), joined=True)
+    assert (joined.dtype, joined.tolist()) == (torch.float32, [[1, 1]])
+
+
 def test_hooks_and_frozen_models_join_too():
     model = collection("cpu")
     features = features_for(model, "cpu")

@@ -1,7 +1,9 @@
 """A table's gradient does not depend on how the passes are run, and a step is all or nothing."""
 
 import copy
+import gc
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -176,6 +178,37 @@ def test_a_gradient_over_new_keys_is_merged_seldom(device):
         sizes.add(module.weight.gradient.part_sizes[0])
     sft.SGD(module.parameters(), 1).step()
     assert (sum(sizes) < 2 * 300, first_column(module, range(300))) == (True, [-1] * 300)
+
+
+def test_threads_may_read_a_gradient_while_others_look_up(device):
+    model = sft.EmbeddingCollection({name: sft.Embedding(1, device=device) for name in "ab"})
+    features = dict.fromkeys(model, torch.tensor([1], device=device))
+
+    def add_and_read(_):
+        model(features, joined=True).sum().backward()
+        return model["b"].weight.grad
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(add_and_read, range(200)))
+    assert [table.grad.tolist() for table in model.parameters()] == [[[200]], [[200]]]
+
+
+def test_a_table_that_its_gradient_refers_to_is_collected(device):
+    module = sft.Embedding(1, device=device)
+    module(torch.tensor([1], device=device)).sum().backward()
+    module.weight.grad.parameter = module.weight
+    table = weakref.ref(module.weight)
+    del module
+    gc.collect()
+    assert table() is None
+
+
+def test_a_gradient_may_be_replaced_by_one_of_its_tables_type(device):
+    module = sft.Embedding(1, init_range=0, dtype=torch.bfloat16, device=device)
+    module(torch.tensor([1], device=device)).sum().backward()
+    module.weight.grad = module.weight.grad.to(module.weight.dtype) * 2
+    sft.SGD(module.parameters(), 1).step()
+    assert module.table.lookup([1]).tolist() == [[-2]]
 
 
 def test_threads_may_add_to_one_gradient(device):

@@ -126,6 +126,20 @@ def test_steps_that_a_scaler_skips_change_nothing(device, bounds, zeroing):
     assert disturbed.contents() == undisturbed.contents()
 
 
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_zeroing_the_model_in_place_takes_a_failed_step_back(device, is_scaled):
+    trainee = Trainee(device)
+    trainee.step([1])
+    if is_scaled:
+        scaler = torch.amp.GradScaler(torch.device(device).type)
+        trainee.backward([2], scaler.scale(torch.tensor(torch.inf, device=device)))
+        scaler.step(trainee.optimizer)
+    else:
+        trainee.fail([2])
+    trainee.model.zero_grad(set_to_none=False)
+    assert [list(module.table) for module in trainee.model] == [[1], [1]]
+
+
 def test_a_collection_that_fails_on_one_table_adds_no_key_to_another(device):
     good, bad = (sft.Embedding(2, init_range=bound, device=device) for bound in (1, 3e38))
     keys = torch.tensor([1, 2], device=device)
