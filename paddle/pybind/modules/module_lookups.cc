@@ -149,14 +149,16 @@ class ModuleLookups {
     return self;
   }
 
+  bool HaveOneHeight() const {
+    return std::ranges::all_of(shapes_, [&](const Dims& its) { return its[0] == shapes_[0][0]; });
+  }
+
   // Whether the results are matrices of one height and type.
   bool CanJoin() const {
     for (int64_t i = 0; i < lookups_->size(); ++i) {
-      if (shapes_[i].rank() != 2 || shapes_[i][0] != shapes_[0][0] ||
-          lookups_->dtype(i) != lookups_->dtype(0))
-        return false;
+      if (shapes_[i].rank() != 2 || lookups_->dtype(i) != lookups_->dtype(0)) return false;
     }
-    return true;
+    return HaveOneHeight();
   }
 
   // Returns the results, or one matrix with all their columns. On a GPU, they are in the memory of
@@ -254,6 +256,7 @@ void BindModules(nb::module_& m) {
                   nb::arg("windows").none(), nb::arg("has_taken_back") = false)
       .def_ro("may_miss_keys", &Self::may_miss_keys)
       .def_ro("has_halves", &Self::has_halves)
+      .def_prop_ro("have_one_height", &Self::HaveOneHeight)
       .def_prop_ro("can_join", &Self::CanJoin)
       .def("has_keys_of",
            [](Self& self, Self& other) { return self.lookups().HasKeysOf(other.lookups()); })

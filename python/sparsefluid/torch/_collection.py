@@ -41,7 +41,10 @@ class EmbeddingCollection(torch.nn.ModuleDict):
             if joined:
                 arguments = {name: arguments[name] for name in self if name in arguments}
             if all(only_looks_up(self[name]) for name in arguments):
-                rows = look_up(tables, self, self._requests(arguments))
+                requests = self._requests(arguments)
+                if joined:  # Before any table grows.
+                    _require_joinable(list(arguments), [request.samples for request in requests])
+                rows = look_up(tables, self, requests)
             else:
                 rows = [self[name](*given) for name, given in arguments.items()]
             results = dict(zip(arguments, rows, strict=True))
@@ -72,12 +75,9 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         if not all(map(only_looks_up, modules)):
             return None
         arguments, windows = ([tuple(lists)] * len(names), given) if lists else (given, None)
-        if joined and (whole := look_up_directly(modules, arguments, windows, joined=True)):
-            return whole[0]
-        if (rows := look_up_directly(modules, arguments, windows)) is None:
+        if (rows := look_up_directly(modules, arguments, windows, joined)) is None:
             return None
-        results = dict(zip(names, rows, strict=True))
-        return side_by_side(results) if joined else results
+        return _joined(rows) if joined else dict(zip(names, rows, strict=True))
 
     def _tables(self) -> list[object]:
         return [module._parameters.get("weight") for module in self.values()]
@@ -91,23 +91,34 @@ class EmbeddingCollection(torch.nn.ModuleDict):
 
 
 def side_by_side(results: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    if not results:
+    samples = [None if its.is_nested or its.dim() < 2 else its.shape[0] for its in results.values()]
+    _require_joinable(list(results), samples)
+    return _joined(list(results.values()))
+
+
+def _require_joinable(names: Sequence[str], samples: Sequence[int | None]) -> None:
+    """Takes each feature's number of samples, or None if it has no row for each."""
+    if not names:
         raise ValueError("joined=True needs at least one feature")
-    first = next(iter(results))
-    for name, rows in results.items():
-        if rows.is_nested or rows.dim() < 2:
+    for name, count in zip(names, samples, strict=True):
+        if count is None:
             raise ValueError(
                 f"joined=True needs a row for each sample, which the feature {name!r} does not "
                 "give. Pool it with an EmbeddingBag, or look it up in another call"
             )
-        if rows.shape[0] != results[first].shape[0]:
+        if count != samples[0]:
             raise ValueError(
                 f"joined=True needs one number of samples, but the feature {name!r} has "
-                f"{len(rows)} and {first!r} has {len(results[first])}"
+                f"{count} and {names[0]!r} has {samples[0]}"
             )
+
+
+def _joined(results: Sequence[torch.Tensor]) -> torch.Tensor:
+    if len(results) == 1:
+        return results[0].flatten(1)
     # Autocast would refuse the kind of 16-bit float that is not its own.
-    with torch.autocast(results[first].device.type, enabled=False):
-        return torch.cat([rows.flatten(1) for rows in results.values()], dim=1)
+    with torch.autocast(results[0].device.type, enabled=False):
+        return torch.cat([rows.flatten(1) for rows in results], dim=1)
 
 
 def arguments_for(modules: torch.nn.ModuleDict, features: Any) -> dict[str, Sequence[Any]]:

@@ -28,8 +28,9 @@ def look_up_as_given(
     windows: Sequence[Window] | None = None,
     joined: bool = False,
 ) -> Sequence[torch.Tensor] | None:
-    """Looks whole tables up, in one native call. Returns each result, or if `joined`, one for all.
+    """Looks whole tables up, in one native call, and returns each result.
 
+    If `joined`, and they are matrices of one type, it returns one that has all their columns.
     Each entry of `arguments` is the keys, or a tuple of the keys, offsets and weights. It returns
     None, having looked nothing up, if any must first be converted or refused.
     """
@@ -38,10 +39,11 @@ def look_up_as_given(
     device = tables[0].home
     with on_current_stream(device):
         lookups = _native.ModuleLookups.of(settings, arguments, windows)
-        if lookups is None or (joined and not lookups.can_join):
+        if lookups is None or (joined and not lookups.have_one_height):
             return None
-        if joined and lookups.has_halves and len(set(map(_dtype_of, tables))) > 1:
-            return None
+        joined = joined and lookups.can_join
+        if joined and lookups.has_halves:
+            joined = len(set(map(_dtype_of, tables))) == 1
         results = _read_whole(lookups, tables, joined)
     if not lookups.has_halves:
         return results

@@ -213,14 +213,16 @@ class _TableModule(torch.nn.Module):
     def __prepare_scriptable__(self) -> None:
         raise RuntimeError(CANNOT_TRACE)
 
-    def _request_for(self, batch: Batch, finish: Callable[[torch.Tensor], torch.Tensor]) -> Request:
+    def _request_for(
+        self, batch: Batch, finish: Callable[[torch.Tensor], torch.Tensor], samples: int | None
+    ) -> Request:
         table = self.weight
         if not is_table(table):
             raise TypeError(_WEIGHT_WAS_REPLACED)
         if grows := self.training and table.requires_grad:
             table.is_as_loaded = False
             table.take_back_failed_step()
-        return Request(table, grows, batch, finish)
+        return Request(table, grows, batch, finish, samples)
 
     @contextlib.contextmanager
     def _without_weight(self) -> Iterator[None]:
@@ -313,12 +315,15 @@ class Embedding(_TableModule, torch.nn.Embedding):
 
     def _request(self, input: torch.Tensor) -> Request:
         if jagged := as_jagged(input):
-            return self._request_for(Batch(keys_of(jagged.values), self.padding_idx), jagged.nested)
+            return self._request_for(
+                Batch(keys_of(jagged.values), self.padding_idx), jagged.nested, None
+            )
         keys = keys_of(input)
         shape = *input.shape, self.embedding_dim
         return self._request_for(
             Batch(keys, self.padding_idx),
             lambda rows: rows if input.dim() == 1 else rows.view(shape),
+            shape[0] if input.dim() > 0 else None,
         )
 
 
@@ -392,7 +397,7 @@ class EmbeddingBag(_TableModule, torch.nn.EmbeddingBag):
             pooling = Pooling.SUM if self.mode == "sum" else Pooling.AVERAGE
             kept = None if weights is None else copy_of(weights)
             return self._request_for(
-                Batch(keys, self.padding_idx, pooling, ends, kept), lambda x: x
+                Batch(keys, self.padding_idx, pooling, ends, kept), lambda x: x, len(ends) - 1
             )
 
         # The gradient of these needs every row, so PyTorch pools them.
@@ -405,7 +410,7 @@ class EmbeddingBag(_TableModule, torch.nn.EmbeddingBag):
                 in_order, rows, starts, mode=self.mode, per_sample_weights=weights
             )
 
-        return self._request_for(Batch(keys, self.padding_idx), pool)
+        return self._request_for(Batch(keys, self.padding_idx), pool, len(ends) - 1)
 
 
 def _ends_of(input: torch.Tensor, offsets: torch.Tensor | None, has_last: bool) -> Array:

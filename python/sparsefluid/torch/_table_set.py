@@ -22,6 +22,7 @@ class Request:
     grows: bool
     batch: Batch
     finish: Callable[[torch.Tensor], torch.Tensor]  # From the rows or bags to the module's result.
+    samples: int | None  # The size of the result's first axis, unless it is nested or one row.
     feature: int = 0  # Its number in its collection.
     masks_missing: bool = False  # Whether the keys that read as zeros must be told from the others.
 

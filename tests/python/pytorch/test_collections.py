@@ -197,3 +197,13 @@ def test_a_table_may_be_converted_between_its_lookup_and_its_step(device):
     rows.sum().backward()
     sft.SGD(module.parameters(), 1).step()
     assert module.table.lookup([4, 5]).tolist() == [[-1], [-2]]
+
+
+@pytest.mark.parametrize("mode", ["sum", "max"])
+def test_features_that_cannot_be_joined_add_no_key(mode):
+    features = sft.EmbeddingCollection(
+        {"bag": sft.EmbeddingBag(2, mode=mode), "one": sft.Embedding(2)}
+    )
+    with pytest.raises(ValueError, match="'one' has 2 and 'bag' has 3"):
+        features({"bag": torch.arange(6).view(3, 2), "one": torch.arange(2)}, joined=True)
+    assert [len(module.table) for module in features.values()] == [0, 0]
