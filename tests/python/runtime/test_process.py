@@ -35,7 +35,9 @@ def test_importing_loads_only_numpy_and_touches_no_gpu():
 
 
 def test_the_library_exports_only_its_own_namespace():
-    listing = subprocess.check_output(["nm", "-DC", "--defined-only", LIBRARY], text=True)
+    listing = subprocess.check_output(
+        ["nm", "-DC", "--no-recurse-limit", "--defined-only", LIBRARY], text=True
+    )
     names = [line.split(maxsplit=2)[2] for line in listing.splitlines()]
     assert len(names) > 100
     assert [name for name in names if not re.match(r"[^(]*\bsparsefluid::", name)] == []
