@@ -79,8 +79,8 @@ int64_t ServedRecommender::Find(Search search, const std::vector<int64_t>& keys,
   Require(k >= 1 && k <= kMostK, "k must be from 1 to ", kMostK, ", not ", k);
   k = std::min(k, std::max<int64_t>(std::ssize(catalog_.item_keys), 1));
   std::ranges::stable_sort(candidates, {}, &Candidate::number);
-  candidates.erase(std::ranges::unique(candidates, {}, &Candidate::number).begin(),
-                   candidates.end());
+  const auto are_same = [](const Candidate& a, const Candidate& b) { return a.number == b.number; };
+  candidates.erase(std::unique(candidates.begin(), candidates.end(), are_same), candidates.end());
   const auto id_of = [&](int64_t found) {
     return candidates.empty() ? catalog_.IdOf(found) : candidates.at(found).id;
   };

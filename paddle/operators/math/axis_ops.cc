@@ -175,7 +175,7 @@ PositionedTensor<T> SortedAlongAxis(const KernelContext& c) {
     return Sorted<T>(c, x, {outer, length, inner});
   const Window by_line = Window({outer, length, inner}).Swapped(1, 2);
   const auto lines = Sorted<T>(c, ReadWindow(c, x, by_line), {outer * inner, length, 1});
-  const auto sorted = PositionedTensor<T>::New(c, x.dims());
+  auto sorted = PositionedTensor<T>::New(c, x.dims());
   WriteWindow(c, lines.values, by_line, sorted.values);
   WriteWindow(c, lines.positions, by_line, sorted.positions);
   return sorted;
